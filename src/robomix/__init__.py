@@ -1,0 +1,54 @@
+"""Exact statistics, FAST tokens, a reproducible stream and honest validation for robot mixtures.
+
+The names in `__all__` are the public interface. Each loads on first use, so that importing
+robomix costs nothing and torch is needed only by the names that use it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning, TokenError
+
+if TYPE_CHECKING:
+    from robomix.bundle import Bundle, fit
+    from robomix.mixture import Mixture
+    from robomix.stream import Stream
+    from robomix.tokenizer import FastProcessor, Tokenizer
+    from robomix.validation import Validation
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bundle",
+    "ConfigError",
+    "DataError",
+    "FastProcessor",
+    "Mixture",
+    "RobomixError",
+    "RobomixWarning",
+    "Stream",
+    "TokenError",
+    "Tokenizer",
+    "Validation",
+    "fit",
+]
+
+_HOMES = {
+    "Bundle": "bundle",
+    "FastProcessor": "tokenizer",
+    "Mixture": "mixture",
+    "Stream": "stream",
+    "Tokenizer": "tokenizer",
+    "Validation": "validation",
+    "fit": "bundle",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'robomix' has no attribute {name!r}")
+    return getattr(import_module(f"robomix.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,55 @@
+"""Run tasks on threads. The heavy work in pyarrow, PyAV and our kernels releases the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+from robomix.errors import ConfigError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Engine(Protocol):
+    def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Yield `task(item)` in the order of `items`, with a bounded number in flight.
+
+        A task may run in another process, and more than once. So it is picklable, as are its
+        item and result, it is safe to repeat, and it returns its warnings instead of issuing them.
+        """
+        ...
+
+
+class LocalEngine:
+    """The default `Engine`."""
+
+    def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        threads = thread_count()
+        if threads == 1:
+            yield from map(task, items)
+            return
+        pool = ThreadPoolExecutor(threads)
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(task, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def thread_count() -> int:
+    """`$ROBOMIX_THREADS`, else the cores this process may use. No result depends on it."""
+    chosen = os.environ.get("ROBOMIX_THREADS")
+    if chosen:
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise ConfigError(f"ROBOMIX_THREADS must be a positive whole number, not {chosen!r}.")
+        return int(chosen)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,60 @@
+"""What robomix raises and warns. Every message names the place and the fix."""
+
+import difflib
+import importlib.util
+import warnings
+from collections.abc import Iterable, Sequence
+
+
+class RobomixError(Exception):
+    """A problem that the user can mend. The command prints it without a traceback."""
+
+    exit_code = 1
+
+
+class ConfigError(RobomixError, ValueError):
+    """A wrong call, option or mixture file."""
+
+    exit_code = 2
+
+
+class DataError(RobomixError):
+    """A fault in a dataset, or in a file that robomix saved."""
+
+
+class TokenError(RobomixError, ValueError):
+    """A chunk that cannot be encoded, or ids that are not one whole chunk."""
+
+
+class RobomixWarning(UserWarning):
+    """Something odd that robomix worked around, and how."""
+
+
+def warn(message: str) -> None:
+    """Issue a `RobomixWarning`. The command prints these to stderr."""
+    warnings.warn(message, RobomixWarning, stacklevel=3)
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise a `ConfigError` with the install command unless all `modules` are installed."""
+    missing = [module for module in modules if importlib.util.find_spec(module) is None]
+    if missing:
+        raise ConfigError(
+            f"This needs {listing(missing)}. In the robomix checkout, run: pip install '.[{extra}]'"
+        )
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items for a message, cut to stay readable: `1, 2, 3 and 97 more`."""
+    texts = [str(item) for item in items]
+    shown = ", ".join(texts[:most])
+    return shown if len(texts) <= most else f"{shown} and {len(texts) - most} more"
+
+
+def nearest(word: str, choices: Sequence[str]) -> str:
+    """A sentence that offers the choice closest to a mistyped `word`, or else lists them."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    if close:
+        return f"Did you mean {by_lower[close[0]]!r}?"
+    return f"Choose from: {listing(choices, most=20)}."

@@ -1,0 +1,35 @@
+"""Progress of long work. The library stays silent unless a display is listening."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
+
+T = TypeVar("T")
+
+Advance = Callable[[int], None]
+Display = Callable[[str, int], AbstractContextManager[Advance]]
+
+_displays: list[Display] = [lambda label, total: nullcontext(lambda done: None)]
+
+
+def task(label: str, total: int) -> AbstractContextManager[Advance]:
+    """Announce `total` units of work; call the yielded function with the units just done."""
+    return _displays[-1](label, total)
+
+
+def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+    """Yield `items`, counting each as one unit of a task."""
+    with task(label, total) as advance:
+        for item in items:
+            yield item
+            advance(1)
+
+
+@contextmanager
+def shown_on(display: Display) -> Iterator[None]:
+    """Send the tasks started inside the block to `display`."""
+    _displays.append(display)
+    try:
+        yield
+    finally:
+        _displays.pop()

@@ -1,0 +1,49 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from robomix.cli import main
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keep tests out of the user's own caches."""
+    folder = tmp_path_factory.mktemp("caches")
+    for variable in ("ROBOMIX_CACHE", "HF_LEROBOT_HOME", "HF_OPENTAU_HOME"):
+        os.environ[variable] = str(folder / variable.lower())
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real datasets and mixtures beside the checkout."""
+    if not (SHARED / "datasets").is_dir():
+        pytest.skip("needs the real datasets in ../shared")
+    return SHARED
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `robomix ARGS...` in this process."""
+
+    def run(*args):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
