@@ -1,0 +1,281 @@
+import json
+import pickle
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
+import huggingface_hub
+import pytest
+
+from robomix import ConfigError, DataError, RobomixWarning, progress
+from robomix.sources.hub import download_files, locate
+from tests.support.hub import TOKEN, mock_hub
+
+DATA = ["data/chunk-000/episode_000000.parquet", "data/chunk-000/episode_000001.parquet"]
+META = ["meta/episodes.jsonl", "meta/info.json", "meta/tasks.jsonl"]
+NO_WAIT = {"Retry-After": "0"}
+
+
+def files(version="v2.1"):
+    names = [*DATA, *META, "meta/episodes_stats.jsonl", "videos/top/episode_000000.mp4"]
+    contents = {name: f"{name} {version}".encode() for name in names}
+    return {**contents, "meta/info.json": json.dumps({"codebase_version": version}).encode()}
+
+
+def write(root, contents):
+    for name, content in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return root
+
+
+def contents_of(root):
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def test_only_the_needed_metadata_and_the_asked_files_are_downloaded(hub):
+    commit = hub.add("lab/arm", files())
+    location = locate("lab/arm", None)
+    assert (location.commit, sorted(hub.downloads)) == (commit, META)
+    location.fetch(DATA[:1])
+    assert sorted(hub.downloads) == [DATA[0], *META]
+    assert (location.root / DATA[0]).read_bytes() == files()[DATA[0]]
+
+
+@pytest.mark.parametrize(
+    ("refs", "chosen"),
+    [
+        (["main", "v2.0", "v2.1", "v3.0", "v4.0"], "v3.0"),
+        (["main", "v1.6", "v2.0", "v2.1"], "v2.1"),
+        (["main", "v2.0"], "v2.0"),
+        (["dev", "main"], "main"),
+        (["master"], "master"),
+    ],
+)
+def test_the_newest_readable_version_tag_is_chosen(hub, refs, chosen):
+    commits = {ref: hub.add("lab/arm", files(ref), refs=[ref]) for ref in refs}
+    assert locate("lab/arm", None).commit == commits[chosen]
+
+
+def test_a_revision_may_be_a_branch_or_a_commit_of_any_length(hub):
+    hub.add("lab/arm", files(), refs=["main", "v2.1"])
+    commit = hub.add("lab/arm", files("other"), refs=["work/next"])
+    for revision in ("work/next", commit, commit[:8]):
+        assert locate("lab/arm", revision).commit == commit
+
+
+def test_a_second_run_makes_no_request_even_for_absent_files(hub):
+    hub.add("lab/arm", files())
+    locate("lab/arm", None).fetch([*DATA, "data/absent.parquet"])
+    hub.requests.clear()
+    code = (
+        "import sys; from robomix.sources.hub import locate\n"
+        "location = locate('lab/arm', None)\n"
+        f"location.fetch({[*DATA, 'data/absent.parquet']})\n"
+        "print(len(location.listing()), 'huggingface_hub' in sys.modules)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (run.stdout.split(), hub.requests) == (["7", "False"], [])
+
+
+def test_a_pin_outlasts_a_moved_tag(hub):
+    first = hub.add("lab/arm", files(), refs=["v2.1"])
+    locate("lab/arm", None)
+    hub.add("lab/arm", files("newer"), refs=["v2.1"])
+    location = pickle.loads(pickle.dumps(locate("lab/arm", None)))
+    location.fetch(DATA)
+    assert location.commit == first
+    assert (location.root / DATA[1]).read_bytes() == files()[DATA[1]]
+
+
+def test_damaged_notes_are_replaced(hub, tmp_path):
+    commit = hub.add("lab/arm", files())
+    locate("lab/arm", None)
+    notes = list(tmp_path.rglob(".robomix/*.json"))
+    for note in notes:
+        note.write_text("[")
+    assert (len(notes), locate("lab/arm", None).commit) == (2, commit)
+
+
+def test_a_listing_follows_every_page(hub):
+    hub.add("lab/arm", files())
+    hub.page_size = 2
+    assert locate("lab/arm", None).listing() == sorted(files())
+
+
+@pytest.mark.parametrize("tool", ["lerobot", "opentau"])
+def test_a_plain_copy_wins_untouched_and_without_a_request(hub, tmp_path, tool):
+    root = write(tmp_path / "hf" / tool / "lab/arm", files())
+    before = contents_of(root)
+    for revision in (None, "v2.1"):
+        location = locate("lab/arm", revision)
+        location.fetch([*DATA, "data/absent.parquet"])
+        assert (location.root, location.commit, location.listing()) == (root, None, [])
+    assert (hub.requests, contents_of(root)) == ([], before)
+
+
+def test_a_copy_of_another_revision_is_passed_over(hub, tmp_path):
+    write(tmp_path / "hf/lerobot/lab/arm", files())
+    commit = hub.add("lab/arm", files("v3.0"), refs=["v3.0"])
+    assert locate("lab/arm", "v3.0").commit == commit
+
+
+def test_metadata_alone_of_an_unknown_commit_is_passed_over(hub, tmp_path):
+    write(tmp_path / "hf/lerobot/lab/arm", {name: files()[name] for name in META})
+    commit = hub.add("lab/arm", files())
+    assert locate("lab/arm", None).commit == commit
+
+
+@pytest.mark.parametrize(
+    ("option", "folder"), [("cache_dir", "lerobot/hub"), ("local_dir", "opentau/lab/arm")]
+)
+def test_a_partial_download_is_completed_from_its_own_commit(hub, tmp_path, option, folder):
+    commit = hub.add("lab/arm", files(), refs=["v2.1"])
+    root = huggingface_hub.snapshot_download(
+        "lab/arm",
+        repo_type="dataset",
+        revision="v2.1",
+        allow_patterns=["meta/*", DATA[0]],
+        **{option: tmp_path / "hf" / folder},
+    )
+    hub.add("lab/arm", files("newer"), refs=["v2.1"])
+    hub.requests.clear()
+    hub.downloads.clear()
+
+    location = locate("lab/arm", None)
+    location.fetch(DATA[:1])
+    assert (str(location.root), location.commit, hub.requests) == (root, commit, [])
+    location.fetch(DATA)
+    assert hub.downloads == DATA[1:]
+    assert (location.root / DATA[1]).read_bytes() == files()[DATA[1]]
+
+
+def test_a_snapshot_cut_short_gets_the_rest_of_its_metadata(hub, tmp_path):
+    hub.add("lab/arm", files())
+    cache = tmp_path / "hf/lerobot/hub"
+    huggingface_hub.hf_hub_download("lab/arm", META[1], repo_type="dataset", cache_dir=cache)
+    root = locate("lab/arm", None).root
+    assert root.is_relative_to(cache)
+    assert all((root / name).is_file() for name in META)
+
+
+@pytest.mark.parametrize("request_", ["/refs", "/tree/", "HEAD .*parquet", "GET .*parquet"])
+def test_two_429s_are_waited_out_and_nothing_is_fetched_twice(hub, request_, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    hub.add("lab/arm", files())
+    hub.fail(2, matching=request_, headers=NO_WAIT)
+    locate("lab/arm", None).fetch(DATA)
+    assert sorted(hub.downloads) == [*DATA, *META]
+
+
+def test_the_wait_is_as_long_as_the_hub_asks(hub):
+    hub.add("lab/arm", files())
+    hub.fail(1, matching="/refs", headers={"RateLimit": '"api";r=0;t=1', **NO_WAIT})
+    start = time.monotonic()
+    with pytest.warns(RobomixWarning, match="429"):
+        locate("lab/arm", None)
+    assert time.monotonic() - start >= 1
+
+
+def test_endless_429s_end_in_advice(hub):
+    hub.add("lab/arm", files())
+    hub.fail(100, headers=NO_WAIT)
+    with pytest.raises(DataError, match=r"lab/arm.*429.*Run again later"):
+        locate("lab/arm", None)
+
+
+def test_missing_private_and_gated_repos_say_how_to_get_in(hub, monkeypatch):
+    hub.add("lab/private", files(), private=True)
+    hub.add("lab/gated", files(), gated=True)
+    for name in ("absent", "private"):
+        with pytest.raises(DataError, match=rf"lab/{name}: no such dataset.*private.*HF_TOKEN"):
+            locate(f"lab/{name}", None)
+    with pytest.raises(DataError, match=r"lab/gated.*Accept its terms"):
+        locate("lab/gated", None)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    assert locate("lab/private", None).commit and locate("lab/gated", None).commit
+
+
+def test_a_mistyped_revision_offers_the_nearest(hub):
+    hub.add("lab/arm", files(), refs=["main", "v2.1"])
+    with pytest.raises(DataError, match=r"no tag, branch or commit 'v21'.*'v2.1'"):
+        locate("lab/arm", "v21")
+
+
+def test_a_repo_of_several_datasets_names_them(hub):
+    hub.add("lab/many", {f"pick/{name}": content for name, content in files().items()})
+    with pytest.raises(DataError, match=r"no meta/info.json.*datasets in pick"):
+        locate("lab/many", None)
+
+
+def test_offline_mode_is_named_and_spares_what_is_on_disk(hub, monkeypatch):
+    commit = hub.add("lab/arm", files())
+    locate("lab/arm", None)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    location = locate("lab/arm", None)
+    assert location.commit == commit
+    for attempt in (lambda: location.fetch(DATA), lambda: locate("lab/other", None)):
+        with pytest.raises(DataError, match="HF_HUB_OFFLINE is set"):
+            attempt()
+
+
+def test_a_hub_that_is_down_is_called_unreachable(hub):
+    hub.hang_up = True
+    with pytest.raises(DataError, match=r"lab/arm.*could not be reached.*`root`"):
+        locate("lab/arm", None)
+
+
+@pytest.mark.parametrize(
+    "repo_id", ["../up", "/abs", "a/b/c", "a/..", "a\\b", "a--b", "", "a/b\n", "a b", "a/b?c"]
+)
+def test_a_malformed_id_is_refused_before_any_request(hub, repo_id):
+    with pytest.raises(ConfigError, match="not a Hub id"):
+        locate(repo_id, None)
+    assert hub.requests == []
+
+
+def test_a_file_name_cannot_lead_outside_the_cache(hub):
+    strays = ["meta/../../../stray.json", "/stray.json", "meta\\..\\stray.json", "C:/stray.json"]
+    hub.add("lab/arm", {**files(), **dict.fromkeys(strays, b"x")})
+    location = locate("lab/arm", None)
+    location.fetch(strays)
+    assert (location.listing(), sorted(hub.downloads)) == (sorted(files()), META)
+
+
+def test_many_threads_may_locate_the_same_and_other_repos(hub):
+    commits = [hub.add(f"lab/arm{number}", files()) for number in range(6)]
+    with ThreadPoolExecutor(12) as pool:
+        found = list(pool.map(lambda n: locate(f"lab/arm{n // 2}", None), range(12)))
+    assert [location.commit for location in found[::2]] == commits
+    assert all((location.root / name).is_file() for location in found for name in META)
+
+
+def test_downloads_report_progress(hub):
+    hub.add("lab/arm", files())
+    location, steps = locate("lab/arm", None), []
+    with progress.shown_on(lambda label, total: nullcontext(lambda done: steps.append(total))):
+        location.fetch(DATA)
+    assert steps == [2, 2]
+
+
+def test_a_plain_repo_gives_the_files_that_match(hub):
+    hub.add("lab/vqa", {"data/train-0.parquet": b"a", "data/test-0.parquet": b"b"})
+    root = download_files("lab/vqa", ["*train*.parquet"])
+    assert [path.name for path in root.rglob("*.parquet")] == ["train-0.parquet"]
+    hub.requests.clear()
+    assert (download_files("lab/vqa", ["*train*.parquet"]), hub.requests) == (root, [])
+    with pytest.raises(DataError, match=r"no file that matches \*.csv.*data/test-0"):
+        download_files("lab/vqa", ["*.csv"])
+
+
+def test_the_mock_takes_an_upload_and_serves_it_back(tmp_path):
+    sent = {"README.md": b"# A model", "nested/weights.bin": bytes(range(256))}
+    with mock_hub(tmp_path, logged_in=True) as hub:
+        for _ in range(2):
+            huggingface_hub.create_repo("lab/model", exist_ok=True, private=True)
+        huggingface_hub.upload_folder(repo_id="lab/model", folder_path=write(tmp_path / "m", sent))
+        root = tmp_path / huggingface_hub.snapshot_download("lab/model")
+        assert hub.files("lab/model", kind="model") == sent
+        assert {name: (root / name).read_bytes() for name in sent} == sent
