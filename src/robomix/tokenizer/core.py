@@ -1,0 +1,171 @@
+"""The tokenizer that users hold."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from robomix import limits
+from robomix.engine import LocalEngine
+from robomix.errors import TokenError
+from robomix.tokenizer import dct, decoding, folder
+from robomix.tokenizer.arrays import (
+    Array,
+    as_chunks,
+    check_scale,
+    check_shape,
+    map_tiles,
+    padded_width,
+)
+from robomix.tokenizer.blocks import Block, batches, quantize_block
+from robomix.tokenizer.packed import Packed
+from robomix.tokenizer.training import fit_vocabulary
+
+
+class Tokenizer:
+    """Turns chunks of normalized actions into FAST token ids, and back.
+
+    Get one from `fit` or `load`. It never changes, so threads and forked processes may share it.
+
+    >>> tokenizer = Tokenizer.fit(chunks)                   # (n, 50, 7), within about [-1, 1]
+    >>> ids = tokenizer.encode(chunks[:2])                  # two lists of ints
+    >>> tokenizer.decode(ids, chunk_size=50, action_dim=7)  # (2, 50, 7)
+    """
+
+    def __init__(self, contents: folder.Contents) -> None:
+        self._contents = contents
+        self._vocabulary = contents.vocabulary
+
+    @classmethod
+    def fit(
+        cls, arrays: object, vocab_size: int = 2048, scale: float = 10, *, encoding: str = "nearest"
+    ) -> "Tokenizer":
+        """Fit on one (n, chunk, dims) array, or on an iterable of arrays whose shapes may differ.
+
+        A larger `scale` gives less error and more tokens. `encoding="short"` makes `encode` round
+        a coefficient the other way where that saves enough tokens.
+        """
+        blocks = LocalEngine().map(partial(quantize_block, scale=scale), batches(arrays))
+        return cls.fit_blocks(blocks, vocab_size, scale, encoding=encoding)
+
+    @classmethod
+    def fit_blocks(
+        cls, blocks: Iterable[Block], vocab_size: int, scale: float, *, encoding: str = "nearest"
+    ) -> "Tokenizer":
+        """Fit on the results of `quantize_block`, in any order and cut in any way."""
+        vocab_size = limits.whole_number("vocab_size", vocab_size, 1, limits.VOCAB_SIZE)
+        scale, encoding = check_scale(scale), folder.check_encoding(encoding)
+        return cls(folder.Contents(fit_vocabulary(blocks, vocab_size, scale), scale, encoding))
+
+    @classmethod
+    def load(cls, source: str | PathLike[str]) -> "Tokenizer":
+        """Read a saved tokenizer, or any FAST folder or Hub id. None of its code is run."""
+        return cls(folder.read(source))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a FAST folder, atomically. The same tokenizer always gives the same bytes."""
+        folder.write(Path(path), self._contents)
+
+    @property
+    def vocab_size(self) -> int:
+        """Every id is below this."""
+        return len(self._vocabulary.tokens)
+
+    @property
+    def scale(self) -> float:
+        """Coefficients are rounded to multiples of 1 / scale."""
+        return self._contents.scale
+
+    @property
+    def encoding(self) -> str:
+        """`nearest` or `short`."""
+        return self._contents.encoding
+
+    @property
+    def min_token(self) -> int:
+        """The lowest scaled coefficient in the alphabet."""
+        return self._vocabulary.min_token
+
+    @property
+    def max_token(self) -> int:
+        """The highest scaled coefficient in the alphabet."""
+        return int(self._vocabulary.encodable[-1])
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of everything that decides the ids."""
+        return self._contents.fingerprint
+
+    @property
+    def token_lengths(self) -> Array:
+        """(vocab_size,): the coefficients that each id stands for; 0 if it must not be generated."""
+        return self._vocabulary.token_lengths.copy()
+
+    def encode(self, normalized: object) -> list[list[int]]:
+        """The ids of each chunk in a (chunk, dims) or (n, chunk, dims) array or tensor.
+
+        Raises `TokenError` for NaN, and for a coefficient outside the alphabet.
+        """
+        return self.encode_packed(normalized, clip=False).tolist()
+
+    def encode_packed(self, normalized: object, *, clip: bool, width: int | None = None) -> Packed:
+        """`encode`, as arrays. `width` pads the dims with zeros.
+
+        With `clip`, a coefficient outside the alphabet becomes the nearest one inside, and is
+        counted in the result's `clipped`.
+        """
+        chunks = as_chunks(normalized)
+        width = padded_width(chunks, width)
+
+        def encode(rows: slice) -> Packed:
+            coefficients = dct.quantize(chunks[rows], self.scale, rows.start)
+            clipped = self._confine(coefficients, clip, rows.start)
+            return replace(self._vocabulary.encode(coefficients, width), clipped=clipped)
+
+        return Packed.join(map_tiles(encode, len(chunks), chunks.shape[1] * width))
+
+    def decode(
+        self, ids: object, chunk_size: int = 50, action_dim: int = 7, *, repair: bool = False
+    ) -> Array:
+        """The normalized float64 chunks (n, chunk_size, action_dim) of n sequences of ids.
+
+        Raises `TokenError`, naming each sample whose ids are not exactly one chunk. With `repair`,
+        those lose their unknown ids and are cut or padded with zeros, and a warning names them.
+        """
+        return self.decode_packed(Packed.from_lists(ids), chunk_size, action_dim, repair=repair)
+
+    def decode_packed(
+        self, packed: Packed, chunk_size: int, action_dim: int, *, repair: bool = False
+    ) -> Array:
+        """`decode`, from arrays."""
+        shape = check_shape(chunk_size, action_dim)
+        return decoding.decode(packed, self._vocabulary, self.scale, shape, repair)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Tokenizer vocab_size={self.vocab_size} scale={self.scale} "
+            f"encoding={self.encoding} fingerprint={self.fingerprint[:12]}>"
+        )
+
+    def _confine(self, coefficients: Array, clip: bool, first: int) -> Array:
+        """Move coefficients into the alphabet, in place. Returns how many moved in each chunk."""
+        alphabet = self._vocabulary.encodable
+        low, high = int(coefficients.min()), int(coefficients.max())
+        if alphabet.searchsorted(high, "right") - alphabet.searchsorted(low) == high - low + 1:
+            return np.zeros(len(coefficients), np.int64)
+        outside = ~np.isin(coefficients, alphabet)
+        if outside.any() and not clip:
+            row, frequency, dim = np.argwhere(outside)[0]
+            value = coefficients[row, frequency, dim]
+            gaps = ", with gaps" if self.min_token <= value <= self.max_token else ""
+            raise TokenError(
+                f"Chunk {first + row}, dimension {dim}, frequency {frequency}: the coefficient "
+                f"{value} is outside the alphabet ({self.min_token} to {self.max_token}{gaps}). "
+                "Normalize the actions as for the fit, or fit on data that covers this range."
+            )
+        midpoints = (alphabet[:-1] + alphabet[1:]) / 2
+        coefficients[outside] = alphabet[midpoints.searchsorted(coefficients[outside])]
+        return outside.sum(axis=(1, 2))

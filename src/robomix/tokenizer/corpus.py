@@ -1,0 +1,155 @@
+"""The sequences that a fit rewrites, merge by merge.
+
+A merge touches few rows, so the work is in finding them. Each symbol has a bitmap of the rows
+that may hold it. Only rows in both symbols' bitmaps are searched, 64 positions at a time.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+
+from robomix.tokenizer.arrays import Array
+from robomix.tokenizer.blocks import Block
+from robomix.tokenizer.intrinsics import LANES, equal_mask, lowest_bit, prefetch, shift_left
+from robomix.tokenizer.packed import offsets_of
+
+START, END, WEIGHT = range(3)
+
+# Beyond this many symbols, several share a bitmap. That costs some searching, but no memory.
+_BITMAPS = 4096
+_PAIR_TABLE_SIZE = 2**22
+# Waking another thread takes as long as searching this many rows.
+_ROWS_WORTH_A_THREAD = 2000
+_BATCH = 1024
+_AHEAD = 8
+
+
+class Corpus:
+    """Weighted rows of symbols. Threads share out the rows, and only add up integers."""
+
+    def __init__(
+        self, blocks: list[Block], symbol_of_code: Array, vocab_size: int, threads: int
+    ) -> None:
+        """Empties `blocks` as it goes, so that the corpus is never held twice."""
+        offsets = offsets_of(np.concatenate([block.lengths for block in blocks]))
+        weights = np.concatenate([block.counts for block in blocks])
+        self._rows = np.stack([offsets[:-1], offsets[1:], weights], axis=1)
+        self._symbols = np.zeros(offsets[-1] + LANES + 1, np.uint16)
+        end = int(offsets[-1])
+        while blocks:
+            codes = blocks.pop().codes
+            symbol_of_code.take(codes, out=self._symbols[end - len(codes) : end], mode="clip")
+            end -= len(codes)
+        words = -(-len(weights) // 64)
+        self._bitmaps = np.zeros((min(vocab_size, _BITMAPS), words), np.int64)
+        self._shares = list(pairwise(words * part // threads for part in range(threads + 1)))
+        self._neighbours = np.zeros((threads, 2, vocab_size), np.int64)
+        self._searched = len(weights)
+
+    def first_pairs(self, symbols: int) -> Iterator[Array]:
+        """Index the rows, and yield for each symbol in turn what `merge` returns for a new one."""
+        band = max(1, _PAIR_TABLE_SIZE // (2 * symbols))
+        for lowest in range(0, symbols, band):
+            table = np.zeros((min(band, symbols - lowest), 2, symbols), np.int64)
+            _count_pairs(self._symbols, self._rows, self._bitmaps, lowest, table)
+            yield from table
+
+    def merge(self, left: int, right: int, new: int, pool: Executor) -> Array:
+        """Replace each `left, right` with `new`, from left to right.
+
+        Returns (2, vocab_size): how often each symbol stood before, and after, a replacement.
+        """
+
+        def run(part: int, first: int, last: int) -> int:
+            arrays = self._symbols, self._rows, self._bitmaps, self._neighbours[part]
+            return _merge(*arrays, left, right, new, first, last)
+
+        self._neighbours[:] = 0
+        if self._searched < _ROWS_WORTH_A_THREAD * len(self._shares) or len(self._shares) == 1:
+            searched = run(0, 0, self._bitmaps.shape[1])
+        else:
+            others = [pool.submit(run, *job) for job in _jobs(self._shares)[1:]]
+            searched = run(0, *self._shares[0]) + sum(other.result() for other in others)
+        self._searched = (3 * self._searched + searched) // 4
+        return self._neighbours.sum(axis=0)
+
+
+def _jobs(shares: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
+    return [(part, *share) for part, share in enumerate(shares)]
+
+
+@njit(cache=True, nogil=True)
+def _count_pairs(symbols: Array, rows: Array, bitmaps: Array, lowest: int, table: Array) -> None:
+    """Fill the bitmaps, and count the pairs whose larger symbol is in the table's band."""
+    for row in range(len(rows)):
+        start, end, weight = rows[row, START], rows[row, END], rows[row, WEIGHT]
+        for at in range(start, end):
+            bitmaps[symbols[at] & (_BITMAPS - 1), row >> 6] |= 1 << (row & 63)
+        for at in range(start, end - 1):
+            left, right = symbols[at], symbols[at + 1]
+            owner = max(left, right) - lowest
+            if 0 <= owner < len(table):
+                table[owner, np.uint8(left > right), min(left, right)] += weight
+
+
+@njit(cache=True, nogil=True)
+def _merge(
+    symbols: Array,
+    rows: Array,
+    bitmaps: Array,
+    neighbours: Array,
+    left: int,
+    right: int,
+    new: int,
+    word: int,
+    last_word: int,
+) -> int:
+    """Merge in the rows of the given bitmap words. Returns how many rows were searched."""
+    has_left, has_right = bitmaps[left % _BITMAPS], bitmaps[right % _BITMAPS]
+    has_new = bitmaps[new % _BITMAPS]
+    batch = np.zeros(_BATCH + 64 + 2 * _AHEAD, np.uint32)
+    searched = 0
+    while word < last_word:
+        size = 0
+        while word < last_word and size < _BATCH:
+            both = has_left[word] & has_right[word]
+            while both:
+                batch[size] = 64 * word + lowest_bit(both)
+                size, both = size + 1, both & (both - 1)
+            word += 1
+        for at in range(size):
+            # A large corpus does not fit the cache, so ask for later rows while searching this one.
+            prefetch(rows, 3 * batch[at + 2 * _AHEAD])
+            for line in range(3):
+                prefetch(symbols, rows[batch[at + _AHEAD], START] + 32 * line)
+            row = batch[at]
+            start, end = rows[row, START], rows[row, END]
+            found = _find(symbols, start, end, left, right)
+            while found < end:
+                if found > start:
+                    neighbours[0, symbols[found - 1]] += rows[row, WEIGHT]
+                if found + 2 < end:
+                    neighbours[1, symbols[found + 2]] += rows[row, WEIGHT]
+                following = _find(symbols, found + 2, end, left, right)
+                symbols[found] = new
+                shift_left(symbols, found + 1, end - found - 2)
+                found, end = following - 1, end - 1
+                rows[row, END] = end
+                has_new[row >> 6] |= 1 << (row & 63)
+        searched += size
+    return searched
+
+
+@njit(cache=True, nogil=True)
+def _find(symbols: Array, start: int, end: int, left: int, right: int) -> int:
+    """The first position of `left, right` from `start` on, or `end`."""
+    while start < end - 1:
+        hits = equal_mask(symbols, start, left) & equal_mask(symbols, start + 1, right)
+        if hits:
+            found = start + lowest_bit(hits)
+            return found if found < end - 1 else end
+        start += LANES
+    return end

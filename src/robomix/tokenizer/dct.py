@@ -1,0 +1,170 @@
+"""Between chunks and their integer coefficients: FAST's scaled, rounded DCT, and its inverse.
+
+FAST rounds what SciPy computes in the input's precision, so on a tie the last bit of SciPy's
+arithmetic decides the token. Our faster transform cannot copy that bit. It reports the few chunks
+with a coefficient near a tie instead, and SciPy does those. The result is FAST's on every input,
+whatever the batch or the processor.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numba import njit
+
+from robomix.errors import TokenError
+from robomix.tokenizer.arrays import Array
+
+# Beyond this many steps, SciPy's FFT beats a product with the basis.
+_LONGEST_DIRECT = 256
+# SciPy's error stays well below this many machine epsilons of a column's norm.
+_TIE_EPSILONS = 16
+_LARGEST = 2.0**30
+_COLUMNS = 64
+_UNROLL = 5
+
+
+def quantize(chunks: Array, scale: float, first: int = 0) -> Array:
+    """The int32 coefficients (n, frequency, dims) of `chunks`, numbered from `first` in errors."""
+    single = chunks.dtype.kind == "f" and chunks.itemsize <= 4
+    chunks = np.require(chunks, np.float32 if single else np.float64, "CAW")
+    coefficients = np.zeros(chunks.shape, np.int32)
+    doubtful = np.full(len(chunks), chunks.shape[1] > _LONGEST_DIRECT)
+    if chunks.shape[1] <= _LONGEST_DIRECT:
+        margin = _TIE_EPSILONS * float(np.finfo(chunks.dtype).eps)
+        _quantize(
+            chunks, _folded_basis(chunks.shape[1]), 1.0 * scale, margin, coefficients, doubtful
+        )
+    if doubtful.any():
+        rows = np.flatnonzero(doubtful)
+        _require_finite(chunks[rows], first + rows)
+        coefficients[rows] = np.rint(transform(chunks[rows], scale))
+    return coefficients
+
+
+def transform(chunks: Array, scale: float) -> Array:
+    """The coefficients of finite float `chunks` before rounding, saturated to fit int32."""
+    from scipy.fft import dct
+
+    # Clipping the input far outside any alphabet keeps the transform from overflowing.
+    scaled = dct(np.clip(chunks, -1e24, 1e24), axis=1, norm="ortho") * scale
+    return np.clip(scaled, -_LARGEST, _LARGEST)
+
+
+def restore(coefficients: Array, scale: float, out: Array) -> None:
+    """Write the float64 chunks that int32 `coefficients` (n, frequency, dims) stand for."""
+    if coefficients.shape[1] > _LONGEST_DIRECT:
+        from scipy.fft import idct
+
+        out[:] = idct(coefficients / scale, axis=1, norm="ortho")
+    else:
+        _restore(coefficients, _basis(coefficients.shape[1]), 1 / scale, out)
+
+
+def _require_finite(chunks: Array, numbers: Array) -> None:
+    if not np.isfinite(chunks).all():
+        row, step, dim = np.argwhere(~np.isfinite(chunks))[0]
+        value = chunks[row, step, dim]
+        raise TokenError(
+            f"Chunk {numbers[row]} holds {'NaN' if np.isnan(value) else value} at step {step}, "
+            f"dimension {dim}. Actions must be finite; `robomix check` finds such values."
+        )
+
+
+@lru_cache(maxsize=16)
+def _basis(steps: int) -> Array:
+    """The orthonormal DCT-II matrix, (frequency, step)."""
+    angles = np.outer(np.arange(steps), np.arange(steps) + 0.5) * (np.pi / steps)
+    basis = np.cos(angles) * np.sqrt(2 / steps)
+    basis[0] = np.sqrt(1 / steps)
+    return basis
+
+
+@lru_cache(maxsize=16)
+def _folded_basis(steps: int) -> Array:
+    """The first half of each basis vector. The second mirrors it, negated for odd frequencies."""
+    half = (steps + 1) // 2
+    folded = _basis(steps)[:, :half].copy()
+    if steps % 2:
+        folded[:, -1] /= 2  # The middle step is added to itself.
+    return np.pad(folded, ((0, 0), (0, -half % _UNROLL)))
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _quantize(
+    chunks: Array, basis: Array, scale: float, margin: float, out: Array, doubtful: Array
+) -> None:
+    """Gather the columns that can be nonzero, and transform `_COLUMNS` of them at a time."""
+    count, steps, dims = chunks.shape
+    energy = np.empty(dims)
+    folded = np.zeros((2, basis.shape[1], _COLUMNS))
+    places = np.zeros((_COLUMNS, 2), np.uint32)
+    safe = np.zeros(_COLUMNS)
+    held = 0
+    for row in range(count):
+        energy[:] = 0.0
+        for step in range(steps):
+            for dim in range(dims):
+                energy[dim] += np.float64(chunks[row, step, dim]) ** 2
+        for dim in range(dims):
+            norm = np.sqrt(energy[dim]) * scale  # No coefficient exceeds this.
+            if not norm < _LARGEST:
+                doubtful[row] = True
+            elif norm > 0.49:
+                for step in range((steps + 1) // 2):
+                    early = np.float64(chunks[row, step, dim]) * scale
+                    late = np.float64(chunks[row, np.uint64(steps - 1 - step), dim]) * scale
+                    folded[0, step, held] = early + late
+                    folded[1, step, held] = early - late
+                places[held, 0], places[held, 1] = row, dim
+                safe[held] = 0.5 - margin * norm - 1e-12 * norm
+                held += 1
+            if held == _COLUMNS or (row == count - 1 and dim == dims - 1):
+                _round_columns(folded, basis, places[:held], safe, out, doubtful)
+                held = 0
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _round_columns(
+    folded: Array, basis: Array, places: Array, safe: Array, out: Array, doubtful: Array
+) -> None:
+    """Round each gathered column into its place. An error above `safe` makes its chunk doubtful."""
+    sums = np.empty(_COLUMNS)
+    worst = np.zeros(_COLUMNS)
+    for frequency in range(len(basis)):
+        side = frequency % 2
+        sums[:] = 0.0
+        for group in range(basis.shape[1] // _UNROLL):
+            for column in range(_COLUMNS):
+                total = sums[column]
+                for step in range(_UNROLL):
+                    at = np.uint64(group * _UNROLL + step)
+                    total += basis[frequency, at] * folded[side, at, column]
+                sums[column] = total
+        nonzero = 0
+        for column in range(_COLUMNS):
+            rounded = np.rint(sums[column])
+            worst[column] = max(worst[column], abs(sums[column] - rounded))
+            sums[column] = rounded
+            nonzero += rounded != 0
+        for column in range(len(places) if nonzero else 0):
+            out[places[column, 0], frequency, places[column, 1]] = sums[column]
+    for column in range(len(places)):
+        doubtful[places[column, 0]] |= worst[column] >= safe[column]
+
+
+@njit(cache=True, nogil=True)
+def _restore(coefficients: Array, basis: Array, unit: float, out: Array) -> None:
+    """Add up a basis vector for each nonzero coefficient; most are zero."""
+    count, steps, dims = coefficients.shape
+    columns = np.empty((dims, steps))
+    for row in range(count):
+        columns[:] = 0.0
+        for frequency in range(steps):
+            for dim in range(dims):
+                if coefficients[row, frequency, dim]:
+                    size = coefficients[row, frequency, dim] * unit
+                    for step in range(steps):
+                        columns[dim, step] += size * basis[frequency, step]
+        for step in range(steps):
+            for dim in range(dims):
+                out[row, step, dim] = columns[dim, step]

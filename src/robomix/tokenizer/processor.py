@@ -1,0 +1,106 @@
+"""The interface of the published FAST processor, on our kernels."""
+
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+from robomix.errors import ConfigError, TokenError, warn
+from robomix.tokenizer.arrays import Array, as_chunks, check_shape
+from robomix.tokenizer.core import Tokenizer
+from robomix.tokenizer.decoding import known_ids
+from robomix.tokenizer.packed import Packed
+from robomix.tokenizer.vocabulary import Vocabulary, text_of
+
+
+class FastProcessor:
+    """A drop-in for `AutoProcessor.from_pretrained("physical-intelligence/fast", ...)`.
+
+    It differs where the original loses data in silence: clipping warns, and ids that are not one
+    chunk raise `TokenError` instead of decoding to zeros.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        *,
+        time_horizon: int | None = None,
+        action_dim: int | None = None,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.bpe_tokenizer = _TextDecoder(tokenizer._vocabulary)
+        self.scale = tokenizer.scale
+        self.min_token = tokenizer.min_token
+        self.vocab_size = tokenizer.vocab_size
+        self.time_horizon = time_horizon or tokenizer._contents.time_horizon
+        self.action_dim = action_dim or tokenizer._contents.action_dim
+        self._last_shape: tuple[int | None, ...] = (None, None)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: str | PathLike[str],
+        *,
+        trust_remote_code: bool = False,
+        time_horizon: int | None = None,
+        action_dim: int | None = None,
+    ) -> "FastProcessor":
+        """Load a FAST folder or Hub id. Its code is never run, whatever `trust_remote_code` says."""
+        return cls(Tokenizer.load(source), time_horizon=time_horizon, action_dim=action_dim)
+
+    @classmethod
+    def fit(
+        cls,
+        action_data: object,
+        scale: float = 10,
+        vocab_size: int = 1024,
+        *,
+        time_horizon: int | None = None,
+        action_dim: int | None = None,
+    ) -> "FastProcessor":
+        """Fit on a list of (chunk, dims) arrays, or on anything else that `Tokenizer.fit` takes."""
+        tokenizer = Tokenizer.fit(action_data, vocab_size, scale)
+        return cls(tokenizer, time_horizon=time_horizon, action_dim=action_dim)
+
+    def save_pretrained(self, save_directory: str | PathLike[str]) -> None:
+        """Write a FAST folder that remembers `time_horizon` and `action_dim`."""
+        steps, dims = check_shape(self.time_horizon or 1, self.action_dim or 1)
+        contents = replace(
+            self.tokenizer._contents,
+            time_horizon=steps if self.time_horizon else None,
+            action_dim=dims if self.action_dim else None,
+        )
+        Tokenizer(contents).save(save_directory)
+
+    def __call__(self, action_chunk: object) -> list[list[int]]:
+        """The ids of each chunk in a (chunk, dims) or (n, chunk, dims) array or tensor."""
+        chunks = as_chunks(action_chunk)
+        self._last_shape = chunks.shape[1:]
+        packed = self.tokenizer.encode_packed(chunks, clip=True)
+        if clipped := packed.clipped.sum():
+            warn(f"Clipped {clipped} coefficients to the alphabet. Are the actions normalized?")
+        return packed.tolist()
+
+    def decode(
+        self, tokens: object, *, time_horizon: int | None = None, action_dim: int | None = None
+    ) -> Array:
+        """(n, time_horizon, action_dim). The shape is remembered; at first it is the last call's."""
+        self.time_horizon = time_horizon or self.time_horizon or self._last_shape[0]
+        self.action_dim = action_dim or self.action_dim or self._last_shape[1]
+        if self.time_horizon is None or self.action_dim is None:
+            raise ConfigError("Pass time_horizon and action_dim, or encode a chunk first.")
+        return self.tokenizer.decode(tokens, self.time_horizon, self.action_dim)
+
+
+class _TextDecoder:
+    """Serves consumers that take `ord` of `bpe_tokenizer.decode(ids)` and add `min_token`."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self.vocab_size = len(vocabulary.tokens)
+
+    def decode(self, token_ids: Any) -> str:
+        """One character for each coefficient of one sequence of ids."""
+        packed, unknown = known_ids(Packed.from_lists([token_ids]), self._vocabulary)
+        if unknown.any() or self._vocabulary.sizes(packed)[0] < 0:
+            raise TokenError("These ids are outside the vocabulary, or break a coefficient in two.")
+        return text_of(self._vocabulary.expand(packed) - self._vocabulary.min_token)
