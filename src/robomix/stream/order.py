@@ -1,0 +1,147 @@
+"""Which frame of which dataset stands at a position: a pure function, in constant time.
+
+Drawing datasets at random lets shares drift, and a running schedule must be replayed to resume.
+Here positions fall into blocks. Exact integer arithmetic says how many draws each dataset has had
+before any block, and Tijdeman's rule (The chairman assignment problem, 1980) spreads a block's
+draws so that no dataset is ever a whole draw ahead or behind. A dataset's nth draw then goes
+through a keyed permutation of its frames, a new one for each pass, which needs no table.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+BLOCK = 8192
+_ROUNDS = 8
+_SHUFFLE, _TIES, _DICE = range(3)
+
+
+class Order:
+    """The endless order of datasets with these `shares` and `sizes` (frames)."""
+
+    def __init__(self, shares: Sequence[float], sizes: Sequence[int], seed: int) -> None:
+        self._sizes = np.array(sizes, np.int64)
+        self._seed = seed
+        self._odds = tuple(
+            max(1, round(share * 2**62)) if share > 0 and size else 0
+            for share, size in zip(shares, sizes, strict=True)
+        )
+        self._latest: tuple[int, tuple[Ints, Ints]] | None = None
+
+    def at(self, positions: Ints) -> tuple[Ints, Ints]:
+        """The dataset at each position, and the frame's number among that dataset's frames."""
+        datasets, draws = np.empty_like(positions), np.empty_like(positions)
+        blocks, slots = np.divmod(positions, BLOCK)
+        for block in np.unique(blocks).tolist():
+            inside = blocks == block
+            block_datasets, block_draws = self._block(block)
+            datasets[inside] = block_datasets[slots[inside]]
+            draws[inside] = block_draws[slots[inside]]
+        return datasets, _shuffle(self._seed, datasets, draws, self._sizes)
+
+    def _block(self, block: int) -> tuple[Ints, Ints]:
+        """For each slot of a block, its dataset and how many draws that dataset had before."""
+        latest = self._latest  # One read, as other threads may replace it.
+        if latest is None or latest[0] != block:
+            before = _draws_before(self._odds, block * BLOCK)
+            counts = _draws_before(self._odds, (block + 1) * BLOCK) - before
+            # A fresh order of precedence keeps neighbours in the file from sharing every batch.
+            drawn = np.flatnonzero(counts)
+            drawn = drawn[np.argsort(_hashes(self._seed, _TIES, block, drawn))]
+            picks, draws = _spread(counts[drawn])
+            latest = self._latest = block, (drawn[picks], before[drawn[picks]] + draws)
+        return latest[1]
+
+
+def dice(seed: int, positions: Ints, throw: int) -> NDArray[np.uint64]:
+    """A random number for each position; each `throw` is independent of the others."""
+    return _hashes(seed, _DICE, throw, positions)
+
+
+@lru_cache(maxsize=4)
+def _draws_before(odds: tuple[int, ...], position: int) -> Ints:
+    """Each dataset in turn, largest first, takes its rounded share of the positions left.
+
+    No count ever falls as `position` grows, so a tiny share gets its turn in the end.
+    """
+    counts = [0] * len(odds)
+    odds_left = sum(odds)
+    for dataset in sorted(range(len(odds)), key=odds.__getitem__, reverse=True):
+        if odds_left:
+            counts[dataset] = (position * odds[dataset] + odds_left // 2) // odds_left
+            position -= counts[dataset]
+            odds_left -= odds[dataset]
+    return np.array(counts, np.int64)
+
+
+def _spread(counts: Ints) -> tuple[Ints, Ints]:
+    """Interleave `counts[d]` draws of each dataset `d`; return each slot's dataset and draw.
+
+    Draws go, most urgent first, to the first free slot at which their dataset would be behind by
+    at least `1 / margin` of a draw.
+    """
+    total, margin = counts.sum(), max(2, 2 * len(counts) - 2)
+    datasets = np.repeat(np.arange(len(counts)), counts)
+    draws = np.arange(total) - (np.cumsum(counts) - counts)[datasets]
+    by_urgency = np.argsort(((draws + 1) * margin - 1) / counts[datasets], kind="stable")
+    earliest = ((draws * margin + 1) * total - 1) // (counts[datasets] * margin)
+    placed = np.empty_like(draws)
+    _seat(by_urgency, earliest, np.arange(total + 1), placed)
+    return datasets[placed], draws[placed]
+
+
+@njit(cache=True, nogil=True)
+def _seat(items: Ints, earliest: Ints, next_free: Ints, placed: Ints) -> None:
+    for item in items:
+        slot = earliest[item]
+        while next_free[slot] != slot:
+            next_free[slot] = next_free[next_free[slot]]
+            slot = next_free[slot]
+        placed[slot] = item
+        next_free[slot] = slot + 1
+
+
+@njit(cache=True, nogil=True)
+def _shuffle(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
+    """The frame of each draw: a Feistel network, applied until its result is a frame."""
+    frames = np.empty_like(draws)
+    for sample in range(len(draws)):
+        size = sizes[datasets[sample]]
+        epoch, frame = divmod(draws[sample], size)
+        key = _mix(_mix(_mix(_mix(0, seed), _SHUFFLE), datasets[sample]), epoch)
+        bits = 2
+        while 1 << 2 * bits < size:
+            bits += 1
+        mask = (1 << bits) - 1
+        while True:
+            left, right = frame >> bits, frame & mask
+            for turn in range(_ROUNDS):
+                left, right = right, left ^ (np.int64(_mix(key, right * _ROUNDS + turn)) & mask)
+            frame = left << bits | right
+            if frame < size:
+                break
+        frames[sample] = frame
+    return frames
+
+
+@njit(cache=True, nogil=True)
+def _hashes(seed: int, purpose: int, variant: int, values: Ints) -> NDArray[np.uint64]:
+    key = _mix(_mix(_mix(0, seed), purpose), variant)
+    hashes = np.empty(len(values), np.uint64)
+    for number in range(len(values)):
+        hashes[number] = _mix(key, values[number])
+    return hashes
+
+
+@njit(cache=True, nogil=True)
+def _mix(key: int, value: int) -> np.uint64:
+    """Output number `value` of the SplitMix64 generator whose state is `key`."""
+    z = np.uint64(key) + (np.uint64(value) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
