@@ -1,7 +1,11 @@
 """Where robomix keeps what it can rebuild from the source datasets."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from robomix.errors import RobomixError
 
 
 def cache_dir() -> Path:
@@ -9,3 +13,15 @@ def cache_dir() -> Path:
     if chosen := os.environ.get("ROBOMIX_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robomix"
+
+
+@contextmanager
+def writing_cache() -> Iterator[None]:
+    """Turn a failure to write inside the block into an error that says how to move the cache."""
+    try:
+        yield
+    except OSError as error:
+        raise RobomixError(
+            f"Cannot write to the cache {cache_dir()} ({error}). "
+            "Set ROBOMIX_CACHE to a writable folder with room."
+        ) from None

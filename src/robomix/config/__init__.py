@@ -1,0 +1,18 @@
+"""The mixture file: reading it, resolving `$ref`, and checking it against the schema."""
+
+from robomix.config.document import WrittenPath, read_document
+from robomix.config.load import MixtureSource, load_mixture
+from robomix.config.schema import EntryConfig, MixtureConfig, PowerWeights
+from robomix.config.section import Section, parse
+
+__all__ = [
+    "EntryConfig",
+    "MixtureConfig",
+    "MixtureSource",
+    "PowerWeights",
+    "Section",
+    "WrittenPath",
+    "load_mixture",
+    "parse",
+    "read_document",
+]

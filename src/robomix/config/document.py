@@ -1,0 +1,122 @@
+"""A config file with its `$ref` includes resolved."""
+
+import os
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robomix import limits
+from robomix.config.syntax import read_values, too_deep
+from robomix.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class WrittenPath:
+    """A path as typed, and the folder of the file that it was typed in."""
+
+    text: str
+    folder: Path = Path()
+
+    def candidates(self) -> list[Path]:
+        """Where to look, in order: beside the file, then in the working directory.
+
+        Each also with `/` for `\\` and in both Unicode forms, as files move between systems.
+        """
+        forms = [self.text, self.text.strip().replace("\\", "/")]
+        if not self.text.isascii():
+            forms += [unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD")]
+        texts = [os.path.expanduser(form) for form in dict.fromkeys(forms)]  # noqa: PTH111
+        return list(dict.fromkeys(base / text for base in (self.folder, Path()) for text in texts))
+
+    def find(self) -> Path | None:
+        """The first candidate that exists, made absolute and free of links."""
+        for path in self.candidates():
+            if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name too long
+                return path.resolve()
+        return None
+
+
+def read_document(path: Path, *, path_keys: Collection[str] = ()) -> Any:
+    """Read JSON or YAML, replacing each `{"$ref": FILE, ...}` with that file's value.
+
+    FILE is relative to the file that names it. Keys beside `$ref` are merged on top: objects
+    merge, anything else replaces. Text under one of `path_keys` becomes a `WrittenPath`.
+    """
+    return _Resolver(path_keys).read(Path(path), depth=0)
+
+
+class _Resolver:
+    def __init__(self, path_keys: Collection[str]) -> None:
+        self._path_keys = path_keys
+        self._files: dict[Path, Any] = {}
+        self._chain: list[Path] = []
+        self._values = 0
+
+    def read(self, path: Path, depth: int) -> Any:
+        real = Path(os.path.realpath(path))
+        if real in self._chain:
+            cycle = " -> ".join(file.name for file in [*self._chain, real])
+            raise ConfigError(f"{path}: $ref runs in a cycle ({cycle}). Remove one of them.")
+        if len(self._chain) > limits.REF_DEPTH:
+            raise ConfigError(f"{path}: $ref goes more than {limits.REF_DEPTH} files deep.")
+        if real not in self._files:
+            self._files[real] = read_values(path)
+        self._chain.append(real)
+        value = self._resolve(self._files[real], path, depth)
+        self._chain.pop()
+        return value
+
+    def _resolve(self, value: Any, file: Path, depth: int) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        self._count(len(value), file)
+        if depth > limits.NESTING_DEPTH:
+            raise too_deep(file)
+        if isinstance(value, list):
+            return [self._resolve(item, file, depth + 1) for item in value]
+        own = {
+            key: WrittenPath(item, file.absolute().parent)
+            if key in self._path_keys and isinstance(item, str)
+            else self._resolve(item, file, depth + 1)
+            for key, item in value.items()
+            if key != "$ref"
+        }
+        return self._include(value["$ref"], own, file, depth) if "$ref" in value else own
+
+    def _include(self, target: object, own: dict[Any, Any], file: Path, depth: int) -> Any:
+        if not isinstance(target, str):
+            raise ConfigError(f"{file}: $ref must be the path of a file, not {target!r:.80}.")
+        # Finding a file costs as much as copying many values.
+        self._count(200, file)
+        found = WrittenPath(target, file.absolute().parent).find()
+        if found is None:
+            raise ConfigError(
+                f"{file}: $ref names {target!r}, which does not exist. "
+                "Give the path of a file, relative to this one; URLs and #fragments are not read."
+            )
+        included = self.read(found, depth)
+        if not own:
+            return included
+        if not isinstance(included, dict):
+            raise ConfigError(
+                f"{file}: {target!r} does not hold an object, so $ref can have no keys beside it."
+            )
+        return _merged(included, own)
+
+    def _count(self, values: int, file: Path) -> None:
+        self._values += values
+        if self._values > limits.EXPANDED_VALUES:
+            raise ConfigError(
+                f"{file} expands to more than the limit of {limits.EXPANDED_VALUES:,} values. "
+                "Look for a $ref or a YAML alias that is repeated at several levels."
+            )
+
+
+def _merged(base: dict[Any, Any], top: dict[Any, Any]) -> dict[Any, Any]:
+    merged = dict(base)
+    for key, value in top.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both else value
+    return merged

@@ -1,0 +1,76 @@
+"""From whatever names a mixture to its checked config."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from robomix import limits
+from robomix.config.document import WrittenPath, read_document
+from robomix.config.schema import EntryConfig, MixtureConfig
+from robomix.config.section import parse
+from robomix.errors import ConfigError, warn
+
+MixtureSource = str | os.PathLike[str] | Mapping[str, Any] | MixtureConfig
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FILE_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+def load_mixture(source: MixtureSource) -> MixtureConfig:
+    """Read a mixture file, a train config, one dataset's folder or Hub id, or a dict.
+
+    No dataset is opened. Fields that change nothing in robomix are listed in one warning.
+    """
+    if isinstance(source, MixtureConfig):
+        return source
+    if isinstance(source, Mapping):
+        data, label = _with_objects_as_entries(source), "mixture"
+    elif isinstance(source, str | os.PathLike):
+        label = os.fspath(source)
+        data = _read(label)
+    else:
+        raise ConfigError(f"A mixture is a path, a Hub id or a dict, not {source!r:.80}.")
+    data = _out_of_train_config(data, label)
+    if isinstance(data.get("datasets"), list) and len(data["datasets"]) > limits.ENTRIES:
+        raise ConfigError(f"{label} has more than the limit of {limits.ENTRIES:,} datasets.")
+    config = parse(MixtureConfig, data, label)
+    if unused := config.unused_fields():
+        warn(f"{label}: these OpenTau fields are accepted but unused: {', '.join(unused)}.")
+    return config
+
+
+def _read(text: str) -> Any:
+    path = WrittenPath(text).find() if text.strip() else None
+    if path is not None and path.is_dir():
+        return {"datasets": [{"root": text}]}
+    if path is not None:
+        # As typed where possible: messages stay short, and a link keeps its own neighbours.
+        return read_document(Path(text) if Path(text).exists() else path, path_keys={"root"})
+    if _HUB_ID.fullmatch(text) and not text.lower().endswith(_FILE_SUFFIXES):
+        return {"datasets": [{"repo_id": text}]}
+    raise ConfigError(
+        f"{text} does not exist. Give a mixture file, a dataset's folder or a Hub id (owner/name)."
+    )
+
+
+def _out_of_train_config(data: Any, label: str) -> dict[str, Any]:
+    if isinstance(data, dict) and "dataset_mixture" in data:
+        beside = {key: data[key] for key in ("action_chunk", "seed") if data.get(key) is not None}
+        data = data["dataset_mixture"]
+        data = beside | data if isinstance(data, dict) else data
+    if not isinstance(data, dict):
+        raise ConfigError(f'{label}: a mixture is an object like {{"datasets": [...]}}.')
+    return data
+
+
+def _with_objects_as_entries(source: Mapping[str, Any]) -> dict[str, Any]:
+    def entry(item: Any) -> Any:
+        plain = isinstance(item, dict | str | EntryConfig) or not hasattr(item, "__getitem__")
+        return item if plain else {"dataset": item}
+
+    data = dict(source)
+    if isinstance(data.get("datasets"), list | tuple):
+        data["datasets"] = [entry(item) for item in data["datasets"]]
+    return data

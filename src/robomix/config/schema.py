@@ -1,0 +1,247 @@
+"""The fields of a mixture file: OpenTau's, and a few of our own, marked as such."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PlainValidator,
+    Tag,
+    field_validator,
+    model_validator,
+)
+
+from robomix import limits
+from robomix.config.document import WrittenPath
+from robomix.config.section import Section
+from robomix.errors import nearest
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"needs a number, not {str(value).lower()}.")
+    return value
+
+
+def _stripped(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _distinct(indices: list[int]) -> list[int]:
+    if len(set(indices)) < len(indices):
+        raise ValueError("names a column twice. List each once.")
+    return indices
+
+
+def _written_path(value: Any) -> WrittenPath:
+    if isinstance(value, str | os.PathLike):
+        value = WrittenPath(os.fspath(value))
+    if not isinstance(value, WrittenPath) or not value.text.strip():
+        raise ValueError("must be a path, in quotes.")
+    return value
+
+
+def _weights_form(value: Any) -> str:
+    if isinstance(value, str):
+        return "<word>"
+    return "<power>" if isinstance(value, dict | PowerWeights) else "<list>"
+
+
+_Number = BeforeValidator(_not_a_flag)
+Index = Annotated[int, Field(ge=0, lt=2**53), _Number]
+Ratio = Annotated[float, Field(ge=0, le=1), _Number]
+Weight = Annotated[float, Field(ge=0, le=1e100), _Number]
+Indices = Annotated[list[Index], Field(min_length=1), AfterValidator(_distinct)]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_stripped)]
+Texts = Annotated[list[str], Field(min_length=1), BeforeValidator(_listed)]
+Strategy = Annotated[Literal["nearest", "linear"], BeforeValidator(_folded)]
+
+CAMERA_ROLE = re.compile(r"camera(0|[1-9][0-9]?)")
+_ROLES = ["actions", "state", "prompt", "response", "camera0", "mistake", "success"]
+
+
+class EntryConfig(Section):
+    """One item of `datasets`."""
+
+    # Ours: what to call the entry.
+    name: Text | None = None
+    # A LeRobot dataset's Hub id.
+    repo_id: Text | None = None
+    # The id of a set of image, question and answer rows.
+    vqa: Text | None = None
+    # Ours, from Python only: an object with such rows, which has a length and an index.
+    dataset: Any = None
+    # The dataset's own folder. Without it the data comes from a cache or the Hub.
+    root: Annotated[WrittenPath, PlainValidator(_written_path)] | None = None
+    # A branch, tag or commit on the Hub.
+    revision: Text | None = None
+    # The episodes to use; all by default. An exclusion wins.
+    episodes: list[Index] | None = None
+    excluded_episodes: list[Index] | None = None
+    # Role to column. Ours: `actions` and `state` may list several, which are joined in order.
+    data_features_name_mapping: dict[str, Texts] | None = None
+    # These override meta/info.json, even with "". Together they make the head.
+    robot_type: str | None = None
+    control_mode: str | None = None
+    # The dimensions to keep, in this order.
+    state_index: Indices | None = None
+    action_index: Indices | None = None
+    # Make actions relative to the state at the chunk's start. The map pairs dimensions as stored.
+    use_delta_joint_actions: bool = False
+    delta_action_state_map: dict[Index, Index] | None = None
+    # Overrides the mixture's ratio.
+    val_split_ratio: Ratio | None = None
+    # Task to the wordings that replace it.
+    prompt_substitutions: dict[str, Texts] | None = None
+
+    # Accepted for OpenTau's sake; see UNUSED.
+    image_transforms: dict[str, Any] | None = None
+    tolerance_s: float | None = None
+    skip_timestamp_check: bool | None = None
+    stats: dict[str, Any] | None = None
+    use_imagenet_stats: bool = True
+    video_backend: str | None = None
+
+    @property
+    def is_vqa(self) -> bool:
+        return self.vqa is not None or self.dataset is not None
+
+    def columns(self, role: str) -> list[str] | None:
+        """The columns mapped to `role`, or None if they are to be inferred."""
+        return (self.data_features_name_mapping or {}).get(role)
+
+    @field_validator("data_features_name_mapping")
+    @classmethod
+    def _known_roles(cls, mapping: dict[str, list[str]] | None) -> dict[str, list[str]] | None:
+        for role, columns in (mapping or {}).items():
+            if role not in _ROLES and not CAMERA_ROLE.fullmatch(role):
+                raise ValueError(f"unknown role {role!r}. {nearest(role, _ROLES)}")
+            if len(columns) > 1 and role not in ("actions", "state"):
+                raise ValueError(f"{role} takes one column; only actions and state join several.")
+        return mapping
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.repo_id and self.is_vqa:
+            raise ValueError("is both a robot dataset (repo_id) and VQA data. Remove one.")
+        if not (self.repo_id or self.root or self.is_vqa):
+            raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
+        if self.use_delta_joint_actions != bool(self.delta_action_state_map):
+            raise ValueError(
+                "use_delta_joint_actions and delta_action_state_map go together. "
+                "Give both or neither."
+            )
+        for action, state in (self.delta_action_state_map or {}).items():
+            for field, dim in (("action_index", action), ("state_index", state)):
+                if dim not in (getattr(self, field) or [dim]):
+                    raise ValueError(
+                        f"delta_action_state_map uses dimension {dim}, which {field} drops. "
+                        "The map counts dimensions as stored, before selection."
+                    )
+        return self
+
+
+class PowerWeights(Section):
+    """Weights that are the training frame counts raised to `power` (pi0 uses 0.43)."""
+
+    power: Annotated[float, Field(ge=0, le=4), _Number]
+
+
+Weights = Annotated[
+    Annotated[list[Weight], Tag("<list>")]
+    | Annotated[Literal["frames", "uniform"], BeforeValidator(_folded), Tag("<word>")]
+    | Annotated[PowerWeights, Tag("<power>")],
+    Discriminator(_weights_form),
+]
+
+
+class MixtureConfig(Section):
+    """A whole mixture file."""
+
+    datasets: Annotated[list[EntryConfig], Field(min_length=1, max_length=limits.ENTRIES)]
+    # Odds of drawing each dataset; training frame counts by default. Ours: all but the list.
+    weights: Weights | None = None
+    # Steps per second in a chunk; each dataset's own rate by default.
+    action_freq: Annotated[float, Field(ge=1e-3, le=1e6), _Number] | None = None
+    # How a step between two frames gets its action and state.
+    vector_resample_strategy: Strategy = "nearest"
+    # The share of each entry's episodes to hold out.
+    val_split_ratio: Ratio = 0.05
+    # Steps of state and images in a sample, ending at its frame.
+    n_obs_history: Annotated[int, Field(ge=1, le=limits.HISTORY), _Number] | None = None
+    # Take delta statistics from at most this many evenly spaced chunks of each dataset.
+    delta_stats_max_rows: Annotated[int, Field(ge=1), _Number] | None = None
+    # Refuse an entry that lacks the tag.
+    require_non_empty_robot_type: bool = False
+    require_non_empty_control_mode: bool = False
+    # Reword prompts in validation too.
+    val_enable_prompt_substitution: bool = False
+    # Ours: leave out entries with faults, and list them, where otherwise they stop the work.
+    skip_broken: bool = False
+    # Defaults for the chunk size and the seed. A train config holds them beside the mixture.
+    action_chunk: Annotated[int, Field(ge=1, le=limits.CHUNK_SIZE), _Number] = 50
+    seed: Annotated[int, Field(ge=0, le=limits.SEED), _Number] = 0
+
+    # Accepted for OpenTau's sake; see UNUSED.
+    image_resample_strategy: Strategy = "nearest"
+    tolerance_s: float = 1e-4
+    skip_timestamp_check: bool = False
+    history_state_drop_prob: Ratio = 0.3
+    subgoal_drop_prob: Ratio = 0.75
+    subgoal_end_of_segment_prob: Ratio = 0.25
+    response_drop_prob: Ratio = 0.3
+    metadata_drop_all_prob: Ratio = 0.15
+    metadata_drop_each_prob: Ratio = 0.05
+    val_enable_optional_key_dropout: bool = False
+    emit_fps: bool = False
+
+    @model_validator(mode="after")
+    def _one_weight_each(self) -> Self:
+        if isinstance(self.weights, list) and len(self.weights) != len(self.datasets):
+            raise ValueError(
+                f"there are {len(self.weights)} weights for {len(self.datasets)} datasets. "
+                "Give one weight for each."
+            )
+        return self
+
+    def unused_fields(self) -> list[str]:
+        """The fields and roles given here that change nothing in robomix, each once."""
+        given = set(self.model_fields_set)
+        for entry in self.datasets:
+            given.update(entry.model_fields_set, entry.data_features_name_mapping or ())
+        return sorted(given & UNUSED)
+
+
+UNUSED = frozenset(
+    {
+        "emit_fps",
+        "history_state_drop_prob",
+        "image_resample_strategy",
+        "image_transforms",
+        "metadata_drop_all_prob",
+        "metadata_drop_each_prob",
+        "mistake",
+        "response_drop_prob",
+        "skip_timestamp_check",
+        "stats",
+        "subgoal_drop_prob",
+        "subgoal_end_of_segment_prob",
+        "success",
+        "tolerance_s",
+        "use_imagenet_stats",
+        "val_enable_optional_key_dropout",
+        "video_backend",
+    }
+)

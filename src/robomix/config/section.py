@@ -1,0 +1,65 @@
+"""The base of every config model, and validation errors in the user's terms."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from robomix.errors import ConfigError, nearest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_MOST_PROBLEMS = 10
+
+
+class Section(BaseModel):
+    """A frozen group of settings, in which an unknown key is an error with the nearest one."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, data: Any) -> Any:
+        if isinstance(data, dict) and not data.keys() <= cls.model_fields.keys():
+            known = list(cls.model_fields)
+            unknown = [str(key) for key in data if key not in known][:_MOST_PROBLEMS]
+            raise ValueError(
+                " ".join(f"unknown key {key!r:.80}. {nearest(key[:80], known)}" for key in unknown)
+            )
+        return data
+
+
+def parse(model: type[Model], data: object, source: object) -> Model:
+    """Validate `data`; a `ConfigError` lists each problem with `source` and its place there."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        details = error.errors()
+    lines = [f"{source}: {_describe(detail, data)}" for detail in details[:_MOST_PROBLEMS]]
+    if len(details) > _MOST_PROBLEMS:
+        lines.append(f"and {len(details) - _MOST_PROBLEMS} more problems.")
+    raise ConfigError("\n".join(lines))
+
+
+def _describe(detail: ErrorDetails, data: Any) -> str:
+    message = detail["msg"].removeprefix("Value error, ")
+    if detail["type"] == "model_type":
+        message = "Input should be an object with keys"
+    if detail["type"] not in ("value_error", "missing"):
+        message += f", not {detail['input']!r:.80}."
+    place = _place(detail["loc"], data, keep_last=detail["type"] == "missing")
+    return f"{place}: {message}" if place else message
+
+
+def _place(steps: tuple[int | str, ...], data: Any, keep_last: bool) -> str:
+    """`datasets[2] (lab/arm).episodes[0]`, without the steps that pydantic adds for unions."""
+    place = ""
+    for number, step in enumerate(steps, start=1):
+        if isinstance(data, list) and isinstance(step, int):
+            data = data[step]
+            label = isinstance(data, dict) and (data.get("name") or data.get("repo_id"))
+            place += f"[{step}] ({label!s:.80})" if label else f"[{step}]"
+        elif isinstance(data, dict) and (step in data or (keep_last and number == len(steps))):
+            data = data.get(step)
+            place += f".{step}"
+    return place.removeprefix(".")

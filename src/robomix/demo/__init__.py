@@ -1,0 +1,1 @@
+"""Small generated LeRobot datasets, for trying robomix without a download."""

@@ -1,0 +1,127 @@
+"""Open all of a mixture's entries, reading each dataset once, and split them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from robomix import progress
+from robomix.config import EntryConfig, MixtureConfig
+from robomix.engine import Engine
+from robomix.errors import RobomixError
+from robomix.mixture import heads, opening
+from robomix.mixture.entries import Entry, RobotEntry, naming
+from robomix.mixture.holdout import split_entries
+from robomix.mixture.names import entry_names
+from robomix.mixture.opening import Request
+from robomix.sources.dataset import Dataset
+
+T = TypeVar("T")
+
+
+@dataclass
+class Assembly:
+    """The entries that opened, in the file's order, and by name why the others did not."""
+
+    entries: list[Entry] = field(default_factory=list)
+    failures: dict[str, RobomixError] = field(default_factory=dict)
+
+
+def requests_of(config: MixtureConfig) -> list[Request]:
+    names = entry_names(config.datasets)
+    return [Request(names[n], n, entry) for n, entry in enumerate(config.datasets)]
+
+
+def assemble(config: MixtureConfig, engine: Engine) -> Assembly:
+    """Open, check and split the entries. Without `skip_broken`, the first failure is raised."""
+    assembly, requests = Assembly(), requests_of(config)
+
+    def attempt(name: str, step: Callable[..., T], *args: object) -> T | None:
+        try:
+            with naming(name):
+                return step(*args)
+        except RobomixError as error:
+            if not config.skip_broken:
+                raise
+            assembly.failures[name] = error
+            return None
+
+    datasets = _open_datasets([r for r in requests if not r.config.is_vqa], engine)
+    opened = [attempt(r.name, _entry, r, datasets.get(r.name), config) for r in requests]
+    robots = [entry for entry in opened if isinstance(entry, RobotEntry)]
+    if config.skip_broken:
+        # Faults in the values show only on decoding, and must be known before shares are set.
+        for entry, error in zip(robots, load_columns(robots, engine), strict=True):
+            attempt(entry.name, _raise, error)
+    sound = [entry for entry in robots if entry.name not in assembly.failures]
+    for name, error in heads.misfits(sound).items():
+        attempt(name, _raise, error)
+    kept = [entry for entry in opened if entry and entry.name not in assembly.failures]
+    assembly.entries = split_entries(kept, config)
+    return assembly
+
+
+def load_columns(entries: Sequence[RobotEntry], engine: Engine) -> list[RobomixError | None]:
+    """Decode each entry's columns into the cache, and return each one's error, if any."""
+    missing = [entry for entry in entries if not entry.frames.path.exists()]
+    errors = progress.track(engine.map(_load, missing), "Reading columns", len(missing))
+    by_name = dict(zip((entry.name for entry in missing), errors, strict=True)) if missing else {}
+    return [by_name.get(entry.name) for entry in entries]
+
+
+def _load(entry: RobotEntry) -> RobomixError | None:
+    try:
+        entry.load()
+    except RobomixError as error:
+        return error
+    return None
+
+
+def _raise(error: RobomixError | None) -> None:
+    if error is not None:
+        raise error
+
+
+def _open_datasets(requests: list[Request], engine: Engine) -> dict[str, Dataset | RobomixError]:
+    """By entry name, its dataset or why that does not open."""
+    results: dict[str, Dataset | RobomixError] = {}
+    groups = defaultdict(list)
+    for request in requests:
+        try:
+            root = opening.find_root(request.config)
+        except RobomixError as error:
+            results[request.name] = error
+            continue
+        groups[root, None if root else (request.config.repo_id, request.config.revision)].append(
+            request
+        )
+    # An index from the cache loads faster here than on threads that share the interpreter.
+    datasets: dict[Hashable, Dataset | RobomixError | None] = {
+        key: Dataset.from_cache(key[0]) if key[0] else None for key in groups
+    }
+    if missing := [key for key in groups if datasets[key] is None]:
+        tasks = [(key[0], [request.config for request in groups[key]]) for key in missing]
+        opened = progress.track(engine.map(_open, tasks), "Indexing datasets", len(tasks))
+        datasets.update(zip(missing, opened, strict=True))
+    return results | {
+        r.name: found for key in groups for r in groups[key] if (found := datasets[key])
+    }
+
+
+def _open(task: tuple[Path | None, list[EntryConfig]]) -> Dataset | RobomixError:
+    try:
+        return opening.open_dataset(*task)
+    except RobomixError as error:
+        return error
+
+
+def _entry(
+    request: Request, dataset: Dataset | RobomixError | None, config: MixtureConfig
+) -> Entry:
+    if dataset is None:
+        return opening.vqa_entry(request)
+    if isinstance(dataset, RobomixError):
+        raise dataset
+    episodes = opening.select_episodes(dataset, request.config)
+    return opening.robot_entry(request, dataset, episodes, config)

@@ -1,0 +1,77 @@
+"""The one function that decides which entries share statistics, and what they must agree on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
+
+if TYPE_CHECKING:
+    from robomix.mixture.entries import RobotEntry
+
+_HOW_TO_POOL = 'To pool entries, give them the same "robot_type" and "control_mode".'
+
+
+def head_key(name: str, robot_type: str, control_mode: str) -> str:
+    """`robot_type::control_mode`, or the entry's deduplicated `name` if either is missing."""
+    if is_blank(robot_type) or is_blank(control_mode):
+        return name
+    return f"{robot_type.strip()}::{control_mode.strip()}"
+
+
+def is_blank(tag: str) -> bool:
+    return tag.strip().lower() in ("", "unknown")
+
+
+def members_by_head(entries: Sequence["RobotEntry"]) -> dict[str, list["RobotEntry"]]:
+    members = defaultdict(list)
+    for entry in entries:
+        members[entry.head].append(entry)
+    return dict(members)
+
+
+def misfits(entries: Sequence["RobotEntry"]) -> dict[str, RobomixError]:
+    """By name, each entry that cannot share statistics with most of its head, and why."""
+    errors: dict[str, RobomixError] = {}
+    for head, members in members_by_head(entries).items():
+        shapes = [_shape(member) for member in members]
+        usual = Counter(shapes).most_common(1)[0][0]
+        errors |= {
+            member.name: DataError(
+                f"{member.name} has {shape}, but {members[shapes.index(usual)].name} in the same "
+                f"head {head} has {usual}. Members of a head need equal widths: give one another "
+                '"robot_type" or "control_mode", or choose "action_index" and "state_index".'
+            )
+            for member, shape in zip(members, shapes, strict=True)
+            if shape != usual
+        }
+    tagged = {entry.head for entry in entries if not entry.falls_back}
+    for entry in entries:
+        if entry.name in tagged and (entry.falls_back or entry.head != entry.name):
+            errors[entry.name] = ConfigError(
+                f"{entry.name} is also a head's key. Rename the entry."
+            )
+    return errors
+
+
+def warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
+    fallen = [entry for entry in entries if entry.falls_back]
+    if fallen:
+        warn(
+            "With no robot_type or no control_mode, each of these falls back to a head of its "
+            f"own, with its own statistics: {listing(entry.name for entry in fallen)}. {_HOW_TO_POOL}"
+        )
+    by_repo = defaultdict(list)
+    for entry in fallen:
+        by_repo[entry.config.repo_id or str(entry.dataset.root)].append(entry.name)
+    repeated = [f"{repo} ({listing(names)})" for repo, names in by_repo.items() if len(names) > 1]
+    if repeated:
+        warn(
+            f"Duplicate entries without robot tags get separate heads: {listing(repeated)}. "
+            f"The same data, listed more than once, is then normalized differently. {_HOW_TO_POOL}"
+        )
+
+
+def _shape(entry: "RobotEntry") -> str:
+    shape = f"action width {entry.action_dim} and state width {entry.state_dim}"
+    return f"{shape}, with delta actions {dict(entry.delta.pairs)}" if entry.delta.pairs else shape

@@ -1,0 +1,175 @@
+"""`Mixture`: what a mixture file resolves to."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix import limits
+from robomix.config import MixtureConfig, MixtureSource, load_mixture
+from robomix.engine import Engine, LocalEngine
+from robomix.errors import ConfigError, DataError, listing, nearest, warn
+from robomix.mixture.assembly import assemble, load_columns
+from robomix.mixture.entries import Entry, RobotEntry, digest
+from robomix.mixture.heads import warn_about_fallbacks
+from robomix.mixture.shares import Shares, shares_of
+
+
+class Mixture:
+    """Datasets with their names, heads, shares and split. Make one with `Mixture.open`.
+
+    Attributes:
+        names: each entry's unique name, in the file's order.
+        heads: name to the key of the statistics that it shares.
+        shares: name to its share of the training samples; they sum to 1.
+        skipped: name to the reason, for entries left out by `skip_broken`.
+    """
+
+    def __init__(
+        self, config: MixtureConfig, entries: Sequence[Entry], skipped: Mapping[str, str]
+    ) -> None:
+        self.config = config
+        self.entries = list(entries)
+        self.skipped = dict(skipped)
+        self.chunk_size = config.action_chunk
+        self.seed = config.seed
+        self.names = [entry.name for entry in entries]
+        self.heads = {entry.name: entry.head for entry in entries}
+        positions, frames = [e.position for e in entries], [e.train.frames for e in entries]
+        self.shares = Shares(zip(self.names, shares_of(config, positions, frames), strict=True))
+        self.shares.heads = self.heads
+        self._by_name = dict(zip(self.names, entries, strict=True))
+
+    @classmethod
+    def open(
+        cls,
+        source: MixtureSource,
+        chunk_size: int | None = None,
+        seed: int | None = None,
+        *,
+        skip_broken: bool = False,
+        engine: Engine | None = None,
+    ) -> "Mixture":
+        """Resolve a mixture file, a train config, a dataset's folder or Hub id, or a dict.
+
+        Args:
+            chunk_size: steps per action chunk; the file's `action_chunk`, else 50.
+            seed: decides the split and the chunks to fit on; the file's `seed`, else 0.
+            skip_broken: leave out entries with faults, in place of raising for the first.
+        """
+        config = with_options(load_mixture(source), chunk_size, seed, skip_broken)
+        assembly = assemble(config, engine or LocalEngine())
+        skipped = {name: str(error) for name, error in assembly.failures.items()}
+        for reason in skipped.values():
+            warn(f"Skipped {reason}")
+        if not assembly.entries:
+            raise DataError(f"Every entry is broken: {listing(skipped)}. Run `robomix check`.")
+        mixture = cls(config, assembly.entries, skipped)
+        _warn_about_oddities(mixture.robots)
+        warn_about_fallbacks(mixture.robots)
+        return mixture
+
+    def __repr__(self) -> str:
+        return f"<Mixture of {listing(self.names)}; chunk_size={self.chunk_size}, seed={self.seed}>"
+
+    def chunks(self, name: str, episode: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """One chunk per frame of an episode, training or held out, in robot units.
+
+        Returns `actions` of shape (frames, chunk, dims) and `is_pad` of shape (frames, chunk),
+        which is true for steps past the episode's end; those repeat its last action.
+        """
+        entry = self.entry(name)
+        if not isinstance(entry, RobotEntry):
+            raise ConfigError(f"{name} is a VQA entry, which has no action chunks.")
+        part = entry.whole.subset(entry.whole.episodes == episode)
+        if len(part.episodes) != 1:
+            ids = listing(entry.whole.episodes.tolist()) or "none"
+            raise ConfigError(f"{name} has no episode {episode!r} selected. It has {ids}.")
+        return entry.chunks(part.rows(np.arange(part.frames)))
+
+    def plan(self) -> dict[str, Any]:
+        """What `robomix plan --json` prints. No actions are read for it."""
+        return {
+            "chunk_size": self.chunk_size,
+            "seed": self.seed,
+            "datasets": [_planned(entry, self.shares[entry.name]) for entry in self.entries],
+            "skipped": [{"name": name, "reason": why} for name, why in self.skipped.items()],
+        }
+
+    def entry(self, name: str) -> Entry:
+        if name not in self._by_name:
+            raise ConfigError(
+                f"The mixture has no entry {name!r}. {nearest(str(name), self.names)}"
+            )
+        return self._by_name[name]
+
+    @property
+    def robots(self) -> list[RobotEntry]:
+        """The entries that have actions: neither VQA nor empty."""
+        return [e for e in self.entries if isinstance(e, RobotEntry) and e.whole.frames]
+
+    def load(self, engine: Engine | None = None) -> None:
+        """Decode all actions and states into the cache now, in parallel, not each on first use."""
+        for error in load_columns(self.robots, engine or LocalEngine()):
+            if error is not None:
+                raise error
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that changes a sample's numbers or odds, but not with a move."""
+        self.load()
+        entries = [e for e in self.entries if e.whole.frames]
+        return digest(
+            [
+                (e.name, e.head, self.shares[e.name], e.split_digest, e.content_digest)
+                for e in entries
+            ],
+            [(e.timing, e.delta, e.dataset.fps) for e in self.robots],
+        )
+
+
+def with_options(
+    config: MixtureConfig, chunk_size: int | None, seed: int | None, skip_broken: bool
+) -> MixtureConfig:
+    """`config` with the caller's choices in place of the file's."""
+    options: dict[str, object] = {"skip_broken": skip_broken or config.skip_broken}
+    if chunk_size is not None:
+        options["action_chunk"] = limits.whole_number(
+            "chunk_size", chunk_size, 1, limits.CHUNK_SIZE
+        )
+    if seed is not None:
+        options["seed"] = limits.whole_number("seed", seed, 0, limits.SEED)
+    return config.model_copy(update=options)
+
+
+def _warn_about_oddities(entries: Sequence[RobotEntry]) -> None:
+    told = set()
+    for entry in entries:
+        for oddity in [*entry.dataset.oddities, *entry.frames.roles.oddities]:
+            if (entry.dataset.root, oddity) not in told:
+                told.add((entry.dataset.root, oddity))
+                warn(f"{entry.name}: {oddity.message} {oddity.fix}")
+
+
+def _planned(entry: Entry, share: float) -> dict[str, Any]:
+    planned = {
+        "name": entry.name,
+        "head": entry.head,
+        "share": share,
+        "train_episodes": entry.train.episodes.tolist(),
+        "val_episodes": entry.val.episodes.tolist(),
+        "train_frames": entry.train.frames,
+        "val_frames": entry.val.frames,
+    }
+    if not isinstance(entry, RobotEntry):
+        return planned | {"kind": "vqa"}
+    return planned | {
+        "kind": "robot",
+        "fps": entry.dataset.fps,
+        "action_dim": entry.action_dim,
+        "state_dim": entry.state_dim,
+        "action_names": entry.action_names,
+        "cameras": list(entry.cameras.values()),
+    }

@@ -1,0 +1,43 @@
+"""The one function that names a mixture's entries."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from robomix.config import EntryConfig
+
+
+def entry_names(entries: Sequence[EntryConfig]) -> list[str]:
+    """One unique name per entry. Each name that repeats gets a counter: A, B, A is A#0, B, A#1.
+
+    A name that occurs once is kept, even `A#0`; the counters then step over it.
+    """
+    bases = [base_name(entry) for entry in entries]
+    occurrences = Counter(bases)
+    taken = {base for base, count in occurrences.items() if count == 1}
+    counters: Counter[str] = Counter()
+    names = []
+    for base in bases:
+        name = base
+        while occurrences[base] > 1 and (name == base or name in taken):
+            name = f"{base}#{counters[base]}"
+            counters[base] += 1
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def base_name(entry: EntryConfig) -> str:
+    """`name`, else `repo_id`, else `vqa`, else the root folder's name, else the object's class."""
+    return entry.name or source_name(entry)
+
+
+def source_name(entry: EntryConfig) -> str:
+    """What an entry's data is called, whatever the entry is."""
+    if given := entry.repo_id or entry.vqa:
+        return given
+    if entry.root is not None:
+        # Lexically, so that the name is the same whether or not the folder is there or a link.
+        path = os.path.abspath(entry.root.folder / entry.root.text.strip().replace("\\", "/"))  # noqa: PTH100
+        return os.path.basename(path) or path  # noqa: PTH119
+    return type(entry.dataset).__name__

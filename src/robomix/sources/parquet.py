@@ -1,0 +1,112 @@
+"""Parquet files and their columns as NumPy arrays, whichever way a writer typed them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from robomix.errors import DataError
+
+
+class RaggedError(ValueError):
+    """A column whose `row` is missing or has another number of values than expected."""
+
+    def __init__(self, row: int, found: int) -> None:
+        super().__init__(row, found)
+        self.row, self.found = row, found
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    """Open `path`. A failure to read it, at any time in the block, is a `DataError` naming it."""
+    try:
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            yield file
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if _is_lfs_pointer(path):
+            raise DataError(f"{path} is a Git LFS pointer. Run `git lfs pull` there.") from None
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise DataError(f"{path} is unreadable ({reason}). Restore it from its source.") from None
+
+
+def column_kinds(schema: pa.Schema) -> dict[str, str]:
+    """Each column as "float32" or "float64" (the type that holds it exactly), "integer", "text"
+    or "other"."""
+    return {field.name: _kind(field.type) for field in schema}
+
+
+def column_widths(file: pq.ParquetFile) -> dict[str, int]:
+    """The values per row of each column, from the footer alone."""
+    groups = (file.metadata.row_group(number) for number in range(file.num_row_groups))
+    group = next((group for group in groups if group.num_rows), None)
+    widths, leaf = {}, 0
+    for field in file.schema_arrow if group else ():
+        widths[field.name] = max(1, round(group.column(leaf).num_values / group.num_rows))  # type: ignore[union-attr]
+        leaf += _leaves(field.type)
+    return widths
+
+
+def to_matrix(column: pa.Array | pa.ChunkedArray, width: int) -> NDArray[Any]:
+    """A numeric column of scalars or (nested) lists as `(rows, width)`. A null becomes NaN."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    rows = len(column)
+    # ends[i] is where row i ends among the values of the level reached so far.
+    ends = np.arange(rows + 1)
+    while _is_list(column.type):
+        if pa.types.is_fixed_size_list(column.type) and not column.null_count:
+            size = column.type.list_size
+            ends = ends * size
+            column = column.values.slice(column.offset * size, len(column) * size)
+        else:
+            lengths = column.value_lengths().fill_null(0).to_numpy()
+            ends = np.concatenate([[0], np.cumsum(lengths)])[ends]
+            column = column.flatten()
+    found = np.diff(ends)
+    if (found != width).any():
+        row = int(np.argmax(found != width))
+        raise RaggedError(row, int(found[row]))
+    return _to_numpy(column).reshape(rows, width)
+
+
+def _to_numpy(values: pa.Array) -> NDArray[Any]:
+    plain = pa.types.is_floating(values.type) or pa.types.is_integer(values.type)
+    if plain and not values.null_count:
+        # Unlike to_numpy, this never makes pyarrow import pandas, which takes half a second.
+        return np.from_dlpack(values)
+    return values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _kind(kind: pa.DataType) -> str:
+    kind = getattr(kind, "storage_type", kind)
+    while _is_list(kind) or pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "float32" if kind.bit_width <= 32 else "float64"
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return "integer"
+    return "text" if pa.types.is_string(kind) or pa.types.is_large_string(kind) else "other"
+
+
+def _leaves(kind: pa.DataType) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaves(kind.field(number).type) for number in range(kind.num_fields)) or 1
+
+
+def _is_lfs_pointer(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(23) == b"version https://git-lfs"
+    except OSError:
+        return False

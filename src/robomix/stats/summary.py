@@ -1,0 +1,77 @@
+"""Statistics per dimension, in float64."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+ROLES = ("actions", "state")
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What can be merged exactly from parts of the data. Arrays are `(dims,)`."""
+
+    count: int
+    min: Floats
+    max: Floats
+    mean: Floats
+    # The sum of squared distances from the mean.
+    squares: Floats
+
+    @property
+    def std(self) -> Floats:
+        """The population's standard deviation."""
+        return np.sqrt(self.squares / self.count)
+
+    def merged(self, other: "Moments") -> "Moments":
+        """The moments of both parts together (Chan's update, which never cancels large sums)."""
+        count, gap = self.count + other.count, other.mean - self.mean
+        return Moments(
+            count=count,
+            min=np.minimum(self.min, other.min),
+            max=np.maximum(self.max, other.max),
+            mean=self.mean + gap * (other.count / count),
+            squares=self.squares + other.squares + gap**2 * (self.count * other.count / count),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = {"min": self.min, "max": self.max, "mean": self.mean, "std": self.std}
+        return {name: values.tolist() for name, values in arrays.items()} | {"count": self.count}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The statistics of one head's actions or state, as `stats.json` holds them."""
+
+    min: Floats
+    max: Floats
+    mean: Floats
+    std: Floats
+    q01: Floats
+    q10: Floats
+    q50: Floats
+    q90: Floats
+    q99: Floats
+    count: int
+
+    @classmethod
+    def of(cls, moments: Moments, quantiles: Floats) -> "Summary":
+        """`quantiles` is `(len(QUANTILES), dims)`."""
+        named = dict(zip(QUANTILES, quantiles, strict=True))
+        return cls(
+            moments.min, moments.max, moments.mean, moments.std, **named, count=moments.count
+        )
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Summary":
+        names = ("min", "max", "mean", "std", *QUANTILES)
+        return cls(**{n: np.array(data[n], np.float64) for n in names}, count=data["count"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
