@@ -105,9 +105,10 @@ class EntryConfig(Section):
     val_split_ratio: Ratio | None = None
     # Task to the wordings that replace it.
     prompt_substitutions: dict[str, Texts] | None = None
+    # Augmentation of this entry's images, which the stream checks and applies.
+    image_transforms: dict[str, Any] | None = None
 
     # Accepted for OpenTau's sake; see UNUSED.
-    image_transforms: dict[str, Any] | None = None
     tolerance_s: float | None = None
     skip_timestamp_check: bool | None = None
     stats: dict[str, Any] | None = None
@@ -229,7 +230,6 @@ UNUSED = frozenset(
         "emit_fps",
         "history_state_drop_prob",
         "image_resample_strategy",
-        "image_transforms",
         "metadata_drop_all_prob",
         "metadata_drop_each_prob",
         "mistake",

@@ -1,4 +1,4 @@
-"""Write episodes as a LeRobot dataset (v2.0, v2.1 or v3.0), as LeRobot's own recorder lays it out."""
+"""Write episodes as a LeRobot dataset (v2.0, v2.1 or v3.0), laid out as LeRobot does."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -47,7 +47,7 @@ def assemble(config: MixtureConfig, engine: Engine) -> Assembly:
             assembly.failures[name] = error
             return None
 
-    datasets = _open_datasets([r for r in requests if not r.config.is_vqa], engine)
+    datasets = open_datasets([r for r in requests if not r.config.is_vqa], engine)
     opened = [attempt(r.name, _entry, r, datasets.get(r.name), config) for r in requests]
     robots = [entry for entry in opened if isinstance(entry, RobotEntry)]
     if config.skip_broken:
@@ -83,7 +83,7 @@ def _raise(error: RobomixError | None) -> None:
         raise error
 
 
-def _open_datasets(requests: list[Request], engine: Engine) -> dict[str, Dataset | RobomixError]:
+def open_datasets(requests: list[Request], engine: Engine) -> dict[str, Dataset | RobomixError]:
     """By entry name, its dataset or why that does not open."""
     results: dict[str, Dataset | RobomixError] = {}
     groups = defaultdict(list)

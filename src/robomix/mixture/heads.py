@@ -59,7 +59,7 @@ def warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
     if fallen:
         warn(
             "With no robot_type or no control_mode, each of these falls back to a head of its "
-            f"own, with its own statistics: {listing(entry.name for entry in fallen)}. {_HOW_TO_POOL}"
+            f"own, with its own statistics: {listing(e.name for e in fallen)}. {_HOW_TO_POOL}"
         )
     by_repo = defaultdict(list)
     for entry in fallen:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
+
+from robomix.mixture.scores import scores
 
 Ids = NDArray[np.int64]
 
@@ -29,12 +30,12 @@ def held_out(claims: Sequence[Claim], identity: str, seed: int) -> list[NDArray[
     A positive ratio holds out `round(ratio * n)` episodes, at least one, and every claim keeps at
     least one. What one claim holds out, all do, so overlapping claims may get more than they ask.
     """
-    key = np.uint64(xxhash.xxh3_64_intdigest(f"{seed}:{identity}".encode(errors="replace")))
+    orders = [np.argsort(scores(claim.episodes, seed, identity)) for claim in claims]
     if len(claims) == 1:
         mask = np.zeros(len(claims[0].episodes), bool)
-        mask[_order(claims[0].episodes, key)[: _wanted(claims[0])]] = True
+        mask[orders[0][: _wanted(claims[0])]] = True
         return [mask]
-    ranked = [claim.episodes[_order(claim.episodes, key)] for claim in claims]
+    ranked = [claim.episodes[order] for claim, order in zip(claims, orders, strict=True)]
     kept = _union([claim.episodes for claim in claims if len(claim.episodes) == 1])
     spared = _union([claim.episodes for claim in claims if claim.ratio == 0])
     while True:
@@ -64,11 +65,3 @@ def _pick(ranked: Ids, count: int, kept: Ids, spared: Ids) -> Ids:
 
 def _union(groups: list[Ids]) -> Ids:
     return np.unique(np.concatenate([np.empty(0, np.int64), *groups]))
-
-
-def _order(episodes: Ids, key: np.uint64) -> NDArray[np.intp]:
-    # SplitMix64: a bijection, so no two episodes tie, and fixed, unlike NumPy's generators.
-    score = episodes.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
-    score = (score ^ (score >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    score = (score ^ (score >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.argsort(score ^ (score >> np.uint64(31)))

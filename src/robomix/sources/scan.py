@@ -1,6 +1,7 @@
 """Which episodes one parquet file really holds, from its bookkeeping columns alone."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,7 @@ def _holdings(
         episodes, frames = episodes[rows], None if frames is None else frames[rows]
     cuts = [0, *(np.flatnonzero(episodes[1:] != episodes[:-1]) + 1).tolist(), len(episodes)]
     holdings = {}
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         holdings[int(episodes[start])] = Holding(
             file,
             runs=[(start, stop - start)] if rows is None else _runs(rows[start:stop]),

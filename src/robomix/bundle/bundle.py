@@ -1,0 +1,176 @@
+"""`Bundle`: robot units to normalized values to tokens, and back."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robomix.bundle import storage
+from robomix.bundle.manifest import Head, Manifest
+from robomix.bundle.mismatch import differences
+from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.mixture import Mixture
+from robomix.stats.summary import Floats
+from robomix.tokenizer import Packed, Tokenizer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bundle:
+    """The statistics and the tokenizer of one mixture. Get one from `fit` or `Bundle.load`.
+
+    Where a method takes `key`, that is a dataset's name or a head's key. Actions in robot units
+    are as `Mixture.chunks` gives them, so relative to the state where the head has delta actions.
+
+    Attributes:
+        tokenizer: works on normalized chunks.
+        report: the content of `fit_report.json`.
+    """
+
+    manifest: Manifest
+    heads: dict[str, Head]
+    tokenizer: Tokenizer
+    # Each dataset's own minimum, maximum, mean and std, as in `stats.json`.
+    member_stats: dict[str, Any]
+    report: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> "Bundle":
+        """Read a saved bundle. Raises `DataError` if its files are damaged or mismatched."""
+        return cls(**storage.read(Path(folder).expanduser()))
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the bundle's files, all or none. Other files in `folder` are left alone."""
+        storage.write(Path(folder).expanduser(), self)
+
+    def normalize(self, actions: ArrayLike, key: str) -> Floats:
+        """`(..., dims)` actions in robot units to float64 values of about -1 to 1."""
+        head = self.head(key)
+        return head.actions.normalize(_checked(actions, head.action_dim, "actions", key))
+
+    def unnormalize(self, normalized: ArrayLike, key: str) -> Floats:
+        """The inverse of `normalize`. Dimensions beyond the head's are padding, and are dropped."""
+        head = self.head(key)
+        values = _checked(normalized, head.action_dim, "actions", key, padded=True)
+        return head.actions.unnormalize(values)
+
+    def normalize_state(self, state: ArrayLike, key: str) -> Floats:
+        """As `normalize`, for `(..., state dims)`."""
+        head = self.head(key)
+        return head.state.normalize(_checked(state, head.state_dim, "state", key))
+
+    def encode(self, actions: ArrayLike, key: str) -> list[list[int]]:
+        """The token ids of each chunk in `(n, chunk, dims)` or `(chunk, dims)` robot units.
+
+        Raises `TokenError` for a chunk so far outside the fitted data that the alphabet lacks it.
+        """
+        normalized = self.normalize(actions, key)
+        if normalized.ndim < 2 or normalized.shape[-2] != self.chunk_size:
+            raise ConfigError(
+                f"{key}: this bundle encodes chunks of {self.chunk_size} steps, shaped "
+                f"(n, {self.chunk_size}, {normalized.shape[-1]}), not {normalized.shape}."
+            )
+        return self.tokenize(normalized, clip=False).tolist()
+
+    def decode(self, ids: object, key: str, *, repair: bool = False) -> Floats:
+        """`(n, chunk, dims)` in robot units. See `Tokenizer.decode` for bad ids and `repair`."""
+        width = self.token_width(key)
+        return self.unnormalize(
+            self.tokenizer.decode(ids, self.chunk_size, width, repair=repair), key
+        )
+
+    def tokenize(self, normalized: Floats, *, clip: bool = True) -> Packed:
+        """The tokens of normalized chunks at their true width, clipped and counted by default."""
+        width = self.manifest.settings.action_dim
+        return self.tokenizer.encode_packed(normalized, clip=clip, width=width)
+
+    def round_trip(self, actions: Floats, key: str) -> tuple[Packed, Floats]:
+        """The tokens that a stream gives `(n, chunk, dims)` actions, and what they decode to."""
+        packed = self.tokenize(self.normalize(actions, key))
+        normalized = self.tokenizer.decode_packed(packed, self.chunk_size, self.token_width(key))
+        return packed, self.unnormalize(normalized, key)
+
+    def require_match(self, mixture: Mixture) -> None:
+        """Raise a `ConfigError` that lists what differs, unless the statistics are `mixture`'s.
+
+        Weights and VQA entries may differ, as the statistics do not depend on them.
+        """
+        if found := differences(self.manifest, self.heads, mixture):
+            lines = [*found[:12], *([f"and {len(found) - 12} more"] if len(found) > 12 else [])]
+            raise ConfigError(
+                "The bundle does not fit this mixture:\n"
+                + "".join(f"  {line}\n" for line in lines)
+                + "Fit the bundle again, or use the mixture, chunk size and seed it was fitted on."
+            )
+
+    def head(self, key: str) -> Head:
+        return self.heads[self.head_key(key)]
+
+    def head_key(self, key: str) -> str:
+        """The key of a dataset's head, or `key` itself if that is one."""
+        datasets = self.manifest.datasets
+        if key in datasets:
+            return datasets[key].head
+        if key in self.heads:
+            return key
+        hint = nearest(str(key), list(dict.fromkeys([*datasets, *self.heads])))
+        if repeats := [name for name in datasets if name.rpartition("#")[0] == key]:
+            hint = f"It is listed more than once; choose from {listing(repeats)}."
+        raise ConfigError(f"The bundle has no robot dataset or head {key!r}. {hint}")
+
+    def token_width(self, key: str) -> int:
+        """The dimensions per step in a head's tokens: its true width unless `fit` padded."""
+        return self.manifest.settings.action_dim or self.head(key).action_dim
+
+    @property
+    def head_keys(self) -> list[str]:
+        return list(self.heads)
+
+    @property
+    def chunk_size(self) -> int:
+        return self.manifest.chunking.chunk_size
+
+    @cached_property
+    def action_dim(self) -> int:
+        """The width that holds every head's actions."""
+        return max(self.token_width(key) for key in self.heads)
+
+    @cached_property
+    def state_dim(self) -> int:
+        return max(head.state_dim for head in self.heads.values())
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """The content of `stats.json`."""
+        heads = {
+            key: {role: summary.to_json() for role, summary in head.stats.items()}
+            for key, head in self.heads.items()
+        }
+        return {"heads": heads, "datasets": self.member_stats}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that decides normalized values and tokens."""
+        return storage.fingerprint(self.manifest, self.heads, self.tokenizer)
+
+    def __repr__(self) -> str:
+        return f"<Bundle of {listing(self.heads)}; chunk_size={self.chunk_size}>"
+
+
+def _checked(values: ArrayLike, width: int, role: str, key: str, padded: bool = False) -> Floats:
+    try:
+        array = np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{key}: {role} must be an array of numbers ({error}).") from None
+    if array.ndim == 0 or array.shape[-1] < width or (array.shape[-1] > width and not padded):
+        raise ConfigError(
+            f"{key} has {role} of width {width}, but the shape given is {array.shape}."
+        )
+    array = array[..., :width]
+    if not np.isfinite(array).all():
+        place = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise DataError(f"{key}: NaN or infinity in the {role} at index {place}.")
+    return array

@@ -1,0 +1,74 @@
+"""Which chunks the tokenizer is fitted and judged on."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix.errors import ConfigError
+from robomix.mixture import Mixture, Part, RobotEntry
+from robomix.mixture.scores import scores
+
+# A block of this many float64 values stays in the processor's cache through the whole path.
+_BLOCK_VALUES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A block of `total` draws that are spread evenly over the frames of `part`.
+
+    Fewer draws than frames take one random frame from each of `total` equal stretches. More take
+    every frame, with a count. Either way a block is computed alone, and no chunk is made twice.
+    """
+
+    entry: RobotEntry
+    part: Part
+    total: int
+    seed: int
+    # This block's place among the distinct frames drawn.
+    numbers: range
+
+    def rows_and_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        numbers, frames = np.arange(self.numbers.start, self.numbers.stop), self.part.frames
+        if self.total >= frames:
+            counts = (numbers + 1) * self.total // frames - numbers * self.total // frames
+            return self.part.rows(numbers), counts
+        low, high = numbers * frames // self.total, (numbers + 1) * frames // self.total
+        luck = (scores(numbers, self.seed, self.entry.name) >> np.uint64(1)).astype(np.int64)
+        return self.part.rows(low + luck % (high - low)), np.ones_like(numbers)
+
+
+def draws(entry: RobotEntry, part: Part, total: int, seed: int) -> Iterator[Draw]:
+    """`total` draws from `part`, in blocks."""
+    numbers = range(min(total, part.frames))
+    step = max(1, _BLOCK_VALUES // (entry.timing.chunk_size * entry.action_dim))
+    for start in range(0, len(numbers), step):
+        yield Draw(entry, part, total, seed, numbers[start : start + step])
+
+
+def judged_part(entry: RobotEntry) -> Part:
+    """The held-out episodes, or the training ones where there are none; reports say which."""
+    return entry.val if entry.val.frames else entry.train
+
+
+def quotas(mixture: Mixture, total: int) -> dict[str, int]:
+    """How many of `total` chunks each robot entry gives, by the mixture's shares."""
+    shares = {entry.name: mixture.shares[entry.name] for entry in mixture.robots}
+    if not any(shares.values()):
+        raise ConfigError(
+            "The mixture has no actions to fit on. Add a robot dataset with a positive weight."
+        )
+    return dict(zip(shares, _apportion(list(shares.values()), total), strict=True))
+
+
+def _apportion(shares: Sequence[float], total: int) -> list[int]:
+    """Whole numbers in proportion, by largest remainder. A positive share gets at least one."""
+    exact = np.array(shares) * (total / math.fsum(shares))
+    counts = np.floor(exact).astype(np.int64)
+    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
+    for starved in np.flatnonzero((counts == 0) & (exact > 0)):
+        counts[counts.argmax()] -= counts.max() > 1
+        counts[starved] = 1
+    return counts.tolist()

@@ -1,0 +1,80 @@
+"""`robomix fit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from robomix.cli import options, terminal
+
+_MOST_ROWS = 30
+
+
+def fit(
+    mixture: options.MixtureArgument,
+    out: Annotated[Path, Option(help="The folder for the bundle.", show_default=False)],
+    chunk_size: options.ChunkSize = None,
+    total_chunks: Annotated[int, Option(help="Chunks to fit the tokenizer on.")] = 100_000,
+    vocab_size: Annotated[int, Option(help="Number of token ids.")] = 2048,
+    scale: Annotated[float, Option(help="More gives less error and more tokens.")] = 10,
+    seed: options.Seed = None,
+    normalization: Annotated[str, Option(help="quantile, min-max or mean-std.")] = "quantile",
+    action_dim: Annotated[int | None, Option(help="Pad chunks to this width for tokens.")] = None,
+    encoding: Annotated[str, Option(help="nearest, or short to save tokens.")] = "nearest",
+    max_tokens: Annotated[int | None, Option(help="Report chunks over this limit.")] = None,
+    skip_broken: options.SkipBroken = False,
+    engine: options.EngineName = "local",
+    ray_address: options.RayAddress = None,
+) -> None:
+    """Compute exact statistics per robot and fit a FAST action tokenizer."""
+    import robomix
+    from robomix.bundle.storage import require_free
+
+    require_free(out.expanduser())
+    with options.open_engine(engine, ray_address) as runner:
+        bundle = robomix.fit(
+            robomix.Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken, engine=runner),
+            total_chunks,
+            vocab_size,
+            scale,
+            normalization=normalization,
+            action_dim=action_dim,
+            encoding=encoding,
+            max_tokens=max_tokens,
+            engine=runner,
+        )
+    bundle.save(out)
+    print_fit(bundle.report, out)
+
+
+def print_fit(report: dict[str, Any], out: Path) -> None:
+    datasets = report["datasets"]
+    if len(datasets) > _MOST_ROWS:
+        terminal.say(f"The {_MOST_ROWS} of {len(datasets):,} datasets that need the most tokens:")
+        datasets = sorted(datasets, key=lambda dataset: -dataset["tokens"]["max"])[:_MOST_ROWS]
+    terminal.print_table(
+        ["dataset", "head", "tokens", "p99", "max", "clipped", "error"],
+        [
+            [
+                dataset["name"] + ("" if dataset["held_out"] else " *"),
+                dataset["head"],
+                f"{dataset['tokens']['mean']:.1f}",
+                f"{dataset['tokens']['p99']:.0f}",
+                dataset["tokens"]["max"],
+                f"{dataset['clipped_coefficients']:,}",
+                f"{max(dataset['round_trip_error']['rms']):.3g}",
+            ]
+            for dataset in datasets
+        ],
+        left=2,
+    )
+    terminal.say(
+        "\nOn held-out episodes: tokens per chunk, and the worst dimension's RMS round-trip error "
+        "in robot units."
+    )
+    if not all(dataset["held_out"] for dataset in datasets):
+        terminal.say("* Nothing is held out, so these figures are from training episodes.")
+    for skipped in report["plan"]["skipped"]:
+        terminal.say(f"Skipped as broken: {skipped['name']}")
+    terminal.say(f"A policy needs room for {report['token_limit']} action tokens.")
+    terminal.say(f"Saved the bundle in {out}. Its report is {out / 'report.html'}")
