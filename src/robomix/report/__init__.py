@@ -1,0 +1,5 @@
+"""One self-contained, offline HTML page about a mixture. Knows only plain JSON data."""
+
+from robomix.report.page import write_report
+
+__all__ = ["write_report"]

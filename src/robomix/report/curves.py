@@ -1,0 +1,89 @@
+"""Training and validation curves, from the rows of metrics.jsonl."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from robomix.report.charts import Chart, Point, thinned
+from robomix.report.numbers import is_finite, short
+
+COLOURS = 8
+_MOST_POINTS = 400
+_MOST_TRAINING_CHARTS = 12
+_PREFIX = "Validation/"
+
+
+@dataclass(frozen=True)
+class Curves:
+    validation: list[Chart]
+    training: list[Chart]
+    # The datasets that are drawn, in the order of their colours.
+    drawn: list[str]
+    metrics: list[str]
+    # The last value of each metric: for the mixture, and for each dataset, worst first.
+    overall: list[float | None]
+    latest: list[tuple[str, list[float | None]]]
+    step: float
+
+
+def curves(rows: Sequence[Mapping[str, Any]]) -> Curves | None:
+    series = _series(rows)
+    if not series:
+        return None
+    overall: dict[str, list[Point]] = {}
+    by_dataset: dict[str, dict[str, list[Point]]] = defaultdict(dict)
+    for key, points in series.items():
+        # A dataset's name may hold slashes; a metric's does not.
+        name, _, metric = key.removeprefix(_PREFIX).rpartition("/")
+        if key.startswith(_PREFIX) and not name:
+            overall[metric] = points
+        elif key.startswith(_PREFIX) and not name.startswith("by_head/"):
+            by_dataset[name][metric] = points
+    metrics = list(overall)
+    latest = [(name, [_last(own.get(m)) for m in metrics]) for name, own in by_dataset.items()]
+    latest.sort(key=lambda row: -(row[1][0] or 0.0) if row[1] else 0.0)
+    drawn = sorted(name for name, _ in latest[:COLOURS])
+    training = [key for key in series if not key.startswith(_PREFIX)][:_MOST_TRAINING_CHARTS]
+    return Curves(
+        validation=[
+            _chart(metric, overall[metric], {n: by_dataset[n].get(metric, []) for n in drawn})
+            for metric in metrics
+        ],
+        training=[_chart(key, series[key], {}) for key in training],
+        drawn=drawn,
+        metrics=metrics,
+        overall=[_last(points) for points in overall.values()],
+        latest=latest,
+        step=max(points[-1][0] for points in series.values()),
+    )
+
+
+def _series(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Point]]:
+    # A resumed run may log a step again; the later row holds.
+    values: dict[str, dict[float, float]] = defaultdict(dict)
+    for row in rows:
+        if is_finite(step := row.get("step")):
+            for key, value in row.items():
+                if key != "step" and (value is None or isinstance(value, int | float)):
+                    values[key][step] = float("nan") if value is None else value
+    return {key: sorted(by_step.items()) for key, by_step in values.items()}
+
+
+def _last(points: list[Point] | None) -> float | None:
+    return points[-1][1] if points and is_finite(points[-1][1]) else None
+
+
+def _chart(title: str, main: list[Point], others: Mapping[str, list[Point]]) -> Chart:
+    chart = Chart.covering(title, [*main, *(p for points in others.values() for p in points)])
+    chart.caption = short(_last(main))
+    for colour, (name, points) in enumerate(others.items()):
+        _draw(chart, points, f"c{colour}", name)
+    _draw(chart, main, "main" if others else "c0", "Mixture" if others else title)
+    return chart
+
+
+def _draw(chart: Chart, points: list[Point], style: str, name: str) -> None:
+    chart.line(thinned(points, _MOST_POINTS), style, name)
+    if len(points) <= 12:
+        chart.dots(points, style, name)

@@ -1,0 +1,36 @@
+"""Numbers as people read them."""
+
+import math
+from typing import TypeGuard
+
+_MISSING = "\N{EN DASH}"
+
+
+def is_finite(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def short(value: float | None, digits: int = 3) -> str:
+    """A few significant digits: `0.0123`, `45.6`, `7,890`, `120k`, `3.4M`."""
+    if not is_finite(value):
+        return _MISSING
+    size = abs(value)
+    for unit, suffix, least in ((1e9, "G", 1e9), (1e6, "M", 1e6), (1e3, "k", 1e4)):
+        if least <= size < 1e12:
+            return f"{value / unit:.{max(digits, 4)}g}{suffix}"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= size < 1e4 else f"{value + 0:.{digits}g}"
+
+
+def whole(value: float | None) -> str:
+    return f"{value:,.0f}" if is_finite(value) else _MISSING
+
+
+def percent(share: float | None) -> str:
+    """A share that is not zero never reads as zero."""
+    if not is_finite(share):
+        return _MISSING
+    return f"{share:.1%}" if share >= 0.001 else f"{100 * share:.2g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
