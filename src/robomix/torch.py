@@ -1,0 +1,105 @@
+"""Streams and validation passes for PyTorch. Nothing in the core imports this module."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from robomix.errors import ConfigError, require_extra, warn
+from robomix.stream import Batch, Stream, ValidationPass
+
+require_extra("train", "torch")
+
+import torch  # noqa: E402
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noqa: E402
+
+__all__ = ["StreamDataset", "StreamLoader", "to_tensors"]
+
+
+def to_tensors(batch: Batch, device: torch.device | str | None = None) -> dict[str, Any]:
+    """`batch` with its arrays as tensors on `device`. Lists of strings stay as they are."""
+    return {key: _to_tensor(value, device) for key, value in batch.items()}
+
+
+class StreamDataset(IterableDataset[dict[str, Any]]):
+    """A stream or a validation pass as whole batches of tensors: load it with `batch_size=None`.
+
+    The workers of a `DataLoader` take turns, so the order is the stream's own. They work on
+    copies, and only a `StreamLoader` moves the original's position along with them.
+    """
+
+    def __init__(self, stream: Stream | ValidationPass) -> None:
+        self.stream = stream
+        # Shared, so that it reaches workers that outlive an epoch. -1: the copy's own position.
+        self._start = torch.full((), -1).share_memory_()
+        self._previous_start = torch.full((), -1).share_memory_()
+        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        if distributed and torch.distributed.get_world_size() > 1 and stream.world_size == 1:
+            warn("Every rank will see the same samples. Give the stream a rank and a world_size.")
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        worker = get_worker_info()
+        if worker is None:
+            return map(to_tensors, self.stream)
+        if isinstance(self.stream, Stream):
+            self._take_up_position(self.stream, announce=worker.id == 0)
+        return map(to_tensors, self.stream.shard(worker.id, worker.num_workers))
+
+    def __len__(self) -> int:
+        if isinstance(self.stream, Stream):
+            raise TypeError("A training stream is endless, so it has no length.")
+        return len(self.stream)
+
+    def _take_up_position(self, stream: Stream, *, announce: bool) -> None:
+        if self._start >= 0:
+            stream.position = int(self._start)
+        elif announce:
+            if self._previous_start == stream.position:
+                warn("This DataLoader repeats its last loop's samples. A StreamLoader goes on.")
+            self._previous_start.fill_(stream.position)
+
+
+class StreamLoader(DataLoader[dict[str, Any]]):
+    """A `DataLoader` that keeps the stream's position, and that Accelerate leaves alone.
+
+    The stream already has its rank's share, so `Accelerator.prepare` must not shard it again.
+    Batches are moved to `device`, if given. `options` are those of `DataLoader`.
+    """
+
+    _is_accelerate_prepared = True
+
+    def __init__(
+        self,
+        stream: Stream | ValidationPass,
+        *,
+        device: torch.device | str | None = None,
+        **options: Any,
+    ) -> None:
+        if options.pop("batch_size", None) is not None or not options.get("in_order", True):
+            raise ConfigError("The stream sets the batch size and the order; leave both out here.")
+        self._batches = StreamDataset(stream)
+        self._device = device
+        # A generator of its own, or each loop would draw from the one that training relies on.
+        options = {"collate_fn": _unchanged, "generator": torch.Generator(), **options}
+        super().__init__(self._batches, batch_size=None, **options)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
+        stream = self._batches.stream
+        if isinstance(stream, Stream):
+            self._batches._start.fill_(stream.position)
+        for batch in super().__iter__():
+            if isinstance(stream, Stream) and self.num_workers:
+                stream.position += stream.stride
+            yield batch if self._device is None else to_tensors(batch, self._device)
+
+
+def _unchanged(batch: dict[str, Any]) -> dict[str, Any]:
+    return batch
+
+
+def _to_tensor(value: Any, device: torch.device | str | None) -> Any:
+    if isinstance(value, np.ndarray):
+        value = torch.from_numpy(value)
+    if isinstance(value, torch.Tensor) and device is not None:
+        return value.to(device, non_blocking=value.is_pinned())
+    return value

@@ -1,0 +1,141 @@
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from robomix import DataError, RobomixWarning, Stream
+from robomix.stream import clips
+from robomix.stream.caching import CacheBuild
+from tests.support.cameras import add_embedded_images, add_video, video_file
+from tests.support.datasets import make_dataset, write_mixture
+from tests.support.streams import fitted, samples
+from tests.support.video import numbered_png, read_number, write_video
+
+SMALL = (32, 48)
+
+
+@pytest.fixture
+def arm(tmp_path, own_cache):
+    return add_video(make_dataset(tmp_path / "arm", lengths=(10, 12, 8), version="v2.1"), "top")
+
+
+@pytest.fixture
+def cache(cli):
+    return lambda mixture, *options: cli("cache", mixture, "--image-size", "32x48", *options)
+
+
+def cached_files(folder):
+    return sorted(folder.glob("frames/*/*/*.frames"))
+
+
+def forbid_decoding(monkeypatch):
+    monkeypatch.delattr(clips, "read_frames")
+    monkeypatch.delattr(clips, "load_image")
+
+
+def images(pair, count=30):
+    return np.array([s["images"] for s in samples(Stream(*pair, count, image_size=SMALL), count)])
+
+
+def test_an_exact_cache_gives_the_same_pixels_without_decoding(arm, tmp_path, cache, monkeypatch):
+    shared_file = add_video(make_dataset(tmp_path / "v3"), "top")
+    add_embedded_images(shared_file, "wrist", 1)
+    quiz = {"image": [numbered_png(n, (20 + n, 40)) for n in range(9)], "question": [*"abcdefghi"]}
+    pq.write_table(pa.table(quiz | {"answer": range(9)}), tmp_path / "quiz.parquet")
+    vqa = [{"vqa": "quiz", "root": tmp_path / "quiz.parquet"}, {"vqa": "dummy"}]
+    entries = [arm, {"root": arm, "episodes": [1]}, shared_file, *vqa]
+    pair = fitted(entries, weights="uniform")
+    decoded = images(pair, 100)
+    done = cache(write_mixture(tmp_path / "mixture.json", entries))
+    assert (done.code, "Wrote 14 clips" in done.out) == (0, True)
+    forbid_decoding(monkeypatch)
+    np.testing.assert_array_equal(images(pair, 100), decoded)
+
+
+def test_a_jpeg_cache_replaces_an_exact_one_and_is_smaller(arm, cache, own_cache, monkeypatch):
+    pair = fitted([arm])
+    decoded = images(pair)
+    sizes = []
+    for storage in ("exact", "jpeg"):
+        assert "Wrote 3 clips" in cache(arm, "--storage", storage).out
+        sizes.append(sum(path.stat().st_size for path in cached_files(own_cache)))
+    assert sizes[1] < sizes[0] / 2
+    forbid_decoding(monkeypatch)
+    assert 0 < np.abs(images(pair).astype(int) - decoded).mean() < 2
+
+
+def test_the_cost_is_said_first_and_a_dry_run_writes_no_frames(arm, cache, own_cache):
+    assert "about 92.2 kB" in cache(arm, "--dry-run").out
+    assert not cached_files(own_cache)
+    printed = cache(arm).out
+    assert printed.index("about 92.2 kB") < printed.index("Wrote 3 clips (93.0 kB)")
+
+
+def test_too_little_disk_is_refused_before_writing(arm, cache, own_cache, monkeypatch):
+    usage = shutil.disk_usage(arm)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    done = cache(arm)
+    assert (done.code, "--storage jpeg" in done.err, cached_files(own_cache)) == (1, True, [])
+
+
+def test_a_second_run_does_only_what_a_killed_one_left(arm, cache, own_cache):
+    cache(arm)
+    kept, unfinished, cut = cached_files(own_cache)
+    whole = [path.read_bytes() for path in (kept, unfinished, cut)]
+    scratch = unfinished.rename(unfinished.with_name(".0123.partial"))
+    os.utime(scratch, (0, 0))
+    os.truncate(cut, 5000)
+    assert "Wrote 2 clips" in cache(arm).out
+    assert [path.read_bytes() for path in cached_files(own_cache)] == whole
+    assert not scratch.exists()
+    assert "Wrote 0 clips (0 B); 3 were already cached" in cache(arm).out
+
+
+def test_a_changed_video_is_decoded_until_it_is_cached_again(arm, cache):
+    cache(arm)
+    pair = fitted([{"root": arm, "episodes": [0]}])
+    write_video(video_file(arm, "top", 0), range(500, 510))
+    with pytest.warns(RobomixWarning, match="out of date"):
+        assert {read_number(image[0]) for image in images(pair)} == set(range(500, 510))
+    assert "Wrote 1 clips" in cache(arm).out
+
+
+@pytest.mark.parametrize(("offset", "message"), [(-7, "damaged"), (8, "newer robomix")])
+def test_a_damaged_or_newer_cache_file_is_never_served(arm, cache, own_cache, offset, message):
+    cache(arm)
+    data = bytearray(cached_files(own_cache)[0].read_bytes())
+    data[offset] ^= 0x40
+    cached_files(own_cache)[0].write_bytes(data)
+    with pytest.raises(DataError, match=message):
+        images(fitted([arm]))
+
+
+def test_faulty_videos_are_listed_and_the_rest_is_cached(arm, cache, own_cache):
+    video_file(arm, "top", 0).unlink()
+    video_file(arm, "top", 1).write_bytes(b"not a video")
+    done = cache(arm)
+    assert (done.code, len(cached_files(own_cache))) == (1, 1)
+    assert "episode 0 has no video" in done.err
+    assert "episode 1, top: Cannot open" in done.err
+
+
+def test_tasks_survive_pickling_and_being_run_twice(arm, own_cache):
+    class Remote:
+        def map(self, task, items):
+            for item in items:
+                task(item)
+                yield pickle.loads(pickle.dumps(task))(pickle.loads(pickle.dumps(item)))
+
+    outcome = CacheBuild(fitted([arm])[0], SMALL).run(Remote())
+    assert (outcome.written, len(cached_files(own_cache))) == (3, 3)
+
+
+@pytest.mark.parametrize(
+    "option", [("--image-size", "big"), ("--image-size", "0"), ("--storage", "png")]
+)
+def test_a_wrong_option_exits_with_2(arm, cache, option):
+    assert cache(arm, *option).code == 2

@@ -1,0 +1,72 @@
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from torch.utils.data import DataLoader
+
+from robomix import ConfigError, Stream
+from robomix.torch import StreamDataset, StreamLoader
+from tests.support.streams import samples
+
+OPTIONS = {"batch_size": 4, "image_size": (16, 16)}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_plain_data_loader_gives_the_streams_own_batches_as_tensors(robots, workers):
+    options = OPTIONS | {"rank": 1, "world_size": 2}
+    dataset = StreamDataset(Stream(*robots, **options))
+    batches = iter(DataLoader(dataset, batch_size=None, num_workers=workers))
+    first = next(batches)
+    assert (first["images"].dtype, first["tokens"].dtype) == (torch.uint8, torch.int64)
+    seen = samples([first]) + samples(batches, 20)
+    np.testing.assert_equal(seen, samples(Stream(*robots, **options), 24))
+
+
+@pytest.mark.parametrize(
+    "loading", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str
+)
+def test_epochs_never_replay_and_the_state_follows_what_was_handed_out(robots, loading):
+    stream = Stream(*robots, **OPTIONS)
+    loader = StreamLoader(stream, device="cpu", **loading)
+    positions = [sample["position"] for _ in range(3) for sample in samples(loader, 12)]
+    assert positions == list(range(36))
+    assert stream.state_dict()["position"] == 36
+
+
+def test_a_plain_data_loader_warns_when_its_workers_would_replay(robots):
+    dataset = StreamDataset(Stream(*robots, **OPTIONS))
+    strict = {"worker_init_fn": lambda _: warnings.simplefilter("error")}
+    loader = DataLoader(dataset, None, num_workers=1, multiprocessing_context="fork", **strict)
+    next(iter(loader))
+    with pytest.raises(Warning, match="StreamLoader"):
+        next(iter(loader))
+
+
+def test_a_validation_pass_is_finite_and_complete_through_workers(robots):
+    validation = Stream.validation(*robots, **OPTIONS)
+    loader = StreamLoader(validation, num_workers=2)
+    assert len(loader) == len(validation)
+    np.testing.assert_equal(samples(loader), samples(validation))
+
+
+def test_accelerate_does_not_shard_the_loader_again(robots):
+    loader = StreamLoader(Stream(*robots, **OPTIONS, rank=1, world_size=2))
+    try:
+        assert Accelerator(cpu=True).prepare(loader) is loader
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    assert next(iter(loader))["position"].tolist() == [4, 5, 6, 7]
+
+
+def test_loading_leaves_the_global_random_state_alone(robots):
+    before = torch.get_rng_state()
+    next(iter(StreamLoader(Stream(*robots, **OPTIONS))))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_second_batch_size_is_refused(robots):
+    with pytest.raises(ConfigError, match="batch size"):
+        StreamLoader(Stream(*robots, **OPTIONS), batch_size=8)
