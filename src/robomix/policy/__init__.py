@@ -1,0 +1,21 @@
+"""The built-in policy: a backbone that predicts tokens, and an insulated flow-matching expert."""
+
+from robomix.policy.batches import Batch, as_tensors, has_actions, masked_l1, masked_mean
+from robomix.policy.constraint import ChunkConstraint, ChunkLogitsProcessor
+from robomix.policy.model import Policy
+from robomix.policy.options import PretrainedOptions, SmallOptions
+from robomix.policy.shapes import Shapes
+
+__all__ = [
+    "Batch",
+    "ChunkConstraint",
+    "ChunkLogitsProcessor",
+    "Policy",
+    "PretrainedOptions",
+    "Shapes",
+    "SmallOptions",
+    "as_tensors",
+    "has_actions",
+    "masked_l1",
+    "masked_mean",
+]

@@ -1,0 +1,96 @@
+"""Restricting generation to ids that expand to exactly one chunk."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from robomix.errors import ConfigError, TokenError
+
+if TYPE_CHECKING:
+    from robomix.bundle import Bundle
+
+
+class ChunkConstraint:
+    """Which ids may come next, given how many coefficients a chunk still lacks.
+
+    An id is allowed if it fits and what then remains can be filled exactly. So there is always
+    an allowed id until the chunk is whole, whatever the model prefers.
+    """
+
+    def __init__(self, token_lengths: ArrayLike, coefficients: int) -> None:
+        """`token_lengths` has coefficients per id; `coefficients` is the largest chunk's size."""
+        lengths = np.asarray(token_lengths, dtype=np.int64)
+        sizes = np.unique(lengths[lengths > 0])
+        fillable = np.zeros(coefficients + 1, dtype=bool)
+        fillable[0] = True
+        for total in range(1, coefficients + 1):
+            fillable[total] = fillable[total - sizes[sizes <= total]].any()
+        if not fillable[coefficients]:
+            raise TokenError(f"No ids of this tokenizer add up to {coefficients} coefficients.")
+        self._lengths = torch.from_numpy(lengths.copy())
+        self._fillable = torch.from_numpy(fillable)
+
+    def lengths(self, device: torch.device) -> Tensor:
+        """(vocab,) coefficients per id."""
+        if self._lengths.device != device:
+            self._lengths, self._fillable = self._lengths.to(device), self._fillable.to(device)
+        return self._lengths
+
+    def restrict(self, logits: Tensor, remaining: Tensor) -> Tensor:
+        """Set to -inf the (batch, vocab) logits that do not suit (batch,) `remaining`."""
+        lengths = self.lengths(logits.device)
+        left = remaining[:, None] - lengths
+        allowed = (lengths > 0) & (left >= 0) & self._fillable[left.clamp(min=0)]
+        # An allowed id must beat a forbidden one even if something else had ruled it out.
+        return logits.clamp(min=torch.finfo(logits.dtype).min).where(allowed, -torch.inf)
+
+
+class ChunkLogitsProcessor:
+    """Makes transformers' `generate` emit one whole chunk for `head`, then `eos_token_id`.
+
+    `token_ids[i]` is the model's id for action token `i`; by default they are the same.
+    `prompt_length` is the length of `input_ids` before the chunk, padding included. Allow
+    `max_new_tokens=processor.max_new_tokens`. It keeps no state, so it suits beams and reuse.
+    """
+
+    def __init__(
+        self,
+        bundle: "Bundle",
+        head: str,
+        *,
+        prompt_length: int,
+        eos_token_id: int,
+        token_ids: ArrayLike | None = None,
+    ) -> None:
+        self._lengths = np.asarray(bundle.tokenizer.token_lengths)
+        count = len(self._lengths)
+        self._ids = np.arange(count) if token_ids is None else np.asarray(token_ids)
+        if self._ids.shape != (count,) or len(np.unique(self._ids)) != count or self._ids.min() < 0:
+            raise ConfigError(f"token_ids must hold {count} different ids, one per action token.")
+        if eos_token_id in self._ids:
+            raise ConfigError(f"eos_token_id {eos_token_id} is also the id of an action token.")
+        self._coefficients = bundle.chunk_size * bundle.token_width(head)
+        self._prompt_length = prompt_length
+        self._eos = eos_token_id
+        self._constraints: dict[int, ChunkConstraint] = {}
+        self.max_new_tokens = self._coefficients + 1
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        constraint = self._for_vocabulary(scores.shape[-1])
+        written = constraint.lengths(scores.device)[input_ids[:, self._prompt_length :]].sum(dim=1)
+        remaining = self._coefficients - written
+        scores = constraint.restrict(scores, remaining)
+        scores[remaining <= 0, self._eos] = 0
+        return scores
+
+    def _for_vocabulary(self, size: int) -> ChunkConstraint:
+        if size not in self._constraints:
+            if max(self._ids.max(), self._eos) >= size:
+                raise ConfigError(f"token_ids and eos_token_id must be below the model's {size}.")
+            lengths = np.zeros(size, dtype=np.int64)
+            lengths[self._ids] = self._lengths
+            self._constraints[size] = ChunkConstraint(lengths, self._coefficients)
+        return self._constraints[size]

@@ -1,0 +1,94 @@
+"""The action expert: flow matching from noise (time 1) to a chunk of actions (time 0)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robomix.policy.backbone import Context
+from robomix.policy.layers import Block, KeysValues, StateEncoder, embedding, mlp, split_heads
+from robomix.policy.options import ExpertOptions
+from robomix.policy.shapes import Shapes
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What stays the same over the steps of one flow, computed once."""
+
+    state: Tensor  # (batch, width)
+    real_dims: Tensor  # (batch, 1, action dims)
+    visible: Tensor  # (batch, 1, backbone tokens + own tokens)
+    cache: list[KeysValues]  # per layer, of the backbone's tokens
+
+
+class ActionExpert(nn.Module):
+    """A transformer over groups of chunk steps that attends to the backbone's outputs.
+
+    It predicts the clean chunk, and the velocity follows from that. Predicting the velocity
+    directly would mean carrying every value of the noise through the network, which needs a
+    token per step; smooth chunks fit in a tenth as many.
+    """
+
+    def __init__(self, shapes: Shapes, options: ExpertOptions, backbone_width: int) -> None:
+        super().__init__()
+        width, depth = options.expert_width, options.expert_depth
+        self._flow_steps = options.flow_steps
+        self._group = min(options.steps_per_token, shapes.chunk_size)
+        self._tokens = -(-shapes.chunk_size // self._group)
+        # The backbone is not trained to keep the state's precision, so the expert reads it too.
+        self.state = StateEncoder(shapes.history * shapes.state_dim, len(shapes.heads), width)
+        self.time = mlp(1, 64, width)
+        self.position = embedding(self._tokens, width)
+        self.actions_in = nn.Linear(self._group * shapes.action_dim, width)
+        self.attend = nn.ModuleList(nn.Linear(backbone_width, 2 * width) for _ in range(depth))
+        self.blocks = nn.ModuleList(Block(width) for _ in range(depth))
+        self.norm = nn.LayerNorm(width)
+        self.actions_out = nn.Linear(width, self._group * shapes.action_dim)
+        self.real_dims: Tensor
+        real_dims = torch.arange(shapes.action_dim) < torch.tensor(shapes.action_widths)[:, None]
+        self.register_buffer("real_dims", real_dims, persistent=False)
+
+    def condition(self, context: Context, state: Tensor, heads: Tensor) -> Condition:
+        # Knowledge insulation: no gradient of the expert's loss reaches the backbone.
+        hidden = context.hidden.detach()
+        cache = [split_heads(layer(hidden), 2) for layer in self.attend]
+        return Condition(
+            state=self.state(state, heads),
+            real_dims=self.real_dims[heads, None],
+            visible=functional.pad(context.mask, (0, self._tokens), value=True)[:, None],
+            cache=[(keys, values) for keys, values in cache],
+        )
+
+    def velocity_errors(
+        self, condition: Condition, actions: Tensor, noise: Tensor, uniform: Tensor
+    ) -> Tensor:
+        """Squared (batch, chunk, dims) errors, at times chosen by (batch,) `uniform` in [0, 1)."""
+        # Beta(1.5, 1) favours noisy inputs, as in pi0. Sampling never goes below its last step.
+        last = 1 / self._flow_steps
+        time = last + (1 - last) * uniform ** (1 / 1.5)
+        noisy = torch.lerp(actions, noise, time[:, None, None])
+        return (self._velocity(condition, noisy, time) - (noise - actions)).square()
+
+    def sample(self, condition: Condition, noise: Tensor) -> Tensor:
+        """Integrate (batch, chunk, dims) noise into normalized actions; padded dimensions are 0."""
+        actions = noise
+        for step in range(self._flow_steps, 0, -1):
+            time = noise.new_full((len(noise),), step / self._flow_steps)
+            actions = actions - self._velocity(condition, actions, time) / self._flow_steps
+        return actions.where(condition.real_dims, 0)
+
+    def _velocity(self, condition: Condition, noisy: Tensor, time: Tensor) -> Tensor:
+        batch, chunk, dims = noisy.shape
+        # Fading the input with its share of signal keeps pure noise from shaking the prediction.
+        signal = noisy.where(condition.real_dims, 0) * (1 - time[:, None, None])
+        signal = functional.pad(signal, (0, 0, 0, self._tokens * self._group - chunk))
+        shared = condition.state + self.time(4 * time[:, None] - 2)
+        tokens = self.position.weight + self.actions_in(signal.view(batch, self._tokens, -1))
+        tokens = tokens + shared[:, None]
+        for block, past in zip(self.blocks, condition.cache, strict=True):
+            tokens, _ = block(tokens, condition.visible, past)
+        # bfloat16 has too few digits for a robot's actions.
+        with torch.autocast(noisy.device.type, enabled=False):
+            clean = self.actions_out(self.norm(tokens)).view(batch, -1, dims)[:, :chunk]
+        return (noisy - clean) / time[:, None, None]

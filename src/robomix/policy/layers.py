@@ -1,0 +1,74 @@
+"""The transformer block that the small backbone and the expert are made of."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robomix.policy.options import HEAD_WIDTH
+
+# Keys and values of one layer, each (batch, heads, length, head width).
+KeysValues = tuple[Tensor, Tensor]
+
+
+class Block(nn.Module):
+    """Pre-norm attention and MLP. Tokens attend to earlier keys and values, and to each other."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.attention_norm = nn.LayerNorm(width)
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, 3 * width, width))
+
+    def forward(
+        self, tokens: Tensor, visible: Tensor, past: KeysValues | None = None
+    ) -> tuple[Tensor, KeysValues]:
+        """Return the new (batch, length, width) tokens, and `past` extended by them.
+
+        `visible` broadcasts to (batch, length, past length + length).
+        """
+        queries, keys, values = split_heads(self.project(self.attention_norm(tokens)), 3)
+        if past is not None:
+            keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, visible[:, None])
+        tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
+        return tokens + self.mlp(tokens), (keys, values)
+
+
+def split_heads(projected: Tensor, parts: int) -> tuple[Tensor, ...]:
+    """Cut (batch, length, parts * width) into `parts` of (batch, heads, length, head width)."""
+    return projected.unflatten(2, (parts, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4).unbind()
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+
+
+def embedding(count: int, width: int) -> nn.Embedding:
+    """A table that starts small, so that what is learnt soon outweighs the random start."""
+    table = nn.Embedding(count, width)
+    nn.init.normal_(table.weight, std=0.1)
+    return table
+
+
+def sinusoid(positions: Tensor, width: int) -> Tensor:
+    """(..., width) codes of positions. Having no table, they put no limit on a length."""
+    half = torch.arange(width // 2, device=positions.device) / (width // 2)
+    angles = positions[..., None] * torch.exp(-math.log(1000) * half)
+    return 0.2 * torch.cat([angles.sin(), angles.cos()], dim=-1)
+
+
+class StateEncoder(nn.Module):
+    """Embeds a continuous state, with its history, together with the head that it belongs to."""
+
+    def __init__(self, inputs: int, heads: int, width: int) -> None:
+        super().__init__()
+        self.state = nn.Linear(inputs, 2 * width)
+        self.head = embedding(heads, 2 * width)
+        self.mix = nn.Sequential(nn.GELU(), nn.Linear(2 * width, width))
+
+    def forward(self, state: Tensor, heads: Tensor) -> Tensor:
+        """(batch, inputs) and (batch,) head numbers give (batch, width)."""
+        return self.mix(self.state(state) + self.head(heads))

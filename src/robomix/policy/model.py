@@ -1,0 +1,189 @@
+"""The policy: losses for a batch, and actions or tokens for an observation."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robomix.errors import ConfigError, nearest
+from robomix.policy.backbone import Backbone, Context
+from robomix.policy.batches import Batch, as_tensors, has_actions, masked_l1, masked_mean
+from robomix.policy.expert import ActionExpert
+from robomix.policy.layers import StateEncoder
+from robomix.policy.options import PretrainedOptions, SmallOptions
+from robomix.policy.shapes import Shapes
+from robomix.policy.small import SmallBackbone
+from robomix.policy.tokens import ActionTokens, score_answers
+
+_ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")
+
+
+class Policy(nn.Module):
+    """A backbone that predicts FAST tokens and answers, and an expert that predicts actions.
+
+    An observation is a batch of `head` and `prompt` (string lists), `state` (normalized and
+    zero-padded), and optionally `images` with `image_mask`, all shaped as the stream gives them.
+    Arrays and tensors are both accepted, on any device.
+    """
+
+    def __init__(
+        self, shapes: Shapes, options: SmallOptions | PretrainedOptions | None = None
+    ) -> None:
+        super().__init__()
+        options = options or SmallOptions()
+        self.shapes = shapes
+        self._ce_weight = options.ce_weight
+        self._head_numbers = {head: number for number, head in enumerate(shapes.heads)}
+        self.backbone = _backbone(options)
+        width = self.backbone.width
+        # The last head number stands for VQA rows, which have no robot.
+        self.state = StateEncoder(shapes.history * shapes.state_dim, len(shapes.heads) + 1, width)
+        self.action_tokens = ActionTokens(shapes, width)
+        self.expert = ActionExpert(shapes, options, width)
+
+    @property
+    def device(self) -> torch.device:
+        return self.expert.real_dims.device
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Per-sample Loss, MSE Loss, CE Loss and Accuracy; in eval mode also L1 Loss.
+
+        MSE and L1 are 0 for VQA rows. With `batch["seed"]`, one integer per sample, a sample's
+        noise is the same in any batch.
+        """
+        batch = as_tensors(batch, self.device)
+        acting = has_actions(batch)
+        context, state, heads = self._read(batch, acting.tolist())
+        entropy, accuracy = self._token_metrics(batch, context, heads, acting)
+        flow = self._flow_metrics(batch, context, state, heads, acting.nonzero()[:, 0])
+        loss = flow["MSE Loss"] + self._ce_weight * entropy
+        return {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}
+
+    @torch.no_grad()
+    def sample_actions(
+        self, observation: Batch, *, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """Normalized (batch, chunk, action_dim) actions by flow sampling; padded dims are 0."""
+        context, state, heads = self._read(as_tensors(observation, self.device))
+        shape = (len(heads), self.shapes.chunk_size, self.shapes.action_dim)
+        noise = torch.randn(shape, generator=generator, device=self.device)
+        return self.expert.sample(self.expert.condition(context, state, heads), noise)
+
+    @torch.no_grad()
+    def generate_tokens(
+        self,
+        observation: Batch,
+        *,
+        temperature: float = 0.0,
+        generator: torch.Generator | None = None,
+    ) -> list[list[int]]:
+        """FAST ids that always decode to one whole chunk. Temperature 0 takes the likeliest."""
+        if not 0 <= temperature < math.inf:
+            raise ConfigError(f"temperature must be 0 or more, not {temperature!r}.")
+        context, _, heads = self._read(as_tensors(observation, self.device))
+        return self.action_tokens.generate(self.backbone, context, heads, temperature, generator)
+
+    def learning_rate_scales(self) -> dict[nn.Parameter, float]:
+        """Factors on the learning rate, for the weights that need their own."""
+        return self.backbone.learning_rate_scales()
+
+    def _read(
+        self, batch: Batch, acting: Sequence[bool] | None = None
+    ) -> tuple[Context, Tensor, Tensor]:
+        """The backbone's context, the flat (batch, history * dims) state, and head numbers."""
+        numbers = [
+            self._head_number(head) if acting is None or acting[row] else len(self._head_numbers)
+            for row, head in enumerate(batch["head"])
+        ]
+        heads = torch.tensor(numbers, device=self.device)
+        state = batch["state"].float().flatten(1)
+        if state.shape != (len(heads), self.shapes.history * self.shapes.state_dim):
+            raise ConfigError(
+                f"state has shape {tuple(batch['state'].shape)}, but the policy needs {len(heads)} "
+                f"samples of {self.shapes.history} steps with {self.shapes.state_dim} values each."
+            )
+        context = self.backbone.read(*_views(batch), batch["prompt"], self.state(state, heads))
+        return context, state, heads
+
+    def _head_number(self, head: str) -> int:
+        if head not in self._head_numbers:
+            hint = nearest(head, list(self._head_numbers))
+            raise ConfigError(f"The policy has no head {head!r}. {hint}")
+        return self._head_numbers[head]
+
+    def _token_metrics(
+        self, batch: Batch, context: Context, heads: Tensor, acting: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each sample's mean cross-entropy and accuracy over its action and answer tokens."""
+        answers = [
+            answer if answer or not acts else None
+            for answer, acts in zip(batch["response"], acting.tolist(), strict=True)
+        ]
+        ids, mask = batch["tokens"], batch["token_mask"] & acting[:, None]
+        scores = [
+            *self.action_tokens.score(self.backbone, context, heads, ids, mask),
+            *score_answers(self.backbone, context, answers),
+        ]
+        rows, losses, hits = (torch.cat(parts) for parts in zip(*scores, strict=True))
+        counts = torch.bincount(rows, minlength=len(heads)).clamp(min=1)
+        zeros = losses.new_zeros(len(heads))
+        entropy = zeros.index_add(0, rows, losses) / counts
+        return entropy, zeros.index_add(0, rows, hits.float()) / counts
+
+    def _flow_metrics(
+        self, batch: Batch, context: Context, state: Tensor, heads: Tensor, rows: Tensor
+    ) -> dict[str, Tensor]:
+        """The expert's metrics, computed for the robot samples at `rows` only."""
+        zeros = state.new_zeros(len(state))
+        metrics = dict.fromkeys(["MSE Loss"] if self.training else ["MSE Loss", "L1 Loss"], zeros)
+        if not len(rows):
+            return metrics
+        targets = {key: batch[key][rows] for key in _ACTION_KEYS}
+        seeds = batch["seed"][rows] if "seed" in batch else torch.randint(2**62, (len(rows),))
+        noise, uniform = _draws(seeds, targets["actions"])
+        condition = self.expert.condition(context.rows(rows), state[rows], heads[rows])
+        errors = self.expert.velocity_errors(condition, _without_padding(targets), noise, uniform)
+        metrics["MSE Loss"] = zeros.index_add(0, rows, masked_mean(errors, targets))
+        if not self.training:
+            sampled = self.expert.sample(condition, noise)
+            metrics["L1 Loss"] = zeros.index_add(0, rows, masked_l1(sampled, targets))
+        return metrics
+
+
+def _backbone(options: SmallOptions | PretrainedOptions) -> Backbone:
+    if isinstance(options, SmallOptions):
+        return SmallBackbone(options)
+    # Importing transformers takes seconds, which the small policy need not pay.
+    from robomix.policy.pretrained import PretrainedBackbone
+
+    return PretrainedBackbone(options)
+
+
+def _views(batch: Batch) -> tuple[Tensor, Tensor] | tuple[None, None]:
+    """Images as (batch, views, height, width, 3), where history counts as more views."""
+    images, mask = batch.get("images"), batch.get("image_mask")
+    if images is None or not images.numel():
+        return None, None
+    if mask is None:
+        mask = images.new_ones(images.shape[:-3], dtype=torch.bool)
+    if mask.ndim < images.ndim - 3:
+        mask = mask[:, None].expand(images.shape[:-3])
+    return (images.flatten(1, -4), mask.flatten(1)) if mask.any() else (None, None)
+
+
+def _without_padding(targets: Batch) -> Tensor:
+    """Actions in which nothing depends on padding: padded steps hold the last real one."""
+    actions = targets["actions"].float().where(targets["action_dim_mask"][:, None], 0)
+    steps = torch.arange(actions.shape[1], device=actions.device)
+    last_real = steps.where(~targets["action_is_pad"], 0).cummax(dim=1).values
+    return actions.take_along_dim(last_real[:, :, None], dim=1)
+
+
+def _draws(seeds: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """Normal noise shaped like `actions` and one uniform number per sample, on any device alike."""
+    generators = [np.random.default_rng(seed) for seed in seeds.tolist()]
+    noise = np.stack([g.standard_normal(actions.shape[1:], dtype=np.float32) for g in generators])
+    uniform = torch.tensor([g.random() for g in generators], device=actions.device)
+    return torch.from_numpy(noise).to(actions.device), uniform

@@ -1,0 +1,136 @@
+"""Predicting tokens with a backbone: teacher-forced scores, and constrained generation."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robomix.errors import TokenError
+from robomix.policy.backbone import Backbone, Context, padded
+from robomix.policy.constraint import ChunkConstraint
+from robomix.policy.layers import embedding
+from robomix.policy.shapes import Shapes
+
+# One more pass through the backbone costs about as much as this many padded tokens.
+_TOKENS_PER_PASS = 300
+
+
+class Scores(NamedTuple):
+    """One entry per target token."""
+
+    rows: Tensor  # the sample that it belongs to
+    losses: Tensor
+    hits: Tensor
+
+
+class ActionTokens(nn.Module):
+    """The embeddings and the output layer that give a backbone a vocabulary of FAST tokens.
+
+    A token covers any number of coefficients, so its place in the sequence says little. Each
+    input is told the frequency and the dimension at which the next token starts.
+    """
+
+    def __init__(self, shapes: Shapes, width: int) -> None:
+        super().__init__()
+        self._start = len(shapes.token_lengths)
+        self._chunk_size = shapes.chunk_size
+        widest = max(shapes.token_widths)
+        self._constraint = ChunkConstraint(shapes.token_lengths, shapes.chunk_size * widest)
+        self.token = embedding(self._start + 1, width)
+        self.frequency = embedding(shapes.chunk_size + 1, width)
+        self.dimension = embedding(widest, width)
+        self.output = nn.Linear(width, self._start)
+        self.widths: Tensor
+        self.register_buffer("widths", torch.tensor(shapes.token_widths), persistent=False)
+
+    def score(
+        self, backbone: Backbone, context: Context, heads: Tensor, ids: Tensor, mask: Tensor
+    ) -> Iterator[Scores]:
+        """Score (batch, length) right-padded target `ids`. Rows without any are skipped."""
+        for rows, length in _similar_lengths(mask.sum(dim=1)):
+            real = mask[rows, :length]
+            targets = ids[rows, :length].long().where(real, 0)
+            lengths = self._constraint.lengths(ids.device)[targets]
+            previous = functional.pad(targets[:, :-1], (1, 0), value=self._start)
+            tokens = self._embed(previous, lengths.cumsum(dim=1) - lengths, heads[rows])
+            hidden = backbone.extend(context.rows(rows), tokens).hidden
+            yield _scores(self.output(hidden[real]), rows, targets, real)
+
+    def generate(
+        self,
+        backbone: Backbone,
+        context: Context,
+        heads: Tensor,
+        temperature: float,
+        generator: torch.Generator | None,
+    ) -> list[list[int]]:
+        """Ids that expand to exactly one chunk for each row. Finished rows leave the batch."""
+        chunks: list[list[int]] = [[] for _ in heads]
+        rows = torch.arange(len(heads), device=heads.device)
+        previous, written = torch.full_like(rows, self._start), torch.zeros_like(rows)
+        while len(rows):
+            tokens = self._embed(previous[:, None], written[:, None], heads[rows])
+            context = backbone.extend(context, tokens)
+            logits = self.output(context.hidden[:, -1]).float()
+            if not logits.isfinite().all():
+                raise TokenError("The policy's token scores are not finite; it has diverged.")
+            whole = self._chunk_size * self.widths[heads[rows]]
+            logits = self._constraint.restrict(logits, whole - written)
+            previous = _choose(logits, temperature, generator)
+            for row, token in zip(rows.tolist(), previous.tolist(), strict=True):
+                chunks[row].append(token)
+            written = written + self._constraint.lengths(rows.device)[previous]
+            going = (written < whole).nonzero()[:, 0]
+            if len(going) < len(rows):
+                context = context.rows(going)
+                rows, previous, written = rows[going], previous[going], written[going]
+        return chunks
+
+    def _embed(self, previous: Tensor, written: Tensor, heads: Tensor) -> Tensor:
+        widths = self.widths[heads, None]
+        frequency = (written // widths).clamp(max=self._chunk_size)
+        return self.token(previous) + self.frequency(frequency) + self.dimension(written % widths)
+
+
+def score_answers(
+    backbone: Backbone, context: Context, answers: Sequence[str | None]
+) -> Iterator[Scores]:
+    """Score each answer and its end mark. Rows with None are skipped."""
+    texts = [[] if a is None else [*backbone.answer_ids(a), backbone.answer_end] for a in answers]
+    ids, mask = padded(texts, context.mask.device)
+    for rows, length in _similar_lengths(mask.sum(dim=1)):
+        targets, real = ids[rows, :length], mask[rows, :length]
+        previous = functional.pad(targets[:, :-1], (1, 0), value=backbone.answer_start)
+        hidden = backbone.extend(context.rows(rows), backbone.embed_text(previous)).hidden
+        yield _scores(backbone.text_logits(hidden[real]), rows, targets, real)
+
+
+def _scores(logits: Tensor, rows: Tensor, targets: Tensor, real: Tensor) -> Scores:
+    wanted = targets[real]
+    losses = functional.cross_entropy(logits.float(), wanted, reduction="none")
+    with torch.no_grad():
+        hits = logits.gather(1, wanted[:, None])[:, 0] >= logits.amax(dim=1)
+    return Scores(rows[:, None].expand_as(real)[real], losses, hits)
+
+
+def _similar_lengths(lengths: Tensor) -> Iterator[tuple[Tensor, int]]:
+    """Group the non-empty rows, so that a short sequence is not padded to the longest."""
+    descending, order = lengths.sort(descending=True, stable=True)
+    sizes = [size for size in descending.tolist() if size]
+    first = 0
+    for index, size in enumerate(sizes):
+        saved = (sizes[first] - size) * (len(sizes) - index)
+        if saved > _TOKENS_PER_PASS and 3 * size < 2 * sizes[first]:
+            yield order[first:index], sizes[first]
+            first = index
+    if sizes:
+        yield order[first : len(sizes)], sizes[first]
+
+
+def _choose(logits: Tensor, temperature: float, generator: torch.Generator | None) -> Tensor:
+    if temperature == 0:
+        return logits.argmax(dim=1)
+    odds = ((logits - logits.amax(dim=1, keepdim=True)).double() / temperature).softmax(dim=1)
+    return torch.multinomial(odds, 1, generator=generator)[:, 0]

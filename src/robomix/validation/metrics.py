@@ -1,0 +1,203 @@
+"""Sums of per-sample metrics by dataset and episode, and every figure derived from them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from robomix.errors import ConfigError, DataError, listing, nearest, warn
+from robomix.validation.estimates import Estimate, over_episodes, weighted
+
+METRICS = ("Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy")
+
+_STATE_VERSION = 1
+
+
+def metric_key(metric: str, scope: str | None = None) -> str:
+    """The key of `metric` for one dataset or `by_head/<key>`, or else for the whole mixture."""
+    return f"Validation/{metric}" if scope is None else f"Validation/{scope}/{metric}"
+
+
+def error_key(key: str) -> str:
+    """The key under which a run logs the standard error of `key`."""
+    return f"Standard Error/{key.removeprefix('Validation/')}"
+
+
+class Validation:
+    """Averages per-sample metrics within each dataset, then across datasets by training share.
+
+    A plain mean would let the largest held-out set decide the result, whatever its part in
+    training. Only sums are kept, so batch size, order and the number of ranks do not matter.
+
+    >>> validation = Validation({"small": 1, "large": 1})
+    >>> validation.add(["small", "large", "large"], {"Loss": [1.0, 0.0, 0.0]})
+    >>> validation.result()
+    {'Validation/Loss': 0.5, 'Validation/small/Loss': 1.0, 'Validation/large/Loss': 0.0}
+    """
+
+    def __init__(
+        self, shares: Mapping[str, float], *, heads: Mapping[str, str] | None = None
+    ) -> None:
+        """`shares` need not sum to 1. `heads` maps names to head keys; `Mixture.shares` has it."""
+        for name, share in shares.items():
+            if not isinstance(share, Real) or not 0 <= float(share) < math.inf:
+                raise ConfigError(
+                    f"The share of {name!r} must be a finite number of 0 or more, not {share!r}."
+                )
+        self._shares = {name: float(share) for name, share in shares.items()}
+        self._heads = dict(heads or getattr(shares, "heads", None) or {})
+        # metric -> dataset -> episode (None where it was not given) -> (sum, count)
+        self._sums: dict[str, dict[str, dict[int | None, tuple[float, int]]]] = {}
+
+    def add(
+        self,
+        datasets: Sequence[str],
+        metrics: Mapping[str, ArrayLike],
+        *,
+        episodes: ArrayLike | None = None,
+        masks: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        """Count one batch. Arrays, lists and tensors all hold one value per sample.
+
+        `masks[metric]` is false for samples that lack the metric, such as MSE on a VQA row.
+        `episodes` makes standard errors possible. A value that is not finite raises a `DataError`
+        naming its dataset, and then nothing of the batch is counted.
+        """
+        size = len(datasets)
+        self._require_known(datasets)
+        ids = [None] * size if episodes is None else _column("episodes", episodes, size).tolist()
+        masks = masks or {}
+        for metric in masks.keys() - metrics.keys():
+            raise ConfigError(f"masks has {metric!r}, which is not one of the metrics given.")
+        samples = []
+        for metric, given in metrics.items():
+            values = _column(metric, given, size)
+            present = _column(f"The mask of {metric}", masks.get(metric, np.ones(size)), size) != 0
+            _require_finite(metric, values, present, datasets, ids)
+            samples += [(metric, row, float(values[row])) for row in np.flatnonzero(present)]
+        for metric, row, value in samples:
+            episode = ids[row]
+            self._count(metric, datasets[row], None if episode is None else int(episode), value, 1)
+
+    def result(self) -> dict[str, float]:
+        """`Validation/<metric>`, `Validation/<name>/<metric>`, `Validation/by_head/<key>/<metric>`.
+
+        An aggregate covers the datasets that reported the metric. Where none of those has a
+        positive share it is 0.0, with a warning; see `measured`.
+        """
+        names = list(self._sums)
+        if not any(map(self.measured, names)):
+            names = list(dict.fromkeys([*METRICS, *names]))
+        empty = [metric for metric in names if not self.measured(metric)]
+        if empty:
+            cause = "only datasets of weight 0 have samples" if self._sums else "it has no samples"
+            warn(
+                f"Validation reports 0.0 for {listing(empty)}, because {cause}. Hold out episodes "
+                "of a dataset with a positive weight (val_split_ratio)."
+            )
+        means = {key: estimate.mean for key, estimate in self._estimates().items()}
+        return {metric_key(metric): 0.0 for metric in empty} | means
+
+    def standard_errors(self) -> dict[str, float]:
+        """The standard error over episodes for the keys of `result` that have one.
+
+        A dataset needs two episodes, and an aggregate needs that of all its weighted datasets.
+        """
+        return {key: error for key, (_, error) in self._estimates().items() if error is not None}
+
+    def measured(self, metric: str = "Loss") -> bool:
+        """Whether the aggregate of `metric` is a measurement, and so fit to pick a checkpoint."""
+        return any(self._shares[name] > 0 for name in self._sums.get(metric, ()))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The sums as plain JSON values, for `merge` on another rank."""
+        sums = [
+            [metric, name, episode, total, count]
+            for metric, datasets in self._sums.items()
+            for name, episodes in datasets.items()
+            for episode, (total, count) in episodes.items()
+        ]
+        return {"version": _STATE_VERSION, "sums": sums}
+
+    def merge(self, state: Mapping[str, Any]) -> None:
+        """Add the samples that another rank counted, given its `state_dict()`."""
+        if state.get("version") != _STATE_VERSION:
+            raise ConfigError("merge takes the state_dict() of a Validation of this version.")
+        self._require_known([row[1] for row in state["sums"]])
+        for row in state["sums"]:
+            self._count(*row)
+
+    def _count(self, metric: str, name: str, episode: int | None, total: float, count: int) -> None:
+        episodes = self._sums.setdefault(metric, {}).setdefault(str(name), {})
+        old_total, old_count = episodes.get(episode, (0.0, 0))
+        episodes[episode] = (old_total + total, old_count + count)
+
+    def _require_known(self, datasets: Sequence[str]) -> None:
+        if isinstance(datasets, str):
+            raise ConfigError("datasets must hold one name per sample, like batch['dataset'].")
+        for name in datasets:
+            if name not in self._shares:
+                hint = nearest(str(name), list(self._shares))
+                raise ConfigError(f"Validation has no share for the dataset {name!r}. {hint}")
+
+    def _estimates(self) -> dict[str, Estimate]:
+        estimates = {}
+        for metric, sums in self._sums.items():
+            each = {name: _estimate(sums[name]) for name in self._shares if name in sums}
+            if self.measured(metric):
+                estimates[metric_key(metric)] = self._combined(each)
+            by_head: dict[str, dict[str, Estimate]] = defaultdict(dict)
+            for name, estimate in each.items():
+                estimates[metric_key(metric, name)] = estimate
+                if self._heads.get(name):
+                    by_head[self._heads[name]][name] = estimate
+            for head, members in by_head.items():
+                estimates[metric_key(metric, f"by_head/{head}")] = self._combined(members)
+        return estimates
+
+    def _combined(self, members: Mapping[str, Estimate]) -> Estimate:
+        shares = [self._shares[name] for name in members]
+        # A head that is only watched, with no weight at all, averages its datasets equally.
+        return weighted(list(members.values()), shares if any(shares) else [1.0] * len(shares))
+
+
+def _estimate(episodes: Mapping[int | None, tuple[float, int]]) -> Estimate:
+    estimate = over_episodes(episodes.values())
+    return estimate._replace(error=None) if None in episodes else estimate
+
+
+def _column(name: str, values: Any, size: int) -> NDArray[np.float64]:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().double()
+    try:
+        column = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{name} must hold numbers: {error}") from error
+    if column.shape != (size,):
+        raise ConfigError(
+            f"{name} has shape {column.shape}, but needs one value for each of the {size} samples. "
+            "Reduce over every axis except the batch."
+        )
+    return column
+
+
+def _require_finite(
+    metric: str,
+    values: NDArray[np.float64],
+    present: NDArray[np.bool_],
+    datasets: Sequence[str],
+    episodes: Sequence[float | None],
+) -> None:
+    places = {}
+    for row in np.flatnonzero(present & ~np.isfinite(values)):
+        episode = "" if episodes[row] is None else f", episode {episodes[row]:.0f}"
+        places[f"{datasets[row]} ({'NaN' if np.isnan(values[row]) else 'infinite'}{episode})"] = row
+    if places:
+        raise DataError(
+            f"{metric} is not finite for {listing(places)}. Run `robomix check` on the mixture; "
+            "if the data is sound, the model has diverged and needs a lower learning rate."
+        )

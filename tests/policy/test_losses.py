@@ -1,0 +1,139 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from robomix import ConfigError
+from robomix.policy import Policy, PretrainedOptions, SmallOptions, masked_mean
+from robomix.validation import METRICS
+from tests.support.policies import SHAPES, TINY, TINY_EXPERT, synthetic_batch
+
+
+def moved_by(policy, metric):
+    """The top-level modules that get a gradient from a metric."""
+    policy.zero_grad()
+    policy(synthetic_batch())[metric].sum().backward()
+    weights = policy.named_parameters()
+    return {name.split(".")[0] for name, w in weights if w.grad is not None and w.grad.any()}
+
+
+def test_validation_gives_five_metrics_per_sample_and_training_skips_sampling(policy):
+    metrics = policy(synthetic_batch())
+    assert {name: values.shape for name, values in metrics.items()} == dict.fromkeys(METRICS, (3,))
+    assert_close(metrics["Loss"], metrics["MSE Loss"] + metrics["CE Loss"])
+    assert "L1 Loss" not in policy.train()(synthetic_batch())
+
+
+def test_nothing_under_a_mask_changes_any_metric(policy):
+    batch, spoiled = synthetic_batch(), synthetic_batch()
+    spoiled["actions"][batch["action_is_pad"]] = 1e6
+    spoiled["actions"].transpose(0, 2, 1)[~batch["action_dim_mask"]] = -1e6
+    spoiled["tokens"][~batch["token_mask"]] = 13
+    spoiled["images"][~batch["image_mask"]] = 255
+    assert_close(policy(spoiled), policy(batch), rtol=0, atol=0)
+
+
+def test_padding_is_left_out_of_the_denominator_too():
+    batch = {
+        key: torch.tensor(synthetic_batch()[key]) for key in ("action_is_pad", "action_dim_mask")
+    }
+    assert masked_mean(torch.ones(3, 6, 4), batch).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("key", ["prompt", "state", "images", "head"])
+def test_every_part_of_the_observation_reaches_tokens_and_actions(policy, key):
+    batch = synthetic_batch()
+    other = {"prompt": ["drop it"] * 3, "head": ["wide"] * 3}.get(key, synthetic_batch(1)[key])
+    before, after = policy(batch), policy(batch | {key: other})
+    assert before["CE Loss"][0] != after["CE Loss"][0]
+    assert before["MSE Loss"][0] != after["MSE Loss"][0]
+
+
+def test_a_vqa_row_trains_its_answer_and_not_the_expert(policy):
+    batch = synthetic_batch()
+    metrics = policy(batch)
+    assert metrics["MSE Loss"][2] == metrics["L1 Loss"][2] == 0
+    assert metrics["CE Loss"][2] != policy(batch | {"response": ["", "", "blue"]})["CE Loss"][2]
+    metrics["Loss"][2].backward()
+    assert not any(weight.grad.any() for weight in policy.expert.parameters())
+
+
+def test_the_expert_is_insulated_from_the_backbone(policy):
+    assert moved_by(policy, "MSE Loss") == {"expert"}
+    assert moved_by(policy, "CE Loss") == {"backbone", "state", "action_tokens"}
+
+
+def test_the_expert_never_sees_action_tokens_or_answers(policy):
+    batch = synthetic_batch()
+    targets = {"tokens": synthetic_batch(1)["tokens"], "response": ["up", "down", "blue"]}
+    before, after = policy(batch), policy(batch | targets)
+    assert (before["CE Loss"] != after["CE Loss"]).all()
+    assert torch.equal(before["MSE Loss"], after["MSE Loss"])
+    assert torch.equal(before["L1 Loss"], after["L1 Loss"])
+
+
+def test_a_token_is_predicted_without_seeing_itself_or_later_ones(policy):
+    logits = []
+    policy.action_tokens.output.register_forward_hook(lambda _, __, out: logits.append(out))
+    batch = synthetic_batch()
+    policy(batch)
+    batch["tokens"][1, 4:] = 11
+    policy(batch)
+    # The longest row is scored first.
+    assert torch.equal(logits[0][:5], logits[1][:5])
+    assert not torch.equal(logits[0][5], logits[1][5])
+
+
+def test_a_sample_scores_the_same_alone_as_in_a_batch(policy):
+    batch = synthetic_batch()
+    together = policy(batch)
+    for row in range(3):
+        alone = policy({key: values[row : row + 1] for key, values in batch.items()})
+        assert_close(alone, {name: values[row : row + 1] for name, values in together.items()})
+
+
+def test_grouping_rows_by_length_changes_no_score():
+    policy = Policy(SHAPES, SmallOptions(**TINY)).eval()
+    batch = synthetic_batch()
+    batch["tokens"] = np.random.default_rng(0).integers(0, 8, (3, 400))
+    batch["token_mask"] = np.arange(400) < np.array([[5], [400], [0]])
+    alone = [policy({k: v[row : row + 1] for k, v in batch.items()})["CE Loss"] for row in range(3)]
+    assert_close(policy(batch)["CE Loss"], torch.cat(alone))
+
+
+def test_history_blank_prompts_and_no_images_are_accepted():
+    policy = Policy(replace(SHAPES, history=2), SmallOptions(**TINY))
+    batch = synthetic_batch() | {"prompt": [""] * 3}
+    batch |= {key: np.stack([batch[key]] * 2, axis=1) for key in ("state", "images")}
+    assert policy(batch)["Loss"].isfinite().all()
+    assert policy(batch | {"images": None, "image_mask": None})["Loss"].isfinite().all()
+
+
+def test_both_heads_can_learn_a_batch_by_heart():
+    torch.manual_seed(0)
+    policy, batch = Policy(SHAPES, SmallOptions(**TINY)), synthetic_batch() | {"images": None}
+    del batch["seed"]
+    optimizer = torch.optim.Adam(policy.parameters(), 1e-2, fused=True)
+    for _ in range(120):
+        optimizer.zero_grad()
+        policy(batch)["Loss"].mean().backward()
+        optimizer.step()
+    metrics = policy.eval()(batch)
+    assert metrics["Accuracy"].tolist() == [1, 1, 1]
+    assert metrics["L1 Loss"].max() < 0.15
+
+
+def test_a_frozen_model_is_neither_trained_nor_saved(tiny_vlm):
+    options = PretrainedOptions(model=tiny_vlm, **TINY_EXPERT)
+    policy, restored = Policy(SHAPES, options).eval(), Policy(SHAPES, options).eval()
+    assert moved_by(policy, "CE Loss") == {"state", "action_tokens"}
+    assert not any("vlm" in key for key in policy.state_dict())
+    restored.load_state_dict(policy.state_dict())
+    assert_close(restored(synthetic_batch()), policy(synthetic_batch()))
+
+
+def test_a_folder_without_a_model_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match=r"policy\.options\.model"):
+        Policy(SHAPES, PretrainedOptions(model=str(tmp_path)))

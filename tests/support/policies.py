@@ -1,0 +1,65 @@
+"""Synthetic batches, and a tiny random model of the SmolVLM architecture."""
+
+import numpy as np
+import torch
+
+from robomix.policy import Shapes
+
+LENGTHS = [1] * 8 + [2, 3, 5, 7, 0, 30]
+SHAPES = Shapes(
+    chunk_size=6,
+    action_dim=4,
+    state_dim=3,
+    history=1,
+    heads=["narrow", "wide"],
+    action_widths=[2, 4],
+    token_widths=[2, 4],
+    token_lengths=LENGTHS,
+)
+TINY_EXPERT = {"expert_width": 32, "expert_depth": 1, "steps_per_token": 4, "flow_steps": 3}
+TINY = {"width": 32, "depth": 1, **TINY_EXPERT}
+
+
+def synthetic_batch(seed=0):
+    """A narrow robot at its episode's end, a wide robot with one camera, and a VQA row."""
+    rng = np.random.default_rng(seed)
+    return {
+        "head": ["narrow", "wide", "questions"],
+        "prompt": ["lift the red cube", "wave", "what colour is it?"],
+        "response": ["", "", "red"],
+        "state": rng.normal(size=(3, 3)).astype(np.float32),
+        "actions": rng.normal(size=(3, 6, 4)).astype(np.float32),
+        "action_is_pad": np.arange(6) >= np.array([[4], [6], [0]]),
+        "action_dim_mask": np.arange(4) < np.array([[2], [4], [0]]),
+        "tokens": rng.integers(0, 9, (3, 9)).astype(np.int32),
+        "token_mask": np.arange(9) < np.array([[5], [9], [0]]),
+        "images": rng.integers(0, 256, (3, 2, 32, 32, 3), dtype=np.uint8),
+        "image_mask": np.array([[True, True], [False, True], [True, False]]),
+        "seed": np.array([10, 11, 12]),
+    }
+
+
+def save_tiny_vlm(folder):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import (
+        PreTrainedTokenizerFast,
+        SmolVLMConfig,
+        SmolVLMForConditionalGeneration,
+    )
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    letters = Tokenizer(models.BPE({letter: n for n, letter in enumerate(alphabet)}, []))
+    letters.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=letters, bos_token="<s>", eos_token="</s>")
+    size = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    text = {"vocab_size": len(tokenizer), "num_hidden_layers": 2, "num_key_value_heads": 1}
+    config = SmolVLMConfig(
+        text_config={"model_type": "llama", "initializer_range": 0.2, **text, **size},
+        vision_config={"image_size": 32, "patch_size": 8, "num_hidden_layers": 1, **size},
+        scale_factor=2,
+        pad_token_id=0,
+    )
+    torch.manual_seed(0)
+    SmolVLMForConditionalGeneration(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
