@@ -39,7 +39,7 @@ def write_report(
     page = _template().render(
         title=title,
         mixture=_mixture(plan) if plan else None,
-        heads=ranges.heads(stats, planned) if stats else None,
+        heads=ranges.heads(stats, planned, fit["heads"] if fit else {}) if stats else None,
         tokens=tokens.tokens(fit, planned) if fit else None,
         findings=findings["findings"] if findings else None,
         severities=Counter(item["severity"] for item in findings["findings"]) if findings else None,

@@ -11,9 +11,10 @@ from robomix.report.numbers import short
 
 STRIP_WIDTH = 160
 _ROW = 5
-# Enough for a few dozen robots; a mixture of thousands lists the rest in a table.
-_MOST_STRIPS = 600
+# A mixture of thousands lists its other heads in a table.
+_MOST_DRAWN = 16
 
+Json = Mapping[str, Any]
 Stats = Mapping[str, Sequence[float]]
 
 
@@ -33,28 +34,32 @@ class Head:
     # The members that are drawn, in the order of their colours.
     drawn: list[str]
     strips: list[Strip]
+    nearly_constant: list[int]
 
 
-def heads(stats: Mapping[str, Any], planned: Mapping[str, Mapping[str, Any]]) -> list[Head]:
-    """Every head, largest share first. Those past the drawing budget have no strips."""
+def heads(stats: Json, planned: Mapping[str, Json], flat: Json) -> list[Head]:
+    """Every head, largest share first. Only the first few have strips.
+
+    `flat` is the fit report's `heads`, which lists the nearly constant dimensions.
+    """
     members: dict[str, dict[str, Stats]] = defaultdict(dict)
     shares: dict[str, float] = defaultdict(float)
     for name, dataset in stats.get("datasets", {}).items():
         members[dataset["head"]][name] = dataset["actions"]
         shares[dataset["head"]] += planned.get(name, {}).get("share", 0.0)
-    found, budget = [], _MOST_STRIPS
+    found: list[Head] = []
     for key in sorted(stats["heads"], key=lambda key: -shares[key]):
         pooled = stats["heads"][key]["actions"]
-        width = len(pooled["min"])
-        drawn = _most_unusual(members[key], pooled) if budget > 0 else {}
+        width, is_drawn = len(pooled["min"]), len(found) < _MOST_DRAWN
+        drawn = _most_unusual(members[key], pooled) if is_drawn else {}
         names = dimension_names(planned.get(next(iter(drawn), ""), {}), width)
-        strips = [_strip(names[d], d, pooled, drawn) for d in range(width if budget > 0 else 0)]
-        budget -= width
-        found.append(Head(key, len(members[key]), width, list(drawn), strips))
+        strips = [_strip(names[d], d, pooled, drawn) for d in range(width if is_drawn else 0)]
+        resting = flat[key]["actions"]["nearly_constant"] if key in flat else []
+        found.append(Head(key, len(members[key]), width, list(drawn), strips, resting))
     return found
 
 
-def dimension_names(dataset: Mapping[str, Any], width: int) -> list[str]:
+def dimension_names(dataset: Json, width: int) -> list[str]:
     names = dataset.get("action_names") or []
     return list(names) if len(names) == width else [f"dim {d}" for d in range(width)]
 

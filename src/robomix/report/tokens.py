@@ -145,8 +145,12 @@ def _example(chunk: Json, dataset: Json, planned: Mapping[str, Json]) -> Example
     charts = []
     for dim in sorted(liveliest[:_MOST_TRACES]):
         lines = [thinned(list(enumerate(values[dim])), 200) for values in (real, restored)]
-        chart = Chart.covering(names[dim], [*lines[0], *lines[1]], width=260, height=115)
-        chart.caption = f"RMS error {short(dataset['round_trip_error']['rms'][dim], 2)}"
+        error = dataset["round_trip_error"]["rms"][dim]
+        # Without a least height, the rounding error of a joint at rest would fill its chart.
+        middle = (min(real[dim]) + max(real[dim])) / 2
+        room = [(0, middle - 12 * error), (0, middle + 12 * error)]
+        chart = Chart.covering(names[dim], [*lines[0], *lines[1], *room], width=260, height=120)
+        chart.caption = f"RMS error {short(error, 2)}"
         chart.line(lines[0], "real c0", "Recorded")
         chart.line(lines[1], "c1", "Decoded")
         charts.append(chart)

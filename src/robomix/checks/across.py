@@ -1,0 +1,138 @@
+"""Faults that show only between entries: copied episodes, and heads whose members disagree."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from robomix.checks.finding import Finding, episodes_text
+from robomix.checks.signals import Floats, dimension_label
+from robomix.checks.survey import Survey
+from robomix.errors import listing
+from robomix.mixture import RobotEntry
+from robomix.stats import ROLES, Summary
+
+# How many times larger a member's values must be than its peer's: in half of the dimensions,
+# or in any one. One robot at different tasks differs by up to about 4.
+_BROADLY, _ANYWHERE = 10, 30
+_SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
+
+
+def duplicates(surveys: Sequence[Survey]) -> Iterator[Finding]:
+    """Episodes whose actions equal an earlier one's. The earliest usable copy is not reported."""
+    first: dict[int, tuple[RobotEntry, int]] = {}
+    for survey in surveys:
+        if (entry := survey.entry) is None:
+            continue
+        excluded = {episode for finding in survey.findings for episode in finding.excluded}
+        copies: dict[str, dict[int, int]] = defaultdict(dict)
+        for episode, digest in survey.digests.items():
+            if episode not in excluded:
+                owner, original = first.setdefault(digest, (entry, episode))
+                # Entries of one dataset are split together, so an episode in both cannot leak.
+                if not (original == episode and _same_dataset(owner, entry)):
+                    copies[owner.name][episode] = original
+        for name, pairs in copies.items():
+            message = (
+                f"the actions duplicate those of {episodes_text(pairs.values())} of {name}. "
+                "One copy can be trained on while the other is held out, which flatters validation."
+            )
+            fix = "Keep one copy; --write excludes these."
+            yield Finding.at(pairs, "warning", "duplicate", message, fix).of(entry.name)
+
+
+def _same_dataset(a: RobotEntry, b: RobotEntry) -> bool:
+    same_repo = a.config.repo_id is not None and a.config.repo_id == b.config.repo_id
+    return same_repo or a.dataset.root == b.dataset.root
+
+
+def disagreements(members: Sequence[RobotEntry], surveys: dict[str, Survey]) -> Iterator[Finding]:
+    """The members of one head, all of equal width, that differ from most of it."""
+    for role in ROLES:
+        yield from _names(members, role)
+        summaries = {
+            member: summary
+            for member in members
+            if (summary := surveys[member.name].summaries.get(role)) and len(summary.min)
+        }
+        if len(summaries) > 1:
+            peer = _typical(summaries)
+            for member, summary in summaries.items():
+                if difference := _difference(summary, summaries[peer]):
+                    yield _range_finding(member, peer, role, summaries, *difference)
+
+
+def _names(members: Sequence[RobotEntry], role: str) -> Iterator[Finding]:
+    given = {m: m.action_names if role == "actions" else m.state_names for m in members}
+    named = {m: tuple(name.lower() for name in names) for m, names in given.items() if names}
+    if not named:
+        return
+    usual = Counter(named.values()).most_common(1)[0][0]
+    peer = next(member for member, names in named.items() if names == usual)
+    for member, names in named.items():
+        if dims := [dim for dim, name in enumerate(names) if name != usual[dim]]:
+            message = (
+                f"the joint names differ from those of {peer.name} in the head {member.head}, "
+                f"which has {listing(usual[dim] for dim in dims)} there."
+            )
+            place, fix = dimension_label(member, role, dims), _fix_names(member, role, names, usual)
+            yield Finding("warning", "joint_names", place, message, fix).of(member.name)
+
+
+def _fix_names(member: RobotEntry, role: str, names: Sequence[str], usual: Sequence[str]) -> str:
+    if sorted(names) != sorted(usual) or len(set(names)) < len(names):
+        return f"If these are other joints, and not other spellings: {_SEPARATE}"
+    field = "action_index" if role == "actions" else "state_index"
+    stored = getattr(member.config, field) or range(len(names))
+    return f'Reorder them with "{field}": {[stored[names.index(name)] for name in usual]}.'
+
+
+def _size(summary: Summary) -> Floats:
+    return np.maximum(np.abs(summary.q01), np.abs(summary.q99))
+
+
+def _typical(summaries: dict[RobotEntry, Summary]) -> RobotEntry:
+    """The member whose values are of median size; of two, the one with more frames."""
+    ranked = sorted(summaries, key=lambda member: float(np.median(_size(summaries[member]))))
+    middle = ranked[(len(ranked) - 1) // 2 : len(ranked) // 2 + 1]
+    return max(middle, key=lambda member: (member.whole.frames, -member.position))
+
+
+def _difference(own: Summary, peer: Summary) -> tuple[list[int], str] | None:
+    """The dimensions that differ, and the likely cause."""
+    moving = np.flatnonzero((own.q99 > own.q01) & (peer.q99 > peer.q01))
+    ratios = np.log(_size(own)[moving] / _size(peer)[moving])
+    far = np.abs(ratios) > math.log(_BROADLY)
+    if 2 * far.sum() < len(moving):
+        far = np.abs(ratios) > math.log(_ANYWHERE)
+    if far.any():
+        factor = math.exp(np.median(np.abs(ratios[far])))
+        way = "larger" if np.median(ratios[far]) > 0 else "smaller"
+        units = "degrees pooled with radians" if 35 < factor < 90 else "other units"
+        return moving[far].tolist(), f"about {factor:,.0f} times {way}, which suggests {units}"
+    gap = np.maximum(own.min - peer.max, peer.min - own.max)
+    apart = moving[(gap > np.maximum(own.max - own.min, peer.max - peer.min))[moving]]
+    if len(apart) and 2 * len(apart) >= len(moving):
+        return apart.tolist(), "far apart, which suggests another calibration"
+    return None
+
+
+def _range_finding(
+    member: RobotEntry,
+    peer: RobotEntry,
+    role: str,
+    summaries: dict[RobotEntry, Summary],
+    dims: list[int],
+    cause: str,
+) -> Finding:
+    own, other = (
+        f"{summaries[entry].q01[dims[0]]:.3g} to {summaries[entry].q99[dims[0]]:.3g}"
+        for entry in (member, peer)
+    )
+    message = (
+        f"beside those of {peer.name} in the head {member.head}, the values are {cause}. "
+        f"Dimension {dims[0]} has the range {own} here, and {other} there."
+    )
+    place = dimension_label(member, role, dims)
+    return Finding("warning", "head_ranges", place, message, _SEPARATE).of(member.name)

@@ -1,0 +1,62 @@
+"""What the check reports."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Literal
+
+from robomix.errors import listing
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+EXCLUDE = "Restore the data, or list the episodes under excluded_episodes, as --write does."
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One kind of fault in one dataset, with all the episodes that show it."""
+
+    # An error stops or spoils training; a warning deserves a look; a note needs no action.
+    severity: Severity
+    # A stable word for programs; docs/check.md lists them.
+    kind: str
+    place: str
+    message: str
+    fix: str
+    episodes: tuple[int, ...] = ()
+    # The entry's name, or "" for the mixture as a whole.
+    dataset: str = ""
+
+    @classmethod
+    def at(
+        cls, episodes: Iterable[int], severity: Severity, kind: str, message: str, fix: str
+    ) -> "Finding":
+        ids = tuple(sorted(set(episodes)))
+        return cls(severity, kind, episodes_text(ids), message, fix, ids)
+
+    def of(self, dataset: str) -> "Finding":
+        return replace(self, dataset=dataset)
+
+    @property
+    def excluded(self) -> tuple[int, ...]:
+        """The episodes that a mended mixture leaves out because of this."""
+        return self.episodes if self.severity == "error" or self.kind == "duplicate" else ()
+
+
+def episodes_text(episodes: Iterable[int]) -> str:
+    """`episode 17`, or `episodes 1, 2, 5-9`, cut to stay readable."""
+    ids = sorted(set(episodes))
+    parts: list[object] = []
+    for _, pairs in groupby(enumerate(ids), lambda pair: pair[1] - pair[0]):
+        run = [episode for _, episode in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else run
+    if len(parts) > 8:
+        return f"episodes {listing(ids)}"
+    return f"episode{'s' if len(ids) > 1 else ''} {listing(parts)}"
+
+
+def examples(details: Iterable[str]) -> str:
+    """The first few details of a finding that covers many episodes."""
+    texts = list(details)
+    return "; ".join(texts[:3]) + (f"; and {len(texts) - 3:,} more" if len(texts) > 3 else "")

@@ -1,0 +1,174 @@
+"""What the actions and states themselves show: dead dimensions, outliers and idling."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from robomix.checks.finding import Finding, examples
+from robomix.errors import listing
+from robomix.mixture import RobotEntry
+from robomix.stats import Normalizer, Summary
+
+Floats = NDArray[np.float64]
+
+# An outlier lies this many usual ranges outside the usual range. Real arms reach about one.
+_FAR = 10
+_IDLE_SECONDS = 5
+# Of an episode's usual travel; a hand resting on a leader arm stays below it.
+_STILL = 0.005
+_BINS = 25
+
+
+class _Extents(NamedTuple):
+    """Each is `(episodes, dims)`. `low` and `high` leave out 1% of the frames on each side."""
+
+    least: Floats
+    low: Floats
+    high: Floats
+    most: Floats
+
+
+def episode_values(entry: RobotEntry, role: str) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Each episode's id, and its `(frames, dims)` values as stored."""
+    whole = entry.whole
+    for episode, first, length in zip(whole.episodes, whole.first_rows, whole.lengths, strict=True):
+        yield int(episode), entry.values(role)[first : first + length]
+
+
+def dimension_label(entry: RobotEntry, role: str, dims: list[int]) -> str:
+    """`actions dimension 4 (wrist_roll)`."""
+    names = entry.action_names if role == "actions" else entry.state_names
+    labels = [f"{dim} ({names[dim]})" if names else dim for dim in dims]
+    return f"{role} dimension{'s' if len(dims) > 1 else ''} {listing(labels)}"
+
+
+def check_signals(entry: RobotEntry, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
+    """`summaries` lacks a role whose values are too large to have statistics."""
+    for role, width in (("actions", entry.action_dim), ("state", entry.state_dim)):
+        if width:
+            extents = _extents(entry, role)
+            yield from _dimensions(entry, role, extents, summaries.get(role))
+            if role == "actions":
+                yield from _idling(entry, extents)
+
+
+def _extents(entry: RobotEntry, role: str) -> _Extents:
+    rows = []
+    for _, values in episode_values(entry, role):
+        edge = len(values) // 100
+        rows.append(np.sort(values, axis=0)[[0, edge, -1 - edge, -1]])
+    return _Extents(*np.stack(rows, axis=1).astype(np.float64))
+
+
+def _usual_range(extents: _Extents) -> tuple[Floats, Floats, Floats]:
+    """Low, high and width, which a quarter of the episodes cannot move however wild they are."""
+    low = np.quantile(extents.low, 0.25, axis=0, method="higher")
+    high = np.quantile(extents.high, 0.75, axis=0, method="lower")
+    low, high = np.minimum(low, high), np.maximum(low, high)
+    return low, high, np.maximum(high - low, _usual_travel(extents))
+
+
+def _usual_travel(extents: _Extents) -> Floats:
+    return np.quantile(extents.high - extents.low, 0.5, axis=0, method="lower")
+
+
+def _dimensions(
+    entry: RobotEntry, role: str, extents: _Extents, summary: Summary | None
+) -> Iterator[Finding]:
+    low, high, width = _usual_range(extents)
+    beyond = np.maximum(low - extents.least, extents.most - high)
+    normalizer = Normalizer.of(summary, "quantile") if summary else None
+    resting = np.isin(np.arange(len(low)), normalizer.nearly_constant if normalizer else ())
+    # A joint that mostly rests is no outlier while it moves no further than the others do.
+    yardstick = np.where(resting | (width == 0), np.maximum(width, width.max() / 4), width)
+    is_far = (beyond > _FAR * yardstick) & (yardstick > 0)
+    if is_far.any():
+        yield _outliers(entry, role, extents, np.where(is_far, beyond, 0), (low, high))
+    if summary is None or normalizer is None:
+        return
+    if dims := list(normalizer.constant):
+        yield Finding(
+            "warning", "constant", dimension_label(entry, role, dims),
+            f"the value is constant: {listing(f'{summary.min[dim]:.4g}' for dim in dims)}.",
+            f"It normalizes to 0, and teaches nothing. {_index_field(role)} can drop it.",
+        )  # fmt: skip
+    if dims := np.flatnonzero(resting & ~is_far.any(axis=0)).tolist():
+        ranges = examples(
+            f"98% of frames lie from {summary.q01[d]:.3g} to {summary.q99[d]:.3g}, "
+            f"all of them from {summary.min[d]:.3g} to {summary.max[d]:.3g}"
+            for d in dims
+        )
+        yield Finding(
+            "warning", "nearly_constant", dimension_label(entry, role, dims),
+            f"the value is nearly constant: {ranges}.",
+            "Normalization widens its range to keep the rare values bounded. "
+            f"If they are noise, {_index_field(role)} can drop it.",
+        )  # fmt: skip
+
+
+def _index_field(role: str) -> str:
+    return '"action_index"' if role == "actions" else '"state_index"'
+
+
+def _outliers(
+    entry: RobotEntry, role: str, extents: _Extents, excess: Floats, usual: tuple[Floats, Floats]
+) -> Finding:
+    def describe(slot: int) -> str:
+        dim = int(excess[slot].argmax())
+        low, high = usual[0][dim], usual[1][dim]
+        least, most = extents.least[slot, dim], extents.most[slot, dim]
+        return (
+            f"{dimension_label(entry, role, [dim])} reaches "
+            f"{least if low - least > most - high else most:.4g} in episode "
+            f"{entry.whole.episodes[slot]}, against a usual {low:.3g} to {high:.3g}"
+        )
+
+    slots = sorted(np.flatnonzero(excess.any(axis=1)), key=lambda slot: -excess[slot].max())
+    return Finding.at(
+        entry.whole.episodes[slots].tolist(), "warning", "outlier",
+        f"{examples(map(describe, slots))}.",
+        "Unless the values are real, list the episodes under excluded_episodes: "
+        "they distort the statistics.",
+    )  # fmt: skip
+
+
+def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
+    fps, tolerance = entry.dataset.fps, _STILL * _usual_travel(extents)
+    stretches = {
+        episode: stretch
+        for episode, actions in episode_values(entry, "actions")
+        if (stretch := _longest_still(actions, max(2, round(_IDLE_SECONDS * fps)), tolerance))
+    }
+    if stretches:
+        longest_first = sorted(stretches.items(), key=lambda item: -len(item[1]))
+        where = examples(
+            f"{len(frames) / fps:.1f} s in episode {episode}, from frame {frames.start}"
+            for episode, frames in longest_first
+        )
+        yield Finding.at(
+            stretches, "warning", "idle", f"the actions stand still for {where}.",
+            "A policy learns to wait from idle frames. Trim them, or exclude the episodes.",
+        )  # fmt: skip
+
+
+def _longest_still(actions: NDArray[Any], frames: int, tolerance: Floats) -> range | None:
+    """The longest run of `frames`-long windows in which no dimension moves past its tolerance.
+
+    Windows, and not single steps, so that slow and steady motion is not taken for rest.
+    """
+    step = max(1, frames // _BINS)
+    bins = -(-frames // step)
+    binned = actions[: len(actions) // step * step].reshape(-1, step, actions.shape[1])
+    if len(binned) < bins:
+        return None
+    high = sliding_window_view(binned.max(axis=1), bins, axis=0).max(axis=-1)
+    low = sliding_window_view(binned.min(axis=1), bins, axis=0).min(axis=-1)
+    still = (high.astype(np.float64) - low <= tolerance).all(axis=1)
+    if not still.any():
+        return None
+    runs = np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
+    first, stop = runs[np.argmax(runs[:, 1] - runs[:, 0])].tolist()
+    return range(first * step, (stop - 1 + bins) * step)
