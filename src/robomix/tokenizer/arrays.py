@@ -45,13 +45,13 @@ def check_shape(chunk_size: object, action_dim: object) -> tuple[int, int]:
 
 def check_scale(scale: object) -> float:
     """`scale` as a plain number. A whole one is an int, so that 10 and 10.0 save alike."""
-    value = float(scale) if isinstance(scale, Real) and 0 < abs(scale) < 1e300 else 0.0  # type: ignore[operator]
-    if isinstance(scale, bool) or not 1 / _LARGEST_SCALE <= value <= _LARGEST_SCALE:
+    number: Any = scale if isinstance(scale, Real) and not isinstance(scale, bool) else 0
+    if not 1 / _LARGEST_SCALE <= number <= _LARGEST_SCALE:
         raise ConfigError(
             f"scale must be a number from {1 / _LARGEST_SCALE:g} to {_LARGEST_SCALE:g}, "
             f"not {scale!r}."
         )
-    return int(value) if value.is_integer() else value
+    return int(number) if float(number).is_integer() else float(number)
 
 
 def padded_width(chunks: Array, width: int | None) -> int:

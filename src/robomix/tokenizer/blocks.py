@@ -66,19 +66,28 @@ def batches(arrays: Any) -> Iterator[Array]:
     if hasattr(arrays, "shape") or not isinstance(arrays, Iterable):
         arrays = [arrays]
     waiting: dict[object, list[Array]] = {}
-    for item in arrays:
-        chunks = as_chunks(item)
-        step = max(1, _BLOCK_VALUES // (chunks.shape[1] * chunks.shape[2]))
-        # Copied, because a generator may refill the array that it yielded.
-        pieces = (chunks[start : start + step].copy() for start in range(0, len(chunks), step))
-        if len(chunks) > 1:
-            yield from pieces
+    for piece in _pieces(arrays):
+        if len(piece) > 1:
+            yield piece
             continue
-        kind = (chunks.shape, chunks.dtype)
-        waiting.setdefault(kind, []).extend(pieces)
-        if len(waiting[kind]) >= step:
+        kind = (piece.shape, piece.dtype)
+        waiting.setdefault(kind, []).append(piece)
+        if len(waiting[kind]) * piece.size >= _BLOCK_VALUES:
             yield np.concatenate(waiting.pop(kind))
-    yield from (np.concatenate(group) for group in waiting.values() if group)
+    yield from map(np.concatenate, waiting.values())
+
+
+def _pieces(arrays: Iterable[object]) -> Iterator[Array]:
+    seen = 0
+    for chunks in map(as_chunks, arrays):
+        step = max(1, _BLOCK_VALUES // (chunks.shape[1] * chunks.shape[2]))
+        for start in range(0, len(chunks), step):
+            piece = chunks[start : start + step]
+            # Only here is a chunk's number in the whole input still known.
+            dct.require_finite(piece, range(seen, seen + len(piece)))
+            seen += len(piece)
+            # A generator may refill the array that it yielded while a thread still reads it.
+            yield piece if isinstance(arrays, list | tuple) else piece.copy()
 
 
 def _check_counts(counts: object, chunks: int) -> Array:

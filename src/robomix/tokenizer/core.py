@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 from robomix import limits
 from robomix.engine import LocalEngine
 from robomix.errors import TokenError
-from robomix.tokenizer import dct, decoding, folder
+from robomix.tokenizer import dct, decoding, folder, short
 from robomix.tokenizer.arrays import (
     Array,
     as_chunks,
@@ -101,7 +101,7 @@ class Tokenizer:
 
     @property
     def token_lengths(self) -> Array:
-        """(vocab_size,): the coefficients that each id stands for; 0 if it must not be generated."""
+        """(vocab_size,): how many coefficients each id stands for; 0 for ids never to generate."""
         return self._vocabulary.token_lengths.copy()
 
     def encode(self, normalized: object) -> list[list[int]]:
@@ -123,7 +123,7 @@ class Tokenizer:
         def encode(rows: slice) -> Packed:
             coefficients = dct.quantize(chunks[rows], self.scale, rows.start)
             clipped = self._confine(coefficients, clip, rows.start)
-            return replace(self._vocabulary.encode(coefficients, width), clipped=clipped)
+            return replace(self._ids(chunks[rows], coefficients, width), clipped=clipped)
 
         return Packed.join(map_tiles(encode, len(chunks), chunks.shape[1] * width))
 
@@ -149,6 +149,19 @@ class Tokenizer:
             f"<Tokenizer vocab_size={self.vocab_size} scale={self.scale} "
             f"encoding={self.encoding} fingerprint={self.fingerprint[:12]}>"
         )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._contents,)
+
+    @cached_property
+    def _trie(self) -> short.Trie:
+        return short.build_trie(self._vocabulary)
+
+    def _ids(self, chunks: Array, coefficients: Array, width: int) -> Packed:
+        if self.encoding == "nearest":
+            return self._vocabulary.encode(coefficients, width)
+        exact = np.ascontiguousarray(dct.transform(chunks.astype(np.float64), self.scale))
+        return short.encode(exact, coefficients, width, self._trie, self._vocabulary.encodable)
 
     def _confine(self, coefficients: Array, clip: bool, first: int) -> Array:
         """Move coefficients into the alphabet, in place. Returns how many moved in each chunk."""

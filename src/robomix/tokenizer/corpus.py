@@ -6,14 +6,20 @@ that may hold it. Only rows in both symbols' bitmaps are searched, 64 positions 
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from itertools import pairwise
 
 import numpy as np
 from numba import njit
 
 from robomix.tokenizer.arrays import Array
 from robomix.tokenizer.blocks import Block
-from robomix.tokenizer.intrinsics import LANES, equal_mask, lowest_bit, prefetch, shift_left
+from robomix.tokenizer.intrinsics import (
+    LANES,
+    equal_mask,
+    first_bits,
+    lowest_bit,
+    prefetch,
+    shift_left,
+)
 from robomix.tokenizer.packed import offsets_of
 
 START, END, WEIGHT = range(3)
@@ -22,7 +28,7 @@ START, END, WEIGHT = range(3)
 _BITMAPS = 4096
 _PAIR_TABLE_SIZE = 2**22
 # Waking another thread takes as long as searching this many rows.
-_ROWS_WORTH_A_THREAD = 2000
+_ROWS_WORTH_A_THREAD = 3000
 _BATCH = 1024
 _AHEAD = 8
 
@@ -45,8 +51,7 @@ class Corpus:
             end -= len(codes)
         words = -(-len(weights) // 64)
         self._bitmaps = np.zeros((min(vocab_size, _BITMAPS), words), np.int64)
-        self._shares = list(pairwise(words * part // threads for part in range(threads + 1)))
-        self._neighbours = np.zeros((threads, 2, vocab_size), np.int64)
+        self._threads = threads
         self._searched = len(weights)
 
     def first_pairs(self, symbols: int) -> Iterator[Array]:
@@ -60,25 +65,22 @@ class Corpus:
     def merge(self, left: int, right: int, new: int, pool: Executor) -> Array:
         """Replace each `left, right` with `new`, from left to right.
 
-        Returns (2, vocab_size): how often each symbol stood before, and after, a replacement.
+        Returns (2, new + 1): how often each symbol stood before, and after, a replacement.
         """
+        parts = max(1, min(self._threads, self._searched // _ROWS_WORTH_A_THREAD))
+        words = self._bitmaps.shape[1]
+        neighbours = np.zeros((parts, 2, new + 1), np.int64)
 
-        def run(part: int, first: int, last: int) -> int:
-            arrays = self._symbols, self._rows, self._bitmaps, self._neighbours[part]
-            return _merge(*arrays, left, right, new, first, last)
+        def run(part: int) -> int:
+            arrays = self._symbols, self._rows, self._bitmaps, neighbours[part]
+            share = words * part // parts, words * (part + 1) // parts
+            return _merge(*arrays, left, right, new, *share)
 
-        self._neighbours[:] = 0
-        if self._searched < _ROWS_WORTH_A_THREAD * len(self._shares) or len(self._shares) == 1:
-            searched = run(0, 0, self._bitmaps.shape[1])
-        else:
-            others = [pool.submit(run, *job) for job in _jobs(self._shares)[1:]]
-            searched = run(0, *self._shares[0]) + sum(other.result() for other in others)
+        others = [pool.submit(run, part) for part in range(1, parts)]
+        searched = run(0) + sum(other.result() for other in others)
+        # Recent merges predict the next one's work.
         self._searched = (3 * self._searched + searched) // 4
-        return self._neighbours.sum(axis=0)
-
-
-def _jobs(shares: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
-    return [(part, *share) for part, share in enumerate(shares)]
+        return neighbours.sum(axis=0)
 
 
 @njit(cache=True, nogil=True)
@@ -126,21 +128,47 @@ def _merge(
             for line in range(3):
                 prefetch(symbols, rows[batch[at + _AHEAD], START] + 32 * line)
             row = batch[at]
-            start, end = rows[row, START], rows[row, END]
-            found = _find(symbols, start, end, left, right)
-            while found < end:
-                if found > start:
-                    neighbours[0, symbols[found - 1]] += rows[row, WEIGHT]
-                if found + 2 < end:
-                    neighbours[1, symbols[found + 2]] += rows[row, WEIGHT]
-                following = _find(symbols, found + 2, end, left, right)
-                symbols[found] = new
-                shift_left(symbols, found + 1, end - found - 2)
-                found, end = following - 1, end - 1
-                rows[row, END] = end
+            lefts, rights, pairs = _survey(symbols, rows[row, START], rows[row, END], left, right)
+            if pairs:
+                rows[row, END] = _replace(symbols, rows, row, neighbours, left, right, new)
                 has_new[row >> 6] |= 1 << (row & 63)
+            if new < _BITMAPS:  # Until bitmaps are shared, a row without the symbol can leave it.
+                has_left[row >> 6] &= ~(np.int64(lefts == 0) << (row & 63))
+                has_right[row >> 6] &= ~(np.int64(rights == 0) << (row & 63))
         searched += size
     return searched
+
+
+@njit(cache=True, nogil=True)
+def _survey(symbols: Array, start: int, end: int, left: int, right: int) -> tuple[int, int, int]:
+    """Three numbers that are nonzero if the row holds `left`, `right`, and the pair of them."""
+    lefts = rights = pairs = carry = 0
+    for window in range(start, end, LANES):
+        is_left = equal_mask(symbols, window, left) & first_bits(end - window)
+        is_right = equal_mask(symbols, window, right) & first_bits(end - window)
+        lefts, rights = lefts | is_left, rights | is_right
+        pairs |= (is_left << 1 | carry) & is_right
+        carry = (is_left >> (LANES - 1)) & 1
+    return lefts, rights, pairs
+
+
+@njit(cache=True, nogil=True)
+def _replace(
+    symbols: Array, rows: Array, row: int, neighbours: Array, left: int, right: int, new: int
+) -> int:
+    """Merge within one row, and count the neighbours. Returns where the row now ends."""
+    start, end, weight = rows[row, START], rows[row, END], rows[row, WEIGHT]
+    found = _find(symbols, start, end, left, right)
+    while found < end:
+        if found > start:
+            neighbours[0, symbols[found - 1]] += weight
+        if found + 2 < end:
+            neighbours[1, symbols[found + 2]] += weight
+        following = _find(symbols, found + 2, end, left, right)
+        symbols[found] = new
+        shift_left(symbols, found + 1, end - found - 2)
+        found, end = following - 1, end - 1
+    return end
 
 
 @njit(cache=True, nogil=True)

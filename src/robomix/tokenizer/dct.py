@@ -13,13 +13,13 @@ from numba import njit
 
 from robomix.errors import TokenError
 from robomix.tokenizer.arrays import Array
+from robomix.tokenizer.intrinsics import LANES, lowest_bit, nonzero_mask
 
 # Beyond this many steps, SciPy's FFT beats a product with the basis.
 _LONGEST_DIRECT = 256
 # SciPy's error stays well below this many machine epsilons of a column's norm.
 _TIE_EPSILONS = 16
 _LARGEST = 2.0**30
-_COLUMNS = 64
 _UNROLL = 5
 
 
@@ -36,7 +36,7 @@ def quantize(chunks: Array, scale: float, first: int = 0) -> Array:
         )
     if doubtful.any():
         rows = np.flatnonzero(doubtful)
-        _require_finite(chunks[rows], first + rows)
+        require_finite(chunks[rows], first + rows)
         coefficients[rows] = np.rint(transform(chunks[rows], scale))
     return coefficients
 
@@ -57,10 +57,12 @@ def restore(coefficients: Array, scale: float, out: Array) -> None:
 
         out[:] = idct(coefficients / scale, axis=1, norm="ortho")
     else:
-        _restore(coefficients, _basis(coefficients.shape[1]), 1 / scale, out)
+        out[:] = 0
+        _restore(coefficients.ravel(), _padded_basis(coefficients.shape[1]), 1 / scale, out)
 
 
-def _require_finite(chunks: Array, numbers: Array) -> None:
+def require_finite(chunks: Array, numbers: Array | range) -> None:
+    """Raise a `TokenError` for the first NaN or infinity, naming its chunk from `numbers`."""
     if not np.isfinite(chunks).all():
         row, step, dim = np.argwhere(~np.isfinite(chunks))[0]
         value = chunks[row, step, dim]
@@ -70,13 +72,18 @@ def _require_finite(chunks: Array, numbers: Array) -> None:
         )
 
 
-@lru_cache(maxsize=16)
 def _basis(steps: int) -> Array:
     """The orthonormal DCT-II matrix, (frequency, step)."""
     angles = np.outer(np.arange(steps), np.arange(steps) + 0.5) * (np.pi / steps)
     basis = np.cos(angles) * np.sqrt(2 / steps)
     basis[0] = np.sqrt(1 / steps)
     return basis
+
+
+@lru_cache(maxsize=16)
+def _padded_basis(steps: int) -> Array:
+    """Rows that fill whole vector registers."""
+    return np.pad(_basis(steps), ((0, 0), (0, -steps % 32)))
 
 
 @lru_cache(maxsize=16)
@@ -93,12 +100,12 @@ def _folded_basis(steps: int) -> Array:
 def _quantize(
     chunks: Array, basis: Array, scale: float, margin: float, out: Array, doubtful: Array
 ) -> None:
-    """Gather the columns that can be nonzero, and transform `_COLUMNS` of them at a time."""
+    """Gather the columns that can be nonzero, and transform `LANES` of them at a time."""
     count, steps, dims = chunks.shape
     energy = np.empty(dims)
-    folded = np.zeros((2, basis.shape[1], _COLUMNS))
-    places = np.zeros((_COLUMNS, 2), np.uint32)
-    safe = np.zeros(_COLUMNS)
+    folded = np.zeros((2, basis.shape[1], LANES))
+    places = np.zeros((LANES, 2), np.uint32)
+    safe = np.zeros(LANES)
     held = 0
     for row in range(count):
         energy[:] = 0.0
@@ -118,7 +125,7 @@ def _quantize(
                 places[held, 0], places[held, 1] = row, dim
                 safe[held] = 0.5 - margin * norm - 1e-12 * norm
                 held += 1
-            if held == _COLUMNS or (row == count - 1 and dim == dims - 1):
+            if held == LANES or (row == count - 1 and dim == dims - 1):
                 _round_columns(folded, basis, places[:held], safe, out, doubtful)
                 held = 0
 
@@ -128,43 +135,50 @@ def _round_columns(
     folded: Array, basis: Array, places: Array, safe: Array, out: Array, doubtful: Array
 ) -> None:
     """Round each gathered column into its place. An error above `safe` makes its chunk doubtful."""
-    sums = np.empty(_COLUMNS)
-    worst = np.zeros(_COLUMNS)
+    sums = np.empty(LANES)
+    rounded = np.empty(LANES, np.int32)
+    worst = np.zeros(LANES)
     for frequency in range(len(basis)):
         side = frequency % 2
         sums[:] = 0.0
         for group in range(basis.shape[1] // _UNROLL):
-            for column in range(_COLUMNS):
+            for column in range(LANES):
                 total = sums[column]
                 for step in range(_UNROLL):
                     at = np.uint64(group * _UNROLL + step)
                     total += basis[frequency, at] * folded[side, at, column]
                 sums[column] = total
-        nonzero = 0
-        for column in range(_COLUMNS):
-            rounded = np.rint(sums[column])
-            worst[column] = max(worst[column], abs(sums[column] - rounded))
-            sums[column] = rounded
-            nonzero += rounded != 0
-        for column in range(len(places) if nonzero else 0):
-            out[places[column, 0], frequency, places[column, 1]] = sums[column]
+        for column in range(LANES):
+            rounded[column] = np.rint(sums[column])
+            worst[column] = max(worst[column], abs(sums[column] - rounded[column]))
+        nonzero = nonzero_mask(rounded, 0, len(places))
+        while nonzero:
+            lane = lowest_bit(nonzero)
+            nonzero &= nonzero - 1
+            out[places[lane, 0], frequency, places[lane, 1]] = rounded[lane]
     for column in range(len(places)):
         doubtful[places[column, 0]] |= worst[column] >= safe[column]
 
 
 @njit(cache=True, nogil=True)
-def _restore(coefficients: Array, basis: Array, unit: float, out: Array) -> None:
-    """Add up a basis vector for each nonzero coefficient; most are zero."""
-    count, steps, dims = coefficients.shape
-    columns = np.empty((dims, steps))
+def _restore(values: Array, basis: Array, unit: float, out: Array) -> None:
+    """Add up a basis vector for each nonzero coefficient. `values` is flat, and mostly zero."""
+    count, steps, dims = out.shape
+    size = steps * dims
+    columns = np.zeros((dims, basis.shape[1]))
+    used = np.zeros(dims, np.bool_)
     for row in range(count):
-        columns[:] = 0.0
-        for frequency in range(steps):
-            for dim in range(dims):
-                if coefficients[row, frequency, dim]:
-                    size = coefficients[row, frequency, dim] * unit
-                    for step in range(steps):
-                        columns[dim, step] += size * basis[frequency, step]
-        for step in range(steps):
-            for dim in range(dims):
-                out[row, step, dim] = columns[dim, step]
+        for window in range(0, size, LANES):
+            nonzero = nonzero_mask(values, row * size + window, size - window)
+            while nonzero:
+                at = window + lowest_bit(nonzero)
+                nonzero &= nonzero - 1
+                frequency, dim = np.uint32(at // dims), np.uint32(at % dims)
+                used[dim], height = True, values[row * size + at] * unit
+                for step in range(basis.shape[1]):
+                    columns[dim, step] += height * basis[frequency, step]
+        for column in range(dims):
+            if used[column]:
+                for step in range(steps):
+                    out[row, step, column] = columns[column, step]
+                columns[column], used[column] = 0.0, False

@@ -29,8 +29,11 @@ def decode(
     chunks = np.empty((len(packed), *shape))
 
     def restore(rows: slice) -> None:
-        expand = _expand_repaired if faulty[rows].any() else _expand
-        dct.restore(expand(known[rows], vocabulary, size).reshape(-1, *shape), scale, chunks[rows])
+        if faulty[rows].any():
+            coefficients = _expand_repaired(known[rows], vocabulary, size)
+        else:
+            coefficients = vocabulary.expand(known[rows])
+        dct.restore(coefficients.reshape(-1, *shape), scale, chunks[rows])
 
     map_tiles(restore, len(packed), size)
     return chunks
@@ -52,10 +55,6 @@ def _fault(row: int, size: int, unknown: int) -> str:
     if unknown:
         return f"sample {row} has {unknown} id{'s' * int(unknown > 1)} outside the vocabulary"
     return f"sample {row} has {size if size >= 0 else 'a broken coefficient'}"
-
-
-def _expand(packed: Packed, vocabulary: Vocabulary, size: int) -> Array:
-    return vocabulary.expand(packed)
 
 
 def _expand_repaired(packed: Packed, vocabulary: Vocabulary, size: int) -> Array:

@@ -1,11 +1,16 @@
-"""Machine operations that Numba's Python cannot express. LLVM lowers them for any processor."""
+"""Machine operations that Numba's Python cannot express. LLVM lowers them for any processor.
+
+Numba's cache watches only a kernel's own file. After a change here, delete `__pycache__`.
+"""
 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from robomix.tokenizer.arrays import Array
 
 LANES = 64
 
@@ -76,3 +81,20 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         builder.call(function, [builder.bitcast(address, kind.args[0]), word(0), word(3), word(1)])
 
     return types.void(array, types.intp), build
+
+
+@njit(cache=True, nogil=True)
+def first_bits(count: int) -> int:
+    """A mask of the first `count` lanes."""
+    return -1 if count >= LANES else (1 << count) - 1
+
+
+@njit(cache=True, nogil=True)
+def nonzero_mask(values: Array, start: int, count: int) -> int:
+    """Bit i is set where i < `count` and `values[start + i]` is not zero."""
+    if start + LANES <= len(values):
+        return ~equal_mask(values, start, 0) & first_bits(count)
+    mask = 0
+    for at in range(count):
+        mask |= (values[start + at] != 0) << at
+    return mask

@@ -44,7 +44,8 @@ class Packed:
         """The sequences of all `parts`, in order."""
         if len(parts) == 1:
             return parts[0]
-        parts = parts or [cls.from_lists([])] * 2
+        if not parts:
+            return cls.from_lists([])
         return cls(
             np.concatenate([part.ids for part in parts]),
             offsets_of(np.concatenate([part.lengths for part in parts])),

@@ -26,7 +26,7 @@ class PairCounts:
 
     def add(self, neighbours: Array) -> None:
         """Add the next symbol, with how often each symbol stands before and after it, (2, n)."""
-        if self._starts[self.symbols] + neighbours.size > len(self._keys):
+        while self._starts[self.symbols] + neighbours.size > len(self._keys):
             self._keys = np.resize(self._keys, 2 * len(self._keys))
             self._counts = np.resize(self._counts, len(self._keys))
         _append(self._keys, self._counts, self._starts, self._bounds, self.symbols, neighbours)

@@ -44,7 +44,7 @@ class FastProcessor:
         time_horizon: int | None = None,
         action_dim: int | None = None,
     ) -> "FastProcessor":
-        """Load a FAST folder or Hub id. Its code is never run, whatever `trust_remote_code` says."""
+        """Load a FAST folder or Hub id. Its code never runs, despite `trust_remote_code`."""
         return cls(Tokenizer.load(source), time_horizon=time_horizon, action_dim=action_dim)
 
     @classmethod
@@ -83,7 +83,7 @@ class FastProcessor:
     def decode(
         self, tokens: object, *, time_horizon: int | None = None, action_dim: int | None = None
     ) -> Array:
-        """(n, time_horizon, action_dim). The shape is remembered; at first it is the last call's."""
+        """(n, time_horizon, action_dim). The shape is remembered, else it is the last call's."""
         self.time_horizon = time_horizon or self.time_horizon or self._last_shape[0]
         self.action_dim = action_dim or self.action_dim or self._last_shape[1]
         if self.time_horizon is None or self.action_dim is None:

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from robomix.tokenizer.arrays import Array
-from robomix.tokenizer.intrinsics import LANES, equal_mask, highest_bit, lowest_bit
+from robomix.tokenizer.intrinsics import LANES, highest_bit, lowest_bit, nonzero_mask
 from robomix.tokenizer.packed import Packed
 
 
@@ -42,7 +42,7 @@ def _spell(
     for row in range(len(offsets) - 1):
         spelled = 0
         for window in range(0, size, LANES):
-            nonzero = _nonzero_mask(values, row * size + window, min(LANES, size - window))
+            nonzero = nonzero_mask(values, row * size + window, size - window)
             while nonzero:
                 at = window + lowest_bit(nonzero)
                 nonzero &= nonzero - 1
@@ -53,17 +53,7 @@ def _spell(
         offsets[row + 1] = end
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _nonzero_mask(values: Array, start: int, count: int) -> int:
-    if start + LANES <= len(values):
-        return ~equal_mask(values, start, 0) & (-1 if count == LANES else (1 << count) - 1)
-    mask = 0
-    for at in range(count):
-        mask |= (values[start + at] != 0) << at
-    return mask
-
-
-@njit(cache=True, nogil=True, inline="always")
+@njit(cache=True, nogil=True)
 def _spell_zeros(run: int, ladder: Array, out: Array, end: int) -> int:
     top = len(ladder) - 1
     while run >> top:
