@@ -111,7 +111,7 @@ def test_tasks_and_results_survive_another_process(untidy):
     [
         ([17], "episode 17"),
         ([2, 1, 5, 6, 7, 8], "episodes 1, 2, 5-8"),
-        (range(0, 40, 2), "episodes 0, 2, 4, 6, 8, 10, 12, 14 and 12 more"),
+        (range(0, 40, 2), "episodes 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22 and 8 more"),
     ],
 )
 def test_places_stay_short(episodes, text):

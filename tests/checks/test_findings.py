@@ -134,6 +134,13 @@ def test_a_wild_frame_or_episode_is_an_outlier(check, tmp_path, frames, size):
     assert "actions dimension 1" in findings[0]["message"]
 
 
+def test_a_small_move_of_a_joint_that_seldom_moves_is_no_outlier(check, tmp_path):
+    states = motions(seed=1)
+    for episode, values in enumerate(states):
+        values[:, 0] *= 0.1 if episode == 2 else 0.005
+    assert check(make_dataset(tmp_path / "a", motions(), states=states)) == []
+
+
 def test_rest_is_idle_but_slow_motion_is_not(check, tmp_path):
     actions = motions(frames=600)
     actions[1][120:420] = actions[1][120] + np.random.default_rng(0).normal(0, 1e-4, (300, 3))

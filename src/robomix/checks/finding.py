@@ -45,15 +45,17 @@ class Finding:
 
 
 def episodes_text(episodes: Iterable[int]) -> str:
+    return numbered("episode", episodes)
+
+
+def numbered(noun: str, numbers: Iterable[int]) -> str:
     """`episode 17`, or `episodes 1, 2, 5-9`, cut to stay readable."""
-    ids = sorted(set(episodes))
+    ids = sorted(set(numbers))
     parts: list[object] = []
     for _, pairs in groupby(enumerate(ids), lambda pair: pair[1] - pair[0]):
-        run = [episode for _, episode in pairs]
+        run = [number for _, number in pairs]
         parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else run
-    if len(parts) > 8:
-        return f"episodes {listing(ids)}"
-    return f"episode{'s' if len(ids) > 1 else ''} {listing(parts)}"
+    return f"{noun}{'s' if len(ids) > 1 else ''} {listing(parts if len(parts) <= 12 else ids, 12)}"
 
 
 def examples(details: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from robomix.checks.finding import Finding, examples
+from robomix.checks.finding import Finding, examples, numbered
 from robomix.errors import listing
 from robomix.mixture import RobotEntry
 from robomix.stats import Normalizer, Summary
@@ -41,8 +41,8 @@ def episode_values(entry: RobotEntry, role: str) -> Iterator[tuple[int, NDArray[
 def dimension_label(entry: RobotEntry, role: str, dims: list[int]) -> str:
     """`actions dimension 4 (wrist_roll)`."""
     names = entry.action_names if role == "actions" else entry.state_names
-    labels = [f"{dim} ({names[dim]})" if names else dim for dim in dims]
-    return f"{role} dimension{'s' if len(dims) > 1 else ''} {listing(labels)}"
+    label = numbered(f"{role} dimension", dims)
+    return f"{label} ({listing((names[dim] for dim in dims), most=4)})" if names else label
 
 
 def check_signals(entry: RobotEntry, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
@@ -82,8 +82,9 @@ def _dimensions(
     beyond = np.maximum(low - extents.least, extents.most - high)
     normalizer = Normalizer.of(summary, "quantile") if summary else None
     resting = np.isin(np.arange(len(low)), normalizer.nearly_constant if normalizer else ())
-    # A joint that mostly rests is no outlier while it moves no further than the others do.
-    yardstick = np.where(resting | (width == 0), np.maximum(width, width.max() / 4), width)
+    # A joint that seldom moves is no outlier while it moves no further than the others do.
+    others = np.where(resting | (width == 0), width.max(), np.median(width))
+    yardstick = np.maximum(width, others / 4)
     is_far = (beyond > _FAR * yardstick) & (yardstick > 0)
     if is_far.any():
         yield _outliers(entry, role, extents, np.where(is_far, beyond, 0), (low, high))
@@ -92,7 +93,7 @@ def _dimensions(
     if dims := list(normalizer.constant):
         yield Finding(
             "warning", "constant", dimension_label(entry, role, dims),
-            f"the value is constant: {listing(f'{summary.min[dim]:.4g}' for dim in dims)}.",
+            f"the value is constant, at {listing((f'{summary.min[d]:.4g}' for d in dims), 4)}.",
             f"It normalizes to 0, and teaches nothing. {_index_field(role)} can drop it.",
         )  # fmt: skip
     if dims := np.flatnonzero(resting & ~is_far.any(axis=0)).tolist():
@@ -126,7 +127,8 @@ def _outliers(
             f"{entry.whole.episodes[slot]}, against a usual {low:.3g} to {high:.3g}"
         )
 
-    slots = sorted(np.flatnonzero(excess.any(axis=1)), key=lambda slot: -excess[slot].max())
+    slots = np.flatnonzero(excess.any(axis=1)).tolist()
+    slots.sort(key=lambda slot: -excess[slot].max())
     return Finding.at(
         entry.whole.episodes[slots].tolist(), "warning", "outlier",
         f"{examples(map(describe, slots))}.",

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from robomix.checks.finding import EXCLUDE, Finding, episodes_text
 from robomix.checks.rows import by_message
@@ -124,7 +125,8 @@ def _require_whole(path: Path, decodable: set[str]) -> None:
 def _span(dataset: Dataset, episode: int, key: str, clip: VideoClip) -> int | None:
     """The frames that are the episode's own: its listed span in a shared file, else the file."""
     pointers = dataset.index.videos.get(key)
-    if pointer := pointers and pointers[dataset.slot(episode)]:
+    pointer: list[Any] | None = pointers[dataset.slot(episode)] if pointers else None
+    if pointer:
         return None if pointer[3] is None else round((pointer[3] - pointer[2]) * dataset.fps)
     frames = video_index(clip.path).frames
     return frames if frames > clip.frames else None

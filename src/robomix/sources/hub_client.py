@@ -85,11 +85,12 @@ def _api() -> Any:
 
 @functools.cache
 def _hide_bars_per_file() -> None:
-    from huggingface_hub import constants, utils
+    from huggingface_hub import constants
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if constants.HF_HUB_DISABLE_PROGRESS_BARS is None:
-        utils.disable_progress_bars("huggingface_hub.http_get")
-        utils.disable_progress_bars("huggingface_hub.xet_get")
+        disable_progress_bars("huggingface_hub.http_get")
+        disable_progress_bars("huggingface_hub.xet_get")
 
 
 def _ask(subject: str, request: Callable[[], T]) -> T:
