@@ -83,12 +83,12 @@ def test_tensors_go_in_as_arrays_do(tokenizer):
 def test_a_coefficient_outside_the_alphabet_raises_or_is_clipped_and_counted(tokenizer, value):
     chunks = np.zeros((3, 50, 4))
     chunks[1, :, 2] = value
-    with pytest.raises(TokenError, match=r"Chunk 1, dimension 2, frequency 0: .* \(-45 to 45\)"):
+    with pytest.raises(TokenError, match=r"Chunk 1, dimension 2, frequency 0: .* \(-57 to 57\)"):
         tokenizer.encode(chunks)
     packed = tokenizer.encode_packed(chunks, clip=True)
     assert (packed.clipped > 0).tolist() == [False, True, False]
     mean = tokenizer.decode_packed(packed, 50, 4)[1, :, 2].mean()
-    assert mean == pytest.approx(np.sign(value) * 4.5 / 50**0.5)
+    assert mean == pytest.approx(np.sign(value) * 5.7 / 50**0.5)
 
 
 def test_nan_is_never_clipped(tokenizer):

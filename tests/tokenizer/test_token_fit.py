@@ -74,8 +74,12 @@ def test_arrays_lists_and_generators_give_the_same_tokenizer():
 
 
 def test_the_alphabet_covers_the_data_and_every_chunk_within_one():
-    tokenizer = Tokenizer.fit([np.zeros((50, 2)), np.full((4, 3), 10.0)], 512)
-    assert (tokenizer.min_token, tokenizer.max_token) == (-71, 200)
+    arrays = [np.zeros((50, 2)), np.full((4, 3), 10.0)]
+    tight = Tokenizer.fit(arrays, 300)
+    assert (tight.min_token, tight.max_token) == (-71, 200)
+    # With ids to spare, each end gains half its size, or a fortieth of those ids.
+    roomy = Tokenizer.fit(arrays, 2048)
+    assert (roomy.min_token, roomy.max_token) == (-71 - 35, 200 + 44)
 
 
 def test_too_small_a_vocabulary_states_a_size_that_works():

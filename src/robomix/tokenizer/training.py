@@ -15,6 +15,8 @@ from robomix.tokenizer.corpus import Corpus
 from robomix.tokenizer.pairs import PairCounts
 from robomix.tokenizer.vocabulary import Vocabulary
 
+_SPARE_IDS_PER_HEADROOM = 40
+
 
 def fit_vocabulary(source: Iterable[Block], vocab_size: int, scale: float) -> Vocabulary:
     """The vocabulary for these blocks, whatever their order, their sizes or the thread count."""
@@ -23,10 +25,9 @@ def fit_vocabulary(source: Iterable[Block], vocab_size: int, scale: float) -> Vo
         raise ConfigError("There are no chunks to fit a tokenizer on.")
     if others := {block.scale for block in blocks} - {scale}:
         raise ConfigError(f"A block was quantized at scale {others.pop()}, not at {scale}.")
-    lowest, highest = _alphabet(blocks, scale)
-    letters = highest - lowest + 1
     rungs = max(block.longest_rung for block in blocks)
-    _require_room(vocab_size, letters + rungs, lowest, highest)
+    lowest, highest = _alphabet(blocks, scale, vocab_size, rungs)
+    letters = highest - lowest + 1
 
     ladder = [-lowest, *range(letters, letters + rungs)]
     symbol_of_code = np.zeros(2**16, np.uint16)
@@ -42,13 +43,17 @@ def fit_vocabulary(source: Iterable[Block], vocab_size: int, scale: float) -> Vo
     return Vocabulary(tuple(tokens + [""] * (vocab_size - len(tokens))), tuple(merges), lowest)
 
 
-def _alphabet(blocks: list[Block], scale: float) -> tuple[int, int]:
+def _alphabet(blocks: list[Block], scale: float, vocab_size: int, rungs: int) -> tuple[int, int]:
+    """The extreme coefficients that get an id."""
     # The DCT is orthonormal, so no coefficient of a chunk within [-1, 1] exceeds sqrt(steps).
     reach = math.ceil(scale * math.sqrt(max(block.chunk_size for block in blocks)))
-    return (
-        min(-reach, *(block.lowest for block in blocks)),
-        max(reach, *(block.highest for block in blocks)),
-    )
+    lowest = min(-reach, *(block.lowest for block in blocks))
+    highest = max(reach, *(block.highest for block in blocks))
+    needed = highest - lowest + 1 + rungs
+    _require_room(vocab_size, needed, lowest, highest)
+    # New episodes go a little past the fitted ones. Each id spent on that is a merge less.
+    spare = (vocab_size - needed) // _SPARE_IDS_PER_HEADROOM
+    return lowest - min(-lowest // 2, spare), highest + min(highest // 2, spare)
 
 
 def _require_room(vocab_size: int, needed: int, lowest: int, highest: int) -> None:
