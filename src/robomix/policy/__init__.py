@@ -1,6 +1,11 @@
 """The built-in policy: a backbone that predicts tokens, and an insulated flow-matching expert."""
 
-from robomix.policy.batches import Batch, as_tensors, has_actions, masked_l1, masked_mean
+# ruff: noqa: E402
+from robomix.errors import require_extra
+
+require_extra("train", "torch")
+
+from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
 from robomix.policy.constraint import ChunkConstraint, ChunkLogitsProcessor
 from robomix.policy.model import Policy
 from robomix.policy.options import PretrainedOptions, SmallOptions
@@ -14,7 +19,6 @@ __all__ = [
     "PretrainedOptions",
     "Shapes",
     "SmallOptions",
-    "as_tensors",
     "has_actions",
     "masked_l1",
     "masked_mean",

@@ -1,18 +1,11 @@
-"""Stream batches as tensors, and the per-sample reductions that honour their masks."""
+"""Per-sample reductions that honour the masks of a batch of tensors."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 Batch = Mapping[str, Any]
-
-
-def as_tensors(batch: Batch, device: torch.device) -> dict[str, Any]:
-    """Put the arrays of a batch on `device`. String lists stay as they are."""
-    return {key: _on_device(value, device) for key, value in batch.items()}
 
 
 def has_actions(batch: Batch) -> Tensor:
@@ -29,9 +22,3 @@ def masked_mean(errors: Tensor, batch: Batch) -> Tensor:
 def masked_l1(predicted: Tensor, batch: Batch) -> Tensor:
     """(batch,) mean absolute error of normalized chunks: what `L1 Loss` means for every policy."""
     return masked_mean((predicted - batch["actions"]).abs(), batch)
-
-
-def _on_device(value: Any, device: torch.device) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        value = torch.from_numpy(np.require(value, requirements=["C", "W"]))
-    return value.to(device) if isinstance(value, Tensor) else value

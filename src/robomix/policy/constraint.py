@@ -1,16 +1,12 @@
 """Restricting generation to ids that expand to exactly one chunk."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from robomix.bundle import Bundle
 from robomix.errors import ConfigError, TokenError
-
-if TYPE_CHECKING:
-    from robomix.bundle import Bundle
 
 
 class ChunkConstraint:
@@ -58,7 +54,7 @@ class ChunkLogitsProcessor:
 
     def __init__(
         self,
-        bundle: "Bundle",
+        bundle: Bundle,
         head: str,
         *,
         prompt_length: int,

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from robomix.errors import ConfigError, nearest
 from robomix.policy.backbone import Backbone, Context
-from robomix.policy.batches import Batch, as_tensors, has_actions, masked_l1, masked_mean
+from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
 from robomix.policy.expert import ActionExpert
 from robomix.policy.layers import StateEncoder
 from robomix.policy.options import PretrainedOptions, SmallOptions
 from robomix.policy.shapes import Shapes
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
+from robomix.torch import to_tensors
 
 _ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")
 
@@ -53,7 +54,7 @@ class Policy(nn.Module):
         MSE and L1 are 0 for VQA rows. With `batch["seed"]`, one integer per sample, a sample's
         noise is the same in any batch.
         """
-        batch = as_tensors(batch, self.device)
+        batch = to_tensors(dict(batch), self.device)
         acting = has_actions(batch)
         context, state, heads = self._read(batch, acting.tolist())
         entropy, accuracy = self._token_metrics(batch, context, heads, acting)
@@ -66,7 +67,7 @@ class Policy(nn.Module):
         self, observation: Batch, *, generator: torch.Generator | None = None
     ) -> Tensor:
         """Normalized (batch, chunk, action_dim) actions by flow sampling; padded dims are 0."""
-        context, state, heads = self._read(as_tensors(observation, self.device))
+        context, state, heads = self._read(to_tensors(dict(observation), self.device))
         shape = (len(heads), self.shapes.chunk_size, self.shapes.action_dim)
         noise = torch.randn(shape, generator=generator, device=self.device)
         return self.expert.sample(self.expert.condition(context, state, heads), noise)
@@ -82,7 +83,7 @@ class Policy(nn.Module):
         """FAST ids that always decode to one whole chunk. Temperature 0 takes the likeliest."""
         if not 0 <= temperature < math.inf:
             raise ConfigError(f"temperature must be 0 or more, not {temperature!r}.")
-        context, _, heads = self._read(as_tensors(observation, self.device))
+        context, _, heads = self._read(to_tensors(dict(observation), self.device))
         return self.action_tokens.generate(self.backbone, context, heads, temperature, generator)
 
     def learning_rate_scales(self) -> dict[nn.Parameter, float]:

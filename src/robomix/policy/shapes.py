@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from robomix.bundle import Bundle
+from robomix.bundle import Bundle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +18,7 @@ class Shapes:
     token_lengths: Sequence[int]  # per id: coefficients that it stands for; 0 is never generated
 
     @classmethod
-    def of(cls, bundle: "Bundle", history: int | None = None) -> "Shapes":
+    def of(cls, bundle: Bundle, history: int | None = None) -> "Shapes":
         heads = list(bundle.head_keys)
         return cls(
             chunk_size=bundle.chunk_size,
@@ -28,7 +26,7 @@ class Shapes:
             state_dim=bundle.state_dim,
             history=history or 1,
             heads=heads,
-            action_widths=[bundle.action_width(head) for head in heads],
+            action_widths=[bundle.head(head).action_dim for head in heads],
             token_widths=[bundle.token_width(head) for head in heads],
             token_lengths=bundle.tokenizer.token_lengths.tolist(),
         )

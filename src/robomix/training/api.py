@@ -1,0 +1,191 @@
+"""`train`: check what was asked, then set up a new run or pick up a saved one."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list
+from torch import nn
+
+from robomix.bundle import Bundle, fit
+from robomix.config import MixtureSource
+from robomix.errors import ConfigError, require_extra, warn
+from robomix.mixture import Mixture
+from robomix.stream import Stream
+from robomix.training import checkpoints, policies
+from robomix.training.checkpoints import Record
+from robomix.training.devices import make_accelerator
+from robomix.training.evaluate import open_mixture
+from robomix.training.learner import Learner
+from robomix.training.logs import METRICS_FILE, Row
+from robomix.training.loop import Run, TrainingResult
+from robomix.training.policies import FROM_PYTHON, Factory
+from robomix.training.settings import TrainSettings, resolve_settings
+
+
+def train(
+    mixture: MixtureSource | Mixture,
+    out: str | Path,
+    *,
+    config: str | Path | Mapping[str, Any] | None = None,
+    bundle: str | Path | Bundle | None = None,
+    policy: str | Mapping[str, Any] | nn.Module | Factory | None = None,
+    resume: bool = False,
+    on_log: Callable[[Row], None] | None = None,
+    **settings: Any,
+) -> TrainingResult:
+    """Co-train a policy on a mixture, and write metrics and checkpoints to the folder `out`.
+
+    Args:
+        config: a settings file or dict. Keywords such as `steps=200` override its keys.
+        bundle: a bundle of this mixture, or its folder. Without one, one is fitted.
+        policy: a type such as "pretrained", a `policy` section, or your own module or factory.
+        resume: go on from the last checkpoint in `out`, with its settings and its bundle.
+        on_log: called in the main process with each row of metrics.jsonl.
+    """
+    run = Path(out).expanduser()
+    last = _checkpoint_to_resume(run, resume)
+    saved = checkpoints.read_record(last) if last else None
+    chosen, source = _settings_and_policy(config, settings, policy, saved)
+    for tracker in chosen.trackers:
+        require_extra(tracker, tracker)
+    accelerator = make_accelerator(chosen)
+    given = _given_bundle(bundle, last, saved)
+    opened, chosen = _open(mixture, chosen, given)
+    batch_size = _batch_size(chosen, accelerator)
+    fitted = given or _fit(opened, run, accelerator)
+    stream = Stream(
+        opened,
+        fitted,
+        batch_size,
+        opened.seed,
+        rank=accelerator.process_index,
+        world_size=accelerator.num_processes,
+        workers=chosen.workers,
+        image_size=chosen.frame_size,
+    )
+    record = saved or Record(
+        run_id=broadcast_object_list([uuid.uuid4().hex])[0],
+        settings=chosen,
+        mixture=None,
+        bundle_fingerprint=fitted.fingerprint,
+        history=opened.config.n_obs_history,
+        cameras=stream.cameras,
+    )
+    record = record.model_copy(update={"settings": chosen, "mixture": _address(mixture)})
+    torch.manual_seed(opened.seed)
+    module = policies.build_policy(source, record.request(fitted, opened, last))
+    learner = Learner(module, chosen.optimizer, accelerator)
+    if last:
+        _restore_position(stream, record)
+        learner.restore(last, record)
+    with stream:
+        return Run(run, record, opened, fitted, stream, learner, accelerator).complete(on_log)
+
+
+def _checkpoint_to_resume(run: Path, resume: bool) -> Path | None:
+    if run.exists() and not run.is_dir():
+        raise ConfigError(f"{run} is a file. Give a folder for the run.")
+    last = checkpoints.saved_checkpoint(run, "last")
+    if last and resume:
+        return last
+    # A run that stopped before it saved anything learnt may simply be started again.
+    occupied = checkpoints.read_record(last).step > 0 if last else (run / METRICS_FILE).exists()
+    if occupied:
+        fix = "Add --resume to go on with it, or choose" if last else "Choose"
+        raise ConfigError(f"{run} already holds a run. {fix} another folder.")
+    if resume:
+        warn(f"{run} has no checkpoint to resume from, so training starts at step 0.")
+    return None
+
+
+def _settings_and_policy(
+    config: str | Path | Mapping[str, Any] | None,
+    overrides: dict[str, Any],
+    policy: str | Mapping[str, Any] | nn.Module | Factory | None,
+    saved: Record | None,
+) -> tuple[TrainSettings, nn.Module | Factory]:
+    if isinstance(policy, str | Mapping):
+        overrides = overrides | {"policy": {"type": policy} if isinstance(policy, str) else policy}
+        policy = None
+    elif policy is not None and saved is None:
+        overrides = overrides | {"policy": {"type": FROM_PYTHON}}
+    settings = resolve_settings(config, overrides, saved.settings if saved else None)
+    if policy is not None:
+        return settings, policy
+    kind = settings.policy.type
+    if policies.is_foreign(kind) and resolve_settings(config, overrides).policy.type != kind:
+        raise ConfigError(
+            f"Resuming would import and call {kind!r}, which only the checkpoint names. If you "
+            "trust that code, name it again with --policy or --config."
+        )
+    return settings, policies.find_factory(kind, settings.policy.options)
+
+
+def _given_bundle(
+    bundle: str | Path | Bundle | None, last: Path | None, saved: Record | None
+) -> Bundle | None:
+    given = Bundle.load(bundle) if isinstance(bundle, str | Path) else bundle
+    if last is None or saved is None:
+        return given
+    if given and given.fingerprint != saved.bundle_fingerprint:
+        raise ConfigError("This run was trained with another bundle. Resume without --bundle.")
+    return checkpoints.read_bundle(last, saved)
+
+
+def _open(
+    source: MixtureSource | Mixture, settings: TrainSettings, bundle: Bundle | None
+) -> tuple[Mixture, TrainSettings]:
+    """The mixture, and the settings with every default that a resumed run must keep filled in."""
+    asked = settings.model_dump(include={"chunk_size", "seed"}, exclude_none=True)
+    if bundle:
+        fitted = {"chunk_size": bundle.chunk_size, "seed": bundle.manifest.settings.seed}
+        settings = settings.model_copy(update=fitted | asked)
+    mixture = open_mixture(source, settings)
+    actual = {"chunk_size": mixture.chunk_size, "seed": mixture.seed}
+    for key, value in asked.items():
+        if value != actual[key]:
+            raise ConfigError(f"{key} is {value}, but the Mixture was opened with {actual[key]}.")
+    if bundle:
+        bundle.require_match(mixture)
+    size = {"image_size": list(settings.frame_size)} if settings.frame_size else {}
+    return mixture, settings.model_copy(update=actual | size)
+
+
+def _batch_size(settings: TrainSettings, accelerator: Accelerator) -> int:
+    processes, accumulated = accelerator.num_processes, accelerator.gradient_accumulation_steps
+    size, rest = divmod(settings.batch_size, processes * accumulated)
+    if rest:
+        raise ConfigError(
+            f"batch_size {settings.batch_size} is shared among {processes} process(es) with "
+            f"accumulation {accumulated}, so it must be a multiple of {processes * accumulated}."
+        )
+    return size
+
+
+def _fit(mixture: Mixture, run: Path, accelerator: Accelerator) -> Bundle:
+    folder = run / checkpoints.BUNDLE
+    if accelerator.is_main_process:
+        fit(mixture).save(folder)
+    accelerator.wait_for_everyone()
+    return Bundle.load(folder)
+
+
+def _address(mixture: MixtureSource | Mixture) -> str | None:
+    if not isinstance(mixture, str | Path):
+        return None
+    path = Path(mixture).expanduser()
+    return str(path.absolute() if path.exists() else mixture)
+
+
+def _restore_position(stream: Stream, record: Record) -> None:
+    try:
+        stream.load_state_dict(record.stream)
+    except ConfigError as error:
+        raise ConfigError(
+            "Cannot resume: the mixture's weights, VQA entries, cameras or prompts have changed "
+            "since the checkpoint. Restore them, or train into a new folder."
+        ) from error

@@ -1,0 +1,61 @@
+"""Setting up Accelerate, and putting the stream's batches on its device."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState, PartialState
+
+from robomix.errors import ConfigError
+from robomix.policy import Batch
+from robomix.torch import to_tensors
+from robomix.training.settings import TrainSettings
+
+
+def make_accelerator(settings: TrainSettings) -> Accelerator:
+    """An accelerator for these settings, in the process group that the launcher set up."""
+    cpu = settings.device == "cpu" or not torch.accelerator.is_available()
+    if cpu and settings.mixed_precision == "fp16":
+        raise ConfigError("mixed_precision fp16 needs a GPU. On a CPU, choose bf16 or 'no'.")
+    # Accelerate remembers the first precision of a process and would refuse a second run's.
+    AcceleratorState._reset_state()
+    return Accelerator(
+        cpu=cpu,
+        mixed_precision=_precision(settings, cpu),
+        gradient_accumulation_steps=settings.accumulation,
+        # A batch without images, answers or actions leaves some weights unused.
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+    )
+
+
+def is_main_process() -> bool:
+    """Whether this is the process that prints results, once an accelerator has been made."""
+    return PartialState().is_main_process
+
+
+def seed_for(*parts: object) -> int:
+    """A seed that depends on `parts` alone, the same in every process."""
+    return xxhash.xxh3_64_intdigest("/".join(map(str, parts)).encode()) >> 1
+
+
+def policy_input(batch: Batch, seeds: Iterable[int], device: torch.device) -> dict[str, Any]:
+    """A stream batch as a policy gets it."""
+    return to_tensors({**batch, "seed": np.fromiter(seeds, dtype=np.int64)}, device)
+
+
+def _precision(settings: TrainSettings, cpu: bool) -> str | None:
+    if settings.mixed_precision != "auto":
+        return settings.mixed_precision
+    if "ACCELERATE_MIXED_PRECISION" in os.environ:
+        return None
+    # Emulated bfloat16 is slower than float32.
+    if cpu:
+        features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+        native = features.get("avx512_bf16") or features.get("amx_bf16")
+    else:
+        native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(False)
+    return "bf16" if native else "no"

@@ -1,0 +1,104 @@
+"""One pass of a policy over the held-out episodes."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+from torch import nn
+
+from robomix import limits
+from robomix.bundle import Bundle
+from robomix.errors import ConfigError
+from robomix.mixture import Mixture
+from robomix.policy import Batch
+from robomix.stream import Stream
+from robomix.training.checkpoints import Checkpoint, Which, load_checkpoint
+from robomix.training.devices import make_accelerator, policy_input, seed_for
+from robomix.training.policies import measure
+from robomix.training.settings import TrainSettings
+from robomix.validation import Validation, error_key
+
+
+def validate(
+    run: str | Path | Checkpoint,
+    which: Which = "best",
+    *,
+    mixture: str | Path | Mixture | None = None,
+    max_per_dataset: int | None = None,
+) -> Validation:
+    """Measure a run's checkpoint on all held-out samples of its mixture.
+
+    Give `mixture` if the run's file has moved, or if it was built in Python.
+    """
+    if max_per_dataset is not None:
+        limits.whole_number("max_per_dataset", max_per_dataset, 1, limits.TOTAL_CHUNKS)
+    checkpoint = run if isinstance(run, Checkpoint) else load_checkpoint(run, which)
+    settings = checkpoint.settings
+    source = mixture or checkpoint.mixture
+    if source is None:
+        raise ConfigError("This run's mixture was built in Python. Pass it again, as mixture=...")
+    opened = open_mixture(source, settings)
+    checkpoint.bundle.require_match(opened)
+    accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
+    policy = checkpoint.policy.to(accelerator.device)
+    return evaluate(policy, opened, checkpoint.bundle, settings, accelerator, max_per_dataset)
+
+
+def open_mixture(source: str | Path | Mixture, settings: TrainSettings) -> Mixture:
+    if isinstance(source, Mixture):
+        return source
+    return Mixture.open(
+        source, chunk_size=settings.chunk_size, seed=settings.seed, skip_broken=settings.skip_broken
+    )
+
+
+def evaluate(
+    policy: nn.Module,
+    mixture: Mixture,
+    bundle: Bundle,
+    settings: TrainSettings,
+    accelerator: Accelerator,
+    max_per_dataset: int | None,
+) -> Validation:
+    """Every rank measures its part in full precision, and gets the merged result."""
+    ranks = accelerator.num_processes
+    batches = Stream.validation(
+        mixture,
+        bundle,
+        batch_size=max(1, settings.batch_size // (ranks * settings.accumulation)),
+        max_per_dataset=max_per_dataset,
+        rank=accelerator.process_index,
+        world_size=ranks,
+        workers=settings.workers,
+        image_size=settings.frame_size,
+    )
+    own = _measure_all(policy, batches, Validation(mixture.shares), accelerator.device)
+    merged = Validation(mixture.shares)
+    for state in gather_object([own.state_dict()]):
+        merged.merge(state)
+    return merged
+
+
+def logged(validation: Validation) -> dict[str, Any]:
+    """A validation's means and standard errors under the keys of metrics.jsonl."""
+    errors = {error_key(key): error for key, error in validation.standard_errors().items()}
+    return validation.result() | errors
+
+
+@torch.no_grad()
+def _measure_all(
+    policy: nn.Module, batches: Iterable[Batch], validation: Validation, device: torch.device
+) -> Validation:
+    was_training = policy.training
+    policy.eval()
+    # For policies that draw from torch's generator instead of the samples' seeds.
+    torch.manual_seed(0)
+    for batch in batches:
+        seeds = map(seed_for, batch["dataset"], batch["episode"], batch["frame"])
+        metrics, masks = measure(policy, policy_input(batch, seeds, device))
+        validation.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
+    policy.train(was_training)
+    return validation

@@ -1,0 +1,118 @@
+"""What the trainer asks of a policy, and how a policy type becomes a module.
+
+A policy is a `torch.nn.Module` whose `forward(batch)` returns `{metric: (batch,) tensor}`. `Loss`
+is required, and its mean is minimized. The batch is the stream's, with tensors on the device and
+one noise `seed` per sample. Validation calls it in eval mode, without gradients. Optional methods:
+
+- `make_optimizer()` returns the optimizer to use in place of AdamW;
+- `learning_rate_scales()` returns `{parameter: factor}` for the default AdamW;
+- `save_extra(folder)` writes more files into each checkpoint, before it is committed;
+- `sample_actions` and `generate_tokens`, as on the built-in `Policy`, let it be served.
+"""
+
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robomix.bundle import Bundle
+from robomix.config import parse
+from robomix.errors import ConfigError, nearest
+from robomix.mixture import Mixture
+from robomix.policy import Batch, Policy, PretrainedOptions, Shapes, SmallOptions, has_actions
+
+# The type that a run records for a policy that was passed as an object.
+FROM_PYTHON = "python"
+
+_BUILT_IN: dict[str, type[SmallOptions | PretrainedOptions]] = {
+    "small": SmallOptions,
+    "pretrained": PretrainedOptions,
+}
+_IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_ACTION_METRICS = ("MSE Loss", "L1 Loss")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyRequest:
+    """What a factory gets to build a policy from. The caller then loads any saved weights."""
+
+    type: str
+    options: Mapping[str, Any]
+    bundle: Bundle
+    image_size: tuple[int, int] | None  # None: no images
+    history: int | None  # the mixture's n_obs_history
+    cameras: int  # length of a batch's camera axis
+    mixture: Mixture | None  # None when a checkpoint is loaded without its datasets
+    checkpoint: Path | None  # the checkpoint being loaded or resumed, with `save_extra`'s files
+
+
+Factory = Callable[[PolicyRequest], nn.Module]
+
+
+def is_foreign(policy_type: str) -> bool:
+    """Whether building this type imports code that is not part of robomix."""
+    return policy_type not in _BUILT_IN and not policy_type.startswith("lerobot:")
+
+
+def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
+    """The factory of a policy type. The options of built-in types are checked at once."""
+    if policy_type in _BUILT_IN:
+        checked = parse(_BUILT_IN[policy_type], dict(options), "policy.options")
+        return lambda request: Policy(Shapes.of(request.bundle, request.history), checked)
+    if policy_type.startswith("lerobot:"):
+        return pkgutil.resolve_name("robomix.lerobot:build")
+    if policy_type == FROM_PYTHON:
+        raise ConfigError("This run's policy came from Python. Pass it again, as policy=...")
+    if not _IMPORT_PATH.fullmatch(policy_type):
+        hint = nearest(policy_type, [*_BUILT_IN, "lerobot:act", "package.module:factory"])
+        raise ConfigError(f"There is no policy type {policy_type!r}. {hint}")
+    return _imported(policy_type)
+
+
+def build_policy(source: nn.Module | Factory, request: PolicyRequest) -> nn.Module:
+    policy = source if isinstance(source, nn.Module) else source(request)
+    if not isinstance(policy, nn.Module):
+        raise ConfigError(
+            f"The policy factory returned a {type(policy).__name__}; it must return a "
+            "torch.nn.Module."
+        )
+    return policy
+
+
+def measure(policy: nn.Module, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """A policy's per-sample metrics, and for each the mask of the samples that have it."""
+    metrics = policy(batch)
+    if not isinstance(metrics, Mapping) or "Loss" not in metrics:
+        raise ConfigError("A policy's forward(batch) must return a dict with the key 'Loss'.")
+    acting = has_actions(batch)
+    for name, values in metrics.items():
+        if not isinstance(values, Tensor) or values.shape != acting.shape:
+            raise ConfigError(
+                f"The policy's {name!r} must be a tensor of shape ({len(acting)},), one value per "
+                "sample, so that it can be split by dataset. Do not average over the batch."
+            )
+    everyone = torch.ones_like(acting)
+    return dict(metrics), {n: acting if n in _ACTION_METRICS else everyone for n in metrics}
+
+
+def _imported(path: str) -> Factory:
+    # An installed command, unlike `python -m`, does not look in the working directory.
+    if os.curdir not in sys.path:
+        sys.path.append(os.curdir)
+    try:
+        factory = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(
+            f"Cannot import the policy factory {path!r}: {error}. Install its package, or run "
+            "from the folder that holds it."
+        ) from error
+    if not callable(factory):
+        raise ConfigError(f"{path!r} must be a function or class that takes a PolicyRequest.")
+    return factory

@@ -1,0 +1,121 @@
+"""The settings of a training run: the schema of `--config`, and how its layers combine."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from robomix import limits
+from robomix.config import Section, parse, read_document
+from robomix.errors import ConfigError
+
+_Steps = Annotated[int, Field(ge=1, le=10**9)]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Pixels = Annotated[int, Field(ge=8, le=4096)]
+
+# A resumed run may change these. All others decide what is learnt, or which checkpoint is best.
+_FREE_ON_RESUME = {
+    "steps", "max_minutes", "accumulation", "workers", "device", "mixed_precision",
+    "log_every", "val_every", "checkpoint_every", "trackers", "project",
+}  # fmt: skip
+
+_IMAGE_SIZES = {"small": (96, 96), "pretrained": (256, 256)}
+
+
+class PolicySettings(Section):
+    # small, pretrained, lerobot:<type>, or package.module:factory.
+    type: str = "small"
+    # Passed to that type.
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class OptimizerSettings(Section):
+    # Null keeps the policy's own preset, or else AdamW's 1e-3 and 0.01.
+    learning_rate: _Positive | None = None
+    weight_decay: Annotated[float, Field(ge=0, le=1)] | None = None
+    # The rate rises for warmup_steps, holds, and falls as 1 / sqrt(step) from decay_after on.
+    warmup_steps: Annotated[int, Field(ge=0, le=10**9)] = 30
+    decay_after: _Steps | None = 1000
+    max_grad_norm: _Positive | None = 1.0
+    # Validation and checkpoints use weights averaged over about this last share of the steps.
+    average: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+
+
+class TrainSettings(Section):
+    """Every key of a `--config` file. docs/training.md explains them."""
+
+    steps: _Steps = 2000
+    # Stops early after this much training in one call.
+    max_minutes: _Positive | None = None
+    # Samples per optimizer step, over all processes and accumulated batches.
+    batch_size: Annotated[int, Field(ge=1, le=2**20)] = 32
+    accumulation: Annotated[int, Field(ge=1, le=2**20)] = 1
+    # Null takes these from the bundle, else from the mixture file.
+    chunk_size: Annotated[int, Field(ge=1, le=limits.CHUNK_SIZE)] | None = None
+    seed: Annotated[int, Field(ge=0, le=limits.SEED)] | None = None
+    skip_broken: bool = False
+    images: bool = True
+    # Height and width. Null takes the policy type's default.
+    image_size: Annotated[list[_Pixels], Field(min_length=2, max_length=2)] | None = None
+    # Stream workers per process.
+    workers: Annotated[int, Field(ge=0, le=256)] = 1
+    device: Literal["auto", "cpu"] = "auto"
+    mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
+    log_every: _Steps = 10
+    val_every: _Steps = 500
+    # Held-out samples per dataset in the run's validations. Null takes all.
+    val_samples: _Steps | None = 256
+    # Every validation saves a checkpoint; this adds more.
+    checkpoint_every: _Steps | None = None
+    # Null means L1 Loss where the policy reports it, else Loss.
+    best_metric: Literal["Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy"] | None = None
+    trackers: list[Literal["wandb", "tensorboard"]] = Field(default_factory=list)
+    project: str = Field("robomix", min_length=1)
+    policy: PolicySettings = Field(default_factory=PolicySettings)
+    optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+
+    @property
+    def frame_size(self) -> tuple[int, int] | None:
+        """The stream's `image_size`: None without images."""
+        if not self.images:
+            return None
+        height, width = self.image_size or _IMAGE_SIZES.get(self.policy.type, (224, 224))
+        return height, width
+
+
+def resolve_settings(
+    config: str | Path | Mapping[str, Any] | None,
+    overrides: Mapping[str, Any],
+    saved: TrainSettings | None = None,
+) -> TrainSettings:
+    """Lay `overrides` over `config`, and both over the `saved` settings of a resumed run."""
+    values = saved.model_dump() if saved else {}
+    if isinstance(config, Mapping):
+        values = _merged(values, config)
+    elif config is not None:
+        written = parse(TrainSettings, read_document(Path(config)), Path(config))
+        values = _merged(values, written.model_dump(exclude_unset=True))
+    settings = parse(TrainSettings, _merged(values, overrides), "the training settings")
+    if saved:
+        _require_same(saved, settings)
+    return settings
+
+
+def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for key, value in above.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            value = _merged(merged[key], value)
+        merged[key] = list(value) if isinstance(value, tuple) else value
+    return merged
+
+
+def _require_same(saved: TrainSettings, asked: TrainSettings) -> None:
+    before, after = (s.model_dump(exclude=_FREE_ON_RESUME) for s in (saved, asked))
+    changes = [f"{k} was {before[k]!r}, now {after[k]!r}" for k in before if before[k] != after[k]]
+    if changes:
+        raise ConfigError(
+            f"Cannot resume with other settings: {'; '.join(changes)}. Leave these out to keep "
+            "the run's own, or train into a new folder."
+        )
