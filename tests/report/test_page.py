@@ -170,9 +170,10 @@ def test_three_thousand_datasets_stay_readable_and_findable(browse, tmp_path, he
 
 def test_curves_group_by_dataset_even_with_slashes_in_names():
     row = {"Validation/Loss": 2, "Validation/lab/a#0/Loss": 1, "Validation/b/Loss": 3}
-    drawn = curves([{"step": 5, **row, "Validation/by_head/arm::joint/Loss": 9, "note": "text"}])
-    assert (drawn.metrics, drawn.overall) == (["Loss"], [2])
-    assert drawn.latest == [("b", [3]), ("lab/a#0", [1])]
+    others = {"Validation/by_head/arm::joint/Loss": 9, "Standard Error/b/Loss": 0.5, "note": "text"}
+    drawn = curves([{"step": 5, **row, **others}])
+    assert (drawn.metrics, drawn.overall, drawn.training) == (["Loss"], [(2, None)], [])
+    assert drawn.latest == [("b", [(3, 0.5)]), ("lab/a#0", [(1, None)])]
 
 
 def test_a_curve_breaks_at_nan_and_keeps_the_later_of_repeated_steps():

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from robomix.report.charts import Chart, Point, thinned
 from robomix.report.numbers import is_finite, short
@@ -12,6 +12,12 @@ COLOURS = 8
 _MOST_POINTS = 400
 _MOST_TRAINING_CHARTS = 12
 _PREFIX = "Validation/"
+_ERROR_PREFIX = "Standard Error/"
+
+
+class Latest(NamedTuple):
+    value: float | None
+    standard_error: float | None
 
 
 @dataclass(frozen=True)
@@ -22,8 +28,8 @@ class Curves:
     drawn: list[str]
     metrics: list[str]
     # The last value of each metric: for the mixture, and for each dataset, worst first.
-    overall: list[float | None]
-    latest: list[tuple[str, list[float | None]]]
+    overall: list[Latest]
+    latest: list[tuple[str, list[Latest]]]
     step: float
 
 
@@ -41,19 +47,22 @@ def curves(rows: Sequence[Mapping[str, Any]]) -> Curves | None:
         elif key.startswith(_PREFIX) and not name.startswith("by_head/"):
             by_dataset[name][metric] = points
     metrics = list(overall)
-    latest = [(name, [_last(own.get(m)) for m in metrics]) for name, own in by_dataset.items()]
-    latest.sort(key=lambda row: -(row[1][0] or 0.0) if row[1] else 0.0)
+    latest = [(name, [_latest(series, f"{name}/{m}") for m in metrics]) for name in by_dataset]
+    latest.sort(key=lambda row: -(row[1][0].value or 0.0) if row[1] else 0.0)
     drawn = sorted(name for name, _ in latest[:COLOURS])
-    training = [key for key in series if not key.startswith(_PREFIX)][:_MOST_TRAINING_CHARTS]
+    training = [key for key in series if not key.startswith((_PREFIX, _ERROR_PREFIX))]
     return Curves(
         validation=[
             _chart(metric, overall[metric], {n: by_dataset[n].get(metric, []) for n in drawn})
             for metric in metrics
         ],
-        training=[_chart(key, series[key], {}) for key in training],
+        training=[
+            _chart(key.removeprefix("Training/"), series[key], {})
+            for key in training[:_MOST_TRAINING_CHARTS]
+        ],
         drawn=drawn,
         metrics=metrics,
-        overall=[_last(points) for points in overall.values()],
+        overall=[_latest(series, metric) for metric in metrics],
         latest=latest,
         step=max(points[-1][0] for points in series.values()),
     )
@@ -68,6 +77,10 @@ def _series(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Point]]:
                 if key != "step" and (value is None or isinstance(value, int | float)):
                     values[key][step] = float("nan") if value is None else value
     return {key: sorted(by_step.items()) for key, by_step in values.items()}
+
+
+def _latest(series: Mapping[str, list[Point]], key: str) -> Latest:
+    return Latest(_last(series.get(_PREFIX + key)), _last(series.get(_ERROR_PREFIX + key)))
 
 
 def _last(points: list[Point] | None) -> float | None:

@@ -114,7 +114,7 @@ def _lengths(
             heights[number] += 100 * share * count / dataset["chunks"]
     corner = _BINS * step, 1.1 * max(heights.values())
     chart = Chart.covering("Tokens per chunk", [(0, 0), corner], width=520, height=190)
-    chart.caption = "% of training samples, by length"
+    chart.caption = "% of chunks, weighed by share"
     chart.marks.append(Mark(bars(_spans(heights, step), chart.x, chart.y), "solid c0"))
     if limit:
         chart.line([(limit, 0), (limit, corner[1])], "limit", f"The limit: {limit} tokens")
