@@ -1,0 +1,60 @@
+"""The LeRobot side of `benchmarks.stream`. It runs in LeRobot's environment, on copies.
+
+    python lerobot_loader.py JOB.json
+
+The loader is set up as `lerobot-train` sets it up (uint8 frames, torchcodec, a shuffle, four
+batches prefetched per worker). The last line printed is JSON: samples per second for each case.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.scripts.convert_dataset_v21_to_v30 import convert_dataset
+from throughput import samples_per_second
+
+
+def open_dataset(root, chunk_size):
+    info = json.loads((root / "meta/info.json").read_text())
+    repo_id = f"local/{root.name}"
+    if info["codebase_version"] != "v3.0":
+        convert_dataset(repo_id, root=root, push_to_hub=False)
+    return LeRobotDataset(
+        repo_id,
+        root=root,
+        delta_timestamps={"action": [step / info["fps"] for step in range(chunk_size)]},
+        tolerance_s=0.1,
+        video_backend="torchcodec",
+        return_uint8=True,
+    )
+
+
+def measure(dataset, workers, batch_size, seconds):
+    loader = torch.utils.data.DataLoader(
+        dataset,
+        batch_size=batch_size,
+        # One endless shuffled epoch, so that no pause between epochs counts against LeRobot.
+        sampler=torch.utils.data.RandomSampler(dataset, num_samples=10**9),
+        num_workers=workers,
+        prefetch_factor=4 if workers else None,
+    )
+    return samples_per_second(loader, batch_size, workers, seconds)
+
+
+def main():
+    torch.set_num_threads(1)
+    job = json.loads(Path(sys.argv[1]).read_text())
+    rates = []
+    for case in job["cases"]:
+        dataset = open_dataset(Path(case["root"]), job["chunk_size"])
+        # Workers go first: forked after a read, they would share the parent's open decoders.
+        workers = sorted(job["workers"], reverse=True)
+        found = {n: measure(dataset, n, job["batch_size"], case["seconds"]) for n in workers}
+        rates.append([found[n] for n in job["workers"]])
+    print(json.dumps(rates))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""One way to time any loader, ours or a peer's. It needs only the standard library."""
+
+import os
+import statistics
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+REPEATS = 3
+
+
+def samples_per_second(loader: Iterable, batch_size: int, workers: int, seconds: float) -> float:
+    """The median rate over three spells that together last about `seconds`, after a warm-up."""
+    cores = max(workers, 1)
+
+    def spell(at_least: float) -> float:
+        count, start = 0, time.perf_counter()
+        while not count or time.perf_counter() - start < at_least:
+            # Workers finish together, so count one batch from each.
+            for _ in range(cores):
+                next(batches)
+            count += cores
+        return count * batch_size / (time.perf_counter() - start)
+
+    with _only(cores):
+        batches = iter(loader)
+        spell(seconds / 2 / REPEATS)
+        return statistics.median(spell(seconds / REPEATS) for _ in range(REPEATS))
+
+
+@contextmanager
+def _only(cores: int) -> Iterator[None]:
+    """Keep this thread, and the threads and processes that it starts, on that many cores."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[-cores:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
