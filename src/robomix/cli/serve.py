@@ -1,0 +1,101 @@
+"""`robomix serve`, and the options that choose how a run acts, which `rollout` shares."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from robomix.cli import terminal
+from robomix.errors import ConfigError, listing, require_extra
+
+if TYPE_CHECKING:
+    from robomix.serving.server import Server
+
+Run = Annotated[
+    Path, Argument(help="A folder of `robomix train`, or one checkpoint.", show_default=False)
+]
+Head = Annotated[
+    str | None, Option(help="A dataset's name, or a head's key (robot_type::control_mode).")
+]
+Method = Annotated[str, Option(help="flow samples from the expert; tokens generates FAST tokens.")]
+Temperature = Annotated[float, Option(help="For tokens. 0 takes the likeliest.")]
+Which = Annotated[str, Option("--checkpoint", help="best or last.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1 and so on.")]
+TrustFactory = Annotated[
+    bool, Option("--trust-factory", help="Import the code that a run of your own policy names.")
+]
+
+
+def serve(
+    run: Run,
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    host: Annotated[str, Option(help="0.0.0.0 lets other machines connect.")] = "127.0.0.1",
+    head: Head = None,
+    prompt: Annotated[str | None, Option(help="For observations without a prompt.")] = None,
+    key: Annotated[
+        list[str] | None,
+        Option(metavar="ROLE=KEY", help="Where clients keep state, prompt, camera0... Repeatable."),
+    ] = None,
+    api_key: Annotated[
+        str | None, Option(envvar="ROBOMIX_API_KEY", help="Refuse clients without this key.")
+    ] = None,
+    max_message_mb: Annotated[int, Option(min=1, max=4096, help="Refuse larger messages.")] = 32,
+    method: Method = "flow",
+    temperature: Temperature = 0.0,
+    seed: Annotated[int, Option(help="Starts the policy's random numbers.")] = 0,
+    which: Which = "best",
+    device: Device = "auto",
+    trust_factory: TrustFactory = False,
+) -> None:
+    """Serve a trained policy to robot clients over openpi's websocket protocol."""
+    require_extra("serve", "torch", "websockets", "msgpack")
+    from robomix.serving import Policy
+    from robomix.serving.keys import KeyMap
+    from robomix.serving.server import Server
+
+    if api_key is not None and not (api_key.isascii() and api_key.split() == [api_key]):
+        raise ConfigError("The API key must be ASCII text without spaces, and not empty.")
+    if not host.strip():
+        raise ConfigError("--host is empty. To listen on every interface, give 0.0.0.0.")
+    keys = KeyMap.parse(key or [], prompt)
+    policy = Policy.load(
+        run,
+        head,
+        method=method,
+        temperature=temperature,
+        seed=seed,
+        checkpoint=which,
+        device=device,
+        trust_factory=trust_factory,
+    )
+    if head is None and len(heads := policy.bundle.head_keys) > 1:
+        terminal.note(f"No --head, so observations need a `dataset`. Heads: {listing(heads)}.")
+    policy.warm_up()
+    _run_until_stopped(Server(policy, keys, api_key, max_message_mb * 2**20), host, port)
+
+
+def _run_until_stopped(server: "Server", host: str, port: int) -> None:
+    import asyncio
+    import logging
+    import signal
+    from contextlib import suppress
+
+    from robomix.serving.server import log
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            terminal.note(self.format(record))
+
+    async def listen() -> None:
+        stopped = asyncio.Event()
+        # Windows has no such handlers; Ctrl-C stops the server there too.
+        with suppress(NotImplementedError):
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+        async with server.listening(host, port) as address:
+            terminal.say(f"Serving on {address}")
+            await stopped.wait()
+
+    log.addHandler(Notes())
+    log.propagate = False
+    with suppress(KeyboardInterrupt):
+        asyncio.run(listen())

@@ -1,0 +1,190 @@
+"""`Policy`: a trained run that takes and gives robot units."""
+
+import math
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix import limits
+from robomix.bundle import Bundle
+from robomix.errors import ConfigError, DataError, nearest, require_extra
+from robomix.mixture.heads import head_key, is_blank
+from robomix.serving.observations import Observation, as_batch, text
+from robomix.serving.robots import Robot
+from robomix.stats.summary import Floats
+
+if TYPE_CHECKING:
+    from robomix.serving.network import Network
+    from robomix.training import Checkpoint
+
+METHODS = {"flow": "sample_actions", "tokens": "generate_tokens"}
+
+
+class Policy:
+    """A trained policy between a robot's own units. Get one from `load`.
+
+    >>> policy = Policy.load("run", head="so101::joint")
+    >>> policy.infer({"state": joints, "prompt": "lift the cube"})["actions"]  # (chunk, dims)
+    """
+
+    def __init__(self, run: "Checkpoint", network: "Network", head: str | None) -> None:
+        self._run = run
+        self._network = network
+        self._head = head
+        self._robots: dict[str | None, Robot] = {}
+        if head is not None:
+            self._robots[head] = Robot.find(run.bundle, head)
+
+    @classmethod
+    def load(
+        cls,
+        run: str | PathLike[str],
+        head: str | None = None,
+        *,
+        robot_type: str | None = None,
+        control_mode: str | None = None,
+        method: str = "flow",
+        temperature: float = 0.0,
+        seed: int = 0,
+        checkpoint: str = "best",
+        device: str = "auto",
+        trust_factory: bool = False,
+    ) -> "Policy":
+        """Load a training run, or one checkpoint folder. No dataset is needed.
+
+        Args:
+            head: a dataset's name or a head's key, for observations without a `dataset`.
+            robot_type: with `control_mode`, another way to give `head`.
+            method: "flow" samples from the action expert; "tokens" generates FAST tokens.
+            temperature: for "tokens". 0 takes the likeliest token.
+            seed: starts the random numbers of both methods.
+            checkpoint: "best" or "last".
+            device: a torch device; "auto" takes an accelerator if there is one.
+            trust_factory: allow importing the code that a run of your own policy names.
+        """
+        require_extra("train", "torch", "safetensors", "accelerate")
+        from robomix.serving.network import Network, find_device
+        from robomix.training import load_checkpoint
+
+        if method not in METHODS:
+            raise ConfigError(f"There is no method {method!r}. {nearest(method, list(METHODS))}")
+        if not 0 <= temperature < math.inf:
+            raise ConfigError(f"temperature must be 0 or more, not {temperature!r}.")
+        seed = limits.whole_number("seed", seed, 0, limits.SEED)
+        head, target = _chosen_head(head, robot_type, control_mode), find_device(device)
+        which: Any = checkpoint
+        loaded = load_checkpoint(
+            Path(run).expanduser(), which, device=target, trust_factory=trust_factory
+        )
+        if not hasattr(loaded.policy, METHODS[method]):
+            raise ConfigError(
+                f"The policy of {run} ({loaded.settings.policy.type}) has no `{METHODS[method]}`, "
+                f"which the method {method!r} calls. Add it, or choose another method."
+            )
+        return cls(loaded, Network(loaded, target, method, temperature, seed), head)
+
+    def infer(self, observation: Mapping[str, Any]) -> dict[str, Any]:
+        """The next actions for one observation: `{"actions": (chunk, dims) float32}`.
+
+        The observation has `state` and `prompt`, and optionally `images` and `dataset`. State and
+        actions have the units and column order of that dataset's files, and actions are absolute
+        even if training made them relative. The method "tokens" also gives its `tokens`.
+
+        Raises `ConfigError` for a malformed observation, and `DataError` if a value going in or
+        coming out is not finite.
+        """
+        return self.infer_batch([observation])[0]
+
+    def infer_batch(self, observations: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """`infer` for several observations in one pass. They may come from different robots."""
+        seen = [Observation.checked(sent, self._sender(sent), self._run) for sent in observations]
+        return self._replies(seen) if seen else []
+
+    def warm_up(self) -> None:
+        """Pay the first call's compilation and allocation now, before a robot is waiting."""
+        name, source = next(iter(self.bundle.manifest.datasets.items()))
+        robot, run = Robot(name, source), self._run
+        state = self.bundle.head(source.head).state.center[None]
+        images = {}
+        if run.image_size and run.cameras:
+            images[0] = np.zeros((1, *run.image_size, 3), np.uint8)
+        with self._network.keeping_random_state():
+            self._replies([Observation(robot, "", state, images)])
+
+    @property
+    def bundle(self) -> Bundle:
+        """The statistics and tokenizer that the policy was trained with."""
+        return self._run.bundle
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What a client may need to know, as plain values. A server sends it first."""
+        run, manifest = self._run, self.bundle.manifest
+        return {
+            "head": self._head and self._robots[self._head].head,
+            "heads": self.bundle.head_keys,
+            "datasets": {name: source.head for name, source in manifest.datasets.items()},
+            "chunk_size": self.bundle.chunk_size,
+            "action_freq": manifest.chunking.action_freq,
+            "history": run.history or 1,
+            "image_size": list(run.image_size) if run.image_size and run.cameras else None,
+            "method": self._network.method,
+            "step": run.step,
+        }
+
+    def _sender(self, observation: object) -> Robot:
+        if not isinstance(observation, Mapping):
+            raise ConfigError(
+                "An observation must be a map with `state` and `prompt`, not "
+                f"{type(observation).__name__}."
+            )
+        named = observation.get("dataset")
+        key = self._head if named is None else text(named, "dataset")
+        if key not in self._robots:
+            self._robots[key] = Robot.find(self.bundle, key)
+        return self._robots[key]
+
+    def _replies(self, seen: Sequence[Observation]) -> list[dict[str, Any]]:
+        # What overflows float32 on the way is caught at the end, by name.
+        with np.errstate(over="ignore", invalid="ignore"):
+            batch = as_batch(seen, self._run)
+            if self._network.method == "flow":
+                chunks = zip(seen, self._network.sample(batch), strict=True)
+                return [{"actions": self._from_flow(one, chunk)} for one, chunk in chunks]
+            sequences = zip(seen, self._network.generate(batch), strict=True)
+            return [{"actions": self._from_ids(one, ids), "tokens": ids} for one, ids in sequences]
+
+    def _from_flow(self, seen: Observation, normalized: Floats) -> NDArray[np.float32]:
+        head = seen.robot.head
+        real = _finite(normalized[:, : self.bundle.head(head).action_dim], seen)
+        return self._for_robot(seen, self.bundle.unnormalize(real, head))
+
+    def _from_ids(self, seen: Observation, ids: list[int]) -> NDArray[np.float32]:
+        return self._for_robot(seen, self.bundle.decode([ids], seen.robot.head)[0])
+
+    def _for_robot(self, seen: Observation, actions: Floats) -> NDArray[np.float32]:
+        absolute = self.bundle.head(seen.robot.head).delta.invert(actions, seen.state[-1])
+        stored = seen.robot.stored_actions(absolute)
+        return _finite(np.ascontiguousarray(stored, np.float32), seen)
+
+
+def _chosen_head(head: str | None, robot_type: str | None, control_mode: str | None) -> str | None:
+    if robot_type is None and control_mode is None:
+        return head
+    robot_type, control_mode = robot_type or "", control_mode or ""
+    if head is not None or is_blank(robot_type) or is_blank(control_mode):
+        raise ConfigError("Give either head, or both robot_type and control_mode.")
+    return head_key("", robot_type, control_mode)
+
+
+def _finite(actions: NDArray[Any], seen: Observation) -> NDArray[Any]:
+    if not np.isfinite(actions).all():
+        raise DataError(
+            f"The policy's actions for {seen.robot.dataset} are not finite. Check the state's "
+            f"units (it reaches {np.abs(seen.state).max():.3g}), and that training did not diverge."
+        )
+    return actions

@@ -1,0 +1,1 @@
+"""Running a trained policy in Gymnasium environments."""
