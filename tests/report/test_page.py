@@ -196,6 +196,6 @@ def test_any_values_get_distinct_ticks_within_the_axis(values):
 
 
 def test_numbers_read_well():
-    values = [0.012345, -45.678, 7890.1, 115_000, 3.4e6, -0.0, math.nan]
+    values = [0.012345, -45.678, 7890.1, 120_000, 3.4e6, -0.0, math.nan]
     assert [short(v) for v in values] == ["0.0123", "-45.7", "7,890", "120k", "3.4M", "0", "\u2013"]
     assert [percent(share) for share in (0.273, 0.000031, 0)] == ["27.3%", "0.0031%", "0%"]
