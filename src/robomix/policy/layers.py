@@ -32,9 +32,18 @@ class Block(nn.Module):
         queries, keys, values = split_heads(self.project(self.attention_norm(tokens)), 3)
         if past is not None:
             keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, visible[:, None])
+        mixed = _attend(queries, keys, values, visible[:, None])
         tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens), (keys, values)
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
+    if not queries.is_cpu:
+        return functional.scaled_dot_product_attention(queries, keys, values, visible)
+    # The CPU kernel's backward pass is several times slower in bfloat16.
+    with torch.autocast("cpu", enabled=False):
+        wide = queries.float(), keys.float(), values.float()
+        return functional.scaled_dot_product_attention(*wide, visible)
 
 
 def split_heads(projected: Tensor, parts: int) -> tuple[Tensor, ...]:

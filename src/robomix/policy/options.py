@@ -13,7 +13,7 @@ class ExpertOptions(Section):
     """What both types share."""
 
     # Size of the action expert.
-    expert_width: int = Field(256, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
+    expert_width: int = Field(192, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
     expert_depth: int = Field(3, ge=1, le=_MOST_DEPTH)
     # Chunk steps that the expert handles as one token. Its cost falls in proportion.
     steps_per_token: int = Field(10, ge=1, le=4096)
@@ -26,7 +26,7 @@ class ExpertOptions(Section):
 class SmallOptions(ExpertOptions):
     """A backbone trained from scratch, sized for CPUs."""
 
-    width: int = Field(128, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
+    width: int = Field(96, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
     depth: int = Field(2, ge=1, le=_MOST_DEPTH)
 
 

@@ -1,6 +1,6 @@
 """Predicting tokens with a backbone: teacher-forced scores, and constrained generation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,6 +15,8 @@ from robomix.policy.shapes import Shapes
 
 # One more pass through the backbone costs about as much as this many padded tokens.
 _TOKENS_PER_PASS = 300
+# The logits of this many tokens stay in a core's cache.
+_CPU_TOKENS_PER_SLICE = 256
 
 
 class Scores(NamedTuple):
@@ -56,7 +58,7 @@ class ActionTokens(nn.Module):
             previous = functional.pad(targets[:, :-1], (1, 0), value=self._start)
             tokens = self._embed(previous, lengths.cumsum(dim=1) - lengths, heads[rows])
             hidden = backbone.extend(context.rows(rows), tokens).hidden
-            yield _scores(self.output(hidden[real]), rows, targets, real)
+            yield from _scores(self.output, hidden, rows, targets, real)
 
     def generate(
         self,
@@ -104,15 +106,19 @@ def score_answers(
         targets, real = ids[rows, :length], mask[rows, :length]
         previous = functional.pad(targets[:, :-1], (1, 0), value=backbone.answer_start)
         hidden = backbone.extend(context.rows(rows), backbone.embed_text(previous)).hidden
-        yield _scores(backbone.text_logits(hidden[real]), rows, targets, real)
+        yield from _scores(backbone.text_logits, hidden, rows, targets, real)
 
 
-def _scores(logits: Tensor, rows: Tensor, targets: Tensor, real: Tensor) -> Scores:
-    wanted = targets[real]
-    losses = functional.cross_entropy(logits.float(), wanted, reduction="none")
-    with torch.no_grad():
-        hits = logits.gather(1, wanted[:, None])[:, 0] >= logits.amax(dim=1)
-    return Scores(rows[:, None].expand_as(real)[real], losses, hits)
+def _scores(
+    output: Callable[[Tensor], Tensor], hidden: Tensor, rows: Tensor, targets: Tensor, real: Tensor
+) -> Iterator[Scores]:
+    flat = hidden[real], targets[real], rows[:, None].expand_as(real)[real]
+    size = _CPU_TOKENS_PER_SLICE if hidden.is_cpu else len(flat[0])
+    for states, wanted, owners in zip(*(values.split(size) for values in flat), strict=True):
+        logits = output(states).float()
+        with torch.no_grad():
+            hits = logits.gather(1, wanted[:, None])[:, 0] >= logits.amax(dim=1)
+        yield Scores(owners, functional.cross_entropy(logits, wanted, reduction="none"), hits)
 
 
 def _similar_lengths(lengths: Tensor) -> Iterator[tuple[Tensor, int]]:

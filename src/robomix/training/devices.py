@@ -52,10 +52,6 @@ def _precision(settings: TrainSettings, cpu: bool) -> str | None:
         return settings.mixed_precision
     if "ACCELERATE_MIXED_PRECISION" in os.environ:
         return None
-    # Emulated bfloat16 is slower than float32.
-    if cpu:
-        features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-        native = features.get("avx512_bf16") or features.get("amx_bf16")
-    else:
-        native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(False)
+    # Emulated bfloat16 is slower than float32, and on a CPU even native bfloat16 gains little.
+    native = not cpu and torch.cuda.is_available() and torch.cuda.is_bf16_supported(False)
     return "bf16" if native else "no"
