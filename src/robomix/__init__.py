@@ -12,6 +12,7 @@ from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning,
 if TYPE_CHECKING:
     from robomix.bundle import Bundle, fit
     from robomix.mixture import Mixture
+    from robomix.serving import Policy
     from robomix.stream import Stream
     from robomix.tokenizer import FastProcessor, Tokenizer
     from robomix.validation import Validation
@@ -24,6 +25,7 @@ __all__ = [
     "DataError",
     "FastProcessor",
     "Mixture",
+    "Policy",
     "RobomixError",
     "RobomixWarning",
     "Stream",
@@ -37,6 +39,7 @@ _HOMES = {
     "Bundle": "bundle",
     "FastProcessor": "tokenizer",
     "Mixture": "mixture",
+    "Policy": "serving",
     "Stream": "stream",
     "Tokenizer": "tokenizer",
     "Validation": "validation",

@@ -134,7 +134,9 @@ def _stats(episodes: Sequence[Episode]) -> dict[str, Any]:
     stats = {}
     for name in episodes[0].columns:
         values = np.concatenate([episode.columns[name] for episode in episodes], dtype=np.float64)
-        values[~np.isfinite(values)] = 0
+        values = values[(np.abs(values) < 1e150).all(axis=1)]
+        if not len(values):
+            continue
         stats[name] = {
             stat: getattr(values, stat)(axis=0).tolist() for stat in ("min", "max", "mean", "std")
         } | {"count": [len(values)]}

@@ -2,9 +2,12 @@
 
 import logging
 import os
+import site
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import TracebackType
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from robomix.cachedir import cache_dir
@@ -19,66 +22,87 @@ _RETRIES = 5
 class RayEngine:
     """An `Engine` on a Ray cluster, as a context manager.
 
-    It joins the cluster at `address`, uses this process's connection if it has one, or else
+    It uses this process's connection if there is one, else joins the cluster at `address`, else
     starts Ray on this machine. Every node needs robomix, and must see the datasets and the cache
     at the same paths as this process. A task whose worker dies runs again elsewhere.
     """
 
     def __init__(self, address: str | None = None) -> None:
         require_extra("ray", "ray")
-        self._address = address
-        self._connected_here = False
+        self._address = address or os.environ.get("RAY_ADDRESS")
+        self._cleanup = ExitStack()
+        # Ray gives a task one core, and its node may have another cache by default.
+        self._task_environment = {"ROBOMIX_CACHE": str(cache_dir()), "ROBOMIX_THREADS": "1"}
 
     def __enter__(self) -> Self:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        import ray
-
-        if not ray.is_initialized():
-            local = {} if self._address else {"include_dashboard": False}
-            try:
-                ray.init(
-                    self._address or "local",
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                    **local,
-                )
-            except (ConnectionError, ValueError) as error:
-                raise ConfigError(
-                    f"Cannot reach Ray at {self._address} ({error}). "
-                    "Give the address that `ray start --head` printed."
-                ) from None
-            self._connected_here = True
+        if self._address:
+            self._connect(self._address)
+        else:
+            self._task_environment["HOME"] = str(Path.home())
+            home = self._cleanup.enter_context(tempfile.TemporaryDirectory())
+            with on_loopback_only(Path(home)):
+                self._connect("local", include_dashboard=False)
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        import ray
-
-        if self._connected_here:
-            ray.shutdown()
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
 
     def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         import ray
 
         remote = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
-        shared, cache = ray.put(task), str(cache_dir())
+        shared = ray.put(task)
         most = 4 * max(1, int(ray.cluster_resources().get("CPU", 1)))
         pending: deque[Any] = deque()
         for item in items:
-            pending.append(remote.remote(shared, item, cache))
+            pending.append(remote.remote(shared, item, self._task_environment))
             if len(pending) > most:
                 yield _result(pending.popleft())
         while pending:
             yield _result(pending.popleft())
 
+    def _connect(self, address: str, **options: Any) -> None:
+        import ray
 
-def _run(task: Callable[[T], R], item: T, cache: str) -> tuple[R] | RobomixError:
-    # Ray gives a task one core, and its node may have another home folder.
-    os.environ.update(ROBOMIX_CACHE=cache, ROBOMIX_THREADS="1")
+        if ray.is_initialized():
+            return
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+            raise ConfigError(
+                f"Cannot reach Ray at {address} ({error}). "
+                "Give the address that `ray start --head` printed."
+            ) from None
+        self._cleanup.callback(ray.shutdown)
+
+
+@contextmanager
+def on_loopback_only(home: Path) -> Iterator[None]:
+    """Ray, if first imported and started in the block, stays on this machine and reports nothing.
+
+    Even with usage reporting off, Ray asks the clouds' metadata services where it runs, unless
+    its home folder holds a cluster config. `home` is a scratch folder for an empty one, and must
+    last as long as Ray runs.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    settings = {
+        "PYTHONUSERBASE": site.getuserbase(),
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _run(task: Callable[[T], R], item: T, environment: dict[str, str]) -> tuple[R] | RobomixError:
+    os.environ.update(environment)
     try:
         return (task(item),)
     except RobomixError as error:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from robomix import progress
 from robomix.config import EntryConfig, MixtureConfig
 from robomix.engine import Engine
-from robomix.errors import RobomixError
+from robomix.errors import ConfigError, DataError, RobomixError
 from robomix.mixture import heads, opening
 from robomix.mixture.entries import Entry, RobotEntry, naming
 from robomix.mixture.holdout import split_entries
@@ -41,7 +41,7 @@ def assemble(config: MixtureConfig, engine: Engine) -> Assembly:
         try:
             with naming(name):
                 return step(*args)
-        except RobomixError as error:
+        except (ConfigError, DataError) as error:
             if not config.skip_broken:
                 raise
             assembly.failures[name] = error

@@ -1,7 +1,7 @@
 """Statistics per dimension, in float64."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,15 @@ class Summary:
     def from_json(cls, data: Mapping[str, Any]) -> "Summary":
         names = ("min", "max", "mean", "std", *QUANTILES)
         return cls(**{n: np.array(data[n], np.float64) for n in names}, count=data["count"])
+
+    @property
+    def arrays(self) -> dict[str, Floats]:
+        """Every statistic but the count."""
+        return {name: values for name, values in vars(self).items() if name != "count"}
+
+    def overlaid(self, others: Mapping[str, Floats]) -> "Summary":
+        """This summary, with `others` in place of the statistics that they name."""
+        return replace(self, count=self.count, **others)
 
     def to_json(self) -> dict[str, Any]:
         return {name: np.asarray(value).tolist() for name, value in vars(self).items()}

@@ -1,0 +1,100 @@
+"""A real Ray cluster of two nodes on loopback, with usage reporting off."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import robomix
+from robomix.engine.cluster import RayEngine, on_loopback_only
+from robomix.stats import pieces
+from tests.support.cameras import add_video
+from tests.support.datasets import make_dataset, write_mixture
+
+NODE = {"num_cpus": 1, "object_store_memory": 100 << 20}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with on_loopback_only(tmp_path_factory.mktemp("home")):
+        from ray.cluster_utils import Cluster
+
+        cluster = Cluster(True, head_node_args=NODE | {"include_dashboard": False})
+        cluster.add_node(**NODE)
+        yield cluster
+        cluster.shutdown()
+
+
+@pytest.fixture(scope="module")
+def mixture_file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    entries = [
+        {"root": make_dataset(folder / str(n), seed=n, robot_type="arm"), "control_mode": "joint"}
+        for n in range(12)
+    ]
+    return write_mixture(folder / "m.json", entries, action_chunk=8)
+
+
+def saved_bytes(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.json")}
+
+
+def test_check_and_cache_run_on_the_cluster(cluster, cli, tmp_path):
+    root = make_dataset(tmp_path / "A", [np.arange(6.0), np.array([0, 1, np.nan, 3, 4, 5])])
+    add_video(root, "observation.images.top")
+    on_ray = ("--engine", "ray", "--ray-address", cluster.address)
+    remote, local = cli("check", root, "--json", *on_ray), cli("check", root, "--json")
+    assert (remote.code, json.loads(remote.out)) == (1, json.loads(local.out))
+    failed = cli("fit", root, "--out", tmp_path / "out", *on_ray)
+    assert failed.code == 1
+    assert "error: A: episode 1, frame 2" in failed.err
+    clean = write_mixture(tmp_path / "m.json", [{"root": root, "excluded_episodes": [1]}])
+    assert cli("cache", clean, *on_ray).code == 0
+
+
+class KillingHalfway:
+    """Kills a worker process while the tasks for the twelve datasets are in flight."""
+
+    def __init__(self, engine):
+        self.engine, self.kills = engine, 0
+
+    def map(self, task, items):
+        items = list(items)
+        results = self.engine.map(lambda item: (os.getpid(), task(item)), items)
+        for number, (worker, result) in enumerate(results):
+            if number == len(items) // 2 and len(items) >= 12:
+                os.kill(worker, signal.SIGKILL)
+                self.kills += 1
+            yield result
+
+
+def test_a_fit_that_loses_workers_gives_the_local_bytes(
+    cluster, mixture_file, tmp_path, monkeypatch
+):
+    import ray
+
+    # Small tasks, so that quantiles take the way of data that is larger than memory.
+    monkeypatch.setattr(pieces, "TASK_VALUES", 2000)
+    robomix.fit(robomix.Mixture.open(mixture_file), 1000, 300).save(tmp_path / "local")
+    monkeypatch.setenv("ROBOMIX_CACHE", str(tmp_path / "cache"))
+    with RayEngine(cluster.address) as engine:
+        nodes = set(engine.map(lambda _: ray.get_runtime_context().get_node_id(), range(8)))
+        unlucky = KillingHalfway(engine)
+        mixture = robomix.Mixture.open(mixture_file, engine=unlucky)
+        robomix.fit(mixture, 1000, 300, engine=unlucky).save(tmp_path / "ray")
+    assert (len(nodes), unlucky.kills) == (2, 3)
+    assert saved_bytes(tmp_path / "ray") == saved_bytes(tmp_path / "local")
+
+
+def test_without_an_address_ray_starts_here(mixture_file, tmp_path):
+    command = ["fit", mixture_file, "--out", tmp_path, "--total-chunks", "100", "--engine", "ray"]
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    done = subprocess.run(
+        [sys.executable, "-m", "robomix", *command], env=environment, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert robomix.Bundle.load(tmp_path).head_keys == ["arm::joint"]

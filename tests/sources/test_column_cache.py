@@ -1,0 +1,129 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import robomix
+from robomix import DataError, Mixture, RobomixError
+from tests.support.datasets import episode_file, make_dataset, set_column
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROBOMIX_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """(file, column) for every column that is read from a data file."""
+    seen = []
+
+    class Recording(pq.ParquetFile):
+        def __init__(self, path, **options):
+            super().__init__(path, **options)
+            self.path = path
+
+        def read(self, columns, **options):
+            seen.extend((self.path, column) for column in columns)
+            return super().read(columns, **options)
+
+        def iter_batches(self, size, groups, columns, **options):
+            seen.extend((self.path, column) for column in columns)
+            return super().iter_batches(size, groups, columns, **options)
+
+    monkeypatch.setattr(pq, "ParquetFile", Recording)
+    return seen
+
+
+def open_roots(*roots):
+    return Mixture.open({"datasets": [{"root": root} for root in roots]}, chunk_size=4)
+
+
+def test_a_fit_reads_only_the_columns_it_needs_once(tmp_path, reads):
+    columns = {"depth": [np.zeros((5, 9))] * 2}
+    root = make_dataset(tmp_path / "A", lengths=[5, 5], version="v2.1", columns=columns)
+    robomix.fit(open_roots(root), total_chunks=50)
+    assert len(reads) == len(set(reads))
+    needed = {"action", "observation.state", "episode_index", "frame_index", "task_index"}
+    assert {column for _, column in reads} == needed
+
+
+def test_adding_a_dataset_does_not_read_the_others_again(tmp_path, reads):
+    first, second = (make_dataset(tmp_path / name) for name in "AB")
+    open_roots(first).load()
+    reads.clear()
+    open_roots(second, first).load()
+    assert {path.is_relative_to(second) for path, _ in reads} == {True}
+
+
+def test_a_changed_file_is_noticed_and_its_old_columns_are_dropped(tmp_path, cache):
+    root = make_dataset(tmp_path / "A", [np.zeros(3), np.zeros(3)], version="v2.1")
+    open_roots(root).load()
+    set_column(episode_file(root, 1), "action", [5.0, 5.0, 5.0])
+    assert (open_roots(root).chunks("A", 1)[0] == 5).all()
+    assert len(list(cache.rglob("*.frames"))) == 1
+
+
+def test_a_file_that_changes_under_an_open_mixture_is_refused(tmp_path):
+    root = make_dataset(tmp_path / "A", [np.zeros(3), np.zeros(3)], version="v2.1")
+    mixture = open_roots(root)
+    set_column(episode_file(root, 1), "action", [5.0, 5.0, 5.0])
+    with pytest.raises(DataError, match="changed after the mixture was opened"):
+        mixture.chunks("A", 1)
+
+
+@pytest.mark.parametrize("keep", [0, 10, -3])
+def test_cut_cache_files_are_rebuilt(tmp_path, cache, keep):
+    root = make_dataset(tmp_path / "A")
+    expected = open_roots(root).fingerprint
+    for pattern in ("*.frames", "index.json"):
+        (path,) = cache.rglob(pattern)
+        path.write_bytes(path.read_bytes()[:keep])
+        assert open_roots(root).fingerprint == expected
+
+
+def test_emptying_the_cache_under_an_open_mixture_is_harmless(tmp_path, cache):
+    mixture = open_roots(make_dataset(tmp_path / "A", [np.ones(3)]))
+    mixture.load()
+    shutil.rmtree(cache)
+    assert (mixture.chunks("A", 0)[0] == 1).all()
+
+
+def test_a_process_killed_while_decoding_leaves_nothing_that_is_read(tmp_path, cache):
+    root = make_dataset(tmp_path / "A", [np.ones(3)])
+    script = (
+        "import os, sys, robomix, robomix.sources.decode as decode\n"
+        "decode._digest = lambda *_: os._exit(9)\n"
+        "robomix.Mixture.open(sys.argv[1]).load()"
+    )
+    assert subprocess.run([sys.executable, "-c", script, root], capture_output=True).returncode == 9
+    assert not list(cache.rglob("*.frames"))
+    assert (open_roots(root).chunks("A", 0)[0] == 1).all()
+
+
+def test_the_source_is_never_written_to(tmp_path):
+    root = make_dataset(tmp_path / "A")
+    before = {path: path.stat().st_mtime_ns for path in [root, *root.rglob("*")]}
+    robomix.fit(open_roots(root), total_chunks=50)
+    assert {path: path.stat().st_mtime_ns for path in [root, *root.rglob("*")]} == before
+
+
+def test_an_unwritable_cache_says_how_to_move_it(tmp_path, cache):
+    cache.write_text("a file in the way")
+    with pytest.raises(RobomixError, match="ROBOMIX_CACHE"):
+        Mixture.open(make_dataset(tmp_path / "A"), skip_broken=True)
+
+
+def test_open_maps_are_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr("robomix.sources.mapped._most_files", lambda: 3)
+    mixture = open_roots(*(make_dataset(tmp_path / str(n), lengths=[3]) for n in range(12)))
+    mixture.load()
+    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    for name in mixture.names:
+        mixture.chunks(name, 0)
+    assert len(os.listdir("/dev/fd")) <= before + 3  # noqa: PTH208

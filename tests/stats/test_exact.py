@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from robomix import DataError, Mixture
+from robomix.engine import LocalEngine
+from robomix.stats import QUANTILES, pieces
+from robomix.stats.compute import compute_statistics, moments_of
+from robomix.stats.quantiles import Intervals, Search, merge_bins, sorted_quantiles
+from tests.support.datasets import make_dataset
+
+LEVELS = list(QUANTILES.values())
+NUMBERS = st.floats(-1e30, 1e30) | st.floats(-1, 1) | st.sampled_from([0.0, -0.0, 1.0, 5e-324])
+BLOCKS = arrays(np.float64, st.tuples(st.integers(1, 60), st.integers(1, 3)), elements=NUMBERS)
+
+
+def head_stats(entries, chunk_size=4, **fields):
+    tagged = [{"robot_type": "arm", "control_mode": "joint", **entry} for entry in entries]
+    mixture = Mixture.open({"datasets": tagged, "val_split_ratio": 0, **fields}, chunk_size)
+    return mixture, compute_statistics(mixture, LocalEngine()).heads["arm::joint"]
+
+
+def assert_describes(summary, values):
+    values = np.asarray(values, np.float64)
+    assert summary.count == len(values)
+    np.testing.assert_array_equal([summary.min, summary.max], [values.min(0), values.max(0)])
+    np.testing.assert_array_equal(
+        [getattr(summary, name) for name in QUANTILES], np.quantile(values, LEVELS, axis=0)
+    )
+    np.testing.assert_allclose(summary.mean, values.mean(0), rtol=1e-10, atol=1e-14)
+    np.testing.assert_allclose(summary.std, values.std(0), rtol=1e-7, atol=1e-14)
+
+
+def searched_quantiles(blocks):
+    search = Search(moments_of(np.concatenate(blocks)))
+    while intervals := search.intervals():
+        total = intervals.empty_bins()
+        for block in blocks:
+            bins = intervals.empty_bins()
+            intervals.tally(block, bins)
+            merge_bins(total, bins)
+        search.narrow(intervals, total)
+    return search.quantiles()
+
+
+@given(BLOCKS)
+def test_both_ways_to_quantiles_equal_numpy(values):
+    expected = np.quantile(values, LEVELS, axis=0)
+    np.testing.assert_array_equal(sorted_quantiles(values), expected)
+    np.testing.assert_array_equal(searched_quantiles(np.array_split(values, 2)), expected)
+
+
+def test_the_search_copes_with_ties_outliers_and_many_rows():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(200_001, 4)).astype(np.float32)
+    values[:, 1] = values[:, 1] > 1
+    values[7, 2] = 1e30
+    values[:, 3] = np.exp(values[:, 3] * 12)
+    expected = np.quantile(values.astype(np.float64), LEVELS, axis=0)
+    np.testing.assert_array_equal(searched_quantiles(np.array_split(values, 3)), expected)
+
+
+def test_the_tally_kernel_equals_its_plain_version():
+    values = np.random.default_rng(0).integers(0, 40, (5000, 3)) / 4
+    intervals = Intervals(np.array([0, 2, 2, 3]), np.array([[1, 3], [5, 9], [0, 8.0]]))
+    bins = np.tile([0, np.inf, -np.inf], (3, 4, 1))
+    intervals.tally(values, bins)
+    for dim, (low, high), counted in zip([0, 0, 2], intervals.bounds, bins, strict=True):
+        inside = values[(values[:, dim] >= low) & (values[:, dim] <= high), dim]
+        slots = np.minimum(((inside - low) / (high - low) * 4).astype(int), 3)
+        groups = [inside[slots == slot] for slot in range(4)]
+        assert counted.tolist() == [[len(group), group.min(), group.max()] for group in groups]
+
+
+@given(BLOCKS)
+def test_the_moments_kernel_equals_numpy(values):
+    moments, slack = moments_of(values), 1e-12 * np.abs(values).max() + 1e-300
+    np.testing.assert_array_equal([moments.min, moments.max], [values.min(0), values.max(0)])
+    np.testing.assert_allclose(
+        [moments.mean, moments.std], [values.mean(0), values.std(0)], atol=slack
+    )
+
+
+@pytest.mark.parametrize("task_values", [pieces.TASK_VALUES, 200], ids=["sorted", "searched"])
+def test_a_head_pools_its_members_training_frames(tmp_path, monkeypatch, task_values):
+    monkeypatch.setattr(pieces, "TASK_VALUES", task_values)
+    monkeypatch.setattr(pieces, "PIECE_VALUES", 64)
+    rng = np.random.default_rng(0)
+    data = {
+        "A": [(1e6 + rng.normal(size=(n, 2))).astype(np.float32) for n in (50, 9, 70, 31)],
+        "B": [1e6 + rng.normal(3, 5, size=(n, 2)) for n in (20, 45, 8)],
+    }
+    entries = [{"root": make_dataset(tmp_path / name, data[name])} for name in data]
+    mixture, stats = head_stats(entries, val_split_ratio=0.3, weights=[1, 100])
+    pooled = np.vstack([data[e.name][n] for e in mixture.robots for n in e.train.episodes])
+    assert_describes(stats["actions"], pooled)
+    assert_describes(stats["state"], pooled / 2)
+
+
+def test_a_short_extreme_episode_does_not_move_q99(tmp_path):
+    root = make_dataset(tmp_path, [np.linspace(0, 1, 995), np.full(5, 100.0)])
+    assert head_stats([{"root": root}])[1]["actions"].q99 == pytest.approx(0.995, abs=1e-3)
+
+
+def test_excluded_episodes_and_stored_statistics_play_no_part(tmp_path):
+    episodes = [np.linspace(0, 1, 10)[:, None]] * 3
+    root = make_dataset(tmp_path, [*episodes, np.full(10, 1e6)])
+    (root / "meta/stats.json").write_text("not even JSON")
+    stats = head_stats([{"root": root, "excluded_episodes": [3]}])[1]
+    assert_describes(stats["actions"], np.vstack(episodes))
+
+
+@pytest.mark.parametrize(("cap", "stride"), [(None, 1), (7, 3)])
+def test_delta_statistics_are_over_chunk_steps_after_the_transform(tmp_path, cap, stride):
+    state = 100 + np.arange(20.0)[:, None] / 1000
+    root = make_dataset(tmp_path / "A", [state + 0.01], states=[state])
+    entry = {"root": root, "use_delta_joint_actions": True, "delta_action_state_map": {0: 0}}
+    mixture, stats = head_stats([entry], delta_stats_max_rows=cap)
+    assert_describes(stats["actions"], mixture.chunks("A", 0)[0][::stride].reshape(-1, 1))
+    assert stats["actions"].max == pytest.approx(0.013)
+    assert_describes(stats["state"], state)
+
+
+def test_values_that_overflow_are_refused(tmp_path):
+    root = make_dataset(tmp_path / "A", [np.array([0, 1e200])], states=[np.zeros(2)])
+    with pytest.raises(DataError, match="A: actions dimension 0 holds values too large"):
+        head_stats([{"root": root}])
