@@ -6,6 +6,7 @@ from PIL import Image
 
 from robomix import ConfigError, DataError, RobomixWarning, Stream
 from robomix.stream import letterbox
+from robomix.stream.augment import Augmentation
 from tests.support.cameras import add_embedded_images, add_video, frame_number, video_file
 from tests.support.datasets import make_dataset
 from tests.support.hub import mock_hub
@@ -143,8 +144,6 @@ def test_augmentation_follows_the_position_and_spares_padding_and_validation(tmp
     ],
 )
 def test_each_transform_does_what_its_name_says(kind, kwargs, change):
-    from robomix.stream.augment import Augmentation
-
     image = numbered_frame(1234) * np.array([1, 0, 0], np.uint8)
     settings = {"enable": True, "tfs": {"only": {"type": kind, "kwargs": kwargs}}}
     result = Augmentation(settings, "arm").apply(image, [0])
@@ -173,6 +172,13 @@ def test_an_unknown_transform_is_refused_with_its_place(tmp_path, transform):
 def test_images_in_other_forms_give_the_same_pixels(convert):
     pixels = numbered_frame(777)
     np.testing.assert_array_equal(letterbox(convert(pixels), (64, 64)), pixels)
+
+
+def test_a_photo_is_turned_upright(tmp_path):
+    orientation = Image.Exif()
+    orientation[0x0112] = 6
+    Image.fromarray(np.rot90(numbered_frame(777))).save(tmp_path / "a.jpg", exif=orientation)
+    assert read_number(letterbox(tmp_path / "a.jpg", SMALL)) == 777
 
 
 @pytest.mark.parametrize("name", ["gr1_picknplace", "piper_write_light", "fixture_png_synthetic"])

@@ -1,4 +1,6 @@
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from accelerate.state import AcceleratorState
 from torch.utils.data import DataLoader
 
 from robomix import ConfigError, Stream
+from robomix.demo.mixture import write_demo
 from robomix.torch import StreamDataset, StreamLoader
 from tests.support.streams import samples
 
@@ -70,3 +73,15 @@ def test_loading_leaves_the_global_random_state_alone(robots):
 def test_a_second_batch_size_is_refused(robots):
     with pytest.raises(ConfigError, match="batch size"):
         StreamLoader(Stream(*robots, **OPTIONS), batch_size=8)
+
+
+def test_the_loop_in_the_docs_runs_and_learns(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "stream.md").read_text()
+    loop = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    write_demo(tmp_path / "demo")
+    torch.manual_seed(0)
+    names = {}
+    exec(loop, names)
+    names["stream"].close()
+    assert names["loss"] < names["batch"]["actions"][names["real"]].square().mean()

@@ -128,7 +128,7 @@ def test_unknown_columns_are_listed_and_typos_corrected(tmp_path):
         ("{not json", r"line 2 of .*q\.jsonl"),
         ('{"image": "0.png", "question": "q"}', "row 1 of .* has no response"),
         ('{"image": "gone.png", "question": "q", "answer": 1}', r"row 1 of .*gone\.png"),
-        ('{"image": "q.jsonl", "question": "q", "answer": 1}', "not an image file"),
+        ('{"image": "q.jsonl", "question": "q", "answer": 1}', "not one of PNG, JPEG"),
         ('{"image": "https://example.org/a", "question": "q", "answer": 1}', "is a URL"),
     ],
 )

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from robomix.errors import DataError
+from robomix.errors import DataError, listing
 from robomix.sources.recent import Recent, stamp
 
 Size = tuple[int, int]
@@ -20,6 +20,9 @@ Size = tuple[int, int]
 
 Pixels = NDArray[np.uint8]
 """An image: (height, width, 3), RGB."""
+
+# Left to itself, Pillow would also hand a dataset's PostScript to an interpreter.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 
 # Parquet cannot give less than a row group, so the latest ones stay in memory.
 _row_groups: Recent[pa.ChunkedArray] = Recent(256 * 2**20, lambda cells: cells.nbytes)
@@ -50,7 +53,11 @@ def load_image(cell: Any, box: Size, *, folder: Path | None, place: str) -> Pixe
         height, width = fitted_size((image.height, image.width), box)
         return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = "not an image file" if isinstance(error, UnidentifiedImageError) else error
+        reason = (
+            f"not one of {listing(_FORMATS)}"
+            if isinstance(error, UnidentifiedImageError)
+            else error
+        )
         raise DataError(
             f"{place}: cannot read the image ({reason}). Mend or remove that row."
         ) from error
@@ -110,10 +117,17 @@ def _open(cell: Any, folder: Path | None) -> Image.Image:
     if isinstance(cell, str) and "://" in cell:
         raise ValueError(f"{cell} is a URL; download the images and list their paths")
     if isinstance(cell, str | Path):
-        cell = Path(folder or "", cell).read_bytes()
+        return _decode(Path(folder or "", cell))
     if isinstance(cell, bytes | bytearray | memoryview):
-        return Image.open(io.BytesIO(cell))
+        return _decode(io.BytesIO(cell))
     return _from_array(np.asarray(cell))
+
+
+def _decode(file: Path | io.BytesIO) -> Image.Image:
+    with Image.open(file, formats=_FORMATS) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return image
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:

@@ -18,7 +18,9 @@ from robomix.stream.order import Ints
 _VQA_CLIP_ROWS = 512
 
 # Finding a clip asks the file system several times, which would outweigh reading a cached frame.
-_clips: Recent[Clip | None] = Recent(50_000, lambda clip: 1)
+_clips: Recent[Clip | None] = Recent(
+    64 * 2**20, lambda clip: 8 * len(clip.address) if clip else 200
+)
 
 
 class Camera(Protocol):

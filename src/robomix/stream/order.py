@@ -139,7 +139,7 @@ def _hashes(seed: int, purpose: int, variant: int, values: Ints) -> NDArray[np.u
 
 
 @njit(cache=True, nogil=True)
-def _mix(key: int, value: int) -> np.uint64:
+def _mix(key: int | np.uint64, value: int) -> np.uint64:
     """Output number `value` of the SplitMix64 generator whose state is `key`."""
     z = np.uint64(key) + (np.uint64(value) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -18,7 +18,7 @@ R = TypeVar("R")
 def prefetched(work: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R]:
     """Yield `work(item)` in order, while `workers` threads prepare the next results."""
     if not workers:
-        yield from map(work, items)
+        yield from (work(item) for item in items)
         return
     process, thread = os.getpid(), threading.get_ident()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="robomix-stream")
