@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from robomix import atomic
 from robomix.bundle import storage
 from robomix.bundle.manifest import Head, Manifest
 from robomix.bundle.mismatch import differences
@@ -45,6 +46,12 @@ class Bundle:
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the bundle's files, all or none. Other files in `folder` are left alone."""
         storage.write(Path(folder).expanduser(), self)
+
+    def save_tokenizer(self, folder: str | PathLike[str]) -> None:
+        """Write the tokenizer's folder, with any file that the profile's trainer looks for."""
+        self.tokenizer.save(folder)
+        for name, content in self.manifest.settings.sidecars.items():
+            atomic.write_json(Path(folder).expanduser() / Path(name).name, content)
 
     def normalize(self, actions: ArrayLike, key: str) -> Floats:
         """`(..., dims)` actions in robot units to float64 values of about -1 to 1."""
@@ -84,8 +91,9 @@ class Bundle:
 
     def tokenize(self, normalized: Floats, *, clip: bool = True) -> Packed:
         """The tokens of normalized chunks at their true width, clipped and counted by default."""
-        width = self.manifest.settings.action_dim
-        return self.tokenizer.encode_packed(normalized, clip=clip, width=width)
+        settings = self.manifest.settings
+        chunks = settings.token_input(normalized)
+        return self.tokenizer.encode_packed(chunks, clip=clip, width=settings.action_dim)
 
     def round_trip(self, actions: Floats, key: str) -> tuple[Packed, Floats]:
         """The tokens that a stream gives `(n, chunk, dims)` actions, and what they decode to."""
@@ -144,12 +152,24 @@ class Bundle:
 
     @property
     def stats(self) -> dict[str, Any]:
-        """The content of `stats.json`."""
+        """The content of `stats.json`.
+
+        `heads` is always exact. Where a profile normalizes with other values, `trainer` has those.
+        """
         heads = {
             key: {role: summary.to_json() for role, summary in head.stats.items()}
             for key, head in self.heads.items()
         }
-        return {"heads": heads, "datasets": self.member_stats}
+        trainer = {
+            key: {
+                role: {name: values.tolist() for name, values in stored.items()}
+                for role, stored in head.trainer_stats.items()
+            }
+            for key, head in self.heads.items()
+            if head.trainer_stats
+        }
+        stats = {"heads": heads, "datasets": self.member_stats}
+        return stats | {"trainer": trainer} if trainer else stats
 
     @cached_property
     def fingerprint(self) -> str:

@@ -36,4 +36,5 @@ def _quantize(task: tuple[Draw, Head, Settings]) -> Block:
     draw, head, settings = task
     rows, counts = draw.rows_and_counts()
     normalized = head.actions.normalize(draw.entry.chunks(rows)[0])
-    return quantize_block(normalized, settings.scale, counts, width=settings.action_dim)
+    chunks = settings.token_input(normalized)
+    return quantize_block(chunks, settings.scale, counts, width=settings.action_dim)

@@ -34,8 +34,10 @@ class _Judged:
     max_error: Floats
 
 
-def fit_report(mixture: Mixture, bundle: Bundle, fitted: Mapping[str, int]) -> dict[str, Any]:
-    """`fitted` is how many chunks each dataset gave the tokenizer."""
+def fit_report(
+    mixture: Mixture, bundle: Bundle, fitted: Mapping[str, int], limit_setting: str
+) -> dict[str, Any]:
+    """`fitted` is each dataset's chunks in the fit; `limit_setting` names the token limit."""
     entries, limit = mixture.robots, bundle.manifest.settings.max_tokens
     each = max(_FEWEST, _MOST_CHUNKS // len(entries))
     tasks = [
@@ -50,7 +52,7 @@ def fit_report(mixture: Mixture, bundle: Bundle, fitted: Mapping[str, int]) -> d
     for draw, block in zip(tasks, progress.track(judged, "Round trips", len(tasks)), strict=True):
         blocks[draw.entry.name].append(block)
     datasets = [_dataset_report(e, blocks[e.name], fitted[e.name], limit) for e in entries]
-    _warn_about_losses(datasets, limit)
+    _warn_about_losses(datasets, limit, limit_setting)
     return {
         "settings": bundle.manifest.chunking.model_dump() | bundle.manifest.settings.model_dump(),
         "alphabet": [bundle.tokenizer.min_token, bundle.tokenizer.max_token],
@@ -105,11 +107,11 @@ def _dataset_report(
     }
 
 
-def _warn_about_losses(datasets: list[dict[str, Any]], limit: int | None) -> None:
+def _warn_about_losses(datasets: list[dict[str, Any]], limit: int | None, setting: str) -> None:
     if over := [d for d in datasets if d["share_over_limit"]]:
         shares = listing(f"{d['name']} ({d['share_over_limit']:.1%})" for d in over)
         warn(
-            f"A limit of {limit} tokens would cut chunks of {shares}. Raise it to "
+            f"A limit of {limit} tokens would cut chunks of {shares}. Raise {setting} to "
             f"{max(d['tokens']['max'] for d in over)}, or lower the scale."
         )
     if clipped := [d for d in datasets if d["clipped_coefficients"]]:

@@ -1,17 +1,19 @@
 """`fit`: from a mixture to its bundle."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from robomix import limits
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.corpus import fit_tokenizer
 from robomix.bundle.draws import quotas
 from robomix.bundle.evaluate import fit_report
+from robomix.bundle.heads import make_heads, padding
 from robomix.bundle.manifest import Chunking, Head, Manifest, Settings, Source
+from robomix.bundle.profiles import Profile, find_profile
+from robomix.bundle.recipe import Recipe
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, listing, warn
+from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture
-from robomix.stats import MODES, Normalizer, normalization_mode
 from robomix.stats.compute import Statistics, compute_statistics
 from robomix.tokenizer.arrays import check_scale
 from robomix.tokenizer.folder import check_encoding
@@ -23,10 +25,13 @@ def fit(
     vocab_size: int = 2048,
     scale: float = 10,
     *,
-    normalization: str = "quantile",
+    normalization: str | None = None,
     action_dim: int | None = None,
     encoding: str = "nearest",
     max_tokens: int | None = None,
+    profile: str | None = None,
+    config_version: int | None = None,
+    exact_stats: bool = False,
     engine: Engine | None = None,
 ) -> Bundle:
     """Compute exact statistics per head, and fit one tokenizer on the training episodes.
@@ -36,45 +41,102 @@ def fit(
     Args:
         total_chunks: how many chunks to fit the tokenizer on, drawn by the mixture's shares.
         scale: coefficients are rounded to 1 / scale. More gives less error and more tokens.
-        normalization: "quantile", "min_max" or "mean_std".
+        normalization: "quantile" (the default), "min_max" or "mean_std".
         action_dim: pad chunks to this width before tokenizing; by default each keeps its own.
         encoding: "nearest" as in FAST, or "short", which rounds so as to save tokens.
         max_tokens: your policy's token limit, to learn what share of chunks would exceed it.
+        profile: "opentau", "lerobot" or "openpi", to normalize and pad as that trainer does. It
+            sets the defaults of the four arguments above. You may choose any value that the
+            trainer can be set to; one that it cannot is refused.
+        config_version: the OpenTau policy's, 0 or 1 (the default).
+        exact_stats: use exact statistics where the profile would use the stored ones, because
+            you will give them to the trainer.
     """
     if not isinstance(mixture, Mixture):
         raise ConfigError("fit takes a Mixture: robomix.fit(robomix.Mixture.open(path)).")
-    settings = Settings(
+    rules = find_profile(profile, config_version, exact_stats)
+    settings = checked_settings(
+        mixture, rules, total_chunks, vocab_size, scale, normalization, action_dim, encoding
+    )
+    if max_tokens is not None:
+        limit = limits.whole_number("max_tokens", max_tokens, 1, 2**31)
+        settings = settings.model_copy(update={"max_tokens": limit})
+    engine = engine or LocalEngine()
+    return Groundwork.lay(mixture, rules, settings, engine).finish(engine)
+
+
+def checked_settings(
+    mixture: Mixture,
+    profile: Profile,
+    total_chunks: int,
+    vocab_size: int,
+    scale: float,
+    normalization: str | None = None,
+    action_dim: int | None = None,
+    encoding: str = "nearest",
+) -> Settings:
+    """The caller's choices, with the profile's in place of those left out."""
+    is_single = profile.formula is not None and profile.formula.precision != "float64"
+    return Settings(
         seed=mixture.seed,
         total_chunks=limits.whole_number("total_chunks", total_chunks, 1, limits.TOTAL_CHUNKS),
         vocab_size=limits.whole_number("vocab_size", vocab_size, 1, limits.VOCAB_SIZE),
         scale=check_scale(scale),
-        encoding=check_encoding(encoding),
-        normalization=normalization_mode(normalization),
-        action_dim=_padded_width(mixture, action_dim),
-        max_tokens=None
-        if max_tokens is None
-        else limits.whole_number("max_tokens", max_tokens, 1, 2**31),
+        encoding=profile.encoding(check_encoding(encoding)),
+        normalization=profile.normalization(normalization),
+        action_dim=_padded_width(mixture, profile.width(action_dim)),
+        max_tokens=profile.max_tokens,
+        profile=profile.name,
+        sidecars=profile.sidecars,
+        token_dtype="float32" if is_single else "float64",
     )
-    counts = quotas(mixture, settings.total_chunks)
-    engine = engine or LocalEngine()
-    statistics = compute_statistics(mixture, engine)
-    heads = _heads(mixture, statistics, settings.normalization)
-    bundle = Bundle(
-        manifest=Manifest(
-            mixture_fingerprint=mixture.fingerprint,
-            chunking=Chunking.of(mixture),
-            settings=settings,
-            datasets={entry.name: Source.of(entry) for entry in mixture.robots},
-            skipped=mixture.skipped,
-        ),
-        heads=heads,
-        tokenizer=fit_tokenizer(mixture, heads, settings, engine),
-        member_stats={
-            name: {"head": mixture.heads[name]} | {role: m.to_json() for role, m in roles.items()}
-            for name, roles in statistics.members.items()
-        },
-    )
-    return replace(bundle, report=fit_report(mixture, bundle, counts))
+
+
+@dataclass(frozen=True)
+class Groundwork:
+    """All of a fit but its tokenizer."""
+
+    mixture: Mixture
+    profile: Profile
+    settings: Settings
+    statistics: Statistics
+    heads: dict[str, Head]
+    # How many chunks each dataset gives the tokenizer.
+    counts: dict[str, int]
+
+    @classmethod
+    def lay(
+        cls, mixture: Mixture, profile: Profile, settings: Settings, engine: Engine
+    ) -> "Groundwork":
+        counts, mode = quotas(mixture, settings.total_chunks), settings.normalization
+        statistics = compute_statistics(mixture, engine)
+        heads = make_heads(mixture, statistics.heads, profile, mode, engine)
+        if settings.action_dim:
+            values = padding(heads, profile, mode, settings.action_dim)
+            settings = settings.model_copy(update={"padding": values})
+        return cls(mixture, profile, settings, statistics, heads, counts)
+
+    def finish(self, engine: Engine) -> Bundle:
+        """Fit the tokenizer, and judge it on the held-out episodes."""
+        mixture = self.mixture
+        bundle = Bundle(
+            manifest=Manifest(
+                mixture_fingerprint=mixture.fingerprint,
+                chunking=Chunking.of(mixture),
+                settings=self.settings,
+                datasets={entry.name: Source.of(entry) for entry in mixture.robots},
+                skipped=mixture.skipped,
+                recipe=Recipe.of(mixture),
+            ),
+            heads=self.heads,
+            tokenizer=fit_tokenizer(mixture, self.heads, self.settings, engine),
+            member_stats={
+                name: {"head": mixture.heads[name]} | {r: m.to_json() for r, m in roles.items()}
+                for name, roles in self.statistics.members.items()
+            },
+        )
+        report = fit_report(mixture, bundle, self.counts, self.profile.limit_setting)
+        return replace(bundle, report=report)
 
 
 def _padded_width(mixture: Mixture, action_dim: int | None) -> int | None:
@@ -84,38 +146,7 @@ def _padded_width(mixture: Mixture, action_dim: int | None) -> int | None:
     if wider := [entry for entry in mixture.robots if entry.action_dim > width]:
         raise ConfigError(
             f"{listing(entry.name for entry in wider)}: the actions are wider than action_dim "
-            f"{width}. Raise it to {max(entry.action_dim for entry in wider)}, or leave it out."
+            f"{width}. Raise it to {max(entry.action_dim for entry in wider)}, or drop some with "
+            '"action_index".'
         )
     return width
-
-
-def _heads(mixture: Mixture, statistics: Statistics, mode: str) -> dict[str, Head]:
-    deltas = {entry.head: entry.delta for entry in mixture.robots}
-    heads = {
-        key: Head(
-            stats,
-            Normalizer.of(stats["actions"], mode),
-            Normalizer.of(stats["state"], mode),
-            deltas[key],
-        )
-        for key, stats in statistics.heads.items()
-    }
-    _warn_about_flat_dimensions(heads, MODES[mode])
-    return heads
-
-
-def _warn_about_flat_dimensions(heads: dict[str, Head], bound: float) -> None:
-    notes = {
-        "constant": "Constant dimensions become 0 and invert to their constant",
-        "nearly_constant": "Nearly constant dimensions, which rest but for rare large values, "
-        f"are scaled to keep those within ±{bound:g}",
-    }
-    for kind, note in notes.items():
-        places = [
-            f"{key} {role} [{listing(dims)}]"
-            for key, head in heads.items()
-            for role, normalizer in (("actions", head.actions), ("state", head.state))
-            if (dims := getattr(normalizer, kind))
-        ]
-        if places:
-            warn(f"{note}: {listing(places, most=4)}.")

@@ -26,6 +26,8 @@ def fingerprint(manifest: Manifest, heads: Mapping[str, Head], tokenizer: Tokeni
     return digest(
         manifest.chunking.chunk_size,
         manifest.settings.action_dim,
+        manifest.settings.padding,
+        manifest.settings.token_dtype,
         sorted((name, source.head) for name, source in manifest.datasets.items()),
         json.dumps({key: head.to_json() for key, head in heads.items()}, sort_keys=True),
         tokenizer.fingerprint,
@@ -38,7 +40,7 @@ def require_free(folder: Path) -> None:
         raise ConfigError(f"{folder} is a file, or lies under one. Choose a folder for the bundle.")
     atomic.settle(folder)
     taken = [name for name in _ITEMS if (folder / name).exists()]
-    if taken and not _is_bundle(folder):
+    if taken and not is_bundle(folder):
         raise ConfigError(
             f"{folder} is no bundle, and saving there would replace its {listing(taken)}. "
             "Choose another folder, or move those away."
@@ -62,7 +64,7 @@ def write(folder: Path, bundle: "Bundle") -> None:
         atomic.write_json(scratch / "manifest.json", manifest)
         atomic.write_json(scratch / "stats.json", stats)
         atomic.write_json(scratch / "fit_report.json", bundle.report)
-        bundle.tokenizer.save(scratch / "tokenizer")
+        bundle.save_tokenizer(scratch / "tokenizer")
         plan = bundle.report["plan"]
         write_report(
             scratch / "report.html", title="Fit", plan=plan, stats=stats, fit=bundle.report
@@ -82,7 +84,10 @@ def read(folder: Path) -> dict[str, Any]:
     tokenizer = Tokenizer.load(folder / "tokenizer")
     try:
         manifest = Manifest.model_validate(stored)
-        heads = {key: Head.from_json(h, stats["heads"][key]) for key, h in stored["heads"].items()}
+        heads = {
+            key: Head.from_json(head, stats["heads"][key], stats.get("trainer", {}).get(key, {}))
+            for key, head in stored["heads"].items()
+        }
         intact = fingerprint(manifest, heads, tokenizer) == stored["fingerprint"]
         member_stats = stats["datasets"]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -112,7 +117,7 @@ def _require_known_format(stored: dict[str, Any], folder: Path) -> None:
         )
 
 
-def _is_bundle(folder: Path) -> bool:
+def is_bundle(folder: Path) -> bool:
     try:
         with (folder / "manifest.json").open("rb") as file:
             # Not parsed, so that a damaged bundle can be fitted again in place.

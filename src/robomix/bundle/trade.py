@@ -53,7 +53,10 @@ def _point(
 ) -> dict[str, Any] | None:
     settings = bundle.manifest.settings
     try:
-        blocks = [quantize_block(chunks, scale, width=settings.action_dim) for chunks in train]
+        blocks = [
+            quantize_block(settings.token_input(chunks), scale, width=settings.action_dim)
+            for chunks in train
+        ]
         tokenizer = Tokenizer.fit_blocks(
             blocks, settings.vocab_size, scale, encoding=settings.encoding
         )
@@ -62,7 +65,9 @@ def _point(
     tokens, squared = 0, 0.0
     for chunks in judged:
         dims = chunks.shape[2]
-        packed = tokenizer.encode_packed(chunks, clip=True, width=settings.action_dim)
+        packed = tokenizer.encode_packed(
+            settings.token_input(chunks), clip=True, width=settings.action_dim
+        )
         restored = tokenizer.decode_packed(packed, bundle.chunk_size, settings.action_dim or dims)
         tokens += len(packed.ids)
         squared += float(np.square(restored[..., :dims] - chunks).sum()) / chunks[0].size

@@ -10,16 +10,18 @@ import typer
 
 from robomix import __version__
 from robomix.cli import terminal
+from robomix.cli.fit_fast_tokenizer import routed
 from robomix.errors import RobomixError
 
 COMMANDS = [
     "demo", "plan", "check", "fit", "cache", "train", "validate", "export", "serve", "rollout",
+    "fit_fast_tokenizer",
 ]  # fmt: skip
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _name in COMMANDS:
     if find_spec(f"robomix.cli.{_name}"):
-        app.command(_name)(getattr(import_module(f"robomix.cli.{_name}"), _name))
+        app.command()(getattr(import_module(f"robomix.cli.{_name}"), _name))
 
 
 def _print_version(asked: bool) -> None:
@@ -41,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Run a command, then exit: 0 on success, 1 for faults in the data, 2 for a wrong call."""
     try:
         with terminal.reporting():
-            app(args=list(sys.argv[1:] if argv is None else argv), prog_name="robomix")
+            app(args=routed(sys.argv[1:] if argv is None else argv), prog_name="robomix")
     except RobomixError as error:
         terminal.print_error(str(error))
         sys.exit(error.exit_code)

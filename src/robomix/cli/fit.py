@@ -18,18 +18,31 @@ def fit(
     vocab_size: Annotated[int, Option(help="Number of token ids.")] = 2048,
     scale: Annotated[float, Option(help="More gives less error and more tokens.")] = 10,
     seed: options.Seed = None,
-    normalization: Annotated[str, Option(help="quantile, min-max or mean-std.")] = "quantile",
+    normalization: Annotated[
+        str | None, Option(help="quantile, min-max or mean-std.", show_default="quantile")
+    ] = None,
     action_dim: Annotated[int | None, Option(help="Pad chunks to this width for tokens.")] = None,
     encoding: Annotated[str, Option(help="nearest, or short to save tokens.")] = "nearest",
     max_tokens: Annotated[int | None, Option(help="Report chunks over this limit.")] = None,
+    profile: Annotated[
+        str | None, Option("--for", help="Normalize and pad as opentau, lerobot or openpi does.")
+    ] = None,
+    config_version: Annotated[
+        int | None, Option(help="With --for opentau: the policy's, 0 or 1.", show_default="1")
+    ] = None,
+    exact_stats: Annotated[
+        bool, Option("--exact-stats", help="With --for: use exact statistics, not stored ones.")
+    ] = False,
     skip_broken: options.SkipBroken = False,
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
     """Compute exact statistics per robot and fit a FAST action tokenizer."""
     import robomix
+    from robomix.bundle.profiles import find_profile
     from robomix.bundle.storage import require_free
 
+    find_profile(profile, config_version).normalization(normalization)
     require_free(out.expanduser())
     with options.open_engine(engine, ray_address) as runner:
         bundle = robomix.fit(
@@ -41,6 +54,9 @@ def fit(
             action_dim=action_dim,
             encoding=encoding,
             max_tokens=max_tokens,
+            profile=profile,
+            config_version=config_version,
+            exact_stats=exact_stats,
             engine=runner,
         )
     bundle.save(out)

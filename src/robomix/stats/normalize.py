@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robomix.errors import ConfigError, nearest
+from robomix.stats.precision import Precision, rounded
 from robomix.stats.summary import Floats, Summary
 
 # Each mode, and how far from 0 it lets a training value land. The dimensions of real arms reach
 # 3.5 under quantiles and 8 standard deviations; one that mostly rests can reach hundreds.
 MODES = {"quantile": 5.0, "min_max": 1.0, "mean_std": 10.0}
+# The two statistics that each mode reads.
+NEEDS = {"quantile": ("q01", "q99"), "min_max": ("min", "max"), "mean_std": ("mean", "std")}
 
 _SPELLINGS = {"quantiles": "quantile", "minmax": "min_max", "meanstd": "mean_std"}
 
@@ -30,35 +33,35 @@ def normalization_mode(text: str) -> str:
 class Normalizer:
     """`(x - center) / spread` per dimension. Nothing is clipped, so the inverse is exact.
 
-    A dimension with spread 0 is constant: it becomes 0 and inverts to its center.
+    A dimension with spread 0 becomes 0 and inverts to its center.
     """
 
     center: Floats
     spread: Floats
+    constant: tuple[int, ...] = ()
     # The dimensions whose spread was widened to keep their rare large values bounded.
     nearly_constant: tuple[int, ...] = ()
+    # Values are rounded to this type before and after, as the trainer that it imitates does.
+    precision: Precision = "float64"
 
     @classmethod
     def of(cls, stats: Summary, mode: str) -> "Normalizer":
+        """By robomix's rule, which keeps the training values within the mode's bound."""
         low, high = (stats.q01, stats.q99) if mode == "quantile" else (stats.min, stats.max)
         center, spread = low + (high - low) / 2, (high - low) / 2
         if mode == "mean_std":
             center, spread = stats.mean, stats.std
         if mode == "min_max":
-            return cls(center, spread)
+            return cls(center, spread, _dims(spread == 0))
         least = np.maximum(stats.max - center, center - stats.min) / MODES[mode]
-        widened = tuple(np.flatnonzero(spread < least).tolist())
-        return cls(center, np.maximum(spread, least), widened)
-
-    @property
-    def constant(self) -> tuple[int, ...]:
-        return tuple(np.flatnonzero(self.spread == 0).tolist())
+        widened = np.maximum(spread, least)
+        return cls(center, widened, _dims(widened == 0), _dims(spread < least))
 
     def normalize(self, values: ArrayLike) -> Floats:
         """`(..., dims)` in robot units to float64 of the same shape."""
-        shifted = np.subtract(values, self.center, dtype=np.float64)
+        shifted = rounded(values, self.precision) - self.center
         shifted /= np.where(self.spread == 0, np.inf, self.spread)
-        return shifted
+        return rounded(shifted, self.precision)
 
     def unnormalize(self, normalized: ArrayLike) -> Floats:
         return np.multiply(normalized, self.spread, dtype=np.float64) + self.center
@@ -66,7 +69,8 @@ class Normalizer:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Normalizer":
         center, spread = (np.array(data[key], np.float64) for key in ("center", "spread"))
-        return cls(center, spread, tuple(data["nearly_constant"]))
+        flat = tuple(data["constant"]), tuple(data["nearly_constant"])
+        return cls(center, spread, *flat, precision=data["precision"])
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -74,4 +78,37 @@ class Normalizer:
             "spread": self.spread.tolist(),
             "constant": list(self.constant),
             "nearly_constant": list(self.nearly_constant),
+            "precision": self.precision,
         }
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Another trainer's `2 (x - low) / (range + eps) - 1` and `(x - mean) / (std + eps)`."""
+
+    range_eps: float = 0
+    std_eps: float = 0
+    # A range or std that is 0, or below `flat_below`, is replaced by `flat_range` or `flat_std`.
+    flat_below: float = 0
+    flat_range: float = 0
+    flat_std: float = 0
+    # Whether a replaced range lies around the constant, which then gives 0 and not -1.
+    flat_is_centered: bool = False
+    # The type that it holds values and statistics in.
+    precision: Precision = "float64"
+
+    def normalizer(self, stats: Mapping[str, Floats], mode: str) -> Normalizer:
+        first, second = (rounded(stats[name], self.precision) for name in NEEDS[mode])
+        extent = second if mode == "mean_std" else second - first
+        flat = (extent == 0) | (np.abs(extent) < self.flat_below)
+        if mode == "mean_std":
+            center, spread = first, np.where(flat, self.flat_std, extent) + self.std_eps
+        else:
+            replaced = np.where(flat, self.flat_range, extent)
+            spread = (replaced + self.range_eps) / 2
+            center = first + spread - self.flat_is_centered * (replaced - extent) / 2
+        return Normalizer(center, spread, _dims(flat), precision=self.precision)
+
+
+def _dims(mask: ArrayLike) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(mask).tolist())

@@ -1,0 +1,1 @@
+"""A bundle in the files that openpi, LeRobot, OpenTau and the Hub read."""

@@ -1,0 +1,114 @@
+"""Writing an export without touching a file that is somebody else's."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import xxhash
+
+from robomix import atomic
+from robomix.bundle import Bundle
+from robomix.errors import ConfigError, DataError, listing, warn
+
+# Relative path to content.
+Files = dict[str, bytes]
+
+RECORD = "robomix_export.json"
+_FORMAT_VERSION = 1
+
+
+def as_json(value: object) -> bytes:
+    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
+
+
+def read_files(folder: Path, prefix: str = "") -> Files:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {prefix + path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def tokenizer_files(bundle: Bundle, prefix: str = "tokenizer/") -> Files:
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle.save_tokenizer(scratch)
+        return read_files(Path(scratch), prefix)
+
+
+def folder_names(keys: Iterable[str]) -> dict[str, str]:
+    """For each head's key, a folder name that is safe and distinct on every file system."""
+    names, taken = {}, {"tokenizer", RECORD}
+    for key in keys:
+        name = base = re.sub(r"[^A-Za-z0-9-]+", "_", key).strip("_-")[:100] or "head"
+        number = 1
+        while name.lower() in taken:
+            number += 1
+            name = f"{base}_{number}"
+        taken.add(name.lower())
+        names[key] = name
+    return names
+
+
+def write(folder: Path, files: Files, bundle: Bundle, heads: Mapping[str, str]) -> Files:
+    """Write `files` and a record of them into `folder`, and return all that was written.
+
+    A file that is already there is replaced only if an earlier export wrote it and nobody has
+    edited it since. `heads` says which file belongs to which head.
+    """
+    _require_outside_datasets(folder, files)
+    earlier, fingerprint = _earlier_export(folder)
+    if foreign := [
+        name for name in files if not _is_free(folder / name, files[name], earlier.get(name))
+    ]:
+        raise ConfigError(
+            f"Exporting to {folder} would replace {listing(foreign)}, which robomix did not write "
+            "or somebody has edited. Nothing was written. Choose another --out, or move them away."
+        )
+    left = [name for name in earlier if name not in files and (folder / name).exists()]
+    if left and fingerprint != bundle.fingerprint:
+        warn(f"{folder} still holds {listing(left)} from the export of another bundle.")
+    record = {
+        "format_version": _FORMAT_VERSION,
+        "bundle_fingerprint": bundle.fingerprint,
+        "heads": dict(heads),
+        "files": {name: earlier[name] for name in left} | {n: _hash(c) for n, c in files.items()},
+    }
+    files = files | {RECORD: as_json(record)}
+    for name, content in files.items():
+        with atomic.new_file(folder / name) as scratch:
+            scratch.write_bytes(content)
+    return files
+
+
+def _require_outside_datasets(folder: Path, names: Iterable[str]) -> None:
+    places = {(folder / name).parent.resolve() for name in names}
+    for parent in sorted({parent for place in places for parent in (place, *place.parents)}):
+        if parent.is_file():
+            raise ConfigError(f"{parent} is a file. Choose another folder for --out.")
+        if (parent / "meta" / "info.json").is_file():
+            raise ConfigError(
+                f"{parent} is a dataset, and robomix never writes into one. Choose another --out."
+            )
+
+
+def _earlier_export(folder: Path) -> tuple[dict[str, str], str | None]:
+    """The hash of each file that was exported here, and the fingerprint of the last bundle."""
+    path = folder / RECORD
+    if not path.exists():
+        return {}, None
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format_version"] != _FORMAT_VERSION:
+            raise DataError(f"{path} is from a newer robomix. Upgrade, or choose another --out.")
+        return dict(record["files"]), record["bundle_fingerprint"]
+    except (ValueError, KeyError, TypeError):
+        raise DataError(f"{path} is damaged. Remove it, or choose another --out.") from None
+
+
+def _is_free(path: Path, content: bytes, earlier: str | None) -> bool:
+    if not path.is_file():
+        return not (path.exists() or path.is_symlink())
+    return _hash(path.read_bytes()) in (earlier, _hash(content))
+
+
+def _hash(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)
