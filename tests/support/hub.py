@@ -273,7 +273,7 @@ def mock_hub(folder, *, logged_in=False):
 
 
 def _redirect_client(patch, url, home):
-    from huggingface_hub import constants, hf_api
+    from huggingface_hub import HfApi, constants, file_download, hf_api, hf_hub_url
 
     # The client reads its variables once, at import, so they are set in both places.
     both = {
@@ -296,3 +296,7 @@ def _redirect_client(patch, url, home):
     patch.setattr(constants, "ENDPOINT", url)
     patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     patch.setattr(hf_api.api, "endpoint", url)
+    # Before 1.0, the client keeps a second copy of the template.
+    patch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+    targets = (HfApi().endpoint, hf_hub_url("lab/name", "file"))
+    assert all(target.startswith(url) for target in targets), "the client would bypass the mock"
