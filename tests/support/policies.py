@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from robomix.policy import Shapes
+from robomix.policy import Shapes, masked_l1
 
 LENGTHS = [1] * 8 + [2, 3, 5, 7, 0, 30]
 SHAPES = Shapes(
@@ -63,3 +63,32 @@ def save_tiny_vlm(folder):
     SmolVLMForConditionalGeneration(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+class LinearPolicy(torch.nn.Module):
+    """A user's own policy, with dropout, tied weights and every optional method for training."""
+
+    def __init__(self, request):
+        super().__init__()
+        self.layer = self.tied = torch.nn.Linear(
+            request.bundle.state_dim, request.bundle.action_dim
+        )
+        self.dropout = torch.nn.Dropout(request.options.get("dropout", 0.2))
+
+    def forward(self, batch):
+        l1 = masked_l1(self.layer(self.dropout(batch["state"]))[:, None], batch)
+        return {"Loss": l1, "L1 Loss": l1}
+
+    def make_optimizer(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.9)
+
+    def save_extra(self, folder):
+        (folder / "bias.txt").write_text(str(self.layer.bias.tolist()))
+
+
+def losses(metrics):
+    """The figures of metrics.jsonl that do not depend on the clock, by step and key."""
+    timed = ("Training/Step Seconds", "Training/Data Wait Share")
+    return {
+        (r["step"], key): value for r in metrics for key, value in r.items() if key not in timed
+    }
