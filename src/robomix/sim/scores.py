@@ -39,7 +39,7 @@ def summary(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def report(by_task: dict[str, list[Outcome]]) -> dict[str, Any]:
-    """What `robomix rollout --json` prints. Tasks have equal episodes, so the pool is their mean."""
+    """What `robomix rollout --json` prints. Tasks are equally long, so `mean` pools them."""
     return {
         "tasks": [
             {"name": name, **summary(outcomes), "outcomes": list(map(asdict, outcomes))}
