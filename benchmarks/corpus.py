@@ -28,24 +28,25 @@ class Chunks:
         return [self.padded[self.widths == w, :, :w].copy() for w in np.unique(self.widths)]
 
 
-def real_chunks(chunk_size: int = 50) -> tuple[Chunks, Chunks]:
-    """The distinct min-max chunks of real.json's training episodes, and of its held-out ones.
+def real_chunks(normalization: str = "min_max") -> tuple[Chunks, Chunks]:
+    """The distinct normalized chunks of real.json's training episodes, and of its held-out ones.
 
     Held-out values are clipped to [-1, 1], since FAST as published loses those beyond its range.
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", robomix.RobomixWarning)
-        mixture = robomix.Mixture.open(SHARED / "mixtures" / "real.json", chunk_size, seed=0)
-        bundle = robomix.fit(mixture, total_chunks=1000, normalization="min_max")
+        mixture = robomix.Mixture.open(SHARED / "mixtures" / "real.json", 50, seed=0)
+        bundle = robomix.fit(mixture, total_chunks=1000, normalization=normalization)
     datasets = mixture.plan()["datasets"]
 
-    def chunks_of(side: str) -> Iterator[np.ndarray]:
+    def chunks_of(side: str, bound: float) -> Iterator[np.ndarray]:
         for dataset in datasets:
             for episode in dataset[side]:
                 actions, _ = mixture.chunks(dataset["name"], episode)
-                yield from bundle.normalize(actions, dataset["name"]).clip(-1, 1).astype(np.float32)
+                normalized = bundle.normalize(actions, dataset["name"])
+                yield from normalized.clip(-bound, bound).astype(np.float32)
 
-    return _shuffled(chunks_of("train_episodes")), _shuffled(chunks_of("val_episodes"))
+    return _shuffled(chunks_of("train_episodes", np.inf)), _shuffled(chunks_of("val_episodes", 1))
 
 
 def extended(real: Chunks, count: int) -> Iterator[np.ndarray]:

@@ -8,8 +8,10 @@ with generated ones: real chunks with each dimension shrunk and shifted at rando
 encoding and decoding are measured on 2,000 chunks from held-out episodes, from arrays to Python
 lists and back. Both sides fit on all cores, and encode and decode on one, as the published loop
 does. Times are medians, except that each fit of the reference, and the fit of a million chunks,
-runs once. A fit's peak memory includes its input. The `short` encoding is judged at the lowest
-scale, in steps of 0.125, at which its held-out squared error is no more than the reference's.
+runs once. A fit's peak memory includes its input. The `short` encoding is judged on unpadded
+chunks, at the lowest scale (from 11.5, in steps of 0.125) at which its held-out error is no more
+than the reference's. It gains more under quantile normalization, robomix's default, than under
+min-max, because there the reference's text splitter cuts the commonest sequences more often.
 """
 
 import json
@@ -24,7 +26,7 @@ from unittest import mock
 import numpy as np
 from scipy.fft import dct
 
-from benchmarks.corpus import Chunks, real_chunks
+from benchmarks.corpus import real_chunks
 from benchmarks.measure import SHARED, Row, median_seconds, peer, publish, run_process
 from benchmarks.reference import OPENTAU_CAP, Reference
 from robomix import Tokenizer
@@ -45,10 +47,8 @@ def run(quick: bool = False) -> list[Row]:
         return [
             *_against_the_reference(train.first(small).padded, held_out.padded, work),
             *_large_fits(work, large, len(train.widths)),
-            *_short(train.first(small), held_out),
-            *_short(
-                *(side.first(n) for side, n in zip(real_chunks(30), (small, HELD_OUT), strict=True))
-            ),
+            *_short("quantile", small),
+            *_short("min_max", small),
             _cold_start(work),
         ]
 
@@ -124,19 +124,20 @@ def _large_fits(work: Path, count: int, real: int) -> Iterator[Row]:
     yield Row(work_done, figures, target="2 GiB", met=done.peak_gib <= 2)
 
 
-def _short(train: Chunks, held_out: Chunks) -> Iterator[Row]:
-    arrays, judged = train.unpadded(), held_out.unpadded()
+def _short(normalization: str, count: int) -> Iterator[Row]:
+    train, held_out = real_chunks(normalization)
+    arrays, judged = train.first(count).unpadded(), held_out.first(HELD_OUT).unpadded()
     reference = Reference.fit([chunk for array in arrays for chunk in array])
-    for scale in np.arange(11, 14, 0.125):
+    for scale in np.arange(11.5, 14, 0.125):
         tokenizer = Tokenizer.fit(arrays, scale=scale, encoding="short")
         tokens, error = _judge(tokenizer, judged)
         if error <= _rounding_error(judged):
             break
-    label = f"`short` encoding, unpadded {judged[0].shape[1]}-step chunks, scale {scale:g}"
+    label = f"`short` encoding, unpadded, {normalization}, scale {scale:g}"
     yield _fewer(f"{label}: tokens", tokens, error, "reference", reference, judged, 0.8)
     with mock.patch.dict(os.environ, ONE_THREAD):
         ours, theirs = (
-            len(held_out.widths) / median_seconds(lambda side=side: list(map(side.encode, judged)))
+            HELD_OUT / median_seconds(lambda side=side: list(map(side.encode, judged)))
             for side in (tokenizer, reference)
         )
     rates = f"{ours:,.0f} chunks/s", f"reference: {theirs:,.0f} chunks/s"

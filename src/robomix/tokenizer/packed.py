@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -68,7 +69,9 @@ class Packed:
 
     def tolist(self) -> list[list[int]]:
         """One list of ids for each chunk."""
-        ids = self.ids.tolist()
+        # Sharing one int object per id is faster than making one per token, and smaller.
+        shared = len(self.ids) > 4096 and 0 <= self.ids.min() <= self.ids.max() < limits.VOCAB_SIZE
+        ids = (_int_objects().take(self.ids) if shared else self.ids).tolist()
         return [ids[start:stop] for start, stop in pairwise(self.offsets.tolist())]
 
     def padded(self, length: int | None = None) -> tuple[Array, Array]:
@@ -90,6 +93,11 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
+
+
+@cache
+def _int_objects() -> Array:
+    return np.arange(limits.VOCAB_SIZE).astype(object)
 
 
 def _rows(sequences: Any) -> list[Any]:
