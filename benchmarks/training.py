@@ -72,7 +72,7 @@ def run(minutes=5.0, max_per_dataset=None) -> list[Row]:
         result = train(mixture, out, images=False, steps=10**6, max_minutes=minutes)
         took = (time.perf_counter() - start) / 60
         validation = validate(out, "last", mixture=mixture, max_per_dataset=max_per_dataset)
-        plain = baselines(mixture, robomix.Bundle.load(f"{out}/bundle"))
+        plain = baselines(mixture, result.bundle)
     steps = f"{result.step:,} steps"
     return [
         Row("Fit and train on real.json", f"{took:.1f} min", "", steps, "10 min", took <= 10),

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from robomix import ConfigError
 from robomix.policy import Policy, PretrainedOptions, SmallOptions, masked_mean
 from robomix.validation import METRICS
-from tests.support.policies import SHAPES, TINY, TINY_EXPERT, synthetic_batch
+from tests.support.policies import SHAPES, TINY, TINY_EXPERT, save_tiny_vlm, synthetic_batch
 
 
 def moved_by(policy, metric):
@@ -132,6 +132,13 @@ def test_a_frozen_model_is_neither_trained_nor_saved(tiny_vlm):
     assert not any("vlm" in key for key in policy.state_dict())
     restored.load_state_dict(policy.state_dict())
     assert_close(restored(synthetic_batch()), policy(synthetic_batch()))
+
+
+def test_a_frozen_model_that_has_changed_since_training_is_refused(tiny_vlm, tmp_path):
+    trained = Policy(SHAPES, PretrainedOptions(model=tiny_vlm, **TINY_EXPERT))
+    changed = Policy(SHAPES, PretrainedOptions(model=save_tiny_vlm(tmp_path, 1), **TINY_EXPERT))
+    with pytest.raises(ConfigError, match="not the frozen ones"):
+        changed.load_state_dict(trained.state_dict())
 
 
 def test_a_folder_without_a_model_is_refused(tmp_path):

@@ -1,9 +1,14 @@
-"""Synthetic batches, and a tiny random model of the SmolVLM architecture."""
+"""Small inputs for training, a tiny random SmolVLM and a policy as a user would write it."""
+
+import json
 
 import numpy as np
 import torch
 
 from robomix.policy import Shapes, masked_l1
+from tests.support.cameras import add_video
+from tests.support.datasets import make_dataset, write_mixture
+from tests.support.video import numbered_png
 
 LENGTHS = [1] * 8 + [2, 3, 5, 7, 0, 30]
 SHAPES = Shapes(
@@ -39,7 +44,29 @@ def synthetic_batch(seed=0):
     }
 
 
-def save_tiny_vlm(folder):
+def four_entry_mixture(folder):
+    """One repo twice, a wider robot with a camera, and a VQA entry."""
+    arm = make_dataset(folder / "arm", lengths=[12] * 8)
+    hand = add_video(
+        make_dataset(folder / "hand", lengths=[9] * 4, dims=5), "observation.images.top"
+    )
+    with (folder / "questions.jsonl").open("w") as rows:
+        for number in range(6):
+            (folder / f"{number}.png").write_bytes(numbered_png(number))
+            row = {"image": f"{number}.png", "question": "Odd?", "answer": str(number % 2 == 1)}
+            print(json.dumps(row), file=rows)
+    tags = {"repo_id": "lab/arm", "root": arm, "robot_type": "arm", "control_mode": "joint"}
+    entries = [
+        tags | {"episodes": [0, 1, 2, 3]},
+        hand,
+        tags | {"episodes": [4, 5, 6, 7]},
+        {"vqa": "questions", "root": folder / "questions.jsonl"},
+    ]
+    fields = {"weights": [4, 3, 1, 2], "val_split_ratio": 0.5, "action_chunk": 4}
+    return write_mixture(folder / "mixture.json", entries, **fields)
+
+
+def save_tiny_vlm(folder, seed=0):
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import (
         PreTrainedTokenizerFast,
@@ -59,7 +86,7 @@ def save_tiny_vlm(folder):
         scale_factor=2,
         pad_token_id=0,
     )
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     SmolVLMForConditionalGeneration(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

@@ -4,34 +4,12 @@ import pytest
 
 import robomix
 from robomix.training import train
-from tests.support.cameras import add_video
-from tests.support.datasets import make_dataset, write_mixture
-from tests.support.policies import TINY
-from tests.support.video import numbered_png
+from tests.support.policies import TINY, four_entry_mixture
 
 
 @pytest.fixture(scope="session")
 def mixture_file(tmp_path_factory):
-    """One repo twice, a wider robot with a camera, and a VQA entry."""
-    folder = tmp_path_factory.mktemp("mixture")
-    arm = make_dataset(folder / "arm", lengths=[12] * 8)
-    hand = add_video(
-        make_dataset(folder / "hand", lengths=[9] * 4, dims=5), "observation.images.top"
-    )
-    with (folder / "questions.jsonl").open("w") as rows:
-        for number in range(6):
-            (folder / f"{number}.png").write_bytes(numbered_png(number))
-            row = {"image": f"{number}.png", "question": "Odd?", "answer": str(number % 2 == 1)}
-            print(json.dumps(row), file=rows)
-    tags = {"repo_id": "lab/arm", "root": arm, "robot_type": "arm", "control_mode": "joint"}
-    entries = [
-        tags | {"episodes": [0, 1, 2, 3]},
-        hand,
-        tags | {"episodes": [4, 5, 6, 7]},
-        {"vqa": "questions", "root": folder / "questions.jsonl"},
-    ]
-    fields = {"weights": [4, 3, 1, 2], "val_split_ratio": 0.5, "action_chunk": 4}
-    return write_mixture(folder / "mixture.json", entries, **fields)
+    return four_entry_mixture(tmp_path_factory.mktemp("mixture"))
 
 
 @pytest.fixture(scope="session")

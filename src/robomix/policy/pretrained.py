@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+import xxhash
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer, DynamicCache
@@ -25,7 +26,7 @@ class PretrainedBackbone(Backbone):
 
     def __init__(self, options: PretrainedOptions) -> None:
         super().__init__()
-        self._options = options
+        self.options = options
         self.vlm, self._tokenizer = _load(options)
         config = self.vlm.config
         self.width = config.text_config.hidden_size
@@ -34,6 +35,7 @@ class PretrainedBackbone(Backbone):
         self.answer_end = self._tokenizer.eos_token_id
         self.vlm.requires_grad_(not options.frozen)
         if options.frozen:
+            self.register_buffer("fingerprint", _fingerprint(self.vlm))
             self.register_state_dict_post_hook(_leave_out_vlm)
             self.register_load_state_dict_pre_hook(_keep_loaded_vlm)
 
@@ -66,11 +68,11 @@ class PretrainedBackbone(Backbone):
         return self.vlm.lm_head(hidden)
 
     def learning_rate_scales(self) -> dict[nn.Parameter, float]:
-        return dict.fromkeys(self.vlm.parameters(), self._options.learning_rate_scale)
+        return dict.fromkeys(self.vlm.parameters(), self.options.learning_rate_scale)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        self.vlm.train(mode and not self._options.frozen)
+        self.vlm.train(mode and not self.options.frozen)
         return self
 
     def _ids(self, text: str, **options: bool) -> list[int]:
@@ -119,10 +121,23 @@ def _load(options: PretrainedOptions) -> tuple[Any, Any]:
         ) from error
 
 
+def _fingerprint(model: nn.Module) -> Tensor:
+    digest = xxhash.xxh3_64()
+    for weight in model.parameters():
+        digest.update(weight.detach().contiguous().numpy().data)
+    return torch.tensor(list(digest.digest()), dtype=torch.uint8)
+
+
 def _leave_out_vlm(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
     for key in [key for key in state if key.startswith(f"{prefix}vlm.")]:
         del state[key]
 
 
 def _keep_loaded_vlm(backbone: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    saved = state.get(f"{prefix}fingerprint")
+    if saved is not None and not torch.equal(saved.cpu(), backbone.fingerprint.cpu()):
+        raise ConfigError(
+            f"The weights of {backbone.options.model!r} are not the frozen ones that this policy "
+            "was trained on. Restore that version of the model."
+        )
     state.update(backbone.vlm.state_dict(prefix=f"{prefix}vlm."))

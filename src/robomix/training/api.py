@@ -56,7 +56,7 @@ def train(
     given = _given_bundle(bundle, last, saved)
     opened, chosen = _open(mixture, chosen, given)
     batch_size = _batch_size(chosen, accelerator)
-    fitted = given or _fit(opened, run, accelerator)
+    fitted = given or _fit(opened, accelerator)
     stream = Stream(
         opened,
         fitted,
@@ -82,6 +82,8 @@ def train(
     if last:
         _restore_position(stream, record)
         learner.restore(last, record)
+    # No rank may still be reading a checkpoint when the first one writes the next.
+    accelerator.wait_for_everyone()
     with stream:
         return Run(run, record, opened, fitted, stream, learner, accelerator).complete(on_log)
 
@@ -166,12 +168,10 @@ def _batch_size(settings: TrainSettings, accelerator: Accelerator) -> int:
     return size
 
 
-def _fit(mixture: Mixture, run: Path, accelerator: Accelerator) -> Bundle:
-    folder = run / checkpoints.BUNDLE
-    if accelerator.is_main_process:
-        fit(mixture).save(folder)
-    accelerator.wait_for_everyone()
-    return Bundle.load(folder)
+def _fit(mixture: Mixture, accelerator: Accelerator) -> Bundle:
+    # Every rank gets the same bytes; the first fills the caches for the others.
+    with accelerator.main_process_first():
+        return fit(mixture)
 
 
 def _address(mixture: MixtureSource | Mixture) -> str | None:

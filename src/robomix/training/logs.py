@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from robomix import atomic
+from robomix.errors import ConfigError
 from robomix.training.checkpoints import Record
 
 METRICS_FILE = "metrics.jsonl"
@@ -59,14 +60,20 @@ class _WeightsAndBiases:
     def __init__(self, run: Path, record: Record) -> None:
         import wandb
 
-        self._run = wandb.init(
-            project=record.settings.project,
-            name=run.resolve().name,
-            id=record.run_id,
-            resume="allow",
-            dir=run,
-            config=record.settings.model_dump(mode="json"),
-        )
+        try:
+            self._run = wandb.init(
+                project=record.settings.project,
+                name=run.resolve().name,
+                id=record.run_id,
+                resume="allow",
+                dir=run,
+                config=record.settings.model_dump(mode="json"),
+            )
+        except wandb.Error as error:
+            raise ConfigError(
+                f"Weights & Biases did not start: {error}\nRun `wandb login`, or set "
+                "WANDB_MODE=offline."
+            ) from error
         # The client's own step may never go back, but a resumed run redoes some steps.
         self._run.define_metric("*", step_metric="step")
 

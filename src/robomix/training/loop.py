@@ -32,6 +32,7 @@ class TrainingResult:
     step: int
     # The policy as in the last checkpoint, in eval mode.
     policy: nn.Module
+    bundle: Bundle
     # The rows of metrics.jsonl.
     metrics: list[Row]
     # The step of the best checkpoint; None if nothing was held out.
@@ -82,6 +83,7 @@ class Run:
             folder=self.folder,
             step=self.record.step,
             policy=self.learner.policy.eval(),
+            bundle=self.bundle,
             metrics=read_metrics(self.folder),
             best_step=self.record.best.step if self.record.best else None,
         )
@@ -103,7 +105,7 @@ class Run:
             if saving:
                 self._save()
             if validating and self.accelerator.is_main_process:
-                title, plan = f"Training run {self.folder.resolve().name}", self.mixture.plan()
+                title, plan = f"Training: {self.folder.resolve().name}", self.mixture.plan()
                 write_report(self.folder / "report.html", title=title, plan=plan, metrics=log.rows)
 
     def _step(self, step: int) -> dict[str, tuple[float, float]]:

@@ -1,0 +1,33 @@
+"""Real training steps of the default pretrained backbone. It downloads about 1 GB."""
+
+import pytest
+
+from robomix.training import load_checkpoint, train
+from tests.support.policies import four_entry_mixture
+
+
+@pytest.mark.parametrize("frozen", [True, False], ids=["frozen", "fine-tuned"])
+def test_smolvlm_learns_from_images_actions_and_answers(tmp_path, frozen):
+    result = train(
+        four_entry_mixture(tmp_path),
+        tmp_path / "run",
+        policy={"type": "pretrained", "options": {"frozen": frozen}},
+        optimizer={"warmup_steps": 3, "average": 0},
+        steps=12,
+        log_every=4,
+        batch_size=4,
+        val_samples=2,
+        image_size=(64, 64),
+        on_log=print,
+    )
+    first, last = result.metrics[0], result.metrics[-1]
+    assert last["Training/Loss"] < first["Training/Loss"]
+    assert last["Validation/questions/CE Loss"] > 0
+
+    weights = tmp_path / "run/checkpoints/last/model.safetensors"
+    assert (weights.stat().st_size < 2**27) == frozen
+    del result
+    checkpoint = load_checkpoint(tmp_path / "run")
+    state = checkpoint.bundle.normalize_state([[0.0] * 5], "hand")
+    ids = checkpoint.policy.generate_tokens({"head": ["hand"], "prompt": ["wave"], "state": state})
+    assert checkpoint.bundle.decode(ids, "hand").shape == (1, 4, 5)
