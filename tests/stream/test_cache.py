@@ -51,7 +51,7 @@ def test_an_exact_cache_gives_the_same_pixels_without_decoding(arm, tmp_path, ca
     pair = fitted(entries, weights="uniform")
     decoded = images(pair, 100)
     done = cache(write_mixture(tmp_path / "mixture.json", entries))
-    assert (done.code, "Wrote 14 clips" in done.out) == (0, True)
+    assert (done.code, "written: 14 (" in done.out) == (0, True)
     forbid_decoding(monkeypatch)
     np.testing.assert_array_equal(images(pair, 100), decoded)
 
@@ -61,7 +61,7 @@ def test_a_jpeg_cache_replaces_an_exact_one_and_is_smaller(arm, cache, own_cache
     decoded = images(pair)
     sizes = []
     for storage in ("exact", "jpeg"):
-        assert "Wrote 3 clips" in cache(arm, "--storage", storage).out
+        assert "written: 3 (" in cache(arm, "--storage", storage).out
         sizes.append(sum(path.stat().st_size for path in cached_files(own_cache)))
     assert sizes[1] < sizes[0] / 2
     forbid_decoding(monkeypatch)
@@ -72,7 +72,7 @@ def test_the_cost_is_said_first_and_a_dry_run_writes_no_frames(arm, cache, own_c
     assert "about 92.2 kB" in cache(arm, "--dry-run").out
     assert not cached_files(own_cache)
     printed = cache(arm).out
-    assert printed.index("about 92.2 kB") < printed.index("Wrote 3 clips (93.0 kB)")
+    assert printed.index("about 92.2 kB") < printed.index("written: 3 (93.0 kB)")
 
 
 def test_too_little_disk_is_refused_before_writing(arm, cache, own_cache, monkeypatch):
@@ -87,12 +87,11 @@ def test_a_second_run_does_only_what_a_killed_one_left(arm, cache, own_cache):
     kept, unfinished, cut = cached_files(own_cache)
     whole = [path.read_bytes() for path in (kept, unfinished, cut)]
     scratch = unfinished.rename(unfinished.with_name(".0123.partial"))
-    os.utime(scratch, (0, 0))
     os.truncate(cut, 5000)
-    assert "Wrote 2 clips" in cache(arm).out
+    assert "written: 2 (" in cache(arm).out
     assert [path.read_bytes() for path in cached_files(own_cache)] == whole
     assert not scratch.exists()
-    assert "Wrote 0 clips (0 B); 3 were already cached" in cache(arm).out
+    assert "written: 0 (0 B). Already cached: 3." in cache(arm).out
 
 
 def test_a_changed_video_is_decoded_until_it_is_cached_again(arm, cache):
@@ -101,7 +100,7 @@ def test_a_changed_video_is_decoded_until_it_is_cached_again(arm, cache):
     write_video(video_file(arm, "top", 0), range(500, 510))
     with pytest.warns(RobomixWarning, match="out of date"):
         assert {read_number(image[0]) for image in images(pair)} == set(range(500, 510))
-    assert "Wrote 1 clips" in cache(arm).out
+    assert "written: 1 (" in cache(arm).out
 
 
 @pytest.mark.parametrize(("offset", "message"), [(-7, "damaged"), (8, "newer robomix")])
@@ -121,6 +120,13 @@ def test_faulty_videos_are_listed_and_the_rest_is_cached(arm, cache, own_cache):
     assert (done.code, len(cached_files(own_cache))) == (1, 1)
     assert "episode 0 has no video" in done.err
     assert "episode 1, top: Cannot open" in done.err
+
+
+def test_a_dataset_without_videos_stops_no_other(arm, tmp_path, cache, own_cache):
+    bare = shutil.copytree(arm, tmp_path / "bare", ignore=shutil.ignore_patterns("videos"))
+    done = cache(write_mixture(tmp_path / "mixture.json", [bare, arm]))
+    assert (done.code, len(cached_files(own_cache))) == (1, 3)
+    assert "bare: there are no videos of top" in done.err
 
 
 def test_tasks_survive_pickling_and_being_run_twice(arm, own_cache):

@@ -1,5 +1,4 @@
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -39,13 +38,15 @@ def test_epochs_never_replay_and_the_state_follows_what_was_handed_out(robots, l
     assert stream.state_dict()["position"] == 36
 
 
-def test_a_plain_data_loader_warns_when_its_workers_would_replay(robots):
+def test_a_plain_data_loader_warns_when_its_workers_would_replay(robots, tmp_path, monkeypatch):
+    warning = tmp_path / "warning"
+    monkeypatch.setattr("robomix.torch.warn", warning.write_text)
     dataset = StreamDataset(Stream(*robots, **OPTIONS))
-    strict = {"worker_init_fn": lambda _: warnings.simplefilter("error")}
-    loader = DataLoader(dataset, None, num_workers=1, multiprocessing_context="fork", **strict)
+    loader = DataLoader(dataset, None, num_workers=1, multiprocessing_context="fork")
     next(iter(loader))
-    with pytest.raises(Warning, match="StreamLoader"):
-        next(iter(loader))
+    assert not warning.exists()
+    next(iter(loader))
+    assert "StreamLoader" in warning.read_text()
 
 
 def test_a_validation_pass_is_finite_and_complete_through_workers(robots):

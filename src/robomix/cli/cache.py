@@ -43,16 +43,18 @@ def cache(
         )
         total, free = readable(sum(c.size for c in build.costs)), readable(build.free_bytes())
         terminal.say(f"\nDisk cost: about {total} ({kind}) in {build.folder}; {free} is free.")
-        if dry_run:
-            return
-        outcome = build.run(runner)
-    terminal.say(
-        f"Wrote {outcome.written:,} clips ({readable(outcome.written_bytes)}); "
-        f"{outcome.already_cached:,} were already cached."
-    )
-    if outcome.faults:
-        shown = "".join(f"\n  {fault}" for fault in outcome.faults[:_SHOWN_FAULTS])
-        raise DataError(f"{len(outcome.faults):,} clips could not be cached, among them:{shown}")
+        faults = build.faults
+        if not dry_run:
+            done = build.run(runner)
+            faults = done.faults
+            terminal.say(
+                f"Clips written: {done.written:,} ({readable(done.written_bytes)}). "
+                f"Already cached: {done.already_cached:,}."
+            )
+    if faults:
+        shown = "".join(f"\n  {fault}" for fault in faults[:_SHOWN_FAULTS])
+        more = f"\n  and {len(faults) - _SHOWN_FAULTS:,} more" * (len(faults) > _SHOWN_FAULTS)
+        raise DataError(f"Some images cannot be cached:{shown}{more}")
 
 
 def _parse_size(text: str) -> tuple[int, int]:

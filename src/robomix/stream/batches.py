@@ -17,7 +17,7 @@ Batch = dict[str, Any]
 """NumPy arrays and lists of strings, each with one item per sample."""
 
 _PROMPT_THROW, _IMAGE_THROW = range(2)
-_RUN_SAMPLES = 2048
+_RUN_SAMPLES = 4096
 _RUN_SAMPLES_PER_DATASET = 16
 _RUN_BYTES = 64 * 2**20
 _MOST_TOKENS = 2**20
@@ -31,6 +31,14 @@ class Picks(NamedTuple):
     positions: Ints
 
 
+class Wanted(NamedTuple):
+    """The caller's choices about what a batch holds; see `Stream`."""
+
+    image_size: tuple[int, int] | None
+    max_cameras: int | None
+    max_tokens: int | None
+
+
 class Assembler:
     """Makes batches from one part of the entries numbered `used`. Threads can share it."""
 
@@ -40,11 +48,9 @@ class Assembler:
         bundle: Bundle,
         part: Literal["train", "val"],
         used: list[int],
-        *,
-        image_size: object,
-        max_cameras: int | None,
-        max_tokens: int | None,
+        wanted: Wanted,
     ) -> None:
+        image_size, max_cameras, max_tokens = wanted
         if max_tokens is not None:
             limits.whole_number("max_tokens", max_tokens, 1, _MOST_TOKENS)
         self._mixture = mixture

@@ -1,6 +1,7 @@
 """Filling the frame cache: what it will cost, what is left to do, and the work on an engine."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,11 +11,13 @@ from robomix import progress
 from robomix.cachedir import cache_dir, writing_cache
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, nearest, warn
-from robomix.mixture import Mixture
+from robomix.mixture import Entry, Mixture
 from robomix.stream.cameras import Camera, cameras_of
 from robomix.stream.clips import Clip
 from robomix.stream.frame_store import STORAGES, FrameStore, Storage, encode
 from robomix.stream.pictures import checked_cameras, checked_size
+
+_ABANDONED_AFTER_SECONDS = 120
 
 
 class Cost(NamedTuple):
@@ -48,7 +51,10 @@ class _Job(NamedTuple):
 
 
 class CacheBuild:
-    """The caching of a mixture's images at one size. `costs` is known before `run` writes."""
+    """The caching of a mixture's images at one size.
+
+    Before `run` writes anything, `costs` is known, as are the `faults` that rule out whole entries.
+    """
 
     def __init__(
         self,
@@ -62,13 +68,14 @@ class CacheBuild:
         self._jobs: list[_Job] = []
         self.folder = self._store.folder
         self.costs: list[Cost] = []
-        for entry in progress.track(mixture.entries, "Sizing the cache", len(mixture.entries)):
-            if frames := entry.whole.frames:
-                cameras = cameras_of(entry, checked_cameras(max_cameras)).values()
-                jobs = [job for job in map(self._probe, cameras) if job.frame_bytes]
-                size = frames * sum(job.frame_bytes for job in jobs)
-                self.costs.append(Cost(entry.name, len(jobs), frames * len(jobs), size))
-                self._jobs += jobs
+        self.faults: list[str] = []
+        slots = checked_cameras(max_cameras)
+        entries = [entry for entry in mixture.entries if entry.whole.frames]
+        for entry in progress.track(entries, "Sizing the cache", len(entries)):
+            try:
+                self._plan(entry, slots)
+            except DataError as fault:
+                self.faults.append(str(fault))
 
     def free_bytes(self) -> int:
         existing = next(path for path in (self.folder, *self.folder.parents) if path.exists())
@@ -76,8 +83,8 @@ class CacheBuild:
 
     def run(self, engine: Engine) -> Outcome:
         """Write the clips that are not yet current. A faulty one is noted and stops no other."""
-        outcome = Outcome()
-        self._store.sweep()
+        outcome, started = Outcome(faults=list(self.faults)), time.time()
+        self._store.sweep(started - _ABANDONED_AFTER_SECONDS)
         pending = self._pending(outcome)
         results = engine.map(partial(_write, self._store, self._storage), pending)
         for result in progress.track(results, "Caching frames", len(pending)):
@@ -88,7 +95,17 @@ class CacheBuild:
             else:
                 outcome.written += 1
                 outcome.written_bytes += result.size
+        if outcome.written:
+            self._store.sweep(started)
         return outcome
+
+    def _plan(self, entry: Entry, slots: int | None) -> None:
+        jobs = [
+            job for job in map(self._probe, cameras_of(entry, slots).values()) if job.frame_bytes
+        ]
+        size = entry.whole.frames * sum(job.frame_bytes for job in jobs)
+        self.costs.append(Cost(entry.name, len(jobs), entry.whole.frames * len(jobs), size))
+        self._jobs += jobs
 
     def _probe(self, camera: Camera) -> _Job:
         """Judge a frame's size by the first clip that can be read."""

@@ -49,7 +49,7 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
     if absent and len(absent) == len(asked):
         raise DataError(
             f"{entry.name}: there are no videos of {listing(absent)} under {entry.dataset.root}. "
-            "Download them, or work without images: pass image_size=None, or --no-images."
+            "Download them, or train without images: pass image_size=None, or --no-images."
         )
     if absent:
         warn(f"{entry.name}: there are no videos of {listing(absent)}; image_mask hides them.")

@@ -8,7 +8,6 @@ memory map, so a process's resident size does not grow with the cache.
 import io
 import os
 import struct
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -32,7 +31,6 @@ _VERSION = 1
 _HEADER = struct.Struct("<8sHHQQ")  # magic, version, storage, file size, hash of the source's stamp
 _RECORD = struct.Struct("<QIHHQ")  # offset, length, height, width, checksum
 _JPEG_QUALITY = 92
-_ABANDONED_AFTER_SECONDS = 120
 
 
 class FrameStore:
@@ -83,11 +81,11 @@ class FrameStore:
             file.write(b"".join(records))
         return size
 
-    def sweep(self) -> None:
+    def sweep(self, untouched_since: float) -> None:
         """Delete what killed writers left. A live writer touches its file all the time."""
         for path in self.folder.glob("*/.*.partial"):
             with suppress(OSError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                if path.stat().st_mtime < untouched_since:
                     path.unlink()
 
     def _path(self, clip: Clip) -> str:

@@ -1,5 +1,6 @@
 """How samples are dealt out to batches, ranks and workers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -56,3 +57,23 @@ class Layout:
         with closing(prefetched(assemble, runs, self.workers)) as assembled:
             for batches in assembled:
                 yield from batches
+
+
+class BatchSource(ABC):
+    """What the training stream and a validation pass have in common."""
+
+    _layout: Layout
+    _assembler: Assembler
+
+    @property
+    def cameras(self) -> int:
+        """The length of the camera axis of `images`."""
+        return self._assembler.cameras
+
+    @property
+    def world_size(self) -> int:
+        return self._layout.world_size
+
+    @abstractmethod
+    def shard(self, index: int, shards: int) -> Generator[Batch]:
+        """Every `shards`-th of this rank's coming batches, from number `index`. Changes nothing."""

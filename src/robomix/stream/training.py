@@ -12,8 +12,8 @@ from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError
 from robomix.mixture import Entry, Mixture, RobotEntry
 from robomix.mixture.entries import digest
-from robomix.stream.batches import Assembler, Batch, Picks
-from robomix.stream.layout import Layout
+from robomix.stream.batches import Assembler, Batch, Picks, Wanted
+from robomix.stream.layout import BatchSource, Layout
 from robomix.stream.order import Ints, Order
 from robomix.stream.validation import ValidationPass
 
@@ -22,7 +22,7 @@ _STATE_VERSION = 1
 _LAST_POSITION = 2**62
 
 
-class Stream:
+class Stream(BatchSource):
     """An endless iterator of batches from a mixture's training episodes.
 
     The sample at a position depends only on the mixture, `seed` and that position. Batch `k` of
@@ -61,26 +61,10 @@ class Stream:
         used = [n for n, share in enumerate(self._shares) if share > 0 and self._sizes[n]]
         if not used:
             raise ConfigError("No dataset has both training frames and a weight above 0.")
-        self._assembler = Assembler(
-            mixture,
-            bundle,
-            "train",
-            used,
-            image_size=image_size,
-            max_cameras=max_cameras,
-            max_tokens=max_tokens,
-        )
+        wanted = Wanted(image_size, max_cameras, max_tokens)
+        self._assembler = Assembler(mixture, bundle, "train", used, wanted)
         # The batches under way, and the process whose threads make them.
         self._running: tuple[Generator[Batch], int] | None = None
-
-    @property
-    def cameras(self) -> int:
-        """The length of the camera axis of `images`."""
-        return self._assembler.cameras
-
-    @property
-    def world_size(self) -> int:
-        return self._layout.world_size
 
     @property
     def stride(self) -> int:
@@ -112,7 +96,6 @@ class Stream:
         return batch
 
     def shard(self, index: int, shards: int) -> Generator[Batch]:
-        """Every `shards`-th of the coming batches, from number `index`. `position` stays put."""
         first = self._position + index * self.stride + self._layout.rank * self._layout.batch_size
         pick = partial(_pick, Order(self._shares, self._sizes, self._seed))
         firsts = count(first, shards * self.stride)

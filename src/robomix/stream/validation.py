@@ -9,12 +9,12 @@ from robomix import limits
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, nearest
 from robomix.mixture import Mixture
-from robomix.stream.batches import Assembler, Batch, Picks
-from robomix.stream.layout import Layout
+from robomix.stream.batches import Assembler, Batch, Picks, Wanted
+from robomix.stream.layout import BatchSource, Layout
 from robomix.stream.order import Ints
 
 
-class ValidationPass:
+class ValidationPass(BatchSource):
     """This rank's batches of held-out samples; every loop over it gives the same ones.
 
     Across ranks each sample comes exactly once, and none is repeated to fill a batch. So the last
@@ -47,24 +47,9 @@ class ValidationPass:
             self._counts = np.minimum(self._frames, cap)
         if dataset is not None:
             self._keep_only(dataset)
-        self._assembler = Assembler(
-            mixture,
-            bundle,
-            "val",
-            np.flatnonzero(self._counts).tolist(),
-            image_size=image_size,
-            max_cameras=max_cameras,
-            max_tokens=max_tokens,
-        )
-
-    @property
-    def cameras(self) -> int:
-        """The length of the camera axis of `images`."""
-        return self._assembler.cameras
-
-    @property
-    def world_size(self) -> int:
-        return self._layout.world_size
+        used = np.flatnonzero(self._counts).tolist()
+        wanted = Wanted(image_size, max_cameras, max_tokens)
+        self._assembler = Assembler(mixture, bundle, "val", used, wanted)
 
     @property
     def samples(self) -> dict[str, int]:
@@ -85,7 +70,6 @@ class ValidationPass:
         return self.shard(0, 1)
 
     def shard(self, index: int, shards: int) -> Generator[Batch]:
-        """Every `shards`-th of this rank's batches, from number `index`."""
         firsts = self._firsts()
         own = firsts[index::shards]
         return self._layout.batches(self._assembler, self._pick, own, stop=firsts.stop)
