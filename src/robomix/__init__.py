@@ -12,15 +12,18 @@ from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning,
 if TYPE_CHECKING:
     from robomix.bundle import Bundle, fit
     from robomix.mixture import Mixture
+    from robomix.policy import ChunkLogitsProcessor
     from robomix.serving import Policy
     from robomix.stream import Stream
     from robomix.tokenizer import FastProcessor, Tokenizer
+    from robomix.training import load_checkpoint, train
     from robomix.validation import Validation
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Bundle",
+    "ChunkLogitsProcessor",
     "ConfigError",
     "DataError",
     "FastProcessor",
@@ -33,10 +36,13 @@ __all__ = [
     "Tokenizer",
     "Validation",
     "fit",
+    "load_checkpoint",
+    "train",
 ]
 
 _HOMES = {
     "Bundle": "bundle",
+    "ChunkLogitsProcessor": "policy",
     "FastProcessor": "tokenizer",
     "Mixture": "mixture",
     "Policy": "serving",
@@ -44,6 +50,8 @@ _HOMES = {
     "Tokenizer": "tokenizer",
     "Validation": "validation",
     "fit": "bundle",
+    "load_checkpoint": "training",
+    "train": "training",
 }
 
 

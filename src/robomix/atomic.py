@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _COMMITTED = ".robomix-committed"
@@ -60,14 +61,37 @@ def settle(folder: Path) -> None:
     committed = folder / _COMMITTED
     if not committed.is_dir():
         return
-    for item in sorted(committed.iterdir()):
-        target = folder / item.name
-        if target.is_dir() and not target.is_symlink():
-            shutil.rmtree(target)
-        elif item.is_dir():
-            target.unlink(missing_ok=True)
-        item.replace(target)
-    committed.rmdir()
+    with _locked(folder):
+        # Another process may have finished it while this one waited.
+        if committed.is_dir():
+            for item in sorted(committed.iterdir()):
+                _move(item, folder / item.name)
+            committed.rmdir()
+
+
+def _move(item: Path, target: Path) -> None:
+    if target.is_dir() and not target.is_symlink():
+        shutil.rmtree(target)
+    elif item.is_dir():
+        target.unlink(missing_ok=True)
+    item.replace(target)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out of the block, on file systems that can lock a folder."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS locks only what is open for writing.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _flush(folder: Path) -> None:
