@@ -5,20 +5,27 @@ policy and by one with fresh random weights; a chunk is malformed if strict deco
 
 Serving is the median round trip from a client to `robomix serve` in another process on loopback,
 packing and unpacking included, against the median of `Policy.infer` called directly. Both have one
-thread, and they take turns in short blocks so that both meet the same machine.
+thread, and they take turns in short blocks so that both meet the same machine. The example's
+policy is tiny, so a fixed cost weighs most there; the default policy, with chunks of 50 and two
+224 x 224 cameras, is measured too, after one step of training on generated data.
 """
 
 import os
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from benchmarks.measure import Row
-from robomix import TokenError
+from robomix import RobomixWarning, TokenError
+from tests.support.cameras import add_embedded_images
+from tests.support.datasets import make_dataset
 
 GENERATIONS = 10_000
 _BATCH = 250
@@ -41,6 +48,20 @@ def rows(run):
         yield Row(work, str(count), target="0", met=count == 0)
     for method in ("flow", "tokens"):
         yield serving_row(f"Serving the example's policy, {method}", run, method)
+    with TemporaryDirectory() as folder:
+        images = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8)
+        work = "Serving the default policy with two cameras, flow"
+        yield serving_row(work, run_with_cameras(Path(folder)), "flow", images)
+
+
+def run_with_cameras(folder):
+    from robomix.training import train
+
+    root = make_dataset(folder / "arm", dims=7, lengths=(60, 60, 60), robot_type="arm")
+    for camera, name in enumerate(["front", "wrist"]):
+        add_embedded_images(root, f"observation.images.{name}", camera)
+    with warnings.catch_warnings(action="ignore", category=RobomixWarning):
+        return train(root, folder / "run", steps=1, batch_size=2, val_samples=2).folder
 
 
 def malformed(network, bundle):
@@ -57,7 +78,7 @@ def malformed(network, bundle):
     return count
 
 
-def serving_row(work, run, method):
+def serving_row(work, run, method, images=None):
     from robomix.serving import Policy
 
     policy = Policy.load(run, method=method, device="cpu")
@@ -65,7 +86,7 @@ def serving_row(work, run, method):
     state = policy.bundle.head(name).state.center.astype(np.float32)
     if source.state.index:
         state = state[np.argsort(source.state.index)]
-    observation = {"state": state, "prompt": "reach the goal", "dataset": name}
+    observation = {"state": state, "prompt": "reach the goal", "dataset": name, "images": images}
     with served(run, method) as ask:
         direct, remote = [], []
         for _ in range(_BLOCKS):
