@@ -80,7 +80,7 @@ class Corpus:
         searched = run(0) + sum(other.result() for other in others)
         # Recent merges predict the next one's work.
         self._searched = (3 * self._searched + searched) // 4
-        return neighbours.sum(axis=0)
+        return neighbours.sum(axis=0) if others else neighbours[0]
 
 
 @njit(cache=True, nogil=True)

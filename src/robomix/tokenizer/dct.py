@@ -26,7 +26,7 @@ _UNROLL = 5
 def quantize(chunks: Array, scale: float, first: int = 0) -> Array:
     """The int32 coefficients (n, frequency, dims) of `chunks`, numbered from `first` in errors."""
     single = chunks.dtype.kind == "f" and chunks.itemsize <= 4
-    chunks = np.require(chunks, np.float32 if single else np.float64, "CAW")
+    chunks = np.require(chunks, np.float32 if single else np.float64, ["C", "A", "W"])
     coefficients = np.zeros(chunks.shape, np.int32)
     doubtful = np.full(len(chunks), chunks.shape[1] > _LONGEST_DIRECT)
     if chunks.shape[1] <= _LONGEST_DIRECT:

@@ -18,7 +18,7 @@ def decode(
     sizes = vocabulary.sizes(known)
     faulty = (sizes != size) | (unknown > 0)
     if faulty.any():
-        faults = [_fault(row, sizes[row], unknown[row]) for row in np.flatnonzero(faulty)]
+        faults = [_fault(row, sizes[row], unknown[row]) for row in np.flatnonzero(faulty).tolist()]
         problem = (
             f"{len(faults)} of {len(packed)} samples are not one chunk of {shape[0]} x {shape[1]} "
             f"= {size} coefficients: {listing(faults)}."
@@ -44,7 +44,7 @@ def known_ids(packed: Packed, vocabulary: Vocabulary) -> tuple[Packed, Array]:
     ids = packed.ids
     known = vocabulary.is_used.take(ids, mode="clip") & (ids >= 0) & (ids < len(vocabulary.tokens))
     if known.all():
-        ids, offsets = np.require(ids, np.int32, "CAW"), packed.offsets
+        ids, offsets = np.require(ids, np.int32, ["C", "A", "W"]), packed.offsets
     else:
         ids, offsets = ids[known].astype(np.int32), offsets_of(known)[packed.offsets]
     kept = Packed.of(ids, offsets)

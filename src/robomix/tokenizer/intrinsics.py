@@ -6,13 +6,15 @@ Numba's cache watches only a kernel's own file. After a change here, delete `__p
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from robomix.tokenizer.arrays import Array
 
 LANES = 64
+
+# Callers leave out an intrinsic's first argument, which Numba's own types do not express.
+intrinsic: Any = extending.intrinsic
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -38,18 +38,20 @@ class Merges:
         ids = np.empty(len(symbols.ids), np.int32)
         offsets = np.zeros(len(symbols.offsets), np.int64)
         room = int(symbols.lengths.max(initial=0)) + 2 + LANES
-        links, ranks = np.empty((3, room), np.uint32), np.zeros(room, np.uint16)
+        value, before, after = np.empty((3, room), np.uint32)
+        ranks = np.zeros(room, np.uint16)
         waiting = np.zeros(len(self._made) // 64 + 1, np.int64)
-        scratch = *links, ranks, waiting
+        scratch = value, before, after, ranks, waiting
         _apply(symbols.ids, symbols.offsets, self._slots, self._made, *scratch, ids, offsets)
         return Packed.of(ids[: offsets[-1]].copy(), offsets)
 
 
 @njit(cache=True, nogil=True)
-def _slot(slots: Array, left: int, right: int) -> int:
+def _slot(slots: Array, left: int, right: int) -> np.uint32:
     """Where the pair is in the hash table, or the empty slot where it would go."""
     key = np.int64(left) << 16 | right
     slot = np.uint32((key * _MIXER >> 16) & (len(slots) - 1))
+    # One test for both endings: a branch on which it was could not be predicted.
     while min(slots[slot, KEY] ^ key, slots[slot, KEY] ^ _EMPTY):
         slot = np.uint32((slot + 1) & (len(slots) - 1))
     return slot
@@ -79,12 +81,12 @@ def _apply(
     """`value`, `before` and `after` hold one sequence as a linked list, from position 1 on."""
     no_rank, end = len(made), 0
 
-    def note_pair(at: int, left: int, right: int) -> None:
+    def note_pair(at: int | np.uint32, left: int, right: int) -> None:
         rank = slots[_slot(slots, left, right), RANK]
         ranks[at] = rank
         waiting[rank >> 6] |= np.int64(rank != no_rank) << (rank & 63)
 
-    def merge(at: int, new: int) -> None:
+    def merge(at: np.uint32, new: int) -> None:
         gone = after[at]
         beyond = after[gone]
         value[at], ranks[gone] = new, no_rank
