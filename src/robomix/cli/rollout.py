@@ -28,7 +28,7 @@ def rollout(
     parallel: Annotated[int, Option(help="Environments per call of the policy.")] = 10,
     method: serve.Method = "flow",
     temperature: serve.Temperature = 0.0,
-    which: serve.Which = "best",
+    last: serve.Last = False,
     device: serve.Device = "auto",
     trust_factory: serve.TrustFactory = False,
     as_json: options.JsonFlag = False,
@@ -36,7 +36,6 @@ def rollout(
     """Run a trained policy in Gymnasium environments, and report its success per task."""
     require_extra("sim", "torch", "gymnasium")
     from robomix.config import parse
-    from robomix.serving import Policy
     from robomix.sim.rollout import Schedule, roll_out
     from robomix.sim.tasks import Task, read_tasks
 
@@ -53,16 +52,7 @@ def rollout(
     schedule = Schedule(
         episodes=episodes, seed=seed, execute=execute, max_steps=max_steps, parallel=parallel
     )
-    policy = Policy.load(
-        run,
-        head,
-        method=method,
-        temperature=temperature,
-        seed=seed,
-        checkpoint=which,
-        device=device,
-        trust_factory=trust_factory,
-    )
+    policy = serve.load_policy(run, head, method, temperature, seed, last, device, trust_factory)
     report = roll_out(policy, chosen, schedule)
     if as_json:
         print(json.dumps(report, indent=2))

@@ -9,17 +9,18 @@ from robomix.cli import terminal
 from robomix.errors import ConfigError, listing, require_extra
 
 if TYPE_CHECKING:
+    from robomix.serving import Policy
     from robomix.serving.server import Server
 
 Run = Annotated[
-    Path, Argument(help="A folder of `robomix train`, or one checkpoint.", show_default=False)
+    Path, Argument(metavar="RUN", help="A run, or one of its checkpoints.", show_default=False)
 ]
 Head = Annotated[
     str | None, Option(help="A dataset's name, or a head's key (robot_type::control_mode).")
 ]
 Method = Annotated[str, Option(help="flow samples from the expert; tokens generates FAST tokens.")]
 Temperature = Annotated[float, Option(help="For tokens. 0 takes the likeliest.")]
-Which = Annotated[str, Option("--checkpoint", help="best or last.")]
+Last = Annotated[bool, Option("--last", help="Use the last checkpoint, not the best.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1 and so on.")]
 TrustFactory = Annotated[
     bool, Option("--trust-factory", help="Import the code that a run of your own policy names.")
@@ -43,13 +44,12 @@ def serve(
     method: Method = "flow",
     temperature: Temperature = 0.0,
     seed: Annotated[int, Option(help="Starts the policy's random numbers.")] = 0,
-    which: Which = "best",
+    last: Last = False,
     device: Device = "auto",
     trust_factory: TrustFactory = False,
 ) -> None:
     """Serve a trained policy to robot clients over openpi's websocket protocol."""
     require_extra("serve", "torch", "websockets", "msgpack")
-    from robomix.serving import Policy
     from robomix.serving.keys import KeyMap
     from robomix.serving.server import Server
 
@@ -58,20 +58,35 @@ def serve(
     if not host.strip():
         raise ConfigError("--host is empty. To listen on every interface, give 0.0.0.0.")
     keys = KeyMap.parse(key or [], prompt)
-    policy = Policy.load(
+    policy = load_policy(run, head, method, temperature, seed, last, device, trust_factory)
+    if head is None and len(heads := policy.bundle.head_keys) > 1:
+        terminal.note(f"No --head, so observations need a `dataset`. Heads: {listing(heads)}.")
+    policy.warm_up()
+    _run_until_stopped(Server(policy, keys, api_key, max_message_mb * 2**20), host, port)
+
+
+def load_policy(
+    run: Path,
+    head: str | None,
+    method: str,
+    temperature: float,
+    seed: int,
+    last: bool,
+    device: str,
+    trust_factory: bool,
+) -> "Policy":
+    from robomix.serving import Policy
+
+    return Policy.load(
         run,
         head,
         method=method,
         temperature=temperature,
         seed=seed,
-        checkpoint=which,
+        which="last" if last else "best",
         device=device,
         trust_factory=trust_factory,
     )
-    if head is None and len(heads := policy.bundle.head_keys) > 1:
-        terminal.note(f"No --head, so observations need a `dataset`. Heads: {listing(heads)}.")
-    policy.warm_up()
-    _run_until_stopped(Server(policy, keys, api_key, max_message_mb * 2**20), host, port)
 
 
 def _run_until_stopped(server: "Server", host: str, port: int) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class Policy:
         method: str = "flow",
         temperature: float = 0.0,
         seed: int = 0,
-        checkpoint: str = "best",
+        which: Literal["best", "last"] = "best",
         device: str = "auto",
         trust_factory: bool = False,
     ) -> "Policy":
@@ -62,7 +62,7 @@ class Policy:
             method: "flow" samples from the action expert; "tokens" generates FAST tokens.
             temperature: for "tokens". 0 takes the likeliest token.
             seed: starts the random numbers of both methods.
-            checkpoint: "best" or "last".
+            which: the run's checkpoint to load.
             device: a torch device; "auto" takes an accelerator if there is one.
             trust_factory: allow importing the code that a run of your own policy names.
         """
@@ -76,7 +76,6 @@ class Policy:
             raise ConfigError(f"temperature must be 0 or more, not {temperature!r}.")
         seed = limits.whole_number("seed", seed, 0, limits.SEED)
         head, target = _chosen_head(head, robot_type, control_mode), find_device(device)
-        which: Any = checkpoint
         loaded = load_checkpoint(
             Path(run).expanduser(), which, device=target, trust_factory=trust_factory
         )

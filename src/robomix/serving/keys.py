@@ -41,7 +41,8 @@ class KeyMap:
         """The observation in what a client `sent`. Mapped cameras replace its `images`."""
         if not isinstance(sent, dict):
             return sent
-        observation, cameras = dict(sent), {}
+        observation = dict(sent)
+        cameras: dict[str, Any] = {}
         for role, keys in self.sources.items():
             values = [_lookup(sent, key, role) for key in keys]
             value = values[0] if len(values) == 1 else _joined(values, keys)

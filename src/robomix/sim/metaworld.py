@@ -51,7 +51,8 @@ class MetaWorld(gymnasium.Env[Vector, Vector]):
 
 def scripted_expert(task: str) -> Callable[[Vector], Vector]:
     """Meta-World's own controller for `task`: an observation to an action within [-1, 1]."""
-    expert = ENV_POLICY_MAP[_known(task)]()
+    make: Any = ENV_POLICY_MAP[_known(task)]
+    expert = make()
 
     def act(observation: Vector) -> Vector:
         # The experts warn whenever they saturate, and some write into their argument.
