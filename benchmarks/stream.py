@@ -48,7 +48,7 @@ Rates = list[float]
 
 
 def run(quick: bool = False) -> list[Row]:
-    seconds = 1 if quick else 6
+    seconds = 1 if quick else 5
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", robomix.RobomixWarning)
         with mock.patch.dict(os.environ, ONE_THREAD, ROBOMIX_CACHE=f"{folder}/cache"):
@@ -147,8 +147,8 @@ def _peer_rates(
     per_sample, split = 1 / np.array(rates), len(numbers.robots)
     return (
         label,
-        list(1 / (list(numbers.shares.values()) @ per_sample[:split])),
-        list(1 / (list(video.shares.values()) @ per_sample[split:])),
+        (1 / (list(numbers.shares.values()) @ per_sample[:split])).tolist(),
+        (1 / (list(video.shares.values()) @ per_sample[split:])).tolist(),
     )
 
 
