@@ -9,7 +9,7 @@ encoding and decoding are measured on 2,000 chunks from held-out episodes, from 
 lists and back. Both sides fit on all cores, and encode and decode on one, as the published loop
 does. Times are medians, except that each fit of the reference, and the fit of a million chunks,
 runs once. A fit's peak memory includes its input. The `short` encoding is judged on unpadded
-chunks, at the lowest scale (from 11.5, in steps of 0.125) at which its held-out error is no more
+chunks, at the lowest scale (from 11.5, in steps of 0.05) at which its held-out error is no more
 than the reference's. It gains more under quantile normalization, robomix's default, than under
 min-max, because there the reference's text splitter cuts the commonest sequences more often.
 """
@@ -128,7 +128,7 @@ def _short(normalization: str, count: int) -> Iterator[Row]:
     train, held_out = real_chunks(normalization)
     arrays, judged = train.first(count).unpadded(), held_out.first(HELD_OUT).unpadded()
     reference = Reference.fit([chunk for array in arrays for chunk in array])
-    for scale in np.arange(11.5, 14, 0.125):
+    for scale in np.arange(11.5, 14, 0.05):
         tokenizer = Tokenizer.fit(arrays, scale=scale, encoding="short")
         tokens, error = _judge(tokenizer, judged)
         if error <= _rounding_error(judged):

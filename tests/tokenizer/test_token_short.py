@@ -4,7 +4,7 @@ import tokenizers
 from scipy.fft import dct
 
 from robomix import TokenError, Tokenizer
-from robomix.tokenizer.short import ERROR_WEIGHT, SETTLED
+from robomix.tokenizer.short import ERROR_WEIGHT, SETTLED, SETTLED_AT_ZERO
 from tests.support.tokens import pad, smooth_chunks
 
 
@@ -20,7 +20,8 @@ def scaled(chunks):
 def plain_search(exact, tokens):
     """The same search with no trie and no stretches: try each token at each position."""
     nearest = np.rint(exact)
-    other = np.where(abs(exact - nearest) > SETTLED, nearest + np.sign(exact - nearest), nearest)
+    free = abs(exact - nearest) > np.where(nearest, SETTLED, SETTLED_AT_ZERO)
+    other = np.where(free, nearest + np.sign(exact - nearest), nearest)
     best = np.array([0.0] + [np.inf] * len(exact))
     for start in range(len(exact)):
         if best[start] >= best[start + 1 :].min():

@@ -18,10 +18,12 @@ from robomix.tokenizer.arrays import Array
 from robomix.tokenizer.packed import Packed, offsets_of
 from robomix.tokenizer.vocabulary import Vocabulary
 
-# These two decide the ids, so a change needs a new name for the encoding.
-ERROR_WEIGHT = 0.8
+# These three decide the ids, so a change needs a new name for the encoding.
+ERROR_WEIGHT = 1.0
 # A coefficient this near an integer is never rounded away from it, so padding stays exactly zero.
-SETTLED = 0.15
+SETTLED = 0.02
+# Near zero the margin is wider: leaving zero rarely saves a token, and trying it is slow.
+SETTLED_AT_ZERO = 0.15
 
 _GAP = 2**18
 
@@ -80,7 +82,7 @@ def _choices(exact: Array, nearest: Array, width: int, low: int, high: int) -> t
             error = exact[frequency, dim] - value
             other = value + 1 if error > 0 else value - 1
             values[at, 0] = values[at, 1] = value
-            if abs(error) > SETTLED and low <= other <= high:
+            if abs(error) > (SETTLED if value else SETTLED_AT_ZERO) and low <= other <= high:
                 values[at, 1], extra[at] = other, ERROR_WEIGHT * max(1 - 2 * abs(error), 0.0)
     return values, extra
 
