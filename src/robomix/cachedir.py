@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from robomix.errors import RobomixError
@@ -10,9 +11,12 @@ from robomix.errors import RobomixError
 
 def cache_dir() -> Path:
     """`$ROBOMIX_CACHE`, else `robomix` in the user's cache folder. It may not exist yet."""
-    if chosen := os.environ.get("ROBOMIX_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robomix"
+    return _resolved(*map(os.environ.get, ("ROBOMIX_CACHE", "XDG_CACHE_HOME", "HOME")))
+
+
+@cache
+def _resolved(chosen: str | None, user_caches: str | None, _home: str | None) -> Path:
+    return Path(chosen or f"{user_caches or '~/.cache'}/robomix").expanduser().absolute()
 
 
 @contextmanager

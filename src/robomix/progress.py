@@ -19,6 +19,9 @@ def task(label: str, total: int) -> AbstractContextManager[Advance]:
 
 def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
     """Yield `items`, counting each as one unit of a task."""
+    if not total:
+        yield from items
+        return
     with task(label, total) as advance:
         for item in items:
             yield item

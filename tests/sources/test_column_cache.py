@@ -20,13 +20,13 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def reads(monkeypatch):
-    """(file, column) for every column that is read from a data file."""
+    """(inode, column) for every column that is read from a data file."""
     seen = []
 
     class Recording(pq.ParquetFile):
-        def __init__(self, path, **options):
-            super().__init__(path, **options)
-            self.path = path
+        def __init__(self, source, **options):
+            super().__init__(source, **options)
+            self.path = os.fstat(source.fileno()).st_ino
 
         def read(self, columns, **options):
             seen.extend((self.path, column) for column in columns)
@@ -58,7 +58,7 @@ def test_adding_a_dataset_does_not_read_the_others_again(tmp_path, reads):
     open_roots(first).load()
     reads.clear()
     open_roots(second, first).load()
-    assert {path.is_relative_to(second) for path, _ in reads} == {True}
+    assert {file for file, _ in reads} == {path.stat().st_ino for path in second.rglob("*.parquet")}
 
 
 def test_a_changed_file_is_noticed_and_its_old_columns_are_dropped(tmp_path, cache):

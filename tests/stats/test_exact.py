@@ -33,8 +33,8 @@ def assert_describes(summary, values):
     np.testing.assert_allclose(summary.std, values.std(0), rtol=1e-7, atol=1e-14)
 
 
-def searched_quantiles(blocks):
-    search = Search(moments_of(np.concatenate(blocks)))
+def searched_quantiles(blocks, sample):
+    search = Search(moments_of(np.concatenate(blocks)), sample)
     while intervals := search.intervals():
         total = intervals.empty_bins()
         for block in blocks:
@@ -49,25 +49,33 @@ def searched_quantiles(blocks):
 def test_both_ways_to_quantiles_equal_numpy(values):
     expected = np.quantile(values, LEVELS, axis=0)
     np.testing.assert_array_equal(sorted_quantiles(values), expected)
-    np.testing.assert_array_equal(searched_quantiles(np.array_split(values, 2)), expected)
+    for sample in (values, values[:1]):
+        np.testing.assert_array_equal(
+            searched_quantiles(np.array_split(values, 2), sample), expected
+        )
 
 
-def test_the_search_copes_with_ties_outliers_and_many_rows():
+def test_the_search_copes_with_ties_outliers_and_a_misleading_sample():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(200_001, 4)).astype(np.float32)
     values[:, 1] = values[:, 1] > 1
     values[7, 2] = 1e30
     values[:, 3] = np.exp(values[:, 3] * 12)
     expected = np.quantile(values.astype(np.float64), LEVELS, axis=0)
-    np.testing.assert_array_equal(searched_quantiles(np.array_split(values, 3)), expected)
+    for sample in (values[::50], np.sort(values, axis=0)[-100:]):
+        np.testing.assert_array_equal(
+            searched_quantiles(np.array_split(values, 3), sample), expected
+        )
 
 
 def test_the_tally_kernel_equals_its_plain_version():
     values = np.random.default_rng(0).integers(0, 40, (5000, 3)) / 4
     intervals = Intervals(np.array([0, 2, 2, 3]), np.array([[1, 3], [5, 9], [0, 8.0]]))
-    bins = np.tile([0, np.inf, -np.inf], (3, 4, 1))
+    bins = np.tile([0, np.inf, -np.inf], (3, 1 + 4, 1))
     intervals.tally(values, bins)
-    for dim, (low, high), counted in zip([0, 0, 2], intervals.bounds, bins, strict=True):
+    gaps = [values[:, 0] < 1, (values[:, 0] > 3) & (values[:, 0] < 5), values[:, 2] < 0]
+    assert bins[:, 0, 0].tolist() == [gap.sum() for gap in gaps]
+    for dim, (low, high), counted in zip([0, 0, 2], intervals.bounds, bins[:, 1:], strict=True):
         inside = values[(values[:, dim] >= low) & (values[:, dim] <= high), dim]
         slots = np.minimum(((inside - low) / (high - low) * 4).astype(int), 3)
         groups = [inside[slots == slot] for slot in range(4)]

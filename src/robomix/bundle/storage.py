@@ -67,7 +67,11 @@ def write(folder: Path, bundle: "Bundle") -> None:
         bundle.save_tokenizer(scratch / "tokenizer")
         plan = bundle.report["plan"]
         write_report(
-            scratch / "report.html", title="Fit", plan=plan, stats=stats, fit=bundle.report
+            scratch / "report.html",
+            title="Statistics and tokens",
+            plan=plan,
+            stats=stats,
+            fit=bundle.report,
         )
 
 

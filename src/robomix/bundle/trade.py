@@ -7,11 +7,12 @@ import numpy as np
 
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import draws, judged_part
+from robomix.bundle.manifest import Settings
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError
 from robomix.mixture import Mixture, Part, RobotEntry
 from robomix.stats.summary import Floats
-from robomix.tokenizer import Tokenizer, quantize_block
+from robomix.tokenizer import Packed, Tokenizer, quantize_block
 
 _FACTORS = (0.25, 0.5, 1, 2, 4)
 _SAMPLE = 600
@@ -25,20 +26,16 @@ def trade(mixture: Mixture, bundle: Bundle) -> list[dict[str, Any]]:
     bundle's tokenizer, fitted on more, needs fewer tokens. A scale whose alphabet would outgrow
     the vocabulary is left out.
     """
-    entries = [e for e in mixture.robots if mixture.shares[e.name]]
+    entries = [entry for entry in mixture.robots if mixture.shares[entry.name]]
     entries = entries[:: -(-len(entries) // _DATASETS)]
     total = sum(mixture.shares[entry.name] for entry in entries)
-    counts = [max(1, round(_SAMPLE * mixture.shares[entry.name] / total)) for entry in entries]
-    train, judged = (
-        [
-            block
-            for e, n in zip(entries, counts, strict=True)
-            for block in _sample(bundle, e, side(e), n)
-        ]
-        for side in (lambda entry: entry.train, judged_part)
-    )
+    train, judged = [], []
+    for entry in entries:
+        count = max(1, round(_SAMPLE * mixture.shares[entry.name] / total))
+        train += _sample(bundle, entry, entry.train, count)
+        judged += _sample(bundle, entry, judged_part(entry), count)
     scales = [bundle.tokenizer.scale * factor for factor in _FACTORS]
-    points = LocalEngine().map(partial(_point, bundle, train, judged), scales)
+    points = LocalEngine().map(partial(_point, bundle.manifest.settings, train, judged), scales)
     return [point for point in points if point]
 
 
@@ -49,27 +46,24 @@ def _sample(bundle: Bundle, entry: RobotEntry, part: Part, count: int) -> list[F
 
 
 def _point(
-    bundle: Bundle, train: list[Floats], judged: list[Floats], scale: float
+    settings: Settings, train: list[Floats], judged: list[Floats], scale: float
 ) -> dict[str, Any] | None:
-    settings = bundle.manifest.settings
+    width = settings.action_dim
     try:
-        blocks = [
-            quantize_block(settings.token_input(chunks), scale, width=settings.action_dim)
-            for chunks in train
-        ]
-        tokenizer = Tokenizer.fit_blocks(
-            blocks, settings.vocab_size, scale, encoding=settings.encoding
-        )
+        blocks = [quantize_block(settings.token_input(c), scale, width=width) for c in train]
+        small = Tokenizer.fit_blocks(blocks, settings.vocab_size, scale, encoding=settings.encoding)
     except ConfigError:
         return None
-    tokens, squared = 0, 0.0
-    for chunks in judged:
-        dims = chunks.shape[2]
-        packed = tokenizer.encode_packed(
-            settings.token_input(chunks), clip=True, width=settings.action_dim
-        )
-        restored = tokenizer.decode_packed(packed, bundle.chunk_size, settings.action_dim or dims)
-        tokens += len(packed.ids)
-        squared += float(np.square(restored[..., :dims] - chunks).sum()) / chunks[0].size
-    count = sum(map(len, judged))
-    return {"scale": scale, "tokens": tokens / count, "error": (squared / count) ** 0.5}
+
+    def encode(chunks: Floats) -> Packed:
+        return small.encode_packed(settings.token_input(chunks), clip=True, width=width)
+
+    def squared_errors(chunks: Floats) -> Floats:
+        _, steps, dims = chunks.shape
+        restored = small.decode_packed(encode(chunks), steps, width or dims)
+        return np.square(restored[..., :dims] - chunks).mean(axis=(1, 2))
+
+    # Rounding errs alike on any chunk, and only fitted ones are sure to be in this small alphabet.
+    error = np.concatenate([squared_errors(chunks) for chunks in train]).mean() ** 0.5
+    tokens = np.concatenate([encode(chunks).lengths for chunks in judged]).mean()
+    return {"scale": scale, "tokens": float(tokens), "error": float(error)}

@@ -59,7 +59,7 @@ def _entry(entry: Entry, excluded: set[int]) -> dict[str, Any]:
 def _absolute_root(config: EntryConfig) -> Path:
     """The last part stays as typed, even if it is a link: it may be the entry's name."""
     assert config.root is not None
-    path = next(path for path in config.root.candidates() if path.exists())
+    path = next(path for path in map(Path, config.root.candidates()) if path.exists())
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
 
 

@@ -14,7 +14,8 @@ from robomix.config import MixtureConfig
 from robomix.engine import Engine
 from robomix.errors import RobomixError
 from robomix.mixture import Entry, Mixture, RobotEntry, heads, opening
-from robomix.mixture.assembly import open_datasets, requests_of
+from robomix.mixture.assembly import requests_of
+from robomix.mixture.datasets import open_datasets
 from robomix.mixture.holdout import split_entries
 
 FORMAT_VERSION = 1

@@ -3,7 +3,9 @@
 import os
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ class WrittenPath:
     text: str
     folder: Path = Path()
 
-    def candidates(self) -> list[Path]:
+    def candidates(self) -> list[str]:
         """Where to look, in order: beside the file, then in the working directory.
 
         Each also with `/` for `\\` and in both Unicode forms, as files move between systems.
@@ -28,13 +30,13 @@ class WrittenPath:
         if not self.text.isascii():
             forms += [unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD")]
         texts = [os.path.expanduser(form) for form in dict.fromkeys(forms)]  # noqa: PTH111
-        return list(dict.fromkeys(base / text for base in (self.folder, Path()) for text in texts))
+        return [os.path.join(base, text) for base in (self.folder, "") for text in texts]  # noqa: PTH118
 
     def find(self) -> Path | None:
         """The first candidate that exists, made absolute and free of links."""
         for path in self.candidates():
-            if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name too long
-                return path.resolve()
+            with suppress(OSError, ValueError):
+                return Path(os.path.realpath(path, strict=True))
         return None
 
 
@@ -52,6 +54,7 @@ class _Resolver:
         self._path_keys = path_keys
         self._files: dict[Path, Any] = {}
         self._chain: list[Path] = []
+        self._folder = cache(lambda file: file.absolute().parent)
         self._values = 0
 
     def read(self, path: Path, depth: int) -> Any:
@@ -77,7 +80,7 @@ class _Resolver:
         if isinstance(value, list):
             return [self._resolve(item, file, depth + 1) for item in value]
         own = {
-            key: WrittenPath(item, file.absolute().parent)
+            key: WrittenPath(item, self._folder(file))
             if key in self._path_keys and isinstance(item, str)
             else self._resolve(item, file, depth + 1)
             for key, item in value.items()
@@ -90,7 +93,7 @@ class _Resolver:
             raise ConfigError(f"{file}: $ref must be the path of a file, not {target!r:.80}.")
         # Finding a file costs as much as copying many values.
         self._count(200, file)
-        found = WrittenPath(target, file.absolute().parent).find()
+        found = WrittenPath(target, self._folder(file)).find()
         if found is None:
             raise ConfigError(
                 f"{file}: $ref names {target!r}, which does not exist. "

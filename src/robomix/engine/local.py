@@ -23,10 +23,13 @@ class Engine(Protocol):
 
 
 class LocalEngine:
-    """The default `Engine`."""
+    """The default `Engine`, with a thread per core unless told otherwise."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads
 
     def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        threads = thread_count()
+        threads = self._threads or thread_count()
         if threads == 1:
             yield from map(task, items)
             return

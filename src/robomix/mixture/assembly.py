@@ -1,21 +1,19 @@
 """Open all of a mixture's entries, reading each dataset once, and split them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 
 from robomix import progress
-from robomix.config import EntryConfig, MixtureConfig
+from robomix.config import MixtureConfig
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, RobomixError
 from robomix.mixture import heads, opening
+from robomix.mixture.datasets import Opened, open_datasets
 from robomix.mixture.entries import Entry, RobotEntry, naming
 from robomix.mixture.holdout import split_entries
 from robomix.mixture.names import entry_names
 from robomix.mixture.opening import Request
-from robomix.sources.dataset import Dataset
 
 T = TypeVar("T")
 
@@ -66,7 +64,7 @@ def load_columns(entries: Sequence[RobotEntry], engine: Engine) -> list[RobomixE
     """Decode each entry's columns into the cache, and return each one's error, if any."""
     missing = [entry for entry in entries if not entry.frames.path.exists()]
     errors = progress.track(engine.map(_load, missing), "Reading columns", len(missing))
-    by_name = dict(zip((entry.name for entry in missing), errors, strict=True)) if missing else {}
+    by_name = dict(zip((entry.name for entry in missing), errors, strict=True))
     return [by_name.get(entry.name) for entry in entries]
 
 
@@ -83,42 +81,7 @@ def _raise(error: RobomixError | None) -> None:
         raise error
 
 
-def open_datasets(requests: list[Request], engine: Engine) -> dict[str, Dataset | RobomixError]:
-    """By entry name, its dataset or why that does not open."""
-    results: dict[str, Dataset | RobomixError] = {}
-    groups = defaultdict(list)
-    for request in requests:
-        try:
-            root = opening.find_root(request.config)
-        except RobomixError as error:
-            results[request.name] = error
-            continue
-        groups[root, None if root else (request.config.repo_id, request.config.revision)].append(
-            request
-        )
-    # An index from the cache loads faster here than on threads that share the interpreter.
-    datasets: dict[Hashable, Dataset | RobomixError | None] = {
-        key: Dataset.from_cache(key[0]) if key[0] else None for key in groups
-    }
-    if missing := [key for key in groups if datasets[key] is None]:
-        tasks = [(key[0], [request.config for request in groups[key]]) for key in missing]
-        opened = progress.track(engine.map(_open, tasks), "Indexing datasets", len(tasks))
-        datasets.update(zip(missing, opened, strict=True))
-    return results | {
-        r.name: found for key in groups for r in groups[key] if (found := datasets[key])
-    }
-
-
-def _open(task: tuple[Path | None, list[EntryConfig]]) -> Dataset | RobomixError:
-    try:
-        return opening.open_dataset(*task)
-    except RobomixError as error:
-        return error
-
-
-def _entry(
-    request: Request, dataset: Dataset | RobomixError | None, config: MixtureConfig
-) -> Entry:
+def _entry(request: Request, dataset: Opened | None, config: MixtureConfig) -> Entry:
     if dataset is None:
         return opening.vqa_entry(request)
     if isinstance(dataset, RobomixError):

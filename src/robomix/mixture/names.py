@@ -38,6 +38,6 @@ def source_name(entry: EntryConfig) -> str:
         return given
     if entry.root is not None:
         # Lexically, so that the name is the same whether or not the folder is there or a link.
-        path = os.path.abspath(entry.root.folder / entry.root.text.strip().replace("\\", "/"))  # noqa: PTH100
+        path = os.path.abspath(entry.root.candidates()[0].strip().replace("\\", "/"))  # noqa: PTH100
         return os.path.basename(path) or path  # noqa: PTH119
     return type(entry.dataset).__name__

@@ -34,20 +34,8 @@ def find_root(config: EntryConfig) -> Path | None:
         return None
     if found := config.root.find():
         return found
-    tried = dict.fromkeys(str(path.absolute()) for path in config.root.candidates())
+    tried = dict.fromkeys(str(Path(path).absolute()) for path in config.root.candidates())
     raise DataError(f"root does not exist; tried {listing(tried)}. Correct the path.")
-
-
-def open_dataset(root: Path | None, configs: list[EntryConfig]) -> Dataset:
-    """The dataset that all these entries name: at `root`, or else from a cache or the Hub."""
-    if root is not None:
-        return Dataset.open(root)
-    from robomix.sources.hub import locate
-
-    wanted = None
-    if all(config.episodes is not None for config in configs):
-        wanted = {episode for config in configs for episode in config.episodes or ()}
-    return Dataset.from_hub(locate(configs[0].repo_id or "", configs[0].revision), wanted)
 
 
 def select_episodes(dataset: Dataset, config: EntryConfig) -> list[int]:

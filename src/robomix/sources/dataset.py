@@ -1,8 +1,8 @@
 """One LeRobot dataset (v2.0, v2.1 or v3.0), on disk or on the Hub."""
 
-from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -94,14 +94,15 @@ class Dataset:
 
     def lengths(self, episodes: Iterable[int]) -> list[int]:
         """The frame count of each of these readable episodes."""
-        return [self.index.lengths[self.slot(episode)] for episode in episodes]
+        lengths, slot = self.index.lengths, self.slot
+        return [lengths[slot(episode)] for episode in episodes]
 
     def slot(self, episode: int) -> int:
         """The place of a readable episode in the index's lists."""
-        slot = bisect_left(self.index.episodes, episode)
-        if self.index.episodes[slot : slot + 1] != [episode]:
-            raise DataError(f"{self.root} has no readable episode {episode}.")
-        return slot
+        try:
+            return self._slots[episode]
+        except KeyError:
+            raise DataError(f"{self.root} has no readable episode {episode}.") from None
 
     def segments(self, episode: int) -> list[Segment]:
         """Where an episode's rows are, in frame order. Nearly always there is one segment."""
@@ -132,6 +133,10 @@ class Dataset:
             pointer = [0, 0, 0.0]  # A lone episode needs no pointer into a shared file.
         paths = templates.video_paths(self.index.info, episode, key, pointer)
         return paths, round(pointer[2] * self.fps) if pointer else 0
+
+    @cached_property
+    def _slots(self) -> dict[int, int]:
+        return {episode: slot for slot, episode in enumerate(self.index.episodes)}
 
     def _first_on_disk(self, paths: Sequence[str]) -> Path | None:
         return next((self.root / path for path in paths if (self.root / path).is_file()), None)

@@ -1,12 +1,11 @@
 """Decode an entry's columns from parquet into one flat file, which `frames` then maps."""
 
 import json
-from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
@@ -64,34 +63,32 @@ class _Texts:
 
     def __init__(self, frames: Frames) -> None:
         self._tasks = dict(frames.dataset.index.tasks)
+        self._kinds = frames.dataset.index.columns
         self._codes: dict[str, int] = {}
         self._unknown: dict[str, str] = {}
 
     def codes(self, block: Block, name: str) -> NDArray[np.int32]:
         """`(rows,)` numbers into `summary()["texts"]`; -1 for a task id that is not listed."""
-        column = block.column(name)
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
-        if pa.types.is_list(column.type) or pa.types.is_fixed_size_list(column.type):
-            column = column.flatten() if len(column.flatten()) == len(column) else column
-        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-            return np.array([self._code(text or "") for text in column.to_pylist()], np.int32)
+        if self._kinds[name][0] == "text":
+            cells = block.column(name).to_pylist()
+            texts = [cell[0] if isinstance(cell, list) and cell else cell for cell in cells]
+            return np.array([self._code(str(text or "")) for text in texts], np.int32)
         # Task ids come in long runs, so only the first of each is looked up.
         ids = block.matrix(name, 1)[:, 0]
-        firsts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
-        codes = self._task_codes(block, name, ids[firsts].tolist(), firsts)
-        return np.repeat(np.array(codes, np.int32), np.diff(firsts, append=len(ids)))
+        firsts = [0, *((ids[1:] != ids[:-1]).nonzero()[0] + 1).tolist()]
+        codes = np.empty(len(ids), np.int32)
+        for first, end in pairwise([*firsts, len(ids)]):
+            codes[first:end] = self._task_code(block, name, ids.item(first), first)
+        return codes
 
     def summary(self) -> dict[str, Any]:
         return {"texts": list(self._codes), "unknown_tasks": self._unknown}
 
-    def _task_codes(
-        self, block: Block, name: str, ids: Sequence[float], rows: NDArray[np.intp]
-    ) -> list[int]:
-        for task, row in zip(ids, rows, strict=True):
-            if task not in self._tasks and f"{name} {task:g}" not in self._unknown:
-                self._unknown[f"{name} {task:g}"] = block.place(row)
-        return [self._code(self._tasks[task]) if task in self._tasks else -1 for task in ids]
+    def _task_code(self, block: Block, name: str, task: float, row: int) -> int:
+        if task in self._tasks:
+            return self._code(self._tasks[task])
+        self._unknown.setdefault(f"{name} {task:g}", block.place(row))
+        return -1
 
     def _code(self, text: str) -> int:
         return self._codes.setdefault(text, len(self._codes))

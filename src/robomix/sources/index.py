@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,13 +60,19 @@ class DatasetIndex:
 
 def cache_folder(root: Path) -> Path:
     """Where the index and the decoded columns of the dataset at `root` are kept."""
-    return cache_dir().joinpath("columns", xxhash.xxh3_128_hexdigest(os.fsencode(root)))
+    return Path(_cache_folder(root))
+
+
+def _cache_folder(root: Path) -> str:
+    # Text, not Path: building paths would be a third of the time to open an indexed dataset.
+    return f"{cache_dir()}/columns/{xxhash.xxh3_128_hexdigest(os.fsencode(root))}"
 
 
 def cached_index(root: Path) -> DatasetIndex | None:
     """The stored index, if no file that it was built from has changed, come or gone."""
     try:
-        stored = json.loads((cache_folder(root) / "index.json").read_bytes())
+        with open(f"{_cache_folder(root)}/index.json", "rb", buffering=0) as file:  # noqa: PTH123
+            stored = json.loads(file.read().decode())
         if stored["format"] != _FORMAT or stored["index"]["stamps"] != stamps(root, stored["data"]):
             return None
         return DatasetIndex(**stored["index"] | {"info": Info(**stored["index"]["info"])})
@@ -88,23 +93,27 @@ def store_index(root: Path, data_folder: str, index: DatasetIndex) -> None:
 
 def stamps(root: Path, data_folder: str) -> dict[str, list[int]]:
     """Relative path to `stamp`, for the metadata and the parquet files."""
-    base = f"{root}/"
-    return dict(sorted([*_walk(base, "meta", 0), *_walk(base, data_folder, 0)]))
+    found: dict[str, list[int]] = {}
+    for folder in ("meta", data_folder):
+        _walk(f"{root}/", folder, found)
+    return found
 
 
 def stamp(status: os.stat_result) -> list[int]:
     return [status.st_size, status.st_mtime_ns]
 
 
-def _walk(base: str, folder: str, depth: int) -> Iterator[tuple[str, list[int]]]:
+def _walk(base: str, folder: str, found: dict[str, list[int]]) -> None:
     try:
-        with os.scandir(base + folder) as scan:
-            items = [item for item in scan if not item.name.startswith(".")]
+        items = list(os.scandir(base + folder))
     except (FileNotFoundError, NotADirectoryError):
         return
     for item in items:
+        name = item.name
+        if name.startswith("."):
+            continue
+        if name.endswith((".parquet", ".json", ".jsonl")) and item.is_file():
+            found[f"{folder}/{name}"] = stamp(item.stat())
         # The depth limit ends a loop of links.
-        if item.is_dir() and depth < 8:
-            yield from _walk(base, f"{folder}/{item.name}", depth + 1)
-        elif item.name.endswith((".parquet", ".json", ".jsonl")) and item.is_file():
-            yield f"{folder}/{item.name}", stamp(item.stat())
+        elif item.is_dir() and folder.count("/") < 8:
+            _walk(base, f"{folder}/{name}", found)

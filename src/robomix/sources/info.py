@@ -73,6 +73,8 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 def whole(value: object) -> int | None:
     """A count or an id as metadata writes it (3, 3.0 or "3"), or None for anything else."""
+    if type(value) is int:
+        return value if 0 <= value < 2**53 else None
     try:
         number = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):

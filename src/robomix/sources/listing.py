@@ -5,9 +5,9 @@ Whichever is there is read, whatever version the dataset claims, because hybrids
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from robomix.errors import DataError
 from robomix.sources.info import Info, whole
@@ -15,14 +15,13 @@ from robomix.sources.info import Info, whole
 Record = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(NamedTuple):
     """An episode as the metadata describes it. The rows may say otherwise."""
 
     length: int | None
     task: str | None
     # v3: the [chunk, file] numbers of its rows, and per camera [chunk, file, from, to seconds].
-    data_file: list[int] | None
+    data_file: tuple[int, int] | None
     videos: dict[str, list[Any]]
 
 
@@ -56,7 +55,7 @@ def read_tasks(root: Path, info: Info) -> dict[int, str]:
 
 
 def _describes_episode(column: str) -> bool:
-    return not column.startswith("stats")
+    return column in ("episode_index", "length", "tasks") or column.startswith(("data/", "videos/"))
 
 
 def _records(
@@ -65,7 +64,7 @@ def _records(
     """Rows with their places. Where both forms exist, the claimed version decides."""
     if lines.is_file() and not (tables and not info.version.lstrip("vV").startswith("2")):
         return _read_lines(lines)
-    return [(str(path), record) for path in tables for record in _read_table(path, wanted)]
+    return [row for path in tables for row in zip(repeat(str(path)), _read_table(path, wanted))]
 
 
 def _read_lines(path: Path) -> list[tuple[str, Record]]:
@@ -100,21 +99,19 @@ def _required_id(record: Record, key: str, place: str) -> int:
 
 
 def _listed(record: Record, info: Info) -> Listed:
-    def file_numbers(prefix: str) -> list[int] | None:
-        chunk, file = (whole(record.get(f"{prefix}/{key}_index")) for key in ("chunk", "file"))
-        return None if chunk is None or file is None else [chunk, file]
-
     videos = {}
     for key in info.cameras:
-        numbers = file_numbers(f"videos/{key}")
-        times = [record.get(f"videos/{key}/{end}_timestamp") for end in ("from", "to")]
-        if numbers and isinstance(times[0], int | float) and 0 <= times[0] < 1e9:
-            videos[key] = [*numbers, *times]
+        numbers = _file_numbers(record, f"videos/{key}")
+        start, end = (record.get(f"videos/{key}/{end}_timestamp") for end in ("from", "to"))
+        if numbers and isinstance(start, int | float) and 0 <= start < 1e9:
+            videos[key] = [*numbers, start, end if isinstance(end, int | float) else None]
     tasks = record.get("tasks")
     task = tasks[0] if isinstance(tasks, list) and tasks else tasks
-    return Listed(
-        length=whole(record.get("length")),
-        task=task if isinstance(task, str) else None,
-        data_file=file_numbers("data"),
-        videos=videos,
-    )
+    length, data_file = whole(record.get("length")), _file_numbers(record, "data")
+    return Listed(length, task if isinstance(task, str) else None, data_file, videos)
+
+
+def _file_numbers(record: Record, prefix: str) -> tuple[int, int] | None:
+    chunk, file = record.get(f"{prefix}/chunk_index"), record.get(f"{prefix}/file_index")
+    chunk, file = whole(chunk), whole(file)
+    return None if chunk is None or file is None else (chunk, file)

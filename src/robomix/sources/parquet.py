@@ -25,8 +25,8 @@ class RaggedError(ValueError):
 def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     """Open `path`. A failure to read it, at any time in the block, is a `DataError` naming it."""
     try:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            yield file
+        with pa.OSFile(str(path)) as source:
+            yield pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if _is_lfs_pointer(path):
             raise DataError(f"{path} is a Git LFS pointer. Run `git lfs pull` there.") from None
@@ -58,22 +58,30 @@ def to_matrix(column: pa.Array | pa.ChunkedArray, width: int) -> NDArray[Any]:
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     rows = len(column)
-    # ends[i] is where row i ends among the values of the level reached so far.
-    ends = np.arange(rows + 1)
-    while _is_list(column.type):
-        if pa.types.is_fixed_size_list(column.type) and not column.null_count:
-            size = column.type.list_size
-            ends = ends * size
-            column = column.values.slice(column.offset * size, len(column) * size)
-        else:
-            lengths = column.value_lengths().fill_null(0).to_numpy()
-            ends = np.concatenate([[0], np.cumsum(lengths)])[ends]
-            column = column.flatten()
+    while isinstance(column, pa.FixedSizeListArray) and not column.null_count:
+        size = column.type.list_size
+        column = column.values.slice(column.offset * size, len(column) * size)
+    if _is_list(column.type):
+        column = _flattened(column, rows, width)
+    elif len(column) != rows * width:
+        raise RaggedError(0, len(column) // rows)
+    return _to_numpy(column).reshape(rows, width)
+
+
+def _flattened(lists: pa.Array, rows: int, width: int) -> pa.Array:
+    """The values inside lists of any depth, of which each of `rows` must have `width`."""
+    # ends[i] is where row i ends among the items of the level reached so far.
+    ends = np.arange(rows + 1) * (len(lists) // max(rows, 1))
+    while _is_list(lists.type):
+        lengths = lists.value_lengths()
+        lengths = _to_numpy(lengths.fill_null(0) if lengths.null_count else lengths)
+        ends = np.concatenate([[0], np.cumsum(lengths)])[ends]
+        lists = lists.flatten()
     found = np.diff(ends)
     if (found != width).any():
         row = int(np.argmax(found != width))
         raise RaggedError(row, int(found[row]))
-    return _to_numpy(column).reshape(rows, width)
+    return lists
 
 
 def _to_numpy(values: pa.Array) -> NDArray[Any]:

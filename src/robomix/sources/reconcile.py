@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from itertools import accumulate, pairwise
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from robomix.errors import DataError, listing
@@ -14,7 +14,7 @@ from robomix.sources.listing import Listed, read_episodes, read_tasks
 from robomix.sources.oddities import ODDITIES
 from robomix.sources.scan import FileScan, Holding, scan_file
 
-_EPISODE_FILE = re.compile(r"episode_(\d+)\.parquet")
+_EPISODE_FILE = re.compile(r"/episode_(\d+)\.parquet$")
 _UNLISTED = Listed(length=None, task=None, data_file=None, videos={})
 
 
@@ -23,7 +23,7 @@ def build_index(root: Path) -> DatasetIndex:
     info = read_info(root)
     folder = templates.data_folder(info)
     # Stamped first: a file that changes during the scan is then scanned again next time.
-    stamped = stamps(root, folder)
+    stamped = dict(sorted(stamps(root, folder).items()))
     files = [name for name in stamped if name.startswith(f"{folder}/") and name.endswith("parquet")]
     index = _Reconciler(root, info, files).index(stamped)
     store_index(root, folder, index)
@@ -37,6 +37,7 @@ class _Reconciler:
         self.scans: dict[str, FileScan] = {}
         self.unreadable: dict[str, str] = {}
         self.faults: dict[int, Fault] = {}
+        self.pointers: set[tuple[str, tuple[int, int] | None]] = set()
         # Kind of oddity to the places where it was seen.
         self.seen: dict[str, list[object]] = defaultdict(list)
 
@@ -120,7 +121,7 @@ class _Reconciler:
         self.seen["no_episode_column"].append(scan.file)
         starts = accumulate(lengths.values(), initial=0)
         return {
-            episode: Holding(scan.file, [(start, length)])
+            episode: Holding(scan.file, length, [(start, length)])
             for (episode, length), start in zip(lengths.items(), starts, strict=False)
             if length
         }
@@ -133,13 +134,14 @@ class _Reconciler:
                 a.frames and b.frames and a.frames[1] < b.frames[0] for a, b in pairwise(copies)
             ):
                 copies = [self._best_copy(episode, copies)]
-        if repeating := next((holding for holding in copies if holding.repeats), None):
-            self.faults[episode] = Fault(
-                "repeated_frames",
-                f"{self.root / repeating.file} holds some frame_index of it twice. "
-                "Remove the extra rows.",
-            )
-            return []
+        for holding in copies:
+            if holding.repeats:
+                self.faults[episode] = Fault(
+                    "repeated_frames",
+                    f"{self.root / holding.file} holds some frame_index of it twice. "
+                    "Remove the extra rows.",
+                )
+                return []
         return copies
 
     def _best_copy(self, episode: int, copies: list[Holding]) -> Holding:
@@ -179,24 +181,28 @@ class _Reconciler:
         if not self.listed:
             self.seen["no_listing"].append(len(chosen))
         for episode, held in chosen.items():
-            first, last, item = held[0], held[-1], self.listed.get(episode)
-            if first.frames and last.frames and last.frames[1] != lengths[episode] - 1:
+            first, last = held[0], held[-1]
+            if last.frames and last.frames[1] != lengths[episode] - 1:
                 self.seen["frame_gaps"].append(episode)
-            if any(a[0] > b[0] for holding in held for a, b in pairwise(holding.runs)):
+            if len(first.runs) > 1 and first.runs != sorted(first.runs):
                 self.seen["row_order"].append(episode)
-            if item is None:
-                self.seen["unlisted"] += (
-                    [f"episode {episode} in {first.file}"] if self.listed else []
-                )
-                continue
-            if item.length not in (None, lengths[episode]):
-                self.seen["wrong_length"].append(
-                    f"episode {episode} has {lengths[episode]} rows, not {item.length}"
-                )
-            if templates.declared_data_path(self.info, episode, item.data_file) != first.file:
-                self.seen["wrong_path"].append(f"episode {episode} is in {first.file}")
+            if episode in self.listed:
+                self._compare_listed(episode, first.file, lengths[episode])
+            elif self.listed:
+                self.seen["unlisted"].append(f"episode {episode} in {first.file}")
         if not self.faults:
             self._compare_totals([n for e, n in lengths.items() if e in (self.listed or lengths)])
+
+    def _compare_listed(self, episode: int, file: str, length: int) -> None:
+        item = self.listed[episode]
+        if item.length not in (None, length):
+            said = f"episode {episode} has {length} rows, not {item.length}"
+            self.seen["wrong_length"].append(said)
+        # One look serves the thousands of episodes that share a file and a pointer to it.
+        if (file, item.data_file) not in self.pointers:
+            self.pointers.add((file, item.data_file))
+            if templates.declared_data_path(self.info, episode, item.data_file) != file:
+                self.seen["wrong_path"].append(f"episode {episode} is in {file}")
 
     def _compare_totals(self, lengths: list[int]) -> None:
         for name, found in (("total_episodes", len(lengths)), ("total_frames", sum(lengths))):
@@ -210,7 +216,7 @@ class _Reconciler:
 
 
 def _named_episode(file: str) -> int | None:
-    match = _EPISODE_FILE.fullmatch(PurePosixPath(file).name)
+    match = _EPISODE_FILE.search(file)
     return int(match[1]) if match else None
 
 

@@ -89,9 +89,7 @@ def resolve_roles(index: DatasetIndex, config: EntryConfig) -> Roles:
         actions=_vector(index, "actions", actions, "action_index", config.action_index),
         state=_vector(index, "state", state, "state_index", config.state_index),
         prompt=_prompt(index, config),
-        response=next(
-            (_text(index, "response", n) for n in config.columns("response") or ()), None
-        ),
+        response=_response(index, config),
         cameras=_cameras(index, config),
         oddities=tuple(oddities),
     )
@@ -194,6 +192,14 @@ def _prompt(index: DatasetIndex, config: EntryConfig) -> str | None:
         return _text(index, "prompt", name)
     usual = [TASK] * bool(index.tasks) + ["task", "annotation.human.action.task_description", TASK]
     return next((column for column in usual if column in index.columns), None)
+
+
+def _response(index: DatasetIndex, config: EntryConfig) -> str | None:
+    (name,) = config.columns("response") or [""]
+    # OpenTau's mappings name "response" as a matter of course, for datasets without one too.
+    if name in ("", "response") and name not in index.columns:
+        return None
+    return _text(index, "response", name)
 
 
 def _text(index: DatasetIndex, role: str, name: str) -> str:

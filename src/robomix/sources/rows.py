@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,8 @@ from robomix.sources.roles import Vector
 _BLOCK_ROWS = 1 << 16
 
 
-class _Run(NamedTuple):
+@dataclass(order=True)
+class _Run:
     """Rows `start` to `stop` of a file, which are the selection's rows from `row` on."""
 
     start: int
@@ -46,12 +47,13 @@ class Block:
         return f"episode {self.episodes[slot]}, frame {self.row + offset - self.starts[slot]}"
 
     def column(self, name: str) -> pa.Array:
-        if name not in self.table.schema.names:
+        try:
+            return self.table.column(name)
+        except KeyError:
             raise DataError(
                 f"{self.place(0)}: {self.path} lacks the column {name!r}. "
                 "Add it, or list the file's episodes under excluded_episodes."
-            )
-        return self.table.column(name)
+            ) from None
 
     def matrix(self, name: str, width: int) -> NDArray[Any]:
         """A numeric column as `(rows, width)`, in its stored type. NaN is left for the caller."""
@@ -88,15 +90,14 @@ def read_blocks(
 
 def _runs_by_file(dataset: Dataset, episodes: Sequence[int]) -> dict[str, list[_Run]]:
     runs: dict[str, list[_Run]] = defaultdict(list)
-    row = 0
+    row, last = 0, None
     for episode in episodes:
         for file, start, count in dataset.index.segments[dataset.slot(episode)]:
-            last = runs[file][-1] if runs[file] else None
-            if last and last.stop == start and last.row + last.stop - last.start == row:
-                runs[file][-1] = last._replace(stop=start + count)
+            if last == (file, start):
+                runs[file][-1].stop += count
             else:
                 runs[file].append(_Run(start, start + count, row))
-            row += count
+            row, last = row + count, (file, start + count)
     return runs
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,11 +21,11 @@ from robomix.sources.parquet import (
 _BOOKKEEPING = ("episode_index", "frame_index")
 
 
-@dataclass(frozen=True)
-class Holding:
+class Holding(NamedTuple):
     """One file's rows of one episode."""
 
     file: str
+    length: int
     # (first row, row count) runs, in frame order.
     runs: list[tuple[int, int]]
     # The lowest and highest frame_index, or None without that column.
@@ -33,15 +33,12 @@ class Holding:
     # Some frame_index occurs twice.
     repeats: bool = False
 
-    @property
-    def length(self) -> int:
-        return sum(count for _, count in self.runs)
-
 
 @dataclass(frozen=True)
 class FileScan:
     file: str
     rows: int
+    schema: pa.Schema
     kinds: dict[str, str]
     widths: dict[str, int]
     # By the episode_index column; empty if the file has none.
@@ -50,17 +47,20 @@ class FileScan:
 
 def scan_file(root: Path, file: str, like: FileScan | None, measure: bool) -> FileScan:
     """Scan `root / file`. Unless told to `measure`, take the widths from a file `like` it."""
-    with open_parquet(root / file) as parquet:
-        kinds = column_kinds(parquet.schema_arrow)
-        same = like is not None and like.kinds == kinds and not measure
-        widths = like.widths if like and same else column_widths(parquet)
+    path = root / file
+    with open_parquet(path) as parquet:
+        schema = parquet.schema_arrow
+        if like is not None and not measure and like.rows and schema.equals(like.schema):
+            schema, kinds, widths = like.schema, like.kinds, like.widths
+        else:
+            kinds, widths = column_kinds(schema), column_widths(parquet)
         table = parquet.read([name for name in _BOOKKEEPING if name in kinds], use_threads=False)
         rows = parquet.metadata.num_rows
-        ids = {name: _ids(table[name], root / file, name) for name in table.column_names if rows}
+        ids = {name: _ids(table[name], path, name) for name in table.column_names if rows}
     if "episode_index" not in ids:
-        return FileScan(file, rows, kinds, widths)
+        return FileScan(file, rows, schema, kinds, widths)
     episodes = _holdings(file, ids["episode_index"], ids.get("frame_index"))
-    return FileScan(file, rows, kinds, widths, episodes)
+    return FileScan(file, rows, schema, kinds, widths, episodes)
 
 
 def _ids(column: pa.ChunkedArray, path: Path, name: str) -> NDArray[np.int64]:
@@ -86,17 +86,17 @@ def _holdings(
     rows = _in_episode_order(episodes, frames)
     if rows is not None:
         episodes, frames = episodes[rows], None if frames is None else frames[rows]
-    cuts = [0, *(np.flatnonzero(episodes[1:] != episodes[:-1]) + 1).tolist(), len(episodes)]
+    cuts = [0, *((episodes[1:] != episodes[:-1]).nonzero()[0] + 1).tolist(), len(episodes)]
     holdings = {}
     for start, stop in pairwise(cuts):
-        holdings[int(episodes[start])] = Holding(
-            file,
-            runs=[(start, stop - start)] if rows is None else _runs(rows[start:stop]),
-            frames=None if frames is None else (int(frames[start]), int(frames[stop - 1])),
-            repeats=rows is not None
-            and frames is not None
-            and not np.diff(frames[start:stop]).all(),
-        )
+        length = stop - start
+        span = None if frames is None else (frames.item(start), frames.item(stop - 1))
+        if rows is None:
+            holding = Holding(file, length, [(start, length)], span)
+        else:
+            repeats = frames is not None and not np.diff(frames[start:stop]).all()
+            holding = Holding(file, length, _runs(rows[start:stop]), span, repeats)
+        holdings[episodes.item(start)] = holding
     return holdings
 
 

@@ -20,6 +20,8 @@ from robomix.stats.pieces import Piece, batched, pieces_of
 from robomix.stats.quantiles import Intervals, Search, merge_bins, sorted_quantiles
 from robomix.stats.summary import ROLES, Floats, Moments, Summary
 
+_SAMPLE_VALUES = 1 << 21
+
 
 @dataclass(frozen=True)
 class Statistics:
@@ -38,16 +40,17 @@ def compute_statistics(mixture: Mixture, engine: Engine) -> Statistics:
         for head, members in members_by_head(mixture.robots).items()
         for role in ROLES
     }
-    tasks = [(batch, len(batches) == 1) for batches in pools.values() for batch in batches]
+    tasks = [(batch, step) for pool in pools.values() for step in [_step(pool)] for batch in pool]
     results = iter(list(progress.track(engine.map(_measure, tasks), "Statistics", len(tasks))))
     statistics = Statistics(defaultdict(dict), defaultdict(dict))
     for (head, role), batches in pools.items():
-        measured = list(islice(results, len(batches)))
-        members = _by_member(batches, [parts for parts, _ in measured])
+        parts, kept = zip(*islice(results, len(batches)), strict=True)
+        members = _by_member(batches, parts)
         pooled = _pooled(members, role)
-        quantiles = measured[0][1]
-        if quantiles is None:
-            quantiles = _search(pooled, batches, engine)
+        if len(batches) == 1:
+            quantiles = kept[0]
+        else:
+            quantiles = _search(Search(pooled, np.concatenate(kept)), batches, engine)
         statistics.heads[head][role] = Summary.of(pooled, quantiles)
         for name, moments in members.items():
             statistics.members[name][role] = moments
@@ -56,16 +59,31 @@ def compute_statistics(mixture: Mixture, engine: Engine) -> Statistics:
 
 def moments_of(values: NDArray[Any]) -> Moments:
     """The moments of C-ordered `(rows, dims)` values, of which there is at least one row."""
-    return Moments(len(values), *kernels.moments(values))
+    count, first = len(values), values[0].astype(np.float64)
+    # Measured from the first value, a constant's mean is exactly that constant.
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = first + kernels.extremes_and_sums(values, first)[2].sum(axis=0) / count
+        low, high, _, squares = kernels.extremes_and_sums(values, mean)
+        return Moments(count, low.min(axis=0), high.max(axis=0), mean, squares.sum(axis=0))
 
 
-def _measure(task: tuple[list[Piece], bool]) -> tuple[list[Moments], Floats | None]:
-    """Each piece's moments, and the quantiles too if these pieces are the whole pool."""
-    pieces, is_whole = task
-    if not is_whole:
-        return [moments_of(piece.values()) for piece in pieces], None
-    blocks = [piece.values() for piece in pieces]
-    return [moments_of(block) for block in blocks], sorted_quantiles(np.concatenate(blocks))
+def _step(batches: Sequence[Sequence[Piece]]) -> int | None:
+    """Every how many rows of a pool are sampled; None for one that is small enough to sort."""
+    if len(batches) == 1:
+        return None
+    return max(1, sum(piece.size for batch in batches for piece in batch) // _SAMPLE_VALUES) | 1
+
+
+def _measure(task: tuple[list[Piece], int | None]) -> tuple[list[Moments], NDArray[Any]]:
+    """Each piece's moments, and a sample of their rows or else their quantiles."""
+    pieces, step = task
+    moments, kept = [], []
+    for piece in pieces:
+        values = piece.values()
+        moments.append(moments_of(values))
+        kept.append(values if step is None else values[::step].copy())
+    rows = np.concatenate(kept)
+    return moments, sorted_quantiles(rows) if step is None else rows
 
 
 def _by_member(
@@ -88,8 +106,7 @@ def _pooled(members: dict[str, Moments], role: str) -> Moments:
     return pooled
 
 
-def _search(pooled: Moments, batches: Sequence[list[Piece]], engine: Engine) -> Floats:
-    search = Search(pooled)
+def _search(search: Search, batches: Sequence[list[Piece]], engine: Engine) -> Floats:
     while intervals := search.intervals():
         counted = engine.map(partial(_count, intervals), batches)
         bins = reduce(
@@ -102,5 +119,6 @@ def _search(pooled: Moments, batches: Sequence[list[Piece]], engine: Engine) -> 
 def _count(intervals: Intervals, pieces: list[Piece]) -> Floats:
     bins = intervals.empty_bins()
     for piece in pieces:
-        intervals.tally(piece.values(), bins)
+        for block in piece.blocks():
+            intervals.tally(block, bins)
     return bins

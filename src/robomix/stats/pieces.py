@@ -30,12 +30,16 @@ class Piece:
 
     def values(self) -> NDArray[Any]:
         """`(rows, dims)`: a row per frame, or for delta actions a row per step of its chunk."""
+        return np.concatenate(self.blocks())
+
+    def blocks(self) -> list[NDArray[Any]]:
+        """`values`, in parts that need no copying."""
         entry, frames = self.entry, self.frames
         if _over_chunks(entry, self.role):
             rows = entry.train.rows(np.arange(frames.start, frames.stop, frames.step))
-            return entry.chunks(rows)[0].reshape(-1, entry.action_dim)
+            return [entry.chunks(rows)[0].reshape(-1, entry.action_dim)]
         stored = entry.values(self.role)
-        return np.concatenate([stored[s] for s in entry.train.slices(frames.start, frames.stop)])
+        return [stored[rows] for rows in entry.train.slices(frames.start, frames.stop)]
 
 
 def pieces_of(entry: RobotEntry, role: str, most_chunks: int | None) -> list[Piece]:
