@@ -14,15 +14,16 @@ def test_smolvlm_learns_from_images_actions_and_answers(tmp_path, frozen):
         policy={"type": "pretrained", "options": {"frozen": frozen}},
         optimizer={"warmup_steps": 3, "average": 0},
         steps=12,
-        log_every=4,
+        val_every=4,
         batch_size=4,
         val_samples=2,
         image_size=(64, 64),
         on_log=print,
     )
     first, last = result.metrics[0], result.metrics[-1]
-    assert last["Training/Loss"] < first["Training/Loss"]
-    assert last["Validation/questions/CE Loss"] > 0
+    # Validation has the same samples and noise each time; four training samples are too few.
+    assert last["Validation/Loss"] < first["Validation/Loss"]
+    assert last["Validation/questions/CE Loss"] < first["Validation/questions/CE Loss"]
 
     weights = tmp_path / "run/checkpoints/last/model.safetensors"
     assert (weights.stat().st_size < 2**27) == frozen

@@ -59,7 +59,7 @@ def test_an_extended_run_equals_a_longer_one_even_with_dropout(quick_train, tmp_
     options = {"policy": LinearPolicy, "optimizer": {"average": average}}
     whole = quick_train(tmp_path / "whole", **options)
     quick_train(tmp_path / "parts", steps=3, **options)
-    parts = quick_train(tmp_path / "parts", resume=True, **options)
+    parts = quick_train(tmp_path / "parts", resume=True, seed=None, **options)
     assert losses(parts.metrics) == losses(whole.metrics)
 
 

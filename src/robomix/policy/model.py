@@ -105,7 +105,8 @@ class Policy(nn.Module):
                 f"state has shape {tuple(batch['state'].shape)}, but the policy needs {len(heads)} "
                 f"samples of {self.shapes.history} steps with {self.shapes.state_dim} values each."
             )
-        context = self.backbone.read(*_views(batch), batch["prompt"], self.state(state, heads))
+        images, image_mask = _views(batch)
+        context = self.backbone.read(images, image_mask, batch["prompt"], self.state(state, heads))
         return context, state, heads
 
     def _head_number(self, head: str) -> int:

@@ -1,6 +1,7 @@
 """A pretrained vision-language model of the SmolVLM family as the backbone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -52,7 +53,9 @@ class PretrainedBackbone(Backbone):
         if images is not None and image_mask is not None:
             parts.append(spread_views(self._see(images[image_mask]), image_mask))
         parts.append(self._embedded([self.answer_ids(p) + closing for p in prompts], state.device))
-        return self._run(*joined(parts, state), past=())
+        context = self._run(*joined(parts, state), past=())
+        # The expert's fresh weights expect inputs of unit size, which a language model's are not.
+        return replace(context, hidden=functional.layer_norm(context.hidden, [self.width]))
 
     def extend(self, context: Context, tokens: Tensor) -> Context:
         return self._run(tokens, context.mask_with(tokens), context.cache)

@@ -116,8 +116,7 @@ def _scores(
     size = _CPU_TOKENS_PER_SLICE if hidden.is_cpu else len(flat[0])
     for states, wanted, owners in zip(*(values.split(size) for values in flat), strict=True):
         logits = output(states).float()
-        with torch.no_grad():
-            hits = logits.gather(1, wanted[:, None])[:, 0] >= logits.amax(dim=1)
+        hits = logits.detach().max(dim=1).indices == wanted
         yield Scores(owners, functional.cross_entropy(logits, wanted, reduction="none"), hits)
 
 

@@ -9,12 +9,12 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import nn
 
-from robomix import limits
 from robomix.bundle import Bundle
+from robomix.config import MixtureSource
 from robomix.errors import ConfigError
 from robomix.mixture import Mixture
 from robomix.policy import Batch
-from robomix.stream import Stream
+from robomix.stream import ValidationPass
 from robomix.training.checkpoints import Checkpoint, Which, load_checkpoint
 from robomix.training.devices import make_accelerator, policy_input, seed_for
 from robomix.training.policies import measure
@@ -26,15 +26,13 @@ def validate(
     run: str | Path | Checkpoint,
     which: Which = "best",
     *,
-    mixture: str | Path | Mixture | None = None,
+    mixture: MixtureSource | Mixture | None = None,
     max_per_dataset: int | None = None,
 ) -> Validation:
     """Measure a run's checkpoint on all held-out samples of its mixture.
 
     Give `mixture` if the run's file has moved, or if it was built in Python.
     """
-    if max_per_dataset is not None:
-        limits.whole_number("max_per_dataset", max_per_dataset, 1, limits.TOTAL_CHUNKS)
     checkpoint = run if isinstance(run, Checkpoint) else load_checkpoint(run, which)
     settings = checkpoint.settings
     source = mixture or checkpoint.mixture
@@ -43,11 +41,11 @@ def validate(
     opened = open_mixture(source, settings)
     checkpoint.bundle.require_match(opened)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
-    policy = checkpoint.policy.to(accelerator.device)
-    return evaluate(policy, opened, checkpoint.bundle, settings, accelerator, max_per_dataset)
+    batches = held_out(opened, checkpoint.bundle, settings, accelerator, max_per_dataset)
+    return evaluate(checkpoint.policy.to(accelerator.device), batches, opened, accelerator.device)
 
 
-def open_mixture(source: str | Path | Mixture, settings: TrainSettings) -> Mixture:
+def open_mixture(source: MixtureSource | Mixture, settings: TrainSettings) -> Mixture:
     if isinstance(source, Mixture):
         return source
     return Mixture.open(
@@ -55,17 +53,16 @@ def open_mixture(source: str | Path | Mixture, settings: TrainSettings) -> Mixtu
     )
 
 
-def evaluate(
-    policy: nn.Module,
+def held_out(
     mixture: Mixture,
     bundle: Bundle,
     settings: TrainSettings,
     accelerator: Accelerator,
     max_per_dataset: int | None,
-) -> Validation:
-    """Every rank measures its part in full precision, and gets the merged result."""
+) -> ValidationPass:
+    """This rank's part of the held-out samples, in batches as large as those it trains on."""
     ranks = accelerator.num_processes
-    batches = Stream.validation(
+    return ValidationPass(
         mixture,
         bundle,
         batch_size=max(1, settings.batch_size // (ranks * settings.accumulation)),
@@ -75,7 +72,13 @@ def evaluate(
         workers=settings.workers,
         image_size=settings.frame_size,
     )
-    own = _measure_all(policy, batches, Validation(mixture.shares), accelerator.device)
+
+
+def evaluate(
+    policy: nn.Module, batches: Iterable[Batch], mixture: Mixture, device: torch.device
+) -> Validation:
+    """Every rank measures its batches in full precision, and gets the merged result."""
+    own = _measure_all(policy, batches, Validation(mixture.shares), device)
     merged = Validation(mixture.shares)
     for state in gather_object([own.state_dict()]):
         merged.merge(state)

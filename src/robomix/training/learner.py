@@ -38,7 +38,8 @@ class Learner:
             with self._accelerator.accumulate(self._model):
                 with self._accelerator.autocast():
                     metrics, masks = measure(self._model, batch)
-                _require_finite(metrics["Loss"], batch, step)
+                for name, values in metrics.items():
+                    _require_finite(name, values.where(masks[name], 0), batch, step)
                 self._accelerator.backward(metrics["Loss"].mean())
             for name, values in metrics.items():
                 total, count = sums.get(name, (0.0, 0))
@@ -95,12 +96,10 @@ _ADVICE = (
 )
 
 
-def _require_finite(losses: Tensor, batch: Batch, step: int) -> None:
+def _require_finite(name: str, values: Tensor, batch: Batch, step: int) -> None:
     places = [
         f"{batch['dataset'][row]} (episode {batch['episode'][row]}, frame {batch['frame'][row]})"
-        for row in (~losses.isfinite()).nonzero()[:, 0].tolist()
+        for row in (~values.isfinite()).nonzero()[:, 0].tolist()
     ]
     if places:
-        raise DataError(
-            f"The loss is not finite at step {step} for {listing(places, 3)}. {_ADVICE}"
-        )
+        raise DataError(f"{name} is not finite at step {step} for {listing(places, 3)}. {_ADVICE}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from robomix import atomic
-from robomix.errors import ConfigError
+from robomix.errors import ConfigError, DataError
 from robomix.training.checkpoints import Record
 
 METRICS_FILE = "metrics.jsonl"
@@ -17,8 +17,11 @@ Row = dict[str, Any]
 def read_metrics(run: Path) -> list[Row]:
     """The rows of a run's metrics.jsonl, without a last line that a kill cut short."""
     path = run / METRICS_FILE
-    lines = path.read_bytes().splitlines(keepends=True) if path.is_file() else []
-    return [json.loads(line) for line in lines if line.endswith(b"}\n")]
+    lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
+    try:
+        return [json.loads(line) for line in lines if line.strip()]
+    except ValueError as error:
+        raise DataError(f"{path} has a line that is not JSON ({error}). Remove it.") from error
 
 
 class RunLog:

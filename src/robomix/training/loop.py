@@ -20,7 +20,7 @@ from robomix.stream import Stream
 from robomix.training import checkpoints
 from robomix.training.checkpoints import Best, Record
 from robomix.training.devices import policy_input, seed_for
-from robomix.training.evaluate import evaluate, logged
+from robomix.training.evaluate import evaluate, held_out, logged
 from robomix.training.learner import Learner
 from robomix.training.logs import Row, RunLog, read_metrics
 from robomix.validation import METRICS, Validation, metric_key
@@ -68,6 +68,13 @@ class Run:
     stream: Stream
     learner: Learner
     accelerator: Accelerator
+
+    def __post_init__(self) -> None:
+        # Opened now, so that a missing held-out video stops the run before any step is spent.
+        settings = self.record.settings
+        self._held_out = held_out(
+            self.mixture, self.bundle, settings, self.accelerator, settings.val_samples
+        )
 
     def complete(self, on_log: Callable[[Row], None] | None) -> TrainingResult:
         """Train up to the last step."""
@@ -130,16 +137,9 @@ class Run:
         )
 
     def _validate(self) -> Row:
-        settings = self.record.settings
         with self.learner.average.applied():
-            validation = evaluate(
-                self.learner.policy,
-                self.mixture,
-                self.bundle,
-                settings,
-                self.accelerator,
-                settings.val_samples,
-            )
+            policy, device = self.learner.policy, self.accelerator.device
+            validation = evaluate(policy, self._held_out, self.mixture, device)
         row = logged(validation)
         self._keep_if_best(validation, row)
         return row

@@ -19,6 +19,7 @@ _FREE_ON_RESUME = {
     "steps", "max_minutes", "accumulation", "workers", "device", "mixed_precision",
     "log_every", "val_every", "checkpoint_every", "trackers", "project",
 }  # fmt: skip
+_FILLED_IN = ("chunk_size", "seed", "image_size")
 
 _IMAGE_SIZES = {"small": (96, 96), "pretrained": (256, 256)}
 
@@ -71,7 +72,7 @@ class TrainSettings(Section):
     # Null means L1 Loss where the policy reports it, else Loss.
     best_metric: Literal["Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy"] | None = None
     trackers: list[Literal["wandb", "tensorboard"]] = Field(default_factory=list)
-    project: str = Field("robomix", min_length=1)
+    project: str = Field(default="robomix", min_length=1)
     policy: PolicySettings = Field(default_factory=PolicySettings)
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
 
@@ -98,6 +99,9 @@ def resolve_settings(
         values = _merged(values, written.model_dump(exclude_unset=True))
     settings = parse(TrainSettings, _merged(values, overrides), "the training settings")
     if saved:
+        # Null asked for a default, and the run has recorded which one that was.
+        kept = {key: getattr(saved, key) for key in _FILLED_IN if getattr(settings, key) is None}
+        settings = settings.model_copy(update=kept)
         _require_same(saved, settings)
     return settings
 

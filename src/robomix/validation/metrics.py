@@ -78,7 +78,7 @@ class Validation:
             values = _column(metric, given, size)
             present = _column(f"The mask of {metric}", masks.get(metric, np.ones(size)), size) != 0
             _require_finite(metric, values, present, datasets, ids)
-            samples += [(metric, row, float(values[row])) for row in np.flatnonzero(present)]
+            samples += [(metric, row, float(values[row])) for row in _rows(present)]
         for metric, row, value in samples:
             episode = ids[row]
             self._count(metric, datasets[row], None if episode is None else int(episode), value, 1)
@@ -185,6 +185,10 @@ def _column(name: str, values: Any, size: int) -> NDArray[np.float64]:
     return column
 
 
+def _rows(mask: NDArray[np.bool_]) -> list[int]:
+    return np.flatnonzero(mask).tolist()
+
+
 def _require_finite(
     metric: str,
     values: NDArray[np.float64],
@@ -193,7 +197,7 @@ def _require_finite(
     episodes: Sequence[float | None],
 ) -> None:
     places = {}
-    for row in np.flatnonzero(present & ~np.isfinite(values)):
+    for row in _rows(present & ~np.isfinite(values)):
         episode = "" if episodes[row] is None else f", episode {episodes[row]:.0f}"
         places[f"{datasets[row]} ({'NaN' if np.isnan(values[row]) else 'infinite'}{episode})"] = row
     if places:
