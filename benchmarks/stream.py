@@ -6,8 +6,8 @@ files in the page cache. robomix streams `real.json` without images and `video.j
 also normalizes, tokenizes and resizes to 224x224, none of which LeRobot's loader does. LeRobot
 cannot mix datasets, so it loads a v3.0 copy of each in turn, and its time per sample is averaged
 with the mixture's shares. Where LeRobot is not installed, the peer is a per-sample loader written
-here, and the table says so. Memory is the resident size of a fresh process, after 5,000 samples
-and after 100,000 more.
+here, and the table says so. Memory is the median resident size of a fresh process over the first
+and the last tenth of 100,000 samples, after 20,000 that fill the workers' buffers.
 """
 
 import json
@@ -20,6 +20,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -42,6 +43,7 @@ SIZE = (224, 224)
 WORKERS = (0, 2)
 ONE_THREAD = {"ROBOMIX_THREADS": "1", "OMP_NUM_THREADS": "1"}
 FLAT_MIB = 32
+MEMORY_WARM_UP = 20_000
 
 Rates = list[float]
 """Samples per second for each of `WORKERS`."""
@@ -127,11 +129,11 @@ def print_memory(bundle: str, size: tuple[int, int] | None, count: int) -> None:
     """Print the resident MiB at the start and the end: medians, as batches come and go."""
     pair = _open(Path(bundle).name), robomix.Bundle.load(bundle)
     stream = robomix.Stream(*pair, BATCH_SIZE, workers=2, image_size=size)
-    process, warm_up, resident = psutil.Process(), 5000 // BATCH_SIZE, []
-    for _ in range(2 * warm_up + count // BATCH_SIZE):
-        next(stream)
+    process, resident = psutil.Process(), []
+    for _ in islice(stream, MEMORY_WARM_UP // BATCH_SIZE, (MEMORY_WARM_UP + count) // BATCH_SIZE):
         resident.append(process.memory_info().rss / 2**20)
-    print([float(np.median(part)) for part in (resident[warm_up:][:warm_up], resident[-warm_up:])])
+    first, *_, last = np.array_split(resident, 10)
+    print([float(np.median(first)), float(np.median(last))])
 
 
 def _peer_rates(

@@ -17,7 +17,7 @@ Batch = dict[str, Any]
 """NumPy arrays and lists of strings, each with one item per sample."""
 
 _PROMPT_THROW, _IMAGE_THROW = range(2)
-_RUN_SAMPLES = 4096
+_RUN_SAMPLES = 2048
 _RUN_SAMPLES_PER_DATASET = 16
 _RUN_BYTES = 64 * 2**20
 _MOST_TOKENS = 2**20
