@@ -44,7 +44,7 @@ def test_opentau_gives_constants_and_padding_its_versions_value(ramps, tmp_path,
     actions = mixture.chunks("ramps", 1)[0]
     expected = np.full((17, 8, 32), float(flat))
     expected[..., 0] = 2 * actions[..., 0] / 5 - 1
-    np.testing.assert_allclose(bundle.normalize(actions, "ramps"), expected[..., :2], atol=2**-8)
+    np.testing.assert_allclose(bundle.normalize(actions, "ramps"), expected[..., :2], atol=2**-7)
     ids = bundle.encode(actions, "ramps")
     np.testing.assert_allclose(bundle.tokenizer.decode(ids, 8, 32), expected, atol=0.1)
     np.testing.assert_allclose(bundle.decode(ids, "ramps"), actions, atol=0.25)

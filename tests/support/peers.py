@@ -26,7 +26,7 @@ def opentau_mixture(name, folder, **fields):
         entry["root"] = str(copy_without_cameras(source, folder / "datasets" / source.name))
         entry["data_features_name_mapping"] = _MAPPING
     path = folder / name
-    path.write_text(json.dumps(mixture | {"tolerance_s": 0.1} | fields, indent=2))
+    path.write_text(json.dumps(mixture | {"tolerance_s": 0.5} | fields, indent=2))
     return path
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robomix.errors import ConfigError, nearest
-from robomix.stats.precision import Precision, rounded
+from robomix.stats.precision import Precision, min_max_in_bfloat16, rounded
 from robomix.stats.summary import Floats, Summary
 
 # Each mode, and how far from 0 it lets a training value land. The dimensions of real arms reach
@@ -41,7 +41,7 @@ class Normalizer:
     constant: tuple[int, ...] = ()
     # The dimensions whose spread was widened to keep their rare large values bounded.
     nearly_constant: tuple[int, ...] = ()
-    # Values are rounded to this type before and after, as the trainer that it imitates does.
+    # The type that the trainer which it imitates computes in.
     precision: Precision = "float64"
 
     @classmethod
@@ -59,6 +59,8 @@ class Normalizer:
 
     def normalize(self, values: ArrayLike) -> Floats:
         """`(..., dims)` in robot units to float64 of the same shape."""
+        if self.precision == "bfloat16":
+            return min_max_in_bfloat16(values, self.center - self.spread, self.spread)
         shifted = rounded(values, self.precision) - self.center
         shifted /= np.where(self.spread == 0, np.inf, self.spread)
         return rounded(shifted, self.precision)
@@ -99,13 +101,13 @@ class Formula:
 
     def normalizer(self, stats: Mapping[str, Floats], mode: str) -> Normalizer:
         first, second = (rounded(stats[name], self.precision) for name in NEEDS[mode])
-        extent = second if mode == "mean_std" else second - first
+        extent = second if mode == "mean_std" else rounded(second - first, self.precision)
         flat = (extent == 0) | (np.abs(extent) < self.flat_below)
         if mode == "mean_std":
             center, spread = first, np.where(flat, self.flat_std, extent) + self.std_eps
         else:
             replaced = np.where(flat, self.flat_range, extent)
-            spread = (replaced + self.range_eps) / 2
+            spread = rounded(replaced + self.range_eps, self.precision) / 2
             center = first + spread - self.flat_is_centered * (replaced - extent) / 2
         return Normalizer(center, spread, _dims(flat), precision=self.precision)
 
