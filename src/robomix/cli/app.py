@@ -2,26 +2,29 @@
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from robomix import __version__
 from robomix.cli import terminal
-from robomix.cli.fit_fast_tokenizer import routed
+from robomix.cli.cache import cache
+from robomix.cli.check import check
+from robomix.cli.demo import demo
+from robomix.cli.export import export
+from robomix.cli.fit import fit
+from robomix.cli.fit_fast_tokenizer import fit_fast_tokenizer, routed
+from robomix.cli.plan import plan
+from robomix.cli.rollout import rollout
+from robomix.cli.serve import serve
+from robomix.cli.train import train
+from robomix.cli.validate import validate
 from robomix.errors import RobomixError
 
-COMMANDS = [
-    "demo", "plan", "check", "fit", "cache", "train", "validate", "export", "serve", "rollout",
-    "fit_fast_tokenizer",
-]  # fmt: skip
-
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _name in COMMANDS:
-    if find_spec(f"robomix.cli.{_name}"):
-        app.command()(getattr(import_module(f"robomix.cli.{_name}"), _name))
+for _command in (demo, plan, check, fit, cache, train, validate, export, serve, rollout):
+    app.command()(_command)
+app.command()(fit_fast_tokenizer)
 
 
 def _print_version(asked: bool) -> None:

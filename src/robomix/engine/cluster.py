@@ -50,7 +50,7 @@ class RayEngine:
     def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         import ray
 
-        remote = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
+        remote: Any = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
         shared = ray.put(task)
         most = 4 * max(1, int(ray.cluster_resources().get("CPU", 1)))
         pending: deque[Any] = deque()

@@ -72,7 +72,7 @@ class Search:
 
     def narrow(self, intervals: Intervals, bins: Floats) -> None:
         """Take in the merged `bins` of a whole pass over `intervals`."""
-        for dim in np.flatnonzero(self._open.any(axis=0)):
+        for dim in np.flatnonzero(self._open.any(axis=0)).tolist():
             own = slice(*intervals.first[dim : dim + 2])
             counts, lows, highs = self._cells(dim, intervals.bounds[own], bins[own])
             totals = np.cumsum(counts)
