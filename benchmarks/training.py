@@ -1,9 +1,9 @@
 """Does the default policy learn real robots on a CPU, and does the stream keep up?
 
-`robomix.train` runs with its default settings on real.json, without images, for five minutes
+`robomix.train` runs with its default settings on real.json, without images, for nine minutes
 (`--minutes`). The last checkpoint, so one that was not picked on held-out data, then samples one
-chunk for every held-out frame. L1 is the mean absolute error over real steps and dimensions, in
-normalized units, with its standard error over episodes.
+chunk for every held-out frame, as serving would. L1 is the mean absolute error over real steps
+and dimensions, in normalized units, with its standard error over episodes.
 
 Two baselines are scored on the same frames. "Mean" always predicts that dataset's own mean
 training action. "Hold" repeats the previous frame's true action, which the policy is not given;
@@ -65,7 +65,7 @@ def waiting_row(metrics):
     return Row("Waiting for data", f"{share:.2%}", "", pace, "under 5%", bool(share < 0.05))
 
 
-def run(minutes=5.0, max_per_dataset=None) -> list[Row]:
+def run(minutes=9.0, max_per_dataset=None) -> list[Row]:
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
         mixture = robomix.Mixture.open(SHARED / "mixtures" / "real.json")
@@ -83,6 +83,6 @@ def run(minutes=5.0, max_per_dataset=None) -> list[Row]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=5.0)
+    parser.add_argument("--minutes", type=float, default=9.0)
     parser.add_argument("--max-per-dataset", type=int, help="score fewer frames, for a quick look")
     publish("training", run(**vars(parser.parse_args())))

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robomix import ConfigError, TokenError
-from robomix.policy import ChunkConstraint, ChunkLogitsProcessor
-from tests.support.policies import LENGTHS, synthetic_batch
+from robomix.policy import ChunkConstraint, ChunkLogitsProcessor, Policy, SmallOptions
+from tests.support.policies import LENGTHS, SHAPES, TINY, synthetic_batch
 
 OBSERVED = ("head", "prompt", "state", "images", "image_mask")
 
@@ -30,6 +30,11 @@ def test_flow_sampling_needs_no_actions_and_follows_its_generator(policy):
     assert first.shape == (2, 6, 4)
     assert first[0, :, :2].all() and not first[0, :, 2:].any() and first[1].all()
     assert torch.equal(first, again) and not torch.equal(first, other)
+
+
+def test_without_noise_flow_sampling_is_deterministic():
+    policy = Policy(SHAPES, SmallOptions(noise_scale=0, **TINY))
+    assert torch.equal(policy.sample_actions(observation()), policy.sample_actions(observation()))
 
 
 @pytest.mark.parametrize("temperature", [0, 1e-300, 1, 100])

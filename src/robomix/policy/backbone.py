@@ -64,6 +64,10 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def text_logits(self, hidden: Tensor) -> Tensor: ...
 
+    def features(self, hidden: Tensor) -> Tensor:
+        """`hidden` at the unit size that freshly initialized layers expect."""
+        return hidden
+
     def learning_rate_scales(self) -> dict[nn.Parameter, float]:
         """Factors on the learning rate, for the weights that need their own."""
         return {}

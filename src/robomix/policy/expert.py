@@ -34,6 +34,7 @@ class ActionExpert(nn.Module):
         super().__init__()
         width, depth = options.expert_width, options.expert_depth
         self._flow_steps = options.flow_steps
+        self._noise_scale = options.noise_scale
         self._group = min(options.steps_per_token, shapes.chunk_size)
         self._tokens = -(-shapes.chunk_size // self._group)
         # The backbone is not trained to keep the state's precision, so the expert reads it too.
@@ -72,7 +73,7 @@ class ActionExpert(nn.Module):
 
     def sample(self, condition: Condition, noise: Tensor) -> Tensor:
         """Integrate (batch, chunk, dims) noise into normalized actions; padded dimensions are 0."""
-        actions = noise
+        actions = self._noise_scale * noise
         for step in range(self._flow_steps, 0, -1):
             time = noise.new_full((len(noise),), step / self._flow_steps)
             actions = actions - self._velocity(condition, actions, time) / self._flow_steps

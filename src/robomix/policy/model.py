@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -107,7 +108,7 @@ class Policy(nn.Module):
             )
         images, image_mask = _views(batch)
         context = self.backbone.read(images, image_mask, batch["prompt"], self.state(state, heads))
-        return context, state, heads
+        return replace(context, hidden=self.backbone.features(context.hidden)), state, heads
 
     def _head_number(self, head: str) -> int:
         if head not in self._head_numbers:

@@ -19,6 +19,9 @@ class ExpertOptions(Section):
     steps_per_token: int = Field(default=10, ge=1, le=4096)
     # Euler steps from noise to actions.
     flow_steps: int = Field(default=5, ge=1, le=100)
+    # The size of the noise that sampling starts from. 1 draws from the learnt distribution, with
+    # all the demonstrator's jitter; less keeps to its likelier chunks, and 0 is deterministic.
+    noise_scale: float = Field(default=0.5, ge=0, le=1)
     # Loss = MSE Loss + ce_weight * CE Loss.
     ce_weight: float = Field(default=1.0, ge=0, allow_inf_nan=False)
 

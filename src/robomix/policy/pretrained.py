@@ -1,7 +1,6 @@
 """A pretrained vision-language model of the SmolVLM family as the backbone."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -53,9 +52,7 @@ class PretrainedBackbone(Backbone):
         if images is not None and image_mask is not None:
             parts.append(spread_views(self._see(images[image_mask]), image_mask))
         parts.append(self._embedded([self.answer_ids(p) + closing for p in prompts], state.device))
-        context = self._run(*joined(parts, state), past=())
-        # The expert's fresh weights expect inputs of unit size, which a language model's are not.
-        return replace(context, hidden=functional.layer_norm(context.hidden, [self.width]))
+        return self._run(*joined(parts, state), past=())
 
     def extend(self, context: Context, tokens: Tensor) -> Context:
         return self._run(tokens, context.mask_with(tokens), context.cache)
@@ -69,6 +66,9 @@ class PretrainedBackbone(Backbone):
 
     def text_logits(self, hidden: Tensor) -> Tensor:
         return self.vlm.lm_head(hidden)
+
+    def features(self, hidden: Tensor) -> Tensor:
+        return functional.layer_norm(hidden, [self.width])
 
     def learning_rate_scales(self) -> dict[nn.Parameter, float]:
         return dict.fromkeys(self.vlm.parameters(), self.options.learning_rate_scale)

@@ -57,7 +57,7 @@ class ActionTokens(nn.Module):
             lengths = self._constraint.lengths(ids.device)[targets]
             previous = functional.pad(targets[:, :-1], (1, 0), value=self._start)
             tokens = self._embed(previous, lengths.cumsum(dim=1) - lengths, heads[rows])
-            hidden = backbone.extend(context.rows(rows), tokens).hidden
+            hidden = backbone.features(backbone.extend(context.rows(rows), tokens).hidden)
             yield from _scores(self.output, hidden, rows, targets, real)
 
     def generate(
@@ -75,7 +75,7 @@ class ActionTokens(nn.Module):
         while len(rows):
             tokens = self._embed(previous[:, None], written[:, None], heads[rows])
             context = backbone.extend(context, tokens)
-            logits = self.output(context.hidden[:, -1]).float()
+            logits = self.output(backbone.features(context.hidden[:, -1])).float()
             if not logits.isfinite().all():
                 raise TokenError("The policy's token scores are not finite; it has diverged.")
             whole = self._chunk_size * self.widths[heads[rows]]
