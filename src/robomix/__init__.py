@@ -1,7 +1,7 @@
 """Exact statistics, FAST tokens, a reproducible stream and honest validation for robot mixtures.
 
-The names in `__all__` are the public interface. Each loads on first use, so that importing
-robomix costs nothing and torch is needed only by the names that use it.
+The names in `__all__` work without torch. `train`, `load_checkpoint` and `ChunkLogitsProcessor`
+need the extra `train`. Each name loads on first use, so importing robomix costs nothing.
 """
 
 from importlib import import_module
@@ -12,18 +12,18 @@ from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning,
 if TYPE_CHECKING:
     from robomix.bundle import Bundle, fit
     from robomix.mixture import Mixture
-    from robomix.policy import ChunkLogitsProcessor
+    from robomix.policy import ChunkLogitsProcessor as ChunkLogitsProcessor
     from robomix.serving import Policy
     from robomix.stream import Stream
     from robomix.tokenizer import FastProcessor, Tokenizer
-    from robomix.training import load_checkpoint, train
+    from robomix.training import load_checkpoint as load_checkpoint
+    from robomix.training import train as train
     from robomix.validation import Validation
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Bundle",
-    "ChunkLogitsProcessor",
     "ConfigError",
     "DataError",
     "FastProcessor",
@@ -36,8 +36,6 @@ __all__ = [
     "Tokenizer",
     "Validation",
     "fit",
-    "load_checkpoint",
-    "train",
 ]
 
 _HOMES = {

@@ -22,7 +22,7 @@ def fit(
         str | None, Option(help="quantile, min-max or mean-std.", show_default="quantile")
     ] = None,
     action_dim: Annotated[int | None, Option(help="Pad chunks to this width for tokens.")] = None,
-    encoding: Annotated[str, Option(help="nearest, or short to save tokens.")] = "nearest",
+    encoding: Annotated[str, Option(help="nearest, or short (with --scale 12).")] = "nearest",
     max_tokens: Annotated[int | None, Option(help="Report chunks over this limit.")] = None,
     profile: Annotated[
         str | None, Option("--for", help="Normalize and pad as opentau, lerobot or openpi does.")

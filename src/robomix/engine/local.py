@@ -1,8 +1,9 @@
 """Run tasks on threads. The heavy work in pyarrow, PyAV and our kernels releases the GIL."""
 
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
@@ -30,20 +31,28 @@ class LocalEngine:
 
     def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         threads = self._threads or thread_count()
-        if threads == 1:
-            yield from map(task, items)
-            return
-        pool = ThreadPoolExecutor(threads)
-        pending: deque[Future[R]] = deque()
-        try:
-            for item in items:
-                pending.append(pool.submit(task, item))
-                if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
-            while pending:
+        return in_order(task, items, threads if threads > 1 else 0, ahead=2 * threads)
+
+
+def in_order(task: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Generator[R]:
+    """Yield `task(item)` in order, while `threads` (may be 0) prepare `ahead` more results."""
+    if not threads:
+        yield from (task(item) for item in items)
+        return
+    process, thread = os.getpid(), threading.get_ident()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="robomix")
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(task, item))
+            if len(pending) > ahead:
                 yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        # A forked child has none of these threads, and the garbage collector may run on one.
+        if os.getpid() == process:
+            pool.shutdown(wait=threading.get_ident() == thread, cancel_futures=True)
 
 
 def thread_count() -> int:

@@ -1,6 +1,7 @@
 """`Mixture`: what a mixture file resolves to."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -120,14 +121,14 @@ class Mixture:
     def fingerprint(self) -> str:
         """Changes with anything that changes a sample's numbers or odds, but not with a move."""
         self.load()
-        entries = [e for e in self.entries if e.whole.frames]
-        return digest(
-            [
-                (e.name, e.head, self.shares[e.name], e.split_digest, e.content_digest)
-                for e in entries
-            ],
-            [(e.timing, e.delta, e.dataset.fps) for e in self.robots],
-        )
+        # Stream states and bundles store this value, so its inputs are fixed.
+        drawn = [
+            (e.name, e.head, f"{self.shares[e.name]:.12g}", e.split_digest, e.content_digest)
+            for e in self.entries
+            if e.whole.frames
+        ]
+        cut = [(astuple(e.timing), e.delta.pairs, e.dataset.fps) for e in self.robots]
+        return digest(drawn, cut)
 
 
 def with_options(

@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 
 from robomix import limits
+from robomix.engine import in_order
 from robomix.stream.batches import Assembler, Batch, Picks
 from robomix.stream.order import Ints
-from robomix.stream.prefetch import prefetched
 
 _MOST_SAMPLES = 2**20
 _MOST_RANKS = 2**20
@@ -54,7 +54,9 @@ class Layout:
 
         remaining, per_run = iter(firsts), assembler.batches_per_run(self.batch_size)
         runs = iter(lambda: list(islice(remaining, per_run)), [])
-        with closing(prefetched(assemble, runs, self.workers)) as assembled:
+        # Decoding, resizing and tokenizing release the GIL, so threads scale as processes would,
+        # with no batch to copy between them and no `__main__` guard in the user's script.
+        with closing(in_order(assemble, runs, self.workers, ahead=self.workers + 1)) as assembled:
             for batches in assembled:
                 yield from batches
 
