@@ -99,6 +99,13 @@ def test_overrides_beat_the_stored_tags_even_when_empty(tmp_path):
     assert heads == {"a": "arm::joint", "b": "other::joint", "c": "c"}
 
 
+def test_tags_that_differ_only_in_spelling_are_warned_about(tmp_path):
+    root = make_dataset(tmp_path, robot_type="arm")
+    entries = [{"root": root, "control_mode": mode} for mode in ("joint_pos", "Joint-Pos", "eef")]
+    with pytest.warns(RobomixWarning, match="heads arm::Joint-Pos, arm::joint_pos differ only"):
+        Mixture.open({"datasets": entries})
+
+
 @pytest.mark.parametrize("tag", ["robot_type", "control_mode"])
 def test_a_required_tag_must_be_there(tmp_path, tag):
     config = {

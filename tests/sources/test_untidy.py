@@ -310,6 +310,11 @@ def test_an_unknown_task_id_is_reported_and_spares_the_actions(v2):
         open_entry(v2).robots[0].prompts([0])
 
 
+def test_opentaus_usual_response_mapping_needs_no_such_column(v2):
+    entry = open_entry(v2, data_features_name_mapping={"response": "response"}).robots[0]
+    assert entry.responses([0]) == [""]
+
+
 def test_text_columns_can_be_the_prompt_and_response(tmp_path):
     root = make_dataset(tmp_path, [np.zeros(2)], version="v2.1")
     set_column(episode_file(root, 0), "say", ["up", "down"])

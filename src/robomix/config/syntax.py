@@ -36,9 +36,14 @@ def read_values(path: Path) -> Any:
         ) from None
     except RecursionError:
         raise too_deep(path) from None
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    except (ValueError, TypeError) as error:
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise ConfigError(
+            f"{path}{place}: not valid YAML ({error.problem}). Indent with plain spaces, put one "
+            "after each colon, and quote text that holds a colon or a #."
+        ) from None
+    except (yaml.YAMLError, ValueError, TypeError) as error:
         raise ConfigError(f"{path}: {error}") from None
 
 

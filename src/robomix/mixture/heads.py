@@ -1,5 +1,7 @@
 """The one function that decides which entries share statistics, and what they must agree on."""
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -69,6 +71,17 @@ def warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
         warn(
             f"Duplicate entries without robot tags get separate heads: {listing(repeated)}. "
             f"The same data, listed more than once, is then normalized differently. {_HOW_TO_POOL}"
+        )
+
+
+def warn_about_lookalikes(entries: Sequence["RobotEntry"]) -> None:
+    spellings = defaultdict(set)
+    for head in {entry.head for entry in entries if not entry.falls_back}:
+        spellings[re.sub(r"[^\w:]|_", "", unicodedata.normalize("NFKD", head).casefold())].add(head)
+    for alike in sorted(sorted(heads) for heads in spellings.values() if len(heads) > 1):
+        warn(
+            f"The heads {listing(alike)} differ only in letter case, accents or punctuation, yet "
+            f"get separate statistics. {_HOW_TO_POOL}"
         )
 
 
