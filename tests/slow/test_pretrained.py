@@ -20,9 +20,10 @@ def test_smolvlm_learns_from_images_actions_and_answers(tmp_path, frozen):
         image_size=(64, 64),
         on_log=print,
     )
-    first, last = result.metrics[0], result.metrics[-1]
-    # So few steps teach the answers, but say little about actions.
-    assert last["Validation/questions/CE Loss"] < first["Validation/questions/CE Loss"]
+    # Validation has the same samples and noise each time, unlike the small training batches.
+    first, *later = (row["Validation/Loss"] for row in result.metrics if "Validation/Loss" in row)
+    assert min(later) < first
+    assert result.metrics[-1]["Validation/questions/CE Loss"] < 2
 
     weights = tmp_path / "run/checkpoints/last/model.safetensors"
     assert (weights.stat().st_size < 2**27) == frozen
