@@ -68,7 +68,7 @@ def write(folder: Path, bundle: "Bundle") -> None:
         plan = bundle.report["plan"]
         write_report(
             scratch / "report.html",
-            title="Statistics and tokens",
+            title="Fit",
             plan=plan,
             stats=stats,
             fit=bundle.report,
