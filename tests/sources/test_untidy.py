@@ -278,6 +278,7 @@ def test_a_lost_file_names_its_episodes_which_can_be_excluded(v3, damage, cause)
         ),
         ("action", [[0.0, 0], [0, 0, 0], [0]], "episode 2, frame 1: action has 3 values"),
         ("action", [[0.0, 0], None, [0, 0]], "episode 2, frame 1: action has 0 values"),
+        ("action", [["a", "b"]] * 3, "episode 2, frame 0: action holds no numbers"),
         ("frame_index", [0, 1, 1], "episode 2 cannot be read: .*twice"),
         ("episode_index", [2, 2.5, 2], "episode 2 cannot be read: .*row 1"),
     ],
@@ -301,6 +302,12 @@ def test_tasks_are_joined_on_their_id_whatever_the_column_and_order(v3, column):
         pa.table({"task_index": [2, 0, 1], column: list("zxy")}), v3 / "meta/tasks.parquet"
     )
     assert open_entry(v3).robots[0].prompts([0, 4, 10]) == ["x", "y", "x"]
+
+
+def test_without_a_task_table_the_episode_list_gives_the_prompts(v2):
+    (v2 / "meta/tasks.jsonl").unlink()
+    assert_read_with_one_warning(v2, "no task table")
+    assert open_entry(v2).robots[0].prompts([0, 4]) == ["a", "b"]
 
 
 def test_an_unknown_task_id_is_reported_and_spares_the_actions(v2):

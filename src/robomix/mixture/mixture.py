@@ -85,7 +85,7 @@ class Mixture:
         entry = self.entry(name)
         if not isinstance(entry, RobotEntry):
             raise ConfigError(f"{name} is a VQA entry, which has no action chunks.")
-        part = entry.whole.subset(entry.whole.episodes == episode)
+        part = entry.whole.subset(np.isin(entry.whole.episodes, episode))
         if len(part.episodes) != 1:
             ids = listing(entry.whole.episodes.tolist()) or "none"
             raise ConfigError(f"{name} has no episode {episode!r} selected. It has {ids}.")

@@ -5,6 +5,10 @@ ODDITIES = {
         "meta/ lists no episodes, so the {} found in the rows are used.",
         "Restore meta/episodes.jsonl or meta/episodes/.",
     ),
+    "no_tasks": (
+        "meta/ has no task table, so each episode's first task in {} is its prompt.",
+        "Restore meta/tasks.jsonl or meta/tasks.parquet.",
+    ),
     "unlisted": (
         "rows are left over for episodes that meta/ does not list ({}); they are not used.",
         'Delete them, or name them under "episodes" to use them.',

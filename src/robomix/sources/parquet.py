@@ -1,5 +1,6 @@
 """Parquet files and their columns as NumPy arrays, whichever way a writer typed them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +26,7 @@ class RaggedError(ValueError):
 def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     """Open `path`. A failure to read it, at any time in the block, is a `DataError` naming it."""
     try:
-        with pa.OSFile(str(path)) as source:
+        with pa.OSFile(os.fsencode(path)) as source:
             yield pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if _is_lfs_pointer(path):

@@ -51,6 +51,9 @@ class _Reconciler:
         lengths = {episode: sum(h.length for h in held) for episode, held in chosen.items()}
         self._fault_the_missing(chosen)
         self._compare(chosen, lengths)
+        tasks = read_tasks(self.root, self.info)
+        if not tasks and any(item.task for item in self.listed.values()):
+            self.seen["no_tasks"].append("the episode list")
         described = [self.listed.get(episode, _UNLISTED) for episode in chosen]
         used = dict.fromkeys(holding.file for held in chosen.values() for holding in held)
         return DatasetIndex(
@@ -63,7 +66,7 @@ class _Reconciler:
             faults=[[episode, *fault] for episode, fault in sorted(self.faults.items())],
             oddities=[list(self._oddity(kind)) for kind in ODDITIES if self.seen.get(kind)],
             columns=_columns([self.scans[file] for file in used]),
-            tasks=[list(pair) for pair in read_tasks(self.root, self.info).items()],
+            tasks=[list(pair) for pair in tasks.items()],
             episode_tasks=[item.task for item in described],
             videos={
                 key: [item.videos.get(key) for item in described]

@@ -64,6 +64,11 @@ class Block:
                 f"{self.place(error.row)}: {name} has {error.found} values where the rest have "
                 f"{width}. Mend {self.path}, or list the episode under excluded_episodes."
             ) from None
+        except pa.ArrowException:
+            raise DataError(
+                f"{self.place(0)}: {name} holds no numbers in {self.path}. "
+                "Mend it, or list the file's episodes under excluded_episodes."
+            ) from None
 
     def vector(self, vector: Vector) -> NDArray[Any]:
         """`(rows, vector.width)` of `vector.dtype`: its columns joined, its dimensions chosen."""
