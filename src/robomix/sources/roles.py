@@ -38,6 +38,8 @@ _FORM_WORDS = re.compile(
 _NOT_VALUES = re.compile(r".*(is_pad|mask|timestamps?|index)$")
 _NUMERIC = ("float32", "float64", "integer")
 
+TASK = "task_index"
+
 
 class Column(NamedTuple):
     """Dimensions `start` to `stop` of a stored column that is `width` wide."""
@@ -189,10 +191,10 @@ def _prompt(index: DatasetIndex, config: EntryConfig) -> str | None:
     if name != "task":
         return _text(index, "prompt", name)
     if index.tasks:
-        usual = ["task_index", "task", "annotation.human.action.task_description"]
+        usual = [TASK, "task", "annotation.human.action.task_description"]
     else:
         # Ids mean nothing without a task table; keep them only to report that no task is known.
-        usual = ["task"] if any(index.episode_tasks) else ["task", "task_index"]
+        usual = ["task"] if any(index.episode_tasks) else ["task", TASK]
     return next((column for column in usual if column in index.columns), None)
 
 
