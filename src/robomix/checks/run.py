@@ -63,6 +63,7 @@ def check_mixture(config: MixtureConfig, engine: Engine) -> Result:
         del entries[name]
     findings += _between_entries(_robots(entries), surveys)
     heads.warn_about_fallbacks(_robots(entries))
+    heads.warn_about_lookalikes(_robots(entries))
 
     mixture = None
     try:
