@@ -114,6 +114,8 @@ class Wrapped(nn.Module):
 
     def _inputs(self, group: Batch) -> dict[str, Any]:
         """LeRobot's batch for samples that have the same cameras."""
+        if not group["image_mask"][0].any():
+            raise ConfigError("A LeRobot policy needs at least one image in each observation.")
         inputs = {STATE: group["state"], "task": group["prompt"]}
         for camera in self._widest.cameras:
             if group["image_mask"][0, camera.slot]:
@@ -146,6 +148,11 @@ class Act(Wrapped):
     One backbone serves any number of cameras, and padding enters and leaves only through linear
     layers. So cutting those layers down gives a narrower robot exactly the same function.
     """
+
+    def __init__(self, request: PolicyRequest, image_size: tuple[int, int]) -> None:
+        super().__init__(request, image_size)
+        # At a rate of 0 its gradients would be most of the work, and change nothing.
+        self.policy.model.backbone.requires_grad_(self._config.optimizer_lr_backbone > 0)
 
     def _require_one_network(self) -> None:
         pass

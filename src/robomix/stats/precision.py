@@ -22,8 +22,8 @@ def min_max_in_bfloat16(values: ArrayLike, low: Floats, half_range: Floats) -> F
     """`(x - low) / half_range - 1`, rounded after each operation as torch does, to the bit."""
     single = _shortened(np.array(values, np.float32))
     single = _shortened(single - low.astype(np.float32))
-    single = _shortened(single / half_range.astype(np.float32))
-    return _shortened(single - 1).astype(np.float64)
+    single /= half_range.astype(np.float32)
+    return _shortened(_shortened(single) - 1).astype(np.float64)
 
 
 def _shortened(single: NDArray[np.float32]) -> NDArray[np.float32]:
