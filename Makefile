@@ -37,7 +37,7 @@ bench: .venv/.dev  ## The table in docs/benchmarks.md
 	$(BIN)/python -m benchmarks
 
 closed-loop: .venv/.dev  ## Record, check, fit, train and roll out on Meta-World
-	$(BIN)/python -m benchmarks.closed_loop
+	$(BIN)/python -m benchmarks.closed_loop --fresh
 
 clean:
 	rm -rf .venv robomix-demo benchmarks/results
