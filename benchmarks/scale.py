@@ -22,7 +22,8 @@ from robomix.stats.compute import compute_statistics
 
 _STREAM = """
 import sys, robomix
-stream = robomix.Stream(robomix.Mixture.open(sys.argv[1]), robomix.Bundle.load(sys.argv[2]), image_size=None)
+mixture, bundle = robomix.Mixture.open(sys.argv[1]), robomix.Bundle.load(sys.argv[2])
+stream = robomix.Stream(mixture, bundle, image_size=None)
 for _ in range(200_000 // 64):
     next(stream)
 """
