@@ -53,6 +53,7 @@ class _Resolver:
     def __init__(self, path_keys: Collection[str]) -> None:
         self._path_keys = path_keys
         self._files: dict[Path, Any] = {}
+        self._resolved: dict[tuple[int, Path, int], tuple[Any, int]] = {}
         self._chain: list[Path] = []
         self._folder = cache(lambda file: file.absolute().parent)
         self._values = 0
@@ -74,6 +75,17 @@ class _Resolver:
     def _resolve(self, value: Any, file: Path, depth: int) -> Any:
         if not isinstance(value, dict | list):
             return value
+        # What is included again is counted again but not walked, so a blow-up is refused at once.
+        if (id(value), file, depth) in self._resolved:
+            resolved, size = self._resolved[id(value), file, depth]
+            self._count(size, file)
+            return resolved
+        before = self._values
+        resolved = self._walk(value, file, depth)
+        self._resolved[id(value), file, depth] = resolved, self._values - before
+        return resolved
+
+    def _walk(self, value: dict[Any, Any] | list[Any], file: Path, depth: int) -> Any:
         self._count(len(value), file)
         if depth > limits.NESTING_DEPTH:
             raise too_deep(file)
