@@ -55,7 +55,7 @@ def quantize_block(
         # Such values fit no vocabulary. The fit says so, once it knows the size that all need.
         if max(-lowest, highest) < LARGEST_VALUE:
             spelled = runs.spell(values, width, _CODES, -ZERO_CODE, _CODES[:RUNGS])
-            parts.append(Packed.of(spelled.ids.astype(np.uint16), spelled.offsets))
+            parts.append(Packed.of(spelled.ids.copy(), spelled.offsets))
     codes, lengths, totals = _distinct(Packed.join(parts), draws)
     longest_rung = int(np.where(codes < RUNGS, codes, 0).max(initial=0))
     return Block(codes, lengths, totals, lowest, highest, longest_rung, array.shape[1], scale)

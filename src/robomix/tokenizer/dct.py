@@ -13,14 +13,16 @@ from numba import njit
 
 from robomix.errors import TokenError
 from robomix.tokenizer.arrays import Array
-from robomix.tokenizer.intrinsics import LANES, lowest_bit, nonzero_mask
+from robomix.tokenizer.intrinsics import LANES, TERMS, dot, lowest_bit, nonzero_mask
 
 # Beyond this many steps, SciPy's FFT beats a product with the basis.
 _LONGEST_DIRECT = 256
 # SciPy's error stays well below this many machine epsilons of a column's norm.
 _TIE_EPSILONS = 16
 _LARGEST = 2.0**30
-_UNROLL = 5
+# Covers our own float64 rounding, as a share of a column's norm or energy.
+_SLACK = 1e-12
+_ROUNDS_TO_ZERO = 0.49
 
 
 def quantize(chunks: Array, scale: float, first: int = 0) -> Array:
@@ -93,71 +95,52 @@ def _folded_basis(steps: int) -> Array:
     folded = _basis(steps)[:, :half].copy()
     if steps % 2:
         folded[:, -1] /= 2  # The middle step is added to itself.
-    return np.pad(folded, ((0, 0), (0, -half % _UNROLL)))
+    return np.pad(folded, ((0, 0), (0, -half % TERMS)))
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
 def _quantize(
     chunks: Array, basis: Array, scale: float, margin: float, out: Array, doubtful: Array
 ) -> None:
-    """Gather the columns that can be nonzero, and transform `LANES` of them at a time."""
+    """Transform each column from the lowest frequency up, until the rest must round to zero.
+
+    The squares of the coefficients add up to the column's energy, and motion is smooth, so a few
+    frequencies usually leave too little for any other.
+    """
     count, steps, dims = chunks.shape
     energy = np.empty(dims)
-    folded = np.zeros((2, basis.shape[1], LANES))
-    places = np.zeros((LANES, 2), np.uint32)
-    safe = np.zeros(LANES)
-    held = 0
+    size = basis.shape[1]
+    folded = np.zeros((2, size))
     for row in range(count):
         energy[:] = 0.0
         for step in range(steps):
             for dim in range(dims):
                 energy[dim] += np.float64(chunks[row, step, dim]) ** 2
         for dim in range(dims):
-            norm = np.sqrt(energy[dim]) * scale  # No coefficient exceeds this.
-            if not norm < _LARGEST:
+            left = energy[dim] * scale**2 * (1 + _SLACK)
+            if left < _ROUNDS_TO_ZERO**2:
+                continue
+            # An error beyond this puts a coefficient too near a tie. It is NaN for such input.
+            safe = 0.5 - (margin + _SLACK) * np.sqrt(left)
+            if not (safe > 0 and left < _LARGEST**2):
                 doubtful[row] = True
-            elif norm > 0.49:
-                for step in range((steps + 1) // 2):
-                    early = np.float64(chunks[row, step, dim]) * scale
-                    late = np.float64(chunks[row, np.uint64(steps - 1 - step), dim]) * scale
-                    folded[0, step, held] = early + late
-                    folded[1, step, held] = early - late
-                places[held, 0], places[held, 1] = row, dim
-                safe[held] = 0.5 - margin * norm - 1e-12 * norm
-                held += 1
-            if held == LANES or (row == count - 1 and dim == dims - 1):
-                _round_columns(folded, basis, places[:held], safe, out, doubtful)
-                held = 0
-
-
-@njit(cache=True, nogil=True, fastmath={"contract"})
-def _round_columns(
-    folded: Array, basis: Array, places: Array, safe: Array, out: Array, doubtful: Array
-) -> None:
-    """Round each gathered column into its place. An error above `safe` makes its chunk doubtful."""
-    sums = np.empty(LANES)
-    rounded = np.empty(LANES, np.int32)
-    worst = np.zeros(LANES)
-    for frequency in range(len(basis)):
-        side = frequency % 2
-        sums[:] = 0.0
-        for group in range(basis.shape[1] // _UNROLL):
-            for column in range(LANES):
-                total = sums[column]
-                for step in range(_UNROLL):
-                    at = np.uint64(group * _UNROLL + step)
-                    total += basis[frequency, at] * folded[side, at, column]
-                sums[column] = total
-        for column in range(LANES):
-            rounded[column] = np.rint(sums[column])
-            worst[column] = max(worst[column], abs(sums[column] - rounded[column]))
-        nonzero = nonzero_mask(rounded, 0, len(places))
-        while nonzero:
-            lane = lowest_bit(nonzero)
-            nonzero &= nonzero - 1
-            out[places[lane, 0], frequency, places[lane, 1]] = rounded[lane]
-    for column in range(len(places)):
-        doubtful[places[column, 0]] |= worst[column] >= safe[column]
+                break
+            for step in range((steps + 1) // 2):
+                early = np.float64(chunks[row, step, dim]) * scale
+                late = np.float64(chunks[row, np.uint64(steps - 1 - step), dim]) * scale
+                folded[0, step], folded[1, step] = early + late, early - late
+            worst, negligible = 0.0, min(safe, _ROUNDS_TO_ZERO) ** 2
+            for frequency in range(steps):
+                exact = 0.0
+                for group in range(size // TERMS):
+                    at = group * TERMS
+                    exact += dot(basis, frequency * size + at, folded, (frequency & 1) * size + at)
+                rounded = np.rint(exact)
+                out[row, frequency, dim] = rounded
+                worst, left = max(worst, abs(exact - rounded)), left - exact**2
+                if left < negligible:
+                    break
+            doubtful[row] |= worst >= safe
 
 
 @njit(cache=True, nogil=True)

@@ -12,15 +12,16 @@ from numba.core import cgutils
 from robomix.tokenizer.arrays import Array
 
 LANES = 64
+TERMS = 32
 
 # Callers leave out an intrinsic's first argument, which Numba's own types do not express.
 intrinsic: Any = extending.intrinsic
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """The address of `array[index]`, where these are the call's first two arguments."""
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]])
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, at: int = 0) -> Any:
+    """The address of `array[index]`, where these are the call's arguments `at` and `at + 1`."""
+    array = context.make_array(signature.args[at])(context, builder, arguments[at])
+    return builder.gep(array.data, [arguments[at + 1]])
 
 
 @intrinsic
@@ -36,6 +37,27 @@ def equal_mask(typing: Any, array: Any, index: Any, value: Any) -> Any:
         return builder.bitcast(builder.icmp_unsigned("==", items, wanted), ir.IntType(LANES))
 
     return types.int64(array, types.intp, array.dtype), build
+
+
+@intrinsic
+def dot(typing: Any, left: Any, left_index: Any, right: Any, right_index: Any) -> Any:
+    """The dot product of `TERMS` float64 items of two flattened arrays, from each index on."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        number = ir.DoubleType()
+        vector = ir.VectorType(number, TERMS)
+        factors = [
+            builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+            for address in (_address(context, builder, signature, arguments, at) for at in (0, 2))
+        ]
+        kind, freely = ir.FunctionType(number, [number, vector]), ("contract", "reassoc")
+        add = cgutils.get_or_insert_function(
+            builder.module, kind, f"llvm.vector.reduce.fadd.v{TERMS}f64"
+        )
+        products = builder.fmul(*factors, flags=freely)
+        return builder.call(add, [number(-0.0), products], fastmath=freely)
+
+    return types.float64(left, types.intp, right, types.intp), build
 
 
 @intrinsic

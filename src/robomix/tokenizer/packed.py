@@ -71,8 +71,8 @@ class Packed:
         """One list of ids for each chunk."""
         # Sharing one int object per id is faster than making one per token, and smaller.
         shared = len(self.ids) > 4096 and 0 <= self.ids.min() <= self.ids.max() < limits.VOCAB_SIZE
-        ids = (_int_objects().take(self.ids) if shared else self.ids).tolist()
-        return [ids[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+        ids = _int_objects().take(self.ids) if shared else self.ids
+        return [ids[start:stop].tolist() for start, stop in pairwise(self.offsets.tolist())]
 
     def padded(self, length: int | None = None) -> tuple[Array, Array]:
         """int32 tokens (n, length), zero-padded on the right, and a bool mask of the real ones.

@@ -15,12 +15,12 @@ from robomix.tokenizer.packed import Packed
 
 
 def spell(coefficients: Array, width: int, symbols: Array, lowest: int, ladder: Array) -> Packed:
-    """Flatten (n, frequency, dims) coefficients, zero-padded to `width`, into int32 symbols.
+    """Flatten (n, frequency, dims) coefficients, zero-padded to `width`, into uint16 symbols.
 
     A value becomes `symbols[value - lowest]`, and zeros become rungs from `ladder`.
     """
     count, steps, dims = coefficients.shape
-    out = np.empty(count * steps * width, np.int32)
+    out = np.empty(count * steps * width, np.uint16)
     offsets = np.zeros(count + 1, np.int64)
     places = (np.arange(steps)[:, None] * width + np.arange(dims)).ravel()
     _spell(coefficients.ravel(), places, steps * width, symbols, lowest, ladder, out, offsets)
