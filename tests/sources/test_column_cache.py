@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -9,6 +10,8 @@ import pytest
 
 import robomix
 from robomix import DataError, Mixture, RobomixError
+from robomix.engine import LocalEngine
+from robomix.sources import decode
 from tests.support.datasets import episode_file, make_dataset, set_column
 
 
@@ -51,6 +54,26 @@ def test_a_fit_reads_only_the_columns_it_needs_once(tmp_path, reads):
     assert len(reads) == len(set(reads))
     needed = {"action", "observation.state", "episode_index", "frame_index", "task_index"}
     assert {column for _, column in reads} == needed
+
+
+def test_entries_with_the_same_columns_read_them_once(tmp_path, reads):
+    root = make_dataset(tmp_path / "A")
+    with pytest.warns(robomix.RobomixWarning):
+        open_roots(root, root).load(LocalEngine(threads=2))
+    assert len(reads) == len(set(reads))
+
+
+def test_datasets_are_decoded_side_by_side(tmp_path, monkeypatch):
+    both_started, alone = threading.Barrier(2, timeout=30), decode.decode
+
+    def together(frames, path):
+        both_started.wait()
+        alone(frames, path)
+
+    monkeypatch.setattr(decode, "decode", together)
+    mixture = open_roots(*(make_dataset(tmp_path / name) for name in "AB"))
+    mixture.load(LocalEngine(threads=2))
+    assert all(entry.frames.path.exists() for entry in mixture.robots)
 
 
 def test_adding_a_dataset_does_not_read_the_others_again(tmp_path, reads):

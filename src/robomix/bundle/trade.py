@@ -1,6 +1,5 @@
 """What another scale would cost in tokens and gain in error, estimated on a small sample."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import draws, judged_part
 from robomix.bundle.manifest import Settings
-from robomix.engine import LocalEngine
 from robomix.errors import ConfigError
 from robomix.mixture import Mixture, Part, RobotEntry
 from robomix.stats.summary import Floats
@@ -35,7 +33,8 @@ def trade(mixture: Mixture, bundle: Bundle) -> list[dict[str, Any]]:
         train += _sample(bundle, entry, entry.train, count)
         judged += _sample(bundle, entry, judged_part(entry), count)
     scales = [bundle.tokenizer.scale * factor for factor in _FACTORS]
-    points = LocalEngine().map(partial(_point, bundle.manifest.settings, train, judged), scales)
+    # Fits this small are mostly Python, and threads would only slow each other down.
+    points = (_point(bundle.manifest.settings, train, judged, scale) for scale in scales)
     return [point for point in points if point]
 
 

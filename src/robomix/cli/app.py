@@ -1,5 +1,7 @@
 """The list of commands, and how their errors become exit codes."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -44,6 +46,8 @@ def _root(
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run a command, then exit: 0 on success, 1 for faults in the data, 2 for a wrong call."""
+    # Python's last search for garbage takes a tenth of a fit, and the process is ending anyway.
+    atexit.register(gc.freeze)
     try:
         with terminal.reporting():
             app(args=routed(sys.argv[1:] if argv is None else argv), prog_name="robomix")

@@ -1,6 +1,8 @@
 """Open all of a mixture's entries, reading each dataset once, and split them."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -31,6 +33,18 @@ def requests_of(config: MixtureConfig) -> list[Request]:
     return [Request(names[n], n, entry) for n, entry in enumerate(config.datasets)]
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Indexes are millions of small objects without cycles. Searching them doubles the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], 500_000), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_rarely()
 def assemble(config: MixtureConfig, engine: Engine) -> Assembly:
     """Open, check and split the entries. Without `skip_broken`, the first failure is raised."""
     assembly, requests = Assembly(), requests_of(config)
@@ -62,10 +76,16 @@ def assemble(config: MixtureConfig, engine: Engine) -> Assembly:
 
 def load_columns(entries: Sequence[RobotEntry], engine: Engine) -> list[RobomixError | None]:
     """Decode each entry's columns into the cache, and return each one's error, if any."""
-    missing = [entry for entry in entries if not entry.frames.path.exists()]
-    errors = progress.track(engine.map(_load, missing), "Reading columns", len(missing))
-    by_name = dict(zip((entry.name for entry in missing), errors, strict=True))
-    return [by_name.get(entry.name) for entry in entries]
+    missing = {entry.frames.path: entry for entry in entries if not entry.frames.path.exists()}
+    errors = progress.track(engine.map(_load, missing.values()), "Reading columns", len(missing))
+    failed = {path: error for path, error in zip(missing, errors, strict=True) if error}
+
+    def error_of(entry: RobotEntry) -> RobomixError | None:
+        error = failed.get(entry.frames.path)
+        # Entries that share their columns are read once, but each needs an error in its own name.
+        return error and (error if missing[entry.frames.path] is entry else _load(entry))
+
+    return list(map(error_of, entries))
 
 
 def _load(entry: RobotEntry) -> RobomixError | None:

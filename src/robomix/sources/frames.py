@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ class Frames:
     episodes: Sequence[int]
     rows: int
     roles: Roles
+    _summary: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def array(self, role: str) -> NDArray[Any]:
         """The read-only `(rows, width)` array of "actions" or "state", in the stored precision.
@@ -68,14 +69,17 @@ class Frames:
         texts = self.summary["texts"]
         return [texts[code] for code in self.array(role)[rows, 0].tolist()]
 
-    @cached_property
+    @property
     def summary(self) -> dict[str, Any]:
         """`digests` of each array's bytes, `texts` and `unknown_tasks`. Decodes if need be."""
-        try:
-            return self._read_trailer()
-        except (OSError, ValueError):
-            self._decode()
-            return self._read_trailer()
+        # Python 3.11's cached_property has one lock for all instances: one decode at a time.
+        if not self._summary:
+            try:
+                self._summary.update(self._read_trailer())
+            except (OSError, ValueError):
+                self._decode()
+                self._summary.update(self._read_trailer())
+        return self._summary
 
     @cached_property
     def layout(self) -> dict[str, Slab]:

@@ -61,8 +61,9 @@ class Normalizer:
         """`(..., dims)` in robot units to float64 of the same shape."""
         if self.precision == "bfloat16":
             return min_max_in_bfloat16(values, self.center - self.spread, self.spread)
-        shifted = rounded(values, self.precision) - self.center
-        shifted /= np.where(self.spread == 0, np.inf, self.spread)
+        given = rounded(values, self.precision)
+        shifted = given - _for_each_step(self.center, given)
+        shifted /= _for_each_step(np.where(self.spread == 0, np.inf, self.spread), given)
         return rounded(shifted, self.precision)
 
     def unnormalize(self, normalized: ArrayLike) -> Floats:
@@ -110,6 +111,11 @@ class Formula:
             spread = rounded(replaced + self.range_eps, self.precision) / 2
             center = first + spread - self.flat_is_centered * (replaced - extent) / 2
         return Normalizer(center, spread, _dims(flat), precision=self.precision)
+
+
+def _for_each_step(vector: Floats, values: Floats) -> Floats:
+    """For a batch of chunks, `vector` as one chunk: NumPy is slow along a few dimensions."""
+    return vector[None].repeat(values.shape[-2], axis=0) if values.ndim > 2 else vector
 
 
 def _dims(mask: ArrayLike) -> tuple[int, ...]:
