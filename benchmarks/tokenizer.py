@@ -33,6 +33,7 @@ from robomix import Tokenizer
 
 ONE_THREAD = {"ROBOMIX_THREADS": "1", "RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 HELD_OUT = 2000
+TURNS = 11
 
 
 def run(quick: bool = False) -> list[Row]:
@@ -73,26 +74,37 @@ def _against_the_reference(train: np.ndarray, held_out: np.ndarray, work: Path) 
 def _codec(
     tokenizer: Tokenizer, reference: Reference, chunks: np.ndarray, work: Path
 ) -> Iterator[Row]:
-    def row(label: str, ours: float, name: str, theirs: float, target: int | None) -> Row:
-        rates = [f"{len(chunks) / seconds:,.0f} chunks/s" for seconds in (ours, theirs)]
-        return _faster(label, rates[0], f"{name}: {rates[1]}", theirs / ours, target)
+    def row(label: str, ours: str, name: str, theirs: str, target: int | None) -> Row:
+        own, other = (float(np.median([turn[key] for turn in turns])) for key in (ours, theirs))
+        rates = [f"{len(chunks) / seconds:,.0f} chunks/s" for seconds in (own, other)]
+        return _faster(label, rates[0], f"{name}: {rates[1]}", other / own, target)
 
-    ids, their_ids = tokenizer.encode(chunks), reference.encode(chunks)
-    encoding = median_seconds(lambda: tokenizer.encode(chunks), repeats=25)
-    yield row("Encode", encoding, "reference", median_seconds(lambda: reference.encode(chunks)), 40)
-    if newest := peer("tokenizers1"):
-        reference.bpe.save(str(work / "reference.json"))
+    def one_turn() -> dict:
+        times = {
+            "encode": median_seconds(lambda: tokenizer.encode(chunks), repeats=15),
+            "their encode": median_seconds(lambda: reference.encode(chunks), repeats=1),
+            "decode": median_seconds(lambda: tokenizer.decode(ids, 50, 32), repeats=15),
+            "their decode": median_seconds(lambda: reference.decode(their_ids, 50, 32), repeats=1),
+        }
+        if not newest:
+            return times
         seen, _ = _job("encode_on_tokenizers_1", work, reference.min_token, python=newest.python)
         if seen["tokens"] != sum(map(len, their_ids)):
             raise RuntimeError("tokenizers 1.x gave other ids than the reference.")
-        name = f"tokenizers {seen['version']}"
-        yield row("Encode", encoding, f"the same recipe on {name}", seen["published"], 10)
-        yield row("Encode", encoding, f"{name}, batched, with no Python loop", seen["tuned"], None)
+        return times | seen
+
+    ids, their_ids, newest = tokenizer.encode(chunks), reference.encode(chunks), peer("tokenizers1")
+    reference.bpe.save(str(work / "reference.json"))
+    # A machine's speed drifts within seconds, so the sides take turns.
+    turns = [one_turn() for _ in range(TURNS)]
+    yield row("Encode", "encode", "reference", "their encode", 40)
+    if newest:
+        name = f"tokenizers {turns[0]['version']}"
+        yield row("Encode", "encode", f"the same recipe on {name}", "published", 10)
+        yield row("Encode", "encode", f"{name}, batched, with no Python loop", "tuned", None)
     else:
         yield Row("Encode", "", "tokenizers 1.x is not installed", "not measured", "10x")
-    ours = median_seconds(lambda: tokenizer.decode(ids, 50, 32), repeats=25)
-    theirs = median_seconds(lambda: reference.decode(their_ids, 50, 32), repeats=5)
-    yield row("Decode", ours, "reference", theirs, 20)
+    yield row("Decode", "decode", "reference", "their decode", 20)
 
 
 def _large_fits(work: Path, count: int, real: int) -> Iterator[Row]:
