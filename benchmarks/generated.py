@@ -4,7 +4,6 @@ Every episode is a real one with each dimension scaled and shifted at random, so
 are equal and no value repeats more often than in the real data.
 """
 
-import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ import numpy as np
 import robomix
 from benchmarks.measure import SHARED
 from robomix.demo.writer import Episode, Recording, write_dataset
+from tests.support.datasets import write_mixture
 
 
 @contextmanager
@@ -43,11 +43,9 @@ def write_generated(root: Path, episodes: int, seed: int, version: str = "v3.0")
     return root
 
 
-def write_mixture(path: Path, roots: list[Path]) -> Path:
-    """All of `roots` in one head."""
-    entries = [{"root": str(root), "control_mode": "joint"} for root in roots]
-    path.write_text(json.dumps({"datasets": entries}))
-    return path
+def write_one_head(path: Path, roots: list[Path]) -> Path:
+    """A mixture file with all of `roots` in one head."""
+    return write_mixture(path, [{"root": root, "control_mode": "joint"} for root in roots])
 
 
 @cache

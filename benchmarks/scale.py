@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import robomix
-from benchmarks.generated import scratch, write_generated, write_mixture
+from benchmarks.generated import scratch, write_generated, write_one_head
 from benchmarks.measure import SHARED, Finished, Row, median_seconds, publish, run_process
 from robomix.engine import LocalEngine, thread_count
 from robomix.stats.compute import compute_statistics
@@ -85,7 +85,7 @@ def _many_datasets(folder: Path, count: int) -> list[Row]:
     runs = {}
     for size in (count // 10, count):
         cache = folder / "many" / f"cache_{size}"
-        mixture = write_mixture(folder / "many" / f"{size}.json", roots[:size])
+        mixture = write_one_head(folder / "many" / f"{size}.json", roots[:size])
         plans = [_command(cache, "-m", "robomix", "plan", mixture, "--json") for _ in range(4)]
         shutil.rmtree(cache)
         fit = _command(cache, "-m", "robomix", "fit", mixture, "--out", cache / "bundle")
@@ -117,7 +117,7 @@ def _many_datasets(folder: Path, count: int) -> list[Row]:
 
 def _many_frames(folder: Path, shrink: int) -> list[Row]:
     roots = [write_generated(folder / f"large_{n}", 91_000 // shrink, n) for n in range(4)]
-    mixture, cache = write_mixture(folder / "large.json", roots), folder / "large_cache"
+    mixture, cache = write_one_head(folder / "large.json", roots), folder / "large_cache"
     frames = sum(entry.whole.frames for entry in robomix.Mixture.open(mixture).robots)
     label = f"{frames / 1e6:.0f} million generated frames"
     rows = [_statistics(label, mixture, folder, repeats=1 if shrink == 1 else 3)]

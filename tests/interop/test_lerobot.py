@@ -8,6 +8,7 @@ import pytest
 
 import robomix
 from benchmarks.measure import peer
+from robomix.training.logs import read_metrics
 from tests.support.peers import copy_without_cameras, run_peer
 
 pytestmark = pytest.mark.skipif(not peer("lerobot"), reason="needs LeRobot: run `make interop`")
@@ -85,8 +86,7 @@ def runs(shared, tmp_path_factory):
 
 
 def validations(run):
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [row for row in rows if "Validation/Loss" in row]
+    return [row for row in read_metrics(run) if "Validation/Loss" in row]
 
 
 def test_act_learns_both_robots(runs):

@@ -62,8 +62,7 @@ def check_mixture(config: MixtureConfig, engine: Engine) -> Result:
         findings.append(unusable(name, misfit, kind="head_widths"))
         del entries[name]
     findings += _between_entries(_robots(entries), surveys)
-    heads.warn_about_fallbacks(_robots(entries))
-    heads.warn_about_lookalikes(_robots(entries))
+    heads.warn_about_separate_heads(_robots(entries))
 
     mixture = None
     try:

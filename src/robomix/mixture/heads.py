@@ -56,7 +56,13 @@ def misfits(entries: Sequence["RobotEntry"]) -> dict[str, RobomixError]:
     return errors
 
 
-def warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
+def warn_about_separate_heads(entries: Sequence["RobotEntry"]) -> None:
+    """Point out entries that get statistics of their own, perhaps by accident."""
+    _warn_about_fallbacks(entries)
+    _warn_about_lookalikes(entries)
+
+
+def _warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
     fallen = [entry for entry in entries if entry.falls_back]
     if fallen:
         warn(
@@ -74,7 +80,7 @@ def warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
         )
 
 
-def warn_about_lookalikes(entries: Sequence["RobotEntry"]) -> None:
+def _warn_about_lookalikes(entries: Sequence["RobotEntry"]) -> None:
     spellings = defaultdict(set)
     for head in {entry.head for entry in entries if not entry.falls_back}:
         spellings[re.sub(r"[^\w:]|_", "", unicodedata.normalize("NFKD", head).casefold())].add(head)

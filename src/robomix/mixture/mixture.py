@@ -14,7 +14,7 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.mixture.assembly import assemble, load_columns
 from robomix.mixture.entries import Entry, RobotEntry, digest
-from robomix.mixture.heads import warn_about_fallbacks, warn_about_lookalikes
+from robomix.mixture.heads import warn_about_separate_heads
 from robomix.mixture.shares import Shares, shares_of
 
 
@@ -69,8 +69,7 @@ class Mixture:
             raise DataError(f"Every entry is broken: {listing(skipped)}. Run `robomix check`.")
         mixture = cls(config, assembly.entries, skipped)
         _warn_about_oddities(mixture.robots)
-        warn_about_fallbacks(mixture.robots)
-        warn_about_lookalikes(mixture.robots)
+        warn_about_separate_heads(mixture.robots)
         return mixture
 
     def __repr__(self) -> str:

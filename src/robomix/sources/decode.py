@@ -1,7 +1,6 @@
 """Decode an entry's columns from parquet into one flat file, which `frames` then maps."""
 
 import json
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +12,7 @@ from robomix import atomic
 from robomix.cachedir import writing_cache
 from robomix.errors import DataError
 from robomix.sources.frames import TRAILER_SIZE, Frames
+from robomix.sources.parquet import equal_spans
 from robomix.sources.rows import Block, read_blocks
 
 
@@ -75,9 +75,8 @@ class _Texts:
             return np.array([self._code(str(text or "")) for text in texts], np.int32)
         # Task ids come in long runs, so only the first of each is looked up.
         ids = block.matrix(name, 1)[:, 0]
-        firsts = [0, *((ids[1:] != ids[:-1]).nonzero()[0] + 1).tolist()]
         codes = np.empty(len(ids), np.int32)
-        for first, end in pairwise([*firsts, len(ids)]):
+        for first, end in equal_spans(ids):
             codes[first:end] = self._task_code(block, name, ids.item(first), first)
         return codes
 

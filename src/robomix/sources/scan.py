@@ -1,7 +1,6 @@
 """Which episodes one parquet file really holds, from its bookkeeping columns alone."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from robomix.sources.parquet import (
     RaggedError,
     column_kinds,
     column_widths,
+    equal_spans,
     open_parquet,
     to_matrix,
 )
@@ -86,9 +86,8 @@ def _holdings(
     rows = _in_episode_order(episodes, frames)
     if rows is not None:
         episodes, frames = episodes[rows], None if frames is None else frames[rows]
-    cuts = [0, *((episodes[1:] != episodes[:-1]).nonzero()[0] + 1).tolist(), len(episodes)]
     holdings = {}
-    for start, stop in pairwise(cuts):
+    for start, stop in equal_spans(episodes):
         length = stop - start
         span = None if frames is None else (frames.item(start), frames.item(stop - 1))
         if rows is None:

@@ -40,14 +40,15 @@ def compute_statistics(mixture: Mixture, engine: Engine) -> Statistics:
         for head, members in members_by_head(mixture.robots).items()
         for role in ROLES
     }
-    tasks = [(batch, step) for pool in pools.values() for step in [_step(pool)] for batch in pool]
+    steps = {key: _step(batches) for key, batches in pools.items()}
+    tasks = [(batch, steps[key]) for key, batches in pools.items() for batch in batches]
     results = iter(list(progress.track(engine.map(_measure, tasks), "Statistics", len(tasks))))
     statistics = Statistics(defaultdict(dict), defaultdict(dict))
     for (head, role), batches in pools.items():
         parts, kept = zip(*islice(results, len(batches)), strict=True)
         members = _by_member(batches, parts)
         pooled = _pooled(members, role)
-        if len(batches) == 1:
+        if steps[head, role] is None:
             quantiles = kept[0]
         else:
             quantiles = _search(Search(pooled, np.concatenate(kept)), batches, engine)
