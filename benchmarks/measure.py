@@ -14,6 +14,8 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("ROBOMIX_SHARED", CHECKOUT.parent / "shared"))
 RESULTS = CHECKOUT / "benchmarks" / "results"
+# The release that outputs and speeds are held to.
+RELEASED = "e80c3c7"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ def peer(name: str) -> Peer | None:
         return None
     # torchcodec finds FFmpeg through the library path.
     return Peer(python, {"LD_LIBRARY_PATH": str(prefix / "lib"), "HF_HUB_OFFLINE": "1"})
+
+
+def released(folder: Path) -> dict[str, str] | None:
+    """Unpack the source of commit `RELEASED` in `folder`, and return the variables that make
+    Python import it. None if this checkout's history lacks that commit."""
+    archive = subprocess.run(["git", "archive", RELEASED, "src"], cwd=CHECKOUT, capture_output=True)
+    if archive.returncode:
+        return None
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return {"PYTHONPATH": str(folder / "src")}
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 3) -> float:
