@@ -30,9 +30,9 @@ import robomix
 from benchmarks import inference
 from benchmarks.measure import CHECKOUT, RESULTS, Row, publish, run_process
 from benchmarks.reference import Reference
-from robomix import atomic
 from robomix.bundle.draws import draws, quotas
 from robomix.bundle.evaluate import fit_report
+from robomix.storage import atomic
 
 EXAMPLE = CHECKOUT / "examples" / "metaworld"
 WORK = RESULTS / "closed-loop"

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 import pytest
 
 from robomix import ConfigError
-from robomix.lerobot import build
+from robomix.integrations.lerobot import build
 
 
 @pytest.mark.skipif(find_spec("lerobot") is not None, reason="LeRobot is installed")

@@ -10,7 +10,8 @@ import huggingface_hub
 import pytest
 
 from robomix import ConfigError, DataError, RobomixWarning, progress
-from robomix.sources.hub import download_files, locate
+from robomix.sources.lerobot.hub import locate
+from robomix.storage.hub import download_files
 from tests.support.hub import TOKEN, mock_hub
 
 DATA = ["data/chunk-000/episode_000000.parquet", "data/chunk-000/episode_000001.parquet"]
@@ -71,7 +72,7 @@ def test_a_second_run_makes_no_request_even_for_absent_files(hub):
     locate("lab/arm", None).fetch([*DATA, "data/absent.parquet"])
     hub.requests.clear()
     code = (
-        "import sys; from robomix.sources.hub import locate\n"
+        "import sys; from robomix.sources.lerobot.hub import locate\n"
         "location = locate('lab/arm', None)\n"
         f"location.fetch({[*DATA, 'data/absent.parquet']})\n"
         "print(len(location.listing()), 'huggingface_hub' in sys.modules)"

@@ -9,7 +9,7 @@ import pytest
 
 import robomix
 from benchmarks.measure import peer
-from robomix.export.opentau import plain_mixture
+from robomix.integrations.opentau.mixture import plain_mixture
 from tests.support.peers import opentau_fit_env, opentau_mixture, run_peer
 
 pytestmark = pytest.mark.skipif(not peer("opentau"), reason="needs OpenTau: run `make interop`")

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robomix import DataError, RobomixWarning, Stream
-from robomix.stream import clips
+from robomix.media import clips
 from robomix.stream.caching import CacheBuild
 from tests.support.cameras import add_embedded_images, add_video, video_file
 from tests.support.datasets import make_dataset, write_mixture

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from robomix import ConfigError, DataError, RobomixWarning, Stream
+from robomix.media.augment import Augmentation
 from robomix.stream import letterbox
-from robomix.stream.augment import Augmentation
 from tests.support.cameras import add_embedded_images, add_video, frame_number, video_file
 from tests.support.datasets import make_dataset
 from tests.support.hub import mock_hub

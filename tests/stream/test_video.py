@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from robomix import DataError
-from robomix.sources.video import read_frames, video_index
+from robomix.media.video import read_frames, video_index
 from tests.support.video import ENCODERS, read_number, write_video
 
 BOX = (32, 32)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robomix import atomic
 from robomix.bundle import storage
 from robomix.bundle.manifest import Head, Manifest
 from robomix.bundle.mismatch import differences
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture import Mixture
 from robomix.stats.summary import Floats
+from robomix.storage import atomic
 from robomix.tokenizer import Packed, Tokenizer
 
 

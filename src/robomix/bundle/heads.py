@@ -14,10 +14,10 @@ from robomix.mixture import Mixture, RobotEntry
 from robomix.mixture.entries import naming
 from robomix.mixture.heads import members_by_head
 from robomix.mixture.transforms import Delta
+from robomix.sources.lerobot.statistics import Stored, StoredStatistics, pooled
 from robomix.stats import MODES, ROLES, Normalizer, Summary
 from robomix.stats.compute import compute_statistics
 from robomix.stats.normalize import NEEDS
-from robomix.stats.stored import Stored, StoredStatistics, pooled
 
 # Head key to role to its statistics.
 Exact = Mapping[str, dict[str, Summary]]

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from robomix.bundle.recipe import Recipe
 from robomix.mixture import Mixture, RobotEntry
 from robomix.mixture.transforms import Delta
+from robomix.sources.lerobot.statistics import Stored
 from robomix.stats import Normalizer, Summary
-from robomix.stats.stored import Stored
 from robomix.stats.summary import Floats
 
 

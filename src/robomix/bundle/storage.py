@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from robomix import __version__, atomic
+from robomix import __version__
 from robomix.bundle.manifest import Head, Manifest
 from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture.entries import digest
-from robomix.sources.info import read_json_object
+from robomix.storage import atomic, read_json_object
 from robomix.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

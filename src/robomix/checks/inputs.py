@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from robomix.config import MixtureConfig, WrittenPath
-from robomix.config.syntax import read_values
+from robomix.config import MixtureConfig, WrittenPath, read_values
 from robomix.errors import ConfigError
 
 

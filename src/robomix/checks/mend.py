@@ -7,13 +7,13 @@ from typing import Any
 
 import yaml
 
-from robomix import atomic
 from robomix.checks.run import Result
 from robomix.config import EntryConfig
 from robomix.errors import DataError
 from robomix.mixture import Entry
 from robomix.mixture.names import base_name
 from robomix.report.numbers import counted
+from robomix.storage import atomic
 
 
 def write_mended(result: Result, path: Path) -> str:

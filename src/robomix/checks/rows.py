@@ -9,9 +9,9 @@ import numpy as np
 from robomix.checks.finding import EXCLUDE, Finding, examples
 from robomix.checks.timing import Clock
 from robomix.errors import DataError, listing
-from robomix.sources.dataset import Dataset
+from robomix.sources.lerobot.dataset import Dataset
+from robomix.sources.lerobot.rows import Block, read_blocks
 from robomix.sources.roles import Roles
-from robomix.sources.rows import Block, read_blocks
 
 _TIMESTAMP = "timestamp"
 

@@ -18,8 +18,8 @@ from robomix.errors import DataError, RobomixError
 from robomix.mixture import Mixture, RobotEntry, opening
 from robomix.mixture.opening import Request
 from robomix.mixture.transforms import Delta
-from robomix.sources.dataset import Dataset
-from robomix.sources.index import Oddity
+from robomix.sources.lerobot.dataset import Dataset
+from robomix.sources.lerobot.index import Oddity
 from robomix.sources.roles import resolve_roles
 from robomix.stats import Summary
 from robomix.stats.compute import compute_statistics

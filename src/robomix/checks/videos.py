@@ -8,9 +8,8 @@ from typing import Any
 from robomix.checks.finding import EXCLUDE, Finding, episodes_text
 from robomix.checks.rows import by_message
 from robomix.errors import DataError, listing
-from robomix.sources.dataset import Dataset
-from robomix.sources.video import read_frames, video_index
-from robomix.stream.clips import VideoClip
+from robomix.media import VideoClip, read_frames, video_index
+from robomix.sources.lerobot.dataset import Dataset
 
 # Cutting a video often gains a frame or two at its ends.
 _SLACK = 2

@@ -40,7 +40,8 @@ def export(
 ) -> None:
     """Write a bundle's tokenizer, statistics or mixture for another trainer, or push it."""
     from robomix.bundle import Bundle
-    from robomix.export import folder, hub, targets
+    from robomix.export import Export, hub, write_export
+    from robomix.integrations import lerobot, openpi, opentau
 
     given = {"--head": head, "--hold-out": hold_out, "--partial": partial}
     target = _checked(to, given | {"--repo-id": repo_id, "--public": public})
@@ -50,12 +51,12 @@ def export(
         return _export_policy(source, target, out, head)
     loaded = Bundle.load(source)
     if target == "hub":
-        made = targets.for_hub(loaded, repo_id or "")
+        made = Export(hub.repository(loaded, repo_id or ""))
     elif target == "opentau":
-        made = targets.for_opentau(loaded, hold_out=hold_out, partial=partial)
+        made = opentau.export_bundle(loaded, hold_out=hold_out, partial=partial)
     else:
-        made = targets.with_statistics(loaded, target, head)
-    files = folder.write(out, made.files, loaded, made.heads)
+        made = (openpi if target == "openpi" else lerobot).export_bundle(loaded, head)
+    files = write_export(out, made, loaded)
     if target == "hub":
         address = hub.push(files, repo_id or "", private=not public)
         return terminal.say(f"Pushed {out} to {address}")
@@ -78,13 +79,13 @@ def _checked(to: str, given: dict[str, object]) -> str:
 
 
 def _export_policy(run: Path, target: str, out: Path, head: str | None) -> None:
-    from robomix.export import folder
-    from robomix.lerobot import export_run
+    from robomix.export import write_export
+    from robomix.integrations.lerobot import export_run
 
     if target != "lerobot":
         raise ConfigError(f"{run} is a training run. For --to {target}, give its bundle's folder.")
     bundle, made = export_run(run, head)
-    folder.write(out, made.files, bundle, made.heads)
+    write_export(out, made, bundle)
     _print_heads(made.heads, out)
 
 

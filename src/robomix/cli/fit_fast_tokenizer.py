@@ -56,7 +56,7 @@ def fit_fast_tokenizer(
     log_level: Annotated[str | None, _IDLE] = None,
 ) -> None:
     """`fit --for opentau`, with the flags, output folder and report of OpenTau's script."""
-    from robomix.export import fit_script
+    from robomix.integrations.opentau import fit_script
 
     idle = (max_state_dim, max_token_length, dataloader_batch_size, num_workers)
     for flag, value in zip(_WHY_IDLE, (*idle, use_mixture_dataloader, log_level), strict=True):

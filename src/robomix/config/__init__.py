@@ -2,10 +2,12 @@
 
 from robomix.config.document import WrittenPath, read_document
 from robomix.config.load import MixtureSource, load_mixture
-from robomix.config.schema import EntryConfig, MixtureConfig, PowerWeights
+from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights
 from robomix.config.section import Section, parse
+from robomix.config.syntax import read_values
 
 __all__ = [
+    "CAMERA_ROLE",
     "EntryConfig",
     "MixtureConfig",
     "MixtureSource",
@@ -15,4 +17,5 @@ __all__ = [
     "load_mixture",
     "parse",
     "read_document",
+    "read_values",
 ]

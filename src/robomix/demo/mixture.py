@@ -3,10 +3,10 @@
 import math
 from pathlib import Path
 
-from robomix import atomic
 from robomix.demo.arms import Arm
 from robomix.demo.writer import write_dataset
 from robomix.errors import ConfigError, listing
+from robomix.storage import atomic
 
 _DESK = Arm("desk_arm", ("pan", "lift", "elbow", "flex", "roll"), fps=30, unit=180 / math.pi)
 _LAB = Arm("lab_arm", tuple(f"joint_{number}" for number in range(1, 8)), fps=15, unit=1)

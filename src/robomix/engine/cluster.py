@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from robomix.cachedir import cache_dir
 from robomix.errors import ConfigError, RobomixError, require_extra
+from robomix.storage import cache_dir
 
 T = TypeVar("T")
 R = TypeVar("R")

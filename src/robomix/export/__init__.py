@@ -1,1 +1,24 @@
-"""A bundle in the files that openpi, LeRobot, OpenTau and the Hub read."""
+"""Writing a bundle for other programs. Each trainer's own files are in `integrations`."""
+
+from robomix.export import hub
+from robomix.export.folder import (
+    Export,
+    as_json,
+    folder_names,
+    read_files,
+    tokenizer_files,
+    write_export,
+)
+from robomix.export.trainers import warn_unless_fitted_for, with_statistics
+
+__all__ = [
+    "Export",
+    "as_json",
+    "folder_names",
+    "hub",
+    "read_files",
+    "tokenizer_files",
+    "warn_unless_fitted_for",
+    "with_statistics",
+    "write_export",
+]

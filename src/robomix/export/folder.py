@@ -3,20 +3,30 @@
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
 
-from robomix import atomic
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, listing, warn
+from robomix.storage import atomic
 
 # Relative path to content.
 Files = dict[str, bytes]
 
 RECORD = "robomix_export.json"
 _FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Export:
+    """What is to be written for one target."""
+
+    files: Files
+    # Head key to the file or folder that is for it.
+    heads: dict[str, str] = field(default_factory=dict)
 
 
 def as_json(value: object) -> bytes:
@@ -48,12 +58,13 @@ def folder_names(keys: Iterable[str]) -> dict[str, str]:
     return names
 
 
-def write(folder: Path, files: Files, bundle: Bundle, heads: Mapping[str, str]) -> Files:
-    """Write `files` and a record of them into `folder`, and return all that was written.
+def write_export(folder: Path, export: Export, bundle: Bundle) -> Files:
+    """Write an export of `bundle` and its record into `folder`, and return all that was written.
 
     A file that is already there is replaced only if an earlier export wrote it and nobody has
-    edited it since. `heads` says which file belongs to which head.
+    edited it since.
     """
+    files = export.files
     _require_outside_datasets(folder, files)
     earlier, fingerprint = _earlier_export(folder)
     if foreign := [
@@ -69,7 +80,7 @@ def write(folder: Path, files: Files, bundle: Bundle, heads: Mapping[str, str]) 
     record = {
         "format_version": _FORMAT_VERSION,
         "bundle_fingerprint": bundle.fingerprint,
-        "heads": dict(heads),
+        "heads": export.heads,
         "files": {name: earlier[name] for name in left} | {n: _hash(c) for n, c in files.items()},
     }
     files = files | {RECORD: as_json(record)}

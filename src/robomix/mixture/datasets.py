@@ -8,7 +8,7 @@ from robomix import progress
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import RobomixError
 from robomix.mixture.opening import Request, find_root
-from robomix.sources.dataset import Dataset
+from robomix.sources.lerobot.dataset import Dataset
 
 Opened = Dataset | RobomixError
 
@@ -68,7 +68,7 @@ def _index(root: Path) -> Opened:
 
 
 def _fetch(task: tuple[_OnHub, set[int] | None]) -> Opened:
-    from robomix.sources.hub import locate
+    from robomix.sources.lerobot.hub import locate
 
     repo, wanted = task
     try:

@@ -15,8 +15,8 @@ from robomix.errors import RobomixError
 from robomix.mixture.heads import head_key, is_blank
 from robomix.mixture.part import Part
 from robomix.mixture.transforms import Delta, Floats, Rows, Window, step_offsets
-from robomix.sources.dataset import Dataset
 from robomix.sources.frames import Frames
+from robomix.sources.lerobot.dataset import Dataset
 from robomix.sources.roles import dimension_names
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture.entries import RobotEntry, Timing, VqaEntry
 from robomix.mixture.part import Part
 from robomix.mixture.transforms import Delta
-from robomix.sources.dataset import Dataset
 from robomix.sources.frames import Frames
+from robomix.sources.lerobot.dataset import Dataset
 from robomix.sources.roles import Roles, resolve_roles
 
 if TYPE_CHECKING:

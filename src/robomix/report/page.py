@@ -11,8 +11,8 @@ from typing import Any
 
 import jinja2
 
-from robomix import atomic
 from robomix.report import curves, numbers, ranges, tokens
+from robomix.storage import atomic
 
 Json = Mapping[str, Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robomix.config.schema import CAMERA_ROLE
+from robomix.config import CAMERA_ROLE
 from robomix.errors import ConfigError, listing, nearest
 from robomix.serving.observations import numbers
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
+from robomix.media import Size
 from robomix.serving.robots import Robot
-from robomix.sources.images import Size
 from robomix.stats.summary import Floats
 from robomix.stream import Batch, letterbox
 from robomix.stream.samples import Samples

@@ -8,12 +8,11 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix import atomic
-from robomix.cachedir import writing_cache
 from robomix.errors import DataError
 from robomix.sources.frames import TRAILER_SIZE, Frames
-from robomix.sources.parquet import equal_spans
-from robomix.sources.rows import Block, read_blocks
+from robomix.sources.lerobot.parquet import equal_spans
+from robomix.sources.lerobot.rows import Block, read_blocks
+from robomix.storage import atomic, writing_cache
 
 
 def decode(frames: Frames, path: Path) -> None:

@@ -13,10 +13,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from robomix.errors import DataError, listing
-from robomix.sources.dataset import Dataset
-from robomix.sources.index import cache_folder
-from robomix.sources.mapped import mapped
+from robomix.sources.lerobot.dataset import Dataset
+from robomix.sources.lerobot.index import cache_folder
 from robomix.sources.roles import Roles
+from robomix.storage import mapped
 
 # Raise this when the file's layout changes: older files are then no longer found.
 _FORMAT = 1

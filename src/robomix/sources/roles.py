@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from robomix.config import EntryConfig
-from robomix.config.schema import CAMERA_ROLE
+from robomix.config import CAMERA_ROLE, EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
-from robomix.sources.index import DatasetIndex, Oddity
+from robomix.sources.lerobot.index import DatasetIndex, Oddity
 
 _USUAL = {
     "actions": ("action", "actions"),

@@ -1,6 +1,6 @@
 """From a position to a sample, from samples to batches, and the frame cache."""
 
-from robomix.sources.images import letterbox
+from robomix.media import letterbox
 from robomix.stream.batches import Batch
 from robomix.stream.training import Stream
 from robomix.stream.validation import ValidationPass

@@ -8,13 +8,12 @@ from functools import partial
 from typing import NamedTuple
 
 from robomix import progress
-from robomix.cachedir import cache_dir, writing_cache
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, nearest, warn
+from robomix.media import STORAGES, Clip, FrameCache, Storage, encode
 from robomix.mixture import Entry, Mixture
+from robomix.storage import cache_dir, writing_cache
 from robomix.stream.cameras import Camera, cameras_of
-from robomix.stream.clips import Clip
-from robomix.stream.frame_store import STORAGES, FrameStore, Storage, encode
 from robomix.stream.pictures import checked_cameras, checked_size
 
 _ABANDONED_AFTER_SECONDS = 120
@@ -64,7 +63,7 @@ class CacheBuild:
         max_cameras: int | None = None,
     ) -> None:
         self._storage = storage
-        self._store = FrameStore(cache_dir(), checked_size(image_size))
+        self._store = FrameCache(cache_dir(), checked_size(image_size))
         self._jobs: list[_Job] = []
         self.folder = self._store.folder
         self.costs: list[Cost] = []
@@ -167,7 +166,7 @@ def _clips(camera: Camera, faults: list[str]) -> Iterator[Clip]:
             faults.append(str(fault))
 
 
-def _write(store: FrameStore, storage: Storage, clip: Clip) -> _Written:
+def _write(store: FrameCache, storage: Storage, clip: Clip) -> _Written:
     """The engine's task."""
     with writing_cache():
         try:

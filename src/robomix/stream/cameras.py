@@ -7,20 +7,23 @@ from typing import Protocol
 import numpy as np
 
 from robomix.errors import DataError, listing, warn
+from robomix.media import Cells, Clip, FrameCache, Pixels, TableClip, VideoClip
 from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.mixture.entries import naming
-from robomix.sources.images import Cells, Pixels
-from robomix.sources.recent import Recent
-from robomix.stream.clips import Clip, TableClip, VideoClip
-from robomix.stream.frame_store import FrameStore
+from robomix.storage import bounded_cache
 from robomix.stream.order import Ints
 
 _VQA_CLIP_ROWS = 512
 
+
 # Finding a clip asks the file system several times, which would outweigh reading a cached frame.
-_clips: Recent[Clip | None] = Recent(
-    64 * 2**20, lambda clip: 8 * len(clip.address) if clip else 200
+@bounded_cache(
+    64 * 2**20,
+    lambda clip: 8 * len(clip.address) if clip else 200,
+    key=lambda camera, number: (camera._token, number),
 )
+def _cached_clip(camera: "_RobotCamera | _VqaCamera", number: int) -> Clip | None:
+    return camera._find(number)
 
 
 class Camera(Protocol):
@@ -34,7 +37,7 @@ class Camera(Protocol):
         """None for images that gain nothing from the frame cache."""
         ...
 
-    def read(self, rows: Ints, store: FrameStore) -> Iterator[Pixels]:
+    def read(self, rows: Ints, store: FrameCache) -> Iterator[Pixels]:
         """Yield the image of each of the entry's `rows`, which ascend strictly."""
         ...
 
@@ -78,11 +81,11 @@ class _RobotCamera:
         return self._entry.whole.episodes.tolist()
 
     def clip(self, number: int) -> Clip:
-        clip = _clips.get((self._token, number), lambda: self._find(number))
+        clip = _cached_clip(self, number)
         assert clip is not None
         return clip
 
-    def read(self, rows: Ints, store: FrameStore) -> Iterator[Pixels]:
+    def read(self, rows: Ints, store: FrameCache) -> Iterator[Pixels]:
         for episode, frames in _runs(*self._entry.locate(rows)):
             yield from store.read(self.clip(episode), frames)
 
@@ -116,9 +119,9 @@ class _VqaCamera:
         return np.unique(self._entry.whole.episodes // _VQA_CLIP_ROWS).tolist()
 
     def clip(self, number: int) -> Clip | None:
-        return _clips.get((self._token, number), lambda: self._find(number))
+        return _cached_clip(self, number)
 
-    def read(self, rows: Ints, store: FrameStore) -> Iterator[Pixels]:
+    def read(self, rows: Ints, store: FrameCache) -> Iterator[Pixels]:
         for number, places in _runs(*np.divmod(rows, _VQA_CLIP_ROWS)):
             if clip := self.clip(number):
                 yield from store.read(clip, places)

@@ -6,13 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix import limits
-from robomix.cachedir import cache_dir
 from robomix.errors import ConfigError
+from robomix.media import Augmentation, FrameCache, Pixels, Size, centre
 from robomix.mixture import Entry, VqaEntry
-from robomix.sources.images import Pixels, Size, centre
-from robomix.stream.augment import Augmentation
+from robomix.storage import cache_dir
 from robomix.stream.cameras import cameras_of
-from robomix.stream.frame_store import FrameStore
 from robomix.stream.order import Ints
 
 _LONGEST_SIDE = 8192
@@ -49,7 +47,7 @@ class Pictures:
         self.size = size
         last_slots = [0 if isinstance(e, VqaEntry) else max(e.cameras, default=-1) for e in entries]
         self.slots = min(max(last_slots) + 1, max_cameras or _MOST_CAMERAS)
-        self._store = FrameStore(cache_dir(), size)
+        self._store = FrameCache(cache_dir(), size)
         self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}
         self._augmentations = {
             number: Augmentation.of(entries[number].config.image_transforms, entries[number].name)

@@ -11,8 +11,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from robomix import atomic, limits
+from robomix import limits
 from robomix.errors import ConfigError, DataError, nearest
+from robomix.storage import atomic
 from robomix.tokenizer import bpe_json
 from robomix.tokenizer.arrays import check_scale, check_shape
 from robomix.tokenizer.bytelevel import CHARACTERS

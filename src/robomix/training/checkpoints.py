@@ -22,10 +22,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from robomix import atomic
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, warn
 from robomix.mixture import Mixture
+from robomix.storage import atomic
 from robomix.training.policies import (
     FROM_PYTHON,
     Factory,

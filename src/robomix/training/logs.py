@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from robomix import atomic
 from robomix.errors import ConfigError, DataError
+from robomix.storage import atomic
 from robomix.training.checkpoints import Record
 
 METRICS_FILE = "metrics.jsonl"

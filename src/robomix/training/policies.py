@@ -67,7 +67,7 @@ def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
         checked = parse(_BUILT_IN[policy_type], dict(options), "policy.options")
         return lambda request: Policy(Shapes.of(request.bundle, request.history), checked)
     if policy_type.startswith("lerobot:"):
-        return pkgutil.resolve_name("robomix.lerobot:build")
+        return pkgutil.resolve_name("robomix.integrations.lerobot:build")
     if policy_type == FROM_PYTHON:
         raise ConfigError("This run's policy came from Python. Pass it again, as policy=...")
     if not _IMPORT_PATH.fullmatch(policy_type):

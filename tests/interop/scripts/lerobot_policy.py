@@ -14,9 +14,9 @@ from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
 import robomix
 from robomix.export.folder import folder_names
-from robomix.export.statistics import IMAGENET
-from robomix.lerobot import export_run
-from robomix.sources.video import read_frames, video_index
+from robomix.integrations.lerobot import export_run
+from robomix.integrations.lerobot.statistics import IMAGENET
+from robomix.media.video import read_frames, video_index
 from robomix.torch import to_tensors
 from robomix.training import load_checkpoint, train
 

@@ -1,0 +1,1 @@
+"""All that knows one trainer: its export, its commands and its policies."""

@@ -1,0 +1,46 @@
+"""LeRobot as a trainer: its statistics, and its policies under `robomix train`.
+
+Importing this package needs neither LeRobot nor PyTorch.
+"""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from robomix.errors import ConfigError, require_extra
+from robomix.integrations.lerobot.statistics import export_bundle
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from robomix.bundle import Bundle
+    from robomix.export import Export
+    from robomix.training.policies import PolicyRequest
+
+__all__ = ["build", "export_bundle", "export_run"]
+
+
+def build(request: "PolicyRequest") -> "nn.Module":
+    """The policy for the type `lerobot:NAME`."""
+    _require_lerobot()
+    from robomix.integrations.lerobot.policies import wrap
+
+    return wrap(request)
+
+
+def export_run(run: Path, head: str | None) -> tuple["Bundle", "Export"]:
+    """A run's best checkpoint as folders that LeRobot loads: for one head, or for each."""
+    require_extra("lerobot", "torch", "accelerate", "safetensors")
+    from robomix.integrations.lerobot.runs import exported
+
+    return exported(run, head)
+
+
+def _require_lerobot() -> None:
+    if sys.version_info < (3, 12) and find_spec("lerobot") is None:
+        raise ConfigError(
+            "LeRobot needs Python 3.12 or later. With such a Python, in the robomix checkout, "
+            "run: pip install '.[lerobot]'"
+        )
+    require_extra("lerobot", "lerobot")

@@ -1,0 +1,29 @@
+"""A bundle as LeRobot reads it: the tokenizer, and a `stats.json` for each head."""
+
+from robomix.bundle import Bundle
+from robomix.export import Export, with_statistics
+from robomix.storage import Json
+
+# What LeRobot gives cameras by default, whatever a dataset stores. It needs the keys to be there.
+IMAGENET = {
+    "mean": [[[0.485]], [[0.456]], [[0.406]]],
+    "std": [[[0.229]], [[0.224]], [[0.225]]],
+    "min": [[[0.0]]] * 3,
+    "max": [[[1.0]]] * 3,
+}
+_FEATURES = {"actions": "action", "state": "observation.state"}
+
+
+def export_bundle(bundle: Bundle, head: str | None) -> Export:
+    """The files for one head (or one dataset's head), or for each head with None."""
+    return with_statistics(bundle, head, "lerobot", "stats.json", _stats)
+
+
+def _stats(bundle: Bundle, key: str) -> Json:
+    stats = {}
+    for role, feature in _FEATURES.items():
+        summary = bundle.head(key).stats_in_use(role)
+        stats[feature] = summary.to_json() | {"count": [summary.count]}
+    members = [source for source in bundle.manifest.datasets.values() if source.head == key]
+    camera = IMAGENET | {"count": stats["observation.state"]["count"]}
+    return stats | {name: camera for source in members for name in source.cameras.values()}

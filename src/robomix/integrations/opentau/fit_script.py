@@ -1,0 +1,144 @@
+"""The output of OpenTau's `fit_fast_tokenizer` script, from our fit."""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robomix.bundle import Bundle, storage
+from robomix.bundle.fitting import Groundwork, checked_settings
+from robomix.bundle.profiles import find_profile
+from robomix.config import read_document
+from robomix.engine import LocalEngine
+from robomix.errors import ConfigError
+from robomix.mixture import Mixture
+from robomix.mixture.names import entry_names
+from robomix.storage import atomic
+
+BUNDLE = "robomix_bundle"
+_PILOT_CHUNKS = 50_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """The script's arguments."""
+
+    mixture_json: Path
+    out_dir: Path
+    chunk_size: int
+    total_chunks: int
+    action_dim: int
+    vocab_size: int
+    scale: float
+    seed: int
+    config_version: int
+    per_head_norm: bool
+    pilot: bool
+    skip_fit: bool
+    skip_broken: bool
+    # The arguments that change nothing, which the report repeats.
+    echoed: dict[str, int]
+
+    @property
+    def folder(self) -> Path:
+        return self.out_dir.expanduser() / "pilot" if self.pilot else self.out_dir.expanduser()
+
+
+def run(call: Call) -> Bundle | None:
+    """Write the tokenizer, its sidecar and `fit_report.json`, and beside them the whole bundle."""
+    if storage.is_bundle(call.folder):
+        raise ConfigError(f"{call.folder} holds a bundle. Choose another --out-dir.")
+    storage.require_free(call.folder / BUNDLE)
+    profile = find_profile("opentau", call.config_version)
+    profile = replace(profile, one_range=not call.per_head_norm)
+    total = min(call.total_chunks, _PILOT_CHUNKS) if call.pilot else call.total_chunks
+    engine, start = LocalEngine(), time.perf_counter()
+    mixture = Mixture.open(
+        call.mixture_json, call.chunk_size, call.seed, skip_broken=call.skip_broken
+    )
+    opened = time.perf_counter()
+    settings = checked_settings(
+        mixture, profile, total, call.vocab_size, call.scale, action_dim=call.action_dim
+    )
+    work = Groundwork.lay(mixture, profile, settings, engine)
+    laid = time.perf_counter()
+    bundle = None if call.skip_fit else work.finish(engine)
+    timings = {
+        "build_mixture": opened - start,
+        "drain": laid - opened,
+        "fit": time.perf_counter() - laid if bundle else 0.0,
+    }
+    if bundle:
+        bundle.save(call.folder / BUNDLE)
+        bundle.save_tokenizer(call.folder)
+    report = _report(call, work) | {
+        "timings_seconds": timings,
+        "roundtrip": _round_trip(bundle) if bundle else None,
+        "pilot": call.pilot,
+    }
+    atomic.write_json(call.folder / "fit_report.json", report)
+    return bundle
+
+
+def _report(call: Call, work: Groundwork) -> dict[str, Any]:
+    mixture = work.mixture
+    names = entry_names(mixture.config.datasets)
+    ranges = {key: _range(work, key) for key in work.heads}
+    widest = ranges[max(work.heads, key=lambda key: work.heads[key].action_dim)]
+    per_head = call.per_head_norm
+    return {
+        "mixture_json": str(call.mixture_json),
+        "mixture_hash_sha256": _hash(call.mixture_json),
+        "n_datasets": len(names),
+        "action_freq": mixture.config.action_freq,
+        "chunk_size": call.chunk_size,
+        "action_dim": call.action_dim,
+        "config_version": call.config_version,
+        "zero_range_center": call.config_version >= 1,
+        "vocab_size": call.vocab_size,
+        "scale": call.scale,
+        "seed": call.seed,
+        "total_chunks_target": work.settings.total_chunks,
+        "total_chunks_actual": sum(work.counts.values()),
+        **call.echoed,
+        "sampler": "robomix",
+        "normalization": "per_robot_type_control_mode" if per_head else "global",
+        "per_dataset_chunks": [work.counts.get(name, 0) for name in names],
+        "sample_errors": {str(names.index(name)): why for name, why in mixture.skipped.items()},
+        "global_action_min": None if per_head else widest["min"],
+        "global_action_max": None if per_head else widest["max"],
+        "per_dataset_norm_keys": [mixture.heads.get(n, n) for n in names] if per_head else None,
+        "per_head_action_stats": ranges if per_head else None,
+        "n_norm_heads": len(ranges) if per_head else None,
+    }
+
+
+def _range(work: Groundwork, key: str) -> dict[str, list[float]]:
+    stats = work.heads[key].stats_in_use("actions")
+    zeros = (0, (work.settings.action_dim or 0) - len(stats.min))
+    return {"min": np.pad(stats.min, zeros).tolist(), "max": np.pad(stats.max, zeros).tolist()}
+
+
+def _round_trip(bundle: Bundle) -> dict[str, float]:
+    """In normalized units over the padded width, as the script's, but on held-out episodes."""
+    datasets = bundle.report["datasets"]
+    errors = [
+        np.square(d["round_trip_error"]["rms"] / bundle.head(d["name"]).actions.spread).sum()
+        for d in datasets
+    ]
+    weights = [d["fitted_chunks"] for d in datasets]
+    lengths = [d["tokens"]["mean"] for d in datasets]
+    return {
+        "roundtrip_mse": float(np.average(errors, weights=weights)) / bundle.action_dim,
+        "avg_token_length": float(np.average(lengths, weights=weights)),
+    }
+
+
+def _hash(path: Path) -> str:
+    """Of the mixture with its includes resolved; of the name, for a dataset given in its place."""
+    document = read_document(path) if path.is_file() else str(path)
+    return hashlib.sha256(json.dumps(document, indent=4, default=str).encode()).hexdigest()

@@ -1,0 +1,153 @@
+"""A bundle's mixture as a plain OpenTau mixture, with robomix's extensions resolved."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from robomix.bundle import Bundle
+from robomix.bundle.manifest import Layout, Source
+from robomix.bundle.recipe import Ingredient
+from robomix.config import EntryConfig
+from robomix.errors import ConfigError, listing, warn
+from robomix.export import Export, as_json, tokenizer_files, warn_unless_fitted_for
+from robomix.mixture.names import entry_names
+from robomix.sources.roles import TASK
+
+# A train config holds the last two beside its mixture.
+_NOT_IN_A_MIXTURE = ("skip_broken", "action_chunk", "seed")
+_VQA_IDS = ("clevr", "cocoqa", "vsr", "dummy")
+_VQA_FIELDS = ("vqa", "val_split_ratio", "image_transforms")
+_INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
+
+
+class _InexpressibleError(Exception):
+    """Why OpenTau has no way to state an entry."""
+
+
+@dataclass(frozen=True)
+class _Column:
+    """A role's one stored column, and for each dimension that we read its place in that column."""
+
+    name: str
+    places: list[int]
+    index: list[int] | None
+
+
+def export_bundle(bundle: Bundle, *, hold_out: bool, partial: bool) -> Export:
+    """The tokenizer, and `plain_mixture` as mixture.json."""
+    mixture = plain_mixture(bundle, hold_out=hold_out, partial=partial)
+    warn_unless_fitted_for(bundle, "opentau")
+    return Export({"mixture.json": as_json(mixture)} | tokenizer_files(bundle))
+
+
+def plain_mixture(
+    bundle: Bundle, *, hold_out: bool = False, partial: bool = False
+) -> dict[str, Any]:
+    """The mixture with shares as weights, absolute roots and every mapping written out.
+
+    Args:
+        hold_out: list only the training episodes, so that OpenTau never sees the others.
+        partial: leave out, with a warning, the entries that OpenTau cannot express.
+    """
+    manifest, entries, refused = bundle.manifest, [], []
+    for ingredient in manifest.recipe.entries:
+        source = manifest.datasets.get(ingredient.name)
+        try:
+            fields = _robot(ingredient, source, hold_out) if source else _vqa(ingredient)
+            entries.append((ingredient, fields))
+        except _InexpressibleError as reason:
+            refused.append(f"{ingredient.name} ({reason})")
+    if refused and not (partial and entries):
+        raise ConfigError(
+            f"OpenTau cannot express {listing(refused)}. Change those entries and fit again, or "
+            "pass --partial to export the others."
+        )
+    if left_out := [*refused, *(f"{name} (skipped as broken)" for name in manifest.skipped)]:
+        warn(f"Left out of the OpenTau mixture: {listing(left_out)}.")
+    _warn_about_differences(bundle, entries, hold_out)
+    fields = manifest.recipe.fields
+    return {
+        "datasets": [fields for _, fields in entries],
+        "weights": [ingredient.share for ingredient, _ in entries],
+        **{name: value for name, value in fields.items() if name not in _NOT_IN_A_MIXTURE},
+    }
+
+
+def _vqa(ingredient: Ingredient) -> dict[str, Any]:
+    given = ingredient.fields
+    own_rows = {"root", "episodes", "excluded_episodes", "data_features_name_mapping"}
+    if given.get("vqa") not in _VQA_IDS or given.keys() & own_rows:
+        raise _InexpressibleError(f"its VQA data can only be the whole of {listing(_VQA_IDS)}")
+    return {name: given[name] for name in _VQA_FIELDS if name in given}
+
+
+def _robot(ingredient: Ingredient, source: Source, hold_out: bool) -> dict[str, Any]:
+    given = {name: value for name, value in ingredient.fields.items() if name != "name"}
+    # With a root, OpenTau takes repo_id only as the entry's name.
+    fields = {"repo_id": _base_name(ingredient)} | given
+    if source.commit and "root" not in fields:
+        fields["revision"] = source.commit
+    columns = {role: _column(role, getattr(source, role)) for role in _INDEX_FIELDS}
+    fields["data_features_name_mapping"] = _mapping(given, source, columns)
+    fields |= {_INDEX_FIELDS[role]: c.index for role, c in columns.items() if c.index is not None}
+    if pairs := given.get("delta_action_state_map"):
+        fields["delta_action_state_map"] = {
+            str(columns["actions"].places[int(action)]): columns["state"].places[state]
+            for action, state in pairs.items()
+        }
+    if hold_out and source.val_episodes:
+        fields["episodes"] = source.train_episodes
+        fields.pop("excluded_episodes", None)
+    return fields
+
+
+def _base_name(ingredient: Ingredient) -> str:
+    name, _, counter = ingredient.name.rpartition("#")
+    return ingredient.fields.get("name") or (
+        name if name and counter.isdecimal() else ingredient.name
+    )
+
+
+def _column(role: str, layout: Layout) -> _Column:
+    """Parts of one column become an index; OpenTau cannot join different columns."""
+    names = list(dict.fromkeys(layout.columns))
+    if len(names) != 1:
+        found = f"joins {listing(names, most=3)}" if names else "has none"
+        raise _InexpressibleError(f"OpenTau reads the {role} from one column, and this {found}")
+    places = [place for start, stop, _ in layout.spans for place in range(start, stop)]
+    index = places if layout.index is None else [places[dim] for dim in layout.index]
+    if len(set(index)) < len(index):
+        raise _InexpressibleError(f"it takes a dimension of {names[0]} twice")
+    return _Column(names[0], places, None if layout.is_plain else index)
+
+
+def _mapping(given: dict[str, Any], source: Source, columns: dict[str, _Column]) -> dict[str, str]:
+    """OpenTau infers no role, and reads the task table under the name "task"."""
+    mapping = {
+        role: names[0] for role, names in given.get("data_features_name_mapping", {}).items()
+    }
+    mapping |= {f"camera{slot}": key for slot, key in source.cameras.items()}
+    return mapping | {
+        **{role: column.name for role, column in columns.items()},
+        "prompt": "task" if source.prompt in (None, TASK) else str(source.prompt),
+        "response": source.response or "response",
+    }
+
+
+def _warn_about_differences(
+    bundle: Bundle, entries: list[tuple[Ingredient, dict[str, Any]]], hold_out: bool
+) -> None:
+    names = entry_names(
+        [EntryConfig(name=f.get("repo_id") or f["vqa"], vqa="-") for _, f in entries]
+    )
+    renamed = [f"{i.name} is {n}" for (i, _), n in zip(entries, names, strict=True) if i.name != n]
+    if renamed:
+        warn(f"OpenTau names entries by repo_id, so there {listing(renamed)}.")
+    if len({head.delta for head in bundle.heads.values()}) > 1:
+        warn("OpenTau will refuse this mixture: it needs the same delta actions in every robot.")
+    held = any(source.val_episodes for source in bundle.manifest.datasets.values())
+    stored = any(head.trainer_stats for head in bundle.heads.values())
+    if held and bundle.manifest.settings.profile == "opentau" and hold_out == stored:
+        warn(
+            "OpenTau takes its statistics from the episodes that are listed, and the tokenizer was "
+            "fitted with those of others. Use --hold-out exactly when the fit had --exact-stats."
+        )

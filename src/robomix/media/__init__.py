@@ -1,0 +1,30 @@
+"""Decoding video and images, the one resize, augmentation and the frame cache.
+
+Nothing here knows a dataset: a source hands over a `Clip`, and gets no more than pixels back.
+"""
+
+from robomix.media.augment import Augmentation
+from robomix.media.clips import Clip, TableClip, VideoClip
+from robomix.media.frame_cache import STORAGES, FrameCache, Storage, encode
+from robomix.media.images import Cells, Pixels, Size, centre, letterbox, load_image, parquet_cells
+from robomix.media.video import read_frames, video_index
+
+__all__ = [
+    "STORAGES",
+    "Augmentation",
+    "Cells",
+    "Clip",
+    "FrameCache",
+    "Pixels",
+    "Size",
+    "Storage",
+    "TableClip",
+    "VideoClip",
+    "centre",
+    "encode",
+    "letterbox",
+    "load_image",
+    "parquet_cells",
+    "read_frames",
+    "video_index",
+]

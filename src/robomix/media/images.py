@@ -1,0 +1,152 @@
+"""Still images, however a dataset stores them, as RGB arrays that fit a box."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from robomix.errors import DataError, listing
+from robomix.storage import bounded_cache, stamp
+
+Size = tuple[int, int]
+"""Height, then width."""
+
+Pixels = NDArray[np.uint8]
+"""An image: (height, width, 3), RGB."""
+
+# Left to itself, Pillow would also hand a dataset's PostScript to an interpreter.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+
+_ROW_GROUP_BYTES = 256 * 2**20
+
+
+class Cells(NamedTuple):
+    """Some rows of one column of a parquet file."""
+
+    path: Path
+    column: str
+    rows: Sequence[int]
+
+
+def fitted_size(source: Size, box: Size) -> Size:
+    """The largest size inside `box` with the aspect ratio of `source`."""
+    scale = min(box[0] / source[0], box[1] / source[1])
+    return max(1, round(source[0] * scale)), max(1, round(source[1] * scale))
+
+
+def load_image(cell: Any, box: Size, *, folder: Path | None, place: str) -> Pixels:
+    """Decode `cell` and resize it to fit `box`; `place` names it in errors.
+
+    A cell is an encoded file's bytes, a path relative to `folder`, a `{bytes, path}` record, a
+    Pillow image, or an array or tensor of uint8 or of floats in [0, 1], channels first or last.
+    """
+    try:
+        image = _as_rgb(_open(cell, folder))
+        height, width = fitted_size((image.height, image.width), box)
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = (
+            f"not one of {listing(_FORMATS)}"
+            if isinstance(error, UnidentifiedImageError)
+            else error
+        )
+        raise DataError(
+            f"{place}: cannot read the image ({reason}). Mend or remove that row."
+        ) from error
+
+
+def centre(canvas: Pixels, image: Pixels) -> None:
+    """Copy `image` to the middle of `canvas`."""
+    height, width = image.shape[:2]
+    top, left = (canvas.shape[0] - height) // 2, (canvas.shape[1] - width) // 2
+    canvas[top : top + height, left : left + width] = image
+
+
+def letterbox(image: Any, size: Size) -> Pixels:
+    """`image` as a stream gives it: fitted to `size` (height, width) and centred on black."""
+    canvas = np.zeros((*size, 3), np.uint8)
+    centre(canvas, load_image(image, size, folder=None, place="letterbox"))
+    return canvas
+
+
+def parquet_cells(path: Path, column: str, rows: Iterable[int]) -> Iterator[Any]:
+    """Yield the values of `column` at `rows` of a parquet file. Ascending rows are fastest."""
+    try:
+        version = stamp(path)
+        starts = _row_group_starts(path, version)
+        held, cells = None, None
+        for row in rows:
+            group = int(np.searchsorted(starts, row, side="right")) - 1
+            if cells is None or group != held:
+                held, cells = group, _row_group(path, version, column, group)
+            yield cells[int(row - starts[group])].as_py()
+    except (OSError, KeyError, IndexError, pa.ArrowException) as error:
+        raise DataError(
+            f"Cannot read the images in column {column!r} of {path}: {error}. Restore the file."
+        ) from error
+
+
+@lru_cache(maxsize=4096)
+def _row_group_starts(path: Path, version: tuple[int, int]) -> NDArray[np.int64]:
+    metadata = pq.read_metadata(path)
+    counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    return np.cumsum([0, *counts[:-1]])
+
+
+# Parquet cannot give less than a row group, so the latest stay in memory: one at least.
+@bounded_cache(_ROW_GROUP_BYTES, lambda cells: min(cells.nbytes, _ROW_GROUP_BYTES))
+def _row_group(path: Path, version: tuple[int, int], column: str, group: int) -> pa.ChunkedArray:
+    with pq.ParquetFile(path) as file:
+        return file.read_row_group(group, columns=[column], use_threads=False)[column]
+
+
+def _open(cell: Any, folder: Path | None) -> Image.Image:
+    if isinstance(cell, Mapping):
+        cell = cell.get("bytes") or cell.get("path")
+    if cell is None:
+        raise ValueError("the cell is empty")
+    if isinstance(cell, Image.Image):
+        return cell
+    if isinstance(cell, str) and "://" in cell:
+        raise ValueError(f"{cell} is a URL; download the images and list their paths")
+    if isinstance(cell, str | Path):
+        return _decode(Path(folder or "", cell))
+    if isinstance(cell, bytes | bytearray | memoryview):
+        return _decode(io.BytesIO(cell))
+    return _from_array(np.asarray(cell))
+
+
+def _decode(file: Path | io.BytesIO) -> Image.Image:
+    with Image.open(file, formats=_FORMATS) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return image
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    channels = (1, 3, 4)
+    if array.ndim == 3 and array.shape[2] not in channels and array.shape[0] in channels:
+        array = np.moveaxis(array, 0, 2)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    is_image = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in channels)
+    if not is_image or not array.size or array.dtype.kind not in "fiu":
+        raise ValueError(f"an array of {array.dtype} with shape {array.shape} is not an image")
+    top = 1 if array.dtype.kind == "f" else 255
+    if not 0 <= array.min() <= array.max() <= top:
+        raise ValueError(f"{array.dtype} pixels must lie between 0 and {top}")
+    return Image.fromarray((np.rint(array * 255) if top == 1 else array).astype(np.uint8))
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):
+        # Pillow's own conversion would turn everything above 255 white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image if image.mode == "RGB" else image.convert("RGB")

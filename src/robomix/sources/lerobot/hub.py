@@ -1,0 +1,120 @@
+"""From a `repo_id` to a dataset's folder: a copy that LeRobot or OpenTau left, or a download."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from robomix.errors import DataError, listing
+from robomix.storage import hub
+
+# Best first. A v3.0 dataset has far fewer files, and so costs far fewer requests.
+_VERSIONS = ("v3.0", "v2.1", "v2.0", "main", "master")
+
+
+class _Copy(NamedTuple):
+    """A folder that holds some or all of a dataset."""
+
+    snapshot: hub.Snapshot
+    # The values of `revision` that it is known to satisfy.
+    revisions: frozenset[str]
+
+
+def locate(repo_id: str, revision: str | None) -> hub.Snapshot:
+    """Find a LeRobot dataset, with its metadata on disk. Safe to call from many threads.
+
+    A copy in LeRobot's or OpenTau's cache wins, unless it is known to be another revision.
+    Without a `revision`, a download takes the newest version tag that robomix reads.
+    """
+    hub.require_valid(repo_id)
+    copies = list(_copies(repo_id))
+    local = [copy.snapshot for copy in copies]
+    found = next((c.snapshot for c in copies if revision is None or revision in c.revisions), None)
+    if found is None:
+        commit = hub.pin(repo_id, revision, _VERSIONS)
+        found = next((s for s in local if s.commit == commit), hub.snapshot(repo_id, commit))
+    if found.commit is not None and not (found in local and _has_metadata(found.root)):
+        _fetch_metadata(found)
+    return found
+
+
+def _fetch_metadata(location: hub.Snapshot) -> None:
+    files = location.listing()
+    if "meta/info.json" not in files:
+        nested = [path.removesuffix("/meta/info.json") for path in files if _is_nested_info(path)]
+        advice = (
+            f"It holds datasets in {listing(nested)}: download one and set `root` to its folder."
+            if nested
+            else "Check the `repo_id` and `revision`."
+        )
+        raise DataError(
+            f"{location.repo_id} is not a LeRobot dataset: it has no meta/info.json. {advice}"
+        )
+    location.fetch([path for path in files if _is_needed_metadata(path)])
+
+
+def _is_nested_info(path: str) -> bool:
+    return path.endswith("/meta/info.json")
+
+
+def _is_needed_metadata(path: str) -> bool:
+    # Stored statistics are never used, and are often the largest files in meta/.
+    is_table = path.endswith((".json", ".jsonl", ".parquet"))
+    return path.startswith("meta/") and is_table and "stats" not in path
+
+
+def _copies(repo_id: str) -> Iterator[_Copy]:
+    """The copies in LeRobot's and OpenTau's caches, best first."""
+    for variable, name in (("HF_LEROBOT_HOME", "lerobot"), ("HF_OPENTAU_HOME", "opentau")):
+        home = hub.folder_in(variable) or hub.hf_home() / name
+        yield from _plain_copy(repo_id, home / repo_id)
+        yield from _snapshots(repo_id, home / "hub")
+
+
+def _has_metadata(root: Path) -> bool:
+    """False if a download stopped before the metadata was whole."""
+    patterns = ("info.json", "tasks.*")
+    episodes = (root / "meta/episodes.jsonl").exists() or _any(root, "meta/episodes/*/*.parquet")
+    return episodes and all(_any(root / "meta", pattern) for pattern in patterns)
+
+
+def _plain_copy(repo_id: str, root: Path) -> Iterator[_Copy]:
+    if not (root / "meta/info.json").is_file():
+        return
+    # huggingface_hub records the commit of each file that it downloads into a plain folder.
+    commit = _commit_in(root / ".cache/huggingface/download/meta/info.json.metadata")
+    if commit is None and not _any(root, "data/**/*.parquet"):
+        return  # Metadata alone, of an unknown commit: no download is sure to match it.
+    revisions = frozenset(name for name in (commit, _format_version(root)) if name)
+    yield _Copy(hub.Snapshot(root, commit, repo_id), revisions)
+
+
+def _snapshots(repo_id: str, cache: Path) -> Iterator[_Copy]:
+    folder = hub.repo_folder(cache, repo_id)
+    refs = {ref.name: _commit_in(ref) for ref in folder.glob("refs/*")}
+    best_first = [refs[name] for name in _VERSIONS if name in refs]
+    commits = [*best_first, *sorted(path.name for path in folder.glob("snapshots/*"))]
+    for commit in dict.fromkeys(commits):
+        if commit and hub.COMMIT.fullmatch(commit) and (folder / "snapshots" / commit).is_dir():
+            names = [name for name, target in refs.items() if target == commit]
+            found = hub.Snapshot(folder / "snapshots" / commit, commit, repo_id, cache)
+            yield _Copy(found, frozenset([commit, *names]))
+
+
+def _commit_in(path: Path) -> str | None:
+    try:
+        first_line = path.read_text().partition("\n")[0].strip()
+    except (OSError, ValueError):
+        return None
+    return first_line if hub.COMMIT.fullmatch(first_line) else None
+
+
+def _format_version(root: Path) -> str | None:
+    try:
+        return str(json.loads((root / "meta/info.json").read_bytes())["codebase_version"])
+    except (OSError, ValueError, TypeError, KeyError):
+        return None  # The reader says what is wrong with the file.
+
+
+def _any(folder: Path, pattern: str) -> bool:
+    return next(folder.glob(pattern), None) is not None

@@ -1,0 +1,240 @@
+"""Build a dataset's index by holding its rows against its metadata. The rows win."""
+
+import re
+from collections import Counter, defaultdict
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+from robomix.errors import DataError, listing
+from robomix.sources.lerobot import templates
+from robomix.sources.lerobot.index import DatasetIndex, Fault, Oddity, stamps, store_index
+from robomix.sources.lerobot.info import Info, read_info
+from robomix.sources.lerobot.listing import Listed, read_episodes, read_tasks
+from robomix.sources.lerobot.oddities import ODDITIES
+from robomix.sources.lerobot.scan import FileScan, Holding, scan_file
+
+_EPISODE_FILE = re.compile(r"/episode_(\d+)\.parquet$")
+_UNLISTED = Listed(length=None, task=None, data_file=None, videos={})
+
+
+def build_index(root: Path) -> DatasetIndex:
+    """Scan the dataset at `root` and store its index. A bad data file faults only its episodes."""
+    info = read_info(root)
+    folder = templates.data_folder(info)
+    # Stamped first: a file that changes during the scan is then scanned again next time.
+    stamped = dict(sorted(stamps(root, folder).items()))
+    files = [name for name in stamped if name.startswith(f"{folder}/") and name.endswith("parquet")]
+    index = _Reconciler(root, info, files).index(stamped)
+    store_index(root, folder, index)
+    return index
+
+
+class _Reconciler:
+    def __init__(self, root: Path, info: Info, files: list[str]) -> None:
+        self.root, self.info, self.files = root, info, files
+        self.listed = read_episodes(root, info) or {}
+        self.scans: dict[str, FileScan] = {}
+        self.unreadable: dict[str, str] = {}
+        self.faults: dict[int, Fault] = {}
+        self.pointers: set[tuple[str, tuple[int, int] | None]] = set()
+        # Kind of oddity to the places where it was seen.
+        self.seen: dict[str, list[object]] = defaultdict(list)
+
+    def index(self, stamped: dict[str, list[int]]) -> DatasetIndex:
+        self._scan()
+        chosen = {
+            episode: holdings
+            for episode, copies in sorted(self._copies().items())
+            if (holdings := self._choose(episode, copies))
+        }
+        lengths = {episode: sum(h.length for h in held) for episode, held in chosen.items()}
+        self._fault_the_missing(chosen)
+        self._compare(chosen, lengths)
+        tasks = read_tasks(self.root, self.info)
+        if not tasks and any(item.task for item in self.listed.values()):
+            self.seen["no_tasks"].append("the episode list")
+        described = [self.listed.get(episode, _UNLISTED) for episode in chosen]
+        used = dict.fromkeys(holding.file for held in chosen.values() for holding in held)
+        return DatasetIndex(
+            info=self.info,
+            stamps=stamped,
+            episodes=list(chosen),
+            lengths=list(lengths.values()),
+            segments=[[[h.file, *run] for h in held for run in h.runs] for held in chosen.values()],
+            unlisted=[episode for episode in chosen if self.listed and episode not in self.listed],
+            faults=[[episode, *fault] for episode, fault in sorted(self.faults.items())],
+            oddities=[list(self._oddity(kind)) for kind in ODDITIES if self.seen.get(kind)],
+            columns=_columns([self.scans[file] for file in used]),
+            tasks=[list(pair) for pair in tasks.items()],
+            episode_tasks=[item.task for item in described],
+            videos={
+                key: [item.videos.get(key) for item in described]
+                for key in self.info.cameras
+                if any(key in item.videos for item in described)
+            },
+        )
+
+    def _scan(self) -> None:
+        last = None
+        # Widths are measured on a few files, so that one odd file cannot set them.
+        measured = {0, 1, len(self.files) // 2, len(self.files) - 1}
+        for number, file in enumerate(self.files):
+            try:
+                last = self.scans[file] = scan_file(self.root, file, last, number in measured)
+            except DataError as error:
+                self.unreadable[file] = str(error)
+
+    def _paths(self, episode: int) -> list[str]:
+        file = self.listed.get(episode, _UNLISTED).data_file
+        return templates.data_paths(self.info, episode, file)
+
+    def _copies(self) -> dict[int, list[Holding]]:
+        """Each episode's rows in every file that has some."""
+        by_rows = {episode for scan in self.scans.values() for episode in scan.episodes}
+        named = {_named_episode(file) for file in self.scans}
+        # Files renumbered without rewriting their rows: the videos follow the names too.
+        renumbered = bool(named & self.listed.keys() - by_rows) or (
+            not self.listed and len(by_rows) == 1 < len(named - {None})
+        )
+        copies = defaultdict(list)
+        for scan in self.scans.values():
+            episodes, name = scan.episodes, _named_episode(scan.file)
+            if scan.rows and not episodes:
+                episodes = self._without_ids(scan, name)
+            elif renumbered and name is not None and len(episodes) == 1 and name not in episodes:
+                self.seen["renumbered"].append(scan.file)
+                episodes = dict.fromkeys([name], *episodes.values())
+            for episode, holding in episodes.items():
+                copies[episode].append(holding)
+        return copies
+
+    def _without_ids(self, scan: FileScan, name: int | None) -> dict[int, Holding]:
+        lengths = {name: scan.rows} if name is not None else {
+            episode: item.length or 0
+            for episode, item in sorted(self.listed.items())
+            if len(self.files) == 1 or scan.file in self._paths(episode)
+        }  # fmt: skip
+        if sum(lengths.values()) != scan.rows:
+            self.unreadable[scan.file] = (
+                f"{self.root / scan.file} has no episode_index column, and the listed lengths "
+                f"do not add up to its {scan.rows} rows. Add the column."
+            )
+            return {}
+        self.seen["no_episode_column"].append(scan.file)
+        starts = accumulate(lengths.values(), initial=0)
+        return {
+            episode: Holding(scan.file, length, [(start, length)])
+            for (episode, length), start in zip(lengths.items(), starts, strict=False)
+            if length
+        }
+
+    def _choose(self, episode: int, copies: list[Holding]) -> list[Holding]:
+        """The holdings that make up `episode`: its pieces in order, or the best of its copies."""
+        if len(copies) > 1:
+            copies = sorted(copies, key=lambda holding: holding.frames or (0, 0))
+            if not all(
+                a.frames and b.frames and a.frames[1] < b.frames[0] for a, b in pairwise(copies)
+            ):
+                copies = [self._best_copy(episode, copies)]
+        for holding in copies:
+            if holding.repeats:
+                self.faults[episode] = Fault(
+                    "repeated_frames",
+                    f"{self.root / holding.file} holds some frame_index of it twice. "
+                    "Remove the extra rows.",
+                )
+                return []
+        return copies
+
+    def _best_copy(self, episode: int, copies: list[Holding]) -> Holding:
+        paths, length = self._paths(episode), self.listed.get(episode, _UNLISTED).length
+        best = min(copies, key=lambda h: (h.file not in paths, h.length != length, h.file))
+        self.seen["duplicate_file"] += [
+            f"episode {episode} in {copy.file}" for copy in copies if copy is not best
+        ]
+        return best
+
+    def _fault_the_missing(self, chosen: dict[int, list[Holding]]) -> None:
+        by_name = {_named_episode(file): file for file in self.unreadable}
+        expected = self.listed.keys() or {name for name in by_name if name is not None}
+        blamed = set()
+        for episode in expected - chosen.keys() - self.faults.keys():
+            paths = self._paths(episode)
+            file = next((path for path in paths if path in self.unreadable), by_name.get(episode))
+            if file is None and not self.listed[episode].data_file:
+                file = by_name.get(None)
+            if file is not None:
+                blamed.add(file)
+                self.faults[episode] = Fault("unreadable_file", self.unreadable[file])
+            elif self.listed[episode].length == 0:
+                self.seen["empty_episode"].append(episode)
+            else:
+                state = "has no rows of it" if paths[0] in self.scans else "is missing"
+                message = f"{self.root / paths[0]} {state}. Restore it from its source."
+                self.faults[episode] = Fault("missing_file", message)
+        strays = [file for file in self.unreadable if file not in blamed]
+        if strays and not self.listed:
+            # With no listing there is no telling which episodes were lost.
+            raise DataError(self.unreadable[strays[0]])
+        self.seen["stray_file"] += strays
+
+    def _compare(self, chosen: dict[int, list[Holding]], lengths: dict[int, int]) -> None:
+        """Note where the metadata and the rows disagree."""
+        if not self.listed:
+            self.seen["no_listing"].append(len(chosen))
+        for episode, held in chosen.items():
+            first, last = held[0], held[-1]
+            if last.frames and last.frames[1] != lengths[episode] - 1:
+                self.seen["frame_gaps"].append(episode)
+            if len(first.runs) > 1 and first.runs != sorted(first.runs):
+                self.seen["row_order"].append(episode)
+            if episode in self.listed:
+                self._compare_listed(episode, first.file, lengths[episode])
+            elif self.listed:
+                self.seen["unlisted"].append(f"episode {episode} in {first.file}")
+        if not self.faults:
+            self._compare_totals([n for e, n in lengths.items() if e in (self.listed or lengths)])
+
+    def _compare_listed(self, episode: int, file: str, length: int) -> None:
+        item = self.listed[episode]
+        if item.length not in (None, length):
+            said = f"episode {episode} has {length} rows, not {item.length}"
+            self.seen["wrong_length"].append(said)
+        # One look serves the thousands of episodes that share a file and a pointer to it.
+        if (file, item.data_file) not in self.pointers:
+            self.pointers.add((file, item.data_file))
+            if templates.declared_data_path(self.info, episode, item.data_file) != file:
+                self.seen["wrong_path"].append(f"episode {episode} is in {file}")
+
+    def _compare_totals(self, lengths: list[int]) -> None:
+        for name, found in (("total_episodes", len(lengths)), ("total_frames", sum(lengths))):
+            claimed = getattr(self.info, name)
+            if claimed not in (None, found):
+                self.seen["stale_totals"].append(f"{name} {claimed} where the rows give {found}")
+
+    def _oddity(self, kind: str) -> Oddity:
+        message, fix = ODDITIES[kind]
+        return Oddity(kind, message.format(listing(self.seen[kind], most=3)), fix)
+
+
+def _named_episode(file: str) -> int | None:
+    match = _EPISODE_FILE.search(file)
+    return int(match[1]) if match else None
+
+
+def _columns(scans: list[FileScan]) -> dict[str, list[Any]]:
+    """Each column's commonest width, and the kind that holds it exactly in every file."""
+    kinds: dict[str, set[str]] = defaultdict(set)
+    widths: dict[str, Counter[int]] = defaultdict(Counter)
+    # Files that share one measurement vote once.
+    for scan in {id(scan.widths): scan for scan in scans}.values():
+        for name, kind in scan.kinds.items():
+            kinds[name].add(kind)
+            widths[name][scan.widths[name]] += 1
+
+    def common_kind(found: set[str]) -> str:
+        numeric = found - {"text", "other"}
+        return "float64" if len(numeric) > 1 else max(numeric or found)
+
+    return {name: [common_kind(kinds[name]), widths[name].most_common(1)[0][0]] for name in kinds}

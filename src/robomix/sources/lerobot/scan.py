@@ -1,0 +1,116 @@
+"""Which episodes one parquet file really holds, from its bookkeeping columns alone."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from robomix.errors import DataError
+from robomix.sources.lerobot.parquet import (
+    RaggedError,
+    column_kinds,
+    column_widths,
+    equal_spans,
+    open_parquet,
+    to_matrix,
+)
+
+_BOOKKEEPING = ("episode_index", "frame_index")
+
+
+class Holding(NamedTuple):
+    """One file's rows of one episode."""
+
+    file: str
+    length: int
+    # (first row, row count) runs, in frame order.
+    runs: list[tuple[int, int]]
+    # The lowest and highest frame_index, or None without that column.
+    frames: tuple[int, int] | None = None
+    # Some frame_index occurs twice.
+    repeats: bool = False
+
+
+@dataclass(frozen=True)
+class FileScan:
+    file: str
+    rows: int
+    schema: pa.Schema
+    kinds: dict[str, str]
+    widths: dict[str, int]
+    # By the episode_index column; empty if the file has none.
+    episodes: dict[int, Holding] = field(default_factory=dict)
+
+
+def scan_file(root: Path, file: str, like: FileScan | None, measure: bool) -> FileScan:
+    """Scan `root / file`. Unless told to `measure`, take the widths from a file `like` it."""
+    path = root / file
+    with open_parquet(path) as parquet:
+        schema = parquet.schema_arrow
+        if like is not None and not measure and like.rows and schema.equals(like.schema):
+            schema, kinds, widths = like.schema, like.kinds, like.widths
+        else:
+            kinds, widths = column_kinds(schema), column_widths(parquet)
+        table = parquet.read([name for name in _BOOKKEEPING if name in kinds], use_threads=False)
+        rows = parquet.metadata.num_rows
+        ids = {name: _ids(table[name], path, name) for name in table.column_names if rows}
+    if "episode_index" not in ids:
+        return FileScan(file, rows, schema, kinds, widths)
+    episodes = _holdings(file, ids["episode_index"], ids.get("frame_index"))
+    return FileScan(file, rows, schema, kinds, widths, episodes)
+
+
+def _ids(column: pa.ChunkedArray, path: Path, name: str) -> NDArray[np.int64]:
+    values: NDArray[Any]
+    try:
+        values = to_matrix(column, 1)[:, 0]
+        bad = values < 0 if values.dtype.kind in "iu" else ~((values >= 0) & (values < 2**53))
+        if values.dtype.kind == "f":
+            bad |= values != np.floor(values)
+        if not bad.any():
+            return values.astype(np.int64, copy=False)
+        row = int(bad.argmax())
+    except RaggedError as error:
+        row = error.row
+    raise DataError(f"{path}, row {row}: {name} is not a whole number. Mend that row.")
+
+
+def _holdings(
+    file: str, episodes: NDArray[np.int64], frames: NDArray[np.int64] | None
+) -> dict[int, Holding]:
+    if frames is not None and not frames.any():
+        frames = None  # A column of zeros says nothing about order.
+    rows = _in_episode_order(episodes, frames)
+    if rows is not None:
+        episodes, frames = episodes[rows], None if frames is None else frames[rows]
+    holdings = {}
+    for start, stop in equal_spans(episodes):
+        length = stop - start
+        span = None if frames is None else (frames.item(start), frames.item(stop - 1))
+        if rows is None:
+            holding = Holding(file, length, [(start, length)], span)
+        else:
+            repeats = frames is not None and not np.diff(frames[start:stop]).all()
+            holding = Holding(file, length, _runs(rows[start:stop]), span, repeats)
+        holdings[episodes.item(start)] = holding
+    return holdings
+
+
+def _in_episode_order(
+    episodes: NDArray[np.int64], frames: NDArray[np.int64] | None
+) -> NDArray[np.intp] | None:
+    """The row numbers sorted by episode and frame, or None if they strictly are so already."""
+    ordered = episodes[1:] == episodes[:-1]
+    if frames is not None:
+        ordered &= frames[1:] > frames[:-1]
+    if (ordered | (episodes[1:] > episodes[:-1])).all():
+        return None
+    return np.lexsort([episodes] if frames is None else [frames, episodes])
+
+
+def _runs(rows: NDArray[np.intp]) -> list[tuple[int, int]]:
+    starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+    return list(zip(rows[starts].tolist(), np.diff(starts, append=len(rows)).tolist(), strict=True))

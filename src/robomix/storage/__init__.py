@@ -1,0 +1,18 @@
+"""Where bytes live: atomic writes, caches, versioned documents and the Hugging Face Hub."""
+
+from robomix.storage import atomic, hub
+from robomix.storage.caches import bounded_cache, cache_dir, mapped, stamp, writing_cache
+from robomix.storage.documents import Json, read_json_object, reader_of
+
+__all__ = [
+    "Json",
+    "atomic",
+    "bounded_cache",
+    "cache_dir",
+    "hub",
+    "mapped",
+    "read_json_object",
+    "reader_of",
+    "stamp",
+    "writing_cache",
+]

@@ -1,0 +1,42 @@
+"""JSON documents on disk, and the choice of a reader for each version of a stored format.
+
+What a released robomix stored opens in every later one. So a format keeps a table from version to
+reader. A new version adds a row and removes none, and an old version's reader returns today's type.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from robomix.errors import DataError, listing
+
+Reader = TypeVar("Reader")
+
+Json = dict[str, Any]
+"""A JSON object whose keys have not been checked yet, or which another program defines."""
+
+
+def read_json_object(path: Path) -> Json:
+    """The object in a JSON file. Anything else there is a `DataError` that names the file."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise DataError(f"{path} is unreadable ({error}). Restore it from its source.") from None
+    if not isinstance(value, dict):
+        raise DataError(f"{path} does not hold a JSON object. Restore it from its source.")
+    return value
+
+
+def reader_of(version: object, readers: Mapping[int, Reader], subject: str) -> Reader:
+    """The reader of `version`, or else a `DataError` that starts with `subject`.
+
+    >>> read = reader_of(stored.get("format_version"), {1: _from_v1, 2: _from_v2}, "The bundle")
+    """
+    if type(version) is not int or version not in readers:
+        known = f"version{'s' * (len(readers) > 1)} {listing(readers)}"
+        raise DataError(
+            f"{subject} has format version {version!r:.40}, and this robomix reads {known}. "
+            "Upgrade robomix."
+        )
+    return readers[version]

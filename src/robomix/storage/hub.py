@@ -1,0 +1,175 @@
+"""Files of dataset repos on the Hub, downloading only what is asked for and not yet on disk.
+
+A repo is pinned to one commit the first time it is seen. The pin and the commit's list of files
+are kept beside the downloads, so a later run needs no request, even to learn that a file is absent.
+"""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from pathlib import Path
+
+from robomix import progress
+from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.storage import atomic, hub_client
+
+COMMIT = re.compile(r"[0-9a-f]{40}")
+_REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A dataset's folder, and where the files that it lacks come from."""
+
+    root: Path
+    # None for a folder that did not come from the Hub; nothing is ever added to one.
+    commit: str | None
+    repo_id: str
+    # The Hub cache that holds `root` as a snapshot; None if `root` is a plain folder.
+    cache: Path | None = None
+
+    def fetch(self, relative_paths: Sequence[str]) -> None:
+        """Download the paths that are not on disk. Those that the repo lacks stay absent."""
+        absent = [path for path in dict.fromkeys(relative_paths) if not (self.root / path).exists()]
+        if not absent or self.commit is None:
+            return
+        in_repo = set(self.listing())
+        wanted = [path for path in absent if path in in_repo]
+        if not wanted:
+            return
+        pool = ThreadPoolExecutor(hub_client.PARALLEL_REQUESTS)
+        try:
+            downloads = pool.map(self._download, wanted)
+            for _ in progress.track(downloads, "Downloading from the Hub", len(wanted)):
+                pass
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def listing(self) -> list[str]:
+        """The repo's files at `commit`, sorted. Only the first call ever made needs the Hub."""
+        if self.commit is None:
+            return []
+        note = _notes_folder(self.repo_id) / f"files-{self.commit}.json"
+        files = _recall(note)
+        if not isinstance(files, list):
+            files = sorted(hub_client.list_files(self.repo_id, self.commit))
+            _remember(note, files)
+        return [path for path in files if _stays_inside(path)]
+
+    def _download(self, path: str) -> None:
+        assert self.commit is not None
+        folder = self.root if self.cache is None else None
+        hub_client.download(self.repo_id, self.commit, path, cache=self.cache, folder=folder)
+
+
+def snapshot(repo_id: str, commit: str) -> Snapshot:
+    """Where huggingface_hub's own cache keeps `commit`. The folder may not exist yet."""
+    cache = _hub_cache()
+    return Snapshot(repo_folder(cache, repo_id) / "snapshots" / commit, commit, repo_id, cache)
+
+
+def download_files(repo_id: str, patterns: Sequence[str], revision: str | None = None) -> Path:
+    """The folder of a plain dataset repo, with every file that matches a glob in `patterns`."""
+    require_valid(repo_id)
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    location = snapshot(repo_id, pin(repo_id, revision or "main", ()))
+    files = location.listing()
+    wanted = [path for path in files if any(fnmatchcase(path, pattern) for pattern in patterns)]
+    if not wanted:
+        raise DataError(
+            f"{repo_id} has no file that matches {listing(patterns)}. "
+            f"Its files are: {listing(files)}."
+        )
+    location.fetch(wanted)
+    return location.root
+
+
+def pin(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str:
+    """The commit that `revision`, or else the first of `defaults`, meant when first asked for."""
+    if revision is not None and COMMIT.fullmatch(revision):
+        return revision
+    name = "default" if revision is None else sha256(revision.encode()).hexdigest()[:16]
+    note = _notes_folder(repo_id) / f"pin-{name}.json"
+    commit = _recall(note)
+    if isinstance(commit, str) and COMMIT.fullmatch(commit):
+        return commit
+    commit = _resolve(repo_id, revision, defaults)
+    if not COMMIT.fullmatch(commit):
+        raise DataError(f"{repo_id}: the Hub gave {commit!r} as a commit. Check HF_ENDPOINT.")
+    _remember(note, commit)
+    return commit
+
+
+def require_valid(repo_id: str) -> None:
+    """Refuse what is not a Hub id, before it becomes part of a path or a URL."""
+    if not _REPO_ID.fullmatch(repo_id) or ".." in repo_id or "--" in repo_id:
+        raise ConfigError(
+            f"{repo_id!r} is not a Hub id, which looks like 'lerobot/pusht'. "
+            "For a folder on this machine, set `root`."
+        )
+
+
+def repo_folder(cache: Path, repo_id: str) -> Path:
+    """The folder of a repo's snapshots and refs, in a cache with huggingface_hub's layout."""
+    return cache / f"datasets--{repo_id.replace('/', '--')}"
+
+
+# huggingface_hub knows its folders, but importing it would slow every run from disk.
+def hf_home() -> Path:
+    """The folder under which Hugging Face's libraries keep their files."""
+    caches = folder_in("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return folder_in("HF_HOME") or caches / "huggingface"
+
+
+def folder_in(variable: str) -> Path | None:
+    """The folder that an environment variable names, read as huggingface_hub reads it."""
+    value = os.environ.get(variable)
+    return Path(os.path.expandvars(value)).expanduser().absolute() if value else None
+
+
+def _hub_cache() -> Path:
+    return folder_in("HF_HUB_CACHE") or folder_in("HUGGINGFACE_HUB_CACHE") or hf_home() / "hub"
+
+
+def _notes_folder(repo_id: str) -> Path:
+    """Where pins and listings are kept: removing a repo from the cache removes them too."""
+    return repo_folder(_hub_cache(), repo_id) / ".robomix"
+
+
+def _stays_inside(path: str) -> bool:
+    """Whether a repo's file name is a path within its folder, on every platform."""
+    has_drive = path[1:2] == ":"
+    odd_part = any(part in ("", ".", "..") for part in path.split("/"))
+    return not (has_drive or odd_part or "\\" in path or "\0" in path)
+
+
+def _resolve(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str:
+    refs = hub_client.list_refs(repo_id)
+    for name in defaults if revision is None else [revision]:
+        if name in refs:
+            return refs[name]
+    # A short commit or a pull request is a revision too, but is not among the refs.
+    if revision is not None and (commit := hub_client.find_commit(repo_id, revision)):
+        return commit
+    wanted = listing(defaults) if revision is None else repr(revision)
+    raise DataError(
+        f"{repo_id} has no tag, branch or commit {wanted}. Set `revision` to one that it has. "
+        + nearest(revision or "", sorted(refs))
+    )
+
+
+def _recall(note: Path) -> object:
+    try:
+        saved = json.loads(note.read_bytes())
+        return saved["value"] if saved["format"] == 1 else None
+    except (OSError, ValueError, TypeError, KeyError):
+        return None  # Asking the Hub again replaces a damaged note.
+
+
+def _remember(note: Path, value: object) -> None:
+    atomic.write_json(note, {"format": 1, "value": value})
