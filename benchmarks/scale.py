@@ -44,7 +44,7 @@ def _command(cache: Path, *arguments: object) -> Finished:
 
 def _statistics(label: str, mixture: Path, folder: Path, repeats: int) -> Row:
     """From nothing to exact statistics, against pyarrow reading the action and state columns."""
-    roots = {entry.dataset.root for entry in robomix.Mixture.open(mixture).robots}
+    roots = {entry.source.root for entry in robomix.Mixture.open(mixture).robots}
     files = [path for root in roots for path in root.glob("data/*/*.parquet")]
     pa.set_cpu_count(thread_count())
     pa.set_io_thread_count(thread_count())

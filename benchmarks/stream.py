@@ -167,17 +167,17 @@ def _lerobot_rates(lerobot: Peer, cases: list, scratch: Path) -> list[Rates]:
 
 def _copy(entry: RobotEntry, root: Path, with_video: bool) -> Path:
     """A writable copy of the entry's episodes, which declares cameras only if they are wanted."""
-    for source in entry.dataset.root.rglob("*"):
-        relative = source.relative_to(entry.dataset.root)
+    for source in entry.source.root.rglob("*"):
+        relative = source.relative_to(entry.source.root)
         if source.is_file() and (with_video or relative.parts[0] != "videos"):
             (root / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, root / relative)
     info = json.loads((root / "meta/info.json").read_text())
-    for key in () if with_video else entry.dataset.cameras:
+    for key in () if with_video else entry.info.cameras:
         del info["features"][key]
     kept = entry.whole.episodes.tolist()
     if info["codebase_version"] != "v3.0":
-        _prepare_v2(root, kept, entry.dataset.fps)
+        _prepare_v2(root, kept, entry.fps)
     info |= {"total_episodes": len(kept), "total_frames": entry.whole.frames}
     (root / "meta/info.json").write_text(json.dumps(info))
     return root
@@ -201,8 +201,9 @@ def _prepare_v2(root: Path, kept: list[int], fps: float) -> None:
 def _per_sample_rates(entry: RobotEntry, with_video: bool, seconds: float) -> Rates:
     """The usual way: look up each sample's rows in an Arrow table, and seek to its frames."""
     episodes = entry.whole.episodes.tolist()
-    segments = [segment for episode in episodes for segment in entry.dataset.segments(episode)]
-    table = pa.concat_tables(pq.read_table(path).slice(start, n) for path, start, n in segments)
+    root, index = entry.source.root, entry.source.index
+    segments = [segment for episode in episodes for segment in index.segments[index.slots[episode]]]
+    table = pa.concat_tables(pq.read_table(root / f).slice(start, n) for f, start, n in segments)
 
     def sample(row: int) -> list:
         [episode], [frame] = entry.locate([row])
@@ -212,8 +213,8 @@ def _per_sample_rates(entry: RobotEntry, with_video: bool, seconds: float) -> Ra
             table.slice(row, 1).to_pylist(),
         ]
         for key in entry.cameras.values() if with_video else ():
-            path, start, _ = entry.dataset.video(episode, key)
-            values.append(_seek(path, (start + frame) / entry.dataset.fps))
+            clip = entry.source.clip(episode, key)
+            values.append(_seek(clip.path, (clip.span or [0])[0] + frame / entry.fps))
         return values
 
     def batches(workers: int) -> Iterator[list]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from robomix.mixture import Mixture
     from robomix.policy import ChunkLogitsProcessor as ChunkLogitsProcessor
     from robomix.serving import Policy
+    from robomix.sources import EpisodeSource, MemorySource
     from robomix.stream import Stream
     from robomix.tokenizer import FastProcessor, Tokenizer
     from robomix.training import load_checkpoint as load_checkpoint
@@ -26,7 +27,9 @@ __all__ = [
     "Bundle",
     "ConfigError",
     "DataError",
+    "EpisodeSource",
     "FastProcessor",
+    "MemorySource",
     "Mixture",
     "Policy",
     "RobomixError",
@@ -41,7 +44,9 @@ __all__ = [
 _HOMES = {
     "Bundle": "bundle",
     "ChunkLogitsProcessor": "policy",
+    "EpisodeSource": "sources",
     "FastProcessor": "tokenizer",
+    "MemorySource": "sources",
     "Mixture": "mixture",
     "Policy": "serving",
     "Stream": "stream",

@@ -3,7 +3,8 @@
 import difflib
 import importlib.util
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class RobomixError(Exception):
@@ -33,6 +34,23 @@ class RobomixWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `RobomixWarning`. The command prints these to stderr."""
     warnings.warn(message, RobomixWarning, stacklevel=3)
+
+
+def named(name: str, error: RobomixError) -> RobomixError:
+    """`error` with an entry's name in front, unless it starts with that already."""
+    is_named = str(error).startswith((f"{name}:", f"{name},"))
+    return error if is_named else type(error)(f"{name}: {error}")
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put an entry's name in front of any of our errors raised in the block."""
+    try:
+        yield
+    except RobomixError as error:
+        if (renamed := named(name, error)) is error:
+            raise
+        raise renamed from None
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -9,17 +9,18 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.bundle import corpus
+from robomix.bundle import heads
 from tests.support.datasets import make_dataset
 
 
 @pytest.fixture
 def fitted_on(monkeypatch):
     """Fit a mixture. Returns it, its bundle, and each normalized chunk as often as it counted."""
-    seen, quantize = [], corpus.quantize_block
+    seen, quantize = [], heads.quantize_block
 
     def recording(chunks, scale, counts, **options):
-        seen.extend(np.repeat(chunks, counts, axis=0))
+        # The report's small tokenizers give no counts.
+        seen.extend(() if counts is None else np.repeat(chunks, counts, axis=0))
         return quantize(chunks, scale, counts, **options)
 
     def fit(entries, total_chunks, chunk_size=6, **fields):
@@ -28,7 +29,7 @@ def fitted_on(monkeypatch):
         )
         return mixture, robomix.fit(mixture, total_chunks=total_chunks), seen
 
-    monkeypatch.setattr(corpus, "quantize_block", recording)
+    monkeypatch.setattr(heads, "quantize_block", recording)
     return fit
 
 

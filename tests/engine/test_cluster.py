@@ -11,7 +11,7 @@ import pytest
 
 import robomix
 from robomix.engine.cluster import RayEngine, on_loopback_only
-from robomix.stats import pieces
+from robomix.stats import compute
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture
 
@@ -78,7 +78,7 @@ def test_a_fit_that_loses_workers_gives_the_local_bytes(
     import ray
 
     # Small tasks, so that quantiles take the way of data that is larger than memory.
-    monkeypatch.setattr(pieces, "TASK_VALUES", 2000)
+    monkeypatch.setattr(compute, "TASK_VALUES", 2000)
     robomix.fit(robomix.Mixture.open(mixture_file), 1000, 300).save(tmp_path / "local")
     monkeypatch.setenv("ROBOMIX_CACHE", str(tmp_path / "cache"))
     with RayEngine(cluster.address) as engine:

@@ -61,7 +61,7 @@ def test_one_range_for_all_also_normalizes_a_narrow_robots_padding(flags, tmp_pa
     found, bundle = report(tmp_path / "out"), robomix.Bundle.load(tmp_path / "out/robomix_bundle")
     assert (found["normalization"], found["n_norm_heads"]) == ("global", None)
     low, high = (np.array(found[f"global_action_{end}"][:5]) for end in ("min", "max"))
-    zeros = bundle.manifest.settings.token_input(bundle.normalize(np.zeros((8, 3)), "arm"))
+    zeros = bundle.head("arm").pad.without_zeros(bundle.normalize(np.zeros((8, 3)), "arm"))
     np.testing.assert_allclose(zeros[0, :5], -2 * low / (high - low) - 1, atol=2**-7)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import robomix
 from robomix import ConfigError, RobomixWarning
-from robomix.stats.precision import rounded
+from robomix.transforms.normalize import rounded
 from tests.support.datasets import edit_lines, make_dataset, smooth
 from tests.support.hub import mock_hub
 

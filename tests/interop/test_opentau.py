@@ -103,7 +103,7 @@ def test_normalized_chunks_are_opentaus_to_the_bit(results, case, version):
     result = results[case]
     bundle, theirs = result.bundles[version], result.theirs["versions"][version]["normalized"]
     for row, (name, actions, is_pad) in enumerate(our_chunks(result)):
-        ours = bundle.manifest.settings.token_input(bundle.normalize(actions, name))
+        ours = bundle.head(name).pad.without_zeros(bundle.normalize(actions, name))
         ours = np.pad(ours, ((0, 0), (0, 32 - ours.shape[1])))
         np.testing.assert_array_equal(ours, theirs[row])
         assert is_pad.tolist() == result.theirs["is_pad"][row]

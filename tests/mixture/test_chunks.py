@@ -71,15 +71,17 @@ def test_delta_maps_stored_dimensions_through_the_selection(tmp_path):
     mixture = open_one(make_dataset(tmp_path, [actions], states=[states]), 2, entry)
     chunk = mixture.chunks("A", 0)[0][1]
     assert chunk.tolist() == [[5, 3 - 300], [8, 6 - 300]]
-    assert mixture.robots[0].delta.invert(chunk, states[1, [1]]).tolist() == [[5, 3], [8, 6]]
+    [entry] = mixture.robots
+    restored = entry.pipeline.inverse(entry.samples([1]))
+    assert restored.actions.tolist() == [[[3, 5], [6, 8]]]
 
 
 def test_history_ends_now_and_is_masked_before_the_episode(tmp_path):
     frames = [np.arange(4.0), np.arange(10.0, 16)]
     root = make_dataset(tmp_path, frames, states=frames, fps=10)
-    states, is_pad = open_one(root, 2, n_obs_history=3, action_freq=5).robots[0].states([4 + 3])
-    assert states[0, :, 0].tolist() == [10, 11, 13]
-    assert is_pad.tolist() == [[True, False, False]]
+    samples = open_one(root, 2, n_obs_history=3, action_freq=5).robots[0].samples([4 + 3])
+    assert samples.state[0, :, 0].tolist() == [10, 11, 13]
+    assert samples.history_is_pad.tolist() == [[True, False, False]]
 
 
 @pytest.mark.parametrize(

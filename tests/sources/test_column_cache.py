@@ -11,7 +11,7 @@ import pytest
 import robomix
 from robomix import DataError, Mixture, RobomixError
 from robomix.engine import LocalEngine
-from robomix.sources import decode
+from robomix.mixture.columns import ColumnCache
 from tests.support.datasets import episode_file, make_dataset, set_column
 
 
@@ -64,16 +64,16 @@ def test_entries_with_the_same_columns_read_them_once(tmp_path, reads):
 
 
 def test_datasets_are_decoded_side_by_side(tmp_path, monkeypatch):
-    both_started, alone = threading.Barrier(2, timeout=30), decode.decode
+    both_started, alone = threading.Barrier(2, timeout=30), ColumnCache._decode
 
-    def together(frames, path):
+    def together(columns):
         both_started.wait()
-        alone(frames, path)
+        alone(columns)
 
-    monkeypatch.setattr(decode, "decode", together)
+    monkeypatch.setattr(ColumnCache, "_decode", together)
     mixture = open_roots(*(make_dataset(tmp_path / name) for name in "AB"))
     mixture.load(LocalEngine(threads=2))
-    assert all(entry.frames.path.exists() for entry in mixture.robots)
+    assert all(entry.columns.path.exists() for entry in mixture.robots)
 
 
 def test_adding_a_dataset_does_not_read_the_others_again(tmp_path, reads):
@@ -120,8 +120,8 @@ def test_emptying_the_cache_under_an_open_mixture_is_harmless(tmp_path, cache):
 def test_a_process_killed_while_decoding_leaves_nothing_that_is_read(tmp_path, cache):
     root = make_dataset(tmp_path / "A", [np.ones(3)])
     script = (
-        "import os, sys, robomix, robomix.sources.decode as decode\n"
-        "decode._digest = lambda *_: os._exit(9)\n"
+        "import os, sys, robomix, robomix.mixture.columns as columns\n"
+        "columns._Decoder._digest = lambda *_: os._exit(9)\n"
         "robomix.Mixture.open(sys.argv[1]).load()"
     )
     assert subprocess.run([sys.executable, "-c", script, root], capture_output=True).returncode == 9

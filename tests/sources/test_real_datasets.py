@@ -25,7 +25,7 @@ def test_a_real_dataset_opens_with_all_of_its_rows(shared, name):
     root = shared / "datasets" / name
     (entry,) = Mixture.open(root).robots
     assert (len(entry.whole.episodes), entry.whole.frames, entry.action_dim) == SIZES[name]
-    columns = [column.name for column in entry.frames.roles.actions.columns]
+    columns = [column.name for column in entry.roles.actions.columns]
     tables = [pq.read_table(path, columns=columns) for path in sorted(root.glob("data/*/*"))]
     stored = np.vstack([np.column_stack([t[c].to_pylist() for c in columns]) for t in tables])
     np.testing.assert_array_equal(entry.values("actions"), stored)

@@ -97,9 +97,9 @@ def test_a_wrong_template_is_worked_around(v2, template):
     "template", ["../{episode_index}.parquet", "/tmp/x", "C:\\x", "a\\..\\..\\b"]
 )
 def test_a_template_cannot_lead_outside_the_dataset(v2, template):
-    edit_info(v2, video_path=template)
+    edit_info(v2, video_path=template, features={"camera": {"dtype": "video"}})
     with pytest.raises(DataError, match="leads outside"):
-        open_entry(v2).robots[0].dataset.video(0, "camera")
+        open_entry(v2).robots[0].source.clip(0, "camera")
     edit_info(v2, data_path=template)
     with pytest.raises(DataError, match="leads outside"):
         read(v2)
@@ -236,7 +236,7 @@ def test_modality_json_orders_split_columns_and_names_slices(tmp_path):
 def test_a_dataset_without_state_has_an_empty_one(tmp_path):
     root = make_dataset(tmp_path, ACTIONS, columns={"observation.state": None})
     assert_read_with_one_warning(root, "the state is empty")
-    assert open_entry(root).robots[0].states([0])[0].shape == (1, 1, 0)
+    assert open_entry(root).robots[0].samples([0]).state.shape == (1, 1, 0)
 
 
 def test_a_missing_column_offers_the_nearest(v2):

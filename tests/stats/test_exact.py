@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 
 from robomix import DataError, Mixture
 from robomix.engine import LocalEngine
-from robomix.stats import QUANTILES, pieces
+from robomix.stats import QUANTILES, compute
 from robomix.stats.compute import compute_statistics, moments_of
 from robomix.stats.quantiles import Intervals, Search, merge_bins, sorted_quantiles
 from tests.support.datasets import make_dataset
@@ -91,10 +91,10 @@ def test_the_moments_kernel_equals_numpy(values):
     )
 
 
-@pytest.mark.parametrize("task_values", [pieces.TASK_VALUES, 200], ids=["sorted", "searched"])
+@pytest.mark.parametrize("task_values", [compute.TASK_VALUES, 200], ids=["sorted", "searched"])
 def test_a_head_pools_its_members_training_frames(tmp_path, monkeypatch, task_values):
-    monkeypatch.setattr(pieces, "TASK_VALUES", task_values)
-    monkeypatch.setattr(pieces, "PIECE_VALUES", 64)
+    monkeypatch.setattr(compute, "TASK_VALUES", task_values)
+    monkeypatch.setattr(compute, "PIECE_VALUES", 64)
     rng = np.random.default_rng(0)
     data = {
         "A": [(1e6 + rng.normal(size=(n, 2))).astype(np.float32) for n in (50, 9, 70, 31)],

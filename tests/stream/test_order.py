@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomix.stream.order import BLOCK, Order, _mix, _shuffle, _spread, dice
+from robomix.stream.order import BLOCK, FrameOrder, _mix, _shuffle, _spread, random_keys
 
 
 def draw(odds, sizes, count, *, start=0, seed=0):
-    order = Order(np.divide(odds, np.sum(odds)), sizes, seed)
-    return order.at(np.arange(start, start + count))
+    order = FrameOrder(np.divide(odds, np.sum(odds)), sizes)
+    return order.at(np.arange(start, start + count), seed)
 
 
 def plain_spread(counts):
@@ -99,8 +99,8 @@ def test_neighbouring_seeds_and_duplicate_entries_share_no_order():
 def test_positions_give_the_same_samples_in_any_order_and_far_out():
     positions = 10**15 + np.arange(0, 5 * BLOCK, 13)
     shuffled = np.random.default_rng(0).permutation(len(positions))
-    forward = Order([0.7, 0.3], [10**8, 5], 3).at(positions)
-    jumping = Order([0.7, 0.3], [10**8, 5], 3).at(positions[shuffled])
+    forward = FrameOrder([0.7, 0.3], [10**8, 5]).at(positions, 3)
+    jumping = FrameOrder([0.7, 0.3], [10**8, 5]).at(positions[shuffled], 3)
     np.testing.assert_array_equal(np.stack(forward)[:, shuffled], jumping)
 
 
@@ -111,6 +111,6 @@ def test_thousands_of_datasets_keep_their_shares():
     assert np.abs(np.bincount(datasets, minlength=3230) - expected).max() < 2
 
 
-def test_dice_are_even_and_differ_between_throws():
-    first, second = (dice(0, np.arange(6000), throw) % 3 for throw in (0, 1))
+def test_random_keys_are_even_and_differ_between_purposes():
+    first, second = (random_keys(0, np.arange(6000), purpose) % 3 for purpose in (0, 1))
     assert np.abs(np.bincount((3 * first + second).astype(int)) - 6000 / 9).max() < 90

@@ -1,6 +1,24 @@
 """Fit, save and load what a mixture yields: statistics per head and one tokenizer."""
 
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.fitting import fit
+from robomix.bundle.fitting import FittedHeads, checked_settings, fit, fit_heads, fit_tokenizer
+from robomix.bundle.folder import is_bundle, require_free
+from robomix.bundle.heads import Head
+from robomix.bundle.manifest import DatasetRecord, EntryRecord, Layout
+from robomix.bundle.profiles import find_profile
 
-__all__ = ["Bundle", "fit"]
+__all__ = [
+    "Bundle",
+    "DatasetRecord",
+    "EntryRecord",
+    "FittedHeads",
+    "Head",
+    "Layout",
+    "checked_settings",
+    "find_profile",
+    "fit",
+    "fit_heads",
+    "fit_tokenizer",
+    "is_bundle",
+    "require_free",
+]

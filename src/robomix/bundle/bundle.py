@@ -1,57 +1,42 @@
 """`Bundle`: robot units to normalized values to tokens, and back."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robomix.bundle import storage
-from robomix.bundle.manifest import Head, Manifest
-from robomix.bundle.mismatch import differences
+from robomix.bundle import folder as files
+from robomix.bundle.heads import Head
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture import Mixture
-from robomix.stats.summary import Floats
-from robomix.storage import atomic
-from robomix.tokenizer import Packed, Tokenizer
+from robomix.tokenizer import Packed
+from robomix.transforms import Floats, Pipeline
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Bundle:
+class Bundle(files.Contents):
     """The statistics and the tokenizer of one mixture. Get one from `fit` or `Bundle.load`.
 
     Where a method takes `key`, that is a dataset's name or a head's key. Actions in robot units
     are as `Mixture.chunks` gives them, so relative to the state where the head has delta actions.
+
+    >>> actions, is_pad = mixture.chunks("lab/arm", episode=0)
+    >>> bundle.decode(bundle.encode(actions, "lab/arm"), "lab/arm")  # `actions`, rounded
 
     Attributes:
         tokenizer: works on normalized chunks.
         report: the content of `fit_report.json`.
     """
 
-    manifest: Manifest
-    heads: dict[str, Head]
-    tokenizer: Tokenizer
-    # Each dataset's own minimum, maximum, mean and std, as in `stats.json`.
-    member_stats: dict[str, Any]
-    report: dict[str, Any] = field(default_factory=dict)
-
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Bundle":
         """Read a saved bundle. Raises `DataError` if its files are damaged or mismatched."""
-        return cls(**storage.read(Path(folder).expanduser()))
+        return files.read(Path(folder).expanduser(), cls)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the bundle's files, all or none. Other files in `folder` are left alone."""
-        storage.write(Path(folder).expanduser(), self)
-
-    def save_tokenizer(self, folder: str | PathLike[str]) -> None:
-        """Write the tokenizer's folder, with any file that the profile's trainer looks for."""
-        self.tokenizer.save(folder)
-        for name, content in self.manifest.settings.sidecars.items():
-            atomic.write_json(Path(folder).expanduser() / Path(name).name, content)
+        files.write(Path(folder).expanduser(), self)
 
     def normalize(self, actions: ArrayLike, key: str) -> Floats:
         """`(..., dims)` actions in robot units to float64 values of about -1 to 1."""
@@ -91,22 +76,28 @@ class Bundle:
 
     def tokenize(self, normalized: Floats, *, clip: bool = True) -> Packed:
         """The tokens of normalized chunks at their true width, clipped and counted by default."""
-        settings = self.manifest.settings
-        chunks = settings.token_input(normalized)
-        return self.tokenizer.encode_packed(chunks, clip=clip, width=settings.action_dim)
+        # Padding is the same in every head.
+        return next(iter(self.heads.values())).encode(normalized, self.tokenizer, clip=clip)
 
     def round_trip(self, actions: Floats, key: str) -> tuple[Packed, Floats]:
         """The tokens that a stream gives `(n, chunk, dims)` actions, and what they decode to."""
-        packed = self.tokenize(self.normalize(actions, key))
-        normalized = self.tokenizer.decode_packed(packed, self.chunk_size, self.token_width(key))
-        return packed, self.unnormalize(normalized, key)
+        head = self.head(key)
+        packed = head.encode(self.normalize(actions, key), self.tokenizer)
+        return packed, head.actions.unnormalize(
+            head.decode(packed, self.tokenizer, self.chunk_size)
+        )
+
+    def pipeline(self, name: str) -> Pipeline:
+        """Every step between what the dataset `name` stores and what its tokens spell."""
+        head = self.head(name)
+        return Pipeline((*self.manifest.datasets[name].pipeline.steps, head.normalize, head.pad))
 
     def require_match(self, mixture: Mixture) -> None:
         """Raise a `ConfigError` that lists what differs, unless the statistics are `mixture`'s.
 
         Weights and VQA entries may differ, as the statistics do not depend on them.
         """
-        if found := differences(self.manifest, self.heads, mixture):
+        if found := self.manifest.differences(mixture):
             lines = [*found[:12], *([f"and {len(found) - 12} more"] if len(found) > 12 else [])]
             raise ConfigError(
                 "The bundle does not fit this mixture:\n"
@@ -115,6 +106,7 @@ class Bundle:
             )
 
     def head(self, key: str) -> Head:
+        """The statistics and normalizers of a dataset or a head."""
         return self.heads[self.head_key(key)]
 
     def head_key(self, key: str) -> str:
@@ -131,7 +123,7 @@ class Bundle:
 
     def token_width(self, key: str) -> int:
         """The dimensions per step in a head's tokens: its true width unless `fit` padded."""
-        return self.manifest.settings.action_dim or self.head(key).action_dim
+        return self.head(key).token_width
 
     @property
     def head_keys(self) -> list[str]:
@@ -148,33 +140,8 @@ class Bundle:
 
     @cached_property
     def state_dim(self) -> int:
+        """The width that holds every head's state."""
         return max(head.state_dim for head in self.heads.values())
-
-    @property
-    def stats(self) -> dict[str, Any]:
-        """The content of `stats.json`.
-
-        `heads` is always exact. Where a profile normalizes with other values, `trainer` has those.
-        """
-        heads = {
-            key: {role: summary.to_json() for role, summary in head.stats.items()}
-            for key, head in self.heads.items()
-        }
-        trainer = {
-            key: {
-                role: {name: values.tolist() for name, values in stored.items()}
-                for role, stored in head.trainer_stats.items()
-            }
-            for key, head in self.heads.items()
-            if head.trainer_stats
-        }
-        stats = {"heads": heads, "datasets": self.member_stats}
-        return stats | {"trainer": trainer} if trainer else stats
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of all that decides normalized values and tokens."""
-        return storage.fingerprint(self.manifest, self.heads, self.tokenizer)
 
     def __repr__(self) -> str:
         return f"<Bundle of {listing(self.heads)}; chunk_size={self.chunk_size}>"

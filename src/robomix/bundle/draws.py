@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import ConfigError
-from robomix.mixture import Mixture, Part, RobotEntry
-from robomix.mixture.scores import scores
+from robomix.mixture import Mixture, Part, RobotEntry, scores
 
 # A block of this many float64 values stays in the processor's cache through the whole path.
 _BLOCK_VALUES = 1 << 19
@@ -43,7 +42,7 @@ class Draw:
 def draws(entry: RobotEntry, part: Part, total: int, seed: int) -> Iterator[Draw]:
     """`total` draws from `part`, in blocks."""
     numbers = range(min(total, part.frames))
-    step = max(1, _BLOCK_VALUES // (entry.timing.chunk_size * entry.action_dim))
+    step = max(1, _BLOCK_VALUES // (entry.pipeline.resample.chunk_size * entry.action_dim))
     for start in range(0, len(numbers), step):
         yield Draw(entry, part, total, seed, numbers[start : start + step])
 

@@ -11,16 +11,25 @@ from numpy.typing import NDArray
 from robomix import progress
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import Draw, draws, judged_part
-from robomix.bundle.trade import trade
+from robomix.bundle.heads import Head
+from robomix.bundle.manifest import Settings
 from robomix.engine import LocalEngine
-from robomix.errors import listing, warn
-from robomix.mixture import Mixture, RobotEntry
-from robomix.stats.summary import Floats
+from robomix.errors import ConfigError, listing, warn
+from robomix.mixture import Mixture, Part, RobotEntry
+from robomix.tokenizer import Tokenizer
+from robomix.transforms import Floats
 
 # Every held-out chunk is judged, up to this many in all and at least _FEWEST for each dataset.
 _MOST_CHUNKS = 100_000
 _FEWEST = 64
 _EXAMPLES = 6
+# The trade between scales: the multiples to try, on this many chunks of this many datasets.
+_TRADE_FACTORS = (0.25, 0.5, 1, 2, 4)
+_TRADE_CHUNKS = 600
+_TRADE_DATASETS = 24
+
+# Normalized chunks, with the head that they belong to.
+_Chunks = tuple[Head, Floats]
 
 
 @dataclass(frozen=True)
@@ -58,8 +67,10 @@ def fit_report(
         "alphabet": [bundle.tokenizer.min_token, bundle.tokenizer.max_token],
         "token_limit": max(dataset["tokens"]["max"] for dataset in datasets),
         "datasets": datasets,
-        "heads": {key: _flat_dimensions(head.to_json()) for key, head in bundle.heads.items()},
-        "trade": trade(mixture, bundle),
+        "heads": {
+            key: _flat_dimensions(head.normalize.to_json()) for key, head in bundle.heads.items()
+        },
+        "trade": _trade(mixture, bundle),
         "examples": [_example(bundle, entry) for entry in _showcase(mixture)],
         "plan": mixture.plan(),
     }
@@ -143,7 +154,7 @@ def _example(bundle: Bundle, entry: RobotEntry) -> dict[str, Any]:
     best = int(np.median(bundle.normalize(actions, entry.name).std(axis=1), axis=1).argmax())
     packed, restored = bundle.round_trip(actions[best : best + 1], entry.name)
     episodes, frames = entry.locate(rows)
-    known_tasks = not entry.load()["unknown_tasks"]
+    known_tasks = not entry.columns.load()["unknown_ids"]
     return {
         "dataset": entry.name,
         "episode": int(episodes[best]),
@@ -153,3 +164,50 @@ def _example(bundle: Bundle, entry: RobotEntry) -> dict[str, Any]:
         "actions": actions[best].tolist(),
         "reconstruction": restored[0].tolist(),
     }
+
+
+def _trade(mixture: Mixture, bundle: Bundle) -> list[dict[str, Any]]:
+    """For scales around the bundle's: mean tokens per chunk, and RMS error in normalized units.
+
+    Each scale gets a small tokenizer of its own, so the points compare with each other; the
+    bundle's tokenizer, fitted on more, needs fewer tokens. A scale whose alphabet would outgrow
+    the vocabulary is left out.
+    """
+    entries = [entry for entry in mixture.robots if mixture.shares[entry.name]]
+    entries = entries[:: -(-len(entries) // _TRADE_DATASETS)]
+    total = sum(mixture.shares[entry.name] for entry in entries)
+    train, judged = [], []
+    for entry in entries:
+        count = max(1, round(_TRADE_CHUNKS * mixture.shares[entry.name] / total))
+        train += _sample(bundle, entry, entry.train, count)
+        judged += _sample(bundle, entry, judged_part(entry), count)
+    scales = [bundle.tokenizer.scale * factor for factor in _TRADE_FACTORS]
+    # Fits this small are mostly Python, and threads would only slow each other down.
+    points = (_point(bundle.manifest.settings, train, judged, scale) for scale in scales)
+    return [point for point in points if point]
+
+
+def _sample(bundle: Bundle, entry: RobotEntry, part: Part, count: int) -> list[_Chunks]:
+    blocks = draws(entry, part, count, bundle.manifest.settings.seed)
+    rows = [np.repeat(*draw.rows_and_counts()) for draw in blocks]
+    head = bundle.head(entry.name)
+    return [(head, head.actions.normalize(entry.chunks(block)[0])) for block in rows]
+
+
+def _point(
+    settings: Settings, train: list[_Chunks], judged: list[_Chunks], scale: float
+) -> dict[str, Any] | None:
+    try:
+        blocks = [head.quantize(chunks, scale) for head, chunks in train]
+        small = Tokenizer.fit_blocks(blocks, settings.vocab_size, scale, encoding=settings.encoding)
+    except ConfigError:
+        return None
+
+    def squared_errors(head: Head, chunks: Floats) -> Floats:
+        restored = head.decode(head.encode(chunks, small), small, chunks.shape[1])
+        return np.square(restored - chunks).mean(axis=(1, 2))
+
+    # Rounding errs alike on any chunk, and only fitted ones are sure to be in this small alphabet.
+    error = np.concatenate([squared_errors(*chunks) for chunks in train]).mean() ** 0.5
+    tokens = np.concatenate([head.encode(chunks, small).lengths for head, chunks in judged]).mean()
+    return {"scale": scale, "tokens": float(tokens), "error": float(error)}

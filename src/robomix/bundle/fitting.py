@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass, replace
 
-from robomix import limits
+from robomix import limits, progress
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.corpus import fit_tokenizer
-from robomix.bundle.draws import quotas
+from robomix.bundle.draws import Draw, draws, quotas
 from robomix.bundle.evaluate import fit_report
-from robomix.bundle.heads import make_heads, padding
-from robomix.bundle.manifest import Chunking, Head, Manifest, Settings, Source
+from robomix.bundle.heads import Head, make_heads, padding
+from robomix.bundle.manifest import Manifest, Settings
 from robomix.bundle.profiles import Profile, find_profile
-from robomix.bundle.recipe import Recipe
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture
-from robomix.stats.compute import Statistics, compute_statistics
+from robomix.stats import Statistics, compute_statistics
+from robomix.tokenizer import Block, Tokenizer
 from robomix.tokenizer.arrays import check_scale
 from robomix.tokenizer.folder import check_encoding
 
@@ -62,7 +61,7 @@ def fit(
         limit = limits.whole_number("max_tokens", max_tokens, 1, 2**31)
         settings = settings.model_copy(update={"max_tokens": limit})
     engine = engine or LocalEngine()
-    return Groundwork.lay(mixture, rules, settings, engine).finish(engine)
+    return fit_tokenizer(fit_heads(mixture, rules, settings, engine), engine)
 
 
 def checked_settings(
@@ -93,7 +92,7 @@ def checked_settings(
 
 
 @dataclass(frozen=True)
-class Groundwork:
+class FittedHeads:
     """All of a fit but its tokenizer."""
 
     mixture: Mixture
@@ -104,39 +103,49 @@ class Groundwork:
     # How many chunks each dataset gives the tokenizer.
     counts: dict[str, int]
 
-    @classmethod
-    def lay(
-        cls, mixture: Mixture, profile: Profile, settings: Settings, engine: Engine
-    ) -> "Groundwork":
-        counts, mode = quotas(mixture, settings.total_chunks), settings.normalization
-        statistics = compute_statistics(mixture, engine)
-        heads = make_heads(mixture, statistics.heads, profile, mode, engine)
-        if settings.action_dim:
-            values = padding(heads, profile, mode, settings.action_dim)
-            settings = settings.model_copy(update={"padding": values})
-        return cls(mixture, profile, settings, statistics, heads, counts)
 
-    def finish(self, engine: Engine) -> Bundle:
-        """Fit the tokenizer, and judge it on the held-out episodes."""
-        mixture = self.mixture
-        bundle = Bundle(
-            manifest=Manifest(
-                mixture_fingerprint=mixture.fingerprint,
-                chunking=Chunking.of(mixture),
-                settings=self.settings,
-                datasets={entry.name: Source.of(entry) for entry in mixture.robots},
-                skipped=mixture.skipped,
-                recipe=Recipe.of(mixture),
-            ),
-            heads=self.heads,
-            tokenizer=fit_tokenizer(mixture, self.heads, self.settings, engine),
-            member_stats={
-                name: {"head": mixture.heads[name]} | {r: m.to_json() for r, m in roles.items()}
-                for name, roles in self.statistics.members.items()
-            },
-        )
-        report = fit_report(mixture, bundle, self.counts, self.profile.limit_setting)
-        return replace(bundle, report=report)
+def fit_heads(
+    mixture: Mixture, profile: Profile, settings: Settings, engine: Engine
+) -> FittedHeads:
+    """The first half of `fit`: statistics, and from them each head's normalization and padding."""
+    counts, mode = quotas(mixture, settings.total_chunks), settings.normalization
+    statistics = compute_statistics(mixture, engine)
+    heads = make_heads(mixture, statistics.heads, profile, mode, engine)
+    if settings.action_dim:
+        values = padding(heads, profile, mode, settings.action_dim)
+        settings = settings.model_copy(update={"padding": values})
+    heads = {key: replace(head, pad=settings.pad(head.action_dim)) for key, head in heads.items()}
+    return FittedHeads(mixture, profile, settings, statistics, heads, counts)
+
+
+def fit_tokenizer(fitted: FittedHeads, engine: Engine) -> Bundle:
+    """The second half: fit on training chunks, drawn by the shares, and judge on held-out ones."""
+    mixture, settings = fitted.mixture, fitted.settings
+    tasks = [
+        (draw, fitted.heads[entry.head], settings.scale)
+        for entry in mixture.robots
+        for draw in draws(entry, entry.train, fitted.counts[entry.name], settings.seed)
+    ]
+    blocks = progress.track(engine.map(_quantize, tasks), "Quantizing chunks", len(tasks))
+    bundle = Bundle(
+        manifest=Manifest.of(mixture, settings),
+        heads=fitted.heads,
+        tokenizer=Tokenizer.fit_blocks(
+            blocks, settings.vocab_size, settings.scale, encoding=settings.encoding
+        ),
+        member_stats={
+            name: {"head": mixture.heads[name]} | {r: m.to_json() for r, m in roles.items()}
+            for name, roles in fitted.statistics.members.items()
+        },
+    )
+    report = fit_report(mixture, bundle, fitted.counts, fitted.profile.limit_setting)
+    return replace(bundle, report=report)
+
+
+def _quantize(task: tuple[Draw, Head, float]) -> Block:
+    draw, head, scale = task
+    rows, counts = draw.rows_and_counts()
+    return head.quantize(head.actions.normalize(draw.entry.chunks(rows)[0]), scale, counts)
 
 
 def _padded_width(mixture: Mixture, action_dim: int | None) -> int | None:

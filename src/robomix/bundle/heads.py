@@ -1,44 +1,103 @@
-"""From statistics to each head's normalizers, by the rules of a profile."""
+"""The fitted end of the path: each head's normalization and padding, by a profile's rules."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from robomix.bundle.manifest import Head
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
-from robomix.errors import listing, warn
-from robomix.mixture import Mixture, RobotEntry
-from robomix.mixture.entries import naming
-from robomix.mixture.heads import members_by_head
-from robomix.mixture.transforms import Delta
-from robomix.sources.lerobot.statistics import Stored, StoredStatistics, pooled
-from robomix.stats import MODES, ROLES, Normalizer, Summary
-from robomix.stats.compute import compute_statistics
-from robomix.stats.normalize import NEEDS
+from robomix.errors import listing, naming, warn
+from robomix.mixture import Mixture, RobotEntry, members_by_head
+from robomix.sources import Stored, StoredStatistics, pooled, stored_statistics
+from robomix.stats import Summary, compute_statistics
+from robomix.tokenizer import Block, Packed, Tokenizer, quantize_block
+from robomix.transforms import (
+    MODES,
+    NEEDS,
+    ROLES,
+    Floats,
+    Ints,
+    Normalize,
+    Normalizer,
+    Pad,
+    Select,
+)
 
-# Head key to role to its statistics.
-Exact = Mapping[str, dict[str, Summary]]
-Theirs = dict[str, dict[str, Stored]]
+# Head key to role to its statistics: ours, and those that a trainer would use in their place.
+ExactStats = Mapping[str, dict[str, Summary]]
+TrainerStats = dict[str, dict[str, Stored]]
 
 # Rounding alone moves the extremes of a narrow dimension a little past their bound.
 _SLACK = 1.25
 
 
+@dataclass(frozen=True)
+class Head:
+    """What the members of a head share: statistics, and the steps from robot units to tokens.
+
+    Chunks are `(n, steps, dims)` at the head's own width. Whatever fits, judges or runs a
+    tokenizer goes through `quantize`, `encode` and `decode`, so that all of them pad alike.
+    """
+
+    # Of "actions" and "state".
+    stats: dict[str, Summary]
+    normalize: Normalize
+    pad: Pad
+    # By role, a profile's statistics, where they and not `stats` made the normalizer.
+    trainer_stats: dict[str, Stored] = field(default_factory=dict)
+
+    @property
+    def actions(self) -> Normalizer:
+        return self.normalize.actions
+
+    @property
+    def state(self) -> Normalizer:
+        return self.normalize.state
+
+    @property
+    def action_dim(self) -> int:
+        return len(self.actions.center)
+
+    @property
+    def state_dim(self) -> int:
+        return len(self.state.center)
+
+    @property
+    def token_width(self) -> int:
+        """The dimensions per step in its tokens."""
+        return self.pad.width or self.action_dim
+
+    def stats_in_use(self, role: str) -> Summary:
+        """The statistics behind the normalizer of "actions" or "state"."""
+        return self.stats[role].overlaid(self.trainer_stats.get(role, {}))
+
+    def quantize(self, normalized: Floats, scale: float, counts: Ints | None = None) -> Block:
+        """Chunks as a tokenizer is fitted on them, each counted `counts` times."""
+        return quantize_block(
+            self.pad.without_zeros(normalized), scale, counts, width=self.pad.width
+        )
+
+    def encode(self, normalized: Floats, tokenizer: Tokenizer, *, clip: bool = True) -> Packed:
+        """The chunks' ids. Coefficients outside the alphabet are clipped and counted, or raise."""
+        chunks = self.pad.without_zeros(normalized)
+        return tokenizer.encode_packed(chunks, clip=clip, width=self.pad.width)
+
+    def decode(self, packed: Packed, tokenizer: Tokenizer, steps: int) -> Floats:
+        """The inverse of `encode`, up to its rounding."""
+        return tokenizer.decode_packed(packed, steps, self.token_width)[..., : self.action_dim]
+
+
 def make_heads(
-    mixture: Mixture, exact: Exact, profile: Profile, mode: str, engine: Engine
+    mixture: Mixture, exact: ExactStats, profile: Profile, mode: str, engine: Engine
 ) -> dict[str, Head]:
-    theirs: Theirs = {key: {} for key in exact}
+    """Each head's normalizers, with no padding yet. Warns of dimensions that fare badly."""
+    trainer: TrainerStats = {key: {} for key in exact}
     if profile.statistics != "exact":
-        theirs = _usable(_trainer_statistics(mixture, profile, engine), profile, mode)
+        trainer = _usable(_trainer_statistics(mixture, profile, engine), profile, mode)
     if profile.one_range:
-        _share_one_range(exact, theirs)
-    deltas = {entry.head: entry.delta for entry in mixture.robots}
-    heads = {
-        key: _head(stats, theirs[key], deltas[key], profile, mode) for key, stats in exact.items()
-    }
+        _share_one_range(exact, trainer)
+    heads = {key: _head(stats, trainer[key], profile, mode) for key, stats in exact.items()}
     _warn_about_flat_dimensions(heads, profile, MODES[mode])
     _warn_about_strays(heads, profile, MODES[mode])
     return heads
@@ -63,19 +122,19 @@ def padding(heads: Mapping[str, Head], profile: Profile, mode: str, width: int) 
 
 
 def _head(
-    stats: dict[str, Summary], theirs: dict[str, Stored], delta: Delta, profile: Profile, mode: str
+    stats: dict[str, Summary], trainer: dict[str, Stored], profile: Profile, mode: str
 ) -> Head:
-    normalizers, used = {}, dict(theirs)
+    normalizers, used = {}, dict(trainer)
     for role in ROLES:
         ours = normalizers[role] = Normalizer.of(stats[role], mode)
         if profile.formula is None:
             continue
-        widened = () if role in theirs else ours.nearly_constant
+        widened = () if role in trainer else ours.nearly_constant
         if widened:
             used[role] = _widened(stats[role], ours, mode)
         normalizer = profile.formula.normalizer(stats[role].arrays | used.get(role, {}), mode)
         normalizers[role] = replace(normalizer, nearly_constant=widened)
-    return Head(stats, normalizers["actions"], normalizers["state"], delta, used)
+    return Head(stats, Normalize(**normalizers), Pad(len(stats["actions"].min)), used)
 
 
 def _widened(stats: Summary, ours: Normalizer, mode: str) -> Stored:
@@ -89,47 +148,61 @@ def _widened(stats: Summary, ours: Normalizer, mode: str) -> Stored:
     }
 
 
-def _trainer_statistics(mixture: Mixture, profile: Profile, engine: Engine) -> Theirs:
+def _trainer_statistics(mixture: Mixture, profile: Profile, engine: Engine) -> TrainerStats:
     """What the trainer would normalize with. It holds out no episode from its statistics."""
-    readers = {entry.dataset.root: StoredStatistics(entry.dataset) for entry in mixture.robots}
-    theirs = {
-        key: {role: _pool(members, role, profile, readers) for role in ROLES}
-        for key, members in members_by_head(mixture.robots).items()
-    }
-    # No metadata describes delta actions, so the trainer computes those from the data.
-    unsplit = [
-        replace(entry, held_out=np.zeros_like(entry.held_out))
-        for entry in mixture.robots
-        if entry.delta.pairs
-    ]
+    stored = {entry.origin: stored_statistics(entry.source) for entry in mixture.robots}
+    trainer: TrainerStats = {}
+    unsplit = []
+    for key, members in members_by_head(mixture.robots).items():
+        # No metadata describes transformed actions, so the trainer computes those from the data.
+        if any(e.pipeline.on_samples.steps or e.pipeline.extensions.steps for e in members):
+            unsplit += [replace(e, held_out=np.zeros_like(e.held_out)) for e in members]
+        trainer[key] = {role: _pool(members, role, profile, stored) for role in ROLES}
     if unsplit:
         config = mixture.config.model_copy(update={"weights": None})
         for key, stats in compute_statistics(Mixture(config, unsplit, {}), engine).heads.items():
-            theirs[key] = {role: summary.arrays for role, summary in stats.items()}
-    return theirs
+            trainer[key] = {role: summary.arrays for role, summary in stats.items()}
+    return trainer
 
 
 def _pool(
     members: Sequence[RobotEntry],
     role: str,
     profile: Profile,
-    readers: Mapping[Path, StoredStatistics],
+    stored: Mapping[str, StoredStatistics | None],
 ) -> Stored:
-    parts = []
+    parts, weights = [], []
     for entry in members:
+        if (statistics := stored[entry.origin]) is None:
+            return {}
         selects = entry.config.episodes is not None or entry.config.excluded_episodes
         follows = selects and profile.statistics == "selection"
-        vector = getattr(entry.frames.roles, role)
         with naming(entry.name):
             episodes = entry.whole.episodes.tolist() if follows else None
-            parts.append(readers[entry.dataset.root].of(vector, episodes))
-    return pooled(parts, [e.dataset.index.info.total_frames or 1 for e in members])
+            parts.append(_selected(entry, role, statistics, episodes))
+        weights.append(statistics.frames)
+    return pooled(parts, weights)
 
 
-def _usable(theirs: Theirs, profile: Profile, mode: str) -> Theirs:
+def _selected(
+    entry: RobotEntry, role: str, statistics: StoredStatistics, episodes: list[int] | None
+) -> Stored:
+    """The stored statistics of the dimensions that an entry takes, where all are finite."""
+    spans = getattr(entry.roles, role).columns
+    columns = [(span, statistics.of(span.name, episodes)) for span in spans]
+    index = getattr(entry.pipeline.find(Select), role, None)
+    selected = {}
+    for name in columns[0][1] if columns else ():
+        if all(name in stats for _, stats in columns):
+            values = np.concatenate([stats[name][s.start : s.stop] for s, stats in columns])
+            selected[name] = values if index is None else values[list(index)]
+    return {name: values for name, values in selected.items() if np.isfinite(values).all()}
+
+
+def _usable(trainer: TrainerStats, profile: Profile, mode: str) -> TrainerStats:
     usable = {
         key: {role: stats for role, stats in roles.items() if stats.keys() >= set(NEEDS[mode])}
-        for key, roles in theirs.items()
+        for key, roles in trainer.items()
     }
     if lacking := [f"{key} {role}" for key in usable for role in ROLES if role not in usable[key]]:
         warn(
@@ -140,16 +213,16 @@ def _usable(theirs: Theirs, profile: Profile, mode: str) -> Theirs:
     return usable
 
 
-def _share_one_range(exact: Exact, theirs: Theirs) -> None:
+def _share_one_range(exact: ExactStats, trainer: TrainerStats) -> None:
     """Give every head's actions the extremes, per dimension, of all the heads that have it."""
-    own = {key: exact[key]["actions"].overlaid(theirs[key].get("actions", {})) for key in exact}
+    own = {key: exact[key]["actions"].overlaid(trainer[key].get("actions", {})) for key in exact}
     width = max(len(stats.min) for stats in own.values())
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
     for stats in own.values():
         dims = slice(len(stats.min))
         low[dims], high[dims] = np.minimum(low[dims], stats.min), np.maximum(high[dims], stats.max)
     for key, stats in own.items():
-        theirs[key]["actions"] = {"min": low[: len(stats.min)], "max": high[: len(stats.min)]}
+        trainer[key]["actions"] = {"min": low[: len(stats.min)], "max": high[: len(stats.min)]}
 
 
 def _warn_about_flat_dimensions(heads: dict[str, Head], profile: Profile, bound: float) -> None:

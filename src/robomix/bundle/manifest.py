@@ -1,22 +1,27 @@
-"""What a bundle records about how, and from what, it was fitted."""
+"""What a bundle records about how, and from what, it was fitted, and how a mixture differs."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated
 
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
-from robomix.bundle.recipe import Recipe
-from robomix.mixture import Mixture, RobotEntry
-from robomix.mixture.transforms import Delta
-from robomix.sources.lerobot.statistics import Stored
-from robomix.stats import Normalizer, Summary
-from robomix.stats.summary import Floats
+from robomix.errors import listing
+from robomix.mixture import Entry, Mixture, RobotEntry, find_root
+from robomix.storage import Json
+from robomix.transforms import Pad, Pipeline, Select
+
+_StoredPipeline = Annotated[
+    Pipeline,
+    PlainValidator(
+        lambda steps: steps if isinstance(steps, Pipeline) else Pipeline.from_json(steps)
+    ),
+    PlainSerializer(Pipeline.to_json),
+]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, populate_by_name=True)
 
 
 class Chunking(Record):
@@ -52,20 +57,15 @@ class Settings(Record):
     max_tokens: int | None
     # The trainer that it was fitted for, and the files which that looks for beside the tokenizer.
     profile: str | None = None
-    sidecars: dict[str, dict[str, Any]] = {}
+    sidecars: dict[str, Json] = {}
     # What padding normalizes to in each dimension; empty where that is 0 throughout.
     padding: list[float] = []
     # The type that the tokenizer gets its chunks in.
     token_dtype: str = "float64"
 
-    def token_input(self, normalized: Floats) -> NDArray[Any]:
-        """Normalized chunks as the tokenizer takes them. It adds any padding of zeros itself."""
-        if not self.padding:
-            return np.asarray(normalized, self.token_dtype)
-        padded = np.empty((*normalized.shape[:-1], len(self.padding)), self.token_dtype)
-        padded[:] = self.padding
-        padded[..., : normalized.shape[-1]] = normalized
-        return padded
+    def pad(self, dims: int) -> Pad:
+        """The last step of a head whose actions are `dims` wide."""
+        return Pad(dims, self.action_dim, tuple(self.padding), self.token_dtype)
 
 
 class Layout(Record):
@@ -79,6 +79,22 @@ class Layout(Record):
     index: list[int] | None
     names: list[str] | None
 
+    @classmethod
+    def of(cls, entry: RobotEntry, role: str) -> "Layout":
+        vector = getattr(entry.roles, role)
+        return cls(
+            columns=[column.name for column in vector.columns],
+            spans=[(column.start, column.stop, column.width) for column in vector.columns],
+            stored_width=vector.width,
+            index=getattr(entry.pipeline.find(Select), role, None),
+            names=entry.dimension_names(role),
+        )
+
+    @property
+    def kept(self) -> list[int]:
+        """The stored dimensions that are used, in the order in which they are."""
+        return self.index or list(range(self.stored_width))
+
     @property
     def is_plain(self) -> bool:
         """Whether it is one whole column, as stored."""
@@ -86,7 +102,7 @@ class Layout(Record):
         return self.index is None and self.spans == whole
 
 
-class Source(Record):
+class DatasetRecord(Record):
     """One robot entry of the mixture."""
 
     head: str
@@ -105,94 +121,147 @@ class Source(Record):
     val_episodes: list[int]
     # A fingerprint of its actions and states.
     content: str
+    # Its own steps. Those of its head follow them.
+    pipeline: _StoredPipeline
 
     @classmethod
-    def of(cls, entry: RobotEntry) -> "Source":
-        roles, hub = entry.frames.roles, entry.dataset.hub
-        actions, state = (
-            Layout(
-                columns=[column.name for column in vector.columns],
-                spans=[(column.start, column.stop, column.width) for column in vector.columns],
-                stored_width=vector.joined_width,
-                index=None if vector.keep is None else list(vector.keep),
-                names=names,
-            )
-            for vector, names in (
-                (roles.actions, entry.action_names),
-                (roles.state, entry.state_names),
-            )
-        )
+    def of(cls, entry: RobotEntry) -> "DatasetRecord":
         return cls(
             head=entry.head,
             robot_type=entry.robot_type.strip(),
             control_mode=entry.control_mode.strip(),
             repo_id=entry.config.repo_id,
-            commit=hub.commit if hub else None,
-            fps=entry.dataset.fps,
-            actions=actions,
-            state=state,
+            commit=entry.info.commit,
+            fps=entry.fps,
+            actions=Layout.of(entry, "actions"),
+            state=Layout.of(entry, "state"),
             cameras=entry.cameras,
-            prompt=roles.prompt,
-            response=roles.response,
+            prompt=entry.roles.prompt,
+            response=entry.roles.response,
             train_episodes=entry.train.episodes.tolist(),
             val_episodes=entry.val.episodes.tolist(),
             content=entry.content_digest,
+            pipeline=entry.pipeline,
+        )
+
+
+class EntryRecord(Record):
+    """One item of `datasets` that has data, robot or VQA."""
+
+    name: str
+    share: float
+    # The fields that were given, with `root` made absolute and Python objects left out.
+    fields: Json
+
+    @classmethod
+    def of(cls, entry: Entry, share: float) -> "EntryRecord":
+        fields = _given(entry.config, but={"root", "dataset", "source", "stats"})
+        if root := find_root(entry.config):
+            fields["root"] = str(root)
+        return cls(name=entry.name, share=share, fields=fields)
+
+
+class MixtureRecord(Record):
+    """The mixture as its file gave it, so that it can be written for other tools."""
+
+    # The mixture's own fields that were given, other than `datasets`.
+    fields: Json
+    entries: list[EntryRecord]
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "MixtureRecord":
+        entries = [entry for entry in mixture.entries if entry.whole.frames]
+        return cls(
+            fields=_given(mixture.config, but={"datasets", "weights"}),
+            entries=[EntryRecord.of(entry, mixture.shares[entry.name]) for entry in entries],
         )
 
 
 class Manifest(Record):
+    """`manifest.json`, but for the format, the fingerprint and the heads."""
+
     mixture_fingerprint: str
     chunking: Chunking
     settings: Settings
-    datasets: dict[str, Source]
+    datasets: dict[str, DatasetRecord]
     # Name to reason, for the entries left out as broken.
     skipped: dict[str, str]
-    recipe: Recipe
-
-
-@dataclass(frozen=True)
-class Head:
-    """What the members of a head share. `stats` has "actions" and "state"."""
-
-    stats: dict[str, Summary]
-    actions: Normalizer
-    state: Normalizer
-    delta: Delta
-    # By role, a profile's statistics, where they and not `stats` made the normalizer.
-    trainer_stats: dict[str, Stored] = field(default_factory=dict)
-
-    def stats_in_use(self, role: str) -> Summary:
-        """The statistics behind the normalizer of "actions" or "state"."""
-        return self.stats[role].overlaid(self.trainer_stats.get(role, {}))
-
-    @property
-    def action_dim(self) -> int:
-        return len(self.actions.center)
-
-    @property
-    def state_dim(self) -> int:
-        return len(self.state.center)
+    mixture: MixtureRecord = Field(alias="recipe")
 
     @classmethod
-    def from_json(
-        cls, data: dict[str, Any], stats: dict[str, Any], trainer_stats: dict[str, Any]
-    ) -> "Head":
-        # The normalizers are stored, not derived again, so that no later rule can move them.
+    def of(cls, mixture: Mixture, settings: Settings) -> "Manifest":
         return cls(
-            stats={role: Summary.from_json(summary) for role, summary in stats.items()},
-            actions=Normalizer.from_json(data["actions"]),
-            state=Normalizer.from_json(data["state"]),
-            delta=Delta(tuple((action, state) for action, state in data["delta"])),
-            trainer_stats={
-                role: {name: np.array(values, np.float64) for name, values in stored.items()}
-                for role, stored in trainer_stats.items()
-            },
+            mixture_fingerprint=mixture.fingerprint,
+            chunking=Chunking.of(mixture),
+            settings=settings,
+            datasets={entry.name: DatasetRecord.of(entry) for entry in mixture.robots},
+            skipped=mixture.skipped,
+            recipe=MixtureRecord.of(mixture),
         )
 
-    def to_json(self) -> dict[str, Any]:
-        """All but the statistics, which have a file of their own."""
+    @cached_property
+    def head_steps(self) -> dict[str, Pipeline]:
+        """By head, the steps on samples, which all of its members have in common."""
+        return {dataset.head: dataset.pipeline.on_samples for dataset in self.datasets.values()}
+
+    @cached_property
+    def extensions(self) -> dict[str, Pipeline]:
+        """By name, for the datasets that have any, the steps that format version 1 lacks."""
+        found = {name: dataset.pipeline.extensions for name, dataset in self.datasets.items()}
+        return {name: pipeline for name, pipeline in found.items() if pipeline.steps}
+
+    def differences(self, mixture: Mixture) -> list[str]:
+        """A line for each difference that would change a head's statistics or its chunks."""
+        mixture.load()
+        fitted, robots = self.chunking.model_dump(), {e.name: e for e in mixture.robots}
+        lines = [
+            f"{name} is {value}, but was {fitted[name]}"
+            for name, value in Chunking.of(mixture).model_dump().items()
+            if value != fitted[name]
+        ]
+        if added := [name for name in robots if name not in self.datasets]:
+            lines.append(f"not in the bundle: {listing(added)}")
+        if gone := [name for name in self.datasets if name not in robots]:
+            lines.append(f"not in the mixture: {listing(gone)}")
+        seeds = (mixture.seed, self.settings.seed)
+        for name, was in self.datasets.items():
+            if name in robots:
+                found = _entry_differences(DatasetRecord.of(robots[name]), was, seeds)
+                lines += [f"{name}: {line}" for line in found]
+        return lines
+
+
+def _entry_differences(
+    now: DatasetRecord, was: DatasetRecord, seeds: tuple[int, int]
+) -> Iterator[str]:
+    def compared(dataset: DatasetRecord) -> dict[str, object]:
+        # Another selection is no difference if it gives the same values, which `content` tells.
+        pipeline = dataset.pipeline
+        steps = Pipeline(pipeline.on_frames.extensions.steps + pipeline.on_samples.steps)
         return {
-            "actions": self.actions.to_json(),
-            "state": self.state.to_json(),
-            "delta": [list(pair) for pair in self.delta.pairs],
+            "head": dataset.head,
+            "fps": dataset.fps,
+            "action width": len(dataset.actions.kept),
+            "state width": len(dataset.state.kept),
+            "the transform": steps.describe(),
         }
+
+    before = compared(was)
+    for what, value in compared(now).items():
+        if value != before[what]:
+            yield f"{what} is {value}, but was {before[what]}"
+    if (now.train_episodes, now.val_episodes) != (was.train_episodes, was.val_episodes):
+        changed = {*now.train_episodes} ^ {*was.train_episodes}
+        changed |= {*now.val_episodes} ^ {*was.val_episodes}
+        seed = "; the seed is {}, but was {}".format(*seeds) if len(set(seeds)) > 1 else ""
+        yield f"the selection or split of episodes differs in {listing(sorted(changed))}{seed}"
+    elif now.content != was.content:
+        chosen = [
+            (s.actions.columns, s.actions.index, s.state.columns, s.state.index) for s in (now, was)
+        ]
+        cause = "the data has changed" if chosen[0] == chosen[1] else "other columns are chosen"
+        yield f"its actions or states differ: {cause}"
+
+
+def _given(config: BaseModel, but: set[str]) -> Json:
+    return config.model_dump(mode="json", include=config.model_fields_set - but, exclude_none=True)

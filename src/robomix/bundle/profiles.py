@@ -1,11 +1,11 @@
 """What other trainers do to a chunk before they tokenize it, as data for the one path."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 from robomix.errors import ConfigError, listing, nearest
-from robomix.stats import MODES, normalization_mode
-from robomix.stats.normalize import Formula
+from robomix.storage import Json
+from robomix.transforms import MODES, Formula, normalization_mode
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Profile:
     max_tokens: int | None = None
     limit_setting: str = "it"
     # JSON files that it looks for beside the tokenizer.
-    sidecars: dict[str, dict[str, Any]] = field(default_factory=dict)
+    sidecars: dict[str, Json] = field(default_factory=dict)
 
     def normalization(self, asked: str | None) -> str:
         mode = self.modes[0] if asked is None else normalization_mode(asked)

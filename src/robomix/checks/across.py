@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from robomix.checks.finding import Finding, episodes_text
-from robomix.checks.signals import Floats, dimension_label
-from robomix.checks.survey import Survey
+from robomix.checks.signals import Survey, dimension_label
 from robomix.errors import listing
 from robomix.mixture import RobotEntry
-from robomix.stats import ROLES, Summary
+from robomix.stats import Summary
+from robomix.transforms import ROLES, Floats
 
 # How many times larger a member's values must be than its peer's: in half of the dimensions,
 # or in any one. One robot at different tasks differs by up to about 4.
@@ -19,12 +19,11 @@ _BROADLY, _ANYWHERE = 10, 30
 _SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
 
 
-def duplicates(surveys: Sequence[Survey]) -> Iterator[Finding]:
+def duplicates(entries: Sequence[RobotEntry], surveys: dict[str, Survey]) -> Iterator[Finding]:
     """Episodes whose actions equal an earlier one's. The earliest usable copy is not reported."""
     first: dict[int, tuple[RobotEntry, int]] = {}
-    for survey in surveys:
-        if (entry := survey.entry) is None:
-            continue
+    for entry in entries:
+        survey = surveys[entry.name]
         excluded = {episode for finding in survey.findings for episode in finding.excluded}
         copies: dict[str, dict[int, int]] = defaultdict(dict)
         for episode, digest in survey.digests.items():
@@ -44,7 +43,7 @@ def duplicates(surveys: Sequence[Survey]) -> Iterator[Finding]:
 
 def _same_dataset(a: RobotEntry, b: RobotEntry) -> bool:
     same_repo = a.config.repo_id is not None and a.config.repo_id == b.config.repo_id
-    return same_repo or a.dataset.root == b.dataset.root
+    return same_repo or a.origin == b.origin
 
 
 def disagreements(members: Sequence[RobotEntry], surveys: dict[str, Survey]) -> Iterator[Finding]:
@@ -64,7 +63,7 @@ def disagreements(members: Sequence[RobotEntry], surveys: dict[str, Survey]) -> 
 
 
 def _names(members: Sequence[RobotEntry], role: str) -> Iterator[Finding]:
-    given = {m: m.action_names if role == "actions" else m.state_names for m in members}
+    given = {m: m.dimension_names(role) for m in members}
     named = {m: tuple(name.lower() for name in names) for m, names in given.items() if names}
     if not named:
         return

@@ -1,6 +1,7 @@
 """What the check reports."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
@@ -62,3 +63,17 @@ def examples(details: Iterable[str]) -> str:
     """The first few details of a finding that covers many episodes."""
     texts = list(details)
     return "; ".join(texts[:3]) + (f"; and {len(texts) - 3:,} more" if len(texts) > 3 else "")
+
+
+def by_message(kind: str, messages: dict[int, str]) -> Iterator[Finding]:
+    """An error for each distinct message, such as each bad file. Past a few, one for the rest."""
+    groups = defaultdict(list)
+    for episode, message in sorted(messages.items()):
+        groups[message].append(episode)
+    items = list(groups.items())
+    for message, episodes in items if len(items) <= 4 else items[:3]:
+        yield Finding.at(episodes, "error", kind, message, EXCLUDE)
+    if len(items) > 4:
+        rest = [episode for _, episodes in items[3:] for episode in episodes]
+        message = f"{len(items) - 3:,} more files are like this one: {items[3][0]}"
+        yield Finding.at(rest, "error", kind, message, EXCLUDE)

@@ -1,22 +1,33 @@
-"""Check a whole mixture."""
+"""Check a whole mixture: open it as training does, then look at what would not stop training."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 from robomix import progress
 from robomix.checks import across
-from robomix.checks.finding import SEVERITIES, Finding
-from robomix.checks.survey import Survey, survey, unusable
+from robomix.checks.finding import EXCLUDE, SEVERITIES, Finding, Severity, by_message, examples
+from robomix.checks.signals import Survey, check_signals, episode_digests
+from robomix.checks.timing import check_timestamps
+from robomix.checks.videos import check_videos
 from robomix.config import MixtureConfig
-from robomix.engine import Engine
-from robomix.errors import RobomixError
-from robomix.mixture import Entry, Mixture, RobotEntry, heads, opening
-from robomix.mixture.assembly import requests_of
-from robomix.mixture.datasets import open_datasets
-from robomix.mixture.holdout import split_entries
+from robomix.engine import Engine, LocalEngine
+from robomix.errors import DataError, RobomixError
+from robomix.mixture import (
+    Mixture,
+    Opening,
+    RobotEntry,
+    members_by_head,
+    open_entries,
+    split_entries,
+    warn_about_separate_heads,
+)
+from robomix.sources import Fault, Oddity
+from robomix.stats import Summary, compute_statistics
+from robomix.transforms import Pipeline
 
 FORMAT_VERSION = 1
 
@@ -48,47 +59,95 @@ class Result:
 
 def check_mixture(config: MixtureConfig, engine: Engine) -> Result:
     """Find every fault in the data. Only a mixture file that is itself wrong raises."""
-    requests = requests_of(config)
-    surveys = _survey_robots(config, engine)
+    openings = open_entries(config, engine, mend=True)
+    # A task needs the mixture's settings, and not its thousands of other entries.
+    settings = config.model_copy(update={"datasets": [], "weights": None})
+    done = engine.map(partial(_survey, settings), openings)
+    surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
     findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
-    entries: dict[str, Entry] = {name: own.entry for name, own in surveys.items() if own.entry}
-    for request in requests:
-        if request.config.is_vqa:
-            try:
-                entries[request.name] = opening.vqa_entry(request)
-            except RobomixError as error:
-                findings.append(unusable(request.name, error))
-    for name, misfit in heads.misfits(_robots(entries)).items():
-        findings.append(unusable(name, misfit, kind="head_widths"))
-        del entries[name]
-    findings += _between_entries(_robots(entries), surveys)
-    heads.warn_about_separate_heads(_robots(entries))
+    usable = [o.entry for o in openings if o.entry and surveys[o.name].is_usable]
+    robots = [entry for entry in usable if isinstance(entry, RobotEntry)]
+    findings += across.duplicates(robots, surveys)
+    for members in members_by_head(robots).values():
+        findings += across.disagreements(members, surveys)
+    warn_about_separate_heads(robots)
 
     mixture = None
     try:
-        usable = [entries[request.name] for request in requests if request.name in entries]
         mixture = Mixture(config, split_entries(usable, config), {}) if usable else None
     except RobomixError as error:
         findings.append(Finding("error", "unusable_mixture", "mixture", str(error), "Mend that."))
-    positions = {request.name: request.position for request in requests}
+    positions = {opening.name: opening.position for opening in openings}
     findings.sort(key=lambda f: (SEVERITIES.index(f.severity), positions.get(f.dataset, -1)))
     return Result(config, findings, mixture)
 
 
-def _survey_robots(config: MixtureConfig, engine: Engine) -> dict[str, Survey]:
-    requests = [request for request in requests_of(config) if not request.config.is_vqa]
-    datasets = open_datasets(requests, engine)
-    # A task needs the mixture's settings, and not its thousands of other entries.
-    settings = config.model_copy(update={"datasets": [], "weights": None})
-    done = engine.map(partial(survey, settings), ((r, datasets[r.name]) for r in requests))
-    return {own.name: own for own in progress.track(done, "Checking datasets", len(requests))}
+def _survey(config: MixtureConfig, opening: Opening) -> Survey:
+    """All that one entry alone can show: the engine's task. What ends it is a finding too."""
+    survey, error = Survey(opening.name), opening.error
+    survey.findings += _fault_findings(opening.faults)
+    if opening.info:
+        survey.findings += [_odd(oddity, "warning", "metadata") for oddity in opening.info.oddities]
+    try:
+        if isinstance(opening.entry, RobotEntry):
+            _inspect(survey, opening.entry, opening.readable, config)
+    except (RobomixError, OSError) as raised:
+        error = error or DataError(str(raised))
+    if error:
+        message = str(error).removeprefix(f"{opening.name}: ")
+        fix = "Mend the entry, or remove it; --write removes it."
+        survey.findings.append(Finding("error", opening.error_kind, "whole entry", message, fix))
+        survey.is_usable = False
+    return survey
 
 
-def _robots(entries: dict[str, Entry]) -> list[RobotEntry]:
-    return [entry for entry in entries.values() if isinstance(entry, RobotEntry)]
+def _inspect(survey: Survey, entry: RobotEntry, readable: list[int], config: MixtureConfig) -> None:
+    survey.findings += [_odd(oddity, "note", "columns") for oddity in entry.roles.oddities]
+    if entry.whole.frames and (unknown := entry.columns.load()["unknown_ids"]):
+        message = (
+            f"the task table lacks {examples(f'{ids} in episode {e}' for e, _, ids in unknown)}."
+        )
+        episodes = [episode for episode, *_ in unknown]
+        survey.findings.append(Finding.at(episodes, "error", "unknown_task", message, EXCLUDE))
+    survey.findings += check_timestamps(entry, readable)
+    try:
+        survey.findings += check_videos(entry, readable)
+    except DataError as error:
+        message = f"the videos could not be checked: {error}"
+        fix = "Mend that before training with images."
+        survey.findings.append(Finding("warning", "videos_unchecked", "videos/", message, fix))
+    if entry.whole.frames:
+        survey.summaries = _summaries(entry, config)
+        survey.findings += check_signals(entry, survey.summaries)
+        survey.digests = episode_digests(entry)
 
 
-def _between_entries(robots: list[RobotEntry], surveys: dict[str, Survey]) -> Iterator[Finding]:
-    yield from across.duplicates([surveys[entry.name] for entry in robots])
-    for members in heads.members_by_head(robots).values():
-        yield from across.disagreements(members, surveys)
+def _fault_findings(faults: Sequence[Fault]) -> Iterator[Finding]:
+    """Whole files first, then rows."""
+    by_kind: dict[str, dict[int, str]] = defaultdict(dict)
+    for episode, kind, message in sorted(faults):
+        by_kind[kind][episode] = message
+    malformed, not_finite = by_kind.pop("malformed_rows", {}), by_kind.pop("not_finite", {})
+    for kind, messages in sorted(by_kind.items()):
+        yield from by_message(kind, messages)
+    if malformed:
+        yield Finding.at(malformed, "error", "malformed_rows", malformed[min(malformed)], EXCLUDE)
+    if not_finite:
+        message = f"{examples(not_finite.values())}."
+        yield Finding.at(not_finite, "error", "not_finite", message, EXCLUDE)
+
+
+def _odd(oddity: Oddity, severity: Severity, place: str) -> Finding:
+    return Finding(severity, oddity.kind, place, oddity.message, oddity.fix)
+
+
+def _summaries(entry: RobotEntry, config: MixtureConfig) -> dict[str, Summary]:
+    """Of the frames, before any step on samples, over all of the entry's episodes."""
+    steps = (*entry.pipeline.on_frames.steps, entry.pipeline.resample)
+    as_stored = replace(entry, pipeline=Pipeline(steps))
+    alone = Mixture(config.model_copy(update={"weights": None}), [as_stored], {})
+    # Values too large to square have no statistics; they are reported as outliers.
+    with suppress(DataError):
+        # This task already has its share of the machine.
+        return compute_statistics(alone, LocalEngine(threads=1)).heads[entry.head]
+    return {}

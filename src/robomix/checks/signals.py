@@ -1,18 +1,19 @@
 """What the actions and states themselves show: dead dimensions, outliers and idling."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from robomix.checks.finding import Finding, examples, numbered
 from robomix.errors import listing
 from robomix.mixture import RobotEntry
-from robomix.stats import Normalizer, Summary
-
-Floats = NDArray[np.float64]
+from robomix.stats import Summary
+from robomix.transforms import Floats, Normalizer
 
 # An outlier lies this many usual ranges outside the usual range. Real arms reach about one.
 _FAR = 10
@@ -20,6 +21,19 @@ _IDLE_SECONDS = 5
 # Of an episode's usual travel; a hand resting on a leader arm stays below it.
 _STILL = 0.005
 _BINS = 25
+
+
+@dataclass
+class Survey:
+    """What was learnt from one entry alone, some of it to be held against the others."""
+
+    name: str
+    findings: list[Finding] = field(default_factory=list)
+    is_usable: bool = True
+    # Of "actions" and "state" by frame, over its episodes with sound rows.
+    summaries: dict[str, Summary] = field(default_factory=dict)
+    # See `episode_digests`.
+    digests: dict[int, int] = field(default_factory=dict)
 
 
 class _Extents(NamedTuple):
@@ -38,16 +52,28 @@ def episode_values(entry: RobotEntry, role: str) -> Iterator[tuple[int, NDArray[
         yield int(episode), entry.values(role)[first : first + length]
 
 
+def episode_digests(entry: RobotEntry) -> dict[int, int]:
+    """A hash of each episode's actions. Two at rest are alike by chance, and get none."""
+    # As float32, so that a copy stored in another type is still found.
+    return {
+        episode: xxhash.xxh3_128_intdigest(
+            np.clip(actions, -3e38, 3e38).astype(np.float32).tobytes()
+        )
+        for episode, actions in episode_values(entry, "actions")
+        if (actions != actions[0]).any()
+    }
+
+
 def dimension_label(entry: RobotEntry, role: str, dims: list[int]) -> str:
     """`actions dimension 4 (wrist_roll)`."""
-    names = entry.action_names if role == "actions" else entry.state_names
+    names = entry.dimension_names(role)
     label = numbered(f"{role} dimension", dims)
     return f"{label} ({listing((names[dim] for dim in dims), most=4)})" if names else label
 
 
 def check_signals(entry: RobotEntry, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
     """`summaries` lacks a role whose values are too large to have statistics."""
-    for role, width in (("actions", entry.action_dim), ("state", entry.state_dim)):
+    for role, width in entry.widths.items():
         if width:
             extents = _extents(entry, role)
             yield from _dimensions(entry, role, extents, summaries.get(role))
@@ -138,7 +164,7 @@ def _outliers(
 
 
 def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
-    fps, tolerance = entry.dataset.fps, _STILL * _usual_travel(extents)
+    fps, tolerance = entry.fps, _STILL * _usual_travel(extents)
     stretches = {
         episode: stretch
         for episode, actions in episode_values(entry, "actions")

@@ -3,72 +3,56 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from robomix.checks.finding import EXCLUDE, Finding, episodes_text
-from robomix.checks.rows import by_message
+from robomix.checks.finding import EXCLUDE, Finding, by_message, episodes_text
 from robomix.errors import DataError, listing
-from robomix.media import VideoClip, read_frames, video_index
-from robomix.sources.lerobot.dataset import Dataset
+from robomix.media import NamedClip, VideoClip, read_frames, video_index
+from robomix.mixture import RobotEntry
+from robomix.sources import MissingClip
 
 # Cutting a video often gains a frame or two at its ends.
 _SLACK = 2
 
 
-def check_videos(
-    dataset: Dataset, episodes: Sequence[int], cameras: Sequence[str]
-) -> list[Finding]:
-    keys = [key for key in dict.fromkeys(cameras) if dataset.cameras[key] == "video"]
-    found = {key: _clips(dataset, episodes, key) for key in keys}
-    if keys and episodes and not any(found.values()) and not _is_from_hub(dataset):
+def check_videos(entry: RobotEntry, episodes: Sequence[int]) -> list[Finding]:
+    """Videos that are absent, damaged, or of another length than their episode."""
+    videos: dict[str, dict[int, VideoClip]] = defaultdict(dict)
+    absent: dict[str, dict[int, MissingClip]] = defaultdict(dict)
+    for key in dict.fromkeys(entry.cameras.values()):
+        for episode in episodes:
+            clip = entry.source.clip(episode, key)
+            if isinstance(clip, VideoClip):
+                videos[key][episode] = clip
+            elif isinstance(clip, MissingClip):
+                absent[key][episode] = clip
+    is_remote = any(clip.is_remote for clips in absent.values() for clip in clips.values())
+    if absent and not videos and not is_remote:
         message = "there are no videos, as after a download of actions alone."
         fix = "Only training with images needs them."
         return [Finding("note", "no_videos", "videos/", message, fix)]
-    findings = list(_absences(dataset, episodes, found))
-    for key, clips in found.items():
-        findings += _damage(dataset, key, clips)
+    findings = list(_absences(absent, len(episodes)))
+    for clips in videos.values():
+        findings += _damage(clips)
     return findings
 
 
-def _is_from_hub(dataset: Dataset) -> bool:
-    return dataset.hub is not None and dataset.hub.commit is not None
-
-
-def _clips(dataset: Dataset, episodes: Sequence[int], key: str) -> dict[int, VideoClip]:
-    """Each episode's clip, where its video is on disk."""
-    clips = {}
-    for episode, frames in zip(episodes, dataset.lengths(episodes), strict=True):
-        names, start = dataset.video_candidates(episode, key)
-        if path := next((p for name in names if (p := dataset.root / name).is_file()), None):
-            clips[episode] = VideoClip(f"episode {episode}", path, start, frames)
-    return clips
-
-
-def _absences(
-    dataset: Dataset, episodes: Sequence[int], found: dict[str, dict[int, VideoClip]]
-) -> Iterator[Finding]:
-    absent = {key: [e for e in episodes if e not in clips] for key, clips in found.items()}
-    if dataset.hub and _is_from_hub(dataset) and any(absent.values()):
-        in_repo = set(dataset.hub.listing())
-        lost = {
-            key: [e for e in lacking if in_repo.isdisjoint(dataset.video_candidates(e, key)[0])]
-            for key, lacking in absent.items()
-        }
-        if lost != absent:
-            message = "videos that are still on the Hub were not checked."
-            fix = "Run `robomix cache` to download them, then check again."
-            yield Finding("note", "no_videos", "videos/", message, fix)
-        absent = lost
+def _absences(absent: dict[str, dict[int, MissingClip]], total: int) -> Iterator[Finding]:
+    lost = {
+        key: [e for e, c in clips.items() if not c.can_fetch()] for key, clips in absent.items()
+    }
+    if any(len(lost[key]) < len(clips) for key, clips in absent.items()):
+        message = "videos that are still on the Hub were not checked."
+        fix = "Run `robomix cache` to download them, then check again."
+        yield Finding("note", "no_videos", "videos/", message, fix)
     cameras_lacking = defaultdict(list)
-    for key, lacking in absent.items():
+    for key, lacking in lost.items():
         if lacking:
             cameras_lacking[tuple(lacking)].append(key)
     for group, keys in cameras_lacking.items():
-        yield _missing(dataset, group, len(episodes), keys)
+        yield _missing(group, total, keys, absent[keys[0]][group[0]].path)
 
 
-def _missing(dataset: Dataset, lacking: Sequence[int], total: int, keys: list[str]) -> Finding:
-    path = dataset.root / dataset.video_candidates(lacking[0], keys[0])[0][0]
+def _missing(lacking: Sequence[int], total: int, keys: list[str], path: str) -> Finding:
     count = f"{len(lacking):,} of {total:,} episodes"
     message = f"there is no video of {listing(keys)} for {count}, such as {path}."
     if 2 * len(lacking) <= total:
@@ -78,7 +62,7 @@ def _missing(dataset: Dataset, lacking: Sequence[int], total: int, keys: list[st
     return Finding.at(lacking, "warning", "missing_video", message, fix)
 
 
-def _damage(dataset: Dataset, key: str, clips: dict[int, VideoClip]) -> Iterator[Finding]:
+def _damage(clips: dict[int, VideoClip]) -> Iterator[Finding]:
     unreadable: dict[int, str] = {}
     short: dict[int, str] = {}
     one_short: dict[int, str] = {}
@@ -91,16 +75,16 @@ def _damage(dataset: Dataset, key: str, clips: dict[int, VideoClip]) -> Iterator
             unreadable[episode] = str(error)
             continue
         try:
-            if caveat := clip.caveat():
+            if caveat := NamedClip(f"episode {episode}", clip).caveat():
                 one_short[episode] = caveat
         except DataError as error:
-            short[episode] = f"{clip.place}: {error}"
+            short[episode] = str(error)
             continue
-        span = _span(dataset, episode, key, clip)
+        span = _span(clip)
         if span is not None and abs(span - clip.frames) > _SLACK:
             (short if span < clip.frames else long)[episode] = (
-                f"{clip.place}: the table has {clip.frames} rows, but its video in {clip.path} "
-                f"has {span} frames."
+                f"episode {episode}: the table has {clip.frames} rows, but its video in "
+                f"{clip.path} has {span} frames."
             )
     yield from by_message("unreadable_video", unreadable)
     if short:
@@ -121,12 +105,11 @@ def _require_whole(path: Path, decodable: set[str]) -> None:
         decodable.add(index.codec)
 
 
-def _span(dataset: Dataset, episode: int, key: str, clip: VideoClip) -> int | None:
+def _span(clip: VideoClip) -> int | None:
     """The frames that are the episode's own: its listed span in a shared file, else the file."""
-    pointers = dataset.index.videos.get(key)
-    pointer: list[Any] | None = pointers[dataset.slot(episode)] if pointers else None
-    if pointer:
-        return None if pointer[3] is None else round((pointer[3] - pointer[2]) * dataset.fps)
+    if clip.span:
+        start, end = clip.span
+        return None if end is None else round((end - start) * clip.fps)
     frames = video_index(clip.path).frames
     return frames if frames > clip.frames else None
 

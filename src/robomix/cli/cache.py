@@ -31,7 +31,7 @@ def cache(
 ) -> None:
     """Decode each video once to the training size, so that streams need not decode it again."""
     from robomix.mixture import Mixture
-    from robomix.stream.caching import CacheBuild, checked_storage, readable
+    from robomix.stream import CacheBuild, checked_storage, readable
 
     size, kind = _parse_size(image_size), checked_storage(storage)
     with options.open_engine(engine, ray_address) as runner:

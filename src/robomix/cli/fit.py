@@ -39,8 +39,7 @@ def fit(
 ) -> None:
     """Compute exact statistics per robot and fit a FAST action tokenizer."""
     import robomix
-    from robomix.bundle.profiles import find_profile
-    from robomix.bundle.storage import require_free
+    from robomix.bundle import find_profile, require_free
 
     find_profile(profile, config_version).normalization(normalization)
     require_free(out.expanduser())

@@ -44,7 +44,7 @@ def open_engine(name: str, ray_address: str | None) -> Iterator["Engine"]:
     if name.lower() not in ("local", "ray"):
         raise ConfigError(f"There is no engine {name!r}. {nearest(name, ['local', 'ray'])}")
     if name.lower() == "ray" or ray_address:
-        from robomix.engine.cluster import RayEngine
+        from robomix.engine import RayEngine
 
         with RayEngine(ray_address) as engine:
             yield engine

@@ -50,7 +50,7 @@ def serve(
 ) -> None:
     """Serve a trained policy to robot clients over openpi's websocket protocol."""
     require_extra("serve", "torch", "websockets", "msgpack")
-    from robomix.serving.keys import KeyMap
+    from robomix.serving.protocol import KeyMap
     from robomix.serving.server import Server
 
     if api_key is not None and not (api_key.isascii() and api_key.split() == [api_key]):

@@ -8,7 +8,7 @@ from typing import Any
 
 from robomix import limits
 from robomix.config.document import WrittenPath, read_document
-from robomix.config.schema import EntryConfig, MixtureConfig
+from robomix.config.schema import EntryConfig, MixtureConfig, is_source
 from robomix.config.section import parse
 from robomix.errors import ConfigError, warn
 
@@ -67,8 +67,11 @@ def _out_of_train_config(data: Any, label: str) -> dict[str, Any]:
 
 def _with_objects_as_entries(source: Mapping[str, Any]) -> dict[str, Any]:
     def entry(item: Any) -> Any:
-        plain = isinstance(item, dict | str | EntryConfig) or not hasattr(item, "__getitem__")
-        return item if plain else {"dataset": item}
+        if isinstance(item, dict | str | EntryConfig):
+            return item
+        if is_source(item):
+            return {"source": item}
+        return {"dataset": item} if hasattr(item, "__getitem__") else item
 
     data = dict(source)
     if isinstance(data.get("datasets"), list | tuple):

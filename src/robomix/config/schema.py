@@ -53,6 +53,11 @@ def _written_path(value: Any) -> WrittenPath:
     return value
 
 
+def is_source(value: object) -> bool:
+    """Whether `value` has the members that every `EpisodeSource` needs. None of them is run."""
+    return {"info", "identity", "read"} <= set(dir(value))
+
+
 def _weights_form(value: Any) -> str:
     if isinstance(value, str):
         return "<word>"
@@ -83,6 +88,8 @@ class EntryConfig(Section):
     vqa: Text | None = None
     # Ours, from Python only: an object with such rows, which has a length and an index.
     dataset: Any = None
+    # Ours, from Python only: an `EpisodeSource`, such as a `MemorySource`.
+    source: Any = None
     # The dataset's own folder. Without it the data comes from a cache or the Hub.
     root: Annotated[WrittenPath, PlainValidator(_written_path)] | None = None
     # A branch, tag or commit on the Hub.
@@ -137,7 +144,14 @@ class EntryConfig(Section):
     def _consistent(self) -> Self:
         if self.repo_id and self.is_vqa:
             raise ValueError("is both a robot dataset (repo_id) and VQA data. Remove one.")
-        if not (self.repo_id or self.root or self.is_vqa):
+        if self.source is not None and (self.repo_id or self.root or self.is_vqa):
+            raise ValueError("has a source, and names other data too. Keep one, with a name.")
+        if self.source is not None and not is_source(self.source):
+            raise ValueError(
+                "source takes an object with info, identity and read, such as a MemorySource, "
+                "from Python. For a dataset's folder, write root."
+            )
+        if not (self.repo_id or self.root or self.is_vqa or self.source is not None):
             raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
         if self.use_delta_joint_actions != bool(self.delta_action_state_map):
             raise ValueError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robomix.demo.writer import Episode, Recording
-from robomix.stats.summary import Floats
+from robomix.transforms import Floats
 
 # Each leg of the task: the pose that it ends in, its usual seconds, and the gripper's opening.
 _LEGS = [

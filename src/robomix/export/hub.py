@@ -51,10 +51,11 @@ def repository(bundle: Bundle, repo_id: str) -> Files:
     """The repository's files. They name the datasets, but no folder of this machine."""
     if not re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", repo_id, re.ASCII):
         raise ConfigError(f"{repo_id!r} is not a Hub id. Give --repo-id OWNER/NAME.")
+    steps = {name: pipeline.to_json() for name, pipeline in bundle.manifest.extensions.items()}
     normalization = {
-        "heads": {key: head.to_json() for key, head in bundle.heads.items()},
+        "heads": bundle.normalization,
         "padding": bundle.manifest.settings.padding,
-    }
+    } | ({"steps": steps} if steps else {})
     return tokenizer_files(bundle, prefix="") | {
         "README.md": _card(bundle, repo_id).encode(),
         "stats.json": as_json(bundle.stats),

@@ -37,17 +37,19 @@ def _warn_about_transforms(bundle: Bundle, keys: Sequence[str], trainer: str) ->
     """Name the datasets whose statistics are not those of their columns as stored."""
     changed = [
         name
-        for name, source in bundle.manifest.datasets.items()
-        if source.head in keys
+        for name, dataset in bundle.manifest.datasets.items()
+        if dataset.head in keys
+        # Resampling, the one step that every pipeline has, changes no statistic.
         and (
-            bundle.heads[source.head].delta.pairs
-            or not (source.actions.is_plain and source.state.is_plain)
+            len(dataset.pipeline.steps) > 1
+            or not (dataset.actions.is_plain and dataset.state.is_plain)
         )
     ]
     if changed:
         warn(
             f"The statistics of {listing(changed)} describe the values after the mixture's column "
-            f"choice and delta actions. Apply the same in {trainer} before it normalizes."
+            f"choice, delta actions and other steps. Apply the same in {trainer} before it "
+            "normalizes."
         )
     resting = [
         f"{key} {role} [{listing(normalizer.nearly_constant)}]"

@@ -4,7 +4,7 @@ Nothing here knows a dataset: a source hands over a `Clip`, and gets no more tha
 """
 
 from robomix.media.augment import Augmentation
-from robomix.media.clips import Clip, TableClip, VideoClip
+from robomix.media.clips import Clip, ImageClip, NamedClip, TableClip, VideoClip
 from robomix.media.frame_cache import STORAGES, FrameCache, Storage, encode
 from robomix.media.images import Cells, Pixels, Size, centre, letterbox, load_image, parquet_cells
 from robomix.media.video import read_frames, video_index
@@ -15,6 +15,8 @@ __all__ = [
     "Cells",
     "Clip",
     "FrameCache",
+    "ImageClip",
+    "NamedClip",
     "Pixels",
     "Size",
     "Storage",

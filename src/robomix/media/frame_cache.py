@@ -94,7 +94,7 @@ class FrameCache:
 
     def _open(self, clip: Clip) -> BinaryIO | None:
         try:
-            return io.FileIO(self._path(clip))
+            return io.FileIO(self._path(clip)) if clip.files else None
         except (FileNotFoundError, NotADirectoryError):
             return None
 

@@ -1,7 +1,29 @@
-"""Names, heads, shares, the split, and action chunks in robot units."""
+"""Names, heads, shares, the split, and each entry's samples in robot units."""
 
-from robomix.mixture.entries import Entry, RobotEntry, VqaEntry
+from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
+from robomix.mixture.heads import members_by_head, warn_about_separate_heads
 from robomix.mixture.mixture import Mixture
-from robomix.mixture.part import Part
+from robomix.mixture.names import base_name, entry_names, head_key, is_blank
+from robomix.mixture.opening import Opening, find_root, open_entries
+from robomix.mixture.roles import Vector
+from robomix.mixture.split import scores, split_entries
 
-__all__ = ["Entry", "Mixture", "Part", "RobotEntry", "VqaEntry"]
+__all__ = [
+    "Entry",
+    "Mixture",
+    "Opening",
+    "Part",
+    "RobotEntry",
+    "Vector",
+    "VqaEntry",
+    "base_name",
+    "entry_names",
+    "find_root",
+    "head_key",
+    "is_blank",
+    "members_by_head",
+    "open_entries",
+    "scores",
+    "split_entries",
+    "warn_about_separate_heads",
+]

@@ -1,52 +1,64 @@
-"""A mixture's entries. `RobotEntry.chunks` is the only place where action chunks are made."""
+"""A mixture's entries: which episodes each has on either side of the split, and their samples."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xxhash
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.config import EntryConfig
-from robomix.errors import RobomixError
-from robomix.mixture.heads import head_key, is_blank
-from robomix.mixture.part import Part
-from robomix.mixture.transforms import Delta, Floats, Rows, Window, step_offsets
-from robomix.sources.frames import Frames
-from robomix.sources.lerobot.dataset import Dataset
-from robomix.sources.roles import dimension_names
+from robomix.errors import naming
+from robomix.mixture.columns import ColumnCache
+from robomix.mixture.names import head_key, is_blank
+from robomix.mixture.roles import Roles
+from robomix.sources import EpisodeSource, SourceInfo
+from robomix.storage import digest
+from robomix.transforms import ROLES, Anchors, Floats, Ints, Pipeline, Values
 
 if TYPE_CHECKING:
     from robomix.sources.vqa import VqaSource
 
 
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Put the entry's name in front of any of our errors raised in the block."""
-    try:
-        yield
-    except RobomixError as error:
-        if str(error).startswith((f"{name}:", f"{name},")):
-            raise
-        raise type(error)(f"{name}: {error}") from None
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some episodes of an entry. Their frames are numbered from 0 to `frames - 1`, in order.
 
+    A *row* is a frame's place among all of the entry's episodes, training and validation alike.
+    The arrays have one item per episode, and nothing here has one per frame.
+    """
 
-def digest(*values: object) -> str:
-    """A fingerprint of plain values, the same on every machine."""
-    return xxhash.xxh3_128_hexdigest(ascii(values).encode())
+    episodes: Ints
+    lengths: Ints
+    first_rows: Ints
 
+    @cached_property
+    def frames(self) -> int:
+        return int(self.lengths.sum())
 
-@dataclass(frozen=True)
-class Timing:
-    """The mixture's settings for cutting chunks and histories."""
+    def rows(self, numbers: ArrayLike) -> Ints:
+        """The rows of the frames with these numbers."""
+        numbers = np.asarray(numbers, np.int64)
+        return numbers + self._shifts[self._ends.searchsorted(numbers, side="right")]
 
-    chunk_size: int
-    action_freq: float | None
-    strategy: str
-    history: int
+    def slices(self, start: int, stop: int) -> list[slice]:
+        """The rows of frames `start` to `stop` (not empty), as few slices as possible."""
+        first, last = self._ends.searchsorted([start, stop - 1], side="right")
+        breaks = first + np.flatnonzero(np.diff(self._shifts[first : last + 1]))
+        edges = [start, *self._ends[breaks].tolist(), stop]
+        shifts = self._shifts[[*breaks, last]].tolist()
+        return [slice(edges[n] + shift, edges[n + 1] + shift) for n, shift in enumerate(shifts)]
+
+    def subset(self, mask: NDArray[np.bool_]) -> "Part":
+        return Part(self.episodes[mask], self.lengths[mask], self.first_rows[mask])
+
+    @cached_property
+    def _ends(self) -> Ints:
+        return np.cumsum(self.lengths)
+
+    @cached_property
+    def _shifts(self) -> Ints:
+        return self.first_rows - (self._ends - self.lengths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +79,7 @@ class _Entry:
     def val(self) -> Part:
         return self.whole.subset(self.held_out)
 
-    def locate(self, rows: ArrayLike) -> tuple[Rows, Rows]:
+    def locate(self, rows: ArrayLike) -> tuple[Ints, Ints]:
         """The episode id of each row, and its frame within that episode."""
         slots = self._slots(rows)
         return self.whole.episodes[slots], np.asarray(rows) - self.whole.first_rows[slots]
@@ -97,13 +109,17 @@ class VqaEntry(_Entry):
 
 @dataclass(frozen=True, eq=False)
 class RobotEntry(_Entry):
-    """A LeRobot dataset with one entry's choice of episodes and columns. See `Part` for rows."""
+    """A source with one entry's choice of episodes, columns and steps. See `Part` for rows."""
 
-    frames: Frames
+    columns: ColumnCache
+    # From the stored frames to samples in robot units. A bundle adds the steps that are fitted.
+    pipeline: Pipeline
     robot_type: str
     control_mode: str
-    delta: Delta
-    timing: Timing
+    # Steps of state and images in a sample.
+    history: int
+    # Equal for entries that read the same folder or the same object.
+    origin: str
 
     @cached_property
     def head(self) -> str:
@@ -115,94 +131,105 @@ class RobotEntry(_Entry):
         return is_blank(self.robot_type) or is_blank(self.control_mode)
 
     @property
-    def dataset(self) -> Dataset:
-        return self.frames.dataset
+    def source(self) -> EpisodeSource:
+        return self.columns.source
 
     @property
-    def action_dim(self) -> int:
-        return self.frames.roles.actions.width
+    def info(self) -> SourceInfo:
+        return self.columns.info
 
     @property
-    def state_dim(self) -> int:
-        return self.frames.roles.state.width
+    def roles(self) -> Roles:
+        return self.columns.roles
 
     @property
-    def action_names(self) -> list[str] | None:
-        return dimension_names(self.dataset.index, self.frames.roles.actions)
-
-    @property
-    def state_names(self) -> list[str] | None:
-        return dimension_names(self.dataset.index, self.frames.roles.state)
+    def fps(self) -> float:
+        return self.pipeline.resample.fps
 
     @property
     def cameras(self) -> dict[int, str]:
-        """Camera slot to feature key."""
-        return self.frames.roles.cameras
+        """Camera slot to the source's name for it."""
+        return self.roles.cameras
+
+    @property
+    def action_dim(self) -> int:
+        return self.widths["actions"]
+
+    @property
+    def state_dim(self) -> int:
+        return self.widths["state"]
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        """Those of the "actions" and the "state" at the end of `pipeline`."""
+        actions, state = (self.columns.layout[role].width for role in ROLES)
+        probe = Values(np.empty((0, 1, actions)), np.empty((0, 1, state)))
+        probe = self._on_samples.forward(probe)
+        return {"actions": probe.actions.shape[-1], "state": probe.state.shape[-1]}
+
+    def dimension_names(self, role: str) -> list[str] | None:
+        """The joint names of "actions" or "state", or None unless all of them are known."""
+        stored = getattr(self.roles, role).names(self.info)
+        names = None if stored is None else self.pipeline.names(role, stored)
+        return names if names is not None and len(names) == self.widths[role] else None
 
     @cached_property
     def content_digest(self) -> str:
         """Follows the actions, states and episode lengths, not the files that hold them."""
-        digests = self.load()["digests"]
+        with naming(self.name):
+            digests = self.columns.load()["digests"]
         return digest(digests["actions"], digests["state"], self.whole.lengths.tolist())
 
-    def load(self) -> dict[str, Any]:
-        """Decode the columns into the cache unless they are there; see `Frames.summary`."""
-        with naming(self.name):
-            return self.frames.summary
-
     def values(self, role: str) -> NDArray[Any]:
-        """Every row of "actions" or "state", columns chosen but not yet transformed."""
+        """Every row of "actions" or "state", `(rows, dims)`, after `pipeline.on_frames`."""
         with naming(self.name):
-            return self.frames.array(role)
+            return self.columns.array(role)
+
+    def samples(self, rows: ArrayLike, history: int | None = None) -> Values:
+        """The sample at each row, at the end of `pipeline`: the only place where any is made.
+
+        Actions are `(n, chunk, dims)` and the state `(n, history, dims)`, float64 in robot units.
+        """
+        anchors = self._anchors(rows, history or self.history)
+        with naming(self.name):
+            frames = Values(self.columns.array("actions"), self.columns.array("state"), anchors)
+        return self._on_samples.forward(self.pipeline.resample.forward(frames))
 
     def chunks(self, rows: ArrayLike) -> tuple[Floats, NDArray[np.bool_]]:
-        """The chunk that starts at each row: `(n, chunk, dims)` in robot units, and `(n, chunk)`.
+        """The actions of `samples`, and `(n, chunk)`: true for steps past the episode's end."""
+        samples = self.samples(rows, history=1)
+        assert samples.action_is_pad is not None
+        return samples.actions, samples.action_is_pad
 
-        Select, resample, delta. Steps past the episode's end repeat its last action and are true
-        in the mask.
-        """
-        rows = np.asarray(rows, np.int64)
-        window = self._window(rows, range(self.timing.chunk_size))
-        actions = window.sample(self.values("actions"), self.timing.strategy)
-        if self.delta.pairs:
-            actions = self.delta.apply(actions, self.values("state")[rows])
-        return actions, window.is_pad
-
-    def states(self, rows: ArrayLike) -> tuple[Floats, NDArray[np.bool_]]:
-        """The states up to each row, oldest first: `(n, history, dims)` and `(n, history)`."""
-        window = self._history(rows)
-        return window.sample(self.values("state"), self.timing.strategy), window.is_pad
-
-    def history_rows(self, rows: ArrayLike) -> tuple[Rows, NDArray[np.bool_]]:
-        """The nearest row for each step of `states`, and its mask: both `(n, history)`."""
-        window = self._history(rows)
-        return window.nearest_rows(), window.is_pad
+    def history_rows(self, rows: ArrayLike) -> Ints:
+        """`(n, history)`: the row whose image goes with each step of a sample's state."""
+        return self.pipeline.resample.history_rows(self._anchors(rows, self.history))
 
     def prompts(self, rows: ArrayLike) -> list[str]:
         """The task of each row, as stored."""
-        if self.frames.roles.prompt is not None:
+        if self.roles.prompt is not None:
             return self._texts("prompt", rows)
-        tasks = self.dataset.index.episode_tasks
-        return [tasks[self.dataset.slot(e)] or "" for e in self.locate(rows)[0].tolist()]
+        return [self.info.tasks.get(episode, "") for episode in self.locate(rows)[0].tolist()]
 
     def responses(self, rows: ArrayLike) -> list[str]:
         """The mapped response of each row; empty without one."""
-        if self.frames.roles.response is not None:
+        if self.roles.response is not None:
             return self._texts("response", rows)
         return [""] * np.size(rows)
 
+    @cached_property
+    def _on_samples(self) -> Pipeline:
+        return self.pipeline.on_samples
+
     def _texts(self, role: str, rows: ArrayLike) -> list[str]:
         with naming(self.name):
-            return self.frames.texts(role, np.asarray(rows, np.int64))
+            return self.columns.texts(role, np.asarray(rows, np.int64))
 
-    def _history(self, rows: ArrayLike) -> Window:
-        return self._window(np.asarray(rows, np.int64), range(1 - self.timing.history, 1))
-
-    def _window(self, rows: Rows, steps: range) -> Window:
+    def _anchors(self, rows: ArrayLike, history: int) -> Anchors:
         slots = self._slots(rows)
         first_rows = self.whole.first_rows[slots]
-        offsets = step_offsets(steps, self.dataset.fps, self.timing.action_freq)
-        return Window.around(first_rows, rows - first_rows, self.whole.lengths[slots], offsets)
+        frames = np.asarray(rows, np.int64) - first_rows
+        return Anchors(first_rows, frames, self.whole.lengths[slots], history)
 
 
 Entry = RobotEntry | VqaEntry

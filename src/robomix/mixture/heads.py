@@ -1,38 +1,24 @@
-"""The one function that decides which entries share statistics, and what they must agree on."""
+"""Entries that share statistics: what they must agree on, and which stay apart by accident."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
-
-if TYPE_CHECKING:
-    from robomix.mixture.entries import RobotEntry
+from robomix.mixture.entries import RobotEntry
 
 _HOW_TO_POOL = 'To pool entries, give them the same "robot_type" and "control_mode".'
 
 
-def head_key(name: str, robot_type: str, control_mode: str) -> str:
-    """`robot_type::control_mode`, or the entry's deduplicated `name` if either is missing."""
-    if is_blank(robot_type) or is_blank(control_mode):
-        return name
-    return f"{robot_type.strip()}::{control_mode.strip()}"
-
-
-def is_blank(tag: str) -> bool:
-    return tag.strip().lower() in ("", "unknown")
-
-
-def members_by_head(entries: Sequence["RobotEntry"]) -> dict[str, list["RobotEntry"]]:
+def members_by_head(entries: Sequence[RobotEntry]) -> dict[str, list[RobotEntry]]:
     members = defaultdict(list)
     for entry in entries:
         members[entry.head].append(entry)
     return dict(members)
 
 
-def misfits(entries: Sequence["RobotEntry"]) -> dict[str, RobomixError]:
+def misfits(entries: Sequence[RobotEntry]) -> dict[str, RobomixError]:
     """By name, each entry that cannot share statistics with most of its head, and why."""
     errors: dict[str, RobomixError] = {}
     for head, members in members_by_head(entries).items():
@@ -56,13 +42,13 @@ def misfits(entries: Sequence["RobotEntry"]) -> dict[str, RobomixError]:
     return errors
 
 
-def warn_about_separate_heads(entries: Sequence["RobotEntry"]) -> None:
+def warn_about_separate_heads(entries: Sequence[RobotEntry]) -> None:
     """Point out entries that get statistics of their own, perhaps by accident."""
     _warn_about_fallbacks(entries)
     _warn_about_lookalikes(entries)
 
 
-def _warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
+def _warn_about_fallbacks(entries: Sequence[RobotEntry]) -> None:
     fallen = [entry for entry in entries if entry.falls_back]
     if fallen:
         warn(
@@ -71,7 +57,7 @@ def _warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
         )
     by_repo = defaultdict(list)
     for entry in fallen:
-        by_repo[entry.config.repo_id or str(entry.dataset.root)].append(entry.name)
+        by_repo[entry.config.repo_id or entry.origin].append(entry.name)
     repeated = [f"{repo} ({listing(names)})" for repo, names in by_repo.items() if len(names) > 1]
     if repeated:
         warn(
@@ -80,7 +66,7 @@ def _warn_about_fallbacks(entries: Sequence["RobotEntry"]) -> None:
         )
 
 
-def _warn_about_lookalikes(entries: Sequence["RobotEntry"]) -> None:
+def _warn_about_lookalikes(entries: Sequence[RobotEntry]) -> None:
     spellings = defaultdict(set)
     for head in {entry.head for entry in entries if not entry.falls_back}:
         spellings[re.sub(r"[^\w:]|_", "", unicodedata.normalize("NFKD", head).casefold())].add(head)
@@ -91,6 +77,8 @@ def _warn_about_lookalikes(entries: Sequence["RobotEntry"]) -> None:
         )
 
 
-def _shape(entry: "RobotEntry") -> str:
+def _shape(entry: RobotEntry) -> str:
     shape = f"action width {entry.action_dim} and state width {entry.state_dim}"
-    return f"{shape}, with delta actions {dict(entry.delta.pairs)}" if entry.delta.pairs else shape
+    # Steps on frames may differ: they are how unlike datasets come to mean the same.
+    steps = entry.pipeline.on_samples
+    return f"{shape}, with {steps.describe()}" if steps.steps else shape

@@ -1,7 +1,7 @@
 """`Mixture`: what a mixture file resolves to."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix import limits
-from robomix.config import MixtureConfig, MixtureSource, load_mixture
+from robomix.config import MixtureConfig, MixtureSource, PowerWeights, load_mixture
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, listing, nearest, warn
-from robomix.mixture.assembly import assemble, load_columns
-from robomix.mixture.entries import Entry, RobotEntry, digest
+from robomix.errors import ConfigError, DataError, listing, named, nearest, warn
+from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.heads import warn_about_separate_heads
-from robomix.mixture.shares import Shares, shares_of
+from robomix.mixture.opening import load_columns, open_entries
+from robomix.mixture.split import split_entries
+from robomix.storage import digest
+
+
+class Shares(dict[str, float]):
+    """Name to share. It carries `heads` so that `Validation(mixture.shares)` can group by them."""
+
+    heads: Mapping[str, str]
 
 
 class Mixture:
@@ -39,7 +46,7 @@ class Mixture:
         self.names = [entry.name for entry in entries]
         self.heads = {entry.name: entry.head for entry in entries}
         positions, frames = [e.position for e in entries], [e.train.frames for e in entries]
-        self.shares = Shares(zip(self.names, shares_of(config, positions, frames), strict=True))
+        self.shares = Shares(zip(self.names, _shares(config, positions, frames), strict=True))
         self.shares.heads = self.heads
         self._by_name = dict(zip(self.names, entries, strict=True))
 
@@ -55,19 +62,26 @@ class Mixture:
     ) -> "Mixture":
         """Resolve a mixture file, a train config, a dataset's folder or Hub id, or a dict.
 
+        >>> Mixture.open({"datasets": [{"root": "data/fold"}, {"repo_id": "lab/stack"}]}, 50)
+
+        Raises `ConfigError` for a wrong mixture, and `DataError` for a dataset that cannot be
+        opened. Rows are read, and their faults raised, on first use.
+
         Args:
             chunk_size: steps per action chunk; the file's `action_chunk`, else 50.
             seed: decides the split and the chunks to fit on; the file's `seed`, else 0.
             skip_broken: leave out entries with faults, in place of raising for the first.
+            engine: where datasets are indexed; this machine's cores by default.
         """
-        config = with_options(load_mixture(source), chunk_size, seed, skip_broken)
-        assembly = assemble(config, engine or LocalEngine())
-        skipped = {name: str(error) for name, error in assembly.failures.items()}
+        config = _with_options(load_mixture(source), chunk_size, seed, skip_broken)
+        openings = open_entries(config, engine or LocalEngine())
+        entries = split_entries([o.entry for o in openings if o.entry and not o.error], config)
+        skipped = {opening.name: str(opening.error) for opening in openings if opening.error}
         for reason in skipped.values():
             warn(f"Skipped {reason}")
-        if not assembly.entries:
+        if not entries:
             raise DataError(f"Every entry is broken: {listing(skipped)}. Run `robomix check`.")
-        mixture = cls(config, assembly.entries, skipped)
+        mixture = cls(config, entries, skipped)
         _warn_about_oddities(mixture.robots)
         warn_about_separate_heads(mixture.robots)
         return mixture
@@ -113,9 +127,10 @@ class Mixture:
 
     def load(self, engine: Engine | None = None) -> None:
         """Decode all actions and states into the cache now, in parallel, not each on first use."""
-        for error in load_columns(self.robots, engine or LocalEngine()):
+        robots = self.robots
+        for entry, error in zip(robots, load_columns(robots, engine or LocalEngine()), strict=True):
             if error is not None:
-                raise error
+                raise named(entry.name, error)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -127,11 +142,10 @@ class Mixture:
             for e in self.entries
             if e.whole.frames
         ]
-        cut = [(astuple(e.timing), e.delta.pairs, e.dataset.fps) for e in self.robots]
-        return digest(drawn, cut)
+        return digest(drawn, [_steps_in_a_fingerprint(entry) for entry in self.robots])
 
 
-def with_options(
+def _with_options(
     config: MixtureConfig, chunk_size: int | None, seed: int | None, skip_broken: bool
 ) -> MixtureConfig:
     """`config` with the caller's choices in place of the file's."""
@@ -145,12 +159,39 @@ def with_options(
     return config.model_copy(update=options)
 
 
+def _shares(config: MixtureConfig, positions: Sequence[int], frames: Sequence[int]) -> list[float]:
+    """The shares, summing to 1, of the entries at `positions` with these training frame counts."""
+    weights = config.weights
+    if isinstance(weights, list):
+        odds = [weights[position] for position in positions]
+    elif isinstance(weights, PowerWeights):
+        odds = [count**weights.power for count in frames]
+    else:
+        odds = [1 if weights == "uniform" else count for count in frames]
+    odds = [odd if count else 0.0 for odd, count in zip(odds, frames, strict=True)]
+    total = math.fsum(odds)
+    if total == 0:
+        raise ConfigError(
+            "There is nothing to train on: every entry has weight 0 or no episodes. "
+            'Check "weights", "episodes" and "excluded_episodes".'
+        )
+    return [odd / total for odd in odds]
+
+
+def _steps_in_a_fingerprint(entry: RobotEntry) -> tuple[object, ...]:
+    """In format version 1's form, to which a pipeline that needs more adds its whole self."""
+    pipeline, resample = entry.pipeline, entry.pipeline.resample
+    timing = (resample.chunk_size, resample.action_freq, resample.strategy, entry.history)
+    more = [pipeline.to_json()] if pipeline.extensions.steps else []
+    return timing, pipeline.delta_pairs, resample.fps, *more
+
+
 def _warn_about_oddities(entries: Sequence[RobotEntry]) -> None:
     told = set()
     for entry in entries:
-        for oddity in [*entry.dataset.oddities, *entry.frames.roles.oddities]:
-            if (entry.dataset.root, oddity) not in told:
-                told.add((entry.dataset.root, oddity))
+        for oddity in [*entry.info.oddities, *entry.roles.oddities]:
+            if (entry.origin, oddity) not in told:
+                told.add((entry.origin, oddity))
                 warn(f"{entry.name}: {oddity.message} {oddity.fix}")
 
 
@@ -168,9 +209,9 @@ def _planned(entry: Entry, share: float) -> dict[str, Any]:
         return planned | {"kind": "vqa"}
     return planned | {
         "kind": "robot",
-        "fps": entry.dataset.fps,
+        "fps": entry.fps,
         "action_dim": entry.action_dim,
         "state_dim": entry.state_dim,
-        "action_names": entry.action_names,
+        "action_names": entry.dimension_names("actions"),
         "cameras": list(entry.cameras.values()),
     }

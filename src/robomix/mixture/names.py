@@ -1,4 +1,4 @@
-"""The one function that names a mixture's entries."""
+"""What entries and heads are called. Stored files depend on every rule here."""
 
 import os
 from collections import Counter
@@ -40,4 +40,19 @@ def source_name(entry: EntryConfig) -> str:
         # Lexically, so that the name is the same whether or not the folder is there or a link.
         path = os.path.abspath(entry.root.candidates()[0].strip().replace("\\", "/"))  # noqa: PTH100
         return os.path.basename(path) or path  # noqa: PTH119
+    if entry.source is not None:
+        # As a folder of that name would be, so that both are split alike.
+        return entry.name or type(entry.source).__name__
     return type(entry.dataset).__name__
+
+
+def head_key(name: str, robot_type: str, control_mode: str) -> str:
+    """`robot_type::control_mode`, or the entry's deduplicated `name` if either is missing."""
+    if is_blank(robot_type) or is_blank(control_mode):
+        return name
+    return f"{robot_type.strip()}::{control_mode.strip()}"
+
+
+def is_blank(tag: str) -> bool:
+    """Whether a `robot_type` or `control_mode` says nothing."""
+    return tag.strip().lower() in ("", "unknown")

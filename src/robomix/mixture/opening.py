@@ -1,31 +1,112 @@
-"""From one item of `datasets` to an entry: find its data, choose its episodes and columns."""
+"""From the items of `datasets` to entries: find their data, choose episodes, columns and steps.
 
-from dataclasses import dataclass
+Opening never stops at a fault, but writes it down. `Mixture.open` then raises the first or skips
+the entry, and `robomix check` reports them all, so the two cannot disagree.
+"""
+
+import gc
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
+from robomix import progress
 from robomix.config import EntryConfig, MixtureConfig
-from robomix.errors import ConfigError, DataError, listing
-from robomix.mixture.entries import RobotEntry, Timing, VqaEntry
-from robomix.mixture.part import Part
-from robomix.mixture.transforms import Delta
-from robomix.sources.frames import Frames
-from robomix.sources.lerobot.dataset import Dataset
-from robomix.sources.roles import Roles, resolve_roles
+from robomix.engine import Engine, LocalEngine
+from robomix.errors import ConfigError, DataError, RobomixError, listing, named
+from robomix.mixture.columns import ColumnCache, FaultyEpisodesError
+from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
+from robomix.mixture.heads import misfits
+from robomix.mixture.names import entry_names
+from robomix.mixture.roles import resolve_roles
+from robomix.sources import EpisodeSource, Fault, SourceInfo, open_cached, open_on_hub, open_root
+from robomix.transforms import Pipeline, Setup
 
-if TYPE_CHECKING:
-    from robomix.sources.vqa import VqaSource
+# Downloads wait on the network, not on a core.
+_DOWNLOADS_AT_ONCE = 16
+
+_Opened = EpisodeSource | RobomixError
 
 
-@dataclass(frozen=True)
-class Request:
-    """An item of `datasets`, with its name and its place there."""
+@dataclass
+class Opening:
+    """How far one item of `datasets` could be opened."""
 
     name: str
+    # Its place in the file, which stays the same when others are left out.
     position: int
     config: EntryConfig
+    info: SourceInfo | None = None
+    # The selected episodes that the source can read, whatever their rows then turn out to hold.
+    readable: list[int] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    # Over the selected episodes without faults, none held out yet.
+    entry: Entry | None = None
+    # What rules out the whole entry, and its kind in docs/check.md. The message names the entry.
+    error: RobomixError | None = None
+    error_kind: str = "unusable_entry"
+
+    def note(self, error: RobomixError) -> None:
+        """Keep the first error. Raise one that is not this entry's own, such as a full cache."""
+        if not isinstance(error, ConfigError | DataError):
+            raise named(self.name, error)
+        self.error = self.error or named(self.name, error)
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Indexes are millions of small objects without cycles. Searching them doubles the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], 500_000), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_rarely()
+def open_entries(config: MixtureConfig, engine: Engine, *, mend: bool = False) -> list[Opening]:
+    """Open every item of `config.datasets`, reading each dataset once however many share it.
+
+    A fault in an episode is an error of its entry. With `mend`, the entry goes on without that
+    episode. Unless `mend` or `skip_broken` is set, the first error is raised, and no row is read.
+    """
+    items = zip(entry_names(config.datasets), config.datasets, strict=True)
+    openings = [Opening(name, position, item) for position, (name, item) in enumerate(items)]
+    goes_on = mend or config.skip_broken
+    sources = _open_sources([o for o in openings if not o.config.is_vqa], engine)
+    for opening in openings:
+        try:
+            if opening.config.is_vqa:
+                opening.entry = _vqa_entry(opening)
+            else:
+                _open_robot(opening, sources[opening.name], config, mend)
+        except RobomixError as error:
+            opening.note(error)
+        if opening.error and not goes_on:
+            raise opening.error
+    if goes_on:
+        # Faults in the values show only on decoding, and must be known before shares are set.
+        _decode(openings, config, engine, mend)
+    sound = [o.entry for o in openings if isinstance(o.entry, RobotEntry) and not o.error]
+    by_name = {opening.name: opening for opening in openings}
+    for name, misfit in misfits(sound).items():
+        by_name[name].error, by_name[name].error_kind = named(name, misfit), "head_widths"
+        if not goes_on:
+            raise named(name, misfit)
+    return openings
+
+
+def load_columns(entries: Sequence[RobotEntry], engine: Engine) -> list[RobomixError | None]:
+    """Decode each entry's columns into the cache. Returns each one's error, without its name."""
+    missing = {e.columns.path: e.columns for e in entries if not e.columns.path.exists()}
+    errors = progress.track(engine.map(_load, missing.values()), "Reading columns", len(missing))
+    failed = dict(zip(missing, errors, strict=True))
+    return [failed.get(entry.columns.path) for entry in entries]
 
 
 def find_root(config: EntryConfig) -> Path | None:
@@ -38,72 +119,153 @@ def find_root(config: EntryConfig) -> Path | None:
     raise DataError(f"root does not exist; tried {listing(tried)}. Correct the path.")
 
 
-def select_episodes(dataset: Dataset, config: EntryConfig) -> list[int]:
-    """The ids that an entry asks for, sorted. Any that are in `dataset.faults` are included."""
-    known = {*dataset.index.episodes, *dataset.faults}
-    return _selection(config, known - set(dataset.index.unlisted), known)
+class _OnHub(NamedTuple):
+    repo_id: str
+    revision: str | None
 
 
-def robot_entry(
-    request: Request, dataset: Dataset, episodes: list[int], mixture: MixtureConfig
+def _open_sources(openings: list[Opening], engine: Engine) -> dict[str, _Opened]:
+    """By entry name, its source or why that does not open."""
+    results: dict[str, _Opened] = {}
+    users: dict[Path | _OnHub, list[Opening]] = defaultdict(list)
+    for opening in openings:
+        item = opening.config
+        if item.source is not None:
+            results[opening.name] = item.source
+            continue
+        try:
+            users[find_root(item) or _OnHub(item.repo_id or "", item.revision)].append(opening)
+        except RobomixError as error:
+            results[opening.name] = error
+    roots = [place for place in users if isinstance(place, Path)]
+    repos = {place: _wanted(users[place]) for place in users if isinstance(place, _OnHub)}
+    for opened in (_from_disk(roots, engine), _from_hub(repos)):
+        results |= {user.name: found for place, found in opened.items() for user in users[place]}
+    return results
+
+
+def _from_disk(roots: list[Path], engine: Engine) -> dict[Path, _Opened]:
+    # An index from the cache loads faster here than on threads that share the interpreter.
+    opened: dict[Path, _Opened] = {root: found for root in roots if (found := open_cached(root))}
+    missing = [root for root in roots if root not in opened]
+    tasks = [(open_root, root) for root in missing]
+    indexed = progress.track(engine.map(_attempt, tasks), "Indexing datasets", len(missing))
+    return opened | dict(zip(missing, indexed, strict=True))
+
+
+def _from_hub(repos: dict[_OnHub, set[int] | None]) -> dict[_OnHub, _Opened]:
+    tasks = [(open_on_hub, *repo, wanted) for repo, wanted in repos.items()]
+    opened = LocalEngine(threads=_DOWNLOADS_AT_ONCE).map(_attempt, tasks)
+    return dict(zip(repos, progress.track(opened, "Finding datasets", len(repos)), strict=True))
+
+
+def _wanted(users: list[Opening]) -> set[int] | None:
+    """The episodes that any of these entries names, or None if one takes them all."""
+    chosen = [user.config.episodes for user in users]
+    return None if None in chosen else {episode for ids in chosen for episode in ids or ()}
+
+
+def _attempt(task: tuple[Callable[..., EpisodeSource], *tuple[object, ...]]) -> _Opened:
+    """The engine's task: a function and its arguments."""
+    try:
+        return task[0](*task[1:])
+    except RobomixError as error:
+        return error
+
+
+def _load(columns: ColumnCache) -> RobomixError | None:
+    try:
+        columns.load()
+    except RobomixError as error:
+        return error
+    return None
+
+
+def _open_robot(opening: Opening, source: _Opened, mixture: MixtureConfig, mend: bool) -> None:
+    if isinstance(source, RobomixError):
+        raise source
+    info = opening.info = source.info
+    known = {*info.lengths, *(fault.episode for fault in info.faults)}
+    selected = _selection(opening.config, known - set(info.unlisted), known)
+    opening.readable = [episode for episode in selected if episode in info.lengths]
+    if broken := set(selected).difference(opening.readable):
+        opening.faults = [fault for fault in info.faults if fault.episode in broken]
+    if opening.faults and not mend:
+        raise DataError(
+            f"episode {listing(sorted(broken))} cannot be read: {opening.faults[0].message} To go "
+            'on without them, list them under "excluded_episodes", or run `robomix check --write`.'
+        )
+    if not info.lengths:
+        raise DataError(f"{info.location or 'it'} holds no readable episode. Restore its data.")
+    entry = opening.entry = _robot_entry(opening, source, opening.readable, mixture)
+    for tag in ("robot_type", "control_mode"):
+        if getattr(mixture, f"require_non_empty_{tag}") and not getattr(entry, tag).strip():
+            raise ConfigError(
+                f'{tag} is empty, and require_non_empty_{tag} is set. Give this entry a "{tag}".'
+            )
+
+
+def _decode(openings: list[Opening], mixture: MixtureConfig, engine: Engine, mend: bool) -> None:
+    robots = [(o, o.entry) for o in openings if isinstance(o.entry, RobotEntry)]
+    robots = [(o, entry) for o, entry in robots if entry.whole.frames and (mend or not o.error)]
+    errors = load_columns([entry for _, entry in robots], engine)
+    for (opening, entry), error in zip(robots, errors, strict=True):
+        if mend and isinstance(error, FaultyEpisodesError):
+            opening.faults += error.faults
+            sound = sorted(set(opening.readable) - {fault.episode for fault in error.faults})
+            opening.entry = _robot_entry(opening, entry.source, sound, mixture)
+        elif error:
+            opening.entry = None
+            opening.note(error)
+
+
+def _robot_entry(
+    opening: Opening, source: EpisodeSource, episodes: list[int], mixture: MixtureConfig
 ) -> RobotEntry:
-    """The entry over `episodes`, none held out yet. Raises if one of them cannot be read."""
-    config, info = request.config, dataset.index.info
-    _require_readable(dataset, episodes)
-    roles = resolve_roles(dataset.index, config)
-    lengths = np.array(dataset.lengths(episodes), np.int64)
+    config, info = opening.config, opening.info
+    assert info is not None
+    roles = resolve_roles(info, config)
+    lengths = np.array([info.lengths[episode] for episode in episodes], np.int64)
+    if not 0 < info.fps < np.inf or not (lengths > 0).all():
+        raise DataError("the source's fps and lengths must all be above 0. Correct its info.")
+    setup = Setup(config, mixture, float(info.fps), roles.actions.width, roles.state.width)
+    pipeline = Pipeline.of(setup)
     whole = Part(np.array(episodes, np.int64), lengths, np.cumsum(lengths) - lengths)
     return RobotEntry(
-        name=request.name,
-        position=request.position,
+        name=opening.name,
+        position=opening.position,
         config=config,
         whole=whole,
         held_out=np.zeros(len(episodes), bool),
-        frames=Frames(dataset, episodes, whole.frames, roles),
-        robot_type=_tag(
-            "robot_type", config.robot_type, info.robot_type, mixture.require_non_empty_robot_type
-        ),
-        control_mode=_tag(
-            "control_mode",
-            config.control_mode,
-            info.control_mode,
-            mixture.require_non_empty_control_mode,
-        ),
-        delta=_delta(config, roles),
-        timing=Timing(
-            chunk_size=mixture.action_chunk,
-            action_freq=mixture.action_freq,
-            strategy=mixture.vector_resample_strategy,
-            history=mixture.n_obs_history or 1,
-        ),
+        columns=ColumnCache(source, info, episodes, whole.frames, roles, pipeline.on_frames),
+        pipeline=pipeline,
+        robot_type=info.robot_type if config.robot_type is None else config.robot_type,
+        control_mode=info.control_mode if config.control_mode is None else config.control_mode,
+        history=mixture.n_obs_history or 1,
+        origin=info.location or f"the {type(source).__name__} at {id(source):#x}",
     )
 
 
-def vqa_entry(request: Request) -> VqaEntry:
-    """The entry over the selected rows, none held out yet."""
-    config, source = request.config, _vqa_source(request)
+def _vqa_entry(opening: Opening) -> VqaEntry:
+    from robomix.sources.vqa import open_vqa, wrap_dataset
+
+    config, name = opening.config, opening.name
+    mapping = {role: names[0] for role, names in (config.data_features_name_mapping or {}).items()}
+    if config.dataset is not None:
+        source = wrap_dataset(config.dataset, mapping, name)
+    else:
+        root = find_root(config)
+        source = open_vqa(config.vqa, root, mapping, revision=config.revision, name=name)
     rows = np.arange(len(source))
     if config.episodes is not None or config.excluded_episodes:
         known = set(range(len(source)))
         rows = np.array(_selection(config, known, known), np.int64)
     whole = Part(episodes=rows, lengths=np.ones_like(rows), first_rows=rows)
-    return VqaEntry(
-        request.name, request.position, config, whole, np.zeros(len(rows), bool), source
-    )
-
-
-def _vqa_source(request: Request) -> "VqaSource":
-    from robomix.sources.vqa import open_vqa, wrap_dataset
-
-    config = request.config
-    mapping = {role: names[0] for role, names in (config.data_features_name_mapping or {}).items()}
-    if config.dataset is not None:
-        return wrap_dataset(config.dataset, mapping, request.name)
-    root = find_root(config)
-    return open_vqa(config.vqa, root, mapping, revision=config.revision, name=request.name)
+    return VqaEntry(name, opening.position, config, whole, np.zeros(len(rows), bool), source)
 
 
 def _selection(config: EntryConfig, default: set[int], known: set[int]) -> list[int]:
+    """The ids that an entry asks for, sorted."""
     chosen = default if config.episodes is None else set(config.episodes)
     chosen = chosen - set(config.excluded_episodes or ())
     if absent := sorted(chosen - known):
@@ -112,34 +274,3 @@ def _selection(config: EntryConfig, default: set[int], known: set[int]) -> list[
             f'there is no episode {listing(absent)}; the dataset has {has}. Correct "episodes".'
         )
     return sorted(chosen)
-
-
-def _require_readable(dataset: Dataset, episodes: list[int]) -> None:
-    faults = dataset.faults
-    if broken := [episode for episode in episodes if episode in faults]:
-        raise DataError(
-            f"episode {listing(broken)} cannot be read: {faults[broken[0]].message} To go on "
-            'without them, list them under "excluded_episodes", or run `robomix check --write`.'
-        )
-    if not dataset.index.episodes:
-        raise DataError(f"{dataset.root} holds no readable episode. Restore its data/ folder.")
-
-
-def _tag(field: str, override: str | None, stored: str, required: bool) -> str:
-    tag = stored if override is None else override
-    if required and not tag.strip():
-        raise ConfigError(
-            f'{field} is empty, and require_non_empty_{field} is set. Give this entry a "{field}".'
-        )
-    return tag
-
-
-def _delta(config: EntryConfig, roles: Roles) -> Delta:
-    for action, state in (config.delta_action_state_map or {}).items():
-        for role, dim, vector in (("action", action, roles.actions), ("state", state, roles.state)):
-            if dim >= vector.joined_width:
-                raise ConfigError(
-                    f"delta_action_state_map uses {role} dimension {dim}, but there are "
-                    f"{vector.joined_width}, counted from 0."
-                )
-    return Delta.of(config)

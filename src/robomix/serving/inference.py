@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +12,36 @@ from numpy.typing import NDArray
 from robomix import limits
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, nearest, require_extra
-from robomix.mixture.heads import head_key, is_blank
-from robomix.serving.observations import Observation, as_batch, text
-from robomix.serving.robots import Robot
-from robomix.stats.summary import Floats
+from robomix.mixture import head_key, is_blank
+from robomix.serving.observations import Observation, Robot, as_batch, text
+from robomix.transforms import Floats, Values
 
 if TYPE_CHECKING:
     from robomix.serving.network import Network
     from robomix.training import Checkpoint
 
 METHODS = {"flow": "sample_actions", "tokens": "generate_tokens"}
+
+
+class Reply(TypedDict):
+    # (chunk, dims), in the units and the column order of the robot's dataset.
+    actions: NDArray[np.float32]
+    # With the method "tokens": the ids that they were decoded from.
+    tokens: NotRequired[list[int]]
+
+
+class Metadata(TypedDict):
+    """What a client may need to know. docs/serving.md has each key's meaning."""
+
+    head: str | None
+    heads: list[str]
+    datasets: dict[str, str]
+    chunk_size: int
+    action_freq: float | None
+    history: int
+    image_size: list[int] | None
+    method: str
+    step: int
 
 
 class Policy:
@@ -86,7 +106,7 @@ class Policy:
             )
         return cls(loaded, Network(loaded, target, method, temperature, seed), head)
 
-    def infer(self, observation: Mapping[str, Any]) -> dict[str, Any]:
+    def infer(self, observation: Mapping[str, Any]) -> Reply:
         """The next actions for one observation: `{"actions": (chunk, dims) float32}`.
 
         The observation has `state` and `prompt`, and optionally `images` and `dataset`. State and
@@ -98,16 +118,17 @@ class Policy:
         """
         return self.infer_batch([observation])[0]
 
-    def infer_batch(self, observations: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    def infer_batch(self, observations: Sequence[Mapping[str, Any]]) -> list[Reply]:
         """`infer` for several observations in one pass. They may come from different robots."""
         seen = [Observation.checked(sent, self._sender(sent), self._run) for sent in observations]
         return self._replies(seen) if seen else []
 
     def warm_up(self) -> None:
         """Pay the first call's compilation and allocation now, before a robot is waiting."""
-        name, source = next(iter(self.bundle.manifest.datasets.items()))
-        robot, run = Robot(name, source), self._run
-        state = self.bundle.head(source.head).state.center[None]
+        robot, run = Robot.find(self.bundle, next(iter(self.bundle.manifest.datasets))), self._run
+        head = self.bundle.head(robot.head)
+        middle = Values(np.zeros((1, 0, head.action_dim)), np.zeros((1, 1, head.state_dim)))
+        state = robot.stored_state(robot.pipeline.inverse(middle).state[0])
         images = {}
         if run.image_size and run.cameras:
             images[0] = np.zeros((1, *run.image_size, 3), np.uint8)
@@ -120,13 +141,13 @@ class Policy:
         return self._run.bundle
 
     @property
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> Metadata:
         """What a client may need to know, as plain values. A server sends it first."""
         run, manifest = self._run, self.bundle.manifest
         return {
             "head": self._head and self._robots[self._head].head,
             "heads": self.bundle.head_keys,
-            "datasets": {name: source.head for name, source in manifest.datasets.items()},
+            "datasets": {name: record.head for name, record in manifest.datasets.items()},
             "chunk_size": self.bundle.chunk_size,
             "action_freq": manifest.chunking.action_freq,
             "history": run.history or 1,
@@ -147,28 +168,44 @@ class Policy:
             self._robots[key] = Robot.find(self.bundle, key)
         return self._robots[key]
 
-    def _replies(self, seen: Sequence[Observation]) -> list[dict[str, Any]]:
+    def _replies(self, seen: Sequence[Observation]) -> list[Reply]:
         # What overflows float32 on the way is caught at the end, by name.
         with np.errstate(over="ignore", invalid="ignore"):
-            batch = as_batch(seen, self._run)
+            traces = [one.trace(self._run.history or 1) for one in seen]
+            batch = as_batch(seen, [trace[-1] for trace in traces], self._run)
             if self._network.method == "flow":
-                chunks = zip(seen, self._network.sample(batch), strict=True)
-                return [{"actions": self._from_flow(one, chunk)} for one, chunk in chunks]
-            sequences = zip(seen, self._network.generate(batch), strict=True)
-            return [{"actions": self._from_ids(one, ids), "tokens": ids} for one, ids in sequences]
+                chunks = zip(seen, traces, self._network.sample(batch), strict=True)
+                return [{"actions": self._restored(*answer)} for answer in chunks]
+            return [
+                {"actions": self._restored(one, trace, self._decoded(one, ids)), "tokens": ids}
+                for one, trace, ids in zip(seen, traces, self._network.generate(batch), strict=True)
+            ]
 
-    def _from_flow(self, seen: Observation, normalized: Floats) -> NDArray[np.float32]:
-        head = seen.robot.head
-        real = _finite(normalized[:, : self.bundle.head(head).action_dim], seen)
-        return self._for_robot(seen, self.bundle.unnormalize(real, head))
+    def _decoded(self, seen: Observation, ids: list[int]) -> Floats:
+        bundle = self.bundle
+        return bundle.tokenizer.decode(
+            [ids], bundle.chunk_size, bundle.token_width(seen.robot.head)
+        )[0]
 
-    def _from_ids(self, seen: Observation, ids: list[int]) -> NDArray[np.float32]:
-        return self._for_robot(seen, self.bundle.decode([ids], seen.robot.head)[0])
-
-    def _for_robot(self, seen: Observation, actions: Floats) -> NDArray[np.float32]:
-        absolute = self.bundle.head(seen.robot.head).delta.invert(actions, seen.state[-1])
-        stored = seen.robot.stored_actions(absolute)
-        return _finite(np.ascontiguousarray(stored, np.float32), seen)
+    def _restored(
+        self, seen: Observation, trace: list[Values], chunk: Floats
+    ) -> NDArray[np.float32]:
+        """A normalized and padded `(chunk, dims)`, as the robot's dataset stores actions."""
+        width = self.bundle.head(seen.robot.head).action_dim
+        if chunk.ndim != 2 or chunk.shape[1] < width:
+            raise ConfigError(
+                f"{seen.robot.head} has {width} action dimensions; the policy gave {chunk.shape}."
+            )
+        actions = np.ascontiguousarray(
+            seen.robot.pipeline.restore(chunk[None], trace)[0], np.float32
+        )
+        if not np.isfinite(actions).all():
+            raise DataError(
+                f"The policy's actions for {seen.robot.dataset} are not finite. Check the state's "
+                f"units (it reaches {np.abs(seen.state).max():.3g}), and that training did not "
+                "diverge."
+            )
+        return actions
 
 
 def _chosen_head(head: str | None, robot_type: str | None, control_mode: str | None) -> str | None:
@@ -178,12 +215,3 @@ def _chosen_head(head: str | None, robot_type: str | None, control_mode: str | N
     if head is not None or is_blank(robot_type) or is_blank(control_mode):
         raise ConfigError("Give either head, or both robot_type and control_mode.")
     return head_key("", robot_type, control_mode)
-
-
-def _finite(actions: NDArray[Any], seen: Observation) -> NDArray[Any]:
-    if not np.isfinite(actions).all():
-        raise DataError(
-            f"The policy's actions for {seen.robot.dataset} are not finite. Check the state's "
-            f"units (it reaches {np.abs(seen.state).max():.3g}), and that training did not diverge."
-        )
-    return actions

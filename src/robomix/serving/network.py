@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from robomix.errors import ConfigError
-from robomix.stats.summary import Floats
 from robomix.stream import Batch
 from robomix.torch import to_tensors
 from robomix.training import Checkpoint
+from robomix.transforms import Floats
 
 
 class Network:

@@ -1,18 +1,17 @@
-"""Checking what a robot sends, and laying it out as the stream lays out a batch."""
+"""Checking what a robot sends, and taking it through the pipeline that training used."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
-from robomix.media import Size
-from robomix.serving.robots import Robot
-from robomix.stats.summary import Floats
-from robomix.stream import Batch, letterbox
-from robomix.stream.samples import Samples
+from robomix.media import Pixels, Size, letterbox
+from robomix.stream import Group, Observations, Samples, collate_observations
+from robomix.transforms import Anchors, Floats, Pipeline, Values
 
 if TYPE_CHECKING:
     from robomix.training import Checkpoint
@@ -22,47 +21,106 @@ LONGEST_PROMPT = 4096
 
 
 @dataclass(frozen=True)
+class Robot:
+    """A head, with the columns and cameras of the dataset that stands for it."""
+
+    dataset: str
+    record: DatasetRecord
+    pipeline: Pipeline
+
+    @classmethod
+    def find(cls, bundle: Bundle, key: str | None) -> "Robot":
+        """The robot of a dataset's name or a head's key. None needs a bundle of one head."""
+        datasets = bundle.manifest.datasets
+        if key is None:
+            key = _only_head(bundle)
+        names = [key] if key in datasets else [n for n in datasets if datasets[n].head == key]
+        repeats = [name for name in datasets if name.rpartition("#")[0] == key]
+        # Nothing matches only if `head_key` raises, with the nearest name.
+        names = names or repeats or [bundle.head_key(key)]
+        first, *others = (cls(name, datasets[name], bundle.pipeline(name)) for name in names)
+        if any(other._columns != first._columns for other in others):
+            raise ConfigError(
+                f"The datasets of {key!r} differ in head or column order, so name one of them: "
+                f"{listing(names, most=20)}."
+            )
+        cameras = [robot.record.cameras for robot in (*others, first)]
+        slots = {slot: name for own in cameras for slot, name in own.items()}
+        return replace(first, record=first.record.model_copy(update={"cameras": slots}))
+
+    @property
+    def head(self) -> str:
+        return self.record.head
+
+    def stored_state(self, state: Floats) -> Floats:
+        """`(steps, dims)` at the stored width, from that or from the kept dimensions alone."""
+        layout = self.record.state
+        if state.shape[-1] == layout.stored_width:
+            return state
+        if state.shape[-1] == len(layout.kept):
+            # The pipeline drops the others at once.
+            whole = np.zeros((len(state), layout.stored_width))
+            whole[:, sorted(layout.kept)] = state
+            return whole
+        kept = layout.kept
+        fewer = f", or the {len(kept)} of its state_index" * (len(kept) < layout.stored_width)
+        raise ConfigError(
+            f"state has {state.shape[-1]} values, but {self.dataset} ({self.head}) has "
+            f"{layout.stored_width}{fewer}. Send {listing(layout.columns)} as it was recorded."
+        )
+
+    @property
+    def _columns(self) -> tuple[object, ...]:
+        actions, state, steps = self.record.actions, self.record.state, self.record.pipeline
+        return self.head, actions.kept, state.kept, state.stored_width, steps.extensions
+
+
+@dataclass(frozen=True)
 class Observation:
     """One checked observation. Histories are oldest first, and may be shorter than the run's."""
 
     robot: Robot
     prompt: str
-    state: Floats  # (steps, dims) in robot units, with the columns that training selected
-    images: dict[int, NDArray[np.uint8]]  # camera slot to (steps, height, width, 3)
+    # (steps, dims), as the robot's dataset stores it.
+    state: Floats
+    # Camera slot to (steps, height, width, 3).
+    images: dict[int, Pixels]
 
     @classmethod
     def checked(cls, sent: Mapping[str, Any], robot: Robot, run: "Checkpoint") -> "Observation":
-        state = robot.selected_state(_state(_required(sent, "state"), run.history or 1))
+        state = robot.stored_state(_state(_required(sent, "state"), run.history or 1))
         prompt = text(_required(sent, "prompt"), "prompt")
         return cls(robot, prompt, state, _images(sent.get("images"), robot, run))
 
+    def trace(self, history: int) -> list[Values]:
+        """The state after each step of the robot's pipeline. The last is what the model gets."""
+        stored = np.empty((0, self.robot.record.actions.stored_width))
+        return self.robot.pipeline.trace(
+            Values(stored, self.state, Anchors.live(len(self.state), history))
+        )
 
-def as_batch(observations: Sequence[Observation], run: "Checkpoint") -> Batch:
-    """The keys of a stream's batch that do not hold targets."""
-    bundle, count, steps = run.bundle, len(observations), run.history or 1
-    samples = Samples(count, bundle, bundle.chunk_size, steps)
+
+def as_batch(
+    observations: Sequence[Observation], values: Sequence[Values], run: "Checkpoint"
+) -> Observations:
+    """The observations, whose normalized states are `values`, as a stream would give them."""
+    count, steps = len(observations), run.history or 1
     images = np.zeros((count, steps, run.cameras, *(run.image_size or (0, 0)), 3), np.uint8)
     image_mask = np.zeros((count, run.cameras), bool)
     for row, seen in enumerate(observations):
-        state = bundle.normalize_state(_full_history(seen.state, steps), seen.robot.head)
-        samples.state[row, :, : state.shape[-1]] = state
-        samples.state_dim_mask[row, : state.shape[-1]] = True
-        samples.action_dim_mask[row, : bundle.head(seen.robot.head).action_dim] = True
-        samples.history_is_pad[row, : steps - len(seen.state)] = True
         for slot, frames in seen.images.items():
-            images[row, :, slot], image_mask[row, slot] = _full_history(frames, steps), True
-    batch = {
-        "dataset": [seen.robot.dataset for seen in observations],
-        "head": [seen.robot.head for seen in observations],
-        "prompt": [seen.prompt for seen in observations],
-        "state_dim_mask": samples.state_dim_mask,
-        "action_dim_mask": samples.action_dim_mask,
-        "image_mask": image_mask,
-    }
-    if not run.history:
-        return batch | {"state": samples.state[:, 0], "images": images[:, 0]}
-    history = {"state": samples.state, "images": images, "history_is_pad": samples.history_is_pad}
-    return batch | history
+            [shown] = seen.robot.pipeline.resample.history_rows(Anchors.live(len(frames), steps))
+            images[row, :, slot], image_mask[row, slot] = frames[shown], True
+    heads = [seen.robot.head for seen in observations]
+    samples = Samples(
+        dataset=[seen.robot.dataset for seen in observations],
+        head=heads,
+        prompt=[seen.prompt for seen in observations],
+        groups=[Group(np.array([row]), heads[row], own) for row, own in enumerate(values)],
+        images=images,
+        image_mask=image_mask,
+    )
+    return collate_observations(samples, run.bundle, run.history)
 
 
 def text(value: object, key: str) -> str:
@@ -114,8 +172,8 @@ def _state(value: object, most_steps: int) -> Floats:
     return np.atleast_2d(state).astype(np.float64)
 
 
-def _images(sent: Any, robot: Robot, run: "Checkpoint") -> dict[int, NDArray[np.uint8]]:
-    cameras = {slot: name for slot, name in robot.source.cameras.items() if slot < run.cameras}
+def _images(sent: Any, robot: Robot, run: "Checkpoint") -> dict[int, Pixels]:
+    cameras = {slot: name for slot, name in robot.record.cameras.items() if slot < run.cameras}
     if run.image_size is None or not cameras:
         return {}
     images = {}
@@ -151,7 +209,7 @@ def _slot(name: object, cameras: Mapping[int, str]) -> int:
     return slots[name]
 
 
-def _frames(image: object, key: str, size: Size, most_steps: int) -> NDArray[np.uint8]:
+def _frames(image: object, key: str, size: Size, most_steps: int) -> Pixels:
     """`(steps, *size, 3)` from one image or a history of them."""
     # Only arrays may go on: `letterbox` would take text for the path of a file.
     sent = numbers(image, key)
@@ -164,6 +222,15 @@ def _frames(image: object, key: str, size: Size, most_steps: int) -> NDArray[np.
         raise DataError(f"{key}: {error.__cause__}. Send uint8 (height, width, 3).") from None
 
 
-def _full_history(values: NDArray[Any], steps: int) -> NDArray[Any]:
-    """Steps before an episode's start repeat its first frame, as they do in training."""
-    return values[np.maximum(np.arange(len(values) - steps, len(values)), 0)]
+def _only_head(bundle: Bundle) -> str:
+    if len(bundle.head_keys) == 1:
+        return bundle.head_keys[0]
+    datasets = bundle.manifest.datasets
+    heads = [
+        f"{head} ({listing((name for name in datasets if datasets[name].head == head), most=3)})"
+        for head in bundle.head_keys
+    ]
+    raise ConfigError(
+        f"This run has {len(heads)} heads: {listing(heads, most=20)}. Choose a head or a dataset, "
+        "with --head (head= in Python) or as the observation's `dataset`."
+    )

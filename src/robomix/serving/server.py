@@ -17,8 +17,7 @@ from websockets.http11 import Request, Response
 
 from robomix.errors import ConfigError, RobomixError, warn
 from robomix.serving.inference import Policy
-from robomix.serving.keys import KeyMap
-from robomix.serving.protocol import pack, unpack
+from robomix.serving.protocol import KeyMap, pack, unpack
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix import limits, progress
-from robomix.errors import ConfigError
-from robomix.mixture.entries import naming
+from robomix.errors import ConfigError, naming
 from robomix.serving import Policy
 from robomix.sim.scores import Outcome, report
 from robomix.sim.tasks import Task

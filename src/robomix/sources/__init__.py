@@ -1,5 +1,44 @@
-"""Episodes, columns, video frames and VQA rows, from disk or the Hub.
+"""Datasets of any format, behind one protocol.
 
-Import from the modules. Nothing is gathered here, so that opening a mixture whose datasets are
-already indexed loads neither pyarrow nor PyAV.
+A format's own libraries load only when one of its datasets is read, so that opening a mixture
+whose datasets are already indexed loads neither pyarrow nor PyAV.
 """
+
+from robomix.sources.formats import open_cached, open_on_hub, open_root
+from robomix.sources.memory import MemorySource
+from robomix.sources.source import (
+    NUMERIC,
+    Column,
+    EpisodeSource,
+    Fault,
+    MissingClip,
+    Oddity,
+    Rows,
+    Slice,
+    SourceInfo,
+    cache_folder,
+    equal_spans,
+)
+from robomix.sources.stored import Stored, StoredStatistics, pooled, stored_statistics
+
+__all__ = [
+    "NUMERIC",
+    "Column",
+    "EpisodeSource",
+    "Fault",
+    "MemorySource",
+    "MissingClip",
+    "Oddity",
+    "Rows",
+    "Slice",
+    "SourceInfo",
+    "Stored",
+    "StoredStatistics",
+    "cache_folder",
+    "equal_spans",
+    "open_cached",
+    "open_on_hub",
+    "open_root",
+    "pooled",
+    "stored_statistics",
+]

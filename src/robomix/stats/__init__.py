@@ -1,6 +1,17 @@
-"""Exact statistics per head, and the normalization that they define."""
+"""Exact statistics per head."""
 
-from robomix.stats.normalize import MODES, Normalizer, normalization_mode
-from robomix.stats.summary import QUANTILES, ROLES, Moments, Summary
+from robomix.stats.compute import Statistics, compute_statistics
+from robomix.stats.summary import QUANTILES, Moments, Summary
+from robomix.transforms import MODES, ROLES, Normalizer, normalization_mode
 
-__all__ = ["MODES", "QUANTILES", "ROLES", "Moments", "Normalizer", "Summary", "normalization_mode"]
+__all__ = [
+    "MODES",
+    "QUANTILES",
+    "ROLES",
+    "Moments",
+    "Normalizer",
+    "Statistics",
+    "Summary",
+    "compute_statistics",
+    "normalization_mode",
+]

@@ -1,7 +1,11 @@
-"""Statistics of a mixture: from its training episodes, after the transforms, pooled per head."""
+"""Statistics of a mixture: its training episodes, through the pipeline, pooled per head.
+
+The values are cut into pieces that depend on the data alone, and sums are merged piece by piece in
+a fixed order. So every engine, with any number of threads, gives the same last bit.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
@@ -13,13 +17,14 @@ from numpy.typing import NDArray
 from robomix import progress
 from robomix.engine import Engine
 from robomix.errors import DataError, listing
-from robomix.mixture import Mixture
-from robomix.mixture.heads import members_by_head
+from robomix.mixture import Mixture, RobotEntry, members_by_head
 from robomix.stats import kernels
-from robomix.stats.pieces import Piece, batched, pieces_of
 from robomix.stats.quantiles import Intervals, Search, merge_bins, sorted_quantiles
-from robomix.stats.summary import ROLES, Floats, Moments, Summary
+from robomix.stats.summary import Moments, Summary
+from robomix.transforms import ROLES, Floats
 
+PIECE_VALUES = 1 << 19
+TASK_VALUES = 1 << 23
 _SAMPLE_VALUES = 1 << 21
 
 
@@ -32,11 +37,41 @@ class Statistics:
     members: dict[str, dict[str, Moments]]
 
 
+@dataclass(frozen=True)
+class Piece:
+    """Some training frames of one entry, by their numbers in `entry.train`."""
+
+    entry: RobotEntry
+    role: str
+    frames: range
+
+    @property
+    def size(self) -> int:
+        return len(self.frames) * _values_per_frame(self.entry, self.role)
+
+    def values(self) -> NDArray[Any]:
+        """`(rows, dims)`: a row per frame, or else per step of each frame's sample."""
+        return np.concatenate(self.blocks())
+
+    def blocks(self) -> list[NDArray[Any]]:
+        """`values`, in parts that need no copying."""
+        entry, frames = self.entry, self.frames
+        if _is_over_samples(entry, self.role):
+            rows = entry.train.rows(np.arange(frames.start, frames.stop, frames.step))
+            values = getattr(entry.samples(rows, history=1), self.role)
+            return [
+                np.ascontiguousarray(values).reshape(len(rows) * values.shape[1], values.shape[2])
+            ]
+        stored = entry.values(self.role)
+        return [stored[rows] for rows in entry.train.slices(frames.start, frames.stop)]
+
+
 def compute_statistics(mixture: Mixture, engine: Engine) -> Statistics:
+    """The exact statistics of every head, in memory that does not grow with the data."""
     mixture.load(engine)
     most = mixture.config.delta_stats_max_rows
     pools = {
-        (head, role): list(batched([p for e in members for p in pieces_of(e, role, most)]))
+        (head, role): list(_batched([p for e in members for p in _pieces(e, role, most)]))
         for head, members in members_by_head(mixture.robots).items()
         for role in ROLES
     }
@@ -66,6 +101,39 @@ def moments_of(values: NDArray[Any]) -> Moments:
         mean = first + kernels.extremes_and_sums(values, first)[2].sum(axis=0) / count
         low, high, _, squares = kernels.extremes_and_sums(values, mean)
         return Moments(count, low.min(axis=0), high.max(axis=0), mean, squares.sum(axis=0))
+
+
+def _pieces(entry: RobotEntry, role: str, most_chunks: int | None) -> list[Piece]:
+    """All of an entry's training values; of samples at most `most_chunks`, evenly spaced."""
+    frames = range(entry.train.frames)
+    if most_chunks and _is_over_samples(entry, role):
+        frames = frames[:: -(-len(frames) // most_chunks)]
+    step = max(1, PIECE_VALUES // _values_per_frame(entry, role))
+    return [Piece(entry, role, frames[at : at + step]) for at in range(0, len(frames), step)]
+
+
+def _batched(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+    """Consecutive pieces, in groups that are worth a task and fit in memory."""
+    batch: list[Piece] = []
+    size = 0
+    for piece in pieces:
+        if batch and size + piece.size > TASK_VALUES:
+            yield batch
+            batch, size = [], 0
+        batch.append(piece)
+        size += piece.size
+    yield batch
+
+
+def _is_over_samples(entry: RobotEntry, role: str) -> bool:
+    """Values that depend on the sample, as delta actions do, cannot be taken frame by frame."""
+    return any(role == "actions" or step.changes_state for step in entry.pipeline.on_samples.steps)
+
+
+def _values_per_frame(entry: RobotEntry, role: str) -> int:
+    if _is_over_samples(entry, role):
+        return entry.action_dim * entry.pipeline.resample.chunk_size
+    return max(1, entry.widths[role])
 
 
 def _step(batches: Sequence[Sequence[Piece]]) -> int | None:

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.stats.summary import Floats
+from robomix.transforms import Floats
 
 # A robot has too few dimensions to fill a vector register, so this many rows are taken as one.
 _FOLD = 32

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.stats import kernels
-from robomix.stats.summary import QUANTILES, Floats, Moments
+from robomix.stats.summary import QUANTILES, Moments
+from robomix.transforms import Floats
 
 # For all intervals together: 3 MB of counts, which stay in cache and are cheap to send.
 _BINS = 1 << 17

@@ -2,13 +2,14 @@
 
 from robomix.storage import atomic, hub
 from robomix.storage.caches import bounded_cache, cache_dir, mapped, stamp, writing_cache
-from robomix.storage.documents import Json, read_json_object, reader_of
+from robomix.storage.documents import Json, digest, read_json_object, reader_of
 
 __all__ = [
     "Json",
     "atomic",
     "bounded_cache",
     "cache_dir",
+    "digest",
     "hub",
     "mapped",
     "read_json_object",

@@ -1,4 +1,4 @@
-"""JSON documents on disk, and the choice of a reader for each version of a stored format.
+"""Stored documents: reading JSON, fingerprints, and the reader of each version of a format.
 
 What a released robomix stored opens in every later one. So a format keeps a table from version to
 reader. A new version adds a row and removes none, and an old version's reader returns today's type.
@@ -8,6 +8,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
+
+import xxhash
 
 from robomix.errors import DataError, listing
 
@@ -26,6 +28,11 @@ def read_json_object(path: Path) -> Json:
     if not isinstance(value, dict):
         raise DataError(f"{path} does not hold a JSON object. Restore it from its source.")
     return value
+
+
+def digest(*values: object) -> str:
+    """A fingerprint of plain values, the same on every machine."""
+    return xxhash.xxh3_128_hexdigest(ascii(values).encode())
 
 
 def reader_of(version: object, readers: Mapping[int, Reader], subject: str) -> Reader:

@@ -1,8 +1,23 @@
-"""From a position to a sample, from samples to batches, and the frame cache."""
+"""From a position to a batch in three stages (order, read, collate), and filling the cache."""
 
 from robomix.media import letterbox
-from robomix.stream.batches import Batch
-from robomix.stream.training import Stream
-from robomix.stream.validation import ValidationPass
+from robomix.stream.caching import CacheBuild, checked_storage, readable
+from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
+from robomix.stream.order import FrameOrder, Order
+from robomix.stream.stream import Stream, ValidationPass
 
-__all__ = ["Batch", "Stream", "ValidationPass", "letterbox"]
+__all__ = [
+    "Batch",
+    "CacheBuild",
+    "FrameOrder",
+    "Group",
+    "Observations",
+    "Order",
+    "Samples",
+    "Stream",
+    "ValidationPass",
+    "checked_storage",
+    "collate_observations",
+    "letterbox",
+    "readable",
+]

@@ -13,8 +13,7 @@ from robomix.errors import ConfigError, DataError, nearest, warn
 from robomix.media import STORAGES, Clip, FrameCache, Storage, encode
 from robomix.mixture import Entry, Mixture
 from robomix.storage import cache_dir, writing_cache
-from robomix.stream.cameras import Camera, cameras_of
-from robomix.stream.pictures import checked_cameras, checked_size
+from robomix.stream.cameras import Camera, cameras_of, checked_cameras, checked_size
 
 _ABANDONED_AFTER_SECONDS = 120
 
@@ -63,9 +62,9 @@ class CacheBuild:
         max_cameras: int | None = None,
     ) -> None:
         self._storage = storage
-        self._store = FrameCache(cache_dir(), checked_size(image_size))
+        self._cache = FrameCache(cache_dir(), checked_size(image_size))
         self._jobs: list[_Job] = []
-        self.folder = self._store.folder
+        self.folder = self._cache.folder
         self.costs: list[Cost] = []
         self.faults: list[str] = []
         slots = checked_cameras(max_cameras)
@@ -83,9 +82,9 @@ class CacheBuild:
     def run(self, engine: Engine) -> Outcome:
         """Write the clips that are not yet current. A faulty one is noted and stops no other."""
         outcome, started = Outcome(faults=list(self.faults)), time.time()
-        self._store.sweep(started - _ABANDONED_AFTER_SECONDS)
+        self._cache.sweep(started - _ABANDONED_AFTER_SECONDS)
         pending = self._pending(outcome)
-        results = engine.map(partial(_write, self._store, self._storage), pending)
+        results = engine.map(partial(_write, self._cache, self._storage), pending)
         for result in progress.track(results, "Caching frames", len(pending)):
             if result.caveat:
                 warn(result.caveat)
@@ -95,7 +94,7 @@ class CacheBuild:
                 outcome.written += 1
                 outcome.written_bytes += result.size
         if outcome.written:
-            self._store.sweep(started)
+            self._cache.sweep(started)
         return outcome
 
     def _plan(self, entry: Entry, slots: int | None) -> None:
@@ -112,8 +111,8 @@ class CacheBuild:
         for number in camera.clip_numbers():
             try:
                 clip = camera.clip(number)
-                if clip is not None:
-                    [image] = clip.read([0], self._store.box)
+                if clip and clip.files:
+                    [image] = clip.read([0], self._cache.box)
                     return _Job(camera, len(encode(image, self._storage)))
             except DataError as fault:
                 first_fault = first_fault or fault
@@ -128,7 +127,7 @@ class CacheBuild:
                 if clip.address in seen:
                     continue
                 seen.add(clip.address)
-                if self._store.holds(clip, self._storage):
+                if self._cache.holds(clip, self._storage):
                     outcome.already_cached += 1
                 else:
                     pending.append(clip)
@@ -160,16 +159,16 @@ def readable(size: float) -> str:
 def _clips(camera: Camera, faults: list[str]) -> Iterator[Clip]:
     for number in camera.clip_numbers():
         try:
-            if clip := camera.clip(number):
+            if (clip := camera.clip(number)) and clip.files:
                 yield clip
         except DataError as fault:
             faults.append(str(fault))
 
 
-def _write(store: FrameCache, storage: Storage, clip: Clip) -> _Written:
+def _write(cache: FrameCache, storage: Storage, clip: Clip) -> _Written:
     """The engine's task."""
     with writing_cache():
         try:
-            return _Written(store.write(clip, storage), clip.caveat())
+            return _Written(cache.write(clip, storage), clip.caveat())
         except DataError as fault:
             return _Written(fault=str(fault))

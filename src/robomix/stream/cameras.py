@@ -1,29 +1,103 @@
-"""Each entry's cameras: which exist, and where the image of a row lies."""
+"""The images of a batch: which cameras an entry has, and where the image of each row lies.
 
-from collections.abc import Iterator
+Each distinct frame is read once, in the order of its file, and put in all of its places.
+"""
+
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robomix.errors import DataError, listing, warn
-from robomix.media import Cells, Clip, FrameCache, Pixels, TableClip, VideoClip
+from robomix import limits
+from robomix.errors import ConfigError, DataError, listing, naming, warn
+from robomix.media import Augmentation, FrameCache, NamedClip, Pixels, Size, TableClip, centre
 from robomix.mixture import Entry, RobotEntry, VqaEntry
-from robomix.mixture.entries import naming
-from robomix.storage import bounded_cache
-from robomix.stream.order import Ints
+from robomix.sources import MissingClip
+from robomix.storage import bounded_cache, cache_dir
+from robomix.transforms import Ints
 
+_LONGEST_SIDE = 8192
+_MOST_CAMERAS = 100
 _VQA_CLIP_ROWS = 512
+_CLIP_BYTES = 64 * 2**20
 
 
-# Finding a clip asks the file system several times, which would outweigh reading a cached frame.
-@bounded_cache(
-    64 * 2**20,
-    lambda clip: 8 * len(clip.address) if clip else 200,
-    key=lambda camera, number: (camera._token, number),
-)
-def _cached_clip(camera: "_RobotCamera | _VqaCamera", number: int) -> Clip | None:
-    return camera._find(number)
+def checked_size(image_size: object) -> Size:
+    """`image_size` as (height, width); one number means a square."""
+    sides = list(image_size) if isinstance(image_size, tuple | list) else [image_size] * 2
+    if len(sides) != 2:
+        raise ConfigError(f"image_size must be (height, width) or None, not {image_size!r}.")
+    height, width = (limits.whole_number("image_size", side, 1, _LONGEST_SIDE) for side in sides)
+    return height, width
+
+
+def checked_cameras(max_cameras: object) -> int | None:
+    if max_cameras is None:
+        return None
+    return limits.whole_number("max_cameras", max_cameras, 1, _MOST_CAMERAS)
+
+
+class ImageReader:
+    """Reads the cameras of the entries numbered `used`, or none with an `image_size` of None.
+
+    The slots cover all of `entries`, so that training and validation have the same shape.
+    """
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        used: Sequence[int],
+        image_size: object,
+        max_cameras: int | None,
+        *,
+        augment: bool,
+    ) -> None:
+        self.size, self.slots = (0, 0), 0
+        if image_size is None:
+            return
+        self.size, max_cameras = checked_size(image_size), checked_cameras(max_cameras)
+        last_slots = [0 if isinstance(e, VqaEntry) else max(e.cameras, default=-1) for e in entries]
+        self.slots = min(max(last_slots) + 1, max_cameras or _MOST_CAMERAS)
+        self._cache = FrameCache(cache_dir(), self.size)
+        self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}
+        self._augmentations = {
+            number: Augmentation.of(entries[number].config.image_transforms, entries[number].name)
+            for number in (used if augment else ())
+        }
+
+    def read(
+        self, datasets: Ints, rows: Ints, keys: NDArray[np.uint64]
+    ) -> tuple[Pixels, NDArray[np.bool_]]:
+        """Images (n, history, camera, height, width, 3) of `rows` (n, history), and their mask.
+
+        `keys` seed the augmentation, which is the same along a sample's history.
+        """
+        images = np.zeros((*rows.shape, self.slots, *self.size, 3), np.uint8)
+        mask = np.zeros((len(rows), self.slots), bool)
+        for dataset in np.unique(datasets).tolist() if self.slots else ():
+            samples = np.flatnonzero(datasets == dataset)
+            places = _places(samples, rows[samples])
+            augmentation = self._augmentations.get(dataset)
+            for slot, camera in self._cameras[dataset].items():
+                mask[samples, slot] = True
+                frames = camera.read(np.array(list(places)), self._cache)
+                for image, row_places in zip(frames, places.values(), strict=True):
+                    for sample, step in row_places:
+                        key = int(keys[sample]), slot
+                        shown = augmentation.apply(image, key) if augmentation else image
+                        centre(images[sample, step, slot], shown)
+        return images, mask
+
+
+def _places(samples: Ints, rows: Ints) -> dict[int, list[tuple[int, int]]]:
+    """Each distinct row, in ascending order, with the samples and history steps that show it."""
+    places: dict[int, list[tuple[int, int]]] = {}
+    for sample, history in zip(samples.tolist(), rows.tolist(), strict=True):
+        for step, row in enumerate(history):
+            places.setdefault(row, []).append((sample, step))
+    return dict(sorted(places.items()))
 
 
 class Camera(Protocol):
@@ -33,11 +107,11 @@ class Camera(Protocol):
         """The clips that training or validation reads."""
         ...
 
-    def clip(self, number: int) -> Clip | None:
-        """None for images that gain nothing from the frame cache."""
+    def clip(self, number: int) -> NamedClip | None:
+        """None for images that are not in any file of their own."""
         ...
 
-    def read(self, rows: Ints, store: FrameCache) -> Iterator[Pixels]:
+    def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
         """Yield the image of each of the entry's `rows`, which ascend strictly."""
         ...
 
@@ -51,7 +125,7 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
     absent = [asked[slot] for slot, camera in cameras.items() if not camera.exists()]
     if absent and len(absent) == len(asked):
         raise DataError(
-            f"{entry.name}: there are no videos of {listing(absent)} under {entry.dataset.root}. "
+            f"{entry.name}: there are no videos of {listing(absent)} under {entry.origin}. "
             "Download them, or train without images: pass image_size=None, or --no-images."
         )
     if absent:
@@ -65,47 +139,48 @@ class _RobotCamera:
     def __init__(self, entry: RobotEntry, key: str) -> None:
         self._entry = entry
         self._key = key
-        self._embedded = entry.dataset.cameras[key] == "image"
-        self._token = object()  # Keys `_clips` without keeping the entry alive.
+        self.token = object()
 
     def exists(self) -> bool:
-        """Whether any episode has a video here or on the Hub. Nothing is downloaded."""
-        if self._embedded:
-            return True
-        dataset = self._entry.dataset
-        if any((dataset.root / path).is_file() for path in self._candidates()):
-            return True
-        return not set(dataset.hub.listing() if dataset.hub else ()).isdisjoint(self._candidates())
+        """Whether any episode has images here, or to be fetched. Nothing is downloaded."""
+        missing = []
+        with naming(self._entry.name):
+            for episode in self.clip_numbers():
+                found = self._entry.source.clip(episode, self._key)
+                if not isinstance(found, MissingClip):
+                    return True
+                missing.append(found)
+            return any(clip.can_fetch() for clip in missing)
 
     def clip_numbers(self) -> list[int]:
         return self._entry.whole.episodes.tolist()
 
-    def clip(self, number: int) -> Clip:
+    def clip(self, number: int) -> NamedClip:
         clip = _cached_clip(self, number)
         assert clip is not None
         return clip
 
-    def read(self, rows: Ints, store: FrameCache) -> Iterator[Pixels]:
+    def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
         for episode, frames in _runs(*self._entry.locate(rows)):
-            yield from store.read(self.clip(episode), frames)
+            yield from cache.read(self.clip(episode), frames)
 
-    def _candidates(self) -> Iterator[str]:
-        for episode in self.clip_numbers():
-            with naming(self._entry.name):
-                paths, _ = self._entry.dataset.video_candidates(episode, self._key)
-            yield from paths
-
-    def _find(self, episode: int) -> Clip:
-        dataset = self._entry.dataset
-        place = f"{self._entry.name}, episode {episode}, {self._key}"
-        if not self._embedded:
-            with naming(self._entry.name):
-                return VideoClip(place, *dataset.video(episode, self._key))
-        parts = [
-            Cells(path, self._key, range(start, start + rows))
-            for path, start, rows in dataset.segments(episode)
-        ]
-        return TableClip(place, parts, dataset.root)
+    def find(self, episode: int) -> NamedClip:
+        entry, key = self._entry, self._key
+        with naming(entry.name):
+            clip = entry.source.clip(episode, key)
+            if isinstance(clip, MissingClip):
+                if (fetched := clip.fetch()) is None:
+                    raise DataError(
+                        f"episode {episode} has no video of {key}: {clip.path} is missing. "
+                        "Restore it, exclude the episode, or work without images."
+                    )
+                clip = fetched
+            if clip.frames != (rows := entry.info.lengths[episode]):
+                raise DataError(
+                    f"episode {episode} has {rows} frames, but {clip.frames} images of {key}. "
+                    "Give one for each frame."
+                )
+        return NamedClip(f"{entry.name}, episode {episode}, {key}", clip)
 
 
 class _VqaCamera:
@@ -113,26 +188,38 @@ class _VqaCamera:
 
     def __init__(self, entry: VqaEntry) -> None:
         self._entry = entry
-        self._token = object()
+        self.token = object()
 
     def clip_numbers(self) -> list[int]:
         return np.unique(self._entry.whole.episodes // _VQA_CLIP_ROWS).tolist()
 
-    def clip(self, number: int) -> Clip | None:
+    def clip(self, number: int) -> NamedClip | None:
         return _cached_clip(self, number)
 
-    def read(self, rows: Ints, store: FrameCache) -> Iterator[Pixels]:
+    def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
         for number, places in _runs(*np.divmod(rows, _VQA_CLIP_ROWS)):
             if clip := self.clip(number):
-                yield from store.read(clip, places)
+                yield from cache.read(clip, places)
             else:
                 first = number * _VQA_CLIP_ROWS
-                yield from self._entry.source.images([first + row for row in places], store.box)
+                yield from self._entry.source.images([first + row for row in places], cache.box)
 
-    def _find(self, number: int) -> Clip | None:
+    def find(self, number: int) -> NamedClip | None:
         rows = range(len(self._entry.source))[number * _VQA_CLIP_ROWS :][:_VQA_CLIP_ROWS]
         parts = self._entry.source.embedded(rows)
-        return TableClip(self._entry.name, parts) if parts else None
+        return NamedClip(self._entry.name, TableClip(parts)) if parts else None
+
+
+def _clip_bytes(clip: NamedClip | None) -> int:
+    # One without files may hold all of its pixels, so it never fits.
+    return 200 if clip is None else 8 * len(clip.address) if clip.files else 2 * _CLIP_BYTES
+
+
+# Finding a clip asks the file system several times, which would outweigh reading a cached frame.
+# A camera's token stands for it as the key, so that the cache keeps no entry alive.
+@bounded_cache(_CLIP_BYTES, _clip_bytes, key=lambda camera, number: (camera.token, number))
+def _cached_clip(camera: _RobotCamera | _VqaCamera, number: int) -> NamedClip | None:
+    return camera.find(number)
 
 
 def _runs(clips: Ints, numbers: Ints) -> Iterator[tuple[int, list[int]]]:

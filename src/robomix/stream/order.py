@@ -1,66 +1,123 @@
-"""Which frame of which dataset stands at a position: a pure function, in constant time.
+"""Which frame of which entry stands at a position.
 
-Drawing datasets at random lets shares drift, and a running schedule must be replayed to resume.
-Here positions fall into blocks. Exact integer arithmetic says how many draws each dataset has had
-before any block, and Tijdeman's rule (The chairman assignment problem, 1980) spreads a block's
-draws so that no dataset is ever a whole draw ahead or behind. A dataset's nth draw then goes
-through a keyed permutation of its frames, a new one for each pass, which needs no table.
+An order is a pure function, so a stream resumes at any position without replaying any other, and
+ranks and workers need not talk to each other.
 """
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Protocol, Self
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from robomix.errors import ConfigError
+from robomix.mixture import Mixture
+from robomix.transforms import Ints
 
 BLOCK = 8192
 _ROUNDS = 8
-_SHUFFLE, _TIES, _DICE = range(3)
+_SHUFFLE, _TIES, _KEYS = range(3)
 
 
-class Order:
-    """The endless order of datasets with these `shares` and `sizes` (frames)."""
+class Order(Protocol):
+    """What a stream takes as `order`. It is picklable, and several threads call it at once."""
 
-    def __init__(self, shares: Sequence[float], sizes: Sequence[int], seed: int) -> None:
+    @property
+    def entries(self) -> Sequence[int]:
+        """The places in `mixture.names` of the entries that it ever draws."""
+        ...
+
+    @property
+    def fingerprint(self) -> str:
+        """A text that differs between orders of one mixture, so that a state resumes its own."""
+        ...
+
+    def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
+        """The entry at each position, and the frame's number among that entry's frames.
+
+        All are `(n,)`. A position's result depends on nothing but that position and `seed`.
+        """
+        ...
+
+
+class SequentialOrder:
+    """Entry after entry, `counts[e]` evenly spaced frames of its `sizes[e]`, each once."""
+
+    fingerprint = "sequential"
+
+    def __init__(self, counts: Ints, sizes: Ints) -> None:
+        self.counts, self.sizes = counts, sizes
+        self.entries = np.flatnonzero(counts).tolist()
+
+    def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
+        ends = np.cumsum(self.counts)
+        datasets = np.searchsorted(ends, positions, side="right")
+        counts = self.counts[datasets]
+        taken = positions - (ends[datasets] - counts)
+        # The middle frame of each of `counts` equal stretches: every frame, without a cap.
+        return datasets, (2 * taken + 1) * self.sizes[datasets] // (2 * counts)
+
+
+class FrameOrder:
+    """The endless shuffle of single frames, from entries with these `shares` and `sizes`.
+
+    Drawing datasets at random lets shares drift, and a running schedule must be replayed to resume.
+    Here positions fall into blocks. Exact integer arithmetic says how many draws each dataset has
+    had before any block, and Tijdeman's rule (The chairman assignment problem, 1980) spreads a
+    block's draws so that no dataset is ever a whole draw ahead or behind. A dataset's nth draw then
+    goes through a keyed permutation of its frames, a new one for each pass, which needs no table.
+    """
+
+    # Empty, because the mixture's own fingerprint covers the shares and the sizes.
+    fingerprint = ""
+
+    def __init__(self, shares: Sequence[float], sizes: Sequence[int]) -> None:
         self._sizes = np.array(sizes, np.int64)
-        self._seed = seed
         self._odds = tuple(
             max(1, round(share * 2**62)) if share > 0 and size else 0
             for share, size in zip(shares, sizes, strict=True)
         )
-        self._latest: tuple[int, tuple[Ints, Ints]] | None = None
+        self.entries = [entry for entry, odds in enumerate(self._odds) if odds]
+        self._latest: tuple[tuple[int, int], tuple[Ints, Ints]] | None = None
 
-    def at(self, positions: Ints) -> tuple[Ints, Ints]:
-        """The dataset at each position, and the frame's number among that dataset's frames."""
+    @classmethod
+    def of(cls, mixture: Mixture) -> Self:
+        """Over a mixture's training frames, by its shares."""
+        shares = [mixture.shares[name] for name in mixture.names]
+        order = cls(shares, [entry.train.frames for entry in mixture.entries])
+        if not order.entries:
+            raise ConfigError("No dataset has both training frames and a weight above 0.")
+        return order
+
+    def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
         datasets, draws = np.empty_like(positions), np.empty_like(positions)
         blocks, slots = np.divmod(positions, BLOCK)
         for block in np.unique(blocks).tolist():
             inside = blocks == block
-            block_datasets, block_draws = self._block(block)
+            block_datasets, block_draws = self._block(block, seed)
             datasets[inside] = block_datasets[slots[inside]]
             draws[inside] = block_draws[slots[inside]]
-        return datasets, _shuffle(self._seed, datasets, draws, self._sizes)
+        return datasets, _shuffle(seed, datasets, draws, self._sizes)
 
-    def _block(self, block: int) -> tuple[Ints, Ints]:
+    def _block(self, block: int, seed: int) -> tuple[Ints, Ints]:
         """For each slot of a block, its dataset and how many draws that dataset had before."""
         latest = self._latest  # One read, as other threads may replace it.
-        if latest is None or latest[0] != block:
+        if latest is None or latest[0] != (block, seed):
             before = _draws_before(self._odds, block * BLOCK)
             counts = _draws_before(self._odds, (block + 1) * BLOCK) - before
             # A fresh order of precedence keeps neighbours in the file from sharing every batch.
             drawn = np.flatnonzero(counts)
-            drawn = drawn[np.argsort(_hashes(self._seed, _TIES, block, drawn))]
+            drawn = drawn[np.argsort(_hashes(seed, _TIES, block, drawn))]
             picks, draws = _spread(counts[drawn])
-            latest = self._latest = block, (drawn[picks], before[drawn[picks]] + draws)
+            latest = self._latest = (block, seed), (drawn[picks], before[drawn[picks]] + draws)
         return latest[1]
 
 
-def dice(seed: int, positions: Ints, throw: int) -> NDArray[np.uint64]:
-    """A random number for each position; each `throw` is independent of the others."""
-    return _hashes(seed, _DICE, throw, positions)
+def random_keys(seed: int, positions: Ints, purpose: int) -> NDArray[np.uint64]:
+    """A random number for each position. Those of different purposes are independent."""
+    return _hashes(seed, _KEYS, purpose, positions)
 
 
 @lru_cache(maxsize=4)

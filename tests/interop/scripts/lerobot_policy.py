@@ -16,7 +16,6 @@ import robomix
 from robomix.export.folder import folder_names
 from robomix.integrations.lerobot import export_run
 from robomix.integrations.lerobot.statistics import IMAGENET
-from robomix.media.video import read_frames, video_index
 from robomix.torch import to_tensors
 from robomix.training import load_checkpoint, train
 
@@ -28,8 +27,7 @@ def raw_observation(entry, episode, frame):
     row = entry.whole.first_rows[entry.whole.episodes == episode][0] + frame
     observation = {"observation.state": torch.tensor(entry.values("state")[row]), "task": "task"}
     for key in entry.cameras.values():
-        span = entry.dataset.video(episode, key)
-        [image] = read_frames(span.path, [span.start_frame + frame], video_index(span.path).size)
+        [image] = entry.source.clip(episode, key).read([frame], entry.info.cameras[key])
         observation[key] = torch.tensor(np.asarray(image)).permute(2, 0, 1) / 255
     return observation
 

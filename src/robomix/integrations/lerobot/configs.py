@@ -11,7 +11,7 @@ from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.policies.factory import make_pre_post_processors
 from lerobot.processor import ImageCropResizeProcessorStep, NormalizerProcessorStep
 
-from robomix.bundle.manifest import Head
+from robomix.bundle import Head
 from robomix.errors import ConfigError, listing, nearest
 from robomix.integrations.lerobot.robots import Robot
 from robomix.integrations.lerobot.statistics import IMAGENET

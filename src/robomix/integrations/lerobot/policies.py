@@ -12,6 +12,7 @@ from lerobot.policies.factory import get_policy_class
 from safetensors.torch import save_model
 from torch import Tensor, nn
 
+from robomix.bundle import Bundle
 from robomix.errors import ConfigError, listing, warn
 from robomix.export import folder_names
 from robomix.integrations.lerobot import configs
@@ -53,8 +54,7 @@ class Wrapped(nn.Module):
         self._require_one_network()
         self._preprocessor = cache(partial(configs.stream_preprocessor, self._config))
         self.policy = _instantiate(self._config, self._kind)
-        if deltas := [key for key, head in request.bundle.heads.items() if head.delta.pairs]:
-            warn(f"In LeRobot, add the state to the delta actions of {listing(deltas)} yourself.")
+        _warn_about_steps(request.bundle)
 
     def forward(self, batch: Batch) -> Metrics:
         with _seeded(int(batch["seed"][0]), batch["state"].device):
@@ -193,6 +193,15 @@ def _robots(request: PolicyRequest) -> dict[str, Robot]:
         return robots_of(request.mixture)
     assert request.checkpoint is not None
     return read_robots(request.checkpoint / FOLDER)
+
+
+def _warn_about_steps(bundle: Bundle) -> None:
+    """The processors that are saved for LeRobot only normalize."""
+    manifest = bundle.manifest
+    if deltas := [key for key, steps in manifest.head_steps.items() if steps.delta_pairs]:
+        warn(f"In LeRobot, add the state to the delta actions of {listing(deltas)} yourself.")
+    if others := [f"{name} ({steps.describe()})" for name, steps in manifest.extensions.items()]:
+        warn(f"In LeRobot, apply and invert these steps yourself: {listing(others)}.")
 
 
 def _instantiate(config: Any, kind: str) -> Any:

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import Mixture, RobotEntry
@@ -73,19 +72,12 @@ def read_robots(folder: Path) -> dict[str, Robot]:
 
 
 def _cameras(entry: RobotEntry) -> list[Camera]:
-    features = read_json_object(entry.dataset.root / "meta" / "info.json").get("features", {})
     return [
         Camera(
             slot,
             # LeRobot's processors pass over any other name.
             key if key.startswith("observation.image") else f"observation.images.{key}",
-            _size(features.get(key, {}).get("shape")),
+            list(entry.info.cameras[key] or ()) or None,
         )
         for slot, key in sorted(entry.cameras.items())
     ]
-
-
-def _size(shape: Any) -> list[int] | None:
-    if not (isinstance(shape, list) and len(shape) == 3 and all(type(n) is int for n in shape)):
-        return None
-    return shape[:2] if shape[2] <= 4 else shape[1:]

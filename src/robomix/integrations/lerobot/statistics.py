@@ -24,6 +24,6 @@ def _stats(bundle: Bundle, key: str) -> Json:
     for role, feature in _FEATURES.items():
         summary = bundle.head(key).stats_in_use(role)
         stats[feature] = summary.to_json() | {"count": [summary.count]}
-    members = [source for source in bundle.manifest.datasets.values() if source.head == key]
+    members = [dataset for dataset in bundle.manifest.datasets.values() if dataset.head == key]
     camera = IMAGENET | {"count": stats["observation.state"]["count"]}
-    return stats | {name: camera for source in members for name in source.cameras.values()}
+    return stats | {name: camera for dataset in members for name in dataset.cameras.values()}

@@ -5,19 +5,24 @@ import json
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from robomix.bundle import Bundle, storage
-from robomix.bundle.fitting import Groundwork, checked_settings
-from robomix.bundle.profiles import find_profile
+from robomix.bundle import (
+    Bundle,
+    FittedHeads,
+    checked_settings,
+    find_profile,
+    fit_heads,
+    fit_tokenizer,
+    is_bundle,
+    require_free,
+)
 from robomix.config import read_document
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError
-from robomix.mixture import Mixture
-from robomix.mixture.names import entry_names
-from robomix.storage import atomic
+from robomix.mixture import Mixture, entry_names
+from robomix.storage import Json, atomic
 
 BUNDLE = "robomix_bundle"
 _PILOT_CHUNKS = 50_000
@@ -50,9 +55,9 @@ class Call:
 
 def run(call: Call) -> Bundle | None:
     """Write the tokenizer, its sidecar and `fit_report.json`, and beside them the whole bundle."""
-    if storage.is_bundle(call.folder):
+    if is_bundle(call.folder):
         raise ConfigError(f"{call.folder} holds a bundle. Choose another --out-dir.")
-    storage.require_free(call.folder / BUNDLE)
+    require_free(call.folder / BUNDLE)
     profile = find_profile("opentau", call.config_version)
     profile = replace(profile, one_range=not call.per_head_norm)
     total = min(call.total_chunks, _PILOT_CHUNKS) if call.pilot else call.total_chunks
@@ -64,18 +69,18 @@ def run(call: Call) -> Bundle | None:
     settings = checked_settings(
         mixture, profile, total, call.vocab_size, call.scale, action_dim=call.action_dim
     )
-    work = Groundwork.lay(mixture, profile, settings, engine)
-    laid = time.perf_counter()
-    bundle = None if call.skip_fit else work.finish(engine)
+    fitted = fit_heads(mixture, profile, settings, engine)
+    measured = time.perf_counter()
+    bundle = None if call.skip_fit else fit_tokenizer(fitted, engine)
     timings = {
         "build_mixture": opened - start,
-        "drain": laid - opened,
-        "fit": time.perf_counter() - laid if bundle else 0.0,
+        "drain": measured - opened,
+        "fit": time.perf_counter() - measured if bundle else 0.0,
     }
     if bundle:
         bundle.save(call.folder / BUNDLE)
         bundle.save_tokenizer(call.folder)
-    report = _report(call, work) | {
+    report = _report(call, fitted) | {
         "timings_seconds": timings,
         "roundtrip": _round_trip(bundle) if bundle else None,
         "pilot": call.pilot,
@@ -84,11 +89,11 @@ def run(call: Call) -> Bundle | None:
     return bundle
 
 
-def _report(call: Call, work: Groundwork) -> dict[str, Any]:
-    mixture = work.mixture
+def _report(call: Call, fitted: FittedHeads) -> Json:
+    mixture = fitted.mixture
     names = entry_names(mixture.config.datasets)
-    ranges = {key: _range(work, key) for key in work.heads}
-    widest = ranges[max(work.heads, key=lambda key: work.heads[key].action_dim)]
+    ranges = {key: _range(fitted, key) for key in fitted.heads}
+    widest = ranges[max(fitted.heads, key=lambda key: fitted.heads[key].action_dim)]
     per_head = call.per_head_norm
     return {
         "mixture_json": str(call.mixture_json),
@@ -102,12 +107,12 @@ def _report(call: Call, work: Groundwork) -> dict[str, Any]:
         "vocab_size": call.vocab_size,
         "scale": call.scale,
         "seed": call.seed,
-        "total_chunks_target": work.settings.total_chunks,
-        "total_chunks_actual": sum(work.counts.values()),
+        "total_chunks_target": fitted.settings.total_chunks,
+        "total_chunks_actual": sum(fitted.counts.values()),
         **call.echoed,
         "sampler": "robomix",
         "normalization": "per_robot_type_control_mode" if per_head else "global",
-        "per_dataset_chunks": [work.counts.get(name, 0) for name in names],
+        "per_dataset_chunks": [fitted.counts.get(name, 0) for name in names],
         "sample_errors": {str(names.index(name)): why for name, why in mixture.skipped.items()},
         "global_action_min": None if per_head else widest["min"],
         "global_action_max": None if per_head else widest["max"],
@@ -117,9 +122,9 @@ def _report(call: Call, work: Groundwork) -> dict[str, Any]:
     }
 
 
-def _range(work: Groundwork, key: str) -> dict[str, list[float]]:
-    stats = work.heads[key].stats_in_use("actions")
-    zeros = (0, (work.settings.action_dim or 0) - len(stats.min))
+def _range(fitted: FittedHeads, key: str) -> dict[str, list[float]]:
+    stats = fitted.heads[key].stats_in_use("actions")
+    zeros = (0, (fitted.settings.action_dim or 0) - len(stats.min))
     return {"min": np.pad(stats.min, zeros).tolist(), "max": np.pad(stats.max, zeros).tolist()}
 
 

@@ -1,16 +1,13 @@
 """A bundle's mixture as a plain OpenTau mixture, with robomix's extensions resolved."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from robomix.bundle import Bundle
-from robomix.bundle.manifest import Layout, Source
-from robomix.bundle.recipe import Ingredient
+from robomix.bundle import Bundle, DatasetRecord, EntryRecord, Layout
 from robomix.config import EntryConfig
 from robomix.errors import ConfigError, listing, warn
 from robomix.export import Export, as_json, tokenizer_files, warn_unless_fitted_for
-from robomix.mixture.names import entry_names
-from robomix.sources.roles import TASK
+from robomix.mixture import entry_names
+from robomix.storage import Json
 
 # A train config holds the last two beside its mixture.
 _NOT_IN_A_MIXTURE = ("skip_broken", "action_chunk", "seed")
@@ -39,9 +36,7 @@ def export_bundle(bundle: Bundle, *, hold_out: bool, partial: bool) -> Export:
     return Export({"mixture.json": as_json(mixture)} | tokenizer_files(bundle))
 
 
-def plain_mixture(
-    bundle: Bundle, *, hold_out: bool = False, partial: bool = False
-) -> dict[str, Any]:
+def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = False) -> Json:
     """The mixture with shares as weights, absolute roots and every mapping written out.
 
     Args:
@@ -49,13 +44,13 @@ def plain_mixture(
         partial: leave out, with a warning, the entries that OpenTau cannot express.
     """
     manifest, entries, refused = bundle.manifest, [], []
-    for ingredient in manifest.recipe.entries:
-        source = manifest.datasets.get(ingredient.name)
+    for entry in manifest.mixture.entries:
+        dataset = manifest.datasets.get(entry.name)
         try:
-            fields = _robot(ingredient, source, hold_out) if source else _vqa(ingredient)
-            entries.append((ingredient, fields))
+            fields = _robot(entry, dataset, hold_out) if dataset else _vqa(entry)
+            entries.append((entry, fields))
         except _InexpressibleError as reason:
-            refused.append(f"{ingredient.name} ({reason})")
+            refused.append(f"{entry.name} ({reason})")
     if refused and not (partial and entries):
         raise ConfigError(
             f"OpenTau cannot express {listing(refused)}. Change those entries and fit again, or "
@@ -64,47 +59,49 @@ def plain_mixture(
     if left_out := [*refused, *(f"{name} (skipped as broken)" for name in manifest.skipped)]:
         warn(f"Left out of the OpenTau mixture: {listing(left_out)}.")
     _warn_about_differences(bundle, entries, hold_out)
-    fields = manifest.recipe.fields
+    fields = manifest.mixture.fields
     return {
         "datasets": [fields for _, fields in entries],
-        "weights": [ingredient.share for ingredient, _ in entries],
+        "weights": [entry.share for entry, _ in entries],
         **{name: value for name, value in fields.items() if name not in _NOT_IN_A_MIXTURE},
     }
 
 
-def _vqa(ingredient: Ingredient) -> dict[str, Any]:
-    given = ingredient.fields
+def _vqa(entry: EntryRecord) -> Json:
+    given = entry.fields
     own_rows = {"root", "episodes", "excluded_episodes", "data_features_name_mapping"}
     if given.get("vqa") not in _VQA_IDS or given.keys() & own_rows:
         raise _InexpressibleError(f"its VQA data can only be the whole of {listing(_VQA_IDS)}")
     return {name: given[name] for name in _VQA_FIELDS if name in given}
 
 
-def _robot(ingredient: Ingredient, source: Source, hold_out: bool) -> dict[str, Any]:
-    given = {name: value for name, value in ingredient.fields.items() if name != "name"}
+def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
+    if steps := dataset.pipeline.extensions.steps:
+        raise _InexpressibleError(f"it has no step {listing(step.name for step in steps)}")
+    if not entry.fields.keys() & {"root", "repo_id"}:
+        raise _InexpressibleError("its source is a Python object")
+    given = {name: value for name, value in entry.fields.items() if name != "name"}
     # With a root, OpenTau takes repo_id only as the entry's name.
-    fields = {"repo_id": _base_name(ingredient)} | given
-    if source.commit and "root" not in fields:
-        fields["revision"] = source.commit
-    columns = {role: _column(role, getattr(source, role)) for role in _INDEX_FIELDS}
-    fields["data_features_name_mapping"] = _mapping(given, source, columns)
+    fields = {"repo_id": _base_name(entry)} | given
+    if dataset.commit and "root" not in fields:
+        fields["revision"] = dataset.commit
+    columns = {role: _column(role, getattr(dataset, role)) for role in _INDEX_FIELDS}
+    fields["data_features_name_mapping"] = _mapping(given, dataset, columns)
     fields |= {_INDEX_FIELDS[role]: c.index for role, c in columns.items() if c.index is not None}
     if pairs := given.get("delta_action_state_map"):
         fields["delta_action_state_map"] = {
             str(columns["actions"].places[int(action)]): columns["state"].places[state]
             for action, state in pairs.items()
         }
-    if hold_out and source.val_episodes:
-        fields["episodes"] = source.train_episodes
+    if hold_out and dataset.val_episodes:
+        fields["episodes"] = dataset.train_episodes
         fields.pop("excluded_episodes", None)
     return fields
 
 
-def _base_name(ingredient: Ingredient) -> str:
-    name, _, counter = ingredient.name.rpartition("#")
-    return ingredient.fields.get("name") or (
-        name if name and counter.isdecimal() else ingredient.name
-    )
+def _base_name(entry: EntryRecord) -> str:
+    name, _, counter = entry.name.rpartition("#")
+    return entry.fields.get("name") or (name if name and counter.isdecimal() else entry.name)
 
 
 def _column(role: str, layout: Layout) -> _Column:
@@ -120,31 +117,31 @@ def _column(role: str, layout: Layout) -> _Column:
     return _Column(names[0], places, None if layout.is_plain else index)
 
 
-def _mapping(given: dict[str, Any], source: Source, columns: dict[str, _Column]) -> dict[str, str]:
+def _mapping(given: Json, dataset: DatasetRecord, columns: dict[str, _Column]) -> dict[str, str]:
     """OpenTau infers no role, and reads the task table under the name "task"."""
     mapping = {
         role: names[0] for role, names in given.get("data_features_name_mapping", {}).items()
     }
-    mapping |= {f"camera{slot}": key for slot, key in source.cameras.items()}
+    mapping |= {f"camera{slot}": key for slot, key in dataset.cameras.items()}
     return mapping | {
         **{role: column.name for role, column in columns.items()},
-        "prompt": "task" if source.prompt in (None, TASK) else str(source.prompt),
-        "response": source.response or "response",
+        "prompt": "task" if dataset.prompt in (None, "task_index") else str(dataset.prompt),
+        "response": dataset.response or "response",
     }
 
 
 def _warn_about_differences(
-    bundle: Bundle, entries: list[tuple[Ingredient, dict[str, Any]]], hold_out: bool
+    bundle: Bundle, entries: list[tuple[EntryRecord, Json]], hold_out: bool
 ) -> None:
     names = entry_names(
         [EntryConfig(name=f.get("repo_id") or f["vqa"], vqa="-") for _, f in entries]
     )
-    renamed = [f"{i.name} is {n}" for (i, _), n in zip(entries, names, strict=True) if i.name != n]
+    renamed = [f"{e.name} is {n}" for (e, _), n in zip(entries, names, strict=True) if e.name != n]
     if renamed:
         warn(f"OpenTau names entries by repo_id, so there {listing(renamed)}.")
-    if len({head.delta for head in bundle.heads.values()}) > 1:
+    if len(set(bundle.manifest.head_steps.values())) > 1:
         warn("OpenTau will refuse this mixture: it needs the same delta actions in every robot.")
-    held = any(source.val_episodes for source in bundle.manifest.datasets.values())
+    held = any(dataset.val_episodes for dataset in bundle.manifest.datasets.values())
     stored = any(head.trainer_stats for head in bundle.heads.values())
     if held and bundle.manifest.settings.profile == "opentau" and hold_out == stored:
         warn(

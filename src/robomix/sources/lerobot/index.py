@@ -3,32 +3,16 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import xxhash
-
-from robomix.sources.lerobot.info import Info
-from robomix.storage import atomic, cache_dir, writing_cache
+from robomix.sources.lerobot.metadata import Info
+from robomix.sources.source import cache_folder
+from robomix.storage import atomic, stamp, writing_cache
 
 # Raise this when a rule of indexing changes: older indexes are then rebuilt.
-_FORMAT = 1
-
-
-class Oddity(NamedTuple):
-    """Something untidy that reading works around."""
-
-    kind: str
-    # What was found and what is done about it, as a sentence.
-    message: str
-    fix: str
-
-
-class Fault(NamedTuple):
-    """Why an episode cannot be read."""
-
-    kind: str
-    message: str
+_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -56,21 +40,16 @@ class DatasetIndex:
     # Camera to each readable episode's [chunk, file, from, to seconds], for shared video files.
     videos: dict[str, list[list[Any] | None]]
 
-
-def cache_folder(root: Path) -> Path:
-    """Where the index and the decoded columns of the dataset at `root` are kept."""
-    return Path(_cache_folder(root))
-
-
-def _cache_folder(root: Path) -> str:
-    # Text, not Path: building paths would be a third of the time to open an indexed dataset.
-    return f"{cache_dir()}/columns/{xxhash.xxh3_128_hexdigest(os.fsencode(root))}"
+    @cached_property
+    def slots(self) -> dict[int, int]:
+        """The place of each readable episode in the lists."""
+        return {episode: slot for slot, episode in enumerate(self.episodes)}
 
 
 def cached_index(root: Path) -> DatasetIndex | None:
     """The stored index, if no file that it was built from has changed, come or gone."""
     try:
-        with open(f"{_cache_folder(root)}/index.json", "rb", buffering=0) as file:  # noqa: PTH123
+        with open(f"{cache_folder(str(root))}/index.json", "rb", buffering=0) as file:  # noqa: PTH123
             stored = json.loads(file.read().decode())
         if stored["format"] != _FORMAT or stored["index"]["stamps"] != stamps(root, stored["data"]):
             return None
@@ -80,14 +59,13 @@ def cached_index(root: Path) -> DatasetIndex | None:
 
 
 def store_index(root: Path, data_folder: str, index: DatasetIndex) -> None:
-    """Keep `index`, and drop the columns decoded from the dataset as it was before."""
-    folder = cache_folder(root)
-    fields = vars(index) | {"info": vars(index.info)}
+    """Keep `index` for `cached_index` to find."""
+    fields = {field: getattr(index, field) for field in index.__dataclass_fields__}
+    fields["info"] = vars(index.info)
     stored = {"format": _FORMAT, "root": str(root), "data": data_folder, "index": fields}
     with writing_cache():
-        for outdated in folder.glob("*.frames"):
-            outdated.unlink(missing_ok=True)
-        atomic.write_text(folder / "index.json", json.dumps(stored, separators=(",", ":")))
+        path = Path(cache_folder(str(root)), "index.json")
+        atomic.write_text(path, json.dumps(stored, separators=(",", ":")))
 
 
 def stamps(root: Path, data_folder: str) -> dict[str, list[int]]:
@@ -96,10 +74,6 @@ def stamps(root: Path, data_folder: str) -> dict[str, list[int]]:
     for folder in ("meta", data_folder):
         _walk(f"{root}/", folder, found)
     return found
-
-
-def stamp(status: os.stat_result) -> list[int]:
-    return [status.st_size, status.st_mtime_ns]
 
 
 def _walk(base: str, folder: str, found: dict[str, list[int]]) -> None:
@@ -112,7 +86,7 @@ def _walk(base: str, folder: str, found: dict[str, list[int]]) -> None:
         if name.startswith("."):
             continue
         if name.endswith((".parquet", ".json", ".jsonl")) and item.is_file():
-            found[f"{folder}/{name}"] = stamp(item.stat())
+            found[f"{folder}/{name}"] = list(stamp(item))
         # The depth limit ends a loop of links.
         elif item.is_dir() and folder.count("/") < 8:
             _walk(base, f"{folder}/{name}", found)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +67,6 @@ def to_matrix(column: pa.Array | pa.ChunkedArray, width: int) -> NDArray[Any]:
     elif len(column) != rows * width:
         raise RaggedError(0, len(column) // rows)
     return _to_numpy(column).reshape(rows, width)
-
-
-def equal_spans(ids: NDArray[Any]) -> Iterator[tuple[int, int]]:
-    """The (start, stop) of each stretch of equal values in a `(rows,)` column that has rows."""
-    return pairwise([0, *((ids[1:] != ids[:-1]).nonzero()[0] + 1).tolist(), len(ids)])
 
 
 def _flattened(lists: pa.Array, rows: int, width: int) -> pa.Array:

@@ -7,21 +7,78 @@ from pathlib import Path
 from typing import Any
 
 from robomix.errors import DataError, listing
-from robomix.sources.lerobot import templates
-from robomix.sources.lerobot.index import DatasetIndex, Fault, Oddity, stamps, store_index
-from robomix.sources.lerobot.info import Info, read_info
-from robomix.sources.lerobot.listing import Listed, read_episodes, read_tasks
-from robomix.sources.lerobot.oddities import ODDITIES
+from robomix.sources.lerobot import metadata
+from robomix.sources.lerobot.index import DatasetIndex, stamps, store_index
+from robomix.sources.lerobot.metadata import Info, Listed, read_episodes, read_info, read_tasks
 from robomix.sources.lerobot.scan import FileScan, Holding, scan_file
+from robomix.sources.source import Fault, Oddity
 
 _EPISODE_FILE = re.compile(r"/episode_(\d+)\.parquet$")
 _UNLISTED = Listed(length=None, task=None, data_file=None, videos={})
+
+# The untidiness that reading works around. Kind to (what is said, how to mend it).
+_ODDITIES = {
+    "no_listing": (
+        "meta/ lists no episodes, so the {} found in the rows are used.",
+        "Restore meta/episodes.jsonl or meta/episodes/.",
+    ),
+    "no_tasks": (
+        "meta/ has no task table, so each episode's first task in {} is its prompt.",
+        "Restore meta/tasks.jsonl or meta/tasks.parquet.",
+    ),
+    "unlisted": (
+        "rows are left over for episodes that meta/ does not list ({}); they are not used.",
+        'Delete them, or name them under "episodes" to use them.',
+    ),
+    "duplicate_file": (
+        "some episodes are stored twice; these copies are not used: {}.",
+        "Delete the copies.",
+    ),
+    "stray_file": (
+        "unreadable files that no listed episode needs are ignored: {}.",
+        "Delete them.",
+    ),
+    "renumbered": (
+        "episode_index in the rows differs from the file's name ({}); "
+        "the names are used, as only they give every episode.",
+        "Rewrite episode_index in those files.",
+    ),
+    "no_episode_column": (
+        "there is no episode_index column ({}); episodes follow the file names and listed lengths.",
+        "Add the column.",
+    ),
+    "empty_episode": (
+        "episodes listed with no frames are skipped: {}.",
+        "Remove them from meta/.",
+    ),
+    "wrong_path": (
+        "data_path and the episode list do not lead to the rows ({}); the rows are used as found.",
+        "Correct data_path in meta/info.json, or the episodes' file numbers.",
+    ),
+    "wrong_length": (
+        "listed lengths differ from the rows ({}); the rows are used.",
+        "Correct the lengths in meta/.",
+    ),
+    "stale_totals": (
+        "meta/info.json has {}; the rows are used.",
+        "Correct the totals.",
+    ),
+    "row_order": (
+        "the rows of episodes {} are out of order; they are sorted by frame_index.",
+        "Sort the rows.",
+    ),
+    "frame_gaps": (
+        "frame_index does not count up from 0 in episodes {}; the rows are taken as consecutive "
+        "frames, and matched to video frames in that order.",
+        "If rows were removed, cut the videos to match, or exclude those episodes.",
+    ),
+}
 
 
 def build_index(root: Path) -> DatasetIndex:
     """Scan the dataset at `root` and store its index. A bad data file faults only its episodes."""
     info = read_info(root)
-    folder = templates.data_folder(info)
+    folder = metadata.data_folder(info)
     # Stamped first: a file that changes during the scan is then scanned again next time.
     stamped = dict(sorted(stamps(root, folder).items()))
     files = [name for name in stamped if name.startswith(f"{folder}/") and name.endswith("parquet")]
@@ -63,8 +120,8 @@ class _Reconciler:
             lengths=list(lengths.values()),
             segments=[[[h.file, *run] for h in held for run in h.runs] for held in chosen.values()],
             unlisted=[episode for episode in chosen if self.listed and episode not in self.listed],
-            faults=[[episode, *fault] for episode, fault in sorted(self.faults.items())],
-            oddities=[list(self._oddity(kind)) for kind in ODDITIES if self.seen.get(kind)],
+            faults=[list(fault) for fault in sorted(self.faults.values())],
+            oddities=[list(self._oddity(kind)) for kind in _ODDITIES if self.seen.get(kind)],
             columns=_columns([self.scans[file] for file in used]),
             tasks=[list(pair) for pair in tasks.items()],
             episode_tasks=[item.task for item in described],
@@ -87,7 +144,7 @@ class _Reconciler:
 
     def _paths(self, episode: int) -> list[str]:
         file = self.listed.get(episode, _UNLISTED).data_file
-        return templates.data_paths(self.info, episode, file)
+        return metadata.data_paths(self.info, episode, file)
 
     def _copies(self) -> dict[int, list[Holding]]:
         """Each episode's rows in every file that has some."""
@@ -140,6 +197,7 @@ class _Reconciler:
         for holding in copies:
             if holding.repeats:
                 self.faults[episode] = Fault(
+                    episode,
                     "repeated_frames",
                     f"{self.root / holding.file} holds some frame_index of it twice. "
                     "Remove the extra rows.",
@@ -166,13 +224,13 @@ class _Reconciler:
                 file = by_name.get(None)
             if file is not None:
                 blamed.add(file)
-                self.faults[episode] = Fault("unreadable_file", self.unreadable[file])
+                self.faults[episode] = Fault(episode, "unreadable_file", self.unreadable[file])
             elif self.listed[episode].length == 0:
                 self.seen["empty_episode"].append(episode)
             else:
                 state = "has no rows of it" if paths[0] in self.scans else "is missing"
                 message = f"{self.root / paths[0]} {state}. Restore it from its source."
-                self.faults[episode] = Fault("missing_file", message)
+                self.faults[episode] = Fault(episode, "missing_file", message)
         strays = [file for file in self.unreadable if file not in blamed]
         if strays and not self.listed:
             # With no listing there is no telling which episodes were lost.
@@ -204,7 +262,7 @@ class _Reconciler:
         # One look serves the thousands of episodes that share a file and a pointer to it.
         if (file, item.data_file) not in self.pointers:
             self.pointers.add((file, item.data_file))
-            if templates.declared_data_path(self.info, episode, item.data_file) != file:
+            if metadata.declared_data_path(self.info, episode, item.data_file) != file:
                 self.seen["wrong_path"].append(f"episode {episode} is in {file}")
 
     def _compare_totals(self, lengths: list[int]) -> None:
@@ -214,7 +272,7 @@ class _Reconciler:
                 self.seen["stale_totals"].append(f"{name} {claimed} where the rows give {found}")
 
     def _oddity(self, kind: str) -> Oddity:
-        message, fix = ODDITIES[kind]
+        message, fix = _ODDITIES[kind]
         return Oddity(kind, message.format(listing(self.seen[kind], most=3)), fix)
 
 

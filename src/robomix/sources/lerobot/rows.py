@@ -1,5 +1,6 @@
 """Read chosen episodes' columns from parquet, in blocks of bounded size."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,16 +8,15 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robomix.errors import DataError
-from robomix.sources.lerobot.dataset import Dataset
-from robomix.sources.lerobot.index import stamp
+from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.lerobot.parquet import RaggedError, open_parquet, to_matrix
-from robomix.sources.roles import Vector
+from robomix.sources.source import Fault, Rows
+from robomix.storage import stamp
 
 _BLOCK_ROWS = 1 << 16
 
@@ -30,100 +30,108 @@ class _Run:
     row: int
 
 
-@dataclass(frozen=True)
-class Block:
-    """Consecutive rows of a selection: the chosen episodes laid end to end, from row 0."""
-
-    row: int
-    table: pa.RecordBatch
-    path: Path
-    episodes: Sequence[int]
-    # The first row of each episode.
-    starts: NDArray[np.int64]
-
-    def place(self, offset: int) -> str:
-        """`episode 17, frame 4` for the row `offset` into this block."""
-        slot = int(np.searchsorted(self.starts, self.row + offset, side="right")) - 1
-        return f"episode {self.episodes[slot]}, frame {self.row + offset - self.starts[slot]}"
-
-    def column(self, name: str) -> pa.Array:
+def read_rows(
+    root: Path, index: DatasetIndex, episodes: Sequence[int], columns: Sequence[str]
+) -> Iterator[Rows | Fault]:
+    """`EpisodeSource.read`, in the order of the files. A bad file or row stops no other."""
+    selection = _Selection(index, episodes, list(dict.fromkeys(columns)))
+    for file, runs in selection.runs_by_file().items():
+        path, pending = root / file, sorted(runs, reverse=True)
         try:
-            return self.table.column(name)
+            with open_parquet(path) as parquet:
+                if list(stamp(path)) != index.stamps[file]:
+                    raise DataError(f"{path} changed after the mixture was opened. Open it again.")
+                for row, table in _read_runs(parquet, pending, selection.columns):
+                    yield from selection.converted(row, table, path)
+        except DataError as error:
+            for run in pending:
+                for slot in selection.slots(run.row, run.row + run.stop - run.start):
+                    yield Fault(episodes[slot], "unreadable_file", str(error))
+
+
+class _Selection:
+    """The chosen episodes laid end to end, from row 0. A slot is an episode's place among them."""
+
+    def __init__(self, index: DatasetIndex, episodes: Sequence[int], columns: list[str]) -> None:
+        self.columns = columns
+        self._index, self._episodes = index, episodes
+        self._starts = list(
+            accumulate((index.lengths[index.slots[e]] for e in episodes), initial=0)
+        )
+
+    def runs_by_file(self) -> dict[str, list[_Run]]:
+        """Neighbours in a file are joined, so that Python's cost is not paid per episode."""
+        runs: dict[str, list[_Run]] = defaultdict(list)
+        row, last, index = 0, None, self._index
+        for episode in self._episodes:
+            for file, start, count in index.segments[index.slots[episode]]:
+                if last == (file, start):
+                    runs[file][-1].stop += count
+                else:
+                    runs[file].append(_Run(start, start + count, row))
+                row, last = row + count, (file, start + count)
+        return runs
+
+    def slots(self, start: int, stop: int) -> range:
+        """Those of the episodes that have any of the rows `start` to `stop`."""
+        return range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1))
+
+    def converted(self, row: int, table: pa.RecordBatch, path: Path) -> Iterator[Rows | Fault]:
+        """A table that starts at `row`, as arrays: in one piece, unless some row is malformed."""
+        slots = self.slots(row, row + len(table))
+        episode, frame = self._episodes[slots[0]], row - self._starts[slots[0]]
+        try:
+            cells = {name: self._cells(table, name, path, episode, frame) for name in self.columns}
+        except DataError as error:
+            if len(slots) == 1:
+                yield Fault(episode, "malformed_rows", str(error))
+                return
+            # Episode by episode, so that a bad row blames its own alone.
+            for slot in slots:
+                start, stop = max(row, self._starts[slot]), self._starts[slot + 1]
+                yield from self.converted(start, table.slice(start - row, stop - start), path)
+        else:
+            yield Rows(episode, cells, frame)
+
+    def _cells(
+        self, table: pa.RecordBatch, name: str, path: Path, episode: int, frame: int
+    ) -> NDArray[Any] | list[str]:
+        kind, width = self._index.columns[name]
+        try:
+            column = table.column(name)
+            if kind != "text":
+                return to_matrix(column, width)
+            firsts = (c[0] if isinstance(c, list) and c else c for c in column.to_pylist())
+            return [str(text or "") for text in firsts]
         except KeyError:
-            raise DataError(
-                f"{self.place(0)}: {self.path} lacks the column {name!r}. "
-                "Add it, or list the file's episodes under excluded_episodes."
-            ) from None
-
-    def matrix(self, name: str, width: int) -> NDArray[Any]:
-        """A numeric column as `(rows, width)`, in its stored type. NaN is left for the caller."""
-        try:
-            return to_matrix(self.column(name), width)
+            fault = f"{path} lacks the column {name!r}. Add it, or list the file's episodes"
         except RaggedError as error:
-            raise DataError(
-                f"{self.place(error.row)}: {name} has {error.found} values where the rest have "
-                f"{width}. Mend {self.path}, or list the episode under excluded_episodes."
-            ) from None
+            frame += error.row
+            fault = (
+                f"{name} has {error.found} values where the rest have {width}. "
+                f"Mend {path}, or list the episode"
+            )
         except pa.ArrowException:
-            raise DataError(
-                f"{self.place(0)}: {name} holds no numbers in {self.path}. "
-                "Mend it, or list the file's episodes under excluded_episodes."
-            ) from None
-
-    def vector(self, vector: Vector) -> NDArray[Any]:
-        """`(rows, vector.width)` of `vector.dtype`: its columns joined, its dimensions chosen."""
-        parts = [self.matrix(c.name, c.width)[:, c.start : c.stop] for c in vector.columns]
-        if len(parts) != 1:
-            parts = [np.hstack([np.empty((len(self.table), 0), vector.dtype), *parts])]
-        values = parts[0] if vector.keep is None else parts[0][:, list(vector.keep)]
-        return np.ascontiguousarray(values, dtype=vector.dtype)
-
-
-def read_blocks(
-    dataset: Dataset, episodes: Sequence[int], columns: Sequence[str]
-) -> Iterator[Block]:
-    """Yield every row of `episodes` once, in the order of the files, with only these `columns`."""
-    starts = np.cumsum([0, *dataset.lengths(episodes)])[:-1]
-    for file, runs in _runs_by_file(dataset, episodes).items():
-        path = dataset.root / file
-        with open_parquet(path) as parquet:
-            if stamp(path.stat()) != dataset.index.stamps[file]:
-                raise DataError(f"{path} changed after the mixture was opened. Open it again.")
-            for row, table in _read_runs(parquet, sorted(runs), list(dict.fromkeys(columns))):
-                yield Block(row, table, path, episodes, starts)
-
-
-def _runs_by_file(dataset: Dataset, episodes: Sequence[int]) -> dict[str, list[_Run]]:
-    runs: dict[str, list[_Run]] = defaultdict(list)
-    row, last = 0, None
-    for episode in episodes:
-        for file, start, count in dataset.index.segments[dataset.slot(episode)]:
-            if last == (file, start):
-                runs[file][-1].stop += count
-            else:
-                runs[file].append(_Run(start, start + count, row))
-            row, last = row + count, (file, start + count)
-    return runs
+            fault = f"{name} holds no numbers in {path}. Mend it, or list the file's episodes"
+        raise DataError(f"episode {episode}, frame {frame}: {fault} under excluded_episodes.")
 
 
 def _read_runs(
-    parquet: pq.ParquetFile, runs: list[_Run], columns: list[str]
+    parquet: pq.ParquetFile, pending: list[_Run], columns: list[str]
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Yield (selection row, rows) for sorted `runs`, from the row groups that they span."""
+    """Yield (selection row, rows) for runs sorted last first. `pending` keeps what is unread."""
     metadata = parquet.metadata
     sizes = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
     edges = list(accumulate(sizes, initial=0))
-    groups = [
-        n for n in range(len(sizes)) if edges[n] < runs[-1].stop and edges[n + 1] > runs[0].start
-    ]
-    position, pending = edges[groups[0]], runs[::-1]
+    first, last = pending[-1].start, pending[0].stop
+    groups = [n for n in range(len(sizes)) if edges[n] < last and edges[n + 1] > first]
+    position = edges[groups[0]]
     for batch in parquet.iter_batches(_BLOCK_ROWS, groups, columns, use_threads=False):
         end = position + len(batch)
-        while pending and pending[-1].start < end:
-            run = pending[-1]
-            start, stop = max(run.start, position), min(run.stop, end)
-            yield run.row + start - run.start, batch.slice(start - position, stop - start)
-            if run.stop > end:
-                break
-            pending.pop()
+        while pending and (run := pending[-1]).start < end:
+            count = min(run.stop, end) - run.start
+            yield run.row, batch.slice(run.start - position, count)
+            run.start, run.row = run.start + count, run.row + count
+            if run.start == run.stop:
+                pending.pop()
         position = end

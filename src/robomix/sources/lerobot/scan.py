@@ -13,10 +13,10 @@ from robomix.sources.lerobot.parquet import (
     RaggedError,
     column_kinds,
     column_widths,
-    equal_spans,
     open_parquet,
     to_matrix,
 )
+from robomix.sources.source import equal_spans
 
 _BOOKKEEPING = ("episode_index", "frame_index")
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robomix.sources.lerobot import templates
+from robomix.sources.lerobot import metadata
 from robomix.storage import atomic
 
 
@@ -56,7 +56,7 @@ def write_dataset(root: Path, episodes: Sequence[Episode], recording: Recording)
         _write_table(root / "meta" / "tasks.parquet", pa.Table.from_pylist(task_rows))
     else:
         for number, table in enumerate(tables):
-            path = templates.DATA_PER_EPISODE.format(
+            path = metadata.DATA_PER_EPISODE.format(
                 episode_chunk=number // 1000, episode_index=number
             )
             _write_table(root / path, table)
@@ -92,7 +92,7 @@ def _write_shared_files(
     root: Path, tables: list[pa.Table], listed: list[dict[str, Any]], starts: list[int], each: int
 ) -> None:
     for file, first in enumerate(range(0, len(tables), each)):
-        path = root / templates.DATA_SHARED.format(chunk_index=0, file_index=file)
+        path = root / metadata.DATA_SHARED.format(chunk_index=0, file_index=file)
         _write_table(path, pa.concat_tables(tables[first : first + each]))
     rows = [
         row
@@ -123,7 +123,7 @@ def _info(
         "total_tasks": tasks,
         "chunks_size": 1000,
         "splits": {"train": f"0:{len(episodes)}"},
-        "data_path": templates.DATA_SHARED if shared else templates.DATA_PER_EPISODE,
+        "data_path": metadata.DATA_SHARED if shared else metadata.DATA_PER_EPISODE,
         "video_path": None,
         "features": features,
     }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from robomix.config import CAMERA_ROLE, EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
-from robomix.sources.lerobot.index import DatasetIndex, Oddity
+from robomix.sources import NUMERIC, Oddity, SourceInfo
 
 _USUAL = {
     "actions": ("action", "actions"),
@@ -35,12 +35,9 @@ _FORM_WORDS = re.compile(
     r"width|close|open|effort|torque|target|command|raw|original|norm(alized)?"
 )
 _NOT_VALUES = re.compile(r".*(is_pad|mask|timestamps?|index)$")
-_NUMERIC = ("float32", "float64", "integer")
-
-TASK = "task_index"
 
 
-class Column(NamedTuple):
+class Span(NamedTuple):
     """Dimensions `start` to `stop` of a stored column that is `width` wide."""
 
     name: str
@@ -51,69 +48,65 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Vector:
-    """Columns joined in order, then cut down to the dimensions in `keep`."""
+    """The actions or the state as stored: columns, or parts of them, joined in order."""
 
-    columns: tuple[Column, ...]
-    keep: tuple[int, ...] | None
+    columns: tuple[Span, ...]
     # "float32" if that holds every value exactly, else "float64".
     dtype: str
 
     @property
-    def joined_width(self) -> int:
+    def width(self) -> int:
         return sum(column.stop - column.start for column in self.columns)
 
-    @property
-    def width(self) -> int:
-        return self.joined_width if self.keep is None else len(self.keep)
+    def names(self, info: SourceInfo) -> list[str] | None:
+        """The joint names of the dimensions, or None unless the source names them all."""
+        names: list[str] = []
+        for column in self.columns:
+            given = info.columns[column.name].names
+            if len(given) != column.width:
+                return None
+            names += given[column.start : column.stop]
+        return names
 
 
 @dataclass(frozen=True)
 class Roles:
+    """What an entry takes from its source."""
+
     actions: Vector
     state: Vector
-    # A column of text or of task ids. With no prompt column, the episode list gives the task.
+    # A column of text or of task ids. With no prompt column, the episode's task is used.
     prompt: str | None
     response: str | None
-    # Camera slot to feature key.
+    # Camera slot to the source's name for it.
     cameras: dict[int, str]
     oddities: tuple[Oddity, ...]
 
 
-def resolve_roles(index: DatasetIndex, config: EntryConfig) -> Roles:
+def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
     """Apply the entry's own mapping, and infer each role that it leaves out."""
     oddities: list[Oddity] = []
-    actions = config.columns("actions") or _infer(index, "actions", oddities)
-    state = config.columns("state") or _infer(index, "state", oddities)
+    actions = config.columns("actions") or _infer(info, "actions", oddities)
+    state = config.columns("state") or _infer(info, "state", oddities)
     return Roles(
-        actions=_vector(index, "actions", actions, "action_index", config.action_index),
-        state=_vector(index, "state", state, "state_index", config.state_index),
-        prompt=_prompt(index, config),
-        response=_response(index, config),
-        cameras=_cameras(index, config),
+        actions=_vector(info, "actions", actions),
+        state=_vector(info, "state", state),
+        prompt=_prompt(info, config),
+        response=_response(info, config),
+        cameras=_cameras(info, config),
         oddities=tuple(oddities),
     )
 
 
-def dimension_names(index: DatasetIndex, vector: Vector) -> list[str] | None:
-    """The joint names of `vector`'s dimensions, or None unless the metadata names them all."""
-    names: list[str] = []
-    for column in vector.columns:
-        given = index.info.features.get(column.name, [])
-        if len(given) != column.width:
-            return None
-        names += given[column.start : column.stop]
-    return names if vector.keep is None else [names[dim] for dim in vector.keep]
-
-
-def _infer(index: DatasetIndex, role: str, oddities: list[Oddity]) -> list[str]:
-    numeric = [name for name, (kind, _) in index.columns.items() if kind in _NUMERIC]
+def _infer(info: SourceInfo, role: str, oddities: list[Oddity]) -> list[str]:
+    numeric = [name for name, column in info.columns.items() if column.kind in NUMERIC]
     usual = _USUAL[role]
     if usual[0] in numeric:
         return [usual[0]]
     found = [name for name in numeric if name.lower() in usual]
     ambiguous = len(found) > 1
     if not found:
-        found = _split_columns(index, role, numeric)
+        found = _split_columns(info, role, numeric)
         ambiguous = role == "actions" and len({_body_part(name) for name in found}) < len(found)
     if ambiguous:
         raise ConfigError(
@@ -122,7 +115,7 @@ def _infer(index: DatasetIndex, role: str, oddities: list[Oddity]) -> list[str]:
         )
     if not found and role == "actions":
         raise DataError(
-            f"there is no action column among {listing(index.columns, most=40)}. "
+            f"there is no action column among {listing(info.columns, most=40)}. "
             f"Name it with {_mapping_line(role, ['COLUMN'])}."
         )
     said = f"{' + '.join(found)} is read as the {role}" if found else "the state is empty"
@@ -131,19 +124,15 @@ def _infer(index: DatasetIndex, role: str, oddities: list[Oddity]) -> list[str]:
     return found
 
 
-def _split_columns(index: DatasetIndex, role: str, numeric: Sequence[str]) -> list[str]:
+def _split_columns(info: SourceInfo, role: str, numeric: Sequence[str]) -> list[str]:
     """The columns of a role that is stored in pieces, in the order that the metadata gives."""
     group = "action." if role == "actions" else "state."
     parts = [
         name
-        for name, (column, *_) in index.info.parts.items()
+        for name, (column, *_) in info.slices.items()
         if name.startswith(group) and column in numeric
     ]
-    return parts or [
-        name
-        for name in dict.fromkeys([*index.info.features, *numeric])
-        if name in numeric and _SPLIT[role].match(name) and not _NOT_VALUES.match(name)
-    ]
+    return parts or [n for n in numeric if _SPLIT[role].match(n) and not _NOT_VALUES.match(n)]
 
 
 def _body_part(column: str) -> frozenset[str]:
@@ -155,74 +144,63 @@ def _mapping_line(role: str, columns: list[str]) -> str:
     return f'"data_features_name_mapping": {json.dumps({role: columns})}'
 
 
-def _vector(
-    index: DatasetIndex, role: str, names: list[str], field: str, keep: list[int] | None
-) -> Vector:
-    columns = tuple(_column(index, role, name) for name in names)
-    narrow = all(index.columns[column.name][0] == "float32" for column in columns)
-    vector = Vector(columns, (keep and tuple(keep)) or None, "float32" if narrow else "float64")
-    if keep and max(keep) >= vector.joined_width:
-        raise ConfigError(
-            f"{field} asks for dimension {max(keep)}, but {' + '.join(names) or role} has "
-            f"{vector.joined_width}, counted from 0."
-        )
-    return vector
+def _vector(info: SourceInfo, role: str, names: list[str]) -> Vector:
+    columns = tuple(_span(info, role, name) for name in names)
+    narrow = all(info.columns[column.name].kind == "float32" for column in columns)
+    return Vector(columns, "float32" if narrow else "float64")
 
 
-def _column(index: DatasetIndex, role: str, name: str) -> Column:
+def _span(info: SourceInfo, role: str, name: str) -> Span:
     stored, start, stop = name, 0, None
-    if name not in index.columns and name in index.info.parts:
-        stored, start, stop = index.info.parts[name]
-    if stored not in index.columns:
-        raise _no_such(role, stored, [*index.columns, *index.info.parts])
-    kind, width = index.columns[stored]
-    if kind not in _NUMERIC:
+    if name not in info.columns and name in info.slices:
+        stored, start, stop = info.slices[name]
+    if stored not in info.columns:
+        raise _no_such(role, stored, [*info.columns, *info.slices])
+    kind, width, *_ = info.columns[stored]
+    if kind not in NUMERIC:
         raise DataError(f"the column {stored!r} holds no numbers. Map {role} to another column.")
     if stop is not None and stop > width:
         raise DataError(
-            f"meta/modality.json ends {name} at {stop}, but {stored} is {width} wide. Correct it."
+            f"the metadata ends {name} at {stop}, but {stored} is {width} wide. Correct it."
         )
-    return Column(stored, width, start, stop or width)
+    return Span(stored, width, start, stop or width)
 
 
-def _prompt(index: DatasetIndex, config: EntryConfig) -> str | None:
+def _prompt(info: SourceInfo, config: EntryConfig) -> str | None:
     (name,) = config.columns("prompt") or ["task"]
     if name != "task":
-        return _text(index, "prompt", name)
-    if index.tasks:
-        usual = [TASK, "task", "annotation.human.action.task_description"]
-    else:
-        # Ids mean nothing without a task table; keep them only to report that no task is known.
-        usual = ["task"] if any(index.episode_tasks) else ["task", TASK]
-    return next((column for column in usual if column in index.columns), None)
+        return _text(info, "prompt", name)
+    usual = info.prompt or name
+    return _text(info, "prompt", usual) if usual in info.columns else None
 
 
-def _response(index: DatasetIndex, config: EntryConfig) -> str | None:
+def _response(info: SourceInfo, config: EntryConfig) -> str | None:
     (name,) = config.columns("response") or [""]
     # OpenTau's mappings name "response" as a matter of course, for datasets without one too.
-    if name in ("", "response") and name not in index.columns:
+    if name in ("", "response") and name not in info.columns:
         return None
-    return _text(index, "response", name)
+    return _text(info, "response", name)
 
 
-def _text(index: DatasetIndex, role: str, name: str) -> str:
-    if name not in index.columns:
-        raise _no_such(role, name, list(index.columns))
-    if index.columns[name][0] == "other" or index.columns[name][1] != 1:
+def _text(info: SourceInfo, role: str, name: str) -> str:
+    if name not in info.columns:
+        raise _no_such(role, name, list(info.columns))
+    column = info.columns[name]
+    if (column.kind != "text" and column.labels is None) or column.width != 1:
         raise DataError(f"the column {name!r} holds no text or task ids. Map {role} to another.")
     return name
 
 
-def _cameras(index: DatasetIndex, config: EntryConfig) -> dict[int, str]:
+def _cameras(info: SourceInfo, config: EntryConfig) -> dict[int, str]:
     mapped = {
         int(match[1]): columns[0]
         for role, columns in (config.data_features_name_mapping or {}).items()
         if (match := CAMERA_ROLE.fullmatch(role))
     }
     for slot, key in mapped.items():
-        if key not in index.info.cameras:
-            raise _no_such(f"camera{slot}", key, list(index.info.cameras) or ["(no cameras)"])
-    return dict(sorted(mapped.items())) or dict(enumerate(index.info.cameras))
+        if key not in info.cameras:
+            raise _no_such(f"camera{slot}", key, list(info.cameras) or ["(no cameras)"])
+    return dict(sorted(mapped.items())) or dict(enumerate(info.cameras))
 
 
 def _no_such(role: str, name: str, choices: Sequence[str]) -> DataError:

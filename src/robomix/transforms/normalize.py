@@ -1,15 +1,16 @@
-"""Robot units to about [-1, 1], and back."""
+"""Robot units to about [-1, 1], and back: by robomix's rule, or exactly as a trainer rounds."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from robomix.errors import ConfigError, nearest
-from robomix.stats.precision import Precision, min_max_in_bfloat16, rounded
-from robomix.stats.summary import Floats, Summary
+from robomix.transforms.step import ROLES, Floats, Step, Values
+
+Precision = Literal["float64", "float32", "bfloat16"]
 
 # Each mode, and how far from 0 it lets a training value land. The dimensions of real arms reach
 # 3.5 under quantiles and 8 standard deviations; one that mostly rests can reach hundreds.
@@ -29,6 +30,11 @@ def normalization_mode(text: str) -> str:
     return mode
 
 
+class _Statistics(Protocol):
+    @property
+    def arrays(self) -> Mapping[str, Floats]: ...
+
+
 @dataclass(frozen=True)
 class Normalizer:
     """`(x - center) / spread` per dimension. Nothing is clipped, so the inverse is exact.
@@ -45,22 +51,23 @@ class Normalizer:
     precision: Precision = "float64"
 
     @classmethod
-    def of(cls, stats: Summary, mode: str) -> "Normalizer":
+    def of(cls, stats: _Statistics, mode: str) -> "Normalizer":
         """By robomix's rule, which keeps the training values within the mode's bound."""
-        low, high = (stats.q01, stats.q99) if mode == "quantile" else (stats.min, stats.max)
-        center, spread = low + (high - low) / 2, (high - low) / 2
-        if mode == "mean_std":
-            center, spread = stats.mean, stats.std
+        arrays = stats.arrays
+        center, spread = (arrays[name] for name in NEEDS[mode])
+        if mode != "mean_std":
+            low, high = center, spread
+            center, spread = low + (high - low) / 2, (high - low) / 2
         if mode == "min_max":
             return cls(center, spread, _dims(spread == 0))
-        least = np.maximum(stats.max - center, center - stats.min) / MODES[mode]
+        least = np.maximum(arrays["max"] - center, center - arrays["min"]) / MODES[mode]
         widened = np.maximum(spread, least)
         return cls(center, widened, _dims(widened == 0), _dims(spread < least))
 
     def normalize(self, values: ArrayLike) -> Floats:
         """`(..., dims)` in robot units to float64 of the same shape."""
         if self.precision == "bfloat16":
-            return min_max_in_bfloat16(values, self.center - self.spread, self.spread)
+            return _min_max_in_bfloat16(values, self.center - self.spread, self.spread)
         given = rounded(values, self.precision)
         shifted = given - _for_each_step(self.center, given)
         shifted /= _for_each_step(np.where(self.spread == 0, np.inf, self.spread), given)
@@ -83,6 +90,35 @@ class Normalizer:
             "nearly_constant": list(self.nearly_constant),
             "precision": self.precision,
         }
+
+
+@dataclass(frozen=True)
+class Normalize(Step):
+    """A head's two normalizers, as a step."""
+
+    name = "normalize"
+
+    actions: Normalizer
+    state: Normalizer
+
+    def forward(self, values: Values) -> Values:
+        return values._replace(
+            actions=self.actions.normalize(values.actions), state=self.state.normalize(values.state)
+        )
+
+    def inverse(self, values: Values) -> Values:
+        return values._replace(
+            actions=self.actions.unnormalize(values.actions),
+            state=self.state.unnormalize(values.state),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"actions": self.actions.to_json(), "state": self.state.to_json()}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        # Centers and spreads are stored, not derived again, so that no later rule can move them.
+        return cls(*(Normalizer.from_json(fields[role]) for role in ROLES))
 
 
 @dataclass(frozen=True)
@@ -111,6 +147,30 @@ class Formula:
             spread = rounded(replaced + self.range_eps, self.precision) / 2
             center = first + spread - self.flat_is_centered * (replaced - extent) / 2
         return Normalizer(center, spread, _dims(flat), precision=self.precision)
+
+
+def rounded(values: ArrayLike, precision: Precision) -> Floats:
+    """The nearest numbers of that type, ties to even, as float64."""
+    if precision == "float64":
+        return np.asarray(values, np.float64)
+    single = np.array(values, np.float32)
+    return (_shortened(single) if precision == "bfloat16" else single).astype(np.float64)
+
+
+def _min_max_in_bfloat16(values: ArrayLike, low: Floats, half_range: Floats) -> Floats:
+    """`(x - low) / half_range - 1`, rounded after each operation as torch does, to the bit."""
+    single = _shortened(np.array(values, np.float32))
+    single = _shortened(single - low.astype(np.float32))
+    single /= half_range.astype(np.float32)
+    return _shortened(_shortened(single) - 1).astype(np.float64)
+
+
+def _shortened(single: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Round in place to bfloat16, which is the upper half of a float32."""
+    bits = single.view(np.uint32)
+    bits += 0x7FFF + ((bits >> 16) & 1)
+    bits &= 0xFFFF0000
+    return single
 
 
 def _for_each_step(vector: Floats, values: Floats) -> Floats:

@@ -1,0 +1,212 @@
+"""A bundle's folder, in each version of its format.
+
+Version 1 spells a dataset's pipeline as fields: `index`, `chunking` and its head's `delta`. Version
+2 lists the steps, and so can hold any. Both forms are written. A bundle is marked with the oldest
+version whose reader gets it right, so that a robot's computer need not upgrade along with a lab's.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from robomix import __version__
+from robomix.bundle.heads import Head
+from robomix.bundle.manifest import Manifest
+from robomix.errors import ConfigError, DataError, listing
+from robomix.stats import Summary
+from robomix.storage import Json, atomic, digest, read_json_object, reader_of
+from robomix.tokenizer import Tokenizer
+from robomix.transforms import Normalize, Pipeline, Relative, Resample, Select, Step
+
+FORMAT = "robomix-bundle"
+
+C = TypeVar("C", bound="Contents")
+
+_ITEMS = ("manifest.json", "stats.json", "tokenizer", "fit_report.json", "report.html")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contents:
+    """All that a bundle's files hold. `Bundle` adds what can be done with it."""
+
+    manifest: Manifest
+    heads: dict[str, Head]
+    tokenizer: Tokenizer
+    # Each dataset's own minimum, maximum, mean and std, as in `stats.json`.
+    member_stats: Json
+    report: Json = field(default_factory=dict)
+
+    @property
+    def stats(self) -> Json:
+        """The content of `stats.json`.
+
+        `heads` is always exact. Where a profile normalizes with other values, `trainer` has those.
+        """
+        heads = {
+            key: {role: summary.to_json() for role, summary in head.stats.items()}
+            for key, head in self.heads.items()
+        }
+        trainer = {
+            key: {
+                role: {name: values.tolist() for name, values in stored.items()}
+                for role, stored in head.trainer_stats.items()
+            }
+            for key, head in self.heads.items()
+            if head.trainer_stats
+        }
+        stats = {"heads": heads, "datasets": self.member_stats}
+        return stats | {"trainer": trainer} if trainer else stats
+
+    @property
+    def normalization(self) -> dict[str, Json]:
+        """By head, the center and spread of "actions" and "state", and the pairs of "delta"."""
+        steps = self.manifest.head_steps
+        return {
+            key: head.normalize.to_json() | {"delta": list(map(list, steps[key].delta_pairs))}
+            for key, head in self.heads.items()
+        }
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that decides normalized values and tokens."""
+        manifest = self.manifest
+        extensions = {name: steps.to_json() for name, steps in manifest.extensions.items()}
+        # Checkpoints hold this value, so what version 1 can express keeps version 1's inputs.
+        return digest(
+            manifest.chunking.chunk_size,
+            manifest.settings.action_dim,
+            manifest.settings.padding,
+            manifest.settings.token_dtype,
+            sorted((name, dataset.head) for name, dataset in manifest.datasets.items()),
+            json.dumps(self.normalization, sort_keys=True),
+            self.tokenizer.fingerprint,
+            *([json.dumps(extensions, sort_keys=True)] if extensions else []),
+        )
+
+    def save_tokenizer(self, folder: str | PathLike[str]) -> None:
+        """Write the tokenizer's folder, with any file that the profile's trainer looks for."""
+        self.tokenizer.save(folder)
+        for name, content in self.manifest.settings.sidecars.items():
+            atomic.write_json(Path(folder).expanduser() / Path(name).name, content)
+
+
+def require_free(folder: Path) -> None:
+    """Raise unless saving into `folder` would replace nothing but an earlier bundle."""
+    if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
+        raise ConfigError(f"{folder} is a file, or lies under one. Choose a folder for the bundle.")
+    atomic.settle(folder)
+    taken = [name for name in _ITEMS if (folder / name).exists()]
+    if taken and not is_bundle(folder):
+        raise ConfigError(
+            f"{folder} is no bundle, and saving there would replace its {listing(taken)}. "
+            "Choose another folder, or move those away."
+        )
+
+
+def is_bundle(folder: Path) -> bool:
+    """Whether `folder` holds a bundle, sound or not."""
+    try:
+        with (folder / "manifest.json").open("rb") as file:
+            # Not parsed, so that a damaged bundle can be fitted again in place.
+            return f'"{FORMAT}"'.encode() in file.read(1 << 26)
+    except OSError:
+        return False
+
+
+def write(folder: Path, bundle: Contents) -> None:
+    """Write all of the bundle's files, or none."""
+    from robomix.report import write_report
+
+    require_free(folder)
+    stats = bundle.stats
+    manifest = {
+        "format": FORMAT,
+        "format_version": 2 if bundle.manifest.extensions else 1,
+        "robomix_version": __version__,
+        "fingerprint": bundle.fingerprint,
+        **bundle.manifest.model_dump(mode="json", by_alias=True),
+        "heads": bundle.normalization,
+    }
+    with atomic.new_contents(folder) as scratch:
+        atomic.write_json(scratch / "manifest.json", manifest)
+        atomic.write_json(scratch / "stats.json", stats)
+        atomic.write_json(scratch / "fit_report.json", bundle.report)
+        bundle.save_tokenizer(scratch / "tokenizer")
+        plan = bundle.report["plan"]
+        write_report(
+            scratch / "report.html",
+            title="Fit",
+            plan=plan,
+            stats=stats,
+            fit=bundle.report,
+        )
+
+
+def read(folder: Path, kind: type[C]) -> C:
+    """What is saved in `folder`, in any version of the format, held against its fingerprint."""
+    atomic.settle(folder)
+    if not (folder / "manifest.json").is_file():
+        raise ConfigError(f"{folder} is no bundle: it lacks manifest.json. Run `robomix fit`.")
+    stored = read_json_object(folder / "manifest.json")
+    if stored.get("format") != FORMAT:
+        raise ConfigError(f"{folder} is no bundle: its manifest.json is another program's.")
+    upgrade = reader_of(stored.get("format_version"), _UPGRADES, f"The bundle {folder}")
+    stats = read_json_object(folder / "stats.json")
+    if not (folder / "tokenizer").is_dir():
+        raise DataError(f"{folder} lacks its tokenizer folder. Restore it, or fit again.")
+    tokenizer = Tokenizer.load(folder / "tokenizer")
+    report = read_json_object(folder / "fit_report.json")
+    try:
+        manifest = Manifest.model_validate(upgrade(stored))
+        heads = {
+            key: _head(key, fields, stats, manifest) for key, fields in stored["heads"].items()
+        }
+        contents = kind(manifest, heads, tokenizer, stats["datasets"], report)
+        intact = contents.fingerprint == stored["fingerprint"]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        reason = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+        raise DataError(f"The bundle {folder} is damaged ({reason}). Fit it again.") from None
+    if not intact:
+        raise DataError(
+            f"The bundle {folder} does not match its fingerprint: manifest.json or the tokenizer "
+            "was edited, or comes from another fit. Restore it, or fit again."
+        )
+    return contents
+
+
+def _head(key: str, fields: Json, stats: Json, manifest: Manifest) -> Head:
+    normalize = Normalize.from_json(fields)
+    return Head(
+        stats={role: Summary.from_json(summary) for role, summary in stats["heads"][key].items()},
+        normalize=normalize,
+        pad=manifest.settings.pad(len(normalize.actions.center)),
+        trainer_stats={
+            role: {name: np.array(values, np.float64) for name, values in stored.items()}
+            for role, stored in stats.get("trainer", {}).get(key, {}).items()
+        },
+    )
+
+
+def _from_version_1(stored: Json) -> Json:
+    """Each dataset's pipeline, from the fields that spell it."""
+    chunking, datasets = stored["chunking"], {}
+    timing = (chunking["action_freq"], chunking["vector_resample_strategy"])
+    for name, dataset in stored["datasets"].items():
+        steps: list[Step] = [Resample(chunking["chunk_size"], dataset["fps"], *timing)]
+        indices = {role: dataset[role]["index"] for role in ("actions", "state")}
+        if any(indices.values()):
+            steps.insert(0, Select.from_json(indices))
+        if pairs := stored["heads"][dataset["head"]]["delta"]:
+            steps.append(Relative.from_json({"pairs": pairs}))
+        datasets[name] = dataset | {"pipeline": Pipeline(tuple(steps))}
+    return stored | {"datasets": datasets}
+
+
+# Each version, to what makes the newest version's manifest of its own.
+_UPGRADES: dict[int, Callable[[Json], Json]] = {1: _from_version_1, 2: dict}

@@ -1,0 +1,169 @@
+"""What a check leaves behind: lines for a terminal, a page, and the mended mixture."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from robomix.checks.finding import SEVERITIES, Finding
+from robomix.checks.run import Result
+from robomix.config import EntryConfig, MixtureConfig, WrittenPath, read_values
+from robomix.engine import Engine
+from robomix.errors import ConfigError, DataError, listing
+from robomix.mixture import Entry, Mixture, base_name
+from robomix.report import write_report
+from robomix.report.numbers import counted
+from robomix.stats import compute_statistics
+from robomix.storage import Json, atomic
+
+_MOST_OF_A_KIND = 20
+
+
+def lines(result: Result) -> Iterator[str]:
+    """Every error, the first warnings of each kind, each distinct note once, and the totals."""
+    seen: Counter[str] = Counter()
+    by_dataset, by_note = defaultdict(list), defaultdict(list)
+    for finding in result.findings:
+        if finding.severity == "note":
+            by_note[finding.message, finding.fix].append(finding.dataset)
+            continue
+        seen[finding.kind] += finding.severity == "warning"
+        if finding.severity == "error" or seen[finding.kind] <= _MOST_OF_A_KIND:
+            by_dataset[finding.dataset].append(finding)
+    for dataset, findings in by_dataset.items():
+        yield dataset or "The mixture"
+        for finding in findings:
+            yield from _finding(finding)
+        yield ""
+    for kind, count in seen.items():
+        if count > _MOST_OF_A_KIND:
+            hidden = counted(count - _MOST_OF_A_KIND, f"more {kind} warning")
+            yield f"{hidden}; --json and --report list them all."
+    for (message, fix), datasets in by_note.items():
+        yield f"note: {listing(datasets)}: {message} {fix}"
+    totals = ", ".join(counted(result.counts[severity], severity) for severity in SEVERITIES)
+    yield f"Checked {counted(len(result.config.datasets), 'dataset')}: {totals}."
+
+
+def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
+    """The findings, with the shares and ranges of whatever is usable."""
+    plan = stats = None
+    if result.mixture is not None:
+        plan = result.mixture.plan()
+        # Values too large to have statistics are among the findings already.
+        with suppress(DataError):
+            stats = _ranges(result.mixture, engine)
+    write_report(path, title=title, plan=plan, stats=stats, findings=result.to_json())
+
+
+def write_mended(result: Result, path: Path) -> str:
+    """Write a mixture that works from any folder; return in words what it leaves out.
+
+    `$ref`s are resolved and roots made absolute. Each entry keeps its name and its weight.
+    """
+    excluded: dict[str, set[int]] = defaultdict(set)
+    for finding in result.findings:
+        excluded[finding.dataset].update(finding.excluded)
+    usable = result.mixture.entries if result.mixture else []
+    if not any(set(entry.whole.episodes.tolist()) - excluded[entry.name] for entry in usable):
+        raise DataError(f"No usable episode is left, so {path} was not written.")
+
+    config = result.config
+    document = config.model_dump(exclude_unset=True, exclude={"datasets"})
+    document = {"datasets": [_entry(entry, excluded[entry.name]) for entry in usable], **document}
+    if isinstance(config.weights, list):
+        document["weights"] = [config.weights[entry.position] for entry in usable]
+    atomic.write_text(path, _text(document, path))
+    episodes = counted(sum(len(excluded[entry.name]) for entry in usable), "bad episode")
+    removed = len(config.datasets) - len(usable)
+    return f"{episodes} and {counted(removed, 'unusable dataset')}" if removed else episodes
+
+
+def require_not_input(outputs: Sequence[Path], source: str, config: MixtureConfig) -> None:
+    """Refuse to replace the mixture file, a file that it includes, or a file of a dataset."""
+    if len({output.resolve() for output in outputs}) < len(outputs):
+        raise ConfigError("--write and --report name the same file. Give each its own.")
+    for output in outputs:
+        if output.is_dir():
+            raise ConfigError(f"{output} is a folder. Name a file to write.")
+        if output.exists() and (_is_config(output, source) or _is_data(output, config)):
+            raise ConfigError(f"{output} is an input, which is never replaced. Name another file.")
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    # Many messages open with their own, more exact, place.
+    has_place = finding.message.startswith((f"{finding.place},", f"{finding.place}:"))
+    text = finding.message if has_place else f"{finding.place}: {finding.message}"
+    yield f"  {finding.severity:<8} {text}"
+    yield f"  {'':<8} Fix: {finding.fix}"
+
+
+def _ranges(mixture: Mixture, engine: Engine) -> Json:
+    measured = compute_statistics(mixture, engine)
+    return {
+        "heads": {k: {"actions": head["actions"].to_json()} for k, head in measured.heads.items()},
+        "datasets": {
+            name: {"head": mixture.heads[name], "actions": member["actions"].to_json()}
+            for name, member in measured.members.items()
+        },
+    }
+
+
+def _entry(entry: Entry, excluded: set[int]) -> Json:
+    config = entry.config
+    fields = config.model_dump(exclude_unset=True, exclude={"root"})
+    if config.root is not None:
+        fields["root"] = str(_absolute_root(config))
+    if entry.name != base_name(config):
+        # A counter such as #1 would shift if an earlier namesake were removed.
+        fields["name"] = entry.name
+    if mapping := config.data_features_name_mapping:
+        fields["data_features_name_mapping"] = {
+            role: columns[0] if len(columns) == 1 else columns for role, columns in mapping.items()
+        }
+    if excluded:
+        fields["excluded_episodes"] = sorted(excluded.union(config.excluded_episodes or ()))
+    return {key: fields[key] for key in EntryConfig.model_fields if key in fields}
+
+
+def _absolute_root(config: EntryConfig) -> Path:
+    """The last part stays as typed, even if it is a link: it may be the entry's name."""
+    assert config.root is not None
+    path = next(path for path in map(Path, config.root.candidates()) if path.exists())
+    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+
+
+def _text(document: Json, path: Path) -> str:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _is_config(output: Path, source: str) -> bool:
+    first = WrittenPath(source).find()
+    pending, seen = [first] if first and first.is_file() else [], set()
+    while pending:
+        if (file := pending.pop()) not in seen:
+            seen.add(file)
+            targets = (WrittenPath(text, file.parent).find() for text in _refs(read_values(file)))
+            pending += [target for target in targets if target]
+    return any(output.samefile(file) for file in seen)
+
+
+def _refs(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        if isinstance(value.get("$ref"), str):
+            yield value["$ref"]
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _refs(item)
+
+
+def _is_data(output: Path, config: MixtureConfig) -> bool:
+    path = output.parent.resolve() / output.name
+    roots = {entry.root.find() for entry in config.datasets if entry.root}
+    # A dataset's own files lie in its subfolders; a VQA entry's root may be one file.
+    return not roots.isdisjoint([path, *path.parent.parents])

@@ -1,0 +1,327 @@
+"""The column cache: an entry's frames, decoded and validated once, then memory-mapped by all.
+
+A file holds the arrays of `ColumnCache.layout`, a JSON trailer, and that trailer's length. The
+steps of the pipeline that work on single frames have already run on them. A fault in any row keeps
+the file from being written, so one that exists holds none, and fitting, training and `check` cannot
+disagree about what is sound.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypedDict
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from robomix.errors import DataError, listing
+from robomix.mixture.roles import Roles, Vector
+from robomix.sources import EpisodeSource, Fault, Rows, SourceInfo, cache_folder, equal_spans
+from robomix.storage import atomic, digest, mapped, writing_cache
+from robomix.transforms import ROLES, Ints, Pipeline, Values
+
+# Raise this when the file's layout changes: older files are then no longer found.
+_FORMAT = 2
+_LENGTH_BYTES = 8
+_TEXT_ROLES = ("prompt", "response")
+
+
+class FaultyEpisodesError(DataError):
+    """Every fault that decoding found, under the message of the first."""
+
+    def __init__(self, message: str, faults: Sequence[Fault] = ()) -> None:
+        super().__init__(message)
+        self.faults = faults
+
+
+class Trailer(TypedDict):
+    # By role, a hash of that array's bytes.
+    digests: dict[str, str]
+    # What the codes of the prompts and responses stand for.
+    texts: list[str]
+    # [episode, first frame, column and ids] for each episode with ids that have no text.
+    unknown_ids: list[tuple[int, int, str]]
+
+
+class _Array(NamedTuple):
+    """Where one `(rows, width)` array lies in the file."""
+
+    offset: int
+    dtype: np.dtype[Any]
+    width: int
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * self.width
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnCache:
+    """The frames of `episodes` laid end to end. Nothing is read until it is asked for."""
+
+    source: EpisodeSource
+    info: SourceInfo
+    episodes: Sequence[int]
+    rows: int
+    roles: Roles
+    steps: Pipeline
+    _trailers: list[Trailer] = field(default_factory=list, init=False, repr=False)
+
+    def array(self, role: str) -> NDArray[Any]:
+        """The read-only `(rows, width)` array of "actions" or "state", in the stored precision.
+
+        Index it and let it go: holding it keeps its pages in this process's memory.
+        """
+        self.load()
+        try:
+            buffer = mapped(self.path)
+        except FileNotFoundError:
+            self._decode()  # Somebody emptied the cache.
+            buffer = mapped(self.path)
+        offset, dtype, width = self.layout[role]
+        return np.ndarray((self.rows, width), dtype, buffer, offset)
+
+    def texts(self, role: str, rows: Ints) -> list[str]:
+        """The "prompt" or "response" of each row, for a role that has a column."""
+        trailer = self.load()
+        if unknown := trailer["unknown_ids"]:
+            found = listing((f"{ids} (episode {e}, frame {f})" for e, f, ids in unknown), most=3)
+            raise DataError(
+                f"the task table lacks {found}. "
+                "Add the tasks, or list those episodes under excluded_episodes."
+            )
+        texts = trailer["texts"]
+        return [texts[code] for code in self.array(role)[rows, 0].tolist()]
+
+    def load(self) -> Trailer:
+        """Decode the columns unless they are cached. Raises `FaultyEpisodesError`."""
+        # Python 3.11's cached_property has one lock for all instances: one decode at a time.
+        if not self._trailers:
+            try:
+                self._trailers.append(self._read_trailer())
+            except (OSError, ValueError):
+                self._decode()
+                self._trailers.append(self._read_trailer())
+        return self._trailers[0]
+
+    @cached_property
+    def layout(self) -> dict[str, _Array]:
+        # The steps themselves show what they make of the stored widths and types.
+        vectors = (self.roles.actions, self.roles.state)
+        actions, state = (np.empty((0, vector.width), vector.dtype) for vector in vectors)
+        probe = self.steps.forward(Values(actions, state))
+        arrays = {role: getattr(probe, role) for role in ROLES}
+        arrays |= {role: np.empty((0, 1), np.int32) for role in self.worded}
+        layout, offset = {}, 0
+        for role, array in arrays.items():
+            dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
+            layout[role] = _Array(offset, dtype if role in ROLES else array.dtype, array.shape[1])
+            offset += -(-self.rows * layout[role].row_bytes // 64) * 64
+        return layout
+
+    @property
+    def worded(self) -> dict[str, str]:
+        """The column of the prompt and of the response, where they have one."""
+        return {role: name for role in _TEXT_ROLES if (name := getattr(self.roles, role))}
+
+    @property
+    def data_bytes(self) -> int:
+        return max(array.offset + self.rows * array.row_bytes for array in self.layout.values())
+
+    @cached_property
+    def path(self) -> Path:
+        """Named by all that decides its bytes, so a file that exists is never out of date."""
+        identity = digest(_FORMAT, type(self.source).__qualname__, self.source.identity)
+        roles, lengths = self.roles, [self.info.lengths[episode] for episode in self.episodes]
+        columns = (roles.actions, roles.state, self.worded)
+        choice = digest(list(self.episodes), lengths, columns, self.steps.to_json())
+        return Path(cache_folder(self.info.location or identity), f"{identity}-{choice}.frames")
+
+    def _read_trailer(self) -> Trailer:
+        with self.path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size < self.data_bytes + _LENGTH_BYTES:
+                raise ValueError("cut short")
+            file.seek(self.data_bytes)
+            tail = file.read()
+        if int.from_bytes(tail[-_LENGTH_BYTES:], "little") != len(tail) - _LENGTH_BYTES:
+            raise ValueError("cut short")
+        return json.loads(tail[:-_LENGTH_BYTES])
+
+    def _decode(self) -> None:
+        identity = self.path.name.partition("-")[0]
+        with writing_cache(), atomic.new_file(self.path) as scratch, scratch.open("w+b") as file:
+            _Decoder(self, file).write()
+            for other in self.path.parent.glob("*.frames"):
+                if not other.name.startswith(identity):
+                    other.unlink(missing_ok=True)  # Decoded from the dataset as it was before.
+
+
+class _Decoder:
+    """Writes one file, going on past every fault so as to find the others."""
+
+    def __init__(self, cache: ColumnCache, file: BinaryIO) -> None:
+        self._cache, self._file = cache, file
+        self._episodes = np.array(cache.episodes, np.int64)
+        self._starts = np.cumsum([0, *(cache.info.lengths[e] for e in cache.episodes)])
+        self._written: list[tuple[int, int]] = []
+        self._faults: dict[tuple[int, str], Fault] = {}
+        self._codes: dict[str, int] = {}
+        self._unknown: dict[int, tuple[int, dict[str, set[float]]]] = {}
+
+    def write(self) -> None:
+        cache = self._cache
+        names = [c.name for v in (cache.roles.actions, cache.roles.state) for c in v.columns]
+        names = list(dict.fromkeys([*names, *cache.worded.values()]))
+        for block in _blocks(cache.source, cache.episodes, names):
+            if isinstance(block, Fault):
+                self._note(block)
+            else:
+                self._write_block(block, self._place(block, names))
+        self._require_sound()
+        trailer = Trailer(
+            digests={role: self._digest(role) for role in cache.layout},
+            texts=list(self._codes),
+            unknown_ids=[(e, f, _ids_text(ids)) for e, (f, ids) in sorted(self._unknown.items())],
+        )
+        data = json.dumps(trailer).encode()
+        self._file.seek(cache.data_bytes)
+        self._file.write(data + len(data).to_bytes(_LENGTH_BYTES, "little"))
+
+    def _place(self, block: Rows, names: list[str]) -> range:
+        """The rows that a block fills. A source of the user's own may have got its shape wrong."""
+        columns = self._cache.info.columns
+        count = len(block.columns.get(names[0], ()))
+        for name in names:
+            cells, column = block.columns.get(name), columns[name]
+            if column.kind == "text":
+                fits = isinstance(cells, list | tuple | np.ndarray) and len(cells) == count
+            else:
+                fits = isinstance(cells, np.ndarray) and cells.shape == (count, column.width)
+            if not fits:
+                needed = "strings" if column.kind == "text" else f"rows of {column.width} numbers"
+                found = getattr(cells, "shape", type(cells).__name__)
+                raise DataError(
+                    f"episode {block.episode}: the source must give {count} {needed} as {name}, "
+                    f"not {found}. Correct its read() or its info."
+                )
+        slot = int(self._episodes.searchsorted(block.episode))
+        if slot == len(self._episodes) or self._episodes[slot] != block.episode:
+            raise DataError(f"the source gave episode {block.episode} unasked. Correct its read().")
+        first = int(self._starts[slot]) + block.frame
+        self._written.append((first, first + count))
+        return range(first, first + count)
+
+    def _write_block(self, block: Rows, rows: range) -> None:
+        cache = self._cache
+        if not rows or rows.stop > cache.rows:
+            return
+        actions, state = (_joined(block, getattr(cache.roles, role), len(rows)) for role in ROLES)
+        with np.errstate(all="ignore"):  # What is not finite is reported below, with its place.
+            values = cache.steps.forward(Values(actions, state))
+        arrays = {role: getattr(values, role) for role in ROLES}
+        for role, array in arrays.items():
+            if not np.isfinite(array).all():
+                self._note_not_finite(role, array, rows)
+        arrays |= {role: self._coded(block, name, rows) for role, name in cache.worded.items()}
+        for role, array in arrays.items():
+            place = cache.layout[role]
+            self._file.seek(place.offset + rows.start * place.row_bytes)
+            self._file.write(np.ascontiguousarray(array, place.dtype).data)
+
+    def _coded(self, block: Rows, name: str, rows: range) -> NDArray[np.int32]:
+        """A number for each row's text, whether stored as such or as an id; -1 for none."""
+        cells, labels = block.columns[name], self._cache.info.columns[name].labels
+        codes = self._codes
+        if labels is None:
+            return np.array([codes.setdefault(str(text), len(codes)) for text in cells], np.int32)
+        # Ids come in long runs, so only the first of each is looked up.
+        ids, coded = np.asarray(cells)[:, 0], np.full(len(rows), -1, np.int32)
+        for first, end in equal_spans(ids):
+            if (text := labels.get(ids.item(first))) is not None:
+                coded[first:end] = codes.setdefault(text, len(codes))
+                continue
+            for episode, frame, _ in self._by_episode(rows[first:end]):
+                unknown = self._unknown.setdefault(episode, (frame, {}))[1]
+                unknown.setdefault(name, set()).add(ids.item(first))
+        return coded
+
+    def _note_not_finite(self, role: str, values: NDArray[Any], rows: range) -> None:
+        for episode, frame, part in self._by_episode(rows):
+            if len(bad := np.argwhere(~np.isfinite(values[part]))):
+                row, dim = bad[0]
+                value = "NaN" if np.isnan(values[part][row, dim]) else "infinite"
+                others = f" ({len(bad):,} such values)" if len(bad) > 1 else ""
+                where = f"episode {episode}, frame {frame + row}: {role} dimension {dim}"
+                self._note(Fault(episode, "not_finite", f"{where} is {value}{others}"))
+
+    def _note(self, fault: Fault) -> None:
+        self._faults.setdefault((fault.episode, fault.kind), fault)
+
+    def _by_episode(self, rows: range) -> Iterator[tuple[int, int, slice]]:
+        """Each episode among `rows`, with its first frame there and its part of them."""
+        first, last = self._starts.searchsorted([rows[0], rows[-1]], side="right") - 1
+        for slot in range(first, last + 1):
+            start, stop = self._starts[slot : slot + 2].tolist()
+            part = slice(max(start, rows.start) - rows.start, stop - rows.start)
+            yield int(self._episodes[slot]), max(rows.start - start, 0), part
+
+    def _require_sound(self) -> None:
+        if faults := sorted(self._faults.values()):
+            message = faults[0].message
+            if faults[0].kind == "not_finite":
+                message += (
+                    ". List the episode under excluded_episodes; `robomix check --write` does "
+                    "that for every such episode."
+                )
+            raise FaultyEpisodesError(message, faults)
+        # A row that no block filled would read as zeros.
+        row = 0
+        for start, stop in [*sorted(self._written), (self._cache.rows, self._cache.rows)]:
+            if start != row:
+                wrong = min(start, row, self._cache.rows - 1)
+                episode, *_ = next(self._by_episode(range(wrong, wrong + 1)))
+                raise DataError(
+                    f"episode {episode}: the source did not give each of the "
+                    f"{self._cache.info.lengths[episode]} frames in its info exactly once. "
+                    "Correct its read() or its lengths."
+                )
+            row = stop
+
+    def _digest(self, role: str) -> str:
+        place = self._cache.layout[role]
+        hashed, left = xxhash.xxh3_128(), self._cache.rows * place.row_bytes
+        self._file.seek(place.offset)
+        while left and (piece := self._file.read(min(left, 1 << 20))):
+            hashed.update(piece)
+            left -= len(piece)
+        return hashed.hexdigest()
+
+
+def _blocks(
+    source: EpisodeSource, episodes: Sequence[int], names: list[str]
+) -> Iterator[Rows | Fault]:
+    """`source.read`, whose own trouble with files must not pass for trouble with the cache."""
+    try:
+        yield from source.read(episodes, names)
+    except OSError as error:
+        raise DataError(f"cannot be read ({error}). Restore its files.") from error
+
+
+def _joined(block: Rows, vector: Vector, rows: int) -> NDArray[Any]:
+    """`(rows, vector.width)` of `vector.dtype`."""
+    parts = [np.asarray(block.columns[c.name])[:, c.start : c.stop] for c in vector.columns]
+    if len(parts) != 1:
+        parts = [np.hstack([np.empty((rows, 0), vector.dtype), *parts])]
+    return np.asarray(parts[0], vector.dtype)
+
+
+def _ids_text(ids: dict[str, set[float]]) -> str:
+    """`task_index 7, 9`."""
+    return " and ".join(
+        f"{name} {listing((f'{number:.15g}' for number in sorted(numbers)), most=3)}"
+        for name, numbers in ids.items()
+    )

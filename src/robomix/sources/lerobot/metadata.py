@@ -1,0 +1,306 @@
+"""What a dataset says about itself under `meta/`, none of which is trusted over its rows.
+
+That is `info.json` with its path templates, GR00T's `modality.json`, and the tables of episodes and
+tasks. The tables are JSON Lines in v2 and parquet in v3. Whichever is there is read, whatever
+version the dataset claims, because hybrids are common.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
+
+from robomix.errors import DataError
+from robomix.storage import Json, read_json_object
+
+_VERSION = re.compile(r"v?(\d+)(\.\d+)*")
+# Not str.format: a template is a stranger's text, and that would follow `{x.__class__}`.
+_FIELD = re.compile(r"\{(\w+)(?::0(\d)d|:d)?\}")
+
+DATA_PER_EPISODE = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+DATA_SHARED = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_VIDEO_PER_EPISODE = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+_VIDEO_SHARED = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+_VIDEO_HYBRID = "videos/{video_key}/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.mp4"
+
+
+@dataclass(frozen=True)
+class Info:
+    """`meta/info.json`. Only lists and dicts, as it lives in the index's JSON."""
+
+    version: str
+    fps: float
+    robot_type: str
+    control_mode: str
+    total_episodes: int | None
+    total_frames: int | None
+    chunks_size: int
+    data_path: str | None
+    video_path: str | None
+    # Feature key to ["video" or "image", [height, width] or None], in the file's order.
+    cameras: dict[str, list[Any]]
+    # Every feature key, in the file's order, to the names of its dimensions (often none).
+    features: dict[str, list[str]]
+    # From modality.json: "action.left_arm" to [column, start, end].
+    parts: dict[str, list[Any]]
+
+
+class Listed(NamedTuple):
+    """An episode as the metadata describes it. The rows may say otherwise."""
+
+    length: int | None
+    task: str | None
+    # v3: the [chunk, file] numbers of its rows, and per camera [chunk, file, from, to seconds].
+    data_file: tuple[int, int] | None
+    videos: dict[str, list[Any]]
+
+
+def read_info(root: Path) -> Info:
+    """Raise a `DataError` unless `root` is a LeRobot dataset of a version that we read."""
+    path = root / "meta" / "info.json"
+    if not path.is_file():
+        raise DataError(
+            f"{path} is missing, so this is no LeRobot dataset. "
+            "Set root to the folder that holds meta/ and data/."
+        )
+    raw = read_json_object(path)
+    features = {key: _object(value) for key, value in _object(raw.get("features")).items()}
+    return Info(
+        version=_version(raw, path),
+        fps=_fps(raw, path),
+        robot_type=_text(raw.get("robot_type")) or "",
+        control_mode=_text(raw.get("control_mode")) or "",
+        total_episodes=whole(raw.get("total_episodes")),
+        total_frames=whole(raw.get("total_frames")),
+        chunks_size=whole(raw.get("chunks_size")) or 1000,
+        data_path=_text(raw.get("data_path")),
+        video_path=_text(raw.get("video_path")),
+        cameras={
+            key: [feature["dtype"], _size(feature.get("shape"))]
+            for key, feature in features.items()
+            if feature.get("dtype") in ("video", "image")
+        },
+        features={key: _names(feature.get("names")) for key, feature in features.items()},
+        parts=_modality_parts(root / "meta" / "modality.json"),
+    )
+
+
+def whole(value: object) -> int | None:
+    """A count or an id as metadata writes it (3, 3.0 or "3"), or None for anything else."""
+    if type(value) is int:
+        return value if 0 <= value < 2**53 else None
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return int(number) if number.is_integer() and 0 <= number < 2**53 else None
+
+
+def read_episodes(root: Path, info: Info) -> dict[int, Listed] | None:
+    """Episode id to its description, or None if the dataset lists no episodes."""
+    tables = sorted((root / "meta" / "episodes").glob("**/[!.]*.parquet"))
+    records = _records(tables, root / "meta" / "episodes.jsonl", info, _describes_episode)
+    episodes = {}
+    for place, record in records:
+        episode = _required_id(record, "episode_index", place)
+        episodes[episode] = _listed(record, info)
+    return episodes or None
+
+
+def read_tasks(root: Path, info: Info) -> dict[int, str]:
+    """`task_index` to its text. The join is by that id, never by row position."""
+    table = root / "meta" / "tasks.parquet"
+    records = _records(
+        [table] if table.is_file() else [], root / "meta" / "tasks.jsonl", info, bool
+    )
+    tasks: dict[int, str] = {}
+    for place, record in records:
+        # pandas saves the text as its index, whose column has had several names.
+        texts = [
+            value for value in (record.get("task"), *record.values()) if isinstance(value, str)
+        ]
+        number = _required_id(record, "task_index", place)
+        if texts and tasks.setdefault(number, texts[0]) != texts[0]:
+            raise DataError(f"{place} gives task_index {number} a second text. Remove one.")
+    return tasks
+
+
+def data_paths(info: Info, episode: int, file: Sequence[int] | None) -> list[str]:
+    """Where an episode's rows may be: by the dataset's template, then by the standard ones."""
+    templates = [info.data_path, DATA_SHARED, DATA_PER_EPISODE]
+    return _filled(templates, _fields(info, episode, file))
+
+
+def video_paths(info: Info, episode: int, key: str, file: Sequence[int] | None) -> list[str]:
+    """Where an episode's video of camera `key` may be, likeliest first."""
+    templates = [info.video_path, _VIDEO_SHARED, _VIDEO_PER_EPISODE, _VIDEO_HYBRID]
+    return _filled(templates, {**_fields(info, episode, file), "video_key": key})
+
+
+def declared_data_path(info: Info, episode: int, file: Sequence[int] | None) -> str | None:
+    """What the dataset's own template gives, or None if it has none that can be filled."""
+    return next(iter(_filled([info.data_path], _fields(info, episode, file))), None)
+
+
+def data_folder(info: Info) -> str:
+    """The folder that holds the parquet files."""
+    first, _, rest = _inside(info.data_path or "").partition("/")
+    return first if rest and "{" not in first and first not in (".", "meta") else "data"
+
+
+def _version(raw: Json, path: Path) -> str:
+    version = str(raw.get("codebase_version") or "").strip()
+    match = _VERSION.match(version.lower())
+    if version and not (match and match[1] in ("2", "3")):
+        raise DataError(
+            f"{path} has codebase_version {version!r}, and robomix reads v2.0, v2.1 and v3.0. "
+            "Convert the dataset, or look for a newer robomix."
+        )
+    return version
+
+
+def _fps(raw: Json, path: Path) -> float:
+    try:
+        fps = float(raw["fps"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        fps = math.nan
+    if not 0 < fps < math.inf:
+        raise DataError(f'{path} has fps {raw.get("fps")!r}. Set "fps" to the recording rate.')
+    return fps
+
+
+def _names(names: object) -> list[str]:
+    """Dimension names come as a list, a list of lists, or `{"motors": [...]}`."""
+    if isinstance(names, dict):
+        numbered = all(isinstance(value, int) for value in names.values())
+        names = list(names) if numbered else list(names.values())
+    if isinstance(names, list):
+        return [name for item in names for name in _names(item)]
+    return [names] if isinstance(names, str) else []
+
+
+def _size(shape: object) -> list[int] | None:
+    """The height and width in a camera's shape, which has its channels first or last."""
+    if not (isinstance(shape, list) and len(shape) == 3 and all(type(n) is int for n in shape)):
+        return None
+    return shape[:2] if shape[2] <= 4 else shape[1:]
+
+
+def _modality_parts(path: Path) -> dict[str, list[Any]]:
+    if not path.is_file():
+        return {}
+    modality = read_json_object(path)
+    parts = {}
+    for group, usual in (("action", "action"), ("state", "observation.state")):
+        for name, part in _object(modality.get(group)).items():
+            start, end = (whole(_object(part).get(key)) for key in ("start", "end"))
+            if start is not None and end is not None and start < end:
+                parts[f"{group}.{name}"] = [_text(part.get("original_key")) or usual, start, end]
+    return parts
+
+
+def _object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _describes_episode(column: str) -> bool:
+    return column in ("episode_index", "length", "tasks") or column.startswith(("data/", "videos/"))
+
+
+def _records(
+    tables: list[Path], lines: Path, info: Info, wanted: Callable[[str], bool]
+) -> list[tuple[str, Json]]:
+    """Rows with their places. Where both forms exist, the claimed version decides."""
+    if lines.is_file() and not (tables and not info.version.lstrip("vV").startswith("2")):
+        return _read_lines(lines)
+    return [row for path in tables for row in zip(repeat(str(path)), _read_table(path, wanted))]
+
+
+def _read_lines(path: Path) -> list[tuple[str, Json]]:
+    records = []
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        if not line.strip():
+            continue
+        place = f"{path}, line {number}"
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise DataError(f"{place} is not a JSON object. Mend or remove that line.")
+        records.append((place, record))
+    return records
+
+
+def _read_table(path: Path, wanted: Callable[[str], bool]) -> list[Json]:
+    from robomix.sources.lerobot.parquet import open_parquet
+
+    with open_parquet(path) as file:
+        columns = [name for name in file.schema_arrow.names if wanted(name)]
+        return file.read(columns, use_threads=False).to_pylist()
+
+
+def _required_id(record: Json, key: str, place: str) -> int:
+    number = whole(record.get(key))
+    if number is None:
+        raise DataError(f"{place} has {key} {record.get(key)!r}. Each row needs a whole number.")
+    return number
+
+
+def _listed(record: Json, info: Info) -> Listed:
+    videos = {}
+    for key in info.cameras:
+        numbers = _file_numbers(record, f"videos/{key}")
+        start, end = (record.get(f"videos/{key}/{end}_timestamp") for end in ("from", "to"))
+        if numbers and isinstance(start, int | float) and 0 <= start < 1e9:
+            videos[key] = [*numbers, start, end if isinstance(end, int | float) else None]
+    tasks = record.get("tasks")
+    task = tasks[0] if isinstance(tasks, list) and tasks else tasks
+    length, data_file = whole(record.get("length")), _file_numbers(record, "data")
+    return Listed(length, task if isinstance(task, str) else None, data_file, videos)
+
+
+def _file_numbers(record: Json, prefix: str) -> tuple[int, int] | None:
+    chunk, file = record.get(f"{prefix}/chunk_index"), record.get(f"{prefix}/file_index")
+    chunk, file = whole(chunk), whole(file)
+    return None if chunk is None or file is None else (chunk, file)
+
+
+def _fields(info: Info, episode: int, file: Sequence[int] | None) -> dict[str, int | str]:
+    fields: dict[str, int | str] = {
+        "episode_index": episode,
+        "episode_chunk": episode // info.chunks_size,
+    }
+    if file is not None:
+        # `episode_file` is another writer's name for a shared file's number.
+        fields.update(chunk_index=file[0], file_index=file[1], episode_file=file[1])
+    return fields
+
+
+def _filled(templates: Sequence[str | None], fields: Mapping[str, int | str]) -> list[str]:
+    paths = [
+        _FIELD.sub(lambda field: str(fields[field[1]]).zfill(int(field[2] or 0)), template)
+        for template in templates
+        if template and all(field[1] in fields for field in _FIELD.finditer(template))
+    ]
+    return [_inside(path) for path in dict.fromkeys(paths)]
+
+
+def _inside(path: str) -> str:
+    # The Windows reading is the stricter one: it knows both slashes and drive letters.
+    if ".." in path or ":" in path or "\0" in path or path.startswith(("/", "\\")):
+        parsed = PureWindowsPath(path)
+        if parsed.anchor or ".." in parsed.parts or "\0" in path:
+            raise DataError(
+                f"meta/info.json gives the path {path!r}, which leads outside the dataset. "
+                "Make data_path and video_path relative to the dataset's folder."
+            )
+    return path.replace("\\", "/").removeprefix("./")

@@ -1,0 +1,179 @@
+"""One LeRobot dataset, on disk or on the Hub, as an `EpisodeSource`."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from robomix.sources.lerobot import metadata
+from robomix.sources.lerobot.hub import locate
+from robomix.sources.lerobot.index import DatasetIndex, cached_index
+from robomix.sources.source import (
+    NUMERIC,
+    Column,
+    Fault,
+    MissingClip,
+    Oddity,
+    Rows,
+    Slice,
+    SourceInfo,
+)
+from robomix.sources.stored import StoredStatistics
+from robomix.storage import digest, hub
+
+if TYPE_CHECKING:
+    from robomix.media import Clip
+
+_TASK_IDS = "task_index"
+
+
+# The modules that need pyarrow or PyAV are imported where they are used: a dataset that is already
+# indexed opens without either.
+@dataclass(frozen=True, eq=False)
+class LeRobotSource:
+    """A dataset as its rows show it, which is not always as its metadata does."""
+
+    root: Path
+    index: DatasetIndex
+    # Where the files that `root` lacks come from, if anywhere.
+    snapshot: hub.Snapshot | None = None
+
+    @staticmethod
+    def recognizes(root: Path) -> bool:
+        return (root / "meta" / "info.json").is_file()
+
+    @classmethod
+    def open(cls, root: Path, snapshot: hub.Snapshot | None = None) -> "LeRobotSource":
+        """Index the dataset at the absolute path `root`, or take its index from the cache."""
+        index = cached_index(root)
+        if index is None:
+            from robomix.sources.lerobot.reconcile import build_index
+
+            index = build_index(root)
+        return cls(root, index, snapshot)
+
+    @classmethod
+    def from_cache(cls, root: Path) -> "LeRobotSource | None":
+        """As `open`, but None where that would have to scan."""
+        index = cached_index(root)
+        return cls(root, index) if index else None
+
+    @classmethod
+    def from_hub(
+        cls, repo_id: str, revision: str | None, wanted: Collection[int] | None
+    ) -> "LeRobotSource":
+        """Fetch the rows of the `wanted` episodes (None for all), and no video, then open it."""
+        snapshot = locate(repo_id, revision)
+        info = metadata.read_info(snapshot.root)
+        listed = metadata.read_episodes(snapshot.root, info) or {}
+        episodes = {episode for episode in listed if wanted is None or episode in wanted}
+        paths = {metadata.data_paths(info, e, listed[e].data_file)[0] for e in episodes}
+        snapshot.fetch(sorted(paths))
+        source = cls.open(snapshot.root, snapshot)
+        if listed and episodes.isdisjoint(episode for episode, *_ in source.index.faults):
+            return source
+        # The metadata points to the wrong files, so look in all of them.
+        folder, files = f"{metadata.data_folder(info)}/", snapshot.listing()
+        snapshot.fetch([f for f in files if f.startswith(folder) and f.endswith(".parquet")])
+        return cls.open(snapshot.root, snapshot)
+
+    @cached_property
+    def info(self) -> SourceInfo:
+        index, declared = self.index, self.index.info
+        listed_tasks = zip(index.episodes, index.episode_tasks, strict=True)
+        return SourceInfo(
+            fps=declared.fps,
+            lengths=dict(zip(index.episodes, index.lengths, strict=True)),
+            columns=self._columns(),
+            cameras={key: (s[0], s[1]) if s else None for key, (_, s) in declared.cameras.items()},
+            prompt=self._prompt(),
+            tasks={episode: task for episode, task in listed_tasks if task},
+            robot_type=declared.robot_type,
+            control_mode=declared.control_mode,
+            slices={name: Slice(*part) for name, part in declared.parts.items()},
+            unlisted=index.unlisted,
+            faults=[Fault(*fault) for fault in index.faults],
+            oddities=[Oddity(*oddity) for oddity in index.oddities],
+            location=str(self.root),
+            commit=self.snapshot.commit if self.snapshot else None,
+            metadata="meta/info.json",
+        )
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(self.index.stamps)
+
+    def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
+        from robomix.sources.lerobot.rows import read_rows
+
+        return read_rows(self.root, self.index, episodes, columns)
+
+    def clip(self, episode: int, camera: str) -> "Clip | MissingClip":
+        from robomix.media import Cells, TableClip, VideoClip
+
+        index, slot = self.index, self.index.slots[episode]
+        is_in_table = index.columns.get(camera, [""])[0] == "other"
+        if is_in_table or index.info.cameras[camera][0] == "image":
+            runs = index.segments[slot]
+            parts = [Cells(self.root / f, camera, range(row, row + n)) for f, row, n in runs]
+            return TableClip(parts, self.root)
+        pointer = index.videos[camera][slot] if camera in index.videos else None
+        # A lone episode needs no pointer into a shared file.
+        file = pointer or ([0, 0] if len(index.episodes) == 1 else None)
+        names = metadata.video_paths(index.info, episode, camera, file)
+        for path in (self.root / name for name in names):
+            if path.is_file():
+                span = (pointer[2], pointer[3]) if pointer else None
+                return VideoClip(path, index.lengths[slot], index.info.fps, span)
+        return _MissingVideo(str(self.root / names[0]), self, episode, camera, names)
+
+    def stored_statistics(self) -> StoredStatistics:
+        from robomix.sources.lerobot.statistics import MetaStatistics
+
+        return MetaStatistics(self.root, self.index, self.snapshot)
+
+    @cached_property
+    def files_on_hub(self) -> frozenset[str]:
+        return frozenset(self.snapshot.listing() if self.snapshot else ())
+
+    def _columns(self) -> dict[str, Column]:
+        """In the order of meta/info.json, which is that of a role that is stored in pieces."""
+        stored, names, tasks = self.index.columns, self.index.info.features, dict(self.index.tasks)
+        return {
+            name: Column(kind, width, names.get(name, ()), tasks if kind in NUMERIC else None)
+            for name in dict.fromkeys([*names, *stored])
+            if name in stored
+            for kind, width in [stored[name]]
+        }
+
+    def _prompt(self) -> str | None:
+        index = self.index
+        if index.tasks:
+            usual = [_TASK_IDS, "task", "annotation.human.action.task_description"]
+        else:
+            # Ids mean nothing without a task table; keep them only to report that none is known.
+            usual = ["task"] if any(index.episode_tasks) else ["task", _TASK_IDS]
+        return next((column for column in usual if column in index.columns), None)
+
+
+@dataclass(frozen=True)
+class _MissingVideo(MissingClip):
+    source: LeRobotSource
+    episode: int
+    camera: str
+    # The relative paths that the video may have, likeliest first.
+    names: list[str]
+
+    @property
+    def is_remote(self) -> bool:
+        return self.source.info.commit is not None
+
+    def can_fetch(self) -> bool:
+        return not self.source.files_on_hub.isdisjoint(self.names)
+
+    def fetch(self) -> "Clip | None":
+        if self.source.snapshot is not None:
+            self.source.snapshot.fetch([n for n in self.names if n in self.source.files_on_hub][:1])
+        found = self.source.clip(self.episode, self.camera)
+        return None if isinstance(found, MissingClip) else found

@@ -1,0 +1,169 @@
+"""`MemorySource`: episodes that a program already holds as arrays."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from robomix.errors import ConfigError, DataError, listing
+from robomix.sources.source import Column, Oddity, Rows, SourceInfo
+
+if TYPE_CHECKING:
+    from robomix.media import Clip
+
+_Cells = NDArray[Any] | list[str]
+
+
+class MemorySource:
+    """Episodes in memory, which give the very batches that they would give from a LeRobot folder.
+
+    >>> source = MemorySource([{"action": a, "observation.state": s, "task": "lift"}], fps=10)
+    >>> mixture = Mixture.open({"datasets": [{"source": source, "name": "lift"}]})
+
+    Args:
+        episodes: numbered from 0. Each maps the same column names to one item per frame:
+            numbers as `(frames, ...)` arrays, lists or tensors; text as one string for the
+            episode or one per frame; and images. A column holds images if it has four axes, or
+            if its name starts with `observation.image`. Those may also be Pillow images, encoded
+            bytes or paths. Numbers and texts are copied; images are not.
+        fps: frames per second.
+        robot_type: with the entry's `control_mode`, decides which datasets share statistics.
+    """
+
+    info: SourceInfo
+    identity: str
+    _tables: list[dict[str, _Cells]]
+    _images: list[dict[str, Any]]
+
+    def __init__(
+        self, episodes: Iterable[Mapping[str, Any]], fps: float, robot_type: str | None = None
+    ) -> None:
+        if isinstance(fps, bool) or not isinstance(fps, Real) or not 0 < float(fps) < math.inf:
+            raise ConfigError(f"fps must be the positive rate of the frames, not {fps!r:.80}.")
+        if not isinstance(robot_type, str | None):
+            raise ConfigError(f"robot_type must be text, not {robot_type!r:.80}.")
+        given = _checked(episodes)
+        cameras = [name for name, values in given[0].items() if _holds_images(name, values)]
+        self._images = [{name: episode[name] for name in cameras} for episode in given]
+        self._tables = [_table(n, episode, cameras) for n, episode in enumerate(given)]
+        columns = {name: _column(name, self._tables) for name in self._tables[0]}
+        self.info = SourceInfo(
+            fps=float(fps),
+            lengths={n: len(next(iter(table.values()))) for n, table in enumerate(self._tables)},
+            columns=columns,
+            cameras=dict.fromkeys(cameras),
+            robot_type=robot_type or "",
+            oddities=[] if "task" in columns else [_NO_TASK],
+        )
+        self.identity = _hash(self._tables)
+
+    def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows]:
+        for episode in episodes:
+            yield Rows(episode, {name: self._tables[episode][name] for name in columns})
+
+    def clip(self, episode: int, camera: str) -> "Clip":
+        from robomix.media import ImageClip
+
+        return ImageClip(self._images[episode][camera])
+
+    def __repr__(self) -> str:
+        return f"<MemorySource of {len(self._tables):,} episodes: {listing(self.info.columns)}>"
+
+
+_NO_TASK = Oddity(
+    "no_tasks", "the episodes have no task, so their prompts are empty.", 'Give each a "task".'
+)
+
+
+def _checked(episodes: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    given = list(episodes) if isinstance(episodes, Iterable) else []
+    if not given or not all(isinstance(episode, Mapping) for episode in given):
+        raise ConfigError(
+            'MemorySource takes a list of episodes, each a dict like {"action": ..., "task": ...}.'
+        )
+    for number, episode in enumerate(given):
+        if odd := sorted(map(str, episode.keys() ^ given[0].keys())):
+            raise DataError(
+                f"MemorySource: only one of episodes 0 and {number} has {listing(odd)}. "
+                "Give every episode the same columns."
+            )
+    return given
+
+
+def _holds_images(name: str, values: Any) -> bool:
+    if str(name).startswith("observation.image"):
+        return True
+    # A list of frames is judged by its first, so as not to copy them all into one array.
+    is_list = isinstance(values, list | tuple) and len(values) > 0
+    return (np.ndim(values[0]) + 1 if is_list else np.ndim(values)) == 4
+
+
+def _table(number: int, episode: Mapping[str, Any], cameras: list[str]) -> dict[str, _Cells]:
+    """An episode's numbers as `(frames, width)` arrays, and its texts as one string per frame."""
+    place = f"MemorySource, episode {number}"
+    per_frame = {name: values for name, values in episode.items() if not isinstance(values, str)}
+    try:
+        counts = {name: len(values) for name, values in per_frame.items()}
+    except TypeError:
+        name = next(name for name, values in per_frame.items() if np.ndim(values) == 0)
+        raise DataError(f"{place}: {name} is one value. Give one for each frame.") from None
+    if len(set(counts.values())) != 1 or 0 in counts.values() or counts.keys() <= set(cameras):
+        found = listing(f"{name} has {count}" for name, count in counts.items()) or "it has none"
+        raise DataError(
+            f"{place} needs actions, and the same number of frames, at least one, in every "
+            f"column, but {found}."
+        )
+    frames = next(iter(counts.values()))
+    return {
+        name: [values] * frames if isinstance(values, str) else _cells(values, f"{place}: {name}")
+        for name, values in episode.items()
+        if name not in cameras
+    }
+
+
+def _cells(values: Any, place: str) -> _Cells:
+    if all(isinstance(value, str) for value in values):
+        return list(map(str, values))
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DataError(f"{place} is not an array ({error}). Give (frames, width).") from None
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{place} holds {array.dtype.name}, not numbers or text. Leave it out.")
+    return array.reshape(len(array), array.size // len(array)).copy()
+
+
+def _column(name: str, tables: list[dict[str, _Cells]]) -> Column:
+    """The kind that holds the column exactly in every episode, and its one width."""
+    found = [_kind_and_width(table[name]) for table in tables]
+    first = found[0]
+    for number, column in enumerate(found):
+        if column.width != first.width or (column.kind == "text") != (first.kind == "text"):
+            raise DataError(
+                f"MemorySource, episode {number}: {name} is {column.width} wide ({column.kind}), "
+                f"but in episode 0 it is {first.width} wide ({first.kind}). Make them alike."
+            )
+    return first if len(set(found)) == 1 else first._replace(kind="float64")
+
+
+def _kind_and_width(cells: _Cells) -> Column:
+    if isinstance(cells, list):
+        return Column("text")
+    if cells.dtype.kind != "f":
+        return Column("integer", cells.shape[1])
+    return Column("float32" if cells.itemsize <= 4 else "float64", cells.shape[1])
+
+
+def _hash(tables: list[dict[str, _Cells]]) -> str:
+    digest = xxhash.xxh3_128()
+    for table in tables:
+        for name, cells in table.items():
+            is_text = isinstance(cells, list)
+            digest.update(ascii((name, cells if is_text else np.shape(cells))).encode())
+            if isinstance(cells, np.ndarray):
+                digest.update(cells.dtype.str.encode() + cells.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,52 @@
+"""The statistics that a dataset's metadata holds, pooled as other trainers pool them.
+
+robomix never relies on these. They are here to foresee what such a trainer feeds its tokenizer.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix.sources.source import EpisodeSource
+
+STATISTICS = ("min", "max", "mean", "std", "q01", "q10", "q50", "q90", "q99")
+
+Stored = dict[str, NDArray[np.float64]]
+"""Some of `STATISTICS`, each `(dims,)`."""
+
+
+class StoredStatistics(Protocol):
+    """What a source's optional method `stored_statistics()` returns."""
+
+    @property
+    def frames(self) -> int:
+        """The size that the metadata claims, by which trainers weight the dataset."""
+        ...
+
+    def of(self, column: str, episodes: Sequence[int] | None) -> Stored:
+        """Those of a column over `episodes`, or over the whole dataset for None.
+
+        A statistic that is absent, or of the wrong width, is left out.
+        """
+        ...
+
+
+def stored_statistics(source: EpisodeSource) -> StoredStatistics | None:
+    """The source's own, if its format stores any."""
+    return getattr(source, "stored_statistics", lambda: None)()
+
+
+def pooled(parts: Sequence[Stored], weights: Sequence[int]) -> Stored:
+    """Extremes, and weighted moments. Quantiles are averaged, so they are no longer quantiles."""
+    common = [name for name in STATISTICS if parts and all(name in part for part in parts)]
+    stacked = {name: np.stack([part[name] for part in parts]) for name in common}
+    result = {name: np.average(rows, axis=0, weights=weights) for name, rows in stacked.items()}
+    for name, extreme in (("min", np.fmin), ("max", np.fmax)):
+        if name in stacked:
+            result[name] = extreme.reduce(stacked[name])
+    if result.pop("std", None) is not None and "mean" in result:
+        squares = stacked["std"] ** 2 + (stacked["mean"] - result["mean"]) ** 2
+        result["std"] = np.sqrt(np.average(squares, axis=0, weights=weights))
+    return result

@@ -1,0 +1,386 @@
+"""The endless training stream and the finite validation pass: an order, dealt out in batches."""
+
+import copy
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any, Literal, Self, TypedDict
+
+import numpy as np
+
+from robomix import limits
+from robomix.bundle import Bundle
+from robomix.engine import in_order
+from robomix.errors import ConfigError, DataError, nearest
+from robomix.mixture import Entry, Mixture, RobotEntry
+from robomix.storage import digest, reader_of
+from robomix.stream.cameras import ImageReader
+from robomix.stream.collate import Batch, collate, split_batch
+from robomix.stream.order import FrameOrder, Order, SequentialOrder
+from robomix.stream.reading import Reader
+from robomix.transforms import Ints
+
+_MOST_SAMPLES = 2**20
+_MOST_RANKS = 2**20
+_MOST_WORKERS = 1024
+_MOST_TOKENS = 2**20
+_LAST_POSITION = 2**62
+
+# Without images, several batches are read as one run, of about this size.
+_RUN_SAMPLES = 2048
+_RUN_SAMPLES_PER_DATASET = 16
+_RUN_BYTES = 64 * 2**20
+
+
+class StreamState(TypedDict):
+    """What `Stream.state_dict` gives. Another order at a position needs a new version."""
+
+    version: int
+    fingerprint: str
+    seed: int
+    position: int
+
+
+@dataclass(frozen=True)
+class _Sharding:
+    """How samples are dealt out to batches, ranks and threads."""
+
+    batch_size: int
+    rank: int
+    world_size: int
+    workers: int
+
+    @classmethod
+    def checked(cls, batch_size: int, rank: int, world_size: int, workers: int) -> "_Sharding":
+        world_size = limits.whole_number("world_size", world_size, 1, _MOST_RANKS)
+        return cls(
+            limits.whole_number("batch_size", batch_size, 1, _MOST_SAMPLES),
+            limits.whole_number("rank", rank, 0, world_size - 1),
+            world_size,
+            limits.whole_number("workers", workers, 0, _MOST_WORKERS),
+        )
+
+
+class _Batches(ABC):
+    """What the training stream and a validation pass have in common: read, then collate."""
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        bundle: Bundle,
+        part: Literal["train", "val"],
+        order: Order,
+        sharding: _Sharding,
+        image_size: tuple[int, int] | None,
+        max_cameras: int | None,
+        max_tokens: int | None,
+    ) -> None:
+        if max_tokens is not None:
+            limits.whole_number("max_tokens", max_tokens, 1, _MOST_TOKENS)
+        self._mixture, self._bundle, self._order, self._sharding = mixture, bundle, order, sharding
+        self._max_tokens = max_tokens
+        self._sizes = np.array([getattr(entry, part).frames for entry in mixture.entries])
+        self._images = ImageReader(
+            mixture.entries, order.entries, image_size, max_cameras, augment=part == "train"
+        )
+        self._reader = Reader(mixture, bundle, part, self._images)
+
+    @property
+    def cameras(self) -> int:
+        """The length of the camera axis of `images`."""
+        return self._images.slots
+
+    @property
+    def world_size(self) -> int:
+        return self._sharding.world_size
+
+    @abstractmethod
+    def shard(self, index: int, shards: int) -> Generator[Batch]:
+        """Every `shards`-th of this rank's coming batches, from number `index`. Changes nothing."""
+
+    def _batches(
+        self, firsts: Iterable[int], seed: int, stop: int | None = None
+    ) -> Generator[Batch]:
+        """Yield a batch from each position in `firsts`. Only the last may reach `stop`."""
+        order, reader, bundle, max_tokens = (
+            self._order,
+            self._reader,
+            self._bundle,
+            self._max_tokens,
+        )
+        sharding, sizes, history = self._sharding, self._sizes, self._mixture.config.n_obs_history
+
+        # It holds no reference to `self`, so a stream that is dropped stops its workers at once.
+        def make(run: list[int]) -> list[Batch]:
+            positions = np.add.outer(run, np.arange(sharding.batch_size)).ravel()
+            if stop is not None:
+                positions = positions[positions < stop]
+            datasets, numbers = _checked(order, positions, seed, sizes)
+            samples = reader.read(datasets, numbers, positions, seed)
+            whole = collate(samples, bundle, history, max_tokens)
+            return list(split_batch(whole, sharding.batch_size, max_tokens))
+
+        remaining, per_run = iter(firsts), self._batches_per_run()
+        return _flattened(
+            make, iter(lambda: list(islice(remaining, per_run)), []), sharding.workers
+        )
+
+    def _batches_per_run(self) -> int:
+        """Enough to spread each dataset's fixed cost thinly. With images, one is work enough."""
+        if self.cameras:
+            return 1
+        floats = self._bundle.chunk_size * self._bundle.action_dim
+        floats += (self._mixture.config.n_obs_history or 1) * self._bundle.state_dim
+        sample_bytes = 4 * floats + 8 * (self._max_tokens or 64)
+        samples = max(_RUN_SAMPLES, _RUN_SAMPLES_PER_DATASET * len(self._order.entries))
+        return max(1, min(samples, _RUN_BYTES // sample_bytes) // self._sharding.batch_size)
+
+
+class ValidationPass(_Batches):
+    """This rank's batches of held-out samples; every loop over it gives the same ones.
+
+    Across ranks each sample comes exactly once, and none is repeated to fill a batch. So the last
+    batch may be short, and ranks may differ by one batch. `dataset` limits the pass to one name.
+    `max_per_dataset` takes at most that many evenly spaced frames of each dataset. The other
+    arguments are those of `Stream`.
+    """
+
+    _order: SequentialOrder
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        bundle: Bundle,
+        batch_size: int = 64,
+        *,
+        dataset: str | None = None,
+        max_per_dataset: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        workers: int = 0,
+        image_size: tuple[int, int] | None = (224, 224),
+        max_cameras: int | None = None,
+        max_tokens: int | None = None,
+    ) -> None:
+        sharding = _Sharding.checked(batch_size, rank, world_size, workers)
+        counts = sizes = np.array([entry.val.frames for entry in mixture.entries], np.int64)
+        if max_per_dataset is not None:
+            counts = np.minimum(
+                sizes, limits.whole_number("max_per_dataset", max_per_dataset, 1, 2**62)
+            )
+        order = SequentialOrder(counts, sizes)
+        if dataset is not None:
+            order = _only(order, mixture.names, dataset)
+        super().__init__(
+            mixture, bundle, "val", order, sharding, image_size, max_cameras, max_tokens
+        )
+
+    @property
+    def samples(self) -> dict[str, int]:
+        """The number of samples over all ranks, for each dataset that has any."""
+        counts = zip(self._mixture.names, self._order.counts.tolist(), strict=True)
+        return {name: count for name, count in counts if count}
+
+    def per_dataset(self) -> dict[str, "ValidationPass"]:
+        """A pass of its own for each dataset in `samples`."""
+        passes = {name: copy.copy(self) for name in self.samples}
+        for name, own in passes.items():
+            own._order = _only(self._order, self._mixture.names, name)
+        return passes
+
+    def __len__(self) -> int:
+        return len(self._firsts())
+
+    def __iter__(self) -> Generator[Batch]:
+        return self.shard(0, 1)
+
+    def shard(self, index: int, shards: int) -> Generator[Batch]:
+        firsts = self._firsts()
+        return self._batches(firsts[index::shards], seed=0, stop=firsts.stop)
+
+    def _firsts(self) -> range:
+        """Each rank takes one equal stretch, so that videos are decoded in order."""
+        total, own = int(self._order.counts.sum()), self._sharding
+        start, stop = (-(-total * rank // own.world_size) for rank in (own.rank, own.rank + 1))
+        return range(start, stop, own.batch_size)
+
+
+class Stream(_Batches):
+    """An endless iterator of batches from a mixture's training episodes.
+
+    The sample at a position depends only on the mixture, `seed` and that position. Batch `k` of
+    rank `r` holds the positions from `start + (k * world_size + r) * batch_size` on, so a run can
+    resume with any batch size, world size and number of `workers` (threads that work ahead).
+
+    Images are fitted to `image_size` (height, width), or left out with None; `max_cameras` keeps
+    only the first slots. Tokens are padded to a batch's longest, or padded or cut to `max_tokens`.
+    Like a file, a stream keeps its place: a second loop goes on where the first one stopped.
+    `order` replaces the shuffle of frames by the mixture's shares; see `Order`.
+
+    >>> for batch in Stream(mixture, bundle, batch_size=64, workers=2):
+    ...     batch["actions"].shape  # (64, chunk, bundle.action_dim); see `Batch`
+    """
+
+    validation = ValidationPass
+    """`Stream.validation(mixture, bundle, ...)` is a finite pass over the held-out episodes."""
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        bundle: Bundle,
+        batch_size: int = 64,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        start: int = 0,
+        workers: int = 0,
+        image_size: tuple[int, int] | None = (224, 224),
+        *,
+        max_cameras: int | None = None,
+        max_tokens: int | None = None,
+        order: Order | None = None,
+    ) -> None:
+        sharding = _Sharding.checked(batch_size, rank, world_size, workers)
+        self._seed = limits.whole_number("seed", seed, 0, limits.SEED)
+        self._position = limits.whole_number("start", start, 0, _LAST_POSITION)
+        order = FrameOrder.of(mixture) if order is None else order
+        super().__init__(
+            mixture, bundle, "train", order, sharding, image_size, max_cameras, max_tokens
+        )
+        # The batches under way, and the process whose threads make them.
+        self._running: tuple[Generator[Batch], int] | None = None
+
+    @property
+    def stride(self) -> int:
+        """How far one batch moves `position`: the batch size times the world size."""
+        return self._sharding.batch_size * self._sharding.world_size
+
+    @property
+    def position(self) -> int:
+        """The first position after the batches handed out, the same on every rank. Settable."""
+        return self._position
+
+    @position.setter
+    def position(self, position: int) -> None:
+        self._position = limits.whole_number("position", position, 0, _LAST_POSITION)
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        if self._running is None or self._running[1] != os.getpid():
+            self._running = self.shard(0, 1), os.getpid()
+        try:
+            batch = next(self._running[0])
+        except BaseException:
+            self._running = None  # The next call tries the same batch again.
+            raise
+        self._position += self.stride
+        return batch
+
+    def shard(self, index: int, shards: int) -> Generator[Batch]:
+        first = (
+            self._position + index * self.stride + self._sharding.rank * self._sharding.batch_size
+        )
+        return self._batches(count(first, shards * self.stride), self._seed)
+
+    def state_dict(self) -> StreamState:
+        """What resuming needs, as plain JSON values. It is the same on every rank."""
+        return {
+            "version": 1,
+            "fingerprint": self._fingerprint(),
+            "seed": self._seed,
+            "position": self._position,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take the seed and position of `state`, which must come from the same mixture."""
+        if not isinstance(state, Mapping) or "version" not in state:
+            raise _not_a_state()
+        state = reader_of(state["version"], _STATE_READERS, "The stream's state")(state)
+        if state["fingerprint"] != self._fingerprint():
+            raise ConfigError(
+                "The mixture has changed since this stream's state was saved (its fingerprint "
+                "differs), so the samples would too. Restore the mixture and its data, or pass "
+                f"start={state['position']} to go on in the new order."
+            )
+        seed = limits.whole_number("seed", state["seed"], 0, limits.SEED)
+        self.position = state["position"]
+        self._seed = seed
+
+    def close(self) -> None:
+        """Stop the workers and free what they prepared. Reading again starts new ones."""
+        running, self._running = self._running, None
+        if running is not None:
+            running[0].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": None}
+
+    def _fingerprint(self) -> str:
+        """The mixture's own, which covers numbers and odds, and what decides texts and images."""
+        shown = [
+            (entry.config.prompt_substitutions, entry.config.image_transforms, _cameras(entry))
+            for entry in self._mixture.entries
+        ]
+        order = [self._order.fingerprint] if self._order.fingerprint else []
+        return digest(self._mixture.fingerprint, json.dumps(shown, sort_keys=True), *order)
+
+
+def _cameras(entry: Entry) -> dict[int, str] | None:
+    return entry.cameras if isinstance(entry, RobotEntry) else None
+
+
+def _only(order: SequentialOrder, names: list[str], name: str) -> SequentialOrder:
+    if name not in names:
+        raise ConfigError(f"No dataset is named {name!r}. {nearest(str(name), names)}")
+    return SequentialOrder(order.counts * (np.arange(len(names)) == names.index(name)), order.sizes)
+
+
+def _checked(order: Order, positions: Ints, seed: int, sizes: Ints) -> tuple[Ints, Ints]:
+    """`order.at`. NumPy would take a negative number for a frame from the end."""
+    datasets, numbers = (np.asarray(part, np.int64) for part in order.at(positions, seed))
+    is_drawn = datasets.shape == numbers.shape == positions.shape
+    is_drawn = is_drawn and bool(np.isin(datasets, order.entries).all())
+    if not (is_drawn and ((numbers >= 0) & (numbers < sizes[datasets])).all()):
+        raise ConfigError(
+            f"{type(order).__name__}.at must give, for each position, one of its `entries` and a "
+            "number below that entry's count of training frames."
+        )
+    return datasets, numbers
+
+
+def _flattened(
+    make: Callable[[list[int]], list[Batch]], runs: Iterable[list[int]], workers: int
+) -> Generator[Batch]:
+    # Decoding, resizing and tokenizing release the GIL, so threads scale as processes would,
+    # with no batch to copy between them and no `__main__` guard in the user's script.
+    with closing(in_order(make, runs, workers, ahead=workers + 1)) as made:
+        for batches in made:
+            yield from batches
+
+
+def _state_of_version_1(state: Mapping[str, Any]) -> StreamState:
+    if not StreamState.__required_keys__ <= state.keys():
+        raise _not_a_state()
+    return StreamState(
+        version=1, fingerprint=state["fingerprint"], seed=state["seed"], position=state["position"]
+    )
+
+
+def _not_a_state() -> DataError:
+    return DataError("This is not a stream's state. Pass what Stream.state_dict() returned.")
+
+
+_STATE_READERS = {1: _state_of_version_1}

@@ -1,0 +1,40 @@
+"""The steps between a dataset's numbers and a model's, each beside its inverse.
+
+They know only arrays. `pipeline.STEPS` lists them in order, and `step.Step` says what one is.
+"""
+
+from robomix.transforms.normalize import (
+    MODES,
+    NEEDS,
+    Formula,
+    Normalize,
+    Normalizer,
+    normalization_mode,
+)
+from robomix.transforms.pad import Pad
+from robomix.transforms.pipeline import Pipeline
+from robomix.transforms.relative import Relative
+from robomix.transforms.resample import Resample
+from robomix.transforms.select import Select
+from robomix.transforms.step import ROLES, Anchors, Floats, Ints, Setup, Step, Values
+
+__all__ = [
+    "MODES",
+    "NEEDS",
+    "ROLES",
+    "Anchors",
+    "Floats",
+    "Formula",
+    "Ints",
+    "Normalize",
+    "Normalizer",
+    "Pad",
+    "Pipeline",
+    "Relative",
+    "Resample",
+    "Select",
+    "Setup",
+    "Step",
+    "Values",
+    "normalization_mode",
+]

@@ -1,0 +1,42 @@
+"""Padding chunks to the width, and the number type, that the tokenizer takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix.transforms.step import Step, Values
+
+
+@dataclass(frozen=True)
+class Pad(Step):
+    """Widens normalized actions of `dims` dimensions. The inverse drops all beyond those."""
+
+    name = "pad"
+    changes_state = False
+
+    dims: int
+    # None leaves each robot at its own width.
+    width: int | None = None
+    # What padding is in each of `width` dimensions; empty for zeros. A trainer that pads before
+    # it normalizes has other values there.
+    fill: tuple[float, ...] = ()
+    # FAST rounds in the precision of its input, so the type can decide a token.
+    dtype: str = "float64"
+
+    def forward(self, values: Values) -> Values:
+        return values._replace(actions=self._padded(values.actions))
+
+    def inverse(self, values: Values) -> Values:
+        return values._replace(actions=values.actions[..., : self.dims])
+
+    def without_zeros(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """`forward` for the tokenizer, which takes `width` and is faster for never seeing zeros."""
+        return self._padded(actions) if self.fill else np.asarray(actions, self.dtype)
+
+    def _padded(self, actions: NDArray[Any]) -> NDArray[Any]:
+        padded = np.empty((*actions.shape[:-1], self.width or self.dims), self.dtype)
+        padded[:] = self.fill or 0
+        padded[..., : actions.shape[-1]] = actions
+        return padded

@@ -1,0 +1,124 @@
+"""The one list of steps, and running them forwards and backwards."""
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from robomix.errors import DataError
+from robomix.transforms.relative import Relative
+from robomix.transforms.resample import Resample
+from robomix.transforms.select import Select
+from robomix.transforms.step import Floats, Setup, Step, Values
+
+S = TypeVar("S", bound=Step)
+
+# Every step, in the order in which it applies. Those before Normalize follow from the mixture
+# file and belong to an entry. Normalize and Pad are fitted, and belong to a head.
+STEPS = [
+    "robomix.transforms.select:Select",
+    "robomix.transforms.resample:Resample",
+    "robomix.transforms.relative:Relative",
+    "robomix.transforms.normalize:Normalize",
+    "robomix.transforms.pad:Pad",
+]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Steps in order. An entry's pipeline ends in robot units, and a bundle's in a model's.
+
+    >>> pipeline = bundle.pipeline("lab/arm")
+    >>> trace = pipeline.trace(Values(np.empty((0, 7)), states, Anchors.live(len(states), 1)))
+    >>> pipeline.restore(model(trace[-1].state), trace)  # the actions as that robot stores them
+    """
+
+    steps: tuple[Step, ...] = ()
+
+    @classmethod
+    def of(cls, setup: Setup) -> "Pipeline":
+        """The steps that the mixture file gives one entry."""
+        return cls(tuple(step for kind in map(_kind, STEPS) if (step := kind.of(setup))))
+
+    def forward(self, values: Values) -> Values:
+        for step in self.steps:
+            values = step.forward(values)
+        return values
+
+    def inverse(self, values: Values) -> Values:
+        for step in reversed(self.steps):
+            values = step.inverse(values)
+        return values
+
+    def trace(self, values: Values) -> list[Values]:
+        """What `forward` has after each step."""
+        return [values := step.forward(values) for step in self.steps]
+
+    def restore(self, actions: Floats, trace: Sequence[Values]) -> Floats:
+        """The inverse for `(n, chunk, dims)` actions that answer the observations of `trace`.
+
+        Each step gets the very state that it gave on the way in. One that was normalized and
+        restored would have lost its last bits, and all of a dimension that training saw constant.
+        """
+        for step, seen in zip(reversed(self.steps), reversed(trace), strict=True):
+            actions = step.inverse(seen._replace(actions=actions)).actions
+        return actions
+
+    def names(self, role: str, names: list[str]) -> list[str]:
+        """The names of the dimensions of "actions" or "state", from those that are stored."""
+        for step in self.steps:
+            names = step.names(role, names)
+        return names
+
+    def find(self, kind: type[S]) -> S | None:
+        return next((step for step in self.steps if isinstance(step, kind)), None)
+
+    @property
+    def resample(self) -> Resample:
+        """The step that every entry has, at which frames become samples."""
+        found = self.find(Resample)
+        assert found is not None
+        return found
+
+    @property
+    def on_frames(self) -> "Pipeline":
+        """The steps before `resample`."""
+        return Pipeline(self.steps[: self.steps.index(self.resample)])
+
+    @property
+    def on_samples(self) -> "Pipeline":
+        """The steps after `resample`."""
+        return Pipeline(self.steps[self.steps.index(self.resample) + 1 :])
+
+    @property
+    def delta_pairs(self) -> tuple[tuple[int, int], ...]:
+        """`Relative` as format version 1 spells it, in files and fingerprints."""
+        relative = self.find(Relative)
+        return relative.pairs if relative else ()
+
+    @property
+    def extensions(self) -> "Pipeline":
+        """The steps of an entry that neither format version 1 nor OpenTau has a field for."""
+        return Pipeline(tuple(s for s in self.steps if type(s) not in (Select, Resample, Relative)))
+
+    def describe(self) -> str:
+        return " and ".join(step.describe() for step in self.steps) or "none"
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [{"step": step.name, **step.to_json()} for step in self.steps]
+
+    @classmethod
+    def from_json(cls, stored: Sequence[Mapping[str, Any]]) -> "Pipeline":
+        """The stored steps, in the stored order. An unknown one is never passed over."""
+        kinds, steps = {kind.name: kind for kind in map(_kind, STEPS)}, []
+        for fields in map(dict, stored):
+            if (name := fields.pop("step")) not in kinds:
+                raise DataError(f"This robomix lacks the step {name!r:.40}. Upgrade robomix.")
+            steps.append(kinds[name].from_json(fields))
+        return cls(tuple(steps))
+
+
+@cache
+def _kind(path: str) -> type[Step]:
+    return pkgutil.resolve_name(path)

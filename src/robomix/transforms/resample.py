@@ -1,0 +1,97 @@
+"""From frames to samples: a chunk of actions from each sample's frame on, and its history."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix.transforms.step import Anchors, Floats, Ints, Setup, Step, Values
+
+
+@dataclass(frozen=True)
+class Resample(Step):
+    """Cuts samples at `values.anchors`. Step `k` lies `k * fps / action_freq` frames on.
+
+    Samples pass unchanged in both directions, because a robot that is served takes its actions at
+    the rate of the steps, not at the rate at which its dataset was recorded.
+    """
+
+    name = "resample"
+
+    chunk_size: int
+    fps: float
+    # Steps per second; None for the dataset's own rate.
+    action_freq: float | None = None
+    # How a step between two frames gets its values: "nearest" or "linear".
+    strategy: str = "nearest"
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self:
+        file = setup.mixture
+        return cls(file.action_chunk, setup.fps, file.action_freq, file.vector_resample_strategy)
+
+    def forward(self, values: Values) -> Values:
+        if (anchors := values.anchors) is None:
+            return values
+        chunk = self._window(anchors, range(0 if anchors.is_live else self.chunk_size))
+        history = self._history(anchors)
+        return Values(
+            actions=chunk.sample(values.actions, self.strategy),
+            state=history.sample(values.state, self.strategy),
+            action_is_pad=chunk.is_pad,
+            history_is_pad=history.is_pad,
+        )
+
+    def inverse(self, values: Values) -> Values:
+        return values
+
+    def history_rows(self, anchors: Anchors) -> Ints:
+        """`(n, history)`: the row nearest to each step of the state, whose image goes with it."""
+        return self._history(anchors).nearest_rows()
+
+    def _history(self, anchors: Anchors) -> "_Window":
+        return self._window(anchors, range(1 - anchors.history, 1))
+
+    def _window(self, anchors: Anchors, steps: range) -> "_Window":
+        offsets: NDArray[Any] = np.arange(steps.start, steps.stop)
+        if not anchors.is_live and self.action_freq not in (None, self.fps):
+            offsets = offsets * self.fps / self.action_freq
+        positions, lengths = anchors.frames[:, None] + offsets, anchors.lengths[:, None]
+        is_pad = (positions >= lengths) | (positions < 0)
+        inside = np.minimum(np.maximum(positions, 0), lengths - 1)
+        return _Window(anchors.first_rows[:, None], inside, is_pad)
+
+
+class _Window(NamedTuple):
+    """Moments around each of `n` frames, as `(n, steps)` positions within its own episode.
+
+    Positions count from the episode's first frame, so that a chunk, ties included, depends on
+    nothing but its episode. Those outside the episode are clamped to it and marked in `is_pad`.
+    They are integers at the dataset's own rate.
+    """
+
+    first_rows: Ints
+    positions: NDArray[Any]
+    is_pad: NDArray[np.bool_]
+
+    def nearest_rows(self) -> Ints:
+        """`(n, steps)`. A position halfway between two frames goes to the even one."""
+        if self.positions.dtype.kind == "i":
+            return self.first_rows + self.positions
+        return self.first_rows + np.rint(self.positions).astype(np.int64)
+
+    def sample(self, frames: NDArray[Any], strategy: str) -> Floats:
+        """`(n, steps, dims)` from `(rows, dims)`."""
+        if strategy == "nearest" or self.positions.dtype.kind == "i":
+            return _take(frames, self.nearest_rows())
+        below = np.floor(self.positions)
+        fraction = (self.positions - below)[..., None]
+        low = _take(frames, self.first_rows + below.astype(np.int64))
+        high = _take(frames, self.first_rows + np.ceil(self.positions).astype(np.int64))
+        # In this form a value that does not move stays exactly itself.
+        return low + fraction * (high - low)
+
+
+def _take(frames: NDArray[Any], rows: Ints) -> Floats:
+    return frames.take(rows, axis=0).astype(np.float64, copy=False)

@@ -1,0 +1,110 @@
+"""What a step of the pipeline is, and the values that pass through it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from robomix.config import EntryConfig, MixtureConfig
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+ROLES = ("actions", "state")
+
+
+class Anchors(NamedTuple):
+    """The frames at which `n` samples stand, among episodes that lie end to end. Each is `(n,)`."""
+
+    # The row of each sample's first frame of its episode, its own frame, and the episode's length.
+    first_rows: Ints
+    frames: Ints
+    lengths: Ints
+    # Steps of state in a sample, ending at its frame.
+    history: int = 1
+    # A live robot sends its states at the rate of the steps, and has no actions yet.
+    is_live: bool = False
+
+    @classmethod
+    def live(cls, frames: int, history: int) -> "Anchors":
+        """One sample, at the last of the `frames` that a robot has sent. Its chunk has no steps."""
+        count = np.array([frames])
+        return cls(np.zeros_like(count), count - 1, count, history, is_live=True)
+
+
+class Values(NamedTuple):
+    """Actions and state on their way to the model.
+
+    Up to `Resample` they are frames, `(rows, dims)`, and `anchors` says where samples stand. From
+    there on they are float64 samples: `(n, chunk, dims)` and `(n, history, dims)`, oldest first.
+    A step indexes from the last axis, and so works on both.
+    """
+
+    actions: NDArray[Any]
+    state: NDArray[Any]
+    anchors: Anchors | None = None
+    # `(n, chunk)` and `(n, history)`: true for steps outside the episode, which repeat its edge.
+    action_is_pad: NDArray[np.bool_] | None = None
+    history_is_pad: NDArray[np.bool_] | None = None
+
+
+class Setup(NamedTuple):
+    """What a step is built from: the mixture file, and what one entry's dataset stores."""
+
+    entry: EntryConfig
+    mixture: MixtureConfig
+    fps: float
+    # The widths as stored, before any step.
+    action_dim: int
+    state_dim: int
+
+
+@dataclass(frozen=True)
+class Step(ABC):
+    """A frozen dataclass whose fields are all that it needs, so that a bundle can store it.
+
+    Neither direction may write into its arguments, and both must take arrays without rows. A step
+    before `Resample` runs once per frame, as the column cache is filled, and treats the actions and
+    the state each alone. One after it runs on every sample, and may use the state on the actions.
+    """
+
+    # Its name in stored files.
+    name: ClassVar[str]
+    # False spares the statistics of the state a pass through a step that stands after `Resample`.
+    changes_state: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self | None:
+        """The step that an entry asks for, if any. Raises a `ConfigError` for a wrong request."""
+        return None
+
+    @abstractmethod
+    def forward(self, values: Values) -> Values:
+        """Towards the model."""
+
+    @abstractmethod
+    def inverse(self, values: Values) -> Values:
+        """Towards the robot: `inverse(forward(values))` gives `values` back."""
+
+    def names(self, role: str, names: list[str]) -> list[str]:
+        """The names of the dimensions of "actions" or "state" after this step."""
+        return names
+
+    def describe(self) -> str:
+        """The step in a message."""
+        return f"{self.name} {self.to_json()}"
+
+    def to_json(self) -> dict[str, Any]:
+        return _adapter(type(self)).dump_python(self, mode="json")
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        return _adapter(cls).validate_python(fields)
+
+
+_adapter: Any = cache(TypeAdapter)
