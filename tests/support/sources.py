@@ -1,0 +1,68 @@
+"""The same episodes behind every kind of source, and the example of a user's own from the docs."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+
+import robomix
+from robomix.sources import open_root
+from tests.support.cameras import add_embedded_images, add_video, frame_number
+from tests.support.datasets import make_dataset, smooth
+from tests.support.video import numbered_frame
+
+CAMERA = "observation.images.top"
+LENGTHS = (12, 7, 15, 9, 11)
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def episodes(seed=0):
+    """Each image shows `frame_number(episode, frame)`, as in `tests.support.cameras`."""
+    return [
+        {
+            "action": smooth(frames, 3, [seed, n]),
+            "observation.state": smooth(frames, 2, [seed + 1, n]),
+            CAMERA: np.stack([numbered_frame(frame_number(n, f), (48, 64)) for f in range(frames)]),
+            "task": f"task {n % 2}",
+        }
+        for n, frames in enumerate(LENGTHS)
+    ]
+
+
+def code_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def documented_source():
+    """The class in docs/sources.md, in a module of its own so that it can be pickled."""
+    if "npz_source" not in sys.modules:
+        module = sys.modules["npz_source"] = types.ModuleType("npz_source")
+        exec(code_blocks("sources.md")[1], vars(module))
+    return sys.modules["npz_source"].NpzSource
+
+
+def write_lerobot(folder, given, add_camera=add_embedded_images, **recording):
+    actions, states, tasks = (
+        [e[k] for e in given] for k in ("action", "observation.state", "task")
+    )
+    make_dataset(folder, actions, states=states, tasks=tasks, fps=10, **recording)
+    return add_camera(folder, CAMERA, size=(48, 64))
+
+
+def write_npz(folder, given):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, episode in enumerate(given):
+        np.savez(folder / f"episode_{number:03d}.npz", **episode)
+    return folder
+
+
+# Name to a function from a folder and `episodes()` to a source. A new source adds its line here.
+SOURCES = {
+    "memory": lambda folder, given: robomix.MemorySource(given, fps=10),
+    "documented": lambda folder, given: documented_source()(write_npz(folder, given)),
+    "lerobot v2.1": lambda folder, given: open_root(write_lerobot(folder, given, version="v2.1")),
+    "lerobot v3.0": lambda folder, given: open_root(write_lerobot(folder, given)),
+    "lerobot video": lambda folder, given: open_root(write_lerobot(folder, given, add_video)),
+}

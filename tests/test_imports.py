@@ -1,0 +1,50 @@
+"""Each package's `__init__` is its interface, and what is not used is not loaded."""
+
+import subprocess
+import sys
+
+import grimp
+
+from tests.support.datasets import make_dataset
+
+# Packages of packages: each of their children has an interface of its own.
+NESTED = ("robomix.integrations", "robomix.sources")
+
+
+def test_other_packages_are_imported_through_their_init():
+    graph = grimp.build_graph("robomix", cache_dir=None)
+
+    def package(module):
+        parts = module.split(".")
+        top, child = ".".join(parts[:2]), ".".join(parts[:3])
+        return child if top in NESTED and graph.find_children(child) else top
+
+    def is_offered(module):
+        # A module that an `__init__` hands on whole, such as `storage.atomic`.
+        __import__(package(module))
+        return module.rpartition(".")[2] in getattr(sys.modules[package(module)], "__all__", ())
+
+    passing_by = [
+        f"{importer} -> {imported}"
+        for importer in sorted(graph.modules)
+        for imported in graph.find_modules_directly_imported_by(importer)
+        if imported != package(imported)
+        and not f"{importer}.".startswith(f"{package(imported)}.")
+        and not is_offered(imported)
+    ]
+    assert passing_by == []
+
+
+def loaded_by(code):
+    script = f"import sys\n{code}\nprint(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_importing_robomix_loads_no_library():
+    assert not loaded_by("import robomix") & {"numpy", "pydantic", "robomix.sources", "torch"}
+
+
+def test_planning_an_indexed_dataset_loads_no_decoder(tmp_path):
+    code = f"import robomix; robomix.Mixture.open({str(make_dataset(tmp_path))!r}).plan()"
+    assert "pyarrow" in loaded_by(code)
+    assert not loaded_by(code) & {"pyarrow", "av", "PIL", "numba", "jinja2", "huggingface_hub"}
