@@ -1,0 +1,223 @@
+"""The shapes of the JSON that commands print and bundles store.
+
+Outside programs read these documents, so a key is never renamed or removed. At run time each record
+is a plain dict. The types let mypy hold the code that writes a document and the code that draws it
+to the same keys, though neither imports the other.
+
+A list of floats has one value for each dimension, in the robot's units, unless it says otherwise.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class PlannedDataset(TypedDict):
+    """One entry of a mixture. For VQA data, a frame is a row."""
+
+    name: str
+    head: str
+    # The chance that a training sample comes from it.
+    share: float
+    train_episodes: list[int]
+    val_episodes: list[int]
+    train_frames: int
+    val_frames: int
+    kind: Literal["robot", "vqa"]
+    # Only a robot has the rest.
+    fps: NotRequired[float]
+    action_dim: NotRequired[int]
+    state_dim: NotRequired[int]
+    action_names: NotRequired[list[str] | None]
+    cameras: NotRequired[list[str]]
+
+
+class SkippedDataset(TypedDict):
+    """An entry that `skip_broken` left out."""
+
+    name: str
+    reason: str
+
+
+class Plan(TypedDict):
+    """What `Mixture.plan` returns and `robomix plan --json` prints."""
+
+    chunk_size: int
+    seed: int
+    datasets: list[PlannedDataset]
+    skipped: list[SkippedDataset]
+
+
+class MomentsRecord(TypedDict):
+    """The statistics that can be merged from parts of the data. `std` is the population's."""
+
+    min: list[float]
+    max: list[float]
+    mean: list[float]
+    std: list[float]
+    count: int
+
+
+class SummaryRecord(MomentsRecord):
+    """Moments with exact quantiles."""
+
+    q01: list[float]
+    q10: list[float]
+    q50: list[float]
+    q90: list[float]
+    q99: list[float]
+
+
+class DatasetStats(TypedDict):
+    """One dataset's own part of its head's statistics."""
+
+    head: str
+    actions: MomentsRecord
+    # A bundle always has it. The check's page draws actions alone.
+    state: NotRequired[MomentsRecord]
+
+
+class Stats(TypedDict):
+    """The content of `stats.json`. A role is "actions" or "state"."""
+
+    # By head, then by role. Always exact.
+    heads: dict[str, dict[str, SummaryRecord]]
+    datasets: dict[str, DatasetStats]
+    # By head, role and statistic: what a profile normalizes with in place of the exact values.
+    trainer: NotRequired[dict[str, dict[str, dict[str, list[float]]]]]
+
+
+class FitSettings(TypedDict):
+    """How chunks were cut, and the arguments of `fit`."""
+
+    chunk_size: int
+    action_freq: float | None
+    vector_resample_strategy: str
+    delta_stats_max_rows: int | None
+    seed: int
+    total_chunks: int
+    vocab_size: int
+    scale: float
+    encoding: str
+    normalization: str
+    action_dim: int | None
+    max_tokens: int | None
+    profile: str | None
+    # By file name: documents that a trainer defines.
+    sidecars: dict[str, dict[str, Any]]
+    # What padding normalizes to in each dimension; empty where that is 0 throughout.
+    padding: list[float]
+    token_dtype: str
+
+
+class TokenLengths(TypedDict):
+    """Tokens per chunk."""
+
+    mean: float
+    p99: float
+    max: int
+
+
+class TokenHistogram(TypedDict):
+    """`counts[i]` chunks have `lengths[i]` tokens."""
+
+    lengths: list[int]
+    counts: list[int]
+
+
+class RoundTripError(TypedDict):
+    """How far decoded actions are from the recorded ones, over steps that are not padding."""
+
+    rms: list[float]
+    max: list[float]
+
+
+class DatasetFit(TypedDict):
+    """How the tokenizer does on one dataset."""
+
+    name: str
+    head: str
+    # The chunks that it gave to the fit, and those divided by its training frames.
+    fitted_chunks: int
+    passes: float
+    # False if it has no held-out episode, so that its training episodes were measured.
+    held_out: bool
+    # The chunks that were measured.
+    chunks: int
+    tokens: TokenLengths
+    token_histogram: TokenHistogram
+    # None without `max_tokens`.
+    share_over_limit: float | None
+    clipped_coefficients: int
+    round_trip_error: RoundTripError
+
+
+class FlatDimensions(TypedDict):
+    """The dimensions that never move, and those that rest but for rare large values."""
+
+    constant: list[int]
+    nearly_constant: list[int]
+
+
+class TradePoint(TypedDict):
+    """What one scale would give: mean tokens per chunk, and RMS error in normalized units."""
+
+    scale: float
+    tokens: float
+    error: float
+
+
+class ExampleChunk(TypedDict):
+    """A recorded chunk and what its tokens decode to, both (steps, dims)."""
+
+    dataset: str
+    episode: int
+    frame: int
+    task: str | None
+    tokens: int
+    actions: list[list[float]]
+    reconstruction: list[list[float]]
+
+
+class FitReport(TypedDict):
+    """The content of `fit_report.json`."""
+
+    settings: FitSettings
+    # The lowest and the highest coefficient that have an id.
+    alphabet: list[int]
+    # The least limit that cuts no measured chunk.
+    token_limit: int
+    datasets: list[DatasetFit]
+    # By head, then by role.
+    heads: dict[str, dict[str, FlatDimensions]]
+    trade: list[TradePoint]
+    examples: list[ExampleChunk]
+    plan: Plan
+
+
+Severity = Literal["error", "warning", "note"]
+"""An error stops or spoils training; a warning deserves a look; a note needs no action."""
+
+
+class FindingRecord(TypedDict):
+    """One kind of fault in one dataset, with all the episodes that show it."""
+
+    # The entry's name, or "" for the mixture as a whole.
+    dataset: str
+    severity: Severity
+    # A stable word for programs; docs/check.md lists them.
+    kind: str
+    place: str
+    message: str
+    fix: str
+    episodes: list[int]
+
+
+class CheckReport(TypedDict):
+    """What `robomix check --json` prints."""
+
+    format_version: int
+    # How many entries the mixture has, and how many findings there are of each severity.
+    datasets: int
+    errors: int
+    warnings: int
+    notes: int
+    findings: list[FindingRecord]
