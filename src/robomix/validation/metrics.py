@@ -2,19 +2,48 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
-from robomix.validation.estimates import Estimate, over_episodes, weighted
+from robomix.storage import reader_of
 
 METRICS = ("Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy")
 
 _STATE_VERSION = 1
+
+
+class ValidationState(TypedDict):
+    """What `Validation.state_dict` gives: plain JSON values."""
+
+    version: int
+    sums: list[list[Any]]  # rows with the fields of `_EpisodeSum`
+
+
+class _Estimate(NamedTuple):
+    """A mean, and its standard error where the data can give one."""
+
+    mean: float
+    error: float | None
+
+
+class _EpisodeSum(NamedTuple):
+    metric: str
+    dataset: str
+    episode: int | None  # None where `add` was given no episodes
+    total: float
+    samples: int
+
+
+def _sums_of_v1(state: Mapping[str, Any]) -> list[_EpisodeSum]:
+    return [_EpisodeSum(*row) for row in state["sums"]]
+
+
+_STATE_READERS = {1: _sums_of_v1}
 
 
 def metric_key(metric: str, scope: str | None = None) -> str:
@@ -73,6 +102,7 @@ class Validation:
         masks = masks or {}
         for metric in masks.keys() - metrics.keys():
             raise ConfigError(f"masks has {metric!r}, which is not one of the metrics given.")
+        # Counted only once every metric has passed, so that a refused batch leaves no trace.
         samples = []
         for metric, given in metrics.items():
             values = _column(metric, given, size)
@@ -113,7 +143,7 @@ class Validation:
         """Whether the aggregate of `metric` is a measurement, and so fit to pick a checkpoint."""
         return any(self._shares[name] > 0 for name in self._sums.get(metric, ()))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> ValidationState:
         """The sums as plain JSON values, for `merge` on another rank."""
         sums = [
             [metric, name, episode, total, count]
@@ -124,11 +154,20 @@ class Validation:
         return {"version": _STATE_VERSION, "sums": sums}
 
     def merge(self, state: Mapping[str, Any]) -> None:
-        """Add the samples that another rank counted, given its `state_dict()`."""
-        if state.get("version") != _STATE_VERSION:
-            raise ConfigError("merge takes the state_dict() of a Validation of this version.")
-        self._require_known([row[1] for row in state["sums"]])
-        for row in state["sums"]:
+        """Add the samples that another rank counted, given its `state_dict()`.
+
+        >>> merged = Validation(mixture.shares)
+        >>> for state in states_of_all_ranks:
+        ...     merged.merge(state)
+        """
+        try:
+            read = reader_of(state.get("version"), _STATE_READERS, "This state")
+        except DataError as error:
+            # The state is an argument, not a file, so a wrong one is a wrong call.
+            raise ConfigError(f"merge takes the state_dict() of a Validation. {error}") from None
+        sums = read(state)
+        self._require_known([row.dataset for row in sums])
+        for row in sums:
             self._count(*row)
 
     def _count(self, metric: str, name: str, episode: int | None, total: float, count: int) -> None:
@@ -144,13 +183,13 @@ class Validation:
                 hint = nearest(str(name), list(self._shares))
                 raise ConfigError(f"Validation has no share for the dataset {name!r}. {hint}")
 
-    def _estimates(self) -> dict[str, Estimate]:
+    def _estimates(self) -> dict[str, _Estimate]:
         estimates = {}
         for metric, sums in self._sums.items():
             each = {name: _estimate(sums[name]) for name in self._shares if name in sums}
             if self.measured(metric):
                 estimates[metric_key(metric)] = self._combined(each)
-            by_head: dict[str, dict[str, Estimate]] = defaultdict(dict)
+            by_head: dict[str, dict[str, _Estimate]] = defaultdict(dict)
             for name, estimate in each.items():
                 estimates[metric_key(metric, name)] = estimate
                 if self._heads.get(name):
@@ -159,19 +198,44 @@ class Validation:
                 estimates[metric_key(metric, f"by_head/{head}")] = self._combined(members)
         return estimates
 
-    def _combined(self, members: Mapping[str, Estimate]) -> Estimate:
+    def _combined(self, members: Mapping[str, _Estimate]) -> _Estimate:
         shares = [self._shares[name] for name in members]
         # A head that is only watched, with no weight at all, averages its datasets equally.
-        return weighted(list(members.values()), shares if any(shares) else [1.0] * len(shares))
+        return _weighted(list(members.values()), shares if any(shares) else [1.0] * len(shares))
 
 
-def _estimate(episodes: Mapping[int | None, tuple[float, int]]) -> Estimate:
-    estimate = over_episodes(episodes.values())
+def _over_episodes(episodes: Collection[tuple[float, int]]) -> _Estimate:
+    """The mean over samples, from each episode's (sum, count).
+
+    Frames of one episode are nearly copies of each other, so treating them as independent would
+    give an error that is far too small. The episode is the unit: this is the cluster-robust error
+    of a ratio, which needs two episodes.
+    """
+    samples = sum(count for _, count in episodes)
+    mean = math.fsum(total for total, _ in episodes) / samples
+    if len(episodes) < 2:
+        return _Estimate(mean, None)
+    spread = math.hypot(*(total - mean * count for total, count in episodes))
+    return _Estimate(mean, spread * math.sqrt(len(episodes) / (len(episodes) - 1)) / samples)
+
+
+def _weighted(estimates: Sequence[_Estimate], weights: Sequence[float]) -> _Estimate:
+    """`sum(w * mean) / sum(w)` of independent estimates. At least one weight must be positive."""
+    total = math.fsum(weights)
+    parts = [(w / total, estimate) for w, estimate in zip(weights, estimates, strict=True) if w]
+    mean = math.fsum(share * estimate.mean for share, estimate in parts)
+    errors = [share * estimate.error for share, estimate in parts if estimate.error is not None]
+    return _Estimate(mean, math.hypot(*errors) if len(errors) == len(parts) else None)
+
+
+def _estimate(episodes: Mapping[int | None, tuple[float, int]]) -> _Estimate:
+    estimate = _over_episodes(episodes.values())
     return estimate._replace(error=None) if None in episodes else estimate
 
 
 def _column(name: str, values: Any, size: int) -> NDArray[np.float64]:
     if hasattr(values, "detach"):
+        # A tensor, told without importing torch. NumPy lacks bfloat16, and MPS lacks float64.
         values = values.detach().cpu().double()
     try:
         column = np.asarray(values, dtype=np.float64)
