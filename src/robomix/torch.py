@@ -1,12 +1,12 @@
 """Streams and validation passes for PyTorch. Nothing in the core imports this module."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from robomix.errors import ConfigError, require_extra, warn
-from robomix.stream import Batch, Stream, ValidationPass
+from robomix.stream import Stream, ValidationPass
 
 require_extra("train", "torch")
 
@@ -16,7 +16,9 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noq
 __all__ = ["StreamDataset", "StreamLoader", "to_tensors"]
 
 
-def to_tensors(batch: Batch, device: torch.device | str | None = None) -> dict[str, Any]:
+def to_tensors(
+    batch: Mapping[str, Any], device: torch.device | str | None = None
+) -> dict[str, Any]:
     """`batch` with its arrays as tensors on `device`. Lists of strings stay as they are."""
     return {key: _to_tensor(value, device) for key, value in batch.items()}
 
@@ -64,6 +66,9 @@ class StreamLoader(DataLoader[dict[str, Any]]):
 
     The stream already has its rank's share, so `Accelerator.prepare` must not shard it again.
     Batches are moved to `device`, if given. `options` are those of `DataLoader`.
+
+    >>> for batch in StreamLoader(stream, device="cuda", num_workers=4):
+    ...     loss = model(batch["state"], batch["actions"])
     """
 
     _is_accelerate_prepared = True

@@ -6,10 +6,9 @@ from robomix.errors import require_extra
 require_extra("train", "torch")
 
 from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
+from robomix.policy.config import PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.constraint import ChunkConstraint, ChunkLogitsProcessor
 from robomix.policy.model import Policy
-from robomix.policy.options import PretrainedOptions, SmallOptions
-from robomix.policy.shapes import Shapes
 
 __all__ = [
     "Batch",

@@ -59,10 +59,12 @@ class Backbone(nn.Module, ABC):
         """The text ids of an answer, without its start and end."""
 
     @abstractmethod
-    def embed_text(self, ids: Tensor) -> Tensor: ...
+    def embed_text(self, ids: Tensor) -> Tensor:
+        """(batch, length) text ids as (batch, length, width) tokens for `extend`."""
 
     @abstractmethod
-    def text_logits(self, hidden: Tensor) -> Tensor: ...
+    def text_logits(self, hidden: Tensor) -> Tensor:
+        """(..., width) outputs as (..., text vocabulary) scores of the next id."""
 
     def features(self, hidden: Tensor) -> Tensor:
         """`hidden` at the unit size that freshly initialized layers expect."""
@@ -73,14 +75,14 @@ class Backbone(nn.Module, ABC):
         return {}
 
 
-def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+def pad_ids(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
     """Lists of ids as (batch, longest) ids and their mask."""
     longest = max(map(len, rows))
     ids = torch.tensor([[*row, *[-1] * (longest - len(row))] for row in rows], dtype=torch.long)
     return ids.clamp(min=0).to(device), (ids >= 0).to(device)
 
 
-def pixels(images: Tensor) -> Tensor:
+def scale_pixels(images: Tensor) -> Tensor:
     """(count, height, width, 3) uint8 as (count, 3, height, width) in [-1, 1]."""
     return images.permute(0, 3, 1, 2) / 127.5 - 1
 
@@ -92,7 +94,7 @@ def spread_views(features: Tensor, image_mask: Tensor) -> tuple[Tensor, Tensor]:
     return tokens.flatten(1, 2), image_mask.repeat_interleave(features.shape[1], dim=1)
 
 
-def joined(parts: Sequence[tuple[Tensor, Tensor]], state: Tensor) -> tuple[Tensor, Tensor]:
+def concat_prefix(parts: Sequence[tuple[Tensor, Tensor]], state: Tensor) -> tuple[Tensor, Tensor]:
     """Join (tokens, mask) parts into one sequence that ends with the state."""
     always = torch.ones(len(state), 1, dtype=torch.bool, device=state.device)
     tokens = [part.float() for part, _ in parts] + [state[:, None].float()]

@@ -20,5 +20,8 @@ def masked_mean(errors: Tensor, batch: Batch) -> Tensor:
 
 
 def masked_l1(predicted: Tensor, batch: Batch) -> Tensor:
-    """(batch,) mean absolute error of normalized chunks: what `L1 Loss` means for every policy."""
+    """(batch,) mean absolute error of normalized chunks: what `L1 Loss` means for every policy.
+
+    `predicted` broadcasts to the (batch, chunk, padded dims) of `batch["actions"]`.
+    """
     return masked_mean((predicted - batch["actions"]).abs(), batch)

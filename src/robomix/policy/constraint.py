@@ -20,6 +20,7 @@ class ChunkConstraint:
         """`token_lengths` has coefficients per id; `coefficients` is the largest chunk's size."""
         lengths = np.asarray(token_lengths, dtype=np.int64)
         sizes = np.unique(lengths[lengths > 0])
+        # As in making change: a total can be filled if some id leaves a total that can.
         fillable = np.zeros(coefficients + 1, dtype=bool)
         fillable[0] = True
         for total in range(1, coefficients + 1):
@@ -50,6 +51,11 @@ class ChunkLogitsProcessor:
     `token_ids[i]` is the model's id for action token `i`; by default they are the same.
     `prompt_length` is the length of `input_ids` before the chunk, padding included. Allow
     `max_new_tokens=processor.max_new_tokens`. It keeps no state, so it suits beams and reuse.
+
+    >>> processor = ChunkLogitsProcessor(bundle, head, prompt_length=12, eos_token_id=eos)
+    >>> model.generate(
+    ...     input_ids, logits_processor=[processor], max_new_tokens=processor.max_new_tokens
+    ... )
     """
 
     def __init__(

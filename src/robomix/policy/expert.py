@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robomix.policy.backbone import Context
+from robomix.policy.config import ExpertOptions, Shapes
 from robomix.policy.layers import Block, KeysValues, StateEncoder, embedding, mlp, split_heads
-from robomix.policy.options import ExpertOptions
-from robomix.policy.shapes import Shapes
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class ActionExpert(nn.Module):
         self.register_buffer("real_dims", real_dims, persistent=False)
 
     def condition(self, context: Context, state: Tensor, heads: Tensor) -> Condition:
+        """Prepare a flow for (batch, history * dims) `state` and (batch,) head numbers."""
         # Knowledge insulation: no gradient of the expert's loss reaches the backbone.
         hidden = context.hidden.detach()
         cache = [split_heads(layer(hidden), 2) for layer in self.attend]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robomix.policy.options import HEAD_WIDTH
+from robomix.policy.config import HEAD_WIDTH
 
 # Keys and values of one layer, each (batch, heads, length, head width).
 KeysValues = tuple[Tensor, Tensor]

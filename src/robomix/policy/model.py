@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from robomix.errors import ConfigError, nearest
 from robomix.policy.backbone import Backbone, Context
 from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
+from robomix.policy.config import PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.expert import ActionExpert
 from robomix.policy.layers import StateEncoder
-from robomix.policy.options import PretrainedOptions, SmallOptions
-from robomix.policy.shapes import Shapes
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
 from robomix.torch import to_tensors
@@ -27,7 +26,12 @@ class Policy(nn.Module):
 
     An observation is a batch of `head` and `prompt` (string lists), `state` (normalized and
     zero-padded), and optionally `images` with `image_mask`, all shaped as the stream gives them.
-    Arrays and tensors are both accepted, on any device.
+    Arrays and tensors are both accepted, on any device. All values are normalized;
+    `robomix.Policy` is the one that takes and gives a robot's own units.
+
+    >>> policy = Policy(Shapes.of(bundle), SmallOptions(width=64))
+    >>> policy(batch)["Loss"].mean().backward()
+    >>> policy.sample_actions({"head": ["so101::joint"], "prompt": ["lift"], "state": state})
     """
 
     def __init__(
@@ -55,7 +59,7 @@ class Policy(nn.Module):
         MSE and L1 are 0 for VQA rows. With `batch["seed"]`, one integer per sample, a sample's
         noise is the same in any batch.
         """
-        batch = to_tensors(dict(batch), self.device)
+        batch = to_tensors(batch, self.device)
         acting = has_actions(batch)
         context, state, heads = self._read(batch, acting.tolist())
         entropy, accuracy = self._token_metrics(batch, context, heads, acting)
@@ -68,7 +72,7 @@ class Policy(nn.Module):
         self, observation: Batch, *, generator: torch.Generator | None = None
     ) -> Tensor:
         """Normalized (batch, chunk, action_dim) actions by flow sampling; padded dims are 0."""
-        context, state, heads = self._read(to_tensors(dict(observation), self.device))
+        context, state, heads = self._read(to_tensors(observation, self.device))
         shape = (len(heads), self.shapes.chunk_size, self.shapes.action_dim)
         noise = torch.randn(shape, generator=generator, device=self.device)
         return self.expert.sample(self.expert.condition(context, state, heads), noise)
@@ -84,7 +88,7 @@ class Policy(nn.Module):
         """FAST ids that always decode to one whole chunk. Temperature 0 takes the likeliest."""
         if not 0 <= temperature < math.inf:
             raise ConfigError(f"temperature must be 0 or more, not {temperature!r}.")
-        context, _, heads = self._read(to_tensors(dict(observation), self.device))
+        context, _, heads = self._read(to_tensors(observation, self.device))
         return self.action_tokens.generate(self.backbone, context, heads, temperature, generator)
 
     def learning_rate_scales(self) -> dict[nn.Parameter, float]:
@@ -145,7 +149,7 @@ class Policy(nn.Module):
             return metrics
         targets = {key: batch[key][rows] for key in _ACTION_KEYS}
         seeds = batch["seed"][rows] if "seed" in batch else torch.randint(2**62, (len(rows),))
-        noise, uniform = _draws(seeds, targets["actions"])
+        noise, uniform = _sample_noise(seeds, targets["actions"])
         condition = self.expert.condition(context.rows(rows), state[rows], heads[rows])
         errors = self.expert.velocity_errors(condition, _without_padding(targets), noise, uniform)
         metrics["MSE Loss"] = zeros.index_add(0, rows, masked_mean(errors, targets))
@@ -184,7 +188,7 @@ def _without_padding(targets: Batch) -> Tensor:
     return actions.take_along_dim(last_real[:, :, None], dim=1)
 
 
-def _draws(seeds: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+def _sample_noise(seeds: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
     """Normal noise shaped like `actions` and one uniform number per sample, on any device alike."""
     generators = [np.random.default_rng(seed) for seed in seeds.tolist()]
     noise = np.stack([g.standard_normal(actions.shape[1:], dtype=np.float32) for g in generators])

@@ -10,9 +10,16 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer, DynamicCache
 
 from robomix.errors import ConfigError
-from robomix.policy.backbone import Backbone, Context, joined, padded, pixels, spread_views
+from robomix.policy.backbone import (
+    Backbone,
+    Context,
+    concat_prefix,
+    pad_ids,
+    scale_pixels,
+    spread_views,
+)
+from robomix.policy.config import PretrainedOptions
 from robomix.policy.layers import KeysValues
-from robomix.policy.options import PretrainedOptions
 
 _ARCHITECTURES = ("smolvlm", "idefics3")
 
@@ -52,7 +59,7 @@ class PretrainedBackbone(Backbone):
         if images is not None and image_mask is not None:
             parts.append(spread_views(self._see(images[image_mask]), image_mask))
         parts.append(self._embedded([self.answer_ids(p) + closing for p in prompts], state.device))
-        return self._run(*joined(parts, state), past=())
+        return self._run(*concat_prefix(parts, state), past=())
 
     def extend(self, context: Context, tokens: Tensor) -> Context:
         return self._run(tokens, context.mask_with(tokens), context.cache)
@@ -82,11 +89,11 @@ class PretrainedBackbone(Backbone):
         return self._tokenizer(text, add_special_tokens=False, **options)["input_ids"]
 
     def _embedded(self, rows: list[list[int]], device: torch.device) -> tuple[Tensor, Tensor]:
-        ids, mask = padded(rows, device)
+        ids, mask = pad_ids(rows, device)
         return self.embed_text(ids), mask
 
     def _see(self, images: Tensor) -> Tensor:
-        values = pixels(images)
+        values = scale_pixels(images)
         # The connector needs a square that holds whole tokens.
         side = -(-max(values.shape[2:]) // self._pixels_per_token) * self._pixels_per_token
         if values.shape[2:] != (side, side):

@@ -8,9 +8,16 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from robomix.policy.backbone import Backbone, Context, joined, padded, pixels, spread_views
+from robomix.policy.backbone import (
+    Backbone,
+    Context,
+    concat_prefix,
+    pad_ids,
+    scale_pixels,
+    spread_views,
+)
+from robomix.policy.config import SmallOptions
 from robomix.policy.layers import Block, KeysValues, embedding, sinusoid
-from robomix.policy.options import SmallOptions
 
 _WORD = re.compile(r"\w+")
 _WORD_SLOTS = 1024
@@ -46,10 +53,10 @@ class SmallBackbone(Backbone):
     ) -> Context:
         parts = [self._embed_prompts(prompts, state.device)]
         if images is not None and image_mask is not None:
-            features = self.stem(pixels(images[image_mask])).flatten(2).transpose(1, 2)
+            features = self.stem(scale_pixels(images[image_mask])).flatten(2).transpose(1, 2)
             tokens, mask = spread_views(features, image_mask)
             parts.append((self._positioned(tokens), mask))
-        tokens, mask = joined(parts, state)
+        tokens, mask = concat_prefix(parts, state)
         return self._run(tokens, mask, mask[:, None], [None] * len(self.blocks))
 
     def extend(self, context: Context, tokens: Tensor) -> Context:
@@ -67,7 +74,7 @@ class SmallBackbone(Backbone):
         return self.text_head(hidden)
 
     def _embed_prompts(self, prompts: Sequence[str], device: torch.device) -> tuple[Tensor, Tensor]:
-        hashes, mask = padded([_word_hashes(prompt) for prompt in prompts], device)
+        hashes, mask = pad_ids([_word_hashes(prompt) for prompt in prompts], device)
         first, second = hashes % _WORD_SLOTS, hashes // _WORD_SLOTS % _WORD_SLOTS
         return self._positioned(self.words(first) + self.words(second + _WORD_SLOTS)), mask
 

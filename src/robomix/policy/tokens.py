@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robomix.errors import TokenError
-from robomix.policy.backbone import Backbone, Context, padded
+from robomix.policy.backbone import Backbone, Context, pad_ids
+from robomix.policy.config import Shapes
 from robomix.policy.constraint import ChunkConstraint
 from robomix.policy.layers import embedding
-from robomix.policy.shapes import Shapes
 
 # One more pass through the backbone costs about as much as this many padded tokens.
 _TOKENS_PER_PASS = 300
@@ -51,7 +51,7 @@ class ActionTokens(nn.Module):
         self, backbone: Backbone, context: Context, heads: Tensor, ids: Tensor, mask: Tensor
     ) -> Iterator[Scores]:
         """Score (batch, length) right-padded target `ids`. Rows without any are skipped."""
-        for rows, length in _similar_lengths(mask.sum(dim=1)):
+        for rows, length in _length_buckets(mask.sum(dim=1)):
             real = mask[rows, :length]
             targets = ids[rows, :length].long().where(real, 0)
             lengths = self._constraint.lengths(ids.device)[targets]
@@ -80,7 +80,7 @@ class ActionTokens(nn.Module):
                 raise TokenError("The policy's token scores are not finite; it has diverged.")
             whole = self._chunk_size * self.widths[heads[rows]]
             logits = self._constraint.restrict(logits, whole - written)
-            previous = _choose(logits, temperature, generator)
+            previous = _sample_token(logits, temperature, generator)
             for row, token in zip(rows.tolist(), previous.tolist(), strict=True):
                 chunks[row].append(token)
             written = written + self._constraint.lengths(rows.device)[previous]
@@ -101,8 +101,8 @@ def score_answers(
 ) -> Iterator[Scores]:
     """Score each answer and its end mark. Rows with None are skipped."""
     texts = [[] if a is None else [*backbone.answer_ids(a), backbone.answer_end] for a in answers]
-    ids, mask = padded(texts, context.mask.device)
-    for rows, length in _similar_lengths(mask.sum(dim=1)):
+    ids, mask = pad_ids(texts, context.mask.device)
+    for rows, length in _length_buckets(mask.sum(dim=1)):
         targets, real = ids[rows, :length], mask[rows, :length]
         previous = functional.pad(targets[:, :-1], (1, 0), value=backbone.answer_start)
         hidden = backbone.extend(context.rows(rows), backbone.embed_text(previous)).hidden
@@ -120,7 +120,7 @@ def _scores(
         yield Scores(owners, functional.cross_entropy(logits, wanted, reduction="none"), hits)
 
 
-def _similar_lengths(lengths: Tensor) -> Iterator[tuple[Tensor, int]]:
+def _length_buckets(lengths: Tensor) -> Iterator[tuple[Tensor, int]]:
     """Group the non-empty rows, so that a short sequence is not padded to the longest."""
     descending, order = lengths.sort(descending=True, stable=True)
     sizes = [size for size in descending.tolist() if size]
@@ -134,7 +134,7 @@ def _similar_lengths(lengths: Tensor) -> Iterator[tuple[Tensor, int]]:
         yield order[first : len(sizes)], sizes[first]
 
 
-def _choose(logits: Tensor, temperature: float, generator: torch.Generator | None) -> Tensor:
+def _sample_token(logits: Tensor, temperature: float, generator: torch.Generator | None) -> Tensor:
     if temperature == 0:
         return logits.argmax(dim=1)
     odds = ((logits - logits.amax(dim=1, keepdim=True)).double() / temperature).softmax(dim=1)

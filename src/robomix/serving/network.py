@@ -4,16 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from robomix.errors import ConfigError
-from robomix.stream import Batch
+from robomix.policy import Batch
 from robomix.torch import to_tensors
 from robomix.training import Checkpoint
-from robomix.transforms import Floats
 
 
 class Network:
+    """A checkpoint's module on its device, with the random numbers that sampling draws."""
+
     def __init__(
         self, run: Checkpoint, device: torch.device, method: str, temperature: float, seed: int
     ) -> None:
@@ -24,7 +27,7 @@ class Network:
         self._generator = torch.Generator(device).manual_seed(seed)
 
     @torch.inference_mode()
-    def sample(self, batch: Batch) -> Floats:
+    def sample(self, batch: Batch) -> NDArray[np.float64]:
         """Normalized `(batch, chunk, padded dims)` actions."""
         tensors = to_tensors(batch, self._device)
         return (

@@ -1,9 +1,14 @@
-"""The options of the two built-in policy types."""
+"""What lays out a built-in policy's weights: the user's options, and the shapes of the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pydantic import Field
 
+from robomix.bundle import Bundle
 from robomix.config import Section
 
+# The width of one attention head. Elsewhere in robomix, a head is a kind of robot.
 HEAD_WIDTH = 32
 _MOST_WIDTH = 8192
 _MOST_DEPTH = 128
@@ -43,3 +48,32 @@ class PretrainedOptions(ExpertOptions):
     frozen: bool = True
     # The learning rate of the pretrained weights, relative to that of the new ones.
     learning_rate_scale: float = Field(default=0.025, gt=0, le=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shapes:
+    """What a policy must know about the data. `Shapes.of(bundle)` reads it from a bundle."""
+
+    chunk_size: int
+    action_dim: int  # padded width of a batch's actions
+    state_dim: int  # padded width of a batch's state
+    history: int  # observation steps per sample
+    heads: Sequence[str]  # their keys; a head's number is its place here
+    action_widths: Sequence[int]  # per head: real action dimensions
+    token_widths: Sequence[int]  # per head: dimensions that its tokens spell out
+    token_lengths: Sequence[int]  # per id: coefficients that it stands for; 0 is never generated
+
+    @classmethod
+    def of(cls, bundle: Bundle, history: int | None = None) -> "Shapes":
+        """The shapes of a stream over `bundle`, whose mixture has `n_obs_history=history`."""
+        heads = list(bundle.head_keys)
+        return cls(
+            chunk_size=bundle.chunk_size,
+            action_dim=bundle.action_dim,
+            state_dim=bundle.state_dim,
+            history=history or 1,
+            heads=heads,
+            action_widths=[bundle.head(head).action_dim for head in heads],
+            token_widths=[bundle.token_width(head) for head in heads],
+            token_lengths=bundle.tokenizer.token_lengths.tolist(),
+        )
