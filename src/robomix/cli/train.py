@@ -48,7 +48,6 @@ def train(
 ) -> None:
     """Co-train a policy on a mixture, with validation per dataset and weighted by the mixture."""
     from robomix import training
-    from robomix.training.devices import is_main_process
 
     given: dict[str, Any] = {
         "steps": steps,
@@ -72,7 +71,7 @@ def train(
         on_log=print_progress,
         **settings,
     )
-    if is_main_process():
+    if training.is_main_process():
         print_validation(result.metrics[-1] if result.metrics else {})
         best = f"; the best checkpoint is from step {result.best_step}" if result.best_step else ""
         terminal.say(f"{out} is at step {result.step}{best}.")

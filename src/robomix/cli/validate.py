@@ -29,15 +29,13 @@ def validate(
     as_json: options.JsonFlag = False,
 ) -> None:
     """Measure a trained policy on the held-out episodes, per dataset and for the mixture."""
-    from robomix.training import load_checkpoint
-    from robomix.training.devices import is_main_process
-    from robomix.training.evaluate import logged, validate
+    from robomix.training import is_main_process, load_checkpoint, validate, validation_row
 
     checkpoint = load_checkpoint(run, "last" if last else "best", trust_factory=trust_factory)
     validation = validate(checkpoint, mixture=mixture, max_per_dataset=max_per_dataset)
     if not is_main_process():
         return
-    row = {"step": checkpoint.step} | logged(validation)
+    row = {"step": checkpoint.step} | validation_row(validation)
     if as_json:
         print(json.dumps(row, indent=2))
     else:

@@ -5,19 +5,34 @@ from robomix.errors import require_extra
 
 require_extra("train", "torch", "accelerate", "safetensors")
 
-from robomix.training.api import train
-from robomix.training.checkpoints import Checkpoint, load_checkpoint
-from robomix.training.evaluate import validate
+from robomix.training.checkpoints import (
+    Checkpoint,
+    find_checkpoint,
+    load_checkpoint,
+    read_record,
+    write_tensors,
+)
+from robomix.training.distributed import is_main_process
+from robomix.training.evaluation import validate, validation_row
+from robomix.training.logs import read_metrics
 from robomix.training.loop import TrainingResult
-from robomix.training.policies import PolicyRequest
+from robomix.training.policies import Factory, PolicyRequest
+from robomix.training.run import train
 from robomix.training.settings import TrainSettings
 
 __all__ = [
     "Checkpoint",
+    "Factory",
     "PolicyRequest",
     "TrainSettings",
     "TrainingResult",
+    "find_checkpoint",
+    "is_main_process",
     "load_checkpoint",
+    "read_metrics",
+    "read_record",
     "train",
     "validate",
+    "validation_row",
+    "write_tensors",
 ]

@@ -1,7 +1,7 @@
 """Checkpoint folders: finding, reading and atomically writing them.
 
 RUN/checkpoints/last and RUN/checkpoints/best each hold:
-    checkpoint.json        a `Record`
+    checkpoint.json        a `CheckpointRecord`
     model.safetensors      the weights to deploy
     training.safetensors   what only resuming needs: the optimizer and the unaveraged weights
     bundle/
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -25,14 +25,14 @@ from torch import Tensor, nn
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, warn
 from robomix.mixture import Mixture
-from robomix.storage import atomic
+from robomix.storage import atomic, reader_of
 from robomix.training.policies import (
     FROM_PYTHON,
     Factory,
     PolicyRequest,
     build_policy,
     find_factory,
-    is_foreign,
+    is_user_code,
 )
 from robomix.training.settings import TrainSettings
 
@@ -51,7 +51,7 @@ class Best(BaseModel):
     value: float
 
 
-class Record(BaseModel):
+class CheckpointRecord(BaseModel):
     """Everything in a checkpoint that is not a tensor or the bundle."""
 
     format_version: int = FORMAT_VERSION
@@ -80,6 +80,9 @@ class Record(BaseModel):
             mixture=mixture,
             checkpoint=checkpoint,
         )
+
+
+_READERS = {1: CheckpointRecord.model_validate}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +117,7 @@ def load_checkpoint(
     record = read_record(folder)
     chosen = record.settings.policy
     if policy is None:
-        if is_foreign(chosen.type) and chosen.type != FROM_PYTHON and not trust_factory:
+        if is_user_code(chosen.type) and chosen.type != FROM_PYTHON and not trust_factory:
             raise ConfigError(
                 f"Loading {folder} would import and call {chosen.type!r}. If you trust that code, "
                 "pass --trust-factory (in Python, trust_factory=True)."
@@ -157,20 +160,16 @@ def find_checkpoint(path: Path, which: Which) -> Path:
     raise ConfigError(f"{path} holds no checkpoint. Give the --out folder of `robomix train`.")
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> CheckpointRecord:
+    """The checkpoint.json of a checkpoint folder, of any released version."""
     try:
-        values = json.loads((folder / RECORD).read_bytes())
-        if values["format_version"] > FORMAT_VERSION:
-            raise DataError(
-                f"{folder} has checkpoint format {values['format_version']}, and this robomix "
-                f"reads up to {FORMAT_VERSION}. Upgrade robomix."
-            )
-        return Record.model_validate(values)
-    except (FileNotFoundError, ValidationError, ValueError, KeyError, TypeError) as error:
+        stored = json.loads((folder / RECORD).read_bytes())
+        return reader_of(stored["format_version"], _READERS, f"The checkpoint {folder}")(stored)
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise _damaged(folder / RECORD, error) from error
 
 
-def read_bundle(folder: Path, record: Record) -> Bundle:
+def read_bundle(folder: Path, record: CheckpointRecord) -> Bundle:
     bundle = Bundle.load(folder / BUNDLE)
     if bundle.fingerprint != record.bundle_fingerprint:
         raise _damaged(folder / BUNDLE, "it is not the bundle that the policy was trained with")
@@ -200,7 +199,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
 
 
 @contextmanager
-def new_checkpoint(run: Path, record: Record, bundle: Bundle) -> Iterator[Path]:
+def new_checkpoint(run: Path, record: CheckpointRecord, bundle: Bundle) -> Iterator[Path]:
     """Yield a folder to fill with tensors. It becomes `last`, and `best` in the same commit."""
     # Scratch folders of killed runs are as large as checkpoints.
     for leftover in (run / "checkpoints").glob(".*.partial"):

@@ -7,14 +7,15 @@ from typing import Any, Self
 
 from robomix.errors import ConfigError, DataError
 from robomix.storage import atomic
-from robomix.training.checkpoints import Record
+from robomix.training.checkpoints import CheckpointRecord
 
 METRICS_FILE = "metrics.jsonl"
 
-Row = dict[str, Any]
+MetricsRow = dict[str, Any]
+"""One line of metrics.jsonl: `step`, and a number under each key. The policy chooses the keys."""
 
 
-def read_metrics(run: Path) -> list[Row]:
+def read_metrics(run: Path) -> list[MetricsRow]:
     """The rows of a run's metrics.jsonl, without a last line that a kill cut short."""
     path = run / METRICS_FILE
     lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
@@ -28,13 +29,18 @@ class RunLog:
     """Takes one row per logged step. In all processes but the main one it is not `active`."""
 
     def __init__(
-        self, run: Path, record: Record, on_log: Callable[[Row], None] | None, *, active: bool
+        self,
+        run: Path,
+        record: CheckpointRecord,
+        on_log: Callable[[MetricsRow], None] | None,
+        *,
+        active: bool,
     ) -> None:
         """Rows after the record's step are dropped, since those steps are about to be redone."""
-        self.rows: list[Row] = []
+        self.rows: list[MetricsRow] = []
         self._path = run / METRICS_FILE
         self._trackers: list[_WeightsAndBiases | _TensorBoard] = []
-        self._listeners: list[Callable[[Row], None]] = []
+        self._listeners: list[Callable[[MetricsRow], None]] = []
         if active:
             self.rows = [row for row in read_metrics(run) if row["step"] <= record.step]
             atomic.write_text(self._path, "".join(map(_line, self.rows)))
@@ -42,7 +48,7 @@ class RunLog:
             self._listeners = [self._append, *(tracker.write for tracker in self._trackers)]
             self._listeners += [on_log] if on_log else []
 
-    def write(self, row: Row) -> None:
+    def write(self, row: MetricsRow) -> None:
         for listener in self._listeners:
             listener(row)
 
@@ -53,14 +59,14 @@ class RunLog:
         for tracker in self._trackers:
             tracker.close()
 
-    def _append(self, row: Row) -> None:
+    def _append(self, row: MetricsRow) -> None:
         self.rows.append(row)
         with self._path.open("a", encoding="utf-8", newline="\n") as file:
             file.write(_line(row))
 
 
 class _WeightsAndBiases:
-    def __init__(self, run: Path, record: Record) -> None:
+    def __init__(self, run: Path, record: CheckpointRecord) -> None:
         import wandb
 
         try:
@@ -80,7 +86,7 @@ class _WeightsAndBiases:
         # The client's own step may never go back, but a resumed run redoes some steps.
         self._run.define_metric("*", step_metric="step")
 
-    def write(self, row: Row) -> None:
+    def write(self, row: MetricsRow) -> None:
         self._run.log(row)
 
     def close(self) -> None:
@@ -88,12 +94,12 @@ class _WeightsAndBiases:
 
 
 class _TensorBoard:
-    def __init__(self, run: Path, record: Record) -> None:
+    def __init__(self, run: Path, record: CheckpointRecord) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         self._writer = SummaryWriter(str(run / "tensorboard"), purge_step=record.step + 1)
 
-    def write(self, row: Row) -> None:
+    def write(self, row: MetricsRow) -> None:
         for key, value in row.items():
             if key != "step":
                 self._writer.add_scalar(key, value, row["step"])
@@ -108,5 +114,5 @@ _TRACKERS: dict[str, type[_WeightsAndBiases | _TensorBoard]] = {
 }
 
 
-def _line(row: Row) -> str:
+def _line(row: MetricsRow) -> str:
     return json.dumps(row, allow_nan=False) + "\n"

@@ -18,11 +18,11 @@ from robomix.policy import Batch
 from robomix.report import write_report
 from robomix.stream import Stream
 from robomix.training import checkpoints
-from robomix.training.checkpoints import Best, Record
-from robomix.training.devices import policy_input, seed_for
-from robomix.training.evaluate import evaluate, held_out, logged
-from robomix.training.learner import Learner
-from robomix.training.logs import Row, RunLog, read_metrics
+from robomix.training.checkpoints import Best, CheckpointRecord
+from robomix.training.distributed import policy_input, seed_for
+from robomix.training.evaluation import evaluate, validation_pass, validation_row
+from robomix.training.logs import MetricsRow, RunLog, read_metrics
+from robomix.training.train_state import TrainState
 from robomix.validation import METRICS, Validation, metric_key
 
 
@@ -34,13 +34,13 @@ class TrainingResult:
     policy: nn.Module
     bundle: Bundle
     # The rows of metrics.jsonl.
-    metrics: list[Row]
+    metrics: list[MetricsRow]
     # The step of the best checkpoint; None if nothing was held out.
     best_step: int | None
 
 
 @dataclass
-class _Window:
+class _RunningMeans:
     """Sums and counts since the last logged row."""
 
     sums: Counter[str] = field(default_factory=Counter)
@@ -50,33 +50,33 @@ class _Window:
         self.sums.update({name: total for name, (total, _) in figures.items()})
         self.counts.update({name: count for name, (_, count) in figures.items()})
 
-    def means_over_ranks(self) -> Row:
-        merged = _Window()
+    def means_over_ranks(self) -> MetricsRow:
+        merged = _RunningMeans()
         for figures in gather_object([{n: (s, self.counts[n]) for n, s in self.sums.items()}]):
             merged.add(figures)
         return {f"Training/{n}": merged.sums[n] / c for n, c in merged.counts.items() if c}
 
 
 @dataclass
-class Run:
+class Trainer:
     """A run that is set up, at the step of `record`. Every rank has one and keeps in step."""
 
     folder: Path
-    record: Record
+    record: CheckpointRecord
     mixture: Mixture
     bundle: Bundle
     stream: Stream
-    learner: Learner
+    state: TrainState
     accelerator: Accelerator
 
     def __post_init__(self) -> None:
         # Opened now, so that a missing held-out video stops the run before any step is spent.
         settings = self.record.settings
-        self._held_out = held_out(
+        self._held_out = validation_pass(
             self.mixture, self.bundle, settings, self.accelerator, settings.val_samples
         )
 
-    def complete(self, on_log: Callable[[Row], None] | None) -> TrainingResult:
+    def run(self, on_log: Callable[[MetricsRow], None] | None) -> TrainingResult:
         """Train up to the last step."""
         main = self.accelerator.is_main_process
         if self.record.step == 0:
@@ -85,18 +85,18 @@ class Run:
         with RunLog(self.folder, self.record, on_log, active=main) as log:
             self._train(log)
         self.accelerator.wait_for_everyone()
-        self.learner.average.swap()
+        self.state.average.swap()
         return TrainingResult(
             folder=self.folder,
             step=self.record.step,
-            policy=self.learner.policy.eval(),
+            policy=self.state.policy.eval(),
             bundle=self.bundle,
             metrics=read_metrics(self.folder),
             best_step=self.record.best.step if self.record.best else None,
         )
 
     def _train(self, log: RunLog) -> None:
-        settings, started, window = self.record.settings, time.monotonic(), _Window()
+        settings, started, window = self.record.settings, time.monotonic(), _RunningMeans()
         final = self.record.step >= settings.steps
         while not final:
             step = self.record.step = self.record.step + 1
@@ -108,7 +108,7 @@ class Run:
             if saving or step % settings.log_every == 0:
                 row = {"step": step} | window.means_over_ranks()
                 log.write(row | self._validate() if validating else row)
-                window = _Window()
+                window = _RunningMeans()
             if saving:
                 self._save()
             if validating and self.accelerator.is_main_process:
@@ -121,7 +121,7 @@ class Run:
         waited = time.perf_counter() - started
         # Seeding every step keeps dropout the same after a resume, with no generator to save.
         torch.manual_seed(seed_for(self.mixture.seed, step, self.accelerator.process_index))
-        figures = self.learner.learn(batches, step)
+        figures = self.state.step(batches, step)
         seconds = time.perf_counter() - started
         return {**figures, "Step Seconds": (seconds, 1), "Data Wait Share": (waited, seconds)}
 
@@ -136,15 +136,15 @@ class Run:
             gather_object([time.monotonic() > started + 60 * minutes])
         )
 
-    def _validate(self) -> Row:
-        with self.learner.average.applied():
-            policy, device = self.learner.policy, self.accelerator.device
+    def _validate(self) -> MetricsRow:
+        with self.state.average.applied():
+            policy, device = self.state.policy, self.accelerator.device
             validation = evaluate(policy, self._held_out, self.mixture, device)
-        row = logged(validation)
+        row = validation_row(validation)
         self._keep_if_best(validation, row)
         return row
 
-    def _keep_if_best(self, validation: Validation, row: Row) -> None:
+    def _keep_if_best(self, validation: Validation, row: MetricsRow) -> None:
         if not validation.measured():
             return
         measured = [metric for metric in METRICS if validation.measured(metric)]
@@ -159,7 +159,7 @@ class Run:
 
     def _save(self) -> None:
         if self.accelerator.is_main_process:
-            state = {"stream": self.stream.state_dict(), **self.learner.record_state()}
-            record = self.record.model_copy(update=state)
+            resumable = {"stream": self.stream.state_dict(), **self.state.record_state()}
+            record = self.record.model_copy(update=resumable)
             with checkpoints.new_checkpoint(self.folder, record, self.bundle) as folder:
-                self.learner.save(folder)
+                self.state.save(folder)

@@ -56,7 +56,7 @@ class PolicyRequest:
 Factory = Callable[[PolicyRequest], nn.Module]
 
 
-def is_foreign(policy_type: str) -> bool:
+def is_user_code(policy_type: str) -> bool:
     """Whether building this type imports code that is not part of robomix."""
     return policy_type not in _BUILT_IN and not policy_type.startswith("lerobot:")
 
@@ -86,7 +86,7 @@ def build_policy(source: nn.Module | Factory, request: PolicyRequest) -> nn.Modu
     return policy
 
 
-def measure(policy: nn.Module, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+def compute_metrics(policy: nn.Module, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """A policy's per-sample metrics, and for each the mask of the samples that have it."""
     metrics = policy(batch)
     if not isinstance(metrics, Mapping) or "Loss" not in metrics:

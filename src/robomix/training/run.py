@@ -16,14 +16,14 @@ from robomix.errors import ConfigError, require_extra, warn
 from robomix.mixture import Mixture
 from robomix.stream import Stream
 from robomix.training import checkpoints, policies
-from robomix.training.checkpoints import Record
-from robomix.training.devices import make_accelerator
-from robomix.training.evaluate import open_mixture
-from robomix.training.learner import Learner
-from robomix.training.logs import METRICS_FILE, Row
-from robomix.training.loop import Run, TrainingResult
+from robomix.training.checkpoints import CheckpointRecord
+from robomix.training.distributed import make_accelerator
+from robomix.training.evaluation import open_mixture
+from robomix.training.logs import METRICS_FILE, MetricsRow
+from robomix.training.loop import Trainer, TrainingResult
 from robomix.training.policies import FROM_PYTHON, Factory
 from robomix.training.settings import TrainSettings, resolve_settings
+from robomix.training.train_state import TrainState
 
 
 def train(
@@ -34,7 +34,7 @@ def train(
     bundle: str | Path | Bundle | None = None,
     policy: str | Mapping[str, Any] | nn.Module | Factory | None = None,
     resume: bool = False,
-    on_log: Callable[[Row], None] | None = None,
+    on_log: Callable[[MetricsRow], None] | None = None,
     **settings: Any,
 ) -> TrainingResult:
     """Co-train a policy on a mixture, and write metrics and checkpoints to the folder `out`.
@@ -67,7 +67,7 @@ def train(
         workers=chosen.workers,
         image_size=chosen.frame_size,
     )
-    record = saved or Record(
+    record = saved or CheckpointRecord(
         run_id=broadcast_object_list([uuid.uuid4().hex])[0],
         settings=chosen,
         mixture=None,
@@ -78,14 +78,14 @@ def train(
     record = record.model_copy(update={"settings": chosen, "mixture": _address(mixture)})
     torch.manual_seed(opened.seed)
     module = policies.build_policy(source, record.request(fitted, opened, last))
-    learner = Learner(module, chosen.optimizer, accelerator)
+    state = TrainState(module, chosen.optimizer, accelerator)
     if last:
         _restore_position(stream, record)
-        learner.restore(last, record)
+        state.restore(last, record)
     # No rank may still be reading a checkpoint when the first one writes the next.
     accelerator.wait_for_everyone()
     with stream:
-        return Run(run, record, opened, fitted, stream, learner, accelerator).complete(on_log)
+        return Trainer(run, record, opened, fitted, stream, state, accelerator).run(on_log)
 
 
 def _checkpoint_to_resume(run: Path, resume: bool) -> Path | None:
@@ -108,7 +108,7 @@ def _settings_and_policy(
     config: str | Path | Mapping[str, Any] | None,
     overrides: dict[str, Any],
     policy: str | Mapping[str, Any] | nn.Module | Factory | None,
-    saved: Record | None,
+    saved: CheckpointRecord | None,
 ) -> tuple[TrainSettings, nn.Module | Factory]:
     if isinstance(policy, str | Mapping):
         overrides = overrides | {"policy": {"type": policy} if isinstance(policy, str) else policy}
@@ -119,7 +119,7 @@ def _settings_and_policy(
     if policy is not None:
         return settings, policy
     kind = settings.policy.type
-    if policies.is_foreign(kind) and resolve_settings(config, overrides).policy.type != kind:
+    if policies.is_user_code(kind) and resolve_settings(config, overrides).policy.type != kind:
         raise ConfigError(
             f"Resuming would import and call {kind!r}, which only the checkpoint names. If you "
             "trust that code, name it again with --policy or --config."
@@ -128,7 +128,7 @@ def _settings_and_policy(
 
 
 def _given_bundle(
-    bundle: str | Path | Bundle | None, last: Path | None, saved: Record | None
+    bundle: str | Path | Bundle | None, last: Path | None, saved: CheckpointRecord | None
 ) -> Bundle | None:
     given = Bundle.load(bundle) if isinstance(bundle, str | Path) else bundle
     if last is None or saved is None:
@@ -181,7 +181,7 @@ def _address(mixture: MixtureSource | Mixture) -> str | None:
     return str(path.absolute() if path.exists() else mixture)
 
 
-def _restore_position(stream: Stream, record: Record) -> None:
+def _restore_position(stream: Stream, record: CheckpointRecord) -> None:
     try:
         stream.load_state_dict(record.stream)
     except ConfigError as error:

@@ -16,8 +16,8 @@ from robomix.mixture import Mixture
 from robomix.policy import Batch
 from robomix.stream import ValidationPass
 from robomix.training.checkpoints import Checkpoint, Which, load_checkpoint
-from robomix.training.devices import make_accelerator, policy_input, seed_for
-from robomix.training.policies import measure
+from robomix.training.distributed import make_accelerator, policy_input, seed_for
+from robomix.training.policies import compute_metrics
 from robomix.training.settings import TrainSettings
 from robomix.validation import Validation, error_key
 
@@ -41,7 +41,7 @@ def validate(
     opened = open_mixture(source, settings)
     checkpoint.bundle.require_match(opened)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
-    batches = held_out(opened, checkpoint.bundle, settings, accelerator, max_per_dataset)
+    batches = validation_pass(opened, checkpoint.bundle, settings, accelerator, max_per_dataset)
     return evaluate(checkpoint.policy.to(accelerator.device), batches, opened, accelerator.device)
 
 
@@ -53,7 +53,7 @@ def open_mixture(source: MixtureSource | Mixture, settings: TrainSettings) -> Mi
     )
 
 
-def held_out(
+def validation_pass(
     mixture: Mixture,
     bundle: Bundle,
     settings: TrainSettings,
@@ -85,7 +85,7 @@ def evaluate(
     return merged
 
 
-def logged(validation: Validation) -> dict[str, Any]:
+def validation_row(validation: Validation) -> dict[str, Any]:
     """A validation's means and standard errors under the keys of metrics.jsonl."""
     errors = {error_key(key): error for key, error in validation.standard_errors().items()}
     return validation.result() | errors
@@ -101,7 +101,7 @@ def _measure_all(
     torch.manual_seed(0)
     for batch in batches:
         seeds = map(seed_for, batch["dataset"], batch["episode"], batch["frame"])
-        metrics, masks = measure(policy, policy_input(batch, seeds, device))
+        metrics, masks = compute_metrics(policy, policy_input(batch, seeds, device))
         validation.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
     policy.train(was_training)
     return validation
