@@ -2,13 +2,21 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import grimp
 
 from tests.support.datasets import make_dataset
 
+SRC = Path(__file__).parents[1] / "src"
 # Packages of packages: each of their children has an interface of its own.
 NESTED = ("robomix.integrations", "robomix.sources")
+# These need a library that the rest of their package works without, so no `__init__` loads them.
+LOADED_APART = (
+    "robomix.serving.protocol",
+    "robomix.serving.server",
+    "robomix.sources.lerobot.writer",
+)
 
 
 def test_other_packages_are_imported_through_their_init():
@@ -17,7 +25,7 @@ def test_other_packages_are_imported_through_their_init():
     def package(module):
         parts = module.split(".")
         top, child = ".".join(parts[:2]), ".".join(parts[:3])
-        return child if top in NESTED and graph.find_children(child) else top
+        return child if top in NESTED and (SRC / child.replace(".", "/")).is_dir() else top
 
     def is_offered(module):
         # A module that an `__init__` hands on whole, such as `storage.atomic`.
@@ -28,11 +36,11 @@ def test_other_packages_are_imported_through_their_init():
         f"{importer} -> {imported}"
         for importer in sorted(graph.modules)
         for imported in graph.find_modules_directly_imported_by(importer)
-        if imported != package(imported)
+        if imported not in (package(imported), *LOADED_APART)
         and not f"{importer}.".startswith(f"{package(imported)}.")
         and not is_offered(imported)
     ]
-    assert passing_by == []
+    assert not passing_by, "\n".join(passing_by)
 
 
 def loaded_by(code):

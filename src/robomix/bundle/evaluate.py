@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,14 @@ from robomix.bundle.manifest import Settings
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, listing, warn
 from robomix.mixture import Mixture, Part, RobotEntry
+from robomix.records import (
+    DatasetFit,
+    ExampleChunk,
+    FitReport,
+    FitSettings,
+    FlatDimensions,
+    TradePoint,
+)
 from robomix.tokenizer import Tokenizer
 from robomix.transforms import Floats
 
@@ -45,7 +53,7 @@ class _Judged:
 
 def fit_report(
     mixture: Mixture, bundle: Bundle, fitted: Mapping[str, int], limit_setting: str
-) -> dict[str, Any]:
+) -> FitReport:
     """`fitted` is each dataset's chunks in the fit; `limit_setting` names the token limit."""
     entries, limit = mixture.robots, bundle.manifest.settings.max_tokens
     each = max(_FEWEST, _MOST_CHUNKS // len(entries))
@@ -62,14 +70,13 @@ def fit_report(
         blocks[draw.entry.name].append(block)
     datasets = [_dataset_report(e, blocks[e.name], fitted[e.name], limit) for e in entries]
     _warn_about_losses(datasets, limit, limit_setting)
+    settings = bundle.manifest.chunking.model_dump() | bundle.manifest.settings.model_dump()
     return {
-        "settings": bundle.manifest.chunking.model_dump() | bundle.manifest.settings.model_dump(),
+        "settings": cast(FitSettings, settings),
         "alphabet": [bundle.tokenizer.min_token, bundle.tokenizer.max_token],
         "token_limit": max(dataset["tokens"]["max"] for dataset in datasets),
         "datasets": datasets,
-        "heads": {
-            key: _flat_dimensions(head.normalize.to_json()) for key, head in bundle.heads.items()
-        },
+        "heads": {key: _flat_dimensions(head) for key, head in bundle.heads.items()},
         "trade": _trade(mixture, bundle),
         "examples": [_example(bundle, entry) for entry in _showcase(mixture)],
         "plan": mixture.plan(),
@@ -92,7 +99,7 @@ def _judge(bundle: Bundle, draw: Draw) -> _Judged:
 
 def _dataset_report(
     entry: RobotEntry, blocks: list[_Judged], fitted: int, limit: int | None
-) -> dict[str, Any]:
+) -> DatasetFit:
     lengths = np.concatenate([block.lengths for block in blocks])
     squared = sum(block.squared_error for block in blocks) / sum(block.steps for block in blocks)
     values, counts = np.unique(lengths, return_counts=True)
@@ -118,7 +125,7 @@ def _dataset_report(
     }
 
 
-def _warn_about_losses(datasets: list[dict[str, Any]], limit: int | None, setting: str) -> None:
+def _warn_about_losses(datasets: list[DatasetFit], limit: int | None, setting: str) -> None:
     if over := [d for d in datasets if d["share_over_limit"]]:
         shares = listing(f"{d['name']} ({d['share_over_limit']:.1%})" for d in over)
         warn(
@@ -133,9 +140,11 @@ def _warn_about_losses(datasets: list[dict[str, Any]], limit: int | None, settin
         )
 
 
-def _flat_dimensions(head: dict[str, Any]) -> dict[str, Any]:
-    kinds = ("constant", "nearly_constant")
-    return {role: {kind: head[role][kind] for kind in kinds} for role in ("actions", "state")}
+def _flat_dimensions(head: Head) -> dict[str, FlatDimensions]:
+    return {
+        role: {"constant": list(own.constant), "nearly_constant": list(own.nearly_constant)}
+        for role, own in (("actions", head.actions), ("state", head.state))
+    }
 
 
 def _showcase(mixture: Mixture) -> list[RobotEntry]:
@@ -146,7 +155,7 @@ def _showcase(mixture: Mixture) -> list[RobotEntry]:
     return list(by_head.values())[:_EXAMPLES]
 
 
-def _example(bundle: Bundle, entry: RobotEntry) -> dict[str, Any]:
+def _example(bundle: Bundle, entry: RobotEntry) -> ExampleChunk:
     """The liveliest of a few chunks, beside what its tokens give back."""
     part = judged_part(entry)
     rows = part.rows(np.linspace(0, part.frames - 1, 16).astype(np.int64))
@@ -166,7 +175,7 @@ def _example(bundle: Bundle, entry: RobotEntry) -> dict[str, Any]:
     }
 
 
-def _trade(mixture: Mixture, bundle: Bundle) -> list[dict[str, Any]]:
+def _trade(mixture: Mixture, bundle: Bundle) -> list[TradePoint]:
     """For scales around the bundle's: mean tokens per chunk, and RMS error in normalized units.
 
     Each scale gets a small tokenizer of its own, so the points compare with each other; the
@@ -196,7 +205,7 @@ def _sample(bundle: Bundle, entry: RobotEntry, part: Part, count: int) -> list[_
 
 def _point(
     settings: Settings, train: list[_Chunks], judged: list[_Chunks], scale: float
-) -> dict[str, Any] | None:
+) -> TradePoint | None:
     try:
         blocks = [head.quantize(chunks, scale) for head, chunks in train]
         small = Tokenizer.fit_blocks(blocks, settings.vocab_size, scale, encoding=settings.encoding)

@@ -133,10 +133,7 @@ def fit_tokenizer(fitted: FittedHeads, engine: Engine) -> Bundle:
         tokenizer=Tokenizer.fit_blocks(
             blocks, settings.vocab_size, settings.scale, encoding=settings.encoding
         ),
-        member_stats={
-            name: {"head": mixture.heads[name]} | {r: m.to_json() for r, m in roles.items()}
-            for name, roles in fitted.statistics.members.items()
-        },
+        member_stats=fitted.statistics.of_members(mixture.heads),
     )
     report = fit_report(mixture, bundle, fitted.counts, fitted.profile.limit_setting)
     return replace(bundle, report=report)

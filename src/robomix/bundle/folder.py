@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from robomix import __version__
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Manifest
 from robomix.errors import ConfigError, DataError, listing
+from robomix.records import DatasetStats, FitReport, Stats
 from robomix.stats import Summary
 from robomix.storage import Json, atomic, digest, read_json_object, reader_of
 from robomix.tokenizer import Tokenizer
@@ -39,11 +40,11 @@ class Contents:
     heads: dict[str, Head]
     tokenizer: Tokenizer
     # Each dataset's own minimum, maximum, mean and std, as in `stats.json`.
-    member_stats: Json
-    report: Json = field(default_factory=dict)
+    member_stats: dict[str, DatasetStats]
+    report: FitReport = field(default_factory=lambda: cast(FitReport, {}))
 
     @property
-    def stats(self) -> Json:
+    def stats(self) -> Stats:
         """The content of `stats.json`.
 
         `heads` is always exact. Where a profile normalizes with other values, `trainer` has those.
@@ -60,8 +61,8 @@ class Contents:
             for key, head in self.heads.items()
             if head.trainer_stats
         }
-        stats = {"heads": heads, "datasets": self.member_stats}
-        return stats | {"trainer": trainer} if trainer else stats
+        stats = Stats(heads=heads, datasets=self.member_stats)
+        return {**stats, "trainer": trainer} if trainer else stats
 
     @property
     def normalization(self) -> dict[str, Json]:
@@ -161,7 +162,7 @@ def read(folder: Path, kind: type[C]) -> C:
     if not (folder / "tokenizer").is_dir():
         raise DataError(f"{folder} lacks its tokenizer folder. Restore it, or fit again.")
     tokenizer = Tokenizer.load(folder / "tokenizer")
-    report = read_json_object(folder / "fit_report.json")
+    report = cast(FitReport, read_json_object(folder / "fit_report.json"))
     try:
         manifest = Manifest.model_validate(upgrade(stored))
         heads = {

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
-from typing import Literal
+from typing import cast
 
 from robomix.errors import listing
+from robomix.records import FindingRecord, Severity
 
-Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 EXCLUDE = "Restore the data, or list the episodes under excluded_episodes, as --write does."
@@ -18,15 +18,13 @@ EXCLUDE = "Restore the data, or list the episodes under excluded_episodes, as --
 class Finding:
     """One kind of fault in one dataset, with all the episodes that show it."""
 
-    # An error stops or spoils training; a warning deserves a look; a note needs no action.
+    # `FindingRecord` says what each is.
     severity: Severity
-    # A stable word for programs; docs/check.md lists them.
     kind: str
     place: str
     message: str
     fix: str
     episodes: tuple[int, ...] = ()
-    # The entry's name, or "" for the mixture as a whole.
     dataset: str = ""
 
     @classmethod
@@ -38,6 +36,10 @@ class Finding:
 
     def of(self, dataset: str) -> "Finding":
         return replace(self, dataset=dataset)
+
+    def to_json(self) -> FindingRecord:
+        fields = {"dataset": self.dataset, **asdict(self), "episodes": list(self.episodes)}
+        return cast(FindingRecord, fields)
 
     @property
     def excluded(self) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from robomix.config import EntryConfig, MixtureConfig, WrittenPath, read_values
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import Entry, Mixture, base_name
+from robomix.records import Stats
 from robomix.report import write_report
 from robomix.report.numbers import counted
 from robomix.stats import compute_statistics
@@ -101,15 +102,10 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"  {'':<8} Fix: {finding.fix}"
 
 
-def _ranges(mixture: Mixture, engine: Engine) -> Json:
+def _ranges(mixture: Mixture, engine: Engine) -> Stats:
     measured = compute_statistics(mixture, engine)
-    return {
-        "heads": {k: {"actions": head["actions"].to_json()} for k, head in measured.heads.items()},
-        "datasets": {
-            name: {"head": mixture.heads[name], "actions": member["actions"].to_json()}
-            for name, member in measured.members.items()
-        },
-    }
+    heads = {key: {"actions": head["actions"].to_json()} for key, head in measured.heads.items()}
+    return Stats(heads=heads, datasets=measured.of_members(mixture.heads))
 
 
 def _entry(entry: Entry, excluded: set[int]) -> Json:

@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from robomix import progress
 from robomix.checks import across
-from robomix.checks.finding import EXCLUDE, SEVERITIES, Finding, Severity, by_message, examples
+from robomix.checks.finding import EXCLUDE, SEVERITIES, Finding, by_message, examples
 from robomix.checks.signals import Survey, check_signals, episode_digests
 from robomix.checks.timing import check_timestamps
 from robomix.checks.videos import check_videos
@@ -25,6 +24,7 @@ from robomix.mixture import (
     split_entries,
     warn_about_separate_heads,
 )
+from robomix.records import CheckReport, Severity
 from robomix.sources import Fault, Oddity
 from robomix.stats import Summary, compute_statistics
 from robomix.transforms import Pipeline
@@ -44,16 +44,16 @@ class Result:
     def counts(self) -> Counter[str]:
         return Counter(finding.severity for finding in self.findings)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> CheckReport:
         """What `robomix check --json` prints."""
+        counts = self.counts
         return {
             "format_version": FORMAT_VERSION,
             "datasets": len(self.config.datasets),
-            **{f"{severity}s": self.counts[severity] for severity in SEVERITIES},
-            "findings": [
-                {"dataset": finding.dataset, **asdict(finding), "episodes": list(finding.episodes)}
-                for finding in self.findings
-            ],
+            "errors": counts["error"],
+            "warnings": counts["warning"],
+            "notes": counts["note"],
+            "findings": [finding.to_json() for finding in self.findings],
         }
 
 

@@ -10,15 +10,11 @@ import typer
 
 from robomix import __version__
 from robomix.cli import terminal
-from robomix.cli.cache import cache
-from robomix.cli.check import check
-from robomix.cli.demo import demo
+from robomix.cli.data import cache, check, plan
 from robomix.cli.export import export
-from robomix.cli.fit import fit
+from robomix.cli.fit import demo, fit
 from robomix.cli.fit_fast_tokenizer import fit_fast_tokenizer, routed
-from robomix.cli.plan import plan
-from robomix.cli.rollout import rollout
-from robomix.cli.serve import serve
+from robomix.cli.serve import rollout, serve
 from robomix.cli.train import train
 from robomix.cli.validate import validate
 from robomix.errors import RobomixError

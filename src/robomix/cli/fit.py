@@ -1,11 +1,14 @@
-"""`robomix fit`."""
+"""`robomix fit`, and `robomix demo`, which fits generated data."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from robomix.cli import options, terminal
+from robomix.cli.data import print_plan
+from robomix.records import FitReport
 
 _MOST_ROWS = 30
 
@@ -62,7 +65,29 @@ def fit(
     print_fit(bundle.report, out)
 
 
-def print_fit(report: dict[str, Any], out: Path) -> None:
+def demo(
+    out: Annotated[Path, Option(help="The folder for its datasets and bundle.")] = Path(
+        "robomix-demo"
+    ),
+) -> None:
+    """Generate small datasets of simulated arms and fit them. Needs no network."""
+    import robomix
+    from robomix.demo import write_demo
+
+    out = out.expanduser()
+    path = write_demo(out)
+    terminal.say(f"Wrote datasets of three simulated arms, and the mixture {path}\n")
+    mixture = robomix.Mixture.open(path)
+    print_plan(mixture.plan())
+    terminal.say("")
+    bundle = robomix.fit(mixture, total_chunks=20_000, vocab_size=1024)
+    bundle.save(out / "bundle")
+    print_fit(bundle.report, out / "bundle")
+    train = ["train", path, "--bundle", out / "bundle", "--out", out / "run", "--no-images"]
+    terminal.say(f"\nTo train on it: robomix {shlex.join(map(str, train))} --steps 300")
+
+
+def print_fit(report: FitReport, out: Path) -> None:
     datasets = report["datasets"]
     if len(datasets) > _MOST_ROWS:
         terminal.say(f"The {_MOST_ROWS} of {len(datasets):,} datasets that need the most tokens:")

@@ -1,11 +1,12 @@
-"""`robomix serve`, and the options that choose how a run acts, which `rollout` shares."""
+"""The commands that let a trained run act: `serve` for robots, and `rollout` in a simulator."""
 
+import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from robomix.cli import terminal
+from robomix.cli import options, terminal
 from robomix.errors import ConfigError, listing, require_extra
 
 if TYPE_CHECKING:
@@ -58,14 +59,64 @@ def serve(
     if not host.strip():
         raise ConfigError("--host is empty. To listen on every interface, give 0.0.0.0.")
     keys = KeyMap.parse(key or [], prompt)
-    policy = load_policy(run, head, method, temperature, seed, last, device, trust_factory)
+    policy = _load_policy(run, head, method, temperature, seed, last, device, trust_factory)
     if head is None and len(heads := policy.bundle.head_keys) > 1:
         terminal.note(f"No --head, so observations need a `dataset`. Heads: {listing(heads)}.")
     policy.warm_up()
     _run_until_stopped(Server(policy, keys, api_key, max_message_mb * 2**20), host, port)
 
 
-def load_policy(
+def rollout(
+    run: Run,
+    env: Annotated[str | None, Option(help="A Gymnasium id, or metaworld/TASK.")] = None,
+    prompt: Annotated[str | None, Option(help="With --env: the instruction.")] = None,
+    success_return: Annotated[
+        float | None, Option(help="With --env: the return that counts as a success.")
+    ] = None,
+    tasks: Annotated[Path | None, Option(help="A file of several tasks, instead of --env.")] = None,
+    head: Head = None,
+    episodes: Annotated[int, Option(help="Episodes per task.")] = 50,
+    seed: Annotated[int, Option(help="The first episode's seed; the rest count up.")] = 1_000_000,
+    execute: Annotated[
+        int | None, Option(help="Steps to execute of each chunk.", show_default="half")
+    ] = None,
+    max_steps: Annotated[int, Option(help="End an episode here at the latest.")] = 1000,
+    parallel: Annotated[int, Option(help="Environments per call of the policy.")] = 10,
+    method: Method = "flow",
+    temperature: Temperature = 0.0,
+    last: Last = False,
+    device: Device = "auto",
+    trust_factory: TrustFactory = False,
+    as_json: options.JsonFlag = False,
+) -> None:
+    """Run a trained policy in Gymnasium environments, and report its success per task."""
+    require_extra("sim", "torch", "gymnasium")
+    from robomix.config import parse
+    from robomix.sim.rollout import Schedule, roll_out
+    from robomix.sim.tasks import Task, read_tasks
+
+    if tasks is not None and (env, prompt, success_return) == (None, None, None):
+        chosen = read_tasks(tasks)
+    elif tasks is None and env is not None and prompt is not None:
+        task = {"env": env, "prompt": prompt, "success_return": success_return}
+        chosen = [parse(Task, task, "the options")]
+    else:
+        raise ConfigError(
+            "Give either --env ID with --prompt TEXT (the task as the dataset words it), or "
+            "--tasks FILE, as in examples/metaworld/tasks.json."
+        )
+    schedule = Schedule(
+        episodes=episodes, seed=seed, execute=execute, max_steps=max_steps, parallel=parallel
+    )
+    policy = _load_policy(run, head, method, temperature, seed, last, device, trust_factory)
+    report = roll_out(policy, chosen, schedule)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print_report(report)
+
+
+def _load_policy(
     run: Path,
     head: str | None,
     method: str,
@@ -114,3 +165,20 @@ def _run_until_stopped(server: "Server", host: str, port: int) -> None:
     log.propagate = False
     with suppress(KeyboardInterrupt):
         asyncio.run(listen())
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    rows = report["tasks"] + [{"name": "mean", **report["mean"]}] * (len(report["tasks"]) > 1)
+    terminal.print_table(
+        ["task", "episodes", "success", "95% interval", "mean steps"],
+        [
+            [
+                row["name"],
+                row["episodes"],
+                f"{row['success_rate']:.1%}",
+                "{:.1%} to {:.1%}".format(*row["interval"]),
+                f"{row['mean_steps']:.0f}",
+            ]
+            for row in rows
+        ],
+    )

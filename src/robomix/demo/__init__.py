@@ -1,1 +1,5 @@
 """Small generated LeRobot datasets, for trying robomix without a download."""
+
+from robomix.demo.mixture import write_demo
+
+__all__ = ["write_demo"]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,7 @@ from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.heads import warn_about_separate_heads
 from robomix.mixture.opening import load_columns, open_entries
 from robomix.mixture.split import split_entries
+from robomix.records import Plan, PlannedDataset
 from robomix.storage import digest
 
 
@@ -104,7 +104,7 @@ class Mixture:
             raise ConfigError(f"{name} has no episode {episode!r} selected. It has {ids}.")
         return entry.chunks(part.rows(np.arange(part.frames)))
 
-    def plan(self) -> dict[str, Any]:
+    def plan(self) -> Plan:
         """What `robomix plan --json` prints. No actions are read for it."""
         return {
             "chunk_size": self.chunk_size,
@@ -195,8 +195,8 @@ def _warn_about_oddities(entries: Sequence[RobotEntry]) -> None:
                 warn(f"{entry.name}: {oddity.message} {oddity.fix}")
 
 
-def _planned(entry: Entry, share: float) -> dict[str, Any]:
-    planned = {
+def _planned(entry: Entry, share: float) -> PlannedDataset:
+    planned: PlannedDataset = {
         "name": entry.name,
         "head": entry.head,
         "share": share,
@@ -204,10 +204,12 @@ def _planned(entry: Entry, share: float) -> dict[str, Any]:
         "val_episodes": entry.val.episodes.tolist(),
         "train_frames": entry.train.frames,
         "val_frames": entry.val.frames,
+        "kind": "vqa",
     }
     if not isinstance(entry, RobotEntry):
-        return planned | {"kind": "vqa"}
-    return planned | {
+        return planned
+    return {
+        **planned,
         "kind": "robot",
         "fps": entry.fps,
         "action_dim": entry.action_dim,

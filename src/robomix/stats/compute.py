@@ -5,7 +5,7 @@ a fixed order. So every engine, with any number of threads, gives the same last 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
@@ -18,6 +18,7 @@ from robomix import progress
 from robomix.engine import Engine
 from robomix.errors import DataError, listing
 from robomix.mixture import Mixture, RobotEntry, members_by_head
+from robomix.records import DatasetStats
 from robomix.stats import kernels
 from robomix.stats.quantiles import Intervals, Search, merge_bins, sorted_quantiles
 from robomix.stats.summary import Moments, Summary
@@ -35,6 +36,15 @@ class Statistics:
     heads: dict[str, dict[str, Summary]]
     # Per entry, to show how the members of a head differ.
     members: dict[str, dict[str, Moments]]
+
+    def of_members(self, heads: Mapping[str, str]) -> dict[str, DatasetStats]:
+        """`members` as `stats.json` holds them, given each name's head."""
+        return {
+            name: DatasetStats(
+                head=heads[name], actions=own["actions"].to_json(), state=own["state"].to_json()
+            )
+            for name, own in self.members.items()
+        }
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.errors import ConfigError, nearest
+from robomix.storage import Json
 from robomix.transforms.step import ROLES, Floats, Step, Values
 
 Precision = Literal["float64", "float32", "bfloat16"]
@@ -82,7 +83,7 @@ class Normalizer:
         flat = tuple(data["constant"]), tuple(data["nearly_constant"])
         return cls(center, spread, *flat, precision=data["precision"])
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return {
             "center": self.center.tolist(),
             "spread": self.spread.tolist(),
@@ -112,7 +113,7 @@ class Normalize(Step):
             state=self.state.unnormalize(values.state),
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return {"actions": self.actions.to_json(), "state": self.state.to_json()}
 
     @classmethod

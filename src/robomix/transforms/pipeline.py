@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from robomix.errors import DataError
+from robomix.storage import Json
 from robomix.transforms.relative import Relative
 from robomix.transforms.resample import Resample
 from robomix.transforms.select import Select
@@ -105,7 +106,7 @@ class Pipeline:
     def describe(self) -> str:
         return " and ".join(step.describe() for step in self.steps) or "none"
 
-    def to_json(self) -> list[dict[str, Any]]:
+    def to_json(self) -> list[Json]:
         return [{"step": step.name, **step.to_json()} for step in self.steps]
 
     @classmethod

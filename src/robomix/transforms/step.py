@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from robomix.config import EntryConfig, MixtureConfig
+from robomix.storage import Json
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -99,7 +100,7 @@ class Step(ABC):
         """The step in a message."""
         return f"{self.name} {self.to_json()}"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return _adapter(type(self)).dump_python(self, mode="json")
 
     @classmethod

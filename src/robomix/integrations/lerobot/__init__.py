@@ -4,19 +4,20 @@ Importing this package needs neither LeRobot nor PyTorch.
 """
 
 import sys
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from robomix.bundle import Bundle
 from robomix.errors import ConfigError, require_extra
+from robomix.export import Export, read_files
 from robomix.integrations.lerobot.statistics import export_bundle
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from robomix.bundle import Bundle
-    from robomix.export import Export
-    from robomix.training.policies import PolicyRequest
+    from robomix.training import PolicyRequest
 
 __all__ = ["build", "export_bundle", "export_run"]
 
@@ -29,12 +30,25 @@ def build(request: "PolicyRequest") -> "nn.Module":
     return wrap(request)
 
 
-def export_run(run: Path, head: str | None) -> tuple["Bundle", "Export"]:
+def export_run(run: Path, head: str | None) -> tuple[Bundle, Export]:
     """A run's best checkpoint as folders that LeRobot loads: for one head, or for each."""
     require_extra("lerobot", "torch", "accelerate", "safetensors")
-    from robomix.integrations.lerobot.runs import exported
+    from robomix.training import find_checkpoint, load_checkpoint, read_record
 
-    return exported(run, head)
+    folder = find_checkpoint(run, "best")
+    if not read_record(folder).settings.policy.type.startswith("lerobot:"):
+        raise ConfigError(
+            f"{run} did not train a LeRobot policy. For its statistics, export {folder / 'bundle'}."
+        )
+    checkpoint = load_checkpoint(folder)
+    bundle = checkpoint.bundle
+    from robomix.integrations.lerobot.policies import Wrapped
+
+    assert isinstance(checkpoint.policy, Wrapped)
+    keys = bundle.head_keys if head is None else [bundle.head_key(head)]
+    with tempfile.TemporaryDirectory() as scratch:
+        names = checkpoint.policy.save_heads(Path(scratch), keys)
+        return bundle, Export(read_files(Path(scratch)), names)
 
 
 def _require_lerobot() -> None:

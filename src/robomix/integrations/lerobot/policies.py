@@ -19,8 +19,7 @@ from robomix.integrations.lerobot import configs
 from robomix.integrations.lerobot.configs import ACTION, STATE
 from robomix.integrations.lerobot.robots import Robot, read_robots, robots_of, widest, write_robots
 from robomix.policy import Batch, masked_l1
-from robomix.training.checkpoints import write_tensors
-from robomix.training.policies import PolicyRequest
+from robomix.training import PolicyRequest, write_tensors
 
 FOLDER = "lerobot"
 # Each head's folder holds all the weights, so a checkpoint has only the largest heads'.

@@ -13,6 +13,6 @@ def export_bundle(bundle: Bundle, head: str | None) -> Export:
 
 
 def _norm_stats(bundle: Bundle, key: str) -> Json:
-    stats = {role: bundle.head(key).stats_in_use(role).to_json() for role in ("state", "actions")}
+    stats = {role: bundle.head(key).stats_in_use(role).arrays for role in ("state", "actions")}
     names = ("mean", "std", "q01", "q99")
-    return {"norm_stats": {role: {name: stats[role][name] for name in names} for role in stats}}
+    return {"norm_stats": {role: {n: stats[role][n].tolist() for n in names} for role in stats}}

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robomix.sources.lerobot import metadata
-from robomix.storage import atomic
+from robomix.storage import Json, atomic
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _table(episode: Episode, number: int, start: int, task: int, fps: float) -> 
 
 
 def _write_shared_files(
-    root: Path, tables: list[pa.Table], listed: list[dict[str, Any]], starts: list[int], each: int
+    root: Path, tables: list[pa.Table], listed: list[Json], starts: list[int], each: int
 ) -> None:
     for file, first in enumerate(range(0, len(tables), each)):
         path = root / metadata.DATA_SHARED.format(chunk_index=0, file_index=file)
@@ -104,9 +104,7 @@ def _write_shared_files(
     _write_table(root / "meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(rows))
 
 
-def _info(
-    episodes: Sequence[Episode], table: pa.Table, tasks: int, recording: Recording
-) -> dict[str, Any]:
+def _info(episodes: Sequence[Episode], table: pa.Table, tasks: int, recording: Recording) -> Json:
     features = {}
     for name in table.column_names:
         values = episodes[0].columns.get(name)
@@ -129,7 +127,7 @@ def _info(
     }
 
 
-def _stats(episodes: Sequence[Episode]) -> dict[str, Any]:
+def _stats(episodes: Sequence[Episode]) -> Json:
     """The figures that other tools expect to find stored. robomix never reads them."""
     stats = {}
     for name in episodes[0].columns:

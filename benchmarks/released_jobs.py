@@ -1,0 +1,85 @@
+"""The jobs of `released.py`. Each prints its seconds, and uses only the public interface."""
+
+import contextlib
+import io
+import sys
+import time
+import warnings
+
+
+def timed(work) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def command(*arguments) -> None:
+    from robomix.cli import main
+
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):
+        main(arguments)
+
+
+def fitted(path):
+    import robomix
+
+    mixture = robomix.Mixture.open(path)
+    return mixture, robomix.fit(mixture, total_chunks=20_000)
+
+
+def importing() -> float:
+    return timed(lambda: __import__("robomix"))
+
+
+def check(path) -> float:
+    return timed(lambda: command("check", path, "--json"))
+
+
+def tokenizer(path) -> float:
+    import robomix
+
+    mixture, bundle = fitted(path)
+    planned = mixture.plan()["datasets"][0]
+    name, episodes = planned["name"], planned["train_episodes"]
+    chunks = [bundle.normalize(mixture.chunks(name, episode)[0], name) for episode in episodes]
+
+    def work() -> None:
+        made = robomix.Tokenizer.fit(chunks)
+        for own in chunks:
+            made.decode(made.encode(own), *own.shape[1:])
+
+    return timed(work)
+
+
+def stream(path, batches, images=None) -> float:
+    import robomix
+
+    if images in ("exact", "jpeg"):
+        command("cache", path, "--storage", images)
+    source = robomix.Stream(*fitted(path), image_size=(224, 224) if images else None)
+    next(source)
+    return timed(lambda: all(next(source) for _ in range(int(batches))))
+
+
+def train(path, out, steps=30) -> float:
+    import robomix
+
+    mixture, bundle = fitted(path)
+    settings = {"images": False, "steps": steps, "val_samples": 16, "device": "cpu"}
+    start = robomix.train
+    return timed(lambda: start(mixture, out, bundle=bundle, **settings))
+
+
+def serve(path, out) -> float:
+    import robomix
+
+    train(path, out, steps=1)
+    policy = robomix.Policy.load(out, "local/so101_allen", device="cpu")
+    policy.warm_up()
+    observation = {"state": [0.0] * 6, "prompt": "lift the cube"}
+    return timed(lambda: all(policy.infer(observation) for _ in range(300)))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(globals()[sys.argv[1]](*sys.argv[2:]))

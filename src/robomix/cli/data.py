@@ -1,0 +1,147 @@
+"""The commands that look at a mixture's data, or prepare it: `plan`, `check` and `cache`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from robomix.cli import options, terminal
+from robomix.errors import ConfigError, DataError
+from robomix.records import Plan
+
+_SHOWN_FAULTS = 10
+
+
+def plan(
+    mixture: options.MixtureArgument,
+    as_json: options.JsonFlag = False,
+    chunk_size: options.ChunkSize = None,
+    seed: options.Seed = None,
+    skip_broken: options.SkipBroken = False,
+) -> None:
+    """Show what a mixture resolves to: names, heads, shares and the split."""
+    from robomix.mixture import Mixture
+
+    planned = Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken).plan()
+    if as_json:
+        print(json.dumps(planned))
+    else:
+        print_plan(planned)
+
+
+def print_plan(planned: Plan) -> None:
+    datasets = planned["datasets"]
+    frames = sum(dataset["train_frames"] for dataset in datasets)
+    terminal.print_table(
+        ["dataset", "head", "share", "passes", "episodes", "held out", "frames", "held out"],
+        [
+            [
+                dataset["name"],
+                dataset["head"] if dataset["kind"] == "robot" else "(VQA)",
+                f"{dataset['share']:.1%}"
+                if dataset["share"] >= 0.001
+                else f"{dataset['share']:.3%}",
+                f"{dataset['share'] * frames / max(1, dataset['train_frames']):.2f}",
+                f"{len(dataset['train_episodes']):,}",
+                f"{len(dataset['val_episodes']):,}",
+                f"{dataset['train_frames']:,}",
+                f"{dataset['val_frames']:,}",
+            ]
+            for dataset in datasets
+        ],
+        left=2,
+    )
+    terminal.say(
+        f"\nA share is the chance that a sample comes from that dataset. Passes are over its "
+        f"training frames\nin {frames:,} samples, the size of the whole mixture."
+    )
+    for skipped in planned["skipped"]:
+        terminal.say(f"Skipped as broken: {skipped['name']}")
+
+
+def check(
+    mixture: options.MixtureArgument,
+    as_json: options.JsonFlag = False,
+    write: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the mixture again, without the bad episodes."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the findings as an HTML page.")
+    ] = None,
+    engine: options.EngineName = "local",
+    ray_address: options.RayAddress = None,
+) -> None:
+    """Find every fault in the data, before training. Exits with 1 if any is an error."""
+    from robomix.checks import check_mixture, lines, require_not_input, write_mended, write_page
+    from robomix.config import load_mixture
+
+    config = load_mixture(mixture)
+    require_not_input([path for path in (write, report) if path], mixture, config)
+    with options.open_engine(engine, ray_address) as runner:
+        result = check_mixture(config, runner)
+        if as_json:
+            print(json.dumps(result.to_json()))
+        else:
+            terminal.say("\n".join(lines(result)))
+        if report is not None:
+            write_page(result, report, f"Check of {Path(mixture).name or mixture}", runner)
+            terminal.note(f"Wrote {report}.")
+    if write is not None:
+        terminal.note(f"Wrote {write}, without {write_mended(result, write)}.")
+    raise typer.Exit(1 if result.counts["error"] else 0)
+
+
+def cache(
+    mixture: options.MixtureArgument,
+    image_size: Annotated[
+        str, typer.Option(help="The size that training asks for: SIDE or HEIGHTxWIDTH.")
+    ] = "224",
+    storage: Annotated[
+        str, typer.Option(help="exact: the decoder's own pixels. jpeg: far smaller, but lossy.")
+    ] = "exact",
+    max_cameras: Annotated[
+        int | None, typer.Option(help="Cache only the first camera slots.", show_default="all")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say the disk cost, and write no frames.")
+    ] = False,
+    skip_broken: options.SkipBroken = False,
+    engine: options.EngineName = "local",
+    ray_address: options.RayAddress = None,
+) -> None:
+    """Decode each video once to the training size, so that streams need not decode it again."""
+    from robomix.mixture import Mixture
+    from robomix.stream import CacheBuild, checked_storage, readable
+
+    size, kind = _parse_size(image_size), checked_storage(storage)
+    with options.open_engine(engine, ray_address) as runner:
+        opened = Mixture.open(mixture, skip_broken=skip_broken, engine=runner)
+        build = CacheBuild(opened, size, kind, max_cameras)
+        terminal.print_table(
+            ["dataset", "cameras", "frames", "disk"],
+            [(c.name, c.cameras, f"{c.frames:,}", readable(c.size)) for c in build.costs],
+        )
+        total, free = readable(sum(c.size for c in build.costs)), readable(build.free_bytes())
+        terminal.say(f"\nDisk cost: about {total} ({kind}) in {build.folder}; {free} is free.")
+        faults = build.faults
+        if not dry_run:
+            done = build.run(runner)
+            faults = done.faults
+            terminal.say(
+                f"Clips written: {done.written:,} ({readable(done.written_bytes)}). "
+                f"Already cached: {done.already_cached:,}."
+            )
+    if faults:
+        shown = "".join(f"\n  {fault}" for fault in faults[:_SHOWN_FAULTS])
+        more = f"\n  and {len(faults) - _SHOWN_FAULTS:,} more" * (len(faults) > _SHOWN_FAULTS)
+        raise DataError(f"Some images cannot be cached:{shown}{more}")
+
+
+def _parse_size(text: str) -> tuple[int, int]:
+    sides = re.fullmatch(r"(\d{1,9})(?:\s*[x, ]\s*(\d{1,9}))?", text.strip().lower())
+    if sides is None:
+        raise ConfigError(f"--image-size must look like 224 or 180x320, not {text!r}.")
+    return int(sides[1]), int(sides[2] or sides[1])
