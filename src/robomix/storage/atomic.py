@@ -3,10 +3,9 @@
 import json
 import os
 import shutil
-import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _COMMITTED = ".robomix-committed"
@@ -80,18 +79,17 @@ def _move(item: Path, target: Path) -> None:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """Keep other processes out of the block, on file systems that can lock a folder."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+    import filelock
 
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # NFS locks only what is open for writing.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with ExitStack() as stack:
+        # Locking the folder itself leaves no file in it, and needs no right to write there.
+        # Windows opens no folder, and NFS locks only what is open for writing.
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            filelock.lock_descriptor(descriptor, poll_interval=0.005)
+            stack.callback(filelock.unlock_descriptor, descriptor)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _flush(folder: Path) -> None:
