@@ -1,9 +1,14 @@
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from robomix import ConfigError, limits
-from robomix.config import read_document
+from robomix.config import document_text, read_document, read_values
 
 
 def write(folder, **files):
@@ -68,11 +73,12 @@ def test_refs_that_multiply_are_refused(tmp_path):
         ("&a [*a]", "levels deep"),
         ("[" * 3000 + "]" * 3000, "levels deep"),
         ("a: 1\na: 2", "'a' appears twice"),
+        ("a: &a {x: 1}\nb: {<<: *a, y: 1, y: 2}", "'y' appears twice"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("a:\n\t- 1", "line 2"),
         ("", "empty"),
     ],
-    ids=["aliases", "recursive", "deep", "repeat", "code", "tab", "empty"],
+    ids=["aliases", "recursive", "deep", "repeat", "repeat-merged", "code", "tab", "empty"],
 )
 def test_bad_yaml_names_its_cause(tmp_path, text, cause):
     (tmp_path / "m.yaml").write_text(text)
@@ -101,3 +107,93 @@ def test_bad_json_names_its_line(tmp_path, data, cause):
     (tmp_path / "m.json").write_bytes(data)
     with pytest.raises(ConfigError, match=cause):
         read_document(tmp_path / "m.json")
+
+
+def read_yaml(folder, text):
+    (folder / "m.yaml").write_text(text)
+    return read_values(folder / "m.yaml")
+
+
+@pytest.mark.parametrize("header", ["", "%YAML 1.1\n---\n", "%YAML 1.2\n---\n"])
+def test_only_the_plainest_spellings_are_numbers_and_flags(tmp_path, header):
+    words = [
+        "010",
+        "no",
+        "on",
+        "y",
+        "1e3",
+        "1234e56",
+        "0x10",
+        "0o7",
+        "1_000",
+        "1:30",
+        "1.",
+        ".inf",
+        "2024-05-01",
+        "s3://lab/arm",
+    ]
+    assert read_yaml(tmp_path, f"{header}[{', '.join(words)}]") == words
+    typed = read_yaml(tmp_path, f"{header}[-3, 1.10, .5, 1.0e+3, True, false, ~, '7']")
+    assert repr(typed) == repr([-3, 1.1, 0.5, 1000.0, True, False, None, "7"])
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("{episodes:[1, 2], map:{0: 1}, name:}", {"episodes": [1, 2], "map": {0: 1}, "name": None}),
+        ("[a:]", [{"a": None}]),
+        ("a:: 1", {"a:": 1}),
+        ("a: &task lift\n*task: [raise]", {"a": "lift", "lift": ["raise"]}),
+        ("a: !!timestamp 2024-05-01", {"a": "2024-05-01"}),
+    ],
+)
+def test_yaml_reads_as_people_type_it(tmp_path, text, value):
+    assert read_yaml(tmp_path, text) == value
+
+
+@pytest.mark.parametrize("name", ["m.json", "m.yaml"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_every_unicode_encoding_is_read(tmp_path, name, encoding):
+    (tmp_path / name).write_bytes('\ufeff{"task": "café"}'.encode(encoding))
+    assert read_values(tmp_path / name) == {"task": "café"}
+
+
+def test_a_json_file_does_not_wait_for_the_yaml_library(tmp_path):
+    code = (
+        "import sys; from robomix.config import read_document\n"
+        "print(read_document(sys.argv[1]), 'ruamel.yaml' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, write(tmp_path, a=1)])
+    assert printed.split() == [b"1", b"False"]
+
+
+WORDS = (
+    st.text(max_size=6)
+    | st.text("01.e-+:_ ,[]{}#?*&'\"\n", max_size=5)
+    | st.sampled_from(["no", "null", "<<", "=", "2024-05-01", "1.10", "\t\\words" * 40])
+)
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(WORDS, VALUES, max_size=3), st.sampled_from(["m.yaml", "m.YML", "m.json"]))
+def test_a_written_document_reads_back_equal(tmp_path_factory, value, name):
+    path = tmp_path_factory.getbasetemp() / name
+    path.write_bytes(document_text(value, path).encode())
+    assert repr(read_values(path)) == repr(value)
+
+
+def test_a_document_is_written_for_people_to_edit():
+    value = {"datasets": [{"name": "no", "episodes": [1, 2]}], "action_freq": 1e-05}
+    assert document_text(value, Path("m.yaml")) == (
+        "datasets:\n- name: 'no'\n  episodes: [1, 2]\naction_freq: 1.0e-05\n"
+    )
+    assert document_text(value, Path("mixture")) == json.dumps(value, indent=2) + "\n"

@@ -4,7 +4,7 @@ from robomix.config.document import WrittenPath, read_document
 from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights
 from robomix.config.section import Section, parse
-from robomix.config.syntax import read_values
+from robomix.config.syntax import document_text, read_values
 
 __all__ = [
     "CAMERA_ROLE",
@@ -14,6 +14,7 @@ __all__ = [
     "PowerWeights",
     "Section",
     "WrittenPath",
+    "document_text",
     "load_mixture",
     "parse",
     "read_document",
