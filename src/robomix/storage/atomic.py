@@ -1,21 +1,56 @@
-"""Writing files and folders so that a killed process leaves the old version or the new one."""
+"""Writing files and folders so that a killed process leaves the old version or the new one.
 
+One rename replaces one file. But a bundle, a checkpoint or an export is many files, in a folder
+that may hold other people's files or be a mount point, so the folder cannot be swapped whole. A
+write of many files therefore has two steps:
+
+1. *Commit.* All is written under hidden names, and one rename makes that `.robomix-committed`.
+   The rename fails while another commit is there, so writers take turns.
+2. *Settle.* The committed files move to their places. Whoever finds a commit finishes it, which
+   covers a writer that was killed among the moves.
+
+Both steps are safe without a lock, for NFS has none on folders: see `_move`. Where there is one,
+it also makes writers wait for those who are `reading`.
+"""
+
+import errno
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
+
+from robomix.errors import DataError
+
+T = TypeVar("T")
 
 _COMMITTED = ".robomix-committed"
+# That folder holds one commit, named with this prefix and a number that is never used again.
+_COMMIT = ".robomix-commit-"
+# A commit holds the items that replace their namesakes, and the namesakes once they are replaced.
+# Or else it holds a list of files, each of which waits beside its place under a hidden name.
+_ITEMS, _REPLACED, _FILES = "items", "replaced", "files.json"
+
+_READ_ATTEMPTS = 30
+_WINDOWS = os.name == "nt"
+
+# The folders that this thread has locked, by device and inode.
+_held: ContextVar[frozenset[tuple[int, int]]] = ContextVar("held", default=frozenset())
+
+
+class _ChangedError(DataError):
+    """A folder's items were replaced while they were being read."""
 
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which becomes `path` when the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    scratch = _scratch_in(path.parent)
     try:
         yield scratch
         scratch.replace(path)
@@ -38,47 +73,230 @@ def write_json(path: Path, value: object) -> None:
 def new_contents(folder: Path) -> Iterator[Path]:
     """Yield an empty scratch folder whose items all replace their namesakes in `folder`, or none.
 
-    Swapping the folder itself would lose the other files in it, and fails on a mount point. So
-    one rename commits the scratch folder, and its items then move into place. Readers call
-    `settle` first, which finishes the moves if the writer was killed among them.
+    An item that is a folder replaces its namesake whole. Other items of `folder` stay. Any number
+    of threads and processes may write at once: all succeed, and the last to commit wins.
+
+    >>> with new_contents(bundle) as scratch:
+    ...     write_json(scratch / "manifest.json", manifest)
+    ...     tokenizer.save(scratch / "tokenizer")
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    settle(folder)
-    scratch = folder / f".{uuid.uuid4().hex}.partial"
-    scratch.mkdir()
-    try:
-        yield scratch
-        _flush(scratch)
-        scratch.replace(folder / _COMMITTED)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    settle(folder)
+    with _new_commit(folder) as commit:
+        (commit / _ITEMS).mkdir()
+        (commit / _REPLACED).mkdir()
+        yield commit / _ITEMS
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write all of `files`, which maps paths within `folder` to their contents, or none.
+
+    Unlike `new_contents`, this replaces single files, so nested folders keep their other files.
+    It raises `OSError`, with no file changed, if one cannot be written or a folder has its name.
+
+    >>> write_files(out, {"assets/arm/norm_stats.json": stats, "robomix-export.json": record})
+    """
+    with ExitStack() as undo, _new_commit(folder) as commit:
+        for number, (name, content) in enumerate(files.items()):
+            # Beside its place, so that the move cannot fail for want of rights or room, or because
+            # a nested folder is a link to another disk.
+            waiting = _waiting_file(folder / name, commit, number)
+            waiting.parent.mkdir(parents=True, exist_ok=True)
+            undo.callback(_discard, waiting, commit)
+            waiting.write_bytes(content)
+            _flush(waiting)
+        if taken := next((folder / name for name in files if (folder / name).is_dir()), None):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(taken))
+        write_json(commit / _FILES, list(files))
 
 
 def settle(folder: Path) -> None:
-    """Finish a committed `new_contents` write in `folder`, if one is pending."""
-    committed = folder / _COMMITTED
-    if not committed.is_dir():
-        return
+    """Finish a committed write in `folder`, if one is pending. Otherwise this writes nothing."""
+    if _is_pending(folder):
+        with _locked(folder):
+            _settle(folder)
+
+
+@contextmanager
+def reading(folder: Path, items: Collection[str]) -> Iterator[None]:
+    """A block in which the `items` of `folder`, which need not exist, all come from one write.
+
+    It needs no right to write. Writers and other readers wait for the block to end. Where the
+    folder cannot be locked they do not, and the block ends in a `DataError` if an item was
+    replaced meanwhile. `read` runs it again instead.
+    """
     with _locked(folder):
-        # Another process may have finished it while this one waited.
-        if committed.is_dir():
-            for item in sorted(committed.iterdir()):
-                _move(item, folder / item.name)
-            committed.rmdir()
+        # A reader who may not write leaves the commit pending, which is told below.
+        with suppress(OSError):
+            settle(folder)
+        before = _identities(folder, items)
+        if _is_pending(folder):
+            raise _ChangedError(
+                f"{folder} holds a write that is not finished. Try again; if its writer was "
+                "killed, open it once as a user who may write there."
+            )
+        try:
+            yield
+        except Exception:
+            # Files of two writes look damaged, which would be the wrong thing to say.
+            _require_unchanged(folder, items, before)
+            raise
+        _require_unchanged(folder, items, before)
 
 
-def _move(item: Path, target: Path) -> None:
-    if target.is_dir() and not target.is_symlink():
-        shutil.rmtree(target)
-    elif item.is_dir():
-        target.unlink(missing_ok=True)
-    item.replace(target)
+def read(folder: Path, items: Collection[str], reader: Callable[[Path], T]) -> T:
+    """`reader(folder)` under `reading`, again if a writer got in between.
+
+    >>> bundle = read(folder, ["manifest.json", "stats.json", "tokenizer"], _read_bundle)
+    """
+
+    def attempt() -> T:
+        with reading(folder, items):
+            return reader(folder)
+
+    # The first try is nearly always the last, and does not wait for an import.
+    with suppress(_ChangedError):
+        return attempt()
+    import tenacity
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_ChangedError),
+        stop=tenacity.stop_after_attempt(_READ_ATTEMPTS),
+        wait=tenacity.wait_random_exponential(0.01, max=0.2),
+        reraise=True,
+    )(attempt)
+
+
+@contextmanager
+def _new_commit(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill, then commit and settle it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    settle(folder)
+    scratch = _scratch_in(folder)
+    commit = scratch / f"{_COMMIT}{uuid.uuid4().hex}"
+    commit.mkdir(parents=True)
+    try:
+        yield commit
+        for path in commit.rglob("*"):
+            if path.is_file():
+                _flush(path)
+        with _locked(folder):
+            while not _try_commit(scratch, folder):
+                _settle(folder)
+            _settle(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _try_commit(scratch: Path, folder: Path) -> bool:
+    try:
+        scratch.replace(folder / _COMMITTED)
+    except OSError as error:
+        # Windows tells of a folder in the way by another error.
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST) or (_WINDOWS and _is_pending(folder)):
+            return False
+        raise
+    return True
+
+
+def _settle(folder: Path) -> None:
+    committed = folder / _COMMITTED
+    _adopt_loose_items(committed)
+    for commit in (committed / name for name in _names_in(committed)):
+        for name in _names_in(commit / _ITEMS):
+            _move(commit / _ITEMS / name, folder / name, commit / _REPLACED / name)
+        for number, name in enumerate(_listed_files(commit)):
+            with suppress(FileNotFoundError):
+                _waiting_file(folder / name, commit, number).replace(folder / name)
+        # Deleting it in place would empty `_REPLACED` while a slow settler can still reach it.
+        finished = _scratch_in(folder)
+        with suppress(FileNotFoundError):
+            commit.rename(finished)
+        shutil.rmtree(finished, ignore_errors=True)
+    # This fails if it is gone, or if the next commit is there already.
+    with suppress(OSError):
+        committed.rmdir()
+
+
+def _move(item: Path, target: Path, replaced: Path) -> None:
+    """Put `item` in the place of `target`, though others may be making the same move.
+
+    A folder in the way has to go first, and the danger is a slow settler who removes what has by
+    now become the new one. So the old one is not deleted but renamed to `replaced`. That can
+    succeed only once: afterwards the name is taken, until it is gone with the whole commit.
+    """
+    with suppress(OSError):
+        item.replace(target)
+        return
+    # In this order: a target that was there while the item still waited is the old one.
+    if os.path.lexists(target) and os.path.lexists(item):
+        with suppress(OSError):
+            target.rename(replaced)
+    try:
+        item.replace(target)
+    except OSError:
+        if os.path.lexists(item):
+            raise
+
+
+def _adopt_loose_items(committed: Path) -> None:
+    """Make a commit of what a killed writer of robomix 0.1 left, which is the bare items."""
+    if loose := [name for name in _names_in(committed) if not name.startswith(_COMMIT)]:
+        commit = committed / f"{_COMMIT}0"
+        with suppress(FileNotFoundError):
+            for part in (commit, commit / _ITEMS, commit / _REPLACED):
+                part.mkdir(exist_ok=True)
+        for name in loose:
+            with suppress(FileNotFoundError):
+                (committed / name).rename(commit / _ITEMS / name)
+
+
+def _listed_files(commit: Path) -> list[str]:
+    try:
+        return json.loads((commit / _FILES).read_bytes())
+    except FileNotFoundError:
+        return []
+
+
+def _waiting_file(target: Path, commit: Path, number: int) -> Path:
+    return target.with_name(f"{commit.name}-{number}")
+
+
+def _discard(waiting: Path, commit: Path) -> None:
+    """Remove a waiting file, unless its commit is pending and still needs it."""
+    if not (commit.parent.with_name(_COMMITTED) / commit.name).exists():
+        waiting.unlink(missing_ok=True)
+
+
+def _is_pending(folder: Path) -> bool:
+    return (folder / _COMMITTED).is_dir()
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(path.name for path in folder.iterdir())
+    except FileNotFoundError:
+        return []  # Another process has settled it.
+
+
+def _identities(folder: Path, items: Collection[str]) -> dict[str, tuple[int, int]]:
+    found = {}
+    for name in items:
+        with suppress(OSError):
+            status = (folder / name).stat()
+            # The time is for file systems that hand out a freed inode again.
+            found[name] = status.st_ino, status.st_mtime_ns
+    return found
+
+
+def _require_unchanged(
+    folder: Path, items: Collection[str], before: dict[str, tuple[int, int]]
+) -> None:
+    if _identities(folder, items) != before or _is_pending(folder):
+        raise _ChangedError(f"{folder} was written to while it was being read. Try again.")
 
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Keep other processes out of the block, on file systems that can lock a folder."""
+    """Keep other threads and processes out of the block, where the folder can be locked."""
     import filelock
 
     with ExitStack() as stack:
@@ -87,14 +305,19 @@ def _locked(folder: Path) -> Iterator[None]:
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            filelock.lock_descriptor(descriptor, poll_interval=0.005)
-            stack.callback(filelock.unlock_descriptor, descriptor)
+            status = os.fstat(descriptor)
+            if (key := (status.st_dev, status.st_ino)) not in _held.get():
+                filelock.lock_descriptor(descriptor, poll_interval=0.005)
+                stack.callback(filelock.unlock_descriptor, descriptor)
+                stack.callback(_held.reset, _held.set(_held.get() | {key}))
         yield
 
 
-def _flush(folder: Path) -> None:
+def _scratch_in(folder: Path) -> Path:
+    return folder / f".{uuid.uuid4().hex}.partial"
+
+
+def _flush(path: Path) -> None:
     # Without this, a power cut could keep the rename and lose the bytes.
-    for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
