@@ -1,5 +1,7 @@
+import errno
 import json
 import pickle
+import socket
 import subprocess
 import sys
 import time
@@ -17,6 +19,24 @@ from tests.support.hub import TOKEN, mock_hub
 DATA = ["data/chunk-000/episode_000000.parquet", "data/chunk-000/episode_000001.parquet"]
 META = ["meta/episodes.jsonl", "meta/info.json", "meta/tasks.jsonl"]
 NO_WAIT = {"Retry-After": "0"}
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The seconds of each wait, which takes no time."""
+    asked = []
+    monkeypatch.setattr(time, "sleep", asked.append)
+    return asked
+
+
+@pytest.fixture(params=["HF_HUB_OFFLINE", "no network"])
+def go_offline(request, monkeypatch):
+    def refuse(*_, **__):
+        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+
+    if request.param == "HF_HUB_OFFLINE":
+        return lambda: monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    return lambda: monkeypatch.setattr(socket, "getaddrinfo", refuse)
 
 
 def files(version="v2.1"):
@@ -163,28 +183,75 @@ def test_a_snapshot_cut_short_gets_the_rest_of_its_metadata(hub, tmp_path):
 
 
 @pytest.mark.parametrize("request_", ["/refs", "/tree/", "HEAD .*parquet", "GET .*parquet"])
-def test_two_429s_are_waited_out_and_nothing_is_fetched_twice(hub, request_, monkeypatch):
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+def test_two_429s_are_waited_out_and_nothing_is_fetched_twice(hub, request_):
     hub.add("lab/arm", files())
     hub.fail(2, matching=request_, headers=NO_WAIT)
     locate("lab/arm", None).fetch(DATA)
     assert sorted(hub.downloads) == [*DATA, *META]
 
 
-def test_the_wait_is_as_long_as_the_hub_asks(hub):
+def test_the_wait_is_as_long_as_the_hub_asks(hub, waits):
     hub.add("lab/arm", files())
-    hub.fail(1, matching="/refs", headers={"RateLimit": '"api";r=0;t=1', **NO_WAIT})
-    start = time.monotonic()
+    hub.fail(2, matching="/refs", headers={"RateLimit": '"api";r=0;t=200', **NO_WAIT})
     with pytest.warns(RobomixWarning, match="429"):
         locate("lab/arm", None)
-    assert time.monotonic() - start >= 1
+    assert max(waits) >= 200
 
 
-def test_endless_429s_end_in_advice(hub):
+@pytest.mark.parametrize("stall", [False, True], ids=["dropped", "silent"])
+@pytest.mark.parametrize("request_", ["/refs", "/revision/", "/tree/", "HEAD .*parq", "GET .*parq"])
+def test_a_connection_that_drops_or_stays_silent_is_tried_again(hub, monkeypatch, request_, stall):
+    for name in ("HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT"):
+        monkeypatch.setattr(huggingface_hub.constants, name, 0.2)
+    commit = hub.add("lab/arm", files())
+    hub.drop(1, matching=request_, stall=stall)
+    location = locate("lab/arm", commit[:8])
+    location.fetch(DATA)
+    assert all((location.root / name).read_bytes() == files()[name] for name in DATA)
+
+
+def failing_downloads(monkeypatch, errors):
+    download = huggingface_hub.hf_hub_download
+
+    def flaky(*args, **options):
+        if errors:
+            raise errors.pop()
+        return download(*args, **options)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", flaky)
+
+
+def test_a_xet_error_is_tried_again(hub, monkeypatch):
+    hub.add("lab/arm", files())
+    location = locate("lab/arm", None)
+    failing_downloads(monkeypatch, [RuntimeError("CAS service error"), RuntimeError("Reqwest")])
+    with pytest.warns(RobomixWarning, match="broke off"):
+        location.fetch(DATA[:1])
+    assert (location.root / DATA[0]).is_file()
+
+
+def test_a_full_disk_is_named_and_not_tried_again(hub, monkeypatch):
+    hub.add("lab/arm", files())
+    location = locate("lab/arm", None)
+    failing_downloads(monkeypatch, [OSError(errno.ENOSPC, "No space left on device")])
+    with pytest.raises(DataError, match=r"No space left.*HF_HUB_CACHE"):
+        location.fetch(DATA[:1])
+
+
+def test_a_cache_that_cannot_be_written_is_named(hub, tmp_path, monkeypatch):
+    hub.add("lab/arm", files())
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "file/hub"))
+    with pytest.raises(DataError, match=r"Cannot write.*HF_HUB_CACHE"):
+        locate("lab/arm", None)
+
+
+def test_endless_429s_outlast_the_hubs_window_and_end_in_advice(hub, waits):
     hub.add("lab/arm", files())
     hub.fail(100, headers=NO_WAIT)
     with pytest.raises(DataError, match=r"lab/arm.*429.*Run again later"):
         locate("lab/arm", None)
+    assert sum(waits) > 300
 
 
 def test_missing_private_and_gated_repos_say_how_to_get_in(hub, monkeypatch):
@@ -220,6 +287,52 @@ def test_offline_mode_is_named_and_spares_what_is_on_disk(hub, monkeypatch):
     for attempt in (lambda: location.fetch(DATA), lambda: locate("lab/other", None)):
         with pytest.raises(DataError, match="HF_HUB_OFFLINE is set"):
             attempt()
+
+
+def snapshot_of(repo_id, **options):
+    return huggingface_hub.snapshot_download(repo_id, repo_type="dataset", **options)
+
+
+def test_offline_a_snapshot_that_the_client_downloaded_is_used(hub, go_offline, waits):
+    commits = {ref: hub.add("lab/arm", files(ref), refs=[ref]) for ref in ("main", "v2.1", "a/b")}
+    for ref in commits:
+        snapshot_of("lab/arm", revision=ref)
+    go_offline()
+    for revision, commit in [(None, commits["v2.1"]), *commits.items(), (commits["main"],) * 2]:
+        with pytest.warns(RobomixWarning, match="used as it is"):
+            location = locate("lab/arm", revision)
+        location.fetch([*DATA, "data/absent.parquet"])
+        assert (location.commit, location.listing()) == (commit, sorted(files()))
+    with pytest.raises(DataError, match="must be downloaded"):
+        locate("lab/arm", "v3.0")
+    assert waits == []
+
+
+def test_offline_a_plain_repos_snapshot_is_used(hub, go_offline):
+    hub.add("lab/vqa", {"data/train-0.parquet": b"a"})
+    root = snapshot_of("lab/vqa")
+    go_offline()
+    assert str(download_files("lab/vqa", ["*train*"])) == root
+
+
+def test_a_partial_snapshot_used_offline_is_completed_online(hub, go_offline, monkeypatch):
+    hub.add("lab/arm", files())
+    snapshot_of("lab/arm", allow_patterns=["meta/*"])
+    hub.add("lab/arm", files("newer"))
+    go_offline()
+    assert DATA[0] not in locate("lab/arm", None).listing()
+    monkeypatch.undo()
+    location = locate("lab/arm", None)
+    location.fetch(DATA)
+    assert (location.root / DATA[0]).read_bytes() == files()[DATA[0]]
+
+
+def test_offline_a_snapshot_without_its_metadata_is_refused(hub, go_offline):
+    hub.add("lab/arm", files())
+    snapshot_of("lab/arm", allow_patterns=["data/*"])
+    go_offline()
+    with pytest.raises(DataError, match="lacks some of meta/"):
+        locate("lab/arm", None)
 
 
 def test_a_hub_that_is_down_is_called_unreachable(hub):

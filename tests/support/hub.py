@@ -24,6 +24,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 TOKEN = "hf_mock"
+_DROP, _STALL = -1, -2
 _REPO = r"(?P<repo_id>[^/]+/[^/]+)"
 _API = rf"/api/(?P<kind>model|dataset)s/{_REPO}"
 _ROUTES = [
@@ -95,6 +96,10 @@ class MockHub:
     def fail(self, times, *, status=429, matching="", headers=None):
         """Refuse the next `times` requests whose "METHOD /path" matches a regular expression."""
         self._faults += [(matching, Reply(status, {"error": "busy"}, headers or {}))] * times
+
+    def drop(self, times, *, matching="", stall=False):
+        """As `fail`, with no answer: the connection closes, or with `stall` stays silent."""
+        self._faults += [(matching, Reply(_STALL if stall else _DROP))] * times
 
     def answer(self, method, target, token, body):
         url = urlsplit(target)
@@ -232,6 +237,10 @@ class _Handler(BaseHTTPRequestHandler):
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         reply = self.server.hub.answer(self.command, self.path, token, sent)
+        if reply.status == _STALL:
+            self.rfile.read()  # until the client gives up
+        if reply.status in (_DROP, _STALL):
+            return
         body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         self.send_response(reply.status)
         for name, value in {**reply.headers, "Content-Length": len(body)}.items():

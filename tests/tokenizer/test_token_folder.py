@@ -68,6 +68,19 @@ def test_a_hub_id_fetches_only_data_files(tokenizer, saved, tmp_path):
             Tokenizer.load("lab/absent")
 
 
+def test_a_hub_id_outlasts_a_dropped_connection_and_then_loads_offline(
+    tokenizer, saved, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    files = {name: content for name, content in files_of(saved).items() if name != "tokenizer.json"}
+    with mock_hub(tmp_path) as hub, monkeypatch.context() as patch:
+        hub.add("lab/fast", files, kind="model")
+        hub.drop(1, matching="lab/fast")
+        assert Tokenizer.load("lab/fast").fingerprint == tokenizer.fingerprint
+        patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        assert Tokenizer.load("lab/fast").fingerprint == tokenizer.fingerprint
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_published_tokenizer_gives_the_references_ids(shared, dtype):
     folder = shared / "fast-plus"

@@ -2,6 +2,7 @@
 
 A repo is pinned to one commit the first time it is seen. The pin and the commit's list of files
 are kept beside the downloads, so a later run needs no request, even to learn that a file is absent.
+Offline, a snapshot that huggingface_hub downloaded stands in for both.
 """
 
 import json
@@ -9,13 +10,14 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
 
 from robomix import progress
-from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.storage import atomic, hub_client
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -32,11 +34,13 @@ class Snapshot:
     repo_id: str
     # The Hub cache that holds `root` as a snapshot; None if `root` is a plain folder.
     cache: Path | None = None
+    # Set by `listed`: the Hub could not say which files the repo has, so those on disk are all.
+    offline: bool = False
 
     def fetch(self, relative_paths: Sequence[str]) -> None:
         """Download the paths that are not on disk. Those that the repo lacks stay absent."""
         absent = [path for path in dict.fromkeys(relative_paths) if not (self.root / path).exists()]
-        if not absent or self.commit is None:
+        if not absent or self.commit is None or self.offline:
             return
         in_repo = set(self.listing())
         wanted = [path for path in absent if path in in_repo]
@@ -54,6 +58,8 @@ class Snapshot:
         """The repo's files at `commit`, sorted. Only the first call ever made needs the Hub."""
         if self.commit is None:
             return []
+        if self.offline:
+            return _files_under(self.root)
         note = _notes_folder(self.repo_id) / f"files-{self.commit}.json"
         files = _recall(note)
         if not isinstance(files, list):
@@ -61,15 +67,33 @@ class Snapshot:
             _remember(note, files)
         return [path for path in files if _stays_inside(path)]
 
+    def listed(self) -> "Snapshot":
+        """This snapshot, ready to give its `listing` without a request.
+
+        Offline, one that another program downloaded is taken as it is, with a warning. That is not
+        remembered, for it may be partial: the next run that reaches the Hub completes it.
+        """
+        try:
+            self.listing()
+        except hub_client.OfflineError:
+            if not _files_under(self.root):
+                raise
+            warn(
+                f"{self.repo_id}: the Hub is out of reach, so the download in {self.root} is used "
+                "as it is. If that was partial, connect and run again."
+            )
+            return replace(self, offline=True)
+        return self
+
     def _download(self, path: str) -> None:
         assert self.commit is not None
         folder = self.root if self.cache is None else None
         hub_client.download(self.repo_id, self.commit, path, cache=self.cache, folder=folder)
 
 
-def snapshot(repo_id: str, commit: str) -> Snapshot:
-    """Where huggingface_hub's own cache keeps `commit`. The folder may not exist yet."""
-    cache = _hub_cache()
+def snapshot(repo_id: str, commit: str, cache: Path | None = None) -> Snapshot:
+    """Where `cache`, or else huggingface_hub's own, keeps `commit`. It may not be there yet."""
+    cache = cache or _hub_cache()
     return Snapshot(repo_folder(cache, repo_id) / "snapshots" / commit, commit, repo_id, cache)
 
 
@@ -77,7 +101,7 @@ def download_files(repo_id: str, patterns: Sequence[str], revision: str | None =
     """The folder of a plain dataset repo, with every file that matches a glob in `patterns`."""
     require_valid(repo_id)
     patterns = [patterns] if isinstance(patterns, str) else patterns
-    location = snapshot(repo_id, pin(repo_id, revision or "main", ()))
+    location = snapshot(repo_id, pin(repo_id, revision or "main", ())).listed()
     files = location.listing()
     wanted = [path for path in files if any(fnmatchcase(path, pattern) for pattern in patterns)]
     if not wanted:
@@ -89,6 +113,27 @@ def download_files(repo_id: str, patterns: Sequence[str], revision: str | None =
     return location.root
 
 
+def download_model(repo_id: str, required: str, one_of: Sequence[str]) -> Path:
+    """The folder of a model repo's main branch, with `required` and the first of `one_of` it has.
+
+    A failure is a `ConfigError`, as the id may as well be a mistyped folder.
+    """
+    try:
+        root = hub_client.download(repo_id, "main", required, kind="model").parent
+        for path in one_of:
+            if not any((root / name).exists() for name in one_of):
+                # A snapshot is named for its commit, which the second file must share.
+                with suppress(hub_client.AbsentError):
+                    hub_client.download(repo_id, root.name, path, kind="model")
+    except DataError as error:
+        raise ConfigError(
+            f"{repo_id!r} is not a folder here, and the Hub did not give it: "
+            f"{hub_client.first_line(error.__cause__ or error)} "
+            "Check the name and the connection; for a private repository, run `hf auth login`."
+        ) from error
+    return root
+
+
 def pin(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str:
     """The commit that `revision`, or else the first of `defaults`, meant when first asked for."""
     if revision is not None and COMMIT.fullmatch(revision):
@@ -98,7 +143,15 @@ def pin(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str:
     commit = _recall(note)
     if isinstance(commit, str) and COMMIT.fullmatch(commit):
         return commit
-    commit = _resolve(repo_id, revision, defaults)
+    try:
+        commit = _resolve(repo_id, revision, defaults)
+    except hub_client.OfflineError:
+        if (commit := _downloaded_commit(repo_id, revision, defaults)) is None:
+            raise
+        # A cache that is shared among offline machines is often read-only.
+        with suppress(DataError):
+            _remember(note, commit)
+        return commit
     if not COMMIT.fullmatch(commit):
         raise DataError(f"{repo_id}: the Hub gave {commit!r} as a commit. Check HF_ENDPOINT.")
     _remember(note, commit)
@@ -117,6 +170,29 @@ def require_valid(repo_id: str) -> None:
 def repo_folder(cache: Path, repo_id: str) -> Path:
     """The folder of a repo's snapshots and refs, in a cache with huggingface_hub's layout."""
     return cache / f"datasets--{repo_id.replace('/', '--')}"
+
+
+def cached_commits(cache: Path, repo_id: str) -> dict[str, list[str]]:
+    """The commits that have a snapshot in `cache`, sorted, each with the refs that lead to it."""
+    folder = repo_folder(cache, repo_id)
+    commits: dict[str, list[str]] = {
+        path.name: []
+        for path in sorted(folder.glob("snapshots/*"))
+        if COMMIT.fullmatch(path.name) and path.is_dir()
+    }
+    for ref in folder.glob("refs/**/*"):
+        if (commit := commit_in(ref)) in commits:
+            commits[commit].append(ref.relative_to(folder / "refs").as_posix())
+    return commits
+
+
+def commit_in(path: Path) -> str | None:
+    """The commit on the first line of one of huggingface_hub's records, if it is readable."""
+    try:
+        first_line = path.read_text().partition("\n")[0].strip()
+    except (OSError, ValueError):
+        return None
+    return first_line if COMMIT.fullmatch(first_line) else None
 
 
 # huggingface_hub knows its folders, but importing it would slow every run from disk.
@@ -163,6 +239,19 @@ def _resolve(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str
     )
 
 
+def _downloaded_commit(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str | None:
+    """As `_resolve`, among the snapshots in huggingface_hub's cache."""
+    commits = cached_commits(_hub_cache(), repo_id)
+    refs = {name: commit for commit, names in commits.items() for name in names}
+    if revision is None:
+        return next((refs[name] for name in defaults if name in refs), None)
+    return refs.get(revision)
+
+
+def _files_under(root: Path) -> list[str]:
+    return sorted(path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
+
+
 def _recall(note: Path) -> object:
     try:
         saved = json.loads(note.read_bytes())
@@ -172,4 +261,7 @@ def _recall(note: Path) -> object:
 
 
 def _remember(note: Path, value: object) -> None:
-    atomic.write_json(note, {"format": 1, "value": value})
+    try:
+        atomic.write_json(note, {"format": 1, "value": value})
+    except OSError as error:
+        raise DataError(f"Cannot write {note} ({error}). {hub_client.ROOM_ADVICE}") from None

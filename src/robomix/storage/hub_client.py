@@ -1,47 +1,57 @@
-"""Every request to the Hub: few at once, backing off together, and failing in plain words."""
+"""Every request to the Hub: few at once, timed out, tried again, and failing in plain words.
 
+huggingface_hub waits out a rate limit for as long as the Hub's headers ask. But which calls it
+retries, and for which errors, differs by version. So tenacity stands behind every call, and the
+client's own retries only make a try last longer.
+"""
+
+import errno
 import functools
-import re
+import socket
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote
 
 from robomix.errors import DataError, warn
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 T = TypeVar("T")
 
 PARALLEL_REQUESTS = 16
-_ATTEMPTS = 8
-_BUSY = (429, 500, 502, 503, 504)
-# The Hub counts requests in windows of five minutes.
-_LONGEST_WAIT_S = 330.0
+ROOM_ADVICE = "Make room there, or set HF_HUB_CACHE to a writable folder."
+_BUSY = (408, 429, 500, 502, 503, 504)
+# The Hub counts requests in windows of five minutes, and the waits between ten tries outlast one.
+_TRIES_WHEN_BUSY = 10
+_TRIES_WHEN_DROPPED = 4
+_LAST_TRY_AFTER_S = 900
+# The Hub may think longer about a page of a large listing than about a file.
+_LISTING_PATIENCE = 3
+_NO_ROUTE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 _slots = threading.BoundedSemaphore(PARALLEL_REQUESTS)
 
 
-class _Pause:
-    """The limit is per user, so when one thread is told to wait, all of them do."""
-
-    def __init__(self) -> None:
-        self._until = 0.0
-
-    def extend(self, seconds: float) -> None:
-        self._until = max(self._until, time.monotonic() + seconds)
-
-    def wait(self) -> None:
-        while (left := self._until - time.monotonic()) > 0:
-            time.sleep(left)
+class OfflineError(DataError):
+    """The Hub gave no answer, or HF_HUB_OFFLINE forbids asking it."""
 
 
-_pause = _Pause()
+class AbsentError(DataError):
+    """The Hub answered that the repo has no such file."""
 
 
 def list_refs(repo_id: str) -> dict[str, str]:
     """The commit of each branch and tag. A tag hides a branch of the same name, as in git."""
-    refs = _ask(repo_id, lambda: _api().list_repo_refs(repo_id, repo_type="dataset"))
-    return {ref.name: ref.target_commit for ref in [*refs.branches, *refs.tags]}
+
+    def request() -> dict[str, str]:
+        refs = _get(_api_url(repo_id, "refs")).json()
+        return {ref["name"]: ref["targetCommit"] for ref in [*refs["branches"], *refs["tags"]]}
+
+    return _ask(repo_id, request)
 
 
 def find_commit(repo_id: str, revision: str) -> str | None:
@@ -50,7 +60,7 @@ def find_commit(repo_id: str, revision: str) -> str | None:
 
     def request() -> str | None:
         try:
-            return _api().dataset_info(repo_id, revision=revision).sha
+            return _get(_api_url(repo_id, f"revision/{quote(revision, safe='')}")).json()["sha"]
         except RevisionNotFoundError:
             return None
 
@@ -58,29 +68,66 @@ def find_commit(repo_id: str, revision: str) -> str | None:
 
 
 def list_files(repo_id: str, commit: str) -> list[str]:
-    return _ask(
-        repo_id, lambda: _api().list_repo_files(repo_id, repo_type="dataset", revision=commit)
-    )
+    """The path of every file at `commit`. A page that fails is asked for again alone."""
+
+    def page(url: str) -> tuple[list[str], str | None]:
+        response = _get(url)
+        paths = [item["path"] for item in response.json() if item["type"] == "file"]
+        return paths, response.links.get("next", {}).get("url")
+
+    files: list[str] = []
+    url: str | None = _api_url(repo_id, f"tree/{commit}?recursive=true")
+    while url:
+        paths, url = _ask(repo_id, functools.partial(page, url))
+        files += paths
+    return files
 
 
 def download(
-    repo_id: str, commit: str, path: str, *, cache: Path | None, folder: Path | None
-) -> None:
+    repo_id: str,
+    revision: str,
+    path: str,
+    *,
+    cache: Path | None = None,
+    folder: Path | None = None,
+    kind: str = "dataset",
+) -> Path:
     """Put one file, whole or not at all, into a Hub `cache` or else into a plain `folder`."""
-    where = {"cache_dir": cache} if folder is None else {"local_dir": folder}
-    _ask(
-        f"{repo_id} ({path})",
-        lambda: _api().hf_hub_download(
-            repo_id, path, repo_type="dataset", revision=commit, **where
-        ),
-    )
-
-
-def _api() -> Any:
-    from huggingface_hub import HfApi
+    from huggingface_hub import hf_hub_download
 
     _hide_bars_per_file()
-    return HfApi(library_name="robomix")
+    where: dict[str, Any] = {"cache_dir": cache} if folder is None else {"local_dir": folder}
+    where |= {"repo_type": kind, "revision": revision, "library_name": "robomix"}
+    return Path(_ask(f"{repo_id} ({path})", lambda: hf_hub_download(repo_id, path, **where)))
+
+
+def first_line(error: BaseException) -> str:
+    """What an error of the client says, without its lines of advice."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _api_url(repo_id: str, route: str) -> str:
+    from huggingface_hub import constants
+
+    return f"{constants.ENDPOINT}/api/datasets/{repo_id}/{route}"
+
+
+def _get(url: str) -> Any:
+    """`HfApi`'s methods for refs and listings take no timeout, and would hang on a dead link."""
+    from huggingface_hub import constants, utils
+
+    client: Any = utils
+    response = client.http_backoff(
+        "GET",
+        url,
+        headers=client.build_hf_headers(library_name="robomix"),
+        timeout=_LISTING_PATIENCE * constants.HF_HUB_DOWNLOAD_TIMEOUT,
+        max_retries=1,
+        retry_on_exceptions=(),
+        retry_on_status_codes=_BUSY,
+    )
+    client.hf_raise_for_status(response)
+    return response
 
 
 @functools.cache
@@ -94,68 +141,113 @@ def _hide_bars_per_file() -> None:
 
 
 def _ask(subject: str, request: Callable[[], T]) -> T:
-    attempt = 0
-    while True:
-        attempt += 1
-        try:
-            with _slots:
-                _pause.wait()
-                return request()
-        # The client's transport, and with it the base class of its errors, differs by version.
-        except Exception as error:
-            response = _response(error)
-            status = None if response is None else response.status_code
-            if status not in _BUSY or attempt == _ATTEMPTS:
-                raise DataError(f"{subject}: {_explain(error, status)}") from error
-            warn(f"The Hub is busy (HTTP {status}); waiting, then going on.")
-            _pause.extend(_seconds_to_wait(response.headers, attempt))
+    import tenacity
+
+    retrying = tenacity.Retrying(
+        stop=lambda state: (
+            state.attempt_number >= _tries_for(_error_of(state))
+            or (state.seconds_since_start or 0) > _LAST_TRY_AFTER_S
+        ),
+        wait=tenacity.wait_exponential(max=128),
+        retry=tenacity.retry_if_exception_type(Exception),
+        before_sleep=_announce,
+        reraise=True,
+    )
+    try:
+        # The limit is per user. A request keeps its slot while it waits, so that all slow down.
+        with _slots:
+            return retrying(request)
+    # The client's transport, and with it the base class of its errors, differs by version.
+    except Exception as error:
+        kind, message = _explain(error)
+        raise kind(f"{subject}: {message}") from error
 
 
-def _response(error: BaseException | None) -> Any:
-    """The HTTP response behind an error, which the client may have wrapped in another."""
-    while error is not None:
-        if (response := getattr(error, "response", None)) is not None:
-            return response
-        error = error.__cause__
-    return None
+def _error_of(state: "RetryCallState") -> BaseException:
+    error = state.outcome and state.outcome.exception()
+    assert error is not None
+    return error
 
 
-def _seconds_to_wait(headers: Any, attempt: int) -> float:
-    spent = re.search(r"\br=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
-    told = spent[1] if spent else headers.get("Retry-After", "")
-    return min(float(told) if told.isdecimal() else 2.0 ** (attempt - 1), _LONGEST_WAIT_S)
+def _tries_for(error: BaseException) -> int:
+    """Xet reports its failures as plain RuntimeErrors, so whatever may pass is tried again."""
+    from huggingface_hub import constants
+
+    if (status := _status(error)) is not None:
+        return _TRIES_WHEN_BUSY if status in _BUSY else 1
+    is_hopeless = constants.HF_HUB_OFFLINE or _is_local(error) or _has_no_route(error)
+    return 1 if is_hopeless else _TRIES_WHEN_DROPPED
 
 
-def _explain(error: Exception, status: int | None) -> str:
+def _announce(state: "RetryCallState") -> None:
+    status = _status(_error_of(state))
+    trouble = f"The Hub is busy (HTTP {status})" if status else "A request to the Hub broke off"
+    warn(f"{trouble}; waiting, then going on.")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error and those behind it: the client and its transport each wrap what they meet."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _status(error: BaseException) -> int | None:
+    responses = (getattr(cause, "response", None) for cause in _causes(error))
+    return next((response.status_code for response in responses if response is not None), None)
+
+
+def _is_local(error: BaseException) -> bool:
+    """Whether it is about this machine's disk."""
+    return isinstance(error, OSError) and bool(error.filename or error.errno in _NO_ROOM)
+
+
+def _has_no_route(error: BaseException) -> bool:
+    """Whether this machine has no way to the Hub, as opposed to a connection that broke."""
+    return any(
+        isinstance(cause, socket.gaierror) or getattr(cause, "errno", None) in _NO_ROUTE
+        for cause in _causes(error)
+    )
+
+
+def _explain(error: Exception) -> tuple[type[DataError], str]:
     from huggingface_hub import constants, errors
 
     log_in = "log in with `hf auth login` or set HF_TOKEN"
     use_disk = "or set `root` to a copy on this machine"
+    status, reason = _status(error), first_line(error)
     if constants.HF_HUB_OFFLINE:
-        return f"files must be downloaded, but HF_HUB_OFFLINE is set. Unset it, {use_disk}."
+        return OfflineError, (
+            f"files must be downloaded, but HF_HUB_OFFLINE is set. Unset it, {use_disk}."
+        )
     if isinstance(error, errors.GatedRepoError):
-        return f"this dataset is gated. Accept its terms on its Hub page, then {log_in}."
+        return DataError, f"this dataset is gated. Accept its terms on its Hub page, then {log_in}."
     if isinstance(error, errors.RepositoryNotFoundError):
-        return (
+        return DataError, (
             "no such dataset was found on the Hub, or it is private. Check the `repo_id`; "
             f"for a private dataset, {log_in}; for a folder on this machine, set `root`."
         )
     if isinstance(error, errors.RevisionNotFoundError):
-        return (
+        return DataError, (
             "the Hub does not have the pinned commit. Correct `revision`, or remove the dataset "
             "from the Hugging Face cache to pin it afresh."
         )
     if status in (401, 403):
-        return f"the Hub refused access (HTTP {status}). Use a token that may read it: {log_in}."
-    if status in _BUSY:
-        return (
-            f"the Hub still answered HTTP {status} after {_ATTEMPTS} tries. Run again later; "
-            f"finished downloads are kept. For a higher limit, {log_in}."
+        return DataError, (
+            f"the Hub refused access (HTTP {status}). Use a token that may read it: {log_in}."
         )
-    reason = str(error).strip().partition("\n")[0] or type(error).__name__
-    if status is not None or (isinstance(error, OSError) and error.errno and error.filename):
-        return f"the download failed: {reason}"
-    return (
+    if status in _BUSY:
+        return DataError, (
+            f"the Hub kept answering HTTP {status}. Run again later; finished downloads are kept. "
+            f"For a higher limit, {log_in}."
+        )
+    if status is not None:
+        return AbsentError if status == 404 else DataError, f"the download failed: {reason}"
+    if _is_local(error):
+        return DataError, f"the download failed: {reason}. {ROOM_ADVICE}"
+    return OfflineError, (
         f"files must be downloaded, but the Hub could not be reached ({reason}). "
         f"If you are offline, connect and run again, {use_disk}."
     )

@@ -13,7 +13,7 @@ from typing import Any
 
 from robomix import limits
 from robomix.errors import ConfigError, DataError, nearest
-from robomix.storage import atomic
+from robomix.storage import atomic, hub
 from robomix.tokenizer import bpe_json
 from robomix.tokenizer.arrays import check_scale, check_shape
 from robomix.tokenizer.bytelevel import CHARACTERS
@@ -162,18 +162,5 @@ def _locate(source: str | PathLike[str]) -> Path:
         return folder
     # `out/tokenizer` looks like a Hub id, but where `out` exists a folder was surely meant.
     if isinstance(source, str) and _HUB_ID.fullmatch(source) and not folder.parent.is_dir():
-        return _download(source)
+        return hub.download_model(source, _CONFIG, _MODELS)
     raise ConfigError(f"There is no tokenizer folder at {folder}.")
-
-
-def _download(repo_id: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(repo_id, allow_patterns=[_CONFIG, *_MODELS]))
-    except Exception as error:  # The client's errors share no base class across its versions.
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise ConfigError(
-            f"{repo_id!r} is not a folder here, and the Hub did not give it: {reason} "
-            "Check the name and the connection; for a private repository, run `hf auth login`."
-        ) from error

@@ -34,12 +34,18 @@ def locate(repo_id: str, revision: str | None) -> hub.Snapshot:
         commit = hub.pin(repo_id, revision, _VERSIONS)
         found = next((s for s in local if s.commit == commit), hub.snapshot(repo_id, commit))
     if found.commit is not None and not (found in local and _has_metadata(found.root)):
+        found = found.listed()
         _fetch_metadata(found)
     return found
 
 
 def _fetch_metadata(location: hub.Snapshot) -> None:
     files = location.listing()
+    if location.offline and not _has_metadata(location.root):
+        raise DataError(
+            f"{location.repo_id}: the download in {location.root} lacks some of meta/, and the Hub "
+            "is out of reach. Connect, unset HF_HUB_OFFLINE if it is set, and run again."
+        )
     if "meta/info.json" not in files:
         nested = [path.removesuffix("/meta/info.json") for path in files if _is_nested_info(path)]
         advice = (
@@ -82,7 +88,7 @@ def _plain_copy(repo_id: str, root: Path) -> Iterator[_Copy]:
     if not (root / "meta/info.json").is_file():
         return
     # huggingface_hub records the commit of each file that it downloads into a plain folder.
-    commit = _commit_in(root / ".cache/huggingface/download/meta/info.json.metadata")
+    commit = hub.commit_in(root / ".cache/huggingface/download/meta/info.json.metadata")
     if commit is None and not _any(root, "data/**/*.parquet"):
         return  # Metadata alone, of an unknown commit: no download is sure to match it.
     revisions = frozenset(name for name in (commit, _format_version(root)) if name)
@@ -90,23 +96,10 @@ def _plain_copy(repo_id: str, root: Path) -> Iterator[_Copy]:
 
 
 def _snapshots(repo_id: str, cache: Path) -> Iterator[_Copy]:
-    folder = hub.repo_folder(cache, repo_id)
-    refs = {ref.name: _commit_in(ref) for ref in folder.glob("refs/*")}
-    best_first = [refs[name] for name in _VERSIONS if name in refs]
-    commits = [*best_first, *sorted(path.name for path in folder.glob("snapshots/*"))]
-    for commit in dict.fromkeys(commits):
-        if commit and hub.COMMIT.fullmatch(commit) and (folder / "snapshots" / commit).is_dir():
-            names = [name for name, target in refs.items() if target == commit]
-            found = hub.Snapshot(folder / "snapshots" / commit, commit, repo_id, cache)
-            yield _Copy(found, frozenset([commit, *names]))
-
-
-def _commit_in(path: Path) -> str | None:
-    try:
-        first_line = path.read_text().partition("\n")[0].strip()
-    except (OSError, ValueError):
-        return None
-    return first_line if hub.COMMIT.fullmatch(first_line) else None
+    commits = hub.cached_commits(cache, repo_id)
+    best_first = [commit for name in _VERSIONS for commit in commits if name in commits[commit]]
+    for commit in dict.fromkeys([*best_first, *commits]):
+        yield _Copy(hub.snapshot(repo_id, commit, cache), frozenset([commit, *commits[commit]]))
 
 
 def _format_version(root: Path) -> str | None:
