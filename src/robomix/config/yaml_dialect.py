@@ -91,7 +91,7 @@ class _Loader(SafeLoader):
         super().flatten_mapping(node)
         # Merge keys that repeat one anchor would double the pairs at every level.
         node.value = list({id(key): (key, value) for key, value in node.value}.values())
-        node.merge = []
+        node.merge = []  # type: ignore[assignment]
 
     def need_more_tokens(self) -> bool:
         # Asked many times for each token, and mostly with no key in sight.

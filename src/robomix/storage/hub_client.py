@@ -164,7 +164,7 @@ def _ask(subject: str, request: Callable[[], T]) -> T:
 
 
 def _error_of(state: "RetryCallState") -> BaseException:
-    error = state.outcome and state.outcome.exception()
+    error = state.outcome.exception() if state.outcome else None
     assert error is not None
     return error
 
