@@ -137,7 +137,7 @@ def test_an_id_that_is_half_a_coefficient_has_no_length_and_does_not_decode(shar
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("processor_config.json", lambda d: d["robomix"].update(format_version=2), "upgrade"),
+        ("processor_config.json", lambda d: d["robomix"].update(format_version=2), "Upgrade"),
         ("processor_config.json", lambda d: d.update(scale=11), "fingerprint"),
         ("processor_config.json", lambda d: d.pop("min_token"), "min_token must be"),
         ("tokenizer.json", lambda d: d["model"]["merges"].pop(), "fingerprint"),

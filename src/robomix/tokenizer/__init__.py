@@ -1,8 +1,20 @@
-"""FAST action tokens: a DCT over time, scaled and rounded, then BPE over the integers."""
+"""FAST action tokens: a DCT over time, scaled and rounded, then BPE over the integers.
 
+This package knows only arrays of normalized actions. Start reading at `core`.
+"""
+
+from robomix.tokenizer.arrays import Packed, check_scale
 from robomix.tokenizer.blocks import Block, quantize_block
 from robomix.tokenizer.core import Tokenizer
-from robomix.tokenizer.packed import Packed
+from robomix.tokenizer.folder import check_encoding
 from robomix.tokenizer.processor import FastProcessor
 
-__all__ = ["Block", "FastProcessor", "Packed", "Tokenizer", "quantize_block"]
+__all__ = [
+    "Block",
+    "FastProcessor",
+    "Packed",
+    "Tokenizer",
+    "check_encoding",
+    "check_scale",
+    "quantize_block",
+]

@@ -1,7 +1,10 @@
-"""The corpus of a fit, in sparse pieces that can be made anywhere and in any order."""
+"""The corpus of a fit, in sparse pieces that can be made anywhere and in any order.
 
-# A block is made before the alphabet is known, so it holds provisional uint16 codes:
-# j for a run of 2**j zeros, and ZERO_CODE + value for any other coefficient.
+A million dense chunks do not fit in memory, and the alphabet is not known until all have been
+seen. So each batch shrinks at once to a `Block` of provisional uint16 codes: j for a run of 2**j
+zeros, and ZERO_CODE + value for any other coefficient.
+"""
+
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,9 +14,9 @@ import numpy as np
 
 from robomix import limits
 from robomix.errors import ConfigError
-from robomix.tokenizer import dct, runs
-from robomix.tokenizer.arrays import Array, as_chunks, check_scale, padded_width, tiles
-from robomix.tokenizer.packed import Packed
+from robomix.tokenizer import dct
+from robomix.tokenizer.arrays import Array, Packed, as_chunks, check_scale, padded_width, tiles
+from robomix.tokenizer.vocabulary import spell
 
 RUNGS = 13
 ZERO_CODE = 2**15
@@ -43,6 +46,10 @@ def quantize_block(
     """Prepare normalized (n, chunk, dims) `chunks` for `Tokenizer.fit_blocks`.
 
     `counts` says how many times each chunk was drawn. `width` pads the dims with zeros.
+    A block is small and can be pickled, so workers may make blocks for one process to fit on.
+
+    >>> blocks = [quantize_block(chunks, scale=10) for chunks in batches]
+    >>> tokenizer = Tokenizer.fit_blocks(blocks, vocab_size=2048, scale=10)
     """
     array, scale = as_chunks(chunks), check_scale(scale)
     width, draws = padded_width(array, width), _check_counts(counts, len(array))
@@ -54,7 +61,7 @@ def quantize_block(
         lowest, highest = min(lowest, int(values.min())), max(highest, int(values.max()))
         # Such values fit no vocabulary. The fit says so, once it knows the size that all need.
         if max(-lowest, highest) < LARGEST_VALUE:
-            spelled = runs.spell(values, width, _CODES, -ZERO_CODE, _CODES[:RUNGS])
+            spelled = spell(values, width, _CODES, -ZERO_CODE, _CODES[:RUNGS])
             parts.append(Packed.of(spelled.ids.copy(), spelled.offsets))
     codes, lengths, totals = _distinct(Packed.join(parts), draws)
     longest_rung = int(np.where(codes < RUNGS, codes, 0).max(initial=0))

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from robomix.tokenizer.arrays import Array
-from robomix.tokenizer.packed import Packed, offsets_of
+from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.vocabulary import Vocabulary, code_points, text_of
 
 # The characters from here on are surrogates, which UTF-8 cannot hold.

@@ -1,4 +1,10 @@
-"""The tokenizer that users hold."""
+"""`Tokenizer`: normalized chunks to token ids, and back.
+
+Encoding takes the DCT of each dimension over time, scales and rounds it (`dct`), and turns the
+integers, lowest frequency first, into ids (`vocabulary`, or `short`). Nothing is lost in silence:
+a coefficient outside the alphabet, and ids that are not exactly one chunk, are refused, or else
+counted or repaired aloud.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,19 +16,21 @@ import numpy as np
 
 from robomix import limits
 from robomix.engine import LocalEngine
-from robomix.errors import TokenError
-from robomix.tokenizer import dct, decoding, folder, short
+from robomix.errors import TokenError, listing, warn
+from robomix.tokenizer import dct, folder, short
 from robomix.tokenizer.arrays import (
     Array,
+    Packed,
     as_chunks,
     check_scale,
     check_shape,
     map_tiles,
+    offsets_of,
     padded_width,
 )
 from robomix.tokenizer.blocks import Block, batches, quantize_block
-from robomix.tokenizer.packed import Packed
-from robomix.tokenizer.training import fit_vocabulary
+from robomix.tokenizer.fitting import fit_vocabulary
+from robomix.tokenizer.vocabulary import Vocabulary
 
 
 class Tokenizer:
@@ -46,7 +54,9 @@ class Tokenizer:
         """Fit on one (n, chunk, dims) array, or on an iterable of arrays whose shapes may differ.
 
         A larger `scale` gives less error and more tokens. `encoding="short"` makes `encode` round
-        a coefficient the other way where that saves enough tokens.
+        a coefficient the other way where that saves enough tokens. The same chunks give the same
+        tokenizer, in any order. Raises `ConfigError` with the size needed if `vocab_size` cannot
+        hold one id for each coefficient.
         """
         blocks = LocalEngine().map(partial(quantize_block, scale=scale), batches(arrays))
         return cls.fit_blocks(blocks, vocab_size, scale, encoding=encoding)
@@ -62,7 +72,10 @@ class Tokenizer:
 
     @classmethod
     def load(cls, source: str | PathLike[str]) -> "Tokenizer":
-        """Read a saved tokenizer, or any FAST folder or Hub id. None of its code is run."""
+        """Read a saved tokenizer, or any FAST folder or Hub id. None of its code is run.
+
+        Raises `ConfigError` if there is no such folder, and `DataError` if it is damaged.
+        """
         return cls(folder.read(source))
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -107,6 +120,8 @@ class Tokenizer:
     def encode(self, normalized: object) -> list[list[int]]:
         """The ids of each chunk in a (chunk, dims) or (n, chunk, dims) array or tensor.
 
+        There is one list for each chunk, and a chunk's ids do not depend on its batch. They decode
+        to within `0.5 / scale` RMS in each dimension, or `1 / scale` with the `short` encoding.
         Raises `TokenError` for NaN, and for a coefficient outside the alphabet.
         """
         return self.encode_packed(normalized, clip=False).tolist()
@@ -140,9 +155,9 @@ class Tokenizer:
     def decode_packed(
         self, packed: Packed, chunk_size: int, action_dim: int, *, repair: bool = False
     ) -> Array:
-        """`decode`, from arrays."""
+        """`decode`, from what `encode_packed` gives. `action_dim` includes any padding."""
         shape = check_shape(chunk_size, action_dim)
-        return decoding.decode(packed, self._vocabulary, self.scale, shape, repair)
+        return _decode(packed, self._vocabulary, self.scale, shape, repair)
 
     def __repr__(self) -> str:
         return (
@@ -182,3 +197,59 @@ class Tokenizer:
         midpoints = (alphabet[:-1] + alphabet[1:]) / 2
         coefficients[outside] = alphabet[midpoints.searchsorted(coefficients[outside])]
         return outside.sum(axis=(1, 2))
+
+
+def _decode(
+    packed: Packed, vocabulary: Vocabulary, scale: float, shape: tuple[int, int], repair: bool
+) -> Array:
+    """The float64 chunks (n, *shape) of `packed`."""
+    size = shape[0] * shape[1]
+    known, unknown = known_ids(packed, vocabulary)
+    sizes = vocabulary.sizes(known)
+    faulty = (sizes != size) | (unknown > 0)
+    if faulty.any():
+        faults = [_fault(row, sizes[row], unknown[row]) for row in np.flatnonzero(faulty).tolist()]
+        problem = (
+            f"{len(faults)} of {len(packed)} samples are not one chunk of {shape[0]} x {shape[1]} "
+            f"= {size} coefficients: {listing(faults)}."
+        )
+        if not repair:
+            raise TokenError(f"{problem} Check chunk_size and action_dim, or pass repair=True.")
+        warn(f"{problem} Repaired by dropping unknown ids, then cutting or padding with zeros.")
+    chunks = np.empty((len(packed), *shape))
+
+    def restore(rows: slice) -> None:
+        if faulty[rows].any():
+            coefficients = _expand_repaired(known[rows], vocabulary, size)
+        else:
+            coefficients = vocabulary.expand(known[rows])
+        dct.restore(coefficients.reshape(-1, *shape), scale, chunks[rows])
+
+    map_tiles(restore, len(packed), size)
+    return chunks
+
+
+def known_ids(packed: Packed, vocabulary: Vocabulary) -> tuple[Packed, Array]:
+    """`packed` without the ids that stand for nothing, and how many each sequence lost."""
+    ids = packed.ids
+    known = vocabulary.is_used.take(ids, mode="clip") & (ids >= 0) & (ids < len(vocabulary.tokens))
+    if known.all():
+        ids, offsets = np.require(ids, np.int32, ["C", "A", "W"]), packed.offsets
+    else:
+        ids, offsets = ids[known].astype(np.int32), offsets_of(known)[packed.offsets]
+    kept = Packed.of(ids, offsets)
+    return kept, packed.lengths - kept.lengths
+
+
+def _fault(row: int, size: int, unknown: int) -> str:
+    if unknown:
+        return f"sample {row} has {unknown} id{'s' * int(unknown > 1)} outside the vocabulary"
+    return f"sample {row} has {size if size >= 0 else 'a broken coefficient'}"
+
+
+def _expand_repaired(packed: Packed, vocabulary: Vocabulary, size: int) -> Array:
+    coefficients = np.zeros((len(packed), size), np.int32)
+    for row in range(len(packed)):
+        values = vocabulary.expand(packed[row : row + 1])[:size]
+        coefficients[row, : len(values)] = values
+    return coefficients

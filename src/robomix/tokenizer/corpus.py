@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 import numpy as np
 from numba import njit
 
-from robomix.tokenizer.arrays import Array
+from robomix.tokenizer.arrays import Array, offsets_of
 from robomix.tokenizer.blocks import Block
 from robomix.tokenizer.intrinsics import (
     LANES,
@@ -20,7 +20,6 @@ from robomix.tokenizer.intrinsics import (
     prefetch,
     shift_left,
 )
-from robomix.tokenizer.packed import offsets_of
 
 START, END, WEIGHT = range(3)
 

@@ -1,22 +1,27 @@
-"""The FAST folder: what transformers' AutoProcessor loads, and what we read as plain data."""
+"""The FAST folder: what transformers' AutoProcessor loads, and what we read as plain data.
+
+Two files decide the ids. `processor_config.json` has the scale and the alphabet, and
+`tokenizer.json` has the vocabulary in the format of the tokenizers library. The rest is there for
+transformers. A folder may come from anywhere, so every value is checked before a kernel sees it.
+"""
 
 import hashlib
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import resources
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from robomix import limits
 from robomix.errors import ConfigError, DataError, nearest
-from robomix.storage import atomic, hub
-from robomix.tokenizer import bpe_json
+from robomix.storage import Json, atomic, hub, reader_of
 from robomix.tokenizer.arrays import check_scale, check_shape
-from robomix.tokenizer.bytelevel import CHARACTERS
+from robomix.tokenizer.bytelevel import CHARACTERS, ByteVocabulary
 from robomix.tokenizer.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
@@ -33,10 +38,26 @@ _PROCESSOR = {
 _LARGEST_FILE = 256 * 2**20
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
+_BYTE_LEVEL = {
+    "type": "ByteLevel",
+    "add_prefix_space": False,
+    "trim_offsets": True,
+    "use_regex": True,
+}
+# Any of these would change the ids, and FAST sets none.
+_UNSET = ("normalizer", "added_tokens")
+_UNSET_IN_MODEL = (
+    "dropout",
+    "continuing_subword_prefix",
+    "end_of_word_suffix",
+    "byte_fallback",
+    "ignore_merges",
+)
+
 
 @dataclass(frozen=True)
 class Contents:
-    """All that a folder says."""
+    """All that a folder says, whatever its version. A `Tokenizer` is this and nothing more."""
 
     vocabulary: Vocabulary
     scale: float
@@ -55,7 +76,7 @@ class Contents:
 
 
 def check_encoding(encoding: object) -> str:
-    """`encoding`, if it is one of `ENCODINGS`."""
+    """`encoding`, if it is "nearest" or "short". Anything else is a `ConfigError`."""
     if encoding not in ENCODINGS:
         raise ConfigError(f"Unknown encoding {encoding!r}. {nearest(str(encoding), ENCODINGS)}")
     return str(encoding)
@@ -63,7 +84,7 @@ def check_encoding(encoding: object) -> str:
 
 def write(folder: Path, contents: Contents) -> None:
     """Replace the tokenizer's files in `folder`, all or none. Other files stay."""
-    model = json.dumps(bpe_json.describe(contents.vocabulary), ensure_ascii=False)
+    model = json.dumps(_vocabulary_json(contents.vocabulary), ensure_ascii=False)
     module = resources.files("robomix.tokenizer") / "template" / _MODULE
     model_config = {
         **_PROCESSOR,
@@ -85,35 +106,59 @@ def write(folder: Path, contents: Contents) -> None:
 
 def read(source: str | PathLike[str]) -> Contents:
     """Read the data files of a folder or Hub repository. Damage of any kind is a `DataError`."""
-    folder = _locate(source)
-    atomic.settle(folder)
+    return atomic.read(_locate(source), (_CONFIG, *_MODELS), _read_any_version)
+
+
+def _read_any_version(folder: Path) -> Contents:
     if not (folder / _CONFIG).is_file():
         inner = folder / "tokenizer"
         advice = f"Did you mean {inner}?" if inner.is_dir() else "Is it a FAST tokenizer's folder?"
         raise DataError(f"{folder} has no {_CONFIG}. {advice}")
-    path = folder / _CONFIG
-    try:
-        config = _read_object(path)
-        ours = _our_section(config)
+    with _blaming(folder / _CONFIG):
+        config = _read_object(folder / _CONFIG)
+        ours = config.get("robomix")
+        if not isinstance(ours, dict | None):
+            raise ValueError("its `robomix` entry is not an object.")
+    if ours is None:
+        return _read_fast(folder, config)
+    reader = reader_of(ours.get("format_version"), _READERS, f"The tokenizer {folder}")
+    return reader(folder, config)
+
+
+def _read_fast(folder: Path, config: Json, encoding: object = "nearest") -> Contents:
+    """A folder as FAST itself saves it, which each of our versions extends."""
+    with _blaming(folder / _CONFIG):
         min_token = limits.whole_number("min_token", config.get("min_token"), 1 - CHARACTERS, 0)
         size = limits.whole_number("vocab_size", config.get("vocab_size", 1), 1, limits.VOCAB_SIZE)
-        scale, encoding = check_scale(config.get("scale")), check_encoding(ours["encoding"])
+        scale, encoding = check_scale(config.get("scale")), check_encoding(encoding)
         shape = config.get("time_horizon"), config.get("action_dim")
         check_shape(*(1 if side is None else side for side in shape))
-        path = next(
-            (folder / name for name in _MODELS if (folder / name).exists()), folder / _MODELS[0]
-        )
-        contents = Contents(
-            bpe_json.parse(_read_object(path), min_token, size), scale, encoding, *shape
-        )
-    except (OSError, ValueError, RecursionError) as error:
-        raise DataError(f"Cannot use {path}: {error}") from error
-    if ours.get("fingerprint", contents.fingerprint) != contents.fingerprint:
+        path = folder / next((name for name in _MODELS if (folder / name).exists()), _MODELS[0])
+    with _blaming(path):
+        vocabulary = _parse_vocabulary(_read_object(path), min_token, size)
+    return Contents(vocabulary, scale, encoding, *shape)
+
+
+def _read_v1(folder: Path, config: Json) -> Contents:
+    """Adds the encoding and a fingerprint."""
+    contents = _read_fast(folder, config, config["robomix"].get("encoding"))
+    if config["robomix"].get("fingerprint") != contents.fingerprint:
         raise DataError(
             f"The files in {folder} do not match their fingerprint: they were damaged, edited or "
             "mixed with another tokenizer's. Copy the folder again, or fit again."
         )
     return contents
+
+
+_READERS = {1: _read_v1}
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RecursionError) as error:
+        raise DataError(f"Cannot use {path}: {error}") from error
 
 
 def _processor_config(contents: Contents) -> dict[str, object]:
@@ -133,21 +178,7 @@ def _processor_config(contents: Contents) -> dict[str, object]:
     }
 
 
-def _our_section(config: dict[str, Any]) -> dict[str, Any]:
-    ours = config.get("robomix")
-    if ours is None:
-        return {"encoding": "nearest"}
-    if not isinstance(ours, dict):
-        raise ValueError("its `robomix` entry is not an object.")
-    if (version := ours.get("format_version")) != FORMAT_VERSION:
-        raise ValueError(
-            f"it has format version {version!r}, and this robomix reads version {FORMAT_VERSION}. "
-            "If a newer robomix wrote it, upgrade."
-        )
-    return {"encoding": None, "fingerprint": None, **ours}
-
-
-def _read_object(path: Path) -> dict[str, Any]:
+def _read_object(path: Path) -> Json:
     if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
         raise ValueError(f"it is missing, or is not a file of at most {_LARGEST_FILE >> 20} MiB.")
     value = json.loads(path.read_bytes())
@@ -164,3 +195,82 @@ def _locate(source: str | PathLike[str]) -> Path:
     if isinstance(source, str) and _HUB_ID.fullmatch(source) and not folder.parent.is_dir():
         return hub.download_model(source, _CONFIG, _MODELS)
     raise ConfigError(f"There is no tokenizer folder at {folder}.")
+
+
+def _vocabulary_json(vocabulary: Vocabulary) -> dict[str, object]:
+    """The contents of `tokenizer.json`."""
+    tokens = vocabulary.tokens
+    return {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": [],
+        "normalizer": None,
+        "pre_tokenizer": _BYTE_LEVEL if vocabulary.byte_level else None,
+        "post_processor": None,
+        "decoder": _BYTE_LEVEL if vocabulary.byte_level else {"type": "Fuse"},
+        "model": {
+            "type": "BPE",
+            "vocab": {token: index for index, token in enumerate(tokens) if token},
+            "merges": [[tokens[left], tokens[right]] for left, right in vocabulary.merges],
+        },
+    }
+
+
+def _parse_vocabulary(document: Json, min_token: int, vocab_size: int) -> Vocabulary:
+    """The inverse of that. Raises ValueError unless we can give exactly the library's ids."""
+    model = document.get("model")
+    if not isinstance(model, dict) or model.get("type", "BPE") != "BPE":
+        raise ValueError("it holds no BPE model.")
+    for holder, keys in ((document, _UNSET), (model, _UNSET_IN_MODEL)):
+        if key := next((key for key in keys if holder.get(key)), None):
+            raise ValueError(f"it sets `{key}`, which no FAST tokenizer does.")
+    tokens = _tokens(model.get("vocab"), vocab_size)
+    merges = _merges(model.get("merges"), model["vocab"])
+    vocabulary = _kind(document.get("pre_tokenizer"))(tokens, merges, min_token)
+    if 0 not in vocabulary.encodable:
+        raise ValueError(f"with min_token {min_token}, it has no token for a coefficient of zero.")
+    return vocabulary
+
+
+def _kind(splitter: object) -> type[Vocabulary]:
+    if splitter is None:
+        return Vocabulary
+    if (
+        isinstance(splitter, dict)
+        and {"use_regex": True, **splitter, "trim_offsets": True} == _BYTE_LEVEL
+    ):
+        return ByteVocabulary
+    raise ValueError("its `pre_tokenizer` is not FAST's (ByteLevel, without a prefix space).")
+
+
+def _tokens(vocab: object, vocab_size: int) -> tuple[str, ...]:
+    if not isinstance(vocab, dict) or not vocab:
+        raise ValueError("its `vocab` is not a map from tokens to ids.")
+    by_id = {
+        limits.whole_number("each id", index, 0, limits.VOCAB_SIZE - 1): token
+        for token, index in vocab.items()
+    }
+    if len(by_id) < len(vocab):
+        raise ValueError("two tokens share an id.")
+    if "" in vocab or max(map(ord, set("".join(vocab)))) >= CHARACTERS:
+        raise ValueError("a token is empty, or holds a character that is no coefficient.")
+    return tuple(by_id.get(index, "") for index in range(max(vocab_size, max(by_id) + 1)))
+
+
+def _merges(merges: object, ids: dict[str, int]) -> tuple[tuple[int, int], ...]:
+    if not isinstance(merges, list):
+        raise ValueError("its `merges` is not a list.")
+    pairs: dict[tuple[int, int], None] = {}
+    used: set[str] = set()
+    for rank, merge in enumerate(merges):
+        match merge.split(" ") if isinstance(merge, str) else merge:
+            case [str(left), str(right)] if {left, right, left + right} <= ids.keys():
+                pair = ids[left], ids[right]
+            case _:
+                raise ValueError(f"merge {rank} does not join two tokens into a third.")
+        if pair in pairs or left + right in used:
+            raise ValueError(f"merge {rank} is repeated, or comes after one that needs it.")
+        pairs[pair] = None
+        used |= {left, right}
+    return tuple(pairs)

@@ -5,10 +5,8 @@ from os import PathLike
 from typing import Any
 
 from robomix.errors import ConfigError, TokenError, warn
-from robomix.tokenizer.arrays import Array, as_chunks, check_shape
-from robomix.tokenizer.core import Tokenizer
-from robomix.tokenizer.decoding import known_ids
-from robomix.tokenizer.packed import Packed
+from robomix.tokenizer.arrays import Array, Packed, as_chunks, check_shape
+from robomix.tokenizer.core import Tokenizer, known_ids
 from robomix.tokenizer.vocabulary import Vocabulary, text_of
 
 

@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from robomix.tokenizer.arrays import Array
-from robomix.tokenizer.packed import Packed, offsets_of
+from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.vocabulary import Vocabulary
 
 # These three decide the ids, so a change needs a new name for the encoding.
