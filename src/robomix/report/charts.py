@@ -1,4 +1,8 @@
-"""The geometry of small SVG charts: numbers in; ticks and path strings out."""
+"""The geometry of small SVG charts: numbers in; ticks and path strings out.
+
+The page has to open from a disk, years later and with no network, so it uses no plotting library.
+Coordinates are rounded to a tenth of a pixel, which keeps it small and the same on every machine.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,6 +13,9 @@ from robomix.report.numbers import is_finite, short
 
 Point = tuple[float, float]
 
+# style.css has this many, as the classes c0, c1 and so on.
+COLOURS = 8
+# The margins of a chart, in pixels.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 14, 8, 20
 
 
@@ -35,6 +42,7 @@ class Axis:
 
     @classmethod
     def covering(cls, values: Iterable[float], start: float, end: float) -> "Axis":
+        """The axis from the least finite value to the greatest, widened if those are equal."""
         finite = [value for value in values if is_finite(value)] or [0.0]
         low, high = min(finite), max(finite)
         if high - low <= max(1e-9 * abs(high), 1e-30):

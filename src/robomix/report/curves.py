@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from robomix.report.charts import Chart, Point, thinned
+from robomix.report.charts import COLOURS, Chart, Point, thinned
 from robomix.report.numbers import is_finite, short
 
-COLOURS = 8
 _MOST_POINTS = 400
 _MOST_TRAINING_CHARTS = 12
 _PREFIX = "Validation/"
 _ERROR_PREFIX = "Standard Error/"
+
+# `step`, and whatever was logged at it.
+MetricsRow = Mapping[str, Any]
 
 
 class Latest(NamedTuple):
@@ -22,6 +24,8 @@ class Latest(NamedTuple):
 
 @dataclass(frozen=True)
 class Curves:
+    """All that templates/curves.html shows."""
+
     validation: list[Chart]
     training: list[Chart]
     # The datasets that are drawn, in the order of their colours.
@@ -33,7 +37,12 @@ class Curves:
     step: float
 
 
-def curves(rows: Sequence[Mapping[str, Any]]) -> Curves | None:
+def curves(rows: Sequence[MetricsRow]) -> Curves | None:
+    """A chart for each metric, or None if no row holds a number.
+
+    `Validation/METRIC` is the mixture's line and `Validation/DATASET/METRIC` a dataset's. Any
+    other key is a training curve.
+    """
     series = _series(rows)
     if not series:
         return None
@@ -68,7 +77,7 @@ def curves(rows: Sequence[Mapping[str, Any]]) -> Curves | None:
     )
 
 
-def _series(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Point]]:
+def _series(rows: Sequence[MetricsRow]) -> dict[str, list[Point]]:
     # A resumed run may log a step again; the later row holds.
     values: dict[str, dict[float, float]] = defaultdict(dict)
     for row in rows:

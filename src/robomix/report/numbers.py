@@ -33,4 +33,5 @@ def percent(share: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """`1 episode`, `1,200 episodes`. For nouns whose plural adds an s."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,46 +1,63 @@
-"""Gather the sections and fill the template."""
+"""report.html: gather the sections and fill the template.
+
+Names, tasks and messages come from other people's datasets. So the template escapes every value,
+and the page's own policy forbids it to load anything.
+"""
 
 import base64
 import functools
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-import jinja2
-
-from robomix.report import curves, numbers, ranges, tokens
+from robomix.records import CheckReport, FitReport, Plan, PlannedDataset, SkippedDataset, Stats
+from robomix.report import actions, curves, numbers
 from robomix.storage import atomic
 
-Json = Mapping[str, Any]
+if TYPE_CHECKING:
+    import jinja2
 
 _TEMPLATES = Path(__file__).with_name("templates")
+
+
+class MixtureSection(NamedTuple):
+    """All that templates/mixture.html shows."""
+
+    # Largest share first.
+    datasets: list[PlannedDataset]
+    skipped: list[SkippedDataset]
+    heads: int
+    train_frames: int
+    val_frames: int
 
 
 def write_report(
     path: str | os.PathLike[str],
     *,
     title: str,
-    plan: Json | None = None,
-    stats: Json | None = None,
-    fit: Json | None = None,
-    findings: Json | None = None,
-    metrics: Sequence[Json] | None = None,
+    plan: Plan | None = None,
+    stats: Stats | None = None,
+    fit: FitReport | None = None,
+    findings: CheckReport | None = None,
+    metrics: Sequence[curves.MetricsRow] | None = None,
 ) -> None:
     """Write the page, with a section for each kind of data given. Equal data gives equal bytes.
 
     `plan` is `Mixture.plan()`; `stats` and `fit` are the contents of stats.json and
     fit_report.json; `findings` is what `robomix check --json` prints; `metrics` is the rows of
     metrics.jsonl.
+
+    >>> write_report("report.html", title="Fit", plan=mixture.plan(), stats=bundle.stats)
     """
     planned = {dataset["name"]: dataset for dataset in plan["datasets"]} if plan else {}
     page = _template().render(
         title=title,
         mixture=_mixture(plan) if plan else None,
-        heads=ranges.heads(stats, planned, fit["heads"] if fit else {}) if stats else None,
-        tokens=tokens.tokens(fit, planned) if fit else None,
+        heads=actions.heads(stats, planned, fit["heads"] if fit else {}) if stats else None,
+        tokens=actions.tokens(fit, planned) if fit else None,
         findings=findings["findings"] if findings else None,
         severities=Counter(item["severity"] for item in findings["findings"]) if findings else None,
         curves=curves.curves(metrics) if metrics else None,
@@ -49,23 +66,21 @@ def write_report(
     atomic.write_text(Path(path), page.encode(errors="replace").decode())
 
 
-def _mixture(plan: Json) -> Json:
+def _mixture(plan: Plan) -> MixtureSection:
     datasets = sorted(plan["datasets"], key=lambda dataset: -dataset["share"])
-    return {
-        "datasets": datasets,
-        "skipped": plan.get("skipped", []),
-        "heads": len({dataset["head"] for dataset in datasets if _is_robot(dataset)}),
-        "train_frames": sum(dataset["train_frames"] for dataset in datasets),
-        "val_frames": sum(dataset["val_frames"] for dataset in datasets),
-    }
-
-
-def _is_robot(dataset: Json) -> bool:
-    return bool(dataset.get("kind") != "vqa")
+    return MixtureSection(
+        datasets=datasets,
+        skipped=plan.get("skipped", []),
+        heads=len({dataset["head"] for dataset in datasets if dataset.get("kind") != "vqa"}),
+        train_frames=sum(dataset["train_frames"] for dataset in datasets),
+        val_frames=sum(dataset["val_frames"] for dataset in datasets),
+    )
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _template() -> "jinja2.Template":
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -82,7 +97,7 @@ def _template() -> jinja2.Template:
         style=style,
         script=script,
         script_hash=digest,
-        strip_width=ranges.STRIP_WIDTH,
-        histogram_size=tokens.HISTOGRAM_SIZE,
+        strip_width=actions.STRIP_WIDTH,
+        histogram_size=actions.HISTOGRAM_SIZE,
     )
     return environment.get_template("page.html")

@@ -1,0 +1,44 @@
+import json
+import types
+import typing
+
+import pytest
+
+from robomix import records
+from tests.support.datasets import make_dataset, write_mixture
+
+
+def conforms(value, kind):
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if typing.is_typeddict(kind):
+        fields = typing.get_type_hints(kind)
+        has_keys = kind.__required_keys__ <= value.keys() <= fields.keys()
+        return has_keys and all(conforms(value[key], fields[key]) for key in value)
+    if origin in (types.UnionType, typing.Union):
+        return any(conforms(value, option) for option in arguments)
+    if origin is typing.Literal:
+        return value in arguments
+    if origin in (list, dict):
+        items = value.values() if isinstance(value, dict) else value
+        return isinstance(value, origin) and all(conforms(item, arguments[-1]) for item in items)
+    return kind is typing.Any or isinstance(value, int | float if kind is float else kind)
+
+
+@pytest.fixture
+def mixture(tmp_path):
+    make_dataset(tmp_path / "arm")
+    return write_mixture(tmp_path / "m.json", ["arm", "arm"])
+
+
+def test_the_printed_json_has_the_declared_keys_and_types(cli, mixture, tmp_path):
+    assert conforms(json.loads(cli("plan", mixture, "--json").out), records.Plan)
+    broken = write_mixture(tmp_path / "broken.json", ["arm", "absent"])
+    checked = json.loads(cli("check", broken, "--json").out)
+    assert checked["findings"] and conforms(checked, records.CheckReport)
+
+
+def test_the_stored_json_has_the_declared_keys_and_types(cli, mixture, tmp_path):
+    options = ("--chunk-size", 8, "--total-chunks", 200, "--vocab-size", 512)
+    assert cli("fit", mixture, "--out", tmp_path / "out", *options).code == 0
+    for name, kind in (("stats.json", records.Stats), ("fit_report.json", records.FitReport)):
+        assert conforms(json.loads((tmp_path / "out" / name).read_bytes()), kind)
