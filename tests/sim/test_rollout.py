@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from robomix.sim.scores import wilson_interval
+from robomix.sim.rollout import wilson_interval
 from tests.support.runs import tiny_run, two_robots
 
 

@@ -1,10 +1,16 @@
-"""The closed loop: observe, ask the policy for a chunk, execute its first steps, and repeat."""
+"""The closed loop: observe, ask the policy for a chunk, execute its first steps, and repeat.
 
+The result is a success rate for each task. Rollouts are few and their rates often 0% or 100%, where
+the usual interval has no width, so each rate comes with Wilson's.
+"""
+
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any
+from statistics import NormalDist, fmean
+from typing import Any, TypedDict
 
 import gymnasium
 import numpy as np
@@ -13,14 +19,17 @@ from numpy.typing import NDArray
 from robomix import limits, progress
 from robomix.errors import ConfigError, naming
 from robomix.serving import Policy
-from robomix.sim.scores import Outcome, report
 from robomix.sim.tasks import Task
 
 _SUCCESS_KEYS = ("success", "is_success")
 
+_Z = NormalDist().inv_cdf(0.975)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    """How many episodes to play of each task, and how."""
+
     episodes: int = 50
     # Episode `n` of each task resets with `seed + n`.
     seed: int = 1_000_000
@@ -37,14 +46,59 @@ class Schedule:
         limits.whole_number("parallel", self.parallel, 1, 1024)
 
 
-def roll_out(policy: Policy, tasks: Sequence[Task], schedule: Schedule) -> dict[str, Any]:
-    """Play every task, and return `scores.report` of the outcomes."""
+class Outcome(TypedDict):
+    """How one episode ended."""
+
+    seed: int
+    success: bool
+    steps: int
+    total_reward: float
+
+
+class Score(TypedDict):
+    """The success of some episodes."""
+
+    episodes: int
+    successes: int
+    success_rate: float
+    # The low and the high end of its 95% interval.
+    interval: list[float]
+    mean_steps: float
+
+
+class TaskScore(Score):
+    """One task's score, with its episodes in order of seed."""
+
+    name: str
+    outcomes: list[Outcome]
+
+
+class RolloutReport(TypedDict):
+    """What `robomix rollout --json` prints. Tasks are equally long, so `mean` pools them."""
+
+    tasks: list[TaskScore]
+    mean: Score
+
+
+def roll_out(policy: Policy, tasks: Sequence[Task], schedule: Schedule) -> RolloutReport:
+    """Play every task, and score the outcomes.
+
+    Actions are clipped to the environment's bounds. An episode succeeds when its info says so
+    under `success` or `is_success`; without those, or if the task sets `success_return`, its
+    return decides.
+
+    >>> report = roll_out(policy, read_tasks(Path("tasks.json")), Schedule(episodes=20))
+    >>> report["mean"]["success_rate"], report["mean"]["interval"]
+    """
     by_task = {}
     for task in tasks:
         with naming(task.label):
             played = progress.track(_play(policy, task, schedule), task.label, schedule.episodes)
-            by_task[task.label] = sorted(played, key=lambda outcome: outcome.seed)
-    return report(by_task)
+            by_task[task.label] = sorted(played, key=lambda outcome: outcome["seed"])
+    return {
+        "tasks": [{"name": name, **_score(own), "outcomes": own} for name, own in by_task.items()],
+        "mean": _score([outcome for own in by_task.values() for outcome in own]),
+    }
 
 
 def _play(policy: Policy, task: Task, schedule: Schedule) -> Iterator[Outcome]:
@@ -96,7 +150,12 @@ class _Episode:
             if flags and self._task.success_return is None:
                 self._flagged = any(flags)
             if self._flagged or terminated or truncated or self._steps >= max_steps:
-                return Outcome(self._seed, self._succeeded(), self._steps, self._reward)
+                return Outcome(
+                    seed=self._seed,
+                    success=self._succeeded(),
+                    steps=self._steps,
+                    total_reward=self._reward,
+                )
         return None
 
     def _within_bounds(self, actions: NDArray[np.float32]) -> NDArray[Any]:
@@ -120,3 +179,22 @@ class _Episode:
                 f"threshold. Give --success-return; an episode's return was {self._reward:.4g}."
             )
         return self._reward >= needed
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% Wilson score interval of a success rate."""
+    middle = successes + _Z**2 / 2
+    reach = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
+    low, high = (middle - reach) / (trials + _Z**2), (middle + reach) / (trials + _Z**2)
+    return 0.0 if successes == 0 else low, 1.0 if successes == trials else high
+
+
+def _score(outcomes: Sequence[Outcome]) -> Score:
+    successes = sum(outcome["success"] for outcome in outcomes)
+    return {
+        "episodes": len(outcomes),
+        "successes": successes,
+        "success_rate": successes / len(outcomes),
+        "interval": list(wilson_interval(successes, len(outcomes))),
+        "mean_steps": fmean(outcome["steps"] for outcome in outcomes),
+    }

@@ -15,6 +15,11 @@ _METAWORLD = "metaworld/"
 
 
 class Task(Section):
+    """An environment, and what the policy is told in it.
+
+    >>> Task(env="metaworld/push-v3", prompt="push the puck to the goal")
+    """
+
     # A Gymnasium id, `package.module:Id` to import what registers it first, or `metaworld/TASK`.
     env: str = Field(min_length=1)
     # Keyword arguments of the environment.
@@ -62,7 +67,7 @@ class _TasksFile(Section):
 
 
 def read_tasks(path: Path) -> list[Task]:
-    """The tasks of a JSON or YAML file."""
+    """The tasks of a JSON or YAML file, which holds `{"tasks": [...]}` with `Task`'s fields."""
     return parse(_TasksFile, read_document(path), path).tasks
 
 
