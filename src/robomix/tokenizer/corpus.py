@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 
 import numpy as np
-from numba import njit
 
+from robomix.kernels import kernel
 from robomix.tokenizer.arrays import Array, offsets_of
 from robomix.tokenizer.blocks import Block
 from robomix.tokenizer.intrinsics import (
@@ -82,7 +82,7 @@ class Corpus:
         return neighbours.sum(axis=0) if others else neighbours[0]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _count_pairs(symbols: Array, rows: Array, bitmaps: Array, lowest: int, table: Array) -> None:
     """Fill the bitmaps, and count the pairs whose larger symbol is in the table's band."""
     for row in range(len(rows)):
@@ -96,7 +96,7 @@ def _count_pairs(symbols: Array, rows: Array, bitmaps: Array, lowest: int, table
                 table[owner, np.uint8(left > right), min(left, right)] += weight
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _merge(
     symbols: Array,
     rows: Array,
@@ -138,7 +138,7 @@ def _merge(
     return searched
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _survey(symbols: Array, start: int, end: int, left: int, right: int) -> tuple[int, int, int]:
     """Three numbers that are nonzero if the row holds `left`, `right`, and the pair of them."""
     lefts = rights = pairs = carry = 0
@@ -151,7 +151,7 @@ def _survey(symbols: Array, start: int, end: int, left: int, right: int) -> tupl
     return lefts, rights, pairs
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _replace(
     symbols: Array, rows: Array, row: int, neighbours: Array, left: int, right: int, new: int
 ) -> int:
@@ -170,7 +170,7 @@ def _replace(
     return end
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _find(symbols: Array, start: int, end: int, left: int, right: int) -> int:
     """The first position of `left, right` from `start` on, or `end`."""
     while start < end - 1:

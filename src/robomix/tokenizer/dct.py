@@ -9,9 +9,9 @@ whatever the batch or the processor.
 from functools import lru_cache
 
 import numpy as np
-from numba import njit
 
 from robomix.errors import TokenError
+from robomix.kernels import kernel
 from robomix.tokenizer.arrays import Array
 from robomix.tokenizer.intrinsics import LANES, TERMS, dot, lowest_bit, nonzero_mask
 
@@ -98,7 +98,7 @@ def _folded_basis(steps: int) -> Array:
     return np.pad(folded, ((0, 0), (0, -half % TERMS)))
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _quantize(
     chunks: Array, basis: Array, scale: float, margin: float, out: Array, doubtful: Array
 ) -> None:
@@ -143,7 +143,7 @@ def _quantize(
             doubtful[row] |= worst >= safe
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _restore(values: Array, basis: Array, unit: float, out: Array) -> None:
     """Add up a basis vector for each nonzero coefficient. `values` is flat, and mostly zero."""
     count, steps, dims = out.shape

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from numba import njit
 
 from robomix import limits, progress
 from robomix.engine import thread_count
 from robomix.errors import ConfigError
+from robomix.kernels import kernel
 from robomix.tokenizer.arrays import Array
 from robomix.tokenizer.blocks import LARGEST_VALUE, ZERO_CODE, Block
 from robomix.tokenizer.corpus import Corpus
@@ -137,7 +137,7 @@ class PairCounts:
             self._bounds[owner] = self._counts[best]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _append(
     keys: Array, counts: Array, starts: Array, bounds: Array, owner: int, neighbours: Array
 ) -> None:
@@ -151,7 +151,7 @@ def _append(
     starts[owner + 1] = end
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _uncount(
     keys: Array, counts: Array, starts: Array, left: int, right: int, new: int, neighbours: Array
 ) -> None:

@@ -6,9 +6,10 @@ Numba's cache watches only a kernel's own file. After a change here, delete `__p
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, njit, types
+from numba import extending, types
 from numba.core import cgutils
 
+from robomix.kernels import kernel
 from robomix.tokenizer.arrays import Array
 
 LANES = 64
@@ -107,13 +108,13 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), build
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def first_bits(count: int) -> int:
     """A mask of the first `count` lanes."""
     return -1 if count >= LANES else (1 << count) - 1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def nonzero_mask(values: Array, start: int, count: int) -> int:
     """Bit i is set where i < `count` and `values[start + i]` is not zero."""
     if start + LANES <= len(values):

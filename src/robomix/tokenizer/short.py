@@ -12,8 +12,8 @@ which is rarely wrong and saves most of the work.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from robomix.kernels import kernel
 from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.vocabulary import Vocabulary
 
@@ -70,7 +70,7 @@ def encode(exact: Array, nearest: Array, width: int, trie: Trie, alphabet: Array
     return Packed.of(ids[: offsets[-1]].copy(), offsets)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _choices(exact: Array, nearest: Array, width: int, low: int, high: int) -> tuple[Array, Array]:
     """Per position: the nearest value and the other one (or the same), and what the other costs."""
     values = np.zeros((len(exact) * width, 2), np.int64)
@@ -86,7 +86,7 @@ def _choices(exact: Array, nearest: Array, width: int, low: int, high: int) -> t
     return values, extra
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _search(values: Array, extra: Array, trie: Trie, ids: Array, end: int) -> int:
     """Write one chunk's ids from `end` on, and return where they end."""
     size = len(values)
@@ -133,7 +133,7 @@ def _search(values: Array, extra: Array, trie: Trie, ids: Array, end: int) -> in
     return _write_back(steps, ids, end)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _stretches(values: Array, extra: Array) -> tuple[Array, Array, Array]:
     """Per position: the cost of choosing zero everywhere before it where zero is a choice, the
     next position that cannot be zero, and the next that can be something else."""
@@ -149,7 +149,7 @@ def _stretches(values: Array, extra: Array) -> tuple[Array, Array, Array]:
     return zero_cost, zeros_until, next_value
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _find(edges: Array, first: int, last: int, zeros: int, value: int) -> int:
     """The edge for `zeros` zeros and then `value`, or -1."""
     label, size = zeros * _GAP + value, last - first if value else 1
@@ -159,7 +159,7 @@ def _find(edges: Array, first: int, last: int, zeros: int, value: int) -> int:
     return first if edges[first] == label else -1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _write_back(steps: Array, ids: Array, end: int) -> int:
     at = len(steps) - 1
     while at:

@@ -20,8 +20,8 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from numba import njit
 
+from robomix.kernels import kernel
 from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.intrinsics import LANES, equal_mask, highest_bit, lowest_bit, nonzero_mask
 
@@ -123,7 +123,7 @@ def text_of(points: Array) -> str:
     return points.astype("<i4").tobytes().decode("utf-32-le")
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _expand(ids: Array, values: Array, offsets: Array, out: Array) -> None:
     end = 0
     for token in ids:
@@ -146,7 +146,7 @@ def spell(coefficients: Array, width: int, symbols: Array, lowest: int, ladder: 
     return Packed.of(out[: offsets[-1]], offsets)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _spell(
     values: Array,
     places: Array,
@@ -172,7 +172,7 @@ def _spell(
         offsets[row + 1] = end
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _spell_zeros(run: int, ladder: Array, out: Array, end: int) -> int:
     top = len(ladder) - 1
     while run >> top:
@@ -209,7 +209,7 @@ class Merges:
         return Packed.of(ids[: offsets[-1]].copy(), offsets)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _slot(slots: Array, left: int, right: int) -> np.uint32:
     """Where the pair is in the hash table, or the empty slot where it would go."""
     key = np.int64(left) << 16 | right
@@ -220,14 +220,14 @@ def _slot(slots: Array, left: int, right: int) -> np.uint32:
     return slot
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _fill(slots: Array, rules: Array) -> None:
     for rank in range(len(rules)):
         slot = _slot(slots, rules[rank, 0], rules[rank, 1])
         slots[slot, KEY], slots[slot, RANK] = rules[rank, 0] << 16 | rules[rank, 1], rank
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _apply(
     symbols: Array,
     bounds: Array,

@@ -1,0 +1,36 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import robomix
+
+QUANTIZE = """
+import numpy as np
+from robomix.tokenizer import dct
+print(dct.quantize(np.ones((1, 4, 1)), 10).ravel().tolist())
+"""
+
+
+def test_kernels_run_from_a_read_only_install_with_a_read_only_home(tmp_path):
+    package, uncached = tmp_path / "robomix", shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(robomix.__file__).parent, package, ignore=uncached)
+    # Permissions do not stop root, but a file in the place of a folder stops everyone.
+    (tmp_path / "home").touch()
+    for module in package.rglob("__init__.py"):
+        module.with_name("__pycache__").touch()
+    home = str(tmp_path / "home")
+    places = {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
+    environment = os.environ | places | {"PYTHONPATH": str(tmp_path)}
+    command = [sys.executable, "-c", QUANTIZE]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.stdout.strip() == "[20, 0, 0, 0]", run.stderr
+    assert run.stderr.count("Set NUMBA_CACHE_DIR") == 1
+
+
+def test_kernels_are_cached_where_there_is_a_place():
+    from robomix.tokenizer.intrinsics import first_bits
+
+    assert first_bits(3) == 0b111
+    assert list(Path(first_bits.stats.cache_path).glob("intrinsics.first_bits*.nbi"))
