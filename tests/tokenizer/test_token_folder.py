@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -42,6 +43,19 @@ def test_saving_is_repeatable_and_keeps_other_files(tokenizer, saved, tmp_path):
     loaded.save(tmp_path)
     assert loaded.fingerprint == tokenizer.fingerprint
     assert files_of(tmp_path) == {**files_of(saved), "notes.txt": b"mine"}
+
+
+def test_loading_while_others_save_gives_one_of_their_tokenizers(tmp_path):
+    tokenizers = [Tokenizer.fit(smooth_chunks(5), 200, scale) for scale in (5, 6, 7)]
+    tokenizers[0].save(tmp_path)
+
+    def save_and_load(tokenizer):
+        tokenizer.save(tmp_path)
+        return Tokenizer.load(tmp_path).fingerprint
+
+    with ThreadPoolExecutor(3) as pool:
+        loaded = set(pool.map(save_and_load, tokenizers * 10))
+    assert loaded <= {tokenizer.fingerprint for tokenizer in tokenizers}
 
 
 def test_the_saved_folder_serves_consumers_through_auto_processor(tmp_path):
