@@ -1,6 +1,6 @@
 """This checkout against the released commit, on the same work in the same run.
 
-The two sides take turns, each in a new process with a cache of its own, after one turn that compiles
+The two sides take turns, each in a new process with a cache of its own, after a turn that compiles
 the kernels. A row is the median over the turns of this checkout's time divided by the release's.
 Commands are timed from outside, and the jobs in `released_jobs.py` time themselves. Give parts of
 rows' names to run only those.
