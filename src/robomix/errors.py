@@ -5,6 +5,7 @@ import importlib.util
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 
 
 class RobomixError(Exception):
@@ -67,6 +68,16 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     texts = [str(item) for item in items]
     shown = ", ".join(texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most} more"
+
+
+def numbered(noun: str, numbers: Iterable[int]) -> str:
+    """`episode 17`, or `episodes 1, 2, 5-9`, cut to stay readable."""
+    ids = sorted(set(numbers))
+    parts: list[object] = []
+    for _, pairs in groupby(enumerate(ids), lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else run
+    return f"{noun}{'s' if len(ids) > 1 else ''} {listing(parts if len(parts) <= 12 else ids, 12)}"
 
 
 def nearest(word: str, choices: Sequence[str]) -> str:

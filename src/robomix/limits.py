@@ -1,6 +1,9 @@
 """Bounds on what users type, far above real use, so that a mistake is refused at once."""
 
+import os
+from contextlib import suppress
 from numbers import Integral
+from pathlib import Path
 
 from robomix.errors import ConfigError
 
@@ -12,6 +15,8 @@ ENTRIES = 100_000
 CHUNK_SIZE = 4096
 ACTION_DIM = 4096
 HISTORY = 1024
+CAMERAS = 100
+IMAGE_SIDE = 8192
 VOCAB_SIZE = 32_768
 TOTAL_CHUNKS = 1_000_000_000
 SEED = 2**63 - 1
@@ -22,3 +27,31 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ConfigError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
     return int(value)
+
+
+def require_memory(what: str, size: float, fix: str) -> None:
+    """Raise a `ConfigError` with the figure if `what`, of about `size` bytes, cannot fit.
+
+    Values that are each within their limit can multiply to more than any machine has, and the
+    system would kill the process without a word.
+    """
+    # Small jobs are the rule, and need not ask the system.
+    if size > 2**28 and size > (available := _memory()):
+        raise ConfigError(
+            f"{what} would take about {size / 2**30:,.1f} GiB of memory, and this process may have "
+            f"{available / 2**30:,.1f} GiB. {fix}"
+        )
+
+
+def _memory() -> float:
+    """The machine's bytes, or fewer in a container or under `ulimit -v`; infinite if unknown."""
+    bounds = [float("inf")]
+    with suppress(AttributeError, ValueError, ImportError):
+        import resource
+
+        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        bounds.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            bounds.append(int(Path("/sys/fs/cgroup", file).read_text()))
+    return min(bound for bound in bounds if bound > 0)

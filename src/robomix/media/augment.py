@@ -9,7 +9,7 @@ from PIL import Image, ImageEnhance
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from robomix.errors import ConfigError, listing
-from robomix.media.images import Pixels
+from robomix.media.resize import Pixels
 
 _Change = Callable[[Image.Image, float], Image.Image]
 

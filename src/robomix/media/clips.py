@@ -4,13 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robomix.errors import DataError, naming
-from robomix.media.images import Cells, Pixels, Size, load_image, parquet_cells
-from robomix.media.video import read_frames, video_index
+from robomix.media.images import Cells, load_image, parquet_cells
+from robomix.media.resize import Pixels, Size
+from robomix.media.video import VideoIndex, read_frames, video_index
+from robomix.storage import bounded_cache, stamp
+
+# Cutting a video often gains a frame or two at its ends.
+_SLACK = 2
+# In frame periods: how near to a frame a timestamp lies if both follow one clock.
+_ON_THE_CLOCK = 0.1
 
 
 class Clip(Protocol):
@@ -22,36 +30,64 @@ class Clip(Protocol):
     @property
     def files(self) -> list[Path]:
         """What it is read from. A clip without files is never put in the frame cache."""
-        ...
+        return []
 
     @property
     def address(self) -> str:
         """Equal for clips of the same images, whichever entry or mixture they came through."""
-        ...
+        return ""
 
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
         """Yield the images `numbers`, which ascend strictly, resized to fit `box`."""
         ...
 
+    def version(self, with_timestamps: bool) -> object:
+        """Plain values that change with the images. This opens no file."""
+        return [stamp(path) for path in self.files]
+
+    def needs_timestamps(self) -> bool:
+        """Whether the table's timestamps decide its images, and so belong to its `version`."""
+        return False
+
     def caveat(self) -> str | None:
         """What a user should be warned about."""
-        ...
+        return None
+
+
+class Match(NamedTuple):
+    """Which frame of a video each row gets."""
+
+    numbers: Sequence[int] | NDArray[np.int64]
+    # The frames that are the episode's own.
+    present: int
+    # "number": in order. "timestamp": by the rows' times. "guess": they were needed, and unusable.
+    by: Literal["number", "timestamp", "guess"] = "number"
 
 
 @dataclass(frozen=True)
-class VideoClip:
-    """The images of `frames` rows, in a video file."""
+class VideoClip(Clip):
+    """The images of `rows` rows, in a video file.
+
+    The episode's frames are those shown within `span`, and no other is ever read. As many frames as
+    rows are matched in order. Of more, each row gets the nearest to its timestamp. If one is
+    lacking, the last is used twice; a larger loss means a wrong video, and is an error.
+    """
 
     path: Path
-    frames: int
+    rows: int
     fps: float
-    # In a file that episodes share: the seconds at which this one starts and, if known, ends.
+    # In a file that episodes share: the seconds from which, and before which, this one is shown.
     span: tuple[float, float | None] | None = None
+    # The rows' seconds since the span's start. Without them, rows are `1 / fps` apart.
+    timestamps: tuple[Cells, ...] = ()
+    # The earliest start and the latest end of all spans in the file.
+    extent: tuple[float, float] | None = None
+    # Why the span may be another episode's.
+    doubt: str | None = None
 
     @property
-    def start(self) -> int:
-        """The number in the file of its first frame."""
-        return round(self.span[0] * self.fps) if self.span else 0
+    def frames(self) -> int:
+        return self.rows
 
     @property
     def files(self) -> list[Path]:
@@ -59,41 +95,125 @@ class VideoClip:
 
     @cached_property
     def address(self) -> str:
-        return ascii((str(self.path.resolve()), self.start, self.frames))
+        start = round(self.span[0] * self.fps) if self.span else 0
+        return ascii((str(self.path.resolve()), start, self.rows))
 
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
-        last = self.start + self._frames_present() - 1
-        clamped = np.minimum(np.add(numbers, self.start), last)
-        distinct, repeats = np.unique(clamped, return_counts=True)
+        matched = self.match().numbers
+        distinct, repeats = np.unique([matched[number] for number in numbers], return_counts=True)
         images = read_frames(self.path, distinct.tolist(), box)
         for image, count in zip(images, repeats, strict=True):
             yield from [image] * count
 
-    def caveat(self) -> str | None:
-        present = self._frames_present()
-        if present == self.frames:
-            return None
-        return f"{self._counts(present)}, so its last frame is used twice."
+    def version(self, with_timestamps: bool) -> object:
+        tables = [(stamp(c.path), c.rows) for c in self.timestamps] if with_timestamps else None
+        return stamp(self.path), self.fps, self.span, tables
 
-    def _frames_present(self) -> int:
-        """Cutting a video often loses its last frame. A larger loss means a wrong video."""
-        present = min(self.frames, max(0, video_index(self.path).frames - self.start))
-        if present < max(1, self.frames - 1):
+    def needs_timestamps(self) -> bool:
+        return self.match().present > self.rows
+
+    def caveat(self) -> str | None:
+        return self.doubt or self.mismatch()
+
+    def mismatch(self) -> str | None:
+        """How an unequal count of frames is made up for, where that may be wrong."""
+        _, present, by = self.match()
+        if present < self.rows:
+            return f"{self.counts(present)}, so its last frame is used twice."
+        if by == "guess":
+            return f"{self.counts(present)}, and no timestamps say which go with the rows."
+        return None
+
+    def match(self) -> Match:
+        """Raises a `DataError` with both counts if the video is too short."""
+        index = video_index(self.path)
+        first, stop, start = self._bounds(index)
+        present = stop - first
+        if present < max(1, self.rows - 1):
             raise DataError(
-                f"{self._counts(present)}. Restore the video, or add the episode to "
+                f"{self.counts(present)}. Restore the video, or add the episode to "
                 "excluded_episodes."
             )
-        return present
+        if present == self.rows:
+            return Match(range(first, stop), present)
+        if present < self.rows:
+            return Match([*range(first, stop), stop - 1], present)
+        return _match_in_time(self, first, stop, start, repr(self.version(with_timestamps=True)))
 
-    def _counts(self, present: int) -> str:
+    def counts(self, present: int) -> str:
+        """The rows beside the `present` frames, for a message."""
+        where = ""
+        if self.span:
+            start, end = self.span
+            where = f" from {start:g} s on" if end is None else f" from {start:g} to {end:g} s"
+        return f"the table has {self.rows} rows, but {self.path} has {present} frames{where}"
+
+    def _bounds(self, index: VideoIndex) -> tuple[int, int, float]:
+        """The span's first frame, the one after its last, and the second at which it starts."""
+        times = index.times
+        if self.span is None:
+            return 0, len(times), times[0]
+        period = index.period or 1 / self.fps
+        origin = self._origin(times[0], times[-1] + period, period)
+        start, end = self.span
+        first = _frame_at(times, origin + start, period)
+        stop = len(times) if end is None else _frame_at(times, origin + end, period)
+        return first, max(first, stop), origin + start
+
+    def _origin(self, first: float, end: float, period: float) -> float:
+        """Spans follow the file's clock. But where that starts late, as it does with B-frames and
+        no edit list, a writer that added up lengths has counted from the first frame."""
+        earliest, latest = self.extent or (0, end - first)
+        if earliest < first - period / 2 and abs(latest - (end - first)) < abs(latest - end):
+            return first
+        return 0
+
+
+def _frame_at(times: NDArray[np.float64], seconds: float, period: float) -> int:
+    """The first frame from `seconds` on. Spans are sums of rounded lengths, so one that is shown
+    just before counts, if it is the nearest."""
+    after = int(times.searchsorted(seconds))
+    reach = min(period / 2, times[after] - seconds) if after < len(times) else period / 2
+    return after - bool(after and seconds - times[after - 1] < reach)
+
+
+@bounded_cache(64 * 2**20, lambda match: 500 + 8 * len(match.numbers))
+def _match_in_time(clip: VideoClip, first: int, stop: int, start: float, version: str) -> Match:
+    """For a span with more frames than rows."""
+    index = video_index(clip.path)
+    shown, period = index.times[first:stop] - start, index.period or 1 / clip.fps
+    in_order, is_near = range(first, first + clip.rows), len(shown) <= clip.rows + _SLACK
+
+    def nearest(times: NDArray[np.float64]) -> NDArray[np.int64] | None:
+        slack = _SLACK * max(period, 1 / clip.fps)
+        is_inside = shown[0] - slack <= times[0] and times[-1] <= shown[-1] + slack
+        advances = (np.diff(times) >= 0).all() and (len(times) == 1 or times[-1] > times[0])
         return (
-            f"the table has {self.frames} rows, but {self.path} has {present} frames "
-            f"from frame {self.start} on"
+            ((shown[1:] + shown[:-1]) / 2).searchsorted(times) if is_inside and advances else None
         )
+
+    stored = _read_timestamps(clip.timestamps)
+    if stored is not None and (numbers := nearest(stored)) is not None:
+        # A real clock drifts and jitters against the video's, by more than those few frames.
+        is_on_clock = np.abs(shown[numbers] - stored).max() < _ON_THE_CLOCK * period
+        if not is_near or (is_on_clock and (numbers != np.arange(clip.rows)).any()):
+            return Match(first + numbers, len(shown), "timestamp")
+    if is_near:
+        return Match(in_order, len(shown))
+    paced = nearest(np.arange(clip.rows) / clip.fps)
+    return Match(in_order if paced is None else first + paced, len(shown), "guess")
+
+
+def _read_timestamps(parts: Sequence[Cells]) -> NDArray[np.float64] | None:
+    try:
+        cells = [cell for part in parts for cell in parquet_cells(*part)]
+        return np.array(cells, np.float64).reshape(len(cells)) if cells else None
+    except (DataError, TypeError, ValueError):
+        return None  # The match is then a guess, and says so.
 
 
 @dataclass(frozen=True)
-class TableClip:
+class TableClip(Clip):
     """Images in parquet cells. A cell that holds only a path is read from under `folder`."""
 
     parts: Sequence[Cells]
@@ -120,38 +240,27 @@ class TableClip:
                 yield load_image(cell, box, folder=self.folder or path.parent, place=place)
             first += len(rows)
 
-    def caveat(self) -> None:
-        return None
-
 
 @dataclass(frozen=True)
-class ImageClip:
+class ImageClip(Clip):
     """Images in any sequence: arrays, tensors, Pillow images, encoded bytes or paths.
 
     Only those that a batch needs are taken from it, so it may load them lazily.
     """
 
     images: Any
-    address = ""
 
     @property
     def frames(self) -> int:
         return len(self.images)
 
-    @property
-    def files(self) -> list[Path]:
-        return []
-
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
         for number in numbers:
             yield load_image(self.images[number], box, folder=None, place=f"frame {number}")
 
-    def caveat(self) -> None:
-        return None
-
 
 @dataclass(frozen=True)
-class NamedClip:
+class NamedClip(Clip):
     """A clip whose errors and caveats begin with `place`, such as "lab/arm, episode 3, wrist"."""
 
     place: str
@@ -172,6 +281,13 @@ class NamedClip:
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
         with naming(self.place):
             yield from self.clip.read(numbers, box)
+
+    def version(self, with_timestamps: bool) -> object:
+        return self.clip.version(with_timestamps)
+
+    def needs_timestamps(self) -> bool:
+        with naming(self.place):
+            return self.clip.needs_timestamps()
 
     def caveat(self) -> str | None:
         with naming(self.place):

@@ -1,17 +1,17 @@
 """The frame cache on disk: one file for each clip and image size.
 
 A file holds a header, a record for each frame, then the frames. It appears whole or not at all,
-and names the version of the source that it came from. Frames are read with plain reads, not a
-memory map, so a process's resident size does not grow with the cache.
+and names the version of the source that it came from. Each frame is held against its checksum as
+it is read, and a damaged file is written again. Frames are read with plain reads, not a memory map,
+so a process's resident size does not grow with the cache, and a file cut short cannot kill it.
 """
 
 import io
-import os
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal, get_args
+from typing import BinaryIO, Literal, NamedTuple, get_args
 
 import numpy as np
 import xxhash
@@ -19,17 +19,27 @@ from PIL import Image
 
 from robomix.errors import DataError, warn
 from robomix.media.clips import Clip
-from robomix.media.images import Pixels, Size
-from robomix.storage import atomic, stamp
+from robomix.media.resize import Pixels, Size
+from robomix.storage import atomic
 
 Storage = Literal["exact", "jpeg"]
 STORAGES: tuple[Storage, ...] = get_args(Storage)
 
 _MAGIC = b"robomixF"
-_VERSION = 1
-_HEADER = struct.Struct("<8sHHQQ")  # magic, version, storage, file size, hash of the source's stamp
+# Raise this when the layout, or the pixels that a clip gives, change.
+_VERSION = 2
+# Magic, version, storage, whether timestamps count, and a hash of the clip's version.
+_HEADER = struct.Struct("<8sHH?Q")
 _RECORD = struct.Struct("<QIHHQ")  # offset, length, height, width, checksum
 _JPEG_QUALITY = 92
+
+
+class _Stored(NamedTuple):
+    """A frame as the file has it."""
+
+    data: bytes
+    height: int
+    width: int
 
 
 class FrameCache:
@@ -41,42 +51,43 @@ class FrameCache:
 
     def read(self, clip: Clip, numbers: Sequence[int]) -> Iterator[Pixels]:
         """Yield the images `numbers` from the cache if it is current, else from the source."""
-        file = self._open(clip)
-        if file is not None:
-            with file:
-                if storage := _current_storage(file, clip):
-                    yield from (_read_frame(file, number, storage) for number in numbers)
-                    return
-            warn(
-                f"The frame cache in {self.folder} is out of date for some videos, which are "
-                "decoded instead. Run `robomix cache` again."
-            )
+        storage, frames = self._stored(clip, numbers)
+        if storage and frames is None:
+            warn(f"Some frames in the cache {self.folder} were damaged, and are decoded again.")
+            # Written again, since with JPEG storage the source would give other pixels.
+            with suppress(OSError):
+                self.write(clip, storage)
+            _, frames = self._stored(clip, numbers)
+        if storage and frames is not None:
+            yield from (_decoded(frame, storage) for frame in frames)
+            return
         yield from clip.read(numbers, self.box)
         if caveat := clip.caveat():
             warn(caveat)
 
     def holds(self, clip: Clip, storage: Storage) -> bool:
-        """Whether `clip` is cached in this `storage`, from its source as that is now."""
+        """Whether all of `clip` is intact in this `storage`, from its source as that is now."""
         file = self._open(clip)
         if file is None:
             return False
         with file:
-            return _current_storage(file, clip) == storage
+            is_current = _current_storage(file, clip) == storage
+            return is_current and all(_read_frame(file, number) for number in range(clip.frames))
 
     def write(self, clip: Clip, storage: Storage) -> int:
         """Decode `clip` once, in order, and return the bytes written."""
-        source = _source_hash(clip)
-        records = []
+        timed = clip.needs_timestamps()
+        source, records = _source_hash(clip, timed), []
         with atomic.new_file(Path(self._path(clip))) as scratch, scratch.open("wb") as file:
             file.seek(_HEADER.size + clip.frames * _RECORD.size)
-            for image in clip.read(range(clip.frames), self.box):
-                data = encode(image, storage)
-                checksum = xxhash.xxh3_64_intdigest(data)
-                records.append(_RECORD.pack(file.tell(), len(data), *image.shape[:2], checksum))
-                file.write(data)
+            for number, image in enumerate(clip.read(range(clip.frames), self.box)):
+                frame = _Stored(encode(image, storage), *image.shape[:2])
+                checksum = _checksum(frame, number)
+                records.append(_RECORD.pack(file.tell(), len(frame.data), *frame[1:], checksum))
+                file.write(frame.data)
             size = file.tell()
             file.seek(0)
-            file.write(_HEADER.pack(_MAGIC, _VERSION, STORAGES.index(storage), size, source))
+            file.write(_HEADER.pack(_MAGIC, _VERSION, STORAGES.index(storage), timed, source))
             file.write(b"".join(records))
         return size
 
@@ -86,6 +97,23 @@ class FrameCache:
             with suppress(OSError):
                 if path.stat().st_mtime < untouched_since:
                     path.unlink()
+
+    def _stored(
+        self, clip: Clip, numbers: Sequence[int]
+    ) -> tuple[Storage | None, list[_Stored] | None]:
+        """The storage of the clip's file if that is current, and the frames if all are intact."""
+        file = self._open(clip)
+        if file is None:
+            return None, None
+        with file:
+            if storage := _current_storage(file, clip):
+                frames = [frame for number in numbers if (frame := _read_frame(file, number))]
+                return storage, frames if len(frames) == len(numbers) else None
+        warn(
+            f"The frame cache in {self.folder} is out of date for some videos, which are "
+            "decoded instead. Run `robomix cache` again."
+        )
+        return None, None
 
     def _path(self, clip: Clip) -> str:
         # Text, because building a Path costs as much as reading a frame.
@@ -108,38 +136,43 @@ def encode(image: Pixels, storage: Storage) -> bytes:
     return encoded.getvalue()
 
 
-def _source_hash(clip: Clip) -> int:
+def _decoded(frame: _Stored, storage: Storage) -> Pixels:
+    data, height, width = frame
+    if storage == "exact":
+        return np.frombuffer(data, np.uint8).reshape(height, width, 3)
+    return np.asarray(Image.frombytes("RGB", (width, height), data, "jpeg", "RGB", ""))
+
+
+def _source_hash(clip: Clip, with_timestamps: bool) -> int:
     try:
-        return xxhash.xxh3_64_intdigest(repr([stamp(path) for path in clip.files]).encode())
+        return xxhash.xxh3_64_intdigest(repr(clip.version(with_timestamps)).encode())
     except OSError as error:
         raise DataError(f"Cannot read {error.filename}: {error.strerror}. Restore it.") from error
 
 
 def _current_storage(file: BinaryIO, clip: Clip) -> Storage | None:
-    """How the file stores its frames; None if it is cut short or its source has changed."""
+    """How the file stores its frames; None if its header is not that of `clip` as it is now."""
     header = file.read(_HEADER.size)
     if len(header) < _HEADER.size:
         return None
-    magic, version, storage, size, source = _HEADER.unpack(header)
-    if magic == _MAGIC and version > _VERSION:
-        raise DataError(
-            f"{file.name} is from a newer robomix. Upgrade, or set ROBOMIX_CACHE to another folder."
-        )
-    expected = _MAGIC, _VERSION, os.fstat(file.fileno()).st_size, _source_hash(clip)
-    current = (magic, version, size, source) == expected and storage < len(STORAGES)
-    return STORAGES[storage] if current else None
+    magic, version, storage, timed, source = _HEADER.unpack(header)
+    current = (magic, version, source) == (_MAGIC, _VERSION, _source_hash(clip, timed))
+    return STORAGES[storage] if current and storage < len(STORAGES) else None
 
 
-def _read_frame(file: BinaryIO, number: int, storage: Storage) -> Pixels:
+def _read_frame(file: BinaryIO, number: int) -> _Stored | None:
+    """None if it is damaged."""
     with suppress(OSError, ValueError, OverflowError, struct.error):
         file.seek(_HEADER.size + number * _RECORD.size)
         offset, length, height, width, checksum = _RECORD.unpack(file.read(_RECORD.size))
         file.seek(offset)
-        data = file.read(length)
-        if xxhash.xxh3_64_intdigest(data) == checksum:
-            if storage == "exact":
-                return np.frombuffer(data, np.uint8).reshape(height, width, 3)
-            return np.asarray(Image.frombytes("RGB", (width, height), data, "jpeg", "RGB", ""))
-    raise DataError(
-        f"The cached frames in {file.name} are damaged. Delete that file and run `robomix cache`."
-    )
+        # A damaged length must not decide how much is allocated.
+        frame = _Stored(file.read(min(length, 4096 + 6 * height * width)), height, width)
+        if _checksum(frame, number) == checksum:
+            return frame
+    return None
+
+
+def _checksum(frame: _Stored, number: int) -> int:
+    # Seeded, so that an intact frame in another's place or shape fails too.
+    return xxhash.xxh3_64_intdigest(frame.data, number << 32 | frame.height << 16 | frame.width)

@@ -13,13 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from robomix.errors import DataError, listing
+from robomix.media.resize import Pixels, Size, centre, centred, fit, fitted_size
 from robomix.storage import bounded_cache, stamp
-
-Size = tuple[int, int]
-"""Height, then width."""
-
-Pixels = NDArray[np.uint8]
-"""An image: (height, width, 3), RGB."""
 
 # Left to itself, Pillow would also hand a dataset's PostScript to an interpreter.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
@@ -35,22 +30,25 @@ class Cells(NamedTuple):
     rows: Sequence[int]
 
 
-def fitted_size(source: Size, box: Size) -> Size:
-    """The largest size inside `box` with the aspect ratio of `source`."""
-    scale = min(box[0] / source[0], box[1] / source[1])
-    return max(1, round(source[0] * scale)), max(1, round(source[1] * scale))
-
-
 def load_image(cell: Any, box: Size, *, folder: Path | None, place: str) -> Pixels:
     """Decode `cell` and resize it to fit `box`; `place` names it in errors.
 
     A cell is an encoded file's bytes, a path relative to `folder`, a `{bytes, path}` record, a
     Pillow image, or an array or tensor of uint8 or of floats in [0, 1], channels first or last.
     """
+    return fit(_pixels(cell, folder, place), box)
+
+
+def _pixels(cell: Any, folder: Path | None, place: str) -> Pixels:
+    if (
+        isinstance(cell, np.ndarray)
+        and cell.dtype == np.uint8
+        and cell.shape[2:] == (3,)
+        and cell.size
+    ):
+        return cell
     try:
-        image = _as_rgb(_open(cell, folder))
-        height, width = fitted_size((image.height, image.width), box)
-        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+        return np.asarray(_as_rgb(_open(cell, folder)))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = (
             f"not one of {listing(_FORMATS)}"
@@ -62,18 +60,40 @@ def load_image(cell: Any, box: Size, *, folder: Path | None, place: str) -> Pixe
         ) from error
 
 
-def centre(canvas: Pixels, image: Pixels) -> None:
-    """Copy `image` to the middle of `canvas`."""
-    height, width = image.shape[:2]
-    top, left = (canvas.shape[0] - height) // 2, (canvas.shape[1] - width) // 2
-    canvas[top : top + height, left : left + width] = image
+def letterbox(image: Any, size: Size, recorded: Size | None = None) -> Pixels:
+    """`image` as a stream gives it: fitted to `size` (height, width) and centred on black.
 
-
-def letterbox(image: Any, size: Size) -> Pixels:
-    """`image` as a stream gives it: fitted to `size` (height, width) and centred on black."""
+    A robot's client may have letterboxed it already, to another shape. Its bars are then taken
+    off, or the picture would be shrunk a second time. They are rows or columns of exact zeros, on
+    both sides alike. Give the size that the camera `recorded` at, and bars that were in the
+    recording stay.
+    """
+    pixels = _pixels(image, None, "letterbox")
     canvas = np.zeros((*size, 3), np.uint8)
-    centre(canvas, load_image(image, size, folder=None, place="letterbox"))
+    if pixels.shape[:2] == size:
+        canvas[:] = pixels
+    else:
+        centre(canvas, fit(_without_bars(pixels, recorded), size))
     return canvas
+
+
+def _without_bars(pixels: Pixels, recorded: Size | None) -> Pixels:
+    whole = pixels.shape[:2]
+    if pixels[0, 0].any() or pixels[-1, -1].any() or not pixels.any():
+        return pixels
+    rows, columns = (np.flatnonzero(pixels.any(axis=(other, 2))) for other in (1, 0))
+    lit = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    # Without the recorded size, the picture is what is lit, if that spans one side.
+    expected = fitted_size(recorded or pixels[lit].shape[:2], whole)
+    # Clients round the picture's size and place in their own ways.
+    edges = [
+        (a.start - b.start, b.stop - a.stop)
+        for a, b in zip(lit, centred(expected, whole), strict=True)
+    ]
+    if np.abs(edges).max() <= 1 and expected != whole:
+        return pixels[lit]
+    # A picture with dark edges of its own.
+    return pixels[centred(expected, whole)] if recorded and np.min(edges) >= 0 else pixels
 
 
 def parquet_cells(path: Path, column: str, rows: Iterable[int]) -> Iterator[Any]:
@@ -89,7 +109,7 @@ def parquet_cells(path: Path, column: str, rows: Iterable[int]) -> Iterator[Any]
             yield cells[int(row - starts[group])].as_py()
     except (OSError, KeyError, IndexError, pa.ArrowException) as error:
         raise DataError(
-            f"Cannot read the images in column {column!r} of {path}: {error}. Restore the file."
+            f"Cannot read the column {column!r} of {path}: {error}. Restore the file."
         ) from error
 
 

@@ -1,17 +1,22 @@
-"""Exact video frames by number.
+"""Exact video frames by number: the pixels that a plain decode from the start would give.
 
 Seeking by time lands on the wrong frame when clocks drift, and opening a container costs as much
 as decoding a frame. So each video is opened once, for an index of its packets. A read then hands
 a fresh decoder just the packets that it needs, each labelled with its frame number. No file or
 decoder stays open, so reads are safe in any thread and after a fork.
+
+A marked keyframe is not always a place to start: it may be a mere recovery point, or lack
+parameters that an earlier packet carried. A read that fails is therefore tried again from further
+back, and at last as a plain decode. Only a frame that this cannot give intact is damaged.
 """
 
+import struct
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -19,38 +24,64 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from robomix.errors import DataError
-from robomix.media.images import Pixels, Size, fitted_size
+from robomix.media.resize import Pixels, Size, fit
 from robomix.storage import bounded_cache, stamp
 
 # From this version on, PyAV starts a thread per core for each scaler unless told otherwise.
 _ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {}
+_INDEX_BYTES = 256 * 2**20
+# These containers do not store when each packet is shown.
+_UNTIMED = ("avi", "h264", "hevc", "m4v")
+
+_per_thread = threading.local()
 
 
-@dataclass(frozen=True)
+class _Attempt(NamedTuple):
+    """One way to reach a frame."""
+
+    # How many keyframes before the frame's own to start; None for a plain decode.
+    lead: int | None
+    # Whether to pass over the frames that no other refers to, and to stop at any flaw.
+    is_quick: bool = False
+
+
+_ATTEMPTS = (_Attempt(0, is_quick=True), *map(_Attempt, (0, 1, 2, 4, 16, 64, None)))
+
+
+@dataclass
 class VideoIndex:
     """What a decoder needs to start anywhere in a video. Packets are in decoding order."""
 
     codec: str
     extradata: bytes | None
     size: Size
-    frames: int
+    # How many frames the decoder must hold back, which some streams do not tell it.
+    reorder_depth: int
+    # (frames,): the second at which each frame is shown, ascending.
+    times: NDArray[np.float64]
+    # The usual seconds from one frame to the next; None for a single frame.
+    period: float | None
+    # (packets,): where each one's bytes start; None unless it is MP4, which stores them bare.
     offsets: NDArray[np.int64] | None
-    """Where each packet's bytes start; None unless the container is MP4, which stores them bare."""
     lengths: NDArray[np.int32]
+    # (packets,): each one's frame, or -1 if an edit list hides it.
     shows: NDArray[np.int32]
-    """The frame number of each packet. Frames that an edit list hides lie outside `frames`."""
+    # (frames,): each one's packet, and the place in `keyframes` of the one to start from.
     packet_of: NDArray[np.int32]
-    """The packet of each frame."""
-    key_packets: NDArray[np.int32]
-    key_frames: NDArray[np.int32]
+    keyframe_of: NDArray[np.int32]
+    keyframes: NDArray[np.int32]
+    # Whether only decoding from the start tells which frame is which.
+    needs_counting: bool
+    # The first of `_ATTEMPTS` that is worth making. It changes the time of a read, not its pixels.
+    first_attempt: int = 0
 
-
-_INDEX_BYTES = 256 * 2**20
-_per_thread = threading.local()
+    @property
+    def frames(self) -> int:
+        return len(self.times)
 
 
 def video_index(path: Path) -> VideoIndex:
-    """The index of the first video stream in `path`."""
+    """The index of the first video stream in `path`, as that file is now."""
     try:
         return _read_index(path, stamp(path))
     except (OSError, av.FFmpegError) as error:
@@ -62,60 +93,87 @@ def read_frames(path: Path, numbers: Sequence[int], box: Size) -> Iterator[Pixel
     index = video_index(path)
     if numbers[-1] >= index.frames:
         raise DataError(f"{path} has {index.frames} frames, so no frame {numbers[-1]}.")
-    done = 0
-    try:
-        for frame in _decode(path, index, numbers):
-            if frame.pts != numbers[done] or frame.is_corrupt:
-                break
-            yield _resize(frame, box)
-            done += 1
-            if done == len(numbers):
-                return
-        reason = "the decoder did not produce it intact"
-    except (OSError, EOFError, av.FFmpegError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
+    done, reason = 0, ""
+    for level in range(index.first_attempt, len(_ATTEMPTS)):
+        try:
+            for number, frame in _decode(path, index, numbers[done:], _ATTEMPTS[level]):
+                if number != numbers[done]:
+                    break
+                # What one odd frame needed is not worth paying on every read.
+                index.first_attempt = max(index.first_attempt, min(level, 2))
+                yield fit(_rgb(frame), box)
+                done += 1
+                if done == len(numbers):
+                    return
+            reason = "the decoder did not produce it intact"
+        except (OSError, EOFError, av.FFmpegError) as error:
+            reason = getattr(error, "strerror", None) or str(error)
     raise DataError(
         f"Cannot decode frame {numbers[done]} of {path} ({index.codec}): {reason}. "
         "Restore or re-encode the video."
     )
 
 
-@bounded_cache(_INDEX_BYTES, lambda index: min(2000 + 28 * len(index.shows), _INDEX_BYTES))
+def pixel_format(path: Path) -> str | None:
+    """FFmpeg's name for how a video stores its pixels; None if the file does not tell."""
+    try:
+        with _opened(path) as container:
+            return container.streams.video[0].codec_context.pix_fmt
+    except (OSError, IndexError, AttributeError, av.FFmpegError):
+        return None  # Reading its frames says what is wrong with it.
+
+
+def _opened(path: Path) -> Any:
+    return av.open(str(path.absolute()), metadata_errors="ignore")
+
+
+@bounded_cache(_INDEX_BYTES, lambda index: min(2000 + 36 * len(index.shows), _INDEX_BYTES))
 def _read_index(path: Path, version: tuple[int, int]) -> VideoIndex:
-    with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+    with _opened(path) as container:
         if not container.streams.video:
             raise DataError(f"{path} holds no video stream. Restore it.")
         stream = container.streams.video[0]
         codec = stream.codec_context
         if codec is None:
             raise DataError(f"PyAV has no decoder for {path}. Re-encode it as AV1 or H.264.")
-        is_mp4 = "mp4" in container.format.name
-        packets = np.array(_list_packets(container, stream, is_mp4), np.int64).reshape(-1, 5)
+        is_mp4, is_timed = "mp4" in container.format.name, container.format.name not in _UNTIMED
+        packets = np.array(_list_packets(path, container, stream, is_mp4), np.int64).reshape(-1, 5)
         settings = codec.name, codec.extradata, (codec.height, codec.width)
-    times, offsets, lengths, is_key, is_hidden = packets.T
-    in_time = np.argsort(times, kind="stable").astype(np.int32)
-    visible = np.flatnonzero(is_hidden[in_time] == 0)
-    if not len(visible):
+        depth, tick = codec.reorder_depth, float(stream.time_base)
+        rate = float(stream.average_rate or 1)
+    ticks, offsets, lengths, is_key, is_hidden = packets.T
+    if not is_timed:
+        ticks, tick = np.arange(len(ticks)), 1 / rate
+    in_time = np.argsort(ticks, kind="stable").astype(np.int32)
+    packet_of = in_time[is_hidden[in_time] == 0]
+    if not len(packet_of):
         raise DataError(f"{path} holds no frames. Restore it.")
-    shows = (np.argsort(in_time) - visible[0]).astype(np.int32)
-    keys = np.union1d(np.flatnonzero(is_key), [0]).astype(np.int32)
+    times, shows = ticks[packet_of] * tick, np.full(len(ticks), -1, np.int32)
+    shows[packet_of] = np.arange(len(packet_of))
+    keyframes = np.union1d(np.flatnonzero(is_key), [0]).astype(np.int32)
+    keyframe_of = np.searchsorted(keyframes, packet_of, side="right") - 1
+    # In an open group, the frames shown before the keyframe refer to the group before it.
+    keyframe_of -= (ticks[packet_of] < ticks[keyframes[keyframe_of]]) & (keyframe_of > 0)
     return VideoIndex(
         *settings,
-        frames=len(visible),
+        reorder_depth=max(depth, min(int((packet_of - np.sort(packet_of)).max()), 16)),
+        times=times,
+        period=float(np.median(np.diff(times))) if len(times) > 1 else None,
         offsets=offsets.copy() if is_mp4 else None,
         lengths=lengths.astype(np.int32),
         shows=shows,
-        packet_of=in_time[visible],
-        key_packets=keys,
-        key_frames=shows[keys],
+        packet_of=packet_of,
+        keyframe_of=keyframe_of.astype(np.int32),
+        keyframes=keyframes,
+        needs_counting=not is_timed and depth > 0,
     )
 
 
-def _list_packets(container: Any, stream: Any, is_mp4: bool) -> list[tuple[int, ...]]:
+def _list_packets(path: Path, container: Any, stream: Any, is_mp4: bool) -> list[tuple[int, ...]]:
     """Time shown, offset, length, is a keyframe, is hidden: one tuple for each packet."""
     table = getattr(stream, "index_entries", ())
-    if is_mp4 and 0 < stream.frames == len(table) and not stream.codec_context.has_b_frames:
-        # Frames are stored in the order shown, so the file's own table spares reading it all.
+    if is_mp4 and 0 < stream.frames == len(table) and _is_shown_as_stored(path):
+        # The file's own table spares reading it all.
         return [(e.timestamp, e.pos, e.size, e.is_keyframe, e.is_discard) for e in table]
     return [
         (number if p.pts is None else p.pts, p.pos or 0, p.size, p.is_keyframe, p.is_discard)
@@ -124,36 +182,101 @@ def _list_packets(container: Any, stream: Any, is_mp4: bool) -> list[tuple[int, 
     ]
 
 
-def _decode(path: Path, index: VideoIndex, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
-    decoder = _new_decoder(index)
-    wanted = set(numbers)
-    for first, last in _packet_runs(index, numbers):
-        for number, packet in enumerate(_packets(path, index, first, last), first):
-            packet.pts, packet.dts = int(index.shows[number]), None
-            if index.codec == "h264":
-                # A frame that no other refers to need not be decoded on the way to ours.
-                decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
-            yield from (frame for frame in decoder.decode(packet) if frame.pts in wanted)
-        yield from (frame for frame in decoder.decode(None) if frame.pts in wanted)
-        decoder.flush_buffers()
+def _is_shown_as_stored(path: Path) -> bool:
+    """Whether an MP4 has no `ctts` box, which would offset its packets' times from its table's.
+
+    The codec's own word is no proof: a stream that does not state it is judged by its first frames.
+    """
+    with path.open("rb") as file:
+        while len(header := file.read(16)) == 16:
+            size, kind, large = struct.unpack(">I4sQ", header)
+            size = large if size == 1 else size
+            if size < 8:
+                break
+            if kind == b"moov":
+                return b"ctts" not in file.read(min(size, 1 << 30))
+            file.seek(size - 16, 1)
+    return False
 
 
-def _new_decoder(index: VideoIndex) -> Any:
+def _decode(
+    path: Path, index: VideoIndex, numbers: Sequence[int], attempt: _Attempt
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Yield the frames `numbers` with their numbers, and end early at one that may be wrong."""
+    if attempt.lead is None:
+        yield from _decode_plainly(path, index, numbers)
+        return
+    if index.needs_counting:
+        return
     decoder: Any = av.CodecContext.create(index.codec, "r")
     decoder.extradata = index.extradata
     decoder.height, decoder.width = index.size
+    _configure(decoder, index, is_strict=attempt.is_quick)
+    # H.264 alone gains by it: the others' frames are nearly all referred to.
+    may_skip, wanted = attempt.is_quick and index.codec == "h264", set(numbers)
+
+    def decoded(first: int, last: int) -> Iterator[av.VideoFrame]:
+        start = index.shows[first]
+        for number, packet in enumerate(_packets(path, index, first, last), first):
+            packet.pts, packet.dts = int(index.shows[number]), None
+            if first and 0 <= packet.pts < start:
+                continue  # It refers to the group before the start.
+            if may_skip:
+                decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+            yield from decoder.decode(packet)
+        yield from decoder.decode(None)
+        decoder.flush_buffers()
+
+    for first, last in _packet_runs(index, numbers, attempt.lead):
+        for count, frame in enumerate(decoded(first, last)):
+            # Some decoders start on any frame, against a grey picture, and say nothing.
+            if frame.is_corrupt or (first and not count and _needs_earlier(frame, index)):
+                return
+            if frame.pts in wanted:
+                yield frame.pts, frame
+
+
+def _decode_plainly(
+    path: Path, index: VideoIndex, numbers: Sequence[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    wanted, is_spoilt, count = set(numbers), False, 0
+    with _opened(path) as container:
+        stream = container.streams.video[0]
+        _configure(stream.codec_context, index, is_strict=False)
+        shows = iter(index.shows.tolist())
+        for packet in container.demux(stream):
+            if packet.size:
+                packet.pts = next(shows, -1)
+            for frame in stream.codec_context.decode(packet):
+                number, count = count if index.needs_counting else frame.pts, count + 1
+                # Damage spreads to every frame that refers to it, until the next keyframe.
+                is_spoilt = frame.is_corrupt or (is_spoilt and not frame.key_frame)
+                if number in wanted:
+                    if is_spoilt:
+                        return
+                    yield number, frame
+
+
+def _configure(decoder: Any, index: VideoIndex, *, is_strict: bool) -> None:
     decoder.thread_count = 1
-    # By default, decoders paint over damage and say nothing.
-    decoder.options = {"err_detect": "explode"}
-    return decoder
+    if index.codec == "h264":
+        decoder.reorder_depth = index.reorder_depth
+    # By default, decoders paint over damage and say nothing. H.264's marks such frames as corrupt,
+    # and so need not also stop at the harmless flaws that hardware encoders leave.
+    if is_strict or index.codec != "h264":
+        decoder.options = {"err_detect": "explode"}
 
 
-def _packet_runs(index: VideoIndex, numbers: Sequence[int]) -> list[list[int]]:
+def _needs_earlier(first: av.VideoFrame, index: VideoIndex) -> bool:
+    """H.264's decoder holds its frames back until it has recovered, so its first one is whole."""
+    return index.codec != "h264" and not first.key_frame
+
+
+def _packet_runs(index: VideoIndex, numbers: Sequence[int], lead: int) -> list[list[int]]:
     """The first and last packet of each stretch to decode. Each starts on a keyframe."""
-    keys = np.maximum(np.searchsorted(index.key_frames, numbers, side="right") - 1, 0)
-    firsts, lasts = index.key_packets[keys].tolist(), index.packet_of[numbers].tolist()
+    firsts = index.keyframes[np.maximum(index.keyframe_of[numbers] - lead, 0)].tolist()
     runs: list[list[int]] = []
-    for first, last in zip(firsts, lasts, strict=True):
+    for first, last in zip(firsts, index.packet_of[numbers].tolist(), strict=True):
         if runs and first <= runs[-1][1] + 1:
             runs[-1][1] = max(runs[-1][1], last)
         else:
@@ -163,7 +286,7 @@ def _packet_runs(index: VideoIndex, numbers: Sequence[int]) -> list[list[int]]:
 
 def _packets(path: Path, index: VideoIndex, first: int, last: int) -> Iterator[Any]:
     if index.offsets is None:
-        with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        with _opened(path) as container:
             yield from islice((p for p in container.demux(video=0) if p.size), first, last + 1)
         return
     with path.open("rb", buffering=0) as file:
@@ -175,8 +298,7 @@ def _packets(path: Path, index: VideoIndex, first: int, last: int) -> Iterator[A
             yield packet
 
 
-def _resize(frame: av.VideoFrame, box: Size) -> Pixels:
-    if not hasattr(_per_thread, "scaler"):
-        _per_thread.scaler = VideoReformatter()
-    height, width = fitted_size((frame.height, frame.width), box)
-    return _per_thread.scaler.reformat(frame, width, height, "rgb24", **_ONE_THREAD).to_ndarray()
+def _rgb(frame: av.VideoFrame) -> Pixels:
+    if not hasattr(_per_thread, "converter"):
+        _per_thread.converter = VideoReformatter()
+    return _per_thread.converter.reformat(frame, format="rgb24", **_ONE_THREAD).to_ndarray()
