@@ -16,6 +16,7 @@ from robomix.sources.source import (
     Rows,
     Slice,
     SourceInfo,
+    Suspicion,
     cache_folder,
     equal_spans,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "SourceInfo",
     "Stored",
     "StoredStatistics",
+    "Suspicion",
     "cache_folder",
     "equal_spans",
     "open_cached",

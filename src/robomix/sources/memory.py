@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from robomix.errors import ConfigError, DataError, listing
-from robomix.sources.source import Column, Oddity, Rows, SourceInfo
+from robomix.sources.source import Column, Rows, SourceInfo, image_shape
 
 if TYPE_CHECKING:
     from robomix.media import Clip
@@ -51,13 +52,14 @@ class MemorySource:
         self._images = [{name: episode[name] for name in cameras} for episode in given]
         self._tables = [_table(n, episode, cameras) for n, episode in enumerate(given)]
         columns = {name: _column(name, self._tables) for name in self._tables[0]}
+        shapes = {name: _image_shape(given[0][name][0]) for name in cameras}
         self.info = SourceInfo(
             fps=float(fps),
             lengths={n: len(next(iter(table.values()))) for n, table in enumerate(self._tables)},
             columns=columns,
-            cameras=dict.fromkeys(cameras),
+            cameras={name: shape and shape[:2] for name, shape in shapes.items()},
+            non_colour=[name for name, shape in shapes.items() if shape and shape[2] == 1],
             robot_type=robot_type or "",
-            oddities=[] if "task" in columns else [_NO_TASK],
         )
         self.identity = _hash(self._tables)
 
@@ -72,11 +74,6 @@ class MemorySource:
 
     def __repr__(self) -> str:
         return f"<MemorySource of {len(self._tables):,} episodes: {listing(self.info.columns)}>"
-
-
-_NO_TASK = Oddity(
-    "no_tasks", "the episodes have no task, so their prompts are empty.", 'Give each a "task".'
-)
 
 
 def _checked(episodes: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
@@ -100,6 +97,11 @@ def _holds_images(name: str, values: Any) -> bool:
     # A list of frames is judged by its first, so as not to copy them all into one array.
     is_list = isinstance(values, list | tuple) and len(values) > 0
     return (np.ndim(values[0]) + 1 if is_list else np.ndim(values)) == 4
+
+
+def _image_shape(image: Any) -> tuple[int, int, int] | None:
+    """Height, width and channels of an array or a Pillow image; None for a file."""
+    return None if isinstance(image, str | bytes | PathLike) else image_shape(np.shape(image))
 
 
 def _table(number: int, episode: Mapping[str, Any], cameras: list[str]) -> dict[str, _Cells]:

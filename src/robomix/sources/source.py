@@ -26,7 +26,7 @@ class Column(NamedTuple):
     width: int = 1
     # The name of each dimension, if known.
     names: Sequence[str] = ()
-    # For a column of ids: the text that each stands for.
+    # For a column of ids: the text that each stands for. Without it, no number is read as text.
     labels: Mapping[int, str] | None = None
 
 
@@ -57,6 +57,14 @@ class Oddity(NamedTuple):
     fix: str
 
 
+class Suspicion(NamedTuple):
+    """A sign that a camera's clips may be those of other episodes."""
+
+    # Those that may show another's pictures; none if the sign is harmless to all.
+    episodes: Sequence[int]
+    message: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class SourceInfo:
     """What a dataset holds. Only the first three fields are needed."""
@@ -68,10 +76,14 @@ class SourceInfo:
     columns: Mapping[str, Column]
     # In the order of their slots; each with the height and width that it records at, if known.
     cameras: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
+    # The cameras that are known to hold depth or the like. They take no slot unless asked to.
+    non_colour: Collection[str] = ()
     # A frame's prompt is in the column `prompt`, else in one named "task", else in `tasks`, by
     # episode.
     prompt: str | None = None
     tasks: Mapping[int, str] = field(default_factory=dict)
+    # Columns that word the task otherwise than `prompt` does, and may do it better.
+    other_prompts: Sequence[str] = ()
     robot_type: str = ""
     control_mode: str = ""
     # Parts of columns that a mapping may name, such as "action.left_arm", in their order.
@@ -128,6 +140,12 @@ class EpisodeSource(Protocol):
     Several threads may call it at once, as may forked processes. For Ray and for spawned workers
     it must be picklable. It raises a `DataError` with the place and the fix for data that it
     cannot read, and leaves it to the caller to name the entry.
+
+    A format may add three methods, which are called if they are there:
+
+    - `require_unchanged(episode)` raises if the episode's files are no longer those of `info`;
+    - `suspicions(camera)` yields each `Suspicion` for `robomix check`;
+    - `stored_statistics()` returns a `StoredStatistics`, for profiles.
     """
 
     @property
@@ -157,6 +175,15 @@ def cache_folder(location: str) -> str:
     """Where the index and the decoded columns of the dataset at `location` are kept."""
     # Text, not Path: building paths would be a third of the time to open an indexed dataset.
     return f"{cache_dir()}/columns/{xxhash.xxh3_128_hexdigest(os.fsencode(location))}"
+
+
+def image_shape(shape: object) -> tuple[int, int, int] | None:
+    """Height, width and channels, from a shape with its channels first, last or left out."""
+    if not isinstance(shape, list | tuple) or not all(type(side) is int for side in shape):
+        return None
+    if len(shape) != 3:
+        return (shape[0], shape[1], 1) if len(shape) == 2 else None
+    return (shape[0], shape[1], shape[2]) if shape[2] <= 4 else (shape[1], shape[2], shape[0])
 
 
 def equal_spans(ids: NDArray[Any]) -> Iterator[tuple[int, int]]:

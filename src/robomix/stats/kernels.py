@@ -6,6 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.kernels import kernel
 from robomix.transforms import Floats
 
 # A robot has too few dimensions to fill a vector register, so this many rows are taken as one.
@@ -14,7 +15,7 @@ _FOLD = 32
 _TILE = 1024
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def extremes_and_sums(values: NDArray[Any], origin: Floats) -> Floats:
     """`(4, lanes, dims)`: per lane of rows, the minimum, the maximum, and the sums of
     `value - origin` and of its square. Lane `k` holds rows `k`, `k + lanes`, and so on."""
@@ -37,7 +38,7 @@ def extremes_and_sums(values: NDArray[Any], origin: Floats) -> Floats:
     return totals.reshape((4, _FOLD, dims))
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def tally(values: NDArray[Any], first: NDArray[np.int64], bounds: Floats, bins: Floats) -> None:
     """Count the values inside some intervals into equal bins, and those in the gaps before them.
 

@@ -1,7 +1,14 @@
 """Where bytes live: atomic writes, caches, versioned documents and the Hugging Face Hub."""
 
 from robomix.storage import atomic, hub
-from robomix.storage.caches import bounded_cache, cache_dir, mapped, stamp, writing_cache
+from robomix.storage.caches import (
+    bounded_cache,
+    cache_dir,
+    mapped,
+    require_stamp,
+    stamp,
+    writing_cache,
+)
 from robomix.storage.documents import Json, digest, read_json_object, reader_of
 
 __all__ = [
@@ -14,6 +21,7 @@ __all__ = [
     "mapped",
     "read_json_object",
     "reader_of",
+    "require_stamp",
     "stamp",
     "writing_cache",
 ]

@@ -4,15 +4,15 @@ import mmap
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import cachetools
 
-from robomix.errors import RobomixError
+from robomix.errors import DataError, RobomixError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,6 +48,17 @@ def stamp(file: Path | os.DirEntry[str]) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def require_stamp(path: Path, expected: Sequence[int]) -> None:
+    """Raise a `DataError` unless a dataset's file still has the `stamp` that it was opened with."""
+    with suppress(OSError):
+        if stamp(path) == tuple(expected):
+            return
+    raise DataError(
+        f"{path} changed after the mixture was opened, so old and new data would be mixed. "
+        "Open the mixture again."
+    )
+
+
 def bounded_cache(
     budget: int, size: Callable[[Any], int], key: Callable[..., Hashable] = lambda *args: args
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -76,7 +87,10 @@ def _most_files() -> int:
 
 # Each map holds a file open, so even a small one counts for its share of the allowed files.
 @bounded_cache(_MAPPED_BYTES, lambda opened: max(len(opened), _MAPPED_BYTES // _most_files()))
-def mapped(path: Path) -> mmap.mmap:
-    """A read-only map of a whole file. One that the cache drops closes with its last array."""
+def mapped(path: Path, version: Hashable) -> mmap.mmap:
+    """A read-only map of a whole file, opened again for each `version` of it.
+
+    One that the cache drops closes with its last array.
+    """
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

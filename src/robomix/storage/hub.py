@@ -20,6 +20,8 @@ from robomix import progress
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.storage import atomic, hub_client
 
+# Downloads wait on the network, not on a core.
+PARALLEL_DOWNLOADS = hub_client.PARALLEL_REQUESTS
 COMMIT = re.compile(r"[0-9a-f]{40}")
 _REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", re.ASCII)
 
@@ -46,7 +48,7 @@ class Snapshot:
         wanted = [path for path in absent if path in in_repo]
         if not wanted:
             return
-        pool = ThreadPoolExecutor(hub_client.PARALLEL_REQUESTS)
+        pool = ThreadPoolExecutor(PARALLEL_DOWNLOADS)
         try:
             downloads = pool.map(self._download, wanted)
             for _ in progress.track(downloads, "Downloading from the Hub", len(wanted)):

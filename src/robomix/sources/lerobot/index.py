@@ -7,7 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robomix.sources.lerobot.metadata import Info
+import xxhash
+
+from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES, Info
 from robomix.sources.source import cache_folder
 from robomix.storage import atomic, stamp, writing_cache
 
@@ -37,8 +39,18 @@ class DatasetIndex:
     # [task_index, text] each, and per readable episode the task that the listing gives it.
     tasks: list[list[Any]]
     episode_tasks: list[str | None]
-    # Camera to each readable episode's [chunk, file, from, to seconds], for shared video files.
-    videos: dict[str, list[list[Any] | None]]
+    # Id column to its [id, text] pairs, for those with a table of their own.
+    labels: dict[str, list[list[Any]]]
+    # Annotation columns whose ids differ from task_index somewhere.
+    other_prompts: list[str]
+    # Camera to [episode, chunk, file, from, to seconds] for each listed episode with a pointer
+    # into a shared video file.
+    videos: dict[str, list[list[Any]]]
+    non_colour: list[str]
+
+    def is_language(self, name: str) -> bool:
+        """Whether `name` is one of the text columns that are made of `language_persistent`."""
+        return name in LANGUAGE_STYLES and self.columns.get(LANGUAGE, [""])[0] == "other"
 
     @cached_property
     def slots(self) -> dict[int, int]:
@@ -47,10 +59,13 @@ class DatasetIndex:
 
 
 def cached_index(root: Path) -> DatasetIndex | None:
-    """The stored index, if no file that it was built from has changed, come or gone."""
+    """The stored index, if it is intact and no file that it was built from has changed."""
     try:
         with open(f"{cache_folder(str(root))}/index.json", "rb", buffering=0) as file:  # noqa: PTH123
-            stored = json.loads(file.read().decode())
+            checksum, _, text = file.read().partition(b"\n")
+        if checksum.decode() != xxhash.xxh3_64_hexdigest(text):
+            return None
+        stored = json.loads(text.decode())
         if stored["format"] != _FORMAT or stored["index"]["stamps"] != stamps(root, stored["data"]):
             return None
         return DatasetIndex(**stored["index"] | {"info": Info(**stored["index"]["info"])})
@@ -63,9 +78,10 @@ def store_index(root: Path, data_folder: str, index: DatasetIndex) -> None:
     fields = {field: getattr(index, field) for field in index.__dataclass_fields__}
     fields["info"] = vars(index.info)
     stored = {"format": _FORMAT, "root": str(root), "data": data_folder, "index": fields}
+    text = json.dumps(stored, separators=(",", ":"))
     with writing_cache():
         path = Path(cache_folder(str(root)), "index.json")
-        atomic.write_text(path, json.dumps(stored, separators=(",", ":")))
+        atomic.write_text(path, f"{xxhash.xxh3_64_hexdigest(text.encode())}\n{text}")
 
 
 def stamps(root: Path, data_folder: str) -> dict[str, list[int]]:

@@ -5,21 +5,31 @@ tasks. The tables are JSON Lines in v2 and parquet in v3. Whichever is there is 
 version the dataset claims, because hybrids are common.
 """
 
+import glob
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from robomix.errors import DataError
+from robomix.sources.source import image_shape
 from robomix.storage import Json, read_json_object
 
 _VERSION = re.compile(r"v?(\d+)(\.\d+)*")
 # Not str.format: a template is a stranger's text, and that would follow `{x.__class__}`.
 _FIELD = re.compile(r"\{(\w+)(?::0(\d)d|:d)?\}")
+
+# A list of rows, each with a style, a text, and the second from which it holds. Each style is read
+# as a text column of its own; the bare name stands for the subtask.
+LANGUAGE = "language_persistent"
+LANGUAGE_STYLES = {LANGUAGE: "subtask"} | {
+    f"{LANGUAGE}.{style}": style for style in ("subtask", "plan", "memory", "motion", "task_aug")
+}
 
 DATA_PER_EPISODE = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 DATA_SHARED = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -41,7 +51,8 @@ class Info:
     chunks_size: int
     data_path: str | None
     video_path: str | None
-    # Feature key to ["video" or "image", [height, width] or None], in the file's order.
+    # Feature key to ["video" or "image", [height, width], is colour], in the file's order. The last
+    # two are None where the file does not say.
     cameras: dict[str, list[Any]]
     # Every feature key, in the file's order, to the names of its dimensions (often none).
     features: dict[str, list[str]]
@@ -80,7 +91,7 @@ def read_info(root: Path) -> Info:
         data_path=_text(raw.get("data_path")),
         video_path=_text(raw.get("video_path")),
         cameras={
-            key: [feature["dtype"], _size(feature.get("shape"))]
+            key: _camera(feature)
             for key, feature in features.items()
             if feature.get("dtype") in ("video", "image")
         },
@@ -113,20 +124,29 @@ def read_episodes(root: Path, info: Info) -> dict[int, Listed] | None:
 
 def read_tasks(root: Path, info: Info) -> dict[int, str]:
     """`task_index` to its text. The join is by that id, never by row position."""
-    table = root / "meta" / "tasks.parquet"
-    records = _records(
-        [table] if table.is_file() else [], root / "meta" / "tasks.jsonl", info, bool
-    )
-    tasks: dict[int, str] = {}
-    for place, record in records:
-        # pandas saves the text as its index, whose column has had several names.
-        texts = [
-            value for value in (record.get("task"), *record.values()) if isinstance(value, str)
-        ]
-        number = _required_id(record, "task_index", place)
-        if texts and tasks.setdefault(number, texts[0]) != texts[0]:
-            raise DataError(f"{place} gives task_index {number} a second text. Remove one.")
-    return tasks
+    return _texts(_table(root, "tasks", info), "task_index")
+
+
+def read_labels(root: Path, info: Info, columns: Collection[str]) -> dict[str, dict[int, str]]:
+    """For each of these id columns that another table under `meta/` has too, its ids' texts.
+
+    `subtask_index` is joined to `subtasks.parquet` in this way.
+    """
+    if not columns:
+        return {}
+    files = (path for suffix in ("parquet", "jsonl") for path in root.glob(f"meta/[!.]*.{suffix}"))
+    labels: dict[str, dict[int, str]] = {}
+    for name in sorted({path.stem for path in files if "stats" not in path.stem} - {"episodes"}):
+        # Most entries never ask for these. One that does is told that no readable table was found.
+        with suppress(DataError):
+            records = _table(root, name, info)
+            labels |= {c: _texts(records, c) for c in columns if records and c in records[0][1]}
+    return labels
+
+
+def is_colour_format(pixel_format: str | None) -> bool | None:
+    """Whether FFmpeg's name for a way to store pixels is one with colour; None for no name."""
+    return not pixel_format.startswith(("gray", "mono", "ya")) if pixel_format else None
 
 
 def data_paths(info: Info, episode: int, file: Sequence[int] | None) -> list[str]:
@@ -144,6 +164,12 @@ def video_paths(info: Info, episode: int, key: str, file: Sequence[int] | None) 
 def declared_data_path(info: Info, episode: int, file: Sequence[int] | None) -> str | None:
     """What the dataset's own template gives, or None if it has none that can be filled."""
     return next(iter(_filled([info.data_path], _fields(info, episode, file))), None)
+
+
+def any_number(video: Path, key: str) -> str:
+    """A glob for the relative path of a video of camera `key`, with any numbers in it."""
+    parts = (glob.escape(part) for part in video.as_posix().split(key))
+    return glob.escape(key).join(re.sub(r"(?<=[-_])\d+", "[0-9]*", part) for part in parts)
 
 
 def data_folder(info: Info) -> str:
@@ -183,11 +209,14 @@ def _names(names: object) -> list[str]:
     return [names] if isinstance(names, str) else []
 
 
-def _size(shape: object) -> list[int] | None:
-    """The height and width in a camera's shape, which has its channels first or last."""
-    if not (isinstance(shape, list) and len(shape) == 3 and all(type(n) is int for n in shape)):
-        return None
-    return shape[:2] if shape[2] <= 4 else shape[1:]
+def _camera(feature: Json) -> list[Any]:
+    shape = image_shape(feature.get("shape"))
+    about = feature | _object(feature.get("video_info")) | _object(feature.get("info"))
+    is_colour = is_colour_format(_text(about.get("video.pix_fmt")))
+    is_flagged = about.get("is_depth_map") is True or about.get("video.is_depth_map") is True
+    if is_flagged or (shape and shape[2] == 1):
+        is_colour = False
+    return [feature["dtype"], shape and list(shape[:2]), is_colour]
 
 
 def _modality_parts(path: Path) -> dict[str, list[Any]]:
@@ -209,6 +238,25 @@ def _object(value: object) -> Json:
 
 def _text(value: object) -> str | None:
     return value if isinstance(value, str) else None
+
+
+def _table(root: Path, name: str, info: Info) -> list[tuple[str, Json]]:
+    table = root / "meta" / f"{name}.parquet"
+    return _records([table] if table.is_file() else [], root / "meta" / f"{name}.jsonl", info, bool)
+
+
+def _texts(records: list[tuple[str, Json]], key: str) -> dict[int, str]:
+    labels: dict[int, str] = {}
+    for place, record in records:
+        # pandas saves the text as its index, whose column has had several names.
+        cells = (record.get(key.partition("_index")[0]), *record.values())
+        texts, number = (
+            [cell for cell in cells if isinstance(cell, str)],
+            _required_id(record, key, place),
+        )
+        if texts and labels.setdefault(number, texts[0]) != texts[0]:
+            raise DataError(f"{place} gives {key} {number} a second text. Remove one.")
+    return labels
 
 
 def _describes_episode(column: str) -> bool:

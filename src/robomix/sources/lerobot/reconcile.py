@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from robomix.sources.lerobot.scan import FileScan, Holding, scan_file
 from robomix.sources.source import Fault, Oddity
 
 _EPISODE_FILE = re.compile(r"/episode_(\d+)\.parquet$")
+_BOOKKEEPING = ("episode_index", "frame_index", "task_index")
 _UNLISTED = Listed(length=None, task=None, data_file=None, videos={})
 
 # The untidiness that reading works around. Kind to (what is said, how to mend it).
@@ -113,6 +115,9 @@ class _Reconciler:
             self.seen["no_tasks"].append("the episode list")
         described = [self.listed.get(episode, _UNLISTED) for episode in chosen]
         used = dict.fromkeys(holding.file for held in chosen.values() for holding in held)
+        columns = _columns([self.scans[file] for file in used])
+        ids = [name for name in columns if "_index" in name and name not in _BOOKKEEPING]
+        labels = metadata.read_labels(self.root, self.info, ids)
         return DatasetIndex(
             info=self.info,
             stamps=stamped,
@@ -122,15 +127,36 @@ class _Reconciler:
             unlisted=[episode for episode in chosen if self.listed and episode not in self.listed],
             faults=[list(fault) for fault in sorted(self.faults.values())],
             oddities=[list(self._oddity(kind)) for kind in _ODDITIES if self.seen.get(kind)],
-            columns=_columns([self.scans[file] for file in used]),
+            columns=columns,
             tasks=[list(pair) for pair in tasks.items()],
             episode_tasks=[item.task for item in described],
+            labels={name: [list(pair) for pair in own.items()] for name, own in labels.items()},
+            other_prompts=sorted(
+                {name for file in used for name in self.scans[file].other_prompts}
+            ),
             videos={
-                key: [item.videos.get(key) for item in described]
+                key: [
+                    [e, *item.videos[key]] for e, item in self.listed.items() if key in item.videos
+                ]
                 for key in self.info.cameras
-                if any(key in item.videos for item in described)
             },
+            non_colour=[key for key in self.info.cameras if not self._is_colour(key, list(chosen))],
         )
+
+    def _is_colour(self, key: str, episodes: list[int]) -> bool:
+        """As the metadata says; or else as the first episode's video does, if that is on disk."""
+        kind, _, declared = self.info.cameras[key]
+        if declared is not None or kind != "video" or not episodes:
+            return declared is not False
+        from robomix.media import pixel_format
+
+        pointer = self.listed.get(episodes[0], _UNLISTED).videos.get(key, [0, 0])
+        # A template that leads outside is refused only if images are asked for.
+        with suppress(DataError):
+            for name in metadata.video_paths(self.info, episodes[0], key, pointer):
+                if (self.root / name).is_file():
+                    return metadata.is_colour_format(pixel_format(self.root / name)) is not False
+        return True
 
     def _scan(self) -> None:
         last = None

@@ -8,15 +8,17 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robomix.errors import DataError
 from robomix.sources.lerobot.index import DatasetIndex
+from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES
 from robomix.sources.lerobot.parquet import RaggedError, open_parquet, to_matrix
 from robomix.sources.source import Fault, Rows
-from robomix.storage import stamp
+from robomix.storage import require_stamp
 
 _BLOCK_ROWS = 1 << 16
 
@@ -39,8 +41,7 @@ def read_rows(
         path, pending = root / file, sorted(runs, reverse=True)
         try:
             with open_parquet(path) as parquet:
-                if list(stamp(path)) != index.stamps[file]:
-                    raise DataError(f"{path} changed after the mixture was opened. Open it again.")
+                require_stamp(path, index.stamps[file])
                 for row, table in _read_runs(parquet, pending, selection.columns):
                     yield from selection.converted(row, table, path)
         except DataError as error:
@@ -53,7 +54,10 @@ class _Selection:
     """The chosen episodes laid end to end, from row 0. A slot is an episode's place among them."""
 
     def __init__(self, index: DatasetIndex, episodes: Sequence[int], columns: list[str]) -> None:
-        self.columns = columns
+        self._wanted = columns
+        # The stored columns that they are made of.
+        parts = ([LANGUAGE, "timestamp"] if index.is_language(c) else [c] for c in columns)
+        self.columns = list(dict.fromkeys(name for part in parts for name in part))
         self._index, self._episodes = index, episodes
         self._starts = list(
             accumulate((index.lengths[index.slots[e]] for e in episodes), initial=0)
@@ -81,7 +85,7 @@ class _Selection:
         slots = self.slots(row, row + len(table))
         episode, frame = self._episodes[slots[0]], row - self._starts[slots[0]]
         try:
-            cells = {name: self._cells(table, name, path, episode, frame) for name in self.columns}
+            cells = {name: self._cells(table, name, path, episode, frame) for name in self._wanted}
         except DataError as error:
             if len(slots) == 1:
                 yield Fault(episode, "malformed_rows", str(error))
@@ -96,15 +100,20 @@ class _Selection:
     def _cells(
         self, table: pa.RecordBatch, name: str, path: Path, episode: int, frame: int
     ) -> NDArray[Any] | list[str]:
-        kind, width = self._index.columns[name]
+        kind, width = self._index.columns.get(name, ("text", 1))
         try:
+            if self._index.is_language(name):
+                return _in_force(
+                    table.column(LANGUAGE), table.column("timestamp"), LANGUAGE_STYLES[name]
+                )
             column = table.column(name)
             if kind != "text":
                 return to_matrix(column, width)
             firsts = (c[0] if isinstance(c, list) and c else c for c in column.to_pylist())
             return [str(text or "") for text in firsts]
         except KeyError:
-            fault = f"{path} lacks the column {name!r}. Add it, or list the file's episodes"
+            absent = next((c for c in self.columns if c not in table.column_names), name)
+            fault = f"{path} lacks the column {absent!r}. Add it, or list the file's episodes"
         except RaggedError as error:
             frame += error.row
             fault = (
@@ -114,6 +123,25 @@ class _Selection:
         except pa.ArrowException:
             fault = f"{name} holds no numbers in {path}. Mend it, or list the file's episodes"
         raise DataError(f"episode {episode}, frame {frame}: {fault} under excluded_episodes.")
+
+
+def _in_force(language: pa.Array, timestamps: pa.Array, style: str) -> list[str]:
+    """For each frame, the text of its latest row of `style` that has begun; "" before the first."""
+    import pyarrow.compute as pc  # It takes as long to import as a small dataset does to read.
+
+    texts = np.full(len(language), "", object)
+    if pa.types.is_null(language.type) or not len(rows := language.flatten()):
+        return texts.tolist()
+    frames = language.value_parent_indices().to_numpy()
+    # Both are written as float32, so a row's start equals its first frame's timestamp as that.
+    begins = to_matrix(rows.field("timestamp"), 1)[:, 0].astype(np.float32)
+    has_begun = begins <= to_matrix(timestamps, 1)[:, 0].astype(np.float32)[frames]
+    is_styled = pc.equal(rows.field("style"), style).fill_null(False).to_numpy(zero_copy_only=False)
+    [held] = (is_styled & has_begun).nonzero()
+    held = held[np.lexsort((-begins[held], frames[held]))]
+    chosen = held[np.unique(frames[held], return_index=True)[1]]
+    texts[frames[chosen]] = rows.field("content").take(chosen).fill_null("").to_pylist()
+    return texts.tolist()
 
 
 def _read_runs(

@@ -1,11 +1,15 @@
 """Which episodes one parquet file really holds, from its bookkeeping columns alone."""
 
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robomix.errors import DataError
@@ -19,6 +23,7 @@ from robomix.sources.lerobot.parquet import (
 from robomix.sources.source import equal_spans
 
 _BOOKKEEPING = ("episode_index", "frame_index")
+_ANNOTATION = re.compile(r"annotation\..*(description|instruction|language|_action)")
 
 
 class Holding(NamedTuple):
@@ -43,6 +48,8 @@ class FileScan:
     widths: dict[str, int]
     # By the episode_index column; empty if the file has none.
     episodes: dict[int, Holding] = field(default_factory=dict)
+    # Its annotation columns that point to another text than task_index does.
+    other_prompts: Sequence[str] = ()
 
 
 def scan_file(root: Path, file: str, like: FileScan | None, measure: bool) -> FileScan:
@@ -57,10 +64,23 @@ def scan_file(root: Path, file: str, like: FileScan | None, measure: bool) -> Fi
         table = parquet.read([name for name in _BOOKKEEPING if name in kinds], use_threads=False)
         rows = parquet.metadata.num_rows
         ids = {name: _ids(table[name], path, name) for name in table.column_names if rows}
-    if "episode_index" not in ids:
-        return FileScan(file, rows, schema, kinds, widths)
-    episodes = _holdings(file, ids["episode_index"], ids.get("frame_index"))
-    return FileScan(file, rows, schema, kinds, widths, episodes)
+        others = _other_prompts(parquet, kinds) if rows else []
+    episodes = {}
+    if "episode_index" in ids:
+        episodes = _holdings(file, ids["episode_index"], ids.get("frame_index"))
+    return FileScan(file, rows, schema, kinds, widths, episodes, others)
+
+
+def _other_prompts(parquet: pq.ParquetFile, kinds: dict[str, str]) -> list[str]:
+    """GR00T trains on such a column, and its task_index may then be no more than a label."""
+    names = [name for name in kinds if _ANNOTATION.fullmatch(name) and kinds[name] == "integer"]
+    if not names or "task_index" not in kinds:
+        return []
+    table = parquet.read([*names, "task_index"], use_threads=False)
+    with suppress(RaggedError, pa.ArrowException):
+        tasks = to_matrix(table["task_index"], 1)
+        return [name for name in names if (to_matrix(table[name], 1) != tasks).any()]
+    return []
 
 
 def _ids(column: pa.ChunkedArray, path: Path, name: str) -> NDArray[np.int64]:

@@ -1,7 +1,7 @@
 """One LeRobot dataset, on disk or on the Hub, as an `EpisodeSource`."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,12 +18,14 @@ from robomix.sources.source import (
     Rows,
     Slice,
     SourceInfo,
+    Suspicion,
 )
 from robomix.sources.stored import StoredStatistics
-from robomix.storage import digest, hub
+from robomix.storage import digest, hub, require_stamp
 
 if TYPE_CHECKING:
     from robomix.media import Clip
+    from robomix.sources.lerobot.videos import CameraVideos
 
 _TASK_IDS = "task_index"
 
@@ -38,6 +40,7 @@ class LeRobotSource:
     index: DatasetIndex
     # Where the files that `root` lacks come from, if anywhere.
     snapshot: hub.Snapshot | None = None
+    _cameras: dict[str, "CameraVideos"] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
     def recognizes(root: Path) -> bool:
@@ -86,9 +89,11 @@ class LeRobotSource:
             fps=declared.fps,
             lengths=dict(zip(index.episodes, index.lengths, strict=True)),
             columns=self._columns(),
-            cameras={key: (s[0], s[1]) if s else None for key, (_, s) in declared.cameras.items()},
+            cameras={key: size and tuple(size) for key, (_, size, _) in declared.cameras.items()},
+            non_colour=index.non_colour,
             prompt=self._prompt(),
             tasks={episode: task for episode, task in listed_tasks if task},
+            other_prompts=index.other_prompts if index.tasks else (),
             robot_type=declared.robot_type,
             control_mode=declared.control_mode,
             slices={name: Slice(*part) for name, part in declared.parts.items()},
@@ -113,20 +118,37 @@ class LeRobotSource:
         from robomix.media import Cells, TableClip, VideoClip
 
         index, slot = self.index, self.index.slots[episode]
-        is_in_table = index.columns.get(camera, [""])[0] == "other"
-        if is_in_table or index.info.cameras[camera][0] == "image":
-            runs = index.segments[slot]
-            parts = [Cells(self.root / f, camera, range(row, row + n)) for f, row, n in runs]
-            return TableClip(parts, self.root)
-        pointer = index.videos[camera][slot] if camera in index.videos else None
-        # A lone episode needs no pointer into a shared file.
-        file = pointer or ([0, 0] if len(index.episodes) == 1 else None)
-        names = metadata.video_paths(index.info, episode, camera, file)
-        for path in (self.root / name for name in names):
-            if path.is_file():
-                span = (pointer[2], pointer[3]) if pointer else None
-                return VideoClip(path, index.lengths[slot], index.info.fps, span)
-        return _MissingVideo(str(self.root / names[0]), self, episode, camera, names)
+
+        def cells(column: str) -> tuple[Cells, ...]:
+            runs = index.segments[slot] if column in index.columns or column == camera else ()
+            return tuple(Cells(self.root / f, column, range(row, row + n)) for f, row, n in runs)
+
+        if self._is_in_table(camera):
+            return TableClip(cells(camera), self.root)
+        videos = self._videos(camera)
+        if (path := videos.path(episode)) is None:
+            names = videos.names(episode)
+            return _MissingVideo(str(self.root / names[0]), self, episode, camera, names)
+        pointer = videos.pointers.get(episode)
+        return VideoClip(
+            path,
+            index.lengths[slot],
+            index.info.fps,
+            span=pointer and (pointer.start, pointer.end),
+            timestamps=cells("timestamp"),
+            extent=pointer and videos.extents[pointer.file],
+            doubt=videos.doubt(episode),
+        )
+
+    def require_unchanged(self, episode: int) -> None:
+        """Raise unless the episode's rows, and all that points to its videos, are as indexed."""
+        index = self.index
+        rows = [file for file, *_ in index.segments[index.slots[episode]]]
+        for name in [*rows, *self._pointing_files]:
+            require_stamp(self.root / name, index.stamps[name])
+
+    def suspicions(self, camera: str) -> Iterator[Suspicion]:
+        return iter(()) if self._is_in_table(camera) else self._videos(camera).suspicions()
 
     def stored_statistics(self) -> StoredStatistics:
         from robomix.sources.lerobot.statistics import MetaStatistics
@@ -137,15 +159,42 @@ class LeRobotSource:
     def files_on_hub(self) -> frozenset[str]:
         return frozenset(self.snapshot.listing() if self.snapshot else ())
 
+    @cached_property
+    def _pointing_files(self) -> list[str]:
+        return [name for name in self.index.stamps if name.startswith("meta/episodes/")]
+
+    def _is_in_table(self, camera: str) -> bool:
+        is_stored = self.index.columns.get(camera, [""])[0] == "other"
+        return is_stored or self.index.info.cameras[camera][0] == "image"
+
+    def _videos(self, camera: str) -> "CameraVideos":
+        from robomix.sources.lerobot.videos import CameraVideos
+
+        if camera not in self._cameras:
+            self._cameras[camera] = CameraVideos(self.root, self.index, camera)
+        return self._cameras[camera]
+
     def _columns(self) -> dict[str, Column]:
         """In the order of meta/info.json, which is that of a role that is stored in pieces."""
         stored, names, tasks = self.index.columns, self.index.info.features, dict(self.index.tasks)
-        return {
-            name: Column(kind, width, names.get(name, ()), tasks if kind in NUMERIC else None)
+        columns = {
+            name: Column(kind, width, names.get(name, ()), self._labels(name, kind, tasks))
             for name in dict.fromkeys([*names, *stored])
             if name in stored
             for kind, width in [stored[name]]
         }
+        if self.index.is_language(metadata.LANGUAGE):
+            columns |= dict.fromkeys(metadata.LANGUAGE_STYLES, Column("text"))
+        return columns
+
+    def _labels(self, name: str, kind: str, tasks: dict[int, str]) -> dict[int, str] | None:
+        """The table that a column of ids refers to. Some writers store every index as a float."""
+        if kind != "integer" and not (kind in NUMERIC and name.endswith("_index")):
+            return None
+        if name in self.index.labels:
+            return dict(self.index.labels[name])
+        is_task = name.startswith("annotation.") or ("task" in name and "subtask" not in name)
+        return tasks if is_task else None
 
     def _prompt(self) -> str | None:
         index = self.index

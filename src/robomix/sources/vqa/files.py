@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -91,13 +92,14 @@ class _Table:
     def image_hashes(self) -> NDArray[np.uint64]:
         """One number per row, equal for equal images. Kept on disk, as it reads every image."""
         key = ascii((str(self.path), stamp(self.path), self.image_column))
-        kept = cache_dir() / "vqa-v1" / f"{xxhash.xxh3_128_hexdigest(key.encode())}.npy"
-        with suppress(OSError, ValueError, EOFError):
-            return np.load(kept)
+        kept = cache_dir() / "vqa-v1" / f"{xxhash.xxh3_128_hexdigest(key.encode())}.npz"
+        # A zip, for its checksum: these decide the split.
+        with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(kept) as saved:
+            return saved["hashes"]
         cells = self.cells(list(range(len(self.prompts)))) if len(self.prompts) else ()
         hashes = np.array([_image_hash(cell) for cell in cells], np.uint64)
         with suppress(OSError), atomic.new_file(kept) as scratch, scratch.open("wb") as file:
-            np.save(file, hashes)
+            np.savez(file, hashes=hashes)
         return hashes
 
 
