@@ -99,6 +99,8 @@ class EntryConfig(Section):
     excluded_episodes: list[Index] | None = None
     # Role to column. Ours: `actions` and `state` may list several, which are joined in order.
     data_features_name_mapping: dict[str, Texts] | None = None
+    # Ours: the cameras to use, by name and in the order of their slots; [] for none.
+    cameras: Annotated[list[Text], BeforeValidator(_listed)] | None = None
     # These override meta/info.json, even with "". Together they make the head.
     robot_type: str | None = None
     control_mode: str | None = None
@@ -130,6 +132,13 @@ class EntryConfig(Section):
         """The columns mapped to `role`, or None if they are to be inferred."""
         return (self.data_features_name_mapping or {}).get(role)
 
+    @property
+    def mapped_cameras(self) -> dict[int, str]:
+        """Slot to column, in the order of the slots, for the cameras that the mapping names."""
+        roles = (self.data_features_name_mapping or {}).items()
+        found = ((CAMERA_ROLE.fullmatch(role), columns) for role, columns in roles)
+        return dict(sorted((int(match[1]), columns[0]) for match, columns in found if match))
+
     @field_validator("data_features_name_mapping")
     @classmethod
     def _known_roles(cls, mapping: dict[str, list[str]] | None) -> dict[str, list[str]] | None:
@@ -153,6 +162,8 @@ class EntryConfig(Section):
             )
         if not (self.repo_id or self.root or self.is_vqa or self.source is not None):
             raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
+        if self.cameras is not None and (self.mapped_cameras or self.is_vqa):
+            raise ValueError("cameras goes with neither mapped cameras nor VQA data. Remove one.")
         if self.use_delta_joint_actions != bool(self.delta_action_state_map):
             raise ValueError(
                 "use_delta_joint_actions and delta_action_state_map go together. "

@@ -7,6 +7,7 @@ from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.opening import Opening, find_root, open_entries
 from robomix.mixture.roles import Vector
 from robomix.mixture.split import scores, split_entries
+from robomix.mixture.texts import text_oddities, texts_digest
 
 __all__ = [
     "Entry",
@@ -25,5 +26,7 @@ __all__ = [
     "open_entries",
     "scores",
     "split_entries",
+    "text_oddities",
+    "texts_digest",
     "warn_about_separate_heads",
 ]

@@ -1,14 +1,18 @@
 """The column cache: an entry's frames, decoded and validated once, then memory-mapped by all.
 
-A file holds the arrays of `ColumnCache.layout`, a JSON trailer, and that trailer's length. The
+A file holds the arrays of `ColumnCache.layout`, a JSON trailer, and that trailer's checksum. The
 steps of the pipeline that work on single frames have already run on them. A fault in any row keeps
 the file from being written, so one that exists holds none, and fitting, training and `check` cannot
 disagree about what is sound.
+
+Each process holds a file against its checksums once, at the speed of reading it, and after that
+only sees that the file has not changed. One that is damaged, cut short or gone is decoded again.
 """
 
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,8 +30,10 @@ from robomix.transforms import ROLES, Ints, Pipeline, Values
 
 # Raise this when the file's layout changes: older files are then no longer found.
 _FORMAT = 2
-_LENGTH_BYTES = 8
+_CHECKSUM_BYTES = 8
 _TEXT_ROLES = ("prompt", "response")
+
+_Version = tuple[int, int, int]
 
 
 class FaultyEpisodesError(DataError):
@@ -45,6 +51,10 @@ class Trailer(TypedDict):
     texts: list[str]
     # [episode, first frame, column and ids] for each episode with ids that have no text.
     unknown_ids: list[tuple[int, int, str]]
+
+
+Verified = dict[_Version, Trailer]
+"""The versions of a file that were found intact. A task hands this back from its own process."""
 
 
 class _Array(NamedTuple):
@@ -69,21 +79,20 @@ class ColumnCache:
     rows: int
     roles: Roles
     steps: Pipeline
-    _trailers: list[Trailer] = field(default_factory=list, init=False, repr=False)
+    verified: Verified = field(default_factory=dict, init=False, repr=False)
 
     def array(self, role: str) -> NDArray[Any]:
         """The read-only `(rows, width)` array of "actions" or "state", in the stored precision.
 
         Index it and let it go: holding it keeps its pages in this process's memory.
         """
-        self.load()
-        try:
-            buffer = mapped(self.path)
-        except FileNotFoundError:
-            self._decode()  # Somebody emptied the cache.
-            buffer = mapped(self.path)
-        offset, dtype, width = self.layout[role]
-        return np.ndarray((self.rows, width), dtype, buffer, offset)
+        return self.arrays(role)[0]
+
+    def arrays(self, *roles: str) -> list[NDArray[Any]]:
+        """`array` for several roles, with one look at the file."""
+        buffer = mapped(self.path, self._intact()[0])
+        places = (self.layout[role] for role in roles)
+        return [np.ndarray((self.rows, p.width), p.dtype, buffer, p.offset) for p in places]
 
     def texts(self, role: str, rows: Ints) -> list[str]:
         """The "prompt" or "response" of each row, for a role that has a column."""
@@ -99,14 +108,7 @@ class ColumnCache:
 
     def load(self) -> Trailer:
         """Decode the columns unless they are cached. Raises `FaultyEpisodesError`."""
-        # Python 3.11's cached_property has one lock for all instances: one decode at a time.
-        if not self._trailers:
-            try:
-                self._trailers.append(self._read_trailer())
-            except (OSError, ValueError):
-                self._decode()
-                self._trailers.append(self._read_trailer())
-        return self._trailers[0]
+        return next(iter(self.verified.values()), None) or self._intact()[1]
 
     @cached_property
     def layout(self) -> dict[str, _Array]:
@@ -141,23 +143,49 @@ class ColumnCache:
         choice = digest(list(self.episodes), lengths, columns, self.steps.to_json())
         return Path(cache_folder(self.info.location or identity), f"{identity}-{choice}.frames")
 
-    def _read_trailer(self) -> Trailer:
-        with self.path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size < self.data_bytes + _LENGTH_BYTES:
-                raise ValueError("cut short")
+    def _intact(self) -> tuple[_Version, Trailer]:
+        # Reading a mapped file past its end kills the process, so every use starts with this look.
+        with suppress(OSError, ValueError):
+            version = _version(os.stat(self.path))  # noqa: PTH116
+            return version, self.verified.get(version) or self._verify()
+        trailer = self._decode()
+        version = _version(self.path.stat())
+        self.verified[version] = trailer
+        return version, trailer
+
+    def _verify(self) -> Trailer:
+        with self.path.open("rb", buffering=0) as file:
+            version = _version(os.fstat(file.fileno()))
             file.seek(self.data_bytes)
             tail = file.read()
-        if int.from_bytes(tail[-_LENGTH_BYTES:], "little") != len(tail) - _LENGTH_BYTES:
-            raise ValueError("cut short")
-        return json.loads(tail[:-_LENGTH_BYTES])
+            if tail[-_CHECKSUM_BYTES:] != xxhash.xxh3_64_digest(tail[:-_CHECKSUM_BYTES]):
+                raise ValueError("damaged")
+            trailer: Trailer = json.loads(tail[:-_CHECKSUM_BYTES])
+            if self.digests(file) != trailer["digests"]:
+                raise ValueError("damaged")
+        self.verified[version] = trailer
+        return trailer
 
-    def _decode(self) -> None:
+    def digests(self, file: BinaryIO) -> dict[str, str]:
+        """A hash of each array in `file`. Read, not mapped, so that none stays in memory."""
+        digests = {}
+        for role, place in self.layout.items():
+            hashed, left = xxhash.xxh3_128(), self.rows * place.row_bytes
+            file.seek(place.offset)
+            while left and (piece := file.read(min(left, 1 << 18))):
+                hashed.update(piece)
+                left -= len(piece)
+            digests[role] = hashed.hexdigest()
+        return digests
+
+    def _decode(self) -> Trailer:
         identity = self.path.name.partition("-")[0]
         with writing_cache(), atomic.new_file(self.path) as scratch, scratch.open("w+b") as file:
-            _Decoder(self, file).write()
+            trailer = _Decoder(self, file).write()
             for other in self.path.parent.glob("*.frames"):
                 if not other.name.startswith(identity):
                     other.unlink(missing_ok=True)  # Decoded from the dataset as it was before.
+        return trailer
 
 
 class _Decoder:
@@ -172,7 +200,7 @@ class _Decoder:
         self._codes: dict[str, int] = {}
         self._unknown: dict[int, tuple[int, dict[str, set[float]]]] = {}
 
-    def write(self) -> None:
+    def write(self) -> Trailer:
         cache = self._cache
         names = [c.name for v in (cache.roles.actions, cache.roles.state) for c in v.columns]
         names = list(dict.fromkeys([*names, *cache.worded.values()]))
@@ -183,13 +211,14 @@ class _Decoder:
                 self._write_block(block, self._place(block, names))
         self._require_sound()
         trailer = Trailer(
-            digests={role: self._digest(role) for role in cache.layout},
+            digests=cache.digests(self._file),
             texts=list(self._codes),
             unknown_ids=[(e, f, _ids_text(ids)) for e, (f, ids) in sorted(self._unknown.items())],
         )
         data = json.dumps(trailer).encode()
         self._file.seek(cache.data_bytes)
-        self._file.write(data + len(data).to_bytes(_LENGTH_BYTES, "little"))
+        self._file.write(data + xxhash.xxh3_64_digest(data))
+        return trailer
 
     def _place(self, block: Rows, names: list[str]) -> range:
         """The rows that a block fills. A source of the user's own may have got its shape wrong."""
@@ -291,14 +320,9 @@ class _Decoder:
                 )
             row = stop
 
-    def _digest(self, role: str) -> str:
-        place = self._cache.layout[role]
-        hashed, left = xxhash.xxh3_128(), self._cache.rows * place.row_bytes
-        self._file.seek(place.offset)
-        while left and (piece := self._file.read(min(left, 1 << 20))):
-            hashed.update(piece)
-            left -= len(piece)
-        return hashed.hexdigest()
+
+def _version(status: os.stat_result) -> _Version:
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _blocks(

@@ -14,7 +14,7 @@ from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
 from robomix.sources import EpisodeSource, SourceInfo
 from robomix.storage import digest
-from robomix.transforms import ROLES, Anchors, Floats, Ints, Pipeline, Values
+from robomix.transforms import ROLES, Anchors, Floats, Ints, Pipeline, Select, Values
 
 if TYPE_CHECKING:
     from robomix.sources.vqa import VqaSource
@@ -173,6 +173,12 @@ class RobotEntry(_Entry):
         names = None if stored is None else self.pipeline.names(role, stored)
         return names if names is not None and len(names) == self.widths[role] else None
 
+    def column_order(self, role: str) -> tuple[object, ...]:
+        """Where each dimension of "actions" or "state" stands in what a robot sends and takes."""
+        width = getattr(self.roles, role).width
+        index = getattr(self.pipeline.find(Select), role, None)
+        return width, list(index or range(width)), self.dimension_names(role)
+
     @cached_property
     def content_digest(self) -> str:
         """Follows the actions, states and episode lengths, not the files that hold them."""
@@ -192,8 +198,10 @@ class RobotEntry(_Entry):
         """
         anchors = self._anchors(rows, history or self.history)
         with naming(self.name):
-            frames = Values(self.columns.array("actions"), self.columns.array("state"), anchors)
-        return self._on_samples.forward(self.pipeline.resample.forward(frames))
+            actions, state = self.columns.arrays(*ROLES)
+        return self._on_samples.forward(
+            self.pipeline.resample.forward(Values(actions, state, anchors))
+        )
 
     def chunks(self, rows: ArrayLike) -> tuple[Floats, NDArray[np.bool_]]:
         """The actions of `samples`, and `(n, chunk)`: true for steps past the episode's end."""

@@ -15,8 +15,12 @@ from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.heads import warn_about_separate_heads
 from robomix.mixture.opening import load_columns, open_entries
 from robomix.mixture.split import split_entries
+from robomix.mixture.texts import text_oddities
 from robomix.records import Plan, PlannedDataset
 from robomix.storage import digest
+
+# Chunks are float64, and each step of the pipeline holds its input beside its output.
+_CHUNK_BYTES_PER_VALUE = 16
 
 
 class Shares(dict[str, float]):
@@ -49,6 +53,7 @@ class Mixture:
         self.shares = Shares(zip(self.names, _shares(config, positions, frames), strict=True))
         self.shares.heads = self.heads
         self._by_name = dict(zip(self.names, entries, strict=True))
+        self._texts_were_checked = False
 
     @classmethod
     def open(
@@ -102,6 +107,11 @@ class Mixture:
         if len(part.episodes) != 1:
             ids = listing(entry.whole.episodes.tolist()) or "none"
             raise ConfigError(f"{name} has no episode {episode!r} selected. It has {ids}.")
+        limits.require_memory(
+            f"{name}: the chunks of episode {episode}",
+            _CHUNK_BYTES_PER_VALUE * part.frames * self.chunk_size * (entry.action_dim + 1),
+            "Choose a smaller chunk size.",
+        )
         return entry.chunks(part.rows(np.arange(part.frames)))
 
     def plan(self) -> Plan:
@@ -125,12 +135,24 @@ class Mixture:
         """The entries that have actions: neither VQA nor empty."""
         return [e for e in self.entries if isinstance(e, RobotEntry) and e.whole.frames]
 
+    def require_actions(self) -> None:
+        """Raise unless some entry with actions has a share, as a bundle needs."""
+        if not any(self.shares[entry.name] for entry in self.robots):
+            raise ConfigError(
+                "The mixture has no actions to fit on. Add a robot dataset with a positive weight."
+            )
+
     def load(self, engine: Engine | None = None) -> None:
-        """Decode all actions and states into the cache now, in parallel, not each on first use."""
+        """Decode all columns into the cache now, in parallel, and warn of odd prompts."""
         robots = self.robots
         for entry, error in zip(robots, load_columns(robots, engine or LocalEngine()), strict=True):
             if error is not None:
                 raise named(entry.name, error)
+        if not self._texts_were_checked:
+            self._texts_were_checked = True
+            for entry in robots:
+                for oddity, _ in text_oddities(entry):
+                    warn(f"{entry.name}: {oddity.message} {oddity.fix}")
 
     @cached_property
     def fingerprint(self) -> str:

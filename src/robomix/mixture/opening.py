@@ -18,16 +18,14 @@ from robomix import progress
 from robomix.config import EntryConfig, MixtureConfig
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
-from robomix.mixture.columns import ColumnCache, FaultyEpisodesError
+from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
 from robomix.mixture.heads import misfits
 from robomix.mixture.names import entry_names
 from robomix.mixture.roles import resolve_roles
 from robomix.sources import EpisodeSource, Fault, SourceInfo, open_cached, open_on_hub, open_root
+from robomix.storage import hub
 from robomix.transforms import Pipeline, Setup
-
-# Downloads wait on the network, not on a core.
-_DOWNLOADS_AT_ONCE = 16
 
 _Opened = EpisodeSource | RobomixError
 
@@ -102,11 +100,17 @@ def open_entries(config: MixtureConfig, engine: Engine, *, mend: bool = False) -
 
 
 def load_columns(entries: Sequence[RobotEntry], engine: Engine) -> list[RobomixError | None]:
-    """Decode each entry's columns into the cache. Returns each one's error, without its name."""
-    missing = {e.columns.path: e.columns for e in entries if not e.columns.path.exists()}
-    errors = progress.track(engine.map(_load, missing.values()), "Reading columns", len(missing))
-    failed = dict(zip(missing, errors, strict=True))
-    return [failed.get(entry.columns.path) for entry in entries]
+    """Verify or decode each entry's cached columns. Returns each one's error, without its name."""
+    waiting = {e.columns.path: e.columns for e in entries if not e.columns.verified}
+    results = progress.track(engine.map(_load, waiting.values()), "Reading columns", len(waiting))
+    outcomes = dict(zip(waiting, results, strict=True))
+    errors: list[RobomixError | None] = []
+    for entry in entries:
+        outcome = outcomes.get(entry.columns.path)
+        errors.append(outcome if isinstance(outcome, RobomixError) else None)
+        if isinstance(outcome, dict):
+            entry.columns.verified.update(outcome)
+    return errors
 
 
 def find_root(config: EntryConfig) -> Path | None:
@@ -155,7 +159,7 @@ def _from_disk(roots: list[Path], engine: Engine) -> dict[Path, _Opened]:
 
 def _from_hub(repos: dict[_OnHub, set[int] | None]) -> dict[_OnHub, _Opened]:
     tasks = [(open_on_hub, *repo, wanted) for repo, wanted in repos.items()]
-    opened = LocalEngine(threads=_DOWNLOADS_AT_ONCE).map(_attempt, tasks)
+    opened = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(_attempt, tasks)
     return dict(zip(repos, progress.track(opened, "Finding datasets", len(repos)), strict=True))
 
 
@@ -173,12 +177,12 @@ def _attempt(task: tuple[Callable[..., EpisodeSource], *tuple[object, ...]]) -> 
         return error
 
 
-def _load(columns: ColumnCache) -> RobomixError | None:
+def _load(columns: ColumnCache) -> Verified | RobomixError:
     try:
         columns.load()
     except RobomixError as error:
         return error
-    return None
+    return columns.verified
 
 
 def _open_robot(opening: Opening, source: _Opened, mixture: MixtureConfig, mend: bool) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from robomix.config import CAMERA_ROLE, EntryConfig
+from robomix.config import EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.sources import NUMERIC, Oddity, SourceInfo
 
@@ -34,6 +34,8 @@ _FORM_WORDS = re.compile(
     r"cartesian|delta|abs(olute)?|rel(ative)?|rot(ation)?|orientation|quat(ernion)?|euler|"
     r"width|close|open|effort|torque|target|command|raw|original|norm(alized)?"
 )
+_NOT_COLOUR = {"depth", "depths", "disparity", "seg", "segmentation", "mask", "masks"}
+_COLOUR = {"rgb", "color", "colour"}
 _NOT_VALUES = re.compile(r".*(is_pad|mask|timestamps?|index)$")
 
 
@@ -91,9 +93,9 @@ def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
     return Roles(
         actions=_vector(info, "actions", actions),
         state=_vector(info, "state", state),
-        prompt=_prompt(info, config),
+        prompt=_prompt(info, config, oddities),
         response=_response(info, config),
-        cameras=_cameras(info, config),
+        cameras=_cameras(info, config, oddities),
         oddities=tuple(oddities),
     )
 
@@ -166,11 +168,19 @@ def _span(info: SourceInfo, role: str, name: str) -> Span:
     return Span(stored, width, start, stop or width)
 
 
-def _prompt(info: SourceInfo, config: EntryConfig) -> str | None:
+def _prompt(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> str | None:
     (name,) = config.columns("prompt") or ["task"]
     if name != "task":
         return _text(info, "prompt", name)
     usual = info.prompt or name
+    if config.columns("prompt") is None and (
+        others := [n for n in info.other_prompts if n != usual]
+    ):
+        message = f"{listing(others)} words the task otherwise than {usual}, which is used."
+        fix = (
+            f'To use it, write {_mapping_line("prompt", others[:1])}; to confirm the task, "task".'
+        )
+        oddities.append(Oddity("other_prompt", message, fix))
     return _text(info, "prompt", usual) if usual in info.columns else None
 
 
@@ -186,21 +196,49 @@ def _text(info: SourceInfo, role: str, name: str) -> str:
     if name not in info.columns:
         raise _no_such(role, name, list(info.columns))
     column = info.columns[name]
+    if column.kind == "integer" and column.labels is None and column.width == 1:
+        raise DataError(
+            f"the column {name!r} holds whole numbers, but no readable table of the dataset gives "
+            f"their texts. Add that table, or map {role} to another column."
+        )
     if (column.kind != "text" and column.labels is None) or column.width != 1:
-        raise DataError(f"the column {name!r} holds no text or task ids. Map {role} to another.")
+        raise DataError(
+            f"the column {name!r} holds no text or ids of texts. Map {role} to another."
+        )
     return name
 
 
-def _cameras(info: SourceInfo, config: EntryConfig) -> dict[int, str]:
-    mapped = {
-        int(match[1]): columns[0]
-        for role, columns in (config.data_features_name_mapping or {}).items()
-        if (match := CAMERA_ROLE.fullmatch(role))
-    }
-    for slot, key in mapped.items():
-        if key not in info.cameras:
-            raise _no_such(f"camera{slot}", key, list(info.cameras) or ["(no cameras)"])
-    return dict(sorted(mapped.items())) or dict(enumerate(info.cameras))
+def _cameras(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> dict[int, str]:
+    if config.cameras is not None:
+        return {slot: _camera_named(info, name) for slot, name in enumerate(config.cameras)}
+    if mapped := config.mapped_cameras:
+        for slot, key in mapped.items():
+            if key not in info.cameras:
+                raise _no_such(f"camera{slot}", key, list(info.cameras) or ["(no cameras)"])
+        return mapped
+    colour = [key for key in info.cameras if _is_colour(info, key)]
+    if others := [key for key in info.cameras if key not in colour]:
+        message = f"{listing(others)} is not a colour camera, and takes no slot."
+        fix = f'To choose the cameras, write "cameras": {json.dumps(colour)}, with any others.'
+        oddities.append(Oddity("non_colour_camera", message, fix))
+    return dict(enumerate(colour))
+
+
+def _is_colour(info: SourceInfo, key: str) -> bool:
+    # Depth is often stored as an ordinary video, of which only the name tells.
+    words = set(re.findall(r"[a-z]+", key.lower()))
+    return key not in info.non_colour and (words.isdisjoint(_NOT_COLOUR) or bool(words & _COLOUR))
+
+
+def _camera_named(info: SourceInfo, name: str) -> str:
+    """The camera with that name, or with that last part of its name."""
+    found = [name] if name in info.cameras else [k for k in info.cameras if k.endswith(f".{name}")]
+    if len(found) > 1:
+        raise ConfigError(f"cameras has {name!r}, which could be {listing(found)}. Write it whole.")
+    if not found:
+        hint = nearest(name, [key.rpartition(".")[2] for key in info.cameras] or ["(no cameras)"])
+        raise DataError(f"cameras has {name!r}, which the dataset lacks. {hint}")
+    return found[0]
 
 
 def _no_such(role: str, name: str, choices: Sequence[str]) -> DataError:

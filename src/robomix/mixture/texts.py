@@ -1,0 +1,93 @@
+"""What an entry's prompts and responses say over all of its frames, and what is amiss in that."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from robomix.errors import listing, naming, nearest, numbered
+from robomix.mixture.entries import RobotEntry
+from robomix.sources import Oddity
+from robomix.storage import digest
+from robomix.transforms import Ints
+
+
+class _Runs(NamedTuple):
+    """Stretches of rows with one text: the first row of each, and the text, None if unknown."""
+
+    starts: Ints
+    texts: list[str | None]
+
+
+def texts_digest(entry: RobotEntry) -> str:
+    """Follows each frame's prompt and response, not the ids or the columns that hold them."""
+    runs = [_runs(entry, role) for role in ("prompt", "response")]
+    return digest([(starts.tolist(), texts) for starts, texts in runs])
+
+
+def text_oddities(entry: RobotEntry) -> Iterator[tuple[Oddity, list[int]]]:
+    """Each, with the episodes that show it. This decodes the entry's columns if need be."""
+    with naming(entry.name):
+        stored = entry.columns.load()["texts"]
+    wordings = entry.config.prompt_substitutions or {}
+    # Most entries have no blank text at all, and their rows need no look.
+    if entry.roles.prompt is None or wordings or any(map(_is_blank, stored)):
+        prompts = _runs(entry, "prompt")
+        yield from _blank_prompts(entry, prompts)
+        yield from _idle_wordings(entry, prompts)
+    if entry.roles.response and not any(_runs(entry, "response").texts):
+        message = f"the response column {entry.roles.response} is empty in every frame."
+        yield Oddity("blank_response", message, "Map response to another column, or to none."), []
+
+
+def _runs(entry: RobotEntry, role: str) -> _Runs:
+    if role in entry.columns.worded:
+        with naming(entry.name):
+            codes, known = entry.columns.array(role)[:, 0], entry.columns.load()["texts"]
+        starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
+        return _Runs(
+            starts, [known[code] if code >= 0 else None for code in codes[starts].tolist()]
+        )
+    texts = (entry.prompts if role == "prompt" else entry.responses)(entry.whole.first_rows)
+    firsts = [n for n, text in enumerate(texts) if not n or text != texts[n - 1]]
+    return _Runs(entry.whole.first_rows[firsts], [texts[n] for n in firsts])
+
+
+def _is_blank(text: str | None) -> bool:
+    # DROID's task is three wordings with separators between, even where all three are empty.
+    return text is not None and not any(character.isalnum() for character in text)
+
+
+def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, list[int]]]:
+    wordings, whole = entry.config.prompt_substitutions or {}, entry.whole
+    is_blank = np.array([_is_blank(text) and text not in wordings for text in prompts.texts])
+    if not is_blank.any():
+        return
+    # The count of blank runs up to each run tells whether any lies between an episode's ends.
+    before = np.append(0, np.cumsum(is_blank))
+    first, last = (
+        prompts.starts.searchsorted(rows, side="right") - 1
+        for rows in (whole.first_rows, whole.first_rows + whole.lengths - 1)
+    )
+    episodes = whole.episodes[before[last + 1] > before[first]].tolist()
+    fix = 'Give them a task, reword it with "prompt_substitutions", or exclude them.'
+    texts = [
+        n for n, c in entry.info.columns.items() if c.kind == "text" and n != entry.roles.prompt
+    ]
+    if texts:
+        fix += f" Or map prompt to one of the text columns: {listing(texts)}."
+    message = f"the prompt is blank in {numbered('episode', episodes)}."
+    yield Oddity("blank_prompt", message, fix), episodes
+
+
+def _idle_wordings(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, list[int]]]:
+    column = entry.info.columns.get(entry.roles.prompt or "")
+    # A task of episodes that this entry leaves out is no mistake.
+    others = column.labels if column and column.labels else entry.info.tasks
+    tasks = {*others.values(), *(text for text in prompts.texts if text is not None)}
+    if unmatched := [key for key in entry.config.prompt_substitutions or () if key not in tasks]:
+        keys = listing((f"{key!r:.80}" for key in unmatched), most=3)
+        message = f"prompt_substitutions has {keys}, which is no task here, and so rewords nothing."
+        hint = nearest(unmatched[0][:200], sorted(tasks)[:1000])
+        fix = f"A key must equal its task exactly. {hint}"
+        yield Oddity("unused_substitution", message, fix), []
