@@ -1,5 +1,6 @@
 """`Bundle`: robot units to normalized values to tokens, and back."""
 
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -104,6 +105,11 @@ class Bundle(files.Contents):
                 + "".join(f"  {line}\n" for line in lines)
                 + "Fit the bundle again, or use the mixture, chunk size and seed it was fitted on."
             )
+
+    def for_training(self, mixture: Mixture) -> "Bundle":
+        """This bundle as a run on `mixture` must save it, so that serving fills the same slots."""
+        self.require_match(mixture)
+        return replace(self, manifest=self.manifest.with_cameras_of(mixture))
 
     def head(self, key: str) -> Head:
         """The statistics and normalizers of a dataset or a head."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError
 from robomix.mixture import Mixture, Part, RobotEntry, scores
 
 # A block of this many float64 values stays in the processor's cache through the whole path.
@@ -55,10 +54,7 @@ def judged_part(entry: RobotEntry) -> Part:
 def quotas(mixture: Mixture, total: int) -> dict[str, int]:
     """How many of `total` chunks each robot entry gives, by the mixture's shares."""
     shares = {entry.name: mixture.shares[entry.name] for entry in mixture.robots}
-    if not any(shares.values()):
-        raise ConfigError(
-            "The mixture has no actions to fit on. Add a robot dataset with a positive weight."
-        )
+    mixture.require_actions()
     return dict(zip(shares, _apportion(list(shares.values()), total), strict=True))
 
 

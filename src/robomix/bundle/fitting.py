@@ -13,9 +13,10 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture
 from robomix.stats import Statistics, compute_statistics
-from robomix.tokenizer import Block, Tokenizer
-from robomix.tokenizer.arrays import check_scale
-from robomix.tokenizer.folder import check_encoding
+from robomix.tokenizer import Block, Tokenizer, check_encoding, check_scale
+
+# The report holds a sample of chunks, with their errors, as float64 at the padded width.
+_CHUNKS_IN_MEMORY = 2000
 
 
 def fit(
@@ -109,6 +110,12 @@ def fit_heads(
 ) -> FittedHeads:
     """The first half of `fit`: statistics, and from them each head's normalization and padding."""
     counts, mode = quotas(mixture, settings.total_chunks), settings.normalization
+    width = settings.action_dim or max(entry.action_dim for entry in mixture.robots)
+    limits.require_memory(
+        f"Fitting on chunks of {mixture.chunk_size:,} steps and {width:,} dimensions",
+        _CHUNKS_IN_MEMORY * 8 * mixture.chunk_size * width,
+        "Choose a smaller chunk size or action_dim.",
+    )
     statistics = compute_statistics(mixture, engine)
     heads = make_heads(mixture, statistics.heads, profile, mode, engine)
     if settings.action_dim:

@@ -101,9 +101,11 @@ def require_free(folder: Path) -> None:
     """Raise unless saving into `folder` would replace nothing but an earlier bundle."""
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise ConfigError(f"{folder} is a file, or lies under one. Choose a folder for the bundle.")
-    atomic.settle(folder)
-    taken = [name for name in _ITEMS if (folder / name).exists()]
-    if taken and not is_bundle(folder):
+
+    def foreign(folder: Path) -> list[str]:
+        return [] if is_bundle(folder) else [name for name in _ITEMS if (folder / name).exists()]
+
+    if taken := atomic.read(folder, _ITEMS, foreign):
         raise ConfigError(
             f"{folder} is no bundle, and saving there would replace its {listing(taken)}. "
             "Choose another folder, or move those away."
@@ -151,7 +153,10 @@ def write(folder: Path, bundle: Contents) -> None:
 
 def read(folder: Path, kind: type[C]) -> C:
     """What is saved in `folder`, in any version of the format, held against its fingerprint."""
-    atomic.settle(folder)
+    return atomic.read(folder, _ITEMS, lambda folder: _read(folder, kind))
+
+
+def _read(folder: Path, kind: type[C]) -> C:
     if not (folder / "manifest.json").is_file():
         raise ConfigError(f"{folder} is no bundle: it lacks manifest.json. Run `robomix fit`.")
     stored = read_json_object(folder / "manifest.json")

@@ -115,6 +115,8 @@ class DatasetRecord(Record):
     actions: Layout
     state: Layout
     cameras: dict[int, str]
+    # The height and width that each of those records at, where known.
+    camera_sizes: dict[str, tuple[int, int]] = {}
     prompt: str | None
     response: str | None
     train_episodes: list[int]
@@ -135,7 +137,7 @@ class DatasetRecord(Record):
             fps=entry.fps,
             actions=Layout.of(entry, "actions"),
             state=Layout.of(entry, "state"),
-            cameras=entry.cameras,
+            **_cameras_of(entry),
             prompt=entry.roles.prompt,
             response=entry.roles.response,
             train_episodes=entry.train.episodes.tolist(),
@@ -210,6 +212,14 @@ class Manifest(Record):
         found = {name: dataset.pipeline.extensions for name, dataset in self.datasets.items()}
         return {name: pipeline for name, pipeline in found.items() if pipeline.steps}
 
+    def with_cameras_of(self, mixture: Mixture) -> "Manifest":
+        """With the cameras that a matching mixture gives its datasets. No statistic has them."""
+        datasets = {
+            entry.name: self.datasets[entry.name].model_copy(update=_cameras_of(entry))
+            for entry in mixture.robots
+        }
+        return self.model_copy(update={"datasets": self.datasets | datasets})
+
     def differences(self, mixture: Mixture) -> list[str]:
         """A line for each difference that would change a head's statistics or its chunks."""
         mixture.load()
@@ -235,7 +245,6 @@ def _entry_differences(
     now: DatasetRecord, was: DatasetRecord, seeds: tuple[int, int]
 ) -> Iterator[str]:
     def compared(dataset: DatasetRecord) -> dict[str, object]:
-        # Another selection is no difference if it gives the same values, which `content` tells.
         pipeline = dataset.pipeline
         steps = Pipeline(pipeline.on_frames.extensions.steps + pipeline.on_samples.steps)
         return {
@@ -261,6 +270,21 @@ def _entry_differences(
         ]
         cause = "the data has changed" if chosen[0] == chosen[1] else "other columns are chosen"
         yield f"its actions or states differ: {cause}"
+    else:
+        # The numbers are the same, but a served robot would get them in the wrong places.
+        for role, a, b in (("actions", now.actions, was.actions), ("state", now.state, was.state)):
+            if (a.stored_width, a.kept) != (b.stored_width, b.kept):
+                yield (
+                    f"the layout of its {role} is dimensions {a.kept} of {a.stored_width}, but was "
+                    f"{b.kept} of {b.stored_width}"
+                )
+            elif a.names and b.names and a.names != b.names:
+                yield f"the layout of its {role} is {listing(a.names)}, but was {listing(b.names)}"
+
+
+def _cameras_of(entry: RobotEntry) -> Json:
+    sizes = {key: size for key in entry.cameras.values() if (size := entry.info.cameras[key])}
+    return {"cameras": entry.cameras, "camera_sizes": sizes}
 
 
 def _given(config: BaseModel, but: set[str]) -> Json:

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from robomix.errors import ConfigError, DataError, nearest, warn
 from robomix.media import STORAGES, Clip, FrameCache, Storage, encode
 from robomix.mixture import Entry, Mixture
 from robomix.storage import cache_dir, writing_cache
-from robomix.stream.cameras import Camera, cameras_of, checked_cameras, checked_size
+from robomix.stream.cameras import Camera, cameras_of, checked_cameras, checked_size, fetch_clips
 
 _ABANDONED_AFTER_SECONDS = 120
 
@@ -122,6 +123,9 @@ class CacheBuild:
 
     def _pending(self, outcome: Outcome) -> list[Clip]:
         pending, seen, needed = [], set(), 0
+        # A download that fails is tried again below, where it is noted as that clip's fault.
+        with suppress(DataError):
+            fetch_clips((job.camera, job.camera.clip_numbers()) for job in self._jobs)
         for job in progress.track(self._jobs, "Finding videos", len(self._jobs)):
             for clip in _clips(job.camera, outcome.faults):
                 if clip.address in seen:

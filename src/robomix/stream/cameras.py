@@ -3,23 +3,24 @@
 Each distinct frame is read once, in the order of its file, and put in all of its places.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits
-from robomix.errors import ConfigError, DataError, listing, naming, warn
+from robomix import limits, progress
+from robomix.engine import LocalEngine
+from robomix.errors import ConfigError, DataError, listing, named, naming, warn
 from robomix.media import Augmentation, FrameCache, NamedClip, Pixels, Size, TableClip, centre
 from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.sources import MissingClip
-from robomix.storage import bounded_cache, cache_dir
+from robomix.storage import bounded_cache, cache_dir, hub, require_stamp, stamp
 from robomix.transforms import Ints
 
-_LONGEST_SIDE = 8192
-_MOST_CAMERAS = 100
 _VQA_CLIP_ROWS = 512
 _CLIP_BYTES = 64 * 2**20
 
@@ -29,14 +30,16 @@ def checked_size(image_size: object) -> Size:
     sides = list(image_size) if isinstance(image_size, tuple | list) else [image_size] * 2
     if len(sides) != 2:
         raise ConfigError(f"image_size must be (height, width) or None, not {image_size!r}.")
-    height, width = (limits.whole_number("image_size", side, 1, _LONGEST_SIDE) for side in sides)
+    height, width = (
+        limits.whole_number("image_size", side, 1, limits.IMAGE_SIDE) for side in sides
+    )
     return height, width
 
 
 def checked_cameras(max_cameras: object) -> int | None:
     if max_cameras is None:
         return None
-    return limits.whole_number("max_cameras", max_cameras, 1, _MOST_CAMERAS)
+    return limits.whole_number("max_cameras", max_cameras, 1, limits.CAMERAS)
 
 
 class ImageReader:
@@ -55,17 +58,29 @@ class ImageReader:
         augment: bool,
     ) -> None:
         self.size, self.slots = (0, 0), 0
+        self._cameras: dict[int, dict[int, Camera]] = {}
         if image_size is None:
             return
         self.size, max_cameras = checked_size(image_size), checked_cameras(max_cameras)
         last_slots = [0 if isinstance(e, VqaEntry) else max(e.cameras, default=-1) for e in entries]
-        self.slots = min(max(last_slots) + 1, max_cameras or _MOST_CAMERAS)
+        self.slots = min(max(last_slots) + 1, max_cameras or limits.CAMERAS)
+        self._are_remote = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
         self._cache = FrameCache(cache_dir(), self.size)
         self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}
         self._augmentations = {
             number: Augmentation.of(entries[number].config.image_transforms, entries[number].name)
             for number in (used if augment else ())
         }
+
+    def require_videos(self) -> None:
+        cameras = [camera for own in self._cameras.values() for camera in own.values()]
+        tasks = []
+        for camera in cameras:
+            if isinstance(camera, _RobotCamera):
+                tasks += [(camera, episode) for episode in camera.clip_numbers()]
+        caveats = LocalEngine().map(lambda task: task[0].inspect(task[1]), tasks)
+        for caveat in filter(None, progress.track(caveats, "Finding videos", len(tasks))):
+            warn(caveat)
 
     def read(
         self, datasets: Ints, rows: Ints, keys: NDArray[np.uint64]
@@ -76,6 +91,12 @@ class ImageReader:
         """
         images = np.zeros((*rows.shape, self.slots, *self.size, 3), np.uint8)
         mask = np.zeros((len(rows), self.slots), bool)
+        if self.slots and self._are_remote:
+            fetch_clips(
+                (camera, camera.clips_of(rows[datasets == dataset]))
+                for dataset in np.unique(datasets).tolist()
+                for camera in self._cameras[dataset].values()
+            )
         for dataset in np.unique(datasets).tolist() if self.slots else ():
             samples = np.flatnonzero(datasets == dataset)
             places = _places(samples, rows[samples])
@@ -107,6 +128,14 @@ class Camera(Protocol):
         """The clips that training or validation reads."""
         ...
 
+    def clips_of(self, rows: Ints) -> list[int]:
+        """The clips that hold these rows of the entry."""
+        ...
+
+    def missing(self, numbers: Iterable[int]) -> Iterator[tuple[str, MissingClip]]:
+        """Those of these clips that may have to be downloaded, each with its entry's name."""
+        ...
+
     def clip(self, number: int) -> NamedClip | None:
         """None for images that are not in any file of their own."""
         ...
@@ -116,11 +145,38 @@ class Camera(Protocol):
         ...
 
 
+def fetch_clips(wanted: Iterable[tuple[Camera, Iterable[int]]]) -> None:
+    """Download side by side those of each camera's clips that are not on this machine yet."""
+
+    def fetch(task: tuple[str, MissingClip]) -> None:
+        with naming(task[0]):
+            task[1].fetch()
+
+    # Episodes share files, and each file is fetched once.
+    tasks = {
+        found[1].path: found for camera, numbers in wanted for found in camera.missing(numbers)
+    }
+    if tasks:
+        fetched = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(fetch, tasks.values())
+        deque(progress.track(fetched, "Downloading videos", len(tasks)), maxlen=0)
+
+
+def require_slots(entry: RobotEntry, slots: int | None = None) -> dict[int, str]:
+    """The entry's cameras in the first `slots` slots. Raises if a batch cannot hold them."""
+    asked = {slot: key for slot, key in entry.cameras.items() if slots is None or slot < slots}
+    if len(asked) > limits.CAMERAS:
+        raise ConfigError(
+            f"{entry.name}: it has {len(asked)} cameras, and the limit is {limits.CAMERAS}. "
+            'Choose some with "cameras".'
+        )
+    return asked
+
+
 def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
     """The entry's cameras in the first `slots` slots, but for those that have no video at all."""
     if isinstance(entry, VqaEntry):
         return {0: _VqaCamera(entry)}
-    asked = {slot: key for slot, key in entry.cameras.items() if slots is None or slot < slots}
+    asked = require_slots(entry, slots)
     cameras = {slot: _RobotCamera(entry, key) for slot, key in asked.items()}
     absent = [asked[slot] for slot, camera in cameras.items() if not camera.exists()]
     if absent and len(absent) == len(asked):
@@ -139,6 +195,9 @@ class _RobotCamera:
     def __init__(self, entry: RobotEntry, key: str) -> None:
         self._entry = entry
         self._key = key
+        # Each file as it was when first read, and the episodes that are known to be on disk.
+        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._present: set[int] = set()
         self.token = object()
 
     def exists(self) -> bool:
@@ -155,6 +214,19 @@ class _RobotCamera:
     def clip_numbers(self) -> list[int]:
         return self._entry.whole.episodes.tolist()
 
+    def clips_of(self, rows: Ints) -> list[int]:
+        return np.unique(self._entry.locate(rows)[0]).tolist()
+
+    def missing(self, numbers: Iterable[int]) -> Iterator[tuple[str, MissingClip]]:
+        entry = self._entry
+        for episode in set(numbers) - self._present if entry.info.commit else ():
+            with naming(entry.name):
+                clip = entry.source.clip(episode, self._key)
+            if isinstance(clip, MissingClip):
+                yield entry.name, clip
+            else:
+                self._present.add(episode)
+
     def clip(self, number: int) -> NamedClip:
         clip = _cached_clip(self, number)
         assert clip is not None
@@ -162,7 +234,32 @@ class _RobotCamera:
 
     def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
         for episode, frames in _runs(*self._entry.locate(rows)):
-            yield from cache.read(self.clip(episode), frames)
+            clip = self.clip(episode)
+            self._require_unchanged(episode, clip)
+            yield from cache.read(clip, frames)
+            self._require_unchanged(episode, clip)
+
+    def inspect(self, episode: int) -> str | None:
+        """Raise what reading the episode is sure to raise, or give its caveat. Fetches nothing."""
+        if any(clip.can_fetch() for _, clip in self.missing([episode])):
+            return None
+        return self.clip(episode).caveat()
+
+    def _require_unchanged(self, episode: int, clip: NamedClip) -> None:
+        """The actions were decoded long ago. A dataset that was rewritten since would pair them
+        with another recording's pictures."""
+        try:
+            for path in clip.files:
+                if path in self._stamps:
+                    require_stamp(path, self._stamps[path])
+                    continue
+                found = stamp(path)
+                getattr(self._entry.source, "require_unchanged", lambda _: None)(episode)
+                self._stamps[path] = found
+        except DataError as error:
+            raise named(clip.place, error) from None
+        except OSError as error:
+            raise DataError(f"{clip.place}: cannot read {error.filename}. Restore it.") from None
 
     def find(self, episode: int) -> NamedClip:
         entry, key = self._entry, self._key
@@ -191,7 +288,13 @@ class _VqaCamera:
         self.token = object()
 
     def clip_numbers(self) -> list[int]:
-        return np.unique(self._entry.whole.episodes // _VQA_CLIP_ROWS).tolist()
+        return self.clips_of(self._entry.whole.episodes)
+
+    def clips_of(self, rows: Ints) -> list[int]:
+        return np.unique(rows // _VQA_CLIP_ROWS).tolist()
+
+    def missing(self, numbers: Iterable[int]) -> Iterator[tuple[str, MissingClip]]:
+        return iter(())
 
     def clip(self, number: int) -> NamedClip | None:
         return _cached_clip(self, number)

@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import Protocol, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from robomix.errors import ConfigError
+from robomix.kernels import kernel
 from robomix.mixture import Mixture
 from robomix.transforms import Ints
 
@@ -152,7 +152,7 @@ def _spread(counts: Ints) -> tuple[Ints, Ints]:
     return datasets[placed], draws[placed]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _seat(items: Ints, earliest: Ints, next_free: Ints, placed: Ints) -> None:
     for item in items:
         slot = earliest[item]
@@ -163,7 +163,7 @@ def _seat(items: Ints, earliest: Ints, next_free: Ints, placed: Ints) -> None:
         next_free[slot] = slot + 1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _shuffle(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
     """The frame of each draw: a Feistel network, applied until its result is a frame."""
     frames = np.empty_like(draws)
@@ -186,7 +186,7 @@ def _shuffle(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
     return frames
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _hashes(seed: int, purpose: int, variant: int, values: Ints) -> NDArray[np.uint64]:
     key = _mix(_mix(_mix(0, seed), purpose), variant)
     hashes = np.empty(len(values), np.uint64)
@@ -195,7 +195,7 @@ def _hashes(seed: int, purpose: int, variant: int, values: Ints) -> NDArray[np.u
     return hashes
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _mix(key: int | np.uint64, value: int) -> np.uint64:
     """Output number `value` of the SplitMix64 generator whose state is `key`."""
     z = np.uint64(key) + (np.uint64(value) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)

@@ -7,8 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, islice
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, NotRequired, Self, TypedDict, cast
 
 import numpy as np
 
@@ -16,13 +17,13 @@ from robomix import limits
 from robomix.bundle import Bundle
 from robomix.engine import in_order
 from robomix.errors import ConfigError, DataError, nearest
-from robomix.mixture import Entry, Mixture, RobotEntry
+from robomix.mixture import Entry, Mixture, RobotEntry, texts_digest
 from robomix.storage import digest, reader_of
 from robomix.stream.cameras import ImageReader
 from robomix.stream.collate import Batch, collate, split_batch
 from robomix.stream.order import FrameOrder, Order, SequentialOrder
 from robomix.stream.reading import Reader
-from robomix.transforms import Ints
+from robomix.transforms import ROLES, Ints
 
 _MOST_SAMPLES = 2**20
 _MOST_RANKS = 2**20
@@ -43,6 +44,8 @@ class StreamState(TypedDict):
     fingerprint: str
     seed: int
     position: int
+    # Of the prompts, the responses and the order of the stored columns. Older states lack it.
+    contents: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ class _Batches(ABC):
         self._images = ImageReader(
             mixture.entries, order.entries, image_size, max_cameras, augment=part == "train"
         )
+        self._require_memory()
         self._reader = Reader(mixture, bundle, part, self._images)
 
     @property
@@ -128,6 +132,33 @@ class _Batches(ABC):
         return _flattened(
             make, iter(lambda: list(islice(remaining, per_run)), []), sharding.workers
         )
+
+    def require_videos(self) -> None:
+        """Raise now for a video that is absent or too short, not when a sample first needs it.
+
+        This reads the index of every video on this machine, and decodes none.
+        """
+        self._images.require_videos()
+
+    def _require_memory(self) -> None:
+        bundle, sharding, history = self._bundle, self._sharding, self._mixture.config.n_obs_history
+        (height, width), history = self._images.size, history or 1
+        pixels = history * self.cameras * height * width * 3
+        # On its way into a batch, a value is float64 three times over.
+        values = bundle.chunk_size * bundle.action_dim + history * bundle.state_dim
+        sample = pixels + 28 * values + 18 * (self._max_tokens or 0)
+        # One that the caller holds, and those under way.
+        held = 2 + sharding.workers
+        shape = f"chunks of {bundle.chunk_size:,} steps, a history of {history:,}"
+        images = f" and {self.cameras} camera(s) at {height} x {width}" if pixels else ""
+        limits.require_memory(
+            f"{held} batches of {sharding.batch_size:,} samples, with {shape}{images},",
+            held * min(sharding.batch_size, self._most_samples()) * sample,
+            "Lower the batch size, the workers, the history or the image size.",
+        )
+
+    def _most_samples(self) -> int:
+        return _LAST_POSITION
 
     def _batches_per_run(self) -> int:
         """Enough to spread each dataset's fixed cost thinly. With images, one is work enough."""
@@ -201,6 +232,9 @@ class ValidationPass(_Batches):
     def shard(self, index: int, shards: int) -> Generator[Batch]:
         firsts = self._firsts()
         return self._batches(firsts[index::shards], seed=0, stop=firsts.stop)
+
+    def _most_samples(self) -> int:
+        return int(self._order.counts.sum())
 
     def _firsts(self) -> range:
         """Each rank takes one equal stretch, so that videos are decoded in order."""
@@ -296,6 +330,7 @@ class Stream(_Batches):
             "fingerprint": self._fingerprint(),
             "seed": self._seed,
             "position": self._position,
+            "contents": self._contents,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -303,10 +338,19 @@ class Stream(_Batches):
         if not isinstance(state, Mapping) or "version" not in state:
             raise _not_a_state()
         state = reader_of(state["version"], _STATE_READERS, "The stream's state")(state)
-        if state["fingerprint"] != self._fingerprint():
+        fingerprints = [self._fingerprint()]
+        if "contents" not in state:
+            fingerprints.append(self._fingerprint(with_every_camera=True))
+        changed = state["fingerprint"] not in fingerprints
+        if changed or state.get("contents", self._contents) != self._contents:
+            what = (
+                "its fingerprint differs"
+                if changed
+                else "the fingerprint of its texts and columns differs"
+            )
             raise ConfigError(
-                "The mixture has changed since this stream's state was saved (its fingerprint "
-                "differs), so the samples would too. Restore the mixture and its data, or pass "
+                f"The mixture has changed since this stream's state was saved ({what}), "
+                "so the samples would too. Restore the mixture and its data, or pass "
                 f"start={state['position']} to go on in the new order."
             )
         seed = limits.whole_number("seed", state["seed"], 0, limits.SEED)
@@ -328,18 +372,33 @@ class Stream(_Batches):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": None}
 
-    def _fingerprint(self) -> str:
+    @cached_property
+    def _contents(self) -> str:
+        """Apart from `_fingerprint`, whose inputs are fixed by the states that exist."""
+        return digest(
+            [(texts_digest(e), *map(e.column_order, ROLES)) for e in self._mixture.robots]
+        )
+
+    def _fingerprint(self, *, with_every_camera: bool = False) -> str:
         """The mixture's own, which covers numbers and odds, and what decides texts and images."""
         shown = [
-            (entry.config.prompt_substitutions, entry.config.image_transforms, _cameras(entry))
+            (
+                entry.config.prompt_substitutions,
+                entry.config.image_transforms,
+                _cameras(entry, with_every_camera),
+            )
             for entry in self._mixture.entries
         ]
         order = [self._order.fingerprint] if self._order.fingerprint else []
         return digest(self._mixture.fingerprint, json.dumps(shown, sort_keys=True), *order)
 
 
-def _cameras(entry: Entry) -> dict[int, str] | None:
-    return entry.cameras if isinstance(entry, RobotEntry) else None
+def _cameras(entry: Entry, every: bool) -> dict[int, str] | None:
+    """With `every`, as in the states of a robomix that gave depth cameras a slot unasked."""
+    if not isinstance(entry, RobotEntry):
+        return None
+    is_chosen = entry.config.cameras is not None or entry.config.mapped_cameras
+    return dict(enumerate(entry.info.cameras)) if every and not is_chosen else entry.cameras
 
 
 def _only(order: SequentialOrder, names: list[str], name: str) -> SequentialOrder:
@@ -374,9 +433,7 @@ def _flattened(
 def _state_of_version_1(state: Mapping[str, Any]) -> StreamState:
     if not StreamState.__required_keys__ <= state.keys():
         raise _not_a_state()
-    return StreamState(
-        version=1, fingerprint=state["fingerprint"], seed=state["seed"], position=state["position"]
-    )
+    return cast(StreamState, state)
 
 
 def _not_a_state() -> DataError:
