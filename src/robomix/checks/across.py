@@ -1,21 +1,28 @@
 """Faults that show only between entries: copied episodes, and heads whose members disagree."""
 
+import json
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
-from robomix.checks.finding import Finding, episodes_text
-from robomix.checks.signals import Survey, dimension_label
+from robomix.checks.finding import Finding, Survey, episodes_text
+from robomix.checks.signals import dimension_label
 from robomix.errors import listing
-from robomix.mixture import RobotEntry
+from robomix.mixture import RobotEntry, is_blank
 from robomix.stats import Summary
 from robomix.transforms import ROLES, Floats
 
 # How many times larger a member's values must be than its peer's: in half of the dimensions,
 # or in any one. One robot at different tasks differs by up to about 4.
 _BROADLY, _ANYWHERE = 10, 30
+_GENERAL_WORDS = {
+    "joint", "motor", "axis", "action", "pos", "position", "gripper", "left", "right", "arm",
+    "roll", "pitch", "yaw", "eef", "delta",
+}  # fmt: skip
 _SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
 
 
@@ -38,7 +45,7 @@ def duplicates(entries: Sequence[RobotEntry], surveys: dict[str, Survey]) -> Ite
                 "One copy can be trained on while the other is held out, which flatters validation."
             )
             fix = "Keep one copy; --write excludes these."
-            yield Finding.at(pairs, "warning", "duplicate", message, fix).of(entry.name)
+            yield Finding.at(pairs, "warning", "duplicate", message, fix).excluding().of(entry.name)
 
 
 def _same_dataset(a: RobotEntry, b: RobotEntry) -> bool:
@@ -60,6 +67,39 @@ def disagreements(members: Sequence[RobotEntry], surveys: dict[str, Survey]) -> 
             for member, summary in summaries.items():
                 if difference := _difference(summary, summaries[peer]):
                     yield _range_finding(member, peer, role, summaries, *difference)
+
+
+def namesakes(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
+    """Robot types that may be one robot, whose data then gets two sets of statistics."""
+    alike: dict[object, dict[str, RobotEntry]] = defaultdict(dict)
+    for entry in entries:
+        if not is_blank(entry.robot_type):
+            shape = (entry.control_mode.strip(), entry.action_dim, entry.state_dim)
+            alike[shape].setdefault(entry.robot_type.strip(), entry)
+    for by_type in alike.values():
+        for (name, first), (other, entry) in combinations(by_type.items(), 2):
+            if evidence := _one_robot(name, first, other, entry):
+                message = (
+                    f"{other} may be the robot that {first.name} calls {name}: the widths are "
+                    f"equal, and {evidence}. Under two names it gets two sets of statistics."
+                )
+                fix = f'If it is, give this entry "robot_type": {json.dumps(name)}.'
+                yield Finding("warning", "robot_names", "robot_type", message, fix).of(entry.name)
+
+
+def _one_robot(name: str, first: RobotEntry, other: str, second: RobotEntry) -> str | None:
+    plain, other_plain = (re.sub(r"[\W_]", "", text.casefold()) for text in (name, other))
+    stem, other_stem = (re.sub(r"\d", "", text) for text in (plain, other_plain))
+    if stem == other_stem:
+        # ur5 and ur10 are two robots. Names that differ only in spelling are warned of elsewhere.
+        is_general = plain != other_plain and stem in (plain, other_plain)
+        return "one name is the other without its number" if is_general else None
+    joints = first.dimension_names("actions")
+    # Names such as joint_1 or x, y, z say nothing about the robot.
+    words = {word for joint in joints or () for word in re.findall(r"[a-z]{3,}", joint.lower())}
+    if len(words - _GENERAL_WORDS) > 2 and joints == second.dimension_names("actions"):
+        return "so are the joint names"
+    return None
 
 
 def _names(members: Sequence[RobotEntry], role: str) -> Iterator[Finding]:

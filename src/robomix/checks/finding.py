@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
-from itertools import groupby
+from dataclasses import asdict, dataclass, field, replace
 from typing import cast
 
-from robomix.errors import listing
+from robomix.errors import numbered
 from robomix.records import FindingRecord, Severity
+from robomix.stats import Summary
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
@@ -26,6 +26,8 @@ class Finding:
     fix: str
     episodes: tuple[int, ...] = ()
     dataset: str = ""
+    # Whether a mended mixture leaves its episodes out, though it is no error.
+    excludes: bool = False
 
     @classmethod
     def at(
@@ -37,28 +39,38 @@ class Finding:
     def of(self, dataset: str) -> "Finding":
         return replace(self, dataset=dataset)
 
+    def excluding(self) -> "Finding":
+        return replace(self, excludes=True)
+
     def to_json(self) -> FindingRecord:
         fields = {"dataset": self.dataset, **asdict(self), "episodes": list(self.episodes)}
+        del fields["excludes"]
         return cast(FindingRecord, fields)
 
     @property
     def excluded(self) -> tuple[int, ...]:
         """The episodes that a mended mixture leaves out because of this."""
-        return self.episodes if self.severity == "error" or self.kind == "duplicate" else ()
+        return self.episodes if self.severity == "error" or self.excludes else ()
+
+
+@dataclass
+class Survey:
+    """What was learnt from one entry alone, some of it to be held against the others."""
+
+    name: str
+    findings: list[Finding] = field(default_factory=list)
+    is_usable: bool = True
+    # Whether any camera has a picture; and whether cameras are declared, and none has.
+    has_pictures: bool = False
+    lacks_videos: bool = False
+    # Of "actions" and "state" by frame, over its episodes with sound rows.
+    summaries: dict[str, Summary] = field(default_factory=dict)
+    # A hash of the actions of each episode that moves.
+    digests: dict[int, int] = field(default_factory=dict)
 
 
 def episodes_text(episodes: Iterable[int]) -> str:
     return numbered("episode", episodes)
-
-
-def numbered(noun: str, numbers: Iterable[int]) -> str:
-    """`episode 17`, or `episodes 1, 2, 5-9`, cut to stay readable."""
-    ids = sorted(set(numbers))
-    parts: list[object] = []
-    for _, pairs in groupby(enumerate(ids), lambda pair: pair[1] - pair[0]):
-        run = [number for _, number in pairs]
-        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else run
-    return f"{noun}{'s' if len(ids) > 1 else ''} {listing(parts if len(parts) <= 12 else ids, 12)}"
 
 
 def examples(details: Iterable[str]) -> str:

@@ -1,22 +1,26 @@
 """What a check leaves behind: lines for a terminal, a page, and the mended mixture."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
-
 from robomix.checks.finding import SEVERITIES, Finding
-from robomix.checks.run import Result
-from robomix.config import EntryConfig, MixtureConfig, WrittenPath, read_values
-from robomix.engine import Engine
+from robomix.checks.run import Result, check_mixture
+from robomix.config import (
+    CAMERA_ROLE,
+    EntryConfig,
+    MixtureConfig,
+    WrittenPath,
+    document_text,
+    parse,
+    read_values,
+)
+from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import Entry, Mixture, base_name
 from robomix.records import Stats
-from robomix.report import write_report
-from robomix.report.numbers import counted
+from robomix.report import counted, write_report
 from robomix.stats import compute_statistics
 from robomix.storage import Json, atomic
 
@@ -61,26 +65,27 @@ def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
 
 
 def write_mended(result: Result, path: Path) -> str:
-    """Write a mixture that works from any folder; return in words what it leaves out.
+    """Write a mixture that passes the check; return in words what it leaves out.
 
-    `$ref`s are resolved and roots made absolute. Each entry keeps its name and its weight.
+    It works from any folder: `$ref`s are resolved and roots made absolute. Each entry keeps its
+    name and its weight.
     """
-    excluded: dict[str, set[int]] = defaultdict(set)
-    for finding in result.findings:
-        excluded[finding.dataset].update(finding.excluded)
-    usable = result.mixture.entries if result.mixture else []
-    if not any(set(entry.whole.episodes.tolist()) - excluded[entry.name] for entry in usable):
-        raise DataError(f"No usable episode is left, so {path} was not written.")
-
-    config = result.config
-    document = config.model_dump(exclude_unset=True, exclude={"datasets"})
-    document = {"datasets": [_entry(entry, excluded[entry.name]) for entry in usable], **document}
-    if isinstance(config.weights, list):
-        document["weights"] = [config.weights[entry.position] for entry in usable]
-    atomic.write_text(path, _text(document, path))
-    episodes = counted(sum(len(excluded[entry.name]) for entry in usable), "bad episode")
-    removed = len(config.datasets) - len(usable)
-    return f"{episodes} and {counted(removed, 'unusable dataset')}" if removed else episodes
+    given, episodes, blind = len(result.config.datasets), 0, 0
+    # What is left may have faults of its own, such as another majority in a head.
+    while True:
+        document, dropped = _mended(result, path)
+        episodes, blind = episodes + dropped, blind + len(result.blind)
+        if not (dropped or result.blind or len(document["datasets"]) < len(result.config.datasets)):
+            break
+        config = parse(MixtureConfig, document, path)
+        result = check_mixture(config, LocalEngine(), images=result.images, quick=True)
+    atomic.write_text(path, document_text(document, path))
+    parts = [counted(episodes, "bad episode")]
+    if removed := given - len(document["datasets"]):
+        parts.append(counted(removed, "unusable dataset"))
+    if blind:
+        parts.append(f"the cameras of {counted(blind, 'dataset')} without videos")
+    return " and ".join(parts)
 
 
 def require_not_input(outputs: Sequence[Path], source: str, config: MixtureConfig) -> None:
@@ -108,7 +113,30 @@ def _ranges(mixture: Mixture, engine: Engine) -> Stats:
     return Stats(heads=heads, datasets=measured.of_members(mixture.heads))
 
 
-def _entry(entry: Entry, excluded: set[int]) -> Json:
+def _mended(result: Result, path: Path) -> tuple[Json, int]:
+    """The mixture without what `result` found bad, and the count of episodes that it excludes."""
+    excluded: dict[str, set[int]] = defaultdict(set)
+    for finding in result.findings:
+        excluded[finding.dataset].update(finding.excluded)
+    # With --images, having no video at all is an error that no exclusion mends.
+    stuck = {f.dataset for f in result.findings if f.severity == "error" and not f.episodes}
+    usable = [
+        entry
+        for entry in (result.mixture.entries if result.mixture else [])
+        if set(entry.whole.episodes.tolist()) - excluded[entry.name]
+        and (entry.name in result.blind or entry.name not in stuck)
+    ]
+    if not usable:
+        raise DataError(f"No usable episode is left, so {path} was not written.")
+    config = result.config
+    entries = [_entry(entry, excluded[entry.name], entry.name in result.blind) for entry in usable]
+    document = {"datasets": entries, **config.model_dump(exclude_unset=True, exclude={"datasets"})}
+    if isinstance(config.weights, list):
+        document["weights"] = [config.weights[entry.position] for entry in usable]
+    return document, sum(len(excluded[entry.name]) for entry in usable)
+
+
+def _entry(entry: Entry, excluded: set[int], is_blind: bool) -> Json:
     config = entry.config
     fields = config.model_dump(exclude_unset=True, exclude={"root"})
     if config.root is not None:
@@ -118,8 +146,12 @@ def _entry(entry: Entry, excluded: set[int]) -> Json:
         fields["name"] = entry.name
     if mapping := config.data_features_name_mapping:
         fields["data_features_name_mapping"] = {
-            role: columns[0] if len(columns) == 1 else columns for role, columns in mapping.items()
+            role: columns[0] if len(columns) == 1 else columns
+            for role, columns in mapping.items()
+            if not (is_blind and CAMERA_ROLE.fullmatch(role))
         }
+    if is_blind:
+        fields["cameras"] = []
     if excluded:
         fields["excluded_episodes"] = sorted(excluded.union(config.excluded_episodes or ()))
     return {key: fields[key] for key in EntryConfig.model_fields if key in fields}
@@ -130,12 +162,6 @@ def _absolute_root(config: EntryConfig) -> Path:
     assert config.root is not None
     path = next(path for path in map(Path, config.root.candidates()) if path.exists())
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
-
-
-def _text(document: Json, path: Path) -> str:
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
-    return json.dumps(document, indent=2) + "\n"
 
 
 def _is_config(output: Path, source: str) -> bool:

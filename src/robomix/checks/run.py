@@ -1,20 +1,29 @@
 """Check a whole mixture: open it as training does, then look at what would not stop training."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from robomix import progress
 from robomix.checks import across
-from robomix.checks.finding import EXCLUDE, SEVERITIES, Finding, by_message, examples
-from robomix.checks.signals import Survey, check_signals, episode_digests
+from robomix.checks.finding import (
+    EXCLUDE,
+    SEVERITIES,
+    Finding,
+    Survey,
+    by_message,
+    episodes_text,
+    examples,
+)
+from robomix.checks.signals import check_signals, episode_digests
 from robomix.checks.timing import check_timestamps
-from robomix.checks.videos import check_videos
+from robomix.checks.videos import check_videos, decode_all
 from robomix.config import MixtureConfig
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import DataError, RobomixError
+from robomix.media import Augmentation
 from robomix.mixture import (
     Mixture,
     Opening,
@@ -22,11 +31,13 @@ from robomix.mixture import (
     members_by_head,
     open_entries,
     split_entries,
+    text_oddities,
     warn_about_separate_heads,
 )
 from robomix.records import CheckReport, Severity
 from robomix.sources import Fault, Oddity
 from robomix.stats import Summary, compute_statistics
+from robomix.stream import require_slots
 from robomix.transforms import Pipeline
 
 FORMAT_VERSION = 1
@@ -39,6 +50,10 @@ class Result:
     findings: list[Finding]
     # The usable entries over their episodes with sound rows; None if nothing is left to train on.
     mixture: Mixture | None
+    # What `check_mixture` was told about images.
+    images: bool | None = None
+    # The entries without any video, where they keep the others' pictures from being streamed.
+    blind: Collection[str] = ()
 
     @property
     def counts(self) -> Counter[str]:
@@ -57,32 +72,48 @@ class Result:
         }
 
 
-def check_mixture(config: MixtureConfig, engine: Engine) -> Result:
-    """Find every fault in the data. Only a mixture file that is itself wrong raises."""
+def check_mixture(
+    config: MixtureConfig, engine: Engine, *, images: bool | None = None, quick: bool = False
+) -> Result:
+    """Find every fault in the data. Only a mixture file that is itself wrong raises.
+
+    Args:
+        images: whether training will read them. By default they are checked where they are there,
+            and videos that were left out on purpose are no error.
+        quick: judge videos by their index of frames, and decode no other picture.
+    """
     openings = open_entries(config, engine, mend=True)
     # A task needs the mixture's settings, and not its thousands of other entries.
     settings = config.model_copy(update={"datasets": [], "weights": None})
-    done = engine.map(partial(_survey, settings), openings)
+    done = engine.map(partial(_survey, settings, images), openings)
     surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
-    findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
     usable = [o.entry for o in openings if o.entry and surveys[o.name].is_usable]
     robots = [entry for entry in usable if isinstance(entry, RobotEntry)]
+    has_pictures = any(surveys[entry.name].has_pictures for entry in usable)
+    if has_pictures and not quick:
+        decode_all(usable, surveys, engine)
+    findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
     findings += across.duplicates(robots, surveys)
     for members in members_by_head(robots).values():
         findings += across.disagreements(members, surveys)
+    findings += across.namesakes(robots)
     warn_about_separate_heads(robots)
 
     mixture = None
     try:
         mixture = Mixture(config, split_entries(usable, config), {}) if usable else None
+        if mixture:
+            mixture.require_actions()
     except RobomixError as error:
+        mixture = None
         findings.append(Finding("error", "unusable_mixture", "mixture", str(error), "Mend that."))
     positions = {opening.name: opening.position for opening in openings}
     findings.sort(key=lambda f: (SEVERITIES.index(f.severity), positions.get(f.dataset, -1)))
-    return Result(config, findings, mixture)
+    blind = [name for name, own in surveys.items() if own.lacks_videos and has_pictures]
+    return Result(config, findings, mixture, images, blind)
 
 
-def _survey(config: MixtureConfig, opening: Opening) -> Survey:
+def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Survey:
     """All that one entry alone can show: the engine's task. What ends it is a finding too."""
     survey, error = Survey(opening.name), opening.error
     survey.findings += _fault_findings(opening.faults)
@@ -90,7 +121,10 @@ def _survey(config: MixtureConfig, opening: Opening) -> Survey:
         survey.findings += [_odd(oddity, "warning", "metadata") for oddity in opening.info.oddities]
     try:
         if isinstance(opening.entry, RobotEntry):
-            _inspect(survey, opening.entry, opening.readable, config)
+            _inspect(survey, opening.entry, opening.readable, config, images)
+        if opening.entry and images is not False:
+            Augmentation.of(opening.config.image_transforms, opening.name)
+            survey.has_pictures |= opening.config.is_vqa
     except (RobomixError, OSError) as raised:
         error = error or DataError(str(raised))
     if error:
@@ -101,8 +135,17 @@ def _survey(config: MixtureConfig, opening: Opening) -> Survey:
     return survey
 
 
-def _inspect(survey: Survey, entry: RobotEntry, readable: list[int], config: MixtureConfig) -> None:
-    survey.findings += [_odd(oddity, "note", "columns") for oddity in entry.roles.oddities]
+def _inspect(
+    survey: Survey,
+    entry: RobotEntry,
+    readable: list[int],
+    config: MixtureConfig,
+    images: bool | None,
+) -> None:
+    survey.findings += [
+        _odd(oddity, "warning" if oddity.kind == "other_prompt" else "note", "columns")
+        for oddity in entry.roles.oddities
+    ]
     if entry.whole.frames and (unknown := entry.columns.load()["unknown_ids"]):
         message = (
             f"the task table lacks {examples(f'{ids} in episode {e}' for e, _, ids in unknown)}."
@@ -110,13 +153,22 @@ def _inspect(survey: Survey, entry: RobotEntry, readable: list[int], config: Mix
         episodes = [episode for episode, *_ in unknown]
         survey.findings.append(Finding.at(episodes, "error", "unknown_task", message, EXCLUDE))
     survey.findings += check_timestamps(entry, readable)
-    try:
-        survey.findings += check_videos(entry, readable)
-    except DataError as error:
-        message = f"the videos could not be checked: {error}"
-        fix = "Mend that before training with images."
-        survey.findings.append(Finding("warning", "videos_unchecked", "videos/", message, fix))
+    if images is not False:
+        require_slots(entry)
+        try:
+            check_videos(survey, entry, readable, are_needed=bool(images))
+        except DataError as error:
+            message = f"the videos could not be checked: {error}"
+            fix = "Mend that before training with images."
+            # The Hub may only be out of reach just now.
+            severity: Severity = "warning" if entry.info.commit else "error"
+            survey.findings.append(Finding.at(readable, severity, "videos_unchecked", message, fix))
     if entry.whole.frames:
+        for oddity, episodes in text_oddities(entry):
+            place = episodes_text(episodes) if episodes else "texts"
+            survey.findings.append(
+                replace(_odd(oddity, "warning", place), episodes=tuple(episodes))
+            )
         survey.summaries = _summaries(entry, config)
         survey.findings += check_signals(entry, survey.summaries)
         survey.digests = episode_digests(entry)

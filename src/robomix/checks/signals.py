@@ -1,7 +1,6 @@
 """What the actions and states themselves show: dead dimensions, outliers and idling."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,31 +8,20 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from robomix.checks.finding import Finding, examples, numbered
-from robomix.errors import listing
+from robomix.checks.finding import EXCLUDE, Finding, examples
+from robomix.errors import listing, numbered
 from robomix.mixture import RobotEntry
 from robomix.stats import Summary
 from robomix.transforms import Floats, Normalizer
 
 # An outlier lies this many usual ranges outside the usual range. Real arms reach about one.
 _FAR = 10
+# The squares of larger values may not add up in float64.
+_LARGEST = 1e140
 _IDLE_SECONDS = 5
 # Of an episode's usual travel; a hand resting on a leader arm stays below it.
 _STILL = 0.005
 _BINS = 25
-
-
-@dataclass
-class Survey:
-    """What was learnt from one entry alone, some of it to be held against the others."""
-
-    name: str
-    findings: list[Finding] = field(default_factory=list)
-    is_usable: bool = True
-    # Of "actions" and "state" by frame, over its episodes with sound rows.
-    summaries: dict[str, Summary] = field(default_factory=dict)
-    # See `episode_digests`.
-    digests: dict[int, int] = field(default_factory=dict)
 
 
 class _Extents(NamedTuple):
@@ -76,6 +64,7 @@ def check_signals(entry: RobotEntry, summaries: Mapping[str, Summary]) -> Iterat
     for role, width in entry.widths.items():
         if width:
             extents = _extents(entry, role)
+            yield from _too_large(entry, role, extents)
             yield from _dimensions(entry, role, extents, summaries.get(role))
             if role == "actions":
                 yield from _idling(entry, extents)
@@ -99,6 +88,15 @@ def _usual_range(extents: _Extents) -> tuple[Floats, Floats, Floats]:
 
 def _usual_travel(extents: _Extents) -> Floats:
     return np.quantile(extents.high - extents.low, 0.5, axis=0, method="lower")
+
+
+def _too_large(entry: RobotEntry, role: str, extents: _Extents) -> Iterator[Finding]:
+    sizes = np.maximum(np.abs(extents.least), np.abs(extents.most)).max(axis=1)
+    if (is_large := sizes > _LARGEST).any():
+        message = f"the {role} reach {sizes.max():.3g}, which is too large for statistics."
+        yield Finding.at(
+            entry.whole.episodes[is_large].tolist(), "error", "too_large", message, EXCLUDE
+        )
 
 
 def _dimensions(

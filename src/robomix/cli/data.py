@@ -71,6 +71,17 @@ def check(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the findings as an HTML page.")
     ] = None,
+    images: Annotated[
+        bool | None,
+        typer.Option(
+            "--images/--no-images",
+            help="Whether training will read images: absent videos are errors, or none is checked.",
+            show_default="check those that are there",
+        ),
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Judge videos by their index, and decode no others.")
+    ] = False,
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
@@ -81,7 +92,7 @@ def check(
     config = load_mixture(mixture)
     require_not_input([path for path in (write, report) if path], mixture, config)
     with options.open_engine(engine, ray_address) as runner:
-        result = check_mixture(config, runner)
+        result = check_mixture(config, runner, images=images, quick=quick)
         if as_json:
             print(json.dumps(result.to_json()))
         else:
