@@ -12,6 +12,7 @@ from robomix.errors import ConfigError, listing, require_extra
 if TYPE_CHECKING:
     from robomix.serving import Policy
     from robomix.serving.server import Server
+    from robomix.sim import RolloutReport
 
 Run = Annotated[
     Path, Argument(metavar="RUN", help="A run, or one of its checkpoints.", show_default=False)
@@ -25,6 +26,9 @@ Last = Annotated[bool, Option("--last", help="Use the last checkpoint, not the b
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1 and so on.")]
 TrustFactory = Annotated[
     bool, Option("--trust-factory", help="Import the code that a run of your own policy names.")
+]
+Factory = Annotated[
+    str | None, Option(help="package.module:factory, for a run that was started from an object.")
 ]
 
 
@@ -48,6 +52,7 @@ def serve(
     last: Last = False,
     device: Device = "auto",
     trust_factory: TrustFactory = False,
+    policy: Factory = None,
 ) -> None:
     """Serve a trained policy to robot clients over openpi's websocket protocol."""
     require_extra("serve", "torch", "websockets", "msgpack")
@@ -59,11 +64,11 @@ def serve(
     if not host.strip():
         raise ConfigError("--host is empty. To listen on every interface, give 0.0.0.0.")
     keys = KeyMap.parse(key or [], prompt)
-    policy = _load_policy(run, head, method, temperature, seed, last, device, trust_factory)
-    if head is None and len(heads := policy.bundle.head_keys) > 1:
+    loaded = _load_policy(run, head, method, temperature, seed, last, device, trust_factory, policy)
+    if head is None and len(heads := loaded.bundle.head_keys) > 1:
         terminal.note(f"No --head, so observations need a `dataset`. Heads: {listing(heads)}.")
-    policy.warm_up()
-    _run_until_stopped(Server(policy, keys, api_key, max_message_mb * 2**20), host, port)
+    loaded.warm_up()
+    _run_until_stopped(Server(loaded, keys, api_key, max_message_mb * 2**20), host, port)
 
 
 def rollout(
@@ -87,13 +92,13 @@ def rollout(
     last: Last = False,
     device: Device = "auto",
     trust_factory: TrustFactory = False,
+    policy: Factory = None,
     as_json: options.JsonFlag = False,
 ) -> None:
     """Run a trained policy in Gymnasium environments, and report its success per task."""
     require_extra("sim", "torch", "gymnasium")
     from robomix.config import parse
-    from robomix.sim.rollout import Schedule, roll_out
-    from robomix.sim.tasks import Task, read_tasks
+    from robomix.sim import Schedule, Task, read_tasks, roll_out
 
     if tasks is not None and (env, prompt, success_return) == (None, None, None):
         chosen = read_tasks(tasks)
@@ -108,8 +113,8 @@ def rollout(
     schedule = Schedule(
         episodes=episodes, seed=seed, execute=execute, max_steps=max_steps, parallel=parallel
     )
-    policy = _load_policy(run, head, method, temperature, seed, last, device, trust_factory)
-    report = roll_out(policy, chosen, schedule)
+    loaded = _load_policy(run, head, method, temperature, seed, last, device, trust_factory, policy)
+    report = roll_out(loaded, chosen, schedule)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -125,6 +130,7 @@ def _load_policy(
     last: bool,
     device: str,
     trust_factory: bool,
+    policy: str | None,
 ) -> "Policy":
     from robomix.serving import Policy
 
@@ -137,6 +143,7 @@ def _load_policy(
         which="last" if last else "best",
         device=device,
         trust_factory=trust_factory,
+        policy=policy,
     )
 
 
@@ -167,18 +174,19 @@ def _run_until_stopped(server: "Server", host: str, port: int) -> None:
         asyncio.run(listen())
 
 
-def _print_report(report: dict[str, Any]) -> None:
-    rows = report["tasks"] + [{"name": "mean", **report["mean"]}] * (len(report["tasks"]) > 1)
+def _print_report(report: "RolloutReport") -> None:
+    rows: list[tuple[str, Any]] = [(task["name"], task) for task in report["tasks"]]
+    rows += [("mean", report["mean"])] * (len(rows) > 1)
     terminal.print_table(
         ["task", "episodes", "success", "95% interval", "mean steps"],
         [
             [
-                row["name"],
+                name,
                 row["episodes"],
                 f"{row['success_rate']:.1%}",
                 "{:.1%} to {:.1%}".format(*row["interval"]),
                 f"{row['mean_steps']:.0f}",
             ]
-            for row in rows
+            for name, row in rows
         ],
     )

@@ -4,21 +4,23 @@ import math
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomix import limits
-from robomix.bundle import Bundle
+from robomix.bundle import Bundle, DatasetRecord, Layout
 from robomix.errors import ConfigError, DataError, nearest, require_extra
 from robomix.mixture import head_key, is_blank
 from robomix.serving.observations import Observation, Robot, as_batch, text
 from robomix.transforms import Floats, Values
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from robomix.serving.network import Network
-    from robomix.training import Checkpoint
+    from robomix.training import Checkpoint, Factory
 
 METHODS = {"flow": "sample_actions", "tokens": "generate_tokens"}
 
@@ -30,8 +32,24 @@ class Reply(TypedDict):
     tokens: NotRequired[list[int]]
 
 
-class Metadata(TypedDict):
-    """What a client may need to know. docs/serving.md has each key's meaning."""
+class Interface(TypedDict):
+    """What one robot sends and takes. A list is None where its names are not known."""
+
+    # Of the dimensions of the actions, and of those of the state that are used, in stored order.
+    action_names: list[str] | None
+    state_names: list[str] | None
+    # In the order of their slots.
+    cameras: list[str] | None
+    # Steps per second in a chunk and in a history.
+    fps: float | None
+
+
+class Metadata(Interface):
+    """What a client may need to know. docs/serving.md has each key's meaning.
+
+    The keys of `Interface` are those of the robot that is served by default; each is None where
+    its datasets differ in that.
+    """
 
     head: str | None
     heads: list[str]
@@ -42,6 +60,7 @@ class Metadata(TypedDict):
     image_size: list[int] | None
     method: str
     step: int
+    interfaces: dict[str, Interface]
 
 
 class Policy:
@@ -73,6 +92,7 @@ class Policy:
         which: Literal["best", "last"] = "best",
         device: str = "auto",
         trust_factory: bool = False,
+        policy: "str | nn.Module | Factory | None" = None,
     ) -> "Policy":
         """Load a training run, or one checkpoint folder. No dataset is needed.
 
@@ -85,6 +105,7 @@ class Policy:
             which: the run's checkpoint to load.
             device: a torch device; "auto" takes an accelerator if there is one.
             trust_factory: allow importing the code that a run of your own policy names.
+            policy: for a run of your own policy: the module, its factory, or `package.module:name`.
         """
         require_extra("train", "torch", "safetensors", "accelerate")
         from robomix.serving.network import Network, find_device
@@ -97,7 +118,7 @@ class Policy:
         seed = limits.whole_number("seed", seed, 0, limits.SEED)
         head, target = _chosen_head(head, robot_type, control_mode), find_device(device)
         loaded = load_checkpoint(
-            Path(run).expanduser(), which, device=target, trust_factory=trust_factory
+            Path(run).expanduser(), which, device=target, trust_factory=trust_factory, policy=policy
         )
         if not hasattr(loaded.policy, METHODS[method]):
             raise ConfigError(
@@ -144,7 +165,10 @@ class Policy:
     def metadata(self) -> Metadata:
         """What a client may need to know, as plain values. A server sends it first."""
         run, manifest = self._run, self.bundle.manifest
+        interfaces = {name: _interface(record, run) for name, record in manifest.datasets.items()}
+        served = self._robots[self._head].members if self._head else interfaces
         return {
+            **_common([interfaces[name] for name in served]),
             "head": self._head and self._robots[self._head].head,
             "heads": self.bundle.head_keys,
             "datasets": {name: record.head for name, record in manifest.datasets.items()},
@@ -154,6 +178,7 @@ class Policy:
             "image_size": list(run.image_size) if run.image_size and run.cameras else None,
             "method": self._network.method,
             "step": run.step,
+            "interfaces": interfaces,
         }
 
     def _sender(self, observation: object) -> Robot:
@@ -206,6 +231,27 @@ class Policy:
                 "diverge."
             )
         return actions
+
+
+def _interface(record: DatasetRecord, run: "Checkpoint") -> Interface:
+    def names(layout: Layout) -> list[str] | None:
+        if layout.names is None or len(layout.names) != len(layout.kept):
+            return None
+        return [name for _, name in sorted(zip(layout.kept, layout.names, strict=True))]
+
+    slots = run.cameras if run.image_size else 0
+    return {
+        "action_names": names(record.actions),
+        "state_names": names(record.state),
+        "cameras": [key for slot, key in sorted(record.cameras.items()) if slot < slots],
+        "fps": record.pipeline.resample.action_freq or record.fps,
+    }
+
+
+def _common(interfaces: Sequence[Mapping[str, Any]]) -> Interface:
+    first = interfaces[0]
+    agreed = {k: v if all(own[k] == v for own in interfaces) else None for k, v in first.items()}
+    return cast(Interface, agreed)
 
 
 def _chosen_head(head: str | None, robot_type: str | None, control_mode: str | None) -> str | None:

@@ -1,12 +1,15 @@
 """Checking what a robot sends, and taking it through the pipeline that training used."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.media import Pixels, Size, letterbox
@@ -22,10 +25,10 @@ LONGEST_PROMPT = 4096
 
 @dataclass(frozen=True)
 class Robot:
-    """A head, with the columns and cameras of the dataset that stands for it."""
+    """A dataset, or the datasets of a head, as a client knows them. They agree on their columns."""
 
-    dataset: str
-    record: DatasetRecord
+    # The first of them stands for all, but for their cameras.
+    members: dict[str, DatasetRecord]
     pipeline: Pipeline
 
     @classmethod
@@ -38,15 +41,26 @@ class Robot:
         repeats = [name for name in datasets if name.rpartition("#")[0] == key]
         # Nothing matches only if `head_key` raises, with the nearest name.
         names = names or repeats or [bundle.head_key(key)]
-        first, *others = (cls(name, datasets[name], bundle.pipeline(name)) for name in names)
-        if any(other._columns != first._columns for other in others):
+        if len({_columns(datasets[name]) for name in names}) > 1:
             raise ConfigError(
                 f"The datasets of {key!r} differ in head or column order, so name one of them: "
                 f"{listing(names, most=20)}."
             )
-        cameras = [robot.record.cameras for robot in (*others, first)]
-        slots = {slot: name for own in cameras for slot, name in own.items()}
-        return replace(first, record=first.record.model_copy(update={"cameras": slots}))
+        return cls({name: datasets[name] for name in names}, bundle.pipeline(names[0]))
+
+    @property
+    def dataset(self) -> str:
+        return next(iter(self.members))
+
+    @property
+    def record(self) -> DatasetRecord:
+        return self.members[self.dataset]
+
+    @cached_property
+    def rigs(self) -> dict[str, DatasetRecord]:
+        """By name, the first member with each distinct arrangement of cameras."""
+        firsts = {tuple(own.cameras.items()): name for name, own in reversed(self.members.items())}
+        return {name: own for name, own in self.members.items() if name in firsts.values()}
 
     @property
     def head(self) -> str:
@@ -69,10 +83,10 @@ class Robot:
             f"{layout.stored_width}{fewer}. Send {listing(layout.columns)} as it was recorded."
         )
 
-    @property
-    def _columns(self) -> tuple[object, ...]:
-        actions, state, steps = self.record.actions, self.record.state, self.record.pipeline
-        return self.head, actions.kept, state.kept, state.stored_width, steps.extensions
+
+def _columns(record: DatasetRecord) -> tuple[object, ...]:
+    actions, state, steps = record.actions, record.state, record.pipeline.extensions.describe()
+    return record.head, tuple(actions.kept), tuple(state.kept), state.stored_width, steps
 
 
 @dataclass(frozen=True)
@@ -173,51 +187,84 @@ def _state(value: object, most_steps: int) -> Floats:
 
 
 def _images(sent: Any, robot: Robot, run: "Checkpoint") -> dict[int, Pixels]:
-    cameras = {slot: name for slot, name in robot.record.cameras.items() if slot < run.cameras}
-    if run.image_size is None or not cameras:
+    if run.image_size is None or not run.cameras:
         return {}
-    images = {}
-    for name, image in _named(sent, run.history).items():
-        slot = _slot(name, cameras)
+    named = _named(sent, run.history)
+    dataset, slots = _slots(list(named), robot, run.cameras)
+    record, images = robot.members[dataset], {}
+    for name, slot in slots.items():
         if slot in images:
             raise ConfigError(f"images has camera{slot} twice, the second time as {name!r}.")
-        images[slot] = _frames(image, f"images[{name!r}]", run.image_size, run.history or 1)
-    if missing := [name for slot, name in cameras.items() if slot not in images]:
-        warn(f"{robot.dataset} was trained with {listing(missing)}; the observation has no image.")
+        recorded = record.camera_sizes.get(record.cameras[slot])
+        key, steps = f"images[{name!r}]", run.history or 1
+        images[slot] = _frames(named[name], key, run.image_size, recorded, steps)
+    cameras = {slot: key for slot, key in record.cameras.items() if slot < run.cameras}
+    if missing := [key for slot, key in cameras.items() if slot not in images]:
+        warn(f"{dataset} was trained with {listing(missing)}; the observation has no image.")
+    if cameras and (extra := [f"{name!r:.60}" for name in named if name not in slots]):
+        warn(f"The policy was not trained with the cameras {listing(extra)}, and ignores them.")
     return images
 
 
 def _named(images: Any, history: int | None) -> Mapping[Any, Any]:
     """Images by camera name, from a mapping, a list in slot order, or an array like a batch's."""
-    if images is None or isinstance(images, Mapping):
-        return images or {}
-    if not isinstance(images, list | tuple):
+    if images is None:
+        return {}
+    if not isinstance(images, Mapping | list | tuple):
         array = numbers(images, "images")
         if history and array.ndim == 5:
             array = array.swapaxes(0, 1)
         images = array if array.ndim > 3 else [array]
+    # Counted first: a few bytes can describe millions, and one client must not stall the others.
+    if len(images) > limits.CAMERAS:
+        raise ConfigError(f"images has {len(images):,} cameras; the most is {limits.CAMERAS}.")
+    if isinstance(images, Mapping):
+        return images
     return {f"camera{slot}": image for slot, image in enumerate(images)}
 
 
-def _slot(name: object, cameras: Mapping[int, str]) -> int:
-    slots = {feature.rpartition(".")[2]: slot for slot, feature in cameras.items()}
-    slots |= {feature: slot for slot, feature in cameras.items()}
-    slots |= {f"camera{slot}": slot for slot in cameras}
-    if not isinstance(name, str) or name not in slots:
-        hint = nearest(str(name)[:80], list(slots))
-        raise ConfigError(f"The policy has no camera {name!r:.80}. {hint}")
-    return slots[name]
+def _slots(names: list[Any], robot: Robot, most: int) -> tuple[str, dict[str, int]]:
+    """The dataset whose cameras fit these names best, and the slot of each name that it knows.
+
+    The datasets of a head may hold one camera in different slots, so their slots are never merged.
+    """
+    known = {dataset: _aliases(record, most) for dataset, record in robot.rigs.items()}
+    found = {dataset: {n: own[n] for n in names if n in own} for dataset, own in known.items()}
+    # Most of the names, and then fewest cameras left without an image.
+    best = max(found, key=lambda dataset: (len(found[dataset]), -len(known[dataset])))
+    rivals = [dataset for dataset, own in found.items() if len(own) == len(found[best])]
+    if any(found[dataset] != found[best] for dataset in rivals):
+        raise ConfigError(
+            f"The datasets of {robot.head} have these cameras in different slots. Name one as the "
+            f"observation's `dataset`, or with --head: {listing(rivals, most=20)}."
+        )
+    choices = [alias for own in known.values() for alias in own]
+    if names and choices and not found[best]:
+        hint = nearest(str(names[0])[:80], list(dict.fromkeys(choices)))
+        raise ConfigError(f"The policy has no camera {names[0]!r:.80}. {hint}")
+    return best, found[best]
 
 
-def _frames(image: object, key: str, size: Size, most_steps: int) -> Pixels:
+def _aliases(record: DatasetRecord, most: int) -> dict[str, int]:
+    """What a client may call each camera: by its feature, that one's last part, or its slot."""
+    cameras = [(slot, key) for slot, key in record.cameras.items() if slot < most]
+    ends = Counter(key.rpartition(".")[2] for _, key in cameras)
+    slots = {key.rpartition(".")[2]: slot for slot, key in cameras}
+    slots = {end: slot for end, slot in slots.items() if ends[end] == 1}
+    return slots | {key: slot for slot, key in cameras} | {f"camera{s}": s for s, _ in cameras}
+
+
+def _frames(image: object, key: str, size: Size, recorded: Size | None, most_steps: int) -> Pixels:
     """`(steps, *size, 3)` from one image or a history of them."""
     # Only arrays may go on: `letterbox` would take text for the path of a file.
     sent = numbers(image, key)
     frames = sent[None] if sent.ndim == 3 else sent
     if frames.ndim != 4 or not 1 <= len(frames) <= most_steps:
         raise ConfigError(f"{key} has shape {sent.shape}; send RGB of shape (height, width, 3).")
+    if max(frames.shape[1:]) > limits.IMAGE_SIDE:
+        raise ConfigError(f"{key} has shape {sent.shape}; a side is at most {limits.IMAGE_SIDE:,}.")
     try:
-        return np.stack([letterbox(frame, size) for frame in frames])
+        return np.stack([letterbox(frame, size, recorded) for frame in frames])
     except DataError as error:
         raise DataError(f"{key}: {error.__cause__}. Send uint8 (height, width, 3).") from None
 
