@@ -59,13 +59,14 @@ def folder_names(keys: Iterable[str]) -> dict[str, str]:
 
 
 def write_export(folder: Path, export: Export, bundle: Bundle) -> Files:
-    """Write an export of `bundle` and its record into `folder`, and return all that was written.
+    """Write an export of `bundle` and its record, all or nothing, and return the files.
 
     A file that is already there is replaced only if an earlier export wrote it and nobody has
     edited it since.
     """
     files = export.files
     _require_outside_datasets(folder, files)
+    atomic.settle(folder)
     earlier, fingerprint = _earlier_export(folder)
     if foreign := [
         name for name in files if not _is_free(folder / name, files[name], earlier.get(name))
@@ -84,9 +85,7 @@ def write_export(folder: Path, export: Export, bundle: Bundle) -> Files:
         "files": {name: earlier[name] for name in left} | {n: _hash(c) for n, c in files.items()},
     }
     files = files | {RECORD: as_json(record)}
-    for name, content in files.items():
-        with atomic.new_file(folder / name) as scratch:
-            scratch.write_bytes(content)
+    atomic.write_files(folder, files)
     return files
 
 

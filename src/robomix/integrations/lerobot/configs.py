@@ -15,10 +15,9 @@ from robomix.bundle import Head
 from robomix.errors import ConfigError, listing, nearest
 from robomix.integrations.lerobot.robots import Robot
 from robomix.integrations.lerobot.statistics import IMAGENET
+from robomix.media import Size, centred, fitted_size
 
 STATE, ACTION = "observation.state", "action"
-
-Size = tuple[int, int]
 
 # Divided by this, whatever a constant state dimension holds becomes 0, as it does in the stream.
 _VAST = 1e30
@@ -54,6 +53,11 @@ def make_config(
     affine = dict.fromkeys(("STATE", "ACTION"), NormalizationMode.MEAN_STD)
     config.normalization_mapping = {**config.normalization_mapping, **affine}
     return config
+
+
+def device_name(device: Any) -> str:
+    """A torch device as LeRobot spells it, which allows a number only after cuda."""
+    return str(device) if device.type == "cuda" else device.type
 
 
 def stream_preprocessor(config: Any, device: str) -> Any:
@@ -101,10 +105,15 @@ def _require_plain_samples(config: Any, kind: str, chunk_size: int) -> None:
 
 
 def _letterbox(size: list[int], target: Size) -> tuple[int, int, int, int]:
-    """Top, left, height and width of a crop with `target`'s shape. It adds black where it juts."""
-    zoom = max(size[0] / target[0], size[1] / target[1])
-    height, width = round(target[0] * zoom), round(target[1] * zoom)
-    return (size[0] - height) // 2, (size[1] - width) // 2, height, width
+    """Top, left, height and width of a crop with `target`'s shape. It adds black where it juts.
+
+    LeRobot can only crop and then resize. This crop puts the picture where the stream has it.
+    """
+    fitted = fitted_size((size[0], size[1]), target)
+    rows, columns = centred(fitted, target)
+    down, across = size[0] / fitted[0], size[1] / fitted[1]
+    top, left = -round(rows.start * down), -round(columns.start * across)
+    return top, left, round(target[0] * down), round(target[1] * across)
 
 
 def _arrays(stats: Mapping[str, Any]) -> dict[str, Any]:

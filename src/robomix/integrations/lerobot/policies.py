@@ -82,7 +82,6 @@ class Wrapped(nn.Module):
         for key in keys:
             robot, target = self._robots[key], folder / names[key]
             config = self._config_for(robot, self._options, fresh=False)
-            config.device = next(self.parameters()).device.type
             config.save_pretrained(target)
             head = self._bundle.heads[key]
             configs.save_processors(target, config, robot, head, self._image_size)
@@ -124,7 +123,7 @@ class Wrapped(nn.Module):
             inputs["action_is_pad"] = group["action_is_pad"]
         if self._config.observation_delta_indices is not None:
             inputs[STATE] = inputs[STATE][:, None]
-        return self._preprocessor(str(group["state"].device))(inputs)
+        return self._preprocessor(configs.device_name(group["state"].device))(inputs)
 
     def _measure(self, group: Batch) -> Metrics:
         loss = self.policy(self._inputs(group))[0]

@@ -80,7 +80,7 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
         raise _InexpressibleError(f"it has no step {listing(step.name for step in steps)}")
     if not entry.fields.keys() & {"root", "repo_id"}:
         raise _InexpressibleError("its source is a Python object")
-    given = {name: value for name, value in entry.fields.items() if name != "name"}
+    given = {name: value for name, value in entry.fields.items() if name not in ("name", "cameras")}
     # With a root, OpenTau takes repo_id only as the entry's name.
     fields = {"repo_id": _base_name(entry)} | given
     if dataset.commit and "root" not in fields:
