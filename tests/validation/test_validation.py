@@ -148,3 +148,26 @@ def test_tensors_with_gradients_are_accepted():
 def test_it_needs_no_torch():
     code = "import robomix, sys; robomix.Validation({}); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_dataset_named_like_a_heads_scope_keeps_a_key_of_its_own():
+    validation = Validation({"by_head/arm": 1, "B": 1}, heads={"B": "arm"})
+    validation.add(["by_head/arm", "B"], {"Loss": [1.0, 3.0]})
+    assert validation.result() == {
+        "Validation/Loss": 2.0,
+        "Validation/by_head%2Farm/Loss": 1.0,
+        "Validation/B/Loss": 3.0,
+        "Validation/by_head/arm/Loss": 3.0,
+    }
+
+
+def test_one_figure_never_replaces_another_under_the_same_key():
+    validation = Validation({"A": 1, "B": 1})
+    validation.add(["A", "B"], {"Loss": [1.0, 2.0], "A/Loss": [5.0, 6.0]})
+    with pytest.raises(ConfigError, match="'Validation/A/Loss'"):
+        validation.result()
+
+
+def test_a_state_of_a_later_version_is_refused_with_the_version():
+    with pytest.raises(ConfigError, match=r"version 99.*Upgrade"):
+        Validation({"A": 1}).merge({"version": 99, "sums": []})

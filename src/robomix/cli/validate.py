@@ -9,8 +9,6 @@ import typer
 
 from robomix.cli import options, terminal
 
-_HEAD = "by_head/"
-
 
 def validate(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run, or one of its checkpoints.")],
@@ -45,7 +43,7 @@ def validate(
 
 def print_validation(row: Mapping[str, float]) -> None:
     """Print the validation in a row of metrics.jsonl: datasets, shared heads, then the mixture."""
-    from robomix.validation import METRICS, error_key, metric_key
+    from robomix.validation import BY_HEAD, METRICS, error_key, metric_key
 
     # A dataset's name may hold slashes, so the metric is taken from the end.
     paths = [key.removeprefix("Validation/") for key in row if key.startswith("Validation/")]
@@ -54,7 +52,7 @@ def print_validation(row: Mapping[str, float]) -> None:
     columns = [m for m in METRICS if m in metrics] + [m for m in metrics if m not in METRICS]
     scopes = dict.fromkeys(scope for scope, _ in found if scope)
     # A head that is named after its only dataset would repeat that line.
-    shown = [s for s in scopes if not (s.startswith(_HEAD) and s.removeprefix(_HEAD) in scopes)]
+    shown = [s for s in scopes if not (s.startswith(BY_HEAD) and s.removeprefix(BY_HEAD) in scopes)]
 
     def cell(key: str) -> str:
         error = f" +/- {row[error_key(key)]:.4f}" if error_key(key) in row else ""

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, TypedDict
 
@@ -13,6 +13,9 @@ from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.storage import reader_of
 
 METRICS = ("Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy")
+
+# The scope of a head's keys starts with this.
+BY_HEAD = "by_head/"
 
 _STATE_VERSION = 1
 
@@ -185,23 +188,37 @@ class Validation:
 
     def _estimates(self) -> dict[str, _Estimate]:
         estimates = {}
+        for key, estimate in self._keyed_estimates():
+            if key in estimates:
+                raise ConfigError(
+                    f"Two different figures would have the key {key!r}. Rename the dataset, or "
+                    "leave slashes out of the metric's name."
+                )
+            estimates[key] = estimate
+        return estimates
+
+    def _keyed_estimates(self) -> Iterator[tuple[str, _Estimate]]:
         for metric, sums in self._sums.items():
             each = {name: _estimate(sums[name]) for name in self._shares if name in sums}
             if self.measured(metric):
-                estimates[metric_key(metric)] = self._combined(each)
+                yield metric_key(metric), self._combined(each)
             by_head: dict[str, dict[str, _Estimate]] = defaultdict(dict)
             for name, estimate in each.items():
-                estimates[metric_key(metric, name)] = estimate
+                yield metric_key(metric, _dataset_scope(name)), estimate
                 if self._heads.get(name):
                     by_head[self._heads[name]][name] = estimate
             for head, members in by_head.items():
-                estimates[metric_key(metric, f"by_head/{head}")] = self._combined(members)
-        return estimates
+                yield metric_key(metric, BY_HEAD + head), self._combined(members)
 
     def _combined(self, members: Mapping[str, _Estimate]) -> _Estimate:
         shares = [self._shares[name] for name in members]
         # A head that is only watched, with no weight at all, averages its datasets equally.
         return _weighted(list(members.values()), shares if any(shares) else [1.0] * len(shares))
+
+
+def _dataset_scope(name: str) -> str:
+    """A dataset's name, with its first slash escaped if it would read as a head's scope."""
+    return name.replace("/", "%2F", 1) if name.startswith(BY_HEAD) else name
 
 
 def _over_episodes(episodes: Collection[tuple[float, int]]) -> _Estimate:
