@@ -161,6 +161,21 @@ def test_wrong_settings_from_python_are_refused(quick_train, mixture_file, tmp_p
         quick_train(tmp_path, robomix.Mixture.open(mixture_file), chunk_size=9)
 
 
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("steps: true", "steps"),
+        ("seed: false", "seed"),
+        ("optimizer: {learning_rate: true}", "optimizer.learning_rate"),
+        ("policy: {options: {depth: true}}", "depth"),
+    ],
+)
+def test_a_switch_is_not_read_as_a_number(quick_train, tmp_path, text, place):
+    (tmp_path / "train.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=f"{place}: this is no switch"):
+        quick_train(tmp_path / "run", config=tmp_path / "train.yaml", max_minutes=1e-9)
+
+
 def test_tensorboard_gets_the_rows(quick_train, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

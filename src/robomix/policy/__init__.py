@@ -6,7 +6,7 @@ from robomix.errors import require_extra
 require_extra("train", "torch")
 
 from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
-from robomix.policy.config import PretrainedOptions, Shapes, SmallOptions
+from robomix.policy.config import Hyperparameters, PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.constraint import ChunkConstraint, ChunkLogitsProcessor
 from robomix.policy.model import Policy
 
@@ -14,6 +14,7 @@ __all__ = [
     "Batch",
     "ChunkConstraint",
     "ChunkLogitsProcessor",
+    "Hyperparameters",
     "Policy",
     "PretrainedOptions",
     "Shapes",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from robomix.bundle import Bundle
 from robomix.config import Section
@@ -14,7 +14,21 @@ _MOST_WIDTH = 8192
 _MOST_DEPTH = 128
 
 
-class ExpertOptions(Section):
+class Hyperparameters(Section):
+    """A section in which `true` is no number. pydantic would read `steps: true` as 1."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _booleans_for_switches_only(cls, value: object, info: ValidationInfo) -> object:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError(f"this is no switch, so it cannot be {str(value).lower()}.")
+        return value
+
+
+class ExpertOptions(Hyperparameters):
     """What both types share."""
 
     # Size of the action expert.

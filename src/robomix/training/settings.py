@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from robomix import limits
-from robomix.config import Section, parse, read_document
+from robomix.config import parse, read_document
 from robomix.errors import ConfigError
+from robomix.policy import Hyperparameters
 
 _Steps = Annotated[int, Field(ge=1, le=10**9)]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -24,14 +25,14 @@ _FILLED_IN = ("chunk_size", "seed", "image_size")
 _IMAGE_SIZES = {"small": (96, 96), "pretrained": (256, 256)}
 
 
-class PolicySettings(Section):
+class PolicySettings(Hyperparameters):
     # small, pretrained, lerobot:<type>, or package.module:factory.
     type: str = "small"
     # Passed to that type.
     options: dict[str, Any] = Field(default_factory=dict)
 
 
-class OptimizerSettings(Section):
+class OptimizerSettings(Hyperparameters):
     # Null keeps the policy's own preset, or else AdamW's 1e-3 and 0.01.
     learning_rate: _Positive | None = None
     weight_decay: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -43,7 +44,7 @@ class OptimizerSettings(Section):
     average: Annotated[float, Field(ge=0, le=0.5)] = 0.1
 
 
-class TrainSettings(Section):
+class TrainSettings(Hyperparameters):
     """Every key of a `--config` file. docs/training.md explains them."""
 
     steps: _Steps = 2000
