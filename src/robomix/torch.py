@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robomix.errors import ConfigError, require_extra, warn
 from robomix.stream import Stream, ValidationPass
@@ -13,14 +14,36 @@ require_extra("train", "torch")
 import torch  # noqa: E402
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noqa: E402
 
-__all__ = ["StreamDataset", "StreamLoader", "to_tensors"]
+__all__ = ["StreamDataset", "StreamLoader", "to_device", "to_tensors"]
 
 
 def to_tensors(
     batch: Mapping[str, Any], device: torch.device | str | None = None
 ) -> dict[str, Any]:
     """`batch` with its arrays as tensors on `device`. Lists of strings stay as they are."""
-    return {key: _to_tensor(value, device) for key, value in batch.items()}
+    return {
+        key: to_device(value, device) if isinstance(value, np.ndarray | torch.Tensor) else value
+        for key, value in batch.items()
+    }
+
+
+def to_device(
+    values: NDArray[Any] | torch.Tensor, device: torch.device | str | None
+) -> torch.Tensor:
+    """An array or tensor on `device`, without waiting for the work that a GPU has queued.
+
+    On Apple's MPS, which has no float64, such values become float32.
+    """
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    if device is None:
+        return tensor
+    kind = torch.device(device).type
+    if kind == "mps" and tensor.dtype == torch.float64:
+        tensor = tensor.float()
+    if kind in ("cuda", "xpu") and tensor.is_cpu:
+        # Only a copy out of pinned memory can be queued. torch keeps that memory until it is done.
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 class StreamDataset(IterableDataset[dict[str, Any]]):
@@ -100,11 +123,3 @@ class StreamLoader(DataLoader[dict[str, Any]]):
 
 def _unchanged(batch: dict[str, Any]) -> dict[str, Any]:
     return batch
-
-
-def _to_tensor(value: Any, device: torch.device | str | None) -> Any:
-    if isinstance(value, np.ndarray):
-        value = torch.from_numpy(value)
-    if isinstance(value, torch.Tensor) and device is not None:
-        return value.to(device, non_blocking=value.is_pinned())
-    return value

@@ -4,10 +4,40 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robomix.policy.batches import Mask
 from robomix.policy.layers import KeysValues
+from robomix.torch import to_device
+
+
+@dataclass(frozen=True)
+class Views:
+    """The images of a batch that its `image_mask` marks as real. Only those are computed on."""
+
+    images: Tensor  # (real images, height, width, 3) uint8
+    slots: Tensor  # (real images,): the place of each in the flattened mask
+    mask: Tensor  # (batch, views)
+
+    @classmethod
+    def of(cls, images: Tensor, mask: Mask) -> "Views":
+        """From (batch, ..., height, width, 3) images and their (batch, views) mask."""
+        slots = to_device(np.flatnonzero(mask), images.device)
+        real = images.flatten(0, -4).index_select(0, slots)
+        return cls(real, slots, to_device(mask, images.device))
+
+    def pixels(self) -> Tensor:
+        """(real images, 3, height, width) in [-1, 1]."""
+        return self.images.permute(0, 3, 1, 2) / 127.5 - 1
+
+    def spread(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Place (real images, tokens, width) features in (batch, views * tokens, width), masked."""
+        _, count, width = features.shape
+        tokens = features.new_zeros(self.mask.numel(), count, width)
+        tokens = tokens.index_copy(0, self.slots, features).view(len(self.mask), -1, width)
+        return tokens, self.mask[:, :, None].expand(-1, -1, count).flatten(1)
 
 
 @dataclass(frozen=True)
@@ -41,14 +71,8 @@ class Backbone(nn.Module, ABC):
     answer_end: int
 
     @abstractmethod
-    def read(
-        self,
-        images: Tensor | None,
-        image_mask: Tensor | None,
-        prompts: Sequence[str],
-        state: Tensor,
-    ) -> Context:
-        """Read (batch, views, height, width, 3) uint8 images, prompts and embedded states."""
+    def read(self, views: Views | None, prompts: Sequence[str], state: Tensor) -> Context:
+        """Read the images, one prompt per sample, and (batch, width) embedded states."""
 
     @abstractmethod
     def extend(self, context: Context, tokens: Tensor) -> Context:
@@ -75,23 +99,11 @@ class Backbone(nn.Module, ABC):
         return {}
 
 
-def pad_ids(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
-    """Lists of ids as (batch, longest) ids and their mask."""
+def pad_ids(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Mask]:
+    """Lists of ids as (batch, longest) ids on `device`, and their mask on the host."""
     longest = max(map(len, rows))
-    ids = torch.tensor([[*row, *[-1] * (longest - len(row))] for row in rows], dtype=torch.long)
-    return ids.clamp(min=0).to(device), (ids >= 0).to(device)
-
-
-def scale_pixels(images: Tensor) -> Tensor:
-    """(count, height, width, 3) uint8 as (count, 3, height, width) in [-1, 1]."""
-    return images.permute(0, 3, 1, 2) / 127.5 - 1
-
-
-def spread_views(features: Tensor, image_mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Place the (real images, tokens, width) features in (batch, views * tokens, width), masked."""
-    tokens = features.new_zeros(*image_mask.shape, *features.shape[1:])
-    tokens[image_mask] = features
-    return tokens.flatten(1, 2), image_mask.repeat_interleave(features.shape[1], dim=1)
+    ids = np.array([[*row, *[-1] * (longest - len(row))] for row in rows], dtype=np.int64)
+    return to_device(ids.clip(min=0), device), ids >= 0
 
 
 def concat_prefix(parts: Sequence[tuple[Tensor, Tensor]], state: Tensor) -> tuple[Tensor, Tensor]:

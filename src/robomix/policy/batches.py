@@ -1,16 +1,31 @@
-"""Per-sample reductions that honour the masks of a batch of tensors."""
+"""The masks of a batch: reductions that honour them, and reading them without stalling a device.
+
+A GPU works through a queue, and Python runs ahead to fill it. Whatever needs a tensor's values
+(`tolist`, `if`, indexing by a mask) waits until the queue is empty. So masks decide on the host,
+as NumPy arrays, which rows and tokens to work on, and the device is only sent their numbers.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 Batch = Mapping[str, Any]
+"""A stream's batch or an observation, with arrays or with tensors."""
+
+Mask = NDArray[np.bool_]
 
 
-def has_actions(batch: Batch) -> Tensor:
-    """(batch,) true for robot samples and false for VQA rows."""
-    return ~batch["action_is_pad"].all(dim=1)
+def on_host(values: NDArray[Any] | Tensor) -> NDArray[Any]:
+    """`values` as an array. This is free unless they are on a device."""
+    return values.cpu().numpy() if isinstance(values, Tensor) else values
+
+
+def has_actions(batch: Batch) -> Any:
+    """(batch,) true for robot samples and false for VQA rows: an array or tensor, as given."""
+    return ~batch["action_is_pad"].all(1)
 
 
 def masked_mean(errors: Tensor, batch: Batch) -> Tensor:

@@ -1,7 +1,6 @@
 """The policy: losses for a batch, and actions or tokens for an observation."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from robomix.errors import ConfigError, nearest
-from robomix.policy.backbone import Backbone, Context
-from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
+from robomix.policy.backbone import Backbone, Context, Views
+from robomix.policy.batches import Batch, Mask, has_actions, masked_l1, masked_mean, on_host
 from robomix.policy.config import PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.expert import ActionExpert
 from robomix.policy.layers import StateEncoder
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
-from robomix.torch import to_tensors
+from robomix.torch import to_device
 
 _ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")
 
@@ -57,13 +56,13 @@ class Policy(nn.Module):
         """Per-sample Loss, MSE Loss, CE Loss and Accuracy; in eval mode also L1 Loss.
 
         MSE and L1 are 0 for VQA rows. With `batch["seed"]`, one integer per sample, a sample's
-        noise is the same in any batch.
+        noise is the same in any batch. Given arrays, this never waits for the device; given
+        tensors on it, it must first read the masks back.
         """
-        batch = to_tensors(batch, self.device)
-        acting = has_actions(batch)
-        context, state, heads = self._read(batch, acting.tolist())
+        acting = on_host(has_actions(batch))
+        context, state, heads = self._read(batch, acting)
         entropy, accuracy = self._token_metrics(batch, context, heads, acting)
-        flow = self._flow_metrics(batch, context, state, heads, acting.nonzero()[:, 0])
+        flow = self._flow_metrics(batch, context, state, heads, acting)
         loss = flow["MSE Loss"] + self._ce_weight * entropy
         return {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}
 
@@ -72,7 +71,7 @@ class Policy(nn.Module):
         self, observation: Batch, *, generator: torch.Generator | None = None
     ) -> Tensor:
         """Normalized (batch, chunk, action_dim) actions by flow sampling; padded dims are 0."""
-        context, state, heads = self._read(to_tensors(observation, self.device))
+        context, state, heads = self._read(observation)
         shape = (len(heads), self.shapes.chunk_size, self.shapes.action_dim)
         noise = torch.randn(shape, generator=generator, device=self.device)
         return self.expert.sample(self.expert.condition(context, state, heads), noise)
@@ -88,30 +87,28 @@ class Policy(nn.Module):
         """FAST ids that always decode to one whole chunk. Temperature 0 takes the likeliest."""
         if not 0 <= temperature < math.inf:
             raise ConfigError(f"temperature must be 0 or more, not {temperature!r}.")
-        context, _, heads = self._read(to_tensors(observation, self.device))
+        context, _, heads = self._read(observation)
         return self.action_tokens.generate(self.backbone, context, heads, temperature, generator)
 
     def learning_rate_scales(self) -> dict[nn.Parameter, float]:
         """Factors on the learning rate, for the weights that need their own."""
         return self.backbone.learning_rate_scales()
 
-    def _read(
-        self, batch: Batch, acting: Sequence[bool] | None = None
-    ) -> tuple[Context, Tensor, Tensor]:
+    def _read(self, batch: Batch, acting: Mask | None = None) -> tuple[Context, Tensor, Tensor]:
         """The backbone's context, the flat (batch, history * dims) state, and head numbers."""
         numbers = [
             self._head_number(head) if acting is None or acting[row] else len(self._head_numbers)
             for row, head in enumerate(batch["head"])
         ]
-        heads = torch.tensor(numbers, device=self.device)
-        state = batch["state"].float().flatten(1)
+        heads = to_device(np.array(numbers, np.int64), self.device)
+        state = to_device(batch["state"], self.device).float().flatten(1)
         if state.shape != (len(heads), self.shapes.history * self.shapes.state_dim):
             raise ConfigError(
                 f"state has shape {tuple(batch['state'].shape)}, but the policy needs {len(heads)} "
                 f"samples of {self.shapes.history} steps with {self.shapes.state_dim} values each."
             )
-        images, image_mask = _views(batch)
-        context = self.backbone.read(images, image_mask, batch["prompt"], self.state(state, heads))
+        views = _views(batch, self.device)
+        context = self.backbone.read(views, batch["prompt"], self.state(state, heads))
         return replace(context, hidden=self.backbone.features(context.hidden)), state, heads
 
     def _head_number(self, head: str) -> int:
@@ -121,35 +118,41 @@ class Policy(nn.Module):
         return self._head_numbers[head]
 
     def _token_metrics(
-        self, batch: Batch, context: Context, heads: Tensor, acting: Tensor
+        self, batch: Batch, context: Context, heads: Tensor, acting: Mask
     ) -> tuple[Tensor, Tensor]:
         """Each sample's mean cross-entropy and accuracy over its action and answer tokens."""
         answers = [
             answer if answer or not acts else None
-            for answer, acts in zip(batch["response"], acting.tolist(), strict=True)
+            for answer, acts in zip(batch["response"], acting, strict=True)
         ]
-        ids, mask = batch["tokens"], batch["token_mask"] & acting[:, None]
+        ids = to_device(batch["tokens"], self.device)
+        mask = on_host(batch["token_mask"]) & acting[:, None]
         scores = [
             *self.action_tokens.score(self.backbone, context, heads, ids, mask),
             *score_answers(self.backbone, context, answers),
         ]
         rows, losses, hits = (torch.cat(parts) for parts in zip(*scores, strict=True))
-        counts = torch.bincount(rows, minlength=len(heads)).clamp(min=1)
         zeros = losses.new_zeros(len(heads))
+        counts = zeros.index_add(0, rows, torch.ones_like(losses)).clamp(min=1)
         entropy = zeros.index_add(0, rows, losses) / counts
         return entropy, zeros.index_add(0, rows, hits.float()) / counts
 
     def _flow_metrics(
-        self, batch: Batch, context: Context, state: Tensor, heads: Tensor, rows: Tensor
+        self, batch: Batch, context: Context, state: Tensor, heads: Tensor, acting: Mask
     ) -> dict[str, Tensor]:
-        """The expert's metrics, computed for the robot samples at `rows` only."""
+        """The expert's metrics, computed for the robot samples only."""
         zeros = state.new_zeros(len(state))
         metrics = dict.fromkeys(["MSE Loss"] if self.training else ["MSE Loss", "L1 Loss"], zeros)
-        if not len(rows):
+        if not acting.any():
             return metrics
-        targets = {key: batch[key][rows] for key in _ACTION_KEYS}
-        seeds = batch["seed"][rows] if "seed" in batch else torch.randint(2**62, (len(rows),))
-        noise, uniform = _sample_noise(seeds, targets["actions"])
+        rows = to_device(np.flatnonzero(acting), self.device)
+        targets = {key: to_device(batch[key], self.device)[rows] for key in _ACTION_KEYS}
+        seeds = (
+            on_host(batch["seed"])[acting]
+            if "seed" in batch
+            else torch.randint(2**62, (len(rows),))
+        )
+        noise, uniform = _sample_noise(seeds.tolist(), targets["actions"])
         condition = self.expert.condition(context.rows(rows), state[rows], heads[rows])
         errors = self.expert.velocity_errors(condition, _without_padding(targets), noise, uniform)
         metrics["MSE Loss"] = zeros.index_add(0, rows, masked_mean(errors, targets))
@@ -168,16 +171,17 @@ def _backbone(options: SmallOptions | PretrainedOptions) -> Backbone:
     return PretrainedBackbone(options)
 
 
-def _views(batch: Batch) -> tuple[Tensor, Tensor] | tuple[None, None]:
-    """Images as (batch, views, height, width, 3), where history counts as more views."""
-    images, mask = batch.get("images"), batch.get("image_mask")
-    if images is None or not images.numel():
-        return None, None
-    if mask is None:
-        mask = images.new_ones(images.shape[:-3], dtype=torch.bool)
-    if mask.ndim < images.ndim - 3:
-        mask = mask[:, None].expand(images.shape[:-3])
-    return (images.flatten(1, -4), mask.flatten(1)) if mask.any() else (None, None)
+def _views(batch: Batch, device: torch.device) -> Views | None:
+    """The batch's real images, if it has any. History counts as more views."""
+    images, given = batch.get("images"), batch.get("image_mask")
+    if images is None or 0 in images.shape:
+        return None
+    slots = tuple(images.shape[:-3])  # (batch, cameras), or (batch, history, cameras)
+    mask = np.ones(slots, bool) if given is None else on_host(given)
+    if mask.ndim < len(slots):
+        mask = mask[:, None].repeat(slots[1], axis=1)
+    by_view = mask.reshape(slots[0], math.prod(slots[1:]))
+    return Views.of(to_device(images, device), by_view) if mask.any() else None
 
 
 def _without_padding(targets: Batch) -> Tensor:
@@ -188,9 +192,9 @@ def _without_padding(targets: Batch) -> Tensor:
     return actions.take_along_dim(last_real[:, :, None], dim=1)
 
 
-def _sample_noise(seeds: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+def _sample_noise(seeds: list[int], actions: Tensor) -> tuple[Tensor, Tensor]:
     """Normal noise shaped like `actions` and one uniform number per sample, on any device alike."""
-    generators = [np.random.default_rng(seed) for seed in seeds.tolist()]
+    generators = [np.random.default_rng(seed) for seed in seeds]
     noise = np.stack([g.standard_normal(actions.shape[1:], dtype=np.float32) for g in generators])
-    uniform = torch.tensor([g.random() for g in generators], device=actions.device)
-    return torch.from_numpy(noise).to(actions.device), uniform
+    uniform = np.array([g.random() for g in generators], np.float32)
+    return to_device(noise, actions.device), to_device(uniform, actions.device)

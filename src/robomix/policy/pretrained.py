@@ -10,16 +10,10 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer, DynamicCache
 
 from robomix.errors import ConfigError
-from robomix.policy.backbone import (
-    Backbone,
-    Context,
-    concat_prefix,
-    pad_ids,
-    scale_pixels,
-    spread_views,
-)
+from robomix.policy.backbone import Backbone, Context, Views, concat_prefix, pad_ids
 from robomix.policy.config import PretrainedOptions
 from robomix.policy.layers import KeysValues
+from robomix.torch import to_device
 
 _ARCHITECTURES = ("smolvlm", "idefics3")
 
@@ -46,18 +40,12 @@ class PretrainedBackbone(Backbone):
             self.register_state_dict_post_hook(_leave_out_vlm)
             self.register_load_state_dict_pre_hook(_keep_loaded_vlm)
 
-    def read(
-        self,
-        images: Tensor | None,
-        image_mask: Tensor | None,
-        prompts: Sequence[str],
-        state: Tensor,
-    ) -> Context:
+    def read(self, views: Views | None, prompts: Sequence[str], state: Tensor) -> Context:
         opening = f"{self._tokenizer.bos_token or ''}User:"
         closing = self._ids(f"{self._tokenizer.eos_token}\nAssistant")
         parts = [self._embedded([self._ids(opening)] * len(prompts), state.device)]
-        if images is not None and image_mask is not None:
-            parts.append(spread_views(self._see(images[image_mask]), image_mask))
+        if views is not None:
+            parts.append(views.spread(self._encode_images(views.pixels())))
         parts.append(self._embedded([self.answer_ids(p) + closing for p in prompts], state.device))
         return self._run(*concat_prefix(parts, state), past=())
 
@@ -90,10 +78,9 @@ class PretrainedBackbone(Backbone):
 
     def _embedded(self, rows: list[list[int]], device: torch.device) -> tuple[Tensor, Tensor]:
         ids, mask = pad_ids(rows, device)
-        return self.embed_text(ids), mask
+        return self.embed_text(ids), to_device(mask, device)
 
-    def _see(self, images: Tensor) -> Tensor:
-        values = scale_pixels(images)
+    def _encode_images(self, values: Tensor) -> Tensor:
         # The connector needs a square that holds whole tokens.
         side = -(-max(values.shape[2:]) // self._pixels_per_token) * self._pixels_per_token
         if values.shape[2:] != (side, side):

@@ -8,16 +8,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from robomix.policy.backbone import (
-    Backbone,
-    Context,
-    concat_prefix,
-    pad_ids,
-    scale_pixels,
-    spread_views,
-)
+from robomix.policy.backbone import Backbone, Context, Views, concat_prefix, pad_ids
 from robomix.policy.config import SmallOptions
 from robomix.policy.layers import Block, KeysValues, embedding, sinusoid
+from robomix.torch import to_device
 
 _WORD = re.compile(r"\w+")
 _WORD_SLOTS = 1024
@@ -44,17 +38,11 @@ class SmallBackbone(Backbone):
         self.norm = nn.LayerNorm(self.width)
         self.text_head = nn.Linear(self.width, _BYTES + 2)
 
-    def read(
-        self,
-        images: Tensor | None,
-        image_mask: Tensor | None,
-        prompts: Sequence[str],
-        state: Tensor,
-    ) -> Context:
+    def read(self, views: Views | None, prompts: Sequence[str], state: Tensor) -> Context:
         parts = [self._embed_prompts(prompts, state.device)]
-        if images is not None and image_mask is not None:
-            features = self.stem(scale_pixels(images[image_mask])).flatten(2).transpose(1, 2)
-            tokens, mask = spread_views(features, image_mask)
+        if views is not None:
+            features = self.stem(views.pixels()).flatten(2).transpose(1, 2)
+            tokens, mask = views.spread(features)
             parts.append((self._positioned(tokens), mask))
         tokens, mask = concat_prefix(parts, state)
         return self._run(tokens, mask, mask[:, None], [None] * len(self.blocks))
@@ -76,7 +64,8 @@ class SmallBackbone(Backbone):
     def _embed_prompts(self, prompts: Sequence[str], device: torch.device) -> tuple[Tensor, Tensor]:
         hashes, mask = pad_ids([_word_hashes(prompt) for prompt in prompts], device)
         first, second = hashes % _WORD_SLOTS, hashes // _WORD_SLOTS % _WORD_SLOTS
-        return self._positioned(self.words(first) + self.words(second + _WORD_SLOTS)), mask
+        words = self.words(first) + self.words(second + _WORD_SLOTS)
+        return self._positioned(words), to_device(mask, device)
 
     def _positioned(self, tokens: Tensor) -> Tensor:
         return tokens + sinusoid(torch.arange(tokens.shape[1], device=tokens.device), self.width)

@@ -3,15 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from robomix.errors import TokenError
 from robomix.policy.backbone import Backbone, Context, pad_ids
+from robomix.policy.batches import Mask
 from robomix.policy.config import Shapes
 from robomix.policy.constraint import ChunkConstraint
 from robomix.policy.layers import embedding
+from robomix.torch import to_device
 
 # One more pass through the backbone costs about as much as this many padded tokens.
 _TOKENS_PER_PASS = 300
@@ -48,12 +52,11 @@ class ActionTokens(nn.Module):
         self.register_buffer("widths", torch.tensor(shapes.token_widths), persistent=False)
 
     def score(
-        self, backbone: Backbone, context: Context, heads: Tensor, ids: Tensor, mask: Tensor
+        self, backbone: Backbone, context: Context, heads: Tensor, ids: Tensor, mask: Mask
     ) -> Iterator[Scores]:
         """Score (batch, length) right-padded target `ids`. Rows without any are skipped."""
-        for rows, length in _length_buckets(mask.sum(dim=1)):
-            real = mask[rows, :length]
-            targets = ids[rows, :length].long().where(real, 0)
+        for rows, real in _length_buckets(mask, ids.device):
+            targets = ids[rows, : real.shape[1]].long().where(to_device(real, ids.device), 0)
             lengths = self._constraint.lengths(ids.device)[targets]
             previous = functional.pad(targets[:, :-1], (1, 0), value=self._start)
             tokens = self._embed(previous, lengths.cumsum(dim=1) - lengths, heads[rows])
@@ -102,17 +105,19 @@ def score_answers(
     """Score each answer and its end mark. Rows with None are skipped."""
     texts = [[] if a is None else [*backbone.answer_ids(a), backbone.answer_end] for a in answers]
     ids, mask = pad_ids(texts, context.mask.device)
-    for rows, length in _length_buckets(mask.sum(dim=1)):
-        targets, real = ids[rows, :length], mask[rows, :length]
+    for rows, real in _length_buckets(mask, ids.device):
+        targets = ids[rows, : real.shape[1]]
         previous = functional.pad(targets[:, :-1], (1, 0), value=backbone.answer_start)
         hidden = backbone.extend(context.rows(rows), backbone.embed_text(previous)).hidden
         yield from _scores(backbone.text_logits, hidden, rows, targets, real)
 
 
 def _scores(
-    output: Callable[[Tensor], Tensor], hidden: Tensor, rows: Tensor, targets: Tensor, real: Tensor
+    output: Callable[[Tensor], Tensor], hidden: Tensor, rows: Tensor, targets: Tensor, real: Mask
 ) -> Iterator[Scores]:
-    flat = hidden[real], targets[real], rows[:, None].expand_as(real)[real]
+    places = to_device(np.flatnonzero(real), hidden.device)
+    by_token = hidden, targets, rows[:, None].expand_as(targets)
+    flat = [values.flatten(0, 1).index_select(0, places) for values in by_token]
     size = _CPU_TOKENS_PER_SLICE if hidden.is_cpu else len(flat[0])
     for states, wanted, owners in zip(*(values.split(size) for values in flat), strict=True):
         logits = output(states).float()
@@ -120,22 +125,33 @@ def _scores(
         yield Scores(owners, functional.cross_entropy(logits, wanted, reduction="none"), hits)
 
 
-def _length_buckets(lengths: Tensor) -> Iterator[tuple[Tensor, int]]:
-    """Group the non-empty rows, so that a short sequence is not padded to the longest."""
-    descending, order = lengths.sort(descending=True, stable=True)
-    sizes = [size for size in descending.tolist() if size]
+def _length_buckets(mask: Mask, device: torch.device) -> Iterator[tuple[Tensor, Mask]]:
+    """Group the non-empty rows, so that a short sequence is not padded to the longest.
+
+    Yields each group's row numbers, and its part of `mask` cut to the group's longest row.
+    """
+    lengths = mask.sum(axis=1)
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    sizes = lengths[order].tolist()
+
+    def bucket(rows: NDArray[np.intp]) -> tuple[Tensor, Mask]:
+        return to_device(rows, device), mask[rows, : lengths[rows[0]]]
+
     first = 0
     for index, size in enumerate(sizes):
         saved = (sizes[first] - size) * (len(sizes) - index)
         if saved > _TOKENS_PER_PASS and 3 * size < 2 * sizes[first]:
-            yield order[first:index], sizes[first]
+            yield bucket(order[first:index])
             first = index
     if sizes:
-        yield order[first : len(sizes)], sizes[first]
+        yield bucket(order[first:])
 
 
 def _sample_token(logits: Tensor, temperature: float, generator: torch.Generator | None) -> Tensor:
     if temperature == 0:
         return logits.argmax(dim=1)
-    odds = ((logits - logits.amax(dim=1, keepdim=True)).double() / temperature).softmax(dim=1)
+    dtype = torch.float32 if logits.is_mps else torch.float64  # Apple's MPS has no float64.
+    gaps = (logits - logits.amax(dim=1, keepdim=True)).to(dtype)
+    # A temperature that rounds to 0 would make the likeliest token's gap 0 / 0.
+    odds = (gaps / max(temperature, torch.finfo(dtype).tiny)).softmax(dim=1)
     return torch.multinomial(odds, 1, generator=generator)[:, 0]

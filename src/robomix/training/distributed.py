@@ -1,18 +1,13 @@
 """Setting up Accelerate, and putting the stream's batches on its device."""
 
 import os
-from collections.abc import Iterable
-from typing import Any
 
-import numpy as np
 import torch
 import xxhash
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState, PartialState
 
 from robomix.errors import ConfigError
-from robomix.policy import Batch
-from robomix.torch import to_tensors
 from robomix.training.settings import TrainSettings
 
 
@@ -40,11 +35,6 @@ def is_main_process() -> bool:
 def seed_for(*parts: object) -> int:
     """A seed that depends on `parts` alone, the same in every process."""
     return xxhash.xxh3_64_intdigest("/".join(map(str, parts)).encode()) >> 1
-
-
-def policy_input(batch: Batch, seeds: Iterable[int], device: torch.device) -> dict[str, Any]:
-    """A stream batch as a policy gets it."""
-    return to_tensors({**batch, "seed": np.fromiter(seeds, dtype=np.int64)}, device)
 
 
 def _precision(settings: TrainSettings, cpu: bool) -> str | None:

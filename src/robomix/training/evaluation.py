@@ -16,8 +16,8 @@ from robomix.mixture import Mixture
 from robomix.policy import Batch
 from robomix.stream import ValidationPass
 from robomix.training.checkpoints import Checkpoint, Which, load_checkpoint
-from robomix.training.distributed import make_accelerator, policy_input, seed_for
-from robomix.training.policies import compute_metrics
+from robomix.training.distributed import make_accelerator, seed_for
+from robomix.training.policies import policy_input, sample_metrics
 from robomix.training.settings import TrainSettings
 from robomix.validation import Validation, error_key
 
@@ -101,7 +101,7 @@ def _measure_all(
     torch.manual_seed(0)
     for batch in batches:
         seeds = map(seed_for, batch["dataset"], batch["episode"], batch["frame"])
-        metrics, masks = compute_metrics(policy, policy_input(batch, seeds, device))
+        metrics, masks = sample_metrics(policy(policy_input(policy, batch, seeds, device)), batch)
         validation.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
     policy.train(was_training)
     return validation

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import nn
@@ -14,15 +13,13 @@ from torch import nn
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture
-from robomix.policy import Batch
 from robomix.report import write_report
 from robomix.stream import Stream
 from robomix.training import checkpoints
 from robomix.training.checkpoints import Best, CheckpointRecord
-from robomix.training.distributed import policy_input, seed_for
 from robomix.training.evaluation import evaluate, validation_pass, validation_row
 from robomix.training.logs import MetricsRow, RunLog, read_metrics
-from robomix.training.train_state import TrainState
+from robomix.training.train_state import Sums, TrainState
 from robomix.validation import METRICS, Validation, metric_key
 
 
@@ -46,7 +43,7 @@ class _RunningMeans:
     sums: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
 
-    def add(self, figures: dict[str, tuple[float, float]]) -> None:
+    def add(self, figures: Sums) -> None:
         self.sums.update({name: total for name, (total, _) in figures.items()})
         self.counts.update({name: count for name, (_, count) in figures.items()})
 
@@ -115,20 +112,13 @@ class Trainer:
                 title, plan = f"Training: {self.folder.resolve().name}", self.mixture.plan()
                 write_report(self.folder / "report.html", title=title, plan=plan, metrics=log.rows)
 
-    def _step(self, step: int) -> dict[str, tuple[float, float]]:
+    def _step(self, step: int) -> Sums:
         started = time.perf_counter()
-        batches = [self._next_batch() for _ in range(self.accelerator.gradient_accumulation_steps)]
+        batches = [next(self.stream) for _ in range(self.accelerator.gradient_accumulation_steps)]
         waited = time.perf_counter() - started
-        # Seeding every step keeps dropout the same after a resume, with no generator to save.
-        torch.manual_seed(seed_for(self.mixture.seed, step, self.accelerator.process_index))
-        figures = self.state.step(batches, step)
+        figures = self.state.step(batches, step, self.mixture.seed)
         seconds = time.perf_counter() - started
         return {**figures, "Step Seconds": (seconds, 1), "Data Wait Share": (waited, seconds)}
-
-    def _next_batch(self) -> Batch:
-        batch = next(self.stream)
-        seeds = (seed_for(self.mixture.seed, position) for position in batch["position"].tolist())
-        return policy_input(batch, seeds, self.accelerator.device)
 
     def _out_of_time(self, started: float) -> bool:
         minutes = self.record.settings.max_minutes

@@ -14,12 +14,14 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from robomix.bundle import Bundle
@@ -27,6 +29,7 @@ from robomix.config import parse
 from robomix.errors import ConfigError, nearest
 from robomix.mixture import Mixture
 from robomix.policy import Batch, Policy, PretrainedOptions, Shapes, SmallOptions, has_actions
+from robomix.torch import to_tensors
 
 # The type that a run records for a policy that was passed as an object.
 FROM_PYTHON = "python"
@@ -86,20 +89,37 @@ def build_policy(source: nn.Module | Factory, request: PolicyRequest) -> nn.Modu
     return policy
 
 
-def compute_metrics(policy: nn.Module, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """A policy's per-sample metrics, and for each the mask of the samples that have it."""
-    metrics = policy(batch)
-    if not isinstance(metrics, Mapping) or "Loss" not in metrics:
+class SampleMetrics(NamedTuple):
+    """A policy's metrics for one batch, by name. Each has one value per sample."""
+
+    values: dict[str, Tensor]
+    masks: dict[str, NDArray[np.bool_]]  # false for samples that lack the metric
+
+
+def policy_input(
+    policy: nn.Module, batch: Batch, seeds: Iterable[int], device: torch.device
+) -> Batch:
+    """A stream's batch as `policy` gets it, with one noise seed per sample."""
+    seeded = {**batch, "seed": np.fromiter(seeds, dtype=np.int64)}
+    # The built-in policy keeps the masks on the host, and moves the rest itself. A subclass may
+    # have a `forward` of its own, which is promised tensors.
+    return seeded if type(policy) is Policy else to_tensors(seeded, device)
+
+
+def sample_metrics(output: object, batch: Batch) -> SampleMetrics:
+    """Check what a policy's `forward` returned for the stream's `batch`."""
+    if not isinstance(output, Mapping) or "Loss" not in output:
         raise ConfigError("A policy's forward(batch) must return a dict with the key 'Loss'.")
     acting = has_actions(batch)
-    for name, values in metrics.items():
+    for name, values in output.items():
         if not isinstance(values, Tensor) or values.shape != acting.shape:
             raise ConfigError(
                 f"The policy's {name!r} must be a tensor of shape ({len(acting)},), one value per "
                 "sample, so that it can be split by dataset. Do not average over the batch."
             )
-    everyone = torch.ones_like(acting)
-    return dict(metrics), {n: acting if n in _ACTION_METRICS else everyone for n in metrics}
+    everyone = np.ones_like(acting)
+    masks = {name: acting if name in _ACTION_METRICS else everyone for name in output}
+    return SampleMetrics(dict(output), masks)
 
 
 def _imported(path: str) -> Factory:

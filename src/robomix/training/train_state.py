@@ -7,25 +7,35 @@ schedule gives only the last.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import Accelerator
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from robomix.errors import ConfigError, DataError, listing
 from robomix.policy import Batch
 from robomix.training import checkpoints
 from robomix.training.checkpoints import CheckpointRecord
-from robomix.training.policies import compute_metrics
+from robomix.training.distributed import seed_for
+from robomix.training.policies import SampleMetrics, policy_input, sample_metrics
 from robomix.training.settings import OptimizerSettings
 
 _LEARNING_RATE = 1e-3
 # Marks the unaveraged weights among the optimizer's tensors.
 _LIVE = "weights/"
+_ADVICE = (
+    "The last checkpoint is untouched. Run `robomix check` on the mixture; if the data is sound, "
+    "lower optimizer.learning_rate."
+)
+
+Sums = dict[str, tuple[float, float]]
+"""Per metric, a sum and what to divide it by. Those of several steps or ranks add up."""
 
 
 class TrainState:
@@ -43,26 +53,37 @@ class TrainState:
         accelerator.unwrap_model(self._model, keep_fp32_wrapper=False)
         self.average = WeightAverage(policy, settings.average)
 
-    def step(self, batches: list[Batch], step: int) -> dict[str, tuple[float, int]]:
-        """Take optimizer step `step` on this rank's batches. Returns (sum, count) per metric."""
-        rate = _schedule(self._optimizer, self._settings, step)
-        sums = {"Learning Rate": (rate, 1)}
-        for batch in batches:
-            with self._accelerator.accumulate(self._model):
-                with self._accelerator.autocast():
-                    metrics, masks = compute_metrics(self._model, batch)
-                for name, values in metrics.items():
-                    _require_finite(name, values.where(masks[name], 0), batch, step)
-                self._accelerator.backward(metrics["Loss"].mean())
-            for name, values in metrics.items():
+    def step(self, batches: Sequence[Batch], step: int, seed: int) -> Sums:
+        """Take optimizer step number `step`, counted from 1, on this rank's batches of arrays.
+
+        The device is waited for once, between the gradient and the update. If a metric or the
+        gradient is not finite, a `DataError` is raised there and the weights stay as they were.
+        """
+        # Seeding every step keeps dropout the same after a resume, with no generator to save.
+        torch.manual_seed(seed_for(seed, step, self._accelerator.process_index))
+        sums: Sums = {"Learning Rate": (_schedule(self._optimizer, self._settings, step), 1)}
+        metrics = [self._accumulate_gradient(batch, seed) for batch in batches]
+        most = self._settings.max_grad_norm or torch.inf
+        norm = self._accelerator.clip_grad_norm_(self.policy.parameters(), most)
+        wanted = [norm.reshape(1), *(values for m in metrics for values in m.values.values())]
+        fetched = iter(_fetch(wanted, self._accelerator.device))
+        gradient_norm = next(fetched).item()
+        for batch, (_, masks) in zip(batches, metrics, strict=True):
+            for name, mask in masks.items():
+                values = next(fetched)
+                _require_finite(name, values.numpy(), mask, batch, step)
                 total, count = sums.get(name, (0.0, 0))
-                present = values.detach()[masks[name]]
-                sums[name] = (total + present.float().sum().item(), count + len(present))
-        norm = self._clip(step)
+                sums[name] = (total + values[mask].sum().item(), count + int(mask.sum()))
+        if math.isfinite(gradient_norm):
+            sums["Gradient Norm"] = (gradient_norm, 1)
+        elif (
+            not self._accelerator.scaler
+        ):  # With fp16 it is routine, and the scaler skips the step.
+            raise DataError(f"The gradient is not finite at step {step}. {_ADVICE}")
         self._optimizer.step()
         self._optimizer.zero_grad()
         self.average.update(step)
-        return sums if norm is None else sums | {"Gradient Norm": (norm, 1)}
+        return sums
 
     def record_state(self) -> dict[str, Any]:
         """This state's fields of a `CheckpointRecord`."""
@@ -92,27 +113,28 @@ class TrainState:
         if self._accelerator.scaler and record.loss_scaler:
             self._accelerator.scaler.load_state_dict(record.loss_scaler)
 
-    def _clip(self, step: int) -> float | None:
-        """Clip the gradients and return their norm, or None if fp16 is about to skip the step."""
-        most = self._settings.max_grad_norm or torch.inf
-        norm = self._accelerator.clip_grad_norm_(self.policy.parameters(), most)
-        if norm.isfinite():
-            return norm.item()
-        if self._accelerator.scaler:
-            return None
-        raise DataError(f"The gradient is not finite at step {step}. {_ADVICE}")
+    def _accumulate_gradient(self, batch: Batch, seed: int) -> SampleMetrics:
+        seeds = (seed_for(seed, position) for position in batch["position"].tolist())
+        inputs = policy_input(self.policy, batch, seeds, self._accelerator.device)
+        with self._accelerator.accumulate(self._model):
+            with self._accelerator.autocast():
+                metrics = sample_metrics(self._model(inputs), batch)
+            self._accelerator.backward(metrics.values["Loss"].mean())
+        return metrics
 
 
-_ADVICE = (
-    "The last checkpoint is untouched. Run `robomix check` on the mixture; if the data is sound, "
-    "lower optimizer.learning_rate."
-)
+def _fetch(vectors: Sequence[Tensor], device: torch.device) -> Sequence[Tensor]:
+    """One-dimensional tensors as float32 on the host, in a single transfer from `device`."""
+    joined = torch.cat([vector.detach().to(device, torch.float32) for vector in vectors])
+    return joined.cpu().split([len(vector) for vector in vectors])
 
 
-def _require_finite(name: str, values: Tensor, batch: Batch, step: int) -> None:
+def _require_finite(
+    name: str, values: NDArray[np.float32], mask: NDArray[np.bool_], batch: Batch, step: int
+) -> None:
     places = [
         f"{batch['dataset'][row]} (episode {batch['episode'][row]}, frame {batch['frame'][row]})"
-        for row in (~values.isfinite()).nonzero()[:, 0].tolist()
+        for row in np.flatnonzero(mask & ~np.isfinite(values))
     ]
     if places:
         raise DataError(f"{name} is not finite at step {step} for {listing(places, 3)}. {_ADVICE}")
