@@ -119,3 +119,21 @@ def losses(metrics):
     return {
         (r["step"], key): value for r in metrics for key, value in r.items() if key not in timed
     }
+
+
+class StepCounter(torch.nn.Module):
+    """Counts its steps in its weights and in a file of its own. Each validation is its best."""
+
+    def __init__(self, request):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(()))
+        self.register_buffer("steps", torch.tensor(0))
+        if request.checkpoint:
+            self.steps_in_extra_file = int((request.checkpoint / "steps.txt").read_text())
+
+    def forward(self, batch):
+        self.steps += self.training
+        return {"Loss": (0 * self.weight - self.steps).expand(len(batch["dataset"]))}
+
+    def save_extra(self, folder):
+        (folder / "steps.txt").write_text(str(self.steps.item()))

@@ -1,8 +1,6 @@
 import json
-import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 
@@ -12,6 +10,7 @@ from robomix import ConfigError, DataError
 from robomix.training import load_checkpoint, train
 from robomix.training.logs import read_metrics
 from tests.support.policies import LinearPolicy, losses
+from tests.support.trainers import launched, outcomes
 
 # Dies while the checkpoint of step 6 is half written, after that step was logged.
 KILLED = """
@@ -64,25 +63,9 @@ def test_an_extended_run_equals_a_longer_one_even_with_dropout(quick_train, tmp_
 
 
 def test_two_processes_train_as_one(finished, command, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    group |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-m", "robomix", *command],
-            env=os.environ | group | {"RANK": rank, "LOCAL_RANK": rank},
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for rank in "01"
-    ]
-    try:
-        printed = [rank.communicate(timeout=300)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [rank.returncode for rank in ranks] == [0, 0]
-    assert ["Mixture (weighted)" in text for text in printed] == [True, False]
+    with launched(command, ranks=2) as ranks:
+        printed = [(code, "Mixture (weighted)" in out) for code, out, _ in outcomes(ranks)]
+    assert printed == [(0, True), (0, False)]
     two = losses(read_metrics(tmp_path / "run"))
     assert two == pytest.approx(losses(finished.metrics), abs=1e-3)
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -187,17 +188,24 @@ def test_tensorboard_gets_the_rows(quick_train, tmp_path):
     assert events[-1].value == pytest.approx(result.metrics[-1]["Validation/hand/Loss"])
 
 
-def test_the_real_wandb_client_gets_the_rows_offline(quick_train, tmp_path, monkeypatch):
+def test_the_newest_offline_wandb_session_holds_every_row_once(quick_train, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     for folder in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{folder}_DIR", str(tmp_path / folder))
     import wandb
 
-    try:
-        quick_train(tmp_path / "run", policy=LinearPolicy, trackers=["wandb"])
-    finally:
-        wandb.teardown()
-    (log,) = (tmp_path / "run/wandb").glob("offline-run-*/*.wandb")
-    assert b"Validation/lab/arm#1/L1 Loss" in log.read_bytes()
-    assert repr(read_metrics(tmp_path / "run")[-1]["Validation/Loss"]).encode() in log.read_bytes()
+    run, logs = tmp_path / "run", []
+    for options in ({"steps": 3}, {"resume": True}):
+        try:
+            quick_train(run, policy=LinearPolicy, trackers=["wandb"], **options)
+        finally:
+            wandb.teardown()
+        (log,) = (run / "wandb").glob("offline-run-*/*.wandb")
+        logs.append((log.name, log.read_bytes()))
+        shutil.rmtree(run / "wandb")
+    (first_id, first), (second_id, newest) = logs
+    assert first_id == second_id and b"Validation/lab/arm#1/L1 Loss" in newest
+    marks = [repr(row["Training/Step Seconds"]).encode() for row in read_metrics(run)]
+    assert all(mark in newest for mark in marks)
+    assert newest.count(marks[0]) == first.count(marks[0])

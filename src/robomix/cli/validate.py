@@ -24,12 +24,17 @@ def validate(
     trust_factory: Annotated[
         bool, typer.Option("--trust-factory", help="Import the policy code that the run names.")
     ] = False,
+    policy: Annotated[
+        str | None, typer.Option(help="package.module:factory, for a policy that came from Python.")
+    ] = None,
     as_json: options.JsonFlag = False,
 ) -> None:
     """Measure a trained policy on the held-out episodes, per dataset and for the mixture."""
     from robomix.training import is_main_process, load_checkpoint, validate, validation_row
 
-    checkpoint = load_checkpoint(run, "last" if last else "best", trust_factory=trust_factory)
+    checkpoint = load_checkpoint(
+        run, "last" if last else "best", policy=policy, trust_factory=trust_factory
+    )
     validation = validate(checkpoint, mixture=mixture, max_per_dataset=max_per_dataset)
     if not is_main_process():
         return

@@ -39,7 +39,7 @@ class Policy(nn.Module):
         super().__init__()
         options = options or SmallOptions()
         self.shapes = shapes
-        self._ce_weight = options.ce_weight
+        self.options = options
         self._head_numbers = {head: number for number, head in enumerate(shapes.heads)}
         self.backbone = _backbone(options)
         width = self.backbone.width
@@ -63,7 +63,7 @@ class Policy(nn.Module):
         context, state, heads = self._read(batch, acting)
         entropy, accuracy = self._token_metrics(batch, context, heads, acting)
         flow = self._flow_metrics(batch, context, state, heads, acting)
-        loss = flow["MSE Loss"] + self._ce_weight * entropy
+        loss = flow["MSE Loss"] + self.options.ce_weight * entropy
         return {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}
 
     @torch.no_grad()

@@ -7,7 +7,6 @@ require_extra("train", "torch", "accelerate", "safetensors")
 
 from robomix.training.checkpoints import (
     Checkpoint,
-    find_checkpoint,
     load_checkpoint,
     read_record,
     write_tensors,
@@ -18,6 +17,7 @@ from robomix.training.logs import read_metrics
 from robomix.training.loop import TrainingResult
 from robomix.training.policies import Factory, PolicyRequest
 from robomix.training.run import train
+from robomix.training.run_folder import find_checkpoint
 from robomix.training.settings import TrainSettings
 
 __all__ = [

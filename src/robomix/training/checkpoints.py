@@ -1,20 +1,15 @@
-"""Checkpoint folders: finding, reading and atomically writing them.
+"""What a checkpoint holds, and loading one. `run_folder` says where checkpoints lie.
 
-RUN/checkpoints/last and RUN/checkpoints/best each hold:
-    checkpoint.json        a `CheckpointRecord`
-    model.safetensors      the weights to deploy
-    training.safetensors   what only resuming needs: the optimizer and the unaveraged weights
-    bundle/
+checkpoint.json        a `CheckpointRecord`
+model.safetensors      the weights to deploy
+training.safetensors   what only resuming needs: the optimizer and the unaveraged weights
+bundle/
 """
 
 import json
-import os
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel
@@ -23,29 +18,32 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError, warn
+from robomix.errors import ConfigError, DataError
 from robomix.mixture import Mixture
-from robomix.storage import atomic, reader_of
+from robomix.storage import Json, reader_of
 from robomix.training.policies import (
-    FROM_PYTHON,
     Factory,
     PolicyRequest,
     build_policy,
     find_factory,
     is_user_code,
 )
-from robomix.training.settings import TrainSettings
+from robomix.training.run_folder import RECORD, Which, read_whole
+from robomix.training.run_folder import find_checkpoint as find_checkpoint
+from robomix.training.settings import PolicySettings, TrainSettings
 
-FORMAT_VERSION = 1
-RECORD = "checkpoint.json"
+FORMAT_VERSION = 2
 MODEL = "model.safetensors"
 TRAINING = "training.safetensors"
 BUNDLE = "bundle"
 
-Which = Literal["best", "last"]
+Sums = dict[str, tuple[float, float]]
+"""Per metric, a sum and what to divide it by. Those of several steps or ranks add up."""
 
 
 class Best(BaseModel):
+    """The validation that chose a run's best checkpoint."""
+
     step: int
     metric: str
     value: float
@@ -62,10 +60,15 @@ class CheckpointRecord(BaseModel):
     history: int | None
     cameras: int
     step: int = 0
-    stream: dict[str, Any] = {}
-    optimizer: dict[str, Any] = {}
-    loss_scaler: dict[str, Any] = {}
+    stream: Json = {}  # `Stream.state_dict()`
+    optimizer: Json = {}  # those of the optimizer's values that are no tensors
+    loss_scaler: Json = {}  # for fp16
     best: Best | None = None  # the run's best validation up to this step
+    # Training metrics that no row holds yet, because a signal came before the step's row was due
+    # or its validation done. The resumed run first completes that step.
+    unlogged: Sums = {}
+    # For a policy that was passed from Python: a type that builds it again, if there is one.
+    equivalent_policy: PolicySettings | None = None
 
     def request(
         self, bundle: Bundle, mixture: Mixture | None, checkpoint: Path | None
@@ -82,7 +85,15 @@ class CheckpointRecord(BaseModel):
         )
 
 
-_READERS = {1: CheckpointRecord.model_validate}
+def _from_v1(stored: Json) -> CheckpointRecord:
+    # Version 2 only added fields, and tensors for resuming. Their absence means what 1 did.
+    return CheckpointRecord.model_validate(stored | {"format_version": FORMAT_VERSION})
+
+
+_READERS: dict[int, Callable[[Json], CheckpointRecord]] = {
+    1: _from_v1,
+    2: CheckpointRecord.model_validate,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +108,7 @@ class Checkpoint:
     history: int | None  # observation steps per sample; None: no history axis
     cameras: int
     mixture: str | None  # the mixture file, folder or Hub id that it was trained on
-    folder: Path
+    folder: Path  # while the run is training, a later checkpoint removes this folder
 
 
 def load_checkpoint(
@@ -105,59 +116,57 @@ def load_checkpoint(
     which: Which = "best",
     *,
     device: str | torch.device = "cpu",
-    policy: nn.Module | Factory | None = None,
+    policy: str | nn.Module | Factory | None = None,
     trust_factory: bool = False,
 ) -> Checkpoint:
     """Load a run's best or last checkpoint, or one checkpoint folder. No dataset is needed.
 
-    A checkpoint of your own policy names the code that builds it, and a downloaded file must not
-    choose what is imported. Pass the module or factory as `policy`, or set `trust_factory`.
+    The run may be training meanwhile: all that is returned comes from one checkpoint.
+
+    Args:
+        policy: what takes the weights, in place of the type that the checkpoint names: a module,
+            a factory, or "package.module:factory".
+        trust_factory: import the code that a checkpoint of your own policy names. It is off by
+            default, because a downloaded file must not choose what is run.
+
+    >>> checkpoint = load_checkpoint("run", "last", device="cuda")
+    >>> checkpoint.policy.sample_actions(observation)  # normalized (batch, chunk, dims)
     """
-    folder = find_checkpoint(Path(path), which)
-    record = read_record(folder)
-    chosen = record.settings.policy
-    if policy is None:
-        if is_user_code(chosen.type) and chosen.type != FROM_PYTHON and not trust_factory:
-            raise ConfigError(
-                f"Loading {folder} would import and call {chosen.type!r}. If you trust that code, "
-                "pass --trust-factory (in Python, trust_factory=True)."
-            )
-        policy = find_factory(chosen.type, chosen.options)
-    bundle = read_bundle(folder, record)
-    module = build_policy(policy, record.request(bundle, None, folder))
-    load_weights(module, folder)
-    return Checkpoint(
-        policy=module.to(device).eval(),
-        bundle=bundle,
-        settings=record.settings,
-        step=record.step,
-        image_size=record.settings.frame_size,
-        history=record.history,
-        cameras=record.cameras,
-        mixture=record.mixture,
-        folder=folder,
-    )
+
+    def load(folder: Path) -> Checkpoint:
+        record = read_record(folder)
+        source = _policy_source(policy, record, folder, trust_factory)
+        # Files first. Building may take long enough for a trainer to remove this checkpoint.
+        bundle, weights = read_bundle(folder, record), read_tensors(folder / MODEL)
+        module = build_policy(source, record.request(bundle, None, folder))
+        load_weights(module, weights, folder)
+        return Checkpoint(
+            policy=module.to(device).eval(),
+            bundle=bundle,
+            settings=record.settings,
+            step=record.step,
+            image_size=record.settings.frame_size,
+            history=record.history,
+            cameras=record.cameras,
+            mixture=record.mixture,
+            folder=folder,
+        )
+
+    return read_whole(Path(path).expanduser(), which, load)
 
 
-def saved_checkpoint(run: Path, which: Which) -> Path | None:
-    """The folder of a run's checkpoint, if it has one."""
-    atomic.settle(run / "checkpoints")
-    folder = run / "checkpoints" / which
-    return folder if folder.is_dir() else None
-
-
-def find_checkpoint(path: Path, which: Which) -> Path:
-    if which not in ("best", "last"):
-        raise ConfigError(f"which must be 'best' or 'last', not {which!r}.")
-    atomic.settle(path.parent)
-    if (path / RECORD).is_file():
-        return path
-    if folder := saved_checkpoint(path, which):
-        return folder
-    if folder := saved_checkpoint(path, "last"):
-        warn(f"{path} has had no validation to choose a best checkpoint by; using the last one.")
-        return folder
-    raise ConfigError(f"{path} holds no checkpoint. Give the --out folder of `robomix train`.")
+def _policy_source(
+    given: str | nn.Module | Factory | None, record: CheckpointRecord, folder: Path, trusted: bool
+) -> nn.Module | Factory:
+    named = record.equivalent_policy or record.settings.policy
+    if given is not None:
+        return find_factory(given, named.options) if isinstance(given, str) else given
+    if is_user_code(named.type) and not trusted:
+        raise ConfigError(
+            f"Loading {folder} would import and call {named.type!r}. If you trust that code, "
+            "pass --trust-factory (in Python, trust_factory=True or policy=...)."
+        )
+    return find_factory(named.type, named.options)
 
 
 def read_record(folder: Path) -> CheckpointRecord:
@@ -170,6 +179,7 @@ def read_record(folder: Path) -> CheckpointRecord:
 
 
 def read_bundle(folder: Path, record: CheckpointRecord) -> Bundle:
+    """A checkpoint's bundle, once it has proved to be the one that `record` names."""
     bundle = Bundle.load(folder / BUNDLE)
     if bundle.fingerprint != record.bundle_fingerprint:
         raise _damaged(folder / BUNDLE, "it is not the bundle that the policy was trained with")
@@ -177,47 +187,30 @@ def read_bundle(folder: Path, record: CheckpointRecord) -> Bundle:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
+    """The tensors of a file, in memory of their own."""
     try:
-        return load_file(path)
+        # `load_file` maps the file. A tensor that outlived it, as an optimizer's would, keeps its
+        # disk space taken, and on NFS kills the process once another machine deletes it.
+        return {name: tensor.clone() for name, tensor in load_file(path).items()}
     except (FileNotFoundError, SafetensorError) as error:
         raise _damaged(path, error) from error
 
 
-def load_weights(policy: nn.Module, folder: Path) -> None:
+def load_weights(policy: nn.Module, weights: Mapping[str, Tensor], folder: Path) -> None:
+    """Give `policy` the `weights` that were read from the checkpoint `folder`."""
     try:
-        policy.load_state_dict(read_tensors(folder / MODEL))
+        policy.load_state_dict(weights)
     except RuntimeError as error:
         raise ConfigError(f"The weights in {folder} do not fit this policy. {error}") from error
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Write tensors of any device and layout as a safetensors file."""
     # safetensors refuses tensors that share memory, as tied weights do.
     layout = torch.contiguous_format
     save_file(
         {k: v.detach().to("cpu", copy=True, memory_format=layout) for k, v in tensors.items()}, path
     )
-
-
-@contextmanager
-def new_checkpoint(run: Path, record: CheckpointRecord, bundle: Bundle) -> Iterator[Path]:
-    """Yield a folder to fill with tensors. It becomes `last`, and `best` in the same commit."""
-    # Scratch folders of killed runs are as large as checkpoints.
-    for leftover in (run / "checkpoints").glob(".*.partial"):
-        shutil.rmtree(leftover, ignore_errors=True)
-    with atomic.new_contents(run / "checkpoints") as scratch:
-        folder = scratch / "last"
-        bundle.save(folder / BUNDLE)
-        atomic.write_json(folder / RECORD, record.model_dump(mode="json"))
-        yield folder
-        if record.best and record.best.step == record.step:
-            shutil.copytree(folder, scratch / "best", copy_function=_link_or_copy)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 def _damaged(path: Path, reason: object) -> DataError:

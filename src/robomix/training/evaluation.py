@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import gather_object
 from torch import nn
 
 from robomix.bundle import Bundle
@@ -15,9 +13,10 @@ from robomix.errors import ConfigError
 from robomix.mixture import Mixture
 from robomix.policy import Batch
 from robomix.stream import ValidationPass
-from robomix.training.checkpoints import Checkpoint, Which, load_checkpoint
-from robomix.training.distributed import make_accelerator, seed_for
+from robomix.training.checkpoints import Checkpoint, load_checkpoint
+from robomix.training.distributed import Ranks, make_accelerator, seed_for
 from robomix.training.policies import policy_input, sample_metrics
+from robomix.training.run_folder import Which
 from robomix.training.settings import TrainSettings
 from robomix.validation import Validation, error_key
 
@@ -31,7 +30,10 @@ def validate(
 ) -> Validation:
     """Measure a run's checkpoint on all held-out samples of its mixture.
 
-    Give `mixture` if the run's file has moved, or if it was built in Python.
+    Give `mixture` if the run's file has moved, or if it was built in Python. For a policy of your
+    own, pass what `load_checkpoint` returned as `run`.
+
+    >>> validate("run", "last", max_per_dataset=1000).result()["Validation/L1 Loss"]
     """
     checkpoint = run if isinstance(run, Checkpoint) else load_checkpoint(run, which)
     settings = checkpoint.settings
@@ -42,10 +44,13 @@ def validate(
     checkpoint.bundle.require_match(opened)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
     batches = validation_pass(opened, checkpoint.bundle, settings, accelerator, max_per_dataset)
-    return evaluate(checkpoint.policy.to(accelerator.device), batches, opened, accelerator.device)
+    with Ranks(accelerator) as ranks:
+        policy = checkpoint.policy.to(accelerator.device)
+        return evaluate(policy, batches, opened, accelerator.device, ranks)
 
 
 def open_mixture(source: MixtureSource | Mixture, settings: TrainSettings) -> Mixture:
+    """The mixture as a run with these settings sees it. One that is open already stays as it is."""
     if isinstance(source, Mixture):
         return source
     return Mixture.open(
@@ -75,17 +80,21 @@ def validation_pass(
 
 
 def evaluate(
-    policy: nn.Module, batches: Iterable[Batch], mixture: Mixture, device: torch.device
+    policy: nn.Module,
+    batches: Iterable[Batch],
+    mixture: Mixture,
+    device: torch.device,
+    ranks: Ranks,
 ) -> Validation:
     """Every rank measures its batches in full precision, and gets the merged result."""
     own = _measure_all(policy, batches, Validation(mixture.shares), device)
     merged = Validation(mixture.shares)
-    for state in gather_object([own.state_dict()]):
+    for state in ranks.gather(own.state_dict()):
         merged.merge(state)
     return merged
 
 
-def validation_row(validation: Validation) -> dict[str, Any]:
+def validation_row(validation: Validation) -> dict[str, float]:
     """A validation's means and standard errors under the keys of metrics.jsonl."""
     errors = {error_key(key): error for key, error in validation.standard_errors().items()}
     return validation.result() | errors

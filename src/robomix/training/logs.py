@@ -1,13 +1,14 @@
 """Where a run's metrics go: metrics.jsonl, the trackers and the caller."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol
 
 from robomix.errors import ConfigError, DataError
 from robomix.storage import atomic
 from robomix.training.checkpoints import CheckpointRecord
+from robomix.training.run_folder import located_write_errors
 
 METRICS_FILE = "metrics.jsonl"
 
@@ -26,55 +27,62 @@ def read_metrics(run: Path) -> list[MetricsRow]:
 
 
 class RunLog:
-    """Takes one row per logged step. In all processes but the main one it is not `active`."""
+    """Takes one row per logged step. Only the main process opens it and writes to it."""
 
-    def __init__(
-        self,
-        run: Path,
-        record: CheckpointRecord,
-        on_log: Callable[[MetricsRow], None] | None,
-        *,
-        active: bool,
-    ) -> None:
-        """Rows after the record's step are dropped, since those steps are about to be redone."""
+    def __init__(self, run: Path, on_log: Callable[[MetricsRow], None] | None) -> None:
         self.rows: list[MetricsRow] = []
-        self._path = run / METRICS_FILE
-        self._trackers: list[_WeightsAndBiases | _TensorBoard] = []
-        self._listeners: list[Callable[[MetricsRow], None]] = []
-        if active:
-            self.rows = [row for row in read_metrics(run) if row["step"] <= record.step]
-            atomic.write_text(self._path, "".join(map(_line, self.rows)))
-            self._trackers = [_TRACKERS[name](run, record) for name in {*record.settings.trackers}]
-            self._listeners = [self._append, *(tracker.write for tracker in self._trackers)]
-            self._listeners += [on_log] if on_log else []
+        self._run = run
+        self._on_log = on_log
+        self._trackers: list[_Tracker] = []
+
+    def open(self, record: CheckpointRecord) -> None:
+        """Rows after the record's step are dropped, since those steps are about to be redone."""
+        self.rows = [row for row in read_metrics(self._run) if row["step"] <= record.step]
+        with located_write_errors(self._run):
+            atomic.write_text(self._run / METRICS_FILE, "".join(map(_line, self.rows)))
+        for name in dict.fromkeys(record.settings.trackers):
+            self._trackers.append(_TRACKERS[name](self._run, record, self.rows))
 
     def write(self, row: MetricsRow) -> None:
-        for listener in self._listeners:
-            listener(row)
+        self.rows.append(row)
+        path = self._run / METRICS_FILE
+        with (
+            located_write_errors(self._run),
+            path.open("a", encoding="utf-8", newline="\n") as file,
+        ):
+            file.write(_line(row))
+        for tracker in self._trackers:
+            tracker.write(row)
+        if self._on_log:
+            self._on_log(row)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         for tracker in self._trackers:
             tracker.close()
 
-    def _append(self, row: MetricsRow) -> None:
-        self.rows.append(row)
-        with self._path.open("a", encoding="utf-8", newline="\n") as file:
-            file.write(_line(row))
+
+class _Tracker(Protocol):
+    def __init__(self, run: Path, record: CheckpointRecord, earlier: Sequence[MetricsRow]) -> None:
+        """Go on after the step of `record`. `earlier` holds the rows up to there."""
+
+    def write(self, row: MetricsRow) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class _WeightsAndBiases:
-    def __init__(self, run: Path, record: CheckpointRecord) -> None:
+    def __init__(self, run: Path, record: CheckpointRecord, earlier: Sequence[MetricsRow]) -> None:
         import wandb
 
         try:
+            # Offline, the client cannot see what it logged before, and syncing a session replaces
+            # the earlier ones. So each offline session starts afresh, and gets all the rows.
+            offline = wandb.setup().settings.mode in ("offline", "dryrun")
             self._run = wandb.init(
                 project=record.settings.project,
                 name=run.resolve().name,
                 id=record.run_id,
-                resume="allow",
+                resume=None if offline else "allow",
                 dir=run,
                 config=record.settings.model_dump(mode="json"),
             )
@@ -85,6 +93,9 @@ class _WeightsAndBiases:
             ) from error
         # The client's own step may never go back, but a resumed run redoes some steps.
         self._run.define_metric("*", step_metric="step")
+        if not self._run.resumed:
+            for row in earlier:
+                self.write(row)
 
     def write(self, row: MetricsRow) -> None:
         self._run.log(row)
@@ -94,7 +105,7 @@ class _WeightsAndBiases:
 
 
 class _TensorBoard:
-    def __init__(self, run: Path, record: CheckpointRecord) -> None:
+    def __init__(self, run: Path, record: CheckpointRecord, earlier: Sequence[MetricsRow]) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         self._writer = SummaryWriter(str(run / "tensorboard"), purge_step=record.step + 1)
@@ -108,7 +119,7 @@ class _TensorBoard:
         self._writer.close()
 
 
-_TRACKERS: dict[str, type[_WeightsAndBiases | _TensorBoard]] = {
+_TRACKERS: dict[str, type[_Tracker]] = {
     "wandb": _WeightsAndBiases,
     "tensorboard": _TensorBoard,
 }

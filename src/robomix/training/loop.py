@@ -1,30 +1,36 @@
 """The training loop: steps, logs, validations and checkpoints."""
 
+import math
 import time
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import takewhile
 from pathlib import Path
+from signal import Signals
 
 from accelerate import Accelerator
-from accelerate.utils import gather_object
 from torch import nn
 
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, listing
+from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.mixture import Mixture
 from robomix.report import write_report
 from robomix.stream import Stream
-from robomix.training import checkpoints
-from robomix.training.checkpoints import Best, CheckpointRecord
+from robomix.training.checkpoints import BUNDLE, Best, CheckpointRecord, Sums
+from robomix.training.distributed import Ranks, StopSignals
 from robomix.training.evaluation import evaluate, validation_pass, validation_row
 from robomix.training.logs import MetricsRow, RunLog, read_metrics
-from robomix.training.train_state import Sums, TrainState
+from robomix.training.run_folder import RunFolder, located_write_errors
+from robomix.training.train_state import TrainState, add_sums
 from robomix.validation import METRICS, Validation, metric_key
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingResult:
+    """What `train` returns."""
+
     folder: Path
     step: int
     # The policy as in the last checkpoint, in eval mode.
@@ -36,100 +42,133 @@ class TrainingResult:
     best_step: int | None
 
 
-@dataclass
-class _RunningMeans:
-    """Sums and counts since the last logged row."""
-
-    sums: Counter[str] = field(default_factory=Counter)
-    counts: Counter[str] = field(default_factory=Counter)
-
-    def add(self, figures: Sums) -> None:
-        self.sums.update({name: total for name, (total, _) in figures.items()})
-        self.counts.update({name: count for name, (_, count) in figures.items()})
-
-    def means_over_ranks(self) -> MetricsRow:
-        merged = _RunningMeans()
-        for figures in gather_object([{n: (s, self.counts[n]) for n, s in self.sums.items()}]):
-            merged.add(figures)
-        return {f"Training/{n}": merged.sums[n] / c for n, c in merged.counts.items() if c}
-
-
-@dataclass
+@dataclass(kw_only=True)
 class Trainer:
-    """A run that is set up, at the step of `record`. Every rank has one and keeps in step."""
+    """A run that is set up, at the step of `record`.
 
-    folder: Path
+    Every rank has one, and all take the same branches: whatever only one of them can know, such
+    as a signal or its clock, is gathered before anyone acts on it.
+    """
+
+    folder: RunFolder
     record: CheckpointRecord
     mixture: Mixture
     bundle: Bundle
     stream: Stream
     state: TrainState
     accelerator: Accelerator
+    ranks: Ranks
+    on_log: Callable[[MetricsRow], None] | None
 
     def __post_init__(self) -> None:
+        self._settings = settings = self.record.settings
         # Opened now, so that a missing held-out video stops the run before any step is spent.
-        settings = self.record.settings
         self._held_out = validation_pass(
             self.mixture, self.bundle, settings, self.accelerator, settings.val_samples
         )
+        self._log = RunLog(self.folder.path, self.on_log)
+        self._signals = StopSignals()
+        # This rank's sums since the last row. A checkpoint's cover all ranks, so one takes them.
+        self._sums = self.record.unlogged if self.ranks.is_main else {}
+        self._deadline = math.inf
+        # What the ranks have agreed on.
+        self._stop_signal: Signals | None = None
+        self._out_of_time = False
 
-    def run(self, on_log: Callable[[MetricsRow], None] | None) -> TrainingResult:
-        """Train up to the last step."""
-        main = self.accelerator.is_main_process
-        if self.record.step == 0:
-            # From here on `--resume` finds the run's settings, however early it is killed.
-            self._save()
-        with RunLog(self.folder, self.record, on_log, active=main) as log:
-            self._train(log)
-        self.accelerator.wait_for_everyone()
-        self.state.average.swap()
+    def run(self) -> TrainingResult:
+        """Train up to the last step, the time limit or a signal."""
+        with self._signals, closing(self._log):
+            # No rank may still be reading a checkpoint when the first one writes the next.
+            self.ranks.wait_for_all()
+            try:
+                if self.record.step == 0:
+                    # From here on `--resume` finds the run's settings, however early it is killed.
+                    self._save()
+                self.ranks.on_main(partial(self._log.open, self.record))
+                self._train()
+            finally:
+                self._tidy()
+            metrics = self.ranks.on_main(partial(read_metrics, self.folder.path))
+            # A launcher kills all ranks once one has exited, so none leaves before this.
+            self._agree_on_signal()
+        if self._stop_signal:
+            if self.ranks.is_main:
+                warn(
+                    f"Stopped by {self._stop_signal.name}. {self.folder.path} has a checkpoint of "
+                    f"step {self.record.step}; go on with --resume."
+                )
+            self._signals.deliver(self._stop_signal)
+        self.state.average.apply()
         return TrainingResult(
-            folder=self.folder,
+            folder=self.folder.path,
             step=self.record.step,
             policy=self.state.policy.eval(),
             bundle=self.bundle,
-            metrics=read_metrics(self.folder),
+            metrics=metrics,
             best_step=self.record.best.step if self.record.best else None,
         )
 
-    def _train(self, log: RunLog) -> None:
-        settings, started, window = self.record.settings, time.monotonic(), _RunningMeans()
-        final = self.record.step >= settings.steps
-        while not final:
-            step = self.record.step = self.record.step + 1
-            window.add(self._step(step))
-            final = step == settings.steps or self._out_of_time(started)
-            validating = final or step % settings.val_every == 0
-            saving = validating or step % (settings.checkpoint_every or settings.val_every) == 0
-            # Each checkpoint ends a window, so a resumed run logs what an unbroken one does.
-            if saving or step % settings.log_every == 0:
-                row = {"step": step} | window.means_over_ranks()
-                log.write(row | self._validate() if validating else row)
-                window = _RunningMeans()
-            if saving:
-                self._save()
-            if validating and self.accelerator.is_main_process:
-                title, plan = f"Training: {self.folder.resolve().name}", self.mixture.plan()
-                write_report(self.folder / "report.html", title=title, plan=plan, metrics=log.rows)
+    def _train(self) -> None:
+        self._deadline = time.monotonic() + 60 * (self._settings.max_minutes or math.inf)
+        if self.record.unlogged:
+            self._complete_step()
+        while not (self._final or self._stop_signal):
+            self.record.step += 1
+            self._sums = add_sums(self._sums, self._step())
+            self._complete_step()
 
-    def _step(self, step: int) -> Sums:
+    @property
+    def _final(self) -> bool:
+        return self.record.step >= self._settings.steps or self._out_of_time
+
+    def _step(self) -> Sums:
         started = time.perf_counter()
         batches = [next(self.stream) for _ in range(self.accelerator.gradient_accumulation_steps)]
         waited = time.perf_counter() - started
-        figures = self.state.step(batches, step, self.mixture.seed)
+        sums = self.state.step(batches, self.record.step, self.mixture.seed)
         seconds = time.perf_counter() - started
-        return {**figures, "Step Seconds": (seconds, 1), "Data Wait Share": (waited, seconds)}
+        return sums | {"Step Seconds": (seconds, 1), "Data Wait Share": (waited, seconds)}
 
-    def _out_of_time(self, started: float) -> bool:
-        minutes = self.record.settings.max_minutes
-        return minutes is not None and any(
-            gather_object([time.monotonic() > started + 60 * minutes])
-        )
+    def _complete_step(self) -> None:
+        """Validate, log and save, as far as each is due after the step just taken.
 
-    def _validate(self) -> MetricsRow:
+        After a signal there may be only seconds left, so validation is left to the resumed run.
+        The sums of an unwritten row go into the checkpoint, and the resumed run calls this again.
+        So it logs and chooses exactly what an unbroken run does.
+        """
+        step, settings = self.record.step, self._settings
+        self._agree_on_signal()
+        if settings.max_minutes:
+            self._out_of_time = any(self.ranks.gather(time.monotonic() > self._deadline))
+        validating = self._final or step % settings.val_every == 0
+        saving = validating or step % (settings.checkpoint_every or settings.val_every) == 0
+        validated = self._validate() if validating else {}
+        if validated is not None and (saving or step % settings.log_every == 0):
+            sums, self._sums = self._sums_of_all_ranks(), {}
+            means = {f"Training/{n}": total / count for n, (total, count) in sums.items() if count}
+            self.ranks.on_main(partial(self._log.write, {"step": step, **means, **validated}))
+        if saving or self._stop_signal:
+            self._save()
+        if validated:
+            self.ranks.on_main(self._write_report)
+
+    def _agree_on_signal(self) -> None:
+        self._stop_signal = next(filter(None, self.ranks.gather(self._signals.received)), None)
+
+    def _sums_of_all_ranks(self) -> Sums:
+        return reduce(add_sums, self.ranks.gather(self._sums))
+
+    def _validate(self) -> MetricsRow | None:
+        """The validation's part of a row, or None if a signal cut it short."""
+        if self._stop_signal:
+            return None
+        batches = takewhile(lambda _: not self._signals.received, self._held_out)
         with self.state.average.applied():
             policy, device = self.state.policy, self.accelerator.device
-            validation = evaluate(policy, self._held_out, self.mixture, device)
+            validation = evaluate(policy, batches, self.mixture, device, self.ranks)
+        self._agree_on_signal()
+        if self._stop_signal:
+            return None
         row = validation_row(validation)
         self._keep_if_best(validation, row)
         return row
@@ -138,9 +177,7 @@ class Trainer:
         if not validation.measured():
             return
         measured = [metric for metric in METRICS if validation.measured(metric)]
-        metric = self.record.settings.best_metric or (
-            "L1 Loss" if "L1 Loss" in measured else "Loss"
-        )
+        metric = self._settings.best_metric or ("L1 Loss" if "L1 Loss" in measured else "Loss")
         if metric not in measured:
             raise ConfigError(f"best_metric is {metric}, but this run has {listing(measured)}.")
         best, value = self.record.best, row[metric_key(metric)]
@@ -148,8 +185,27 @@ class Trainer:
             self.record.best = Best(step=self.record.step, metric=metric, value=value)
 
     def _save(self) -> None:
-        if self.accelerator.is_main_process:
-            resumable = {"stream": self.stream.state_dict(), **self.state.record_state()}
-            record = self.record.model_copy(update=resumable)
-            with checkpoints.new_checkpoint(self.folder, record, self.bundle) as folder:
-                self.state.save(folder)
+        position = {"stream": self.stream.state_dict(), "unlogged": self._sums_of_all_ranks()}
+        self.ranks.on_main(partial(self._write_checkpoint, self.record.model_copy(update=position)))
+
+    def _write_checkpoint(self, record: CheckpointRecord) -> None:
+        with self.folder.new_checkpoint(
+            self.state.recorded_in(record).model_dump(mode="json"),
+            record.step,
+            best=record.best is not None and record.best.step == record.step,
+            keep=self._settings.keep_checkpoints,
+        ) as folder:
+            self.bundle.save(folder / BUNDLE)
+            self.state.save(folder)
+
+    def _write_report(self) -> None:
+        run = self.folder.path
+        title, plan = f"Training: {run.resolve().name}", self.mixture.plan()
+        with located_write_errors(run):
+            write_report(run / "report.html", title=title, plan=plan, metrics=self._log.rows)
+
+    def _tidy(self) -> None:
+        # An untidy run is as good as a tidy one, and this may run because of an earlier error.
+        with suppress(DataError):
+            if self.ranks.is_main:
+                self.folder.tidy(self.record.step, self._settings.keep_checkpoints)

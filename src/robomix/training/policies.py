@@ -30,6 +30,7 @@ from robomix.errors import ConfigError, nearest
 from robomix.mixture import Mixture
 from robomix.policy import Batch, Policy, PretrainedOptions, Shapes, SmallOptions, has_actions
 from robomix.torch import to_tensors
+from robomix.training.settings import PolicySettings
 
 # The type that a run records for a policy that was passed as an object.
 FROM_PYTHON = "python"
@@ -61,7 +62,7 @@ Factory = Callable[[PolicyRequest], nn.Module]
 
 def is_user_code(policy_type: str) -> bool:
     """Whether building this type imports code that is not part of robomix."""
-    return policy_type not in _BUILT_IN and not policy_type.startswith("lerobot:")
+    return policy_type not in (*_BUILT_IN, FROM_PYTHON) and not policy_type.startswith("lerobot:")
 
 
 def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
@@ -72,7 +73,10 @@ def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
     if policy_type.startswith("lerobot:"):
         return pkgutil.resolve_name("robomix.integrations.lerobot:build")
     if policy_type == FROM_PYTHON:
-        raise ConfigError("This run's policy came from Python. Pass it again, as policy=...")
+        raise ConfigError(
+            "This run's policy came from Python. Pass it again, as policy=..., or name a factory "
+            "that builds it, as --policy package.module:factory."
+        )
     if not _IMPORT_PATH.fullmatch(policy_type):
         hint = nearest(policy_type, [*_BUILT_IN, "lerobot:act", "package.module:factory"])
         raise ConfigError(f"There is no policy type {policy_type!r}. {hint}")
@@ -80,6 +84,7 @@ def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
 
 
 def build_policy(source: nn.Module | Factory, request: PolicyRequest) -> nn.Module:
+    """`source` itself if it is a module, else what that factory makes of `request`."""
     policy = source if isinstance(source, nn.Module) else source(request)
     if not isinstance(policy, nn.Module):
         raise ConfigError(
@@ -87,6 +92,20 @@ def build_policy(source: nn.Module | Factory, request: PolicyRequest) -> nn.Modu
             "torch.nn.Module."
         )
     return policy
+
+
+def equivalent_type(
+    source: nn.Module | Factory, policy: nn.Module, request: PolicyRequest
+) -> PolicySettings | None:
+    """A type that builds `policy` again in another process, which then needs no `source`."""
+    if type(policy) is Policy and policy.shapes == Shapes.of(request.bundle, request.history):
+        name = next(name for name, kind in _BUILT_IN.items() if isinstance(policy.options, kind))
+        return PolicySettings(type=name, options=policy.options.model_dump())
+    # Only what its module holds under its own name can be imported: no instance, no closure.
+    module, name = getattr(source, "__module__", ""), getattr(source, "__qualname__", "")
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is source:
+        return PolicySettings(type=f"{module}:{name}", options=dict(request.options))
+    return None
 
 
 class SampleMetrics(NamedTuple):

@@ -2,12 +2,12 @@
 
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import broadcast_object_list
 from torch import nn
 
 from robomix.bundle import Bundle, fit
@@ -17,11 +17,12 @@ from robomix.mixture import Mixture
 from robomix.stream import Stream
 from robomix.training import checkpoints, policies
 from robomix.training.checkpoints import CheckpointRecord
-from robomix.training.distributed import make_accelerator
+from robomix.training.distributed import Ranks, make_accelerator
 from robomix.training.evaluation import open_mixture
 from robomix.training.logs import METRICS_FILE, MetricsRow
 from robomix.training.loop import Trainer, TrainingResult
 from robomix.training.policies import FROM_PYTHON, Factory
+from robomix.training.run_folder import RunFolder, read_whole
 from robomix.training.settings import TrainSettings, resolve_settings
 from robomix.training.train_state import TrainState
 
@@ -45,63 +46,83 @@ def train(
         policy: a type such as "pretrained", a `policy` section, or your own module or factory.
         resume: go on from the last checkpoint in `out`, with its settings and its bundle.
         on_log: called in the main process with each row of metrics.jsonl.
+
+    SIGTERM, SIGINT and SIGUSR1 first let the step finish and write a checkpoint. Then your own
+    handler for the signal is called, or else `KeyboardInterrupt` or `SystemExit` is raised.
+
+    >>> result = train("mixture.json", "run", steps=200, images=False)
+    >>> result.metrics[-1]["Validation/L1 Loss"]
     """
-    run = Path(out).expanduser()
-    last = _checkpoint_to_resume(run, resume)
-    saved = checkpoints.read_record(last) if last else None
+    folder = RunFolder(Path(out).expanduser())
+    found = read_whole(folder.path, "last", checkpoints.read_record) if folder.last else None
+    saved = found if resume else None
     chosen, source = _settings_and_policy(config, settings, policy, saved)
     for tracker in chosen.trackers:
         require_extra(tracker, tracker)
     accelerator = make_accelerator(chosen)
-    given = _given_bundle(bundle, last, saved)
-    opened, chosen = _open(mixture, chosen, given)
     batch_size = _batch_size(chosen, accelerator)
-    fitted = given or _fit(opened, accelerator)
-    stream = Stream(
-        opened,
-        fitted,
-        batch_size,
-        opened.seed,
-        rank=accelerator.process_index,
-        world_size=accelerator.num_processes,
-        workers=chosen.workers,
-        image_size=chosen.frame_size,
-    )
-    record = saved or CheckpointRecord(
-        run_id=broadcast_object_list([uuid.uuid4().hex])[0],
-        settings=chosen,
-        mixture=None,
-        bundle_fingerprint=fitted.fingerprint,
-        history=opened.config.n_obs_history,
-        cameras=stream.cameras,
-    )
-    record = record.model_copy(update={"settings": chosen, "mixture": _address(mixture)})
-    torch.manual_seed(opened.seed)
-    module = policies.build_policy(source, record.request(fitted, opened, last))
-    state = TrainState(module, chosen.optimizer, accelerator)
-    if last:
-        _restore_position(stream, record)
-        state.restore(last, record)
-    # No rank may still be reading a checkpoint when the first one writes the next.
-    accelerator.wait_for_everyone()
-    with stream:
-        return Trainer(run, record, opened, fitted, stream, state, accelerator).run(on_log)
+    with Ranks(accelerator) as ranks, ExitStack() as stack:
+        # Before anything slow, so that a second trainer learns of the first at once.
+        ranks.on_main(lambda: stack.enter_context(folder.locked()))
+        ranks.on_main(lambda: _require_free_or_resumed(folder.path, found, resume))
+        last = folder.last if saved else None
+        given = _given_bundle(bundle, last, saved)
+        opened, chosen = _open(mixture, chosen, given)
+        fitted = given or ranks.on_main(lambda: fit(opened))
+        stream = Stream(
+            opened,
+            fitted,
+            batch_size,
+            opened.seed,
+            rank=accelerator.process_index,
+            world_size=accelerator.num_processes,
+            workers=chosen.workers,
+            image_size=chosen.frame_size,
+        )
+        stack.enter_context(stream)
+        record = saved or CheckpointRecord(
+            run_id=ranks.on_main(lambda: uuid.uuid4().hex),
+            settings=chosen,
+            mixture=None,
+            bundle_fingerprint=fitted.fingerprint,
+            history=opened.config.n_obs_history,
+            cameras=stream.cameras,
+        )
+        record = record.model_copy(update={"settings": chosen, "mixture": _address(mixture)})
+        torch.manual_seed(opened.seed)
+        request = record.request(fitted, opened, last)
+        module = policies.build_policy(source, request)
+        if request.type == FROM_PYTHON:
+            record.equivalent_policy = policies.equivalent_type(source, module, request)
+        # The next line is the first to use the group for gradients, which would not wait long.
+        ranks.wait_for_all()
+        state = TrainState(module, chosen.optimizer, accelerator)
+        if last:
+            _restore_position(stream, record)
+            state.restore(last, record)
+        return Trainer(
+            folder=folder,
+            record=record,
+            mixture=opened,
+            bundle=fitted,
+            stream=stream,
+            state=state,
+            accelerator=accelerator,
+            ranks=ranks,
+            on_log=on_log,
+        ).run()
 
 
-def _checkpoint_to_resume(run: Path, resume: bool) -> Path | None:
-    if run.exists() and not run.is_dir():
-        raise ConfigError(f"{run} is a file. Give a folder for the run.")
-    last = checkpoints.saved_checkpoint(run, "last")
+def _require_free_or_resumed(run: Path, last: CheckpointRecord | None, resume: bool) -> None:
     if last and resume:
-        return last
+        return
     # A run that stopped before it saved anything learnt may simply be started again.
-    occupied = checkpoints.read_record(last).step > 0 if last else (run / METRICS_FILE).exists()
+    occupied = last.step > 0 if last else (run / METRICS_FILE).exists()
     if occupied:
         fix = "Add --resume to go on with it, or choose" if last else "Choose"
         raise ConfigError(f"{run} already holds a run. {fix} another folder.")
     if resume:
         warn(f"{run} has no checkpoint to resume from, so training starts at step 0.")
-    return None
 
 
 def _settings_and_policy(
@@ -110,6 +131,10 @@ def _settings_and_policy(
     policy: str | Mapping[str, Any] | nn.Module | Factory | None,
     saved: CheckpointRecord | None,
 ) -> tuple[TrainSettings, nn.Module | Factory]:
+    if isinstance(policy, str) and saved and saved.settings.policy.type == FROM_PYTHON:
+        # The name stands for the object that the run was started with, not for another type.
+        named = saved.equivalent_policy or saved.settings.policy
+        policy = policies.find_factory(policy, named.options)
     if isinstance(policy, str | Mapping):
         overrides = overrides | {"policy": {"type": policy} if isinstance(policy, str) else policy}
         policy = None
@@ -166,12 +191,6 @@ def _batch_size(settings: TrainSettings, accelerator: Accelerator) -> int:
             f"accumulation {accumulated}, so it must be a multiple of {processes * accumulated}."
         )
     return size
-
-
-def _fit(mixture: Mixture, accelerator: Accelerator) -> Bundle:
-    # Every rank gets the same bytes; the first fills the caches for the others.
-    with accelerator.main_process_first():
-        return fit(mixture)
 
 
 def _address(mixture: MixtureSource | Mixture) -> str | None:

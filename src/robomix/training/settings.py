@@ -18,7 +18,7 @@ _Pixels = Annotated[int, Field(ge=8, le=4096)]
 # A resumed run may change these. All others decide what is learnt, or which checkpoint is best.
 _FREE_ON_RESUME = {
     "steps", "max_minutes", "accumulation", "workers", "device", "mixed_precision",
-    "log_every", "val_every", "checkpoint_every", "trackers", "project",
+    "log_every", "val_every", "checkpoint_every", "keep_checkpoints", "trackers", "project",
 }  # fmt: skip
 _FILLED_IN = ("chunk_size", "seed", "image_size")
 
@@ -70,6 +70,8 @@ class TrainSettings(Hyperparameters):
     val_samples: _Steps | None = 256
     # Every validation saves a checkpoint; this adds more.
     checkpoint_every: _Steps | None = None
+    # How many of the newest checkpoints stay as step folders, beside `last` and `best`.
+    keep_checkpoints: Annotated[int, Field(ge=0, le=10**9)] = 0
     # Null means L1 Loss where the policy reports it, else Loss.
     best_metric: Literal["Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy"] | None = None
     trackers: list[Literal["wandb", "tensorboard"]] = Field(default_factory=list)

@@ -21,21 +21,20 @@ from torch import Tensor, nn
 from robomix.errors import ConfigError, DataError, listing
 from robomix.policy import Batch
 from robomix.training import checkpoints
-from robomix.training.checkpoints import CheckpointRecord
+from robomix.training.checkpoints import CheckpointRecord, Sums
 from robomix.training.distributed import seed_for
 from robomix.training.policies import SampleMetrics, policy_input, sample_metrics
 from robomix.training.settings import OptimizerSettings
 
 _LEARNING_RATE = 1e-3
-# Marks the unaveraged weights among the optimizer's tensors.
+# Among the optimizer's tensors, these mark the unaveraged weights, and those averages that
+# model.safetensors holds only rounded.
 _LIVE = "weights/"
+_MEAN = "average/"
 _ADVICE = (
     "The last checkpoint is untouched. Run `robomix check` on the mixture; if the data is sound, "
     "lower optimizer.learning_rate."
 )
-
-Sums = dict[str, tuple[float, float]]
-"""Per metric, a sum and what to divide it by. Those of several steps or ranks add up."""
 
 
 class TrainState:
@@ -61,7 +60,11 @@ class TrainState:
         """
         # Seeding every step keeps dropout the same after a resume, with no generator to save.
         torch.manual_seed(seed_for(seed, step, self._accelerator.process_index))
-        sums: Sums = {"Learning Rate": (_schedule(self._optimizer, self._settings, step), 1)}
+        # All ranks have the same rate and norm. Counted by one, a step weighs the same in a row
+        # even if the run is resumed with another number of ranks.
+        once = int(self._accelerator.is_main_process)
+        rate = _schedule(self._optimizer, self._settings, step)
+        sums: Sums = {"Learning Rate": (once * rate, once)}
         metrics = [self._accumulate_gradient(batch, seed) for batch in batches]
         most = self._settings.max_grad_norm or torch.inf
         norm = self._accelerator.clip_grad_norm_(self.policy.parameters(), most)
@@ -72,10 +75,10 @@ class TrainState:
             for name, mask in masks.items():
                 values = next(fetched)
                 _require_finite(name, values.numpy(), mask, batch, step)
-                total, count = sums.get(name, (0.0, 0))
-                sums[name] = (total + values[mask].sum().item(), count + int(mask.sum()))
+                present = values[mask.tolist()]
+                sums = add_sums(sums, {name: (present.sum().item(), len(present))})
         if math.isfinite(gradient_norm):
-            sums["Gradient Norm"] = (gradient_norm, 1)
+            sums["Gradient Norm"] = (once * gradient_norm, once)
         elif (
             not self._accelerator.scaler
         ):  # With fp16 it is routine, and the scaler skips the step.
@@ -85,30 +88,30 @@ class TrainState:
         self.average.update(step)
         return sums
 
-    def record_state(self) -> dict[str, Any]:
-        """This state's fields of a `CheckpointRecord`."""
+    def recorded_in(self, record: CheckpointRecord) -> CheckpointRecord:
+        """`record` with the part of this state that is no tensor."""
         scaler = self._accelerator.scaler
-        return {
+        values = {
             "optimizer": _optimizer_state(self._optimizer)[1],
             "loss_scaler": scaler.state_dict() if scaler else {},
         }
+        return record.model_copy(update=values)
 
     def save(self, folder: Path) -> None:
-        live = {_LIVE + name: weight for name, weight in self.average.live.items()}
+        """Write the tensors and the policy's own files into a new checkpoint."""
         tensors, _ = _optimizer_state(self._optimizer)
-        checkpoints.write_tensors(folder / checkpoints.TRAINING, tensors | live)
+        checkpoints.write_tensors(folder / checkpoints.TRAINING, tensors | self.average.tensors())
         with self.average.applied():
             checkpoints.write_tensors(folder / checkpoints.MODEL, self.policy.state_dict())
             if save_extra := getattr(self.policy, "save_extra", None):
                 save_extra(folder)
 
-    @torch.no_grad()
     def restore(self, folder: Path, record: CheckpointRecord) -> None:
-        with self.average.applied():
-            checkpoints.load_weights(self.policy, folder)
+        """The inverse of `save` and `recorded_in`."""
+        model = folder / checkpoints.MODEL
+        checkpoints.load_weights(self.policy, checkpoints.read_tensors(model), folder)
         tensors = checkpoints.read_tensors(folder / checkpoints.TRAINING)
-        for name, weight in self.average.live.items():
-            weight.copy_(tensors.pop(_LIVE + name))
+        self.average.restore(tensors)
         _restore_optimizer(self._optimizer, tensors | record.optimizer)
         if self._accelerator.scaler and record.loss_scaler:
             self._accelerator.scaler.load_state_dict(record.loss_scaler)
@@ -121,6 +124,15 @@ class TrainState:
                 metrics = sample_metrics(self._model(inputs), batch)
             self._accelerator.backward(metrics.values["Loss"].mean())
         return metrics
+
+
+def add_sums(first: Sums, second: Sums) -> Sums:
+    """The sums over both, for every metric that either has."""
+    sums = dict(first)
+    for name, (total, count) in second.items():
+        old_total, old_count = sums.get(name, (0.0, 0))
+        sums[name] = (old_total + total, old_count + count)
+    return sums
 
 
 def _fetch(vectors: Sequence[Tensor], device: torch.device) -> Sequence[Tensor]:
@@ -168,31 +180,58 @@ def _schedule(optimizer: torch.optim.Optimizer, settings: OptimizerSettings, ste
 
 
 class WeightAverage:
-    """A running average whose window grows with the run (Karras et al. 2024, power function)."""
+    """A running average whose window grows with the run (Karras et al. 2024, power function).
+
+    It is kept in at least float32. Late in a run a step moves it by far less than bfloat16 can
+    tell apart, so in the weights' own type it would stand still.
+    """
 
     def __init__(self, policy: nn.Module, share: float) -> None:
         """Starts at the policy's weights. With a `share` of 0 it holds nothing and does nothing."""
         self._share = share
-        self.live = _trainable(policy) if share else {}
-        self._means = [weight.detach().clone() for weight in self.live.values()]
+        self._weights = _trainable(policy) if share else {}
+        self._means = {
+            name: weight.detach().to(torch.promote_types(weight.dtype, torch.float32), copy=True)
+            for name, weight in self._weights.items()
+        }
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        for mean, weight in zip(self._means, self.live.values(), strict=True):
+        for name, mean in self._means.items():
+            weight = self._weights[name].to(mean.dtype)
             mean.lerp_(weight, 1 - (1 - 1 / step) ** (1 / self._share))
+
+    def apply(self) -> None:
+        """Let the policy hold the averaged weights from now on."""
+        for name, weight in self._weights.items():
+            weight.data = self._means[name].to(weight.dtype)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Let the policy hold the averaged weights inside the block."""
-        self.swap()
+        live = [(weight, weight.data) for weight in self._weights.values()]
+        self.apply()
         try:
             yield
         finally:
-            self.swap()
+            for weight, data in live:
+                weight.data = data
 
-    def swap(self) -> None:
-        for number, weight in enumerate(self.live.values()):
-            weight.data, self._means[number] = self._means[number], weight.data
+    def tensors(self) -> dict[str, Tensor]:
+        """What resuming needs beside the weights that the policy holds when `applied`."""
+        tensors: dict[str, Tensor] = {}
+        for name, weight in self._weights.items():
+            tensors[_LIVE + name] = weight
+            if weight.dtype != self._means[name].dtype:
+                tensors[_MEAN + name] = self._means[name]
+        return tensors
+
+    @torch.no_grad()
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        """Take this average's items out of `tensors`. The policy must hold the saved model."""
+        for name, weight in self._weights.items():
+            self._means[name].copy_(tensors.pop(_MEAN + name, weight))
+            weight.copy_(tensors.pop(_LIVE + name))
 
 
 def _optimizer_state(optimizer: torch.optim.Optimizer) -> tuple[dict[str, Tensor], dict[str, Any]]:
