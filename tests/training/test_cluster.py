@@ -1,12 +1,16 @@
-"""Signals and launchers. Those tests that need several real processes are in tests/slow."""
+"""Signals, read faults and launchers. Tests with several real processes are in tests/slow."""
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import robomix
+from robomix import DataError
 from robomix.policy import Policy
 from robomix.training import load_checkpoint, read_metrics
+from tests.support.cameras import add_video, video_file
+from tests.support.datasets import make_dataset, write_mixture
 from tests.support.policies import LinearPolicy, losses
 from tests.support.trainers import launched, outcomes, wait_for_a_step
 
@@ -98,3 +102,43 @@ def test_a_launcher_that_would_split_the_model_is_refused(cli, command, monkeypa
     monkeypatch.setenv(f"ACCELERATE_USE_{kind}", "true")
     refused = cli(*command)
     assert refused.code == 2 and kind in refused.err and "Launch with torchrun" in refused.err
+
+
+def test_a_sample_that_cannot_be_read_costs_none_of_the_steps_before_it(
+    finished, quick_train, tmp_path, monkeypatch
+):
+    read = robomix.Stream.__next__
+
+    def failing(stream):
+        if stream.position == 36:  # The second of step 5's two batches.
+            raise DataError("The video has 20 frames for 30 rows.")
+        return read(stream)
+
+    with monkeypatch.context() as patch, pytest.raises(DataError, match="20 frames"):
+        patch.setattr(robomix.Stream, "__next__", failing)
+        quick_train(tmp_path, accumulation=2)
+    assert load_checkpoint(tmp_path, "last").step == 4
+    resumed = quick_train(tmp_path, resume=True)
+    assert losses(resumed.metrics) == pytest.approx(losses(finished.metrics), abs=1e-3)
+
+
+def test_a_held_out_video_that_breaks_costs_no_step_and_is_validated_once_mended(
+    quick_train, tmp_path
+):
+    camera, run = "observation.images.top", tmp_path / "run"
+    root = add_video(make_dataset(tmp_path / "data", lengths=[30] * 2, version="v2.1"), camera)
+    mixture = write_mixture(tmp_path / "mixture.json", [root], val_split_ratio=0.5, action_chunk=4)
+    opened = robomix.Mixture.open(mixture)
+    bundle = robomix.fit(opened, total_chunks=200, vocab_size=128)
+    (episode,) = set(
+        next(iter(robomix.Stream.validation(opened, bundle, image_size=None)))["episode"]
+    )
+    video = video_file(root, camera, episode)
+    sound = video.read_bytes()
+
+    options = {"bundle": bundle, "policy": LinearPolicy, "steps": 3}
+    with pytest.raises(DataError, match=video.name):
+        quick_train(run, mixture, on_log=lambda row: video.write_bytes(b"cut"), **options)
+    assert load_checkpoint(run, "last", policy=LinearPolicy).step == 3
+    video.write_bytes(sound)
+    assert quick_train(run, mixture, resume=True, **options).best_step == 3

@@ -64,7 +64,7 @@ class CheckpointRecord(BaseModel):
     optimizer: Json = {}  # those of the optimizer's values that are no tensors
     loss_scaler: Json = {}  # for fp16
     best: Best | None = None  # the run's best validation up to this step
-    # Training metrics that no row holds yet, because a signal came before the step's row was due
+    # Training metrics that no row holds yet, because the run stopped before the step's row was due
     # or its validation done. The resumed run first completes that step.
     unlogged: Sums = {}
     # For a policy that was passed from Python: a type that builds it again, if there is one.

@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from signal import Signals
 
@@ -14,8 +14,9 @@ from accelerate import Accelerator
 from torch import nn
 
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError, listing, warn
+from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture import Mixture
+from robomix.policy import Batch
 from robomix.report import write_report
 from robomix.stream import Stream
 from robomix.training.checkpoints import BUNDLE, Best, CheckpointRecord, Sums
@@ -70,13 +71,15 @@ class Trainer:
         self._signals = StopSignals()
         # This rank's sums since the last row. A checkpoint's cover all ranks, so one takes them.
         self._sums = self.record.unlogged if self.ranks.is_main else {}
+        self._saved_step = self.record.step
         self._deadline = math.inf
-        # What the ranks have agreed on.
-        self._stop_signal: Signals | None = None
+        self._read_error: RobomixError | None = None
+        # What the ranks have agreed on. Either reason to stop ends in a checkpoint.
+        self._stop: Signals | RobomixError | None = None
         self._out_of_time = False
 
     def run(self) -> TrainingResult:
-        """Train up to the last step, the time limit or a signal."""
+        """Train up to the last step, the time limit, a signal or a sample that cannot be read."""
         with self._signals, closing(self._log):
             # No rank may still be reading a checkpoint when the first one writes the next.
             self.ranks.wait_for_all()
@@ -90,14 +93,9 @@ class Trainer:
                 self._tidy()
             metrics = self.ranks.on_main(partial(read_metrics, self.folder.path))
             # A launcher kills all ranks once one has exited, so none leaves before this.
-            self._agree_on_signal()
-        if self._stop_signal:
-            if self.ranks.is_main:
-                warn(
-                    f"Stopped by {self._stop_signal.name}. {self.folder.path} has a checkpoint of "
-                    f"step {self.record.step}; go on with --resume."
-                )
-            self._signals.deliver(self._stop_signal)
+            self._agree_on_stopping()
+        if self._stop:
+            self._pass_on(self._stop)
         self.state.average.apply()
         return TrainingResult(
             folder=self.folder.path,
@@ -112,22 +110,50 @@ class Trainer:
         self._deadline = time.monotonic() + 60 * (self._settings.max_minutes or math.inf)
         if self.record.unlogged:
             self._complete_step()
-        while not (self._final or self._stop_signal):
-            self.record.step += 1
-            self._sums = add_sums(self._sums, self._step())
-            self._complete_step()
+        while not (self._final or self._stop):
+            if self._take_step():
+                self._complete_step()
+            elif self._saved_step != self.record.step:
+                self._save()
+
+    def _pass_on(self, stop: Signals | RobomixError) -> None:
+        if self.ranks.is_main:
+            cause = stop.name if isinstance(stop, Signals) else "a sample that cannot be read"
+            warn(
+                f"Stopped by {cause}. {self.folder.path} has a checkpoint of step "
+                f"{self.record.step}; go on with --resume."
+            )
+        if isinstance(stop, RobomixError):
+            raise stop
+        self._signals.deliver(stop)
 
     @property
     def _final(self) -> bool:
         return self.record.step >= self._settings.steps or self._out_of_time
 
-    def _step(self) -> Sums:
-        started = time.perf_counter()
-        batches = [next(self.stream) for _ in range(self.accelerator.gradient_accumulation_steps)]
+    def _take_step(self) -> bool:
+        """Take the next step, unless a rank finds a reason to stop while it waits for batches."""
+        started, position = time.perf_counter(), self.stream.position
+        count = self.accelerator.gradient_accumulation_steps
+        batches = list(self._readable(islice(self.stream, count)))
         waited = time.perf_counter() - started
+        self._agree_on_stopping()
+        if self._stop:
+            self.stream.position = position
+            return False
+        self.record.step += 1
         sums = self.state.step(batches, self.record.step, self.mixture.seed)
         seconds = time.perf_counter() - started
-        return sums | {"Step Seconds": (seconds, 1), "Data Wait Share": (waited, seconds)}
+        timing = {"Step Seconds": (seconds, 1), "Data Wait Share": (waited, seconds)}
+        self._sums = add_sums(self._sums, sums | timing)
+        return True
+
+    def _readable(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """`batches` up to a fault in the data, which is kept until the work so far is saved."""
+        try:
+            yield from batches
+        except RobomixError as error:
+            self._read_error = error
 
     def _complete_step(self) -> None:
         """Validate, log and save, as far as each is due after the step just taken.
@@ -137,7 +163,7 @@ class Trainer:
         So it logs and chooses exactly what an unbroken run does.
         """
         step, settings = self.record.step, self._settings
-        self._agree_on_signal()
+        self._agree_on_stopping()
         if settings.max_minutes:
             self._out_of_time = any(self.ranks.gather(time.monotonic() > self._deadline))
         validating = self._final or step % settings.val_every == 0
@@ -147,27 +173,29 @@ class Trainer:
             sums, self._sums = self._sums_of_all_ranks(), {}
             means = {f"Training/{n}": total / count for n, (total, count) in sums.items() if count}
             self.ranks.on_main(partial(self._log.write, {"step": step, **means, **validated}))
-        if saving or self._stop_signal:
+        if saving or self._stop:
             self._save()
         if validated:
             self.ranks.on_main(self._write_report)
 
-    def _agree_on_signal(self) -> None:
-        self._stop_signal = next(filter(None, self.ranks.gather(self._signals.received)), None)
+    def _agree_on_stopping(self) -> None:
+        reasons = self.ranks.gather(self._read_error or self._signals.received)
+        # The gathered errors are copies, without the traceback that this rank's own has.
+        self._stop = self._read_error or next(filter(None, reasons), None)
 
     def _sums_of_all_ranks(self) -> Sums:
         return reduce(add_sums, self.ranks.gather(self._sums))
 
     def _validate(self) -> MetricsRow | None:
-        """The validation's part of a row, or None if a signal cut it short."""
-        if self._stop_signal:
+        """The validation's part of a row, or None if it was cut short."""
+        if self._stop:
             return None
-        batches = takewhile(lambda _: not self._signals.received, self._held_out)
+        batches = takewhile(lambda _: not self._signals.received, self._readable(self._held_out))
         with self.state.average.applied():
             policy, device = self.state.policy, self.accelerator.device
             validation = evaluate(policy, batches, self.mixture, device, self.ranks)
-        self._agree_on_signal()
-        if self._stop_signal:
+        self._agree_on_stopping()
+        if self._stop:
             return None
         row = validation_row(validation)
         self._keep_if_best(validation, row)
@@ -187,6 +215,7 @@ class Trainer:
     def _save(self) -> None:
         position = {"stream": self.stream.state_dict(), "unlogged": self._sums_of_all_ranks()}
         self.ranks.on_main(partial(self._write_checkpoint, self.record.model_copy(update=position)))
+        self._saved_step = self.record.step
 
     def _write_checkpoint(self, record: CheckpointRecord) -> None:
         with self.folder.new_checkpoint(
