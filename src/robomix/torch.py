@@ -1,5 +1,6 @@
 """Streams and validation passes for PyTorch. Nothing in the core imports this module."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,10 @@ from robomix.errors import ConfigError, require_extra, warn
 from robomix.stream import Stream, ValidationPass
 
 require_extra("train", "torch")
+# By default OpenMP's threads spin while they wait for each other. If one shares its core with a
+# decoder or another program, a step then takes tens of times longer. The variable is read once,
+# as torch loads, so the packages that use torch import this module first.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import torch  # noqa: E402
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noqa: E402

@@ -1,5 +1,9 @@
 """What matters on a GPU or on MPS, shown on a CPU by watching the calls that reach torch."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -107,3 +111,30 @@ def test_tokens_are_sampled_without_float64_on_mps(temperature):
 def test_arrays_and_tensors_give_the_same_metrics():
     policy, batch = Policy(SHAPES, SmallOptions(**TINY)).eval(), synthetic_batch()
     torch.testing.assert_close(policy(to_tensors(batch)), policy(batch), rtol=0, atol=0)
+
+
+# Prints OpenMP's wait policy at the moment when torch would be loaded, and loads nothing more.
+UNTIL_TORCH = """
+import os, sys
+def stop(event, arguments):
+    if event == "import" and arguments[0].partition(".")[0] == "torch":
+        print(os.environ.get("OMP_WAIT_POLICY"), flush=True)
+        os._exit(0)
+sys.addaudithook(stop)
+import robomix
+"""
+
+
+@pytest.mark.parametrize(
+    ("use", "own", "expected"),
+    [
+        ("robomix.train", {}, "PASSIVE"),
+        ("robomix.ChunkLogitsProcessor", {}, "PASSIVE"),
+        ("robomix.Policy.load('run')", {}, "PASSIVE"),
+        ("robomix.train", {"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE"),
+    ],
+)
+def test_openmp_waits_passively_unless_the_user_chose(use, own, expected):
+    env = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"} | own
+    printed = subprocess.check_output([sys.executable, "-c", UNTIL_TORCH + use], env=env, text=True)
+    assert printed.strip() == expected

@@ -5,6 +5,7 @@ from robomix.errors import require_extra
 
 require_extra("train", "torch")
 
+import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
 from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
 from robomix.policy.config import Hyperparameters, PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.constraint import ChunkConstraint, ChunkLogitsProcessor

@@ -1,5 +1,8 @@
 """The torch side of inference: a batch of arrays in, normalized actions or token ids out."""
 
+import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
+
+# isort: split
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

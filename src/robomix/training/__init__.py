@@ -5,6 +5,7 @@ from robomix.errors import require_extra
 
 require_extra("train", "torch", "accelerate", "safetensors")
 
+import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
 from robomix.training.checkpoints import (
     Checkpoint,
     load_checkpoint,
