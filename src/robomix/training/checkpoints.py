@@ -29,7 +29,6 @@ from robomix.training.policies import (
     is_user_code,
 )
 from robomix.training.run_folder import RECORD, Which, read_whole
-from robomix.training.run_folder import find_checkpoint as find_checkpoint
 from robomix.training.settings import PolicySettings, TrainSettings
 
 FORMAT_VERSION = 2

@@ -68,7 +68,7 @@ def train(
         last = folder.last if saved else None
         given = _given_bundle(bundle, last, saved)
         opened, chosen = _open(mixture, chosen, given)
-        fitted = given or ranks.on_main(lambda: fit(opened))
+        fitted = given.for_training(opened) if given else ranks.on_main(lambda: fit(opened))
         stream = Stream(
             opened,
             fitted,
@@ -80,6 +80,7 @@ def train(
             image_size=chosen.frame_size,
         )
         stack.enter_context(stream)
+        ranks.on_main(stream.require_videos)
         record = saved or CheckpointRecord(
             run_id=ranks.on_main(lambda: uuid.uuid4().hex),
             settings=chosen,
@@ -176,8 +177,6 @@ def _open(
     for key, value in asked.items():
         if value != actual[key]:
             raise ConfigError(f"{key} is {value}, but the Mixture was opened with {actual[key]}.")
-    if bundle:
-        bundle.require_match(mixture)
     size = {"image_size": list(settings.frame_size)} if settings.frame_size else {}
     return mixture, settings.model_copy(update=actual | size)
 
