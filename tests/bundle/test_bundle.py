@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,8 +16,9 @@ from robomix import (
     RobomixError,
     RobomixWarning,
     TokenError,
+    limits,
 )
-from tests.support.datasets import make_dataset, smooth
+from tests.support.datasets import edit_info, make_dataset, smooth
 
 FILES = ["fit_report.json", "manifest.json", "report.html", "stats.json", "tokenizer"]
 
@@ -181,6 +183,30 @@ def test_saving_spares_the_users_files(bundle, tmp_path):
     (tmp_path / "meta/stats.json").write_text("mine")
     with pytest.raises(ConfigError, match=r"would replace its stats\.json"):
         bundle.save(tmp_path / "meta")
+
+
+def test_fits_into_one_folder_at_once_all_succeed(mixture, bundle, tmp_path):
+    rivals = [bundle, fit(mixture, scale=5)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: rivals[n % 2].save(tmp_path), range(24)))
+    assert Bundle.load(tmp_path).fingerprint in {rival.fingerprint for rival in rivals}
+
+
+def test_a_bundle_is_refused_for_the_same_numbers_in_another_layout(tmp_path):
+    def opened(names):
+        edit_info(root, features={"action": {"dtype": "float32", "shape": [3], "names": names}})
+        return Mixture.open(root, chunk_size=4)
+
+    root = make_dataset(tmp_path / "arm")
+    fitted = fit(opened(["x", "y", "grip"]), total_chunks=50)
+    with pytest.raises(RobomixError, match=r"arm: .*grip, x, y.* x, y, grip"):
+        fitted.require_match(opened(["grip", "x", "y"]))
+
+
+def test_chunks_too_large_for_memory_are_refused_with_the_figure(config, monkeypatch):
+    monkeypatch.setattr(limits, "_memory", lambda: 2**30)
+    with pytest.raises(ConfigError, match=r"4,096 steps and 1,000 dimensions .* may have 1.0 GiB"):
+        robomix.fit(Mixture.open(config, chunk_size=4096), action_dim=1000)
 
 
 KILLED_SAVE = """

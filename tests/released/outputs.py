@@ -40,6 +40,10 @@ FITS = {
     "lerobot": {"profile": "lerobot"},
     "openpi": {"profile": "openpi"},
 }
+_CORRECTED = {
+    "short_video": ["message"],
+    "long_video": ["message", "fix", "severity"],
+}
 RESAMPLED = {"action_freq": 15, "vector_resample_strategy": "linear", "n_obs_history": 3}
 
 
@@ -68,8 +72,9 @@ def shared(folder):
         mixture = robomix.Mixture.open(path, chunk_size=20)
         bundle = robomix.fit(mixture, total_chunks=5000)
         outputs[name] = _fitted(mixture, bundle) | {"report": bundle.report}
-    outputs["video"]["pictures"] = _pictures(mixture, bundle, _hash)
+    outputs["video"]["pictures"] = _pictures(mixture, bundle, _shades)
     outputs["video"]["run"] = _run(path, bundle, folder / "run")
+    outputs["video"]["run without images"] = _run(path, bundle, folder / "blind", images=False)
     roots = sorted((SHARED / "datasets").iterdir())
     everything = write_mixture(folder / "all.json", roots, skip_broken=True)
     mixture = robomix.Mixture.open(everything, chunk_size=10)
@@ -87,10 +92,13 @@ def as_json(outputs, folder):
 def differences(now, released, tolerance, place=""):
     """A line for each released value that is not kept. Objects may gain keys.
 
-    Floats may differ by `tolerance`; if that is not 0, by a hundredth where a network made them.
+    Floats may differ by `tolerance`, and by a hundredth where video went into them: the released
+    code resized it with another filter than still images.
     """
-    if tolerance and place.endswith("/run"):
+    if place.endswith(("/run", "/images")):
         tolerance = 1e-2
+    if place == "/findings":
+        now, released = _by_place(now), _by_place(released)
     if isinstance(released, dict) and isinstance(now, dict):
         pairs = [(key, now.get(key, "absent"), value) for key, value in released.items()]
     elif isinstance(released, list) and isinstance(now, list) and len(now) == len(released):
@@ -102,6 +110,17 @@ def differences(now, released, tolerance, place=""):
     return [
         line for key, *pair in pairs for line in differences(*pair, tolerance, f"{place}/{key}")
     ]
+
+
+def _by_place(report):
+    """Checks are added, and those of a video's length were corrected: a long one is now matched."""
+    return {
+        f"{found['dataset']}, {found['kind']}, {found['place']}": {
+            key: value for key, value in found.items() if key not in corrected
+        }
+        for found in report["findings"]
+        for corrected in [_CORRECTED.get(found["kind"], ())]
+    }
 
 
 def _waves(lengths, dims, shift, dtype=np.float32):
@@ -233,6 +252,13 @@ def _generated_images(images):
     return [_hash(still), _hash([read_number(image) for image in frames if image.any()])]
 
 
+def _shades(images):
+    """The mean of each quarter of each image, from 0 to 1."""
+    *_, height, width, _ = images.shape
+    quarters = images.reshape(-1, 2, height // 2, 2, width // 2, 3)
+    return (quarters.mean(axis=(2, 4, 5)) / 255).ravel().tolist()
+
+
 def _pictures(mixture, bundle, images):
     options = {"batch_size": 12, "image_size": (32, 40), "max_tokens": 5}
     return {
@@ -268,10 +294,11 @@ def _taken(path):
     return value
 
 
-def _run(path, bundle, out):
+def _run(path, bundle, out, images=True):
     policy = {"type": "small", "options": TINY}
     settings = {"steps": 3, "log_every": 1, "batch_size": 8, "val_samples": 4, "device": "cpu"}
-    result = robomix.train(path, out, bundle=bundle, policy=policy, image_size=[32, 32], **settings)
+    settings |= {"image_size": [32, 32]} if images else {"images": False}
+    result = robomix.train(path, out, bundle=bundle, policy=policy, **settings)
     timed = ("Training/Step Seconds", "Training/Data Wait Share")
     outputs = {
         "metrics": [{k: v for k, v in row.items() if k not in timed} for row in result.metrics]

@@ -21,4 +21,4 @@ def gathered(tmp_path_factory):
 
 @pytest.mark.parametrize("part", RECORDED)
 def test_generated_data_gives_the_released_outputs(gathered, part):
-    assert outputs.differences(gathered[part], RECORDED[part], tolerance=1e-9) == []
+    assert outputs.differences(gathered[part], RECORDED[part], 1e-9, f"/{part}") == []

@@ -110,6 +110,38 @@ def test_cut_cache_files_are_rebuilt(tmp_path, cache, keep):
         assert open_roots(root).fingerprint == expected
 
 
+@pytest.mark.parametrize("pattern", ["*.frames", "index.json"])
+def test_damage_anywhere_in_a_cache_file_never_changes_a_result(tmp_path, cache, pattern):
+    def results():
+        mixture = open_roots(root)
+        rows = np.concatenate([mixture.chunks("A", episode)[0] for episode in range(5)])
+        return rows.tobytes(), mixture.fingerprint, mixture.plan()
+
+    root = make_dataset(tmp_path / "A")
+    expected = results()
+    (path,) = cache.rglob(pattern)
+    intact = path.read_bytes()
+    for start in np.random.default_rng(0).integers(len(intact) - 8, size=12):
+        zeroed = intact[:start] + bytes(8) + intact[start + 8 :]
+        other_digits = intact[:start] + intact[start:].replace(b"3", b"2", 1)
+        for damaged in (zeroed, other_digits):
+            path.write_bytes(damaged)
+            assert results() == expected
+
+
+def test_a_file_cut_short_under_an_open_mixture_does_not_kill_the_process(tmp_path):
+    root = make_dataset(tmp_path / "A", [np.ones((5000, 3))])
+    script = (
+        "import os, sys, robomix\n"
+        "mixture = robomix.Mixture.open(sys.argv[1], chunk_size=2)\n"
+        "mixture.chunks('A', 0)\n"
+        "os.truncate(mixture.entries[0].columns.path, 100)\n"
+        "print(mixture.chunks('A', 0)[0].sum())"
+    )
+    done = subprocess.run([sys.executable, "-c", script, root], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "30000.0\n")
+
+
 def test_emptying_the_cache_under_an_open_mixture_is_harmless(tmp_path, cache):
     mixture = open_roots(make_dataset(tmp_path / "A", [np.ones(3)]))
     mixture.load()
@@ -121,7 +153,7 @@ def test_a_process_killed_while_decoding_leaves_nothing_that_is_read(tmp_path, c
     root = make_dataset(tmp_path / "A", [np.ones(3)])
     script = (
         "import os, sys, robomix, robomix.mixture.columns as columns\n"
-        "columns._Decoder._digest = lambda *_: os._exit(9)\n"
+        "columns.ColumnCache.digests = lambda *_: os._exit(9)\n"
         "robomix.Mixture.open(sys.argv[1]).load()"
     )
     assert subprocess.run([sys.executable, "-c", script, root], capture_output=True).returncode == 9

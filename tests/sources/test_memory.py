@@ -86,8 +86,9 @@ def test_one_source_in_two_entries_is_split_as_one_dataset():
 
 
 def test_episodes_without_a_task_are_warned_about():
-    with pytest.warns(RobomixWarning, match="a: the episodes have no task"):
-        Mixture.open({"datasets": [{"source": MemorySource([{"action": [1]}], 10), "name": "a"}]})
+    entry = {"source": MemorySource([{"action": [1]}], 10), "name": "a"}
+    with pytest.warns(RobomixWarning, match="a: the prompt is blank in episode 0"):
+        Mixture.open({"datasets": [entry]}).load()
 
 
 GOOD = {"action": np.zeros((3, 2)), "task": "lift"}

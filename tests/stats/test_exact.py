@@ -1,10 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from robomix import DataError, Mixture
+from robomix import DataError, Mixture, fit
 from robomix.engine import LocalEngine
 from robomix.stats import QUANTILES, compute
 from robomix.stats.compute import compute_statistics, moments_of
@@ -118,6 +120,22 @@ def test_excluded_episodes_and_stored_statistics_play_no_part(tmp_path):
     (root / "meta/stats.json").write_text("not even JSON")
     stats = head_stats([{"root": root, "excluded_episodes": [3]}])[1]
     assert_describes(stats["actions"], np.vstack(episodes))
+
+
+@pytest.mark.parametrize("profile", ["default", "lerobot"])
+def test_a_dataset_that_stores_no_quantiles_gets_real_ones(tmp_path, profile):
+    values = np.append(np.linspace(0, 1, 999), 50)
+    roots = [make_dataset(tmp_path / name, [values], robot_type=name) for name in ("old", "new")]
+    for root, quantiles in zip(roots, [{}, {"q01": [0.01], "q99": [0.99]}], strict=True):
+        stored = {"min": [0], "max": [50], "mean": [0.55], "std": [1.6], "count": [1000]}
+        columns = dict.fromkeys(("action", "observation.state"), stored | quantiles)
+        (root / "meta/stats.json").write_text(json.dumps(columns))
+    mixture = Mixture.open({"datasets": [{"root": root} for root in roots]}, chunk_size=4)
+    chosen = {} if profile == "default" else {"profile": profile}
+    bundle = fit(mixture, 100, normalization="quantile", **chosen)
+    for name in ("old", "new"):
+        ends = bundle.normalize(np.array([[0.01], [0.99]]), name)
+        np.testing.assert_allclose(ends, [[-1], [1]], atol=0.01)
 
 
 @pytest.mark.parametrize(("cap", "stride"), [(None, 1), (7, 3)])

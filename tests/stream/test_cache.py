@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from robomix import DataError, RobomixWarning, Stream
+from robomix import RobomixWarning, Stream
 from robomix.media import clips
 from robomix.stream.caching import CacheBuild
 from tests.support.cameras import add_embedded_images, add_video, video_file
@@ -72,7 +72,7 @@ def test_the_cost_is_said_first_and_a_dry_run_writes_no_frames(arm, cache, own_c
     assert "about 92.2 kB" in cache(arm, "--dry-run").out
     assert not cached_files(own_cache)
     printed = cache(arm).out
-    assert printed.index("about 92.2 kB") < printed.index("written: 3 (93.0 kB)")
+    assert printed.index("about 92.2 kB") < printed.index("written: 3 (92.9 kB)")
 
 
 def test_too_little_disk_is_refused_before_writing(arm, cache, own_cache, monkeypatch):
@@ -103,14 +103,38 @@ def test_a_changed_video_is_decoded_until_it_is_cached_again(arm, cache):
     assert "written: 1 (" in cache(arm).out
 
 
-@pytest.mark.parametrize(("offset", "message"), [(-7, "damaged"), (8, "newer robomix")])
-def test_a_damaged_or_newer_cache_file_is_never_served(arm, cache, own_cache, offset, message):
+@pytest.mark.parametrize("storage", ["exact", "jpeg"])
+def test_damage_anywhere_in_a_cache_file_never_changes_a_pixel(arm, cache, own_cache, storage):
+    cache(arm, "--storage", storage)
+    pair, path = fitted([arm]), cached_files(own_cache)[0]
+    intact, expected = path.read_bytes(), images(pair)
+    rng = np.random.default_rng(0)
+    for start in [*rng.integers(21, 200, 6), *rng.integers(200, len(intact), 6)]:
+        flipped = bytes(byte ^ 0x40 for byte in intact[start : start + 3])
+        for damaged in (intact[:start], intact[:start] + flipped + intact[start + 3 :]):
+            path.write_bytes(damaged)
+            with pytest.warns(RobomixWarning, match="damaged, and are decoded again"):
+                np.testing.assert_array_equal(images(pair), expected)
+            assert path.read_bytes() == intact
+
+
+def test_a_zeroed_block_is_found_by_the_next_build(arm, cache, own_cache):
     cache(arm)
-    data = bytearray(cached_files(own_cache)[0].read_bytes())
-    data[offset] ^= 0x40
-    cached_files(own_cache)[0].write_bytes(data)
-    with pytest.raises(DataError, match=message):
-        images(fitted([arm]))
+    path = cached_files(own_cache)[0]
+    intact = path.read_bytes()
+    path.write_bytes(intact[:8192] + bytes(4096) + intact[12288:])
+    assert "written: 1 (" in cache(arm).out
+    assert path.read_bytes() == intact
+
+
+def test_a_cache_file_of_another_version_is_passed_over(arm, cache, own_cache):
+    pair = fitted([arm])
+    decoded = images(pair)
+    cache(arm, "--storage", "jpeg")
+    for path in cached_files(own_cache):
+        path.write_bytes(path.read_bytes().replace(b"robomixF\2", b"robomixF\1"))
+    with pytest.warns(RobomixWarning, match="out of date"):
+        np.testing.assert_array_equal(images(pair), decoded)
 
 
 def test_faulty_videos_are_listed_and_the_rest_is_cached(arm, cache, own_cache):

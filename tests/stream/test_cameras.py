@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robomix import ConfigError, DataError, RobomixWarning, Stream
+from robomix import ConfigError, DataError, RobomixError, RobomixWarning, Stream
 from robomix.media.augment import Augmentation
 from robomix.stream import letterbox
 from tests.support.cameras import add_embedded_images, add_video, frame_number, video_file
-from tests.support.datasets import make_dataset
+from tests.support.datasets import edit_info, make_dataset
 from tests.support.hub import mock_hub
 from tests.support.streams import fitted, samples
 from tests.support.video import numbered_frame, read_number, write_video
@@ -58,6 +58,73 @@ def test_only_the_cameras_asked_for_are_opened(tmp_path):
     for sample in samples(Stream(*fitted([entry]), image_size=SMALL, max_cameras=2), 60):
         assert sample["image_mask"].tolist() == [False, True]
         assert read_number(sample["images"][1]) == expected(sample, 1)
+
+
+def test_cameras_of_other_names_and_metadata_share_a_slot(tmp_path):
+    a, b = filmed(tmp_path / "a", "top", "wrist"), filmed(tmp_path / "b", "hand", "cam.fixed")
+    extra = {"dtype": "video", "shape": [64, 64, 3], "video_info": {"video.codec": "h264"}}
+    edit_info(b, features={"cam.fixed": extra})
+    pair = fitted([a, {"root": b, "cameras": ["fixed", "hand"]}])
+    for sample in samples(Stream(*pair, image_size=SMALL), 64):
+        cameras = {"a": [0, 1], "b": [1, 0]}[sample["dataset"]]
+        assert list(map(read_number, sample["images"])) == [expected(sample, c) for c in cameras]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"cameras": ["tpo"]}, "arm: cameras has 'tpo', which the dataset lacks. .*top"),
+        ({"cameras": ["wrist"]}, "could be left.wrist, right.wrist"),
+        ({"cameras": ["top"], "data_features_name_mapping": {"camera0": "top"}}, "cameras"),
+    ],
+)
+def test_an_unclear_choice_of_cameras_is_refused(tmp_path, fields, message):
+    root = filmed(tmp_path / "arm", "top", "left.wrist", "right.wrist", lengths=(2,))
+    with pytest.raises(RobomixError, match=message):
+        fitted([{"root": root, **fields}])
+
+
+def test_an_entry_without_cameras_is_masked(tmp_path):
+    blind = make_dataset(tmp_path / "blind")
+    edit_info(blind, features={"top": {"dtype": "video", "shape": [64, 64, 3]}})
+    pair = fitted([filmed(tmp_path / "arm", "top"), {"root": blind, "cameras": []}])
+    batch = next(Stream(*pair, image_size=SMALL))
+    assert batch["image_mask"][:, 0].tolist() == [name == "arm" for name in batch["dataset"]]
+
+
+@pytest.mark.parametrize(
+    ("key", "about", "pix_fmt"),
+    [
+        ("a", {"info": {"video.is_depth_map": True}}, "yuv420p"),
+        ("a", {"video_info": {"video.pix_fmt": "gray12le"}}, "yuv420p"),
+        ("a", {"shape": [64, 64, 1]}, "yuv420p"),
+        ("a", {}, "gray12le"),
+        ("front_depth", {}, "yuv420p"),
+    ],
+)
+def test_depth_takes_no_slot_unless_it_is_asked_for(tmp_path, key, about, pix_fmt):
+    root = make_dataset(tmp_path / "arm", lengths=(5,), version="v2.1")
+    add_video(add_video(root, key, 0, codec="hevc", pix_fmt=pix_fmt), "depth_cam.rgb", 1)
+    edit_info(root, features={key: {"dtype": "video", "shape": [64, 64, 3], **about}})
+    with pytest.warns(RobomixWarning, match=f"arm: {key} is not a colour camera"):
+        pair = fitted([root])
+    [sample] = samples(Stream(*pair, 1, image_size=SMALL), 1)
+    assert list(map(read_number, sample["images"])) == [expected(sample, 1)]
+    [sample] = samples(Stream(*fitted([{"root": root, "cameras": [key]}]), 1, image_size=SMALL), 1)
+    assert list(map(read_number, sample["images"])) == [expected(sample, 0)]
+
+
+def test_more_cameras_than_slots_are_refused_by_count(tmp_path):
+    root = make_dataset(tmp_path / "arm")
+    edit_info(root, features={f"c{n}": {"dtype": "image", "shape": [4, 4, 3]} for n in range(101)})
+    with pytest.raises(ConfigError, match="arm: it has 101 cameras, and the limit is 100"):
+        Stream(*fitted([root]))
+
+
+def test_sizes_that_exhaust_memory_together_are_refused_with_the_figure(tmp_path):
+    pair = fitted([filmed(tmp_path / "arm", "top", "wrist")], n_obs_history=100)
+    with pytest.raises(ConfigError, match=r"history of 100 and 2 camera.* about 19,2\d\d\.\d GiB"):
+        Stream(*pair, batch_size=4096, image_size=(2048, 2048))
 
 
 def test_history_images_lead_up_to_the_frame(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from robomix.media import read_frames, video_index
+from tests.support.video import plain_decode
 
 FRAMES, SIZE = 45, (64, 96)
 os.environ.setdefault("SVT_LOG", "0")
@@ -60,9 +61,7 @@ def write(path, encoding, *, first=0, time_base=None, muxer=None, pix_fmt="yuv42
 
 
 def assert_equals_a_plain_decode(path):
-    with av.open(str(path)) as container:
-        frames = list(container.decode(video=0))
-        plain = [frame.to_ndarray(format="rgb24") for frame in frames]
+    plain = plain_decode(path)
     size = plain[0].shape[:2]
     assert video_index(path).frames == len(plain) > 30
     rng = np.random.default_rng(0)

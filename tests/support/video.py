@@ -44,7 +44,15 @@ def read_number(image):
     return int((bits << np.arange(GRID * GRID)).sum())
 
 
-def write_video(path, numbers, *, fps=10, codec="h264", size=(64, 64), gop=12, ticks=None):
+def plain_decode(path):
+    """Every frame in RGB, as PyAV gives them from start to end."""
+    with av.open(str(path)) as container:
+        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+
+
+def write_video(
+    path, numbers, *, fps=10, codec="h264", size=(64, 64), gop=12, ticks=None, pix_fmt="yuv420p"
+):
     """Write one frame for each of `numbers`. `ticks` are their times, in frames at `fps`."""
     os.environ.setdefault("SVT_LOG", "0")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -52,7 +60,7 @@ def write_video(path, numbers, *, fps=10, codec="h264", size=(64, 64), gop=12, t
     with av.open(str(path), "w") as container:
         stream = container.add_stream(ENCODERS[codec], rate, options=dict(_OPTIONS[codec]))
         stream.height, stream.width = size
-        stream.pix_fmt = "yuv420p"
+        stream.pix_fmt = pix_fmt
         stream.codec_context.gop_size = gop
         stream.codec_context.thread_count = 1
         for place, number in enumerate(numbers):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from robomix.errors import DataError, listing
-from robomix.media.resize import Pixels, Size, centre, centred, fit, fitted_size
+from robomix.media.resize import Pixels, Size, centre, centred, fit, fitted_size, resize
 from robomix.storage import bounded_cache, stamp
 
 # Left to itself, Pillow would also hand a dataset's PostScript to an interpreter.
@@ -73,7 +73,10 @@ def letterbox(image: Any, size: Size, recorded: Size | None = None) -> Pixels:
     if pixels.shape[:2] == size:
         canvas[:] = pixels
     else:
-        centre(canvas, fit(_without_bars(pixels, recorded), size))
+        picture = _without_bars(pixels, recorded)
+        # The client's rounding must not move the picture's edges.
+        shape = recorded if recorded and picture is not pixels else picture.shape[:2]
+        centre(canvas, resize(picture, fitted_size(shape, size)))
     return canvas
 
 

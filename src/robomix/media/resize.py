@@ -1,8 +1,9 @@
 """The one resize: of video frames and stills, in the stream, the cache and serving alike.
 
 A model must see in deployment the pixels that it saw in training, so every image becomes RGB at its
-own size and then comes here. The filter is Pillow's antialiased bilinear one, to the bit, which is
-also what PyTorch and LeRobot approximate. Pillow's own code takes four times as long.
+own size and then comes here. The filter is Pillow's antialiased bilinear one, across and then down,
+to the bit. PyTorch and LeRobot approximate it too. Pillow's own code takes four times as long, and
+its versions differ in the order of the two passes.
 """
 
 from functools import lru_cache
@@ -36,7 +37,12 @@ def fitted_size(source: Size, box: Size) -> Size:
 
 def fit(image: Pixels, box: Size) -> Pixels:
     """`image` at its `fitted_size`. One that has that size is returned as it is."""
-    height, width = fitted_size(image.shape[:2], box)
+    return resize(image, fitted_size(image.shape[:2], box))
+
+
+def resize(image: Pixels, size: Size) -> Pixels:
+    """`image` at exactly `size`, whatever that does to its aspect ratio."""
+    height, width = size
     if (height, width) == image.shape[:2]:
         return image
     # Read-only, so that one compiled kernel serves every caller.
@@ -83,7 +89,7 @@ def _resize(
     weights: NDArray[np.int32],
     *down: Any,
 ) -> Pixels:
-    """Filter across, round, then filter down, as Pillow does.
+    """Filter across, round, then filter down.
 
     Neighbours in a row have different weights, which no vector instruction suits. So each band of
     rows is turned on its side, and filtered as columns are.

@@ -5,6 +5,7 @@ Each distinct frame is read once, in the order of its file, and put in all of it
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Protocol
@@ -235,9 +236,8 @@ class _RobotCamera:
     def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
         for episode, frames in _runs(*self._entry.locate(rows)):
             clip = self.clip(episode)
-            self._require_unchanged(episode, clip)
-            yield from cache.read(clip, frames)
-            self._require_unchanged(episode, clip)
+            with self._unchanged(episode, clip):
+                yield from cache.read(clip, frames)
 
     def inspect(self, episode: int) -> str | None:
         """Raise what reading the episode is sure to raise, or give its caveat. Fetches nothing."""
@@ -245,21 +245,23 @@ class _RobotCamera:
             return None
         return self.clip(episode).caveat()
 
-    def _require_unchanged(self, episode: int, clip: NamedClip) -> None:
+    @contextmanager
+    def _unchanged(self, episode: int, clip: NamedClip) -> Iterator[None]:
         """The actions were decoded long ago. A dataset that was rewritten since would pair them
-        with another recording's pictures."""
-        try:
+        with another recording's pictures. A file that has given none yet may still be restored."""
+        new = {}
+        with _reading(clip):
             for path in clip.files:
-                if path in self._stamps:
-                    require_stamp(path, self._stamps[path])
-                    continue
-                found = stamp(path)
-                getattr(self._entry.source, "require_unchanged", lambda _: None)(episode)
-                self._stamps[path] = found
-        except DataError as error:
-            raise named(clip.place, error) from None
-        except OSError as error:
-            raise DataError(f"{clip.place}: cannot read {error.filename}. Restore it.") from None
+                if path not in self._stamps:
+                    new[path] = stamp(path)
+                    getattr(self._entry.source, "require_unchanged", lambda _: None)(episode)
+        try:
+            yield
+        finally:  # A changed file explains a failed read better than the decoder can.
+            with _reading(clip):
+                for path in clip.files:
+                    require_stamp(path, new.get(path) or self._stamps[path])
+        self._stamps |= new
 
     def find(self, episode: int) -> NamedClip:
         entry, key = self._entry, self._key
@@ -311,6 +313,16 @@ class _VqaCamera:
         rows = range(len(self._entry.source))[number * _VQA_CLIP_ROWS :][:_VQA_CLIP_ROWS]
         parts = self._entry.source.embedded(rows)
         return NamedClip(self._entry.name, TableClip(parts)) if parts else None
+
+
+@contextmanager
+def _reading(clip: NamedClip) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise named(clip.place, error) from None
+    except OSError as error:
+        raise DataError(f"{clip.place}: cannot read {error.filename}. Restore it.") from None
 
 
 def _clip_bytes(clip: NamedClip | None) -> int:
