@@ -124,10 +124,10 @@ def test_excluded_episodes_and_stored_statistics_play_no_part(tmp_path):
 
 @pytest.mark.parametrize("profile", ["default", "lerobot"])
 def test_a_dataset_that_stores_no_quantiles_gets_real_ones(tmp_path, profile):
-    values = np.append(np.linspace(0, 1, 999), 50)
+    values = np.append(np.linspace(0, 1, 999), 2)
     roots = [make_dataset(tmp_path / name, [values], robot_type=name) for name in ("old", "new")]
     for root, quantiles in zip(roots, [{}, {"q01": [0.01], "q99": [0.99]}], strict=True):
-        stored = {"min": [0], "max": [50], "mean": [0.55], "std": [1.6], "count": [1000]}
+        stored = {"min": [0], "max": [2], "mean": [0.5], "std": [0.3], "count": [1000]}
         columns = dict.fromkeys(("action", "observation.state"), stored | quantiles)
         (root / "meta/stats.json").write_text(json.dumps(columns))
     mixture = Mixture.open({"datasets": [{"root": root} for root in roots]}, chunk_size=4)

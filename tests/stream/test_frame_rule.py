@@ -1,7 +1,6 @@
 """Which frame of an untidy video each row shows, decoded or from the cache."""
 
 import gc
-import os
 import resource
 import shutil
 import tracemalloc
@@ -95,7 +94,7 @@ def test_a_span_past_the_end_of_its_video_is_found_before_any_sample(tmp_path):
     root = joined(tmp_path / "A", [10, 20], [10, 20], [0, 10])
     set_column(root / TABLE, "videos/top/from_timestamp", [0.0, 10.0])
     set_column(root / TABLE, "videos/top/to_timestamp", [1.0, 12.0])
-    with pytest.raises(DataError, match="episode 1, top: .* 20 rows, .* 0 frames from 10 to 12 s"):
+    with pytest.raises(DataError, match=r"episode 1, top: .* 20 rows, .* 0 frames from 10 to 12"):
         Stream(*fitted([root])).require_videos()
 
 
@@ -190,7 +189,7 @@ def test_open_files_and_memory_level_off_over_many_videos(tmp_path):
 @pytest.mark.parametrize("codec", ["h264", "av1"])
 def test_a_decoder_starts_no_threads_of_its_own(tmp_path, codec):
     def threads():
-        return len(os.listdir("/proc/self/task"))
+        return len(list(Path("/proc/self/task").iterdir()))
 
     path = write_video(tmp_path / "a.mp4", range(30), codec=codec)
     before = threads()

@@ -72,15 +72,20 @@ def assert_equals_a_plain_decode(path):
         np.testing.assert_array_equal(
             list(read_frames(path, numbers, size)), [plain[n] for n in numbers]
         )
-    return frames
+
+
+def assert_has_a_plain_decodes_times(path):
+    with av.open(str(path)) as container:
+        times = [frame.time for frame in container.decode(video=0)]
+    np.testing.assert_allclose(video_index(path).times, times)
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_codecs_and_group_structures(tmp_path, name, suffix):
     path = write(tmp_path / f"v.{suffix}", ENCODINGS[name])
-    frames = assert_equals_a_plain_decode(path)
-    np.testing.assert_allclose(video_index(path).times, [frame.time for frame in frames])
+    assert_equals_a_plain_decode(path)
+    assert_has_a_plain_decodes_times(path)
 
 
 @pytest.mark.parametrize(
@@ -101,8 +106,8 @@ def test_codecs_and_group_structures(tmp_path, name, suffix):
 )
 def test_edit_lists_and_time_bases(tmp_path, name, timing):
     path = write(tmp_path / "v.mp4", ENCODINGS[name], **timing)
-    frames = assert_equals_a_plain_decode(path)
-    np.testing.assert_allclose(video_index(path).times, [frame.time for frame in frames])
+    assert_equals_a_plain_decode(path)
+    assert_has_a_plain_decodes_times(path)
 
 
 @pytest.mark.parametrize("suffix", ["avi", "ts", "h264"])
