@@ -55,6 +55,14 @@ def test_resizing_keeps_the_aspect_ratio(tmp_path):
     assert next(read_frames(path, [0], (30, 30))).shape == (15, 30, 3)
 
 
+def test_reads_of_several_videos_may_alternate_and_be_dropped(tmp_path):
+    paths = [write_video(tmp_path / f"{n}.mp4", range(n, n + 30), codec="av1") for n in (0, 100)]
+    for number in (5, 29, 13):
+        reads = [read_frames(path, [number - 4, number - 2, number], (64, 64)) for path in paths]
+        shown = [read_number(next(read)) for _ in range(2) for read in reads]
+        assert shown == [number - 4, number + 96, number - 2, number + 98]
+
+
 def test_no_file_stays_open(tmp_path):
     video = write_video(tmp_path / "v.mp4", range(3)).read_bytes()
     before = psutil.Process().num_fds()

@@ -2,8 +2,8 @@
 
 Seeking by time lands on the wrong frame when clocks drift, and opening a container costs as much
 as decoding a frame. So each video is opened once, for an index of its packets. A read then hands
-a fresh decoder just the packets that it needs, each labelled with its frame number. No file or
-decoder stays open, so reads are safe in any thread and after a fork.
+a fresh decoder just the packets that it needs, each labelled with its frame number. No file stays
+open and no decoder has threads, so reads are safe in any thread and after a fork.
 
 A marked keyframe is not always a place to start: it may be a mere recovery point, or lack
 parameters that an earlier packet carried. A read that fails is therefore tried again from further
@@ -13,6 +13,7 @@ back, and at last as a plain decode. Only a frame that this cannot give intact i
 import struct
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -208,10 +209,6 @@ def _decode(
         return
     if index.needs_counting:
         return
-    decoder: Any = av.CodecContext.create(index.codec, "r")
-    decoder.extradata = index.extradata
-    decoder.height, decoder.width = index.size
-    _configure(decoder, index, is_strict=attempt.is_quick)
     # H.264 alone gains by it: the others' frames are nearly all referred to.
     may_skip, wanted = attempt.is_quick and index.codec == "h264", set(numbers)
 
@@ -227,13 +224,34 @@ def _decode(
         yield from decoder.decode(None)
         decoder.flush_buffers()
 
-    for first, last in _packet_runs(index, numbers, attempt.lead):
-        for count, frame in enumerate(decoded(first, last)):
-            # Some decoders start on any frame, against a grey picture, and say nothing.
-            if frame.is_corrupt or (first and not count and _needs_earlier(frame, index)):
-                return
-            if frame.pts in wanted:
-                yield frame.pts, frame
+    with _fresh_decoder(index, is_strict=attempt.is_quick) as decoder:
+        for first, last in _packet_runs(index, numbers, attempt.lead):
+            for count, frame in enumerate(decoded(first, last)):
+                # Some decoders start on any frame, against a grey picture, and say nothing.
+                if frame.is_corrupt or (first and not count and _needs_earlier(frame, index)):
+                    return
+                if frame.pts in wanted:
+                    yield frame.pts, frame
+
+
+@contextmanager
+def _fresh_decoder(index: VideoIndex, *, is_strict: bool) -> Iterator[Any]:
+    """A new decoder costs a tenth of a read. A flush makes AV1's forget all of its last video, so
+    each thread keeps one. The others remember parameters, which could be another file's."""
+    settings = index.codec, index.extradata, index.size, is_strict
+    decoder: Any = vars(_per_thread).pop("spare", {}).get(settings)
+    if decoder is None:
+        decoder = av.CodecContext.create(index.codec, "r")
+        decoder.extradata = index.extradata
+        decoder.height, decoder.width = index.size
+        _configure(decoder, index, is_strict=is_strict)
+    else:
+        decoder.flush_buffers()
+    # A reader stops at its last frame, so closing is the usual end.
+    with suppress(GeneratorExit):
+        yield decoder
+    if index.codec == "libdav1d":
+        _per_thread.spare = {settings: decoder}
 
 
 def _decode_plainly(
