@@ -140,6 +140,11 @@ class VideoClip(Clip):
             return Match([*range(first, stop), stop - 1], present)
         return _match_in_time(self, first, stop, start, repr(self.version(with_timestamps=True)))
 
+    def present(self) -> int:
+        """How many frames are the episode's own, however many it needs."""
+        first, stop, _ = self._bounds(video_index(self.path))
+        return stop - first
+
     def counts(self, present: int) -> str:
         """The rows beside the `present` frames, for a message."""
         where = ""

@@ -2,7 +2,7 @@
 
 from robomix.media import letterbox
 from robomix.stream.caching import CacheBuild, checked_storage, readable
-from robomix.stream.cameras import require_slots
+from robomix.stream.cameras import require_image_count, require_slots
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
 from robomix.stream.order import FrameOrder, Order
 from robomix.stream.stream import Stream, ValidationPass
@@ -21,5 +21,6 @@ __all__ = [
     "collate_observations",
     "letterbox",
     "readable",
+    "require_image_count",
     "require_slots",
 ]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from robomix import limits, progress
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, DataError, listing, named, naming, warn
-from robomix.media import Augmentation, FrameCache, NamedClip, Pixels, Size, TableClip, centre
+from robomix.media import Augmentation, Clip, FrameCache, NamedClip, Pixels, Size, TableClip, centre
 from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.sources import MissingClip
 from robomix.storage import bounded_cache, cache_dir, hub, require_stamp, stamp
@@ -173,6 +173,15 @@ def require_slots(entry: RobotEntry, slots: int | None = None) -> dict[int, str]
     return asked
 
 
+def require_image_count(entry: RobotEntry, episode: int, key: str, clip: Clip) -> None:
+    """Raise unless the source's `clip` has an image for each of the episode's frames."""
+    if clip.frames != (rows := entry.info.lengths[episode]):
+        raise DataError(
+            f"episode {episode} has {rows} frames, but {clip.frames} images of {key}. "
+            "Give one for each frame."
+        )
+
+
 def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
     """The entry's cameras in the first `slots` slots, but for those that have no video at all."""
     if isinstance(entry, VqaEntry):
@@ -274,11 +283,7 @@ class _RobotCamera:
                         "Restore it, exclude the episode, or work without images."
                     )
                 clip = fetched
-            if clip.frames != (rows := entry.info.lengths[episode]):
-                raise DataError(
-                    f"episode {episode} has {rows} frames, but {clip.frames} images of {key}. "
-                    "Give one for each frame."
-                )
+            require_image_count(entry, episode, key, clip)
         return NamedClip(f"{entry.name}, episode {episode}, {key}", clip)
 
 
