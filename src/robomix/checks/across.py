@@ -19,10 +19,6 @@ from robomix.transforms import ROLES, Floats
 # How many times larger a member's values must be than its peer's: in half of the dimensions,
 # or in any one. One robot at different tasks differs by up to about 4.
 _BROADLY, _ANYWHERE = 10, 30
-_GENERAL_WORDS = {
-    "joint", "motor", "axis", "action", "pos", "position", "gripper", "left", "right", "arm",
-    "roll", "pitch", "yaw", "eef", "delta",
-}  # fmt: skip
 _SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
 
 
@@ -31,7 +27,7 @@ def duplicates(entries: Sequence[RobotEntry], surveys: dict[str, Survey]) -> Ite
     first: dict[int, tuple[RobotEntry, int]] = {}
     for entry in entries:
         survey = surveys[entry.name]
-        excluded = {episode for finding in survey.findings for episode in finding.excluded}
+        excluded = survey.excluded
         copies: dict[str, dict[int, int]] = defaultdict(dict)
         for episode, digest in survey.digests.items():
             if episode not in excluded:
@@ -83,7 +79,8 @@ def namesakes(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
                     f"{other} may be the robot that {first.name} calls {name}: the widths are "
                     f"equal, and {evidence}. Under two names it gets two sets of statistics."
                 )
-                fix = f'If it is, give this entry "robot_type": {json.dumps(name)}.'
+                mode = ', and both the same "control_mode"' * is_blank(entry.control_mode)
+                fix = f'If it is, give this entry "robot_type": {json.dumps(name)}{mode}.'
                 yield Finding("warning", "robot_names", "robot_type", message, fix).of(entry.name)
 
 
@@ -94,10 +91,11 @@ def _one_robot(name: str, first: RobotEntry, other: str, second: RobotEntry) -> 
         # ur5 and ur10 are two robots. Names that differ only in spelling are warned of elsewhere.
         is_general = plain != other_plain and stem in (plain, other_plain)
         return "one name is the other without its number" if is_general else None
+    # Joint names alone are no evidence: LeRobot gives the Koch and the SO arms the same ones.
+    words, other_words = (set(re.findall(r"[^\W_]+", text.casefold())) for text in (name, other))
     joints = first.dimension_names("actions")
-    # Names such as joint_1 or x, y, z say nothing about the robot.
-    words = {word for joint in joints or () for word in re.findall(r"[a-z]{3,}", joint.lower())}
-    if len(words - _GENERAL_WORDS) > 2 and joints == second.dimension_names("actions"):
+    is_part = words <= other_words or other_words <= words
+    if is_part and joints and joints == second.dimension_names("actions"):
         return "so are the joint names"
     return None
 
@@ -149,7 +147,8 @@ def _difference(own: Summary, peer: Summary) -> tuple[list[int], str] | None:
         factor = math.exp(np.median(np.abs(ratios[far])))
         way = "larger" if np.median(ratios[far]) > 0 else "smaller"
         units = "degrees pooled with radians" if 35 < factor < 90 else "other units"
-        return moving[far].tolist(), f"about {factor:,.0f} times {way}, which suggests {units}"
+        times = f"{factor:,.0f}" if factor < 1e9 else f"{factor:.1g}"
+        return moving[far].tolist(), f"about {times} times {way}, which suggests {units}"
     gap = np.maximum(own.min - peer.max, peer.min - own.max)
     apart = moving[(gap > np.maximum(own.max - own.min, peer.max - peer.min))[moving]]
     if len(apart) and 2 * len(apart) >= len(moving):

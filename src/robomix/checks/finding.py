@@ -12,6 +12,7 @@ from robomix.stats import Summary
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 EXCLUDE = "Restore the data, or list the episodes under excluded_episodes, as --write does."
+NO_FIX = "None is needed."
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ class Survey:
     summaries: dict[str, Summary] = field(default_factory=dict)
     # A hash of the actions of each episode that moves.
     digests: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def excluded(self) -> set[int]:
+        """The episodes that a mended mixture leaves out because of the findings so far."""
+        return {episode for finding in self.findings for episode in finding.excluded}
 
 
 def episodes_text(episodes: Iterable[int]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from robomix.checks.finding import SEVERITIES, Finding
+from robomix.checks.finding import NO_FIX, SEVERITIES, Finding
 from robomix.checks.run import Result, check_mixture
 from robomix.config import (
     CAMERA_ROLE,
@@ -48,7 +48,7 @@ def lines(result: Result) -> Iterator[str]:
             hidden = counted(count - _MOST_OF_A_KIND, f"more {kind} warning")
             yield f"{hidden}; --json and --report list them all."
     for (message, fix), datasets in by_note.items():
-        yield f"note: {listing(datasets)}: {message} {fix}"
+        yield f"note: {listing(datasets)}: {message} {fix}".removesuffix(f" {NO_FIX}")
     totals = ", ".join(counted(result.counts[severity], severity) for severity in SEVERITIES)
     yield f"Checked {counted(len(result.config.datasets), 'dataset')}: {totals}."
 

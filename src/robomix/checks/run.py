@@ -8,6 +8,7 @@ from functools import partial
 
 from robomix import progress
 from robomix.checks import across
+from robomix.checks.decoding import decode_all
 from robomix.checks.finding import (
     EXCLUDE,
     SEVERITIES,
@@ -19,7 +20,7 @@ from robomix.checks.finding import (
 )
 from robomix.checks.signals import check_signals, episode_digests
 from robomix.checks.timing import check_timestamps
-from robomix.checks.videos import check_videos, decode_all
+from robomix.checks.videos import check_videos, unchecked
 from robomix.config import MixtureConfig
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import DataError, RobomixError
@@ -41,6 +42,13 @@ from robomix.stream import require_slots
 from robomix.transforms import Pipeline
 
 FORMAT_VERSION = 1
+
+
+class _Checked(Mixture):
+    """Entries whose columns are decoded, and whose odd prompts are findings already."""
+
+    def load(self, engine: Engine | None = None) -> None:
+        """Taking statistics calls this, which would repeat each such finding as a warning."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +109,7 @@ def check_mixture(
 
     mixture = None
     try:
-        mixture = Mixture(config, split_entries(usable, config), {}) if usable else None
+        mixture = _Checked(config, split_entries(usable, config), {}) if usable else None
         if mixture:
             mixture.require_actions()
     except RobomixError as error:
@@ -109,7 +117,7 @@ def check_mixture(
         findings.append(Finding("error", "unusable_mixture", "mixture", str(error), "Mend that."))
     positions = {opening.name: opening.position for opening in openings}
     findings.sort(key=lambda f: (SEVERITIES.index(f.severity), positions.get(f.dataset, -1)))
-    blind = [name for name, own in surveys.items() if own.lacks_videos and has_pictures]
+    blind = {entry.name for entry in usable if surveys[entry.name].lacks_videos and has_pictures}
     return Result(config, findings, mixture, images, blind)
 
 
@@ -122,6 +130,9 @@ def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Sur
     try:
         if isinstance(opening.entry, RobotEntry):
             _inspect(survey, opening.entry, opening.readable, config, images)
+        elif opening.entry:
+            # The split reads the stored images. One entry must not fail it for all.
+            _ = opening.entry.source.groups
         if opening.entry and images is not False:
             Augmentation.of(opening.config.image_transforms, opening.name)
             survey.has_pictures |= opening.config.is_vqa
@@ -158,11 +169,7 @@ def _inspect(
         try:
             check_videos(survey, entry, readable, are_needed=bool(images))
         except DataError as error:
-            message = f"the videos could not be checked: {error}"
-            fix = "Mend that before training with images."
-            # The Hub may only be out of reach just now.
-            severity: Severity = "warning" if entry.info.commit else "error"
-            survey.findings.append(Finding.at(readable, severity, "videos_unchecked", message, fix))
+            survey.findings.append(unchecked(readable, "error", error))
     if entry.whole.frames:
         for oddity, episodes in text_oddities(entry):
             place = episodes_text(episodes) if episodes else "texts"
@@ -197,8 +204,8 @@ def _summaries(entry: RobotEntry, config: MixtureConfig) -> dict[str, Summary]:
     """Of the frames, before any step on samples, over all of the entry's episodes."""
     steps = (*entry.pipeline.on_frames.steps, entry.pipeline.resample)
     as_stored = replace(entry, pipeline=Pipeline(steps))
-    alone = Mixture(config.model_copy(update={"weights": None}), [as_stored], {})
-    # Values too large to square have no statistics; they are reported as outliers.
+    alone = _Checked(config.model_copy(update={"weights": None}), [as_stored], {})
+    # Values too large to square have no statistics; they are reported as too_large.
     with suppress(DataError):
         # This task already has its share of the machine.
         return compute_statistics(alone, LocalEngine(threads=1)).heads[entry.head]

@@ -16,8 +16,8 @@ from robomix.transforms import Floats, Normalizer
 
 # An outlier lies this many usual ranges outside the usual range. Real arms reach about one.
 _FAR = 10
-# The squares of larger values may not add up in float64.
-_LARGEST = 1e140
+# The square of a larger value is infinite in float32, in which batches and losses are held.
+_LARGEST = 1e19
 _IDLE_SECONDS = 5
 # Of an episode's usual travel; a hand resting on a leader arm stays below it.
 _STILL = 0.005
@@ -93,7 +93,7 @@ def _usual_travel(extents: _Extents) -> Floats:
 def _too_large(entry: RobotEntry, role: str, extents: _Extents) -> Iterator[Finding]:
     sizes = np.maximum(np.abs(extents.least), np.abs(extents.most)).max(axis=1)
     if (is_large := sizes > _LARGEST).any():
-        message = f"the {role} reach {sizes.max():.3g}, which is too large for statistics."
+        message = f"the {role} reach {sizes.max():.3g}, which is too large to train on."
         yield Finding.at(
             entry.whole.episodes[is_large].tolist(), "error", "too_large", message, EXCLUDE
         )

@@ -1,22 +1,21 @@
 """Hold each episode against its pictures, by the rules of the stream. Nothing is downloaded."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from robomix import progress
-from robomix.checks.finding import EXCLUDE, Finding, Survey, by_message, episodes_text
-from robomix.engine import Engine
+from robomix.checks.decoding import BOX
+from robomix.checks.finding import EXCLUDE, NO_FIX, Finding, Survey, by_message, episodes_text
 from robomix.errors import DataError, listing
-from robomix.media import Clip, NamedClip, VideoClip, read_frames, video_index
-from robomix.mixture import Entry, RobotEntry, VqaEntry
+from robomix.media import VideoClip, video_index
+from robomix.mixture import RobotEntry
 from robomix.records import Severity
 from robomix.sources import MissingClip, Suspicion
+from robomix.stream import require_image_count
 
-# Only whether a picture decodes matters here, and a small one costs least.
-_BOX = (8, 8)
-_VQA_ROWS_PER_TASK = 512
+# Mixed-up videos leave about as many episodes short as long. Trimming rows leaves only long ones.
+_LONG_PER_SHORT = 4
 
 
 def check_videos(
@@ -28,6 +27,7 @@ def check_videos(
     """
     videos: dict[str, dict[int, VideoClip]] = defaultdict(dict)
     absent: dict[str, dict[int, MissingClip]] = defaultdict(dict)
+    miscounted: dict[int, str] = {}
     for key in dict.fromkeys(entry.cameras.values()):
         for episode in episodes:
             clip = entry.source.clip(episode, key)
@@ -35,8 +35,36 @@ def check_videos(
                 absent[key][episode] = clip
                 continue
             survey.has_pictures = True
+            try:
+                require_image_count(entry, episode, key, clip)
+            except DataError as error:
+                miscounted.setdefault(episode, str(error))
             if isinstance(clip, VideoClip):
                 videos[key][episode] = clip
+    survey.findings += by_message("image_count", miscounted)
+    try:
+        _check_absent(survey, absent, len(episodes), are_needed)
+    except DataError as error:
+        # The Hub may only be out of reach just now.
+        survey.findings.append(unchecked(episodes, "warning", error))
+    for key, clips in videos.items():
+        survey.findings += _lengths(clips)
+        suspicions = [
+            *getattr(entry.source, "suspicions", lambda _: ())(key),
+            *_misplaced(entry, key, clips),
+        ]
+        survey.findings += [_suspect(suspicion, clips) for suspicion in suspicions]
+
+
+def unchecked(episodes: Sequence[int], severity: Severity, error: DataError) -> Finding:
+    message = f"the videos could not be checked: {error}"
+    fix = "Mend that before training with images."
+    return Finding.at(episodes, severity, "videos_unchecked", message, fix)
+
+
+def _check_absent(
+    survey: Survey, absent: dict[str, dict[int, MissingClip]], total: int, are_needed: bool
+) -> None:
     lost = {
         key: [e for e, c in clips.items() if not c.can_fetch()] for key, clips in absent.items()
     }
@@ -48,8 +76,10 @@ def check_videos(
     survey.lacks_videos = bool(absent) and not survey.has_pictures
     if survey.lacks_videos:
         message = "there are no videos, as after a download of actions alone."
-        fix = "Only training with images needs them."
         severity: Severity = "error" if are_needed else "note"
+        fix = "Only training with images needs them."
+        if are_needed:
+            fix = 'Download them, or give the entry "cameras": [] to train on it without images.'
         survey.findings.append(Finding(severity, "no_videos", "videos/", message, fix))
         return
     cameras_lacking = defaultdict(list)
@@ -58,98 +88,69 @@ def check_videos(
             cameras_lacking[tuple(lacking)].append(key)
     for group, keys in cameras_lacking.items():
         path = absent[keys[0]][group[0]].path
-        survey.findings.append(_missing(group, len(episodes), keys, path, are_needed))
-    for key, clips in videos.items():
-        survey.findings += _lengths(clips)
-        suspicions = getattr(entry.source, "suspicions", lambda _: ())(key)
-        survey.findings += [_suspect(suspicion, clips) for suspicion in suspicions]
-
-
-def decode_all(entries: Sequence[Entry], surveys: dict[str, Survey], engine: Engine) -> None:
-    """Decode every picture that is on this machine: damage inside a frame shows in no other way."""
-    failures: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
-    pictured = [entry for entry in entries if surveys[entry.name].has_pictures]
-    with progress.task("Decoding pictures", sum(map(_pictures, pictured))) as advance:
-        for task, failed in engine.map(_decode, _tasks(pictured, surveys)):
-            for episode, message in failed.items():
-                failures[task.name, task.kind].setdefault(episode, message)
-            advance(task.pictures)
-    for (name, kind), messages in failures.items():
-        surveys[name].findings += by_message(kind, messages)
-
-
-class _Label(NamedTuple):
-    name: str
-    # The kind of finding that a failure is.
-    kind: str
-    pictures: int
-
-
-_Task = tuple[_Label, int, Clip] | tuple[_Label, list[int], VqaEntry]
-
-
-def _pictures(entry: Entry) -> int:
-    return entry.whole.frames * (len(entry.cameras) if isinstance(entry, RobotEntry) else 1)
-
-
-def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey]) -> Iterator[_Task]:
-    for entry in entries:
-        excluded = {
-            episode for finding in surveys[entry.name].findings for episode in finding.excluded
-        }
-        episodes = [episode for episode in entry.whole.episodes.tolist() if episode not in excluded]
-        if isinstance(entry, VqaEntry):
-            for first in range(0, len(episodes), _VQA_ROWS_PER_TASK):
-                rows = episodes[first : first + _VQA_ROWS_PER_TASK]
-                yield _Label(entry.name, "unreadable_image", len(rows)), rows, entry
-            continue
-        for key in dict.fromkeys(entry.cameras.values()):
-            for episode in episodes:
-                if not isinstance(clip := entry.source.clip(episode, key), MissingClip):
-                    kind = "unreadable_video" if isinstance(clip, VideoClip) else "unreadable_image"
-                    yield _Label(entry.name, kind, clip.frames), episode, NamedClip(key, clip)
-
-
-def _decode(task: _Task) -> tuple[_Label, dict[int, str]]:
-    """The engine's task. Returns each episode, or VQA row, that fails, with the reason."""
-    label, which, source = task
-    if isinstance(source, VqaEntry):
-        assert isinstance(which, list)
-        readers = {row: source.source.images([row], _BOX) for row in which}
-    else:
-        assert isinstance(which, int)
-        readers = {which: source.read(range(source.frames), _BOX)}
-    failed = {}
-    for episode, images in readers.items():
-        try:
-            for _ in images:
-                pass
-        except DataError as error:
-            failed[episode] = str(error)
-    return label, failed
+        survey.findings.append(_missing(group, total, keys, path, are_needed))
 
 
 def _missing(
     lacking: Sequence[int], total: int, keys: list[str], path: str, are_needed: bool
 ) -> Finding:
+    if len(lacking) == total:
+        message = f"there is no video of {listing(keys)} at all, such as {path}."
+        fix = 'Training masks such a camera. Download its videos, or choose others with "cameras".'
+        return Finding.at(lacking, "warning", "missing_video", message, fix)
     count = f"{len(lacking):,} of {total:,} episodes"
     message = f"there is no video of {listing(keys)} for {count}, such as {path}."
-    fix = "To train with images, download the rest, or select only episodes and cameras with video."
-    if len(lacking) == total:
-        # The stream masks such a camera, and goes on with the others.
-        return Finding.at(lacking, "warning", "missing_video", message, fix)
     if are_needed or 2 * len(lacking) <= total:
         return Finding.at(lacking, "error", "missing_video", message, EXCLUDE)
     # Most are absent, so they were left out on purpose, and fitting does not need them.
+    fix = "To train with images, download the rest, or exclude these episodes, as --write does."
     return Finding.at(lacking, "warning", "missing_video", message, fix).excluding()
+
+
+def _misplaced(entry: RobotEntry, key: str, selected: dict[int, VideoClip]) -> Iterator[Suspicion]:
+    """Episodes that have just the frames that others lack.
+
+    Of two episodes whose videos were exchanged, the longer one fails. The shorter one would pass
+    for an episode with trimmed rows, and show the other's pictures.
+    """
+    if not any(_surplus(clip) > 1 for clip in selected.values()):
+        return
+    # Excluding the short episode by hand must not hide the evidence.
+    found = {episode: entry.source.clip(episode, key) for episode in entry.info.lengths}
+    clips = {episode: clip for episode, clip in found.items() if isinstance(clip, VideoClip)}
+    surplus = {episode: _surplus(clip) for episode, clip in clips.items()}
+    short, long = ([e for e, count in surplus.items() if sign * count > 1] for sign in (-1, 1))
+    if not short:
+        return
+    unfit = short if len(long) > _LONG_PER_SHORT * len(short) else short + long
+    lengths = {clips[episode].rows for episode in unfit}
+    # In a shared file, the boundary between two neighbours may have moved instead.
+    lacks = {(clips[e].path, e + side, -surplus[e]) for e in short for side in (-1, 1)}
+    if suspects := [
+        e
+        for e in long
+        if clips[e].rows + surplus[e] in lengths or (clips[e].path, e, surplus[e]) in lacks
+    ]:
+        yield Suspicion(
+            suspects,
+            f"{key} has too few frames for {episodes_text(short)}, and for "
+            f"{episodes_text(suspects)} just the frames that another episode needs.",
+        )
+
+
+def _surplus(clip: VideoClip) -> int:
+    """Its frames less its rows; 0 for a file that does not open, which `_lengths` reports."""
+    with suppress(DataError):
+        return clip.present() - clip.rows
+    return 0
 
 
 def _suspect(suspicion: Suspicion, clips: dict[int, VideoClip]) -> Finding:
     if episodes := clips.keys() & suspicion.episodes:
-        message = f"{suspicion.message} These may show another episode's pictures."
-        fix = "Correct the pointers under meta/, or exclude the episodes, as --write does."
+        message = f"{suspicion.message} The pictures may be another episode's."
+        fix = "Correct the pointers or the videos, or exclude the episodes, as --write does."
         return Finding.at(episodes, "error", "suspect_pointers", message, fix)
-    fix = "No selected episode seems to be affected. Delete what is left over."
+    fix = "No selected episode seems to be affected. Correct the pointers, or delete stray files."
     return Finding("warning", "suspect_pointers", "videos/", suspicion.message, fix)
 
 
@@ -162,7 +163,7 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
     decodable: set[str] = set()
     for episode, clip in clips.items():
         try:
-            _require_whole(clip.path, decodable)
+            _require_whole(clip.path)
         except DataError as error:
             unreadable[episode] = str(error)
             continue
@@ -170,6 +171,11 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
             match = clip.match()
         except DataError as error:
             short[episode] = str(error)
+            continue
+        try:
+            _try_codec(clip, decodable)
+        except DataError as error:
+            unreadable[episode] = str(error)
             continue
         if mismatch := clip.mismatch():
             (guessed if match.by == "guess" else one_short)[episode] = mismatch
@@ -179,21 +185,25 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
     if short:
         yield Finding.at(short, "error", "short_video", _first(short), EXCLUDE)
     if one_short:
-        yield Finding.at(one_short, "warning", "short_video", _first(one_short), "None is needed.")
+        yield Finding.at(one_short, "warning", "short_video", _first(one_short), NO_FIX)
     if guessed:
         fix = "Rows are taken to start with the video. If they do not, correct the timestamps."
         yield Finding.at(guessed, "warning", "long_video", _first(guessed), fix)
     if timed:
-        yield Finding.at(timed, "note", "long_video", _first(timed), "None is needed.")
+        yield Finding.at(timed, "note", "long_video", _first(timed), NO_FIX)
 
 
-def _require_whole(path: Path, decodable: set[str]) -> None:
+def _require_whole(path: Path) -> None:
     index = video_index(path)
     if index.offsets is not None and (index.offsets + index.lengths).max() > path.stat().st_size:
         raise DataError(f"{path} is cut short: it lists frames past its end. Restore it.")
-    if index.codec not in decodable:
-        next(read_frames(path, [0], _BOX))
-        decodable.add(index.codec)
+
+
+def _try_codec(clip: VideoClip, decodable: set[str]) -> None:
+    """Decode a frame of the episode's own: one of another's may be damaged, and excluded."""
+    if (codec := video_index(clip.path).codec) not in decodable:
+        next(clip.read([0], BOX))
+        decodable.add(codec)
 
 
 def _first(messages: dict[int, str]) -> str:

@@ -1,0 +1,79 @@
+"""Decode every picture that is on this machine: damage inside a frame shows in no other way."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from robomix import progress
+from robomix.checks.finding import Survey, by_message
+from robomix.engine import Engine
+from robomix.errors import DataError
+from robomix.media import Clip, NamedClip, VideoClip
+from robomix.mixture import Entry, RobotEntry, VqaEntry
+from robomix.sources import MissingClip
+
+# Only whether a picture decodes matters here, and a small one costs least.
+BOX = (8, 8)
+_VQA_ROWS_PER_TASK = 512
+
+
+def decode_all(entries: Sequence[Entry], surveys: dict[str, Survey], engine: Engine) -> None:
+    """Add a finding to `surveys` for the episodes that fail. Those excluded already are spared."""
+    failures: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    pictured = [entry for entry in entries if surveys[entry.name].has_pictures]
+    with progress.task("Decoding pictures", sum(map(_pictures, pictured))) as advance:
+        for task, failed in engine.map(_decode, _tasks(pictured, surveys)):
+            for episode, message in failed.items():
+                failures[task.name, task.kind].setdefault(episode, message)
+            advance(task.pictures)
+    for (name, kind), messages in failures.items():
+        surveys[name].findings += by_message(kind, messages)
+
+
+class _Label(NamedTuple):
+    name: str
+    # The kind of finding that a failure is.
+    kind: str
+    pictures: int
+
+
+_Task = tuple[_Label, int, Clip] | tuple[_Label, list[int], VqaEntry]
+
+
+def _pictures(entry: Entry) -> int:
+    return entry.whole.frames * (len(entry.cameras) if isinstance(entry, RobotEntry) else 1)
+
+
+def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey]) -> Iterator[_Task]:
+    for entry in entries:
+        excluded = surveys[entry.name].excluded
+        episodes = [episode for episode in entry.whole.episodes.tolist() if episode not in excluded]
+        if isinstance(entry, VqaEntry):
+            for first in range(0, len(episodes), _VQA_ROWS_PER_TASK):
+                rows = episodes[first : first + _VQA_ROWS_PER_TASK]
+                yield _Label(entry.name, "unreadable_image", len(rows)), rows, entry
+            continue
+        for key in dict.fromkeys(entry.cameras.values()):
+            for episode in episodes:
+                if not isinstance(clip := entry.source.clip(episode, key), MissingClip):
+                    kind = "unreadable_video" if isinstance(clip, VideoClip) else "unreadable_image"
+                    yield _Label(entry.name, kind, clip.frames), episode, NamedClip(key, clip)
+
+
+def _decode(task: _Task) -> tuple[_Label, dict[int, str]]:
+    """The engine's task. Returns each episode, or VQA row, that fails, with the reason."""
+    label, which, source = task
+    if isinstance(source, VqaEntry):
+        assert isinstance(which, list)
+        readers = {row: source.source.images([row], BOX) for row in which}
+    else:
+        assert isinstance(which, int)
+        readers = {which: source.read(range(source.frames), BOX)}
+    failed = {}
+    for episode, images in readers.items():
+        try:
+            for _ in images:
+                pass
+        except DataError as error:
+            failed[episode] = str(error)
+    return label, failed
