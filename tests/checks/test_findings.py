@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.checks.rig import summary
 from tests.support.datasets import (
     edit_info,
     edit_lines,
@@ -12,10 +13,6 @@ from tests.support.datasets import (
 )
 
 ARM = {"robot_type": "arm", "control_mode": "joint"}
-
-
-def summary(findings):
-    return [(finding["severity"], finding["kind"], finding["episodes"]) for finding in findings]
 
 
 def motions(count=5, frames=200, seed=0):
@@ -123,7 +120,7 @@ def test_constant_and_nearly_constant_dimensions_are_told_apart(check, tmp_path)
 
 
 @pytest.mark.parametrize("frames", [slice(7, 8), slice(None)])
-@pytest.mark.parametrize("size", [1e3, 1e200])
+@pytest.mark.parametrize("size", [1e3, 1e15])
 def test_a_wild_frame_or_episode_is_an_outlier(check, tmp_path, frames, size):
     actions = [values.astype(np.float64) for values in motions(4)]
     root = make_dataset(tmp_path / "a", actions, states=motions(4, seed=1), version="v2.1")
@@ -204,6 +201,7 @@ def test_one_dataset_listed_twice_is_no_duplicate(check, tmp_path):
     [
         (np.degrees, "degrees pooled with radians"),
         (lambda values: values * [1, 1, 1000], "other units"),
+        (lambda values: values * 1e15, "about 1e+15 times larger"),
         (lambda values: values + 5, "another calibration"),
     ],
 )
@@ -240,3 +238,59 @@ def test_the_real_mixture_gives_what_is_there_and_no_more(cli, shared):
     assert len(outcome.out.splitlines()) < 25
     for fact in ("71 of 81 episodes", "(joint_4_vel)", "s in episode", "no videos"):
         assert fact in outcome.out
+
+
+@pytest.mark.parametrize("size", [1e20, -1e60, 1e200])
+@pytest.mark.parametrize("column", ["action", "observation.state"])
+def test_values_that_overflow_a_batch_are_an_error(check, tmp_path, size, column):
+    root = make_dataset(tmp_path / "a", motions(4), version="v2.1")
+    values = motions(4)[2].astype(np.float64)
+    values[7, 1] = size
+    set_column(episode_file(root, 2), column, values.tolist())
+    assert summary(check(root)) == [("error", "too_large", [2]), ("warning", "outlier", [2])]
+
+
+JOINTS = {"action": ["shoulder_pan", "elbow_flex", "wrist_roll"]}
+
+
+def robots(tmp_path, *types, **fields):
+    return [
+        {"root": make_dataset(tmp_path / f"d{n}", seed=n, robot_type=name, names=JOINTS), **fields}
+        for n, name in enumerate(types)
+    ]
+
+
+@pytest.mark.parametrize(
+    "types",
+    [("so_follower", "so101_follower"), ("so100_follower", "so_follower"), ("aloha", "aloha-2b")],
+)
+def test_one_robot_under_two_names_comes_with_the_name_that_pools_it(check, tmp_path, types):
+    first, second = robots(tmp_path, *types, control_mode="joint")
+    (finding,) = check(first, second)
+    assert (finding["dataset"], finding["severity"], finding["kind"]) == (
+        "d1",
+        "warning",
+        "robot_names",
+    )
+    assert all(name in finding["message"] for name in types)
+    assert finding["fix"].endswith(f'"robot_type": "{types[0]}".')
+    assert check(first, second | {"robot_type": types[0]}) == []
+
+
+def test_one_name_pools_nothing_without_a_control_mode(check, tmp_path):
+    (finding,) = check(*robots(tmp_path, "so_follower", "so101_follower"))
+    assert "control_mode" in finding["fix"]
+
+
+@pytest.mark.parametrize(
+    "types",
+    [("ur5", "ur10"), ("so100_follower", "so101_follower"), ("koch_follower", "so101_follower")],
+)
+def test_other_robots_with_the_same_joints_are_no_namesakes(check, tmp_path, types):
+    assert check(*robots(tmp_path, *types, control_mode="joint")) == []
+
+
+@pytest.mark.parametrize("other", [{"control_mode": "velocity"}, {"action_index": [0, 1]}])
+def test_namesakes_that_could_not_share_a_head_are_left_alone(check, tmp_path, other):
+    first, second = robots(tmp_path, "so_follower", "so101_follower", control_mode="joint")
+    assert check(first, second | other) == []

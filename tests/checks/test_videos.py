@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pytest
 
+from tests.checks.rig import summary
 from tests.support.datasets import edit_info, edit_table, make_dataset
 from tests.support.hub import mock_hub
 from tests.support.video import write_video
@@ -22,16 +23,12 @@ def video(root, episode):
     return root / f"videos/chunk-000/{CAMERA}/episode_{episode:06d}.mp4"
 
 
-def summary(findings):
-    return [(finding["severity"], finding["kind"], finding["episodes"]) for finding in findings]
-
-
 def test_short_videos_are_reported_with_both_counts(check, tmp_path):
     findings = check(filmed(tmp_path / "a", [30, 29, 20, 31, 60]))
     assert summary(findings) == [
         ("error", "short_video", [2]),
         ("warning", "short_video", [1]),
-        ("warning", "long_video", [4]),
+        ("note", "long_video", [4]),
     ]
     for finding, frames in zip(findings, (20, 29, 60), strict=True):
         assert "30 rows" in finding["message"] and f"{frames} frames" in finding["message"]
