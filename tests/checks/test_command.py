@@ -9,6 +9,7 @@ from robomix.checks import check_mixture
 from robomix.checks.finding import episodes_text
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
+from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, smooth, write_mixture
 
 
@@ -94,13 +95,14 @@ def test_many_warnings_of_one_kind_are_counted_and_not_printed(cli, tmp_path):
     assert "3 more constant warnings" in outcome.out
 
 
-def test_tasks_and_results_survive_another_process(untidy):
+def test_tasks_and_results_survive_another_process(untidy, tmp_path):
     class Pickling:
         def map(self, task, items):
             for item in items:
                 sent, argument = pickle.loads(pickle.dumps((task, item)))
                 yield pickle.loads(pickle.dumps(sent(argument)))
 
+    add_video(tmp_path / "data/b", "observation.images.top")
     config = load_mixture(untidy)
     local, remote = (check_mixture(config, engine) for engine in (LocalEngine(), Pickling()))
     assert local.findings == remote.findings != []

@@ -13,6 +13,7 @@ from robomix.checks import check_mixture
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.media import ImageClip
+from robomix.sources import MissingClip
 from tests.checks.rig import SIZE, TOP, WRIST, Filmed, excluded, streamed, summary, wrong_pictures
 from tests.support.cameras import add_embedded_images
 from tests.support.datasets import edit_info, make_dataset, smooth
@@ -166,16 +167,31 @@ def test_a_video_path_that_leaves_the_dataset_is_an_error(check, tmp_path):
         streamed(tmp_path / "mix.json")
 
 
-def test_a_source_that_gives_too_few_images_is_an_error():
-    class Short(robomix.MemorySource):
+def first_finding(clip_of):
+    """Of a source of two episodes of 8 frames, whose images are `clip_of(episode)`."""
+
+    class Own(robomix.MemorySource):
         def clip(self, episode, camera):
-            return ImageClip(np.zeros((8 - episode, 4, 4, 3), np.uint8))
+            return clip_of(episode)
 
     images = np.zeros((8, 4, 4, 3), np.uint8)
     episodes = [{"action": smooth(8, 2, n), "task": "lift", TOP: images} for n in range(2)]
-    config = load_mixture({"datasets": [{"source": Short(episodes, fps=10), "name": "a"}]})
-    error = check_mixture(config, LocalEngine()).findings[0]
-    assert (error.severity, error.kind, error.episodes) == ("error", "image_count", (1,))
+    config = load_mixture({"datasets": [{"source": Own(episodes, fps=10), "name": "a"}]})
+    finding = check_mixture(config, LocalEngine()).findings[0]
+    return finding.severity, finding.kind, finding.excluded
+
+
+def test_a_source_that_gives_too_few_images_is_an_error():
+    finding = first_finding(lambda episode: ImageClip(np.zeros((8 - episode, 4, 4, 3), np.uint8)))
+    assert finding == ("error", "image_count", (1,))
+
+
+def test_a_home_that_is_out_of_reach_costs_no_episode():
+    class Unreachable(MissingClip):
+        def can_fetch(self):
+            raise robomix.DataError("the connection was refused.")
+
+    assert first_finding(lambda _: Unreachable("a.mp4")) == ("warning", "videos_unchecked", ())
 
 
 def questions(path, images):
