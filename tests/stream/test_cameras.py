@@ -187,6 +187,11 @@ def augmented(root, **settings):
     return fitted([entry], val_split_ratio=0.5, n_obs_history=2)
 
 
+def test_transforms_that_were_never_enabled_are_warned_about():
+    with pytest.warns(RobomixWarning, match='arm: image_transforms lacks "enable"'):
+        assert Augmentation.of({"enabled": True}, "arm") is None
+
+
 def test_augmentation_follows_the_position_and_spares_padding_and_validation(tmp_path):
     root = add_embedded_images(make_dataset(tmp_path / "arm", lengths=(1, 1)), "top")
     pair = augmented(root)

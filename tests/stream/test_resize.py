@@ -60,3 +60,4 @@ def test_bars_that_were_in_the_recording_stay():
     picture = letterbox(noise((30, 64)), (64, 64))
     served = letterbox(picture, (32, 48), recorded=(64, 64))
     np.testing.assert_array_equal(served[:, 8:40], plain_fit(picture, (32, 32)))
+    np.testing.assert_array_equal(letterbox(picture, (20, 20)), plain_fit(picture, (20, 20)))

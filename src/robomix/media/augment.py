@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageEnhance
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
-from robomix.errors import ConfigError, listing
+from robomix.errors import ConfigError, listing, warn
 from robomix.media.resize import Pixels
 
 _Change = Callable[[Image.Image, float], Image.Image]
@@ -98,6 +98,8 @@ class Augmentation:
     @classmethod
     def of(cls, settings: Mapping[str, Any] | None, name: str) -> "Augmentation | None":
         """The augmentation that an entry asks for, if it asks for one."""
+        if settings and "enable" not in settings:
+            warn(f'{name}: image_transforms lacks "enable": true, so none is applied.')
         if not settings or settings.get("enable", False) is False:
             return None
         augmentation = cls(settings, name)

@@ -73,11 +73,18 @@ def letterbox(image: Any, size: Size, recorded: Size | None = None) -> Pixels:
     if pixels.shape[:2] == size:
         canvas[:] = pixels
     else:
-        picture = _without_bars(pixels, recorded)
-        # The client's rounding must not move the picture's edges.
-        shape = recorded if recorded and picture is not pixels else picture.shape[:2]
-        centre(canvas, resize(picture, fitted_size(shape, size)))
+        centre(canvas, _fitted_once(pixels, size, recorded))
     return canvas
+
+
+def _fitted_once(pixels: Pixels, box: Size, recorded: Size | None) -> Pixels:
+    picture = _without_bars(pixels, recorded)
+    if recorded and picture is not pixels:
+        # The client's rounding must not move the picture's edges.
+        return resize(picture, fitted_size(recorded, box))
+    # Bars that shrink nothing stay, since they may have been in the recording.
+    with_bars, without = (np.divide(box, image.shape[:2]).min() for image in (pixels, picture))
+    return fit(picture if without > with_bars else pixels, box)
 
 
 def _without_bars(pixels: Pixels, recorded: Size | None) -> Pixels:

@@ -71,8 +71,8 @@ _ODDITIES = {
     ),
     "frame_gaps": (
         "frame_index does not count up from 0 in episodes {}; the rows are taken as consecutive "
-        "frames, and matched to video frames in that order.",
-        "If rows were removed, cut the videos to match, or exclude those episodes.",
+        "frames.",
+        "If rows were removed from the middle, chunks jump there: exclude those episodes.",
     ),
 }
 
