@@ -87,7 +87,7 @@ def test_one_source_in_two_entries_is_split_as_one_dataset():
 
 def test_episodes_without_a_task_are_warned_about():
     entry = {"source": MemorySource([{"action": [1]}], 10), "name": "a"}
-    with pytest.warns(RobomixWarning, match="a: the prompt is blank in episode 0"):
+    with pytest.warns(RobomixWarning, match="a: episode 0: the prompt is blank"):
         Mixture.open({"datasets": [entry]}).load()
 
 

@@ -102,7 +102,7 @@ def test_an_annotation_that_words_the_task_otherwise_is_offered(root):
 def test_blank_prompts_are_listed_by_episode(tmp_path, blank, version):
     root = make_dataset(tmp_path / "A", tasks=["a", blank, "b", blank, "c"], version=version)
     [warning] = warned(root)
-    assert "A: the prompt is blank in episodes 1, 3." in warning
+    assert "A: episodes 1, 3: the prompt is blank." in warning
     assert warned(root, excluded_episodes=[1, 3]) == []
 
 
@@ -125,5 +125,5 @@ def test_the_shared_faults(shared):
     subtasks = entry(shared / "faults/subtasks", response="subtask_index")
     texts = subtasks.responses(range(subtasks.whole.lengths[0]))
     assert list(dict.fromkeys(texts)) == ["reach", "grasp"]
-    with pytest.warns(RobomixWarning, match="the prompt is blank in episodes 1, 3"):
+    with pytest.warns(RobomixWarning, match="episodes 1, 3: the prompt is blank"):
         Mixture.open(shared / "faults/blank_prompts").load()

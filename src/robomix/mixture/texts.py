@@ -76,7 +76,7 @@ def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, 
     ]
     if texts:
         fix += f" Or map prompt to one of the text columns: {listing(texts)}."
-    message = f"the prompt is blank in {numbered('episode', episodes)}."
+    message = f"{numbered('episode', episodes)}: the prompt is blank."
     yield Oddity("blank_prompt", message, fix), episodes
 
 
