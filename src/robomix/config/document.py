@@ -1,11 +1,13 @@
 """A config file with its `$ref` includes resolved."""
 
+import glob
 import os
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +28,7 @@ class WrittenPath:
 
         Each also with `/` for `\\` and in both Unicode forms, as files move between systems.
         """
-        forms = [self.text, self.text.strip().replace("\\", "/")]
-        if not self.text.isascii():
-            forms += [unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD")]
-        texts = [os.path.expanduser(form) for form in dict.fromkeys(forms)]  # noqa: PTH111
-        return [os.path.join(base, text) for base in (self.folder, "") for text in texts]  # noqa: PTH118
+        return [os.path.join(base, text) for base, text in self._places()]  # noqa: PTH118
 
     def find(self) -> Path | None:
         """The first candidate that exists, made absolute and free of links."""
@@ -38,6 +36,27 @@ class WrittenPath:
             with suppress(OSError, ValueError):
                 return Path(os.path.realpath(path, strict=True))
         return None
+
+    def is_pattern(self) -> bool:
+        """Whether it has a wildcard, and is not the very name of something."""
+        return glob.escape(self.text) != self.text and self.find() is None
+
+    def folders(self) -> Iterator["WrittenPath"]:
+        """Those that it matches as a pattern, in the first place that has any. None is hidden."""
+        for base, text in self._places():
+            # A final separator matches folders alone.
+            matches = glob.iglob(os.path.join(text, ""), root_dir=base or None)  # noqa: PTH118, PTH207
+            if first := next(matches, None):
+                for match in chain([first], matches):
+                    yield WrittenPath(match.rstrip(os.sep), Path(base))
+                return
+
+    def _places(self) -> list[tuple[Path | str, str]]:
+        forms = [self.text, self.text.strip().replace("\\", "/")]
+        if not self.text.isascii():
+            forms += [unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD")]
+        texts = [os.path.expanduser(form) for form in dict.fromkeys(forms)]  # noqa: PTH111
+        return [(base, text) for base in (self.folder, "") for text in texts]
 
 
 def read_document(path: Path, *, path_keys: Collection[str] = ()) -> Any:
@@ -118,7 +137,7 @@ class _Resolver:
             raise ConfigError(
                 f"{file}: {target!r} does not hold an object, so $ref can have no keys beside it."
             )
-        return _merged(included, own)
+        return merged(included, own)
 
     def _count(self, values: int, file: Path) -> None:
         self._values += values
@@ -129,9 +148,10 @@ class _Resolver:
             )
 
 
-def _merged(base: dict[Any, Any], top: dict[Any, Any]) -> dict[Any, Any]:
-    merged = dict(base)
+def merged(base: dict[Any, Any], top: dict[Any, Any]) -> dict[Any, Any]:
+    """`top` over `base`: objects merge, and anything else replaces."""
+    result = dict(base)
     for key, value in top.items():
         both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both else value
-    return merged
+        result[key] = merged(base[key], value) if both else value
+    return result

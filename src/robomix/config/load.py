@@ -10,6 +10,7 @@ from robomix import limits
 from robomix.config.document import WrittenPath, read_document
 from robomix.config.schema import EntryConfig, MixtureConfig, is_source
 from robomix.config.section import parse
+from robomix.config.shorthand import too_many_entries, with_defaults, written_out
 from robomix.errors import ConfigError, warn
 
 MixtureSource = str | os.PathLike[str] | Mapping[str, Any] | MixtureConfig
@@ -24,7 +25,7 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
     No dataset is opened. Fields that change nothing in robomix are listed in one warning.
     """
     if isinstance(source, MixtureConfig):
-        return source
+        return written_out(source, "mixture")
     if isinstance(source, Mapping):
         data, label = _with_objects_as_entries(source), "mixture"
     elif isinstance(source, str | os.PathLike):
@@ -34,8 +35,8 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
         raise ConfigError(f"A mixture is a path, a Hub id or a dict, not {source!r:.80}.")
     data = _out_of_train_config(data, label)
     if isinstance(data.get("datasets"), list) and len(data["datasets"]) > limits.ENTRIES:
-        raise ConfigError(f"{label} has more than the limit of {limits.ENTRIES:,} datasets.")
-    config = parse(MixtureConfig, data, label)
+        raise too_many_entries(label)
+    config = written_out(parse(MixtureConfig, with_defaults(data, label), label), label)
     if unused := config.unused_fields():
         warn(f"{label}: these OpenTau fields are accepted but unused: {', '.join(unused)}.")
     return config

@@ -92,6 +92,8 @@ class EntryConfig(Section):
     source: Any = None
     # The dataset's own folder. Without it the data comes from a cache or the Hub.
     root: Annotated[WrittenPath, PlainValidator(_written_path)] | None = None
+    # Ours: its odds, in place of the mixture's `weights`, to which loading moves it.
+    weight: Weight | None = None
     # A branch, tag or commit on the Hub.
     revision: Text | None = None
     # The episodes to use; all by default. An exclusion wins.
@@ -197,6 +199,8 @@ class MixtureConfig(Section):
     """A whole mixture file."""
 
     datasets: Annotated[list[EntryConfig], Field(min_length=1, max_length=limits.ENTRIES)]
+    # Ours: fields for every entry, under which loading merges them.
+    defaults: dict[str, Any] | None = None
     # Odds of drawing each dataset; training frame counts by default. Ours: all but the list.
     weights: Weights | None = None
     # Steps per second in a chunk; each dataset's own rate by default.
