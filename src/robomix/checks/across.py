@@ -1,11 +1,11 @@
-"""Faults that show only between entries: copied episodes, and heads whose members disagree."""
+"""Faults that show only between entries: copied episodes, camera slots, and unlike members."""
 
 import json
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 
@@ -82,6 +82,51 @@ def namesakes(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
                 mode = ', and both the same "control_mode"' * is_blank(entry.control_mode)
                 fix = f'If it is, give this entry "robot_type": {json.dumps(name)}{mode}.'
                 yield Finding("warning", "robot_names", "robot_type", message, fix).of(entry.name)
+
+
+def camera_orders(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
+    """Entries that share two cameras or more with a more usual layout, but not their slots.
+
+    A policy knows a camera only by its slot, whatever the head.
+    """
+    users: dict[tuple[tuple[str, int], ...], list[RobotEntry]] = defaultdict(list)
+    for entry in entries:
+        users[tuple(_slots(entry).items())].append(entry)
+    accepted: list[tuple[dict[str, int], RobotEntry]] = []
+    for layout, members in sorted(users.items(), key=lambda pair: -len(pair[1])):
+        own = dict(layout)
+        for usual, peer in accepted:
+            shared = [name for name in usual if name in own]
+            if len(shared) > 1 and (moved := [n for n in shared if own[n] != usual[n]]):
+                places = (f"{n} is in slot {own[n]} here and {usual[n]} there" for n in moved)
+                message = f"beside {peer.name}, {listing(places, most=3)}."
+                for member in members:
+                    fix = f"Align them with {_aligned(member, usual)}."
+                    yield Finding("warning", "camera_order", "cameras", message, fix).of(
+                        member.name
+                    )
+                break
+        else:
+            accepted.append((own, members[0]))
+
+
+def _slots(entry: RobotEntry) -> dict[str, int]:
+    """By the last part of each camera's name, or by all of it where that part repeats."""
+    names = {slot: key.rpartition(".")[2] for slot, key in entry.cameras.items()}
+    counts = Counter(names.values())
+    return {name if counts[name] == 1 else entry.cameras[s]: s for s, name in names.items()}
+
+
+def _aligned(entry: RobotEntry, usual: dict[str, int]) -> str:
+    """The field that puts the entry's cameras in their `usual` slots, and its others between."""
+    own = _slots(entry)
+    names = {usual[name]: name for name in own if name in usual}
+    free = (slot for slot in count() if slot not in names)
+    names |= {next(free): name for name in own if name not in usual}
+    if max(names) < len(names) and not entry.config.mapped_cameras:
+        return f'"cameras": {json.dumps([names[slot] for slot in sorted(names)])}'
+    mapping = {f"camera{slot}": entry.cameras[own[names[slot]]] for slot in sorted(names)}
+    return f'"data_features_name_mapping": {json.dumps(mapping)}'
 
 
 def _one_robot(name: str, first: RobotEntry, other: str, second: RobotEntry) -> str | None:

@@ -105,6 +105,7 @@ def check_mixture(
     for members in members_by_head(robots).values():
         findings += across.disagreements(members, surveys)
     findings += across.namesakes(robots)
+    findings += across.camera_orders(robots) if images is not False else ()
     warn_about_separate_heads(robots)
 
     mixture = None
