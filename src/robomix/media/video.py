@@ -28,8 +28,11 @@ from robomix.errors import DataError
 from robomix.media.resize import Pixels, Size, fit
 from robomix.storage import bounded_cache, stamp
 
-# From this version on, PyAV starts a thread per core for each scaler unless told otherwise.
-_ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {}
+# LeRobot allows only PyAV 15, so the versions before 17 must give the same pixels as the later.
+_IS_OLD_PYAV = int(av.__version__.split(".")[0]) < 17
+# FFmpeg's numbers for the two names of BT.601's matrix, and for limited and full range.
+_BT470BG, _SMPTE170M, _LIMITED, _FULL = 5, 6, 1, 2
+_DEEPEST_REORDER = 16
 _INDEX_BYTES = 256 * 2**20
 # These containers do not store when each packet is shown.
 _UNTIMED = ("avi", "h264", "hevc", "m4v")
@@ -140,8 +143,9 @@ def _read_index(path: Path, version: tuple[int, int]) -> VideoIndex:
         is_mp4, is_timed = "mp4" in container.format.name, container.format.name not in _UNTIMED
         packets = np.array(_list_packets(path, container, stream, is_mp4), np.int64).reshape(-1, 5)
         settings = codec.name, codec.extradata, (codec.height, codec.width)
-        depth, tick = codec.reorder_depth, float(stream.time_base)
-        rate = float(stream.average_rate or 1)
+        # Old PyAV tells only whether there is a depth, and too great a one does no harm.
+        depth = _DEEPEST_REORDER * codec.has_b_frames if _IS_OLD_PYAV else codec.reorder_depth
+        tick, rate = float(stream.time_base), float(stream.average_rate or 1)
     ticks, offsets, lengths, is_key, is_hidden = packets.T
     if not is_timed:
         ticks, tick = np.arange(len(ticks)), 1 / rate
@@ -157,7 +161,7 @@ def _read_index(path: Path, version: tuple[int, int]) -> VideoIndex:
     keyframe_of -= (ticks[packet_of] < ticks[keyframes[keyframe_of]]) & (keyframe_of > 0)
     return VideoIndex(
         *settings,
-        reorder_depth=max(depth, min(int((packet_of - np.sort(packet_of)).max()), 16)),
+        reorder_depth=max(depth, min(int((packet_of - np.sort(packet_of)).max()), _DEEPEST_REORDER)),
         times=times,
         period=float(np.median(np.diff(times))) if len(times) > 1 else None,
         offsets=offsets.copy() if is_mp4 else None,
@@ -277,12 +281,12 @@ def _decode_plainly(
 
 def _configure(decoder: Any, index: VideoIndex, *, is_strict: bool) -> None:
     decoder.thread_count = 1
-    if index.codec == "h264":
-        decoder.reorder_depth = index.reorder_depth
+    options = {"has_b_frames": str(index.reorder_depth)} if index.codec == "h264" else {}
     # By default, decoders paint over damage and say nothing. H.264's marks such frames as corrupt,
     # and so need not also stop at the harmless flaws that hardware encoders leave.
     if is_strict or index.codec != "h264":
-        decoder.options = {"err_detect": "explode"}
+        options["err_detect"] = "explode"
+    decoder.options = options
 
 
 def _needs_earlier(first: av.VideoFrame, index: VideoIndex) -> bool:
@@ -319,4 +323,19 @@ def _packets(path: Path, index: VideoIndex, first: int, last: int) -> Iterator[A
 def _rgb(frame: av.VideoFrame) -> Pixels:
     if not hasattr(_per_thread, "converter"):
         _per_thread.converter = VideoReformatter()
-    return _per_thread.converter.reformat(frame, format="rgb24", **_ONE_THREAD).to_ndarray()
+    # Newer PyAV starts a thread per core for each scaler unless told otherwise.
+    options = _stated_colours(frame) if _IS_OLD_PYAV else {"threads": 1}
+    return _per_thread.converter.reformat(frame, format="rgb24", **options).to_ndarray()
+
+
+def _stated_colours(frame: av.VideoFrame) -> dict[str, int]:
+    """Options that make old PyAV use a frame's own matrix and range, and not limited BT.601.
+
+    It sets them only if the target's differ, which RGB ignores. And it takes BT.470BG's number to
+    mean "as before", which may be another video's matrix.
+    """
+    return {
+        "src_colorspace": _SMPTE170M if frame.colorspace == _BT470BG else frame.colorspace,
+        "src_color_range": frame.color_range,
+        "dst_color_range": _LIMITED if frame.color_range == _FULL else _FULL,
+    }
