@@ -52,7 +52,8 @@ def new_file(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = _scratch_in(path.parent)
     try:
-        yield scratch
+        with _naming(path):
+            yield scratch
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -174,16 +175,28 @@ def _new_commit(folder: Path) -> Iterator[Path]:
     commit = scratch / f"{_COMMIT}{uuid.uuid4().hex}"
     commit.mkdir(parents=True)
     try:
-        yield commit
-        for path in commit.rglob("*"):
-            if path.is_file():
-                _flush(path)
+        with _naming(folder):
+            yield commit
+            for path in commit.rglob("*"):
+                if path.is_file():
+                    _flush(path)
         with _locked(folder):
             while not _try_commit(scratch, folder):
                 _settle(folder)
             _settle(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _naming(place: Path) -> Iterator[None]:
+    """A write that finds the disk full names no file, or else only a scratch one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = str(place)
+        raise
 
 
 def _try_commit(scratch: Path, folder: Path) -> bool:
