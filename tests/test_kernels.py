@@ -1,10 +1,15 @@
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import robomix
+from robomix import kernels
+from tests.support.disks import no_room
 
 QUANTIZE = """
 import numpy as np
@@ -34,3 +39,22 @@ def test_kernels_are_cached_where_there_is_a_place():
 
     assert first_bits(3) == 0b111
     assert list(Path(first_bits.stats.cache_path).glob("intrinsics.first_bits*.nbi"))
+
+
+def module_with_kernel(path, value):
+    path.write_text(f"from robomix.kernels import kernel\n@kernel\ndef answer(): return {value}\n")
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_a_kernel_runs_on_a_full_disk_and_leaves_no_stale_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "_warn_once", kernels._warn_once.__wrapped__)
+    path = tmp_path / "answers.py"
+    assert module_with_kernel(path, 1).answer() == 1
+    changed = module_with_kernel(path, 200)
+    # Room for Numba's index, but not for the machine code.
+    with no_room(beyond=2000), pytest.warns(robomix.RobomixWarning, match="NUMBA_CACHE_DIR"):
+        assert changed.answer() == 200
+    assert changed.kernel(changed.answer.py_func)() == 200

@@ -1,7 +1,9 @@
 """The list of commands, and how their errors become exit codes."""
 
 import atexit
+import errno
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -18,6 +20,17 @@ from robomix.cli.serve import rollout, serve
 from robomix.cli.train import train
 from robomix.cli.validate import validate
 from robomix.errors import RobomixError
+
+_FIXES = {
+    **dict.fromkeys(
+        (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Make room there, or choose another place."
+    ),
+    **dict.fromkeys(
+        (errno.EROFS, errno.EACCES, errno.EPERM),
+        "Get the right to use it, or choose another place.",
+    ),
+    **dict.fromkeys((errno.ENOTDIR, errno.EEXIST), "A file is in the way. Choose another place."),
+}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (demo, plan, check, fit, cache, train, validate, export, serve, rollout):
@@ -52,5 +65,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(error.exit_code)
     except OSError as error:
         # A full disk or a folder without permission is the user's to mend too.
-        terminal.print_error(str(error))
+        terminal.print_error(_explained(error))
         sys.exit(1)
+
+
+def _explained(error: OSError) -> str:
+    if error.errno is None or error.errno not in _FIXES:
+        return str(error)
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{os.strerror(error.errno)}. {_FIXES[error.errno]}"

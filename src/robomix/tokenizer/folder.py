@@ -101,7 +101,10 @@ def write(folder: Path, contents: Contents) -> None:
                 atomic.write_json(path.with_name("tokenizer_config.json"), model_config)
                 atomic.write_json(path.with_name("special_tokens_map.json"), {})
     except OSError as error:
-        raise ConfigError(f"Cannot save the tokenizer in {folder}: {error}") from error
+        raise ConfigError(
+            f"Cannot save the tokenizer in {folder}: {error.strerror or error}. "
+            "Make room there, or choose a writable folder."
+        ) from error
 
 
 def read(source: str | PathLike[str]) -> Contents:
