@@ -29,13 +29,23 @@ def waits(monkeypatch):
     return asked
 
 
+def set_offline_mode(monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    # Before 1.0, the client reads it when it makes a session, and keeps its sessions.
+    client = huggingface_hub.utils._http
+    if kept := getattr(client, "_get_session_from_cache", None):
+        monkeypatch.setattr(
+            client, "_get_session_from_cache", lambda **key: kept.__wrapped__(**key)
+        )
+
+
 @pytest.fixture(params=["HF_HUB_OFFLINE", "no network"])
 def go_offline(request, monkeypatch):
     def refuse(*_, **__):
         raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
 
     if request.param == "HF_HUB_OFFLINE":
-        return lambda: monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+        return lambda: set_offline_mode(monkeypatch)
     return lambda: monkeypatch.setattr(socket, "getaddrinfo", refuse)
 
 
@@ -281,7 +291,7 @@ def test_a_repo_of_several_datasets_names_them(hub):
 def test_offline_mode_is_named_and_spares_what_is_on_disk(hub, monkeypatch):
     commit = hub.add("lab/arm", files())
     locate("lab/arm", None)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    set_offline_mode(monkeypatch)
     location = locate("lab/arm", None)
     assert location.commit == commit
     for attempt in (lambda: location.fetch(DATA), lambda: locate("lab/other", None)):

@@ -1,12 +1,12 @@
 """Every request to the Hub: few at once, timed out, tried again, and failing in plain words.
 
-huggingface_hub waits out a rate limit for as long as the Hub's headers ask. But which calls it
-retries, and for which errors, differs by version. So tenacity stands behind every call, and the
-client's own retries only make a try last longer.
+Which calls huggingface_hub retries, and for which errors, differs by version. So tenacity stands
+behind every call, and the client's own retries only make a try last longer.
 """
 
 import errno
 import functools
+import re
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -30,6 +30,7 @@ _TRIES_WHEN_DROPPED = 4
 _LAST_TRY_AFTER_S = 900
 # The Hub may think longer about a page of a large listing than about a file.
 _LISTING_PATIENCE = 3
+_SLOWEST_BYTES_PER_S = 20_000
 _NO_ROUTE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
@@ -101,6 +102,28 @@ def download(
     return Path(_ask(f"{repo_id} ({path})", lambda: hf_hub_download(repo_id, path, **where)))
 
 
+def send(request: Callable[[], T], size: int = 0) -> T:
+    """A call of `HfApi` that sends about `size` bytes. It raises the last try's own error.
+
+    Those calls take no timeout, so each try runs in a thread that can be left behind. A try that
+    was given up may yet arrive: `request` must be safe to repeat.
+    """
+    from multiprocessing import TimeoutError as NoResultError
+    from multiprocessing.pool import ThreadPool
+
+    seconds = _patience() + size / _SLOWEST_BYTES_PER_S
+
+    def attempt() -> T:
+        # Unlike an executor's, this pool's thread does not keep the process from ending.
+        with ThreadPool(1) as pool:
+            try:
+                return pool.apply_async(request).get(seconds)
+            except NoResultError:
+                raise TimeoutError(f"The Hub gave no answer in {seconds:.0f} seconds.") from None
+
+    return _retried(attempt)
+
+
 def first_line(error: BaseException) -> str:
     """What an error of the client says, without its lines of advice."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
@@ -112,16 +135,22 @@ def _api_url(repo_id: str, route: str) -> str:
     return f"{constants.ENDPOINT}/api/datasets/{repo_id}/{route}"
 
 
+def _patience() -> float:
+    from huggingface_hub import constants
+
+    return _LISTING_PATIENCE * constants.HF_HUB_DOWNLOAD_TIMEOUT
+
+
 def _get(url: str) -> Any:
     """`HfApi`'s methods for refs and listings take no timeout, and would hang on a dead link."""
-    from huggingface_hub import constants, utils
+    from huggingface_hub import utils
 
     client: Any = utils
     response = client.http_backoff(
         "GET",
         url,
         headers=client.build_hf_headers(library_name="robomix"),
-        timeout=_LISTING_PATIENCE * constants.HF_HUB_DOWNLOAD_TIMEOUT,
+        timeout=_patience(),
         max_retries=1,
         retry_on_exceptions=(),
         retry_on_status_codes=_BUSY,
@@ -141,26 +170,31 @@ def _hide_bars_per_file() -> None:
 
 
 def _ask(subject: str, request: Callable[[], T]) -> T:
+    try:
+        return _retried(request)
+    # The client's transport, and with it the base class of its errors, differs by version.
+    except Exception as error:
+        kind, message = _explain(error)
+        raise kind(f"{subject}: {message}") from error
+
+
+def _retried(request: Callable[[], T]) -> T:
     import tenacity
 
+    backoff = tenacity.wait_exponential(max=128)
     retrying = tenacity.Retrying(
         stop=lambda state: (
             state.attempt_number >= _tries_for(_error_of(state))
             or (state.seconds_since_start or 0) > _LAST_TRY_AFTER_S
         ),
-        wait=tenacity.wait_exponential(max=128),
+        wait=lambda state: max(backoff(state), _asked_wait(_error_of(state))),
         retry=tenacity.retry_if_exception_type(Exception),
         before_sleep=_announce,
         reraise=True,
     )
-    try:
-        # The limit is per user. A request keeps its slot while it waits, so that all slow down.
-        with _slots:
-            return retrying(request)
-    # The client's transport, and with it the base class of its errors, differs by version.
-    except Exception as error:
-        kind, message = _explain(error)
-        raise kind(f"{subject}: {message}") from error
+    # The limit is per user. A request keeps its slot while it waits, so that all slow down.
+    with _slots:
+        return retrying(request)
 
 
 def _error_of(state: "RetryCallState") -> BaseException:
@@ -194,9 +228,20 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _status(error: BaseException) -> int | None:
+def _response(error: BaseException) -> Any:
     responses = (getattr(cause, "response", None) for cause in _causes(error))
-    return next((response.status_code for response in responses if response is not None), None)
+    return next((response for response in responses if response is not None), None)
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(_response(error), "status_code", None)
+
+
+def _asked_wait(error: BaseException) -> int:
+    """The seconds until a rate limit ends. The client that transformers 4 needs ignores them."""
+    header = _response(error).headers.get("RateLimit", "") if _status(error) == 429 else ""
+    asked = re.search(r"\bt=(\d+)", header)
+    return min(int(asked[1]), _LAST_TRY_AFTER_S) if asked else 0
 
 
 def _is_local(error: BaseException) -> bool:
