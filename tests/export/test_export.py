@@ -1,13 +1,17 @@
 """`robomix export`."""
 
 import json
+import time
+from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 
 import robomix
-from robomix.export.folder import folder_names, read_files
+from robomix.export.folder import Export, folder_names, read_files, write_export
 from tests.support.datasets import make_dataset, smooth
+from tests.support.disks import no_room
 from tests.support.hub import mock_hub
 
 
@@ -68,6 +72,37 @@ def test_only_unedited_exports_are_replaced(saved, arm, tmp_path, cli):
     assert done.code == 2
     assert "would replace arm/norm_stats.json" in done.err
     assert read_files(out) == before
+
+
+def test_an_export_that_fails_halfway_changes_no_file(saved, arm, tmp_path):
+    bundle, out = robomix.Bundle.load(saved([arm])), tmp_path / "out"
+    write_export(out, Export({"a/small": b"old", "b/large": b"old"}), bundle)
+    before, new = read_files(out), {"a/small": b"new", "b/large": bytes(5000)}
+    with no_room(beyond=1000), pytest.raises(OSError) as failure:
+        write_export(out, Export(new), bundle)
+    assert read_files(out) == before
+    assert failure.value.filename == str(out)
+    assert write_export(out, Export(new), bundle) == read_files(out)
+
+
+def test_an_export_that_is_stopped_among_its_renames_is_completed_by_the_next(
+    saved, arm, tmp_path, monkeypatch
+):
+    bundle, out = robomix.Bundle.load(saved([arm])), tmp_path / "out"
+    old, new, newer = (Export(dict.fromkeys("ab", text)) for text in (b"1", b"2", b"3"))
+    write_export(out, old, bundle)
+    rename = Path.replace
+
+    def stopping(source, target):
+        if target == out / "b":
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stopping)
+        write_export(out, new, bundle)
+    # Had the record stayed behind, `a` would now count as somebody's edit.
+    assert write_export(out, newer, bundle) == read_files(out)
 
 
 @pytest.mark.parametrize("inside", ["", "meta", "new/deep", "meta/info.json"])
@@ -190,3 +225,35 @@ def test_a_push_spares_other_peoples_files_and_explains_a_refusal(saved, arm, tm
         done = cli(*push)
     assert done.code == 1
     assert "hf auth login" in done.err
+
+
+@pytest.fixture
+def push(saved, arm, tmp_path, cli, monkeypatch):
+    """The mock Hub and a call that pushes to it. Waits between tries take no time."""
+    command = ["export", saved([arm]), "--to", "hub", "--repo-id", "lab/fast"]
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    with mock_hub(tmp_path / "hub", logged_in=True) as hub:
+        yield hub, lambda: cli(*command)
+
+
+@pytest.mark.parametrize("trouble", ["busy", "dropped", "silent"])
+def test_each_request_of_a_push_is_tried_again(push, monkeypatch, trouble):
+    hub, run = push
+    if trouble == "silent":
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.3)
+    for route in ("repos/create", "/tree/", "/commit/"):
+        if trouble == "busy":
+            hub.fail(1, status=503, matching=route)
+        else:
+            hub.drop(1, matching=route, stall=trouble == "silent")
+    assert run().code == 0
+    assert "tokenizer.json" in hub.files("lab/fast", kind="model")
+
+
+def test_a_push_gives_up_on_a_hub_that_stays_silent(push, monkeypatch):
+    hub, run = push
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.02)
+    hub.drop(4, stall=True)
+    done = run()
+    assert done.code == 1
+    assert "Cannot push to lab/fast: The Hub gave no answer" in done.err

@@ -6,6 +6,7 @@ from robomix import __version__
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, listing
 from robomix.export.folder import RECORD, Files, as_json, tokenizer_files
+from robomix.storage import hub
 
 _MOST_ROWS = 50
 _CARD = """\
@@ -68,16 +69,21 @@ def push(files: Files, repo_id: str, *, private: bool) -> str:
     from huggingface_hub import CommitOperationAdd, HfApi
 
     api = HfApi(library_name="robomix")
+
+    def commit() -> None:
+        # The client uses up its operations, so each try makes its own.
+        operations = [CommitOperationAdd(name, content) for name, content in files.items()]
+        api.create_commit(repo_id, operations, commit_message="Add the FAST action tokenizer")
+
     try:
-        url = api.create_repo(repo_id, private=private, exist_ok=True)
-        present = set(api.list_repo_files(repo_id))
+        url = hub.send(lambda: api.create_repo(repo_id, private=private, exist_ok=True))
+        present = set(hub.send(lambda: api.list_repo_files(repo_id)))
         if RECORD not in present and (foreign := sorted(present & files.keys())):
             raise ConfigError(
                 f"{repo_id} already has {listing(foreign)}, which robomix did not put there. "
                 "Choose another --repo-id."
             )
-        operations = [CommitOperationAdd(name, content) for name, content in files.items()]
-        api.create_commit(repo_id, operations, commit_message="Add the FAST action tokenizer")
+        hub.send(commit, size=sum(map(len, files.values())))
     except ConfigError:
         raise
     # The client's transport, and with it the base class of its errors, differs by version.

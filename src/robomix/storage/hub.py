@@ -22,6 +22,7 @@ from robomix.storage import atomic, hub_client
 
 # Downloads wait on the network, not on a core.
 PARALLEL_DOWNLOADS = hub_client.PARALLEL_REQUESTS
+send = hub_client.send
 COMMIT = re.compile(r"[0-9a-f]{40}")
 _REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", re.ASCII)
 
