@@ -5,8 +5,10 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import typer
 
 from robomix import Bundle
+from robomix.cli.app import app
 from tests.support.datasets import make_dataset, write_mixture
 
 
@@ -24,6 +26,28 @@ def test_help_loads_no_heavy_library():
     assert not loaded & {"numpy", "numba", "pyarrow", "pydantic", "torch", "av", "huggingface_hub"}
 
 
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (["fit", "data"], "Missing option '--out'"),
+        (["export", "bundle"], "Missing option '--to'"),
+        (["plan"], "Missing argument"),
+        (["plan", "data", "--chunk-size", "many"], "Invalid value"),
+        (["plan", "data", "--jsno"], "No such option"),
+        (["paln"], "No such command"),
+    ],
+)
+def test_a_call_that_cannot_be_parsed_says_why(cli, call, words):
+    done = cli(*call)
+    assert done.code == 2 and words in done.err
+
+
+@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
+def test_each_command_has_help(cli, command):
+    done = cli(command, "--help")
+    assert done.code == 0 and f"Usage: robomix {command}" in done.out
+
+
 def test_the_demo_fits_without_torch_or_the_hub(tmp_path):
     loaded = modules_after(
         f"import robomix.cli; robomix.cli.main(['demo', '--out', {str(tmp_path)!r}])"
@@ -38,6 +62,29 @@ def test_the_demo_replaces_only_its_own_files(cli, tmp_path):
     (tmp_path / "mixture.json").write_text("mine")
     assert cli("demo", "--out", tmp_path).code == 2
     assert (tmp_path / "mixture.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize("out", ["mine", "mine/demo"])
+def test_the_demo_refuses_a_file_as_its_folder(cli, tmp_path, out):
+    (tmp_path / "mine").write_text("mine")
+    done = cli("demo", "--out", tmp_path / out)
+    assert (done.code, done.out) == (2, "")
+    assert "is a file" in done.err and "Choose a folder" in done.err
+    assert (tmp_path / "mine").read_text() == "mine"
+
+
+def test_no_token_limit_is_advised_from_chunks_that_were_learnt_by_heart(cli, tmp_path):
+    done = cli("fit", make_dataset(tmp_path / "tiny", lengths=[30]), "--out", tmp_path / "out")
+    assert Bundle.load(tmp_path / "out").report["token_limit"] == 1
+    assert "needs room for" not in done.out
+    assert "New chunks of tiny may need far more" in done.out
+    assert "new chunks may need far more" in (tmp_path / "out/report.html").read_text()
+
+
+def test_the_advised_token_limit_is_that_of_the_held_out_chunks(cli, tmp_path):
+    done = cli("fit", make_dataset(tmp_path / "arm"), "--out", tmp_path, "--total-chunks", 200)
+    longest = Bundle.load(tmp_path).report["token_limit"]
+    assert f"room for {longest} or more action tokens.\n" in done.out
 
 
 def test_plan_prints_json_alone_on_stdout(cli, tmp_path):

@@ -8,6 +8,7 @@ from typer import Option
 
 from robomix.cli import options, terminal
 from robomix.cli.data import print_plan
+from robomix.errors import listing
 from robomix.records import FitReport
 
 _MOST_ROWS = 30
@@ -72,9 +73,11 @@ def demo(
 ) -> None:
     """Generate small datasets of simulated arms and fit them. Needs no network."""
     import robomix
+    from robomix.bundle import require_free
     from robomix.demo import write_demo
 
     out = out.expanduser()
+    require_free(out / "bundle")
     path = write_demo(out)
     terminal.say(f"Wrote datasets of three simulated arms, and the mixture {path}\n")
     mixture = robomix.Mixture.open(path)
@@ -116,5 +119,18 @@ def print_fit(report: FitReport, out: Path) -> None:
         terminal.say("* Nothing is held out, so these figures are from training episodes.")
     for skipped in report["plan"]["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
-    terminal.say(f"A policy needs room for {report['token_limit']} action tokens.")
+    terminal.say(_token_advice(report))
     terminal.say(f"Saved the bundle in {out}. Its report is {out / 'report.html'}")
+
+
+def _token_advice(report: FitReport) -> str:
+    # Merges learn a small dataset by heart, until each of its chunks is one token.
+    advice = []
+    if any(dataset["held_out"] for dataset in report["datasets"]):
+        advice.append(f"A policy needs room for {report['token_limit']} or more action tokens.")
+    if fitted := [dataset["name"] for dataset in report["datasets"] if not dataset["held_out"]]:
+        advice.append(
+            f"New chunks of {listing(fitted, most=3)} may need far more tokens than the fitted "
+            "ones. To measure that, hold out some episodes."
+        )
+    return " ".join(advice)
