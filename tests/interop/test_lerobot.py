@@ -78,9 +78,10 @@ def runs(shared, tmp_path_factory):
         for out, (mixture, chosen, samples) in calls.items()
     ]
     jobs += [
-        {"mixture": video, "out": f"wrong{n}", "settings": settings(*call), "refused": True}
+        {"mixture": video, "out": f"wrong{n}", "settings": settings(*call), "work": "refusal"}
         for n, call in enumerate(REFUSED.values())
     ]
+    jobs.append({"work": "on_a_mac", "run": "narrow", "out": "mac"})
     run_peer("lerobot", folder, SCRIPTS / "lerobot_policy.py", json.dumps(jobs))
     return folder
 
@@ -98,16 +99,22 @@ def test_act_learns_both_robots(runs):
     assert [row["step"] for row in rows] == [150, 300]
 
 
-@pytest.mark.parametrize(("run", "widths"), [("act", [7, 7]), ("narrow", [7, 3])])
-def test_lerobot_loads_each_head_of_act_and_acts_as_in_training(runs, run, widths):
+# Only the run `act` has bars, and LeRobot's resize blends them with the picture's two edge rows.
+@pytest.mark.parametrize(
+    ("run", "widths", "levels"), [("act", [7, 7], 2.5), ("narrow", [7, 3], 0.3)]
+)
+def test_lerobot_loads_each_head_of_act_and_acts_as_in_training(runs, run, widths, levels):
     heads = json.loads((runs / f"{run}.json").read_text()).values()
     assert [len(head["theirs"][0]) for head in heads] == widths
     for head in heads:
         gap = np.abs(np.subtract(head["ours"], head["theirs"]))
         assert (gap <= 1e-4 * np.array(head["spread"]) + 1e-5).all()
-        # The filters differ by about 3 grey levels at this reduction.
-        assert head["image_gap"] < 5 / 255
+        assert head["image_gap"] < levels / 255
         assert head["export_is_same"]
+
+
+def test_apples_device_is_used_but_not_saved(runs):
+    assert json.loads((runs / "mac.json").read_text()) == {"used": "mps", "saved": ["cpu"]}
 
 
 def test_another_policy_type_validates_per_dataset_and_loads(runs):

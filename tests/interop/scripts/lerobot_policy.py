@@ -4,8 +4,11 @@ The argument is a JSON list of jobs: a `mixture`, its `settings` and the run's f
 """
 
 import json
+import re
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -14,10 +17,10 @@ from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
 import robomix
 from robomix.export.folder import folder_names
-from robomix.integrations.lerobot import export_run
+from robomix.integrations.lerobot import build, configs, export_run
 from robomix.integrations.lerobot.statistics import IMAGENET
 from robomix.torch import to_tensors
-from robomix.training import load_checkpoint, train
+from robomix.training import PolicyRequest, load_checkpoint, train
 
 MEAN, STD = (torch.tensor(IMAGENET[name]) for name in ("mean", "std"))
 
@@ -35,7 +38,7 @@ def raw_observation(entry, episode, frame):
 def in_lerobot(folder, observation, images):
     """Its chunk, and how far its resized images are from the stream's `images`.
 
-    The two libraries' filters differ a little, so the policy then gets the stream's pixels.
+    LeRobot's resize blends a picture's edge with its bars, so the policy then gets the stream's pixels.
     """
     config = PreTrainedConfig.from_pretrained(folder)
     policy = get_policy_class(config.type).from_pretrained(folder, strict=True)
@@ -95,6 +98,30 @@ def refusal(job):
     return None
 
 
+def on_a_mac(job):
+    """The device that LeRobot takes `mps:0` for, and those that its saved folders name."""
+    checkpoint, out = load_checkpoint(job["run"], "last"), Path(job["out"])
+    request = PolicyRequest(
+        type=checkpoint.settings.policy.type,
+        options=checkpoint.settings.policy.options | {"device": "mps"},
+        bundle=checkpoint.bundle,
+        image_size=checkpoint.image_size,
+        history=None,
+        cameras=checkpoint.cameras,
+        mixture=None,
+        checkpoint=checkpoint.folder,
+    )
+    with patch("torch.backends.mps.is_available", return_value=True):
+        policy = build(request)
+        policy.save_extra(out)
+        # As far as it goes without the hardware: the config checks the name.
+        used = replace(policy.policy.config, device=configs.device_name(torch.device("mps:0")))
+    saved = "".join(path.read_text() for path in out.rglob("*.json"))
+    return {"used": used.device, "saved": sorted(set(re.findall(r'"device": "(.*?)"', saved)))}
+
+
+WORK = {"run": run, "refusal": refusal, "on_a_mac": on_a_mac}
+
 for job in json.loads(sys.argv[1]):
-    result = refusal(job) if job.get("refused") else run(job)
+    result = WORK[job.get("work", "run")](job)
     Path(f"{job['out']}.json").write_text(json.dumps(result))

@@ -81,7 +81,8 @@ class Wrapped(nn.Module):
         names = folder_names(self._bundle.head_keys)
         for key in keys:
             robot, target = self._robots[key], folder / names[key]
-            config = self._config_for(robot, self._options, fresh=False)
+            # The folder is for any machine, so it does not name the device of this one.
+            config = self._config_for(robot, self._options | {"device": "cpu"}, fresh=False)
             config.save_pretrained(target)
             head = self._bundle.heads[key]
             configs.save_processors(target, config, robot, head, self._image_size)
