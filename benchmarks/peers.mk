@@ -12,7 +12,8 @@ all: $(PEERS:%=.peers/%/.installed)
 	$(PIP) opentau==0.14.0 torch==2.10.0 torchvision==0.25.0
 	touch $@
 
-.peers/lerobot/.installed:
+# robomix itself runs in this one, so a new dependency has to reach it.
+.peers/lerobot/.installed: pyproject.toml
 	test -x $(@D)/bin/python || $(CONDA) $(abspath $(@D)) python=3.12
 	$(PIP) 'lerobot[training,pi,diffusion]==0.6.1' --editable '.[lerobot]'
 	touch $@
