@@ -2,8 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+OLDEST := .venv-oldest
+NEED_EXTRAS := policy serving sim training engine/test_cluster.py released/test_outputs.py \
+	sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py
 
-.PHONY: demo test lint format slow interop peers bench closed-loop clean
+.PHONY: demo test lint format slow oldest interop peers bench closed-loop clean
 
 demo: .venv/.train  ## Fit generated datasets, then train on them briefly
 	rm -rf robomix-demo/run
@@ -27,6 +30,10 @@ format: .venv/.dev
 slow: .venv/.dev  ## Installing from a wheel and from git; training a pretrained backbone
 	$(BIN)/pytest tests/slow
 
+oldest: $(OLDEST)/.installed  ## The tests that need no extra, on the oldest declared versions
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(NEED_EXTRAS:%=--ignore tests/%) \
+		--deselect tests/released/test_released.py::test_a_version_1_checkpoint
+
 interop: .venv/.dev peers  ## Against the real OpenTau, LeRobot, transformers and openpi client
 	$(BIN)/pytest tests/interop
 
@@ -40,9 +47,19 @@ closed-loop: .venv/.dev  ## Record, check, fit, train and roll out on Meta-World
 	$(BIN)/python -m benchmarks.closed_loop --fresh
 
 clean:
-	rm -rf .venv robomix-demo benchmarks/results
+	rm -rf .venv $(OLDEST) robomix-demo benchmarks/results
 
 .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+# pip cannot choose the lowest versions, so uv lists them. They then hold for the test tools too.
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet uv
+	$(@D)/bin/uv pip compile --quiet --python $(@D)/bin/python --resolution lowest-direct \
+		--output-file $(@D)/versions.txt pyproject.toml
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --constraint $(@D)/versions.txt \
+		--editable '.[test]'
 	touch $@
