@@ -161,7 +161,9 @@ def _read_index(path: Path, version: tuple[int, int]) -> VideoIndex:
     keyframe_of -= (ticks[packet_of] < ticks[keyframes[keyframe_of]]) & (keyframe_of > 0)
     return VideoIndex(
         *settings,
-        reorder_depth=max(depth, min(int((packet_of - np.sort(packet_of)).max()), _DEEPEST_REORDER)),
+        reorder_depth=max(
+            depth, min(int((packet_of - np.sort(packet_of)).max()), _DEEPEST_REORDER)
+        ),
         times=times,
         period=float(np.median(np.diff(times))) if len(times) > 1 else None,
         offsets=offsets.copy() if is_mp4 else None,

@@ -38,7 +38,7 @@ def raw_observation(entry, episode, frame):
 def in_lerobot(folder, observation, images):
     """Its chunk, and how far its resized images are from the stream's `images`.
 
-    LeRobot's resize blends a picture's edge with its bars, so the policy then gets the stream's pixels.
+    LeRobot's resize blends a picture's edge with its bars, so the policy gets the stream's pixels.
     """
     config = PreTrainedConfig.from_pretrained(folder)
     policy = get_policy_class(config.type).from_pretrained(folder, strict=True)
