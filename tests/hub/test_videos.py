@@ -2,7 +2,6 @@
 
 import threading
 
-import huggingface_hub
 import pytest
 
 import robomix
@@ -29,16 +28,18 @@ def first_batch():
 
 
 @pytest.fixture
-def four_at_once(monkeypatch):
+def four_at_once(hub, monkeypatch):
     """Four videos wait for each other. The first episode's is free, for `cache` sizes by it."""
-    download, together = huggingface_hub.hf_hub_download, threading.Barrier(4, timeout=20)
+    answer, together = hub.answer, threading.Barrier(4, timeout=20)
 
-    def waiting(repo_id, path, **options):
-        if path.endswith(".mp4") and "000000" not in path:
+    def waiting(method, path, *rest):
+        if method == "GET" and path.endswith(".mp4") and "000000.mp4" not in path:
             together.wait()
-        return download(repo_id, path, **options)
+        return answer(method, path, *rest)
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", waiting)
+    monkeypatch.setattr(hub, "answer", waiting)
+    yield
+    assert not together.broken
 
 
 def test_a_batch_downloads_its_videos_side_by_side(hub, tmp_path, four_at_once):

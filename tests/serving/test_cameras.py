@@ -30,7 +30,11 @@ def filmed(root, *keys, **recording):
     make_dataset(root, lengths=(4, 4, 4), names=names, **recording)
     for camera, key in enumerate(keys):
         (add_video if key == FRONT else add_embedded_images)(root, key, camera, size=RECORDED)
-    return {"root": root, **TAGS, "cameras": list(keys)}
+    return {"root": root, **TAGS, **in_slots(*keys)}
+
+
+def in_slots(*keys):
+    return {"data_features_name_mapping": {f"camera{slot}": key for slot, key in enumerate(keys)}}
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +127,7 @@ def test_a_picture_that_the_client_letterboxed_is_not_shrunk_again(rigs, dark_ed
 def test_a_run_serves_its_own_slots_and_not_those_of_the_fit(tmp_path):
     entry = filmed(tmp_path / "arm", FRONT, WRIST)
     robomix.fit(Mixture.open({"datasets": [entry]}, CHUNK), 100, 400).save(tmp_path / "bundle")
-    swapped = write_mixture(tmp_path / "m.json", [entry | {"cameras": [WRIST, FRONT]}])
+    swapped = write_mixture(tmp_path / "m.json", [entry | in_slots(WRIST, FRONT)])
     run = tiny_run(swapped, tmp_path / "run", bundle=tmp_path / "bundle", image_size=list(TRAINED))
     assert slots(Policy.load(run), "front", "wrist") == ["wrist", "front"]
 
