@@ -3,8 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 OLDEST := .venv-oldest
+# Under tests/: what imports a package of an extra other than `test`.
 NEED_EXTRAS := policy serving sim training engine/test_cluster.py released/test_outputs.py \
-	sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py
+	released/test_version_2.py sources/test_memory.py stream/test_torch.py test_imports.py \
+	test_joints.py
 
 .PHONY: demo test lint format slow oldest interop peers bench closed-loop clean
 
