@@ -3,8 +3,10 @@ import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -26,10 +28,15 @@ def reads(monkeypatch):
     """(inode, column) for every column that is read from a data file."""
     seen = []
 
+    class Named(pa.OSFile):
+        def __init__(self, path):
+            # Not by `fileno`, which is broken in pyarrow 17.
+            self.inode = Path(os.fsdecode(path)).stat().st_ino
+
     class Recording(pq.ParquetFile):
         def __init__(self, source, **options):
             super().__init__(source, **options)
-            self.path = os.fstat(source.fileno()).st_ino
+            self.path = source.inode
 
         def read(self, columns, **options):
             seen.extend((self.path, column) for column in columns)
@@ -39,6 +46,7 @@ def reads(monkeypatch):
             seen.extend((self.path, column) for column in columns)
             return super().iter_batches(size, groups, columns, **options)
 
+    monkeypatch.setattr(pa, "OSFile", Named)
     monkeypatch.setattr(pq, "ParquetFile", Recording)
     return seen
 
