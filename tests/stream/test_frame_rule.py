@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from robomix import DataError, RobomixWarning, Stream
@@ -171,7 +172,8 @@ def test_open_files_and_memory_level_off_over_many_videos(tmp_path):
     add_video(root, "top", size=(16, 16), codec="mpeg4")
     stream = Stream(*fitted([root]), 100, image_size=(16, 16))
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (128, hard))
+    # Earlier tests leave mapped columns open.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 128, hard))
     try:
         seen = samples(stream, 1000)
         tracemalloc.start()
