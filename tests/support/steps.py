@@ -55,6 +55,6 @@ class Increments(Step):
 
 
 def listed(monkeypatch):
-    select, resample, relative, *fitted = pipeline.STEPS
-    own = [f"{__name__}:ToRadians", resample, relative, f"{__name__}:Increments"]
-    monkeypatch.setattr(pipeline, "STEPS", [select, *own, *fitted])
+    select, *others, normalize, pad = pipeline.STEPS
+    own = [f"{__name__}:ToRadians", *others, f"{__name__}:Increments"]
+    monkeypatch.setattr(pipeline, "STEPS", [select, *own, normalize, pad])

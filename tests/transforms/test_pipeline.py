@@ -11,12 +11,15 @@ import robomix
 from robomix import DataError
 from robomix.transforms import (
     Anchors,
+    Groups,
     Normalize,
     Normalizer,
     Pad,
     Pipeline,
     Relative,
+    RelativeGroups,
     Resample,
+    Rotations,
     Select,
     Values,
     pipeline,
@@ -69,7 +72,9 @@ def assert_round_trip(transform, values):
 
 
 def test_every_listed_step_is_tested_here():
-    assert [f"{kind.__module__}:{kind.__name__}" for kind in STEPS] == pipeline.STEPS
+    """Those of groups need poses for values, and are in test_groups.py."""
+    kinds = [*STEPS, Groups, RelativeGroups, Rotations]
+    assert {f"{kind.__module__}:{kind.__name__}" for kind in kinds} == set(pipeline.STEPS)
 
 
 @pytest.mark.parametrize("kind", STEPS)

@@ -13,7 +13,7 @@ from robomix.bundle.heads import Head
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture import Mixture
 from robomix.tokenizer import Packed
-from robomix.transforms import Floats, Pipeline
+from robomix.transforms import Floats, Pipeline, Values
 
 
 class Bundle(files.Contents):
@@ -74,6 +74,33 @@ class Bundle(files.Contents):
         return self.unnormalize(
             self.tokenizer.decode(ids, self.chunk_size, width, repair=repair), key
         )
+
+    def restore(self, chunks: ArrayLike, stored_state: ArrayLike, name: str) -> Floats:
+        """Actions in robot units, back in the columns, order and units that dataset `name` stores.
+
+        `chunks` are `(n, chunk, dims)` or one `(chunk, dims)`, and `stored_state` has the state at
+        the start of each, as stored. Rotations are made orthonormal first, and angles come in the
+        range that the dataset keeps them in. Dimensions that the entry does not use stay out.
+        """
+        head = self.head(name)
+        if (dataset := self.manifest.datasets.get(name)) is None:
+            members = [n for n, d in self.manifest.datasets.items() if d.head == name]
+            raise ConfigError(f"{name} is a head. Name one of its datasets: {listing(members)}.")
+        actions = _checked(chunks, head.action_dim, "actions", name)
+        state = _checked(stored_state, dataset.state.stored_width, "a stored state", name)
+        if actions.ndim < 2 or state.shape[:-1] != actions.shape[:-2]:
+            raise ConfigError(
+                f"{name}: give one state for each chunk, not {state.shape} for {actions.shape}."
+            )
+        dataset.require_rotations(state[..., None, :], name)
+        none = np.empty((*state.shape[:-1], 0, dataset.actions.stored_width))
+        trace = dataset.pipeline.trace(Values(none, state[..., None, :]))
+        restored = dataset.pipeline.restore(actions, trace)
+        if not np.isfinite(restored).all():
+            raise DataError(
+                f"{name}: some of these actions determine no rotation, as zeros do not."
+            )
+        return restored
 
     def tokenize(self, normalized: Floats, *, clip: bool = True) -> Packed:
         """The tokens of normalized chunks at their true width, clipped and counted by default."""

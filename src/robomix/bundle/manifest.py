@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
-from robomix.errors import listing
+from robomix.errors import ConfigError, listing
 from robomix.mixture import Entry, Mixture, RobotEntry, find_root
 from robomix.storage import Json
-from robomix.transforms import Pad, Pipeline, Select
+from robomix.transforms import Floats, Groups, Pad, Pipeline, Select, Values
 
 _StoredPipeline = Annotated[
     Pipeline,
@@ -87,7 +88,7 @@ class Layout(Record):
             spans=[(column.start, column.stop, column.width) for column in vector.columns],
             stored_width=vector.width,
             index=getattr(entry.pipeline.find(Select), role, None),
-            names=entry.dimension_names(role),
+            names=entry.kept_names(role),
         )
 
     @property
@@ -143,8 +144,18 @@ class DatasetRecord(Record):
             train_episodes=entry.train.episodes.tolist(),
             val_episodes=entry.val.episodes.tolist(),
             content=entry.content_digest,
-            pipeline=entry.pipeline,
+            pipeline=entry.restoring_pipeline,
         )
+
+    def require_rotations(self, state: Floats, name: str) -> None:
+        """Raise unless finite `(n, stored dims)` states hold rotations where groups declare any."""
+        if self.pipeline.find(Groups):
+            empty = np.empty((0, self.actions.stored_width))
+            if np.isnan(self.pipeline.on_frames.forward(Values(empty, state)).state).any():
+                raise ConfigError(
+                    f"The state holds no rotation of the form that {name} declares in "
+                    "state_groups. Send it as it was recorded."
+                )
 
 
 class EntryRecord(Record):

@@ -39,7 +39,6 @@ from robomix.records import CheckReport, Severity
 from robomix.sources import Fault, Oddity
 from robomix.stats import Summary, compute_statistics
 from robomix.stream import require_slots
-from robomix.transforms import Pipeline
 
 FORMAT_VERSION = 1
 
@@ -103,7 +102,7 @@ def check_mixture(
     findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
     findings += across.duplicates(robots, surveys)
     for members in members_by_head(robots).values():
-        findings += across.disagreements(members, surveys)
+        findings += across.disagreements([member.as_frames for member in members], surveys)
     findings += across.namesakes(robots)
     findings += across.camera_orders(robots) if images is not False else ()
     warn_about_separate_heads(robots)
@@ -178,7 +177,7 @@ def _inspect(
                 replace(_odd(oddity, "warning", place), episodes=tuple(episodes))
             )
         survey.summaries = _summaries(entry, config)
-        survey.findings += check_signals(entry, survey.summaries)
+        survey.findings += check_signals(entry.as_frames, survey.summaries)
         survey.digests = episode_digests(entry)
 
 
@@ -203,9 +202,7 @@ def _odd(oddity: Oddity, severity: Severity, place: str) -> Finding:
 
 def _summaries(entry: RobotEntry, config: MixtureConfig) -> dict[str, Summary]:
     """Of the frames, before any step on samples, over all of the entry's episodes."""
-    steps = (*entry.pipeline.on_frames.steps, entry.pipeline.resample)
-    as_stored = replace(entry, pipeline=Pipeline(steps))
-    alone = _Checked(config.model_copy(update={"weights": None}), [as_stored], {})
+    alone = _Checked(config.model_copy(update={"weights": None}), [entry.as_frames], {})
     # Values too large to square have no statistics; they are reported as too_large.
     with suppress(DataError):
         # This task already has its share of the machine.

@@ -8,10 +8,11 @@ from typing import Any
 
 from robomix import limits
 from robomix.config.document import WrittenPath, read_document
+from robomix.config.groups import ActionSpace
 from robomix.config.schema import EntryConfig, MixtureConfig, is_source
 from robomix.config.section import parse
 from robomix.config.shorthand import too_many_entries, with_defaults, written_out
-from robomix.errors import ConfigError, warn
+from robomix.errors import ConfigError, listing, warn
 
 MixtureSource = str | os.PathLike[str] | Mapping[str, Any] | MixtureConfig
 
@@ -39,6 +40,10 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
     config = written_out(parse(MixtureConfig, with_defaults(data, label), label), label)
     if unused := config.unused_fields():
         warn(f"{label}: these OpenTau fields are accepted but unused: {', '.join(unused)}.")
+    if config.action_space != ActionSpace():
+        entries = enumerate(config.datasets)
+        if plain := [f"datasets[{n}]" for n, e in entries if not (e.action_groups or e.is_vqa)]:
+            warn(f"{label}: action_space leaves {listing(plain)} as stored. Give it action_groups.")
     return config
 
 

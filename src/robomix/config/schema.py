@@ -17,14 +17,9 @@ from pydantic import (
 
 from robomix import limits
 from robomix.config.document import WrittenPath
-from robomix.config.section import Section
+from robomix.config.groups import ActionSpace, GroupConfig
+from robomix.config.section import Folded, Number, Section
 from robomix.errors import nearest
-
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"needs a number, not {str(value).lower()}.")
-    return value
 
 
 def _stripped(value: Any) -> Any:
@@ -33,10 +28,6 @@ def _stripped(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
-
-
-def _folded(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _distinct(indices: list[int]) -> list[int]:
@@ -64,14 +55,14 @@ def _weights_form(value: Any) -> str:
     return "<power>" if isinstance(value, dict | PowerWeights) else "<list>"
 
 
-_Number = BeforeValidator(_not_a_flag)
-Index = Annotated[int, Field(ge=0, lt=2**53), _Number]
-Ratio = Annotated[float, Field(ge=0, le=1), _Number]
-Weight = Annotated[float, Field(ge=0, le=1e100), _Number]
+Index = Annotated[int, Field(ge=0, lt=2**53), Number]
+Ratio = Annotated[float, Field(ge=0, le=1), Number]
+Weight = Annotated[float, Field(ge=0, le=1e100), Number]
 Indices = Annotated[list[Index], Field(min_length=1), AfterValidator(_distinct)]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_stripped)]
 Texts = Annotated[list[str], Field(min_length=1), BeforeValidator(_listed)]
-Strategy = Annotated[Literal["nearest", "linear"], BeforeValidator(_folded)]
+Strategy = Annotated[Literal["nearest", "linear"], Folded]
+Groups = Annotated[dict[Text, GroupConfig], Field(min_length=1)]
 
 CAMERA_ROLE = re.compile(r"camera(0|[1-9][0-9]?)")
 _ROLES = ["actions", "state", "prompt", "response", "camera0", "mistake", "success"]
@@ -112,6 +103,9 @@ class EntryConfig(Section):
     # Make actions relative to the state at the chunk's start. The map pairs dimensions as stored.
     use_delta_joint_actions: bool = False
     delta_action_state_map: dict[Index, Index] | None = None
+    # Ours: what the stored dimensions mean. The entry gives these groups, in order, and no other.
+    action_groups: Groups | None = None
+    state_groups: Groups | None = None
     # Overrides the mixture's ratio.
     val_split_ratio: Ratio | None = None
     # Task to the wordings that replace it.
@@ -166,6 +160,7 @@ class EntryConfig(Section):
             raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
         if self.cameras is not None and (self.mapped_cameras or self.is_vqa):
             raise ValueError("cameras goes with neither mapped cameras nor VQA data. Remove one.")
+        self._require_groups_alone()
         if self.use_delta_joint_actions != bool(self.delta_action_state_map):
             raise ValueError(
                 "use_delta_joint_actions and delta_action_state_map go together. "
@@ -180,16 +175,28 @@ class EntryConfig(Section):
                     )
         return self
 
+    def _require_groups_alone(self) -> None:
+        for groups, index in (("action_groups", "action_index"), ("state_groups", "state_index")):
+            if not getattr(self, groups):
+                continue
+            if self.is_vqa or getattr(self, index):
+                raise ValueError(f"{groups} goes with neither {index} nor VQA data. Remove one.")
+            if self.use_delta_joint_actions:
+                raise ValueError(
+                    f"{groups} goes without use_delta_joint_actions. In its place, give the "
+                    'mixture "action_space": {"relative": true}.'
+                )
+
 
 class PowerWeights(Section):
     """Weights that are the training frame counts raised to `power` (pi0 uses 0.43)."""
 
-    power: Annotated[float, Field(ge=0, le=4), _Number]
+    power: Annotated[float, Field(ge=0, le=4), Number]
 
 
 Weights = Annotated[
     Annotated[list[Weight], Tag("<list>")]
-    | Annotated[Literal["frames", "uniform"], BeforeValidator(_folded), Tag("<word>")]
+    | Annotated[Literal["frames", "uniform"], Folded, Tag("<word>")]
     | Annotated[PowerWeights, Tag("<power>")],
     Discriminator(_weights_form),
 ]
@@ -203,16 +210,18 @@ class MixtureConfig(Section):
     defaults: dict[str, Any] | None = None
     # Odds of drawing each dataset; training frame counts by default. Ours: all but the list.
     weights: Weights | None = None
+    # Ours: what the entries' groups become.
+    action_space: ActionSpace = ActionSpace()
     # Steps per second in a chunk; each dataset's own rate by default.
-    action_freq: Annotated[float, Field(ge=1e-3, le=1e6), _Number] | None = None
+    action_freq: Annotated[float, Field(ge=1e-3, le=1e6), Number] | None = None
     # How a step between two frames gets its action and state.
     vector_resample_strategy: Strategy = "nearest"
     # The share of each entry's episodes to hold out.
     val_split_ratio: Ratio = 0.05
     # Steps of state and images in a sample, ending at its frame.
-    n_obs_history: Annotated[int, Field(ge=1, le=limits.HISTORY), _Number] | None = None
+    n_obs_history: Annotated[int, Field(ge=1, le=limits.HISTORY), Number] | None = None
     # Take delta statistics from at most this many evenly spaced chunks of each dataset.
-    delta_stats_max_rows: Annotated[int, Field(ge=1), _Number] | None = None
+    delta_stats_max_rows: Annotated[int, Field(ge=1), Number] | None = None
     # Refuse an entry that lacks the tag.
     require_non_empty_robot_type: bool = False
     require_non_empty_control_mode: bool = False
@@ -221,8 +230,8 @@ class MixtureConfig(Section):
     # Ours: leave out entries with faults, and list them, where otherwise they stop the work.
     skip_broken: bool = False
     # Defaults for the chunk size and the seed. A train config holds them beside the mixture.
-    action_chunk: Annotated[int, Field(ge=1, le=limits.CHUNK_SIZE), _Number] = 50
-    seed: Annotated[int, Field(ge=0, le=limits.SEED), _Number] = 0
+    action_chunk: Annotated[int, Field(ge=1, le=limits.CHUNK_SIZE), Number] = 50
+    seed: Annotated[int, Field(ge=0, le=limits.SEED), Number] = 0
 
     # Accepted for OpenTau's sake; see UNUSED.
     image_resample_strategy: Strategy = "nearest"

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from robomix.errors import ConfigError, nearest
@@ -10,6 +10,21 @@ from robomix.errors import ConfigError, nearest
 Model = TypeVar("Model", bound=BaseModel)
 
 _MOST_PROBLEMS = 10
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"needs a number, not {str(value).lower()}.")
+    return value
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Number = BeforeValidator(_not_a_flag)
+# For words in any letter case.
+Folded = BeforeValidator(_folded)
 
 
 class Section(BaseModel):

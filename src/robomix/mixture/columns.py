@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypedDict
+from typing import Any, BinaryIO, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import xxhash
@@ -26,7 +26,7 @@ from robomix.errors import DataError, listing
 from robomix.mixture.roles import Roles, Vector
 from robomix.sources import EpisodeSource, Fault, Rows, SourceInfo, cache_folder, equal_spans
 from robomix.storage import atomic, digest, mapped, writing_cache
-from robomix.transforms import ROLES, Ints, Pipeline, Values
+from robomix.transforms import ROLES, Groups, Ints, Pipeline, Values
 
 # Raise this when the file's layout changes: older files are then no longer found.
 _FORMAT = 2
@@ -51,6 +51,8 @@ class Trailer(TypedDict):
     texts: list[str]
     # [episode, first frame, column and ids] for each episode with ids that have no text.
     unknown_ids: list[tuple[int, int, str]]
+    # Only with groups: by role, the least and the greatest stored value of each dimension.
+    ranges: NotRequired[dict[str, list[list[float]]]]
 
 
 Verified = dict[_Version, Trailer]
@@ -198,6 +200,8 @@ class _Decoder:
         self._written: list[tuple[int, int]] = []
         self._faults: dict[tuple[int, str], Fault] = {}
         self._codes: dict[str, int] = {}
+        self._groups = cache.steps.find(Groups)
+        self._ranges: dict[str, NDArray[Any]] = {}
         self._unknown: dict[int, tuple[int, dict[str, set[float]]]] = {}
 
     def write(self) -> Trailer:
@@ -215,6 +219,8 @@ class _Decoder:
             texts=list(self._codes),
             unknown_ids=[(e, f, _ids_text(ids)) for e, (f, ids) in sorted(self._unknown.items())],
         )
+        if self._ranges:
+            trailer["ranges"] = {role: ends.tolist() for role, ends in self._ranges.items()}
         data = json.dumps(trailer).encode()
         self._file.seek(cache.data_bytes)
         self._file.write(data + xxhash.xxh3_64_digest(data))
@@ -249,6 +255,9 @@ class _Decoder:
         if not rows or rows.stop > cache.rows:
             return
         actions, state = (_joined(block, getattr(cache.roles, role), len(rows)) for role in ROLES)
+        for role, stored in zip(ROLES, (actions, state), strict=True) if self._groups else ():
+            seen = np.vstack([stored, *self._ranges.get(role, ())])
+            self._ranges[role] = np.array([seen.min(axis=0), seen.max(axis=0)])
         with np.errstate(all="ignore"):  # What is not finite is reported below, with its place.
             values = cache.steps.forward(Values(actions, state))
         arrays = {role: getattr(values, role) for role in ROLES}
@@ -285,7 +294,13 @@ class _Decoder:
                 value = "NaN" if np.isnan(values[part][row, dim]) else "infinite"
                 others = f" ({len(bad):,} such values)" if len(bad) > 1 else ""
                 where = f"episode {episode}, frame {frame + row}: {role} dimension {dim}"
-                self._note(Fault(episode, "not_finite", f"{where} is {value}{others}"))
+                message = f"{where} is {value}{others}"
+                if self._groups and (labels := self._groups.names(role, [])):
+                    message += (
+                        f": what is stored for {labels[dim]} is not finite, or no rotation of the "
+                        "form that its group declares"
+                    )
+                self._note(Fault(episode, "not_finite", message))
 
     def _note(self, fault: Fault) -> None:
         self._faults.setdefault((fault.episode, fault.kind), fault)

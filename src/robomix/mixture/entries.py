@@ -1,6 +1,6 @@
 """A mixture's entries: which episodes each has on either side of the split, and their samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
 from robomix.sources import EpisodeSource, SourceInfo
 from robomix.storage import digest
-from robomix.transforms import ROLES, Anchors, Floats, Ints, Pipeline, Select, Values
+from robomix.transforms import ROLES, Anchors, Floats, Groups, Ints, Pipeline, Select, Values
 
 if TYPE_CHECKING:
     from robomix.sources.vqa import VqaSource
@@ -170,14 +170,45 @@ class RobotEntry(_Entry):
     def dimension_names(self, role: str) -> list[str] | None:
         """The joint names of "actions" or "state", or None unless all of them are known."""
         stored = getattr(self.roles, role).names(self.info)
+        if self.groups(role):  # They name their own dimensions.
+            stored = [""] * getattr(self.roles, role).width
         names = None if stored is None else self.pipeline.names(role, stored)
         return names if names is not None and len(names) == self.widths[role] else None
+
+    def kept_names(self, role: str) -> list[str] | None:
+        """The dataset's own names for the stored dimensions that are used, in the order of use."""
+        stored, select = getattr(self.roles, role).names(self.info), self.pipeline.find(Select)
+        return select.names(role, stored) if select and stored is not None else stored
+
+    def groups(self, role: str) -> list[str]:
+        """Each group of "actions" or "state" after conversion, in words; none if undeclared."""
+        step = self.pipeline.find(Groups)
+        return [group.describe() for group in step.groups(role)] if step else []
+
+    @cached_property
+    def restoring_pipeline(self) -> Pipeline:
+        """`pipeline`, knowing the ranges in which the dataset keeps its angles. This decodes it."""
+        if (groups := self.pipeline.find(Groups)) is None:
+            return self.pipeline
+        with naming(self.name):
+            stored = self.columns.load()["ranges"]
+        steps = self.pipeline.steps
+        place = steps.index(groups)
+        ranges = Values(np.array(stored["actions"]), np.array(stored["state"]))
+        knowing = groups.within(Pipeline(steps[:place]).forward(ranges))
+        return Pipeline((*steps[:place], knowing, *steps[place + 1 :]))
+
+    @cached_property
+    def as_frames(self) -> "RobotEntry":
+        """This entry without its steps on samples, so with the dimensions of `values`."""
+        steps = (*self.pipeline.on_frames.steps, self.pipeline.resample)
+        return replace(self, pipeline=Pipeline(steps))
 
     def column_order(self, role: str) -> tuple[object, ...]:
         """Where each dimension of "actions" or "state" stands in what a robot sends and takes."""
         width = getattr(self.roles, role).width
         index = getattr(self.pipeline.find(Select), role, None)
-        return width, list(index or range(width)), self.dimension_names(role)
+        return width, list(index or range(width)), self.kept_names(role)
 
     @cached_property
     def content_digest(self) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture.entries import RobotEntry
+from robomix.transforms import ROLES
 
 _HOW_TO_POOL = 'To pool entries, give them the same "robot_type" and "control_mode".'
 
@@ -33,12 +34,32 @@ def misfits(entries: Sequence[RobotEntry]) -> dict[str, RobomixError]:
             for member, shape in zip(members, shapes, strict=True)
             if shape != usual
         }
+        errors |= _unlike_groups(head, members)
     tagged = {entry.head for entry in entries if not entry.falls_back}
     for entry in entries:
         if entry.name in tagged and (entry.falls_back or entry.head != entry.name):
             errors[entry.name] = ConfigError(
                 f"{entry.name} is also a head's key. Rename the entry."
             )
+    return errors
+
+
+def _unlike_groups(head: str, members: Sequence[RobotEntry]) -> dict[str, RobomixError]:
+    """Members without groups are taken to store what those of the others become."""
+    errors: dict[str, RobomixError] = {}
+    for role in ROLES:
+        declared = {member.name: ", ".join(g) for member in members if (g := member.groups(role))}
+        for usual, _ in Counter(declared.values()).most_common(1):
+            peer = next(name for name, groups in declared.items() if groups == usual)
+            errors |= {
+                name: DataError(
+                    f"{name} has the groups {groups} in its {role}, but {peer} in the same head "
+                    f"{head} has {usual}. Write the same groups in the same order, or give one "
+                    'another "robot_type" or "control_mode".'
+                )
+                for name, groups in declared.items()
+                if groups != usual
+            }
     return errors
 
 

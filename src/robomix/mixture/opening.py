@@ -232,7 +232,8 @@ def _robot_entry(
     lengths = np.array([info.lengths[episode] for episode in episodes], np.int64)
     if not 0 < info.fps < np.inf or not (lengths > 0).all():
         raise DataError("the source's fps and lengths must all be above 0. Correct its info.")
-    setup = Setup(config, mixture, float(info.fps), roles.actions.width, roles.state.width)
+    names = {"actions": roles.actions.names(info), "state": roles.state.names(info)}
+    setup = Setup(config, mixture, float(info.fps), roles.actions.width, roles.state.width, names)
     pipeline = Pipeline.of(setup)
     whole = Part(np.array(episodes, np.int64), lengths, np.cumsum(lengths) - lengths)
     return RobotEntry(

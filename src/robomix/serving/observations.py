@@ -85,7 +85,7 @@ class Robot:
 
 
 def _columns(record: DatasetRecord) -> tuple[object, ...]:
-    actions, state, steps = record.actions, record.state, record.pipeline.extensions.describe()
+    actions, state, steps = record.actions, record.state, record.pipeline.extensions
     return record.head, tuple(actions.kept), tuple(state.kept), state.stored_width, steps
 
 
@@ -103,6 +103,7 @@ class Observation:
     @classmethod
     def checked(cls, sent: Mapping[str, Any], robot: Robot, run: "Checkpoint") -> "Observation":
         state = robot.stored_state(_state(_required(sent, "state"), run.history or 1))
+        robot.record.require_rotations(state, robot.dataset)
         prompt = text(_required(sent, "prompt"), "prompt")
         return cls(robot, prompt, state, _images(sent.get("images"), robot, run))
 

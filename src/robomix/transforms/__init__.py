@@ -3,6 +3,8 @@
 They know only arrays. `pipeline.STEPS` lists them in order, and `step.Step` says what one is.
 """
 
+from robomix.transforms.action_space import RelativeGroups, Rotations
+from robomix.transforms.groups import Groups
 from robomix.transforms.normalize import (
     MODES,
     NEEDS,
@@ -25,13 +27,16 @@ __all__ = [
     "Anchors",
     "Floats",
     "Formula",
+    "Groups",
     "Ints",
     "Normalize",
     "Normalizer",
     "Pad",
     "Pipeline",
     "Relative",
+    "RelativeGroups",
     "Resample",
+    "Rotations",
     "Select",
     "Setup",
     "Step",

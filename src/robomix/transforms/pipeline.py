@@ -19,8 +19,11 @@ S = TypeVar("S", bound=Step)
 # file and belong to an entry. Normalize and Pad are fitted, and belong to a head.
 STEPS = [
     "robomix.transforms.select:Select",
+    "robomix.transforms.groups:Groups",
     "robomix.transforms.resample:Resample",
     "robomix.transforms.relative:Relative",
+    "robomix.transforms.action_space:RelativeGroups",
+    "robomix.transforms.action_space:Rotations",
     "robomix.transforms.normalize:Normalize",
     "robomix.transforms.pad:Pad",
 ]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.storage import Json
+from robomix.transforms.groups import Group, groups_of, placed
 from robomix.transforms.step import Anchors, Floats, Ints, Setup, Step, Values
 
 
@@ -25,11 +27,16 @@ class Resample(Step):
     action_freq: float | None = None
     # How a step between two frames gets its values: "nearest" or "linear".
     strategy: str = "nearest"
+    # For "linear": the groups of the actions and of the state, each of which blends in its own way.
+    groups: tuple[tuple[Group, ...], tuple[Group, ...]] = ((), ())
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
         file = setup.mixture
-        return cls(file.action_chunk, setup.fps, file.action_freq, file.vector_resample_strategy)
+        timing = file.action_chunk, setup.fps, file.action_freq, file.vector_resample_strategy
+        if file.vector_resample_strategy == "nearest":
+            return cls(*timing)
+        return cls(*timing, (groups_of(setup, "actions"), groups_of(setup, "state")))
 
     def forward(self, values: Values) -> Values:
         if (anchors := values.anchors) is None:
@@ -37,14 +44,18 @@ class Resample(Step):
         chunk = self._window(anchors, range(0 if anchors.is_live else self.chunk_size))
         history = self._history(anchors)
         return Values(
-            actions=chunk.sample(values.actions, self.strategy),
-            state=history.sample(values.state, self.strategy),
+            actions=chunk.sample(values.actions, self.strategy, self.groups[0]),
+            state=history.sample(values.state, self.strategy, self.groups[1]),
             action_is_pad=chunk.is_pad,
             history_is_pad=history.is_pad,
         )
 
     def inverse(self, values: Values) -> Values:
         return values
+
+    def to_json(self) -> Json:
+        # Fingerprints hold this, and must not change for a mixture without groups.
+        return {k: v for k, v in super().to_json().items() if k != "groups" or any(self.groups)}
 
     def history_rows(self, anchors: Anchors) -> Ints:
         """`(n, history)`: the row nearest to each step of the state, whose image goes with it."""
@@ -81,7 +92,7 @@ class _Window(NamedTuple):
             return self.first_rows + self.positions
         return self.first_rows + np.rint(self.positions).astype(np.int64)
 
-    def sample(self, frames: NDArray[Any], strategy: str) -> Floats:
+    def sample(self, frames: NDArray[Any], strategy: str, groups: tuple[Group, ...]) -> Floats:
         """`(n, steps, dims)` from `(rows, dims)`."""
         if strategy == "nearest" or self.positions.dtype.kind == "i":
             return _take(frames, self.nearest_rows())
@@ -89,6 +100,13 @@ class _Window(NamedTuple):
         fraction = (self.positions - below)[..., None]
         low = _take(frames, self.first_rows + below.astype(np.int64))
         high = _take(frames, self.first_rows + np.ceil(self.positions).astype(np.int64))
+        if groups:
+            nearest = _take(frames, self.nearest_rows())
+            parts = [
+                group.between(low[..., dims], high[..., dims], fraction, nearest[..., dims])
+                for group, dims in placed(groups)
+            ]
+            return np.concatenate(parts, axis=-1)
         # In this form a value that does not move stays exactly itself.
         return low + fraction * (high - low)
 

@@ -1,4 +1,4 @@
-"""`action_index` and `state_index`: which stored dimensions to keep, and in what order."""
+"""Which stored dimensions to keep, and in what order: those of an index, or of the groups."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import ConfigError
+from robomix.transforms.groups import grouped_dimensions
 from robomix.transforms.step import Setup, Step, Values
 
 Index = tuple[int, ...] | None
@@ -27,8 +28,10 @@ class Select(Step):
 
     @classmethod
     def of(cls, setup: Setup) -> Self | None:
-        actions = _checked("action", setup.entry.action_index, setup.action_dim)
-        state = _checked("state", setup.entry.state_index, setup.state_dim)
+        actions_kept = setup.entry.action_index or grouped_dimensions(setup, "actions")
+        state_kept = setup.entry.state_index or grouped_dimensions(setup, "state")
+        actions = _checked("action", actions_kept, setup.action_dim)
+        state = _checked("state", state_kept, setup.state_dim)
         return cls(actions, state) if actions or state else None
 
     def forward(self, values: Values) -> Values:

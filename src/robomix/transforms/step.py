@@ -63,6 +63,8 @@ class Setup(NamedTuple):
     # The widths as stored, before any step.
     action_dim: int
     state_dim: int
+    # By role, the names of those dimensions, where the dataset gives them all.
+    names: Mapping[str, list[str] | None] = {}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from robomix.mixture import entry_names
 from robomix.storage import Json
 
 # A train config holds the last two beside its mixture.
-_NOT_IN_A_MIXTURE = ("skip_broken", "action_chunk", "seed")
+_NOT_IN_A_MIXTURE = ("skip_broken", "action_chunk", "seed", "action_space")
 _VQA_IDS = ("clevr", "cocoqa", "vsr", "dummy")
 _VQA_FIELDS = ("vqa", "val_split_ratio", "image_transforms")
 _INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
