@@ -299,4 +299,4 @@ def _cameras_of(entry: RobotEntry) -> Json:
 
 
 def _given(config: BaseModel, but: set[str]) -> Json:
-    return config.model_dump(mode="json", include=config.model_fields_set - but, exclude_none=True)
+    return config.model_dump(mode="json", exclude=but, exclude_unset=True, exclude_none=True)

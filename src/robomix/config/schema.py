@@ -124,6 +124,10 @@ class EntryConfig(Section):
     def is_vqa(self) -> bool:
         return self.vqa is not None or self.dataset is not None
 
+    @property
+    def has_groups(self) -> bool:
+        return bool(self.action_groups or self.state_groups)
+
     def columns(self, role: str) -> list[str] | None:
         """The columns mapped to `role`, or None if they are to be inferred."""
         return (self.data_features_name_mapping or {}).get(role)
@@ -160,7 +164,8 @@ class EntryConfig(Section):
             raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
         if self.cameras is not None and (self.mapped_cameras or self.is_vqa):
             raise ValueError("cameras goes with neither mapped cameras nor VQA data. Remove one.")
-        self._require_groups_alone()
+        if self.has_groups:
+            self._require_groups_alone()
         if self.use_delta_joint_actions != bool(self.delta_action_state_map):
             raise ValueError(
                 "use_delta_joint_actions and delta_action_state_map go together. "

@@ -30,7 +30,10 @@ Folded = BeforeValidator(_folded)
 class Section(BaseModel):
     """A frozen group of settings, in which an unknown key is an error with the nearest one."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    # Deferred, or every command would build each section once more, inside the one that holds it.
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod

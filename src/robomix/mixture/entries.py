@@ -162,9 +162,8 @@ class RobotEntry(_Entry):
     @cached_property
     def widths(self) -> dict[str, int]:
         """Those of the "actions" and the "state" at the end of `pipeline`."""
-        actions, state = (self.columns.layout[role].width for role in ROLES)
-        probe = Values(np.empty((0, 1, actions)), np.empty((0, 1, state)))
-        probe = self._on_samples.forward(probe)
+        actions, state = self.roles.actions.width, self.roles.state.width
+        probe = self.pipeline.forward(Values(np.empty((0, 1, actions)), np.empty((0, 1, state))))
         return {"actions": probe.actions.shape[-1], "state": probe.state.shape[-1]}
 
     def dimension_names(self, role: str) -> list[str] | None:

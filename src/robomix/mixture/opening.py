@@ -25,7 +25,7 @@ from robomix.mixture.names import entry_names
 from robomix.mixture.roles import resolve_roles
 from robomix.sources import EpisodeSource, Fault, SourceInfo, open_cached, open_on_hub, open_root
 from robomix.storage import hub
-from robomix.transforms import Pipeline, Setup
+from robomix.transforms import ROLES, Pipeline, Setup
 
 _Opened = EpisodeSource | RobomixError
 
@@ -232,7 +232,7 @@ def _robot_entry(
     lengths = np.array([info.lengths[episode] for episode in episodes], np.int64)
     if not 0 < info.fps < np.inf or not (lengths > 0).all():
         raise DataError("the source's fps and lengths must all be above 0. Correct its info.")
-    names = {"actions": roles.actions.names(info), "state": roles.state.names(info)}
+    names = {role: getattr(roles, role).names(info) for role in ROLES if config.has_groups}
     setup = Setup(config, mixture, float(info.fps), roles.actions.width, roles.state.width, names)
     pipeline = Pipeline.of(setup)
     whole = Part(np.array(episodes, np.int64), lengths, np.cumsum(lengths) - lengths)

@@ -148,7 +148,9 @@ class Policy:
         """Pay the first call's compilation and allocation now, before a robot is waiting."""
         robot, run = Robot.find(self.bundle, next(iter(self.bundle.manifest.datasets))), self._run
         head = self.bundle.head(robot.head)
-        middle = Values(np.zeros((1, 0, head.action_dim)), np.zeros((1, 1, head.state_dim)))
+        # Near the middle of the state's range, but not on it, where a rotation may be all zeros.
+        near = np.linspace(0.01, 0.1, head.state_dim)[None, None]
+        middle = Values(np.zeros((1, 0, head.action_dim)), near)
         state = robot.stored_state(robot.pipeline.inverse(middle).state[0])
         images = {}
         if run.image_size and run.cameras:

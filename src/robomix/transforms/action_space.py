@@ -90,8 +90,10 @@ class Rotations(Step):
     @classmethod
     def of(cls, setup: Setup) -> Self | None:
         space = setup.mixture.action_space
+        if space.rotation == ROT6D.name:
+            return None
         actions, state = (groups_of(setup, role) for role in ROLES)
-        if space.rotation == ROT6D.name or all(g.kind != "pose" for g in actions + state):
+        if all(group.kind != "pose" for group in actions + state):
             return None
         axes = space.axes or ("xyz" if space.rotation == "euler" else None)
         return cls(RotationForm(space.rotation, axes), actions, state)

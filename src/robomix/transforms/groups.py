@@ -152,10 +152,12 @@ class Groups(Step):
 
     @classmethod
     def of(cls, setup: Setup) -> Self | None:
+        if not setup.entry.has_groups:
+            return None
         actions, state = (
             tuple(Conversion.of(*item) for item in _declared(setup, role).items()) for role in ROLES
         )
-        return cls(actions, state) if actions or state else None
+        return cls(actions, state)
 
     def forward(self, values: Values) -> Values:
         return self._each(values, lambda c, stored, _: c.forward(stored))
