@@ -41,6 +41,7 @@ FITS = {
     "openpi": {"profile": "openpi"},
 }
 _CORRECTED = {
+    "missing_video": ["message", "fix"],
     "short_video": ["message"],
     "long_video": ["message", "fix", "severity"],
 }
@@ -113,7 +114,7 @@ def differences(now, released, tolerance, place=""):
 
 
 def _by_place(report):
-    """Checks are added, and those of a video's length were corrected: a long one is now matched."""
+    """Checks are added. A long video is now matched, and `--write` excludes a missing one."""
     return {
         f"{found['dataset']}, {found['kind']}, {found['place']}": {
             key: value for key, value in found.items() if key not in corrected
