@@ -11,11 +11,14 @@ from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning,
 
 if TYPE_CHECKING:
     from robomix.bundle import Bundle, fit
+    from robomix.integrations import launch
+    from robomix.merging import merge
     from robomix.mixture import Mixture
     from robomix.policy import ChunkLogitsProcessor as ChunkLogitsProcessor
     from robomix.serving import Policy
     from robomix.sources import EpisodeSource, MemorySource
     from robomix.stream import Stream
+    from robomix.survey import init
     from robomix.tokenizer import FastProcessor, Tokenizer
     from robomix.training import load_checkpoint as load_checkpoint
     from robomix.training import train as train
@@ -39,6 +42,9 @@ __all__ = [
     "Tokenizer",
     "Validation",
     "fit",
+    "init",
+    "launch",
+    "merge",
 ]
 
 _HOMES = {
@@ -53,7 +59,10 @@ _HOMES = {
     "Tokenizer": "tokenizer",
     "Validation": "validation",
     "fit": "bundle",
+    "init": "survey",
+    "launch": "integrations",
     "load_checkpoint": "training",
+    "merge": "merging",
     "train": "training",
 }
 

@@ -7,7 +7,9 @@ to the same keys, though neither imports the other.
 A list of floats has one value for each dimension, in the robot's units, unless it says otherwise.
 """
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal
+
+from typing_extensions import NotRequired, TypedDict
 
 
 class PlannedDataset(TypedDict):

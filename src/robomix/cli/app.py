@@ -16,6 +16,9 @@ from robomix.cli.data import cache, check, plan
 from robomix.cli.export import export
 from robomix.cli.fit import demo, fit
 from robomix.cli.fit_fast_tokenizer import fit_fast_tokenizer, routed
+from robomix.cli.init import init
+from robomix.cli.launch import launch
+from robomix.cli.merge import merge
 from robomix.cli.serve import rollout, serve
 from robomix.cli.train import train
 from robomix.cli.validate import validate
@@ -33,9 +36,10 @@ _FIXES = {
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (demo, plan, check, fit, cache, train, validate, export, serve, rollout):
+for _command in (demo, init, plan, check, fit, cache, train, validate, launch, merge, export):
     app.command()(_command)
-app.command()(fit_fast_tokenizer)
+for _command in (serve, rollout, fit_fast_tokenizer):
+    app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,9 +1,10 @@
 """The fields that say what a dataset's numbers mean, and the action space that they all become."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from robomix.config.section import Folded, Number, Section
 

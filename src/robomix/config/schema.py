@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from typing_extensions import Self
 
 from robomix import limits
 from robomix.config.document import WrittenPath
@@ -223,6 +224,8 @@ class MixtureConfig(Section):
     vector_resample_strategy: Strategy = "nearest"
     # The share of each entry's episodes to hold out.
     val_split_ratio: Ratio = 0.05
+    # Ours: how they are chosen. With "stable", no episode's side depends on the others.
+    split: Annotated[Literal["ranked", "stable"], Folded] = "ranked"
     # Steps of state and images in a sample, ending at its frame.
     n_obs_history: Annotated[int, Field(ge=1, le=limits.HISTORY), Number] | None = None
     # Take delta statistics from at most this many evenly spaced chunks of each dataset.

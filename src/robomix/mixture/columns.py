@@ -16,11 +16,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, NotRequired, TypedDict
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+from typing_extensions import NotRequired, TypedDict
 
 from robomix.errors import DataError, listing
 from robomix.mixture.roles import Roles, Vector

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from typing_extensions import Unpack
 
 from robomix import progress
 from robomix.config import EntryConfig, MixtureConfig
@@ -169,7 +170,7 @@ def _wanted(users: list[Opening]) -> set[int] | None:
     return None if None in chosen else {episode for ids in chosen for episode in ids or ()}
 
 
-def _attempt(task: tuple[Callable[..., EpisodeSource], *tuple[object, ...]]) -> _Opened:
+def _attempt(task: tuple[Callable[..., EpisodeSource], Unpack[tuple[object, ...]]]) -> _Opened:
     """The engine's task: a function and its arguments."""
     try:
         return task[0](*task[1:])

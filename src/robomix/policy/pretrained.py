@@ -1,13 +1,14 @@
 """A pretrained vision-language model of the SmolVLM family as the backbone."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 import xxhash
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer, DynamicCache
+from typing_extensions import Self
 
 from robomix.errors import ConfigError
 from robomix.policy.backbone import Backbone, Context, Views, concat_prefix, pad_ids

@@ -5,10 +5,11 @@ Training and serving both lay out what a model sees with `collate_observations`.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NotRequired, TypedDict, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import NotRequired, TypedDict
 
 from robomix.bundle import Bundle
 from robomix.errors import warn

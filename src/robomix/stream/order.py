@@ -6,10 +6,11 @@ ranks and workers need not talk to each other.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from robomix.errors import ConfigError
 from robomix.kernels import kernel

@@ -9,9 +9,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
-from typing import Any, Literal, NotRequired, Self, TypedDict, cast
+from typing import Any, Literal, cast
 
 import numpy as np
+from typing_extensions import NotRequired, Self, TypedDict
 
 from robomix import limits
 from robomix.bundle import Bundle

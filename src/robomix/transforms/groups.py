@@ -7,9 +7,10 @@ the groups' dimensions side by side before this step, and `action_space` follows
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from robomix.config import GroupConfig
 from robomix.errors import ConfigError, nearest

@@ -1,9 +1,9 @@
 """Delta actions: some action dimensions, less the state at the chunk's start."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from robomix.errors import ConfigError
 from robomix.transforms.step import Floats, Setup, Step, Values

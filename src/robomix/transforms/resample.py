@@ -1,10 +1,11 @@
 """From frames to samples: a chunk of actions from each sample's frame on, and its history."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from robomix.storage import Json
 from robomix.transforms.groups import Group, groups_of, placed

@@ -1,10 +1,11 @@
 """Which stored dimensions to keep, and in what order: those of an index, or of the groups."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from robomix.errors import ConfigError
 from robomix.transforms.groups import grouped_dimensions

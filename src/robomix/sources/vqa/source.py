@@ -175,7 +175,9 @@ class _Object:
         try:
             item = self._dataset[row]
         except Exception as error:
-            error.add_note(f"Raised by row {row} of the dataset object {self._name}.")
+            # What `add_note` does, which Python 3.10 lacks.
+            note = f"Raised by row {row} of the dataset object {self._name}."
+            error.__notes__ = [*getattr(error, "__notes__", []), note]
             raise
         if not isinstance(item, Mapping):
             raise ConfigError(

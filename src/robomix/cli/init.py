@@ -1,0 +1,5 @@
+"""`robomix init`."""
+
+
+def init() -> None:
+    raise NotImplementedError

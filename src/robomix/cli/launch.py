@@ -1,0 +1,5 @@
+"""`robomix launch`."""
+
+
+def launch() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`robomix merge`."""
+
+
+def merge() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`merge`."""
+
+
+def merge() -> None:
+    raise NotImplementedError

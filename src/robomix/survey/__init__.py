@@ -1,0 +1,5 @@
+"""`init`."""
+
+
+def init() -> None:
+    raise NotImplementedError
