@@ -17,8 +17,10 @@ class PlannedDataset(TypedDict):
 
     name: str
     head: str
-    # The chance that a training sample comes from it.
+    # The chance that a training sample comes from it, in the first stage.
     share: float
+    # How often its training frames come in the plan's `samples`, if that is given.
+    passes: NotRequired[float]
     train_episodes: list[int]
     val_episodes: list[int]
     train_frames: int
@@ -39,6 +41,13 @@ class SkippedDataset(TypedDict):
     reason: str
 
 
+class PlannedStage(TypedDict):
+    """The shares, by name, from the position `start` until the next stage."""
+
+    start: int
+    shares: dict[str, float]
+
+
 class Plan(TypedDict):
     """What `Mixture.plan` returns and `robomix plan --json` prints."""
 
@@ -46,6 +55,9 @@ class Plan(TypedDict):
     seed: int
     datasets: list[PlannedDataset]
     skipped: list[SkippedDataset]
+    # Only if the shares change. The first starts at 0.
+    stages: NotRequired[list[PlannedStage]]
+    samples: NotRequired[int]
 
 
 class MomentsRecord(TypedDict):

@@ -9,7 +9,7 @@ import typer
 
 from robomix.cli import options, terminal
 from robomix.errors import ConfigError, DataError
-from robomix.records import Plan
+from robomix.records import Plan, PlannedDataset
 
 _SHOWN_FAULTS = 10
 
@@ -20,30 +20,44 @@ def plan(
     chunk_size: options.ChunkSize = None,
     seed: options.Seed = None,
     skip_broken: options.SkipBroken = False,
+    samples: Annotated[
+        int | None,
+        typer.Option(
+            help="Show the passes over each dataset in this many samples.",
+            show_default="the mixture's size",
+        ),
+    ] = None,
 ) -> None:
-    """Show what a mixture resolves to: names, heads, shares and the split."""
+    """Show what a mixture resolves to: names, heads, shares, stages and the split."""
     from robomix.mixture import Mixture
 
-    planned = Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken).plan()
+    opened = Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken)
     if as_json:
-        print(json.dumps(planned))
+        print(json.dumps(opened.plan(samples)))
     else:
-        print_plan(planned)
+        size = sum(entry.train.frames for entry in opened.entries)
+        print_plan(opened.plan(size if samples is None else samples))
 
 
 def print_plan(planned: Plan) -> None:
     datasets = planned["datasets"]
     frames = sum(dataset["train_frames"] for dataset in datasets)
+    samples = planned.get("samples", frames)
+    # With stages, each has a column of shares.
+    shares = {f"from {s['start']:,}": s["shares"] for s in planned.get("stages", ())}
+    shares = shares or {"share": {dataset["name"]: dataset["share"] for dataset in datasets}}
+
+    def passes(dataset: PlannedDataset) -> float:
+        return dataset.get("passes", dataset["share"] * frames / max(1, dataset["train_frames"]))
+
     terminal.print_table(
-        ["dataset", "head", "share", "passes", "episodes", "held out", "frames", "held out"],
+        ["dataset", "head", *shares, "passes", "episodes", "held out", "frames", "held out"],
         [
             [
                 dataset["name"],
                 dataset["head"] if dataset["kind"] == "robot" else "(VQA)",
-                f"{dataset['share']:.1%}"
-                if dataset["share"] >= 0.001
-                else f"{dataset['share']:.3%}",
-                f"{dataset['share'] * frames / max(1, dataset['train_frames']):.2f}",
+                *(_percent(stage[dataset["name"]]) for stage in shares.values()),
+                f"{passes(dataset):.2f}",
                 f"{len(dataset['train_episodes']):,}",
                 f"{len(dataset['val_episodes']):,}",
                 f"{dataset['train_frames']:,}",
@@ -53,12 +67,18 @@ def print_plan(planned: Plan) -> None:
         ],
         left=2,
     )
+    size = ", the size of the whole mixture" if samples == frames else ""
+    basis = ", by the first stage" if "stages" in planned and "samples" not in planned else ""
     terminal.say(
         f"\nA share is the chance that a sample comes from that dataset. Passes are over its "
-        f"training frames\nin {frames:,} samples, the size of the whole mixture."
+        f"training frames\nin {samples:,} samples{size}{basis}."
     )
     for skipped in planned["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}"
 
 
 def check(

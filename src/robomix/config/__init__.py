@@ -3,7 +3,7 @@
 from robomix.config.document import WrittenPath, read_document
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
-from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights
+from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights, Weights
 from robomix.config.section import Section, parse
 from robomix.config.syntax import document_text, read_values
 
@@ -16,6 +16,7 @@ __all__ = [
     "MixtureSource",
     "PowerWeights",
     "Section",
+    "Weights",
     "WrittenPath",
     "document_text",
     "load_mixture",

@@ -37,11 +37,12 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
     data = _out_of_train_config(data, label)
     if isinstance(data.get("datasets"), list) and len(data["datasets"]) > limits.ENTRIES:
         raise too_many_entries(label)
-    config = written_out(parse(MixtureConfig, with_defaults(data, label), label), label)
+    as_written = parse(MixtureConfig, with_defaults(data, label), label)
+    config = written_out(as_written, label)
     if unused := config.unused_fields():
         warn(f"{label}: these OpenTau fields are accepted but unused: {', '.join(unused)}.")
     if config.action_space != ActionSpace():
-        entries = enumerate(config.datasets)
+        entries = enumerate(as_written.datasets)
         if plain := [f"datasets[{n}]" for n, e in entries if not (e.action_groups or e.is_vqa)]:
             warn(f"{label}: action_space leaves {listing(plain)} as stored. Give it action_groups.")
     return config

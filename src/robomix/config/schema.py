@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -14,7 +16,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from typing_extensions import Self
+from typing_extensions import Self, TypedDict
 
 from robomix import limits
 from robomix.config.document import WrittenPath
@@ -56,6 +58,15 @@ def _weights_form(value: Any) -> str:
     return "<power>" if isinstance(value, dict | PowerWeights) else "<list>"
 
 
+def _stage_keys_only(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise ValueError('a stage is an object like {"from": 100000, "weights": [1, 9]}.')
+    for key in value:
+        if key not in _STAGE_KEYS:
+            raise ValueError(f"unknown key {key!r:.80}. {nearest(str(key)[:80], _STAGE_KEYS)}")
+    return value
+
+
 Index = Annotated[int, Field(ge=0, lt=2**53), Number]
 Ratio = Annotated[float, Field(ge=0, le=1), Number]
 Weight = Annotated[float, Field(ge=0, le=1e100), Number]
@@ -66,6 +77,7 @@ Strategy = Annotated[Literal["nearest", "linear"], Folded]
 Groups = Annotated[dict[Text, GroupConfig], Field(min_length=1)]
 
 CAMERA_ROLE = re.compile(r"camera(0|[1-9][0-9]?)")
+_STAGE_KEYS = ["from", "weights"]
 _ROLES = ["actions", "state", "prompt", "response", "camera0", "mistake", "success"]
 
 
@@ -109,6 +121,8 @@ class EntryConfig(Section):
     state_groups: Groups | None = None
     # Overrides the mixture's ratio.
     val_split_ratio: Ratio | None = None
+    # Ours: the episodes to hold out, in place of any ratio.
+    val_episodes: list[Index] | None = None
     # Task to the wordings that replace it.
     prompt_substitutions: dict[str, Texts] | None = None
     # Augmentation of this entry's images, which the stream checks and applies.
@@ -206,6 +220,12 @@ Weights = Annotated[
     | Annotated[PowerWeights, Tag("<power>")],
     Discriminator(_weights_form),
 ]
+Position = Annotated[int, Field(ge=0, le=limits.POSITION), Number]
+# Not a `Section`, because no attribute can be called `from`.
+StageConfig = TypedDict("StageConfig", {"from": Position, "weights": Weights})
+Stages = Annotated[
+    list[Annotated[StageConfig, BeforeValidator(_stage_keys_only)]], Field(max_length=limits.STAGES)
+]
 
 
 class MixtureConfig(Section):
@@ -216,6 +236,8 @@ class MixtureConfig(Section):
     defaults: dict[str, Any] | None = None
     # Odds of drawing each dataset; training frame counts by default. Ours: all but the list.
     weights: Weights | None = None
+    # Ours: other weights from some positions of the stream on.
+    stages: Stages | None = None
     # Ours: what the entries' groups become.
     action_space: ActionSpace = ActionSpace()
     # Steps per second in a chunk; each dataset's own rate by default.
@@ -256,12 +278,38 @@ class MixtureConfig(Section):
 
     @model_validator(mode="after")
     def _one_weight_each(self) -> Self:
-        if isinstance(self.weights, list) and len(self.weights) != len(self.datasets):
-            raise ValueError(
-                f"there are {len(self.weights)} weights for {len(self.datasets)} datasets. "
-                "Give one weight for each."
-            )
+        staged = {f"stages[{n}]: ": stage["weights"] for n, stage in enumerate(self.stages or ())}
+        for place, weights in {"": self.weights, **staged}.items():
+            if isinstance(weights, list) and len(weights) != len(self.datasets):
+                raise ValueError(
+                    f"{place}there are {len(weights)} weights for {len(self.datasets)} datasets. "
+                    "Give one weight for each."
+                )
         return self
+
+    @field_validator("stages")
+    @classmethod
+    def _ascending(cls, stages: list[StageConfig] | None) -> list[StageConfig] | None:
+        for earlier, later in pairwise(stage["from"] for stage in stages or ()):
+            if later <= earlier:
+                raise ValueError(
+                    f"from {later:,} follows from {earlier:,}. Each counts samples from the start "
+                    "of the stream, so list them in rising order."
+                )
+        return stages
+
+    def for_entries(self, places: Sequence[int]) -> Self:
+        """With the entries at these `places` of `datasets`, each keeping its weights throughout."""
+
+        def picked(weights: Any) -> Any:
+            return [weights[place] for place in places] if isinstance(weights, list) else weights
+
+        update = {"datasets": picked(self.datasets)}
+        if self.weights is not None:
+            update["weights"] = picked(self.weights)
+        if self.stages:
+            update["stages"] = [s | {"weights": picked(s["weights"])} for s in self.stages]
+        return self.model_copy(update=update)
 
     def unused_fields(self) -> list[str]:
         """The fields and roles given here that change nothing in robomix, each once."""

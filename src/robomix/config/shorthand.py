@@ -44,7 +44,7 @@ def with_defaults(data: dict[str, Any], label: str) -> dict[str, Any]:
 
 def written_out(config: MixtureConfig, label: str) -> MixtureConfig:
     """`config` with an entry for each folder that a root matches, and weights only as a list."""
-    weights = _weights(config, label)
+    config = _with_own_weights(config, label)
     entries: list[EntryConfig] = []
     places = []
     for place, entry in enumerate(config.datasets):
@@ -54,8 +54,12 @@ def written_out(config: MixtureConfig, label: str) -> MixtureConfig:
         places += [place] * len(matches)
         if len(entries) > limits.ENTRIES:
             raise too_many_entries(label)
-    listed = {} if weights is None else {"weights": [weights[place] for place in places]}
-    return _without(config, "defaults").model_copy(update={"datasets": entries, **listed})
+    if len(config.stages or ()) * len(entries) > limits.EXPANDED_VALUES:
+        raise ConfigError(
+            f"{label}: over {len(entries):,} entries, the stages come to more than the limit of "
+            f"{limits.EXPANDED_VALUES:,} weights. Use fewer stages."
+        )
+    return _without(config, "defaults").for_entries(places).model_copy(update={"datasets": entries})
 
 
 def too_many_entries(label: str) -> ConfigError:
@@ -86,11 +90,11 @@ def _camera_roles(fields: dict[str, Any]) -> list[str]:
     )
 
 
-def _weights(config: MixtureConfig, label: str) -> list[float] | None:
-    """One for each entry as written, unless they follow from a rule."""
+def _with_own_weights(config: MixtureConfig, label: str) -> MixtureConfig:
+    """With each entry's `weight`, if they have any, listed as the mixture's `weights`."""
     own = [entry.weight for entry in config.datasets if entry.weight is not None]
     if not own:
-        return config.weights if isinstance(config.weights, list) else None
+        return config
     if config.weights is not None:
         raise ConfigError(f"{label} has both weights and a weight on entries. Remove either.")
     if lacking := [f"datasets[{n}]" for n, e in enumerate(config.datasets) if e.weight is None]:
@@ -98,7 +102,7 @@ def _weights(config: MixtureConfig, label: str) -> list[float] | None:
             f"{label}: some entries have a weight, but not {listing(lacking)}. "
             'Give each one, or write "defaults": {"weight": 1}.'
         )
-    return own
+    return config.model_copy(update={"weights": own})
 
 
 def _matches(entry: EntryConfig, most: int, place: str) -> list[EntryConfig]:

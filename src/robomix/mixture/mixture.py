@@ -1,14 +1,16 @@
 """`Mixture`: what a mixture file resolves to."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomix import limits
-from robomix.config import MixtureConfig, MixtureSource, PowerWeights, load_mixture
+from robomix.config import MixtureConfig, MixtureSource, PowerWeights, Weights, load_mixture
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, named, nearest, warn
 from robomix.mixture.entries import Entry, RobotEntry
@@ -28,6 +30,18 @@ class Shares(dict[str, float]):
 
     heads: Mapping[str, str]
 
+    @property
+    def fingerprint(self) -> str:
+        """Equal for equal shares, whatever weights they were rounded from."""
+        return digest([(name, f"{share:.12g}") for name, share in self.items()])
+
+
+class Stage(NamedTuple):
+    """The shares from the stream's position `start` until the next stage."""
+
+    start: int
+    shares: Shares
+
 
 class Mixture:
     """Datasets with their names, heads, shares and split. Make one with `Mixture.open`.
@@ -35,7 +49,7 @@ class Mixture:
     Attributes:
         names: each entry's unique name, in the file's order.
         heads: name to the key of the statistics that it shares.
-        shares: name to its share of the training samples; they sum to 1.
+        shares: name to its share of the training samples in the first stage; they sum to 1.
         skipped: name to the reason, for entries left out by `skip_broken`.
     """
 
@@ -49,9 +63,8 @@ class Mixture:
         self.seed = config.seed
         self.names = [entry.name for entry in entries]
         self.heads = {entry.name: entry.head for entry in entries}
-        positions, frames = [e.position for e in entries], [e.train.frames for e in entries]
-        self.shares = Shares(zip(self.names, _shares(config, positions, frames), strict=True))
-        self.shares.heads = self.heads
+        self._weights = {0: config.weights} | {s["from"]: s["weights"] for s in config.stages or ()}
+        self.shares = self._shares_from(0)
         self._by_name = dict(zip(self.names, entries, strict=True))
         self._texts_were_checked = False
 
@@ -87,6 +100,7 @@ class Mixture:
         if not entries:
             raise DataError(f"Every entry is broken: {listing(skipped)}. Run `robomix check`.")
         mixture = cls(config, entries, skipped)
+        _ = mixture.stages  # One with nothing to train on is refused now.
         _warn_about_oddities(mixture.robots)
         warn_about_separate_heads(mixture.robots)
         return mixture
@@ -114,14 +128,41 @@ class Mixture:
         )
         return entry.chunks(part.rows(np.arange(part.frames)))
 
-    def plan(self) -> Plan:
-        """What `robomix plan --json` prints. No actions are read for it."""
-        return {
+    @cached_property
+    def stages(self) -> Sequence[Stage]:
+        """Each stage's `start` and `shares`, in order. The first starts at 0, and has `shares`."""
+        return [Stage(at, self._shares_from(at) if at else self.shares) for at in self._weights]
+
+    def shares_at(self, position: int) -> Shares:
+        """The shares that the sample at this position of a stream is drawn by."""
+        position = limits.whole_number("position", position, 0, limits.POSITION)
+        return self.stages[bisect_right(self.stages, position, key=lambda s: s.start) - 1].shares
+
+    def plan(self, samples: int | None = None) -> Plan:
+        """What `robomix plan --json` prints. No actions are read for it.
+
+        With `samples`, each dataset has the `passes` over it that so many samples make.
+        """
+        plan: Plan = {
             "chunk_size": self.chunk_size,
             "seed": self.seed,
             "datasets": [_planned(entry, self.shares[entry.name]) for entry in self.entries],
             "skipped": [{"name": name, "reason": why} for name, why in self.skipped.items()],
         }
+        if len(self.stages) > 1:
+            plan["stages"] = [{"start": s.start, "shares": dict(s.shares)} for s in self.stages]
+        if samples is not None:
+            plan["samples"] = limits.whole_number("samples", samples, 0, limits.POSITION)
+            drawn = self.expected_draws(plan["samples"])
+            for dataset in plan["datasets"]:
+                dataset["passes"] = drawn[dataset["name"]] / max(1, dataset["train_frames"])
+        return plan
+
+    def expected_draws(self, samples: int) -> dict[str, float]:
+        """Name to its part of a stream's first `samples`, as the stages' shares give it."""
+        edges = [*(min(stage.start, samples) for stage in self.stages), samples]
+        shares = np.array([list(stage.shares.values()) for stage in self.stages])
+        return dict(zip(self.names, (np.diff(edges) @ shares).tolist(), strict=True))
 
     def entry(self, name: str) -> Entry:
         if name not in self._by_name:
@@ -137,9 +178,11 @@ class Mixture:
 
     def require_actions(self) -> None:
         """Raise unless some entry with actions has a share, as a bundle needs."""
-        if not any(self.shares[entry.name] for entry in self.robots):
+        first, *later = self.stages
+        if not any(first.shares[entry.name] for entry in self.robots):
             raise ConfigError(
-                "The mixture has no actions to fit on. Add a robot dataset with a positive weight."
+                "The mixture has no actions to fit on. Add a robot dataset with a positive weight"
+                f"{' in the first stage' if later else ''}."
             )
 
     def load(self, engine: Engine | None = None) -> None:
@@ -156,7 +199,10 @@ class Mixture:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with anything that changes a sample's numbers or odds, but not with a move."""
+        """Changes with anything that changes a sample's numbers or odds, but not with a move.
+
+        The odds are those of the first stage, so that later ones can be added to a running stream.
+        """
         self.load()
         # Stream states and bundles store this value, so its inputs are fixed.
         drawn = [
@@ -165,6 +211,18 @@ class Mixture:
             if e.whole.frames
         ]
         return digest(drawn, [_steps_in_a_fingerprint(entry) for entry in self.robots])
+
+    def _shares_from(self, start: int) -> Shares:
+        odds = [_odds(entry, self._weights[start]) for entry in self.entries]
+        if (total := math.fsum(odds)) == 0:
+            raise ConfigError(
+                f"There is nothing to train on{f' from sample {start:,} on' if start else ''}: "
+                "every entry has weight 0 or no episodes. "
+                'Check "weights", "episodes" and "excluded_episodes".'
+            )
+        shares = Shares(zip(self.names, (odd / total for odd in odds), strict=True))
+        shares.heads = self.heads
+        return shares
 
 
 def _with_options(
@@ -181,23 +239,14 @@ def _with_options(
     return config.model_copy(update=options)
 
 
-def _shares(config: MixtureConfig, positions: Sequence[int], frames: Sequence[int]) -> list[float]:
-    """The shares, summing to 1, of the entries at `positions` with these training frame counts."""
-    weights = config.weights
+def _odds(entry: Entry, weights: Weights | None) -> float:
+    if not (frames := entry.train.frames):
+        return 0.0
     if isinstance(weights, list):
-        odds = [weights[position] for position in positions]
-    elif isinstance(weights, PowerWeights):
-        odds = [count**weights.power for count in frames]
-    else:
-        odds = [1 if weights == "uniform" else count for count in frames]
-    odds = [odd if count else 0.0 for odd, count in zip(odds, frames, strict=True)]
-    total = math.fsum(odds)
-    if total == 0:
-        raise ConfigError(
-            "There is nothing to train on: every entry has weight 0 or no episodes. "
-            'Check "weights", "episodes" and "excluded_episodes".'
-        )
-    return [odd / total for odd in odds]
+        return weights[entry.position]
+    if isinstance(weights, PowerWeights):
+        return frames**weights.power
+    return 1 if weights == "uniform" else frames
 
 
 def _steps_in_a_fingerprint(entry: RobotEntry) -> tuple[object, ...]:

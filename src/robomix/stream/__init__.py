@@ -5,11 +5,12 @@ from robomix.stream.caching import CacheBuild, checked_storage, readable
 from robomix.stream.cameras import require_image_count, require_slots
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
 from robomix.stream.order import FrameOrder, Order
-from robomix.stream.stream import Stream, ValidationPass
+from robomix.stream.stream import ChangedPastError, Stream, ValidationPass
 
 __all__ = [
     "Batch",
     "CacheBuild",
+    "ChangedPastError",
     "FrameOrder",
     "Group",
     "Observations",

@@ -69,56 +69,96 @@ class FrameOrder:
     had before any block, and Tijdeman's rule (The chairman assignment problem, 1980) spreads a
     block's draws so that no dataset is ever a whole draw ahead or behind. A dataset's nth draw then
     goes through a keyed permutation of its frames, a new one for each pass, which needs no table.
+
+    Each stage has the schedule that its shares would give from position 0, and uses its own stretch
+    of that. Only the numbers of the draws are shifted, so that every pass goes on where it stood.
+    So a stage changes nothing before its start, and one with the same shares changes nothing.
     """
 
-    # Empty, because the mixture's own fingerprint covers the shares and the sizes.
+    # Empty, because a stream's state covers the mixture's shares, stages and sizes.
     fingerprint = ""
 
-    def __init__(self, shares: Sequence[float], sizes: Sequence[int]) -> None:
+    def __init__(
+        self,
+        shares: Sequence[float],
+        sizes: Sequence[int],
+        stages: Sequence[tuple[int, Sequence[float]]] = (),
+    ) -> None:
+        """`stages` has, in rising order, each later position at which other shares take over."""
         self._sizes = np.array(sizes, np.int64)
-        self._odds = tuple(
-            max(1, round(share * 2**62)) if share > 0 and size else 0
-            for share, size in zip(shares, sizes, strict=True)
-        )
-        self.entries = [entry for entry, odds in enumerate(self._odds) if odds]
-        self._latest: tuple[tuple[int, int], tuple[Ints, Ints]] | None = None
+        self._starts = np.array([0, *(start for start, _ in stages)], np.int64)
+        self._odds = [_whole_odds(own, sizes) for own in (shares, *(own for _, own in stages))]
+        self.entries = np.flatnonzero(np.any(self._odds, axis=0)).tolist()
+        self._latest: tuple[tuple[int, int, int], tuple[Ints, Ints]] | None = None
+        self._known_offsets: tuple[int, Ints] | None = None
 
     @classmethod
     def of(cls, mixture: Mixture) -> Self:
-        """Over a mixture's training frames, by its shares."""
-        shares = [mixture.shares[name] for name in mixture.names]
-        order = cls(shares, [entry.train.frames for entry in mixture.entries])
+        """Over a mixture's training frames, by the shares of its stages."""
+        first, *later = [(s.start, [s.shares[n] for n in mixture.names]) for s in mixture.stages]
+        order = cls(first[1], [entry.train.frames for entry in mixture.entries], later)
         if not order.entries:
             raise ConfigError("No dataset has both training frames and a weight above 0.")
         return order
 
     def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
         datasets, draws = np.empty_like(positions), np.empty_like(positions)
+        stages = self._starts.searchsorted(positions, side="right") - 1
         blocks, slots = np.divmod(positions, BLOCK)
-        for block in np.unique(blocks).tolist():
-            inside = blocks == block
-            block_datasets, block_draws = self._block(block, seed)
-            datasets[inside] = block_datasets[slots[inside]]
-            draws[inside] = block_draws[slots[inside]]
+        for stage in np.unique(stages).tolist():
+            staged = stages == stage
+            for block in np.unique(blocks[staged]).tolist():
+                inside = staged & (blocks == block)
+                block_datasets, block_draws = self._block(stage, block, seed)
+                datasets[inside] = block_datasets[slots[inside]]
+                draws[inside] = block_draws[slots[inside]]
+        if stages.any():
+            draws += self._offsets(seed)[stages, datasets]
         return datasets, _shuffle(seed, datasets, draws, self._sizes)
 
-    def _block(self, block: int, seed: int) -> tuple[Ints, Ints]:
-        """For each slot of a block, its dataset and how many draws that dataset had before."""
+    def _block(self, stage: int, block: int, seed: int) -> tuple[Ints, Ints]:
+        """For each slot of a stage's block, its dataset and how many draws that had before."""
         latest = self._latest  # One read, as other threads may replace it.
-        if latest is None or latest[0] != (block, seed):
-            before = _draws_before(self._odds, block * BLOCK)
-            counts = _draws_before(self._odds, (block + 1) * BLOCK) - before
+        if latest is None or latest[0] != (stage, block, seed):
+            before = _draws_before(self._odds[stage], block * BLOCK)
+            counts = _draws_before(self._odds[stage], (block + 1) * BLOCK) - before
             # A fresh order of precedence keeps neighbours in the file from sharing every batch.
             drawn = np.flatnonzero(counts)
             drawn = drawn[np.argsort(_hashes(seed, _TIES, block, drawn))]
             picks, draws = _spread(counts[drawn])
-            latest = self._latest = (block, seed), (drawn[picks], before[drawn[picks]] + draws)
+            schedule = drawn[picks], before[drawn[picks]] + draws
+            latest = self._latest = (stage, block, seed), schedule
         return latest[1]
+
+    def _offsets(self, seed: int) -> Ints:
+        """`(stages, datasets)`: the draws really made, less those of each stage's own schedule."""
+        known = self._known_offsets
+        if known is None or known[0] != seed:
+            jumps = [
+                self._drawn(stage - 1, start, seed) - self._drawn(stage, start, seed)
+                for stage, start in enumerate(self._starts[1:].tolist(), start=1)
+            ]
+            offsets = np.cumsum([np.zeros_like(self._sizes), *jumps], axis=0)
+            known = self._known_offsets = seed, offsets
+        return known[1]
+
+    def _drawn(self, stage: int, position: int, seed: int) -> Ints:
+        """Each dataset's draws before `position` in a stage's schedule."""
+        block, slot = divmod(position, BLOCK)
+        within = np.bincount(self._block(stage, block, seed)[0][:slot], minlength=len(self._sizes))
+        return _draws_before(self._odds[stage], block * BLOCK) + within
 
 
 def random_keys(seed: int, positions: Ints, purpose: int) -> NDArray[np.uint64]:
     """A random number for each position. Those of different purposes are independent."""
     return _hashes(seed, _KEYS, purpose, positions)
+
+
+def _whole_odds(shares: Sequence[float], sizes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(
+        max(1, round(share * 2**62)) if share > 0 and size else 0
+        for share, size in zip(shares, sizes, strict=True)
+    )
 
 
 @lru_cache(maxsize=4)

@@ -30,12 +30,15 @@ _MOST_SAMPLES = 2**20
 _MOST_RANKS = 2**20
 _MOST_WORKERS = 1024
 _MOST_TOKENS = 2**20
-_LAST_POSITION = 2**62
 
 # Without images, several batches are read as one run, of about this size.
 _RUN_SAMPLES = 2048
 _RUN_SAMPLES_PER_DATASET = 16
 _RUN_BYTES = 64 * 2**20
+
+
+class ChangedPastError(ConfigError):
+    """A state's mixture differs only in a stage that had begun."""
 
 
 class StreamState(TypedDict):
@@ -47,6 +50,8 @@ class StreamState(TypedDict):
     position: int
     # Of the prompts, the responses and the order of the stored columns. Older states lack it.
     contents: NotRequired[str]
+    # The start and the shares' fingerprint of each later stage that has begun, if any has.
+    stages: NotRequired[list[list[int | str]]]
 
 
 @dataclass(frozen=True)
@@ -159,7 +164,7 @@ class _Batches(ABC):
         )
 
     def _most_samples(self) -> int:
-        return _LAST_POSITION
+        return limits.POSITION
 
     def _batches_per_run(self) -> int:
         """Enough to spread each dataset's fixed cost thinly. With images, one is work enough."""
@@ -281,7 +286,7 @@ class Stream(_Batches):
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
         self._seed = limits.whole_number("seed", seed, 0, limits.SEED)
-        self._position = limits.whole_number("start", start, 0, _LAST_POSITION)
+        self._position = limits.whole_number("start", start, 0, limits.POSITION)
         order = FrameOrder.of(mixture) if order is None else order
         super().__init__(
             mixture, bundle, "train", order, sharding, image_size, max_cameras, max_tokens
@@ -301,7 +306,7 @@ class Stream(_Batches):
 
     @position.setter
     def position(self, position: int) -> None:
-        self._position = limits.whole_number("position", position, 0, _LAST_POSITION)
+        self._position = limits.whole_number("position", position, 0, limits.POSITION)
         self.close()
 
     def __iter__(self) -> Self:
@@ -326,16 +331,22 @@ class Stream(_Batches):
 
     def state_dict(self) -> StreamState:
         """What resuming needs, as plain JSON values. It is the same on every rank."""
-        return {
+        state: StreamState = {
             "version": 1,
             "fingerprint": self._fingerprint(),
             "seed": self._seed,
             "position": self._position,
             "contents": self._contents,
         }
+        if begun := self._stages_before(self._position):
+            state["stages"] = begun
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take the seed and position of `state`, which must come from the same mixture."""
+        """Take the seed and position of `state`, which must come from the same mixture.
+
+        Only the stages that start at or after that position may differ.
+        """
         if not isinstance(state, Mapping) or "version" not in state:
             raise _not_a_state()
         state = reader_of(state["version"], _STATE_READERS, "The stream's state")(state)
@@ -355,7 +366,9 @@ class Stream(_Batches):
                 f"start={state['position']} to go on in the new order."
             )
         seed = limits.whole_number("seed", state["seed"], 0, limits.SEED)
-        self.position = state["position"]
+        position = limits.whole_number("position", state["position"], 0, limits.POSITION)
+        self._require_same_past(state.get("stages", []), position)
+        self.position = position
         self._seed = seed
 
     def close(self) -> None:
@@ -372,6 +385,19 @@ class Stream(_Batches):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": None}
+
+    def _stages_before(self, position: int) -> list[list[int | str]]:
+        later = self._mixture.stages[1:]
+        return [[s.start, s.shares.fingerprint] for s in later if s.start < position]
+
+    def _require_same_past(self, saved: list[list[int | str]], position: int) -> None:
+        changed = {*map(tuple, saved)} ^ {*map(tuple, self._stages_before(position))}
+        if changed:
+            raise ChangedPastError(
+                f"The stage from sample {min(start for start, _ in changed):,} was added, changed "
+                f"or removed, but {position:,} samples have been drawn already. Restore the stages "
+                f'before that, and change the weights with a new one: "from": {position} or later.'
+            )
 
     @cached_property
     def _contents(self) -> str:
