@@ -144,3 +144,19 @@ def test_a_frozen_model_that_has_changed_since_training_is_refused(tiny_vlm, tmp
 def test_a_folder_without_a_model_is_refused(tmp_path):
     with pytest.raises(ConfigError, match=r"policy\.options\.model"):
         Policy(SHAPES, PretrainedOptions(model=str(tmp_path)))
+
+
+def test_a_dimension_that_a_robot_lacks_within_its_head_never_feeds_back(policy):
+    batch = synthetic_batch()
+    batch["action_dim_mask"][1, 1] = False
+
+    def outputs():
+        sampled = policy.sample_actions(robots, generator=torch.Generator().manual_seed(0))
+        return policy(batch)["MSE Loss"][1], sampled[1]
+
+    robots = {key: values[:2] for key, values in batch.items()}
+    loss, actions = outputs()
+    with torch.no_grad():
+        policy.expert.actions_in.weight[:, 1::4] += 1
+    torch.testing.assert_close(outputs(), (loss, actions))
+    assert not actions[:, 1].any()

@@ -173,7 +173,7 @@ def test_wrong_settings_from_python_are_refused(quick_train, mixture_file, tmp_p
 )
 def test_a_switch_is_not_read_as_a_number(quick_train, tmp_path, text, place):
     (tmp_path / "train.yaml").write_text(text)
-    with pytest.raises(ConfigError, match=f"{place}: this is no switch"):
+    with pytest.raises(ConfigError, match=f"{place}: needs a number"):
         quick_train(tmp_path / "run", config=tmp_path / "train.yaml", max_minutes=1e-9)
 
 

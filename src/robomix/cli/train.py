@@ -24,6 +24,22 @@ def train(
     bundle: Annotated[
         Path | None, typer.Option(help="A fitted bundle of this mixture.", show_default="fit one")
     ] = None,
+    init: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="RUN", help="Fine-tune: start from a run's best weights, or a checkpoint's."
+        ),
+    ] = None,
+    freeze: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PART", help="Keep this part of the policy fixed. May be repeated."),
+    ] = None,
+    allow_partial: Annotated[
+        bool,
+        typer.Option(
+            "--allow-partial", help="With --init: go on if some weights cannot carry over."
+        ),
+    ] = False,
     policy: Annotated[
         str | None, _option("small, pretrained, lerobot:TYPE or package.module:factory.", "small")
     ] = None,
@@ -58,6 +74,8 @@ def train(
         "seed": seed,
         "images": False if no_images else None,
         "trackers": tracker or None,
+        "freeze": freeze or None,
+        "allow_partial": allow_partial or None,
         "skip_broken": skip_broken or None,
     }
     settings = {key: value for key, value in given.items() if value is not None}
@@ -67,6 +85,7 @@ def train(
         config=config,
         bundle=bundle,
         policy=policy,
+        init=init,
         resume=resume,
         on_log=print_progress,
         **settings,
@@ -79,11 +98,13 @@ def train(
 
 def print_progress(row: dict[str, Any]) -> None:
     """Show a row of metrics.jsonl as one line, and a second one if it has a validation."""
-    pace = (
-        f"{row['Training/Step Seconds']:.2f} s/step, "
-        f"{row['Training/Data Wait Share']:.1%} waiting for data"
-    )
-    terminal.note(f"step {row['step']:>6}  {_figures(row, 'Training', _SHOWN)}  {pace}")
+    progress = "before fine-tuning"
+    if row["step"]:
+        progress = (
+            f"{_figures(row, 'Training', _SHOWN)}  {row['Training/Step Seconds']:.2f} s/step, "
+            f"{row['Training/Data Wait Share']:.1%} waiting for data"
+        )
+    terminal.note(f"step {row['step']:>6}  {progress}")
     if held_out := _figures(row, "Validation", (*_SHOWN, "L1 Loss")):
         terminal.note(f" validation  {held_out}")
 

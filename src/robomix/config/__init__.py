@@ -4,7 +4,7 @@ from robomix.config.document import WrittenPath, read_document
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights, Weights
-from robomix.config.section import Section, parse
+from robomix.config.section import Number, Section, parse
 from robomix.config.syntax import document_text, read_values
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "GroupConfig",
     "MixtureConfig",
     "MixtureSource",
+    "Number",
     "PowerWeights",
     "Section",
     "Weights",

@@ -15,6 +15,7 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, named, nearest, warn
 from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.heads import warn_about_separate_heads
+from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
 from robomix.mixture.split import split_entries
 from robomix.mixture.texts import text_oddities
@@ -138,6 +139,10 @@ class Mixture:
         position = limits.whole_number("position", position, 0, limits.POSITION)
         return self.stages[bisect_right(self.stages, position, key=lambda s: s.start) - 1].shares
 
+    def shares_before(self, position: int) -> Shares:
+        """Those of the last sample that a stream at `position` has drawn; at 0, the first."""
+        return self.shares_at(max(position - 1, 0))
+
     def plan(self, samples: int | None = None) -> Plan:
         """What `robomix plan --json` prints. No actions are read for it.
 
@@ -170,6 +175,10 @@ class Mixture:
                 f"The mixture has no entry {name!r}. {nearest(str(name), self.names)}"
             )
         return self._by_name[name]
+
+    def identity(self, name: str) -> str:
+        """What an entry's dataset is called wherever it lies: its `repo_id`, else its folder."""
+        return source_name(self.entry(name).config)
 
     @property
     def robots(self) -> list[RobotEntry]:

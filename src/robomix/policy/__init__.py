@@ -7,15 +7,17 @@ require_extra("train", "torch")
 
 import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
 from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
-from robomix.policy.config import Hyperparameters, PretrainedOptions, Shapes, SmallOptions
+from robomix.policy.config import PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.constraint import ChunkConstraint, ChunkLogitsProcessor
+from robomix.policy.inheritance import Inheritance, Parent
 from robomix.policy.model import Policy
 
 __all__ = [
     "Batch",
     "ChunkConstraint",
     "ChunkLogitsProcessor",
-    "Hyperparameters",
+    "Inheritance",
+    "Parent",
     "Policy",
     "PretrainedOptions",
     "Shapes",

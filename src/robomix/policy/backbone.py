@@ -98,6 +98,10 @@ class Backbone(nn.Module, ABC):
         """Factors on the learning rate, for the weights that need their own."""
         return {}
 
+    def complete(self, weights: dict[str, Tensor], prefix: str) -> None:
+        """Add to a parent's `weights` those that its checkpoint left out."""
+        return
+
 
 def pad_ids(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Mask]:
     """Lists of ids as (batch, longest) ids on `device`, and their mask on the host."""

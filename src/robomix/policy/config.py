@@ -2,54 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field
 
 from robomix.bundle import Bundle
-from robomix.config import Section
+from robomix.config import Number, Section
 
 # The width of one attention head. Elsewhere in robomix, a head is a kind of robot.
 HEAD_WIDTH = 32
 _MOST_WIDTH = 8192
 _MOST_DEPTH = 128
 
-
-class Hyperparameters(Section):
-    """A section in which `true` is no number. pydantic would read `steps: true` as 1."""
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _booleans_for_switches_only(cls, value: object, info: ValidationInfo) -> object:
-        if (
-            isinstance(value, bool)
-            and cls.model_fields[str(info.field_name)].annotation is not bool
-        ):
-            raise ValueError(f"this is no switch, so it cannot be {str(value).lower()}.")
-        return value
+_Whole = Annotated[int, Number]
+_Real = Annotated[float, Number]
 
 
-class ExpertOptions(Hyperparameters):
+class ExpertOptions(Section):
     """What both types share."""
 
     # Size of the action expert.
-    expert_width: int = Field(default=192, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
-    expert_depth: int = Field(default=3, ge=1, le=_MOST_DEPTH)
+    expert_width: _Whole = Field(default=192, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
+    expert_depth: _Whole = Field(default=3, ge=1, le=_MOST_DEPTH)
     # Chunk steps that the expert handles as one token. Its cost falls in proportion.
-    steps_per_token: int = Field(default=10, ge=1, le=4096)
+    steps_per_token: _Whole = Field(default=10, ge=1, le=4096)
     # Euler steps from noise to actions.
-    flow_steps: int = Field(default=5, ge=1, le=100)
+    flow_steps: _Whole = Field(default=5, ge=1, le=100)
     # The size of the noise that sampling starts from. 1 draws from the learnt distribution, with
     # all the demonstrator's jitter; less keeps to its likelier chunks, and 0 is deterministic.
-    noise_scale: float = Field(default=0.5, ge=0, le=1)
+    noise_scale: _Real = Field(default=0.5, ge=0, le=1)
     # Loss = MSE Loss + ce_weight * CE Loss.
-    ce_weight: float = Field(default=1.0, ge=0, allow_inf_nan=False)
+    ce_weight: _Real = Field(default=1.0, ge=0, allow_inf_nan=False)
 
 
 class SmallOptions(ExpertOptions):
     """A backbone trained from scratch, sized for CPUs."""
 
-    width: int = Field(default=96, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
-    depth: int = Field(default=2, ge=1, le=_MOST_DEPTH)
+    width: _Whole = Field(default=96, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
+    depth: _Whole = Field(default=2, ge=1, le=_MOST_DEPTH)
 
 
 class PretrainedOptions(ExpertOptions):
@@ -61,7 +51,7 @@ class PretrainedOptions(ExpertOptions):
     # A frozen model is left out of checkpoints, and is loaded from `model` again.
     frozen: bool = True
     # The learning rate of the pretrained weights, relative to that of the new ones.
-    learning_rate_scale: float = Field(default=0.025, gt=0, le=1)
+    learning_rate_scale: _Real = Field(default=0.025, gt=0, le=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,14 +49,20 @@ class ActionExpert(nn.Module):
         real_dims = torch.arange(shapes.action_dim) < torch.tensor(shapes.action_widths)[:, None]
         self.register_buffer("real_dims", real_dims, persistent=False)
 
-    def condition(self, context: Context, state: Tensor, heads: Tensor) -> Condition:
-        """Prepare a flow for (batch, history * dims) `state` and (batch,) head numbers."""
+    def condition(
+        self, context: Context, state: Tensor, heads: Tensor, dim_mask: Tensor | None = None
+    ) -> Condition:
+        """Prepare a flow for (batch, history * dims) `state` and (batch,) head numbers.
+
+        `dim_mask`, (batch, action dims), is false for those of its head that a robot lacks.
+        """
+        real_dims = self.real_dims[heads] if dim_mask is None else self.real_dims[heads] & dim_mask
         # Knowledge insulation: no gradient of the expert's loss reaches the backbone.
         hidden = context.hidden.detach()
         cache = [split_heads(layer(hidden), 2) for layer in self.attend]
         return Condition(
             state=self.state(state, heads),
-            real_dims=self.real_dims[heads, None],
+            real_dims=real_dims[:, None],
             visible=functional.pad(context.mask, (0, self._tokens), value=True)[:, None],
             cache=[(keys, values) for keys, values in cache],
         )

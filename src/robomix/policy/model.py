@@ -1,32 +1,37 @@
 """The policy: losses for a batch, and actions or tokens for an observation."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robomix.bundle import Bundle
 from robomix.errors import ConfigError, nearest
 from robomix.policy.backbone import Backbone, Context, Views
 from robomix.policy.batches import Batch, Mask, has_actions, masked_l1, masked_mean, on_host
 from robomix.policy.config import PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.expert import ActionExpert
+from robomix.policy.inheritance import Inheritance, Parent
 from robomix.policy.layers import StateEncoder
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
 from robomix.torch import to_device
 
 _ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")
+_ANCESTORS = "ancestors"
 
 
 class Policy(nn.Module):
     """A backbone that predicts FAST tokens and answers, and an expert that predicts actions.
 
     An observation is a batch of `head` and `prompt` (string lists), `state` (normalized and
-    zero-padded), and optionally `images` with `image_mask`, all shaped as the stream gives them.
-    Arrays and tensors are both accepted, on any device. All values are normalized;
-    `robomix.Policy` is the one that takes and gives a robot's own units.
+    zero-padded), and optionally `action_dim_mask` and `images` with `image_mask`, all shaped as the
+    stream gives them. Arrays and tensors are both accepted, on any device. All values are
+    normalized; `robomix.Policy` is the one that takes and gives a robot's own units.
 
     >>> policy = Policy(Shapes.of(bundle), SmallOptions(width=64))
     >>> policy(batch)["Loss"].mean().backward()
@@ -47,6 +52,11 @@ class Policy(nn.Module):
         self.state = StateEncoder(shapes.history * shapes.state_dim, len(shapes.heads) + 1, width)
         self.action_tokens = ActionTokens(shapes, width)
         self.expert = ActionExpert(shapes, options, width)
+        # The action width and the cameras of each policy that this one grew from. What was added
+        # since comes last in the noise and among the views, so the old robots' stay as they were.
+        self._ancestors: list[list[int]] = []
+        self.register_state_dict_post_hook(_save_ancestors)
+        self.register_load_state_dict_pre_hook(_load_ancestors)
 
     @property
     def device(self) -> torch.device:
@@ -72,9 +82,14 @@ class Policy(nn.Module):
     ) -> Tensor:
         """Normalized (batch, chunk, action_dim) actions by flow sampling; padded dims are 0."""
         context, state, heads = self._read(observation)
+        widest = max(self.shapes.action_widths[self._head_number(h)] for h in observation["head"])
         shape = (len(heads), self.shapes.chunk_size, self.shapes.action_dim)
-        noise = torch.randn(shape, generator=generator, device=self.device)
-        return self.expert.sample(self.expert.condition(context, state, heads), noise)
+        noise = torch.zeros(shape, device=self.device)
+        for block in (noise[..., a:b] for a, b in self._noise_spans() if a < widest):
+            block.copy_(torch.randn(block.shape, generator=generator, device=self.device))
+        given = observation.get("action_dim_mask")
+        dim_mask = None if given is None else to_device(given, self.device)
+        return self.expert.sample(self.expert.condition(context, state, heads, dim_mask), noise)
 
     @torch.no_grad()
     def generate_tokens(
@@ -94,6 +109,33 @@ class Policy(nn.Module):
         """Factors on the learning rate, for the weights that need their own."""
         return self.backbone.learning_rate_scales()
 
+    def inherit(self, parent: Parent, bundle: Bundle) -> dict[str, Tensor]:
+        """The parent's weights in this policy's shapes, with the same predictions for its robots.
+
+        Those that mean nothing under `bundle`, this policy's own, are left out.
+        """
+        old, new = parent.bundle, self.shapes
+        earlier = parent.weights[_ANCESTORS].tolist() if _ANCESTORS in parent.weights else []
+        self._ancestors = [*earlier, [old.action_dim, parent.cameras]]
+        taken = Inheritance(parent, self.state_dict())
+        _save_ancestors(self, taken.weights, "")
+        self.backbone.complete(taken.weights, "backbone.")
+        taken.rekey("state.head.weight", [*old.head_keys, None], [*new.heads, None])
+        taken.rekey("expert.state.head.weight", old.head_keys, new.heads)
+        for name in ("state.state.weight", "expert.state.state.weight"):
+            taken.widen(name, 1, (old.state_dim, new.state_dim))
+        for name, axis in (("in.weight", 1), ("out.weight", 0), ("out.bias", 0)):
+            taken.widen(f"expert.actions_{name}", axis, (old.action_dim, new.action_dim))
+        taken.widen("action_tokens.dimension.weight", 0)
+        if old.tokenizer.fingerprint != bundle.tokenizer.fingerprint:
+            taken.drop("action_tokens.token.", "action_tokens.output.")
+        return taken.weights
+
+    def _noise_spans(self) -> list[tuple[int, int]]:
+        """The start and stop of the action dimensions that each generation added."""
+        width = self.shapes.action_dim
+        return list(pairwise(sorted({0, width, *(min(own, width) for own, _ in self._ancestors)})))
+
     def _read(self, batch: Batch, acting: Mask | None = None) -> tuple[Context, Tensor, Tensor]:
         """The backbone's context, the flat (batch, history * dims) state, and head numbers."""
         numbers = [
@@ -107,7 +149,7 @@ class Policy(nn.Module):
                 f"state has shape {tuple(batch['state'].shape)}, but the policy needs {len(heads)} "
                 f"samples of {self.shapes.history} steps with {self.shapes.state_dim} values each."
             )
-        views = _views(batch, self.device)
+        views = _views(batch, self.device, sorted({count for _, count in self._ancestors}))
         context = self.backbone.read(views, batch["prompt"], self.state(state, heads))
         return replace(context, hidden=self.backbone.features(context.hidden)), state, heads
 
@@ -152,8 +194,9 @@ class Policy(nn.Module):
             if "seed" in batch
             else torch.randint(2**62, (len(rows),))
         )
-        noise, uniform = _sample_noise(seeds.tolist(), targets["actions"])
-        condition = self.expert.condition(context.rows(rows), state[rows], heads[rows])
+        noise, uniform = _sample_noise(seeds.tolist(), targets["actions"], self._noise_spans())
+        dim_mask = targets["action_dim_mask"]
+        condition = self.expert.condition(context.rows(rows), state[rows], heads[rows], dim_mask)
         errors = self.expert.velocity_errors(condition, _without_padding(targets), noise, uniform)
         metrics["MSE Loss"] = zeros.index_add(0, rows, masked_mean(errors, targets))
         if not self.training:
@@ -171,8 +214,20 @@ def _backbone(options: SmallOptions | PretrainedOptions) -> Backbone:
     return PretrainedBackbone(options)
 
 
-def _views(batch: Batch, device: torch.device) -> Views | None:
-    """The batch's real images, if it has any. History counts as more views."""
+def _save_ancestors(policy: Policy, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    if policy._ancestors:
+        state[prefix + _ANCESTORS] = torch.tensor(policy._ancestors)
+
+
+def _load_ancestors(policy: Policy, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    policy._ancestors = state.pop(prefix + _ANCESTORS, torch.empty(0)).tolist()
+
+
+def _views(batch: Batch, device: torch.device, earlier_cameras: Sequence[int]) -> Views | None:
+    """The batch's real images, if it has any. History counts as more views.
+
+    The whole history of the first `earlier_cameras` slots comes before any view of a later slot.
+    """
     images, given = batch.get("images"), batch.get("image_mask")
     if images is None or 0 in images.shape:
         return None
@@ -180,8 +235,14 @@ def _views(batch: Batch, device: torch.device) -> Views | None:
     mask = np.ones(slots, bool) if given is None else on_host(given)
     if mask.ndim < len(slots):
         mask = mask[:, None].repeat(slots[1], axis=1)
-    by_view = mask.reshape(slots[0], math.prod(slots[1:]))
-    return Views.of(to_device(images, device), by_view) if mask.any() else None
+    if not mask.any():
+        return None
+    images, by_view = to_device(images, device), mask.reshape(slots[0], math.prod(slots[1:]))
+    if earlier_cameras and len(slots) == 3:
+        generations = np.searchsorted(earlier_cameras, np.arange(slots[2]), side="right")
+        order = np.argsort(np.tile(generations, slots[1]), kind="stable")
+        images, by_view = images.flatten(1, 2)[:, to_device(order, device)], by_view[:, order]
+    return Views.of(images, by_view)
 
 
 def _without_padding(targets: Batch) -> Tensor:
@@ -192,9 +253,16 @@ def _without_padding(targets: Batch) -> Tensor:
     return actions.take_along_dim(last_real[:, :, None], dim=1)
 
 
-def _sample_noise(seeds: list[int], actions: Tensor) -> tuple[Tensor, Tensor]:
+def _sample_noise(
+    seeds: list[int], actions: Tensor, spans: Sequence[tuple[int, int]]
+) -> tuple[Tensor, Tensor]:
     """Normal noise shaped like `actions` and one uniform number per sample, on any device alike."""
-    generators = [np.random.default_rng(seed) for seed in seeds]
-    noise = np.stack([g.standard_normal(actions.shape[1:], dtype=np.float32) for g in generators])
-    uniform = np.array([g.random() for g in generators], np.float32)
+    noise, uniform = np.empty(actions.shape, np.float32), np.empty(len(seeds), np.float32)
+    for row, seed in enumerate(seeds):
+        generator = np.random.default_rng(seed)
+        for block, (start, stop) in enumerate(spans):
+            shape = actions.shape[1], stop - start
+            noise[row, :, start:stop] = generator.standard_normal(shape, dtype=np.float32)
+            if block == 0:
+                uniform[row] = generator.random()
     return to_device(noise, actions.device), to_device(uniform, actions.device)

@@ -69,6 +69,13 @@ class PretrainedBackbone(Backbone):
     def learning_rate_scales(self) -> dict[nn.Parameter, float]:
         return dict.fromkeys(self.vlm.parameters(), self.options.learning_rate_scale)
 
+    def complete(self, weights: dict[str, Tensor], prefix: str) -> None:
+        # The parent kept frozen the very model that this one has just loaded, and is to train.
+        saved = weights.get(f"{prefix}fingerprint")
+        if saved is not None and not self.options.frozen and saved.equal(_fingerprint(self.vlm)):
+            del weights[f"{prefix}fingerprint"]
+            weights.update(self.vlm.state_dict(prefix=f"{prefix}vlm."))
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.vlm.train(mode and not self.options.frozen)

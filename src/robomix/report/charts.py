@@ -100,6 +100,13 @@ class Chart:
         path = "".join(f"M{self.x(x):g} {self.y(y):g}h0" for x, y in points if is_finite(y))
         self.marks.append(Mark(path, f"dots {style}", tooltip))
 
+    def upright(self, x: float, style: str, tooltip: str) -> None:
+        """A vertical line, if the chart reaches as far as `x`."""
+        if self.x.low <= x <= self.x.high:
+            self.marks.append(
+                Mark(f"M{self.x(x):g} {self.y.start:g}V{self.y.end:g}", style, tooltip)
+            )
+
     def label(self, point: Point, text: str) -> None:
         self.labels.append((self.x(point[0]), self.y(point[1]), text))
 

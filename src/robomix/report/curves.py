@@ -22,6 +22,17 @@ class Latest(NamedTuple):
     standard_error: float | None
 
 
+class Change(NamedTuple):
+    """A metric at step 0, and at the latest validation."""
+
+    first: float | None
+    last: float | None
+
+    @property
+    def relative(self) -> float | None:
+        return self.last / self.first - 1 if self.first and self.last is not None else None
+
+
 @dataclass(frozen=True)
 class Curves:
     """All that templates/curves.html shows."""
@@ -35,13 +46,18 @@ class Curves:
     overall: list[Latest]
     latest: list[tuple[str, list[Latest]]]
     step: float
+    # For a fine-tune: each dataset's metrics since step 0, the greatest rise in `ranking` first.
+    changes: list[tuple[str, list[Change]]]
+    ranking: str
+    # Whether a stage begins within these steps.
+    is_staged: bool
 
 
-def curves(rows: Sequence[MetricsRow]) -> Curves | None:
+def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curves | None:
     """A chart for each metric, or None if no row holds a number.
 
     `Validation/METRIC` is the mixture's line and `Validation/DATASET/METRIC` a dataset's. Any
-    other key is a training curve.
+    other key is a training curve. `boundaries` are the steps at which other shares take over.
     """
     series = _series(rows)
     if not series:
@@ -60,20 +76,36 @@ def curves(rows: Sequence[MetricsRow]) -> Curves | None:
     latest.sort(key=lambda row: -(row[1][0].value or 0.0) if row[1] else 0.0)
     drawn = sorted(name for name, _ in latest[:COLOURS])
     training = [key for key in series if not key.startswith((_PREFIX, _ERROR_PREFIX))]
+    ranking = "L1 Loss" if "L1 Loss" in metrics else next(iter(metrics), "")
+    changes = [
+        (name, [_change(own.get(metric, [])) for metric in metrics])
+        for name, own in by_dataset.items()
+        if any(len(points) > 1 and points[0][0] == 0 for points in own.values())
+    ]
+    changes.sort(key=lambda row: -(_change(by_dataset[row[0]].get(ranking, [])).relative or 0.0))
+    step = max(points[-1][0] for points in series.values())
     return Curves(
         validation=[
-            _chart(metric, overall[metric], {n: by_dataset[n].get(metric, []) for n in drawn})
+            _chart(
+                metric,
+                overall[metric],
+                {n: by_dataset[n].get(metric, []) for n in drawn},
+                boundaries,
+            )
             for metric in metrics
         ],
         training=[
-            _chart(key.removeprefix("Training/"), series[key], {})
+            _chart(key.removeprefix("Training/"), series[key], {}, boundaries)
             for key in training[:_MOST_TRAINING_CHARTS]
         ],
         drawn=drawn,
         metrics=metrics,
         overall=[_latest(series, metric) for metric in metrics],
         latest=latest,
-        step=max(points[-1][0] for points in series.values()),
+        step=step,
+        changes=changes,
+        ranking=ranking,
+        is_staged=any(boundary <= step for boundary in boundaries),
     )
 
 
@@ -96,9 +128,17 @@ def _last(points: list[Point] | None) -> float | None:
     return points[-1][1] if points and is_finite(points[-1][1]) else None
 
 
-def _chart(title: str, main: list[Point], others: Mapping[str, list[Point]]) -> Chart:
+def _change(points: list[Point]) -> Change:
+    return Change(_last([point for point in points[:1] if point[0] == 0]), _last(points))
+
+
+def _chart(
+    title: str, main: list[Point], others: Mapping[str, list[Point]], boundaries: Sequence[float]
+) -> Chart:
     chart = Chart.covering(title, [*main, *(p for points in others.values() for p in points)])
     chart.caption = short(_last(main))
+    for number, boundary in enumerate(boundaries, start=2):
+        chart.upright(boundary, "boundary", f"Stage {number}")
     for colour, (name, points) in enumerate(others.items()):
         _draw(chart, points, f"c{colour}", name)
     _draw(chart, main, "main" if others else "c0", "Mixture" if others else title)

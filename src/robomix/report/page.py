@@ -13,7 +13,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from robomix.records import CheckReport, FitReport, Plan, PlannedDataset, SkippedDataset, Stats
+from robomix.records import (
+    CheckReport,
+    FitReport,
+    Plan,
+    PlannedDataset,
+    PlannedStage,
+    SkippedDataset,
+    Stats,
+)
 from robomix.report import actions, curves, numbers
 from robomix.storage import atomic
 
@@ -32,6 +40,8 @@ class MixtureSection(NamedTuple):
     heads: int
     train_frames: int
     val_frames: int
+    # Empty unless the shares change.
+    stages: list[PlannedStage]
 
 
 def write_report(
@@ -43,16 +53,19 @@ def write_report(
     fit: FitReport | None = None,
     findings: CheckReport | None = None,
     metrics: Sequence[curves.MetricsRow] | None = None,
+    batch_size: int | None = None,
 ) -> None:
     """Write the page, with a section for each kind of data given. Equal data gives equal bytes.
 
     `plan` is `Mixture.plan()`; `stats` and `fit` are the contents of stats.json and
     fit_report.json; `findings` is what `robomix check --json` prints; `metrics` is the rows of
-    metrics.jsonl.
+    metrics.jsonl, and `batch_size` places the plan's stages among their steps.
 
     >>> write_report("report.html", title="Fit", plan=mixture.plan(), stats=bundle.stats)
     """
     planned = {dataset["name"]: dataset for dataset in plan["datasets"]} if plan else {}
+    stages = plan.get("stages", []) if plan else []
+    boundaries = [stage["start"] / batch_size for stage in stages[1:]] if batch_size else []
     page = _template().render(
         title=title,
         mixture=_mixture(plan) if plan else None,
@@ -60,7 +73,7 @@ def write_report(
         tokens=actions.tokens(fit, planned) if fit else None,
         findings=findings["findings"] if findings else None,
         severities=Counter(item["severity"] for item in findings["findings"]) if findings else None,
-        curves=curves.curves(metrics) if metrics else None,
+        curves=curves.curves(metrics, boundaries) if metrics else None,
     )
     # A file name that is not UTF-8 reaches Python as lone surrogates.
     atomic.write_text(Path(path), page.encode(errors="replace").decode())
@@ -74,6 +87,7 @@ def _mixture(plan: Plan) -> MixtureSection:
         heads=len({dataset["head"] for dataset in datasets if dataset.get("kind") != "vqa"}),
         train_frames=sum(dataset["train_frames"] for dataset in datasets),
         val_frames=sum(dataset["val_frames"] for dataset in datasets),
+        stages=plan.get("stages", []),
     )
 
 

@@ -57,6 +57,7 @@ class ImageReader:
         max_cameras: int | None,
         *,
         augment: bool,
+        min_cameras: int = 0,
     ) -> None:
         self.size, self.slots = (0, 0), 0
         self._cameras: dict[int, dict[int, Camera]] = {}
@@ -64,7 +65,8 @@ class ImageReader:
             return
         self.size, max_cameras = checked_size(image_size), checked_cameras(max_cameras)
         last_slots = [0 if isinstance(e, VqaEntry) else max(e.cameras, default=-1) for e in entries]
-        self.slots = min(max(last_slots) + 1, max_cameras or limits.CAMERAS)
+        least = limits.whole_number("min_cameras", min_cameras, 0, limits.CAMERAS)
+        self.slots = min(max(max(last_slots) + 1, least), max_cameras or limits.CAMERAS)
         self._are_remote = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
         self._cache = FrameCache(cache_dir(), self.size)
         self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}

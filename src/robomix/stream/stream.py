@@ -86,6 +86,7 @@ class _Batches(ABC):
         sharding: _Sharding,
         image_size: tuple[int, int] | None,
         max_cameras: int | None,
+        min_cameras: int,
         max_tokens: int | None,
     ) -> None:
         if max_tokens is not None:
@@ -94,7 +95,12 @@ class _Batches(ABC):
         self._max_tokens = max_tokens
         self._sizes = np.array([getattr(entry, part).frames for entry in mixture.entries])
         self._images = ImageReader(
-            mixture.entries, order.entries, image_size, max_cameras, augment=part == "train"
+            mixture.entries,
+            order.entries,
+            image_size,
+            max_cameras,
+            augment=part == "train",
+            min_cameras=min_cameras,
         )
         self._require_memory()
         self._reader = Reader(mixture, bundle, part, self._images)
@@ -201,6 +207,7 @@ class ValidationPass(_Batches):
         workers: int = 0,
         image_size: tuple[int, int] | None = (224, 224),
         max_cameras: int | None = None,
+        min_cameras: int = 0,
         max_tokens: int | None = None,
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
@@ -213,7 +220,15 @@ class ValidationPass(_Batches):
         if dataset is not None:
             order = _only(order, mixture.names, dataset)
         super().__init__(
-            mixture, bundle, "val", order, sharding, image_size, max_cameras, max_tokens
+            mixture,
+            bundle,
+            "val",
+            order,
+            sharding,
+            image_size,
+            max_cameras,
+            min_cameras,
+            max_tokens,
         )
 
     @property
@@ -257,7 +272,8 @@ class Stream(_Batches):
     resume with any batch size, world size and number of `workers` (threads that work ahead).
 
     Images are fitted to `image_size` (height, width), or left out with None; `max_cameras` keeps
-    only the first slots. Tokens are padded to a batch's longest, or padded or cut to `max_tokens`.
+    only the first slots, and `min_cameras` adds empty ones. Tokens are padded to a batch's longest,
+    or padded or cut to `max_tokens`.
     Like a file, a stream keeps its place: a second loop goes on where the first one stopped.
     `order` replaces the shuffle of frames by the mixture's shares; see `Order`.
 
@@ -281,6 +297,7 @@ class Stream(_Batches):
         image_size: tuple[int, int] | None = (224, 224),
         *,
         max_cameras: int | None = None,
+        min_cameras: int = 0,
         max_tokens: int | None = None,
         order: Order | None = None,
     ) -> None:
@@ -289,7 +306,15 @@ class Stream(_Batches):
         self._position = limits.whole_number("start", start, 0, limits.POSITION)
         order = FrameOrder.of(mixture) if order is None else order
         super().__init__(
-            mixture, bundle, "train", order, sharding, image_size, max_cameras, max_tokens
+            mixture,
+            bundle,
+            "train",
+            order,
+            sharding,
+            image_size,
+            max_cameras,
+            min_cameras,
+            max_tokens,
         )
         # The batches under way, and the process whose threads make them.
         self._running: tuple[Generator[Batch], int] | None = None

@@ -20,7 +20,9 @@ from torch import Tensor, nn
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError
 from robomix.mixture import Mixture
+from robomix.policy import Parent
 from robomix.storage import Json, reader_of
+from robomix.training.lineage import Ancestor, TrainedData
 from robomix.training.policies import (
     Factory,
     PolicyRequest,
@@ -31,7 +33,7 @@ from robomix.training.policies import (
 from robomix.training.run_folder import RECORD, Which, read_whole
 from robomix.training.settings import PolicySettings, TrainSettings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL = "model.safetensors"
 TRAINING = "training.safetensors"
 BUNDLE = "bundle"
@@ -46,6 +48,8 @@ class Best(BaseModel):
     step: int
     metric: str
     value: float
+    # The fingerprint of the shares that it was weighted by. None: those of the first stage.
+    shares: str | None = None
 
 
 class CheckpointRecord(BaseModel):
@@ -68,9 +72,17 @@ class CheckpointRecord(BaseModel):
     unlogged: Sums = {}
     # For a policy that was passed from Python: a type that builds it again, if there is one.
     equivalent_policy: PolicySettings | None = None
+    # What the steps so far drew from. None before version 3, when only the bundle told.
+    trained_on: list[TrainedData] | None = None
+    # For a fine-tune: the checkpoints that its weights came through, oldest first.
+    ancestors: list[Ancestor] = []
 
     def request(
-        self, bundle: Bundle, mixture: Mixture | None, checkpoint: Path | None
+        self,
+        bundle: Bundle,
+        mixture: Mixture | None,
+        checkpoint: Path | None,
+        parent: Parent | None = None,
     ) -> PolicyRequest:
         return PolicyRequest(
             type=self.settings.policy.type,
@@ -81,17 +93,19 @@ class CheckpointRecord(BaseModel):
             cameras=self.cameras,
             mixture=mixture,
             checkpoint=checkpoint,
+            parent=parent,
         )
 
 
-def _from_v1(stored: Json) -> CheckpointRecord:
-    # Version 2 only added fields, and tensors for resuming. Their absence means what 1 did.
+def _from_earlier(stored: Json) -> CheckpointRecord:
+    # Versions 2 and 3 only added fields and tensors. Their absence means what was done before.
     return CheckpointRecord.model_validate(stored | {"format_version": FORMAT_VERSION})
 
 
 _READERS: dict[int, Callable[[Json], CheckpointRecord]] = {
-    1: _from_v1,
-    2: CheckpointRecord.model_validate,
+    1: _from_earlier,
+    2: _from_earlier,
+    3: CheckpointRecord.model_validate,
 }
 
 
@@ -108,6 +122,7 @@ class Checkpoint:
     cameras: int
     mixture: str | None  # the mixture file, folder or Hub id that it was trained on
     folder: Path  # while the run is training, a later checkpoint removes this folder
+    position: int = 0  # the samples that it was trained on, not counting an ancestor's
 
 
 def load_checkpoint(
@@ -149,6 +164,7 @@ def load_checkpoint(
             cameras=record.cameras,
             mixture=record.mixture,
             folder=folder,
+            position=record.stream.get("position", 0),
         )
 
     return read_whole(Path(path).expanduser(), which, load)

@@ -1,6 +1,6 @@
 """One pass of a policy over the held-out episodes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -30,6 +30,8 @@ def validate(
 ) -> Validation:
     """Measure a run's checkpoint on all held-out samples of its mixture.
 
+    The aggregates are weighted by the shares that its last sample was drawn by.
+
     Give `mixture` if the run's file has moved, or if it was built in Python. For a policy of your
     own, pass what `load_checkpoint` returned as `run`.
 
@@ -43,10 +45,13 @@ def validate(
     opened = open_mixture(source, settings)
     checkpoint.bundle.require_match(opened)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
-    batches = validation_pass(opened, checkpoint.bundle, settings, accelerator, max_per_dataset)
+    batches = validation_pass(
+        opened, checkpoint.bundle, settings, accelerator, max_per_dataset, checkpoint.cameras
+    )
+    shares = opened.shares_before(checkpoint.position)
     with Ranks(accelerator) as ranks:
         policy = checkpoint.policy.to(accelerator.device)
-        return evaluate(policy, batches, opened, accelerator.device, ranks)
+        return evaluate(policy, batches, shares, accelerator.device, ranks)
 
 
 def open_mixture(source: MixtureSource | Mixture, settings: TrainSettings) -> Mixture:
@@ -64,6 +69,7 @@ def validation_pass(
     settings: TrainSettings,
     accelerator: Accelerator,
     max_per_dataset: int | None,
+    cameras: int,
 ) -> ValidationPass:
     """This rank's part of the held-out samples, in batches as large as those it trains on."""
     ranks = accelerator.num_processes
@@ -76,19 +82,20 @@ def validation_pass(
         world_size=ranks,
         workers=settings.workers,
         image_size=settings.frame_size,
+        min_cameras=cameras,
     )
 
 
 def evaluate(
     policy: nn.Module,
     batches: Iterable[Batch],
-    mixture: Mixture,
+    shares: Mapping[str, float],
     device: torch.device,
     ranks: Ranks,
 ) -> Validation:
     """Every rank measures its batches in full precision, and gets the merged result."""
-    own = _measure_all(policy, batches, Validation(mixture.shares), device)
-    merged = Validation(mixture.shares)
+    own = _measure_all(policy, batches, Validation(shares), device)
+    merged = Validation(shares)
     for state in ranks.gather(own.state_dict()):
         merged.merge(state)
     return merged

@@ -37,7 +37,9 @@ class RunLog:
 
     def open(self, record: CheckpointRecord) -> None:
         """Rows after the record's step are dropped, since those steps are about to be redone."""
-        self.rows = [row for row in read_metrics(self._run) if row["step"] <= record.step]
+        # Step 0 is always redone: its row may be that of another attempt.
+        earlier = read_metrics(self._run) if record.step else []
+        self.rows = [row for row in earlier if row["step"] <= record.step]
         with located_write_errors(self._run):
             atomic.write_text(self._run / METRICS_FILE, "".join(map(_line, self.rows)))
         for name in dict.fromkeys(record.settings.trackers):
@@ -108,7 +110,9 @@ class _TensorBoard:
     def __init__(self, run: Path, record: CheckpointRecord, earlier: Sequence[MetricsRow]) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self._writer = SummaryWriter(str(run / "tensorboard"), purge_step=record.step + 1)
+        self._writer = SummaryWriter(
+            str(run / "tensorboard"), purge_step=record.step and record.step + 1
+        )
 
     def write(self, row: MetricsRow) -> None:
         for key, value in row.items():

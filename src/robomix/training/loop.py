@@ -22,6 +22,7 @@ from robomix.stream import Stream
 from robomix.training.checkpoints import BUNDLE, Best, CheckpointRecord, Sums
 from robomix.training.distributed import Ranks, StopSignals
 from robomix.training.evaluation import evaluate, validation_pass, validation_row
+from robomix.training.lineage import trained_data
 from robomix.training.logs import MetricsRow, RunLog, read_metrics
 from robomix.training.run_folder import RunFolder, located_write_errors
 from robomix.training.train_state import TrainState, add_sums
@@ -65,7 +66,12 @@ class Trainer:
         self._settings = settings = self.record.settings
         # Opened now, so that a missing held-out video stops the run before any step is spent.
         self._held_out = validation_pass(
-            self.mixture, self.bundle, settings, self.accelerator, settings.val_samples
+            self.mixture,
+            self.bundle,
+            settings,
+            self.accelerator,
+            settings.val_samples,
+            self.record.cameras,
         )
         self._log = RunLog(self.folder.path, self.on_log)
         self._signals = StopSignals()
@@ -108,6 +114,8 @@ class Trainer:
 
     def _train(self) -> None:
         self._deadline = time.monotonic() + 60 * (self._settings.max_minutes or math.inf)
+        if self.record.step == 0 and self.record.ancestors:
+            self._validate_start()
         if self.record.unlogged:
             self._complete_step()
         while not (self._final or self._stop):
@@ -115,6 +123,12 @@ class Trainer:
                 self._complete_step()
             elif self._saved_step != self.record.step:
                 self._save()
+
+    def _validate_start(self) -> None:
+        """Where a fine-tune begins, against which all that it forgets is measured."""
+        if validated := self._validate():
+            self.ranks.on_main(partial(self._log.write, {"step": 0, **validated}))
+            self.ranks.on_main(self._write_report)
 
     def _pass_on(self, stop: Signals | RobomixError) -> None:
         if self.ranks.is_main:
@@ -193,15 +207,18 @@ class Trainer:
         batches = takewhile(lambda _: not self._signals.received, self._readable(self._held_out))
         with self.state.average.applied():
             policy, device = self.state.policy, self.accelerator.device
-            validation = evaluate(policy, batches, self.mixture, device, self.ranks)
+            shares = self.mixture.shares_before(self.stream.position)
+            validation = evaluate(policy, batches, shares, device, self.ranks)
         self._agree_on_stopping()
         if self._stop:
             return None
         row = validation_row(validation)
-        self._keep_if_best(validation, row)
+        is_first = shares.fingerprint == self.mixture.shares.fingerprint
+        self._keep_if_best(validation, row, None if is_first else shares.fingerprint)
         return row
 
-    def _keep_if_best(self, validation: Validation, row: MetricsRow) -> None:
+    def _keep_if_best(self, validation: Validation, row: MetricsRow, shares: str | None) -> None:
+        """Aggregates of other `shares` cannot be compared, so the choice then starts afresh."""
         if not validation.measured():
             return
         measured = [metric for metric in METRICS if validation.measured(metric)]
@@ -209,8 +226,13 @@ class Trainer:
         if metric not in measured:
             raise ConfigError(f"best_metric is {metric}, but this run has {listing(measured)}.")
         best, value = self.record.best, row[metric_key(metric)]
-        if best is None or (value > best.value if metric == "Accuracy" else value < best.value):
-            self.record.best = Best(step=self.record.step, metric=metric, value=value)
+        sign = -1 if metric == "Accuracy" else 1
+        is_best = best is None or best.shares != shares or sign * value < sign * best.value
+        # Step 0 is the parent's work, and knows nothing of a new robot.
+        if is_best and self.record.step:
+            self.record.best = Best(
+                step=self.record.step, metric=metric, value=value, shares=shares
+            )
 
     def _save(self) -> None:
         position = {"stream": self.stream.state_dict(), "unlogged": self._sums_of_all_ranks()}
@@ -218,6 +240,7 @@ class Trainer:
         self._saved_step = self.record.step
 
     def _write_checkpoint(self, record: CheckpointRecord) -> None:
+        record.trained_on = trained_data(self.mixture, self.stream.position)
         with self.folder.new_checkpoint(
             self.state.recorded_in(record).model_dump(mode="json"),
             record.step,
@@ -231,7 +254,13 @@ class Trainer:
         run = self.folder.path
         title, plan = f"Training: {run.resolve().name}", self.mixture.plan()
         with located_write_errors(run):
-            write_report(run / "report.html", title=title, plan=plan, metrics=self._log.rows)
+            write_report(
+                run / "report.html",
+                title=title,
+                plan=plan,
+                metrics=self._log.rows,
+                batch_size=self._settings.batch_size,
+            )
 
     def _tidy(self) -> None:
         # An untidy run is as good as a tidy one, and this may run because of an earlier error.

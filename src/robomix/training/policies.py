@@ -7,6 +7,7 @@ one noise `seed` per sample. Validation calls it in eval mode, without gradients
 - `make_optimizer()` returns the optimizer to use in place of AdamW;
 - `learning_rate_scales()` returns `{parameter: factor}` for the default AdamW;
 - `save_extra(folder)` writes more files into each checkpoint, before it is committed;
+- `inherit(parent, bundle)` returns a `Parent`'s weights in its own shapes, for a fine-tune;
 - `sample_actions` and `generate_tokens`, as on the built-in `Policy`, let it be served.
 """
 
@@ -28,7 +29,15 @@ from robomix.bundle import Bundle
 from robomix.config import parse
 from robomix.errors import ConfigError, nearest
 from robomix.mixture import Mixture
-from robomix.policy import Batch, Policy, PretrainedOptions, Shapes, SmallOptions, has_actions
+from robomix.policy import (
+    Batch,
+    Parent,
+    Policy,
+    PretrainedOptions,
+    Shapes,
+    SmallOptions,
+    has_actions,
+)
 from robomix.torch import to_tensors
 from robomix.training.settings import PolicySettings
 
@@ -55,6 +64,7 @@ class PolicyRequest:
     cameras: int  # length of a batch's camera axis
     mixture: Mixture | None  # None when a checkpoint is loaded without its datasets
     checkpoint: Path | None  # the checkpoint being loaded or resumed, with `save_extra`'s files
+    parent: Parent | None = None  # as a fine-tune starts: whose weights the policy will get
 
 
 Factory = Callable[[PolicyRequest], nn.Module]

@@ -1,8 +1,9 @@
-"""`train`: check what was asked, then set up a new run or pick up a saved one."""
+"""`train`: check what was asked, then set up a new run, a fine-tune or a saved run."""
 
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from robomix.bundle import Bundle, fit
 from robomix.config import MixtureSource
 from robomix.errors import ConfigError, require_extra, warn
 from robomix.mixture import Mixture
-from robomix.stream import Stream
+from robomix.stream import ChangedPastError, Stream
 from robomix.training import checkpoints, policies
 from robomix.training.checkpoints import CheckpointRecord
 from robomix.training.distributed import Ranks, make_accelerator
 from robomix.training.evaluation import open_mixture
+from robomix.training.fine_tuning import Start, freeze
+from robomix.training.lineage import warn_about_leaks
 from robomix.training.logs import METRICS_FILE, MetricsRow
 from robomix.training.loop import Trainer, TrainingResult
 from robomix.training.policies import FROM_PYTHON, Factory
@@ -34,6 +37,7 @@ def train(
     config: str | Path | Mapping[str, Any] | None = None,
     bundle: str | Path | Bundle | None = None,
     policy: str | Mapping[str, Any] | nn.Module | Factory | None = None,
+    init: str | Path | None = None,
     resume: bool = False,
     on_log: Callable[[MetricsRow], None] | None = None,
     **settings: Any,
@@ -42,8 +46,11 @@ def train(
 
     Args:
         config: a settings file or dict. Keywords such as `steps=200` override its keys.
-        bundle: a bundle of this mixture, or its folder. Without one, one is fitted.
+        bundle: a bundle of this mixture, or its folder. Without one, one is fitted, or that of
+            `init` is extended.
         policy: a type such as "pretrained", a `policy` section, or your own module or factory.
+        init: a run whose best weights to start from, or one of its checkpoints. Its policy and
+            image settings become the defaults.
         resume: go on from the last checkpoint in `out`, with its settings and its bundle.
         on_log: called in the main process with each row of metrics.jsonl.
 
@@ -56,7 +63,8 @@ def train(
     folder = RunFolder(Path(out).expanduser())
     found = read_whole(folder.path, "last", checkpoints.read_record) if folder.last else None
     saved = found if resume else None
-    chosen, source = _settings_and_policy(config, settings, policy, saved)
+    start = _start(init, saved)
+    chosen, source = _settings_and_policy(config, settings, policy, saved, start)
     for tracker in chosen.trackers:
         require_extra(tracker, tracker)
     accelerator = make_accelerator(chosen)
@@ -67,8 +75,11 @@ def train(
         ranks.on_main(lambda: _require_free_or_resumed(folder.path, found, resume))
         last = folder.last if saved else None
         given = _given_bundle(bundle, last, saved)
-        opened, chosen = _open(mixture, chosen, given)
-        fitted = given.for_training(opened) if given else ranks.on_main(lambda: fit(opened))
+        opened, chosen = _open(mixture, chosen, given, start)
+        fitted = (
+            given.for_training(opened) if given else ranks.on_main(partial(_fit, opened, start))
+        )
+        earlier = start.record if start else saved
         stream = Stream(
             opened,
             fitted,
@@ -78,6 +89,8 @@ def train(
             world_size=accelerator.num_processes,
             workers=chosen.workers,
             image_size=chosen.frame_size,
+            # The policy still serves its ancestors' robots, with all of their cameras.
+            min_cameras=earlier.cameras if earlier else 0,
         )
         stack.enter_context(stream)
         ranks.on_main(stream.require_videos)
@@ -88,13 +101,20 @@ def train(
             bundle_fingerprint=fitted.fingerprint,
             history=opened.config.n_obs_history,
             cameras=stream.cameras,
+            ancestors=start.lineage if start else [],
         )
+        if ranks.is_main and record.ancestors:
+            warn_about_leaks(opened, record.ancestors)
         record = record.model_copy(update={"settings": chosen, "mixture": _address(mixture)})
         torch.manual_seed(opened.seed)
-        request = record.request(fitted, opened, last)
+        request = record.request(fitted, opened, last, start.parent if start else None)
         module = policies.build_policy(source, request)
         if request.type == FROM_PYTHON:
             record.equivalent_policy = policies.equivalent_type(source, module, request)
+        if start:
+            start.give(module, request, allow_partial=chosen.allow_partial)
+        del start, request  # They hold a second copy of the weights.
+        freeze(module, chosen.freeze)
         # The next line is the first to use the group for gradients, which would not wait long.
         ranks.wait_for_all()
         state = TrainState(module, chosen.optimizer, accelerator)
@@ -114,6 +134,31 @@ def train(
         ).run()
 
 
+def _start(init: str | Path | None, saved: CheckpointRecord | None) -> Start | None:
+    """None on a resume, which has its own weights, and may repeat the first call's arguments."""
+    if init is None:
+        return None
+    path = Path(init).expanduser()
+    if saved is None:
+        return Start.read(path)
+    parent = saved.ancestors[-1] if saved.ancestors else None
+    if parent is None or (
+        parent.path != str(path.absolute())
+        and parent.run_id != read_whole(path, "last", checkpoints.read_record).run_id
+    ):
+        raise ConfigError(
+            f"This run did not start from {path}. Resume without --init, or choose a new folder."
+        )
+    return None
+
+
+def _fit(mixture: Mixture, start: Start | None) -> Bundle:
+    # No tokenizer serves another chunk size. `Start.give` lists what is then lost.
+    if start is None or start.parent.bundle.chunk_size != mixture.chunk_size:
+        return fit(mixture)
+    return fit(mixture, extend=start.parent.bundle).for_training(mixture)
+
+
 def _require_free_or_resumed(run: Path, last: CheckpointRecord | None, resume: bool) -> None:
     if last and resume:
         return
@@ -131,6 +176,7 @@ def _settings_and_policy(
     overrides: dict[str, Any],
     policy: str | Mapping[str, Any] | nn.Module | Factory | None,
     saved: CheckpointRecord | None,
+    start: Start | None,
 ) -> tuple[TrainSettings, nn.Module | Factory]:
     if isinstance(policy, str) and saved and saved.settings.policy.type == FROM_PYTHON:
         # The name stands for the object that the run was started with, not for another type.
@@ -141,14 +187,18 @@ def _settings_and_policy(
         policy = None
     elif policy is not None and saved is None:
         overrides = overrides | {"policy": {"type": FROM_PYTHON}}
-    settings = resolve_settings(config, overrides, saved.settings if saved else None)
+    inherited = None
+    if start:
+        asked = resolve_settings(config, overrides).policy
+        inherited = start.settings_for(asked.type if "type" in asked.model_fields_set else None)
+    settings = resolve_settings(config, overrides, saved.settings if saved else None, inherited)
     if policy is not None:
         return settings, policy
     kind = settings.policy.type
     if policies.is_user_code(kind) and resolve_settings(config, overrides).policy.type != kind:
         raise ConfigError(
-            f"Resuming would import and call {kind!r}, which only the checkpoint names. If you "
-            "trust that code, name it again with --policy or --config."
+            f"{'Fine-tuning' if start else 'Resuming'} would import and call {kind!r}, which only "
+            "the checkpoint names. If you trust that code, name it again with --policy or --config."
         )
     return settings, policies.find_factory(kind, settings.policy.options)
 
@@ -165,13 +215,19 @@ def _given_bundle(
 
 
 def _open(
-    source: MixtureSource | Mixture, settings: TrainSettings, bundle: Bundle | None
+    source: MixtureSource | Mixture,
+    settings: TrainSettings,
+    bundle: Bundle | None,
+    start: Start | None,
 ) -> tuple[Mixture, TrainSettings]:
     """The mixture, and the settings with every default that a resumed run must keep filled in."""
     asked = settings.model_dump(include={"chunk_size", "seed"}, exclude_none=True)
     if bundle:
         fitted = {"chunk_size": bundle.chunk_size, "seed": bundle.manifest.settings.seed}
         settings = settings.model_copy(update=fitted | asked)
+    elif start:
+        inherited = start.record.settings.model_dump(include={"chunk_size", "seed"})
+        settings = settings.model_copy(update=inherited | asked)
     mixture = open_mixture(source, settings)
     actual = {"chunk_size": mixture.chunk_size, "seed": mixture.seed}
     for key, value in asked.items():
@@ -202,8 +258,11 @@ def _address(mixture: MixtureSource | Mixture) -> str | None:
 def _restore_position(stream: Stream, record: CheckpointRecord) -> None:
     try:
         stream.load_state_dict(record.stream)
+    except ChangedPastError as error:
+        raise ConfigError(f"Cannot resume. {error}") from error
     except ConfigError as error:
         raise ConfigError(
             "Cannot resume: the mixture's weights, VQA entries, cameras or prompts have changed "
-            "since the checkpoint. Restore them, or train into a new folder."
+            "since the checkpoint. Restore them, or fine-tune into a new folder with --init. To "
+            f'change the weights from here on, add a stage: "from": {record.stream["position"]}.'
         ) from error

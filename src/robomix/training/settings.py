@@ -4,64 +4,65 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from robomix import limits
-from robomix.config import parse, read_document
+from robomix.config import Number, Section, parse, read_document
 from robomix.errors import ConfigError
-from robomix.policy import Hyperparameters
 
-_Steps = Annotated[int, Field(ge=1, le=10**9)]
-_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-_Pixels = Annotated[int, Field(ge=8, le=4096)]
+_Steps = Annotated[int, Field(ge=1, le=10**9), Number]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
+_Pixels = Annotated[int, Field(ge=8, le=4096), Number]
+_Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 # A resumed run may change these. All others decide what is learnt, or which checkpoint is best.
 _FREE_ON_RESUME = {
     "steps", "max_minutes", "accumulation", "workers", "device", "mixed_precision",
     "log_every", "val_every", "checkpoint_every", "keep_checkpoints", "trackers", "project",
+    "allow_partial",
 }  # fmt: skip
 _FILLED_IN = ("chunk_size", "seed", "image_size")
 
 _IMAGE_SIZES = {"small": (96, 96), "pretrained": (256, 256)}
 
 
-class PolicySettings(Hyperparameters):
+class PolicySettings(Section):
     # small, pretrained, lerobot:<type>, or package.module:factory.
     type: str = "small"
     # Passed to that type.
     options: dict[str, Any] = Field(default_factory=dict)
 
 
-class OptimizerSettings(Hyperparameters):
+class OptimizerSettings(Section):
     # Null keeps the policy's own preset, or else AdamW's 1e-3 and 0.01.
     learning_rate: _Positive | None = None
-    weight_decay: Annotated[float, Field(ge=0, le=1)] | None = None
+    weight_decay: Annotated[float, Field(ge=0, le=1), Number] | None = None
     # The rate rises for warmup_steps, holds, and falls as 1 / sqrt(step) from decay_after on.
-    warmup_steps: Annotated[int, Field(ge=0, le=10**9)] = 30
+    warmup_steps: Annotated[int, Field(ge=0, le=10**9), Number] = 30
     decay_after: _Steps | None = 1000
     max_grad_norm: _Positive | None = 1.0
     # Validation and checkpoints use weights averaged over about this last share of the steps.
-    average: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    average: Annotated[float, Field(ge=0, le=0.5), Number] = 0.1
 
 
-class TrainSettings(Hyperparameters):
+class TrainSettings(Section):
     """Every key of a `--config` file. docs/training.md explains them."""
 
     steps: _Steps = 2000
     # Stops early after this much training in one call.
     max_minutes: _Positive | None = None
     # Samples per optimizer step, over all processes and accumulated batches.
-    batch_size: Annotated[int, Field(ge=1, le=2**20)] = 32
-    accumulation: Annotated[int, Field(ge=1, le=2**20)] = 1
+    batch_size: Annotated[int, Field(ge=1, le=2**20), Number] = 32
+    accumulation: Annotated[int, Field(ge=1, le=2**20), Number] = 1
     # Null takes these from the bundle, else from the mixture file.
-    chunk_size: Annotated[int, Field(ge=1, le=limits.CHUNK_SIZE)] | None = None
-    seed: Annotated[int, Field(ge=0, le=limits.SEED)] | None = None
+    chunk_size: Annotated[int, Field(ge=1, le=limits.CHUNK_SIZE), Number] | None = None
+    seed: Annotated[int, Field(ge=0, le=limits.SEED), Number] | None = None
     skip_broken: bool = False
     images: bool = True
     # Height and width. Null takes the policy type's default.
     image_size: Annotated[list[_Pixels], Field(min_length=2, max_length=2)] | None = None
     # Stream workers per process.
-    workers: Annotated[int, Field(ge=0, le=256)] = 1
+    workers: Annotated[int, Field(ge=0, le=256), Number] = 1
     device: Literal["auto", "cpu"] = "auto"
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
     log_every: _Steps = 10
@@ -71,11 +72,15 @@ class TrainSettings(Hyperparameters):
     # Every validation saves a checkpoint; this adds more.
     checkpoint_every: _Steps | None = None
     # How many of the newest checkpoints stay as step folders, beside `last` and `best`.
-    keep_checkpoints: Annotated[int, Field(ge=0, le=10**9)] = 0
+    keep_checkpoints: Annotated[int, Field(ge=0, le=10**9), Number] = 0
     # Null means L1 Loss where the policy reports it, else Loss.
     best_metric: Literal["Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy"] | None = None
     trackers: list[Literal["wandb", "tensorboard"]] = Field(default_factory=list)
     project: str = Field(default="robomix", min_length=1)
+    # Names of the policy's parts whose weights stay fixed.
+    freeze: _Names = Field(default_factory=list)
+    # With `init`: start from the weights that carry over, even if some cannot.
+    allow_partial: bool = False
     policy: PolicySettings = Field(default_factory=PolicySettings)
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
 
@@ -92,9 +97,10 @@ def resolve_settings(
     config: str | Path | Mapping[str, Any] | None,
     overrides: Mapping[str, Any],
     saved: TrainSettings | None = None,
+    defaults: Mapping[str, Any] | None = None,
 ) -> TrainSettings:
-    """Lay `overrides` over `config`, and both over the `saved` settings of a resumed run."""
-    values = saved.model_dump() if saved else {}
+    """Lay `overrides` over `config`, and both over a resumed run's `saved`, or else `defaults`."""
+    values = saved.model_dump() if saved else dict(defaults or {})
     if isinstance(config, Mapping):
         values = _merged(values, config)
     elif config is not None:

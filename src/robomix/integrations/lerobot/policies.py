@@ -1,7 +1,7 @@
 """A LeRobot policy behind the trainer's protocol: one network for all heads, saved per head."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -18,12 +18,20 @@ from robomix.export import folder_names
 from robomix.integrations.lerobot import configs
 from robomix.integrations.lerobot.configs import ACTION, STATE
 from robomix.integrations.lerobot.robots import Robot, read_robots, robots_of, widest, write_robots
-from robomix.policy import Batch, masked_l1
+from robomix.policy import Batch, Inheritance, Parent, masked_l1
 from robomix.training import PolicyRequest, write_tensors
 
 FOLDER = "lerobot"
 # Each head's folder holds all the weights, so a checkpoint has only the largest heads'.
 _HEADS_IN_A_CHECKPOINT = 4
+
+# The ends of the names of ACT's weights that grow with a robot, with their axis and role.
+_ACT_GROWS = {
+    "robot_state_input_proj.weight": (1, "state_dim"),
+    "action_input_proj.weight": (1, "action_dim"),
+    ".action_head.weight": (0, "action_dim"),
+    ".action_head.bias": (0, "action_dim"),
+}
 
 Metrics = dict[str, Tensor]
 
@@ -49,7 +57,8 @@ class Wrapped(nn.Module):
         self._widest = widest(self._robots, request.cameras)
         # Validation compares whole chunks, however many steps the robot will take from each.
         chosen = {name: v for name, v in self._options.items() if name != "n_action_steps"}
-        self._config = self._config_for(self._widest, chosen, fresh=request.checkpoint is None)
+        is_saved = request.checkpoint or (request.parent and request.parent.type == request.type)
+        self._config = self._config_for(self._widest, chosen, fresh=not is_saved)
         self._require_one_network()
         self._preprocessor = cache(partial(configs.stream_preprocessor, self._config))
         self.policy = _instantiate(self._config, self._kind)
@@ -79,6 +88,9 @@ class Wrapped(nn.Module):
     def save_heads(self, folder: Path, keys: Sequence[str]) -> dict[str, str]:
         """Write a folder that LeRobot loads for each of these heads, and return their names."""
         names = folder_names(self._bundle.head_keys)
+        # A bundle may have more heads than this policy and its ancestors were trained with.
+        if not (keys := [key for key in keys if key in self._robots]):
+            raise ConfigError(f"This policy has only the heads {listing(self._robots)}.")
         for key in keys:
             robot, target = self._robots[key], folder / names[key]
             # The folder is for any machine, so it does not name the device of this one.
@@ -115,7 +127,7 @@ class Wrapped(nn.Module):
         """LeRobot's batch for samples that have the same cameras."""
         if not group["image_mask"][0].any():
             raise ConfigError("A LeRobot policy needs at least one image in each observation.")
-        inputs = {STATE: group["state"], "task": group["prompt"]}
+        inputs = {STATE: group["state"][:, : self._widest.state_dim], "task": group["prompt"]}
         for camera in self._widest.cameras:
             if group["image_mask"][0, camera.slot]:
                 inputs[camera.key] = group["images"][:, camera.slot].permute(0, 3, 1, 2) / 255
@@ -127,6 +139,12 @@ class Wrapped(nn.Module):
         return self._preprocessor(configs.device_name(group["state"].device))(inputs)
 
     def _measure(self, group: Batch) -> Metrics:
+        if group["action_dim_mask"][0].sum() < self._bundle.heads[group["head"][0]].action_dim:
+            raise ConfigError(
+                f"{group['dataset'][0]} lacks some of its head's dimensions, which LeRobot's "
+                f"{self._kind} cannot leave out of its loss. Give it a head of its own, or use "
+                "lerobot:act."
+            )
         loss = self.policy(self._inputs(group))[0]
         metrics = {"Loss": loss.expand(len(group["state"]))}
         return metrics if self.training else metrics | {"L1 Loss": _l1(self._predict(group), group)}
@@ -153,6 +171,13 @@ class Act(Wrapped):
         # At a rate of 0 its gradients would be most of the work, and change nothing.
         self.policy.model.backbone.requires_grad_(self._config.optimizer_lr_backbone > 0)
 
+    def inherit(self, parent: Parent, bundle: Bundle) -> dict[str, Tensor]:
+        """The inverse of `_save_weights`: the parent's layers, with room for wider robots."""
+        taken = Inheritance(parent, self.state_dict())
+        for name, axis, _ in _growing(self.state_dict()):
+            taken.widen(name, axis)
+        return taken.weights
+
     def _require_one_network(self) -> None:
         pass
 
@@ -177,21 +202,25 @@ class Act(Wrapped):
 
     def _save_weights(self, path: Path, robot: Robot) -> None:
         weights = self.policy.state_dict()
-        for name, weight in weights.items():
-            if name.endswith("robot_state_input_proj.weight"):
-                weights[name] = weight[:, : robot.state_dim]
-            elif name.endswith("action_input_proj.weight"):
-                weights[name] = weight[:, : robot.action_dim]
-            elif ".action_head." in name:
-                weights[name] = weight[: robot.action_dim]
+        for name, axis, role in _growing(weights):
+            weights[name] = weights[name].narrow(axis, 0, getattr(robot, role))
         write_tensors(path, weights)
 
 
+def _growing(names: Iterable[str]) -> list[tuple[str, int, str]]:
+    return [(name, *how) for name in names for end, how in _ACT_GROWS.items() if name.endswith(end)]
+
+
 def _robots(request: PolicyRequest) -> dict[str, Robot]:
-    if request.mixture is not None:
-        return robots_of(request.mixture)
-    assert request.checkpoint is not None
-    return read_robots(request.checkpoint / FOLDER)
+    """The mixture's, and then those that only the checkpoint or the parent has."""
+    robots = robots_of(request.mixture) if request.mixture else {}
+    parent, folder = request.parent, request.checkpoint
+    if parent and parent.type.startswith("lerobot:"):
+        folder = parent.folder
+    for key, robot in (read_robots(folder / FOLDER) if folder else {}).items():
+        if key in request.bundle.heads:
+            robots.setdefault(key, robot)
+    return robots
 
 
 def _warn_about_steps(bundle: Bundle) -> None:

@@ -1,0 +1,151 @@
+"""Starting a run from another's weights: what it inherits, what it cannot, and what stays fixed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robomix.errors import ConfigError, listing, nearest, warn
+from robomix.policy import Parent
+from robomix.training import checkpoints
+from robomix.training.checkpoints import CheckpointRecord
+from robomix.training.lineage import Ancestor, fitted_data
+from robomix.training.policies import FROM_PYTHON, PolicyRequest, is_user_code
+from robomix.training.run_folder import read_whole
+
+# With these the parent's predictions, and their validation, are the same in the new run.
+_INHERITED = {"policy", "images", "image_size", "val_samples"}
+
+
+@dataclass(frozen=True)
+class Start:
+    """The checkpoint that `init` names, read whole."""
+
+    record: CheckpointRecord
+    parent: Parent
+    path: Path
+
+    @classmethod
+    def read(cls, path: Path) -> "Start":
+        """A run's best checkpoint, or one checkpoint's folder."""
+
+        def read(folder: Path) -> "Start":
+            record = checkpoints.read_record(folder)
+            parent = Parent(
+                weights=checkpoints.read_tensors(folder / checkpoints.MODEL),
+                bundle=checkpoints.read_bundle(folder, record),
+                type=record.settings.policy.type,
+                history=record.history,
+                cameras=record.cameras,
+                folder=folder,
+            )
+            return cls(record, parent, path.absolute())
+
+        return read_whole(path, "best", read)
+
+    @property
+    def lineage(self) -> list[Ancestor]:
+        """The new run's ancestors, oldest first."""
+        record = self.record
+        data = fitted_data(self.parent.bundle) if record.trained_on is None else record.trained_on
+        own = Ancestor(run_id=record.run_id, path=str(self.path), step=record.step, trained_on=data)
+        return [*record.ancestors, own]
+
+    def settings_for(self, policy_type: str | None) -> dict[str, Any]:
+        """The defaults of a new run that asks for this type, or for none."""
+        policy = self.record.equivalent_policy or self.record.settings.policy
+        settings = self.record.settings.model_dump(include=_INHERITED)
+        types = policy.type, policy_type or policy.type
+        # A user's own policy may be named in one run, and passed as an object in the next.
+        is_same = types[0] == types[1] or all(t == FROM_PYTHON or is_user_code(t) for t in types)
+        return settings | {"policy": policy.model_dump() if is_same else {}}
+
+    def give(self, policy: nn.Module, request: PolicyRequest, *, allow_partial: bool) -> None:
+        """Load the parent's weights into a new `policy`. Raises with all that cannot carry over."""
+        inherit = getattr(policy, "inherit", None)
+        weights = inherit(self.parent, request.bundle) if inherit else self.parent.weights
+        own = policy.state_dict()
+        fitting = {k: v for k, v in weights.items() if k in own and v.shape == own[k].shape}
+        lost = list(self._changes(request, by_key=inherit is not None))
+        if fresh := [name for name in own if name not in fitting]:
+            lost.append(f"these weights would start afresh: {listing(fresh)}")
+        if unused := [name for name in weights if name not in own]:
+            lost.append(f"these weights have no place in the new policy: {listing(unused)}")
+        lines = "".join(f"\n  {line}" for line in lost)
+        if lost and not (allow_partial and fitting):
+            fix = "Add --allow-partial to start from the rest" if fitting else "No weight fits"
+            raise ConfigError(
+                f"Not all of {self.path} can carry over:{lines}\n{fix}. Without --bundle, and with "
+                "that run's policy, chunk size, history and images, nothing is lost."
+            )
+        if lost:
+            warn(f"Not all of {self.path} carries over:{lines}")
+        checkpoints.load_weights(policy, own | fitting, self.parent.folder)
+        self._warn_about_cameras(request)
+
+    def _changes(self, request: PolicyRequest, *, by_key: bool) -> Iterator[str]:
+        """What makes the parent's weights mean something else, even where their shapes fit."""
+        old, new = self.parent.bundle, request.bundle
+        sizes = [size or "none" for size in (request.image_size, self.record.settings.frame_size)]
+        for what, now, was in [
+            ("the chunk size", new.chunk_size, old.chunk_size),
+            ("n_obs_history", request.history or 1, self.parent.history or 1),
+            ("the image size", *sizes),
+        ]:
+            if now != was:
+                yield f"{what} is {now}, but was {was}"
+        if new.tokenizer.fingerprint != old.tokenizer.fingerprint:
+            yield "the tokenizer has another vocabulary"
+        if gone := [key for key in old.heads if key not in new.heads]:
+            yield f"the bundle lacks the heads {listing(gone)}"
+        elif not by_key and new.head_keys[: len(old.heads)] != old.head_keys:
+            yield "the bundle has the heads in another order"
+        kept = [key for key in old.heads if key in new.heads]
+        if refitted := [key for key in kept if new.normalization[key] != old.normalization[key]]:
+            yield f"these heads have other statistics: {listing(refitted)}"
+
+    def _warn_about_cameras(self, request: PolicyRequest) -> None:
+        old, new = self.parent.bundle.manifest.datasets, request.bundle.manifest.datasets
+        changed = [name for name in old if name in new and new[name].cameras != old[name].cameras]
+        if changed and request.image_size:
+            warn(f"{listing(changed)} had other cameras in {self.path}, so its predictions change.")
+
+
+def freeze(policy: nn.Module, parts: Sequence[str]) -> None:
+    """Keep the weights under these names fixed. A name may have wildcards, as in `*.blocks.0`."""
+    weights = dict(policy.named_parameters(remove_duplicate=False))
+    for part in parts:
+        if not (named := [weight for name, weight in weights.items() if _is_in(name, part)]):
+            modules = [name for name, _ in policy.named_modules() if name]
+            hint = nearest(part, sorted(modules, key=lambda name: name.count(".")) or [*weights])
+            raise ConfigError(f"freeze: the policy has no weights under {part!r}. {hint}")
+        for weight in named:
+            weight.requires_grad_(False)
+    for name, module in policy.named_modules():
+        # Batch norm learns its statistics without any gradient.
+        if getattr(module, "track_running_stats", False) and any(_is_in(name, p) for p in parts):
+            module.register_forward_pre_hook(_in_eval_mode)
+    if parts:
+        policy.register_forward_hook(_with_a_gradient)
+
+
+def _is_in(name: str, part: str) -> bool:
+    return fnmatchcase(name, part) or fnmatchcase(name, f"{part}.*")
+
+
+def _in_eval_mode(module: nn.Module, _: object) -> None:
+    module.eval()
+
+
+def _with_a_gradient(policy: nn.Module, _: object, output: object) -> dict[str, Tensor] | None:
+    """A batch may reach frozen weights only, and every rank must still take a backward pass."""
+    loss = output.get("Loss") if isinstance(output, Mapping) else None
+    if not (torch.is_grad_enabled() and isinstance(loss, Tensor)) or loss.requires_grad:
+        return None
+    assert isinstance(output, Mapping)
+    free = (weight for weight in policy.parameters() if weight.requires_grad)
+    return {**output, "Loss": loss + 0 * next(free, loss).sum()}
