@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import robomix
-from tests.support.motions import CHUNK, FRAMES, STEPS, opened, stored
+from tests.support.motions import CHUNK, FRAMES, STEPS, arms, opened, stored
 from tests.support.runs import replaying, tiny_run
 
 
@@ -27,3 +27,27 @@ def test_each_robot_of_a_head_is_served_its_own_numbers(tmp_path, space):
     for reply, (way, frame) in zip(replies, places, strict=True):
         recorded = np.delete(way[1], 1, axis=1)[STEPS.reshape(FRAMES, CHUNK)[frame]]
         np.testing.assert_allclose(reply["actions"], recorded, atol=2e-3)
+
+
+@pytest.mark.parametrize("method", ["flow", "tokens"])
+def test_one_arm_of_a_head_with_two_gets_only_its_own(tmp_path, method):
+    entries = [arms("both", 0), arms("right", 1)]
+    mixture = opened(*entries, action_space={"relative": True})
+    tiny_run(mixture, tmp_path, steps=1, images=False, chunk_size=CHUNK)
+    policy = robomix.Policy.load(tmp_path, "right", which="last", device="cpu", method=method)
+    batch = next(
+        robomix.Stream(
+            opened(entries[1], action_space={"relative": True}), policy.bundle, 4, image_size=None
+        )
+    )
+    [(_, own)] = entries[1]["source"].read([0], ["action", "observation.state"])
+    with replaying(batch) as seen:
+        replies = policy.infer_batch(
+            [{"prompt": "", "state": s} for s in own["observation.state"][batch["frame"]]]
+        )
+    np.testing.assert_allclose(seen["state"], batch["state"], atol=1e-5)
+    assert (seen["action_dim_mask"] == (np.arange(20) >= 10)).all()
+    recorded = own["action"][STEPS.reshape(FRAMES, CHUNK)[batch["frame"]]]
+    np.testing.assert_allclose(
+        [r["actions"] for r in replies], recorded, atol=2e-3 if method == "flow" else 0.5
+    )

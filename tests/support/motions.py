@@ -99,3 +99,26 @@ def fit(mixture):
 
 STEPS = np.minimum(np.arange(FRAMES)[:, None] + np.arange(CHUNK), FRAMES - 1).ravel()
 STARTS = np.arange(FRAMES).repeat(CHUNK)
+
+
+def arms(name, seed):
+    """An entry with the "left" arm, the "right" one, "both", or only the "grippers" of both."""
+    sides, groups, columns = [name] if name in ("left", "right") else ["left", "right"], {}, []
+    for number, side in enumerate(sides):
+        first = sum(part.shape[-1] for part in columns)
+        position, rotation, grip = zip(
+            *(motion(10 * seed + number + n) for n in (0, 5)), strict=True
+        )
+        if name != "grippers":
+            columns += [
+                np.array(position),
+                np.array([r.as_matrix().reshape(-1, 9) for r in rotation]),
+            ]
+            groups[side] = {
+                "kind": "pose",
+                "dims": [*range(first, first := first + 12)],
+                "rotation": "matrix",
+            }
+        columns.append(np.array(grip))
+        groups[f"{side}_grip"] = {"kind": "gripper", "dims": [first], "closed": 0, "open": 1}
+    return entry(*np.concatenate(columns, axis=-1), groups, name)

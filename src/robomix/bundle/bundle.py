@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robomix.bundle import folder as files
+from robomix.bundle import matching
 from robomix.bundle.heads import Head
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture import Mixture
@@ -21,6 +22,8 @@ class Bundle(files.Contents):
 
     Where a method takes `key`, that is a dataset's name or a head's key. Actions in robot units
     are as `Mixture.chunks` gives them, so relative to the state where the head has delta actions.
+    For a dataset that lacks some of its head's groups they have its own dimensions, while
+    normalized values and tokens have the head's, with zeros in the gaps.
 
     >>> actions, is_pad = mixture.chunks("lab/arm", episode=0)
     >>> bundle.decode(bundle.encode(actions, "lab/arm"), "lab/arm")  # `actions`, rounded
@@ -41,8 +44,8 @@ class Bundle(files.Contents):
 
     def normalize(self, actions: ArrayLike, key: str) -> Floats:
         """`(..., dims)` actions in robot units to float64 values of about -1 to 1."""
-        head = self.head(key)
-        return head.actions.normalize(_checked(actions, head.action_dim, "actions", key))
+        own = self.head(key).actions
+        return own.normalize(_checked(actions, own.present.sum(), "actions", key))
 
     def unnormalize(self, normalized: ArrayLike, key: str) -> Floats:
         """The inverse of `normalize`. Dimensions beyond the head's are padding, and are dropped."""
@@ -52,8 +55,8 @@ class Bundle(files.Contents):
 
     def normalize_state(self, state: ArrayLike, key: str) -> Floats:
         """As `normalize`, for `(..., state dims)`."""
-        head = self.head(key)
-        return head.state.normalize(_checked(state, head.state_dim, "state", key))
+        own = self.head(key).state
+        return own.normalize(_checked(state, own.present.sum(), "state", key))
 
     def encode(self, actions: ArrayLike, key: str) -> list[list[int]]:
         """The token ids of each chunk in `(n, chunk, dims)` or `(chunk, dims)` robot units.
@@ -86,7 +89,7 @@ class Bundle(files.Contents):
         if (dataset := self.manifest.datasets.get(name)) is None:
             members = [n for n, d in self.manifest.datasets.items() if d.head == name]
             raise ConfigError(f"{name} is a head. Name one of its datasets: {listing(members)}.")
-        actions = _checked(chunks, head.action_dim, "actions", name)
+        actions = _checked(chunks, head.actions.present.sum(), "actions", name)
         state = _checked(stored_state, dataset.state.stored_width, "a stored state", name)
         if actions.ndim < 2 or state.shape[:-1] != actions.shape[:-2]:
             raise ConfigError(
@@ -121,17 +124,11 @@ class Bundle(files.Contents):
         return Pipeline((*self.manifest.datasets[name].pipeline.steps, head.normalize, head.pad))
 
     def require_match(self, mixture: Mixture) -> None:
-        """Raise a `ConfigError` that lists what differs, unless the statistics are `mixture`'s.
+        """Raise a `ConfigError` that lists what differs, unless it serves `mixture`.
 
-        Weights and VQA entries may differ, as the statistics do not depend on them.
+        It serves any subset of its datasets, with any weights and VQA entries.
         """
-        if found := self.manifest.differences(mixture):
-            lines = [*found[:12], *([f"and {len(found) - 12} more"] if len(found) > 12 else [])]
-            raise ConfigError(
-                "The bundle does not fit this mixture:\n"
-                + "".join(f"  {line}\n" for line in lines)
-                + "Fit the bundle again, or use the mixture, chunk size and seed it was fitted on."
-            )
+        matching.require_match(self.manifest, mixture)
 
     def for_training(self, mixture: Mixture) -> "Bundle":
         """This bundle as a run on `mixture` must save it, so that serving fills the same slots."""
@@ -140,7 +137,7 @@ class Bundle(files.Contents):
 
     def head(self, key: str) -> Head:
         """The statistics and normalizers of a dataset or a head."""
-        return self.heads[self.head_key(key)]
+        return self._members.get(key) or self.heads[self.head_key(key)]
 
     def head_key(self, key: str) -> str:
         """The key of a dataset's head, or `key` itself if that is one."""
@@ -159,6 +156,11 @@ class Bundle(files.Contents):
         return self.head(key).token_width
 
     @property
+    def parent(self) -> str | None:
+        """The fingerprint of the bundle that this one extends, if any."""
+        return self.manifest.parent.fingerprint if self.manifest.parent else None
+
+    @property
     def head_keys(self) -> list[str]:
         return list(self.heads)
 
@@ -175,6 +177,16 @@ class Bundle(files.Contents):
     def state_dim(self) -> int:
         """The width that holds every head's state."""
         return max(head.state_dim for head in self.heads.values())
+
+    @cached_property
+    def _members(self) -> dict[str, Head]:
+        """The datasets that lack part of their head. Those that lack the same share one object."""
+        shared: dict[object, Head] = {}
+        return {
+            name: shared.setdefault((d.head, *own.items()), self.heads[d.head].of_member(own))
+            for name, d in self.manifest.datasets.items()
+            if (own := d.places)
+        }
 
     def __repr__(self) -> str:
         return f"<Bundle of {listing(self.heads)}; chunk_size={self.chunk_size}>"

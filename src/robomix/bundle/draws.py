@@ -11,6 +11,9 @@ from robomix.mixture import Mixture, Part, RobotEntry, scores
 
 # A block of this many float64 values stays in the processor's cache through the whole path.
 _BLOCK_VALUES = 1 << 19
+# Reports judge every chunk, up to this many in all and at least _FEWEST for each dataset.
+_MOST_JUDGED = 100_000
+_FEWEST = 64
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,36 @@ def draws(entry: RobotEntry, part: Part, total: int, seed: int) -> Iterator[Draw
         yield Draw(entry, part, total, seed, numbers[start : start + step])
 
 
+def judged_draws(entry: RobotEntry, part: Part, datasets: int, seed: int) -> Iterator[Draw]:
+    """The frames of `part` that a report on that many `datasets` measures, each once."""
+    return draws(entry, part, min(part.frames, max(_FEWEST, _MOST_JUDGED // datasets)), seed)
+
+
 def judged_part(entry: RobotEntry) -> Part:
     """The held-out episodes, or the training ones where there are none; reports say which."""
     return entry.val if entry.val.frames else entry.train
 
 
+def part_of(
+    mixture: Mixture, entries: Sequence[RobotEntry], odds: Sequence[float] | None = None
+) -> Mixture:
+    """Some entries of `mixture` as one of their own, weighed by `odds` or else by their frames."""
+    weights = None
+    if odds is not None:
+        own = dict(zip((entry.position for entry in entries), odds, strict=True))
+        weights = [own.get(position, 0.0) for position in range(len(mixture.config.datasets))]
+    config = mixture.config.model_copy(update={"weights": weights, "stages": None})
+    return Mixture(config, entries, {})
+
+
+def mean_shares(mixture: Mixture) -> dict[str, float]:
+    """Each robot entry's share in a fit."""
+    return {entry.name: mixture.shares[entry.name] for entry in mixture.robots}
+
+
 def quotas(mixture: Mixture, total: int) -> dict[str, int]:
     """How many of `total` chunks each robot entry gives, by the mixture's shares."""
-    shares = {entry.name: mixture.shares[entry.name] for entry in mixture.robots}
+    shares = mean_shares(mixture)
     mixture.require_actions()
     return dict(zip(shares, _apportion(list(shares.values()), total), strict=True))
 

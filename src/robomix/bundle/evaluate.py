@@ -1,6 +1,6 @@
 """`fit_report.json`: how long and how exact the tokens are on episodes that the fit never saw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from robomix import progress
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import Draw, draws, judged_part
+from robomix.bundle.draws import Draw, draws, judged_draws, judged_part
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Settings
 from robomix.engine import LocalEngine
@@ -27,9 +27,6 @@ from robomix.records import (
 from robomix.tokenizer import Tokenizer
 from robomix.transforms import Floats
 
-# Every held-out chunk is judged, up to this many in all and at least _FEWEST for each dataset.
-_MOST_CHUNKS = 100_000
-_FEWEST = 64
 _EXAMPLES = 6
 # The trade between scales: the multiples to try, on this many chunks of this many datasets.
 _TRADE_FACTORS = (0.25, 0.5, 1, 2, 4)
@@ -52,30 +49,28 @@ class _Judged:
 
 
 def fit_report(
-    mixture: Mixture, bundle: Bundle, fitted: Mapping[str, int], limit_setting: str
+    mixture: Mixture, bundle: Bundle, fitted: Mapping[str, int], limit_setting: str, known: Sequence[DatasetFit] = (),
 ) -> FitReport:
-    """`fitted` is each dataset's chunks in the fit; `limit_setting` names the token limit."""
-    entries, limit = mixture.robots, bundle.manifest.settings.max_tokens
-    each = max(_FEWEST, _MOST_CHUNKS // len(entries))
-    tasks = [
-        draw
-        for entry in entries
-        for draw in draws(
-            entry, judged_part(entry), min(each, judged_part(entry).frames), mixture.seed
-        )
-    ]
+    """`fitted` is each dataset's chunks in the fit; `limit_setting` names the token limit.
+
+    The rows that are `known` already are not measured again.
+    """
+    rows, limit = {row["name"]: row for row in known}, bundle.manifest.settings.max_tokens
+    entries = [entry for entry in mixture.robots if entry.name not in rows]
+    datasets = len(mixture.robots)
+    tasks = [d for e in entries for d in judged_draws(e, judged_part(e), datasets, mixture.seed)]
     blocks: dict[str, list[_Judged]] = {entry.name: [] for entry in entries}
     judged = LocalEngine().map(partial(_judge, bundle), tasks)
     for draw, block in zip(tasks, progress.track(judged, "Round trips", len(tasks)), strict=True):
         blocks[draw.entry.name].append(block)
-    datasets = [_dataset_report(e, blocks[e.name], fitted[e.name], limit) for e in entries]
-    _warn_about_losses(datasets, limit, limit_setting)
+    rows |= {e.name: _dataset_report(e, blocks[e.name], fitted[e.name], limit) for e in entries}
+    _warn_about_losses([rows[entry.name] for entry in entries], limit, limit_setting)
     settings = bundle.manifest.chunking.model_dump() | bundle.manifest.settings.model_dump()
     return {
         "settings": cast(FitSettings, settings),
         "alphabet": [bundle.tokenizer.min_token, bundle.tokenizer.max_token],
-        "token_limit": max(dataset["tokens"]["max"] for dataset in datasets),
-        "datasets": datasets,
+        "token_limit": max(row["tokens"]["max"] for row in rows.values()),
+        "datasets": [rows[entry.name] for entry in mixture.robots],
         "heads": {key: _flat_dimensions(head) for key, head in bundle.heads.items()},
         "trade": _trade(mixture, bundle),
         "examples": [_example(bundle, entry) for entry in _showcase(mixture)],
@@ -160,7 +155,8 @@ def _example(bundle: Bundle, entry: RobotEntry) -> ExampleChunk:
     part = judged_part(entry)
     rows = part.rows(np.linspace(0, part.frames - 1, 16).astype(np.int64))
     actions = entry.chunks(rows)[0]
-    best = int(np.median(bundle.normalize(actions, entry.name).std(axis=1), axis=1).argmax())
+    own = bundle.head(entry.name).actions
+    best = int(np.median(own.taken(own.normalize(actions)).std(axis=1), axis=1).argmax())
     packed, restored = bundle.round_trip(actions[best : best + 1], entry.name)
     episodes, frames = entry.locate(rows)
     known_tasks = not entry.columns.load()["unknown_ids"]

@@ -1,37 +1,43 @@
 """`fit`: from a mixture to its bundle."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
-from robomix import limits, progress
+from robomix import limits
+from robomix.bundle.afresh import checked_settings, fit_heads, fit_tokenizer, with_tokenizer
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import Draw, draws, quotas
-from robomix.bundle.evaluate import fit_report
-from robomix.bundle.heads import Head, make_heads, padding
-from robomix.bundle.manifest import Manifest, Settings
+from robomix.bundle.extension import extended
+from robomix.bundle.folder import is_bundle
+from robomix.bundle.manifest import Settings
 from robomix.bundle.profiles import Profile, find_profile
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, listing
+from robomix.errors import ConfigError
 from robomix.mixture import Mixture
-from robomix.stats import Statistics, compute_statistics
-from robomix.tokenizer import Block, Tokenizer, check_encoding, check_scale
+from robomix.tokenizer import Tokenizer, check_encoding
+from robomix.transforms import normalization_mode
 
-# The report holds a sample of chunks, with their errors, as float64 at the padded width.
-_CHUNKS_IN_MEMORY = 2000
+_DEFAULTS = {"total_chunks": 100_000, "vocab_size": 2048, "scale": 10, "encoding": "nearest"}
 
 
 def fit(
     mixture: Mixture,
-    total_chunks: int = 100_000,
-    vocab_size: int = 2048,
-    scale: float = 10,
+    total_chunks: int | None = None,
+    vocab_size: int | None = None,
+    scale: float | None = None,
     *,
     normalization: str | None = None,
     action_dim: int | None = None,
-    encoding: str = "nearest",
+    encoding: str | None = None,
     max_tokens: int | None = None,
     profile: str | None = None,
     config_version: int | None = None,
     exact_stats: bool = False,
+    tokenizer: Tokenizer | str | PathLike[str] | None = None,
+    extend: Bundle | str | PathLike[str] | None = None,
+    refit_heads: Iterable[str] = (),
     engine: Engine | None = None,
 ) -> Bundle:
     """Compute exact statistics per head, and fit one tokenizer on the training episodes.
@@ -39,11 +45,12 @@ def fit(
     The same data, settings and mixture seed give the same bundle, byte for byte, on any engine.
 
     Args:
-        total_chunks: how many chunks to fit the tokenizer on, drawn by the mixture's shares.
-        scale: coefficients are rounded to 1 / scale. More gives less error and more tokens.
+        total_chunks: how many chunks to fit the tokenizer on (100,000), drawn by the shares.
+        vocab_size: the number of token ids (2,048).
+        scale: coefficients are rounded to 1 / scale (10). More gives less error and more tokens.
         normalization: "quantile" (the default), "min_max" or "mean_std".
         action_dim: pad chunks to this width before tokenizing; by default each keeps its own.
-        encoding: "nearest" as in FAST, or "short", which rounds so as to save tokens.
+        encoding: "nearest" as in FAST (the default), or "short", which rounds so as to save tokens.
         max_tokens: your policy's token limit, to learn what share of chunks would exceed it.
         profile: "opentau", "lerobot" or "openpi", to normalize and pad as that trainer does. It
             sets the defaults of the four arguments above. You may choose any value that the
@@ -51,115 +58,84 @@ def fit(
         config_version: the OpenTau policy's, 0 or 1 (the default).
         exact_stats: use exact statistics where the profile would use the stored ones, because
             you will give them to the trainer.
+        tokenizer: use this one, and fit only statistics. Also a FAST folder, a bundle or a Hub id.
+        extend: a bundle, or its folder, to add this mixture to. Its tokenizer, its settings and the
+            statistics of its heads stay exactly as they are, so its chunks keep their ids.
+            `report["extension"]` says how the new data fares under them.
+        refit_heads: with `extend`, the heads whose statistics are to be computed again.
     """
     if not isinstance(mixture, Mixture):
         raise ConfigError("fit takes a Mixture: robomix.fit(robomix.Mixture.open(path)).")
-    rules = find_profile(profile, config_version, exact_stats)
-    settings = checked_settings(
-        mixture, rules, total_chunks, vocab_size, scale, normalization, action_dim, encoding
-    )
-    if max_tokens is not None:
-        limit = limits.whole_number("max_tokens", max_tokens, 1, 2**31)
-        settings = settings.model_copy(update={"max_tokens": limit})
     engine = engine or LocalEngine()
-    return fit_tokenizer(fit_heads(mixture, rules, settings, engine), engine)
+    refitted = [refit_heads] if isinstance(refit_heads, str) else list(refit_heads)
+    chosen = {
+        "total_chunks": total_chunks,
+        "vocab_size": vocab_size,
+        "scale": scale,
+        "normalization": normalization and normalization_mode(normalization),
+        "action_dim": action_dim,
+        "encoding": encoding and check_encoding(encoding),
+    }
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    if extend is not None:
+        if tokenizer is not None:
+            raise ConfigError("An extension keeps its bundle's tokenizer. Leave out one of them.")
+        parent = extend if isinstance(extend, Bundle) else Bundle.load(extend)
+        rules = _inherited_profile(parent, profile, config_version, exact_stats)
+        _require_same(chosen, parent.manifest.settings.model_dump(), "bundle that is extended")
+        settings = _with_limit(parent.manifest.settings, max_tokens)
+        return extended(parent, mixture, rules, settings, refitted, engine)
+    if refitted:
+        raise ConfigError("Only an extension has heads to refit. Give --extend BUNDLE too.")
+    rules, given = find_profile(profile, config_version, exact_stats), _loaded(tokenizer)
+    if given is not None:
+        own = {name: getattr(given, name) for name in ("vocab_size", "scale", "encoding")}
+        _require_same(chosen, own, "tokenizer")
+        chosen |= own
+    options: dict[str, Any] = _DEFAULTS | chosen
+    settings = _with_limit(checked_settings(mixture, rules, **options), max_tokens)
+    fitted = fit_heads(mixture, rules, settings, engine)
+    if given is None:
+        return fit_tokenizer(fitted, engine)
+    return with_tokenizer(replace(fitted, counts=dict.fromkeys(fitted.counts, 0)), given)
 
 
-def checked_settings(
-    mixture: Mixture,
-    profile: Profile,
-    total_chunks: int,
-    vocab_size: int,
-    scale: float,
-    normalization: str | None = None,
-    action_dim: int | None = None,
-    encoding: str = "nearest",
-) -> Settings:
-    """The caller's choices, with the profile's in place of those left out."""
-    is_single = profile.formula is not None and profile.formula.precision != "float64"
-    return Settings(
-        seed=mixture.seed,
-        total_chunks=limits.whole_number("total_chunks", total_chunks, 1, limits.TOTAL_CHUNKS),
-        vocab_size=limits.whole_number("vocab_size", vocab_size, 1, limits.VOCAB_SIZE),
-        scale=check_scale(scale),
-        encoding=profile.encoding(check_encoding(encoding)),
-        normalization=profile.normalization(normalization),
-        action_dim=_padded_width(mixture, profile.width(action_dim)),
-        max_tokens=profile.max_tokens,
-        profile=profile.name,
-        sidecars=profile.sidecars,
-        token_dtype="float32" if is_single else "float64",
+def _loaded(tokenizer: Tokenizer | str | PathLike[str] | None) -> Tokenizer | None:
+    if tokenizer is None or isinstance(tokenizer, Tokenizer):
+        return tokenizer
+    folder = Path(tokenizer).expanduser()
+    return Tokenizer.load(folder / "tokenizer" if is_bundle(folder) else tokenizer)
+
+
+def _with_limit(settings: Settings, max_tokens: int | None) -> Settings:
+    if max_tokens is None:
+        return settings
+    limit = limits.whole_number("max_tokens", max_tokens, 1, 2**31)
+    return settings.model_copy(update={"max_tokens": limit})
+
+
+def _require_same(chosen: Mapping[str, object], fixed: Mapping[str, object], owner: str) -> None:
+    for name, value in chosen.items():
+        if fixed.get(name, value) != value:
+            raise ConfigError(
+                f"The {owner} has {name} {fixed[name]}, which cannot become {value}. Leave that "
+                "option out, or fit a new tokenizer."
+            )
+
+
+def _inherited_profile(
+    parent: Bundle, name: str | None, config_version: int | None, exact_stats: bool
+) -> Profile:
+    """The rules that made the parent's heads, of which the caller may only repeat some."""
+    settings = parent.manifest.settings
+    versions = (sidecar.get("config_version") for sidecar in settings.sidecars.values())
+    own = {"profile": settings.profile, "config_version": next(versions, None)}
+    asked = {"profile": name and find_profile(name).name, "config_version": config_version}
+    _require_same({k: v for k, v in asked.items() if v is not None}, own, "bundle that is extended")
+    # Exact statistics stand among a trainer's only where they had to be widened.
+    used_stored = any(
+        not getattr(head, role).nearly_constant
+        for head in parent.heads.values()
+        for role in head.trainer_stats
     )
-
-
-@dataclass(frozen=True)
-class FittedHeads:
-    """All of a fit but its tokenizer."""
-
-    mixture: Mixture
-    profile: Profile
-    settings: Settings
-    statistics: Statistics
-    heads: dict[str, Head]
-    # How many chunks each dataset gives the tokenizer.
-    counts: dict[str, int]
-
-
-def fit_heads(
-    mixture: Mixture, profile: Profile, settings: Settings, engine: Engine
-) -> FittedHeads:
-    """The first half of `fit`: statistics, and from them each head's normalization and padding."""
-    counts, mode = quotas(mixture, settings.total_chunks), settings.normalization
-    width = settings.action_dim or max(entry.action_dim for entry in mixture.robots)
-    limits.require_memory(
-        f"Fitting on chunks of {mixture.chunk_size:,} steps and {width:,} dimensions",
-        _CHUNKS_IN_MEMORY * 8 * mixture.chunk_size * width,
-        "Choose a smaller chunk size or action_dim.",
-    )
-    statistics = compute_statistics(mixture, engine)
-    heads = make_heads(mixture, statistics.heads, profile, mode, engine)
-    if settings.action_dim:
-        values = padding(heads, profile, mode, settings.action_dim)
-        settings = settings.model_copy(update={"padding": values})
-    heads = {key: replace(head, pad=settings.pad(head.action_dim)) for key, head in heads.items()}
-    return FittedHeads(mixture, profile, settings, statistics, heads, counts)
-
-
-def fit_tokenizer(fitted: FittedHeads, engine: Engine) -> Bundle:
-    """The second half: fit on training chunks, drawn by the shares, and judge on held-out ones."""
-    mixture, settings = fitted.mixture, fitted.settings
-    tasks = [
-        (draw, fitted.heads[entry.head], settings.scale)
-        for entry in mixture.robots
-        for draw in draws(entry, entry.train, fitted.counts[entry.name], settings.seed)
-    ]
-    blocks = progress.track(engine.map(_quantize, tasks), "Quantizing chunks", len(tasks))
-    bundle = Bundle(
-        manifest=Manifest.of(mixture, settings),
-        heads=fitted.heads,
-        tokenizer=Tokenizer.fit_blocks(
-            blocks, settings.vocab_size, settings.scale, encoding=settings.encoding
-        ),
-        member_stats=fitted.statistics.of_members(mixture.heads),
-    )
-    report = fit_report(mixture, bundle, fitted.counts, fitted.profile.limit_setting)
-    return replace(bundle, report=report)
-
-
-def _quantize(task: tuple[Draw, Head, float]) -> Block:
-    draw, head, scale = task
-    rows, counts = draw.rows_and_counts()
-    return head.quantize(head.actions.normalize(draw.entry.chunks(rows)[0]), scale, counts)
-
-
-def _padded_width(mixture: Mixture, action_dim: int | None) -> int | None:
-    if action_dim is None:
-        return None
-    width = limits.whole_number("action_dim", action_dim, 1, limits.ACTION_DIM)
-    if wider := [entry for entry in mixture.robots if entry.action_dim > width]:
-        raise ConfigError(
-            f"{listing(entry.name for entry in wider)}: the actions are wider than action_dim "
-            f"{width}. Raise it to {max(entry.action_dim for entry in wider)}, or drop some with "
-            '"action_index".'
-        )
-    return width
+    return find_profile(settings.profile, own["config_version"], exact_stats or not used_stored)

@@ -78,6 +78,7 @@ class Contents:
         """A hash of all that decides normalized values and tokens."""
         manifest = self.manifest
         extensions = {name: steps.to_json() for name, steps in manifest.extensions.items()}
+        places = {name: own for name, d in manifest.datasets.items() if (own := d.places)}
         # Checkpoints hold this value, so what version 1 can express keeps version 1's inputs.
         return digest(
             manifest.chunking.chunk_size,
@@ -87,7 +88,7 @@ class Contents:
             sorted((name, dataset.head) for name, dataset in manifest.datasets.items()),
             json.dumps(self.normalization, sort_keys=True),
             self.tokenizer.fingerprint,
-            *([json.dumps(extensions, sort_keys=True)] if extensions else []),
+            *(json.dumps(more, sort_keys=True) for more in (extensions, places) if more),
         )
 
     def save_tokenizer(self, folder: str | PathLike[str]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from robomix.bundle.draws import part_of
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import listing, naming, warn
@@ -67,6 +68,13 @@ class Head:
     def token_width(self) -> int:
         """The dimensions per step in its tokens."""
         return self.pad.width or self.action_dim
+
+    def of_member(self, places: Mapping[str, tuple[int, ...]]) -> "Head":
+        """As a member sees it whose actions or state have only the dimensions at `places`."""
+        if not places:
+            return self
+        own = (replace(getattr(self, role), places=places.get(role)) for role in ROLES)
+        return replace(self, normalize=Normalize(*own))
 
     def stats_in_use(self, role: str) -> Summary:
         """The statistics behind the normalizer of "actions" or "state"."""
@@ -157,10 +165,10 @@ def _trainer_statistics(mixture: Mixture, profile: Profile, engine: Engine) -> T
         # No metadata describes transformed actions, so the trainer computes those from the data.
         if any(e.pipeline.on_samples.steps or e.pipeline.extensions.steps for e in members):
             unsplit += [replace(e, held_out=np.zeros_like(e.held_out)) for e in members]
-        trainer[key] = {role: _pool(members, role, profile, stored) for role in ROLES}
+        else:
+            trainer[key] = {role: _pool(members, role, profile, stored) for role in ROLES}
     if unsplit:
-        config = mixture.config.model_copy(update={"weights": None})
-        for key, stats in compute_statistics(Mixture(config, unsplit, {}), engine).heads.items():
+        for key, stats in compute_statistics(part_of(mixture, unsplit), engine).heads.items():
             trainer[key] = {role: summary.arrays for role, summary in stats.items()}
     return trainer
 

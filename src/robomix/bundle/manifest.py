@@ -1,16 +1,16 @@
-"""What a bundle records about how, and from what, it was fitted, and how a mixture differs."""
+"""What a bundle records about how, and from what, it was fitted."""
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_serializer
 
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Entry, Mixture, RobotEntry, find_root
 from robomix.storage import Json
-from robomix.transforms import Floats, Groups, Pad, Pipeline, Select, Values
+from robomix.transforms import ROLES, Floats, Groups, HeadGroups, Pad, Pipeline, Select, Values, head_groups, places
 
 _StoredPipeline = Annotated[
     Pipeline,
@@ -23,6 +23,12 @@ _StoredPipeline = Annotated[
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, populate_by_name=True)
+    # Fields that are written only where they are set, so that other bundles keep their bytes.
+    _rare: ClassVar[tuple[str, ...]] = ()
+
+    @model_serializer(mode="wrap")
+    def _without_rare(self, serialize: Any) -> Any:
+        return {k: v for k, v in serialize(self).items() if v or k not in self._rare}
 
 
 class Chunking(Record):
@@ -79,6 +85,10 @@ class Layout(Record):
     stored_width: int
     index: list[int] | None
     names: list[str] | None
+    # All the groups of its head, if it lacks some.
+    among: HeadGroups = ()
+
+    _rare = ("among",)
 
     @classmethod
     def of(cls, entry: RobotEntry, role: str) -> "Layout":
@@ -89,6 +99,7 @@ class Layout(Record):
             stored_width=vector.width,
             index=getattr(entry.pipeline.find(Select), role, None),
             names=entry.kept_names(role),
+            among=entry.among.get(role, ()),
         )
 
     @property
@@ -104,7 +115,7 @@ class Layout(Record):
 
 
 class DatasetRecord(Record):
-    """One robot entry of the mixture."""
+    """One robot entry of the mixture, or of one that an ancestor was fitted on."""
 
     head: str
     robot_type: str
@@ -146,6 +157,16 @@ class DatasetRecord(Record):
             content=entry.content_digest,
             pipeline=entry.restoring_pipeline,
         )
+
+    @property
+    def places(self) -> dict[str, tuple[int, ...]]:
+        """For each role in which it lacks some of its head's dimensions: those that it has."""
+        among = {role: getattr(self, role).among for role in ROLES}
+        return {role: places(head_groups(self.pipeline, role), own) for role, own in among.items() if own}
+
+    def head_groups(self, role: str) -> HeadGroups:
+        """The groups of its head's "actions" or "state"; none if it declares none itself."""
+        return getattr(self, role).among or head_groups(self.pipeline, role)
 
     def require_rotations(self, state: Floats, name: str) -> None:
         """Raise unless finite `(n, stored dims)` states hold rotations where groups declare any."""
@@ -190,6 +211,16 @@ class MixtureRecord(Record):
         )
 
 
+class Parent(Record):
+    """The bundle that another one extends."""
+
+    fingerprint: str
+    # Tells apart bundles that differ only in the episodes that they have recorded.
+    mixture_fingerprint: str
+    # The heads whose statistics were renewed. Its others, and its tokenizer, were kept.
+    refitted: list[str]
+
+
 class Manifest(Record):
     """`manifest.json`, but for the format, the fingerprint and the heads."""
 
@@ -200,6 +231,9 @@ class Manifest(Record):
     # Name to reason, for the entries left out as broken.
     skipped: dict[str, str]
     mixture: MixtureRecord = Field(alias="recipe")
+    parent: Parent | None = None
+
+    _rare = ("parent",)
 
     @classmethod
     def of(cls, mixture: Mixture, settings: Settings) -> "Manifest":
@@ -230,67 +264,6 @@ class Manifest(Record):
             for entry in mixture.robots
         }
         return self.model_copy(update={"datasets": self.datasets | datasets})
-
-    def differences(self, mixture: Mixture) -> list[str]:
-        """A line for each difference that would change a head's statistics or its chunks."""
-        mixture.load()
-        fitted, robots = self.chunking.model_dump(), {e.name: e for e in mixture.robots}
-        lines = [
-            f"{name} is {value}, but was {fitted[name]}"
-            for name, value in Chunking.of(mixture).model_dump().items()
-            if value != fitted[name]
-        ]
-        if added := [name for name in robots if name not in self.datasets]:
-            lines.append(f"not in the bundle: {listing(added)}")
-        if gone := [name for name in self.datasets if name not in robots]:
-            lines.append(f"not in the mixture: {listing(gone)}")
-        seeds = (mixture.seed, self.settings.seed)
-        for name, was in self.datasets.items():
-            if name in robots:
-                found = _entry_differences(DatasetRecord.of(robots[name]), was, seeds)
-                lines += [f"{name}: {line}" for line in found]
-        return lines
-
-
-def _entry_differences(
-    now: DatasetRecord, was: DatasetRecord, seeds: tuple[int, int]
-) -> Iterator[str]:
-    def compared(dataset: DatasetRecord) -> dict[str, object]:
-        pipeline = dataset.pipeline
-        steps = Pipeline(pipeline.on_frames.extensions.steps + pipeline.on_samples.steps)
-        return {
-            "head": dataset.head,
-            "fps": dataset.fps,
-            "action width": len(dataset.actions.kept),
-            "state width": len(dataset.state.kept),
-            "the transform": steps.describe(),
-        }
-
-    before = compared(was)
-    for what, value in compared(now).items():
-        if value != before[what]:
-            yield f"{what} is {value}, but was {before[what]}"
-    if (now.train_episodes, now.val_episodes) != (was.train_episodes, was.val_episodes):
-        changed = {*now.train_episodes} ^ {*was.train_episodes}
-        changed |= {*now.val_episodes} ^ {*was.val_episodes}
-        seed = "; the seed is {}, but was {}".format(*seeds) if len(set(seeds)) > 1 else ""
-        yield f"the selection or split of episodes differs in {listing(sorted(changed))}{seed}"
-    elif now.content != was.content:
-        chosen = [
-            (s.actions.columns, s.actions.index, s.state.columns, s.state.index) for s in (now, was)
-        ]
-        cause = "the data has changed" if chosen[0] == chosen[1] else "other columns are chosen"
-        yield f"its actions or states differ: {cause}"
-    else:
-        # The numbers are the same, but a served robot would get them in the wrong places.
-        for role, a, b in (("actions", now.actions, was.actions), ("state", now.state, was.state)):
-            if (a.stored_width, a.kept) != (b.stored_width, b.kept):
-                yield (
-                    f"the layout of its {role} is dimensions {a.kept} of {a.stored_width}, but was "
-                    f"{b.kept} of {b.stored_width}"
-                )
-            elif a.names and b.names and a.names != b.names:
-                yield f"the layout of its {role} is {listing(a.names)}, but was {listing(b.names)}"
 
 
 def _cameras_of(entry: RobotEntry) -> Json:

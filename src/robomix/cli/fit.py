@@ -1,5 +1,6 @@
 """`robomix fit`, and `robomix demo`, which fits generated data."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,7 @@ from typer import Option
 from robomix.cli import options, terminal
 from robomix.cli.data import print_plan
 from robomix.errors import listing
-from robomix.records import FitReport
+from robomix.records import ExtensionReport, FitReport
 
 _MOST_ROWS = 30
 
@@ -18,15 +19,15 @@ def fit(
     mixture: options.MixtureArgument,
     out: Annotated[Path, Option(help="The folder for the bundle.", show_default=False)],
     chunk_size: options.ChunkSize = None,
-    total_chunks: Annotated[int, Option(help="Chunks to fit the tokenizer on.")] = 100_000,
-    vocab_size: Annotated[int, Option(help="Number of token ids.")] = 2048,
-    scale: Annotated[float, Option(help="More gives less error and more tokens.")] = 10,
+    total_chunks: Annotated[int | None, Option(help="Chunks to fit the tokenizer on.", show_default="100000")] = None,
+    vocab_size: Annotated[int | None, Option(help="Number of token ids.", show_default="2048")] = None,
+    scale: Annotated[float | None, Option(help="More gives less error and more tokens.", show_default="10")] = None,
     seed: options.Seed = None,
     normalization: Annotated[
         str | None, Option(help="quantile, min-max or mean-std.", show_default="quantile")
     ] = None,
     action_dim: Annotated[int | None, Option(help="Pad chunks to this width for tokens.")] = None,
-    encoding: Annotated[str, Option(help="nearest, or short (with --scale 12).")] = "nearest",
+    encoding: Annotated[str | None, Option(help="nearest, or short (with --scale 12).", show_default="nearest")] = None,
     max_tokens: Annotated[int | None, Option(help="Report chunks over this limit.")] = None,
     profile: Annotated[
         str | None, Option("--for", help="Normalize and pad as opentau, lerobot or openpi does.")
@@ -37,7 +38,11 @@ def fit(
     exact_stats: Annotated[
         bool, Option("--exact-stats", help="With --for: use exact statistics, not stored ones.")
     ] = False,
+    tokenizer: Annotated[str | None, Option(help="Use this one: a FAST folder, a bundle or a Hub id.")] = None,
+    extend: Annotated[Path | None, Option(help="Add to this bundle, keeping its tokens and statistics.")] = None,
+    refit_head: Annotated[list[str] | None, Option(help="With --extend: renew this head's statistics.")] = None,
     skip_broken: options.SkipBroken = False,
+    as_json: options.JsonFlag = False,
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
@@ -45,8 +50,13 @@ def fit(
     import robomix
     from robomix.bundle import find_profile, require_free
 
-    find_profile(profile, config_version).normalization(normalization)
     require_free(out.expanduser())
+    parent = None if extend is None else robomix.Bundle.load(extend)
+    if parent is None:
+        find_profile(profile, config_version).normalization(normalization)
+    else:
+        chunk_size = parent.chunk_size if chunk_size is None else chunk_size
+        seed = parent.manifest.settings.seed if seed is None else seed
     with options.open_engine(engine, ray_address) as runner:
         bundle = robomix.fit(
             robomix.Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken, engine=runner),
@@ -60,10 +70,16 @@ def fit(
             profile=profile,
             config_version=config_version,
             exact_stats=exact_stats,
+            tokenizer=tokenizer,
+            extend=parent,
+            refit_heads=refit_head or (),
             engine=runner,
         )
     bundle.save(out)
-    print_fit(bundle.report, out)
+    if as_json:
+        print(json.dumps(bundle.report))
+    else:
+        print_fit(bundle.report, out)
 
 
 def demo(
@@ -120,7 +136,47 @@ def print_fit(report: FitReport, out: Path) -> None:
     for skipped in report["plan"]["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
     terminal.say(_token_advice(report))
+    if "extension" in report:
+        _print_extension(report["extension"])
     terminal.say(f"Saved the bundle in {out}. Its report is {out / 'report.html'}")
+
+
+def _print_extension(report: ExtensionReport) -> None:
+    terminal.say(f"\nNew heads: {listing(report['new_heads']) or 'none'}.")
+    if report["refitted_heads"]:
+        terminal.say(f"Refitted, so with other ids than before: {listing(report['refitted_heads'])}.")
+    if not report["datasets"]:
+        return terminal.say("No dataset is new or has changed.")
+    rows = sorted(report["datasets"], key=lambda row: -row["most_outside"])
+    terminal.print_table(
+        ["new data", "episodes", "outside", "clipped", "tokens", "fresh fit"],
+        [
+            [
+                row["name"],
+                row["episodes"],
+                f"{row['most_outside']:.1%}",
+                f"{row['clipped_share']:.1%}",
+                f"{row['tokens']:.1f}",
+                "-" if row["fresh_tokens"] is None else f"{row['fresh_tokens']:.1f}",
+            ]
+            for row in rows[:_MOST_ROWS]
+        ],
+    )
+    terminal.say(
+        "\nThe worst dimension's share outside q01 to q99 (2% when fitted), the share of chunks with "
+        "clipped coefficients, and tokens per chunk beside those of a fit from nothing."
+    )
+    if heads := report["heads_due"]:
+        flags = shlex.join(word for key in heads for word in ("--refit-head", key))
+        terminal.say(f"A refit of statistics is due. This renews them, and changes ids: {flags}")
+    if report["tokenizer_due"]:
+        terminal.say(
+            f"A refit of the tokenizer is due for {listing(report['tokenizer_due'])}. That takes a "
+            "fit without --extend, whose tokens a policy must learn anew."
+        )
+    if not heads and not report["tokenizer_due"]:
+        terminal.say("No refit is due.")
+    return None
 
 
 def _token_advice(report: FitReport) -> str:

@@ -1,6 +1,7 @@
 """A mixture's entries: which episodes each has on either side of the split, and their samples."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,20 @@ from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
 from robomix.sources import EpisodeSource, SourceInfo
 from robomix.storage import digest
-from robomix.transforms import ROLES, Anchors, Floats, Groups, Ints, Pipeline, Select, Values
+from robomix.transforms import (
+    ROLES,
+    Anchors,
+    Floats,
+    HeadGroups,
+    describe_shape,
+    head_groups,
+    Groups,
+    Ints,
+    Pipeline,
+    Select,
+    Values,
+    places,
+)
 
 if TYPE_CHECKING:
     from robomix.sources.vqa import VqaSource
@@ -120,6 +134,8 @@ class RobotEntry(_Entry):
     history: int
     # Equal for entries that read the same folder or the same object.
     origin: str
+    # By role, where it lacks some of its head's groups: all of those.
+    among: Mapping[str, HeadGroups] = field(default_factory=dict)
 
     @cached_property
     def head(self) -> str:
@@ -179,10 +195,32 @@ class RobotEntry(_Entry):
         stored, select = getattr(self.roles, role).names(self.info), self.pipeline.find(Select)
         return select.names(role, stored) if select and stored is not None else stored
 
-    def groups(self, role: str) -> list[str]:
-        """Each group of "actions" or "state" after conversion, in words; none if undeclared."""
-        step = self.pipeline.find(Groups)
-        return [group.describe() for group in step.groups(role)] if step else []
+    def groups(self, role: str) -> HeadGroups:
+        """The groups of "actions" or "state" at the end of `pipeline`; none if undeclared."""
+        return head_groups(self.pipeline, role)
+
+    def layout(self, role: str) -> tuple[int, ...]:
+        """For each of its dimensions at the end of `pipeline`, the place in its head. Ascending."""
+        if role in self.among:
+            return places(self.groups(role), self.among[role])
+        return tuple(range(self.widths[role]))
+
+    def head_width(self, role: str) -> int:
+        """The width of its head's "actions" or "state"."""
+        return sum(group.width for group in self.among.get(role, ())) or self.widths[role]
+
+    def placed_among(self, groups: Mapping[str, HeadGroups]) -> "RobotEntry":
+        """This entry in a head with these `groups` by role, which include its own."""
+        among = {r: groups[r] for r in ROLES if self.groups(r) not in ((), groups[r])}
+        return self if among == self.among else replace(self, among=among)
+
+    @property
+    def shape(self) -> str:
+        """Equal for the members of a head, and fit for a message."""
+        widths = {role: self.head_width(role) for role in ROLES}
+        return describe_shape(
+            self.pipeline, widths, self.among.get("actions") or self.groups("actions")
+        )
 
     @cached_property
     def restoring_pipeline(self) -> Pipeline:
@@ -201,7 +239,8 @@ class RobotEntry(_Entry):
     def as_frames(self) -> "RobotEntry":
         """This entry without its steps on samples, so with the dimensions of `values`."""
         steps = (*self.pipeline.on_frames.steps, self.pipeline.resample)
-        return replace(self, pipeline=Pipeline(steps))
+        among = {role: tuple(g.in_frames() for g in own) for role, own in self.among.items()}
+        return replace(self, pipeline=Pipeline(steps), among=among)
 
     def column_order(self, role: str) -> tuple[object, ...]:
         """Where each dimension of "actions" or "state" stands in what a robot sends and takes."""

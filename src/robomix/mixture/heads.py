@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture.entries import RobotEntry
-from robomix.transforms import ROLES
+from robomix.transforms import ROLES, HeadGroups, describe_groups, in_one_order
 
 _HOW_TO_POOL = 'To pool entries, give them the same "robot_type" and "control_mode".'
 
@@ -19,54 +20,95 @@ def members_by_head(entries: Sequence[RobotEntry]) -> dict[str, list[RobotEntry]
     return dict(members)
 
 
-def misfits(entries: Sequence[RobotEntry]) -> dict[str, RobomixError]:
-    """By name, each entry that cannot share statistics with most of its head, and why."""
+def assemble_heads(
+    entries: Sequence[RobotEntry],
+) -> tuple[list[RobotEntry], dict[str, RobomixError]]:
+    """The entries, each knowing its head's groups; and by name, why some cannot be in their head.
+
+    Members without groups are taken to store what all of their head's become. Where members
+    disagree, the majority stands.
+    """
     errors: dict[str, RobomixError] = {}
+    placed: dict[str, RobotEntry] = {}
     for head, members in members_by_head(entries).items():
-        shapes = [_shape(member) for member in members]
-        usual = Counter(shapes).most_common(1)[0][0]
-        errors |= {
-            member.name: DataError(
-                f"{member.name} has {shape}, but {members[shapes.index(usual)].name} in the same "
-                f"head {head} has {usual}. Members of a head need equal widths: give one another "
-                '"robot_type" or "control_mode", or choose "action_index" and "state_index".'
-            )
-            for member, shape in zip(members, shapes, strict=True)
-            if shape != usual
-        }
-        errors |= _unlike_groups(head, members)
+        groups = {}
+        for role in ROLES:
+            groups[role], unlike = _head_groups(head, members, role)
+            errors |= unlike
+        agreeing = [e.placed_among(groups) for e in members if e.name not in errors]
+        placed |= {entry.name: entry for entry in agreeing}
+        errors |= _unlike_shapes(head, agreeing)
     tagged = {entry.head for entry in entries if not entry.falls_back}
     for entry in entries:
         if entry.name in tagged and (entry.falls_back or entry.head != entry.name):
             errors[entry.name] = ConfigError(
                 f"{entry.name} is also a head's key. Rename the entry."
             )
-    return errors
+    return [placed.get(entry.name, entry) for entry in entries], errors
 
 
-def _unlike_groups(head: str, members: Sequence[RobotEntry]) -> dict[str, RobomixError]:
-    """Members without groups are taken to store what those of the others become."""
+def _head_groups(
+    head: str, members: Sequence[RobotEntry], role: str
+) -> tuple[HeadGroups, dict[str, RobomixError]]:
+    declaring = defaultdict(list)
+    for member in members:
+        declaring[member.groups(role)].append(member.name)
+    if (groups := in_one_order(declaring)) is not None:
+        return groups, {}
+    agreed: list[HeadGroups] = []
     errors: dict[str, RobomixError] = {}
-    for role in ROLES:
-        declared = {member.name: ", ".join(g) for member in members if (g := member.groups(role))}
-        for usual, _ in Counter(declared.values()).most_common(1):
-            peer = next(name for name, groups in declared.items() if groups == usual)
-            errors |= {
-                name: DataError(
-                    f"{name} has the groups {groups} in its {role}, but {peer} in the same head "
-                    f"{head} has {usual}. Write the same groups in the same order, or give one "
-                    'another "robot_type" or "control_mode".'
-                )
-                for name, groups in declared.items()
-                if groups != usual
-            }
-    return errors
+    for own in sorted(declaring, key=lambda own: -len(declaring[own])):
+        if in_one_order([*agreed, own]) is not None:
+            agreed.append(own)
+            continue
+        rivals = [other for other in agreed if in_one_order([other, own]) is None]
+        peers = " and ".join(
+            f"{declaring[other][0]} has {describe_groups(other)}"
+            for other in rivals[:1] or filter(None, agreed[:4])
+        )
+        errors |= {
+            name: DataError(
+                f"{name} has the groups {describe_groups(own)} in its {role}, but in the same head "
+                f"{head}, {peers}. Give groups of one name the same kind and width, and write them "
+                'in the same order; or give one entry another "robot_type" or "control_mode".'
+            )
+            for name in declaring[own]
+        }
+    return in_one_order(own for own in declaring if own in agreed) or (), errors
+
+
+def _unlike_shapes(head: str, members: Sequence[RobotEntry]) -> dict[str, RobomixError]:
+    shapes = [member.shape for member in members]
+    return {
+        member.name: DataError(
+            f"{member.name} has {shape}, but {members[shapes.index(usual)].name} in the same "
+            f"head {head} has {usual}. Members of a head need equal widths: give one another "
+            '"robot_type" or "control_mode", or choose "action_index" and "state_index".'
+        )
+        for usual, _ in Counter(shapes).most_common(1)
+        for member, shape in zip(members, shapes, strict=True)
+        if shape != usual
+    }
 
 
 def warn_about_separate_heads(entries: Sequence[RobotEntry]) -> None:
-    """Point out entries that get statistics of their own, perhaps by accident."""
+    """Point out entries and groups that get statistics of their own, perhaps by accident."""
     _warn_about_fallbacks(entries)
     _warn_about_lookalikes(entries)
+    _warn_about_unshared_groups(entries)
+
+
+def _warn_about_unshared_groups(entries: Sequence[RobotEntry]) -> None:
+    """One arm beside two is meant. Where nobody has all the groups, one may have two names."""
+    for head, members in members_by_head(entries).items():
+        for role in ROLES:
+            if all(role in member.among for member in members):
+                own = {tuple(g.name for g in m.groups(role)): m.name for m in reversed(members)}
+                has = listing((f"{name} has {', '.join(g)}" for g, name in own.items()), most=4)
+                warn(
+                    f"No member of {head} has all the groups of its {role}: {has}. What a member "
+                    "lacks is masked for it. If two of these are one thing, give them one name."
+                )
 
 
 def _warn_about_fallbacks(entries: Sequence[RobotEntry]) -> None:
@@ -96,10 +138,3 @@ def _warn_about_lookalikes(entries: Sequence[RobotEntry]) -> None:
             f"The heads {listing(alike)} differ only in letter case, accents or punctuation, yet "
             f"get separate statistics. {_HOW_TO_POOL}"
         )
-
-
-def _shape(entry: RobotEntry) -> str:
-    shape = f"action width {entry.action_dim} and state width {entry.state_dim}"
-    # Steps on frames may differ: they are how unlike datasets come to mean the same.
-    steps = entry.pipeline.on_samples
-    return f"{shape}, with {steps.describe()}" if steps.steps else shape

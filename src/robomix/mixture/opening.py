@@ -21,7 +21,7 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
-from robomix.mixture.heads import misfits
+from robomix.mixture.heads import assemble_heads
 from robomix.mixture.names import entry_names
 from robomix.mixture.roles import resolve_roles
 from robomix.sources import EpisodeSource, Fault, SourceInfo, open_cached, open_on_hub, open_root
@@ -93,7 +93,10 @@ def open_entries(config: MixtureConfig, engine: Engine, *, mend: bool = False) -
         _decode(openings, config, engine, mend)
     sound = [o.entry for o in openings if isinstance(o.entry, RobotEntry) and not o.error]
     by_name = {opening.name: opening for opening in openings}
-    for name, misfit in misfits(sound).items():
+    placed, misfits = assemble_heads(sound)
+    for entry in placed:
+        by_name[entry.name].entry = entry
+    for name, misfit in misfits.items():
         by_name[name].error, by_name[name].error_kind = named(name, misfit), "head_widths"
         if not goes_on:
             raise named(name, misfit)

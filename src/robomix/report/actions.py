@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from robomix.records import (
     DatasetFit,
     ExampleChunk,
+    ExtensionReport,
     FitReport,
     FitSettings,
     FlatDimensions,
@@ -78,11 +79,27 @@ def heads(
         pooled = stats["heads"][key]["actions"]
         width, is_drawn = len(pooled["min"]), len(found) < _MOST_DRAWN
         drawn = _most_unusual(members[key], pooled) if is_drawn else {}
-        names = _dimension_names(planned.get(next(iter(drawn), "")), width)
-        strips = [_strip(names[d], d, pooled, drawn) for d in range(width if is_drawn else 0)]
+        names = _head_names(members[key], planned) if is_drawn else {}
+        dims = range(width if is_drawn else 0)
+        strips = [_strip(names.get(d, f"dim {d}"), d, pooled, drawn) for d in dims]
         resting = flat[key]["actions"]["nearly_constant"] if key in flat else []
         found.append(HeadRanges(key, len(members[key]), width, list(drawn), strips, resting))
     return found
+
+
+def _places(member: MomentsRecord) -> Sequence[int]:
+    """Where each of a member's dimensions stands in its head."""
+    return member.get("places") or range(len(member["min"]))
+
+
+def _head_names(members: Mapping[str, MomentsRecord], planned: Planned) -> dict[int, str]:
+    """Each dimension's name, from the first member that has it."""
+    names: dict[int, str] = {}
+    for name, own in members.items():
+        if name in planned:
+            own_names = _dimension_names(planned[name], len(own["min"]))
+            names = dict(zip(_places(own), own_names, strict=True)) | names
+    return names
 
 
 def _dimension_names(dataset: PlannedDataset | None, width: int) -> list[str]:
@@ -100,9 +117,9 @@ def _most_unusual(
 
     def distance(name: str) -> float:
         return max(
-            abs(own - shared) * scale
+            abs(own - pooled[key][d]) * scales[d]
             for key in ("mean", "std")
-            for own, shared, scale in zip(members[name][key], pooled[key], scales, strict=True)
+            for own, d in zip(members[name][key], _places(members[name]), strict=True)
         )
 
     return {name: members[name] for name in sorted(members, key=distance, reverse=True)[:COLOURS]}
@@ -117,10 +134,11 @@ def _strip(
     band = f"M{x(pooled['q01'][d]):g} 0V{height}H{x(pooled['q99'][d]):g}V0z"
     marks = [Mark(band, "solid band", f"q01 to q99: {_span(pooled['q01'][d], pooled['q99'][d])}")]
     for row, (member, own) in enumerate(members.items()):
-        path = f"M{x(own['min'][d]):g} {7 + _ROW * row}H{x(own['max'][d]):g}"
-        marks.append(
-            Mark(path, f"range c{row}", f"{member}: {_span(own['min'][d], own['max'][d])}")
-        )
+        if d in _places(own):
+            at = _places(own).index(d)
+            least, most = own["min"][at], own["max"][at]
+            path = f"M{x(least):g} {7 + _ROW * row}H{x(most):g}"
+            marks.append(Mark(path, f"range c{row}", f"{member}: {_span(least, most)}"))
     extent = f"always {short(low)}" if low == high else _span(low, high)
     return DimensionRange(name, extent, height, marks)
 
@@ -166,6 +184,7 @@ class TokenSection:
     trade: Chart | None
     lengths: Chart
     examples: list[RoundTrip]
+    extension: ExtensionReport | None
 
 
 def tokens(fit: FitReport, planned: Planned) -> TokenSection:
@@ -191,6 +210,7 @@ def tokens(fit: FitReport, planned: Planned) -> TokenSection:
         trade=_trade(fit["trade"], fit["settings"]["scale"]) if fit["trade"] else None,
         lengths=_lengths(datasets, shares, step, drawn_limit),
         examples=[_example(e, by_name[e["dataset"]], planned) for e in fit["examples"]],
+        extension=fit.get("extension"),
     )
 
 

@@ -126,10 +126,11 @@ def as_batch(
         for slot, frames in seen.images.items():
             [shown] = seen.robot.pipeline.resample.history_rows(Anchors.live(len(frames), steps))
             images[row, :, slot], image_mask[row, slot] = frames[shown], True
-    heads = [seen.robot.head for seen in observations]
+    names = [seen.robot.dataset for seen in observations]
+    heads = [run.bundle.head(name) for name in names]
     samples = Samples(
-        dataset=[seen.robot.dataset for seen in observations],
-        head=heads,
+        dataset=names,
+        head=[seen.robot.head for seen in observations],
         prompt=[seen.prompt for seen in observations],
         groups=[Group(np.array([row]), heads[row], own) for row, own in enumerate(values)],
         images=images,

@@ -56,7 +56,8 @@ def scripted_expert(task: str) -> Callable[[Vector], Vector]:
 
     def act(observation: Vector) -> Vector:
         # The experts warn whenever they saturate, and some write into their argument.
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             return np.clip(expert.get_action(observation.copy()), -1, 1)
 
     return act

@@ -5,11 +5,11 @@ a fixed order. So every engine, with any number of threads, gives the same last 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from robomix import progress
 from robomix.engine import Engine
 from robomix.errors import DataError, listing
 from robomix.mixture import Mixture, RobotEntry, members_by_head
-from robomix.records import DatasetStats
+from robomix.records import DatasetStats, MomentsRecord
 from robomix.stats import kernels
 from robomix.stats.quantiles import Intervals, Search, merge_bins, sorted_quantiles
 from robomix.stats.summary import Moments, Summary
@@ -28,22 +28,32 @@ PIECE_VALUES = 1 << 19
 TASK_VALUES = 1 << 23
 _SAMPLE_VALUES = 1 << 21
 
+_PerDimension = TypeVar("_PerDimension", Moments, Summary)
+
 
 @dataclass(frozen=True)
 class Statistics:
     """Each maps to "actions" and "state"."""
 
+    # Over the dimensions that any of the members has, each from those that have it.
     heads: dict[str, dict[str, Summary]]
-    # Per entry, to show how the members of a head differ.
+    # Per entry, over its own dimensions, to show how the members of a head differ.
     members: dict[str, dict[str, Moments]]
+    # Where those stand in the head, for the entries and roles that lack some.
+    places: dict[str, dict[str, list[int]]]
 
     def of_members(self, heads: Mapping[str, str]) -> dict[str, DatasetStats]:
         """`members` as `stats.json` holds them, given each name's head."""
+
+        def record(name: str, role: str) -> MomentsRecord:
+            own, places = self.members[name][role].to_json(), self.places[name].get(role)
+            return {**own, "places": places} if places else own
+
         return {
             name: DatasetStats(
-                head=heads[name], actions=own["actions"].to_json(), state=own["state"].to_json()
+                head=heads[name], actions=record(name, "actions"), state=record(name, "state")
             )
-            for name, own in self.members.items()
+            for name in self.members
         }
 
 
@@ -54,10 +64,17 @@ class Piece:
     entry: RobotEntry
     role: str
     frames: range
+    # Whether values depend on the sample, as delta actions do, and cannot be taken frame by frame.
+    is_over_samples: bool
+    # The entry's dimensions to take; None for all.
+    dims: tuple[int, ...] | None = None
 
     @property
     def size(self) -> int:
-        return len(self.frames) * _values_per_frame(self.entry, self.role)
+        entry = self.entry
+        if self.is_over_samples:
+            return len(self.frames) * entry.action_dim * entry.pipeline.resample.chunk_size
+        return len(self.frames) * max(1, entry.widths[self.role])
 
     def values(self) -> NDArray[Any]:
         """`(rows, dims)`: a row per frame, or else per step of each frame's sample."""
@@ -66,41 +83,52 @@ class Piece:
     def blocks(self) -> list[NDArray[Any]]:
         """`values`, in parts that need no copying."""
         entry, frames = self.entry, self.frames
-        if _is_over_samples(entry, self.role):
+        if self.is_over_samples:
             rows = entry.train.rows(np.arange(frames.start, frames.stop, frames.step))
-            values = getattr(entry.samples(rows, history=1), self.role)
-            return [
-                np.ascontiguousarray(values).reshape(len(rows) * values.shape[1], values.shape[2])
-            ]
-        stored = entry.values(self.role)
-        return [stored[rows] for rows in entry.train.slices(frames.start, frames.stop)]
+            values = np.ascontiguousarray(getattr(entry.samples(rows, history=1), self.role))
+            blocks = [values.reshape(len(rows) * values.shape[1], values.shape[2])]
+        else:
+            stored = entry.values(self.role)
+            blocks = [stored[rows] for rows in entry.train.slices(frames.start, frames.stop)]
+        return blocks if self.dims is None else [b.take(self.dims, axis=1) for b in blocks]
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """The dimensions of a head's actions or state that the same members have, and their values."""
+
+    dims: list[int]
+    batches: list[list[Piece]]
 
 
 def compute_statistics(mixture: Mixture, engine: Engine) -> Statistics:
     """The exact statistics of every head, in memory that does not grow with the data."""
     mixture.load(engine)
-    most = mixture.config.delta_stats_max_rows
-    pools = {
-        (head, role): list(_batched([p for e in members for p in _pieces(e, role, most)]))
-        for head, members in members_by_head(mixture.robots).items()
-        for role in ROLES
-    }
-    steps = {key: _step(batches) for key, batches in pools.items()}
-    tasks = [(batch, steps[key]) for key, batches in pools.items() for batch in batches]
+    most, heads = mixture.config.delta_stats_max_rows, members_by_head(mixture.robots)
+    pools = {(key, role): _pools(own, role, most) for key, own in heads.items() for role in ROLES}
+    tasks = [
+        (batch, step)
+        for pool in chain(*pools.values())
+        for step in [_step(pool.batches)]
+        for batch in pool.batches
+    ]
     results = iter(list(progress.track(engine.map(_measure, tasks), "Statistics", len(tasks))))
-    statistics = Statistics(defaultdict(dict), defaultdict(dict))
-    for (head, role), batches in pools.items():
-        parts, kept = zip(*islice(results, len(batches)), strict=True)
-        members = _by_member(batches, parts)
-        pooled = _pooled(members, role)
-        if steps[head, role] is None:
-            quantiles = kept[0]
-        else:
-            quantiles = _search(Search(pooled, np.concatenate(kept)), batches, engine)
-        statistics.heads[head][role] = Summary.of(pooled, quantiles)
-        for name, moments in members.items():
-            statistics.members[name][role] = moments
-    return Statistics(dict(statistics.heads), dict(statistics.members))
+    statistics = Statistics({key: {} for key in heads}, {}, {})
+    for (head, role), own in pools.items():
+        summaries, by_member = [], defaultdict(list)
+        for pool in own:
+            summary, members = _summarized(pool, role, islice(results, len(pool.batches)), engine)
+            summaries.append((pool.dims, summary))
+            for name, moments in members.items():
+                by_member[name].append((pool.dims, moments))
+        for entry in heads[head]:
+            statistics.members.setdefault(entry.name, {})[role] = _joined(by_member[entry.name])
+            places = statistics.places.setdefault(entry.name, {})
+            if role in entry.among:
+                places[role] = list(entry.layout(role))
+        count = sum(parts[0][1].count for parts in by_member.values())
+        statistics.heads[head][role] = replace(_joined(summaries), count=count)
+    return statistics
 
 
 def moments_of(values: NDArray[Any]) -> Moments:
@@ -113,13 +141,37 @@ def moments_of(values: NDArray[Any]) -> Moments:
         return Moments(count, low.min(axis=0), high.max(axis=0), mean, squares.sum(axis=0))
 
 
-def _pieces(entry: RobotEntry, role: str, most_chunks: int | None) -> list[Piece]:
+def _pools(members: Sequence[RobotEntry], role: str, most_chunks: int | None) -> list[_Pool]:
+    # For all members alike, or those taken by frames would weigh a chunk's length less.
+    is_over_samples = any(
+        role == "actions" or step.changes_state
+        for entry in members
+        for step in entry.pipeline.on_samples.steps
+    )
+    layouts = [entry.layout(role) for entry in members]
+    distinct = [set(layout) for layout in set(layouts)]
+    by_owners = defaultdict(list)
+    for dim in sorted(set().union(*distinct)):
+        by_owners[tuple(dim in layout for layout in distinct)].append(dim)
+    pools = []
+    for dims in by_owners.values() or [[]]:
+        pieces = []
+        for entry, layout in zip(members, layouts, strict=True):
+            if set(dims) <= set(layout):
+                own = None if len(dims) == len(layout) else tuple(map(layout.index, dims))
+                whole = Piece(entry, role, range(entry.train.frames), is_over_samples, own)
+                pieces += _cut(whole, most_chunks)
+        pools.append(_Pool(dims, list(_batched(pieces))))
+    return pools
+
+
+def _cut(whole: Piece, most_chunks: int | None) -> list[Piece]:
     """All of an entry's training values; of samples at most `most_chunks`, evenly spaced."""
-    frames = range(entry.train.frames)
-    if most_chunks and _is_over_samples(entry, role):
+    frames = whole.frames
+    step = max(1, PIECE_VALUES // (whole.size // len(frames)))
+    if most_chunks and whole.is_over_samples:
         frames = frames[:: -(-len(frames) // most_chunks)]
-    step = max(1, PIECE_VALUES // _values_per_frame(entry, role))
-    return [Piece(entry, role, frames[at : at + step]) for at in range(0, len(frames), step)]
+    return [replace(whole, frames=frames[at : at + step]) for at in range(0, len(frames), step)]
 
 
 def _batched(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
@@ -133,17 +185,6 @@ def _batched(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
         batch.append(piece)
         size += piece.size
     yield batch
-
-
-def _is_over_samples(entry: RobotEntry, role: str) -> bool:
-    """Values that depend on the sample, as delta actions do, cannot be taken frame by frame."""
-    return any(role == "actions" or step.changes_state for step in entry.pipeline.on_samples.steps)
-
-
-def _values_per_frame(entry: RobotEntry, role: str) -> int:
-    if _is_over_samples(entry, role):
-        return entry.action_dim * entry.pipeline.resample.chunk_size
-    return max(1, entry.widths[role])
 
 
 def _step(batches: Sequence[Sequence[Piece]]) -> int | None:
@@ -165,6 +206,32 @@ def _measure(task: tuple[list[Piece], int | None]) -> tuple[list[Moments], NDArr
     return moments, sorted_quantiles(rows) if step is None else rows
 
 
+def _summarized(
+    pool: _Pool, role: str, measured: Iterable[tuple[list[Moments], NDArray[Any]]], engine: Engine
+) -> tuple[Summary, dict[str, Moments]]:
+    """The pool's statistics, and each member's moments, from what `_measure` gave its batches."""
+    parts, kept = zip(*measured, strict=True)
+    members = _by_member(pool.batches, parts)
+    pooled = _pooled(members, role, pool.dims)
+    if len(pool.batches) == 1:
+        return Summary.of(pooled, kept[0]), members
+    quantiles = _search(Search(pooled, np.concatenate(kept)), pool.batches, engine)
+    return Summary.of(pooled, quantiles), members
+
+
+def _joined(parts: Sequence[tuple[list[int], _PerDimension]]) -> _PerDimension:
+    """The statistics of several pools as one, in the order of their dimensions."""
+    first = parts[0][1]
+    if len(parts) == 1:
+        return first
+    order = np.argsort([dim for dims, _ in parts for dim in dims])
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for _, part in parts])[order]
+        for name in vars(first).keys() - {"count"}
+    }
+    return replace(first, **arrays)
+
+
 def _by_member(
     batches: Sequence[Sequence[Piece]], measured: Sequence[Sequence[Moments]]
 ) -> dict[str, Moments]:
@@ -175,12 +242,13 @@ def _by_member(
     return {name: reduce(Moments.merged, own) for name, own in parts.items()}
 
 
-def _pooled(members: dict[str, Moments], role: str) -> Moments:
+def _pooled(members: dict[str, Moments], role: str, dims: list[int]) -> Moments:
     pooled = reduce(Moments.merged, members.values())
     if not np.isfinite(pooled.squares).all():
+        dim = dims[np.argmin(np.isfinite(pooled.squares))]
         raise DataError(
-            f"{listing(members)}: {role} dimension {np.argmin(np.isfinite(pooled.squares))} holds "
-            "values too large to square. Find them with `robomix check`, and exclude them."
+            f"{listing(members)}: {role} dimension {dim} holds values too large to square. "
+            "Find them with `robomix check`, and exclude them."
         )
     return pooled
 

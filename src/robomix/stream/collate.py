@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import NotRequired, TypedDict
 
-from robomix.bundle import Bundle
+from robomix.bundle import Bundle, Head
 from robomix.errors import warn
 from robomix.media import Pixels
 from robomix.tokenizer import Packed
@@ -54,11 +54,11 @@ class Batch(Observations):
 
 
 class Group(NamedTuple):
-    """Samples of one head, normalized and at their own widths."""
+    """Samples that are normalized alike, at the widths of their head."""
 
     # Where each stands among the samples.
     places: Ints
-    head: str
+    head: Head
     values: Values
     tokens: Packed | None = None
 
@@ -92,11 +92,10 @@ def collate_observations(samples: Samples, bundle: Bundle, history: int | None) 
     action_dim_mask = np.zeros((count, bundle.action_dim), bool)
     # A VQA row is an episode of one frame.
     history_is_pad = np.tile(np.arange(steps) < steps - 1, (count, 1))
-    for places, key, values, _ in samples.groups:
-        head = bundle.heads[key]
+    for places, head, values, _ in samples.groups:
         state[places, :, : head.state_dim] = values.state
-        state_dim_mask[places, : head.state_dim] = True
-        action_dim_mask[places, : head.action_dim] = True
+        state_dim_mask[places, : head.state_dim] = head.state.present
+        action_dim_mask[places, : head.action_dim] = head.actions.present
         history_is_pad[places] = values.history_is_pad
     observations = Observations(
         dataset=samples.dataset,

@@ -22,16 +22,30 @@ _PROMPT_KEYS, _IMAGE_KEYS = range(2)
 
 
 class Reader:
-    """Reads the training or the held-out frames of a mixture. Threads can share it."""
+    """Reads the training or the held-out frames of a mixture. Threads can share it.
+
+    With `raw`, actions and state stay in robot units. The tokens are the same.
+    """
 
     def __init__(
-        self, mixture: Mixture, bundle: Bundle, part: Literal["train", "val"], images: ImageReader
+        self,
+        mixture: Mixture,
+        bundle: Bundle,
+        part: Literal["train", "val"],
+        images: ImageReader,
+        raw: bool = False,
     ) -> None:
         bundle.require_match(mixture)
         self._entries = mixture.entries
         self._bundle = bundle
         self._part = part
         self._images = images
+        self._raw = raw
+        # A name for each robot, the same for all that are normalized alike.
+        firsts: dict[int, str] = {}
+        self._alike = {
+            e.name: firsts.setdefault(id(bundle.head(e.name)), e.name) for e in mixture.robots
+        }
         self._history = mixture.config.n_obs_history or 1
         self._rewords = part == "train" or mixture.config.val_enable_prompt_substitution
         self._names = np.array(mixture.names, object)
@@ -56,7 +70,7 @@ class Reader:
                 image_rows[places] = rows[:, None]
             else:
                 prompt[places], response[places] = entry.prompts(rows), entry.responses(rows)
-                by_head[entry.head].append((places, entry.samples(rows)))
+                by_head[self._alike[entry.name]].append((places, entry.samples(rows)))
                 if self._images.slots:
                     image_rows[places] = entry.history_rows(rows)
             if self._rewords and (wordings := entry.config.prompt_substitutions):
@@ -79,12 +93,16 @@ class Reader:
 
     def _group(self, key: str, members: list[tuple[Ints, Values]]) -> Group:
         """The rest of the pipeline, once for all the entries that share a head."""
-        head = self._bundle.heads[key]
+        head = self._bundle.head(key)
         places, parts = zip(*members, strict=True)
-        values = head.normalize.forward(Values(*map(_joined, zip(*parts, strict=True))))
-        return Group(
-            _joined(places), key, values, head.encode(values.actions, self._bundle.tokenizer)
-        )
+        given = Values(*map(_joined, zip(*parts, strict=True)))
+        values = head.normalize.forward(given)
+        tokens = head.encode(values.actions, self._bundle.tokenizer)
+        if self._raw:
+            values = given._replace(
+                actions=head.actions.placed(given.actions), state=head.state.placed(given.state)
+            )
+        return Group(_joined(places), head, values, tokens)
 
 
 def _by_dataset(datasets: Ints, numbers: Ints) -> list[tuple[int, Ints]]:

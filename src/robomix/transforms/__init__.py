@@ -5,6 +5,7 @@ They know only arrays. `pipeline.STEPS` lists them in order, and `step.Step` say
 
 from robomix.transforms.action_space import RelativeGroups, Rotations
 from robomix.transforms.groups import Groups
+from robomix.transforms.layout import HeadGroups, describe_groups, describe_shape, head_groups, in_one_order, places
 from robomix.transforms.normalize import (
     MODES,
     NEEDS,
@@ -42,4 +43,10 @@ __all__ = [
     "Step",
     "Values",
     "normalization_mode",
+    "HeadGroups",
+    "describe_groups",
+    "describe_shape",
+    "head_groups",
+    "in_one_order",
+    "places",
 ]

@@ -38,7 +38,7 @@ class RelativeGroups(Step):
                 if origin is None or (origin.kind, origin.width) != (group.kind, group.width):
                     raise ConfigError(
                         f"action_groups.{group.name}: relative actions need a state group of that "
-                        f"name, kind and width, {group.describe()}. Add it to state_groups; or, if "
+                        f"name, kind ({group.kind}) and width. Add it to state_groups; or, if "
                         "these are commanded steps already, write kind: values."
                     )
                 pairs.append((group, dims.start, start))

@@ -4,9 +4,9 @@ A pose becomes metres and rot6d, joints radians, and a gripper 0 closed to 1 ope
 the groups' dimensions side by side before this step, and `action_space` follows after `Resample`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ _FIELDS = {"actions": "action_groups", "state": "state_groups"}
 
 @dataclass(frozen=True)
 class Group:
-    """A group as it is after conversion, and so as the members of a head must agree on it."""
+    """A group as it is after conversion."""
 
     name: str
     kind: str
@@ -37,8 +37,10 @@ class Group:
         return [f"{self.name}.{part}" for part in parts] if self.width > 1 else [self.name]
 
     def wrap(self, values: Floats, centres: Any = 0.0) -> Floats:
+        if not self.wraps:
+            return values
         is_wrapped = np.isin(np.arange(self.width), self.wraps)
-        return np.where(is_wrapped, wrapped(values, centres), values) if self.wraps else values
+        return np.where(is_wrapped, wrapped(values, centres), values)
 
     def between(self, low: Floats, high: Floats, fraction: Floats, nearest: Floats) -> Floats:
         """Its values `fraction` of the way from one frame's to the next's."""
@@ -49,15 +51,13 @@ class Group:
             blended[..., 3:] = along_the_arc(low[..., 3:], high[..., 3:], fraction)
         return blended
 
-    def describe(self) -> str:
-        wraps = f", wrapping {list(self.wraps)}" if self.wraps else ""
-        return f"{self.name} ({self.kind}, {self.width} wide{wraps})"
-
-
 def placed(groups: tuple[Group, ...]) -> Iterator[tuple[Group, slice]]:
     """Each group, with its dimensions among those of all."""
-    ends = accumulate(group.width for group in groups)
-    return ((group, slice(end - group.width, end)) for group, end in zip(groups, ends, strict=True))
+    return zip(groups, _side_by_side(group.width for group in groups), strict=True)
+
+
+def _side_by_side(widths: Iterable[int]) -> Iterator[slice]:
+    return starmap(slice, pairwise(accumulate(widths, initial=0)))
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,9 @@ class Conversion:
         values = stored * np.array(self.scale) + self.offset
         if self.form is None:
             return self.group.wrap(values)
-        rotations = ROT6D.values(self.form.matrices(values[..., 3:]))
-        rotations[~self.form.is_rotation(values[..., 3:])] = np.nan
+        matrices = self.form.matrices(values[..., 3:])
+        is_rotation = self.form.is_rotation(values[..., 3:], matrices)
+        rotations = np.where(is_rotation[..., None], ROT6D.values(matrices), np.nan)
         return np.concatenate([values[..., :3], rotations], axis=-1)
 
     def inverse(self, values: Floats) -> Floats:
@@ -181,9 +182,8 @@ class Groups(Step):
         return [label for group in self.groups(role) for label in group.labels()] or names
 
     def _stored(self, role: str) -> Iterator[tuple[Conversion, slice]]:
-        start = 0
-        for conversion in getattr(self, role):
-            yield conversion, slice(start, start := start + len(conversion.scale))
+        conversions = getattr(self, role)
+        return zip(conversions, _side_by_side(len(c.scale) for c in conversions), strict=True)
 
     def _each(self, values: Values, convert: Any) -> Values:
         arrays: dict[str, Any] = {}

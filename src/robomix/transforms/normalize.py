@@ -41,7 +41,8 @@ class _Statistics(Protocol):
 class Normalizer:
     """`(x - center) / spread` per dimension. Nothing is clipped, so the inverse is exact.
 
-    A dimension with spread 0 becomes 0 and inverts to its center.
+    A dimension with spread 0 becomes 0 and inverts to its center. With `places`, robot units have
+    only those dimensions; normalized values have all, and are 0 in the others.
     """
 
     center: Floats
@@ -51,6 +52,8 @@ class Normalizer:
     nearly_constant: tuple[int, ...] = ()
     # The type that the trainer which it imitates computes in.
     precision: Precision = "float64"
+    # For a member that lacks some of its head's groups: the dimensions that it has, ascending.
+    places: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, stats: _Statistics, mode: str) -> "Normalizer":
@@ -66,8 +69,35 @@ class Normalizer:
         widened = np.maximum(spread, least)
         return cls(center, widened, _dims(widened == 0), _dims(spread < least))
 
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        """`(dims,)`: true for the dimensions that robot units have."""
+        dims = np.arange(len(self.center))
+        return dims >= 0 if self.places is None else np.isin(dims, self.places)
+
+    def placed(self, values: ArrayLike) -> Floats:
+        """`(..., present dims)` to `(..., dims)`, with zeros in the gaps."""
+        own = np.asarray(values, np.float64)
+        if self.places is None:
+            return own
+        whole = np.zeros((*own.shape[:-1], len(self.center)))
+        whole[..., self.places] = own
+        return whole
+
+    def taken(self, values: Floats) -> Floats:
+        """The inverse of `placed`."""
+        return values if self.places is None else values.take(self.places, axis=-1)
+
     def normalize(self, values: ArrayLike) -> Floats:
-        """`(..., dims)` in robot units to float64 of the same shape."""
+        """`(..., dims)` in robot units to float64."""
+        if self.places is None:
+            return self._scaled(values)
+        return np.where(self.present, self._scaled(self.placed(values)), 0)
+
+    def unnormalize(self, normalized: ArrayLike) -> Floats:
+        return self.taken(np.multiply(normalized, self.spread, dtype=np.float64) + self.center)
+
+    def _scaled(self, values: ArrayLike) -> Floats:
         if self.precision == "bfloat16":
             return _min_max_in_bfloat16(values, self.center - self.spread, self.spread)
         given = rounded(values, self.precision)
@@ -75,14 +105,13 @@ class Normalizer:
         shifted /= _for_each_step(np.where(self.spread == 0, np.inf, self.spread), given)
         return rounded(shifted, self.precision)
 
-    def unnormalize(self, normalized: ArrayLike) -> Floats:
-        return np.multiply(normalized, self.spread, dtype=np.float64) + self.center
-
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Normalizer":
         center, spread = (np.array(data[key], np.float64) for key in ("center", "spread"))
         flat = tuple(data["constant"]), tuple(data["nearly_constant"])
-        return cls(center, spread, *flat, precision=data["precision"])
+        return cls(
+            center, spread, *flat, data["precision"], data.get("places") and tuple(data["places"])
+        )
 
     def to_json(self) -> Json:
         return {
@@ -91,6 +120,7 @@ class Normalizer:
             "constant": list(self.constant),
             "nearly_constant": list(self.nearly_constant),
             "precision": self.precision,
+            **({} if self.places is None else {"places": list(self.places)}),
         }
 
 

@@ -49,13 +49,13 @@ class RotationForm:
             unit = np.roll(values, -(self.name == "quat_wxyz"), -1) / _lengths(values)
         return _rowwise(unit, lambda rows: _scipy().from_quat(rows).as_matrix())
 
-    def is_rotation(self, values: Floats) -> Any:
-        """`(...)`: whether stored values are, but for rounding, a rotation in this form."""
+    def is_rotation(self, values: Floats, matrices: Floats) -> Any:
+        """`(...)`: whether stored values are their `matrices`, but for rounding."""
         if self.width == 3:
             return np.isfinite(values).all(axis=-1)
         if self.width == 4:
             return np.abs(_lengths(values)[..., 0] - 1) < _TOLERANCE
-        return (np.abs(self.values(self.matrices(values)) - values) < _TOLERANCE).all(axis=-1)
+        return (np.abs(self.values(matrices) - values) < _TOLERANCE).all(axis=-1)
 
     def values(self, matrices: Floats, anchor: int = 0) -> Floats:
         """`(..., steps, width)`, with SciPy's ranges for angles.

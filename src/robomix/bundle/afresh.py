@@ -1,0 +1,134 @@
+"""A fit from nothing, in its two halves: the heads, and then the tokenizer."""
+
+from dataclasses import dataclass, replace
+
+from robomix import limits, progress
+from robomix.bundle.bundle import Bundle
+from robomix.bundle.draws import Draw, draws, quotas
+from robomix.bundle.evaluate import fit_report
+from robomix.bundle.heads import Head, make_heads, padding
+from robomix.bundle.manifest import Manifest, Settings
+from robomix.bundle.profiles import Profile, find_profile
+from robomix.engine import Engine, LocalEngine
+from robomix.errors import ConfigError, listing
+from robomix.mixture import Mixture, RobotEntry, warn_about_wraps
+from robomix.stats import Statistics, compute_statistics
+from robomix.tokenizer import Block, Tokenizer, check_encoding, check_scale
+
+# The report holds a sample of chunks, with their errors, as float64 at the padded width.
+_CHUNKS_IN_MEMORY = 2000
+
+
+def checked_settings(
+    mixture: Mixture,
+    profile: Profile,
+    total_chunks: int,
+    vocab_size: int,
+    scale: float,
+    normalization: str | None = None,
+    action_dim: int | None = None,
+    encoding: str = "nearest",
+) -> Settings:
+    """The caller's choices, with the profile's in place of those left out."""
+    is_single = profile.formula is not None and profile.formula.precision != "float64"
+    return Settings(
+        seed=mixture.seed,
+        total_chunks=limits.whole_number("total_chunks", total_chunks, 1, limits.TOTAL_CHUNKS),
+        vocab_size=limits.whole_number("vocab_size", vocab_size, 1, limits.VOCAB_SIZE),
+        scale=check_scale(scale),
+        encoding=profile.encoding(check_encoding(encoding)),
+        normalization=profile.normalization(normalization),
+        action_dim=_padded_width(mixture, profile.width(action_dim)),
+        max_tokens=profile.max_tokens,
+        profile=profile.name,
+        sidecars=profile.sidecars,
+        token_dtype="float32" if is_single else "float64",
+    )
+
+
+@dataclass(frozen=True)
+class FittedHeads:
+    """All of a fit but its tokenizer."""
+
+    mixture: Mixture
+    profile: Profile
+    settings: Settings
+    statistics: Statistics
+    heads: dict[str, Head]
+    # How many chunks each dataset gives the tokenizer.
+    counts: dict[str, int]
+
+    def head_of(self, entry: RobotEntry) -> Head:
+        return self.heads[entry.head].of_member({role: entry.layout(role) for role in entry.among})
+
+
+def fit_heads(
+    mixture: Mixture, profile: Profile, settings: Settings, engine: Engine
+) -> FittedHeads:
+    """The first half of `fit`: statistics, and from them each head's normalization and padding."""
+    counts, mode = quotas(mixture, settings.total_chunks), settings.normalization
+    width = settings.action_dim or max(entry.head_width("actions") for entry in mixture.robots)
+    limits.require_memory(
+        f"Fitting on chunks of {mixture.chunk_size:,} steps and {width:,} dimensions",
+        _CHUNKS_IN_MEMORY * 8 * mixture.chunk_size * width,
+        "Choose a smaller chunk size or action_dim.",
+    )
+    statistics = compute_statistics(mixture, engine)
+    warn_about_wraps(mixture.robots)
+    heads = make_heads(mixture, statistics.heads, profile, mode, engine)
+    if settings.action_dim:
+        values = padding(heads, profile, mode, settings.action_dim)
+        settings = settings.model_copy(update={"padding": values})
+    heads = {key: replace(head, pad=settings.pad(head.action_dim)) for key, head in heads.items()}
+    return FittedHeads(mixture, profile, settings, statistics, heads, counts)
+
+
+def fit_tokenizer(fitted: FittedHeads, engine: Engine) -> Bundle:
+    """The second half: fit on training chunks, drawn by the shares, and judge on held-out ones."""
+    return with_tokenizer(fitted, learn_tokenizer(fitted, engine))
+
+
+def learn_tokenizer(fitted: FittedHeads, engine: Engine) -> Tokenizer:
+    mixture, settings = fitted.mixture, fitted.settings
+    tasks = [
+        (draw, head, settings.scale)
+        for entry in mixture.robots
+        for head in [fitted.head_of(entry)]
+        for draw in draws(entry, entry.train, fitted.counts[entry.name], settings.seed)
+    ]
+    blocks = progress.track(engine.map(_quantize, tasks), "Quantizing chunks", len(tasks))
+    return Tokenizer.fit_blocks(
+        blocks, settings.vocab_size, settings.scale, encoding=settings.encoding
+    )
+
+
+def with_tokenizer(fitted: FittedHeads, tokenizer: Tokenizer) -> Bundle:
+    """The bundle of these heads and that tokenizer, with its report."""
+    mixture = fitted.mixture
+    bundle = Bundle(
+        manifest=Manifest.of(mixture, fitted.settings),
+        heads=fitted.heads,
+        tokenizer=tokenizer,
+        member_stats=fitted.statistics.of_members(mixture.heads),
+    )
+    report = fit_report(mixture, bundle, fitted.counts, fitted.profile.limit_setting)
+    return replace(bundle, report=report)
+
+
+def _quantize(task: tuple[Draw, Head, float]) -> Block:
+    draw, head, scale = task
+    rows, counts = draw.rows_and_counts()
+    return head.quantize(head.actions.normalize(draw.entry.chunks(rows)[0]), scale, counts)
+
+
+def _padded_width(mixture: Mixture, action_dim: int | None) -> int | None:
+    if action_dim is None:
+        return None
+    width = limits.whole_number("action_dim", action_dim, 1, limits.ACTION_DIM)
+    widths = {entry.name: entry.head_width("actions") for entry in mixture.robots}
+    if wider := [name for name, own in widths.items() if own > width]:
+        raise ConfigError(
+            f"{listing(wider)}: the actions are wider than action_dim {width}. Raise it to "
+            f'{max(widths.values())}, or drop some with "action_index".'
+        )
+    return width

@@ -1,0 +1,211 @@
+"""Adding a mixture to a bundle that policies were trained with, so that none of them is spoilt.
+
+The tokenizer and the parent's heads are frozen, and its datasets stay, also those that the mixture
+lacks. Only new heads are fitted. No chunk is cut from a dataset that has not changed, but for a
+few in the report.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from robomix.bundle import matching
+from robomix.bundle.bundle import Bundle
+from robomix.bundle.draws import part_of
+from robomix.bundle.drift import extension_report
+from robomix.bundle.evaluate import fit_report
+from robomix.bundle.heads import Head, make_heads
+from robomix.bundle.manifest import DatasetRecord, Manifest, Parent, Settings
+from robomix.bundle.profiles import Profile
+from robomix.engine import Engine
+from robomix.errors import ConfigError, listing, numbered, warn
+from robomix.mixture import Mixture, RobotEntry, warn_about_wraps
+from robomix.records import DatasetStats
+from robomix.stats import compute_statistics
+from robomix.transforms import (
+    ROLES,
+    HeadGroups,
+    describe_groups,
+    describe_shape,
+    in_one_order,
+)
+
+
+@dataclass(frozen=True)
+class _Form:
+    """What a dataset must be like to take a fitted head's statistics."""
+
+    groups: dict[str, HeadGroups]
+    shape: str
+
+    @classmethod
+    def of_each_head(cls, manifest: Manifest, heads: Mapping[str, Head]) -> dict[str, "_Form"]:
+        members: dict[str, list[DatasetRecord]] = {}
+        for dataset in manifest.datasets.values():
+            members.setdefault(dataset.head, []).append(dataset)
+        forms = {}
+        for key, own in members.items():
+            groups = {role: max((d.head_groups(role) for d in own), key=len) for role in ROLES}
+            widths = {"actions": heads[key].action_dim, "state": heads[key].state_dim}
+            forms[key] = cls(groups, describe_shape(own[0].pipeline, widths, groups["actions"]))
+        return forms
+
+    def placed(self, entry: RobotEntry) -> RobotEntry:
+        """`entry` in this head. Where the head has no groups, only widths can be compared."""
+        return entry.placed_among({r: self.groups[r] or entry.groups(r) for r in ROLES})
+
+    def differences(self, entry: RobotEntry) -> Iterator[str]:
+        for role, whole in self.groups.items():
+            if whole and in_one_order([whole, entry.groups(role)]) != whole:
+                own, theirs = describe_groups(entry.groups(role)), describe_groups(whole)
+                yield f"its {role} have the groups {own}, but those of {entry.head} {theirs}"
+                return
+        if (shape := self.placed(entry).shape) != self.shape:
+            yield f"it has {shape}, but {entry.head} has {self.shape}"
+
+
+def extended(
+    parent: Bundle,
+    mixture: Mixture,
+    profile: Profile,
+    settings: Settings,
+    refit_heads: Sequence[str],
+    engine: Engine,
+) -> Bundle:
+    """`parent` with the datasets of `mixture`. Its heads come first, in their order."""
+    refitted = _refitted(parent, mixture, refit_heads)
+    forms = _Form.of_each_head(parent.manifest, parent.heads)
+    frozen = {key: form for key, form in forms.items() if key not in refitted}
+    _require_room(parent, mixture, frozen)
+    mixture.load(engine)
+    if any(form.groups[role] for form in frozen.values() for role in ROLES):
+        placed = {e.name: frozen[e.head].placed(e) for e in mixture.robots if e.head in frozen}
+        entries = [placed.get(entry.name, entry) for entry in mixture.entries]
+        mixture = Mixture(mixture.config, entries, mixture.skipped)
+    manifest = Manifest.of(mixture, settings.model_copy(update={"seed": mixture.seed}))
+    was, now = parent.manifest.datasets, manifest.datasets
+    changed = [e for e in mixture.robots if e.head not in frozen or _differs(now, was, e.name)]
+    _warn_about_leaks(now, was)
+    warn_about_wraps(changed)
+
+    heads, member_stats = _fitted(parent, mixture, changed, frozen, profile, engine)
+    kept = _kept(parent, manifest, heads, forms, refitted)
+    origin = Parent(
+        fingerprint=parent.fingerprint,
+        mixture_fingerprint=parent.manifest.mixture_fingerprint,
+        refitted=refitted,
+    )
+    datasets = kept | now
+    bundle = Bundle(
+        manifest=manifest.model_copy(update={"datasets": datasets, "parent": origin}),
+        heads=heads,
+        tokenizer=parent.tokenizer,
+        member_stats={name: member_stats[name] for name in datasets},
+    )
+    rows = {row["name"]: row for row in parent.report["datasets"]}
+    fitted = {name: rows[name]["fitted_chunks"] if name in rows else 0 for name in now}
+    same = now.keys() - {entry.name for entry in changed}
+    same = same if settings.max_tokens == parent.manifest.settings.max_tokens else set()
+    known = [row for name, row in rows.items() if name in same]
+    report = fit_report(mixture, bundle, fitted, profile.limit_setting, known)
+    report["extension"] = extension_report(parent, bundle, mixture, changed, profile, engine)
+    return replace(bundle, report=report)
+
+
+def _refitted(parent: Bundle, mixture: Mixture, asked: Sequence[str]) -> list[str]:
+    keys = list(dict.fromkeys(map(parent.head_key, asked)))
+    if unused := [key for key in keys if key not in mixture.heads.values()]:
+        raise ConfigError(
+            f"The mixture has no dataset of {listing(unused)}, so there is nothing to refit that "
+            "head on. Add its datasets, or leave out --refit-head."
+        )
+    return keys
+
+
+def _require_room(parent: Bundle, mixture: Mixture, frozen: Mapping[str, _Form]) -> None:
+    """Raise for what no extension can add, before any row is read."""
+    mixture.require_actions()
+    was, width = parent.manifest.datasets, parent.manifest.settings.action_dim
+    lines = matching.chunking_differences(parent.manifest, mixture)
+    lines += [
+        f"{e.name}: its actions are {own} wide, and all tokens are padded to {width}"
+        for e in mixture.robots
+        if width and (own := e.head_width("actions")) > width
+    ]
+    if lines:
+        fix = "Use the bundle's settings, or fit a new one: without --extend, or with --tokenizer."
+        raise matching.mismatch("extend to", lines, fix)
+    moved = [e for e in mixture.robots if e.name in was and was[e.name].head != e.head]
+    if moved:
+        lines = [f"{e.name}: head is {e.head}, but was {was[e.name].head}" for e in moved]
+        fix = 'Restore its tags, or give the entry a new "name" to add it as another robot.'
+        raise matching.mismatch("extend to", lines, fix)
+    misfits = [
+        (entry, line)
+        for entry in mixture.robots
+        if entry.head in frozen
+        for line in frozen[entry.head].differences(entry)
+    ]
+    if misfits:
+        fix = (
+            'Give a new robot a "robot_type" or "control_mode" of its own; or renew that head, and '
+            f"so change its ids, with --refit-head {misfits[0][0].head}."
+        )
+        raise matching.mismatch("extend to", [f"{e.name}: {line}" for e, line in misfits], fix)
+
+
+def _differs(now: Mapping[str, DatasetRecord], was: Mapping[str, DatasetRecord], name: str) -> bool:
+    return name not in was or any(matching.dataset_differences(now[name], was[name], (0, 0)))
+
+
+def _fitted(
+    parent: Bundle,
+    mixture: Mixture,
+    changed: Sequence[RobotEntry],
+    frozen: Mapping[str, _Form],
+    profile: Profile,
+    engine: Engine,
+) -> tuple[dict[str, Head], dict[str, DatasetStats]]:
+    """The parent's heads and its members' own ranges, with those of the `changed` entries."""
+    if not changed:
+        return parent.heads, parent.member_stats
+    settings, heads = parent.manifest.settings, dict(parent.heads)
+    statistics = compute_statistics(part_of(mixture, changed), engine)
+    if fresh := [entry for entry in changed if entry.head not in frozen]:
+        exact = {key: stats for key, stats in statistics.heads.items() if key not in frozen}
+        made = make_heads(part_of(mixture, fresh), exact, profile, settings.normalization, engine)
+        heads |= {k: replace(head, pad=settings.pad(head.action_dim)) for k, head in made.items()}
+    return heads, parent.member_stats | statistics.of_members(mixture.heads)
+
+
+def _kept(
+    parent: Bundle,
+    manifest: Manifest,
+    heads: Mapping[str, Head],
+    forms: Mapping[str, _Form],
+    refitted: Sequence[str],
+) -> dict[str, DatasetRecord]:
+    """The parent's datasets, but for those of a head that was refitted to another form."""
+    now = _Form.of_each_head(manifest, heads)
+    reformed = {key for key in refitted if now[key] != forms[key]}
+    was = parent.manifest.datasets
+    lost = [n for n, d in was.items() if d.head in reformed and n not in manifest.datasets]
+    if lost:
+        warn(
+            f"The bundle no longer serves {listing(lost)}, whose head was refitted to other "
+            "dimensions or steps. To keep them, add them to the mixture."
+        )
+    return {name: dataset for name, dataset in was.items() if name not in lost}
+
+
+def _warn_about_leaks(now: Mapping[str, DatasetRecord], was: Mapping[str, DatasetRecord]) -> None:
+    moved = [
+        f"{name} ({numbered('episode', episodes)})"
+        for name in now
+        if name in was and (episodes := {*now[name].val_episodes} & {*was[name].train_episodes})
+    ]
+    if moved:
+        warn(
+            f"Training episodes of the bundle are now held out: {listing(moved, most=4)}. A policy "
+            'that was trained on them validates too well. Name the held-out ones in "val_episodes"; '
+            'for a new mixture, "split": "stable" keeps every episode on its side.'
+        )

@@ -1,0 +1,101 @@
+"""Whether a bundle serves a mixture: what differs, and the command that mends it."""
+
+from collections.abc import Iterator, Sequence
+
+from robomix.bundle.manifest import Chunking, DatasetRecord, Manifest
+from robomix.errors import ConfigError, listing
+from robomix.mixture import Mixture
+from robomix.transforms import Pipeline
+
+_MOST_LINES = 12
+_REFIT = "Fit the bundle again, or use the mixture, chunk size and seed it was fitted on."
+_EXTEND = (
+    f"{_REFIT} If the data has grown, `robomix fit MIXTURE --extend BUNDLE --out NEW` records that, "
+    "and keeps the tokens and statistics."
+)
+
+
+def require_match(manifest: Manifest, mixture: Mixture) -> None:
+    """Raise unless each robot entry of `mixture` is as `manifest` has it. It may have more."""
+    mixture.load()
+    chunking, changes, unknown = chunking_differences(manifest, mixture), [], []
+    seeds = (mixture.seed, manifest.settings.seed)
+    for entry in mixture.robots:
+        now = DatasetRecord.of(entry)
+        if entry.name in manifest.datasets:
+            found = dataset_differences(now, manifest.datasets[entry.name], seeds)
+            changes += [f"{entry.name}: {line}" for line in found]
+        else:
+            unknown.append((entry.name, now.content))
+    if lines := [*chunking, *_unknown(unknown, manifest, mixture), *changes]:
+        raise mismatch("fit", lines, _REFIT if chunking else _EXTEND)
+
+
+def mismatch(verb: str, lines: Sequence[str], fix: str) -> ConfigError:
+    more = [f"and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
+    listed = "".join(f"  {line}\n" for line in [*lines[:_MOST_LINES], *more])
+    return ConfigError(f"The bundle does not {verb} this mixture:\n{listed}{fix}")
+
+
+def chunking_differences(manifest: Manifest, mixture: Mixture) -> list[str]:
+    fitted = manifest.chunking.model_dump()
+    return [
+        f"{name} is {value}, but was {fitted[name]}"
+        for name, value in Chunking.of(mixture).model_dump().items()
+        if value != fitted[name]
+    ]
+
+
+def _unknown(
+    unknown: Sequence[tuple[str, str]], manifest: Manifest, mixture: Mixture
+) -> Iterator[str]:
+    """`unknown` has names and contents. Leaving out one of two alike entries renames the other."""
+    if unknown:
+        yield f"not in the bundle: {listing(name for name, _ in unknown)}"
+        unused = {d.content: n for n, d in manifest.datasets.items() if n not in mixture.shares}
+        for name, content in unknown:
+            if content in unused:
+                yield f'{name} has the data of the bundle\'s {unused[content]}: give it that "name"'
+
+
+def dataset_differences(
+    now: DatasetRecord, was: DatasetRecord, seeds: tuple[int, int]
+) -> Iterator[str]:
+    """A line for each change to one dataset. `seeds` are the mixture's, now and then."""
+
+    def compared(dataset: DatasetRecord) -> dict[str, object]:
+        pipeline = dataset.pipeline
+        steps = Pipeline(pipeline.on_frames.extensions.steps + pipeline.on_samples.steps)
+        return {
+            "head": dataset.head,
+            "fps": dataset.fps,
+            "action width": len(dataset.actions.kept),
+            "state width": len(dataset.state.kept),
+            "the transform": steps.describe(),
+        }
+
+    before = compared(was)
+    for what, value in compared(now).items():
+        if value != before[what]:
+            yield f"{what} is {value}, but was {before[what]}"
+    if (now.train_episodes, now.val_episodes) != (was.train_episodes, was.val_episodes):
+        changed = {*now.train_episodes} ^ {*was.train_episodes}
+        changed |= {*now.val_episodes} ^ {*was.val_episodes}
+        seed = "; the seed is {}, but was {}".format(*seeds) if len(set(seeds)) > 1 else ""
+        yield f"the selection or split of episodes differs in {listing(sorted(changed))}{seed}"
+    elif now.content != was.content:
+        chosen = [
+            (s.actions.columns, s.actions.index, s.state.columns, s.state.index) for s in (now, was)
+        ]
+        cause = "the data has changed" if chosen[0] == chosen[1] else "other columns are chosen"
+        yield f"its actions or states differ: {cause}"
+    else:
+        # The numbers are the same, but a served robot would get them in the wrong places.
+        for role, a, b in (("actions", now.actions, was.actions), ("state", now.state, was.state)):
+            if (a.stored_width, a.kept) != (b.stored_width, b.kept):
+                yield (
+                    f"the layout of its {role} is dimensions {a.kept} of {a.stored_width}, but was "
+                    f"{b.kept} of {b.stored_width}"
+                )
+            elif a.names and b.names and a.names != b.names:
+                yield f"the layout of its {role} is {listing(a.names)}, but was {listing(b.names)}"
