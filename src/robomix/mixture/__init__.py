@@ -5,9 +5,10 @@ from robomix.mixture.heads import members_by_head, warn_about_separate_heads
 from robomix.mixture.mixture import Mixture
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.opening import Opening, find_root, open_entries
-from robomix.mixture.roles import Vector
+from robomix.mixture.roles import Vector, body_part, candidate_columns
 from robomix.mixture.split import scores, split_entries
 from robomix.mixture.texts import text_oddities, texts_digest
+from robomix.mixture.wraps import Wrap, find_wraps, quaternions_in, warn_about_wraps
 
 __all__ = [
     "Entry",
@@ -17,16 +18,22 @@ __all__ = [
     "RobotEntry",
     "Vector",
     "VqaEntry",
+    "Wrap",
     "base_name",
+    "body_part",
+    "candidate_columns",
     "entry_names",
     "find_root",
+    "find_wraps",
     "head_key",
     "is_blank",
     "members_by_head",
     "open_entries",
+    "quaternions_in",
     "scores",
     "split_entries",
     "text_oddities",
     "texts_digest",
     "warn_about_separate_heads",
+    "warn_about_wraps",
 ]

@@ -100,16 +100,23 @@ def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
     )
 
 
-def _infer(info: SourceInfo, role: str, oddities: list[Oddity]) -> list[str]:
+def candidate_columns(info: SourceInfo, role: str) -> tuple[list[str], bool]:
+    """The columns that look like "actions" or "state", and whether one must choose among them."""
     numeric = [name for name, column in info.columns.items() if column.kind in NUMERIC]
     usual = _USUAL[role]
     if usual[0] in numeric:
-        return [usual[0]]
-    found = [name for name in numeric if name.lower() in usual]
-    ambiguous = len(found) > 1
-    if not found:
-        found = _split_columns(info, role, numeric)
-        ambiguous = role == "actions" and len({_body_part(name) for name in found}) < len(found)
+        return [usual[0]], False
+    if found := [name for name in numeric if name.lower() in usual]:
+        return found, len(found) > 1
+    found = _split_columns(info, role, numeric)
+    return found, role == "actions" and len({body_part(name) for name in found}) < len(found)
+
+
+def _infer(info: SourceInfo, role: str, oddities: list[Oddity]) -> list[str]:
+    usual = _USUAL[role]
+    found, ambiguous = candidate_columns(info, role)
+    if found == [usual[0]]:
+        return found
     if ambiguous:
         raise ConfigError(
             f"several columns could be the {role}: {listing(found, most=40)}. Choose one, or "
@@ -137,7 +144,8 @@ def _split_columns(info: SourceInfo, role: str, numeric: Sequence[str]) -> list[
     return parts or [n for n in numeric if _SPLIT[role].match(n) and not _NOT_VALUES.match(n)]
 
 
-def _body_part(column: str) -> frozenset[str]:
+def body_part(column: str) -> frozenset[str]:
+    """The words of a column's name that say what moves, and not how that is written."""
     words = re.findall(r"[a-z]+|\d+", column.lower())
     return frozenset(word for word in words if not _FORM_WORDS.fullmatch(word))
 
