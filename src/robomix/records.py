@@ -68,6 +68,8 @@ class MomentsRecord(TypedDict):
     mean: list[float]
     std: list[float]
     count: int
+    # For a dataset that lacks some of its head's dimensions: where its own stand among those.
+    places: NotRequired[list[int]]
 
 
 class SummaryRecord(MomentsRecord):
@@ -191,6 +193,40 @@ class ExampleChunk(TypedDict):
     reconstruction: list[list[float]]
 
 
+class NewData(TypedDict):
+    """How a dataset's new episodes fare in an extended bundle; all of them, if it has changed."""
+
+    name: str
+    head: str
+    episodes: int
+    # The chunks that were measured.
+    chunks: int
+    # By role, each dimension's share of values outside its head's q01 to q99; and the largest.
+    outside: dict[str, list[float]]
+    most_outside: float
+    # Such as "actions 3": dimensions that move, but were constant in the fit and so become 0.
+    lost: list[str]
+    clipped_coefficients: int
+    # Of the chunks, those with any clipped coefficient.
+    clipped_share: float
+    # Per chunk, and the same with a fit from nothing. None if no episode could be kept from that.
+    tokens: float
+    fresh_tokens: float | None
+
+
+class ExtensionReport(TypedDict):
+    """What `fit --extend` added, and whether a refit is due."""
+
+    # The fingerprint of the bundle that was extended.
+    parent: str
+    new_heads: list[str]
+    refitted_heads: list[str]
+    datasets: list[NewData]
+    # The heads whose statistics, and the datasets for which the tokenizer, should be fitted again.
+    heads_due: list[str]
+    tokenizer_due: list[str]
+
+
 class FitReport(TypedDict):
     """The content of `fit_report.json`."""
 
@@ -205,6 +241,7 @@ class FitReport(TypedDict):
     trade: list[TradePoint]
     examples: list[ExampleChunk]
     plan: Plan
+    extension: NotRequired[ExtensionReport]
 
 
 Severity = Literal["error", "warning", "note"]

@@ -60,7 +60,7 @@ def test_batches_mask_what_a_member_lacks(tmp_path, profile):
 
 def test_one_arm_restores_to_its_own_columns():
     mixture, entry = lab(action_space={"relative": True}), arms("right", 0)
-    [(_, stored)] = entry["source"].read([0], ["action", "observation.state"])
+    [(_, stored, _)] = entry["source"].read([0], ["action", "observation.state"])
     chunks = mixture.chunks("right", 0)[0]
     assert chunks.shape[-1] == 10
     restored = fit(mixture).restore(chunks, stored["observation.state"], "right")

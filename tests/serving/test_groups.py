@@ -40,7 +40,7 @@ def test_one_arm_of_a_head_with_two_gets_only_its_own(tmp_path, method):
             opened(entries[1], action_space={"relative": True}), policy.bundle, 4, image_size=None
         )
     )
-    [(_, own)] = entries[1]["source"].read([0], ["action", "observation.state"])
+    [(_, own, _)] = entries[1]["source"].read([0], ["action", "observation.state"])
     with replaying(batch) as seen:
         replies = policy.infer_batch(
             [{"prompt": "", "state": s} for s in own["observation.state"][batch["frame"]]]

@@ -1,7 +1,7 @@
 """Fit, save and load what a mixture yields: statistics per head and one tokenizer."""
 
-from robomix.bundle.bundle import Bundle
 from robomix.bundle.afresh import FittedHeads, checked_settings, fit_heads, fit_tokenizer
+from robomix.bundle.bundle import Bundle
 from robomix.bundle.fitting import fit
 from robomix.bundle.folder import is_bundle, require_free
 from robomix.bundle.heads import Head

@@ -8,8 +8,8 @@ from robomix.bundle.draws import Draw, draws, quotas
 from robomix.bundle.evaluate import fit_report
 from robomix.bundle.heads import Head, make_heads, padding
 from robomix.bundle.manifest import Manifest, Settings
-from robomix.bundle.profiles import Profile, find_profile
-from robomix.engine import Engine, LocalEngine
+from robomix.bundle.profiles import Profile
+from robomix.engine import Engine
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture, RobotEntry, warn_about_wraps
 from robomix.stats import Statistics, compute_statistics

@@ -71,14 +71,17 @@ def part_of(
     return Mixture(config, entries, {})
 
 
-def mean_shares(mixture: Mixture) -> dict[str, float]:
-    """Each robot entry's share in a fit."""
-    return {entry.name: mixture.shares[entry.name] for entry in mixture.robots}
+def fit_shares(mixture: Mixture) -> dict[str, float]:
+    """Each robot entry's odds in a fit: its share in the first stage that gives it any."""
+    stages = [stage.shares for stage in mixture.stages]
+    return {
+        e.name: next(filter(None, (own[e.name] for own in stages)), 0.0) for e in mixture.robots
+    }
 
 
 def quotas(mixture: Mixture, total: int) -> dict[str, int]:
     """How many of `total` chunks each robot entry gives, by the mixture's shares."""
-    shares = mean_shares(mixture)
+    shares = fit_shares(mixture)
     mixture.require_actions()
     return dict(zip(shares, _apportion(list(shares.values()), total), strict=True))
 

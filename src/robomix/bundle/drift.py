@@ -14,7 +14,7 @@ import numpy as np
 from robomix import progress
 from robomix.bundle.afresh import FittedHeads, fit_heads, learn_tokenizer
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import judged_draws, mean_shares, part_of
+from robomix.bundle.draws import fit_shares, judged_draws, part_of
 from robomix.bundle.heads import Head
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
@@ -24,7 +24,7 @@ from robomix.records import ExtensionReport, NewData
 from robomix.tokenizer import Tokenizer
 from robomix.transforms import ROLES, in_one_order
 
-# A fitted head has 2% of each dimension outside q01 to q99, and one of its members a few times that.
+# A fitted head has 2% of each dimension outside q01 to q99, and one member a few times that.
 _MOST_OUTSIDE = 0.25
 _MOST_CLIPPED = 0.01
 _MOST_TOKENS = 1.25
@@ -94,7 +94,7 @@ def _fresh_fit(
     bundle: Bundle, mixture: Mixture, trial: Sequence[RobotEntry], profile: Profile, engine: Engine
 ) -> _Fresh | None:
     """None where there can be none, as when the alphabet outgrows the vocabulary."""
-    shares, names = mean_shares(mixture), {entry.name for entry in trial}
+    shares, names = fit_shares(mixture), {entry.name for entry in trial}
     others = [entry for entry in mixture.robots if entry.name not in names and shares[entry.name]]
     stand_ins = others[:: -(-len(others) // _STAND_INS) or 1]
     factor = sum(shares[e.name] for e in others) / (sum(shares[e.name] for e in stand_ins) or 1)
@@ -104,7 +104,9 @@ def _fresh_fit(
         entries += [entry.placed_among(groups) for entry in members]
     odds = [shares[e.name] * (1 if e.name in names else factor) for e in entries]
     settings = bundle.manifest.settings
-    settings = settings.model_copy(update={"total_chunks": min(settings.total_chunks, _MOST_CHUNKS)})
+    settings = settings.model_copy(
+        update={"total_chunks": min(settings.total_chunks, _MOST_CHUNKS)}
+    )
     with warnings.catch_warnings():
         # They would be about a bundle that nobody gets.
         warnings.simplefilter("ignore", RobomixWarning)
@@ -125,12 +127,16 @@ def _new_data(
     for draw in judged_draws(entry, new, datasets, seed):
         samples = entry.samples(draw.rows_and_counts()[0], history=1)
         for role in ROLES:
-            values, own, stats = getattr(samples, role), getattr(head, role), head.stats_in_use(role)
+            values, own, stats = (
+                getattr(samples, role),
+                getattr(head, role),
+                head.stats_in_use(role),
+            )
             is_outside = (values < own.taken(stats.q01)) | (values > own.taken(stats.q99))
             outside[role] += is_outside.mean(axis=1).sum(axis=0)
             moves[role] |= (values != own.taken(own.center)).any(axis=(0, 1))
         counts = head.encode(head.actions.normalize(samples.actions), bundle.tokenizer).clipped
-        chunks, clipped = chunks + len(counts), clipped + np.count_nonzero(counts)
+        chunks, clipped = chunks + len(counts), clipped + int(np.count_nonzero(counts))
         coefficients += int(counts.sum())
     unseen = new.subset(np.isin(new.episodes, entry.val.episodes))
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from robomix import progress
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import Draw, draws, judged_draws, judged_part
+from robomix.bundle.draws import Draw, draws, fit_shares, judged_draws, judged_part
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Settings
 from robomix.engine import LocalEngine
@@ -49,7 +49,11 @@ class _Judged:
 
 
 def fit_report(
-    mixture: Mixture, bundle: Bundle, fitted: Mapping[str, int], limit_setting: str, known: Sequence[DatasetFit] = (),
+    mixture: Mixture,
+    bundle: Bundle,
+    fitted: Mapping[str, int],
+    limit_setting: str,
+    known: Sequence[DatasetFit] = (),
 ) -> FitReport:
     """`fitted` is each dataset's chunks in the fit; `limit_setting` names the token limit.
 
@@ -178,12 +182,13 @@ def _trade(mixture: Mixture, bundle: Bundle) -> list[TradePoint]:
     bundle's tokenizer, fitted on more, needs fewer tokens. A scale whose alphabet would outgrow
     the vocabulary is left out.
     """
-    entries = [entry for entry in mixture.robots if mixture.shares[entry.name]]
+    shares = fit_shares(mixture)
+    entries = [entry for entry in mixture.robots if shares[entry.name]]
     entries = entries[:: -(-len(entries) // _TRADE_DATASETS)]
-    total = sum(mixture.shares[entry.name] for entry in entries)
+    total = sum(shares[entry.name] for entry in entries)
     train, judged = [], []
     for entry in entries:
-        count = max(1, round(_TRADE_CHUNKS * mixture.shares[entry.name] / total))
+        count = max(1, round(_TRADE_CHUNKS * shares[entry.name] / total))
         train += _sample(bundle, entry, entry.train, count)
         judged += _sample(bundle, entry, judged_part(entry), count)
     scales = [bundle.tokenizer.scale * factor for factor in _TRADE_FACTORS]

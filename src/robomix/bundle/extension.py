@@ -206,6 +206,6 @@ def _warn_about_leaks(now: Mapping[str, DatasetRecord], was: Mapping[str, Datase
     if moved:
         warn(
             f"Training episodes of the bundle are now held out: {listing(moved, most=4)}. A policy "
-            'that was trained on them validates too well. Name the held-out ones in "val_episodes"; '
-            'for a new mixture, "split": "stable" keeps every episode on its side.'
+            "that was trained on them validates too well. Name the held-out ones in "
+            '"val_episodes"; for a new mixture, "split": "stable" keeps every episode on its side.'
         )

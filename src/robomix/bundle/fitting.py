@@ -128,8 +128,8 @@ def _inherited_profile(
 ) -> Profile:
     """The rules that made the parent's heads, of which the caller may only repeat some."""
     settings = parent.manifest.settings
-    versions = (sidecar.get("config_version") for sidecar in settings.sidecars.values())
-    own = {"profile": settings.profile, "config_version": next(versions, None)}
+    version = next((sidecar.get("config_version") for sidecar in settings.sidecars.values()), None)
+    own = {"profile": settings.profile, "config_version": version}
     asked = {"profile": name and find_profile(name).name, "config_version": config_version}
     _require_same({k: v for k, v in asked.items() if v is not None}, own, "bundle that is extended")
     # Exact statistics stand among a trainer's only where they had to be widened.
@@ -138,4 +138,4 @@ def _inherited_profile(
         for head in parent.heads.values()
         for role in head.trainer_stats
     )
-    return find_profile(settings.profile, own["config_version"], exact_stats or not used_stored)
+    return find_profile(settings.profile, version, exact_stats or not used_stored)

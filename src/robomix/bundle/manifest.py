@@ -1,16 +1,26 @@
 """What a bundle records about how, and from what, it was fitted."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_serializer
 
-from robomix.errors import ConfigError, listing
+from robomix.errors import ConfigError
 from robomix.mixture import Entry, Mixture, RobotEntry, find_root
 from robomix.storage import Json
-from robomix.transforms import ROLES, Floats, Groups, HeadGroups, Pad, Pipeline, Select, Values, head_groups, places
+from robomix.transforms import (
+    ROLES,
+    Floats,
+    Groups,
+    HeadGroups,
+    Pad,
+    Pipeline,
+    Select,
+    Values,
+    head_groups,
+    places,
+)
 
 _StoredPipeline = Annotated[
     Pipeline,
@@ -162,7 +172,11 @@ class DatasetRecord(Record):
     def places(self) -> dict[str, tuple[int, ...]]:
         """For each role in which it lacks some of its head's dimensions: those that it has."""
         among = {role: getattr(self, role).among for role in ROLES}
-        return {role: places(head_groups(self.pipeline, role), own) for role, own in among.items() if own}
+        return {
+            role: places(head_groups(self.pipeline, role), own)
+            for role, own in among.items()
+            if own
+        }
 
     def head_groups(self, role: str) -> HeadGroups:
         """The groups of its head's "actions" or "state"; none if it declares none itself."""

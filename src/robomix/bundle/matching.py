@@ -10,8 +10,8 @@ from robomix.transforms import Pipeline
 _MOST_LINES = 12
 _REFIT = "Fit the bundle again, or use the mixture, chunk size and seed it was fitted on."
 _EXTEND = (
-    f"{_REFIT} If the data has grown, `robomix fit MIXTURE --extend BUNDLE --out NEW` records that, "
-    "and keeps the tokens and statistics."
+    f"{_REFIT} If the data has grown, `robomix fit MIXTURE --extend BUNDLE --out NEW` records "
+    "that, and keeps the tokens and statistics."
 )
 
 

@@ -19,15 +19,23 @@ def fit(
     mixture: options.MixtureArgument,
     out: Annotated[Path, Option(help="The folder for the bundle.", show_default=False)],
     chunk_size: options.ChunkSize = None,
-    total_chunks: Annotated[int | None, Option(help="Chunks to fit the tokenizer on.", show_default="100000")] = None,
-    vocab_size: Annotated[int | None, Option(help="Number of token ids.", show_default="2048")] = None,
-    scale: Annotated[float | None, Option(help="More gives less error and more tokens.", show_default="10")] = None,
+    total_chunks: Annotated[
+        int | None, Option(help="Chunks to fit the tokenizer on.", show_default="100000")
+    ] = None,
+    vocab_size: Annotated[
+        int | None, Option(help="Number of token ids.", show_default="2048")
+    ] = None,
+    scale: Annotated[
+        float | None, Option(help="More gives less error and more tokens.", show_default="10")
+    ] = None,
     seed: options.Seed = None,
     normalization: Annotated[
         str | None, Option(help="quantile, min-max or mean-std.", show_default="quantile")
     ] = None,
     action_dim: Annotated[int | None, Option(help="Pad chunks to this width for tokens.")] = None,
-    encoding: Annotated[str | None, Option(help="nearest, or short (with --scale 12).", show_default="nearest")] = None,
+    encoding: Annotated[
+        str | None, Option(help="nearest, or short (with --scale 12).", show_default="nearest")
+    ] = None,
     max_tokens: Annotated[int | None, Option(help="Report chunks over this limit.")] = None,
     profile: Annotated[
         str | None, Option("--for", help="Normalize and pad as opentau, lerobot or openpi does.")
@@ -38,9 +46,15 @@ def fit(
     exact_stats: Annotated[
         bool, Option("--exact-stats", help="With --for: use exact statistics, not stored ones.")
     ] = False,
-    tokenizer: Annotated[str | None, Option(help="Use this one: a FAST folder, a bundle or a Hub id.")] = None,
-    extend: Annotated[Path | None, Option(help="Add to this bundle, keeping its tokens and statistics.")] = None,
-    refit_head: Annotated[list[str] | None, Option(help="With --extend: renew this head's statistics.")] = None,
+    tokenizer: Annotated[
+        str | None, Option(help="Use this one: a FAST folder, a bundle or a Hub id.")
+    ] = None,
+    extend: Annotated[
+        Path | None, Option(help="Add to this bundle, keeping its tokens and statistics.")
+    ] = None,
+    refit_head: Annotated[
+        list[str] | None, Option(help="With --extend: renew this head's statistics.")
+    ] = None,
     skip_broken: options.SkipBroken = False,
     as_json: options.JsonFlag = False,
     engine: options.EngineName = "local",
@@ -144,7 +158,9 @@ def print_fit(report: FitReport, out: Path) -> None:
 def _print_extension(report: ExtensionReport) -> None:
     terminal.say(f"\nNew heads: {listing(report['new_heads']) or 'none'}.")
     if report["refitted_heads"]:
-        terminal.say(f"Refitted, so with other ids than before: {listing(report['refitted_heads'])}.")
+        terminal.say(
+            f"Refitted, so with other ids than before: {listing(report['refitted_heads'])}."
+        )
     if not report["datasets"]:
         return terminal.say("No dataset is new or has changed.")
     rows = sorted(report["datasets"], key=lambda row: -row["most_outside"])
@@ -163,8 +179,8 @@ def _print_extension(report: ExtensionReport) -> None:
         ],
     )
     terminal.say(
-        "\nThe worst dimension's share outside q01 to q99 (2% when fitted), the share of chunks with "
-        "clipped coefficients, and tokens per chunk beside those of a fit from nothing."
+        "\nThe worst dimension's share outside q01 to q99 (2% when fitted), the share of chunks "
+        "with clipped coefficients, and tokens per chunk beside those of a fit from nothing."
     )
     if heads := report["heads_due"]:
         flags = shlex.join(word for key in heads for word in ("--refit-head", key))

@@ -19,14 +19,14 @@ from robomix.transforms import (
     ROLES,
     Anchors,
     Floats,
-    HeadGroups,
-    describe_shape,
-    head_groups,
     Groups,
+    HeadGroups,
     Ints,
     Pipeline,
     Select,
     Values,
+    describe_shape,
+    head_groups,
     places,
 )
 

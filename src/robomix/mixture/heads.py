@@ -3,8 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture.entries import RobotEntry

@@ -5,7 +5,14 @@ They know only arrays. `pipeline.STEPS` lists them in order, and `step.Step` say
 
 from robomix.transforms.action_space import RelativeGroups, Rotations
 from robomix.transforms.groups import Groups
-from robomix.transforms.layout import HeadGroups, describe_groups, describe_shape, head_groups, in_one_order, places
+from robomix.transforms.layout import (
+    HeadGroups,
+    describe_groups,
+    describe_shape,
+    head_groups,
+    in_one_order,
+    places,
+)
 from robomix.transforms.normalize import (
     MODES,
     NEEDS,
@@ -29,6 +36,7 @@ __all__ = [
     "Floats",
     "Formula",
     "Groups",
+    "HeadGroups",
     "Ints",
     "Normalize",
     "Normalizer",
@@ -42,11 +50,10 @@ __all__ = [
     "Setup",
     "Step",
     "Values",
-    "normalization_mode",
-    "HeadGroups",
     "describe_groups",
     "describe_shape",
     "head_groups",
     "in_one_order",
+    "normalization_mode",
     "places",
 ]

@@ -51,6 +51,7 @@ class Group:
             blended[..., 3:] = along_the_arc(low[..., 3:], high[..., 3:], fraction)
         return blended
 
+
 def placed(groups: tuple[Group, ...]) -> Iterator[tuple[Group, slice]]:
     """Each group, with its dimensions among those of all."""
     return zip(groups, _side_by_side(group.width for group in groups), strict=True)
