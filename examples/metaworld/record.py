@@ -1,4 +1,4 @@
-"""Record Meta-World's scripted experts as LeRobot datasets, with a mixture file beside them.
+"""Record Meta-World's scripted experts as LeRobot datasets, with mixture files beside them.
 
     python -m examples.metaworld.record out/metaworld
 
@@ -9,22 +9,36 @@ the dataset keeps the clean one, so the data also shows how to recover (DART, La
 import argparse
 import json
 import shutil
+from collections.abc import Callable
 from itertools import count, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from examples.metaworld.second_robot import STATE_UNITS, to_command
+from examples.metaworld.second_robot import STATE_UNITS, to_command, to_step
 from robomix.demo.writer import Episode, Recording, write_dataset
 from robomix.sim.metaworld import MetaWorld, scripted_expert
 
 HERE = Path(__file__).parent
 # Goals come from the seeds 0, 1, 2 and so on. Rollouts start at seed 1,000,000.
 EPISODES = {"reach": 100, "push": 300, "pick-place": 400, "door-open": 150}
-SECOND_ROBOT = {"push"}
+FEW_EPISODES = 5
 MOST_NOISE = 0.5
 MOST_STEPS = 200
 STEPS_AFTER_SUCCESS = 8
+
+
+class Robot(NamedTuple):
+    type: str
+    names: list[str]
+    # From Meta-World's action; a robot that has one stores millimetres.
+    to_command: Callable | None = None
+
+
+SAWYER = Robot("sawyer", ["vx", "vy", "vz", "gripper"])
+SECOND_ROBOT = Robot("sawyer_mm", ["gripper_percent", "x_mm", "y_mm", "z_mm"], to_command)
+REVERSED_ROBOT = Robot("sawyer_reversed", ["dx_mm", "dy_mm", "dz_mm", "open_percent"], to_step)
 
 
 def demonstrate(env, expert, seed):
@@ -43,32 +57,34 @@ def demonstrate(env, expert, seed):
     return None
 
 
-def record(name, prompt, episodes, root):
-    env, expert = MetaWorld(f"{name}-v3"), scripted_expert(f"{name}-v3")
-    attempts = (demonstrate(env, expert, seed) for seed in count())
+def record(task, prompt, episodes, root, robot=SAWYER, first_seed=0):
+    env, expert = MetaWorld(f"{task}-v3"), scripted_expert(f"{task}-v3")
+    attempts = (demonstrate(env, expert, seed) for seed in count(first_seed))
     kept = []
     for states, actions in islice(filter(None, attempts), episodes):
-        if name in SECOND_ROBOT:
+        if robot.to_command:
             states = states * STATE_UNITS
-            actions = np.array(list(map(to_command, actions, states)))
+            actions = np.array(list(map(robot.to_command, actions, states)))
         columns = {"observation.state": np.float32(states), "action": np.float32(actions)}
         kept.append(Episode(columns, prompt))
-    robot, names = "sawyer", ["vx", "vy", "vz", "gripper"]
-    if name in SECOND_ROBOT:
-        robot, names = "sawyer_mm", ["gripper_percent", "x_mm", "y_mm", "z_mm"]
-    write_dataset(root, kept, Recording(fps=env.fps, robot_type=robot, names={"action": names}))
+    recording = Recording(fps=env.fps, robot_type=robot.type, names={"action": robot.names})
+    write_dataset(root, kept, recording)
     print(f"{root}: {len(kept)} episodes, {sum(map(len, kept)):,} frames", flush=True)
 
 
 def record_all(out, share=1.0):
-    for task in json.loads((HERE / "tasks.json").read_text())["tasks"]:
-        name = task["name"]
-        record(name, task["prompt"], max(4, round(share * EPISODES[name])), out / name)
-    shutil.copyfile(HERE / "mixture.json", out / "mixture.json")
+    tasks = {t["name"]: t["prompt"] for t in json.loads((HERE / "tasks.json").read_text())["tasks"]}
+    for name, prompt in tasks.items():
+        robot = SECOND_ROBOT if name == "push" else SAWYER
+        record(name, prompt, max(4, round(share * EPISODES[name])), out / name, robot)
+    few = FEW_EPISODES, out / "pick-place-reversed", REVERSED_ROBOT
+    record("pick-place", tasks["pick-place"], *few, first_seed=500_000)
+    for name in ("mixture.json", "one-head.yaml"):
+        shutil.copyfile(HERE / name, out / name)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("out", type=Path, help="the folder for the datasets and mixture.json")
+    parser.add_argument("out", type=Path, help="the folder for the datasets and mixtures")
     parser.add_argument("--share", type=float, default=1.0, help="record this share of episodes")
     record_all(**vars(parser.parse_args()))
