@@ -261,3 +261,19 @@ def test_the_real_mixtures_stream(shared):
     assert batch["image_mask"][:, 0].all()
     with pytest.raises(DataError, match="image_size=None"):
         Stream(robomix.Mixture.open(shared / "mixtures" / "real.json", chunk_size=10), bundle)
+
+
+@pytest.mark.parametrize("batches", [Stream, Stream.validation])
+def test_raw_batches_have_the_same_samples_and_tokens_in_robot_units(robots, batches):
+    mixture, bundle = robots
+    usual, raw = (
+        samples(batches(mixture, bundle, 16, image_size=None, raw=raw), 16) for raw in (False, True)
+    )
+    assert places(raw) == places(usual)
+    for one, normalized in zip(raw, usual, strict=True):
+        name = one["dataset"]
+        chunk = mixture.chunks(name, one["episode"])[0][one["frame"]]
+        np.testing.assert_allclose(one["actions"][:, one["action_dim_mask"]], chunk, atol=1e-6)
+        state = bundle.normalize_state(one["state"][one["state_dim_mask"]], name)
+        np.testing.assert_allclose(state, normalized["state"][one["state_dim_mask"]], atol=1e-5)
+        assert one["tokens"] == normalized["tokens"]

@@ -88,6 +88,7 @@ class _Batches(ABC):
         max_cameras: int | None,
         min_cameras: int,
         max_tokens: int | None,
+        raw: bool,
     ) -> None:
         if max_tokens is not None:
             limits.whole_number("max_tokens", max_tokens, 1, _MOST_TOKENS)
@@ -103,7 +104,7 @@ class _Batches(ABC):
             min_cameras=min_cameras,
         )
         self._require_memory()
-        self._reader = Reader(mixture, bundle, part, self._images)
+        self._reader = Reader(mixture, bundle, part, self._images, raw=raw)
 
     @property
     def cameras(self) -> int:
@@ -209,6 +210,7 @@ class ValidationPass(_Batches):
         max_cameras: int | None = None,
         min_cameras: int = 0,
         max_tokens: int | None = None,
+        raw: bool = False,
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
         counts = sizes = np.array([entry.val.frames for entry in mixture.entries], np.int64)
@@ -229,6 +231,7 @@ class ValidationPass(_Batches):
             max_cameras,
             min_cameras,
             max_tokens,
+            raw,
         )
 
     @property
@@ -273,7 +276,8 @@ class Stream(_Batches):
 
     Images are fitted to `image_size` (height, width), or left out with None; `max_cameras` keeps
     only the first slots, and `min_cameras` adds empty ones. Tokens are padded to a batch's longest,
-    or padded or cut to `max_tokens`.
+    or padded or cut to `max_tokens`. `raw` gives the same samples with actions and state not
+    normalized; tokens are unchanged.
     Like a file, a stream keeps its place: a second loop goes on where the first one stopped.
     `order` replaces the shuffle of frames by the mixture's shares; see `Order`.
 
@@ -299,6 +303,7 @@ class Stream(_Batches):
         max_cameras: int | None = None,
         min_cameras: int = 0,
         max_tokens: int | None = None,
+        raw: bool = False,
         order: Order | None = None,
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
@@ -315,6 +320,7 @@ class Stream(_Batches):
             max_cameras,
             min_cameras,
             max_tokens,
+            raw,
         )
         # The batches under way, and the process whose threads make them.
         self._running: tuple[Generator[Batch], int] | None = None
