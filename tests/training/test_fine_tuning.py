@@ -164,6 +164,12 @@ def test_what_cannot_carry_over_is_listed_and_refused_unless_allowed(
     assert run.policy.expert.norm.weight.equal(parent.policy.expert.norm.weight)
 
 
+def test_the_parents_chunk_size_holds_unless_another_is_asked_for(parent, mixed, tmp_path):
+    mixture, settings = mixed("zarm", action_chunk=6), QUICK | {"steps": 1, "init": parent.folder}
+    with pytest.warns(RobomixWarning, match="keeps its parent's 4.*--chunk-size 6"):
+        assert train(mixture, tmp_path, **settings).bundle.chunk_size == 4
+
+
 def test_frozen_parts_stay_as_they_were_even_if_a_batch_reaches_no_other(
     parent, mixed, cli, tmp_path
 ):

@@ -78,7 +78,7 @@ def print_plan(planned: Plan) -> None:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}"
+    return f"{share:.1%}" if share >= 0.001 or not share else f"{share:.3%}"
 
 
 def check(

@@ -12,7 +12,7 @@ from accelerate import Accelerator
 from torch import nn
 
 from robomix.bundle import Bundle, fit
-from robomix.config import MixtureSource
+from robomix.config import MixtureSource, load_mixture
 from robomix.errors import ConfigError, require_extra, warn
 from robomix.mixture import Mixture
 from robomix.stream import ChangedPastError, Stream
@@ -228,6 +228,15 @@ def _open(
     elif start:
         inherited = start.record.settings.model_dump(include={"chunk_size", "seed"})
         settings = settings.model_copy(update=inherited | asked)
+        if not isinstance(source, Mixture):
+            source = load_mixture(source)
+            for field, key in (("action_chunk", "chunk_size"), ("seed", "seed")):
+                own = getattr(source, field) if field in source.model_fields_set else None
+                if key not in asked and own not in (None, inherited[key]):
+                    warn(
+                        f"The mixture's {field} is {own}, but the fine-tune keeps its parent's "
+                        f"{inherited[key]}. To change it, pass --{key.replace('_', '-')} {own}."
+                    )
     mixture = open_mixture(source, settings)
     actual = {"chunk_size": mixture.chunk_size, "seed": mixture.seed}
     for key, value in asked.items():

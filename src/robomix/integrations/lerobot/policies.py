@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ class Wrapped(nn.Module):
         chosen = {name: v for name, v in self._options.items() if name != "n_action_steps"}
         is_saved = request.checkpoint or (request.parent and request.parent.type == request.type)
         self._config = self._config_for(self._widest, chosen, fresh=not is_saved)
-        self._require_one_network()
+        self._require_one_network(request)
         self._preprocessor = cache(partial(configs.stream_preprocessor, self._config))
         self.policy = _instantiate(self._config, self._kind)
         _warn_about_steps(request.bundle)
@@ -110,7 +111,14 @@ class Wrapped(nn.Module):
                 setattr(config, source, None)
         return config
 
-    def _require_one_network(self) -> None:
+    def _require_one_network(self, request: PolicyRequest) -> None:
+        entries, heads = request.mixture.robots if request.mixture else [], self._bundle.heads
+        if lacking := [e.name for e in entries if e.action_dim < heads[e.head].action_dim]:
+            raise ConfigError(
+                f"{listing(lacking)} lacks some of its head's dimensions, which LeRobot's "
+                f"{self._kind} cannot leave out of its loss. Give it a head of its own, or use "
+                "lerobot:act."
+            )
         pads_itself = hasattr(self._config, "max_action_dim")
         if not pads_itself and {r.shape for r in self._robots.values()} != {self._widest.shape}:
             raise ConfigError(
@@ -139,12 +147,6 @@ class Wrapped(nn.Module):
         return self._preprocessor(configs.device_name(group["state"].device))(inputs)
 
     def _measure(self, group: Batch) -> Metrics:
-        if group["action_dim_mask"][0].sum() < self._bundle.heads[group["head"][0]].action_dim:
-            raise ConfigError(
-                f"{group['dataset'][0]} lacks some of its head's dimensions, which LeRobot's "
-                f"{self._kind} cannot leave out of its loss. Give it a head of its own, or use "
-                "lerobot:act."
-            )
         loss = self.policy(self._inputs(group))[0]
         metrics = {"Loss": loss.expand(len(group["state"]))}
         return metrics if self.training else metrics | {"L1 Loss": _l1(self._predict(group), group)}
@@ -178,7 +180,7 @@ class Act(Wrapped):
             taken.widen(name, axis)
         return taken.weights
 
-    def _require_one_network(self) -> None:
+    def _require_one_network(self, request: PolicyRequest) -> None:
         pass
 
     def _groups(self, batch: Batch) -> list[object]:
@@ -218,9 +220,13 @@ def _robots(request: PolicyRequest) -> dict[str, Robot]:
     if parent and parent.type.startswith("lerobot:"):
         folder = parent.folder
     for key, robot in (read_robots(folder / FOLDER) if folder else {}).items():
-        if key in request.bundle.heads:
-            robots.setdefault(key, robot)
-    return robots
+        robots.setdefault(key, robot)
+    # A head is wider than a member that lacks some of its groups.
+    return {
+        key: replace(robot, state_dim=head.state_dim, action_dim=head.action_dim)
+        for key, robot in robots.items()
+        if (head := request.bundle.heads.get(key))
+    }
 
 
 def _warn_about_steps(bundle: Bundle) -> None:

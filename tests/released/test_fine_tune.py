@@ -1,0 +1,40 @@
+"""Version 3 of a checkpoint's record. The files in `fine_tune/` are never rewritten.
+
+It is a fine-tune's, within the second stage of a mixture with the stable split.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robomix
+from robomix.training import read_record
+from robomix.training.lineage import warn_about_leaks
+from tests.support.datasets import make_dataset
+from tests.support.streams import places, samples
+
+STORED = Path(__file__).parent / "fine_tune"
+
+
+def stored_mixture(folder, **fields):
+    waves = [np.abs((np.arange(6 + n)[:, None] * [1, 3] + n) % 16 - 8) * 4 for n in range(8)]
+    entries = [{"root": make_dataset(folder / name, waves, fps=10)} for name in ("arm", "twin")]
+    stages = [{"from": 5, "weights": [1, 3]}, {"from": 21, "weights": "uniform"}]
+    config = {"datasets": entries, "weights": [1, 0], "stages": stages, "split": "stable"}
+    return robomix.Mixture.open(config | {"val_split_ratio": 0.25} | fields, 4)
+
+
+def test_its_stream_goes_on_with_the_same_samples(tmp_path):
+    mixture = stored_mixture(tmp_path)
+    stream = robomix.Stream(mixture, robomix.fit(mixture, 100, 128), image_size=None)
+    stream.load_state_dict(read_record(STORED).stream)
+    expected = json.loads((STORED / "expected.json").read_text())
+    assert places(samples(stream, len(expected))) == list(map(tuple, expected))
+
+
+def test_its_lineage_still_tells_a_leak(tmp_path):
+    mixture = stored_mixture(tmp_path, val_split_ratio=0.9)
+    with pytest.warns(robomix.RobomixWarning, match="arm: parent trained on the held-out"):
+        warn_about_leaks(mixture, read_record(STORED).ancestors)
