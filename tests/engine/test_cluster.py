@@ -12,6 +12,7 @@ import pytest
 import robomix
 from robomix.engine.cluster import RayEngine, on_loopback_only
 from robomix.stats import compute
+from tests.support import motions
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture
 
@@ -88,6 +89,26 @@ def test_a_fit_that_loses_workers_gives_the_local_bytes(
         robomix.fit(mixture, 1000, 300, engine=unlucky).save(tmp_path / "ray")
     assert (len(nodes), unlucky.kills) == (2, 3)
     assert saved_bytes(tmp_path / "ray") == saved_bytes(tmp_path / "local")
+
+
+def test_groups_and_an_extension_give_the_local_bytes(cluster, tmp_path):
+    def entry(name, seed):
+        given = motions.arms(name, seed)
+        [(_, stored, _)] = given.pop("source").read([0], ["action", "observation.state"])
+        root = make_dataset(
+            tmp_path / name, [stored["action"]], states=[stored["observation.state"]]
+        )
+        return given | {"root": str(root)}
+
+    entries = [entry(name, seed) for seed, name in enumerate(["both", "right", "left"])]
+    with RayEngine(cluster.address) as remote:
+        for name, engine in (("ray", remote), ("local", None)):
+            old, grown = (
+                motions.opened(*entries[:n], action_space={"relative": True}) for n in (2, 3)
+            )
+            parent = robomix.fit(old, 50, 400, engine=engine)
+            robomix.fit(grown, extend=parent, engine=engine).save(tmp_path / "bundles" / name)
+    assert saved_bytes(tmp_path / "bundles/ray") == saved_bytes(tmp_path / "bundles/local")
 
 
 def test_without_an_address_ray_starts_here(mixture_file, tmp_path):

@@ -41,8 +41,8 @@ class RotationForm:
         if self.width >= 6:
             matrices = _orthonormal(values[..., :3], values[..., 3:6])
             return matrices.swapaxes(-1, -2) if self.name == "rot6d_columns" else matrices
-        if self.name == "euler":
-            return _rowwise(values, lambda rows: _scipy().from_euler(self.axes, rows).as_matrix())
+        if self.axes is not None:
+            return _from_euler(self.axes, values)
         if self.name == "rotvec":
             return _rowwise(values, lambda rows: _scipy().from_rotvec(rows).as_matrix())
         with np.errstate(all="ignore"):
@@ -122,6 +122,19 @@ def _rowwise(values: Floats, convert: Any, shape: tuple[int, ...] = (3, 3)) -> F
     if (is_finite := np.isfinite(values).all(axis=-1)).any():
         results[is_finite] = convert(values[is_finite])
     return results
+
+
+def _from_euler(axes: str, angles: Floats) -> Floats:
+    """SciPy's `from_euler(axes, angles).as_matrix()`, which would take a tenth of a fit."""
+    with np.errstate(invalid="ignore"):
+        cosines, sines = np.cos(angles.T), np.sin(angles.T)
+    # (row, column, ...), so that every operation runs along the long axes.
+    rows = list(np.multiply.outer(np.eye(3), 1 + 0 * sines.sum(axis=0)))
+    turns = list(zip(axes.lower(), cosines, sines, strict=True))
+    for axis, cos, sin in reversed(turns) if axes.isupper() else turns:
+        i, j = (("xyz".index(axis) + step) % 3 for step in (1, 2))
+        rows[i], rows[j] = cos * rows[i] - sin * rows[j], sin * rows[i] + cos * rows[j]
+    return np.array(rows).T.swapaxes(-1, -2)
 
 
 def _lengths(vectors: Floats) -> Floats:
