@@ -86,7 +86,9 @@ class _Batches(ABC):
         sharding: _Sharding,
         image_size: tuple[int, int] | None,
         max_cameras: int | None,
+        min_cameras: int,
         max_tokens: int | None,
+        raw: bool,
     ) -> None:
         if max_tokens is not None:
             limits.whole_number("max_tokens", max_tokens, 1, _MOST_TOKENS)
@@ -94,10 +96,15 @@ class _Batches(ABC):
         self._max_tokens = max_tokens
         self._sizes = np.array([getattr(entry, part).frames for entry in mixture.entries])
         self._images = ImageReader(
-            mixture.entries, order.entries, image_size, max_cameras, augment=part == "train"
+            mixture.entries,
+            order.entries,
+            image_size,
+            max_cameras,
+            augment=part == "train",
+            min_cameras=min_cameras,
         )
         self._require_memory()
-        self._reader = Reader(mixture, bundle, part, self._images)
+        self._reader = Reader(mixture, bundle, part, self._images, raw=raw)
 
     @property
     def cameras(self) -> int:
@@ -201,7 +208,9 @@ class ValidationPass(_Batches):
         workers: int = 0,
         image_size: tuple[int, int] | None = (224, 224),
         max_cameras: int | None = None,
+        min_cameras: int = 0,
         max_tokens: int | None = None,
+        raw: bool = False,
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
         counts = sizes = np.array([entry.val.frames for entry in mixture.entries], np.int64)
@@ -213,7 +222,16 @@ class ValidationPass(_Batches):
         if dataset is not None:
             order = _only(order, mixture.names, dataset)
         super().__init__(
-            mixture, bundle, "val", order, sharding, image_size, max_cameras, max_tokens
+            mixture,
+            bundle,
+            "val",
+            order,
+            sharding,
+            image_size,
+            max_cameras,
+            min_cameras,
+            max_tokens,
+            raw,
         )
 
     @property
@@ -257,7 +275,9 @@ class Stream(_Batches):
     resume with any batch size, world size and number of `workers` (threads that work ahead).
 
     Images are fitted to `image_size` (height, width), or left out with None; `max_cameras` keeps
-    only the first slots. Tokens are padded to a batch's longest, or padded or cut to `max_tokens`.
+    only the first slots, and `min_cameras` adds empty ones. Tokens are padded to a batch's longest,
+    or padded or cut to `max_tokens`. `raw` gives the same samples with actions and state not
+    normalized; tokens are unchanged.
     Like a file, a stream keeps its place: a second loop goes on where the first one stopped.
     `order` replaces the shuffle of frames by the mixture's shares; see `Order`.
 
@@ -281,7 +301,9 @@ class Stream(_Batches):
         image_size: tuple[int, int] | None = (224, 224),
         *,
         max_cameras: int | None = None,
+        min_cameras: int = 0,
         max_tokens: int | None = None,
+        raw: bool = False,
         order: Order | None = None,
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
@@ -289,7 +311,16 @@ class Stream(_Batches):
         self._position = limits.whole_number("start", start, 0, limits.POSITION)
         order = FrameOrder.of(mixture) if order is None else order
         super().__init__(
-            mixture, bundle, "train", order, sharding, image_size, max_cameras, max_tokens
+            mixture,
+            bundle,
+            "train",
+            order,
+            sharding,
+            image_size,
+            max_cameras,
+            min_cameras,
+            max_tokens,
+            raw,
         )
         # The batches under way, and the process whose threads make them.
         self._running: tuple[Generator[Batch], int] | None = None
