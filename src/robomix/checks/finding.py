@@ -1,13 +1,17 @@
 """What the check reports."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import cast
 
+from robomix.checks.motion import Motion
 from robomix.errors import numbered
+from robomix.mixture import Wrap
 from robomix.records import FindingRecord, Severity
 from robomix.stats import Summary
+from robomix.storage import Json
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
@@ -29,6 +33,8 @@ class Finding:
     dataset: str = ""
     # Whether a mended mixture leaves its episodes out, though it is no error.
     excludes: bool = False
+    # The entry's fields that `fix` says to set, if that alone pools it with its head.
+    lines: Json | None = None
 
     @classmethod
     def at(
@@ -45,7 +51,7 @@ class Finding:
 
     def to_json(self) -> FindingRecord:
         fields = {"dataset": self.dataset, **asdict(self), "episodes": list(self.episodes)}
-        del fields["excludes"]
+        del fields["excludes"], fields["lines"]
         return cast(FindingRecord, fields)
 
     @property
@@ -66,6 +72,9 @@ class Survey:
     lacks_videos: bool = False
     # Of "actions" and "state" by frame, over its episodes with sound rows.
     summaries: dict[str, Summary] = field(default_factory=dict)
+    # None if there are no summaries.
+    motion: Motion | None = None
+    wraps: list[Wrap] = field(default_factory=list)
     # A hash of the actions of each episode that moves.
     digests: dict[int, int] = field(default_factory=dict)
 
@@ -77,6 +86,11 @@ class Survey:
 
 def episodes_text(episodes: Iterable[int]) -> str:
     return numbered("episode", episodes)
+
+
+def fields_text(fields: Json) -> str:
+    """Fields as they stand in a mixture file, between the braces of an entry."""
+    return json.dumps(fields)[1:-1]
 
 
 def examples(details: Iterable[str]) -> str:

@@ -128,11 +128,9 @@ def _mended(result: Result, path: Path) -> tuple[Json, int]:
     ]
     if not usable:
         raise DataError(f"No usable episode is left, so {path} was not written.")
-    config = result.config
+    config = result.config.for_entries([entry.position for entry in usable])
     entries = [_entry(entry, excluded[entry.name], entry.name in result.blind) for entry in usable]
     document = {"datasets": entries, **config.model_dump(exclude_unset=True, exclude={"datasets"})}
-    if isinstance(config.weights, list):
-        document["weights"] = [config.weights[entry.position] for entry in usable]
     return document, sum(len(excluded[entry.name]) for entry in usable)
 
 

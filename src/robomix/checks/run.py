@@ -18,8 +18,11 @@ from robomix.checks.finding import (
     episodes_text,
     examples,
 )
+from robomix.checks.heads import disagreements
+from robomix.checks.motion import measure_motion
 from robomix.checks.signals import check_signals, episode_digests
 from robomix.checks.timing import check_timestamps
+from robomix.checks.units import angles_beyond_radians
 from robomix.checks.videos import check_videos, unchecked
 from robomix.config import MixtureConfig
 from robomix.engine import Engine, LocalEngine
@@ -29,6 +32,7 @@ from robomix.mixture import (
     Mixture,
     Opening,
     RobotEntry,
+    find_wraps,
     members_by_head,
     open_entries,
     split_entries,
@@ -89,11 +93,7 @@ def check_mixture(
             and videos that were left out on purpose are no error.
         quick: judge videos by their index of frames, and decode no other picture.
     """
-    openings = open_entries(config, engine, mend=True)
-    # A task needs the mixture's settings, and not its thousands of other entries.
-    settings = config.model_copy(update={"datasets": [], "weights": None})
-    done = engine.map(partial(_survey, settings, images), openings)
-    surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
+    openings, surveys = survey_entries(config, engine, images)
     usable = [o.entry for o in openings if o.entry and surveys[o.name].is_usable]
     robots = [entry for entry in usable if isinstance(entry, RobotEntry)]
     has_pictures = any(surveys[entry.name].has_pictures for entry in usable)
@@ -102,7 +102,7 @@ def check_mixture(
     findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
     findings += across.duplicates(robots, surveys)
     for members in members_by_head(robots).values():
-        findings += across.disagreements([member.as_frames for member in members], surveys)
+        findings += disagreements(members, surveys, config)
     findings += across.namesakes(robots)
     findings += across.camera_orders(robots) if images is not False else ()
     warn_about_separate_heads(robots)
@@ -119,6 +119,18 @@ def check_mixture(
     findings.sort(key=lambda f: (SEVERITIES.index(f.severity), positions.get(f.dataset, -1)))
     blind = {entry.name for entry in usable if surveys[entry.name].lacks_videos and has_pictures}
     return Result(config, findings, mixture, images, blind)
+
+
+def survey_entries(
+    config: MixtureConfig, engine: Engine, images: bool | None
+) -> tuple[list[Opening], dict[str, Survey]]:
+    """Each entry over its sound episodes; and by name, what it shows alone. No image is decoded."""
+    openings = open_entries(config, engine, mend=True)
+    # A task needs the mixture's settings, and not its thousands of other entries.
+    settings = config.model_copy(update={"datasets": [], "weights": None, "stages": None})
+    done = engine.map(partial(_survey, settings, images), openings)
+    surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
+    return openings, surveys
 
 
 def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Survey:
@@ -178,6 +190,10 @@ def _inspect(
             )
         survey.summaries = _summaries(entry, config)
         survey.findings += check_signals(entry.as_frames, survey.summaries)
+        if survey.summaries:
+            survey.motion = measure_motion(entry.as_frames, survey.summaries)
+        survey.findings += angles_beyond_radians(entry)
+        survey.wraps = list(find_wraps(entry))
         survey.digests = episode_digests(entry)
 
 

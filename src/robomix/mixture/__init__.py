@@ -8,9 +8,10 @@ from robomix.mixture.opening import Opening, find_root, open_entries
 from robomix.mixture.roles import Vector, body_part, candidate_columns
 from robomix.mixture.split import scores, split_entries
 from robomix.mixture.texts import text_oddities, texts_digest
-from robomix.mixture.wraps import Wrap, find_wraps, quaternions_in, warn_about_wraps
+from robomix.mixture.wraps import TURNS, Wrap, find_wraps, quaternions_in, warn_about_wraps
 
 __all__ = [
+    "TURNS",
     "Entry",
     "Mixture",
     "Opening",

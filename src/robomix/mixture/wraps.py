@@ -16,7 +16,8 @@ from robomix.errors import listing, warn
 from robomix.mixture.entries import RobotEntry
 from robomix.transforms import ROLES, Floats, Groups, Ints, RelativeGroups
 
-_TURNS = (2 * math.pi, 360.0)
+# A full turn in radians and in degrees.
+TURNS = (2 * math.pi, 360.0)
 # Of a turn: the most that an angle itself moves in the frame in which it wraps.
 _SLACK = 0.15
 # Quaternions are recognized on this many frames.
@@ -137,7 +138,7 @@ def _turns(
     entry: RobotEntry, role: str, dim: int, span: float, origin: int | None
 ) -> Iterator[Wrap]:
     own = entry.values(role)[:, dim]
-    for turn in _TURNS:
+    for turn in TURNS:
         rows, unit = np.empty(0, np.int64), "360" if turn == 360 else "2 pi"
         if 1 - _SLACK < span / turn < 1 + 2 * _SLACK:
             rows = _jumps(entry, own.astype(np.float64), turn)

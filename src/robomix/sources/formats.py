@@ -50,6 +50,11 @@ def open_on_hub(
     return LeRobotSource.from_hub(repo_id, revision, wanted)
 
 
+def is_dataset(path: Path) -> bool:
+    """Whether some format takes the file or folder for its own, by a quick look."""
+    return any(kind.recognizes(path) for kind in map(_imported, FORMATS))
+
+
 def _format_of(root: Path) -> Format:
     *others, last = FORMATS
     return next((kind for kind in map(_imported, others) if kind.recognizes(root)), _imported(last))

@@ -1,0 +1,129 @@
+"""The members of one head, side by side: what they share, and who speaks for most of them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from robomix.checks.finding import Finding, Survey
+from robomix.checks.motion import Levels, Motion
+from robomix.mixture import RobotEntry
+from robomix.stats import Summary
+from robomix.transforms import ROLES, Ints
+
+SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """An entry with what was measured on it. Its dimensions are those of `entry.values`."""
+
+    entry: RobotEntry
+    survey: Survey
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def motion(self) -> Motion:
+        assert self.survey.motion is not None
+        return self.survey.motion
+
+    @property
+    def standing(self) -> tuple[bool, int, int]:
+        """Of two that disagree, the one is believed that declares its groups, or has more data."""
+        return self.entry.config.has_groups, self.entry.whole.frames, -self.entry.position
+
+    def summary(self, role: str) -> Summary:
+        return self.survey.summaries[role]
+
+    def levels(self, role: str) -> Levels:
+        return self.motion.levels[role]
+
+    def layout(self, role: str) -> tuple[int, ...]:
+        """The place in the head of each dimension."""
+        return self.entry.as_frames.layout(role)
+
+
+class Change(NamedTuple):
+    """Value * scale + offset is what the rest of the head holds in this dimension."""
+
+    role: str
+    dim: int
+    scale: float
+    offset: float = 0.0
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    member: Member
+    # Where there are changes, its fix still lacks the lines that declare them.
+    finding: Finding
+    changes: Sequence[Change] = field(default_factory=tuple)
+
+
+def shared_dimensions(members: Sequence[Member], role: str) -> Iterator[dict[Member, Ints]]:
+    """Each part of the head that the same members have, as their own dimensions of it.
+
+    That is the whole head, unless some members lack a group. Parts of one member are left out.
+    """
+    by_layout = defaultdict(list)
+    for member in members:
+        by_layout[member.layout(role)].append(member)
+    parts = defaultdict(list)
+    for place in sorted({place for layout in by_layout for place in layout}):
+        parts[tuple(layout for layout in by_layout if place in layout)].append(place)
+    for layouts, places in parts.items():
+        dims = {layout: np.searchsorted(layout, places) for layout in layouts}
+        holders = {m: dims[layout] for m in members if (layout := m.layout(role)) in dims}
+        if len(holders) > 1:
+            yield holders
+
+
+def gripper_places(members: Sequence[Member]) -> dict[str, set[int]]:
+    """By role, the places that some member calls a gripper, or at which all of them switch."""
+    found = {}
+    for role in ROLES:
+        named, switching, smooth = set(), set(), set()
+        for member in members:
+            layout, levels = np.array(member.layout(role), np.int64), member.levels(role)
+            named |= set(layout[levels.is_gripper].tolist())
+            switching |= set(layout[levels.is_switch].tolist())
+            smooth |= set(layout[~levels.is_switch & (levels.high > levels.low)].tolist())
+        found[role] = named | (switching - smooth)
+    return found
+
+
+class Vote(NamedTuple):
+    odd: list[Member]
+    # The best of those who agree, and how many they are.
+    peer: Member
+    agreeing: int
+
+    @property
+    def doubt(self) -> str:
+        """A sentence for a vote that was a tie, after a space; else nothing."""
+        return doubt(self.agreeing, len(self.odd))
+
+
+def vote(answers: Mapping[Member, object]) -> Vote | None:
+    """Who differs from the commonest answer. None if nobody does."""
+    camps = defaultdict(list)
+    for member, answer in answers.items():
+        camps[answer].append(member)
+    if len(camps) < 2:
+        return None
+    usual = max(camps.values(), key=lambda camp: (len(camp), max(m.standing for m in camp)))
+    odd = [member for camp in camps.values() if camp is not usual for member in camp]
+    return Vote(odd, max(usual, key=lambda member: member.standing), len(usual))
+
+
+def doubt(agreeing: int, odd: int) -> str:
+    if agreeing > odd:
+        return ""
+    if agreeing + odd == 2:
+        return " With only two datasets to compare, either may be the odd one."
+    return " There is no majority, so either side may be the odd one."
