@@ -260,7 +260,6 @@ ALTERED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::robomix.RobomixWarning")
 @pytest.mark.parametrize("kind", ALTERED)
 @pytest.mark.parametrize("odd", ["so101_allen", "so101_robby_v6"])
 def test_altered_copies_of_real_datasets(so101, shared, tmp_path, odd, kind):

@@ -145,7 +145,6 @@ def test_the_shared_fault(shared):
         assert np.abs(opened.chunks("a", episode)[0][..., 2]).max() <= 0.2
 
 
-@pytest.mark.filterwarnings("ignore::robomix.RobomixWarning")
 @pytest.mark.parametrize("rotation", ["eef_rotation", "eef_quaternion"])
 def test_the_rotations_of_a_real_franka(shared, rotation):
     mapping = {

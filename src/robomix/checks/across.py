@@ -98,15 +98,21 @@ def aligned_cameras(entry: RobotEntry, usual: dict[str, int]) -> Json:
     free = (slot for slot in count() if slot not in names)
     names |= {next(free): name for name in own if name not in usual}
     keys = {slot: entry.cameras[own[names[slot]]] for slot in sorted(names)}
-    if max(names) >= len(names) or entry.config.mapped_cameras:
+    can_be_listed = max(names) < len(names) and all(n and n == n.strip() for n in own)
+    if not can_be_listed or entry.config.mapped_cameras:
         return {"data_features_name_mapping": {f"camera{s}": key for s, key in keys.items()}}
     # A depth camera, which has no slot, may end in the same word.
     endings = Counter(key.rpartition(".")[2] for key in entry.info.cameras)
     return {"cameras": [names[s] if endings[names[s]] == 1 else key for s, key in keys.items()]}
 
 
+def plain_spelling(tag: str) -> str:
+    """Without letter case and punctuation."""
+    return re.sub(r"[\W_]", "", tag.casefold())
+
+
 def _one_robot(name: str, first: RobotEntry, other: str, second: RobotEntry) -> str | None:
-    plain, other_plain = (re.sub(r"[\W_]", "", text.casefold()) for text in (name, other))
+    plain, other_plain = plain_spelling(name), plain_spelling(other)
     stem, other_stem = (re.sub(r"\d", "", text) for text in (plain, other_plain))
     if stem == other_stem:
         # ur5 and ur10 are two robots. Names that differ only in spelling are warned of elsewhere.

@@ -81,7 +81,8 @@ class Declarations:
 
     def of(self, member: Member) -> Json | None:
         """The fields to set in its entry. None if no groups can say what it needs."""
-        config, fields = member.entry.config, {}
+        config = member.entry.config
+        fields: Json = {}
         for role in ROLES:
             scale, offset = self._conversion(member, role)
             is_changed = (scale != 1).any() or offset.any() or self._turns[role]

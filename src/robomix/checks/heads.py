@@ -58,7 +58,7 @@ def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> 
     unlike = {mismatch.member for mismatch in found}
     alike = [member for member in members if member not in unlike]
     reversals: dict[Member, list[Reversal]] = defaultdict(list)
-    factors = defaultdict(list)
+    factors: dict[Member, list[float]] = defaultdict(list)
     for role in ROLES:
         compared = alike if role == "actions" else members
         explained = defaultdict(list)

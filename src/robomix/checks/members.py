@@ -92,7 +92,7 @@ def gripper_places(members: Sequence[Member]) -> dict[str, set[int]]:
             layout, levels = np.array(member.layout(role), np.int64), member.levels(role)
             named |= set(layout[levels.is_gripper].tolist())
             switching |= set(layout[levels.is_switch].tolist())
-            smooth |= set(layout[~levels.is_switch & (levels.high > levels.low)].tolist())
+            smooth |= set(layout[~levels.is_switch & levels.moves].tolist())
         found[role] = named | (switching - smooth)
     return found
 

@@ -38,6 +38,7 @@ class Levels:
     high: Floats
     # The mean of the episodes' first frames.
     start: Floats
+    moves: NDArray[np.bool_]
     # Whether it is named as a gripper or declared one; and whether it switches between its ends.
     is_gripper: NDArray[np.bool_]
     is_switch: NDArray[np.bool_]
@@ -48,7 +49,7 @@ class Levels:
     def starting_end(self) -> Ints:
         """-1 or 1 where episodes start near the low or the high end, else 0."""
         off_centre = self.start - (self.low + self.high) / 2
-        is_near = (4 * np.abs(off_centre) > self.high - self.low) & (self.high > self.low)
+        is_near = (4 * np.abs(off_centre) > self.high - self.low) & self.moves
         return np.sign(off_centre).astype(np.int64) * is_near
 
 
@@ -86,6 +87,12 @@ def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
 
 def names_a_gripper(name: str) -> bool:
     return bool(_GRIPPER.search(name)) and not _NOT_AN_OPENING.search(name)
+
+
+def column_names(entry: RobotEntry, role: str) -> list[str]:
+    """The column that each dimension comes from, for an entry without groups."""
+    spans = getattr(entry.roles, role).columns
+    return entry.pipeline.names(role, [s.name for s in spans for _ in range(s.start, s.stop)])
 
 
 def _pairs(entry: RobotEntry) -> tuple[list[int], list[int]]:
@@ -186,18 +193,23 @@ def _levels(entry: RobotEntry, role: str, summary: Summary, blocked: Ints) -> Le
     at_an_end = (np.minimum(sample - low, high - sample) < (high - low) / 10).mean(axis=0)
     # A gripper mostly comes last. Elsewhere, a joint that moves once would pass for one.
     needed = np.where(np.arange(len(low)) == len(low) - 1, 0.7, 0.97)
-    is_gripper = [names_a_gripper(name) for name in entry.dimension_names(role) or [""] * len(low)]
     # An angle that rests near half a turn switches too, and so does a quaternion's sign.
-    is_angle = np.isclose((high - low)[:, None], TURNS, rtol=0.02).any(axis=1)
+    is_angle = np.array([np.isclose(span, TURNS, rtol=0.02).any() for span in high - low], bool)
     for dim in quaternions_in(values):
         is_angle[dim : dim + 4] = True
     if groups := entry.groups(role):
         of_dims = [group for group in groups for _ in range(group.width)]
-        is_angle |= [group.kind == "pose" for group in of_dims]
+        is_angle |= np.array([group.kind == "pose" for group in of_dims])
         is_gripper = [
             group.kind == "gripper" or (group.kind != "pose" and names_a_gripper(group.name))
             for group in of_dims
         ]
+    else:
+        names = entry.dimension_names(role) or [""] * len(low)
+        pairs = zip(names, column_names(entry, role), strict=True)
+        is_gripper = [names_a_gripper(name) or names_a_gripper(column) for name, column in pairs]
+    # A sensor at rest flickers between two readings, which are no ends.
+    moves = high - low > np.maximum(np.abs(low), np.abs(high)) / 50
     start = np.clip(values[entry.whole.first_rows], low, high).mean(axis=0)
-    is_switch = (at_an_end > needed) & ~is_angle
-    return Levels(low, high, start, np.array(is_gripper, bool), is_switch, blocked)
+    is_switch = (at_an_end > needed) & ~is_angle & moves
+    return Levels(low, high, start, moves, np.array(is_gripper, bool), is_switch, blocked * moves)

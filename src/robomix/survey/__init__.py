@@ -1,5 +1,5 @@
-"""`init`."""
+"""`init`: from a folder of datasets to a mixture file that fits as it is written."""
 
+from robomix.survey.drafting import InitReport, init
 
-def init() -> None:
-    raise NotImplementedError
+__all__ = ["InitReport", "init"]

@@ -1,0 +1,50 @@
+"""Finding the datasets under a folder, in whatever formats there are."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robomix.sources.formats import is_dataset
+
+
+@dataclass
+class Search:
+    """Meets each dataset once, however many links lead to it and however many folders are searched.
+
+    Hidden folders, and the inside of a dataset, are not searched.
+    """
+
+    datasets: list[Path] = field(default_factory=list)
+    # The folders that gave nothing and might have been meant to, each with the reason.
+    passed_over: dict[Path, str] = field(default_factory=dict)
+    _seen: set[Path] = field(default_factory=set)
+
+    def add(self, top: Path) -> None:
+        """Search the absolute path `top`. The results keep the links through which they lie."""
+        found, folders = [], []
+        # Links wait for all else, so that a dataset is known by its own name where it has one.
+        waiting, links = deque([top]), deque[Path]()
+        while waiting or links:
+            path = (waiting or links).popleft()
+            try:
+                real = path.resolve(strict=True)
+                # A link that leads up would bring in all of the folder's neighbours.
+                if real in self._seen or (path != top and real in top.resolve().parents):
+                    continue
+                self._seen.add(real)
+                if is_dataset(path):
+                    found.append(path)
+                elif path.is_dir():
+                    for child in sorted(path.iterdir()):
+                        if not child.name.startswith("."):
+                            (links if child.is_symlink() else waiting).append(child)
+                    folders.append(path)
+            # Before Python 3.13, a loop of links is a RuntimeError.
+            except (OSError, RuntimeError) as error:
+                reason = getattr(error, "strerror", None) or "Its links run in a circle"
+                self.passed_over[path] = f"{reason}."
+        self.datasets += sorted(found)
+        fruitful = {parent for path in found for parent in path.parents}
+        for folder in folders:
+            if folder not in fruitful and (folder == top or folder.parent in fruitful):
+                self.passed_over[folder] = "It holds no dataset of a known format."

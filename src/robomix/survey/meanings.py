@@ -1,0 +1,143 @@
+"""What a head's numbers may mean: groups to propose, each with its evidence. None is applied."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from robomix.checks import (
+    FIELDS,
+    MOST_RADIANS,
+    Member,
+    column_names,
+    gripper_places,
+    names_a_length,
+    quaternion_order,
+)
+from robomix.errors import numbered
+from robomix.mixture import TURNS, quaternions_in
+from robomix.storage import Json
+from robomix.transforms import ROLES
+
+_EULER = re.compile(r"roll|pitch|yaw|rot|euler|ori|(^|[\W_])r[xyz]$", re.IGNORECASE)
+_POSITION = re.compile(r"(eef|ee|tcp|cartesian|end_effector)[\W_]*pos", re.IGNORECASE)
+
+_Guess = tuple[Json, str]
+
+
+def propose_groups(members: Sequence[Member]) -> tuple[Json, list[str]]:
+    """`action_groups` and `state_groups` that would open on every member, and why these."""
+    fields: Json = {}
+    evidence, grippers = [], gripper_places(members)
+    # Relative actions need groups that match the state's.
+    if members[0].motion.form == "absolute" and len(set(members[0].entry.widths.values())) == 1:
+        grippers["state"] = grippers["actions"]
+    for role in ROLES:
+        groups: Json = {}
+        seen: Counter[str] = Counter()
+        for group, reason in _Values(members, role).guesses(grippers[role]):
+            seen[kind := group["kind"]] += 1
+            groups[kind if seen[kind] == 1 else f"{kind}{seen[kind]}"] = group
+            if group not in fields.get(FIELDS["actions"], {}).values():
+                evidence.append(f"{numbered(f'{role} dimension', group['dims'])}: {reason}")
+        if groups:
+            fields[FIELDS[role]] = groups
+    return fields, evidence
+
+
+class _Values:
+    """The actions or the state of all members."""
+
+    def __init__(self, members: Sequence[Member], role: str) -> None:
+        self._members, self._role, entry = members, role, members[0].entry
+        self._low = np.min([member.summary(role).min for member in members], axis=0)
+        self._high = np.max([member.summary(role).max for member in members], axis=0)
+        # A column's name tells what its dimensions are, where they have none of their own.
+        self._columns = column_names(entry, role)
+        self._names = entry.dimension_names(role) or [""] * len(self._low)
+        self._are_steps = role == "actions" and members[0].motion.form == "delta"
+
+    def guesses(self, grippers: set[int]) -> Iterator[_Guess]:
+        found = dict(self._poses())
+        taken = {dim for group, _ in found.values() for dim in group["dims"]}
+        # More than two are the joints of a hand.
+        for dim in sorted(grippers - taken) if len(grippers) <= 2 else ():
+            if any(member.levels(self._role).moves[dim] for member in self._members):
+                found[dim] = self._gripper(dim)
+                taken.add(dim)
+        columns = [None if dim in taken else name for dim, name in enumerate(self._columns)]
+        for column, run in groupby(range(len(columns)), columns.__getitem__):
+            if column is not None:
+                dims = list(run)
+                found[dims[0]] = self._joints(dims)
+        return (found[first] for first in sorted(found))
+
+    def _poses(self) -> Iterator[tuple[int, _Guess]]:
+        quaternions = set.intersection(
+            *(set(quaternions_in(member.entry.values(self._role))) for member in self._members)
+        )
+        end = 0
+        for first in range(0 if self._are_steps else len(self._low) - 5):
+            is_quaternion = first + 3 in quaternions
+            if first >= end and (is_quaternion or self._is_named_a_pose(first)):
+                end = first + 6 + is_quaternion
+                yield first, self._pose(list(range(first, end)))
+
+    def _is_named_a_pose(self, first: int) -> bool:
+        names, columns = self._names[first : first + 6], self._columns[first : first + 6]
+        if all(map(names_a_length, names[:3])) and all(map(_EULER.search, names[3:])):
+            return True
+        is_own_column = self._columns.count(columns[3]) == 3 and _EULER.search(columns[3])
+        is_one_column = self._columns.count(columns[0]) == columns.count(columns[0]) == 6
+        return all(map(_POSITION.search, columns[:3])) and bool(is_own_column or is_one_column)
+
+    def _pose(self, dims: list[int]) -> _Guess:
+        reach = self._reach(dims[:3])
+        unit = "m" if reach < 5 else "cm" if reach < 120 else "mm"
+        group: Json = {"kind": "pose", "dims": dims, "unit": unit}
+        reason = f"positions reach {reach:.3g}, as in {unit}. "
+        if len(dims) == 7:
+            group["rotation"] = quaternion_order([self._names[dim] for dim in dims[3:]])
+            return group, f"{reason}The last four have length 1. Is w first or last?"
+        angles = self._reach(dims[3:])
+        group |= {"rotation": "euler", "axes": "xyz", "angle_unit": _angle_unit(angles)}
+        return group, f"{reason}Angles reach {angles:.3g}. Their axes, or a rotvec, do not show."
+
+    def _gripper(self, dim: int) -> _Guess:
+        levels = [member.levels(self._role) for member in self._members]
+        blocked = sum(own.blocked_end[dim] for own in levels)
+        ends = [float(f"{end[dim]:.3g}") for end in (self._low, self._high)]
+        closed, opened = ends[::-1] if blocked > 0 else ends
+        start = np.mean([own.start[dim] for own in levels])
+        reason = f"a gripper, seen from {ends[0]:g} to {ends[1]:g}. " + (
+            f"Objects stop it short of {closed:g}, so that end is closed."
+            if blocked
+            else f"It starts near {start:.3g}. Which end is closed does not show."
+        )
+        return {"kind": "gripper", "dims": [dim], "closed": closed, "open": opened}, reason
+
+    def _joints(self, dims: list[int]) -> _Guess:
+        reach, plain = self._reach(dims), {"kind": "values", "dims": dims}
+        if self._are_steps:
+            return plain, "they follow the state's steps, as deltas or velocities do."
+        if any(names_a_length(self._names[dim]) for dim in dims) or reach > 2 * TURNS[1]:
+            return plain, f"they reach {reach:.3g}, and do not look like joints."
+        if 99 < reach <= 100:
+            return plain, "they stop at 100, as percent of a joint's range does."
+        unit = _angle_unit(reach)
+        group: Json = {"kind": "joints", "dims": dims, "angle_unit": unit}
+        reason = f"they reach {reach:.3g}, as {'degrees' if unit == 'deg' else 'radians'} would."
+        wraps = np.isclose((self._high - self._low)[dims], TURNS[unit == "deg"], rtol=0.02)
+        if wraps.any():
+            group["wraps"] = wraps.tolist()
+            reason += " Some span just one turn, and may wrap."
+        return group, reason
+
+    def _reach(self, dims: list[int]) -> float:
+        return float(np.abs([self._low[dims], self._high[dims]]).max())
+
+
+def _angle_unit(reach: float) -> str:
+    return "deg" if reach > MOST_RADIANS else "rad"
