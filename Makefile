@@ -3,12 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 OLDEST := .venv-oldest
+OLDEST_PYTHON ?= python3.10
 # Under tests/: what imports a package of an extra other than `test`.
-NEED_EXTRAS := policy serving sim training engine/test_cluster.py released/test_outputs.py \
+NEED_EXTRAS := policy serving sim training engine/test_cluster.py \
 	released/test_version_2.py sources/test_memory.py stream/test_torch.py test_imports.py \
 	test_joints.py
 
-.PHONY: demo test lint format slow oldest interop peers bench closed-loop clean
+.PHONY: demo test lint format slow oldest interop peers bench closed-loop transfer clean
 
 demo: .venv/.train  ## Fit generated datasets, then train on them briefly
 	rm -rf robomix-demo/run
@@ -48,6 +49,9 @@ bench: .venv/.dev  ## The table in docs/benchmarks.md
 closed-loop: .venv/.dev  ## Record, check, fit, train and roll out on Meta-World
 	$(BIN)/python -m benchmarks.closed_loop --fresh
 
+transfer: .venv/.dev  ## On Meta-World: one head for two robots, and fine-tuning
+	$(BIN)/python -m benchmarks.transfer --fresh
+
 clean:
 	rm -rf .venv $(OLDEST) robomix-demo benchmarks/results
 
@@ -58,7 +62,7 @@ clean:
 
 # pip cannot choose the lowest versions, so uv lists them. They then hold for the test tools too.
 $(OLDEST)/.installed: pyproject.toml
-	$(PYTHON) -m venv --clear $(@D)
+	$(OLDEST_PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet uv
 	$(@D)/bin/uv pip compile --quiet --python $(@D)/bin/python --resolution lowest-direct \
 		--output-file $(@D)/versions.txt pyproject.toml

@@ -67,8 +67,9 @@ def _measure(source: robomix.MemorySource, space: dict | None) -> tuple[float, f
     with (
         tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, ROBOMIX_CACHE=cache, ROBOMIX_THREADS="1"),
-        warnings.catch_warnings(action="ignore", category=robomix.RobomixWarning),
+        warnings.catch_warnings(),
     ):
+        warnings.simplefilter("ignore", robomix.RobomixWarning)
         start = time.perf_counter()
         mixture = robomix.Mixture.open(config)
         bundle = robomix.fit(mixture)

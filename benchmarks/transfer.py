@@ -44,7 +44,9 @@ class Lab:
     def success(self, name, seed, mixture, steps, tasks, parent=None):
         """By task, the success rate of a run on `mixture` that starts from the run `parent`."""
         own = self.folder / f"{name}-{seed}"
-        start = ["--init", self.folder / f"{parent}-{seed}" / "run"] if parent else []
+        start = (
+            ["--init", self.folder / f"{parent}-{seed}" / "run/checkpoints/last"] if parent else []
+        )
         kept(own / "trained.json", partial(self._train, own, seed, mixture, steps, start))
         report = kept(own / "played.json", partial(self._play, own, tasks))
         return {task["name"]: task["success_rate"] for task in report["tasks"]}

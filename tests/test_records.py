@@ -3,6 +3,7 @@ import types
 import typing
 
 import pytest
+from typing_extensions import get_type_hints, is_typeddict
 
 from robomix import records
 from tests.support.datasets import make_dataset, write_mixture
@@ -10,8 +11,8 @@ from tests.support.datasets import make_dataset, write_mixture
 
 def conforms(value, kind):
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if typing.is_typeddict(kind):
-        fields = typing.get_type_hints(kind)
+    if is_typeddict(kind):
+        fields = get_type_hints(kind)
         has_keys = kind.__required_keys__ <= value.keys() <= fields.keys()
         return has_keys and all(conforms(value[key], fields[key]) for key in value)
     if origin in (types.UnionType, typing.Union):

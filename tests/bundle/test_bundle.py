@@ -211,14 +211,15 @@ def test_chunks_too_large_for_memory_are_refused_with_the_figure(config, monkeyp
 
 KILLED_SAVE = """
 import os, sys, robomix
-bundle, replace, left = robomix.Bundle.load(sys.argv[1]), os.replace, int(sys.argv[3])
+from pathlib import Path
+bundle, replace, left = robomix.Bundle.load(sys.argv[1]), Path.replace, int(sys.argv[3])
 def dying(source, target):
     global left
     left -= ".robomix-committed" in f"{source}{target}" and "tokenizer" + os.sep not in str(target)
     if left < 0:
         os._exit(9)
     replace(source, target)
-os.replace = dying
+Path.replace = dying
 bundle.save(sys.argv[2])
 """
 

@@ -28,7 +28,6 @@ from tests.support.datasets import (
     set_column,
     write_mixture,
 )
-from tests.support.policies import TINY
 from tests.support.video import read_number, write_video
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
@@ -49,7 +48,7 @@ _CORRECTED = {
 RESAMPLED = {"action_freq": 15, "vector_resample_strategy": "linear", "n_obs_history": 3}
 
 
-def generated(folder):
+def generated(folder, trains=True):
     entries = _write_datasets(folder)
     fields = {"weights": [4, 2, 3, 1], "val_split_ratio": 0.25, "action_chunk": 6}
     plain = write_mixture(folder / "plain.json", entries, **fields)
@@ -62,8 +61,9 @@ def generated(folder):
         outputs[path.stem] = _fitted(mixture, bundle) | {
             "report": bundle.report,
             "pictures": _pictures(mixture, bundle, _generated_images),
-            "run": _run(path, bundle, folder / f"{path.stem}_run"),
         }
+        if trains:
+            outputs[path.stem]["run"] = _run(path, bundle, folder / f"{path.stem}_run")
     return outputs | _profiles(plain, folder, total_chunks=400, vocab_size=900)
 
 
@@ -297,6 +297,8 @@ def _taken(path):
 
 
 def _run(path, bundle, out, images=True):
+    from tests.support.policies import TINY
+
     policy = {"type": "small", "options": TINY}
     settings = {"steps": 3, "log_every": 1, "batch_size": 8, "val_samples": 4, "device": "cpu"}
     settings |= {"image_size": [32, 32]} if images else {"images": False}

@@ -4,6 +4,7 @@
 """
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,14 +12,17 @@ import pytest
 from tests.released import outputs
 
 RECORDED = json.loads((Path(__file__).parent / "v1/outputs.json").read_text())
+# The oldest versions are tested without torch, and must give all the rest.
+TRAINS = find_spec("torch") is not None
 
 
 @pytest.fixture(scope="module")
 def gathered(tmp_path_factory):
     folder = tmp_path_factory.mktemp("outputs")
-    return outputs.as_json(outputs.generated(folder), folder)
+    return outputs.as_json(outputs.generated(folder, TRAINS), folder)
 
 
 @pytest.mark.parametrize("part", RECORDED)
 def test_generated_data_gives_the_released_outputs(gathered, part):
-    assert outputs.differences(gathered[part], RECORDED[part], 1e-9, f"/{part}") == []
+    recorded = {key: value for key, value in RECORDED[part].items() if TRAINS or key != "run"}
+    assert outputs.differences(gathered[part], recorded, 1e-9, f"/{part}") == []

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import filelock
 import pytest
@@ -61,7 +62,7 @@ def before_rename(monkeypatch, number, action):
         return counted
 
     for name in ("rename", "replace"):
-        monkeypatch.setattr(os, name, counting(getattr(os, name)))
+        monkeypatch.setattr(Path, name, counting(getattr(Path, name)))
     return seen
 
 
@@ -247,6 +248,6 @@ def test_a_reader_who_cannot_finish_a_write_is_told_who_can(tmp_path, monkeypatc
 
     write_items(tmp_path, "old")
     atomic.write_text(tmp_path / ".robomix-committed/z", "new")
-    monkeypatch.setattr(os, "rename", read_only)
+    monkeypatch.setattr(Path, "rename", read_only)
     with pytest.raises(DataError, match="user who may write"), atomic.reading(tmp_path, ITEMS):
         pass

@@ -295,7 +295,8 @@ def _redirect_client(patch, url, home):
     }
     for name, value in both.items():
         patch.setenv(name, str(value))
-        patch.setattr(constants, name, value)
+        # huggingface_hub 0.32 has no switch for Xet, which this server never offers.
+        patch.setattr(constants, name, value, raising=name != "HF_HUB_DISABLE_XET")
     patch.setenv("HF_ENDPOINT", url)
     patch.setenv("HF_LEROBOT_HOME", str(home / "lerobot"))
     patch.setenv("HF_OPENTAU_HOME", str(home / "opentau"))
