@@ -66,8 +66,9 @@ def pasted(document, findings):
     for finding in findings:
         parts = re.findall(r'Set in ([^:]+): (".*?)\.(?= Set in | The head|$)', finding.fix)
         assert parts, finding.fix
-        for place, fields in parts:
-            places.get(place, places[finding.dataset]).update(json.loads(f"{{{fields}}}"))
+        for names, fields in parts:
+            for name in names.replace("this entry", finding.dataset).split(", "):
+                places[name].update(json.loads(f"{{{fields}}}"))
     return document
 
 

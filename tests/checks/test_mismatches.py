@@ -1,11 +1,16 @@
 """Each undeclared mismatch is found in the odd dataset, and its lines pool that dataset."""
 
+from itertools import combinations, product
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 from robomix import Mixture
-from tests.checks.arms import arm, later, mended, mismatches, mixture, named, pasted, picks
+from robomix.checks import disagreements, survey_entries
+from robomix.config import load_mixture
+from robomix.engine import LocalEngine
+from tests.checks.arms import ARM, arm, later, mended, mismatches, mixture, named, pasted, picks
 from tests.support.datasets import make_dataset
 
 DEGREES = 180 / np.pi
@@ -118,6 +123,22 @@ def test_lines_for_several_members_and_faults_fit_together():
     for opened in (mended(document, found), mended(half, mismatches(half))):
         assert_holds(opened, "both", picks(0))
         assert_holds(opened, "moved", picks(4))
+
+
+def test_a_head_of_deltas_moves_to_groups_as_a_whole():
+    def deltas(*dims):
+        return {"use_delta_joint_actions": True, "delta_action_state_map": {d: d for d in dims}}
+
+    order = {"action_index": [3, 2, 1, 0], "state_index": [3, 2, 1, 0]}
+    usual = [
+        *peers(**deltas(0, 2)),
+        arm("c", picks(3), lambda v: v[:, ::-1], **deltas(3, 1), **order),
+    ]
+    sound = Mixture.open(mixture(*usual, arm("odd", picks(0), **deltas(0, 2))))
+    odd = arm("odd", picks(0), lambda v: reverse(v) * [*[DEGREES] * 3, 1], **deltas(0, 2))
+    opened = mended(mixture(*usual, odd), mismatches(mixture(*usual, odd))[:1])
+    for name in sound.names:
+        np.testing.assert_allclose(opened.chunks(name, 0)[0], sound.chunks(name, 0)[0], atol=1e-6)
 
 
 def posed(name, seed, stored=1, closed=0, **pose):
@@ -260,20 +281,43 @@ ALTERED = {
 }
 
 
-@pytest.mark.parametrize("kind", ALTERED)
+@pytest.fixture(scope="module")
+def real(so101, shared, tmp_path_factory):
+    """By name and kind, an entry of each real dataset: as it is for None, else an altered copy."""
+    folder, entries = tmp_path_factory.mktemp("altered"), {}
+    joints = Mixture.open(shared / "datasets/so101_allen").entries[0].dimension_names("actions")
+    for name, episodes in so101.items():
+        entries[name, None] = {"root": shared / "datasets" / name, "name": name, **ARM}
+        for kind, alter in ALTERED.items():
+            actions, states = zip(*(alter(*episode) for episode in episodes), strict=True)
+            names = {"action": joints, "observation.state": joints}
+            root = make_dataset(folder / kind / name, actions, states=states, names=names)
+            entries[name, kind] = {"root": root, "name": f"{name} {kind}", **ARM}
+    return entries
+
+
+def test_every_head_of_real_datasets_is_quiet_until_one_is_altered(so101, real):
+    config = load_mixture(mixture(*real.values()))
+    openings, surveys = survey_entries(config, LocalEngine(threads=1), images=False)
+    entries = dict(zip(real, (opening.entry for opening in openings), strict=True))
+    heads = [head for size in range(2, 6) for head in combinations(so101, size)]
+    assert len(heads) == 26
+    for head in heads:
+        assert list(disagreements([entries[name, None] for name in head], surveys, config)) == []
+        for odd, kind in product(head, ALTERED):
+            members = [entries[name, kind if name == odd else None] for name in head]
+            found = list(disagreements(members, surveys, config))
+            [(dataset, found_kind)] = set(named(found))
+            assert found_kind == kind
+            if len(head) > 2:
+                assert dataset == f"{odd} {kind}"
+            else:
+                assert "only two" in found[0].message + found[0].fix
+
+
+@pytest.mark.parametrize("kind", ["gripper_polarity", "head_ranges"])
 @pytest.mark.parametrize("odd", ["so101_allen", "so101_robby_v6"])
-def test_altered_copies_of_real_datasets(so101, shared, tmp_path, odd, kind):
-    joints = Mixture.open(shared / "datasets" / odd).entries[0].dimension_names("actions")
-    actions, states = zip(*(ALTERED[kind](*episode) for episode in so101[odd]), strict=True)
-    names = {"action": joints, "observation.state": joints}
-    roots = {name: shared / "datasets" / name for name in so101}
-    roots[odd] = make_dataset(tmp_path / odd, actions, states=states, names=names)
-    document = mixture(
-        *({"root": root, "name": name} for name, root in roots.items()),
-        defaults={"robot_type": "so101", "control_mode": "joint"},
-    )
-    found = mismatches(document)
-    assert set(named(found)) == {(odd, kind)}
-    values = mended(document, found).entry(odd).values("actions")
-    if kind in ("gripper_polarity", "head_ranges"):
-        np.testing.assert_allclose(values, np.vstack([a for a, _ in so101[odd]]), atol=1e-3)
+def test_the_lines_give_an_altered_real_dataset_its_values_back(so101, real, odd, kind):
+    document = mixture(*(real[name, kind if name == odd else None] for name in so101))
+    values = mended(document, mismatches(document)).entry(f"{odd} {kind}").values("actions")
+    np.testing.assert_allclose(values, np.vstack([actions for actions, _ in so101[odd]]), atol=1e-3)

@@ -14,7 +14,7 @@ import numpy as np
 
 from robomix.checks.members import Change, Member
 from robomix.checks.units import DEGREE
-from robomix.mixture import Wrap
+from robomix.mixture import Wrap, quaternions_in
 from robomix.storage import Json
 from robomix.transforms import ROLES, Floats
 
@@ -75,9 +75,12 @@ class Declarations:
             return wrap.turn is not None and (is_joint or not self._is_relative)
         if wrap.role == "actions" and (self._is_relative or self._deltas) and not wrap.in_deltas:
             return False
-        # A pose needs a position before its rotation.
-        origin = self._origin(wrap.dim) if wrap.in_deltas else wrap.dim
-        return wrap.turn is not None or min(wrap.dim, origin) >= 3
+        if wrap.turn is not None:
+            return True
+        # A pose needs a position before its rotation, and a relative one needs a pose in the state.
+        state = quaternions_in(member.entry.values("state"))
+        is_matched = not wrap.in_deltas or self._origin(wrap.dim) in set(state) - {0, 1, 2}
+        return wrap.dim >= 3 and is_matched
 
     def of(self, member: Member) -> Json | None:
         """The fields to set in its entry. None if no groups can say what it needs."""

@@ -20,6 +20,8 @@ from robomix.transforms import ROLES
 
 # Two leads differ from this many seconds and frames on. Real SO-101 arms lie up to 0.06 s apart.
 _LAG_SECONDS, _LAG_FRAMES = 0.08, 0.8
+# A fix spells out the lines for so many ways in which other members store their dimensions.
+_MOST_VARIANTS = 4
 _FORMS = {"absolute": "absolute targets", "delta": "deltas or velocities"}
 _FOLLOWED = {"absolute": "the state", "delta": "the state's steps"}
 
@@ -41,15 +43,20 @@ def disagreements(
     if not mismatches and not any(member.survey.wraps for member in members):
         return
     declarations = Declarations(members, changes, grippers, config.action_space.relative)
-    told = {m for m in members if changes.get(m) or m.survey.wraps}
-    others = [member for member in members if member not in told]
+    untold = [
+        member
+        for member in members
+        if not changes.get(member)
+        and not any(declarations.covers(member, wrap) for wrap in member.survey.wraps)
+    ]
+    elsewhere = _elsewhere(declarations, untold)
     for mismatch in mismatches:
         finding = mismatch.finding.of(mismatch.member.name)
         if mismatch.changes:
-            finding = _with_lines(finding, mismatch.member, declarations, others)
+            finding = _with_lines(finding, mismatch.member, declarations, elsewhere)
         yield finding
     for member in members:
-        yield from _wraps(member, declarations, others)
+        yield from _wraps(member, declarations, elsewhere)
 
 
 def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> list[Mismatch]:
@@ -133,9 +140,7 @@ def _own_head(member: Member, word: str) -> str:
     return f"Set in this entry: {fields_text({'control_mode': mode})}."
 
 
-def _wraps(
-    member: Member, declarations: Declarations, others: Sequence[Member]
-) -> Iterator[Finding]:
+def _wraps(member: Member, declarations: Declarations, elsewhere: str) -> Iterator[Finding]:
     for is_covered in (True, False):
         wraps = [w for w in member.survey.wraps if declarations.covers(member, w) == is_covered]
         if not wraps:
@@ -159,23 +164,30 @@ def _wraps(
         episodes = tuple(sorted({episode for wrap in wraps for episode in wrap.episodes}))
         message = f"{examples(wrap.evidence for wrap in wraps)}."
         finding = Finding("warning", "angle_wrap", place, message, fix, episodes, member.name)
-        yield _with_lines(finding, member, declarations, others) if is_covered else finding
+        yield _with_lines(finding, member, declarations, elsewhere) if is_covered else finding
 
 
 def _with_lines(
-    finding: Finding, member: Member, declarations: Declarations, others: Sequence[Member]
+    finding: Finding, member: Member, declarations: Declarations, elsewhere: str
 ) -> Finding:
-    """`others` are the members that get no lines in a finding of their own."""
     if (lines := declarations.of(member)) is None:
         return replace(finding, fix=f"{finding.fix} {SEPARATE}")
-    fix = f"{finding.fix} Set in this entry: {fields_text(lines)}."
-    if declarations.concern_all and others and (theirs := declarations.of(others[0])):
-        if len(others) > 1:
-            fix += " The head's other entries all need these groups, over their own dimensions."
-        fix += f" Set in {others[0].name}: {fields_text(theirs)}."
-    if declarations.of_mixture:
-        fix += f" Set in the mixture: {fields_text(declarations.of_mixture)}."
+    fix = f"{finding.fix} Set in this entry: {fields_text(lines)}.{elsewhere}"
     return replace(finding, fix=fix, lines=None if declarations.concern_all else lines)
+
+
+def _elsewhere(declarations: Declarations, untold: Sequence[Member]) -> str:
+    """What to set in the mixture, and in the members that have no finding to tell them."""
+    users = defaultdict(list)
+    for member in untold if declarations.concern_all else ():
+        if lines := declarations.of(member):
+            users[fields_text(lines)].append(member.name)
+    sentences = [f" Set in {listing(names)}: {text}." for text, names in users.items()]
+    if len(sentences) > _MOST_VARIANTS:
+        sentences[_MOST_VARIANTS:] = [" The head's other entries need the same groups."]
+    if declarations.of_mixture:
+        sentences.append(f" Set in the mixture: {fields_text(declarations.of_mixture)}.")
+    return "".join(sentences)
 
 
 def _names(members: Sequence[RobotEntry], role: str) -> Iterator[Finding]:

@@ -17,7 +17,8 @@ from robomix.transforms import ROLES, Floats, Ints
 
 Form = Literal["absolute", "delta"]
 
-_SAMPLE = 1500
+# The most frames and dimensions that are held against the state.
+_SAMPLE, _DIMS = 1500, 64
 # The state is searched this far on either side of an action, in this many steps at most.
 _SECONDS, _SHIFTS = 1.0, 30
 # Correlations from which the state follows the actions' levels, and their steps.
@@ -66,7 +67,7 @@ class Motion:
 
 def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
     """`entry` is without its steps on samples, and `summaries` are its own."""
-    dims, state_dims = _pairs(entry)
+    dims, state_dims = (paired[:: -(-len(paired) // _DIMS) or 1] for paired in _pairs(entry))
     stride = max(1, math.ceil(entry.fps * _SECONDS / _SHIFTS))
     reach = int(min(entry.fps * _SECONDS, np.median(entry.whole.lengths) / 4) // stride)
     rows = _inner_rows(entry, (reach + 1) * stride)
@@ -74,8 +75,8 @@ def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
     following: tuple[Any, ...] = ()
     if dims and reach and len(rows) >= 20:
         around = rows + stride * np.arange(-reach, reach + 2)[:, None]
-        actions = entry.values("actions")[around[reach - 1 : reach + 2]][..., dims]
-        state = entry.values("state")[around][..., state_dims]
+        actions = entry.values("actions")[around[reach - 1 : reach + 2, :, None], dims]
+        state = entry.values("state")[around[..., None], state_dims]
         actions, state = actions.astype(np.float64), state.astype(np.float64)
         following = _following(actions, state, stride / entry.fps)
         summary = summaries["actions"]

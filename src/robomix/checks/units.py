@@ -116,7 +116,6 @@ class _Pair:
             factor = math.exp(np.median(np.abs(ratios[far])))
             way = "larger" if np.median(ratios[far]) > 0 else "smaller"
             units = "degrees pooled with radians" if 35 < factor < 90 else "other units"
-            units += ", such as millimetres pooled with metres" * (400 < factor < 2500)
             times = f"{factor:,.0f}" if factor < 1e9 else f"{factor:.1g}"
             return moving[far], f"about {times} times {way}, which suggests {units}"
         gap = np.maximum(own[0] - other[3], other[0] - own[3])
@@ -128,12 +127,14 @@ class _Pair:
     def mismatch(self, far: Ints, cause: str, grippers: Collection[int], unsure: str) -> Mismatch:
         member, role = self._member, self._role
         own, other = (f"{r[1, far[0]]:.3g} to {r[2, far[0]]:.3g}" for r in (self._own, self._other))
+        places = np.array(member.layout(role))[self._dims]
+        factors = self._factors(np.isin(places, list(grippers)))
+        if np.isin(factors[far], (1000, 0.001)).any():
+            cause += ", such as millimetres pooled with metres"
         message = (
             f"beside those of {self._peer.name} in the head {member.entry.head}, the values are "
             f"{cause}. Dimension {self._dims[far[0]]} has the range {own} here, and {other} there."
         )
-        places = np.array(member.layout(role))[self._dims]
-        factors = self._factors(np.isin(places, list(grippers)))
         changes, fix = [], SEPARATE
         if (factors[far] != 1).all():
             changes = [
@@ -149,12 +150,17 @@ class _Pair:
         """By how much known units make each dimension larger here; 1 where none explains it."""
         factors, ratios = np.ones(len(self._dims)), self._ratios
         is_length = self._are_lengths() & ~is_gripper
+        entry = self._member.entry.as_frames
+        is_named = not entry.groups(self._role) and entry.dimension_names(self._role)
         # Halfway, by ratio, between 1 and the least factor, and between degrees and millimetres.
         steps = np.digitize(np.abs(ratios), np.log([7.5, 240, 4000]))
         steps = np.where(np.isfinite(ratios) & (steps < 3), steps * np.sign(ratios), 0)
         for kind in (is_length, ~is_length & ~is_gripper):
             for step in sorted(set(steps[kind].tolist()) - {0}):
                 alike = kind & (steps == step)
+                # One joint with a name is more likely at rest in this task than in another unit.
+                if is_named and alike.sum() == 1 and kind is not is_length and kind.sum() > 1:
+                    continue
                 factors[alike] = factor = self._factor(alike, kind is is_length)
                 # A joint that one task holds near zero has the unit of most others all the same.
                 if 2 * alike.sum() > (kind & np.isfinite(ratios)).sum():

@@ -15,7 +15,7 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, numbered, warn
 from robomix.mixture import Opening, RobotEntry, base_name
 from robomix.records import SkippedDataset
-from robomix.sources.formats import is_dataset
+from robomix.sources import is_dataset
 from robomix.storage import atomic
 from robomix.survey.columns import align_cameras, choose_columns, order_joints
 from robomix.survey.draft import Draft

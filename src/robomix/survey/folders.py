@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from robomix.sources.formats import is_dataset
+from robomix.sources import is_dataset
 
 
 @dataclass
