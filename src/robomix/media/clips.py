@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import DataError, naming
-from robomix.media.images import Cells, load_image, parquet_cells
+from robomix.media.images import Cells, image_size, load_image, parquet_cells
 from robomix.media.resize import Pixels, Size
 from robomix.media.video import VideoIndex, read_frames, video_index
 from robomix.storage import bounded_cache, stamp
@@ -298,3 +298,16 @@ class NamedClip(Clip):
         with naming(self.place):
             caveat = self.clip.caveat()
         return caveat and f"{self.place}: {caveat}"
+
+
+def recorded_size(clip: Clip) -> Size | None:
+    """The size of a clip's first image as it is stored. None for a clip of a source's own kind."""
+    if isinstance(clip, VideoClip):
+        return video_index(clip.path).size
+    if isinstance(clip, TableClip):
+        path, column, rows = clip.parts[0]
+        [cell] = parquet_cells(path, column, rows[:1])
+        return image_size(cell, folder=clip.folder or path.parent, place=f"row {rows[0]} of {path}")
+    if isinstance(clip, ImageClip):
+        return image_size(clip.images[0], folder=None, place="frame 0")
+    return None

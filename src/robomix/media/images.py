@@ -39,6 +39,11 @@ def load_image(cell: Any, box: Size, *, folder: Path | None, place: str) -> Pixe
     return fit(_pixels(cell, folder, place), box)
 
 
+def image_size(cell: Any, *, folder: Path | None, place: str) -> Size:
+    """The height and width of what `load_image` would resize."""
+    return _pixels(cell, folder, place).shape[:2]
+
+
 def _pixels(cell: Any, folder: Path | None, place: str) -> Pixels:
     if (
         isinstance(cell, np.ndarray)

@@ -121,19 +121,20 @@ def read_frames(path: Path, numbers: Sequence[int], box: Size) -> Iterator[Pixel
 def pixel_format(path: Path) -> str | None:
     """FFmpeg's name for how a video stores its pixels; None if the file does not tell."""
     try:
-        with _opened(path) as container:
+        with opened(path) as container:
             return container.streams.video[0].codec_context.pix_fmt
     except (OSError, IndexError, AttributeError, av.FFmpegError):
         return None  # Reading its frames says what is wrong with it.
 
 
-def _opened(path: Path) -> Any:
+def opened(path: Path) -> Any:
+    """The container, to read from."""
     return av.open(str(path.absolute()), metadata_errors="ignore")
 
 
 @bounded_cache(_INDEX_BYTES, lambda index: min(2000 + 36 * len(index.shows), _INDEX_BYTES))
 def _read_index(path: Path, version: tuple[int, int]) -> VideoIndex:
-    with _opened(path) as container:
+    with opened(path) as container:
         if not container.streams.video:
             raise DataError(f"{path} holds no video stream. Restore it.")
         stream = container.streams.video[0]
@@ -220,7 +221,7 @@ def _decode(
 
     def decoded(first: int, last: int) -> Iterator[av.VideoFrame]:
         start = index.shows[first]
-        for number, packet in enumerate(_packets(path, index, first, last), first):
+        for number, packet in enumerate(read_packets(path, index, first, last), first):
             packet.pts, packet.dts = int(index.shows[number]), None
             if first and 0 <= packet.pts < start:
                 continue  # It refers to the group before the start.
@@ -264,7 +265,7 @@ def _decode_plainly(
     path: Path, index: VideoIndex, numbers: Sequence[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     wanted, is_spoilt, count = set(numbers), False, 0
-    with _opened(path) as container:
+    with opened(path) as container:
         stream = container.streams.video[0]
         _configure(stream.codec_context, index, is_strict=False)
         shows = iter(index.shows.tolist())
@@ -308,9 +309,10 @@ def _packet_runs(index: VideoIndex, numbers: Sequence[int], lead: int) -> list[l
     return runs
 
 
-def _packets(path: Path, index: VideoIndex, first: int, last: int) -> Iterator[Any]:
+def read_packets(path: Path, index: VideoIndex, first: int, last: int) -> Iterator[Any]:
+    """Packets `first` to `last`, both included. Those of an MP4 file hold their bytes alone."""
     if index.offsets is None:
-        with _opened(path) as container:
+        with opened(path) as container:
             yield from islice((p for p in container.demux(video=0) if p.size), first, last + 1)
         return
     with path.open("rb", buffering=0) as file:

@@ -1,5 +1,8 @@
-"""`merge`."""
+"""`merge`: a mixture as one LeRobot dataset, for trainers that take no other.
 
+It reads through entries and `EpisodeSource` alone, so it converts every format that robomix reads.
+"""
 
-def merge() -> None:
-    raise NotImplementedError
+from robomix.merging.run import Merge, MergeRecord, merge
+
+__all__ = ["Merge", "MergeRecord", "merge"]

@@ -1,0 +1,157 @@
+"""Writing MP4 files: from the packets of other videos where that changes no frame, or from pixels.
+
+Either way a file shows frame `n` at exactly `n / fps`, as loaders that seek by time need. Clips are
+encoded one by one and then joined as copies are, so each starts on a keyframe.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+
+from robomix.errors import DataError
+from robomix.media.clips import VideoClip
+from robomix.media.resize import Pixels, Size
+from robomix.media.video import opened, read_packets, video_index
+from robomix.storage import bounded_cache, stamp
+
+
+class VideoFormat(NamedTuple):
+    """FFmpeg's names for a video's codec and for how it stores pixels."""
+
+    codec: str
+    pixel_format: str
+
+    def can_encode(self, size: Size) -> bool:
+        if self == CODECS["lossless"]:
+            return True
+        # Colours are stored for squares of four pixels, and SVT-AV1 has a least size.
+        least = 64 if self.codec == "av1" else 2
+        return self in _ENCODERS and all(side >= least and side % 2 == 0 for side in size)
+
+
+CODECS = {
+    "av1": VideoFormat("av1", "yuv420p"),
+    "h264": VideoFormat("h264", "yuv420p"),
+    "lossless": VideoFormat("h264", "gbrp"),
+}
+# The encoder, the pixels that it takes, and its options.
+_ENCODERS = {
+    CODECS["av1"]: ("libsvtav1", "yuv420p", {"crf": "25", "preset": "10", "svtav1-params": "lp=1"}),
+    CODECS["h264"]: ("libx264", "yuv420p", {"crf": "18", "preset": "veryfast", "bf": "0"}),
+    CODECS["lossless"]: ("libx264rgb", "rgb24", {"qp": "0", "preset": "veryfast", "bf": "0"}),
+}
+# Those that an MP4 file can hold and loaders read. A MOV file, which looks alike, may have others.
+_COPIED = ("av1", "h264", "hevc", "mpeg4", "vp9")
+# As in LeRobot's recordings: training reads single frames, and each then takes two to decode.
+_KEYFRAME_INTERVAL = 2
+
+
+class Packets(NamedTuple):
+    """A stretch of an MP4 file that holds some frames and no others, from a keyframe on."""
+
+    path: Path
+    # In decoding order, and as many as the frames.
+    numbers: range
+    format: VideoFormat
+    # Equal for stretches that one decoder can take in turn, and so one file can hold.
+    settings: tuple[object, ...]
+    size: int
+    # The most frames by which one is shown earlier than its place among the packets.
+    delay: int
+
+
+def packets_of(clip: VideoClip) -> Packets | None:
+    """The packets of just the clip's images, if each row has a frame of its own among them.
+
+    A marked keyframe may still need what came before it, so decode a copy before trusting it.
+    """
+    frames = np.asarray(clip.match().numbers)
+    index = video_index(clip.path)
+    if index.offsets is None or (np.diff(frames) != 1).any():
+        return None
+    first = int(index.packet_of[frames[0]])
+    numbers = range(first, first + len(frames))
+    shown = index.shows[first : numbers.stop]
+    if first not in index.keyframes or not np.array_equal(np.sort(shown), frames):
+        return None
+    kind, colours = _stream(clip.path, stamp(clip.path))
+    if kind.codec not in _COPIED:
+        return None
+    settings = kind, index.size, index.extradata, colours
+    size = int(index.lengths[first : numbers.stop].sum(dtype=np.int64))
+    return Packets(clip.path, numbers, kind, settings, size, int((frames - shown).max()))
+
+
+def encode_video(path: Path, images: Iterable[Pixels], size: Size, kind: VideoFormat) -> Packets:
+    """Write `images`, which all have that `size`, for `join_videos` to give them their times."""
+    encoder, pixels, options = _ENCODERS[kind]
+    os.environ.setdefault("SVT_LOG", "1")  # Errors only; it has no option for that.
+    with av.open(str(path.absolute()), "w", "mp4") as container:
+        # One rate for all, since encoders spend their bits by it.
+        stream = container.add_stream(encoder, 30, options=dict(options))
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, stream.pix_fmt = *size, pixels
+        stream.codec_context.gop_size = _KEYFRAME_INTERVAL
+        stream.codec_context.thread_count = 1
+        for count, image in enumerate(images, start=1):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")
+            frame.pts = count - 1
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    packets = packets_of(VideoClip(path, count, 30))
+    assert packets is not None
+    return packets
+
+
+def join_videos(path: Path, parts: Sequence[Packets], fps: float, delay: int, label: str) -> None:
+    """Write `parts`, whose `settings` are equal, end to end. `video_label` gives `label` back.
+
+    `delay` is at least that of each part. Files with the same can be joined in turn.
+    """
+    period, done = 1 / frame_rate(fps), 0
+    with av.open(str(path.absolute()), "w", "mp4") as container:
+        container.metadata["comment"] = label
+        with opened(parts[0].path) as first:
+            stream = container.add_stream_from_template(first.streams.video[0], opaque=True)
+        stream.time_base = period
+        for part in parts:
+            index, numbers = video_index(part.path), part.numbers
+            shown = index.shows[numbers.start : numbers.stop] - index.shows[numbers.start]
+            are_keys = np.isin(numbers, index.keyframes).tolist()
+            packets = read_packets(part.path, index, numbers[0], numbers[-1])
+            try:
+                for place, packet in enumerate(packets):
+                    packet.pts, packet.dts = done + int(shown[place]), done + place - delay
+                    packet.time_base, packet.duration = period, 1
+                    packet.is_keyframe, packet.stream = are_keys[place], stream
+                    container.mux(packet)
+            except EOFError:
+                raise DataError(f"{part.path} is cut short. Restore it.") from None
+            done += len(numbers)
+
+
+def video_label(path: Path) -> str | None:
+    """What `join_videos` wrote into a file; None for any other, and for one that does not open."""
+    with suppress(OSError, av.FFmpegError), opened(path) as container:
+        return container.metadata.get("comment")
+    return None
+
+
+def frame_rate(fps: float) -> Fraction:
+    """`fps` as the files state it: 30000/1001 for 29.97002997."""
+    return Fraction(fps).limit_denominator(10_000)
+
+
+@bounded_cache(4096, lambda _: 1)
+def _stream(path: Path, version: tuple[int, int]) -> tuple[VideoFormat, tuple[int, ...]]:
+    """A video's format, and how its colours are to be read."""
+    with opened(path) as container:
+        codec = container.streams.video[0].codec_context
+        colours = codec.colorspace, codec.color_range, codec.color_primaries, codec.color_trc
+        return VideoFormat(codec.codec.canonical_name, codec.pix_fmt or ""), colours

@@ -1,0 +1,285 @@
+"""The cameras of the merged dataset: their names, sizes and codecs, and what can be copied.
+
+Cameras are aligned by slot, as in a batch. Each has one size and one codec in all episodes, since
+LeRobot's tools join a camera's files without looking into them.
+"""
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from robomix import progress
+from robomix.engine import Engine, LocalEngine
+from robomix.errors import ConfigError, DataError, listing, naming, numbered
+from robomix.media import (
+    CODECS,
+    Clip,
+    NamedClip,
+    Packets,
+    Size,
+    VideoClip,
+    VideoFormat,
+    packets_of,
+    recorded_size,
+)
+from robomix.merging.members import Member
+from robomix.sources import MissingClip
+from robomix.storage import digest, hub
+from robomix.stream import require_image_count
+
+_USUAL_KEY = re.compile(r"observation\.images?(\.[\w.-]+)?", re.ASCII)
+
+# For each member: slot to the source's name for the camera, if that has any pictures.
+_Keys = dict[Member, dict[int, str]]
+
+
+class Choices(NamedTuple):
+    """What the caller asks of the pictures. None leaves it to the data."""
+
+    size: Size | None
+    codec: VideoFormat | None
+    # For a camera that some entries lack: "refuse", "drop" or "black".
+    missing: str
+
+
+class Shot(NamedTuple):
+    """One camera in one episode, as its source stores it."""
+
+    episode: int
+    # How many frames it gives the merged dataset.
+    frames: int
+    # None for a camera that the entry lacks, which is written black.
+    size: Size | None = None
+    is_video: bool = False
+    # Set if its frames can be copied as they are.
+    packets: Packets | None = None
+    # Changes with its images; None where only they could tell.
+    version: str | None = ""
+    caveat: str | None = None
+
+
+class Track(NamedTuple):
+    """One member's part of a camera."""
+
+    member: Member
+    # The source's name for the camera; None if it lacks it.
+    key: str | None
+    shots: list[Shot]
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A camera of the merged dataset. Only the shots that are to be copied have packets."""
+
+    name: str
+    size: Size
+    format: VideoFormat
+    tracks: list[Track]
+
+
+def plan_cameras(
+    members: Sequence[Member], choices: Choices, engine: Engine
+) -> tuple[list[Camera], list[str]]:
+    """The cameras to write, and notes on them. This fetches the videos that are on the Hub."""
+    keys = {member: _present(member) for member in members}
+    slots, notes = _slots(keys, choices.missing)
+    pairs = [(member, own.get(slot)) for slot in slots for member, own in keys.items()]
+    _fetch(pairs)
+    surveys = progress.track(engine.map(_survey, pairs), "Finding videos", len(pairs))
+    tracks = [Track(*pair, shots) for pair, shots in zip(pairs, surveys, strict=True)]
+    cameras: list[Camera] = []
+    for number, slot in enumerate(slots):
+        own = tracks[number * len(members) : (number + 1) * len(members)]
+        cameras.append(_camera(_name(own, slot, [c.name for c in cameras]), own, choices))
+    return cameras, [*notes, *_misaligned(keys, slots), *_notes(cameras)]
+
+
+def clip_of(member: Member, key: str, episode: int) -> NamedClip:
+    """The images of the recorded frames, which must be on this machine."""
+    entry = member.entry
+    with naming(entry.name):
+        clip = entry.source.clip(episode, key)
+        if isinstance(clip, MissingClip):
+            raise DataError(
+                f"episode {episode} has no video of {key}: {clip.path} is missing. Restore it, "
+                "exclude such episodes with `robomix check --write`, or pass --no-images."
+            )
+        require_image_count(entry, episode, key, clip)
+        getattr(entry.source, "require_unchanged", lambda _: None)(episode)
+    return NamedClip(f"{entry.name}, episode {episode}, {key}", clip)
+
+
+def version_of(clip: Clip) -> str | None:
+    """`Shot.version`."""
+    return digest(clip.address, clip.version(clip.needs_timestamps())) if clip.files else None
+
+
+def _present(member: Member) -> dict[int, str]:
+    """Slot to key, for the cameras with images in some episode, here or to be fetched."""
+    entry = member.entry
+
+    def exists(key: str) -> bool:
+        clips = (entry.source.clip(episode, key) for episode in member.lengths)
+        return any(not isinstance(clip, MissingClip) or clip.can_fetch() for clip in clips)
+
+    with naming(entry.name):
+        return {slot: key for slot, key in entry.cameras.items() if exists(key)}
+
+
+def _slots(keys: _Keys, missing: str) -> tuple[list[int], list[str]]:
+    """The slots to write, and a note on each that some member lacks."""
+    blind = [m.name for m, own in keys.items() if m.entry.cameras and not own]
+    if blind and (missing != "black" or not any(keys.values())):
+        raise DataError(
+            f"{listing(blind)}: there are no videos. Download them, or merge without pictures: "
+            "pass --no-images."
+        )
+    slots, notes = [], []
+    for slot in sorted({slot for member in keys for slot in member.entry.cameras}):
+        lacking = [m.name for m, own in keys.items() if slot not in own]
+        declared = (member.entry.cameras.get(slot) for member in keys)
+        key = next(filter(None, [*(own.get(slot) for own in keys.values()), *declared]))
+        gap = f"{listing(lacking)}: there are no pictures for camera slot {slot} ({key})"
+        if len(lacking) == len(keys) or (lacking and missing == "drop"):
+            notes.append(f"{gap}, so it is left out.")
+            continue
+        if lacking and missing == "refuse":
+            raise ConfigError(
+                f"{gap}, and one dataset has no mask to hide a camera. Pass --missing-cameras drop "
+                "to leave it out for all, or --missing-cameras black to write black pictures; or "
+                'choose each entry\'s "cameras".'
+            )
+        if lacking:
+            notes.append(f"{gap}, so they are black, and nothing masks them.")
+        slots.append(slot)
+    return slots, notes
+
+
+def _fetch(pairs: Sequence[tuple[Member, str | None]]) -> None:
+    """Download side by side, and each shared file once."""
+
+    def fetch(task: tuple[str, MissingClip]) -> None:
+        with naming(task[0]):
+            task[1].fetch()
+
+    tasks = {
+        clip.path: (member.name, clip)
+        for member, key in pairs
+        for episode in (member.lengths if member.entry.info.commit else ())
+        if key and isinstance(clip := member.entry.source.clip(episode, key), MissingClip)
+    }
+    fetched = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(fetch, tasks.values())
+    deque(progress.track(fetched, "Downloading videos", len(tasks)), maxlen=0)
+
+
+def _survey(pair: tuple[Member, str | None]) -> list[Shot]:
+    """The engine's task. It reads the videos' indexes, and decodes none."""
+    member, key = pair
+    if key is None:
+        return [Shot(episode, frames) for episode, frames in member.lengths.items()]
+    shots = [_shot(member, key, episode) for episode in member.lengths]
+    # Once they are merged, nothing would show that pictures are those of another episode.
+    with naming(member.name):
+        for suspicion in getattr(member.entry.source, "suspicions", lambda _: ())(key):
+            if episodes := member.lengths.keys() & suspicion.episodes:
+                raise DataError(
+                    f"{suspicion.message} The pictures of {numbered('episode', episodes)} may be "
+                    "another's. Correct the pointers, or exclude them with `robomix check --write`."
+                )
+    return shots
+
+
+def _shot(member: Member, key: str, episode: int) -> Shot:
+    named = clip_of(member, key, episode)
+    clip, packets = named.clip, None
+    with naming(named.place):
+        size = recorded_size(clip) or member.entry.info.cameras[key]
+        if size is None:
+            raise DataError("the source does not say how large its images are. Add it to its info.")
+        if isinstance(clip, VideoClip) and not member.is_resampled:
+            packets = packets_of(clip)
+    is_video, frames = isinstance(clip, VideoClip), member.lengths[episode]
+    return Shot(episode, frames, size, is_video, packets, version_of(named), named.caveat())
+
+
+def _name(tracks: Sequence[Track], slot: int, taken: Sequence[str]) -> str:
+    """The first member's, in the form by which LeRobot's policies know a camera."""
+    key = next(track.key for track in tracks if track.key)
+    word = re.sub(r"[^\w-]+", "_", _last_word(key), flags=re.ASCII).strip("_") or "camera"
+    name = key if _USUAL_KEY.fullmatch(key) else f"observation.images.{word}"
+    while name.lower() in map(str.lower, taken):
+        name += f"_{slot}"
+    return name
+
+
+def _last_word(key: str) -> str:
+    return re.split(r"[./]", key)[-1]
+
+
+def _camera(name: str, tracks: list[Track], choices: Choices) -> Camera:
+    shots = [shot for track in tracks for shot in track.shots]
+    sizes: Counter[Size] = Counter()
+    for shot in shots:
+        sizes.update({shot.size: shot.frames} if shot.size else {})
+    size = choices.size or sizes.most_common(1)[0][0]
+    kind = _format(name, shots, size, choices.codec)
+
+    def planned(shot: Shot) -> Shot:
+        fits = shot.packets and (shot.size, shot.packets.format) == (size, kind)
+        return shot if fits else shot._replace(packets=None)
+
+    return Camera(name, size, kind, [t._replace(shots=[*map(planned, t.shots)]) for t in tracks])
+
+
+def _format(name: str, shots: Sequence[Shot], size: Size, asked: VideoFormat | None) -> VideoFormat:
+    """The one that spares the most frames from being encoded, if the others can be put in it."""
+    copied: Counter[VideoFormat] = Counter()
+    for shot in shots:
+        if shot.packets and shot.size == size:
+            copied[shot.packets.format] += shot.frames
+    choices = [kind for kind, _ in copied.most_common()]
+    # Stills have not been through a video codec, and so come out equal.
+    choices += [CODECS["h264"]] * any(shot.is_video for shot in shots) + [CODECS["lossless"]]
+    frames = sum(shot.frames for shot in shots)
+    for kind in [asked] if asked else choices:
+        if kind.can_encode(size) or copied[kind] == frames:
+            return kind
+    raise ConfigError(
+        f"{name} is {size[0]}x{size[1]}, but h264 needs even sides, and av1 even ones of 64 or "
+        "more. Choose such an --image-size, or --codec lossless."
+    )
+
+
+def _misaligned(keys: _Keys, slots: Sequence[int]) -> Iterator[str]:
+    places: dict[str, dict[int, str]] = defaultdict(dict)
+    for member, own in keys.items():
+        words = [_last_word(key) for key in own.values()]
+        for slot, word in zip(own, words, strict=True):
+            if words.count(word) == 1:
+                places[word].setdefault(slot, member.name)
+    for word, found in places.items():
+        if len(found) > 1 and found.keys() & slots:
+            where = listing(f"{slot} in {name}" for slot, name in found.items())
+            yield (
+                f"Cameras are joined by slot, but {word} has slot {where}. If it is one view, "
+                'write each entry\'s "cameras" in the same order.'
+            )
+
+
+def _notes(cameras: Sequence[Camera]) -> Iterator[str]:
+    for camera in cameras:
+        if others := [
+            track.member.name
+            for track in camera.tracks
+            if any(shot.size not in (None, camera.size) for shot in track.shots)
+        ]:
+            yield (
+                f"{camera.name} is {camera.size[0]}x{camera.size[1]}, so the pictures of "
+                f"{listing(others)} are fitted to that size, and centred on black."
+            )
+        for track in camera.tracks:
+            if caveats := [shot.caveat for shot in track.shots if shot.caveat]:
+                more = f" {len(caveats) - 1:,} more episodes are alike; run `robomix check`."
+                yield caveats[0] + more * (len(caveats) > 1)

@@ -1,0 +1,273 @@
+"""Which entries one dataset can hold, their frames as it holds them, and what is lost."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix.errors import ConfigError, listing, nearest, numbered
+from robomix.mixture import Mixture, RobotEntry, VqaEntry, is_blank, members_by_head
+from robomix.sources import Column, MissingClip, Rows, SourceInfo
+from robomix.storage import digest
+from robomix.transforms import ROLES, Anchors, Floats, Ints, Resample, Rotations, Values
+
+COLUMNS = {"actions": "action", "state": "observation.state"}
+# How far a dataset's part of the frames may be from its share before that is worth a word.
+_SHARE_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """An entry at `fps` frames a second: in the action space, but absolute and not normalized.
+
+    It is an `EpisodeSource`, with the entry's own episode ids, so that the one routine for
+    statistics can measure the very numbers that are written.
+    """
+
+    entry: RobotEntry
+    fps: float
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def is_resampled(self) -> bool:
+        return self.fps != self.entry.fps
+
+    @cached_property
+    def lengths(self) -> dict[int, int]:
+        """By episode, in order: the steps of a chunk from its first frame that are no padding."""
+        whole, ratio = self.entry.whole, self.fps / self.entry.fps
+        pairs = zip(whole.episodes.tolist(), whole.lengths.tolist(), strict=True)
+        return {episode: max(1, math.ceil(length * ratio - 1e-9)) for episode, length in pairs}
+
+    @cached_property
+    def frames(self) -> int:
+        return sum(self.lengths.values())
+
+    def source_frames(self, episode: int) -> Ints:
+        """For each written frame, the recorded one whose picture and texts it has. They ascend."""
+        numbers = np.arange(self.entry.info.lengths[episode])[:, None]
+        nearest_frame = replace(self.entry.pipeline.resample, strategy="nearest")
+        picked = self._resampled(numbers, episode, nearest_frame)
+        return picked[:, 0].astype(np.int64)
+
+    def dtype(self, role: str) -> str:
+        """The narrowest type that holds the values of "actions" or "state" exactly."""
+        pipeline = self.entry.pipeline
+        is_blended = self.is_resampled and pipeline.resample.strategy != "nearest"
+        if is_blended or pipeline.find(Rotations):
+            return "float64"
+        return self.entry.columns.layout[role].dtype.name
+
+    @cached_property
+    def info(self) -> SourceInfo:
+        columns = {COLUMNS[r]: Column(self.dtype(r), self.entry.widths[r]) for r in ROLES}
+        texts = ["task", *["response"] * bool(self.entry.roles.response)]
+        columns |= dict.fromkeys(texts, Column("text"))
+        return SourceInfo(fps=self.fps, lengths=self.lengths, columns=columns)
+
+    @cached_property
+    def identity(self) -> str:
+        # The cache's file is named by all that decides it, so nothing is decoded for this.
+        entry = self.entry
+        tasks, steps = dict(entry.info.tasks), entry.pipeline.to_json()
+        return digest(entry.columns.path.name, tasks, steps, self.fps)
+
+    def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows]:
+        entry = self.entry
+        first_rows = dict(zip(self.lengths, entry.whole.first_rows.tolist(), strict=True))
+        for episode in episodes:
+            first = first_rows[episode]
+            values = self._values(episode, slice(first, first + entry.info.lengths[episode]))
+            rows = first + self.source_frames(episode)
+            cells: dict[str, Any] = {COLUMNS[role]: getattr(values, role) for role in ROLES}
+            cells |= {"task": entry.prompts(rows), "response": entry.responses(rows)}
+            yield Rows(episode, {name: cells[name] for name in columns})
+
+    def clip(self, episode: int, camera: str) -> MissingClip:
+        raise KeyError(camera)  # Its `info` has no cameras: pictures come from the entry's source.
+
+    def _values(self, episode: int, rows: slice) -> Values:
+        pipeline = self.entry.pipeline
+        actions, state = (
+            self._resampled(
+                self.entry.values(role)[rows],
+                episode,
+                replace(pipeline.resample, groups=(groups, groups)),
+            )
+            for role, groups in zip(ROLES, pipeline.resample.groups, strict=True)
+        )
+        if (rotations := pipeline.find(Rotations)) is None:
+            return Values(actions, state)
+        # A quaternion takes its sign at a chunk's first step, and at a history's last. Backwards,
+        # the state takes it at the same frame as the actions.
+        turned = rotations.forward(Values(actions, state[::-1]))
+        return Values(turned.actions, turned.state[::-1])
+
+    def _resampled(self, frames: NDArray[Any], episode: int, step: Resample) -> Floats:
+        """An episode's `(recorded frames, dims)` values as one chunk from its first frame on."""
+        anchors = Anchors(*np.array([[0], [0], [len(frames)]]))
+        whole = replace(step, chunk_size=self.lengths[episode])
+        return whole.forward(Values(frames, frames, anchors)).actions[0]
+
+
+def choose_members(mixture: Mixture, head: str | None) -> list[Member]:
+    """The robot entries, or those of one head. Raises unless one dataset can hold them all."""
+    entries = mixture.robots
+    if not entries:
+        raise ConfigError("The mixture has no episodes with actions to merge. Add a robot dataset.")
+    if head is not None:
+        heads = {e.name: e.head for e in entries} | {e.head: e.head for e in entries}
+        if head not in heads:
+            hint = nearest(str(head), list(heads))
+            raise ConfigError(f"The mixture has no robot dataset or head {head!r}. {hint}")
+        entries = [entry for entry in entries if entry.head == heads[head]]
+    _require_one_robot(entries)
+    for role in ROLES:
+        _require_same_groups(entries, role)
+    rates = _apart(entries, lambda entry: entry.fps)
+    if len(rates) > 1 and mixture.config.action_freq is None:
+        found = listing(f"{names[0]} has {fps:g}" for fps, names in rates.items())
+        raise ConfigError(
+            f"One dataset has one rate of frames, but {found} a second. To resample them, write "
+            f'"action_freq": {min(rates):g} in the mixture.'
+        )
+    return [Member(entry, mixture.config.action_freq or entry.fps) for entry in entries]
+
+
+def tag_of(entries: Sequence[RobotEntry], field: str) -> list[str]:
+    """Each "robot_type" or "control_mode" that some entry states."""
+    tags = (getattr(entry, field) for entry in entries)
+    return list(dict.fromkeys(tag.strip() for tag in tags if not is_blank(tag)))
+
+
+def dimension_names(members: Sequence[Member], role: str) -> list[str] | None:
+    """Those of the first member that has any; one with groups before the others."""
+    entries = sorted((member.entry for member in members), key=lambda e: not e.groups(role))
+    return next(filter(None, (entry.dimension_names(role) for entry in entries)), None)
+
+
+def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
+    """In sentences, what the mixture says and one dataset of these `members` cannot."""
+    entries = [member.entry for member in members]
+    if vqa := [entry.name for entry in mixture.entries if isinstance(entry, VqaEntry)]:
+        yield f"VQA data has no episodes of actions, and is left out: {listing(vqa)}."
+    if len(heads := members_by_head(entries)) > 1:
+        yield (
+            f"One dataset has one set of statistics, so the heads {listing(heads)} are pooled. If "
+            "they are different robots, merge each by itself with --head."
+        )
+    yield from _lost_weights(mixture, members)
+    if held_out := sum(int(entry.held_out.sum()) for entry in entries):
+        yield (
+            f"The held-out episodes ({held_out:,}) are written too, and count in the statistics. "
+            "To keep them out of training, give your trainer the train_episodes of "
+            "meta/robomix-merge.json."
+        )
+    steps = (s for e in entries for s in e.pipeline.on_samples.steps if type(s) is not Rotations)
+    if names := dict.fromkeys(step.name for step in steps):
+        yield (
+            "Actions are written absolute: a frame cannot hold what depends on a chunk's start "
+            f"({listing(names)}). Have your trainer do that, with statistics to match."
+        )
+    for field in ("prompt_substitutions", "image_transforms"):
+        if asking := [entry.name for entry in entries if getattr(entry.config, field)]:
+            yield f"{field} apply as samples are drawn, and are not written: {listing(asking)}."
+    yield from _repeats(entries)
+    yield from _unlike_names(members)
+
+
+def _apart(
+    entries: Sequence[RobotEntry], by: Callable[[RobotEntry], Hashable]
+) -> dict[Any, list[str]]:
+    """Each value of `by`, with the names of the entries that have it."""
+    names = defaultdict(list)
+    for entry in entries:
+        names[by(entry)].append(entry.name)
+    return names
+
+
+def _require_one_robot(entries: Sequence[RobotEntry]) -> None:
+    """Heads that stand apart only for want of tags may be pooled. Those that differ may not."""
+    heads = members_by_head(entries)
+    is_alike = len(_apart(entries, lambda entry: (entry.action_dim, entry.state_dim))) == 1
+    has_one_tag = all(len(tag_of(entries, f)) <= 1 for f in ("robot_type", "control_mode"))
+    if len(heads) > 1 and not (is_alike and has_one_tag):
+        found = listing(_describe_head(first) for first, *_ in heads.values())
+        pooling = ' If they are one robot, give them the same "robot_type" and "control_mode".'
+        raise ConfigError(
+            "One dataset holds one robot, with one width and one set of statistics, but the "
+            f"mixture has the heads {found}. Pick one with --head.{pooling * is_alike}"
+        )
+
+
+def _describe_head(entry: RobotEntry) -> str:
+    tags = [tag for tag in (entry.robot_type, entry.control_mode) if tag and entry.falls_back]
+    words = ", ".join([*tags, f"actions {entry.action_dim} wide", f"state {entry.state_dim}"])
+    return f"{entry.head} ({words})"
+
+
+def _require_same_groups(entries: Sequence[RobotEntry], role: str) -> None:
+    """A head masks the groups that a member lacks. In a dataset they would pass for recorded."""
+    kinds = _apart(entries, lambda entry: (entry.groups(role), entry.widths[role]))
+    if len({groups for groups, _ in kinds if groups}) > 1 or len({w for _, w in kinds}) > 1:
+        found = [
+            f"{names[0]} has {', '.join(group.name for group in groups) or f'{width} values'}"
+            for (groups, width), names in kinds.items()
+        ]
+        raise ConfigError(
+            f"One dataset has no mask for the groups that some episodes lack, but in the {role} "
+            f"{'; '.join(found[:4])}. Keep only the groups that all have, alike; or give each kind "
+            'of entry its own "robot_type", and merge each head with --head.'
+        )
+
+
+def _lost_weights(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
+    shares = np.array([mixture.shares[member.name] for member in members])
+    shares /= shares.sum() or 1
+    parts = np.array([member.frames for member in members]) / sum(m.frames for m in members)
+    is_off = np.abs(parts - shares) > _SHARE_TOLERANCE * shares
+    is_weighted = mixture.config.weights is not None or len(mixture.stages) > 1
+    if len(members) > 1 and (is_weighted or is_off.any()):
+        found = listing(
+            f"{members[n].name} has {parts[n]:.1%} of them for a share of {shares[n]:.1%}"
+            for n in np.argsort(-np.abs(parts - shares), kind="stable")[:3]
+        )
+        yield (
+            f"One dataset has no weights or stages, so a trainer draws all frames alike: {found}. "
+            "`robomix launch` keeps the shares."
+        )
+
+
+def _repeats(entries: Sequence[RobotEntry]) -> Iterator[str]:
+    seen: dict[str, set[int]] = defaultdict(set)
+    found = []
+    for entry in entries:
+        episodes = entry.whole.episodes.tolist()
+        if again := seen[entry.origin].intersection(episodes):
+            found.append(f"{numbered('episode', again)} of {entry.name}")
+        seen[entry.origin].update(episodes)
+    if found:
+        yield (
+            "An episode is written for each entry that selects it, so these come again: "
+            f"{'; '.join(found[:4])}. A trainer's own split may put one on both sides."
+        )
+
+
+def _unlike_names(members: Sequence[Member]) -> Iterator[str]:
+    for role in ROLES:
+        names = dimension_names(members, role)
+        if others := [
+            m.name for m in members if m.entry.dimension_names(role) not in (None, names)
+        ]:
+            yield (
+                f"The dimensions of the {role} are named {listing(names or ())}, but otherwise in "
+                f"{listing(others)}. They are joined by position; `robomix check` compares them."
+            )
