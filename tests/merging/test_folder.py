@@ -1,6 +1,7 @@
 """The output folder: what is refused, and that a merge may be stopped anywhere and run again."""
 
 import os
+import pickle
 import shutil
 from itertools import count
 from pathlib import Path
@@ -136,3 +137,21 @@ def _merge_until(moment, mixture, out, engine):
         os._exit(0)
     finally:
         os._exit(1)
+
+
+class Elsewhere:
+    """An engine that sends tasks and results as Ray does, and runs each task twice."""
+
+    def map(self, task, items):
+        for item in items:
+            for _ in range(2):
+                sent_task, sent_item = pickle.loads(pickle.dumps((task, item)))
+                result = sent_task(sent_item)
+            yield pickle.loads(pickle.dumps(result))
+
+
+def test_any_engine_writes_the_same_bytes(tmp_path):
+    mixture = opened(filmed(tmp_path / "a"), filmed(tmp_path / "b", 1, size=(32, 48)))
+    robomix.merge(mixture, tmp_path / "here", engine=LocalEngine(3))
+    robomix.merge(mixture, tmp_path / "there", engine=Elsewhere())
+    assert contents(tmp_path / "here") == contents(tmp_path / "there")

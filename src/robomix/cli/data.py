@@ -1,14 +1,13 @@
 """The commands that look at a mixture's data, or prepare it: `plan`, `check` and `cache`."""
 
 import json
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from robomix.cli import options, terminal
-from robomix.errors import ConfigError, DataError
+from robomix.errors import DataError
 from robomix.records import Plan, PlannedDataset
 
 _SHOWN_FAULTS = 10
@@ -147,7 +146,7 @@ def cache(
     from robomix.mixture import Mixture
     from robomix.stream import CacheBuild, checked_storage, readable
 
-    size, kind = _parse_size(image_size), checked_storage(storage)
+    size, kind = options.parse_size(image_size), checked_storage(storage)
     with options.open_engine(engine, ray_address) as runner:
         opened = Mixture.open(mixture, skip_broken=skip_broken, engine=runner)
         build = CacheBuild(opened, size, kind, max_cameras)
@@ -169,10 +168,3 @@ def cache(
         shown = "".join(f"\n  {fault}" for fault in faults[:_SHOWN_FAULTS])
         more = f"\n  and {len(faults) - _SHOWN_FAULTS:,} more" * (len(faults) > _SHOWN_FAULTS)
         raise DataError(f"Some images cannot be cached:{shown}{more}")
-
-
-def _parse_size(text: str) -> tuple[int, int]:
-    sides = re.fullmatch(r"(\d{1,9})(?:\s*[x, ]\s*(\d{1,9}))?", text.strip().lower())
-    if sides is None:
-        raise ConfigError(f"--image-size must look like 224 or 180x320, not {text!r}.")
-    return int(sides[1]), int(sides[2] or sides[1])

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from robomix.cli import options, terminal
-from robomix.cli.data import _parse_size
 
 if TYPE_CHECKING:
     from robomix.merging import MergeRecord
@@ -48,7 +47,7 @@ def merge(
     from robomix.mixture import Mixture
     from robomix.stream import readable
 
-    size = None if image_size is None else _parse_size(image_size)
+    size = None if image_size is None else options.parse_size(image_size)
     say = terminal.note if as_json else terminal.say
     with options.open_engine(engine, ray_address) as runner:
         opened = Mixture.open(mixture, seed=seed, skip_broken=skip_broken, engine=runner)

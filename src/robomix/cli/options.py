@@ -1,5 +1,6 @@
 """The arguments that several commands share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -52,3 +53,11 @@ def open_engine(name: str, ray_address: str | None) -> Iterator["Engine"]:
         from robomix.engine import LocalEngine
 
         yield LocalEngine()
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """The height and width that `--image-size` gives."""
+    sides = re.fullmatch(r"(\d{1,9})(?:\s*[x, ]\s*(\d{1,9}))?", text.strip().lower())
+    if sides is None:
+        raise ConfigError(f"--image-size must look like 224 or 180x320, not {text!r}.")
+    return int(sides[1]), int(sides[2] or sides[1])

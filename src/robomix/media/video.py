@@ -122,7 +122,8 @@ def pixel_format(path: Path) -> str | None:
     """FFmpeg's name for how a video stores its pixels; None if the file does not tell."""
     try:
         with opened(path) as container:
-            return container.streams.video[0].codec_context.pix_fmt
+            # Not its `pix_fmt`, which crashes PyAV 17 where the first frame is damaged.
+            return container.streams.video[0].codec_context.format.name
     except (OSError, IndexError, AttributeError, av.FFmpegError):
         return None  # Reading its frames says what is wrong with it.
 

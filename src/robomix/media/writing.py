@@ -17,7 +17,7 @@ import numpy as np
 from robomix.errors import DataError
 from robomix.media.clips import VideoClip
 from robomix.media.resize import Pixels, Size
-from robomix.media.video import opened, read_packets, video_index
+from robomix.media.video import opened, pixel_format, read_packets, video_index
 from robomix.storage import bounded_cache, stamp
 
 
@@ -40,9 +40,10 @@ CODECS = {
     "h264": VideoFormat("h264", "yuv420p"),
     "lossless": VideoFormat("h264", "gbrp"),
 }
-# The encoder, the pixels that it takes, and its options.
+# The encoder, the pixels that it takes, and its options. At preset 10, the SVT-AV1 of PyAV 15
+# leaves some blocks as they were in the frame before.
 _ENCODERS = {
-    CODECS["av1"]: ("libsvtav1", "yuv420p", {"crf": "25", "preset": "10", "svtav1-params": "lp=1"}),
+    CODECS["av1"]: ("libsvtav1", "yuv420p", {"crf": "25", "preset": "8", "svtav1-params": "lp=1"}),
     CODECS["h264"]: ("libx264", "yuv420p", {"crf": "18", "preset": "veryfast", "bf": "0"}),
     CODECS["lossless"]: ("libx264rgb", "rgb24", {"qp": "0", "preset": "veryfast", "bf": "0"}),
 }
@@ -154,4 +155,4 @@ def _stream(path: Path, version: tuple[int, int]) -> tuple[VideoFormat, tuple[in
     with opened(path) as container:
         codec = container.streams.video[0].codec_context
         colours = codec.colorspace, codec.color_range, codec.color_primaries, codec.color_trc
-        return VideoFormat(codec.codec.canonical_name, codec.pix_fmt or ""), colours
+        return VideoFormat(codec.codec.canonical_name, pixel_format(path) or ""), colours

@@ -5,13 +5,13 @@ LeRobot's tools join a camera's files without looking into them.
 """
 
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from robomix import progress
-from robomix.engine import Engine, LocalEngine
+from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, listing, naming, numbered
 from robomix.media import (
     CODECS,
@@ -26,8 +26,8 @@ from robomix.media import (
 )
 from robomix.merging.members import Member
 from robomix.sources import MissingClip
-from robomix.storage import digest, hub
-from robomix.stream import require_image_count
+from robomix.storage import digest
+from robomix.stream import fetch_missing, require_image_count
 
 _USUAL_KEY = re.compile(r"observation\.images?(\.[\w.-]+)?", re.ASCII)
 
@@ -86,7 +86,12 @@ def plan_cameras(
     keys = {member: _present(member) for member in members}
     slots, notes = _slots(keys, choices.missing)
     pairs = [(member, own.get(slot)) for slot in slots for member, own in keys.items()]
-    _fetch(pairs)
+    fetch_missing(
+        (member.name, clip)
+        for member, key in pairs
+        for episode in (member.lengths if member.entry.info.commit else ())
+        if key and isinstance(clip := member.entry.source.clip(episode, key), MissingClip)
+    )
     surveys = progress.track(engine.map(_survey, pairs), "Finding videos", len(pairs))
     tracks = [Track(*pair, shots) for pair, shots in zip(pairs, surveys, strict=True)]
     cameras: list[Camera] = []
@@ -155,23 +160,6 @@ def _slots(keys: _Keys, missing: str) -> tuple[list[int], list[str]]:
             notes.append(f"{gap}, so they are black, and nothing masks them.")
         slots.append(slot)
     return slots, notes
-
-
-def _fetch(pairs: Sequence[tuple[Member, str | None]]) -> None:
-    """Download side by side, and each shared file once."""
-
-    def fetch(task: tuple[str, MissingClip]) -> None:
-        with naming(task[0]):
-            task[1].fetch()
-
-    tasks = {
-        clip.path: (member.name, clip)
-        for member, key in pairs
-        for episode in (member.lengths if member.entry.info.commit else ())
-        if key and isinstance(clip := member.entry.source.clip(episode, key), MissingClip)
-    }
-    fetched = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(fetch, tasks.values())
-    deque(progress.track(fetched, "Downloading videos", len(tasks)), maxlen=0)
 
 
 def _survey(pair: tuple[Member, str | None]) -> list[Shot]:

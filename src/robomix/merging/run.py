@@ -30,8 +30,7 @@ from robomix.merging.videos import (
 from robomix.mixture import Mixture
 from robomix.sources.lerobot import writer
 from robomix.storage import atomic
-from robomix.stream import readable
-from robomix.stream.cameras import checked_size
+from robomix.stream import checked_size, readable
 
 _FORMATS = ("v3.0", "v2.1")
 _RECORD = "meta/robomix-merge.json"

@@ -21,9 +21,11 @@ from robomix.stats import compute_statistics
 from robomix.storage import Json
 from robomix.transforms import ROLES
 
-# The bookkeeping columns, before compression; and what the metadata takes for one episode.
+# Values that never repeat take a third more than their bytes, for parquet numbers them too.
+_GROWTH = 4 / 3
+# The bookkeeping columns; and the metadata of one episode, and of one file.
 _BYTES_PER_ROW = 20
-_BYTES_PER_EPISODE, _BYTES_PER_FILE = 1000, 4000
+_BYTES_PER_EPISODE, _BYTES_PER_FILE = 4000, 3000
 _FILES_PER_TASK = 500
 
 
@@ -50,7 +52,11 @@ class Schema:
         widths = members[0].entry.widths
         dtypes = {role: max(m.dtype(role) for m in members) for role in ROLES if widths[role]}
         size = sum(widths[role] * np.dtype(dtype).itemsize for role, dtype in dtypes.items())
-        return cls(dtypes, any(m.entry.roles.response for m in members), size + _BYTES_PER_ROW)
+        return cls(
+            dtypes,
+            any(m.entry.roles.response for m in members),
+            round(size * _GROWTH) + _BYTES_PER_ROW,
+        )
 
     def bytes_of(self, member: Member, recording: writer.Recording) -> int:
         """About what its rows and their metadata take."""

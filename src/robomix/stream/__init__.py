@@ -2,7 +2,7 @@
 
 from robomix.media import letterbox
 from robomix.stream.caching import CacheBuild, checked_storage, readable
-from robomix.stream.cameras import require_image_count, require_slots
+from robomix.stream.cameras import checked_size, fetch_missing, require_image_count, require_slots
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
 from robomix.stream.order import FrameOrder, Order
 from robomix.stream.stream import ChangedPastError, Stream, ValidationPass
@@ -18,8 +18,10 @@ __all__ = [
     "Samples",
     "Stream",
     "ValidationPass",
+    "checked_size",
     "checked_storage",
     "collate_observations",
+    "fetch_missing",
     "letterbox",
     "readable",
     "require_image_count",

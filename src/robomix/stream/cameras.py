@@ -149,17 +149,19 @@ class Camera(Protocol):
 
 
 def fetch_clips(wanted: Iterable[tuple[Camera, Iterable[int]]]) -> None:
-    """Download side by side those of each camera's clips that are not on this machine yet."""
+    """Download those of each camera's clips that are not on this machine yet."""
+    fetch_missing(found for camera, numbers in wanted for found in camera.missing(numbers))
+
+
+def fetch_missing(clips: Iterable[tuple[str, MissingClip]]) -> None:
+    """Download side by side these clips, each of which comes with its entry's name."""
 
     def fetch(task: tuple[str, MissingClip]) -> None:
         with naming(task[0]):
             task[1].fetch()
 
     # Episodes share files, and each file is fetched once.
-    tasks = {
-        found[1].path: found for camera, numbers in wanted for found in camera.missing(numbers)
-    }
-    if tasks:
+    if tasks := {clip.path: (name, clip) for name, clip in clips}:
         fetched = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(fetch, tasks.values())
         deque(progress.track(fetched, "Downloading videos", len(tasks)), maxlen=0)
 

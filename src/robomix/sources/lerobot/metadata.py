@@ -33,8 +33,8 @@ LANGUAGE_STYLES = {LANGUAGE: "subtask"} | {
 
 DATA_PER_EPISODE = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 DATA_SHARED = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-_VIDEO_PER_EPISODE = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
-_VIDEO_SHARED = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+VIDEO_PER_EPISODE = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+VIDEO_SHARED = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 _VIDEO_HYBRID = "videos/{video_key}/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.mp4"
 
 
@@ -157,7 +157,7 @@ def data_paths(info: Info, episode: int, file: Sequence[int] | None) -> list[str
 
 def video_paths(info: Info, episode: int, key: str, file: Sequence[int] | None) -> list[str]:
     """Where an episode's video of camera `key` may be, likeliest first."""
-    templates = [info.video_path, _VIDEO_SHARED, _VIDEO_PER_EPISODE, _VIDEO_HYBRID]
+    templates = [info.video_path, VIDEO_SHARED, VIDEO_PER_EPISODE, _VIDEO_HYBRID]
     return _filled(templates, {**_fields(info, episode, file), "video_key": key})
 
 

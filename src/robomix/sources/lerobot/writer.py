@@ -17,7 +17,6 @@ import pyarrow.parquet as pq
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.sources.lerobot import metadata
-from robomix.sources.lerobot.metadata import _VIDEO_PER_EPISODE, _VIDEO_SHARED
 from robomix.storage import Json, atomic
 
 # The sizes at which v3.0 starts a new file.
@@ -71,7 +70,7 @@ class Recording:
         return template.format(**_fields(file))
 
     def video_path(self, camera: str, file: int) -> str:
-        template = _VIDEO_SHARED if self.shares_files else _VIDEO_PER_EPISODE
+        template = metadata.VIDEO_SHARED if self.shares_files else metadata.VIDEO_PER_EPISODE
         return template.format(**_fields(file), video_key=camera)
 
 
@@ -253,7 +252,7 @@ def _shared_rows(contents: Contents) -> Iterator[Json]:
 def _info(recording: Recording, contents: Contents) -> Json:
     count, shared = len(contents.episodes), recording.shares_files
     cameras = sum(feature["dtype"] == "video" for feature in contents.features.values())
-    videos = _VIDEO_SHARED if shared else _VIDEO_PER_EPISODE
+    videos = metadata.VIDEO_SHARED if shared else metadata.VIDEO_PER_EPISODE
     more: Json = {"control_mode": contents.control_mode} if contents.control_mode else {}
     if contents.for_lerobot and shared:
         more |= {"data_files_size_in_mb": DATA_FILE_MB, "video_files_size_in_mb": VIDEO_FILE_MB}
