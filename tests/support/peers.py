@@ -1,4 +1,4 @@
-"""Running the real OpenTau and LeRobot offline, on copies of the shared datasets."""
+"""Running the real trainers offline, on the shared datasets or on copies of them."""
 
 import json
 import os
@@ -7,10 +7,37 @@ import subprocess
 from importlib import resources
 from pathlib import Path
 
-from benchmarks.measure import SHARED, peer
+import pytest
+
+from benchmarks.measure import CHECKOUT, SHARED, peer
 
 _FAST_COMMIT = "ec4d7aa71691cac0b8bed6942be45684db2110f4"
 _MAPPING = {"state": "observation.state", "actions": "action", "prompt": "task"}
+
+# The environments of LeRobot 0.7.1 and 0.6.1.
+LEROBOTS = [
+    pytest.param(name, marks=pytest.mark.skipif(not peer(name), reason="run `make interop`"))
+    for name in ("lerobot", "lerobot06")
+]
+
+
+def three_robots():
+    """A mixture of v2.1 and v3.0 data, whose robots differ in their widths and their cameras."""
+    arm = {"root": str(SHARED / "datasets/dobot_cr5"), "val_split_ratio": 0.34}
+    narrow = {"action_index": [2, 1, 0], "state_index": [1, 0]}
+    piper = {"root": str(SHARED / "datasets/piper_write_light"), "val_split_ratio": 0}
+    datasets = [
+        arm | narrow | {"name": "narrow", "episodes": [0, 1, 2]},
+        arm | {"name": "cr5", "episodes": [3, 4, 5], "action_index": [0, 1, 2, 3, 4]},
+        piper | {"name": "piper"},
+    ]
+    return {"datasets": datasets, "weights": [5, 2, 1]}
+
+
+def drawn(prefix, rank=0):
+    """The batches that scripts/watched.py noted, each a list of (dataset, episode, frame)."""
+    lines = Path(f"{prefix}.{rank}.jsonl").read_text().splitlines()
+    return [list(map(tuple, json.loads(line))) for line in lines]
 
 
 def opentau_mixture(name, folder, **fields):
@@ -44,7 +71,8 @@ def copy_without_cameras(source, target):
 
 def offline_env(name, folder):
     """The variables to run the peer `name` with, its caches under `folder`."""
-    return peer(name).env | {"HF_HOME": str(Path(folder).absolute() / "hf"), "OMP_NUM_THREADS": "1"}
+    own = {"HF_HOME": str(Path(folder).absolute() / "hf"), "PYTHONPATH": str(CHECKOUT / "src")}
+    return peer(name).env | own | {"OMP_NUM_THREADS": "1", "WANDB_MODE": "disabled"}
 
 
 def opentau_fit_env(folder):
@@ -65,7 +93,7 @@ def opentau_fit_env(folder):
     return env
 
 
-def run_peer(name, folder, *args, env=None):
+def run_peer(name, folder, *args, env=None, code=0):
     """Run the peer's Python with `args` in `folder`, and return what it printed."""
     done = subprocess.run(
         [peer(name).python, *map(str, args)],
@@ -74,5 +102,5 @@ def run_peer(name, folder, *args, env=None):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0, done.stderr[-6000:]
+    assert done.returncode == code, done.stderr[-6000:]
     return done.stdout

@@ -47,7 +47,8 @@ def export(
     target = _checked(to, given | {"--repo-id": repo_id, "--public": public})
     source = bundle.expanduser()
     out = source / "export" / target if out is None else out.expanduser()
-    if (source / "checkpoints").is_dir() or (source / "checkpoint.json").is_file():
+    marks = ("checkpoints", "checkpoint.json", "pretrained_model")
+    if any((source / mark).exists() for mark in marks):
         return _export_policy(source, target, out, head)
     loaded = Bundle.load(source)
     if target == "hub":
@@ -80,11 +81,13 @@ def _checked(to: str, given: dict[str, object]) -> str:
 
 def _export_policy(run: Path, target: str, out: Path, head: str | None) -> None:
     from robomix.export import write_export
-    from robomix.integrations.lerobot import export_run
+    from robomix.integrations.lerobot import export_checkpoint, export_run
 
     if target != "lerobot":
         raise ConfigError(f"{run} is a training run. For --to {target}, give its bundle's folder.")
-    bundle, made = export_run(run, head)
+    # A run of `launch` has LeRobot's layout, and its last checkpoint stands for it.
+    launched = [f for f in (run, run / "checkpoints/last") if (f / "pretrained_model").is_dir()]
+    bundle, made = export_checkpoint(launched[0], head) if launched else export_run(run, head)
     write_export(out, made, bundle)
     _print_heads(made.heads, out)
 

@@ -9,9 +9,10 @@ from robomix.export.folder import (
     tokenizer_files,
     write_export,
 )
-from robomix.export.trainers import warn_unless_fitted_for, with_statistics
+from robomix.export.trainers import IMAGENET, warn_unless_fitted_for, with_statistics
 
 __all__ = [
+    "IMAGENET",
     "Export",
     "as_json",
     "folder_names",

@@ -7,6 +7,14 @@ from robomix.errors import listing, warn
 from robomix.export.folder import Export, as_json, folder_names, tokenizer_files
 from robomix.storage import Json
 
+# What trainers give cameras by default, whatever a dataset stores. They need the keys to be there.
+IMAGENET = {
+    "mean": [[[0.485]], [[0.456]], [[0.406]]],
+    "std": [[[0.229]], [[0.224]], [[0.225]]],
+    "min": [[[0.0]]] * 3,
+    "max": [[[1.0]]] * 3,
+}
+
 
 def with_statistics(
     bundle: Bundle,

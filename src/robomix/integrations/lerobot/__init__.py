@@ -1,4 +1,4 @@
-"""LeRobot as a trainer: its statistics, and its policies under `robomix train`.
+"""LeRobot as a trainer: its launcher, its statistics, and its policies under `robomix train`.
 
 Importing this package needs neither LeRobot nor PyTorch.
 """
@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, require_extra
+from robomix.errors import ConfigError, listing, require_extra
 from robomix.export import Export, read_files
+from robomix.integrations.launching import Request
 from robomix.integrations.lerobot.statistics import export_bundle
 
 if TYPE_CHECKING:
@@ -19,7 +20,16 @@ if TYPE_CHECKING:
 
     from robomix.training import PolicyRequest
 
-__all__ = ["build", "export_bundle", "export_run"]
+__all__ = ["build", "export_bundle", "export_checkpoint", "export_run", "launch"]
+
+
+def launch(request: Request) -> Path:
+    _require_lerobot()
+    require_extra("lerobot", "accelerate", "datasets")
+    import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
+    from robomix.integrations.lerobot.launcher import run
+
+    return run(request)
 
 
 def build(request: "PolicyRequest") -> "nn.Module":
@@ -49,6 +59,20 @@ def export_run(run: Path, head: str | None) -> tuple[Bundle, Export]:
     with tempfile.TemporaryDirectory() as scratch:
         names = checkpoint.policy.save_heads(Path(scratch), keys)
         return bundle, Export(read_files(Path(scratch)), names)
+
+
+def export_checkpoint(checkpoint: Path, head: str | None) -> tuple[Bundle, Export]:
+    """As `export_run`, for a checkpoint of `robomix launch lerobot`."""
+    _require_lerobot()
+    from robomix.integrations.lerobot.heads import Trained
+
+    trained = Trained.load(checkpoint)
+    keys = list(trained.robots) if head is None else [trained.bundle.head_key(head)]
+    if keys[0] not in trained.robots:
+        raise ConfigError(f"This run did not train {head}. Choose from {listing(trained.robots)}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        names = trained.save_heads(checkpoint, Path(scratch), keys)
+        return trained.bundle, Export(read_files(Path(scratch)), names)
 
 
 def _require_lerobot() -> None:

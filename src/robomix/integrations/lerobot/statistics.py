@@ -1,16 +1,11 @@
 """A bundle as LeRobot reads it: the tokenizer, and a `stats.json` for each head."""
 
 from robomix.bundle import Bundle
-from robomix.export import Export, with_statistics
+from robomix.export import IMAGENET, Export, with_statistics
 from robomix.storage import Json
 
-# What LeRobot gives cameras by default, whatever a dataset stores. It needs the keys to be there.
-IMAGENET = {
-    "mean": [[[0.485]], [[0.456]], [[0.406]]],
-    "std": [[[0.229]], [[0.224]], [[0.225]]],
-    "min": [[[0.0]]] * 3,
-    "max": [[[1.0]]] * 3,
-}
+__all__ = ["IMAGENET", "export_bundle"]
+
 _FEATURES = {"actions": "action", "state": "observation.state"}
 
 

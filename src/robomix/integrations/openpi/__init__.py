@@ -1,18 +1,18 @@
-"""What openpi reads: the tokenizer, and a `norm_stats.json` for each head."""
+"""openpi as a trainer: its launcher, and the files that it reads.
 
-from robomix.bundle import Bundle
-from robomix.export import Export, with_statistics
-from robomix.storage import Json
+Importing this package needs neither openpi nor JAX.
+"""
 
-__all__ = ["export_bundle"]
+from pathlib import Path
+
+from robomix.integrations.launching import Request, require_installed
+from robomix.integrations.openpi.statistics import export_bundle
+
+__all__ = ["export_bundle", "launch"]
 
 
-def export_bundle(bundle: Bundle, head: str | None) -> Export:
-    """The files for one head (or one dataset's head), or for each head with None."""
-    return with_statistics(bundle, head, "openpi", "norm_stats.json", _norm_stats)
+def launch(request: Request) -> Path:
+    require_installed("openpi", "Install robomix into the environment of openpi's checkout")
+    from robomix.integrations.openpi.launcher import run
 
-
-def _norm_stats(bundle: Bundle, key: str) -> Json:
-    stats = {role: bundle.head(key).stats_in_use(role).arrays for role in ("state", "actions")}
-    names = ("mean", "std", "q01", "q99")
-    return {"norm_stats": {role: {n: stats[role][n].tolist() for n in names} for role in stats}}
+    return run(request)

@@ -9,8 +9,9 @@ from robomix.export import Export, as_json, tokenizer_files, warn_unless_fitted_
 from robomix.mixture import entry_names
 from robomix.storage import Json
 
-# A train config holds the last two beside its mixture.
-_NOT_IN_A_MIXTURE = ("skip_broken", "action_chunk", "seed", "action_space")
+# OpenTau refuses keys that it does not know. A train config holds the last two itself.
+_NOT_IN_A_MIXTURE = ("skip_broken", "action_space", "split", "stages", "action_chunk", "seed")
+_NOT_IN_AN_ENTRY = ("name", "cameras", "val_episodes", "extra_columns")
 _VQA_IDS = ("clevr", "cocoqa", "vsr", "dummy")
 _VQA_FIELDS = ("vqa", "val_split_ratio", "image_transforms")
 _INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
@@ -60,6 +61,8 @@ def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = Fal
         warn(f"Left out of the OpenTau mixture: {listing(left_out)}.")
     _warn_about_differences(bundle, entries, hold_out)
     fields = manifest.mixture.fields
+    if fields.get("stages"):
+        warn("OpenTau has no stages, so the first weights hold throughout. `launch` follows them.")
     return {
         "datasets": [fields for _, fields in entries],
         "weights": [entry.share for entry, _ in entries],
@@ -80,7 +83,7 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
         raise _InexpressibleError(f"it has no step {listing(step.name for step in steps)}")
     if not entry.fields.keys() & {"root", "repo_id"}:
         raise _InexpressibleError("its source is a Python object")
-    given = {name: value for name, value in entry.fields.items() if name not in ("name", "cameras")}
+    given = {name: value for name, value in entry.fields.items() if name not in _NOT_IN_AN_ENTRY}
     # With a root, OpenTau takes repo_id only as the entry's name.
     fields = {"repo_id": _base_name(entry)} | given
     if dataset.commit and "root" not in fields:

@@ -1,0 +1,243 @@
+"""openpi's training scripts on a mixture: `train.py` with JAX, and `train_pytorch.py`.
+
+They have no validation, so robomix's runs whenever they save a checkpoint.
+"""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any, cast
+
+import jax
+import numpy as np
+import openpi
+import torch
+import wandb
+import xxhash
+from flax import nnx
+from openpi.models.model import Observation
+from openpi.training import checkpoints, data_loader, sharding
+from openpi.training import config as configs
+
+from robomix.errors import ConfigError, listing
+from robomix.export import folder_names
+from robomix.integrations.launching import Feed, Hooks, Request, warn_unless_known
+from robomix.integrations.noise import same_noise
+from robomix.integrations.openpi.batches import IMAGE_SIZE, Converter, needs_of
+from robomix.integrations.openpi.statistics import FILE, affine_stats
+from robomix.storage import atomic
+from robomix.stream import Batch
+
+# openpi has no releases, so a commit is known by the hash of its script.
+VERSIONS = ("15a9616",)
+_KNOWN_SCRIPTS = {"e42d4880c1f84945": "15a9616", "a0e507196d133c62": "15a9616"}
+_ASSETS = "assets"
+
+Call = Callable[..., Any]
+
+
+def run(request: Request) -> Path:
+    names_script = bool(request.args) and request.args[0].endswith(".py")
+    path = _find_script(request.args[0] if names_script else "train.py")
+    args = request.args[names_script:]
+    if given := [arg.partition("=")[0] for arg in args if arg.startswith(("--data.", "data:"))]:
+        raise ConfigError(f"The mixture decides the data. Leave out {listing(given)}.")
+    commit = _KNOWN_SCRIPTS.get(xxhash.xxh3_64_hexdigest(path.read_bytes()), "another commit")
+    warn_unless_known("openpi", commit, VERSIONS)
+    with Hooks("openpi", VERSIONS) as hooks:
+        hooks.command_line(str(path), args)
+        script = _load(path)
+        launched = (_Torch if hasattr(script, "train_loop") else _Jax)(request, hooks)
+        launched.train(script)
+        hooks.require_called("create_data_loader")
+    return launched.feed.folder.parent
+
+
+def _find_script(name: str) -> Path:
+    """The scripts are not in the package, but in the checkout that it was installed from."""
+    folders = [Path(), Path(openpi.__file__).parents[2] / "scripts", Path("scripts")]
+    # A bare name is openpi's, whatever lies in the working directory.
+    for folder in folders[Path(name).name == name :]:
+        if (folder / name).is_file():
+            return folder / name
+    raise ConfigError(f"Cannot find openpi's {name}. Give its path as the first of the arguments.")
+
+
+def _load(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"openpi_{path.stem}", path)
+    assert spec is not None and spec.loader is not None
+    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(script)
+    return script
+
+
+class _Run:
+    """What both scripts need. It is also their data loader."""
+
+    def __init__(self, request: Request, hooks: Hooks) -> None:
+        self._request, self._hooks = request, hooks
+
+    def data_config(self) -> Any:
+        """Without statistics, which `_save_assets` writes for each head."""
+        return configs.DataConfig()
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return map(self._inputs, self._stream)
+
+    def _open(self, config: Any, resumed: int | None, rank: int, world_size: int) -> None:
+        if config.batch_size % world_size:
+            raise ConfigError(f"--batch-size must be a multiple of the {world_size} processes.")
+        self._config, self._batch_size = config, config.batch_size // world_size
+        checkpoint = None if resumed is None else config.checkpoint_dir / str(resumed) / _ASSETS
+        self.feed = Feed(self._request, needs_of(config), config.checkpoint_dir, checkpoint)
+        self._convert = Converter(config, self.feed)
+        stream = self.feed.start(
+            batch_size=self._batch_size,
+            seed=config.seed,
+            rank=rank,
+            world_size=world_size,
+            workers=config.num_workers,
+            image_size=IMAGE_SIZE,
+        )
+        self._stream = self._hooks.enter_context(stream)
+
+    def _placed(self, values: Any) -> Any:
+        raise NotImplementedError
+
+    def _inputs(self, batch: Batch) -> tuple[Any, Any]:
+        arrays = jax.tree.map(self._placed, self._convert(batch))
+        return Observation.from_dict(arrays), arrays["actions"]
+
+    def _save_assets(self, assets: Path, step: int, position: int) -> None:
+        bundle = self.feed.bundle
+        names = folder_names(bundle.head_keys)
+        for key in {entry.head for entry in self.feed.mixture.robots}:
+            atomic.write_json(assets / names[key] / FILE, affine_stats(bundle, key))
+        self.feed.save(assets, step, position)
+
+
+class _Jax(_Run):
+    def train(self, script: ModuleType) -> None:
+        self._hooks.wrap(checkpoints, "initialize_checkpoint_dir", self.initialize_checkpoint_dir)
+        self._hooks.wrap(data_loader, "create_data_loader", self.create_data_loader)
+        self._hooks.wrap(checkpoints, "save_state", self.save_state)
+        # Before the model is built, a script that has its own data is stopped.
+        self._hooks.wrap(script, "init_train_state", self.init_train_state)
+        self._hooks.find(script, "main", ["config"])(configs.cli())
+
+    def initialize_checkpoint_dir(self, call: Call) -> tuple[Any, bool]:
+        manager, resuming = call()
+        self._resumed = manager.latest_step() if resuming else None
+        return manager, resuming
+
+    def create_data_loader(self, call: Call, config: Any, sharding: Any) -> "_Jax":
+        self._hooks.require_called("initialize_checkpoint_dir")
+        if jax.process_count() > 1:
+            raise ConfigError("openpi's train.py runs in one process, which uses all devices.")
+        self._sharding = sharding
+        self._open(config, self._resumed, rank=0, world_size=1)
+        return self
+
+    def init_train_state(self, call: Call) -> Any:
+        self._hooks.require_called("create_data_loader")
+        return call()
+
+    def save_state(self, call: Call, checkpoint_manager: Any, state: Any, step: int) -> None:
+        self._validate(state, step)
+        # The loop has fetched the next step's batch already.
+        position = self._stream.position - self._stream.stride
+
+        def save(step: int, items: dict[str, Any]) -> None:
+            """Orbax calls back for the assets, and publishes the checkpoint once all is written."""
+            own = {_ASSETS: lambda folder: self._save_assets(Path(folder), step, position)}
+            checkpoint_manager.save(step, items | own)
+
+        call(checkpoint_manager=SimpleNamespace(save=save))
+
+    def _placed(self, values: Any) -> Any:
+        return jax.make_array_from_process_local_data(self._sharding, values)
+
+    def _validate(self, state: Any, step: int) -> None:
+        """Of the weights that the checkpoint serves, which are the averaged ones if it has any."""
+        params = state.params if state.ema_params is None else state.ema_params
+
+        def measure(batch: Batch) -> dict[str, Any]:
+            # Every batch has one size, which the devices divide and which is compiled once.
+            count = len(batch["dataset"])
+            rows = np.arange(self._batch_size) % count
+            full = {
+                key: [values[row] for row in rows] if isinstance(values, list) else values[rows]
+                for key, values in cast(dict[str, Any], batch).items()
+            }
+            noise = jax.random.key(int(batch["position"][0]))
+            with sharding.set_mesh(self._sharding.mesh):
+                losses = _losses(state.model_def, params, noise, *self._inputs(cast(Batch, full)))
+            return {"Loss": np.asarray(losses, np.float64)[:count]}
+
+        wandb.log(self.feed.validate(step, measure), step=step)
+
+
+@jax.jit
+def _losses(definition: Any, params: Any, noise: Any, observation: Any, actions: Any) -> Any:
+    model = nnx.merge(definition, params)
+    model.eval()
+    losses = model.compute_loss(noise, observation, actions, train=False)
+    return losses.reshape(len(actions), -1).mean(axis=1)
+
+
+class _Torch(_Run):
+    def train(self, script: ModuleType) -> None:
+        self._latest_step = self._hooks.find(script, "get_latest_checkpoint_step")
+        self._hooks.wrap(data_loader, "create_data_loader", self.create_data_loader)
+        self._hooks.wrap(script, "save_checkpoint", self.save_checkpoint)
+        self._hooks.find(script, "main")()
+
+    def create_data_loader(self, call: Call, config: Any, shuffle: bool) -> Any:
+        if not shuffle:  # A second loader, for the images that it shows in Weights & Biases.
+            return map(self._inputs, self._stream.shard(0, 1))
+        ranks = torch.distributed
+        rank, world_size = (ranks.get_rank(), ranks.get_world_size()) if _is_shared() else (0, 1)
+        if _is_shared():
+            ranks.barrier()  # With --overwrite, each rank has just removed the run's folder.
+        resumed = self._latest_step(config.checkpoint_dir) if config.resume else None
+        self._open(config, resumed, rank, world_size)
+        return self
+
+    def save_checkpoint(self, call: Call, model: Any, global_step: int, is_main: bool) -> None:
+        """Every rank calls this after each step, and the script decides whether to save."""
+        self._hooks.require_called("create_data_loader")
+        config, step = self._config, global_step
+        if step % config.save_interval == 0 or step == config.num_train_steps:
+            self._validate(getattr(model, "module", model), step, is_main)
+        call()
+        if is_main and (folder := config.checkpoint_dir / str(step)).is_dir():
+            self._save_assets(folder / _ASSETS, step, self._stream.position)
+
+    def _placed(self, values: Any) -> Any:
+        return torch.as_tensor(values)
+
+    def _validate(self, model: Any, step: int, is_main: bool) -> None:
+        device = next(model.parameters()).device
+
+        def measure(batch: Batch) -> dict[str, Any]:
+            inputs = jax.tree.map(lambda tensor: tensor.to(device), self._inputs(batch))
+            return {"Loss": model(*inputs).flatten(1).mean(dim=1)}
+
+        def gather(own: Any) -> list[Any]:
+            states = [own] * self._stream.world_size
+            if _is_shared():
+                torch.distributed.all_gather_object(states, own)
+            return states
+
+        model.eval()
+        with same_noise(device), torch.no_grad():
+            row = self.feed.validate(step, measure, gather)
+        model.train()
+        if is_main and self._config.wandb_enabled:
+            wandb.log(row, step=step)
+
+
+def _is_shared() -> bool:
+    return torch.distributed.is_initialized()
