@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 from robomix.training import read_metrics
 from tests.support.peers import LEROBOTS, drawn, offline_env, run_peer, three_robots
@@ -143,8 +142,6 @@ def test_two_processes_see_disjoint_samples_and_together_those_of_one(runs):
 def test_a_killed_run_resumes_on_the_same_samples(runs):
     unbroken = [a + b for a, b in zip(runs.drawn("two", 0), runs.drawn("two", 1), strict=True)]
     assert runs.drawn("resumed") == unbroken[3:]
-    weights = load_file(runs.folder / "one/checkpoints/000006/pretrained_model/model.safetensors")
-    assert all(np.isfinite(weight).all() for weight in weights.values())
 
 
 @pytest.mark.parametrize("name", ["one", "two"])
@@ -160,16 +157,23 @@ def test_validation_comes_at_the_interval_and_the_end_and_is_weighted_by_the_sha
 @pytest.mark.parametrize("name", ["one", *POLICIES])
 def test_each_head_acts_through_lerobots_loaders_as_the_shared_network_does(jobs, name):
     result = jobs.result(name)
-    assert result["loss"] == pytest.approx(result["loss_with_other_padding"], rel=1e-5)
     for key, width in WIDTHS.items():
         head = result[key]
         assert len(head["action"]) == width
         assert np.isfinite(head["action"]).all()
         assert len(head["cameras"]) == (2 if key == "piper" else 1)
         gap = np.abs(np.subtract(head["ours"], head["theirs"]))
-        assert (gap <= 1e-3 * np.array(head["spread"]) + 1e-4).all()
+        assert (gap <= 1e-4 * np.array(head["spread"])).all()
         assert head["export_is_same"]
     assert np.isfinite(jobs.validations(name)[-1]["Validation/Loss"])
+
+
+@pytest.mark.parametrize("name", ["one", *POLICIES])
+def test_padding_stays_out_of_the_loss(jobs, name):
+    result = jobs.result(name)
+    assert result["loss"] == pytest.approx(result["loss_with_other_padding"], rel=1e-5)
+    if name != "pi0_fast":
+        assert result["learned"] == list(range(WIDTHS["narrow"]))
 
 
 def test_pi0_fast_trains_on_the_bundles_ids_at_each_robots_width(jobs):

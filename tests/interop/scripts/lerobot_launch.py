@@ -15,6 +15,7 @@ import stand_ins
 import torch
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+from lerobot.scripts import lerobot_train
 
 import robomix
 from robomix.export import folder_names
@@ -92,6 +93,9 @@ def heads(job):
         found["loss_with_other_padding"] = loss_of(
             network, preprocess({STREAM: batch, "device": "cpu"})
         )
+        if not needs.uses_tokens:
+            first = {key: values[:1] for key, values in batch.items()}
+            found["learned"] = learned(network, preprocess({STREAM: first, "device": "cpu"}))
     for row, key in enumerate(batch["head"]):
         name, robot = folder_names(bundle.head_keys)[key], trained.robots[key]
         policy, before, after = load(checkpoint / "robomix/heads" / name)
@@ -121,6 +125,14 @@ def heads(job):
 def loss_of(policy, inputs):
     torch.manual_seed(0)
     return policy(dict(inputs))[0].item()
+
+
+@torch.enable_grad()
+def learned(policy, inputs):
+    """The dimensions of the network's output that the loss pulls on."""
+    ends = ("action_head.bias", "final_conv.1.bias", "action_out_proj.bias")
+    [bias] = [weight for name, weight in policy.named_parameters() if name.endswith(ends)]
+    return torch.autograd.grad(policy(inputs)[0], bias)[0].nonzero().flatten().tolist()
 
 
 def tokens_of(inputs, row, policy, after, bundle, key, batch):
@@ -176,6 +188,10 @@ def one_robot(job):
     return actions
 
 
+def unreachable(cfg):
+    raise AssertionError("a remote job was submitted")
+
+
 def small_models():
     stand_ins.smolvlm("smolvlm")
     stand_ins.text_tokenizer(stand_ins.PALIGEMMA)
@@ -187,6 +203,7 @@ def small_models():
 
 
 small_models()
+lerobot_train.submit_to_hf = unreachable
 for job in json.loads(sys.argv[1]):
     work = {"train": train, "heads": heads, "refusal": refusal, "one_robot": one_robot}[job["work"]]
     Path(f"{job['out']}.json").write_text(json.dumps(work(job)))

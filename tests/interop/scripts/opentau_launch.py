@@ -1,0 +1,76 @@
+"""Run in OpenTau's environment: its script through `robomix.launch`, then its policy on each robot.
+
+The argument is JSON: the `mixture`, and the `args` of a run, of its resumption and of a run that
+starts from its weights.
+"""
+
+import json
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import stand_ins
+import torch
+import watched
+from opentau.policies.pi05 import paligemma_with_expert
+from opentau.policies.pi05.modeling_pi05 import PI05Policy
+from opentau.utils import accelerate_utils
+
+import robomix
+
+
+def shrink():
+    """No setting makes pi05 smaller than three billion weights."""
+    kind = paligemma_with_expert.PaliGemmaWithExpertConfig
+    full = kind.__init__
+
+    def small(self, *args, **kwargs):
+        full(self, *args, **kwargs)
+        layers = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+        text = layers | {"head_dim": 4, "vocab_size": stand_ins.WORDS}
+        self.paligemma_config.text_config.update(text)
+        self.paligemma_config.vision_config.update(layers | {"projection_dim": 32})
+        self.gemma_expert_config.update(text | {"adarms_cond_dim": 32})
+
+    patch.object(kind, "__init__", small).start()
+
+
+def launch(mixture, args):
+    """The first batch's chunks as the policy has normalized them for its tokenizer, and the ids."""
+    seen, prepare = [], PI05Policy.prepare_discrete_actions
+
+    def noted(self, batch):
+        ids, mask = prepare(self, batch)
+        rows = [row[kept].tolist() for row, kept in zip(ids, mask, strict=True)]
+        bars = (batch["camera0"][0].sum(dim=(0, 2)) == 0).nonzero().flatten().tolist()
+        seen.append({"ids": rows, "widths": batch["real_action_dim"].tolist(), "bars": bars})
+        return ids, mask
+
+    accelerate_utils._acc = None  # It allows one run in a process.
+    with patch.object(PI05Policy, "prepare_discrete_actions", noted):
+        robomix.launch("opentau", mixture, args, val_samples=4)
+    return seen[0]
+
+
+def act(checkpoint, names):
+    policy = PI05Policy.from_pretrained(checkpoint).to(torch.bfloat16)
+    found = {"minima": policy.normalize_discrete_actions.buffer_actions["min"].float().tolist()}
+    for name in names:
+        observation = {f"camera{n}": torch.rand(1, 3, 224, 224).bfloat16() for n in range(2)}
+        observation |= {"state": torch.zeros(1, 32).bfloat16(), "prompt": ["lift"]}
+        policy.reset()
+        action = policy.select_action(observation | {"dataset_repo_id": name})
+        found[name] = action[0].float().tolist()
+    return found
+
+
+job = json.loads(sys.argv[1])
+stand_ins.text_tokenizer(stand_ins.PALIGEMMA)
+shrink()
+watched.watch()
+result = {"first": launch(job["mixture"], job["run"])}
+launch(job["mixture"], job["resumed"])
+result["acts"] = act("run/checkpoints/000004", [d["name"] for d in job["mixture"]["datasets"]])
+launch({"datasets": job["mixture"]["datasets"][2:]}, job["tuned"])
+result["tuned"] = act("tuned/checkpoints/000001", ["piper"])
+Path("result.json").write_text(json.dumps(result))

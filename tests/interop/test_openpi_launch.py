@@ -1,0 +1,77 @@
+"""openpi's real `train.py` through `robomix launch`, with its `debug` model.
+
+openpi is on no package index. `ROBOMIX_OPENPI` names the environment of a checkout of it, such as
+`openpi/.venv`, in which robomix's dependencies are installed too.
+"""
+
+import json
+import os
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robomix
+from benchmarks.measure import CHECKOUT
+from robomix.training import read_metrics
+from tests.support.peers import drawn, three_robots
+
+OPENPI = os.environ.get("ROBOMIX_OPENPI")
+pytestmark = pytest.mark.skipif(not OPENPI, reason="needs openpi: set ROBOMIX_OPENPI")
+
+SCRIPT = Path(__file__).parent / "scripts/openpi_launch.py"
+ARGS = ["debug", "--model.action-horizon=8", "--batch-size=4", "--save-interval=2"]
+ARGS += ["--num-workers=1", "--no-wandb-enabled"]
+
+
+@pytest.fixture(scope="module")
+def folder(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("openpi")
+    env = {
+        # openpi keeps JAX's compilations under the home folder.
+        **dict.fromkeys(("HOME", "HF_HOME", "OPENPI_DATA_HOME"), str(folder)),
+        **{"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "JAX_PLATFORMS": "cpu"},
+        **{"PYTHONPATH": str(CHECKOUT / "src"), "DRAWN": "drawn"},
+    }
+    job = json.dumps({"mixture": three_robots(), "args": ARGS})
+    command = [Path(OPENPI).absolute() / "bin/python", SCRIPT, job]
+    done = subprocess.run(command, env=os.environ | env, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-6000:]
+    return folder
+
+
+@pytest.fixture(scope="module")
+def result(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def test_it_draws_by_the_weights_and_resumes_with_the_batch_that_it_had_only_fetched(folder):
+    batches = drawn(folder / "drawn")
+    names = Counter(name for batch in batches[:4] for name, *_ in batch)
+    assert names == {"narrow": 10, "cr5": 4, "piper": 2}
+    assert batches[4] == batches[3]
+
+
+def test_validation_comes_with_each_checkpoint_and_is_weighted_by_the_shares(folder):
+    rows = read_metrics(folder / "checkpoints/debug/debug/robomix")
+    assert [row["step"] for row in rows] == [2, 3]
+    narrow, cr5 = (rows[-1][f"Validation/{name}/Loss"] for name in ("narrow", "cr5"))
+    assert narrow != cr5
+    assert rows[-1]["Validation/Loss"] == pytest.approx((5 * narrow + 2 * cr5) / 7)
+
+
+def test_its_own_loader_normalizes_as_the_stream_and_acts_in_robot_units(folder, result):
+    bundle = robomix.Bundle.load(folder / "checkpoints/debug/debug/3/assets/robomix/bundle")
+    expected = bundle.normalize_state(np.linspace(-1, 1, 2), "narrow")
+    np.testing.assert_allclose(result["narrow"]["state"][:2], expected, rtol=1e-6)
+    # An untrained flow gives about its noise, which is a few standard deviations.
+    assert (
+        np.abs(bundle.normalize(np.array(result["narrow"]["actions"])[:, :3], "narrow")).max() < 8
+    )
+
+
+def test_pi0_fasts_transforms_spell_the_bundles_ids(result):
+    for row in result["fast"]:
+        assert str(row["ours"])[1:-1] in str(row["theirs"])
