@@ -4,18 +4,21 @@ PYTHON ?= python3
 CONDA := micromamba create --yes --quiet --channel conda-forge pip ffmpeg=7 --prefix
 PIP = $(@D)/bin/python -m pip install --quiet
 
-PEERS := opentau lerobot openpi tokenizers1 transformers453 transformers457
+PEERS := opentau lerobot lerobot06 openpi tokenizers1 transformers453 transformers457
 all: $(PEERS:%=.peers/%/.installed)
 
-.peers/opentau/.installed:
+# robomix itself runs in the trainers' environments, so a new dependency has to reach them.
+.peers/opentau/.installed: pyproject.toml
 	test -x $(@D)/bin/python || $(CONDA) $(abspath $(@D)) python=3.10
-	$(PIP) opentau==0.14.0 torch==2.10.0 torchvision==0.25.0
+	$(PIP) opentau==0.14.0 torch==2.10.0 torchvision==0.25.0 --editable .
 	touch $@
 
-# robomix itself runs in this one, so a new dependency has to reach it.
-.peers/lerobot/.installed: pyproject.toml
+lerobot := 0.7.1
+lerobot06 := 0.6.1
+
+.peers/lerobot/.installed .peers/lerobot06/.installed: pyproject.toml
 	test -x $(@D)/bin/python || $(CONDA) $(abspath $(@D)) python=3.12
-	$(PIP) 'lerobot[training,pi,diffusion]==0.6.1' --editable '.[lerobot]'
+	$(PIP) 'lerobot[training,pi,diffusion,smolvla]==$($(notdir $(@D)))' --editable '.[lerobot]'
 	touch $@
 
 openpi := openpi-client==0.1.2 typing_extensions
