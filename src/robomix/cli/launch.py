@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from robomix.cli import options
-from robomix.cli.data import _parse_size
 
 
 def launch(
@@ -30,7 +29,7 @@ def launch(
     """Run another trainer's own training script on a mixture."""
     from robomix import integrations
 
-    size = None if image_size is None else _parse_size(image_size)
+    size = None if image_size is None else options.parse_size(image_size)
     integrations.launch(
         trainer, mixture, args or [], bundle=bundle, image_size=size, val_samples=val_samples
     )
