@@ -76,6 +76,7 @@ def test_lerobot_trains_on_it(tmp_path):
         "lerobot", tmp_path, "-m", "lerobot.scripts.lerobot_train",
         "--dataset.repo_id=local/merged", f"--dataset.root={tmp_path / 'out'}",
         *(f"--policy.{key}={value}" for key, value in policy.items()),
-        "--steps=2", "--batch_size=2", "--num_workers=0", "--output_dir=run",
+        "--trackio.enable=false", "--steps=2", "--batch_size=2", "--num_workers=0",
+        "--output_dir=run",
     )  # fmt: skip
     assert (tmp_path / "run/checkpoints/last/pretrained_model/model.safetensors").is_file()

@@ -32,8 +32,11 @@ def folder(shared, tmp_path_factory):
     env = {
         # openpi keeps JAX's compilations under the home folder.
         **dict.fromkeys(("HOME", "HF_HOME", "OPENPI_DATA_HOME"), str(folder)),
-        **{"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "JAX_PLATFORMS": "cpu"},
-        **{"PYTHONPATH": str(CHECKOUT / "src"), "DRAWN": "drawn"},
+        "HF_HUB_OFFLINE": "1",
+        "WANDB_MODE": "disabled",
+        "JAX_PLATFORMS": "cpu",
+        "PYTHONPATH": str(CHECKOUT / "src"),
+        "DRAWN": "drawn",
     }
     job = json.dumps({"mixture": three_robots(), "args": ARGS})
     command = [Path(OPENPI).absolute() / "bin/python", SCRIPT, job]
