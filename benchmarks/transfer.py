@@ -144,6 +144,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.fresh:
         shutil.rmtree(WORK, ignore_errors=True)
-    name, share = ("transfer_quick", 0.01) if arguments.quick else ("transfer", 1.0)
+    name, share = ("transfer_quick", 0.025) if arguments.quick else ("transfer", 1.0)
     studies = [arguments.study] if arguments.study else STUDIES
     publish(name, run(Lab(WORK / name, share), studies, arguments.workers))

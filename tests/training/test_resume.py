@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from robomix import ConfigError, DataError
-from robomix.training import load_checkpoint, train
-from robomix.training.logs import read_metrics
+from robomix.training import load_checkpoint, read_metrics, train
 from tests.support.policies import LinearPolicy, losses
 from tests.support.trainers import launched, outcomes
 

@@ -5,7 +5,7 @@ import errno
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -36,9 +36,9 @@ _FIXES = {
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (demo, init, plan, check, fit, cache, train, validate, launch, merge, export):
-    app.command()(_command)
-for _command in (serve, rollout, fit_fast_tokenizer):
+_COMMANDS: list[Callable[..., None]] = [demo, init, plan, check, fit, cache, train, validate]
+_COMMANDS += [launch, merge, export, serve, rollout, fit_fast_tokenizer]
+for _command in _COMMANDS:
     app.command()(_command)
 
 

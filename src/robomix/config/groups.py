@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
-from robomix.config.section import Folded, Number, Section
+from robomix.config.section import Folded, Listed, Number, Section, Stripped
 
 ROTATION_WIDTHS = {
     "euler": 3,
@@ -35,23 +35,17 @@ def _checked_axes(axes: str) -> str:
     return axes
 
 
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
 def _index_or_name(value: Any) -> Any:
     """A number in quotes is a number, as it is everywhere in the file."""
-    if isinstance(value, str) and re.fullmatch(r"\s*-?\d+\s*", value):
-        return int(value)
-    return value.strip() if isinstance(value, str) else value
+    return int(value) if isinstance(value, str) and re.fullmatch(r"-?\d+", value) else value
 
 
 _Rotation = Annotated[
     Literal["euler", "rotvec", "quat_xyzw", "quat_wxyz", "rot6d", "rot6d_columns", "matrix"], Folded
 ]
 _Axes = Annotated[str, AfterValidator(_checked_axes)]
-_Dimension = Annotated[int | str, BeforeValidator(_index_or_name), Number]
-_Numbers = Annotated[list[Annotated[float, Number]], BeforeValidator(_as_list)]
+_Dimension = Annotated[int | str, BeforeValidator(_index_or_name), Stripped, Number]
+_Numbers = Annotated[list[Annotated[float, Number]], Listed]
 
 
 class GroupConfig(Section):
@@ -59,7 +53,7 @@ class GroupConfig(Section):
 
     kind: Annotated[Literal["pose", "joints", "gripper", "values"], Folded]
     # Indices, or the dataset's names for them. A pose has its position first.
-    dims: Annotated[list[_Dimension], Field(min_length=1), BeforeValidator(_as_list)]
+    dims: Annotated[list[_Dimension], Field(min_length=1), Listed]
     unit: Annotated[Literal["m", "cm", "mm"], Folded] = "m"
     rotation: _Rotation | None = None
     # As in SciPy: small letters turn about fixed axes, and capitals about the turning ones.
@@ -69,7 +63,7 @@ class GroupConfig(Section):
     scale: _Numbers = Field(default=[1])
     offset: _Numbers = Field(default=[0])
     # Whether a full turn brings a joint back to the same place. One, or one per dimension.
-    wraps: Annotated[list[bool], BeforeValidator(_as_list)] = Field(default=[False])
+    wraps: Annotated[list[bool], Listed] = Field(default=[False])
     # The stored values of a gripper's two ends.
     closed: Annotated[float, Number] | None = None
     open: Annotated[float, Number] | None = None

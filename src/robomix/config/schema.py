@@ -21,22 +21,23 @@ from typing_extensions import Self, TypedDict
 from robomix import limits
 from robomix.config.document import WrittenPath
 from robomix.config.groups import ActionSpace, GroupConfig
-from robomix.config.section import Folded, Number, Section
+from robomix.config.section import Folded, Listed, Number, Section, Stripped
 from robomix.errors import nearest
-
-
-def _stripped(value: Any) -> Any:
-    return value.strip() if isinstance(value, str) else value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _distinct(indices: list[int]) -> list[int]:
     if len(set(indices)) < len(indices):
         raise ValueError("names a column twice. List each once.")
     return indices
+
+
+def _under_own_names(value: Any) -> Any:
+    columns = [value] if isinstance(value, str) else value
+    if isinstance(columns, list | tuple) and all(isinstance(column, str) for column in columns):
+        return dict(zip(columns, columns, strict=True))
+    if not isinstance(value, dict):
+        raise ValueError('takes columns, as ["next.reward"], or {"reward": "next.reward"}.')
+    return value
 
 
 def _written_path(value: Any) -> WrittenPath:
@@ -71,8 +72,8 @@ Index = Annotated[int, Field(ge=0, lt=2**53), Number]
 Ratio = Annotated[float, Field(ge=0, le=1), Number]
 Weight = Annotated[float, Field(ge=0, le=1e100), Number]
 Indices = Annotated[list[Index], Field(min_length=1), AfterValidator(_distinct)]
-Text = Annotated[str, Field(min_length=1), BeforeValidator(_stripped)]
-Texts = Annotated[list[str], Field(min_length=1), BeforeValidator(_listed)]
+Text = Annotated[str, Field(min_length=1), Stripped]
+Texts = Annotated[list[str], Field(min_length=1), Listed]
 Strategy = Annotated[Literal["nearest", "linear"], Folded]
 Groups = Annotated[dict[Text, GroupConfig], Field(min_length=1)]
 
@@ -106,7 +107,9 @@ class EntryConfig(Section):
     # Role to column. Ours: `actions` and `state` may list several, which are joined in order.
     data_features_name_mapping: dict[str, Texts] | None = None
     # Ours: the cameras to use, by name and in the order of their slots; [] for none.
-    cameras: Annotated[list[Text], BeforeValidator(_listed)] | None = None
+    cameras: Annotated[list[Text], Listed] | None = None
+    # Ours: further columns for the batch, as a list or from their name there to the column.
+    extra_columns: Annotated[dict[Text, Text], BeforeValidator(_under_own_names)] | None = None
     # These override meta/info.json, even with "". Together they make the head.
     robot_type: str | None = None
     control_mode: str | None = None
@@ -179,8 +182,9 @@ class EntryConfig(Section):
             raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
         if self.cameras is not None and (self.mapped_cameras or self.is_vqa):
             raise ValueError("cameras goes with neither mapped cameras nor VQA data. Remove one.")
-        if self.has_groups:
-            self._require_groups_alone()
+        if self.extra_columns and self.is_vqa:
+            raise ValueError("VQA data has no extra_columns. Remove them; its rows are masked.")
+        self._require_groups_alone()
         if self.use_delta_joint_actions != bool(self.delta_action_state_map):
             raise ValueError(
                 "use_delta_joint_actions and delta_action_state_map go together. "

@@ -22,7 +22,18 @@ def _folded(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _stripped(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
 Number = BeforeValidator(_not_a_flag)
+Stripped = BeforeValidator(_stripped)
+# For a list of which a single item may be written alone.
+Listed = BeforeValidator(_listed)
 # For words in any letter case.
 Folded = BeforeValidator(_folded)
 

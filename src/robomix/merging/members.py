@@ -180,6 +180,8 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
     for field in ("prompt_substitutions", "image_transforms"):
         if asking := [entry.name for entry in entries if getattr(entry.config, field)]:
             yield f"{field} apply as samples are drawn, and are not written: {listing(asking)}."
+    if asking := [entry.name for entry in entries if entry.roles.extras]:
+        yield f"One dataset has no masks, so extra_columns are not written: {listing(asking)}."
     yield from _repeats(entries)
     yield from _unlike_names(members)
 

@@ -109,6 +109,10 @@ class ColumnCache:
         texts = trailer["texts"]
         return [texts[code] for code in self.array(role)[rows, 0].tolist()]
 
+    def extra(self, name: str) -> NDArray[np.float32]:
+        """As `array`, for the extra column with this name in a batch."""
+        return self.array(_extra_role(name))
+
     def load(self) -> Trailer:
         """Decode the columns unless they are cached. Raises `FaultyEpisodesError`."""
         return next(iter(self.verified.values()), None) or self._intact()[1]
@@ -121,6 +125,7 @@ class ColumnCache:
         probe = self.steps.forward(Values(actions, state))
         arrays = {role: getattr(probe, role) for role in ROLES}
         arrays |= {role: np.empty((0, 1), np.int32) for role in self.worded}
+        arrays |= {role: np.empty((0, v.width), np.float32) for role, v in self.extras.items()}
         layout, offset = {}, 0
         for role, array in arrays.items():
             dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
@@ -134,6 +139,10 @@ class ColumnCache:
         return {role: name for role in _TEXT_ROLES if (name := getattr(self.roles, role))}
 
     @property
+    def extras(self) -> dict[str, Vector]:
+        return {_extra_role(name): vector for name, vector in self.roles.extras.items()}
+
+    @property
     def data_bytes(self) -> int:
         return max(array.offset + self.rows * array.row_bytes for array in self.layout.values())
 
@@ -142,7 +151,7 @@ class ColumnCache:
         """Named by all that decides its bytes, so a file that exists is never out of date."""
         identity = digest(_FORMAT, type(self.source).__qualname__, self.source.identity)
         roles, lengths = self.roles, [self.info.lengths[episode] for episode in self.episodes]
-        columns = (roles.actions, roles.state, self.worded)
+        columns = (roles.actions, roles.state, self.worded, *self.extras.items())
         choice = digest(list(self.episodes), lengths, columns, self.steps.to_json())
         return Path(cache_folder(self.info.location or identity), f"{identity}-{choice}.frames")
 
@@ -207,7 +216,8 @@ class _Decoder:
 
     def write(self) -> Trailer:
         cache = self._cache
-        names = [c.name for v in (cache.roles.actions, cache.roles.state) for c in v.columns]
+        vectors = (cache.roles.actions, cache.roles.state, *cache.extras.values())
+        names = [column.name for vector in vectors for column in vector.columns]
         names = list(dict.fromkeys([*names, *cache.worded.values()]))
         for block in _blocks(cache.source, cache.episodes, names):
             if isinstance(block, Fault):
@@ -261,7 +271,9 @@ class _Decoder:
             self._ranges[role] = np.array([seen.min(axis=0), seen.max(axis=0)])
         with np.errstate(all="ignore"):  # What is not finite is reported below, with its place.
             values = cache.steps.forward(Values(actions, state))
-        arrays = {role: getattr(values, role) for role in ROLES}
+            arrays = {role: getattr(values, role) for role in ROLES}
+            for role, vector in cache.extras.items():
+                arrays[role] = _joined(block, vector, len(rows)).astype(np.float32)
         for role, array in arrays.items():
             if not np.isfinite(array).all():
                 self._note_not_finite(role, array, rows)
@@ -296,7 +308,7 @@ class _Decoder:
                 others = f" ({len(bad):,} such values)" if len(bad) > 1 else ""
                 where = f"episode {episode}, frame {frame + row}: {role} dimension {dim}"
                 message = f"{where} is {value}{others}"
-                if self._groups and (labels := self._groups.names(role, [])):
+                if self._groups and role in ROLES and (labels := self._groups.names(role, [])):
                     message += (
                         f": what is stored for {labels[dim]} is not finite, or no rotation of the "
                         "form that its group declares"
@@ -335,6 +347,10 @@ class _Decoder:
                     "Correct its read() or its lengths."
                 )
             row = stop
+
+
+def _extra_role(name: str) -> str:
+    return f"extra column {name}"
 
 
 def _version(status: os.stat_result) -> _Version:

@@ -294,6 +294,18 @@ class RobotEntry(_Entry):
             return self._texts("response", rows)
         return [""] * np.size(rows)
 
+    def extras(self, rows: Ints) -> dict[str, NDArray[np.float32]]:
+        """`(n, width)` of each extra column that its dataset has, as stored at those rows."""
+        with naming(self.name):
+            return {name: self.columns.extra(name)[rows] for name in self.roles.extras}
+
+    @cached_property
+    def extras_digests(self) -> list[tuple[str, str]]:
+        """Follows the names and the values of those columns."""
+        with naming(self.name):
+            digests = self.columns.load()["digests"]
+        return [(role, digests[role]) for role in sorted(self.columns.extras)]
+
     @cached_property
     def _on_samples(self) -> Pipeline:
         return self.pipeline.on_samples

@@ -14,6 +14,7 @@ from robomix.config import MixtureConfig, MixtureSource, PowerWeights, Weights, 
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, named, nearest, warn
 from robomix.mixture.entries import Entry, RobotEntry
+from robomix.mixture.extras import extra_widths, warn_about_absent_extras
 from robomix.mixture.heads import warn_about_separate_heads
 from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
@@ -104,6 +105,7 @@ class Mixture:
         _ = mixture.stages  # One with nothing to train on is refused now.
         _warn_about_oddities(mixture.robots)
         warn_about_separate_heads(mixture.robots)
+        warn_about_absent_extras(mixture.robots)
         return mixture
 
     def __repr__(self) -> str:
@@ -184,6 +186,11 @@ class Mixture:
     def robots(self) -> list[RobotEntry]:
         """The entries that have actions: neither VQA nor empty."""
         return [e for e in self.entries if isinstance(e, RobotEntry) and e.whole.frames]
+
+    @property
+    def extra_widths(self) -> dict[str, int]:
+        """The name in a batch of each of the entries' `extra_columns`, to its width."""
+        return extra_widths(self.robots)
 
     def require_actions(self) -> None:
         """Raise unless some entry with actions has a share, as a bundle needs."""

@@ -21,6 +21,7 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
+from robomix.mixture.extras import extra_misfits
 from robomix.mixture.heads import assemble_heads
 from robomix.mixture.names import entry_names
 from robomix.mixture.roles import resolve_roles
@@ -96,10 +97,11 @@ def open_entries(config: MixtureConfig, engine: Engine, *, mend: bool = False) -
     placed, misfits = assemble_heads(sound)
     for entry in placed:
         by_name[entry.name].entry = entry
-    for name, misfit in misfits.items():
-        by_name[name].error, by_name[name].error_kind = named(name, misfit), "head_widths"
-        if not goes_on:
-            raise named(name, misfit)
+    for kind, errors in (("unusable_entry", extra_misfits(sound)), ("head_widths", misfits)):
+        for name, misfit in errors.items():
+            by_name[name].error, by_name[name].error_kind = named(name, misfit), kind
+            if not goes_on:
+                raise named(name, misfit)
     return openings
 
 

@@ -50,7 +50,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Vector:
-    """The actions or the state as stored: columns, or parts of them, joined in order."""
+    """Numbers of each frame as stored: columns, or parts of them, joined in order."""
 
     columns: tuple[Span, ...]
     # "float32" if that holds every value exactly, else "float64".
@@ -82,6 +82,8 @@ class Roles:
     response: str | None
     # Camera slot to the source's name for it.
     cameras: dict[int, str]
+    # Of the entry's extra columns, those that the source has, by their name in a batch.
+    extras: dict[str, Vector]
     oddities: tuple[Oddity, ...]
 
 
@@ -96,6 +98,11 @@ def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
         prompt=_prompt(info, config, oddities),
         response=_response(info, config),
         cameras=_cameras(info, config, oddities),
+        extras={
+            name: _vector(info, "extra_columns", [column])
+            for name, column in (config.extra_columns or {}).items()
+            if column in info.columns or column in info.slices
+        },
         oddities=tuple(oddities),
     )
 

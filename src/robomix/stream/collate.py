@@ -3,7 +3,7 @@
 Training and serving both lay out what a model sees with `collate_observations`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from typing_extensions import NotRequired, TypedDict
 
 from robomix.bundle import Bundle, Head
-from robomix.errors import warn
+from robomix.errors import ConfigError, warn
 from robomix.media import Pixels
 from robomix.tokenizer import Packed
 from robomix.transforms import Ints, Values
@@ -39,7 +39,10 @@ class Observations(TypedDict):
 
 
 class Batch(Observations):
-    """A plain dict: `Observations`, what the model is to predict, and where each sample is from."""
+    """A plain dict: `Observations`, what the model is to predict, and where each sample is from.
+
+    A mixture's `extra_columns` add keys of their own; see `Extra`.
+    """
 
     episode: Ints  # (B,)
     frame: Ints  # (B,)
@@ -63,6 +66,13 @@ class Group(NamedTuple):
     tokens: Packed | None = None
 
 
+class Extra(NamedTuple):
+    """An extra column. In a batch, these are under its name and under `NAME_mask`."""
+
+    values: NDArray[np.float32]  # (B, width), 0 where the dataset lacks the column
+    mask: Mask  # (B,)
+
+
 @dataclass(frozen=True)
 class Samples:
     """What was read for some samples. Those in no group are VQA rows, with no robot."""
@@ -82,6 +92,20 @@ class TrainingSamples(Samples):
     frame: Ints
     position: Ints
     response: list[str]
+    extras: Mapping[str, Extra]
+
+
+def require_free_keys(extra_names: Iterable[str]) -> None:
+    """Raise for an extra column that would take the place of something else in a batch."""
+    # Training adds each sample's seed.
+    taken = {*Batch.__annotations__, "seed"}
+    for name in extra_names:
+        if clash := taken.intersection(_keys_of(name)):
+            raise ConfigError(
+                f"The extra column {name!r} would replace a batch's {min(clash)!r}. Give it "
+                'another name there: "extra_columns": {"NAME": "COLUMN"}.'
+            )
+        taken.update(_keys_of(name))
 
 
 def collate_observations(samples: Samples, bundle: Bundle, history: int | None) -> Observations:
@@ -135,7 +159,7 @@ def collate(
             f"Some chunks need more than max_tokens={max_tokens} tokens. They are cut, "
             "and a batch's `cut` says by how many."
         )
-    return Batch(
+    batch = Batch(
         **collate_observations(samples, bundle, history),
         episode=samples.episode,
         frame=samples.frame,
@@ -148,6 +172,9 @@ def collate(
         cut=np.maximum(lengths - length, 0),
         response=samples.response,
     )
+    for name, extra in samples.extras.items():
+        cast(dict[str, Any], batch).update(zip(_keys_of(name), extra, strict=True))
+    return batch
 
 
 def split_batch(batch: Batch, size: int, max_tokens: int | None) -> Iterator[Batch]:
@@ -161,3 +188,7 @@ def split_batch(batch: Batch, size: int, max_tokens: int | None) -> Iterator[Bat
         for key in ("tokens", "token_mask"):
             own[key] = np.ascontiguousarray(own[key][:, :length])
         yield cast(Batch, own)
+
+
+def _keys_of(extra_name: str) -> tuple[str, str]:
+    return extra_name, f"{extra_name}_mask"

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from robomix.bundle import Bundle
 from robomix.mixture import Mixture, VqaEntry
 from robomix.stream.cameras import ImageReader
-from robomix.stream.collate import Group, TrainingSamples
+from robomix.stream.collate import Extra, Group, TrainingSamples, require_free_keys
 from robomix.stream.order import random_keys
 from robomix.transforms import Ints, Values
 
@@ -50,6 +50,8 @@ class Reader:
         self._rewords = part == "train" or mixture.config.val_enable_prompt_substitution
         self._names = np.array(mixture.names, object)
         self._heads = np.array([entry.head for entry in mixture.entries], object)
+        self._extra_widths = mixture.extra_widths
+        require_free_keys(self._extra_widths)
 
     def read(self, datasets: Ints, numbers: Ints, positions: Ints, seed: int) -> TrainingSamples:
         """For each sample: its entry, its number among that part's frames, and its position.
@@ -60,6 +62,10 @@ class Reader:
         episode, frame = np.zeros(count, np.int64), np.zeros(count, np.int64)
         prompt, response = np.empty(count, object), np.empty(count, object)
         image_rows = np.zeros((count, self._history), np.int64)
+        extras = {
+            name: Extra(np.zeros((count, width), np.float32), np.zeros(count, bool))
+            for name, width in self._extra_widths.items()
+        }
         by_head: dict[str, list[tuple[Ints, Values]]] = defaultdict(list)
         for dataset, places in _by_dataset(datasets, numbers):
             entry = self._entries[dataset]
@@ -71,6 +77,8 @@ class Reader:
             else:
                 prompt[places], response[places] = entry.prompts(rows), entry.responses(rows)
                 by_head[self._alike[entry.name]].append((places, entry.samples(rows)))
+                for name, values in entry.extras(rows).items() if extras else ():
+                    extras[name].values[places], extras[name].mask[places] = values, True
                 if self._images.slots:
                     image_rows[places] = entry.history_rows(rows)
             if self._rewords and (wordings := entry.config.prompt_substitutions):
@@ -89,6 +97,7 @@ class Reader:
             frame=frame,
             position=positions,
             response=response.tolist(),
+            extras=extras,
         )
 
     def _group(self, key: str, members: list[tuple[Ints, Values]]) -> Group:

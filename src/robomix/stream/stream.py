@@ -48,7 +48,7 @@ class StreamState(TypedDict):
     fingerprint: str
     seed: int
     position: int
-    # Of the prompts, the responses and the order of the stored columns. Older states lack it.
+    # Of the texts, the order of the stored columns and any extra ones. Older states lack it.
     contents: NotRequired[str]
     # The start and the shares' fingerprint of each later stage that has begun, if any has.
     stages: NotRequired[list[list[int | str]]]
@@ -159,6 +159,7 @@ class _Batches(ABC):
         pixels = history * self.cameras * height * width * 3
         # On its way into a batch, a value is float64 three times over.
         values = bundle.chunk_size * bundle.action_dim + history * bundle.state_dim
+        values += sum(self._mixture.extra_widths.values())
         sample = pixels + 28 * values + 18 * (self._max_tokens or 0)
         # One that the caller holds, and those under way.
         held = 2 + sharding.workers
@@ -179,6 +180,7 @@ class _Batches(ABC):
             return 1
         floats = self._bundle.chunk_size * self._bundle.action_dim
         floats += (self._mixture.config.n_obs_history or 1) * self._bundle.state_dim
+        floats += sum(self._mixture.extra_widths.values())
         sample_bytes = 4 * floats + 8 * (self._max_tokens or 64)
         samples = max(_RUN_SAMPLES, _RUN_SAMPLES_PER_DATASET * len(self._order.entries))
         return max(1, min(samples, _RUN_BYTES // sample_bytes) // self._sharding.batch_size)
@@ -433,8 +435,9 @@ class Stream(_Batches):
     @cached_property
     def _contents(self) -> str:
         """Apart from `_fingerprint`, whose inputs are fixed by the states that exist."""
+        robots = self._mixture.robots
         return digest(
-            [(texts_digest(e), *map(e.column_order, ROLES)) for e in self._mixture.robots]
+            [(texts_digest(e), *map(e.column_order, ROLES), *e.extras_digests) for e in robots]
         )
 
     def _fingerprint(self, *, with_every_camera: bool = False) -> str:

@@ -13,13 +13,13 @@ from robomix.training.checkpoints import (
     write_tensors,
 )
 from robomix.training.distributed import is_main_process
-from robomix.training.evaluation import validate, validation_row
-from robomix.training.logs import read_metrics
+from robomix.training.evaluation import validate
 from robomix.training.loop import TrainingResult
 from robomix.training.policies import Factory, PolicyRequest
 from robomix.training.run import train
 from robomix.training.run_folder import find_checkpoint
 from robomix.training.settings import TrainSettings
+from robomix.validation import read_metrics, validation_row
 
 __all__ = [
     "Checkpoint",

@@ -18,7 +18,7 @@ from robomix.training.distributed import Ranks, make_accelerator, seed_for
 from robomix.training.policies import policy_input, sample_metrics
 from robomix.training.run_folder import Which
 from robomix.training.settings import TrainSettings
-from robomix.validation import Validation, error_key
+from robomix.validation import Validation
 
 
 def validate(
@@ -99,12 +99,6 @@ def evaluate(
     for state in ranks.gather(own.state_dict()):
         merged.merge(state)
     return merged
-
-
-def validation_row(validation: Validation) -> dict[str, float]:
-    """A validation's means and standard errors under the keys of metrics.jsonl."""
-    errors = {error_key(key): error for key, error in validation.standard_errors().items()}
-    return validation.result() | errors
 
 
 @torch.no_grad()

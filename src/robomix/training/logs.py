@@ -1,29 +1,13 @@
 """Where a run's metrics go: metrics.jsonl, the trackers and the caller."""
 
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from robomix.errors import ConfigError, DataError
-from robomix.storage import atomic
+from robomix.errors import ConfigError
 from robomix.training.checkpoints import CheckpointRecord
 from robomix.training.run_folder import located_write_errors
-
-METRICS_FILE = "metrics.jsonl"
-
-MetricsRow = dict[str, Any]
-"""One line of metrics.jsonl: `step`, and a number under each key. The policy chooses the keys."""
-
-
-def read_metrics(run: Path) -> list[MetricsRow]:
-    """The rows of a run's metrics.jsonl, without a last line that a kill cut short."""
-    path = run / METRICS_FILE
-    lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
-    try:
-        return [json.loads(line) for line in lines if line.strip()]
-    except ValueError as error:
-        raise DataError(f"{path} has a line that is not JSON ({error}). Remove it.") from error
+from robomix.validation import MetricsRow, append_metrics, rewind_metrics
 
 
 class RunLog:
@@ -36,23 +20,15 @@ class RunLog:
         self._trackers: list[_Tracker] = []
 
     def open(self, record: CheckpointRecord) -> None:
-        """Rows after the record's step are dropped, since those steps are about to be redone."""
-        # Step 0 is always redone: its row may be that of another attempt.
-        earlier = read_metrics(self._run) if record.step else []
-        self.rows = [row for row in earlier if row["step"] <= record.step]
         with located_write_errors(self._run):
-            atomic.write_text(self._run / METRICS_FILE, "".join(map(_line, self.rows)))
+            self.rows = rewind_metrics(self._run, record.step)
         for name in dict.fromkeys(record.settings.trackers):
             self._trackers.append(_TRACKERS[name](self._run, record, self.rows))
 
     def write(self, row: MetricsRow) -> None:
         self.rows.append(row)
-        path = self._run / METRICS_FILE
-        with (
-            located_write_errors(self._run),
-            path.open("a", encoding="utf-8", newline="\n") as file,
-        ):
-            file.write(_line(row))
+        with located_write_errors(self._run):
+            append_metrics(self._run, row)
         for tracker in self._trackers:
             tracker.write(row)
         if self._on_log:
@@ -127,7 +103,3 @@ _TRACKERS: dict[str, type[_Tracker]] = {
     "wandb": _WeightsAndBiases,
     "tensorboard": _TensorBoard,
 }
-
-
-def _line(row: MetricsRow) -> str:
-    return json.dumps(row, allow_nan=False) + "\n"

@@ -21,12 +21,19 @@ from robomix.report import write_report
 from robomix.stream import Stream
 from robomix.training.checkpoints import BUNDLE, Best, CheckpointRecord, Sums
 from robomix.training.distributed import Ranks, StopSignals
-from robomix.training.evaluation import evaluate, validation_pass, validation_row
+from robomix.training.evaluation import evaluate, validation_pass
 from robomix.training.lineage import trained_data
-from robomix.training.logs import MetricsRow, RunLog, read_metrics
+from robomix.training.logs import RunLog
 from robomix.training.run_folder import RunFolder, located_write_errors
 from robomix.training.train_state import TrainState, add_sums
-from robomix.validation import METRICS, Validation, metric_key
+from robomix.validation import (
+    METRICS,
+    MetricsRow,
+    Validation,
+    metric_key,
+    read_metrics,
+    validation_row,
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,12 +22,12 @@ from robomix.training.distributed import Ranks, make_accelerator
 from robomix.training.evaluation import open_mixture
 from robomix.training.fine_tuning import Start, freeze
 from robomix.training.lineage import warn_about_leaks
-from robomix.training.logs import METRICS_FILE, MetricsRow
 from robomix.training.loop import Trainer, TrainingResult
 from robomix.training.policies import FROM_PYTHON, Factory
 from robomix.training.run_folder import RunFolder, read_whole
 from robomix.training.settings import TrainSettings, resolve_settings
 from robomix.training.train_state import TrainState
+from robomix.validation import METRICS_FILE, MetricsRow
 
 
 def train(

@@ -45,7 +45,9 @@ actions = torch.stack([item["action"] for item in items])
 chunks = normalized(actions, dataset.meta.stats)
 
 step = ActionTokenizerProcessorStep(
-    action_tokenizer_name=str(export / "tokenizer"), paligemma_tokenizer_name=text_tokenizer("text")
+    action_tokenizer_name=str(export / "tokenizer"),
+    trust_remote_code=True,
+    paligemma_tokenizer_name=text_tokenizer("text"),
 )
 batch = transition_to_batch(step(batch_to_transition({"action": chunks})))
 rows = zip(batch[ACTION_TOKENS], batch[ACTION_TOKEN_MASK], strict=True)

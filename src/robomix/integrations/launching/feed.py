@@ -22,12 +22,11 @@ from robomix.bundle import Bundle, fit, is_bundle
 from robomix.config import MixtureSource, load_mixture
 from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.export import warn_unless_fitted_for
-from robomix.integrations.launching.log import MetricsFile, validation_row
 from robomix.media import Size
 from robomix.mixture import Mixture, RobotEntry
 from robomix.storage import Json, atomic, read_json_object, reader_of
 from robomix.stream import Batch, Stream, ValidationPass
-from robomix.validation import BY_HEAD, Validation
+from robomix.validation import BY_HEAD, Validation, append_metrics, rewind_metrics, validation_row
 
 FOLDER = "robomix"
 _RECORD = "launch.json"
@@ -112,10 +111,11 @@ class Feed:
         self, request: Request, needs: Needs, output_dir: Path, checkpoint: Path | None = None
     ) -> None:
         self.folder, self._val_samples = output_dir / FOLDER, request.val_samples
-        self._record, bundle = read_checkpoint(checkpoint) if checkpoint else (None, None)
+        saved = read_checkpoint(checkpoint) if checkpoint else None
+        self._record = saved.record if saved else None
         self.step = self._record.step if self._record else 0
         self.saved_image_size = self._record.image_size if self._record else None
-        bundle = _given_bundle(request, bundle)
+        bundle = _given_bundle(request, saved.bundle if saved else None)
         self.mixture = _open(request, needs, bundle)
         self.bundle = self._keep_bundle(bundle, needs).for_training(self.mixture)
         _warn_about_bundle(self.bundle, needs)
@@ -141,7 +141,6 @@ class Feed:
         `batch_size` is that of one rank. It and `world_size` may differ from the checkpoint's.
         `max_per_dataset` is the trainer's own limit on validation, and `options` go to both passes.
         """
-        max_per_dataset = self._val_samples or max_per_dataset
         self._image_size, self._is_main = image_size, rank == 0
         options |= {"rank": rank, "world_size": world_size, "workers": workers}
         options |= {"batch_size": batch_size, "image_size": image_size}
@@ -149,16 +148,15 @@ class Feed:
         if self._record:
             self.stream.load_state_dict(self._record.stream)
         self.stream.require_videos()
-        self._held_out = ValidationPass(
-            self.mixture, self.bundle, max_per_dataset=max_per_dataset, **options
-        )
+        options["max_per_dataset"] = self._val_samples or max_per_dataset
+        self._held_out = ValidationPass(self.mixture, self.bundle, **options)
         if not self._held_out.samples:
             warn("The mixture holds out no episode, so nothing is validated (val_split_ratio).")
         # Every rank has to know how many batches the first has, which has the most.
-        first = options | {"rank": 0, "max_per_dataset": max_per_dataset}
-        self._of_first_rank = ValidationPass(self.mixture, self.bundle, **first).per_dataset()
+        options["rank"] = 0
+        self._of_first_rank = ValidationPass(self.mixture, self.bundle, **options).per_dataset()
         if self._is_main:
-            self._log = MetricsFile(self.folder, self.step)
+            rewind_metrics(self.folder, self.step)
         return self.stream
 
     def validate(
@@ -189,7 +187,7 @@ class Feed:
             merged.merge(state)
         row = validation_row(merged)
         if self._is_main:
-            self._log.write({"step": step, **row})
+            append_metrics(self.folder, {"step": step, **row})
             means = {k: v for k, v in merged.result().items() if BY_HEAD not in k}
             # All three trainers show what reaches the root logger.
             logging.info("step %d: %s", step, ", ".join(f"{k}={v:.4f}" for k, v in means.items()))

@@ -237,8 +237,10 @@ class _Run:
     def _choose_image_size(self) -> Size:
         """By default the policy's own size, or else the one that LeRobot's dataset would give."""
         first = next(iter(self._robots.values())).cameras[0]
-        size = self._request.image_size or self.feed.saved_image_size
-        size = size or getattr(self._cfg.policy, "image_resolution", None) or first.size or 224
+        own = getattr(self._cfg.policy, "image_resolution", None)
+        size: Any = (
+            self._request.image_size or self.feed.saved_image_size or own or first.size or 224
+        )
         return (size, size) if isinstance(size, int) else (size[0], size[1])
 
     def _require_able(self, config: Any) -> None:

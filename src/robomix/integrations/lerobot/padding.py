@@ -45,7 +45,7 @@ def require_trainable(config: Any, robots: list[Robot], network: Robot) -> None:
     warn(f"LeRobot's {config.type} cannot keep padding out of its loss. It will learn zeros there.")
 
 
-def ignore_padding(hooks: Hooks, policy: nn.Module, masks: Masks) -> bool:
+def ignore_padding(hooks: Hooks, policy: Any, masks: Masks) -> bool:
     """Make `policy` follow `masks`. Returns whether its loss is to meet `masks.dims`."""
     if (kind := _KINDS.get(policy.config.type)) is None:
         return False
