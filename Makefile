@@ -40,7 +40,7 @@ oldest: $(OLDEST)/.installed  ## The tests that need no extra, on the oldest dec
 interop: .venv/.dev peers  ## Against the real OpenTau, LeRobot, transformers and openpi client
 	$(BIN)/pytest tests/interop
 
-peers:  ## Install those in .peers (about 20 GB; needs micromamba)
+peers:  ## Install those in .peers (about 30 GB; needs micromamba)
 	$(MAKE) --no-print-directory --file benchmarks/peers.mk PYTHON=$(PYTHON)
 
 bench: .venv/.dev  ## The table in docs/benchmarks.md

@@ -60,7 +60,8 @@ def run_with_cameras(folder):
     root = make_dataset(folder / "arm", dims=7, lengths=(60, 60, 60), robot_type="arm")
     for camera, name in enumerate(["front", "wrist"]):
         add_embedded_images(root, f"observation.images.{name}", camera)
-    with warnings.catch_warnings(action="ignore", category=RobomixWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RobomixWarning)
         return train(root, folder / "run", steps=1, batch_size=2, val_samples=2).folder
 
 

@@ -51,6 +51,8 @@ def test_every_way_to_store_a_motion_gives_its_chunks_and_comes_back(seed, targe
         np.testing.assert_allclose(flat[:, -1:], gripper[STEPS], atol=1e-6)
         if chunks.shape[-1] > 7:  # Three numbers have two spellings at half a turn.
             np.testing.assert_allclose(chunks, first, atol=1e-6)
+        seen = mixture.entry(config["name"]).samples(np.arange(len(chunks))).state[:, 0]
+        np.testing.assert_allclose(bundle.convert_state(states, config["name"]), seen, atol=1e-6)
         back = bundle.restore(chunks, states, config["name"]).reshape(len(STEPS), -1)
         np.testing.assert_allclose(back[:, :4], actions[STEPS][:, [0, 2, 3, 4]], atol=1e-4)
         expected = read(actions[STEPS, 5:], form, degrees)

@@ -78,6 +78,10 @@ class Bundle(files.Contents):
             self.tokenizer.decode(ids, self.chunk_size, width, repair=repair), key
         )
 
+    def convert_state(self, stored_state: ArrayLike, name: str) -> Floats:
+        """`(..., dims)` states as dataset `name` stores them, in robot units: what a model gets."""
+        return self._trace(stored_state, name)[-1].state[..., 0, :]
+
     def restore(self, chunks: ArrayLike, stored_state: ArrayLike, name: str) -> Floats:
         """Actions in robot units, back in the columns, order and units that dataset `name` stores.
 
@@ -85,20 +89,14 @@ class Bundle(files.Contents):
         the start of each, as stored. Rotations are made orthonormal first, and angles come in the
         range that the dataset keeps them in. Dimensions that the entry does not use stay out.
         """
-        head = self.head(name)
-        if (dataset := self.manifest.datasets.get(name)) is None:
-            members = [n for n, d in self.manifest.datasets.items() if d.head == name]
-            raise ConfigError(f"{name} is a head. Name one of its datasets: {listing(members)}.")
-        actions = _checked(chunks, head.actions.present.sum(), "actions", name)
-        state = _checked(stored_state, dataset.state.stored_width, "a stored state", name)
-        if actions.ndim < 2 or state.shape[:-1] != actions.shape[:-2]:
+        trace = self._trace(stored_state, name)
+        actions = _checked(chunks, self.head(name).actions.present.sum(), "actions", name)
+        shape = np.shape(stored_state)
+        if actions.ndim < 2 or shape[:-1] != actions.shape[:-2]:
             raise ConfigError(
-                f"{name}: give one state for each chunk, not {state.shape} for {actions.shape}."
+                f"{name}: give one state for each chunk, not {shape} for {actions.shape}."
             )
-        dataset.require_rotations(state[..., None, :], name)
-        none = np.empty((*state.shape[:-1], 0, dataset.actions.stored_width))
-        trace = dataset.pipeline.trace(Values(none, state[..., None, :]))
-        restored = dataset.pipeline.restore(actions, trace)
+        restored = self.manifest.datasets[name].pipeline.restore(actions, trace)
         if not np.isfinite(restored).all():
             raise DataError(
                 f"{name}: some of these actions determine no rotation, as zeros do not."
@@ -177,6 +175,17 @@ class Bundle(files.Contents):
     def state_dim(self) -> int:
         """The width that holds every head's state."""
         return max(head.state_dim for head in self.heads.values())
+
+    def _trace(self, stored_state: ArrayLike, name: str) -> list[Values]:
+        """The state after each step of the dataset's pipeline, as a history of one."""
+        key = self.head_key(name)
+        if (dataset := self.manifest.datasets.get(name)) is None:
+            members = [n for n, d in self.manifest.datasets.items() if d.head == key]
+            raise ConfigError(f"{name} is a head. Name one of its datasets: {listing(members)}.")
+        state = _checked(stored_state, dataset.state.stored_width, "a stored state", name)
+        dataset.require_rotations(state[..., None, :], name)
+        none = np.empty((*state.shape[:-1], 0, dataset.actions.stored_width))
+        return dataset.pipeline.trace(Values(none, state[..., None, :]))
 
     @cached_property
     def _members(self) -> dict[str, Head]:
