@@ -5,8 +5,8 @@ packets copied: with its own loader, and through `robomix launch`. Batches have 
 sides have two workers, and the pictures keep their recorded size. A
 figure is the mean of LeRobot's own `data_s` and `step_s`, after a fifth of the steps as a warm-up.
 
-On a CPU the model would take seconds a step and hide any loader. So what a GPU would do, which is
-to make floats of the pictures and to update the model, is replaced on both sides by a sleep of 0.1 s.
+On a CPU the model would take seconds a step and hide any loader. So what a GPU would do, making
+floats of the pictures and updating the model, is replaced on both sides by a sleep of 0.1 s.
 """
 
 import json

@@ -1,7 +1,7 @@
-"""openpi's real `train.py` through `robomix launch`, with its `debug` model.
+"""openpi's real training scripts through `robomix launch`, with its `debug` model.
 
 openpi is on no package index. `ROBOMIX_OPENPI` names the environment of a checkout of it, such as
-`openpi/.venv`, in which robomix's dependencies are installed too.
+`openpi/.venv`, with robomix's dependencies and openpi's own changes to transformers.
 """
 
 import json
@@ -63,6 +63,16 @@ def test_validation_comes_with_each_checkpoint_and_is_weighted_by_the_shares(fol
     narrow, cr5 = (rows[-1][f"Validation/{name}/Loss"] for name in ("narrow", "cr5"))
     assert narrow != cr5
     assert rows[-1]["Validation/Loss"] == pytest.approx((5 * narrow + 2 * cr5) / 7)
+
+
+def test_the_pytorch_script_draws_the_same_validates_and_resumes(folder):
+    jax, pytorch = drawn(folder / "drawn"), drawn(folder / "drawn_by_pytorch")
+    # It fetches one batch that it does not use, and its last checkpoint is that of step 2.
+    assert pytorch[:4] == jax[:4]
+    assert pytorch[4:6] == jax[2:4]
+    rows = read_metrics(folder / "checkpoints/debug/pytorch/robomix")
+    assert [row["step"] for row in rows] == [2, 4]
+    assert (folder / "checkpoints/debug/pytorch/4/assets/narrow/norm_stats.json").is_file()
 
 
 def test_its_own_loader_normalizes_as_the_stream_and_acts_in_robot_units(folder, result):

@@ -1,4 +1,4 @@
-"""Run in openpi's environment: a script of its through `robomix.launch`, then its policy.
+"""Run in openpi's environment: its two scripts through `robomix.launch`, then its policy.
 
 The argument is JSON: the `mixture`, and the `args` of a run that is then resumed.
 """
@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 import sentencepiece
+import stand_ins
 import watched
 from openpi import transforms
 from openpi.models import gemma, siglip
@@ -45,6 +46,7 @@ def shrink():
     small = {"width": 16, "depth": 1, "mlp_dim": 16, "num_heads": 2, "patch_size": (56, 56)}
     patch.object(siglip, "decode_variant", lambda _: small).start()
     patch.object(gemma, "PALIGEMMA_VOCAB_SIZE", 4200).start()
+    stand_ins.shrink_paligemma(4200)
 
 
 def act(name, checkpoint, head, width):
@@ -98,4 +100,10 @@ out = robomix.launch("openpi", job["mixture"], [*job["args"], "--num-train-steps
 resumed = [*job["args"], "--num-train-steps=4", "--no-overwrite", "--resume"]
 robomix.launch("openpi", job["mixture"], resumed, val_samples=3)
 result = {"narrow": act(job["args"][0], out / "3", "narrow", 2), "fast": fast_ids(job["mixture"])}
+os.environ["DRAWN"] = "drawn_by_pytorch"
+pytorch = ["train_pytorch.py", *job["args"], "--exp-name=pytorch"]
+pytorch += ["--pytorch-training-precision=float32"]
+robomix.launch("openpi", job["mixture"], [*pytorch, "--num-train-steps=3"], val_samples=3)
+resumed = [*pytorch, "--num-train-steps=4", "--no-overwrite", "--resume"]
+robomix.launch("openpi", job["mixture"], resumed, val_samples=3)
 Path("result.json").write_text(json.dumps(result))

@@ -46,16 +46,19 @@ def smolvlm(folder):
     ).save_pretrained(folder)
 
 
-def shrink_paligemma():
+def shrink_paligemma(words=WORDS):
     """No setting makes these models small, so their configs are cut down as they are read."""
     from transformers import PaliGemmaModel, SiglipVisionModel
 
+    layers = {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16}
+
     def small_vision(self, config, *args, **kwargs):
-        config.update({"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16})
+        config.update(layers)
         return vision(self, config, *args, **kwargs)
 
     def small_whole(self, config, *args, **kwargs):
-        config.text_config.vocab_size = WORDS
+        config.text_config.vocab_size = words
+        config.vision_config.update(layers)
         config.vision_config.projection_dim = config.text_config.hidden_size
         return whole(self, config, *args, **kwargs)
 
