@@ -9,7 +9,17 @@ import sys
 
 from benchmarks.measure import CHECKOUT, RESULTS, SHARED, Row, publish
 
-NAMES = ["tokenizer", "fit", "scale", "stream", "launch", "groups", "training", "released"]
+NAMES = [
+    "tokenizer",
+    "fit",
+    "scale",
+    "stream",
+    "pictures",
+    "launch",
+    "groups",
+    "training",
+    "released",
+]
 
 if not (SHARED / "datasets").is_dir():
     sys.exit(f"The benchmarks need the real datasets in {SHARED}; see docs/benchmarks.md.")

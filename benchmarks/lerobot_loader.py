@@ -1,4 +1,4 @@
-"""The LeRobot side of `benchmarks.stream`. It runs in LeRobot's environment, on copies.
+"""The LeRobot side of `stream.py` and `pictures.py`. It runs in LeRobot's environment, on copies.
 
     python lerobot_loader.py JOB.json
 
@@ -12,31 +12,37 @@ from pathlib import Path
 
 import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.datasets.streaming_dataset import StreamingLeRobotDataset
 from lerobot.scripts.convert_dataset_v21_to_v30 import convert_dataset
 from throughput import samples_per_second
 
 
-def open_dataset(root, chunk_size):
+def open_dataset(root, chunk_size, streams=False, workers=0):
     info = json.loads((root / "meta/info.json").read_text())
     repo_id = f"local/{root.name}"
     if info["codebase_version"] != "v3.0":
         convert_dataset(repo_id, root=root, push_to_hub=False)
-    return LeRobotDataset(
+    kind, more = LeRobotDataset, {}
+    if streams:
+        kind, more = StreamingLeRobotDataset, {"repeat": True, "max_num_shards": max(1, workers)}
+    return kind(
         repo_id,
         root=root,
         delta_timestamps={"action": [step / info["fps"] for step in range(chunk_size)]},
         tolerance_s=0.1,
         video_backend="torchcodec",
         return_uint8=True,
+        **more,
     )
 
 
 def measure(dataset, workers, batch_size, seconds):
+    # One endless shuffled epoch, so that no pause between epochs counts against LeRobot.
+    is_mapped = isinstance(dataset, LeRobotDataset)
     loader = torch.utils.data.DataLoader(
         dataset,
         batch_size=batch_size,
-        # One endless shuffled epoch, so that no pause between epochs counts against LeRobot.
-        sampler=torch.utils.data.RandomSampler(dataset, num_samples=10**9),
+        sampler=torch.utils.data.RandomSampler(dataset, num_samples=10**9) if is_mapped else None,
         num_workers=workers,
         prefetch_factor=4 if workers else None,
     )
@@ -48,10 +54,11 @@ def main():
     job = json.loads(Path(sys.argv[1]).read_text())
     rates = []
     for case in job["cases"]:
-        dataset = open_dataset(Path(case["root"]), job["chunk_size"])
+        found = {}
         # Workers go first: forked after a read, they would share the parent's open decoders.
-        workers = sorted(job["workers"], reverse=True)
-        found = {n: measure(dataset, n, job["batch_size"], case["seconds"]) for n in workers}
+        for n in sorted(job["workers"], reverse=True):
+            dataset = open_dataset(Path(case["root"]), job["chunk_size"], case.get("streams"), n)
+            found[n] = measure(dataset, n, job["batch_size"], case["seconds"])
         rates.append([found[n] for n in job["workers"]])
     print(json.dumps(rates))
 

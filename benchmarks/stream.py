@@ -34,8 +34,9 @@ import robomix
 from benchmarks.measure import CHECKOUT, SHARED, Peer, Row, peer, publish, run_process
 from benchmarks.throughput import samples_per_second
 from robomix.engine import LocalEngine
+from robomix.errors import readable
 from robomix.mixture import RobotEntry
-from robomix.stream.caching import CacheBuild, readable
+from robomix.stream.caching import CacheBuild
 
 BATCH_SIZE = 64
 CHUNK_SIZE = 50

@@ -9,8 +9,13 @@ from contextlib import contextmanager
 REPEATS = 3
 
 
-def samples_per_second(loader: Iterable, batch_size: int, workers: int, seconds: float) -> float:
-    """The median rate over three spells that together last about `seconds`, after a warm-up."""
+def samples_per_second(
+    loader: Iterable, batch_size: int, workers: int, seconds: float, skip: int = 0
+) -> float:
+    """The median rate over three spells that together last about `seconds`, after a warm-up.
+
+    That begins with `skip` batches.
+    """
     cores = max(workers, 1)
 
     def spell(at_least: float) -> float:
@@ -24,6 +29,8 @@ def samples_per_second(loader: Iterable, batch_size: int, workers: int, seconds:
 
     with _only(cores):
         batches = iter(loader)
+        for _ in range(skip):
+            next(batches)
         spell(seconds / 2 / REPEATS)
         return statistics.median(spell(seconds / REPEATS) for _ in range(REPEATS))
 

@@ -87,3 +87,12 @@ def nearest(word: str, choices: Sequence[str]) -> str:
     if close:
         return f"Did you mean {by_lower[close[0]]!r}?"
     return f"Choose from: {listing(choices, most=20)}."
+
+
+def readable(size: float) -> str:
+    """A number of bytes for people: `1.2 GB`."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

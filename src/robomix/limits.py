@@ -38,14 +38,14 @@ def require_memory(what: str, size: float, fix: str) -> None:
     system would kill the process without a word.
     """
     # Small jobs are the rule, and need not ask the system.
-    if size > 2**28 and size > (available := _memory()):
+    if size > 2**28 and size > (available := memory()):
         raise ConfigError(
             f"{what} would take about {size / 2**30:,.1f} GiB of memory, and this process may have "
             f"{available / 2**30:,.1f} GiB. {fix}"
         )
 
 
-def _memory() -> float:
+def memory() -> float:
     """The machine's bytes, or fewer in a container or under `ulimit -v`; infinite if unknown."""
     bounds = [float("inf")]
     with suppress(AttributeError, ValueError, ImportError):

@@ -218,7 +218,8 @@ def test_augmentation_follows_the_position_and_spares_padding_and_validation(tmp
 def test_each_transform_does_what_its_name_says(kind, kwargs, change):
     image = numbered_frame(1234) * np.array([1, 0, 0], np.uint8)
     settings = {"enable": True, "tfs": {"only": {"type": kind, "kwargs": kwargs}}}
-    result = Augmentation(settings, "arm").apply(image, [0])
+    result, boxes = image.copy(), np.array([[0, 0, 0, *image.shape[:2]]])
+    Augmentation(settings, "arm").apply(result, boxes, np.zeros(1, np.uint64), 0)
     assert np.abs(result.astype(int) - change(image)).max() <= 2
 
 

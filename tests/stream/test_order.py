@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomix.stream.order import BLOCK, FrameOrder, _mix, _shuffle, _spread, random_keys
+from robomix.stream.order import WINDOW, FrameOrder, _mix, _spread, random_keys, shuffled
 
 
 def draw(odds, sizes, count, *, start=0, seed=0):
@@ -54,7 +54,7 @@ def test_the_spreading_kernel_equals_tijdemans_rule(counts):
 
 @given(st.integers(0, 2**63 - 1), st.integers(0, 2**50), st.integers(1, 10**12))
 def test_the_shuffling_kernel_equals_its_plain_version(seed, number, size):
-    [frame] = _shuffle(seed, np.array([1]), np.array([number]), np.array([5, size]))
+    [frame] = shuffled(seed, np.array([1]), np.array([number]), np.array([5, size]))
     assert frame == plain_shuffle(seed, 1, number, size)
 
 
@@ -68,7 +68,7 @@ def test_the_hash_is_splitmix64():
     st.integers(0, 99),
 )
 def test_every_window_of_200_is_within_two_samples_of_the_shares(odds, block, seed):
-    datasets, _ = draw(odds, [50] * len(odds), 3 * BLOCK, start=block * BLOCK + 77, seed=seed)
+    datasets, _ = draw(odds, [50] * len(odds), 3 * WINDOW, start=block * WINDOW + 77, seed=seed)
     for dataset, share in enumerate(np.divide(odds, np.sum(odds))):
         had = np.cumsum(datasets == dataset)
         assert np.abs(had[200:] - had[:-200] - 200 * share).max() <= 2
@@ -81,7 +81,7 @@ def test_a_tiny_share_gets_its_draws_and_a_zero_share_none():
 
 @pytest.mark.parametrize("size", [1, 2, 3, 16, 17, 1000])
 def test_each_pass_covers_a_dataset_before_any_frame_repeats(size):
-    datasets, frames = draw([1, 2], [size, 7], 3 * BLOCK)
+    datasets, frames = draw([1, 2], [size, 7], 3 * WINDOW)
     passes = frames[datasets == 0][: 8 * size].reshape(8, size)
     assert (np.sort(passes, axis=1) == np.arange(size)).all()
     assert size < 16 or len(np.unique(passes, axis=0)) == 8
@@ -97,7 +97,7 @@ def test_neighbouring_seeds_and_duplicate_entries_share_no_order():
 
 
 def test_positions_give_the_same_samples_in_any_order_and_far_out():
-    positions = 10**15 + np.arange(0, 5 * BLOCK, 13)
+    positions = 10**15 + np.arange(0, 5 * WINDOW, 13)
     shuffled = np.random.default_rng(0).permutation(len(positions))
     forward = FrameOrder([0.7, 0.3], [10**8, 5]).at(positions, 3)
     jumping = FrameOrder([0.7, 0.3], [10**8, 5]).at(positions[shuffled], 3)
@@ -106,8 +106,8 @@ def test_positions_give_the_same_samples_in_any_order_and_far_out():
 
 def test_thousands_of_datasets_keep_their_shares():
     odds = np.random.default_rng(0).lognormal(0, 2, 3230)
-    datasets, _ = draw(odds, [30_000] * 3230, 10 * BLOCK)
-    expected = odds / odds.sum() * 10 * BLOCK
+    datasets, _ = draw(odds, [30_000] * 3230, 10 * WINDOW)
+    expected = odds / odds.sum() * 10 * WINDOW
     assert np.abs(np.bincount(datasets, minlength=3230) - expected).max() < 2
 
 

@@ -8,14 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robomix import ConfigError, Mixture, Stream
-from robomix.stream.order import BLOCK, FrameOrder
+from robomix.stream.order import WINDOW, FrameOrder
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.streams import fitted, places, samples
 
 SIZES = [7, 50, 1000]
 WEIGHTS = st.lists(st.sampled_from([0, 0.01, 1, 3, 9]), min_size=3, max_size=3).filter(any)
-STARTS = st.one_of(st.integers(1, 3 * BLOCK), st.sampled_from([1, 2, BLOCK - 1, BLOCK, BLOCK + 1]))
+STARTS = st.one_of(
+    st.integers(1, 3 * WINDOW), st.sampled_from([1, 2, WINDOW - 1, WINDOW, WINDOW + 1])
+)
 SEEDS = st.integers(0, 99)
 
 
@@ -30,8 +32,8 @@ def order(first, stages):
 
 @given(WEIGHTS, staged(STARTS), SEEDS)
 def test_each_stage_has_its_shares_and_every_pass_goes_on(first, stages, seed):
-    datasets, frames = order(first, stages).at(np.arange(4 * BLOCK), seed)
-    for (start, weights), (stop, _) in pairwise([(0, first), *stages, (4 * BLOCK, None)]):
+    datasets, frames = order(first, stages).at(np.arange(4 * WINDOW), seed)
+    for (start, weights), (stop, _) in pairwise([(0, first), *stages, (4 * WINDOW, None)]):
         counts = np.bincount(datasets[start:stop], minlength=3)
         assert np.abs(counts - np.divide(weights, sum(weights)) * (stop - start)).max() < 3
         assert not counts[np.equal(weights, 0)].any()
@@ -49,18 +51,18 @@ def test_a_stage_changes_nothing_before_its_start(first, stages, seed):
     )
 
 
-@given(WEIGHTS, staged(STARTS), SEEDS, st.lists(st.integers(0, 4 * BLOCK - 1), min_size=1))
+@given(WEIGHTS, staged(STARTS), SEEDS, st.lists(st.integers(0, 4 * WINDOW - 1), min_size=1))
 def test_a_sample_is_found_without_the_others(first, stages, seed, positions):
     used = order(first, stages)
-    used.at(np.array([4 * BLOCK]), seed + 1)
-    whole = np.stack(used.at(np.arange(4 * BLOCK), seed))
+    used.at(np.array([4 * WINDOW]), seed + 1)
+    whole = np.stack(used.at(np.arange(4 * WINDOW), seed))
     alone = order(first, stages).at(np.array(positions), seed)
     np.testing.assert_array_equal(alone, whole[:, positions])
 
 
 def test_a_stage_with_the_same_shares_changes_nothing_even_far_out():
-    positions = 10**15 + np.arange(2 * BLOCK)
-    again = order([1, 3, 9], [(10**15 + start, [1, 3, 9]) for start in (-77, 5, 6, BLOCK)])
+    positions = 10**15 + np.arange(2 * WINDOW)
+    again = order([1, 3, 9], [(10**15 + start, [1, 3, 9]) for start in (-77, 5, 6, WINDOW)])
     np.testing.assert_array_equal(again.at(positions, 0), order([1, 3, 9], []).at(positions, 0))
 
 

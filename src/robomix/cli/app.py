@@ -12,7 +12,8 @@ import typer
 
 from robomix import __version__
 from robomix.cli import terminal
-from robomix.cli.data import cache, check, plan
+from robomix.cli.cache import cache
+from robomix.cli.data import check, plan
 from robomix.cli.export import export
 from robomix.cli.fit import demo, fit
 from robomix.cli.fit_fast_tokenizer import fit_fast_tokenizer, routed

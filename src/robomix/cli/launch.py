@@ -25,11 +25,20 @@ def launch(
     val_samples: Annotated[
         int | None, Option(help="Validate on at most so many per dataset.", show_default="all")
     ] = None,
+    shuffle: options.Shuffle = None,
+    cache: options.CacheStorage = None,
 ) -> None:
     """Run another trainer's own training script on a mixture."""
     from robomix import integrations
 
     size = None if image_size is None else options.parse_size(image_size)
     integrations.launch(
-        trainer, mixture, args or [], bundle=bundle, image_size=size, val_samples=val_samples
+        trainer,
+        mixture,
+        args or [],
+        bundle=bundle,
+        image_size=size,
+        val_samples=val_samples,
+        shuffle=shuffle,
+        cache=cache,
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from robomix.cli import options, terminal
+from robomix.errors import readable
 
 if TYPE_CHECKING:
     from robomix.merging import MergeRecord
@@ -45,7 +46,6 @@ def merge(
     """Write a mixture as one LeRobot dataset, for a trainer that takes only one."""
     from robomix.merging import Merge
     from robomix.mixture import Mixture
-    from robomix.stream import readable
 
     size = None if image_size is None else options.parse_size(image_size)
     say = terminal.note if as_json else terminal.say
@@ -69,7 +69,6 @@ def merge(
 
 
 def _print_plan(record: "MergeRecord") -> None:
-    from robomix.stream import readable
 
     rows = []
     for own in record["datasets"]:

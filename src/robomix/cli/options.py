@@ -32,6 +32,13 @@ SkipBroken = Annotated[
     bool, typer.Option("--skip-broken", help="Leave out entries with faults, and list them.")
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Shuffle = Annotated[
+    str | None,
+    typer.Option(help="blocks: for videos too large to cache.", show_default="frames"),
+]
+CacheStorage = Annotated[
+    str | None, typer.Option(help="Fill the frame cache while training: jpeg or exact.")
+]
 EngineName = Annotated[str, typer.Option("--engine", help="Where the work runs: local or ray.")]
 RayAddress = Annotated[
     str | None,

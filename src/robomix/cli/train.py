@@ -54,6 +54,8 @@ def train(
     no_images: Annotated[
         bool, typer.Option("--no-images", help="Learn from state and prompt; read no video.")
     ] = False,
+    shuffle: options.Shuffle = None,
+    cache: options.CacheStorage = None,
     tracker: Annotated[
         list[str] | None, typer.Option(help="Also log to wandb or tensorboard. May be repeated.")
     ] = None,
@@ -73,6 +75,8 @@ def train(
         "chunk_size": chunk_size,
         "seed": seed,
         "images": False if no_images else None,
+        "shuffle": shuffle,
+        "cache": cache,
         "trackers": tracker or None,
         "freeze": freeze or None,
         "allow_partial": allow_partial or None,

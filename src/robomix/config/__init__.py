@@ -4,13 +4,14 @@ from robomix.config.document import WrittenPath, read_document
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights, Weights
-from robomix.config.section import Number, Section, parse
+from robomix.config.section import Folded, Number, Section, parse
 from robomix.config.syntax import document_text, read_values
 
 __all__ = [
     "CAMERA_ROLE",
     "ROTATION_WIDTHS",
     "EntryConfig",
+    "Folded",
     "GroupConfig",
     "MixtureConfig",
     "MixtureSource",

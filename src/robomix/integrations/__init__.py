@@ -25,6 +25,8 @@ def launch(
     bundle: "str | PathLike[str] | Bundle | None" = None,
     image_size: int | tuple[int, int] | None = None,
     val_samples: int | None = None,
+    shuffle: str | None = None,
+    cache: str | None = None,
 ) -> Path:
     """Run a trainer's own training script on a mixture, and return its output folder.
 
@@ -38,6 +40,7 @@ def launch(
         bundle: by default, one is fitted with the trainer's profile and exact statistics.
         image_size: height and width of the images, for LeRobot. The others set their own.
         val_samples: validate on at most so many evenly spaced samples of each dataset.
+        shuffle, cache: as for `Stream`. A resumed run keeps its shuffle.
     """
     from robomix.integrations.launching import Request
 
@@ -50,5 +53,7 @@ def launch(
         raise ConfigError(f"{name} sets the size of the images itself. Leave out the image size.")
     if val_samples is not None:
         val_samples = limits.whole_number("val_samples", val_samples, 1, 2**62)
-    request = Request(mixture, [str(arg) for arg in args], bundle, image_size, val_samples)
+    request = Request(
+        mixture, [str(arg) for arg in args], bundle, image_size, val_samples, shuffle, cache
+    )
     return pkgutil.resolve_name(f"robomix.integrations.{name}:launch")(request)

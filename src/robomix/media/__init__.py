@@ -4,8 +4,20 @@ Nothing here knows a dataset: a source hands over a `Clip`, and gets no more tha
 """
 
 from robomix.media.augment import Augmentation
-from robomix.media.clips import Clip, ImageClip, NamedClip, TableClip, VideoClip, recorded_size
-from robomix.media.frame_cache import STORAGES, FrameCache, Storage, encode
+from robomix.media.cache_space import CachedFile, CacheSpace
+from robomix.media.canvases import Canvases, blacken_around
+from robomix.media.clips import (
+    Clip,
+    ImageClip,
+    NamedClip,
+    TableClip,
+    VideoClip,
+    frames_per_seek,
+    in_passes,
+    read_pass,
+    recorded_size,
+)
+from robomix.media.frame_cache import STORAGES, FrameCache, Storage, encode, file_bytes, storage_in
 from robomix.media.images import Cells, letterbox, load_image, parquet_cells
 from robomix.media.resize import Pixels, Size, centre, centred, fitted_size
 from robomix.media.video import pixel_format, read_frames, video_index
@@ -24,6 +36,9 @@ __all__ = [
     "CODECS",
     "STORAGES",
     "Augmentation",
+    "CacheSpace",
+    "CachedFile",
+    "Canvases",
     "Cells",
     "Clip",
     "FrameCache",
@@ -36,12 +51,16 @@ __all__ = [
     "TableClip",
     "VideoClip",
     "VideoFormat",
+    "blacken_around",
     "centre",
     "centred",
     "encode",
     "encode_video",
+    "file_bytes",
     "fitted_size",
     "frame_rate",
+    "frames_per_seek",
+    "in_passes",
     "join_videos",
     "letterbox",
     "load_image",
@@ -49,7 +68,9 @@ __all__ = [
     "parquet_cells",
     "pixel_format",
     "read_frames",
+    "read_pass",
     "recorded_size",
+    "storage_in",
     "video_index",
     "video_label",
 ]

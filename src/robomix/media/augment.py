@@ -1,65 +1,50 @@
 """An entry's `image_transforms`, with the fields and meanings that LeRobot and OpenTau use."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from PIL import Image, ImageEnhance
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from robomix.errors import ConfigError, listing, warn
-from robomix.media.resize import Pixels
+from robomix.media import changes
+from robomix.media.draws import draw_steps
 
-_Change = Callable[[Image.Image, float], Image.Image]
-
-
-def _enhance(kind: Any, image: Image.Image, factor: float) -> Image.Image:
-    return kind(image).enhance(factor)
-
-
-def _turn_hue(image: Image.Image, turns: float) -> Image.Image:
-    hue, saturation, value = image.convert("HSV").split()
-    turned = hue.point([(level + round(turns * 256)) % 256 for level in range(256)])
-    return Image.merge("HSV", (turned, saturation, value)).convert("RGB")
-
-
-def _rotate(image: Image.Image, degrees: float) -> Image.Image:
-    return image.rotate(-degrees, Image.Resampling.BILINEAR)
-
-
-def _shift_across(image: Image.Image, widths: float) -> Image.Image:
-    return image.rotate(0, translate=(round(widths * image.width), 0))
-
-
-def _shift_down(image: Image.Image, heights: float) -> Image.Image:
-    return image.rotate(0, translate=(0, round(heights * image.height)))
-
+# A kind of change, and the least and the greatest amount of it.
+_Step = tuple[int, float, float]
 
 # Each keyword's change, and the amount at which it changes nothing.
-_CHANGES: dict[str, tuple[_Change, float]] = {
-    "brightness": (partial(_enhance, ImageEnhance.Brightness), 1),
-    "contrast": (partial(_enhance, ImageEnhance.Contrast), 1),
-    "saturation": (partial(_enhance, ImageEnhance.Color), 1),
-    "sharpness": (partial(_enhance, ImageEnhance.Sharpness), 1),
-    "hue": (_turn_hue, 0),
-    "degrees": (_rotate, 0),
+_CHANGES = {
+    "brightness": (changes.BRIGHTNESS, 1),
+    "contrast": (changes.CONTRAST, 1),
+    "saturation": (changes.SATURATION, 1),
+    "sharpness": (changes.SHARPNESS, 1),
+    "hue": (changes.HUE, 0),
+    "degrees": (changes.TURN, 0),
 }
 _KEYWORDS = {
     "Identity": (),
     "ColorJitter": ("brightness", "contrast", "saturation", "hue"),
     "SharpnessJitter": ("sharpness",),
     "RandomAffine": ("degrees", "translate"),
+    # torchvision's needs a size. Here the crop is resized to the picture's.
+    "RandomResizedCrop": ("scale", "ratio", "size"),
 }
+# The kernels may take every number for finite, also as a float32.
+_Amount = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 
 class _Transform(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     weight: Annotated[FiniteFloat, Field(ge=0, le=1e100)] = 1
-    type: Literal["Identity", "ColorJitter", "SharpnessJitter", "RandomAffine"] = "Identity"
+    type: Literal[
+        "Identity", "ColorJitter", "SharpnessJitter", "RandomAffine", "RandomResizedCrop"
+    ] = "Identity"
     # A range to draw from, or the greatest distance from no change.
-    kwargs: dict[str, tuple[FiniteFloat, FiniteFloat] | FiniteFloat] = {}
+    kwargs: dict[str, tuple[_Amount, _Amount] | _Amount] = {}
 
 
 class _Transforms(BaseModel):
@@ -89,11 +74,15 @@ class Augmentation:
             field = ".".join(map(str, ("image_transforms", *first["loc"])))
             raise ConfigError(f"{name}: {field}: {first['msg']}.") from None
         used = {label: tf for label, tf in self._settings.tfs.items() if tf.weight}
-        self._weights = np.array([transform.weight for transform in used.values()])
-        self._steps = [
-            _steps(transform, f"{name}: image_transforms.tfs.{label}")
-            for label, transform in used.items()
-        ]
+        weights = np.array([transform.weight for transform in used.values()])
+        steps = [_steps(tf, f"{name}: image_transforms.tfs.{label}") for label, tf in used.items()]
+        self._odds = weights / weights.sum()
+        # A weight may be too small beside the others to be a number.
+        self._count = min(self._settings.max_num_transforms, int((self._odds > 0).sum()))
+        self._firsts = np.cumsum([0, *map(len, steps)])
+        table = np.array([step for own in steps for step in own], np.float64).reshape(-1, 3)
+        # With a last for the -1 that fills up a row of steps.
+        self._kinds, self._ranges = np.append(table[:, 0], -1).astype(np.int64), table[:, 1:].copy()
 
     @classmethod
     def of(cls, settings: Mapping[str, Any] | None, name: str) -> "Augmentation | None":
@@ -103,31 +92,39 @@ class Augmentation:
         if not settings or settings.get("enable", False) is False:
             return None
         augmentation = cls(settings, name)
-        return augmentation if augmentation._settings.enable and augmentation._steps else None
+        return augmentation if augmentation._settings.enable and len(augmentation._ranges) else None
 
-    def apply(self, pixels: Pixels, key: Sequence[int]) -> Pixels:
-        """`pixels` after the changes that `key` selects: the same ones for any image."""
-        random = np.random.default_rng(key)
-        count = min(self._settings.max_num_transforms, len(self._steps))
-        odds = self._weights / self._weights.sum()
-        chosen = random.choice(len(odds), count, replace=False, p=odds)
-        image = Image.fromarray(pixels)
-        for number in random.permutation(chosen) if self._settings.random_order else sorted(chosen):
-            for change, low, high in self._steps[number]:
-                image = change(image, random.uniform(low, high))
-        return np.asarray(image)
+    def apply(
+        self,
+        canvases: NDArray[np.uint8],
+        boxes: NDArray[np.int64],
+        keys: NDArray[np.uint64],
+        slot: int,
+    ) -> None:
+        """Change pictures in place, among contiguous `canvases` of `(..., height, width, 3)`.
+
+        A row of `boxes` is a canvas's flat number, then its picture's top, left, height and width.
+        Its key and the camera's `slot` select its changes, whatever the picture shows.
+        """
+        choice = self._odds, self._count, self._settings.random_order
+        steps, amounts = draw_steps(keys, slot, *choice, self._firsts, self._ranges)
+        height, width, _ = canvases.shape[-3:]
+        rows = canvases.reshape(-1, height, 3 * width)
+        changes.change_pictures(rows, boxes, self._kinds[steps], amounts)
 
 
-def _steps(transform: _Transform, place: str) -> list[tuple[_Change, float, float]]:
-    """Each change of `transform`, with the range of its amount."""
-    steps: list[tuple[_Change, float, float]] = []
-    for keyword, value in sorted(transform.kwargs.items()):
+def _steps(transform: _Transform, place: str) -> list[_Step]:
+    for keyword in transform.kwargs:
         if keyword not in _KEYWORDS[transform.type]:
             takes = listing(_KEYWORDS[transform.type]) or "no kwargs"
             raise ConfigError(f"{place}: {transform.type} takes {takes}, not {keyword!r}.")
+    if transform.type == "RandomResizedCrop":
+        return _crop_steps(transform, place)
+    steps: list[_Step] = []
+    for keyword, value in sorted(transform.kwargs.items()):
         if keyword == "translate":
             across, down = map(abs, value if isinstance(value, tuple) else (value, value))
-            steps += [(_shift_across, -across, across), (_shift_down, -down, down)]
+            steps += [(changes.SHIFT_ACROSS, -across, across), (changes.SHIFT_DOWN, -down, down)]
             continue
         change, neutral = _CHANGES[keyword]
         low, high = value if isinstance(value, tuple) else (neutral - value, neutral + value)
@@ -135,3 +132,15 @@ def _steps(transform: _Transform, place: str) -> list[tuple[_Change, float, floa
             raise ConfigError(f"{place}: {keyword} needs [low, high], or one positive number.")
         steps.append((change, max(low, 0) if neutral else low, high))
     return steps
+
+
+def _crop_steps(transform: _Transform, place: str) -> list[_Step]:
+    # The defaults are torchvision's.
+    scale = transform.kwargs.get("scale", (0.08, 1))
+    ratio = transform.kwargs.get("ratio", (3 / 4, 4 / 3))
+    if not (isinstance(scale, tuple) and 0 < scale[0] <= scale[1] <= 1):
+        raise ConfigError(f"{place}: scale needs two shares of the area, such as [0.9, 1].")
+    if not (isinstance(ratio, tuple) and 1e-3 <= ratio[0] <= ratio[1] <= 1e3):
+        raise ConfigError(f"{place}: ratio needs [low, high] around 1, such as [0.95, 1.05].")
+    details = [(math.log(ratio[0]), math.log(ratio[1])), (0, 1), (0, 1)]
+    return [(changes.CROP, *scale), *((changes.CROP_DETAIL, low, high) for low, high in details)]

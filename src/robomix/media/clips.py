@@ -1,6 +1,8 @@
 """Runs of images that are read and cached together: one camera in one episode, as a rule."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +21,8 @@ from robomix.storage import bounded_cache, stamp
 _SLACK = 2
 # In frame periods: how near to a frame a timestamp lies if both follow one clock.
 _ON_THE_CLOCK = 0.1
+# A pass over a shared video may end once it is this many times as long as the next one's lead.
+_FRAMES_PER_LEAD = 20
 
 
 class Clip(Protocol):
@@ -100,10 +104,7 @@ class VideoClip(Clip):
 
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
         matched = self.match().numbers
-        distinct, repeats = np.unique([matched[number] for number in numbers], return_counts=True)
-        images = read_frames(self.path, distinct.tolist(), box)
-        for image, count in zip(images, repeats, strict=True):
-            yield from [image] * count
+        yield from _read_repeating(self.path, [matched[number] for number in numbers], box)
 
     def version(self, with_timestamps: bool) -> object:
         tables = [(stamp(c.path), c.rows) for c in self.timestamps] if with_timestamps else None
@@ -172,6 +173,13 @@ class VideoClip(Clip):
         if earliest < first - period / 2 and abs(latest - (end - first)) < abs(latest - end):
             return first
         return 0
+
+
+def _read_repeating(path: Path, numbers: Iterable[Any], box: Size) -> Iterator[Pixels]:
+    """As `read_frames`, for `numbers` of which some may repeat."""
+    repeats = Counter(map(int, numbers))
+    for image, count in zip(read_frames(path, list(repeats), box), repeats.values(), strict=True):
+        yield from [image] * count
 
 
 def _frame_at(times: NDArray[np.float64], seconds: float, period: float) -> int:
@@ -298,6 +306,52 @@ class NamedClip(Clip):
         with naming(self.place):
             caveat = self.clip.caveat()
         return caveat and f"{self.place}: {caveat}"
+
+
+def in_passes(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
+    """All of `clips`, in lists that are each best decoded in one go, by `read_pass`.
+
+    Episodes that share a video each start with the frames since their keyframe. A list ends only
+    where that lead is short beside it, so that the lists together cost about one plain decode.
+    """
+    shared = defaultdict(list)
+    for clip in clips:
+        if (video := _video(clip)) and video.span:
+            shared[video.path].append((video.span[0], video, clip))
+        else:
+            yield [clip]
+    for path, members in shared.items():
+        together: list[Clip] = []
+        frames, last = 0, 0
+        for _, video, clip in sorted(members, key=lambda member: member[0]):
+            first = end = lead = -1  # One that cannot be matched stays alone, to say why.
+            with suppress(DataError):
+                numbers = video.match().numbers
+                first, end, lead = numbers[0], numbers[-1], video_index(path).leads[numbers[0]]
+            if together and (not 0 <= last <= first or frames >= _FRAMES_PER_LEAD * lead):
+                yield together
+                together, frames = [], 0
+            together.append(clip)
+            frames, last = frames + clip.frames, end
+        yield together
+
+
+def read_pass(clips: Sequence[Clip], box: Size) -> Iterator[Pixels]:
+    """Every image of a list from `in_passes`, clip after clip."""
+    if len(clips) == 1:
+        return clips[0].read(range(clips[0].frames), box)
+    videos = [video for clip in clips if (video := _video(clip))]
+    return _read_repeating(videos[0].path, (n for v in videos for n in v.match().numbers), box)
+
+
+def frames_per_seek(clip: Clip) -> float:
+    """How many frames are decoded, on average, to reach one at random."""
+    return 1 + float(video_index(video.path).leads.mean()) if (video := _video(clip)) else 1
+
+
+def _video(clip: Clip) -> VideoClip | None:
+    own = clip.clip if isinstance(clip, NamedClip) else clip
+    return own if type(own) is VideoClip else None
 
 
 def recorded_size(clip: Clip) -> Size | None:

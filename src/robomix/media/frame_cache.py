@@ -7,20 +7,24 @@ so a process's resident size does not grow with the cache, and a file cut short 
 """
 
 import io
+import json
+import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, get_args
+from typing import BinaryIO, Literal, get_args
 
 import numpy as np
+import simplejpeg
 import xxhash
-from PIL import Image
 
 from robomix.errors import DataError, warn
+from robomix.media.cache_space import CacheSpace, sources_of
 from robomix.media.clips import Clip
 from robomix.media.resize import Pixels, Size
-from robomix.storage import atomic
+from robomix.storage import atomic, stamp
 
 Storage = Literal["exact", "jpeg"]
 STORAGES: tuple[Storage, ...] = get_args(Storage)
@@ -34,20 +38,23 @@ _RECORD = struct.Struct("<QIHHQ")  # offset, length, height, width, checksum
 _JPEG_QUALITY = 92
 
 
-class _Stored(NamedTuple):
-    """A frame as the file has it."""
-
-    data: bytes
-    height: int
-    width: int
+# A frame's bytes as the file has them, its height and its width.
+_Stored = tuple[bytes, int, int]
 
 
 class FrameCache:
-    """The cached clips of one image size under the cache folder `root`."""
+    """The cached clips of one image size under the cache folder `root`. Threads can share it.
 
-    def __init__(self, root: Path, box: Size) -> None:
-        self.box = box
-        self.folder = root / "frames" / f"{box[0]}x{box[1]}"
+    With `fill`, a clip is written in that storage when it is first read, while there is room.
+    """
+
+    def __init__(self, root: Path, box: Size, fill: Storage | None = None) -> None:
+        self.box, self.space, self._fill = box, CacheSpace(root), fill
+        self.folder = self.space.folder / f"{box[0]}x{box[1]}"
+        # The files that were marked as used, and the thread that took on the filling of each.
+        self._marked: set[str] = set()
+        self._fillers: dict[str, object] = {}
+        self._has_room = True
 
     def read(self, clip: Clip, numbers: Sequence[int]) -> Iterator[Pixels]:
         """Yield the images `numbers` from the cache if it is current, else from the source."""
@@ -58,61 +65,105 @@ class FrameCache:
             with suppress(OSError):
                 self.write(clip, storage)
             _, frames = self._stored(clip, numbers)
+        elif not storage and self._filled(clip):
+            storage, frames = self._stored(clip, numbers)
         if storage and frames is not None:
-            yield from (_decoded(frame, storage) for frame in frames)
+            for frame in frames:
+                yield _decoded(frame, storage)
             return
-        yield from clip.read(numbers, self.box)
+        for image in clip.read(numbers, self.box):
+            # Its pixels must not depend on whether there was room, or on another thread's pace.
+            is_lossy = self._fill == "jpeg" and clip.files
+            yield _decoded(_frame(image, "jpeg"), "jpeg") if is_lossy else image
         if caveat := clip.caveat():
             warn(caveat)
 
+    def storage_of(self, clip: Clip) -> Storage | None:
+        """How the cache has `clip`, from its source as that is now. No frame is looked at."""
+        if (file := self._open(clip)) is None:
+            return None
+        with file:
+            return _current_storage(file.read(_HEADER.size), clip)
+
     def holds(self, clip: Clip, storage: Storage) -> bool:
         """Whether all of `clip` is intact in this `storage`, from its source as that is now."""
-        file = self._open(clip)
-        if file is None:
+        if (file := self._open(clip)) is None:
             return False
         with file:
-            is_current = _current_storage(file, clip) == storage
-            return is_current and all(_read_frame(file, number) for number in range(clip.frames))
+            table = file.read(_HEADER.size + clip.frames * _RECORD.size)
+            is_current = _current_storage(table, clip) == storage
+            return is_current and all(_read_frame(file, table, n) for n in range(clip.frames))
 
-    def write(self, clip: Clip, storage: Storage) -> int:
-        """Decode `clip` once, in order, and return the bytes written."""
-        timed = clip.needs_timestamps()
+    def write(self, clip: Clip, storage: Storage, images: Iterable[Pixels] | None = None) -> int:
+        """Store `images`, or else decode `clip` once, in order. Returns the bytes written."""
+        timed, path = clip.needs_timestamps(), Path(self._path(clip))
         source, records = _source_hash(clip, timed), []
-        with atomic.new_file(Path(self._path(clip))) as scratch, scratch.open("wb") as file:
+        stamps = {str(file.absolute()): stamp(file) for file in clip.files}
+        with atomic.new_file(path) as scratch, scratch.open("wb") as file:
             file.seek(_HEADER.size + clip.frames * _RECORD.size)
-            for number, image in enumerate(clip.read(range(clip.frames), self.box)):
-                frame = _Stored(encode(image, storage), *image.shape[:2])
-                checksum = _checksum(frame, number)
-                records.append(_RECORD.pack(file.tell(), len(frame.data), *frame[1:], checksum))
-                file.write(frame.data)
+            for number, image in enumerate(images or clip.read(range(clip.frames), self.box)):
+                data, *shape = frame = _frame(image, storage)
+                records.append(
+                    _RECORD.pack(file.tell(), len(data), *shape, _checksum(frame, number))
+                )
+                file.write(data)
             size = file.tell()
             file.seek(0)
             file.write(_HEADER.pack(_MAGIC, _VERSION, STORAGES.index(storage), timed, source))
             file.write(b"".join(records))
+            sources_of(path).write_text(json.dumps(stamps))
         return size
 
-    def sweep(self, untouched_since: float) -> None:
-        """Delete what killed writers left. A live writer touches its file all the time."""
-        for path in self.folder.glob("*/.*.partial"):
+    def mark_used(self, clip: Clip) -> None:
+        """Files that have gone unused longest are the first to make room for others."""
+        if (path := self._path(clip)) not in self._marked:
+            self._marked.add(path)
             with suppress(OSError):
-                if path.stat().st_mtime < untouched_since:
-                    path.unlink()
+                os.utime(path)
+
+    def _filled(self, clip: Clip) -> bool:
+        """Each clip is tried once. A thread that comes meanwhile decodes only its own frames."""
+        if not (self._fill and self._has_room and clip.files):
+            return False
+        if self._fillers.setdefault(clip.address, claim := object()) is not claim:
+            return False
+        try:
+            images = clip.read(range(clip.frames), self.box)
+            first = next(images)
+            if not self.space.grant(file_bytes(clip.frames, len(encode(first, self._fill)))):
+                warn(f"The frame cache {self.space.folder} is full. What it lacks is decoded.")
+                self._has_room = False
+                return False
+            self.write(clip, self._fill, chain([first], images))
+        except DataError:
+            return False  # The frames that are asked for may be sound, and say so if they are not.
+        except OSError as error:
+            warn(
+                f"Cannot fill the frame cache {self.folder} ({error.strerror}). Set ROBOMIX_CACHE."
+            )
+            self._has_room = False
+            return False
+        if caveat := clip.caveat():
+            warn(caveat)
+        return True
 
     def _stored(
         self, clip: Clip, numbers: Sequence[int]
     ) -> tuple[Storage | None, list[_Stored] | None]:
         """The storage of the clip's file if that is current, and the frames if all are intact."""
-        file = self._open(clip)
-        if file is None:
+        if (file := self._open(clip)) is None:
             return None, None
         with file:
-            if storage := _current_storage(file, clip):
-                frames = [frame for number in numbers if (frame := _read_frame(file, number))]
+            table = file.read(_HEADER.size + (numbers[-1] + 1) * _RECORD.size)
+            if storage := _current_storage(table, clip):
+                self.mark_used(clip)
+                frames = [frame for n in numbers if (frame := _read_frame(file, table, n))]
                 return storage, frames if len(frames) == len(numbers) else None
-        warn(
-            f"The frame cache in {self.folder} is out of date for some videos, which are "
-            "decoded instead. Run `robomix cache` again."
-        )
+        if not self._fill:
+            warn(
+                f"The frame cache in {self.folder} is out of date for some videos, which are "
+                "decoded instead. Run `robomix cache` again."
+            )
         return None, None
 
     def _path(self, clip: Clip) -> str:
@@ -127,20 +178,34 @@ class FrameCache:
             return None
 
 
+def file_bytes(frames: int, each: int) -> int:
+    """The size of a clip's file."""
+    return _HEADER.size + frames * (_RECORD.size + each)
+
+
+def storage_in(path: Path) -> Storage | None:
+    """That of a cache file; None if this robomix cannot read it."""
+    with path.open("rb") as file:
+        return _storage(file.read(_HEADER.size))
+
+
 def encode(image: Pixels, storage: Storage) -> bytes:
     """The bytes that stand for `image` in the cache."""
     if storage == "exact":
         return image.tobytes()
-    encoded = io.BytesIO()
-    Image.fromarray(image).save(encoded, "JPEG", quality=_JPEG_QUALITY)
-    return encoded.getvalue()
+    pixels = np.ascontiguousarray(image)
+    return simplejpeg.encode_jpeg(pixels, _JPEG_QUALITY, colorsubsampling="420", fastdct=False)
+
+
+def _frame(image: Pixels, storage: Storage) -> _Stored:
+    return encode(image, storage), image.shape[0], image.shape[1]
 
 
 def _decoded(frame: _Stored, storage: Storage) -> Pixels:
     data, height, width = frame
     if storage == "exact":
         return np.frombuffer(data, np.uint8).reshape(height, width, 3)
-    return np.asarray(Image.frombytes("RGB", (width, height), data, "jpeg", "RGB", ""))
+    return simplejpeg.decode_jpeg(data)
 
 
 def _source_hash(clip: Clip, with_timestamps: bool) -> int:
@@ -150,29 +215,36 @@ def _source_hash(clip: Clip, with_timestamps: bool) -> int:
         raise DataError(f"Cannot read {error.filename}: {error.strerror}. Restore it.") from error
 
 
-def _current_storage(file: BinaryIO, clip: Clip) -> Storage | None:
-    """How the file stores its frames; None if its header is not that of `clip` as it is now."""
-    header = file.read(_HEADER.size)
+def _storage(header: bytes) -> Storage | None:
     if len(header) < _HEADER.size:
         return None
-    magic, version, storage, timed, source = _HEADER.unpack(header)
-    current = (magic, version, source) == (_MAGIC, _VERSION, _source_hash(clip, timed))
-    return STORAGES[storage] if current and storage < len(STORAGES) else None
+    magic, version, storage, *_ = _HEADER.unpack_from(header)
+    is_readable = (magic, version) == (_MAGIC, _VERSION) and storage < len(STORAGES)
+    return STORAGES[storage] if is_readable else None
 
 
-def _read_frame(file: BinaryIO, number: int) -> _Stored | None:
-    """None if it is damaged."""
-    with suppress(OSError, ValueError, OverflowError, struct.error):
-        file.seek(_HEADER.size + number * _RECORD.size)
-        offset, length, height, width, checksum = _RECORD.unpack(file.read(_RECORD.size))
-        file.seek(offset)
-        # A damaged length must not decide how much is allocated.
-        frame = _Stored(file.read(min(length, 4096 + 6 * height * width)), height, width)
-        if _checksum(frame, number) == checksum:
-            return frame
+def _current_storage(header: bytes, clip: Clip) -> Storage | None:
+    """How the file stores its frames; None if its header is not that of `clip` as it is now."""
+    if storage := _storage(header):
+        *_, timed, source = _HEADER.unpack_from(header)
+        return storage if source == _source_hash(clip, timed) else None
     return None
 
 
+def _read_frame(file: BinaryIO, table: bytes, number: int) -> _Stored | None:
+    """None if it is damaged. `table` is the file's start, up to the frame's record at least."""
+    try:
+        record = _RECORD.unpack_from(table, _HEADER.size + number * _RECORD.size)
+        offset, length, height, width, checksum = record
+        file.seek(offset)
+        # A damaged length must not decide how much is allocated.
+        frame = file.read(min(length, 4096 + 6 * height * width)), height, width
+    except (OSError, ValueError, OverflowError, struct.error):
+        return None
+    return frame if _checksum(frame, number) == checksum else None
+
+
 def _checksum(frame: _Stored, number: int) -> int:
+    data, height, width = frame
     # Seeded, so that an intact frame in another's place or shape fails too.
-    return xxhash.xxh3_64_intdigest(frame.data, number << 32 | frame.height << 16 | frame.width)
+    return xxhash.xxh3_64_intdigest(data, number << 32 | height << 16 | width)

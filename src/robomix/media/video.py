@@ -15,6 +15,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,6 +83,15 @@ class VideoIndex:
     @property
     def frames(self) -> int:
         return len(self.times)
+
+    @cached_property
+    def leads(self) -> NDArray[np.int32]:
+        """(frames,): how many packets are decoded before each one's, to reach it at random."""
+        return (
+            self.packet_of
+            if self.needs_counting
+            else self.packet_of - self.keyframes[self.keyframe_of]
+        )
 
 
 def video_index(path: Path) -> VideoIndex:

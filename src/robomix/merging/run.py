@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from robomix import limits, progress
 from robomix.config import MixtureSource
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, nearest, warn
+from robomix.errors import ConfigError, DataError, nearest, readable, warn
 from robomix.media import CODECS, Size
 from robomix.merging.cameras import Camera, Choices, plan_cameras
 from robomix.merging.folder import Output
@@ -30,7 +30,7 @@ from robomix.merging.videos import (
 from robomix.mixture import Mixture
 from robomix.sources.lerobot import writer
 from robomix.storage import atomic
-from robomix.stream import checked_size, readable
+from robomix.stream import checked_size
 
 _FORMATS = ("v3.0", "v2.1")
 _RECORD = "meta/robomix-merge.json"

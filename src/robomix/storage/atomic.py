@@ -109,6 +109,15 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         write_json(commit / _FILES, list(files))
 
 
+def link(source: str, target: str) -> None:
+    """A `copy_function` for files that are replaced and never edited. It takes no room again."""
+    try:
+        os.link(source, target)
+    except OSError:  # exFAT and mounted object stores have no hard links.
+        shutil.copyfile(source, target)
+        _flush(Path(target))
+
+
 def settle(folder: Path) -> None:
     """Finish a committed write in `folder`, if one is pending. Otherwise this writes nothing."""
     if _is_pending(folder):

@@ -1,7 +1,8 @@
 """From a position to a batch in three stages (order, read, collate), and filling the cache."""
 
 from robomix.media import letterbox
-from robomix.stream.caching import CacheBuild, checked_storage, readable
+from robomix.stream.cache_status import CacheStatus, cache_status, prune_cache, set_limit
+from robomix.stream.caching import CacheBuild, checked_storage
 from robomix.stream.cameras import checked_size, fetch_missing, require_image_count, require_slots
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
 from robomix.stream.order import FrameOrder, Order
@@ -10,6 +11,7 @@ from robomix.stream.stream import ChangedPastError, Stream, ValidationPass
 __all__ = [
     "Batch",
     "CacheBuild",
+    "CacheStatus",
     "ChangedPastError",
     "FrameOrder",
     "Group",
@@ -18,12 +20,14 @@ __all__ = [
     "Samples",
     "Stream",
     "ValidationPass",
+    "cache_status",
     "checked_size",
     "checked_storage",
     "collate_observations",
     "fetch_missing",
     "letterbox",
-    "readable",
+    "prune_cache",
     "require_image_count",
     "require_slots",
+    "set_limit",
 ]

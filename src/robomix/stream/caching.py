@@ -1,22 +1,32 @@
 """Filling the frame cache: what it will cost, what is left to do, and the work on an engine."""
 
-import shutil
 import time
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate, chain, islice
 from typing import NamedTuple
+
+from typing_extensions import TypedDict
 
 from robomix import progress
 from robomix.engine import Engine
-from robomix.errors import ConfigError, DataError, nearest, warn
-from robomix.media import STORAGES, Clip, FrameCache, Storage, encode
+from robomix.errors import ConfigError, DataError, nearest, readable, warn
+from robomix.media import (
+    STORAGES,
+    Clip,
+    FrameCache,
+    Storage,
+    encode,
+    file_bytes,
+    in_passes,
+    read_pass,
+)
 from robomix.mixture import Entry, Mixture
 from robomix.storage import cache_dir, writing_cache
 from robomix.stream.cameras import Camera, cameras_of, checked_cameras, checked_size, fetch_clips
-
-_ABANDONED_AFTER_SECONDS = 120
 
 
 class Cost(NamedTuple):
@@ -35,7 +45,16 @@ class Outcome:
     written: int = 0
     written_bytes: int = 0
     already_cached: int = 0
+    over_the_limit: int = 0
     faults: list[str] = field(default_factory=list)
+
+
+class Coverage(TypedDict):
+    """How many of a dataset's clips the cache has, in either storage."""
+
+    name: str
+    clips: int
+    cached: int
 
 
 class _Written(NamedTuple):
@@ -45,6 +64,7 @@ class _Written(NamedTuple):
 
 
 class _Job(NamedTuple):
+    name: str
     camera: Camera
     frame_bytes: int
 
@@ -65,7 +85,7 @@ class CacheBuild:
         self._storage = storage
         self._cache = FrameCache(cache_dir(), checked_size(image_size))
         self._jobs: list[_Job] = []
-        self.folder = self._cache.folder
+        self.folder, self.space = self._cache.folder, self._cache.space
         self.costs: list[Cost] = []
         self.faults: list[str] = []
         slots = checked_cameras(max_cameras)
@@ -76,17 +96,25 @@ class CacheBuild:
             except DataError as fault:
                 self.faults.append(str(fault))
 
-    def free_bytes(self) -> int:
-        existing = next(path for path in (self.folder, *self.folder.parents) if path.exists())
-        return shutil.disk_usage(existing).free
+    def coverage(self) -> list[Coverage]:
+        """For each dataset. A video that is not on this machine is not fetched, and not cached."""
+        found = {cost.name: Coverage(name=cost.name, clips=0, cached=0) for cost in self.costs}
+        for name, camera, _ in self._jobs:
+            numbers = camera.clip_numbers()
+            present = [number for number in numbers if not any(camera.missing([number]))]
+            found[name]["clips"] += len(numbers)
+            found[name]["cached"] += sum(
+                bool(self._cache.storage_of(clip)) for clip in _clips(camera, present, [])
+            )
+        return list(found.values())
 
     def run(self, engine: Engine) -> Outcome:
         """Write the clips that are not yet current. A faulty one is noted and stops no other."""
         outcome, started = Outcome(faults=list(self.faults)), time.time()
-        self._cache.sweep(started - _ABANDONED_AFTER_SECONDS)
+        self.space.sweep()
         pending = self._pending(outcome)
-        results = engine.map(partial(_write, self._cache, self._storage), pending)
-        for result in progress.track(results, "Caching frames", len(pending)):
+        passes = engine.map(partial(_write, self._cache, self._storage), list(in_passes(pending)))
+        for result in progress.track(chain.from_iterable(passes), "Caching frames", len(pending)):
             if result.caveat:
                 warn(result.caveat)
             if result.fault:
@@ -95,18 +123,25 @@ class CacheBuild:
                 outcome.written += 1
                 outcome.written_bytes += result.size
         if outcome.written:
-            self._cache.sweep(started)
+            self.space.sweep(started)
+        if (limit := self.space.limit) is not None:
+            # JPEG's sizes were only estimated.
+            outcome.over_the_limit += len(self.space.shrink(limit)[0])
+            if outcome.over_the_limit:
+                warn(
+                    f"The cache's limit of {readable(limit)} leaves {outcome.over_the_limit:,} "
+                    "clips to be decoded in training. Raise --limit, or use --storage jpeg."
+                )
         return outcome
 
     def _plan(self, entry: Entry, slots: int | None) -> None:
-        jobs = [
-            job for job in map(self._probe, cameras_of(entry, slots).values()) if job.frame_bytes
-        ]
+        jobs = [_Job(entry.name, c, self._probe(c)) for c in cameras_of(entry, slots).values()]
+        jobs = [job for job in jobs if job.frame_bytes]
         size = entry.whole.frames * sum(job.frame_bytes for job in jobs)
         self.costs.append(Cost(entry.name, len(jobs), entry.whole.frames * len(jobs), size))
         self._jobs += jobs
 
-    def _probe(self, camera: Camera) -> _Job:
+    def _probe(self, camera: Camera) -> int:
         """Judge a frame's size by the first clip that can be read."""
         first_fault = None
         for number in camera.clip_numbers():
@@ -114,54 +149,50 @@ class CacheBuild:
                 clip = camera.clip(number)
                 if clip and clip.files:
                     [image] = clip.read([0], self._cache.box)
-                    return _Job(camera, len(encode(image, self._storage)))
+                    return len(encode(image, self._storage))
             except DataError as fault:
                 first_fault = first_fault or fault
         if first_fault:
             raise first_fault
-        return _Job(camera, 0)
+        return 0
 
     def _pending(self, outcome: Outcome) -> list[Clip]:
-        pending, seen, needed = [], set(), 0
+        lacking, seen = [], set()
         # A download that fails is tried again below, where it is noted as that clip's fault.
         with suppress(DataError):
             fetch_clips((job.camera, job.camera.clip_numbers()) for job in self._jobs)
         for job in progress.track(self._jobs, "Finding videos", len(self._jobs)):
-            for clip in _clips(job.camera, outcome.faults):
+            for clip in _clips(job.camera, job.camera.clip_numbers(), outcome.faults):
                 if clip.address in seen:
                     continue
                 seen.add(clip.address)
                 if self._cache.holds(clip, self._storage):
                     outcome.already_cached += 1
+                    self._cache.mark_used(clip)
                 else:
-                    pending.append(clip)
-                    needed += clip.frames * job.frame_bytes
-        if needed > (free := self.free_bytes()):
+                    lacking.append((clip, file_bytes(clip.frames, job.frame_bytes)))
+        if (limit := self.space.limit) is not None:
+            sizes = list(accumulate(size for _, size in lacking))
+            fitting = bisect_right(sizes, self.space.make_room(min(limit, max(sizes, default=0))))
+            outcome.over_the_limit, lacking = len(lacking) - fitting, lacking[:fitting]
+        needed = sum(size for _, size in lacking)
+        if needed > (free := self.space.free_bytes()):
             raise DataError(
                 f"The cache needs {readable(needed)} more, and {self.folder} has {readable(free)} "
                 "free. Use --storage jpeg or a smaller --image-size, or set ROBOMIX_CACHE."
             )
-        return pending
+        return [clip for clip, _ in lacking]
 
 
 def checked_storage(text: str) -> Storage:
     for storage in STORAGES:
-        if text.lower() == storage:
+        if str(text).strip().lower() == storage:
             return storage
-    raise ConfigError(f"There is no storage {text!r}. {nearest(text, STORAGES)}")
+    raise ConfigError(f"There is no storage {text!r}. {nearest(str(text), STORAGES)}")
 
 
-def readable(size: float) -> str:
-    """A number of bytes for people: `1.2 GB`."""
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
-
-
-def _clips(camera: Camera, faults: list[str]) -> Iterator[Clip]:
-    for number in camera.clip_numbers():
+def _clips(camera: Camera, numbers: list[int], faults: list[str]) -> Iterator[Clip]:
+    for number in numbers:
         try:
             if (clip := camera.clip(number)) and clip.files:
                 yield clip
@@ -169,10 +200,18 @@ def _clips(camera: Camera, faults: list[str]) -> Iterator[Clip]:
             faults.append(str(fault))
 
 
-def _write(cache: FrameCache, storage: Storage, clip: Clip) -> _Written:
-    """The engine's task."""
+def _write(cache: FrameCache, storage: Storage, clips: list[Clip]) -> list[_Written]:
+    """The engine's task: the clips of one pass."""
+    written, images = [], None
     with writing_cache():
-        try:
-            return _Written(cache.write(clip, storage), clip.caveat())
-        except DataError as fault:
-            return _Written(fault=str(fault))
+        for number, clip in enumerate(clips):
+            try:
+                images = images or read_pass(clips[number:], cache.box)
+                size = cache.write(clip, storage, islice(images, clip.frames))
+                written.append(_Written(size, clip.caveat()))
+            except DataError as fault:
+                # Alone, its error names its episode.
+                alone = _write(cache, storage, [clip]) if len(clips) > 1 else []
+                written += alone or [_Written(fault=str(fault))]
+                images = None
+    return written

@@ -5,10 +5,10 @@ Each distinct frame is read once, in the order of its file, and put in all of it
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import groupby
+from contextlib import contextmanager, suppress
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,19 @@ from numpy.typing import NDArray
 from robomix import limits, progress
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, DataError, listing, named, naming, warn
-from robomix.media import Augmentation, Clip, FrameCache, NamedClip, Pixels, Size, TableClip, centre
+from robomix.media import (
+    Augmentation,
+    Canvases,
+    Clip,
+    FrameCache,
+    NamedClip,
+    Pixels,
+    Size,
+    Storage,
+    TableClip,
+    blacken_around,
+    centred,
+)
 from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.sources import MissingClip
 from robomix.storage import bounded_cache, cache_dir, hub, require_stamp, stamp
@@ -24,6 +36,22 @@ from robomix.transforms import Ints
 
 _VQA_CLIP_ROWS = 512
 _CLIP_BYTES = 64 * 2**20
+# Rows that are further apart, or more, are read apart, so that threads can share the work evenly.
+_STRETCH_GAP, _STRETCH_ROWS = 64, 256
+
+# Each distinct row of an entry, in ascending order, with the samples and history steps that show
+# it.
+_Places = dict[int, list[tuple[int, int]]]
+Decoded = dict[tuple[int, int, int], Pixels]
+"""Images by the number of their entry, their slot and their row."""
+
+
+class Stretch(NamedTuple):
+    """Rows of one camera that lie close together."""
+
+    dataset: int
+    slot: int
+    places: _Places
 
 
 def checked_size(image_size: object) -> Size:
@@ -58,6 +86,7 @@ class ImageReader:
         *,
         augment: bool,
         min_cameras: int = 0,
+        fill: Storage | None = None,
     ) -> None:
         self.size, self.slots = (0, 0), 0
         self._cameras: dict[int, dict[int, Camera]] = {}
@@ -68,12 +97,12 @@ class ImageReader:
         least = limits.whole_number("min_cameras", min_cameras, 0, limits.CAMERAS)
         self.slots = min(max(max(last_slots) + 1, least), max_cameras or limits.CAMERAS)
         self._are_remote = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
-        self._cache = FrameCache(cache_dir(), self.size)
+        self.cache = FrameCache(cache_dir(), self.size, fill)
         self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}
-        self._augmentations = {
-            number: Augmentation.of(entries[number].config.image_transforms, entries[number].name)
-            for number in (used if augment else ())
-        }
+        self._augmentations, self._augmented_by = _augmentations_of(
+            entries, used if augment else ()
+        )
+        self._canvases = Canvases()
 
     def require_videos(self) -> None:
         cameras = [camera for own in self._cameras.values() for camera in own.values()]
@@ -86,42 +115,104 @@ class ImageReader:
             warn(caveat)
 
     def read(
-        self, datasets: Ints, rows: Ints, keys: NDArray[np.uint64]
+        self, datasets: Ints, rows: Ints, keys: NDArray[np.uint64], decoded: Decoded
     ) -> tuple[Pixels, NDArray[np.bool_]]:
         """Images (n, history, camera, height, width, 3) of `rows` (n, history), and their mask.
 
-        `keys` seed the augmentation, which is the same along a sample's history.
+        `keys` seed the augmentation, which is the same along a sample's history. What is among
+        `decoded` is not read again.
         """
-        images = np.zeros((*rows.shape, self.slots, *self.size, 3), np.uint8)
-        mask = np.zeros((len(rows), self.slots), bool)
-        if self.slots and self._are_remote:
+        shape = (*rows.shape, self.slots)
+        if not self.slots:
+            return np.zeros((*shape, *self.size, 3), np.uint8), np.zeros((len(rows), 0), bool)
+        by_dataset = _places(datasets, rows)
+        if self._are_remote:
             fetch_clips(
-                (camera, camera.clips_of(rows[datasets == dataset]))
-                for dataset in np.unique(datasets).tolist()
+                (camera, camera.clips_of(np.array(list(places))))
+                for dataset, places in by_dataset.items()
                 for camera in self._cameras[dataset].values()
             )
-        for dataset in np.unique(datasets).tolist() if self.slots else ():
-            samples = np.flatnonzero(datasets == dataset)
-            places = _places(samples, rows[samples])
-            augmentation = self._augmentations.get(dataset)
-            for slot, camera in self._cameras[dataset].items():
-                mask[samples, slot] = True
-                frames = camera.read(np.array(list(places)), self._cache)
-                for image, row_places in zip(frames, places.values(), strict=True):
-                    for sample, step in row_places:
-                        key = int(keys[sample]), slot
-                        shown = augmentation.apply(image, key) if augmentation else image
-                        centre(images[sample, step, slot], shown)
-        return images, mask
+        images, boxes = (
+            self._canvases.take((*shape, *self.size, 3)),
+            np.zeros((*shape, 4), np.int64),
+        )
+        for dataset, places in by_dataset.items():
+            for slot in self._cameras[dataset]:
+                ready = [row for row in places if (dataset, slot, row) in decoded]
+                unread = [row for row in places if (dataset, slot, row) not in decoded]
+                found = (decoded[dataset, slot, row] for row in ready)
+                frames = chain(found, self.frames(dataset, slot, unread) if unread else ())
+                for row, image in zip([*ready, *unread], frames, strict=True):
+                    down, across = centred(image.shape[:2], self.size)
+                    for sample, step in places[row]:
+                        images[sample, step, slot, down, across] = image
+                        boxes[sample, step, slot] = down.start, across.start, *image.shape[:2]
+        blacken_around(images, boxes)
+        self._augment(images, boxes, datasets, keys)
+        return images, boxes[:, 0, :, 2] > 0
+
+    def frames(self, dataset: int, slot: int, rows: Sequence[int]) -> Iterator[Pixels]:
+        """Yield one camera's image of each of an entry's `rows`, which ascend strictly."""
+        return self._cameras[dataset][slot].read(np.array(rows), self.cache)
+
+    def stretches(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
+        """All images of the samples with `rows` (n, history), in parts that are best read whole."""
+        for dataset, places in _places(datasets, rows).items():
+            distinct = np.array(list(places))
+            is_far = np.diff(distinct) > _STRETCH_GAP
+            for run in np.split(distinct, np.flatnonzero(is_far) + 1):
+                for part in np.array_split(run, -(-len(run) // _STRETCH_ROWS)):
+                    own = {row: places[row] for row in part.tolist()}
+                    yield from (Stretch(dataset, slot, own) for slot in self._cameras[dataset])
+
+    def some_clips(self, most: int) -> list[NamedClip]:
+        """A few of those that are on this machine, spread over the cameras and their episodes."""
+        cameras = [camera for own in self._cameras.values() for camera in own.values()]
+        cameras, clips = cameras[:: -(-len(cameras) // most) or 1], []
+        for camera in cameras:
+            numbers = camera.clip_numbers()
+            for number in numbers[:: -(-len(numbers) * len(cameras) // most)]:
+                with suppress(DataError):
+                    clips += [] if any(camera.missing([number])) else [camera.clip(number)]
+        return [clip for clip in clips if clip and clip.files]
+
+    def _augment(
+        self, images: Pixels, boxes: Ints, datasets: Ints, keys: NDArray[np.uint64]
+    ) -> None:
+        if not self._augmentations:
+            return
+        numbers = np.arange(boxes[..., 0].size).reshape(*boxes.shape[:-1], 1)
+        numbered, kinds = np.concatenate([numbers, boxes], axis=-1), self._augmented_by[datasets]
+        for kind, augmentation in enumerate(self._augmentations):
+            for slot in range(self.slots):
+                samples = (kinds == kind) & (boxes[:, 0, slot, 2] > 0)
+                own = numbered[samples, :, slot].reshape(-1, 5)
+                if len(own):
+                    augmentation.apply(images, own, keys[samples].repeat(boxes.shape[1]), slot)
 
 
-def _places(samples: Ints, rows: Ints) -> dict[int, list[tuple[int, int]]]:
-    """Each distinct row, in ascending order, with the samples and history steps that show it."""
-    places: dict[int, list[tuple[int, int]]] = {}
-    for sample, history in zip(samples.tolist(), rows.tolist(), strict=True):
-        for step, row in enumerate(history):
-            places.setdefault(row, []).append((sample, step))
-    return dict(sorted(places.items()))
+def _places(datasets: Ints, rows: Ints) -> dict[int, _Places]:
+    """By dataset, for samples with `rows` (n, history)."""
+    order = np.lexsort((rows.ravel(), datasets.repeat(rows.shape[1])))
+    samples, steps = np.divmod(order, rows.shape[1])
+    columns = (datasets[samples], rows.ravel()[order], samples, steps)
+    places: dict[int, _Places] = {}
+    for dataset, row, sample, step in zip(*(column.tolist() for column in columns), strict=True):
+        places.setdefault(dataset, {}).setdefault(row, []).append((sample, step))
+    return places
+
+
+def _augmentations_of(
+    entries: Sequence[Entry], used: Iterable[int]
+) -> tuple[list[Augmentation], Ints]:
+    """Each distinct one, and for each entry the number of its own, or -1."""
+    numbers = np.full(len(entries), -1)
+    distinct: dict[str, tuple[int, Augmentation]] = {}
+    for place in used:
+        settings = entries[place].config.image_transforms
+        if augmentation := Augmentation.of(settings, entries[place].name):
+            numbers[place] = distinct.setdefault(repr(settings), (len(distinct), augmentation))[0]
+    return [augmentation for _, augmentation in distinct.values()], numbers
 
 
 class Camera(Protocol):

@@ -5,6 +5,7 @@ ranks and workers need not talk to each other.
 """
 
 from collections.abc import Sequence
+from enum import IntEnum
 from functools import lru_cache
 from typing import Protocol
 
@@ -17,9 +18,14 @@ from robomix.kernels import kernel
 from robomix.mixture import Mixture
 from robomix.transforms import Ints
 
-BLOCK = 8192
+WINDOW = 8192
 _ROUNDS = 8
-_SHUFFLE, _TIES, _KEYS = range(3)
+
+
+class Purpose(IntEnum):
+    """Keeps the random numbers of one seed apart. Stored states depend on these values."""
+
+    SHUFFLE, TIES, KEYS, BLOCK_EDGES, BLOCK_ROWS = range(5)
 
 
 class Order(Protocol):
@@ -65,10 +71,11 @@ class FrameOrder:
     """The endless shuffle of single frames, from entries with these `shares` and `sizes`.
 
     Drawing datasets at random lets shares drift, and a running schedule must be replayed to resume.
-    Here positions fall into blocks. Exact integer arithmetic says how many draws each dataset has
-    had before any block, and Tijdeman's rule (The chairman assignment problem, 1980) spreads a
-    block's draws so that no dataset is ever a whole draw ahead or behind. A dataset's nth draw then
-    goes through a keyed permutation of its frames, a new one for each pass, which needs no table.
+    Here positions fall into windows. Exact integer arithmetic says how many draws each dataset has
+    had before any window, and Tijdeman's rule (The chairman assignment problem, 1980) spreads a
+    window's draws so that no dataset is ever a whole draw ahead or behind. A dataset's nth draw
+    then goes through a keyed permutation of its frames, a new one for each pass, which needs no
+    table.
 
     Each stage has the schedule that its shares would give from position 0, and uses its own stretch
     of that. Only the numbers of the draws are shifted, so that every pass goes on where it stood.
@@ -102,32 +109,37 @@ class FrameOrder:
         return order
 
     def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
+        _, datasets, draws = self._draws(positions, seed)
+        return datasets, shuffled(seed, datasets, draws, self._sizes)
+
+    def _draws(self, positions: Ints, seed: int) -> tuple[Ints, Ints, Ints]:
+        """Each position's stage, its dataset, and how many draws that has had before."""
         datasets, draws = np.empty_like(positions), np.empty_like(positions)
         stages = self._starts.searchsorted(positions, side="right") - 1
-        blocks, slots = np.divmod(positions, BLOCK)
+        windows, slots = np.divmod(positions, WINDOW)
         for stage in np.unique(stages).tolist():
             staged = stages == stage
-            for block in np.unique(blocks[staged]).tolist():
-                inside = staged & (blocks == block)
-                block_datasets, block_draws = self._block(stage, block, seed)
-                datasets[inside] = block_datasets[slots[inside]]
-                draws[inside] = block_draws[slots[inside]]
+            for window in np.unique(windows[staged]).tolist():
+                inside = staged & (windows == window)
+                own_datasets, own_draws = self._schedule(stage, window, seed)
+                datasets[inside] = own_datasets[slots[inside]]
+                draws[inside] = own_draws[slots[inside]]
         if stages.any():
             draws += self._offsets(seed)[stages, datasets]
-        return datasets, _shuffle(seed, datasets, draws, self._sizes)
+        return stages, datasets, draws
 
-    def _block(self, stage: int, block: int, seed: int) -> tuple[Ints, Ints]:
-        """For each slot of a stage's block, its dataset and how many draws that had before."""
+    def _schedule(self, stage: int, window: int, seed: int) -> tuple[Ints, Ints]:
+        """For each slot of a stage's window, its dataset and how many draws that had before."""
         latest = self._latest  # One read, as other threads may replace it.
-        if latest is None or latest[0] != (stage, block, seed):
-            before = _draws_before(self._odds[stage], block * BLOCK)
-            counts = _draws_before(self._odds[stage], (block + 1) * BLOCK) - before
+        if latest is None or latest[0] != (stage, window, seed):
+            before = _draws_before(self._odds[stage], window * WINDOW)
+            counts = _draws_before(self._odds[stage], (window + 1) * WINDOW) - before
             # A fresh order of precedence keeps neighbours in the file from sharing every batch.
             drawn = np.flatnonzero(counts)
-            drawn = drawn[np.argsort(_hashes(seed, _TIES, block, drawn))]
+            drawn = drawn[np.argsort(hashes(seed, Purpose.TIES, window, drawn))]
             picks, draws = _spread(counts[drawn])
             schedule = drawn[picks], before[drawn[picks]] + draws
-            latest = self._latest = (stage, block, seed), schedule
+            latest = self._latest = (stage, window, seed), schedule
         return latest[1]
 
     def _offsets(self, seed: int) -> Ints:
@@ -144,14 +156,21 @@ class FrameOrder:
 
     def _drawn(self, stage: int, position: int, seed: int) -> Ints:
         """Each dataset's draws before `position` in a stage's schedule."""
-        block, slot = divmod(position, BLOCK)
-        within = np.bincount(self._block(stage, block, seed)[0][:slot], minlength=len(self._sizes))
-        return _draws_before(self._odds[stage], block * BLOCK) + within
+        window, slot = divmod(position, WINDOW)
+        within = np.bincount(
+            self._schedule(stage, window, seed)[0][:slot], minlength=len(self._sizes)
+        )
+        return _draws_before(self._odds[stage], window * WINDOW) + within
 
 
 def random_keys(seed: int, positions: Ints, purpose: int) -> NDArray[np.uint64]:
     """A random number for each position. Those of different purposes are independent."""
-    return _hashes(seed, _KEYS, purpose, positions)
+    return hashes(seed, Purpose.KEYS, purpose, positions)
+
+
+def hashes(seed: int, purpose: Purpose, variant: int, values: Ints) -> NDArray[np.uint64]:
+    """A random number for each of `values`, which follows from it and the other arguments."""
+    return _hashes(seed, purpose.value, variant, values)
 
 
 def _whole_odds(shares: Sequence[float], sizes: Sequence[int]) -> tuple[int, ...]:
@@ -205,13 +224,13 @@ def _seat(items: Ints, earliest: Ints, next_free: Ints, placed: Ints) -> None:
 
 
 @kernel
-def _shuffle(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
+def shuffled(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
     """The frame of each draw: a Feistel network, applied until its result is a frame."""
     frames = np.empty_like(draws)
     for sample in range(len(draws)):
         size = sizes[datasets[sample]]
         epoch, frame = divmod(draws[sample], size)
-        key = _mix(_mix(_mix(_mix(0, seed), _SHUFFLE), datasets[sample]), epoch)
+        key = _mix(_mix(_mix(_mix(0, seed), Purpose.SHUFFLE.value), datasets[sample]), epoch)
         bits = 2
         while 1 << 2 * bits < size:
             bits += 1
@@ -230,10 +249,10 @@ def _shuffle(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
 @kernel
 def _hashes(seed: int, purpose: int, variant: int, values: Ints) -> NDArray[np.uint64]:
     key = _mix(_mix(_mix(0, seed), purpose), variant)
-    hashes = np.empty(len(values), np.uint64)
+    mixed = np.empty(len(values), np.uint64)
     for number in range(len(values)):
-        hashes[number] = _mix(key, values[number])
-    return hashes
+        mixed[number] = _mix(key, values[number])
+    return mixed
 
 
 @kernel

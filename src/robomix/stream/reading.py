@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.bundle import Bundle
-from robomix.mixture import Mixture, VqaEntry
-from robomix.stream.cameras import ImageReader
+from robomix.mixture import Entry, Mixture, VqaEntry
+from robomix.stream.cameras import Decoded, ImageReader
 from robomix.stream.collate import Extra, Group, TrainingSamples, require_free_keys
 from robomix.stream.order import random_keys
 from robomix.transforms import Ints, Values
@@ -53,10 +53,13 @@ class Reader:
         self._extra_widths = mixture.extra_widths
         require_free_keys(self._extra_widths)
 
-    def read(self, datasets: Ints, numbers: Ints, positions: Ints, seed: int) -> TrainingSamples:
+    def read(
+        self, datasets: Ints, numbers: Ints, positions: Ints, seed: int, decoded: Decoded
+    ) -> TrainingSamples:
         """For each sample: its entry, its number among that part's frames, and its position.
 
-        `seed` and the position decide a sample's rewording and augmentation.
+        `seed` and the position decide a sample's rewording and augmentation. `decoded` has images
+        that were read ahead.
         """
         count = len(positions)
         episode, frame = np.zeros(count, np.int64), np.zeros(count, np.int64)
@@ -73,19 +76,18 @@ class Reader:
             episode[places], frame[places] = entry.locate(rows)
             if isinstance(entry, VqaEntry):
                 prompt[places], response[places] = entry.source.texts(rows.tolist())
-                image_rows[places] = rows[:, None]
             else:
                 prompt[places], response[places] = entry.prompts(rows), entry.responses(rows)
                 by_head[self._alike[entry.name]].append((places, entry.samples(rows)))
                 for name, values in entry.extras(rows).items() if extras else ():
                     extras[name].values[places], extras[name].mask[places] = values, True
-                if self._images.slots:
-                    image_rows[places] = entry.history_rows(rows)
+            if self._images.slots:
+                image_rows[places] = _image_rows(entry, rows)
             if self._rewords and (wordings := entry.config.prompt_substitutions):
                 keys = random_keys(seed, positions[places], _PROMPT_KEYS)
                 prompt[places] = _reworded(prompt[places].tolist(), wordings, keys)
         keys = random_keys(seed, positions, _IMAGE_KEYS)
-        images, image_mask = self._images.read(datasets, image_rows, keys)
+        images, image_mask = self._images.read(datasets, image_rows, keys, decoded)
         return TrainingSamples(
             dataset=self._names[datasets].tolist(),
             head=self._heads[datasets].tolist(),
@@ -99,6 +101,16 @@ class Reader:
             response=response.tolist(),
             extras=extras,
         )
+
+    def image_rows(self, datasets: Ints, numbers: Ints) -> Ints:
+        """`(samples, history)`: the rows whose images `read` gives these samples."""
+        image_rows = np.empty((len(numbers), self._history), np.int64)
+        for dataset, places in _by_dataset(datasets, numbers):
+            entry = self._entries[dataset]
+            image_rows[places] = _image_rows(
+                entry, getattr(entry, self._part).rows(numbers[places])
+            )
+        return image_rows
 
     def _group(self, key: str, members: list[tuple[Ints, Values]]) -> Group:
         """The rest of the pipeline, once for all the entries that share a head."""
@@ -119,6 +131,10 @@ def _by_dataset(datasets: Ints, numbers: Ints) -> list[tuple[int, Ints]]:
     order = np.lexsort((numbers, datasets))
     distinct, starts = np.unique(datasets[order], return_index=True)
     return list(zip(distinct.tolist(), np.split(order, starts[1:]), strict=True))
+
+
+def _image_rows(entry: Entry, rows: Ints) -> Ints:
+    return rows[:, None] if isinstance(entry, VqaEntry) else entry.history_rows(rows)
 
 
 def _reworded(

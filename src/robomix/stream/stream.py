@@ -4,11 +4,11 @@ import copy
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import count, islice
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -20,16 +20,21 @@ from robomix.engine import in_order
 from robomix.errors import ConfigError, DataError, nearest
 from robomix.mixture import Entry, Mixture, RobotEntry, texts_digest
 from robomix.storage import digest, reader_of
+from robomix.stream.ahead import ReadAhead
+from robomix.stream.blocks import BlockOrder
+from robomix.stream.caching import checked_storage
 from robomix.stream.cameras import ImageReader
 from robomix.stream.collate import Batch, collate, split_batch
 from robomix.stream.order import FrameOrder, Order, SequentialOrder
 from robomix.stream.reading import Reader
+from robomix.stream.waiting import Watched, remedy
 from robomix.transforms import ROLES, Ints
 
 _MOST_SAMPLES = 2**20
 _MOST_RANKS = 2**20
 _MOST_WORKERS = 1024
 _MOST_TOKENS = 2**20
+_SHUFFLES = {"frames": FrameOrder, "blocks": BlockOrder}
 
 # Without images, several batches are read as one run, of about this size.
 _RUN_SAMPLES = 2048
@@ -52,6 +57,8 @@ class StreamState(TypedDict):
     contents: NotRequired[str]
     # The start and the shares' fingerprint of each later stage that has begun, if any has.
     stages: NotRequired[list[list[int | str]]]
+    # Only if it is not "frames".
+    shuffle: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,7 @@ class _Batches(ABC):
         min_cameras: int,
         max_tokens: int | None,
         raw: bool,
+        cache: str | None,
     ) -> None:
         if max_tokens is not None:
             limits.whole_number("max_tokens", max_tokens, 1, _MOST_TOKENS)
@@ -102,6 +110,7 @@ class _Batches(ABC):
             max_cameras,
             augment=part == "train",
             min_cameras=min_cameras,
+            fill=None if cache is None else checked_storage(cache),
         )
         self._require_memory()
         self._reader = Reader(mixture, bundle, part, self._images, raw=raw)
@@ -119,9 +128,7 @@ class _Batches(ABC):
     def shard(self, index: int, shards: int) -> Generator[Batch]:
         """Every `shards`-th of this rank's coming batches, from number `index`. Changes nothing."""
 
-    def _batches(
-        self, firsts: Iterable[int], seed: int, stop: int | None = None
-    ) -> Generator[Batch]:
+    def _batches(self, firsts: range, seed: int, stop: int | None = None) -> Generator[Batch]:
         """Yield a batch from each position in `firsts`. Only the last may reach `stop`."""
         order, reader, bundle, max_tokens = (
             self._order,
@@ -131,13 +138,23 @@ class _Batches(ABC):
         )
         sharding, sizes, history = self._sharding, self._sizes, self._mixture.config.n_obs_history
 
-        # It holds no reference to `self`, so a stream that is dropped stops its workers at once.
+        # These hold no reference to `self`, so a stream that is dropped stops its workers at once.
+        def rows_at(positions: Ints) -> tuple[Ints, Ints]:
+            datasets, numbers = _checked(order, positions, seed, sizes)
+            return datasets, reader.image_rows(datasets, numbers)
+
+        ahead = None
+        if isinstance(order, BlockOrder) and self.cameras:
+            ahead = ReadAhead(self._images, rows_at, firsts, sharding.batch_size)
+
         def make(run: list[int]) -> list[Batch]:
             positions = np.add.outer(run, np.arange(sharding.batch_size)).ravel()
             if stop is not None:
                 positions = positions[positions < stop]
             datasets, numbers = _checked(order, positions, seed, sizes)
-            samples = reader.read(datasets, numbers, positions, seed)
+            samples = reader.read(
+                datasets, numbers, positions, seed, ahead.take(run[0]) if ahead else {}
+            )
             whole = collate(samples, bundle, history, max_tokens)
             return list(split_batch(whole, sharding.batch_size, max_tokens))
 
@@ -213,6 +230,7 @@ class ValidationPass(_Batches):
         min_cameras: int = 0,
         max_tokens: int | None = None,
         raw: bool = False,
+        cache: str | None = None,
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
         counts = sizes = np.array([entry.val.frames for entry in mixture.entries], np.int64)
@@ -234,6 +252,7 @@ class ValidationPass(_Batches):
             min_cameras,
             max_tokens,
             raw,
+            cache,
         )
 
     @property
@@ -281,7 +300,10 @@ class Stream(_Batches):
     or padded or cut to `max_tokens`. `raw` gives the same samples with actions and state not
     normalized; tokens are unchanged.
     Like a file, a stream keeps its place: a second loop goes on where the first one stopped.
-    `order` replaces the shuffle of frames by the mixture's shares; see `Order`.
+
+    For video that is slow to decode: `cache` ("exact" or "jpeg") puts each clip into the frame
+    cache when it is first read, and `shuffle="blocks"` draws runs of frames, each decoded once.
+    `order` replaces the shuffle; see `Order`.
 
     >>> for batch in Stream(mixture, bundle, batch_size=64, workers=2):
     ...     batch["actions"].shape  # (64, chunk, bundle.action_dim); see `Batch`
@@ -306,12 +328,17 @@ class Stream(_Batches):
         min_cameras: int = 0,
         max_tokens: int | None = None,
         raw: bool = False,
+        cache: str | None = None,
+        shuffle: str = "frames",
         order: Order | None = None,
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
         self._seed = limits.whole_number("seed", seed, 0, limits.SEED)
         self._position = limits.whole_number("start", start, 0, limits.POSITION)
-        order = FrameOrder.of(mixture) if order is None else order
+        kind = _order_of(shuffle)
+        if order is not None and kind is not FrameOrder:
+            raise ConfigError("An order of your own replaces the shuffle. Give only one of them.")
+        order = kind.of(mixture) if order is None else order
         super().__init__(
             mixture,
             bundle,
@@ -323,6 +350,7 @@ class Stream(_Batches):
             min_cameras,
             max_tokens,
             raw,
+            cache,
         )
         # The batches under way, and the process whose threads make them.
         self._running: tuple[Generator[Batch], int] | None = None
@@ -331,6 +359,10 @@ class Stream(_Batches):
     def stride(self) -> int:
         """How far one batch moves `position`: the batch size times the world size."""
         return self._sharding.batch_size * self._sharding.world_size
+
+    @property
+    def shuffle(self) -> str:
+        return "blocks" if isinstance(self._order, BlockOrder) else "frames"
 
     @property
     def position(self) -> int:
@@ -360,7 +392,7 @@ class Stream(_Batches):
         first = (
             self._position + index * self.stride + self._sharding.rank * self._sharding.batch_size
         )
-        return self._batches(count(first, shards * self.stride), self._seed)
+        return self._batches(range(first, 2**63, shards * self.stride), self._seed)
 
     def state_dict(self) -> StreamState:
         """What resuming needs, as plain JSON values. It is the same on every rank."""
@@ -373,6 +405,8 @@ class Stream(_Batches):
         }
         if begun := self._stages_before(self._position):
             state["stages"] = begun
+        if self.shuffle != "frames":
+            state["shuffle"] = self.shuffle
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -383,6 +417,11 @@ class Stream(_Batches):
         if not isinstance(state, Mapping) or "version" not in state:
             raise _not_a_state()
         state = reader_of(state["version"], _STATE_READERS, "The stream's state")(state)
+        if (shuffle := state.get("shuffle", "frames")) != self.shuffle:
+            raise ConfigError(
+                f"This state is of a stream that shuffles {shuffle!s:.20}, not {self.shuffle}. "
+                f"Give that shuffle, or pass start={state['position']} to go on in the new order."
+            )
         fingerprints = [self._fingerprint()]
         if "contents" not in state:
             fingerprints.append(self._fingerprint(with_every_camera=True))
@@ -403,6 +442,11 @@ class Stream(_Batches):
         self._require_same_past(state.get("stages", []), position)
         self.position = position
         self._seed = seed
+
+    def watched(self) -> Iterator[Batch]:
+        """Its batches. If a loop waits long for them, rank 0 warns once, with a remedy."""
+        advice = partial(remedy, self._mixture, self._images, self._sharding.workers, self.shuffle)
+        return self if self._sharding.rank else Watched(self, advice)
 
     def close(self) -> None:
         """Stop the workers and free what they prepared. Reading again starts new ones."""
@@ -460,6 +504,14 @@ def _cameras(entry: Entry, every: bool) -> dict[int, str] | None:
         return None
     is_chosen = entry.config.cameras is not None or entry.config.mapped_cameras
     return dict(enumerate(entry.info.cameras)) if every and not is_chosen else entry.cameras
+
+
+def _order_of(shuffle: str) -> type[FrameOrder]:
+    if (kind := _SHUFFLES.get(str(shuffle).strip().lower())) is None:
+        raise ConfigError(
+            f"There is no shuffle {shuffle!r}. {nearest(str(shuffle), list(_SHUFFLES))}"
+        )
+    return kind
 
 
 def _only(order: SequentialOrder, names: list[str], name: str) -> SequentialOrder:

@@ -83,6 +83,7 @@ def validation_pass(
         workers=settings.workers,
         image_size=settings.frame_size,
         min_cameras=cameras,
+        cache=settings.cache,
     )
 
 

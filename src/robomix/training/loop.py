@@ -1,6 +1,7 @@
 """The training loop: steps, logs, validations and checkpoints."""
 
 import math
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
@@ -18,6 +19,7 @@ from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture import Mixture
 from robomix.policy import Batch
 from robomix.report import write_report
+from robomix.storage import atomic
 from robomix.stream import Stream
 from robomix.training.checkpoints import BUNDLE, Best, CheckpointRecord, Sums
 from robomix.training.distributed import Ranks, StopSignals
@@ -80,6 +82,8 @@ class Trainer:
             settings.val_samples,
             self.record.cameras,
         )
+        self._batches = self.stream.watched()
+        self._has_saved_bundle = False
         self._log = RunLog(self.folder.path, self.on_log)
         self._signals = StopSignals()
         # This rank's sums since the last row. A checkpoint's cover all ranks, so one takes them.
@@ -156,7 +160,7 @@ class Trainer:
         """Take the next step, unless a rank finds a reason to stop while it waits for batches."""
         started, position = time.perf_counter(), self.stream.position
         count = self.accelerator.gradient_accumulation_steps
-        batches = list(self._readable(islice(self.stream, count)))
+        batches = list(self._readable(islice(self._batches, count)))
         waited = time.perf_counter() - started
         self._agree_on_stopping()
         if self._stop:
@@ -254,8 +258,13 @@ class Trainer:
             best=record.best is not None and record.best.step == record.step,
             keep=self._settings.keep_checkpoints,
         ) as folder:
-            self.bundle.save(folder / BUNDLE)
+            # With thousands of heads, the bundle takes longer to write than a small policy.
+            if self._has_saved_bundle and (last := self.folder.last):
+                shutil.copytree(last / BUNDLE, folder / BUNDLE, copy_function=atomic.link)
+            else:
+                self.bundle.save(folder / BUNDLE)
             self.state.save(folder)
+        self._has_saved_bundle = True
 
     def _write_report(self) -> None:
         run = self.folder.path

@@ -91,6 +91,8 @@ def train(
             image_size=chosen.frame_size,
             # The policy still serves its ancestors' robots, with all of their cameras.
             min_cameras=earlier.cameras if earlier else 0,
+            cache=chosen.cache,
+            shuffle=chosen.shuffle,
         )
         stack.enter_context(stream)
         ranks.on_main(stream.require_videos)

@@ -197,7 +197,7 @@ class RunFolder:
             current, alias = _resolve(self._root, which), self._root / which
             if current and _record_bytes(current) != _record_bytes(alias):
                 with _scratch(self._root) as scratch:
-                    shutil.copytree(current, scratch, copy_function=_link, dirs_exist_ok=True)
+                    shutil.copytree(current, scratch, copy_function=atomic.link, dirs_exist_ok=True)
                     _replace(alias, scratch)
         _remove(self._root / _RELEASED_COMMIT)
 
@@ -291,14 +291,6 @@ def _set_aside(folder: Path) -> Iterator[None]:
     yield
     # NFS keeps a file that is still open. The next call of `_prune` tries again.
     shutil.rmtree(aside, ignore_errors=True)
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # exFAT and mounted object stores have no hard links.
-        shutil.copyfile(source, target)
-        _flush_file(Path(target))
 
 
 def _flush(folder: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from robomix import limits
-from robomix.config import Number, Section, parse, read_document
+from robomix.config import Folded, Number, Section, parse, read_document
 from robomix.errors import ConfigError
 
 _Steps = Annotated[int, Field(ge=1, le=10**9), Number]
@@ -19,7 +19,7 @@ _Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str
 _FREE_ON_RESUME = {
     "steps", "max_minutes", "accumulation", "workers", "device", "mixed_precision",
     "log_every", "val_every", "checkpoint_every", "keep_checkpoints", "trackers", "project",
-    "allow_partial",
+    "allow_partial", "cache",
 }  # fmt: skip
 _FILLED_IN = ("chunk_size", "seed", "image_size")
 
@@ -63,6 +63,9 @@ class TrainSettings(Section):
     image_size: Annotated[list[_Pixels], Field(min_length=2, max_length=2)] | None = None
     # Stream workers per process.
     workers: Annotated[int, Field(ge=0, le=256), Number] = 1
+    # As the stream's arguments of these names.
+    shuffle: Annotated[Literal["frames", "blocks"], Folded] = "frames"
+    cache: Annotated[Literal["exact", "jpeg"], Folded] | None = None
     device: Literal["auto", "cpu"] = "auto"
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
     log_every: _Steps = 10

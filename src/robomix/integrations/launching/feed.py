@@ -7,6 +7,7 @@ Nothing here knows a trainer or imports PyTorch.
 """
 
 import logging
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -48,6 +49,8 @@ class Request:
     bundle: str | PathLike[str] | Bundle | None = None
     image_size: int | Size | None = None
     val_samples: int | None = None
+    shuffle: str | None = None
+    cache: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,14 +113,14 @@ class Feed:
     def __init__(
         self, request: Request, needs: Needs, output_dir: Path, checkpoint: Path | None = None
     ) -> None:
-        self.folder, self._val_samples = output_dir / FOLDER, request.val_samples
+        self.folder, self._request = output_dir / FOLDER, request
         saved = read_checkpoint(checkpoint) if checkpoint else None
         self._record = saved.record if saved else None
         self.step = self._record.step if self._record else 0
         self.saved_image_size = self._record.image_size if self._record else None
         bundle = _given_bundle(request, saved.bundle if saved else None)
         self.mixture = _open(request, needs, bundle)
-        self.bundle = self._keep_bundle(bundle, needs).for_training(self.mixture)
+        self.bundle = self._keep_bundle(bundle, needs)
         _warn_about_bundle(self.bundle, needs)
 
     @property
@@ -143,12 +146,18 @@ class Feed:
         """
         self._image_size, self._is_main = image_size, rank == 0
         options |= {"rank": rank, "world_size": world_size, "workers": workers}
-        options |= {"batch_size": batch_size, "image_size": image_size}
-        self.stream = Stream(self.mixture, self.bundle, seed=seed, **options)
+        options |= {
+            "batch_size": batch_size,
+            "image_size": image_size,
+            "cache": self._request.cache,
+        }
+        saved = self._record.stream if self._record else {}
+        shuffle = self._request.shuffle or saved.get("shuffle", "frames")
+        self.stream = Stream(self.mixture, self.bundle, seed=seed, shuffle=shuffle, **options)
         if self._record:
             self.stream.load_state_dict(self._record.stream)
         self.stream.require_videos()
-        options["max_per_dataset"] = self._val_samples or max_per_dataset
+        options["max_per_dataset"] = self._request.val_samples or max_per_dataset
         self._held_out = ValidationPass(self.mixture, self.bundle, **options)
         if not self._held_out.samples:
             warn("The mixture holds out no episode, so nothing is validated (val_split_ratio).")
@@ -199,7 +208,9 @@ class Feed:
         A trainer that fetches ahead gives the `position` of the first sample that it has not used.
         """
         state = {**self.stream.state_dict(), **({} if position is None else {"position": position})}
-        self.bundle.save(checkpoint / FOLDER / "bundle")
+        # A resumed run writes some checkpoints again.
+        shutil.rmtree(own := checkpoint / FOLDER / "bundle", ignore_errors=True)
+        shutil.copytree(self.folder / "bundle", own, copy_function=atomic.link)
         record = Record(step=step, image_size=self._image_size, stream=state)
         atomic.write_json(checkpoint / FOLDER / _RECORD, record.model_dump())
 
@@ -227,8 +238,8 @@ class Feed:
         with FileLock(self.folder / ".lock"):
             kept = Bundle.load(folder) if is_bundle(folder) else None
             bundle = given or (kept if kept and _serves(kept, self.mixture, needs) else None)
-            bundle = bundle or _fit(self.mixture, needs)
-            if kept is None or kept.fingerprint != bundle.fingerprint:
+            bundle = (bundle or _fit(self.mixture, needs)).for_training(self.mixture)
+            if kept is None or _as_trained(kept) != _as_trained(bundle):
                 bundle.save(folder)
         return bundle
 
@@ -294,6 +305,10 @@ def _serves(bundle: Bundle, mixture: Mixture, needs: Needs) -> bool:
     """Whether a bundle in the run's folder is this run's, and not one of a start that failed."""
     is_alike = needs.normalization in (None, bundle.manifest.settings.normalization)
     return is_alike and bundle.manifest.mixture_fingerprint == mixture.fingerprint
+
+
+def _as_trained(bundle: Bundle) -> object:
+    return bundle.fingerprint, {name: d.cameras for name, d in bundle.manifest.datasets.items()}
 
 
 def _warn_about_bundle(bundle: Bundle, needs: Needs) -> None:

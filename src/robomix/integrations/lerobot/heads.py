@@ -1,7 +1,6 @@
 """From a checkpoint of `lerobot-train` to a folder for each robot, which LeRobot alone loads."""
 
 import copy
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from robomix.integrations.lerobot.padding import slicer
 from robomix.integrations.lerobot.processors import adapted, features_of
 from robomix.integrations.lerobot.robots import Robot, read_network, read_robots
 from robomix.media import Size
+from robomix.storage import atomic
 
 _WEIGHTS = "model.safetensors"
 
@@ -52,7 +52,7 @@ class Trained(NamedTuple):
             # A resumed run writes its checkpoints again, and the old files here are links.
             shutil.rmtree(target, ignore_errors=True)
             others = shutil.ignore_patterns("*config.json", "policy_p*processor*", "*tokenizer")
-            shutil.copytree(source, target, ignore=others, copy_function=_link)
+            shutil.copytree(source, target, ignore=others, copy_function=atomic.link)
             if (adapter := source / "adapter_config.json").is_file():
                 shutil.copy(adapter, target)
             if cut := slicer(self.config, robot, self.network):
@@ -76,11 +76,3 @@ def _model_folder(checkpoint: Path) -> Path:
     """The averaged weights where the run has them, as LeRobot itself publishes those."""
     averaged = checkpoint / "pretrained_model_ema"
     return averaged if averaged.is_dir() else checkpoint / "pretrained_model"
-
-
-def _link(source: str, target: str) -> None:
-    """Weights of gigabytes take no room again. Unlike a symbolic link, this survives a copy."""
-    try:
-        os.link(source, target)
-    except OSError:  # Mounted buckets have no links.
-        shutil.copy(source, target)

@@ -179,7 +179,7 @@ class _Run:
             image_size=self._image_size,
             max_per_dataset=most if cfg.max_eval_samples > 0 else None,
         )
-        return map(self._wrapped, self._hooks.enter_context(stream))
+        return map(self._wrapped, self._hooks.enter_context(stream).watched())
 
     def update_policy(self, call: Call, policy: Any, accelerator: Any) -> Any:
         self._hooks.require_called("cycle")

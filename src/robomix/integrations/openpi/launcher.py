@@ -84,7 +84,7 @@ class _Run:
         return configs.DataConfig()
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return map(self._inputs, self._stream)
+        return map(self._inputs, self._stream.watched())
 
     def _open(self, config: Any, resumed: int | None, rank: int, world_size: int) -> None:
         if config.batch_size % world_size:

@@ -129,7 +129,7 @@ class _Run:
             max_cameras=cfg.num_cams,
             raw=True,
         )
-        return map(self._converted, self._hooks.enter_context(stream))
+        return map(self._converted, self._hooks.enter_context(stream).watched())
 
     def update_policy(self, call: Call, policy: Any, accelerator: Any) -> Any:
         self._hooks.require_called("cycle")

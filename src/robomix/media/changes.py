@@ -1,0 +1,295 @@
+"""The changes of augmentation, made in place to pictures that lie in a batch.
+
+Each means what it does in Pillow, down to the rounding to a byte after every step. But a run of
+colour changes is one pass over the picture, and a run of turns, shifts and crops one resampling.
+
+A picture is given as `(canvas, top, left, height, width)`, where the canvas has one row of bytes
+for each row of pixels. Its rows are then contiguous, which lets the loops use vector instructions.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy import float32, int32
+from numpy.typing import NDArray
+
+from robomix.kernels import kernel
+
+# A crop is four steps in a row: its area, the log of its ratio, and its place across and down.
+BRIGHTNESS, CONTRAST, SATURATION, HUE, SHARPNESS, TURN, SHIFT_ACROSS, SHIFT_DOWN, CROP = range(9)
+CROP_DETAIL = CROP + 1
+
+_Bytes = NDArray[np.uint8]
+_Ints = NDArray[np.int64]
+_Floats = NDArray[np.float64]
+_Plane = NDArray[np.float32]
+_Picture = tuple[_Bytes, int, int, int, int]
+
+# The pixels whose colours change together stay in the fastest cache.
+_STRIP = 1024
+# The bits of a position between two pixels.
+_FRACTION = 11
+
+# These flags allow vector minima, and leave every result as it is on any processor.
+_pixel_kernel = partial(kernel, error_model="numpy", fastmath={"nnan", "ninf", "nsz"})
+
+
+@kernel
+def change_pictures(canvases: _Bytes, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
+    """Change some pictures among `canvases` of `(count, height, 3 * width)`.
+
+    A row of `boxes` is a canvas's number, then its picture's top, left, height and width. That row
+    of `kinds` has its steps, filled up with -1, and that of `amounts` their amounts.
+    """
+    for number, box in enumerate(boxes):
+        picture = canvases[box[0]], box[1], box[2], box[3], box[4]
+        own, first = kinds[number], 0
+        while first < len(own) and own[first] >= 0:
+            stop = _end_of_pass(own, first)
+            if own[first] < SHARPNESS:
+                _recolour(picture, own[first:stop], amounts[number, first:stop])
+            elif own[first] == SHARPNESS:
+                _sharpen(picture, float32(amounts[number, first]))
+            else:
+                _warp(picture, _inverses(own[first:stop], amounts[number, first:stop], picture))
+            first = stop
+
+
+@kernel
+def _end_of_pass(kinds: _Ints, first: int) -> int:
+    """Contrast needs the mean of all that came before it. A turn blurs the edges that an earlier
+    turn or shift has cut, so it joins only a crop."""
+    for step in range(first + 1, len(kinds)):
+        kind = kinds[step]
+        if kinds[first] < SHARPNESS:
+            joins = 0 <= kind < SHARPNESS and kind != CONTRAST
+        else:
+            is_late_turn = kind == TURN and kinds[first:step].min() < CROP
+            joins = kinds[first] > SHARPNESS and kind > SHARPNESS and not is_late_turn
+        if not joins:
+            return step
+    return len(kinds)
+
+
+@_pixel_kernel(inline="always")
+def _row(picture: _Picture, y: int) -> _Bytes:
+    canvas, top, left, _, width = picture
+    return canvas[top + y][3 * left : 3 * (left + width)]
+
+
+@_pixel_kernel(inline="always")
+def _blend(base: np.float32, value: np.float32, factor: np.float32) -> np.float32:
+    return np.floor(min(max(base + factor * (value - base), float32(0)), float32(255)))
+
+
+@_pixel_kernel(inline="always")
+def _grey(red: np.float32, green: np.float32, blue: np.float32) -> np.float32:
+    # Whole numbers below 2 ** 24, so exact.
+    total = red * float32(19595) + green * float32(38470) + blue * float32(7471) + float32(32768)
+    return np.floor(total * float32(2**-16))
+
+
+@_pixel_kernel
+def _recolour(picture: _Picture, kinds: _Ints, amounts: _Floats) -> None:
+    height, width = picture[3:]
+    rows = max(1, _STRIP // width)
+    count = rows * width
+    planes = np.zeros(3 * count, float32)
+    red, green, blue = planes[:count], planes[count : 2 * count], planes[2 * count :]
+    mean = _mean_grey(picture) if kinds[0] == CONTRAST else float32(0)
+    for top in range(0, height, rows):
+        for y in range(min(rows, height - top)):
+            at = y * width
+            _split(_row(picture, top + y), red[at:], green[at:], blue[at:])
+        for step, kind in enumerate(kinds):
+            if kind == SATURATION:
+                _saturate(red, green, blue, float32(amounts[step]))
+            elif kind == HUE:
+                _turn_hue(red, green, blue, float32(np.rint(amounts[step] * 256) % 256))
+            else:
+                base, factor = mean if kind == CONTRAST else float32(0), float32(amounts[step])
+                for x in range(len(planes)):
+                    planes[x] = _blend(base, planes[x], factor)
+        for y in range(min(rows, height - top)):
+            at = y * width
+            _join(red[at:], green[at:], blue[at:], _row(picture, top + y))
+
+
+@_pixel_kernel
+def _split(row: _Bytes, red: _Plane, green: _Plane, blue: _Plane) -> None:
+    for x in range(len(row) // 3):
+        red[x], green[x], blue[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
+
+
+@_pixel_kernel
+def _join(red: _Plane, green: _Plane, blue: _Plane, row: _Bytes) -> None:
+    for x in range(len(row) // 3):
+        row[3 * x], row[3 * x + 1], row[3 * x + 2] = int32(red[x]), int32(green[x]), int32(blue[x])
+
+
+@_pixel_kernel
+def _mean_grey(picture: _Picture) -> np.float32:
+    height, width = picture[3:]
+    total = 0
+    for y in range(height):
+        row, own = _row(picture, y), int32(0)
+        for x in range(width):
+            grey = _grey(float32(row[3 * x]), float32(row[3 * x + 1]), float32(row[3 * x + 2]))
+            own = int32(own + int32(grey))
+        total += int(own)
+    return float32(int(total / (height * width) + 0.5))
+
+
+@_pixel_kernel
+def _saturate(red: _Plane, green: _Plane, blue: _Plane, factor: np.float32) -> None:
+    for x in range(len(red)):
+        r, g, b = red[x], green[x], blue[x]
+        grey = _grey(r, g, b)
+        red[x], green[x] = _blend(grey, r, factor), _blend(grey, g, factor)
+        blue[x] = _blend(grey, b, factor)
+
+
+@_pixel_kernel
+def _turn_hue(red: _Plane, green: _Plane, blue: _Plane, levels: np.float32) -> None:
+    """Through hue and saturation of 8 bits each."""
+    one, two = float32(1), float32(2)
+    for x in range(len(red)):
+        r, g, b = red[x], green[x], blue[x]
+        top = max(r, g, b)
+        chroma = top - min(r, g, b)
+        # The hue, in sixths of a turn, times the chroma.
+        sixths = b - r + two * chroma if g == top else r - g + two * two * chroma
+        sixths = g - b if r == top else sixths
+        sixths = sixths + float32(6) * chroma if sixths < 0 else sixths
+        hue = np.floor(sixths * float32(255 / 6) / max(chroma, one)) + levels
+        hue = (hue - float32(256) if hue > float32(255) else hue) * float32(6 / 255)
+        chroma = top * np.floor(chroma * float32(255) / max(top, one)) * float32(1 / 255)
+        # Each channel falls from the top by a trapezoid over the hue.
+        top += float32(0.5)
+        red[x] = np.floor(top - chroma * _within_one(two - abs(hue - float32(3))))
+        green[x] = np.floor(top - chroma * _within_one(abs(hue - two) - one))
+        blue[x] = np.floor(top - chroma * _within_one(abs(hue - two * two) - one))
+
+
+@_pixel_kernel(inline="always")
+def _within_one(value: np.float32) -> np.float32:
+    return min(max(value, float32(0)), float32(1))
+
+
+@_pixel_kernel
+def _sharpen(picture: _Picture, factor: np.float32) -> None:
+    """Away from a mean of nine pixels, in which the middle counts five times. The rim stays."""
+    height, width = picture[3:]
+    above, sums = _row(picture, 0).copy(), np.empty(3 * width, np.int16)
+    for y in range(1, height - 1):
+        row, below = _row(picture, y), _row(picture, y + 1)
+        for x in range(len(row)):
+            sums[x] = np.int16(above[x]) + np.int16(row[x]) + np.int16(below[x])
+            above[x] = row[x]
+        inner, middle, right = row[3:-3], sums[3:], sums[6:]
+        for x in range(len(inner)):
+            value, around = float32(inner[x]), float32(np.int16(sums[x] + middle[x] + right[x]))
+            smooth = np.floor((around + float32(4) * value + float32(6.5)) * float32(1 / 13))
+            inner[x] = int32(_blend(smooth, value, factor))
+
+
+@kernel
+def _inverses(kinds: _Ints, amounts: _Floats, picture: _Picture) -> _Floats:
+    """`(steps, 2, 3)`: from a place `(x, y, 1)` of the result to its place before the last step,
+    before the last but one, and so on. Pixel 0 reaches from 0 to 1."""
+    height, width = picture[3:]
+    maps = np.zeros((len(kinds) + 1, 2, 3))
+    maps[0, 0, 0] = maps[0, 1, 1] = 1
+    for done, step in enumerate(range(len(kinds) - 1, -1, -1)):
+        kind, amount = kinds[step], amounts[step]
+        xx, xy, x0, yx, yy, y0 = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
+        if kind == TURN:
+            xx = yy = math.cos(math.radians(amount))
+            xy, yx = math.sin(math.radians(amount)), -math.sin(math.radians(amount))
+            x0, y0 = (width - xx * width - xy * height) / 2, (height - yx * width - yy * height) / 2
+        elif kind == SHIFT_ACROSS:
+            x0 = -np.rint(min(max(amount, -1), 1) * width)
+        elif kind == SHIFT_DOWN:
+            y0 = -np.rint(min(max(amount, -1), 1) * height)
+        elif kind == CROP:
+            ratio = math.exp(amounts[step + 1])
+            xx, yy = min(math.sqrt(amount * ratio), 1), min(math.sqrt(amount / ratio), 1)
+            x0, y0 = amounts[step + 2] * (1 - xx) * width, amounts[step + 3] * (1 - yy) * height
+        for column in range(3):
+            x, y = maps[done, 0, column], maps[done, 1, column]
+            maps[done + 1, 0, column] = xx * x + xy * y + x0 * (column == 2)
+            maps[done + 1, 1, column] = yx * x + yy * y + y0 * (column == 2)
+    return maps[1:]
+
+
+@_pixel_kernel
+def _warp(picture: _Picture, maps: _Floats) -> None:
+    """Bilinear, by the last of `maps`. What any of them takes out of the picture becomes black."""
+    height, width = picture[3:]
+    # Each pixel as one word, with the rim repeated around them.
+    words = np.empty((height + 2, width + 2), int32)
+    for y in range(height + 2):
+        row, line = _row(picture, min(max(y - 1, 0), height - 1)), words[y][1:]
+        for x in range(width):
+            line[x] = row[3 * x] | row[3 * x + 1] << 8 | row[3 * x + 2] << 16
+        words[y, 0], words[y, -1] = words[y, 1], words[y, -2]
+    corners = np.empty((6, width), int32)
+    for y in range(height):
+        row, (first, stop) = _row(picture, y), _inside(maps, y + 0.5, height, width)
+        row[: 3 * first] = row[3 * stop :] = 0
+        _gather(words, maps[-1], first + 0.5, y + 0.5, stop - first, corners)
+        _interpolate(corners, row[3 * first : 3 * stop])
+
+
+@_pixel_kernel
+def _inside(maps: _Floats, y: float, height: int, width: int) -> tuple[int, int]:
+    """The first pixel of a row that all `maps` keep inside the picture, and the one after them."""
+    low, high = 0.0, float(width)
+    for step, axis in np.ndindex(len(maps), 2):
+        slope, start = maps[step, axis, 0], maps[step, axis, 1] * y + maps[step, axis, 2]
+        side = height if axis else width
+        if abs(slope) > 1e-9:
+            enters, leaves = -start / slope, (side - start) / slope
+            low, high = max(low, min(enters, leaves)), min(high, max(enters, leaves))
+        elif not 0 <= start < side:
+            return 0, 0
+    return (math.ceil(low - 0.5), math.ceil(high - 0.5)) if low < high else (0, 0)
+
+
+@_pixel_kernel
+def _gather(
+    words: NDArray[np.int32], to: _Floats, x: float, y: float, count: int, found: NDArray[np.int32]
+) -> None:
+    """For `count` pixels from `(x, y)` on: the four words around each, and its place in them."""
+    # Half a pixel for its middle, less a whole one for the rim.
+    x0, y0 = (
+        to[0, 0] * x + to[0, 1] * y + to[0, 2] + 0.5,
+        to[1, 0] * x + to[1, 1] * y + to[1, 2] + 0.5,
+    )
+    across, down = int(x0 * 2**32) + 2**20, int(y0 * 2**32) + 2**20
+    right, lower = int(to[0, 0] * 2**32), int(to[1, 0] * 2**32)
+    flat, stride = words.ravel(), np.uint64(words.shape[1])
+    for n in range(count):
+        at, one = np.uint64(down >> 32) * stride + np.uint64(across >> 32), np.uint64(1)
+        found[0, n], found[1, n] = flat[at], flat[at + one]
+        found[2, n], found[3, n] = flat[at + stride], flat[at + stride + one]
+        found[4, n] = (across & 2**32 - 1) >> 32 - _FRACTION
+        found[5, n] = (down & 2**32 - 1) >> 32 - _FRACTION
+        across, down = across + right, down + lower
+
+
+@_pixel_kernel
+def _interpolate(found: NDArray[np.int32], row: _Bytes) -> None:
+    a, b, c, d, across, down = found[0], found[1], found[2], found[3], found[4], found[5]
+    for x in range(len(row) // 3):
+        for channel in range(3):
+            shift = 8 * channel
+            upper = _between(a[x] >> shift & 255, b[x] >> shift & 255, across[x])
+            lower = _between(c[x] >> shift & 255, d[x] >> shift & 255, across[x])
+            row[3 * x + channel] = _between(upper, lower, down[x]) >> 2 * _FRACTION
+
+
+@_pixel_kernel(inline="always")
+def _between(first: np.int32, second: np.int32, fraction: np.int32) -> np.int32:
+    return int32((first << _FRACTION) + (second - first) * fraction)

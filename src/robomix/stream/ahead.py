@@ -1,0 +1,124 @@
+"""Decoding ahead: all that a rank needs of a clip within a window of positions, in one go.
+
+Each batch also decodes its part of the next window. The work per batch is then even, and as a
+window's frames are used and freed, the next one's take their room.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from robomix import limits
+from robomix.errors import RobomixError
+from robomix.stream.cameras import Decoded, ImageReader, Stretch
+from robomix.stream.order import WINDOW
+from robomix.transforms import Ints
+
+_MOST_BYTES = 4 * 2**30
+_MOST_OF_MEMORY = 1 / 8
+
+
+@dataclass
+class _Task:
+    stretch: Stretch
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    is_done: bool = False
+
+
+@dataclass
+class _Window:
+    """The batches that start within it, each under its first position."""
+
+    tasks: list[_Task]
+    # For each batch that is still to come: the tasks that it needs, and the frames from them.
+    needs: dict[int, list[_Task]]
+    frames: dict[int, Decoded]
+    firsts: range
+
+
+class ReadAhead:
+    """For the batches of `size` that start at `firsts`. Threads may take them in any order.
+
+    `rows_at` gives the entry at each position, and `(positions, history)` rows of its images. A
+    window whose frames could exceed the memory allowed is read in halves, or quarters, and so on.
+    """
+
+    def __init__(
+        self,
+        images: ImageReader,
+        rows_at: Callable[[Ints], tuple[Ints, Ints]],
+        firsts: range,
+        size: int,
+    ) -> None:
+        self._images, self._rows_at, self._firsts, self._size = images, rows_at, firsts, size
+        allowed = min(_MOST_BYTES, limits.memory() * _MOST_OF_MEMORY)
+        position_bytes = images.slots * 3 * images.size[0] * images.size[1] * size / firsts.step
+        self._span = WINDOW
+        while self._span > 1 and self._span * position_bytes > allowed:
+            self._span //= 2
+        self._windows: dict[int, _Window] = {}
+        self._lock = threading.Lock()
+
+    def take(self, first: int) -> Decoded:
+        """The frames of the batch at `first`, but for any that could not be read."""
+        with self._lock:
+            window = self._window(first)
+            coming = self._window(window.firsts[-1] + self._firsts.step)
+        tasks = window.needs[first]
+        # What another thread is at work on is left for last.
+        for waits in (False, True):
+            for task in tasks:
+                self._do(task, window, waits)
+        with self._lock:
+            del window.needs[first]
+            if not window.needs:
+                del self._windows[window.firsts.start]
+        turn, count = window.firsts.index(first), len(window.firsts)
+        for task in coming.tasks[turn::count]:
+            self._do(task, coming, waits=False)
+        return window.frames.pop(first)
+
+    def _window(self, first: int) -> _Window:
+        start, step = first - first % self._span, self._firsts.step
+        firsts = range(
+            max(start + (first - start) % step, self._firsts.start), start + self._span, step
+        )
+        if firsts.start not in self._windows:
+            positions = np.add.outer(firsts, np.arange(self._size)).ravel()
+            tasks = [
+                _Task(stretch) for stretch in self._images.stretches(*self._rows_at(positions))
+            ]
+            needs: dict[int, list[_Task]] = {first: [] for first in firsts}
+            for task in tasks:
+                samples = (
+                    sample for places in task.stretch.places.values() for sample, _ in places
+                )
+                for batch in {sample // self._size for sample in samples}:
+                    needs[firsts[batch]].append(task)
+            frames: dict[int, Decoded] = {first: {} for first in firsts}
+            self._windows[firsts.start] = _Window(tasks, needs, frames, firsts)
+        return self._windows[firsts.start]
+
+    def _do(self, task: _Task, window: _Window, waits: bool) -> None:
+        if task.is_done or not task.lock.acquire(waits):
+            return
+        try:
+            # A fault is raised by the batch that needs that frame, when it asks for it again.
+            with suppress(RobomixError):
+                self._deal(task, window)
+        finally:
+            task.is_done = True
+            task.lock.release()
+
+    def _deal(self, task: _Task, window: _Window) -> None:
+        if task.is_done:
+            return
+        dataset, slot, places = task.stretch
+        # All at once, since a reader says only at its end that the file has changed.
+        images = list(self._images.frames(dataset, slot, list(places)))
+        for (row, own), image in zip(places.items(), images, strict=True):
+            for sample, _ in own:
+                window.frames[window.firsts[sample // self._size]][dataset, slot, row] = image

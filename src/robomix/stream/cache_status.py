@@ -1,0 +1,95 @@
+"""The frame cache as a whole: what it holds, its limit, and pruning it."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from robomix.errors import ConfigError
+from robomix.media import CachedFile, CacheSpace, storage_in
+from robomix.storage import cache_dir, writing_cache
+from robomix.stream.caching import CacheBuild, Coverage
+
+_OUT_OF_DATE = "out of date"
+
+
+class CachePart(TypedDict):
+    image_size: str
+    # "exact", "jpeg", or "out of date" for what `prune_cache` removes.
+    storage: str
+    clips: int
+    bytes: int
+    # In seconds since 1970.
+    last_used: float
+
+
+class CacheStatus(TypedDict):
+    """What `robomix cache --status --json` prints."""
+
+    folder: str
+    bytes: int
+    limit: int | None
+    free_bytes: int
+    parts: list[CachePart]
+    # Of a mixture, at one image size.
+    datasets: list[Coverage]
+
+
+def cache_status(build: CacheBuild | None = None) -> CacheStatus:
+    space, grouped = CacheSpace(cache_dir()), defaultdict(list)
+    for file in space.files():
+        with suppress(FileNotFoundError):
+            grouped[file.path.parents[1].name, _kind(file)].append(file)
+    parts = [
+        CachePart(
+            image_size=size,
+            storage=storage,
+            clips=len(files),
+            bytes=sum(file.size for file in files),
+            last_used=max(files).used,
+        )
+        for (size, storage), files in sorted(grouped.items())
+    ]
+    return CacheStatus(
+        folder=str(space.folder),
+        bytes=sum(part["bytes"] for part in parts),
+        limit=space.limit,
+        free_bytes=space.free_bytes(),
+        parts=parts,
+        datasets=build.coverage() if build else [],
+    )
+
+
+def set_limit(text: str) -> None:
+    """From a size such as "200GB" or "1.5 TiB", or "none"."""
+    size = None
+    if text.strip().lower() != "none":
+        # A bare number is more likely a forgotten unit than so few bytes.
+        with suppress(ValidationError):
+            size = (
+                TypeAdapter(ByteSize).validate_python(text) if text.strip()[-1:] in "bB" else None
+            )
+        if size is None or "," in text:
+            raise ConfigError(f"--limit must look like 200GB or 1.5TB, or be none, not {text!r}.")
+    with writing_cache():
+        CacheSpace(cache_dir()).set_limit(size and int(size))
+
+
+def prune_cache(*, out_of_date: bool) -> tuple[int, int]:
+    """Remove what is over the limit, and maybe what no stream can use. Returns clips and bytes."""
+    space, removed = CacheSpace(cache_dir()), []
+    with writing_cache():
+        space.sweep()
+        for file in space.files() if out_of_date else ():
+            with suppress(FileNotFoundError):
+                if _kind(file) == _OUT_OF_DATE:
+                    file.remove()
+                    removed.append(file)
+        if (limit := space.limit) is not None:
+            removed += space.shrink(limit)[0]
+    return len(removed), sum(file.size for file in removed)
+
+
+def _kind(file: CachedFile) -> str:
+    return _OUT_OF_DATE if file.is_orphan else storage_in(file.path) or _OUT_OF_DATE
