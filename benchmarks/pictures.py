@@ -81,7 +81,9 @@ class Bench:
 
     @cached_property
     def short(self) -> Path:
-        return _cut_into_episodes(self.merged("short", DROID, 8), 19)
+        # The episodes of one entry share their files.
+        eight = {"root": self.merged("eight", DROID, 8)}
+        return _cut_into_episodes(self.merged("short", eight, 1), 19)
 
     @cached_property
     def _released(self) -> dict[str, str]:
@@ -152,7 +154,7 @@ def memory(bench: Bench) -> list[Row]:
 def layouts(bench: Bench) -> list[Row]:
     """Two faults of other loaders: slow shared videos, and slow chunks."""
     apart = bench.merged("apart", DOBOT, 5, format="v2.1")
-    together = bench.merged("together", DOBOT, 5)
+    together = bench.merged("together", {"root": apart}, 1)
     [own], [shared] = bench.rate(apart), bench.rate(together)
     [single] = bench.rate(together, chunk_size=1)
     return [
@@ -188,7 +190,7 @@ def _scaling(work: str, one, two) -> Row:
 
 def _cut_into_episodes(root: Path, length: int) -> Path:
     """Describe a v3.0 dataset of one data file and one video as episodes of `length` frames."""
-    [rows], [listed] = root.glob("data/*/*.parquet"), root.glob("meta/episodes/*/*.parquet")
+    [rows], [listed] = root.glob("data/*/*"), root.glob("meta/episodes/*/*")
     info, table = json.loads((root / "meta/info.json").read_text()), pq.read_table(rows)
     episodes, frames = np.divmod(np.arange(len(table)), length)
     changed = {"episode_index": episodes, "frame_index": frames, "timestamp": frames / info["fps"]}

@@ -71,10 +71,11 @@ def by_kernel(pixels, names, key, count=3, random_order=False):
     tfs = {name: dict(zip(("type", "kwargs"), TRANSFORMS[name], strict=True)) for name in names}
     settings = {"tfs": tfs, "max_num_transforms": count, "random_order": random_order}
     height, width, _ = pixels.shape
-    canvases = np.full((2, height + 3, width + 5, 3), 7, np.uint8)
-    picture = canvases[1, 1 : 1 + height, 2 : 2 + width]
+    left = key[0] % 3
+    canvases = np.full((2, height + 3, width + 2 * left, 3), 7, np.uint8)
+    picture = canvases[1, 1 : 1 + height, left : left + width]
     picture[:] = pixels
-    boxes, keys = np.array([[1, 1, 2, height, width]]), np.array(key[:1], np.uint64)
+    boxes, keys = np.array([[1, 1, left, height, width]]), np.array(key[:1], np.uint64)
     Augmentation(settings, "arm").apply(canvases, boxes, keys, key[1])
     result, picture[:] = picture.copy(), 7
     assert (canvases == 7).all()

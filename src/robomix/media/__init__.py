@@ -17,7 +17,15 @@ from robomix.media.clips import (
     read_pass,
     recorded_size,
 )
-from robomix.media.frame_cache import STORAGES, FrameCache, Storage, encode, file_bytes, storage_in
+from robomix.media.frame_cache import (
+    STORAGES,
+    CachedClip,
+    FrameCache,
+    Storage,
+    encode,
+    file_bytes,
+    storage_in,
+)
 from robomix.media.images import Cells, letterbox, load_image, parquet_cells
 from robomix.media.resize import Pixels, Size, centre, centred, fitted_size
 from robomix.media.video import pixel_format, read_frames, video_index
@@ -37,6 +45,7 @@ __all__ = [
     "STORAGES",
     "Augmentation",
     "CacheSpace",
+    "CachedClip",
     "CachedFile",
     "Canvases",
     "Cells",

@@ -90,55 +90,58 @@ def _grey(red: np.float32, green: np.float32, blue: np.float32) -> np.float32:
     return np.floor(total * float32(2**-16))
 
 
+@_pixel_kernel(inline="always")
+def _lines(picture: _Picture) -> tuple[_Bytes, int, int, int, int]:
+    """The canvas's bytes; and the start, count, stride and length of the picture's unbroken runs.
+
+    Rows are joined where they can be, since the end of every loop runs without vectors.
+    """
+    canvas, top, left, height, width = picture
+    stride = canvas.shape[1]
+    count, length = (1, height * stride) if 3 * width == stride else (height, 3 * width)
+    return canvas.ravel(), top * stride + 3 * left, count, stride, length
+
+
 @_pixel_kernel
 def _recolour(picture: _Picture, kinds: _Ints, amounts: _Floats) -> None:
-    height, width = picture[3:]
-    rows = max(1, _STRIP // width)
-    count = rows * width
-    planes = np.zeros(3 * count, float32)
-    red, green, blue = planes[:count], planes[count : 2 * count], planes[2 * count :]
+    flat, start, count, stride, length = _lines(picture)
+    size = min(_STRIP, length // 3)
+    planes = np.zeros(3 * size, float32)
+    red, green, blue = planes[:size], planes[size : 2 * size], planes[2 * size :]
     mean = _mean_grey(picture) if kinds[0] == CONTRAST else float32(0)
-    for top in range(0, height, rows):
-        for y in range(min(rows, height - top)):
-            at = y * width
-            _split(_row(picture, top + y), red[at:], green[at:], blue[at:])
-        for step, kind in enumerate(kinds):
-            if kind == SATURATION:
-                _saturate(red, green, blue, float32(amounts[step]))
-            elif kind == HUE:
-                _turn_hue(red, green, blue, float32(np.rint(amounts[step] * 256) % 256))
-            else:
-                base, factor = mean if kind == CONTRAST else float32(0), float32(amounts[step])
-                for x in range(len(planes)):
-                    planes[x] = _blend(base, planes[x], factor)
-        for y in range(min(rows, height - top)):
-            at = y * width
-            _join(red[at:], green[at:], blue[at:], _row(picture, top + y))
-
-
-@_pixel_kernel
-def _split(row: _Bytes, red: _Plane, green: _Plane, blue: _Plane) -> None:
-    for x in range(len(row) // 3):
-        red[x], green[x], blue[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
-
-
-@_pixel_kernel
-def _join(red: _Plane, green: _Plane, blue: _Plane, row: _Bytes) -> None:
-    for x in range(len(row) // 3):
-        row[3 * x], row[3 * x + 1], row[3 * x + 2] = int32(red[x]), int32(green[x]), int32(blue[x])
+    for line in range(start, start + count * stride, stride):
+        for at in range(line, line + length, 3 * size):
+            strip = flat[at : min(at + 3 * size, line + length)]
+            for x in range(len(strip) // 3):
+                red[x], green[x], blue[x] = strip[3 * x], strip[3 * x + 1], strip[3 * x + 2]
+            for step, kind in enumerate(kinds):
+                factor = float32(amounts[step])
+                if kind == SATURATION:
+                    _saturate(red, green, blue, factor)
+                elif kind == HUE:
+                    _turn_hue(red, green, blue, float32(np.rint(amounts[step] * 256) % 256))
+                else:
+                    _scale(planes, mean if kind == CONTRAST else float32(0), factor)
+            for x in range(len(strip) // 3):
+                strip[3 * x], strip[3 * x + 1] = int32(red[x]), int32(green[x])
+                strip[3 * x + 2] = int32(blue[x])
 
 
 @_pixel_kernel
 def _mean_grey(picture: _Picture) -> np.float32:
-    height, width = picture[3:]
-    total = 0
-    for y in range(height):
-        row, own = _row(picture, y), int32(0)
-        for x in range(width):
-            grey = _grey(float32(row[3 * x]), float32(row[3 * x + 1]), float32(row[3 * x + 2]))
-            own = int32(own + int32(grey))
-        total += int(own)
-    return float32(int(total / (height * width) + 0.5))
+    (flat, start, count, stride, length), total = _lines(picture), 0
+    for line in range(start, start + count * stride, stride):
+        own = flat[line : line + length]
+        for x in range(length // 3):
+            grey = _grey(float32(own[3 * x]), float32(own[3 * x + 1]), float32(own[3 * x + 2]))
+            total += int(int32(grey))
+    return float32(int(total / (count * length // 3) + 0.5))
+
+
+@_pixel_kernel
+def _scale(planes: _Plane, base: np.float32, factor: np.float32) -> None:
+    for x in range(len(planes)):
+        planes[x] = _blend(base, planes[x], factor)
 
 
 @_pixel_kernel

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import simplejpeg
@@ -36,10 +36,39 @@ _VERSION = 2
 _HEADER = struct.Struct("<8sHH?Q")
 _RECORD = struct.Struct("<QIHHQ")  # offset, length, height, width, checksum
 _JPEG_QUALITY = 92
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+# The frames that are in memory together while a whole file is checked.
+_AT_ONCE = 256
 
 
 # A frame's bytes as the file has them, its height and its width.
 _Stored = tuple[bytes, int, int]
+
+
+class CachedClip(NamedTuple):
+    """A clip's file that was found to be current, so that reading it asks nothing of the source."""
+
+    path: str
+    header: bytes
+    storage: Storage
+
+    def read(self, numbers: Sequence[int]) -> Iterator[Pixels] | None:
+        """The images `numbers`, which ascend. None if the file is damaged, replaced or gone."""
+        frames = self.stored(numbers)
+        return None if frames is None else map(_DECODERS[self.storage], frames)
+
+    def stored(self, numbers: Sequence[int]) -> list[_Stored] | None:
+        # In a large mixture this runs for every sample, so it makes as few calls as it can.
+        try:
+            file = os.open(self.path, _READ_BYTES)
+            try:
+                table = os.read(file, _HEADER.size + (numbers[-1] + 1) * _RECORD.size)
+                is_same = table.startswith(self.header)
+                return [_read_frame(file, table, n) for n in numbers] if is_same else None
+            finally:
+                os.close(file)
+        except (OSError, ValueError, OverflowError, struct.error):
+            return None
 
 
 class FrameCache:
@@ -51,48 +80,41 @@ class FrameCache:
     def __init__(self, root: Path, box: Size, fill: Storage | None = None) -> None:
         self.box, self.space, self._fill = box, CacheSpace(root), fill
         self.folder = self.space.folder / f"{box[0]}x{box[1]}"
-        # The files that were marked as used, and the thread that took on the filling of each.
-        self._marked: set[str] = set()
+        # By address, the thread that took on the filling of a clip.
         self._fillers: dict[str, object] = {}
         self._has_room = True
 
     def read(self, clip: Clip, numbers: Sequence[int]) -> Iterator[Pixels]:
         """Yield the images `numbers` from the cache if it is current, else from the source."""
-        storage, frames = self._stored(clip, numbers)
-        if storage and frames is None:
-            warn(f"Some frames in the cache {self.folder} were damaged, and are decoded again.")
-            # Written again, since with JPEG storage the source would give other pixels.
-            with suppress(OSError):
-                self.write(clip, storage)
-            _, frames = self._stored(clip, numbers)
-        elif not storage and self._filled(clip):
-            storage, frames = self._stored(clip, numbers)
-        if storage and frames is not None:
-            for frame in frames:
-                yield _decoded(frame, storage)
+        if (images := self._from_file(clip, numbers)) is not None:
+            yield from images
             return
         for image in clip.read(numbers, self.box):
             # Its pixels must not depend on whether there was room, or on another thread's pace.
             is_lossy = self._fill == "jpeg" and clip.files
-            yield _decoded(_frame(image, "jpeg"), "jpeg") if is_lossy else image
+            yield _from_jpeg(_frame(image, "jpeg")) if is_lossy else image
         if caveat := clip.caveat():
             warn(caveat)
 
-    def storage_of(self, clip: Clip) -> Storage | None:
-        """How the cache has `clip`, from its source as that is now. No frame is looked at."""
-        if (file := self._open(clip)) is None:
+    def find(self, clip: Clip, *, uses: bool = False) -> CachedClip | None:
+        """Its file, if that came from its source as that is now. No frame is looked at.
+
+        With `uses`, the file counts as used now, and so is among the last to make room for others.
+        """
+        path = self._path(clip)
+        if not clip.files or not (storage := _current_storage(header := _header(path), clip)):
             return None
-        with file:
-            return _current_storage(file.read(_HEADER.size), clip)
+        if uses:
+            with suppress(OSError):
+                os.utime(path)
+        return CachedClip(path, header, storage)
 
     def holds(self, clip: Clip, storage: Storage) -> bool:
-        """Whether all of `clip` is intact in this `storage`, from its source as that is now."""
-        if (file := self._open(clip)) is None:
+        """Whether all of `clip` is intact in this `storage`. It then counts as used."""
+        if (cached := self.find(clip, uses=True)) is None or cached.storage != storage:
             return False
-        with file:
-            table = file.read(_HEADER.size + clip.frames * _RECORD.size)
-            is_current = _current_storage(table, clip) == storage
-            return is_current and all(_read_frame(file, table, n) for n in range(clip.frames))
+        frames = range(clip.frames)
+        return all(cached.stored(frames[n : n + _AT_ONCE]) for n in frames[::_AT_ONCE])
 
     def write(self, clip: Clip, storage: Storage, images: Iterable[Pixels] | None = None) -> int:
         """Store `images`, or else decode `clip` once, in order. Returns the bytes written."""
@@ -114,12 +136,24 @@ class FrameCache:
             sources_of(path).write_text(json.dumps(stamps))
         return size
 
-    def mark_used(self, clip: Clip) -> None:
-        """Files that have gone unused longest are the first to make room for others."""
-        if (path := self._path(clip)) not in self._marked:
-            self._marked.add(path)
-            with suppress(OSError):
-                os.utime(path)
+    def _from_file(self, clip: Clip, numbers: Sequence[int]) -> Iterator[Pixels] | None:
+        cached = self.find(clip, uses=True)
+        if cached is None and self._filled(clip):
+            cached = self.find(clip)
+        if cached is None:
+            if not self._fill and clip.files and _header(self._path(clip)):
+                warn(
+                    f"The frame cache in {self.folder} is out of date for some videos, which are "
+                    "decoded instead. Run `robomix cache` again."
+                )
+            return None
+        if (images := cached.read(numbers)) is not None or self.find(clip) != cached:
+            return images
+        warn(f"Some frames in the cache {self.folder} were damaged, and are decoded again.")
+        # Written again, since with JPEG storage the source would give other pixels.
+        with suppress(OSError):
+            self.write(clip, cached.storage)
+        return cached.read(numbers)
 
     def _filled(self, clip: Clip) -> bool:
         """Each clip is tried once. A thread that comes meanwhile decodes only its own frames."""
@@ -147,35 +181,10 @@ class FrameCache:
             warn(caveat)
         return True
 
-    def _stored(
-        self, clip: Clip, numbers: Sequence[int]
-    ) -> tuple[Storage | None, list[_Stored] | None]:
-        """The storage of the clip's file if that is current, and the frames if all are intact."""
-        if (file := self._open(clip)) is None:
-            return None, None
-        with file:
-            table = file.read(_HEADER.size + (numbers[-1] + 1) * _RECORD.size)
-            if storage := _current_storage(table, clip):
-                self.mark_used(clip)
-                frames = [frame for n in numbers if (frame := _read_frame(file, table, n))]
-                return storage, frames if len(frames) == len(numbers) else None
-        if not self._fill:
-            warn(
-                f"The frame cache in {self.folder} is out of date for some videos, which are "
-                "decoded instead. Run `robomix cache` again."
-            )
-        return None, None
-
     def _path(self, clip: Clip) -> str:
         # Text, because building a Path costs as much as reading a frame.
         name = xxhash.xxh3_128_hexdigest(clip.address.encode())
         return f"{self.folder}/{name[:2]}/{name}.frames"
-
-    def _open(self, clip: Clip) -> BinaryIO | None:
-        try:
-            return io.FileIO(self._path(clip)) if clip.files else None
-        except (FileNotFoundError, NotADirectoryError):
-            return None
 
 
 def file_bytes(frames: int, each: int) -> int:
@@ -185,8 +194,7 @@ def file_bytes(frames: int, each: int) -> int:
 
 def storage_in(path: Path) -> Storage | None:
     """That of a cache file; None if this robomix cannot read it."""
-    with path.open("rb") as file:
-        return _storage(file.read(_HEADER.size))
+    return _storage(_header(str(path)))
 
 
 def encode(image: Pixels, storage: Storage) -> bytes:
@@ -201,11 +209,24 @@ def _frame(image: Pixels, storage: Storage) -> _Stored:
     return encode(image, storage), image.shape[0], image.shape[1]
 
 
-def _decoded(frame: _Stored, storage: Storage) -> Pixels:
-    data, height, width = frame
-    if storage == "exact":
-        return np.frombuffer(data, np.uint8).reshape(height, width, 3)
-    return simplejpeg.decode_jpeg(data)
+def _from_bytes(frame: _Stored) -> Pixels:
+    return np.frombuffer(frame[0], np.uint8).reshape(*frame[1:], 3)
+
+
+def _from_jpeg(frame: _Stored) -> Pixels:
+    return simplejpeg.decode_jpeg(frame[0])
+
+
+_DECODERS = {"exact": _from_bytes, "jpeg": _from_jpeg}
+
+
+def _header(path: str) -> bytes:
+    """Empty if there is no such file."""
+    try:
+        with io.FileIO(path) as file:
+            return file.read(_HEADER.size)
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
 
 
 def _source_hash(clip: Clip, with_timestamps: bool) -> int:
@@ -231,17 +252,16 @@ def _current_storage(header: bytes, clip: Clip) -> Storage | None:
     return None
 
 
-def _read_frame(file: BinaryIO, table: bytes, number: int) -> _Stored | None:
-    """None if it is damaged. `table` is the file's start, up to the frame's record at least."""
-    try:
-        record = _RECORD.unpack_from(table, _HEADER.size + number * _RECORD.size)
-        offset, length, height, width, checksum = record
-        file.seek(offset)
-        # A damaged length must not decide how much is allocated.
-        frame = file.read(min(length, 4096 + 6 * height * width)), height, width
-    except (OSError, ValueError, OverflowError, struct.error):
-        return None
-    return frame if _checksum(frame, number) == checksum else None
+def _read_frame(file: int, table: bytes, number: int) -> _Stored:
+    """`table` is the file's start, up to the frame's record at least."""
+    record = _RECORD.unpack_from(table, _HEADER.size + number * _RECORD.size)
+    offset, length, height, width, checksum = record
+    os.lseek(file, offset, os.SEEK_SET)
+    # A damaged length must not decide how much is allocated.
+    frame = os.read(file, min(length, 4096 + 6 * height * width)), height, width
+    if _checksum(frame, number) != checksum:
+        raise ValueError("damaged")
+    return frame
 
 
 def _checksum(frame: _Stored, number: int) -> int:

@@ -104,7 +104,7 @@ class CacheBuild:
             present = [number for number in numbers if not any(camera.missing([number]))]
             found[name]["clips"] += len(numbers)
             found[name]["cached"] += sum(
-                bool(self._cache.storage_of(clip)) for clip in _clips(camera, present, [])
+                bool(self._cache.find(clip)) for clip in _clips(camera, present, [])
             )
         return list(found.values())
 
@@ -168,7 +168,6 @@ class CacheBuild:
                 seen.add(clip.address)
                 if self._cache.holds(clip, self._storage):
                     outcome.already_cached += 1
-                    self._cache.mark_used(clip)
                 else:
                     lacking.append((clip, file_bytes(clip.frames, job.frame_bytes)))
         if (limit := self.space.limit) is not None:

@@ -18,6 +18,7 @@ from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, DataError, listing, named, naming, warn
 from robomix.media import (
     Augmentation,
+    CachedClip,
     Canvases,
     Clip,
     FrameCache,
@@ -303,6 +304,8 @@ class _RobotCamera:
         # Each file as it was when first read, and the episodes that are known to be on disk.
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._present: set[int] = set()
+        # By episode. These hold the recording that was opened, whatever becomes of its files.
+        self._cached: dict[int, CachedClip | None] = {}
         self.token = object()
 
     def exists(self) -> bool:
@@ -339,9 +342,14 @@ class _RobotCamera:
 
     def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
         for episode, frames in _runs(*self._entry.locate(rows)):
+            if (cached := self._cached.get(episode)) and (images := cached.read(frames)):
+                yield from images
+                continue
             clip = self.clip(episode)
             with self._unchanged(episode, clip):
                 yield from cache.read(clip, frames)
+                cached = cache.find(clip)
+            self._cached[episode] = cached
 
     def inspect(self, episode: int) -> str | None:
         """Raise what reading the episode is sure to raise, or give its caveat. Fetches nothing."""

@@ -51,7 +51,7 @@ def remedy(mixture: Mixture, images: ImageReader, workers: int, shuffle: str) ->
     """What would give a stream's batches sooner, in sentences, judged by a few of its videos."""
     clips = images.some_clips(_JUDGED_CLIPS) if images.slots else []
     advice: list[str] = []
-    if uncached := [clip for clip in clips if not images.cache.storage_of(clip)]:
+    if uncached := [clip for clip in clips if not images.cache.find(clip)]:
         with suppress(DataError):  # The stream raises it, if a sample needs that clip.
             share = len(uncached) / len(clips)
             advice += _against_decoding(mixture, images, uncached, share, shuffle)
