@@ -29,13 +29,21 @@ def scratch(gib: float) -> Iterator[Path]:
         yield Path(folder)
 
 
-def write_generated(root: Path, episodes: int, seed: int, version: str = "v3.0") -> Path:
-    """A dataset of 6 action and 6 state dimensions, with about 276 frames per episode."""
+def write_generated(
+    root: Path, episodes: int, seed: int, version: str = "v3.0", frames: int | None = None
+) -> Path:
+    """A dataset of 6 action and 6 state dimensions, with about 276 frames per episode.
+
+    With `frames`, an episode is only so many of them, from a random place.
+    """
     rng, real = np.random.default_rng(seed), _real_episodes()
     perturbed = []
     for number in range(episodes):
         gain, shift = rng.uniform(0.85, 1.15, 6), rng.normal(0, 5, 6)
         columns = real[(seed + number) % len(real)]
+        if frames:
+            start = rng.integers(len(columns["action"]) - frames)
+            columns = {k: v[start : start + frames] for k, v in columns.items()}
         perturbed.append(
             Episode({k: (v * gain + shift).astype(np.float32) for k, v in columns.items()}, "move")
         )

@@ -12,7 +12,7 @@ from robomix.checks.finding import EXCLUDE, Finding, examples
 from robomix.errors import listing, numbered
 from robomix.mixture import RobotEntry
 from robomix.stats import Summary
-from robomix.transforms import Floats, Normalizer
+from robomix.transforms import Floats, Ints, Normalizer
 
 # An outlier lies this many usual ranges outside the usual range. Real arms reach about one.
 _FAR = 10
@@ -22,6 +22,7 @@ _IDLE_SECONDS = 5
 # Of an episode's usual travel; a hand resting on a leader arm stays below it.
 _STILL = 0.005
 _BINS = 25
+_VALUES_AT_ONCE = 2**23
 
 
 class _Extents(NamedTuple):
@@ -33,23 +34,16 @@ class _Extents(NamedTuple):
     most: Floats
 
 
-def episode_values(entry: RobotEntry, role: str) -> Iterator[tuple[int, NDArray[Any]]]:
-    """Each episode's id, and its `(frames, dims)` values as stored."""
-    whole = entry.whole
-    for episode, first, length in zip(whole.episodes, whole.first_rows, whole.lengths, strict=True):
-        yield int(episode), entry.values(role)[first : first + length]
-
-
 def episode_digests(entry: RobotEntry) -> dict[int, int]:
     """A hash of each episode's actions. Two at rest are alike by chance, and get none."""
-    # As float32, so that a copy stored in another type is still found.
-    return {
-        episode: xxhash.xxh3_128_intdigest(
-            np.clip(actions, -3e38, 3e38).astype(np.float32).tobytes()
-        )
-        for episode, actions in episode_values(entry, "actions")
-        if (actions != actions[0]).any()
-    }
+    digests = {}
+    for slots, actions in _by_length(entry, "actions"):
+        moves = (actions != actions[:, :1]).any(axis=(1, 2))
+        # As float32, so that a copy stored in another type is still found.
+        stored = np.clip(actions[moves], -3e38, 3e38).astype(np.float32)
+        episodes = entry.whole.episodes[slots[moves]].tolist()
+        digests.update(zip(episodes, map(xxhash.xxh3_128_intdigest, stored), strict=True))
+    return dict(sorted(digests.items()))
 
 
 def dimension_label(entry: RobotEntry, role: str, dims: list[int]) -> str:
@@ -70,12 +64,25 @@ def check_signals(entry: RobotEntry, summaries: Mapping[str, Summary]) -> Iterat
                 yield from _idling(entry, extents)
 
 
+def _by_length(entry: RobotEntry, role: str) -> Iterator[tuple[Ints, NDArray[Any]]]:
+    """Episodes of one length, so that NumPy takes many at once: their places among the entry's,
+    and a copy of their `(episodes, frames, dims)` values."""
+    whole = entry.whole
+    parts = whole.first_rows * max(1, entry.widths[role]) // _VALUES_AT_ONCE
+    order = np.lexsort((whole.lengths, parts))
+    is_new = (np.diff(parts[order]) != 0) | (np.diff(whole.lengths[order]) != 0)
+    for slots in np.split(order, np.flatnonzero(is_new) + 1):
+        rows = whole.first_rows[slots, None] + np.arange(whole.lengths[slots[0]])
+        yield slots, entry.values(role).take(rows, axis=0)
+
+
 def _extents(entry: RobotEntry, role: str) -> _Extents:
-    rows = []
-    for _, values in episode_values(entry, role):
-        edge = len(values) // 100
-        rows.append(np.sort(values, axis=0)[[0, edge, -1 - edge, -1]])
-    return _Extents(*np.stack(rows, axis=1).astype(np.float64))
+    extents = np.empty((4, len(entry.whole.episodes), entry.widths[role]))
+    for slots, values in _by_length(entry, role):
+        edge, by_dim = values.shape[1] // 100, values.transpose(0, 2, 1).copy()
+        by_dim.sort()
+        extents[:, slots] = by_dim[..., [0, edge, -1 - edge, -1]].transpose(2, 0, 1)
+    return _Extents(*extents)
 
 
 def _usual_range(extents: _Extents) -> tuple[Floats, Floats, Floats]:
@@ -164,12 +171,12 @@ def _outliers(
 def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
     fps, tolerance = entry.fps, _STILL * _usual_travel(extents)
     stretches = {
-        episode: stretch
-        for episode, actions in episode_values(entry, "actions")
-        if (stretch := _longest_still(actions, max(2, round(_IDLE_SECONDS * fps)), tolerance))
+        int(entry.whole.episodes[slots[number]]): still
+        for slots, actions in _by_length(entry, "actions")
+        for number, still in _longest_still(actions, max(2, round(_IDLE_SECONDS * fps)), tolerance)
     }
     if stretches:
-        longest_first = sorted(stretches.items(), key=lambda item: -len(item[1]))
+        longest_first = sorted(stretches.items(), key=lambda item: (-len(item[1]), item[0]))
         where = examples(
             f"{len(frames) / fps:.1f} s in episode {episode}, from frame {frames.start}"
             for episode, frames in longest_first
@@ -180,21 +187,23 @@ def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
         )  # fmt: skip
 
 
-def _longest_still(actions: NDArray[Any], frames: int, tolerance: Floats) -> range | None:
-    """The longest run of `frames`-long windows in which no dimension moves past its tolerance.
+def _longest_still(
+    actions: NDArray[Any], frames: int, tolerance: Floats
+) -> Iterator[tuple[int, range]]:
+    """For each episode that has one, by its number in `actions`: the longest run of `frames`-long
+    windows in which no dimension moves past its tolerance.
 
     Windows, and not single steps, so that slow and steady motion is not taken for rest.
     """
     step = max(1, frames // _BINS)
-    bins = -(-frames // step)
-    binned = actions[: len(actions) // step * step].reshape(-1, step, actions.shape[1])
-    if len(binned) < bins:
-        return None
-    high = sliding_window_view(binned.max(axis=1), bins, axis=0).max(axis=-1)
-    low = sliding_window_view(binned.min(axis=1), bins, axis=0).min(axis=-1)
-    still = (high.astype(np.float64) - low <= tolerance).all(axis=1)
-    if not still.any():
-        return None
-    runs = np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
-    first, stop = runs[np.argmax(runs[:, 1] - runs[:, 0])].tolist()
-    return range(first * step, (stop - 1 + bins) * step)
+    bins, (count, length, dims) = -(-frames // step), actions.shape
+    if length // step < bins:
+        return
+    binned = actions[:, : length // step * step].reshape(count, -1, step, dims)
+    high = sliding_window_view(binned.max(axis=2), bins, axis=1).max(axis=-1)
+    low = sliding_window_view(binned.min(axis=2), bins, axis=1).min(axis=-1)
+    still = (high.astype(np.float64) - low <= tolerance).all(axis=2)
+    for number in np.flatnonzero(still.any(axis=1)).tolist():
+        runs = np.flatnonzero(np.diff(still[number], prepend=False, append=False)).reshape(-1, 2)
+        first, stop = runs[np.argmax(runs[:, 1] - runs[:, 0])].tolist()
+        yield number, range(first * step, (stop - 1 + bins) * step)

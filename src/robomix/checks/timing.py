@@ -13,6 +13,7 @@ _COLUMN = "timestamp"
 # In frame periods. A real clock jitters, and one late frame is routine; this means two or more.
 _GAP = 2.5
 _RATE_TOLERANCE = 0.1
+_TIMES_AT_ONCE = 2**20
 
 
 def check_timestamps(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[Finding]:
@@ -38,10 +39,15 @@ def _episode_times(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[tuple
         times = np.asarray(block.columns[_COLUMN], np.float64)[:, 0]
         slot, frame = slots[block.episode], block.frame
         while len(times):
-            episode, own = episodes[slot], pieces[episodes[slot]]
-            own[frame], times = times[: lengths[episode] - frame], times[lengths[episode] - frame :]
-            if sum(map(len, own.values())) == lengths[episode]:
-                yield episode, np.concatenate([p for _, p in sorted(pieces.pop(episode).items())])
+            episode = episodes[slot]
+            piece, times = times[: lengths[episode] - frame], times[lengths[episode] - frame :]
+            if len(piece) == lengths[episode]:
+                yield episode, piece
+            else:
+                own = pieces[episode]
+                own[frame] = piece
+                if sum(map(len, own.values())) == lengths[episode]:
+                    yield episode, np.concatenate([own[at] for at in sorted(pieces.pop(episode))])
             slot, frame = slot + 1, 0
 
 
@@ -53,24 +59,44 @@ class _Clock:
         self._periods: list[float] = []
         self._gaps: dict[int, tuple[float, int]] = {}
         self._disordered: dict[int, int] = {}
+        # By length and episode, and how many that are.
+        self._waiting: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
+        self._count = 0
 
     def add(self, episode: int, times: np.ndarray) -> None:
-        with np.errstate(invalid="ignore"):
-            steps = np.diff(times)
+        if len(times) > 1:
+            self._waiting[len(times)][episode] = times
+            self._count += len(times)
+        if self._count > _TIMES_AT_ONCE:
+            self._measure_waiting()
+
+    def _measure_waiting(self) -> None:
+        """Episodes of one length go through NumPy together."""
+        for group in self._waiting.values():
+            with np.errstate(invalid="ignore", divide="ignore"):
+                self._measure(np.array(list(group)), np.diff(np.array(list(group.values()))))
+        self._waiting.clear()
+        self._count = 0
+
+    def _measure(self, episodes: np.ndarray, steps: np.ndarray) -> None:
+        """`steps` are the `(episodes, frames - 1)` seconds from each frame to the next."""
         forward = np.isfinite(steps) & (steps > 0)
-        if not forward.all():
-            self._disordered[episode] = int(np.argmin(forward)) + 1
-        if forward.any():
-            # Against the episode's own pace, so that a wrong fps is one finding and not many.
-            period = float(np.quantile(steps[forward], 0.5, method="lower"))
-            self._periods.append(period)
-            longest = int(np.argmax(np.where(forward, steps, 0)))
-            if steps[longest] > _gap(steps[forward], period):
-                self._gaps[episode] = float(steps[longest]), longest
+        counts, steps = forward.sum(axis=1), np.where(forward, steps, 0)
+        for row in np.flatnonzero(counts < steps.shape[1]):
+            self._disordered[int(episodes[row])] = int(forward[row].argmin()) + 1
+        # The lower median. Against the episode's own pace, a wrong fps is one finding and not many.
+        periods = np.sort(steps)[np.arange(len(steps)), -1 - counts // 2]
+        self._periods += periods[counts > 0].tolist()
+        # On an exact grid, even one lost frame shows.
+        multiples = steps / periods[:, None]
+        is_exact = np.abs(multiples - np.round(multiples)).max(axis=1) < 0.02
+        for row in np.flatnonzero(steps.max(axis=1) > periods * np.where(is_exact, 1.5, _GAP)):
+            self._gaps[int(episodes[row])] = float(steps[row].max()), int(steps[row].argmax())
 
     def findings(self) -> Iterator[Finding]:
+        self._measure_waiting()
         if self._gaps:
-            longest_first = sorted(self._gaps.items(), key=lambda item: -item[1][0])
+            longest_first = sorted(self._gaps.items(), key=lambda item: (-item[1][0], item[0]))
             where = examples(
                 f"{s:.3g} s in episode {e} after frame {f}" for e, (s, f) in longest_first
             )
@@ -80,7 +106,7 @@ class _Clock:
                 "Rows are taken as evenly spaced. Exclude the episodes if such a jump matters.",
             )  # fmt: skip
         if self._disordered:
-            where = examples(f"episode {e}, frame {f}" for e, f in self._disordered.items())
+            where = examples(f"episode {e}, frame {f}" for e, f in sorted(self._disordered.items()))
             yield Finding.at(
                 self._disordered, "warning", "timestamp_order",
                 f"timestamps stand still, go back or are missing at {where}.",
@@ -93,10 +119,3 @@ class _Clock:
                 f"fps is {self._fps:g}, but the timestamps give {rate:.3g} frames a second.",
                 "Correct fps, unless the timestamps are not in seconds. Resampling relies on it.",
             )  # fmt: skip
-
-
-def _gap(steps: np.ndarray, period: float) -> float:
-    """The step beyond which frames were lost. On an exact grid, even one lost frame shows."""
-    periods = steps / period
-    is_exact = np.abs(periods - np.round(periods)).max() < 0.02
-    return period * (1.5 if is_exact else _GAP)
