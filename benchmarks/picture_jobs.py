@@ -1,4 +1,4 @@
-"""The jobs of `pictures.py`. Each prints JSON. `rate` also runs on the released commit."""
+"""The jobs of `pictures.py`. Each prints JSON. `rates` and `fill` also run on the released commit."""
 
 import json
 import sys
@@ -22,14 +22,14 @@ def stream(entries, chunk_size=50, **options):
     return robomix.Stream(mixture, bundle, BATCH_SIZE, image_size=SIZE, **options)
 
 
-def rate(entries, seconds, workers=(0,), skip=0, **options):
-    """Samples per second with each number of workers, after `skip` batches."""
+def rates(cases, seconds, workers=(0,), skip=0, **options):
+    """For each list of entries: samples per second with each of `workers`, after `skip` batches."""
 
-    def measured(count):
+    def measured(entries, count):
         with stream(entries, workers=count, **options) as batches:
             return samples_per_second(batches, BATCH_SIZE, count, seconds, skip)
 
-    return [measured(count) for count in workers]
+    return [[measured(entries, count) for count in workers] for entries in cases]
 
 
 def fill(path, storage):

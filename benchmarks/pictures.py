@@ -9,10 +9,11 @@ with two on two. The data is real video, its packets copied many times over:
 - `short`: the same 8 times in one file, cut into episodes of 19 frames. Nearly every sample of a
   batch is then from another clip, as in a large mixture.
 
-The first two are eight times as long as the window of `shuffle="blocks"`, so that no frame comes
-twice in one. That shuffle is timed after 8 batches, when every batch decodes as many frames as it
-has samples. LeRobot reads the same folders with both of its loaders, and does not resize.
-Augmentation is the default, three of five colour changes; "with geometry" adds a turn and a shift.
+The JPEG cache is measured on `short`, and on dobot_cr5's ten episodes. The first two are eight
+times as long as the window of `shuffle="blocks"`, so that no frame comes twice in one. That shuffle
+is timed after 8 batches, when every batch decodes as many frames as it has samples. LeRobot reads
+the same folders with both of its loaders, and does not resize. Augmentation is the default, three
+of five colour changes; "with geometry" adds a turn and a shift.
 """
 
 import json
@@ -21,7 +22,7 @@ import shutil
 import statistics
 import sys
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -62,9 +63,8 @@ class Bench:
         command = [sys.executable, "-m", "benchmarks.picture_jobs", name]
         return json.loads(run_process([*command, json.dumps(arguments, default=str)], env).stdout)
 
-    def rate(self, root: Path, transforms: object = None, seconds: float = 1, **more: object):
-        entries = [{"root": root, "image_transforms": transforms}]
-        return self.job("rate", entries=entries, seconds=seconds * self.seconds, **more)
+    def rate(self, root: Path, **options: object) -> list[float]:
+        return self.job("rates", cases=[[{"root": root}]], seconds=self.seconds, **options)[0]
 
     def merged(self, name: str, entry: dict, copies: int, **options: str) -> Path:
         if not (root := self.folder / name).exists():
@@ -92,18 +92,21 @@ class Bench:
 
 def cached(bench: Bench) -> list[Row]:
     rows = []
-    for side in ("now", "released"):
-        bench.job("fill", side, "jpeg", path=bench.short, storage="jpeg")
-    for (work, transforms), target in zip(AUGMENTATIONS.items(), (2, 8, None), strict=True):
-        options = {"transforms": transforms, "seconds": 0.5, "cache": "jpeg"}
+    for name, root in {"dobot_cr5": bench.merged("dobot", DOBOT, 1), "short": bench.short}.items():
+        cases = [[{"root": root, "image_transforms": own}] for own in AUGMENTATIONS.values()]
+        rates = partial(bench.job, "rates", cache="jpeg", cases=cases, seconds=bench.seconds / 4)
+        for side in ("now", "released"):
+            bench.job("fill", side, "jpeg", path=root, storage="jpeg")
         turns = [
-            bench.rate(bench.short, workers=[0, 2], **options)
-            + bench.rate(bench.short, side="released", **options)
+            np.hstack([rates(side="now", workers=[0, 2]), rates(side="released", workers=[0])])
             for _ in range(1 if bench.quick else 3)
         ]
-        one, two, before = np.array(turns).T
-        rows.append(_ratio(f"JPEG cache, {work}", one, before, "released", target))
-        rows.append(_scaling(f"JPEG cache, {work}", one, two))
+        found = np.moveaxis(turns, 0, -1)
+        for work, target, (one, two, before) in zip(
+            AUGMENTATIONS, (2, 8, None), found, strict=True
+        ):
+            rows.append(_ratio(f"{name}, {work}", one, before, "released", target))
+            rows.append(_scaling(f"{name}, {work}", one, two))
     return rows
 
 

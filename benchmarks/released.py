@@ -17,6 +17,7 @@ from pathlib import Path
 import robomix
 from benchmarks.generated import scratch, write_generated, write_one_head
 from benchmarks.measure import RELEASED, SHARED, Row, publish, released, run_process
+from tests.support.datasets import write_mixture
 
 TURNS = 5
 REAL, VIDEO = (SHARED / f"mixtures/{name}.json" for name in ("real", "video"))
@@ -28,6 +29,9 @@ class Work:
     arguments: list
     # Whether each turn starts with an empty cache.
     is_first: bool = False
+    # How many times as fast as the release it is meant to be, if it is meant to be faster.
+    gain: float | None = None
+    turns: int = TURNS
 
 
 def run(names: list[str]) -> list[Row]:
@@ -44,6 +48,9 @@ def _works(folder: Path) -> list[Work]:
     small = [write_generated(folder / f"{n}", 20, n, ("v2.1", "v3.0")[n % 2]) for n in range(400)]
     many = write_one_head(folder / "many.json", small)
     large = write_one_head(folder / "large.json", [write_generated(folder / "large", 20_000, 0)])
+    short = write_generated(folder / "short", 100_000, 0, frames=50)
+    heads = [{"root": small[0], "control_mode": f"{n}", "episodes": [0, 1]} for n in range(3000)]
+    heads = write_mixture(folder / "heads.json", heads, val_split_ratio=0)
 
     def command(*arguments: object) -> list:
         return ["-m", "robomix", *arguments]
@@ -60,6 +67,8 @@ def _works(folder: Path) -> list[Work]:
         Work("First `fit`, 400 datasets", command("fit", many, *out), is_first=True),
         Work("First `fit`, 5.5 million frames", command("fit", large, *out), is_first=True),
         Work("`check`, 400 datasets", job("check", many), is_first=True),
+        Work("`check`, 100,000 episodes", job("check", short), is_first=True, gain=4, turns=2),
+        Work("Encode, real chunks padded to 32", job("encode"), gain=1.3),
         Work("Tokenizer fit, encode and decode", job("tokenizer", REAL)),
         Work("Stream without images, real.json", job("stream", REAL, 2000)),
         Work("Stream without images, 400 datasets", job("stream", many, 2000)),
@@ -68,6 +77,9 @@ def _works(folder: Path) -> list[Work]:
         Work("Stream from the exact frame cache", job("stream", VIDEO, 200, "exact")),
         Work("Stream from the jpeg frame cache", job("stream", VIDEO, 80, "jpeg")),
         Work("Training, 30 steps", job("train", REAL, folder / "out")),
+        Work(
+            "A checkpoint, 3,000 heads", job("checkpoint", heads, folder / "out"), gain=2, turns=1
+        ),
         Work("Serving, 300 observations", job("serve", REAL, folder / "out")),
     ]
 
@@ -83,13 +95,15 @@ def _compare(work: Work, sides: dict[str, dict[str, str]], folder: Path) -> Row:
 
     turns = [
         {side: seconds(side) for side in sorted(sides, reverse=turn % 2)}
-        for turn in range(1 + TURNS)
+        for turn in range(1 + work.turns)
     ][1:]
     now, before = (statistics.median(turn[side] for turn in turns) for side in sides)
     ratio = statistics.median(turn["now"] / turn["released"] for turn in turns)
     row = (f"{now:.3g} s", f"{before:.3g} s", f"{ratio:.2f}x the time", "at most 1.10")
+    if work.gain:
+        row = (*row[:2], f"{1 / ratio:.2f}x as fast", f"{work.gain}x")
     print(work.name, *row, file=sys.stderr)
-    return Row(work.name, *row, ratio <= 1.1)
+    return Row(work.name, *row, ratio <= (1 / work.gain if work.gain else 1.1))
 
 
 if __name__ == "__main__":

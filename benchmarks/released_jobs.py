@@ -2,6 +2,9 @@
 
 import contextlib
 import io
+import itertools
+import os
+import statistics
 import sys
 import time
 import warnings
@@ -49,6 +52,33 @@ def tokenizer(path) -> float:
             made.decode(made.encode(own), *own.shape[1:])
 
     return timed(work)
+
+
+def encode() -> float:
+    import robomix
+    from benchmarks.corpus import real_chunks
+
+    train, held_out = real_chunks()
+    made, chunks = robomix.Tokenizer.fit(train.first(20_000).padded), held_out.first(2000).padded
+    os.environ["ROBOMIX_THREADS"] = "1"
+    return statistics.median(timed(lambda: made.encode(chunks)) for _ in range(51))
+
+
+def checkpoint(path, out) -> float:
+    """From one logged step to the next, each of which is saved. The policy is tiny."""
+    import robomix
+
+    (mixture, bundle), times = fitted(path), []
+    options = {"width": 16, "depth": 1, "expert_width": 16, "expert_depth": 1}
+    settings = {"images": False, "steps": 4, "checkpoint_every": 1, "policy": {"options": options}}
+    robomix.train(
+        mixture,
+        out,
+        bundle=bundle,
+        config=settings,
+        on_log=lambda _: times.append(time.perf_counter()),
+    )
+    return statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
 
 
 def stream(path, batches, images=None) -> float:

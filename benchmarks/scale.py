@@ -71,8 +71,8 @@ def _statistics(label: str, mixture: Path, folder: Path, repeats: int) -> Row:
         f"{first:.3g} s ({again:.2g} s when cached)",
         f"pyarrow reads them in {reading:.3g} s",
         f"{first / reading:.1f}x the time",
-        "within 3x",
-        first <= 3 * reading,
+        "within 2x",
+        first <= 2 * reading,
     )
 
 

@@ -97,7 +97,7 @@ def _codec(
     reference.bpe.save(str(work / "reference.json"))
     # A machine's speed drifts within seconds, so the sides take turns.
     turns = [one_turn() for _ in range(TURNS)]
-    yield row("Encode", "encode", "reference", "their encode", 40)
+    yield row("Encode", "encode", "reference", "their encode", 100)
     if newest:
         name = f"tokenizers {turns[0]['version']}"
         yield row("Encode", "encode", f"the same recipe on {name}", "published", 10)
