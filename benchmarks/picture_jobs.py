@@ -1,4 +1,4 @@
-"""The jobs of `pictures.py`. Each prints JSON. `rates` and `fill` also run on the released commit."""
+"""The jobs of `pictures.py`. Each prints JSON. `rates` and `fill` also run on the release."""
 
 import json
 import sys
