@@ -60,13 +60,17 @@ class ReadAhead:
         while self._span > 1 and self._span * position_bytes > allowed:
             self._span //= 2
         self._windows: dict[int, _Window] = {}
+        self._furthest = firsts.start
         self._lock = threading.Lock()
 
     def take(self, first: int) -> Decoded:
         """The frames of the batch at `first`, but for any that could not be read."""
         with self._lock:
             window = self._window(first)
-            coming = self._window(window.firsts[-1] + self._firsts.step)
+            self._furthest = max(self._furthest, first)
+            following = window.firsts[-1] + self._firsts.step
+            # Other threads may have overtaken this one, and be done with that window.
+            coming = self._window(following) if following > self._furthest else None
         tasks = window.needs[first]
         # What another thread is at work on is left for last.
         for waits in (False, True):
@@ -76,9 +80,9 @@ class ReadAhead:
             del window.needs[first]
             if not window.needs:
                 del self._windows[window.firsts.start]
-        turn, count = window.firsts.index(first), len(window.firsts)
-        for task in coming.tasks[turn::count]:
-            self._do(task, coming, waits=False)
+        if coming:
+            for task in coming.tasks[window.firsts.index(first) :: len(window.firsts)]:
+                self._do(task, coming, waits=False)
         return window.frames.pop(first)
 
     def _window(self, first: int) -> _Window:
