@@ -1,4 +1,4 @@
-"""Validation in another trainer's PyTorch loop, whose policies use the global generator."""
+"""Repeatable noise for other trainers' policies, which draw it from PyTorch's global generator."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,8 @@ import torch
 
 
 @contextmanager
-def same_noise(device: torch.device) -> Iterator[None]:
-    """Every such block draws the same noise, and training goes on as if there had been none."""
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """The block's noise follows from `seed`, and all else goes on as if it had drawn none."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         yield

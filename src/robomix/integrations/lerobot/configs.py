@@ -1,4 +1,4 @@
-"""LeRobot's config and processors for one robot."""
+"""LeRobot's config and processors for one robot, as `robomix train` makes them."""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -6,21 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import draccus
-import numpy as np
 from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.policies.factory import make_pre_post_processors
-from lerobot.processor import ImageCropResizeProcessorStep, NormalizerProcessorStep
 
 from robomix.bundle import Head
 from robomix.errors import ConfigError, listing, nearest
+from robomix.integrations.lerobot.processors import (
+    adapted,
+    features_of,
+    image_statistics,
+    statistics_of,
+)
 from robomix.integrations.lerobot.robots import Robot
-from robomix.integrations.lerobot.statistics import IMAGENET
-from robomix.media import Size, centred, fitted_size
-
-STATE, ACTION = "observation.state", "action"
-
-# Divided by this, whatever a constant state dimension holds becomes 0, as it does in the stream.
-_VAST = 1e30
+from robomix.media import Size
 
 
 def make_config(
@@ -62,32 +60,23 @@ def device_name(device: Any) -> str:
 
 def stream_preprocessor(config: Any, device: str) -> Any:
     """The policy's own input steps for a stream's batch, whose vectors are normalized already."""
-    stats = {key: _arrays(IMAGENET) for key in config.image_features}
+    stats = {key: image_statistics() for key in config.image_features}
     return make_pre_post_processors(replace(config, device=device), dataset_stats=stats)[0]
 
 
 def save_processors(folder: Path, config: Any, robot: Robot, head: Head, image_size: Size) -> None:
     """Processors that do to a robot's raw observation what the stream did in training."""
-    state_spread = np.where(head.state.spread == 0, _VAST, head.state.spread)
-    stats = {key: _arrays(IMAGENET) for key in config.image_features} | {
-        STATE: _arrays({"mean": head.state.center, "std": state_spread}),
-        ACTION: _arrays({"mean": head.actions.center, "std": head.actions.spread}),
-    }
-    before, after = make_pre_post_processors(config, dataset_stats=stats)
-    steps = list(before.steps)
-    place = next(n for n, step in enumerate(steps) if isinstance(step, NormalizerProcessorStep))
-    crops = {c.key: _letterbox(c.size, image_size) for c in robot.cameras if c.size}
-    steps.insert(place, ImageCropResizeProcessorStep(crops, image_size))
-    before.steps = steps
-    for pipeline in (before, after):
-        pipeline.save_pretrained(folder, config_filename=f"{pipeline.name}.json")
+    for pipeline in make_pre_post_processors(config, dataset_stats=statistics_of(robot, head)):
+        own = adapted(pipeline, robot, head, image_size)
+        own.save_pretrained(folder, config_filename=f"{own.name}.json")
 
 
 def _features(robot: Robot, image_size: Size) -> dict[str, Any]:
-    cameras = {c.key: {"type": "VISUAL", "shape": [3, *image_size]} for c in robot.cameras}
+    """As a config file has them."""
+    sides = zip(("input_features", "output_features"), features_of(robot, image_size), strict=True)
     return {
-        "input_features": {STATE: {"type": "STATE", "shape": [robot.state_dim]}} | cameras,
-        "output_features": {ACTION: {"type": "ACTION", "shape": [robot.action_dim]}},
+        side: {key: {"type": f.type.value, "shape": list(f.shape)} for key, f in own.items()}
+        for side, own in sides
     }
 
 
@@ -102,19 +91,3 @@ def _require_plain_samples(config: Any, kind: str, chunk_size: int) -> None:
             f"A sample is one observation and the chunk that follows it, but LeRobot's {kind} "
             f"needs {listing(extra)}. Choose another type, such as lerobot:act."
         )
-
-
-def _letterbox(size: list[int], target: Size) -> tuple[int, int, int, int]:
-    """Top, left, height and width of a crop with `target`'s shape. It adds black where it juts.
-
-    LeRobot can only crop and then resize. This crop puts the picture where the stream has it.
-    """
-    fitted = fitted_size((size[0], size[1]), target)
-    rows, columns = centred(fitted, target)
-    down, across = size[0] / fitted[0], size[1] / fitted[1]
-    top, left = -round(rows.start * down), -round(columns.start * across)
-    return top, left, round(target[0] * down), round(target[1] * across)
-
-
-def _arrays(stats: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: np.asarray(values, np.float32) for name, values in stats.items()}

@@ -44,7 +44,7 @@ from robomix.integrations.lerobot.robots import (
     write_robots,
 )
 from robomix.integrations.lerobot.sampling import as_sampled_by, needs_of
-from robomix.integrations.noise import same_noise
+from robomix.integrations.noise import seeded
 from robomix.media import Size
 from robomix.mixture import Mixture
 from robomix.stream import Batch
@@ -225,7 +225,7 @@ class _Run:
             return {"Loss": loss.expand(len(batch["dataset"]))}
 
         policy.eval()
-        with same_noise(device), torch.no_grad(), self._accelerator.autocast():
+        with seeded(0, device), torch.no_grad(), self._accelerator.autocast():
             row = self.feed.validate(
                 step, measure, lambda own: gather_object([own]), per_sample=False
             )

@@ -8,7 +8,7 @@ own widths and cameras, and needs nothing of robomix.
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -20,6 +20,13 @@ from robomix.integrations.launching import Hooks
 from robomix.integrations.lerobot.robots import Robot
 
 Weights = dict[str, Tensor]
+
+_ACT_GROWS = {
+    "robot_state_input_proj.weight": (1, "state_dim"),
+    "action_input_proj.weight": (1, "action_dim"),
+    ".action_head.weight": (0, "action_dim"),
+    ".action_head.bias": (0, "action_dim"),
+}
 
 
 class Masks:
@@ -107,15 +114,16 @@ def _mask_act(hooks: Hooks, policy: Any, masks: Masks) -> None:
             )
 
 
-def _slice_act(weights: Weights, _: Any, robot: Robot, __: Robot) -> Iterator[tuple[str, Tensor]]:
-    for name, weight in weights.items():
-        if name.endswith("robot_state_input_proj.weight"):
-            weight = weight[:, : robot.state_dim]
-        elif name.endswith("action_input_proj.weight"):
-            weight = weight[:, : robot.action_dim]
-        elif ".action_head." in name:
-            weight = weight[: robot.action_dim]
-        yield name, weight
+def growing_in_act(names: Iterable[str]) -> list[tuple[str, int, str]]:
+    """ACT's weights that grow with a robot, each with its axis and the robot's field."""
+    return [(name, *how) for name in names for end, how in _ACT_GROWS.items() if name.endswith(end)]
+
+
+def slice_act(weights: Weights, _: Any, robot: Robot, __: Robot) -> Iterator[tuple[str, Tensor]]:
+    cut = {
+        n: weights[n].narrow(axis, 0, getattr(robot, f)) for n, axis, f in growing_in_act(weights)
+    }
+    yield from (weights | cut).items()
 
 
 def _mask_diffusion(hooks: Hooks, policy: Any, masks: Masks) -> None:
@@ -191,7 +199,7 @@ class _Kind(NamedTuple):
 
 
 _KINDS = {
-    "act": _Kind("l1_loss", _mask_act, _slice_act),
+    "act": _Kind("l1_loss", _mask_act, slice_act),
     "diffusion": _Kind("mse_loss", _mask_diffusion, _slice_diffusion),
     "smolvla": _Kind("mse_loss", partial(_mask_cameras, "prepare_images")),
     "pi0": _Kind("mse_loss", partial(_mask_cameras, "_preprocess_images")),

@@ -1,8 +1,7 @@
 """A LeRobot policy behind the trainer's protocol: one network for all heads, saved per head."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -14,25 +13,25 @@ from safetensors.torch import save_model
 from torch import Tensor, nn
 
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, listing, warn
+from robomix.errors import ConfigError, listing
 from robomix.export import folder_names
 from robomix.integrations.lerobot import configs
-from robomix.integrations.lerobot.configs import ACTION, STATE
-from robomix.integrations.lerobot.robots import Robot, read_robots, robots_of, widest, write_robots
+from robomix.integrations.lerobot.padding import growing_in_act, slice_act
+from robomix.integrations.lerobot.processors import ACTION, STATE, rows_of
+from robomix.integrations.lerobot.robots import (
+    HEADS_IN_A_CHECKPOINT,
+    Robot,
+    read_robots,
+    robots_of,
+    warn_about_steps,
+    widest,
+    write_robots,
+)
+from robomix.integrations.noise import seeded
 from robomix.policy import Batch, Inheritance, Parent, masked_l1
 from robomix.training import PolicyRequest, write_tensors
 
 FOLDER = "lerobot"
-# Each head's folder holds all the weights, so a checkpoint has only the largest heads'.
-_HEADS_IN_A_CHECKPOINT = 4
-
-# The ends of the names of ACT's weights that grow with a robot, with their axis and role.
-_ACT_GROWS = {
-    "robot_state_input_proj.weight": (1, "state_dim"),
-    "action_input_proj.weight": (1, "action_dim"),
-    ".action_head.weight": (0, "action_dim"),
-    ".action_head.bias": (0, "action_dim"),
-}
 
 Metrics = dict[str, Tensor]
 
@@ -63,10 +62,10 @@ class Wrapped(nn.Module):
         self._require_one_network(request)
         self._preprocessor = cache(partial(configs.stream_preprocessor, self._config))
         self.policy = _instantiate(self._config, self._kind)
-        _warn_about_steps(request.bundle)
+        warn_about_steps(request.bundle)
 
     def forward(self, batch: Batch) -> Metrics:
-        with _seeded(int(batch["seed"][0]), batch["state"].device):
+        with seeded(int(batch["seed"][0]), batch["state"].device):
             return _by_group(batch, self._groups(batch), self._measure)
 
     @torch.no_grad()
@@ -74,7 +73,7 @@ class Wrapped(nn.Module):
         """Normalized (batch, chunk, the bundle's action_dim) for a batch of observations."""
         device = "cpu" if generator is None else generator.device
         seed = int(torch.randint(2**62, (), generator=generator, device=device))
-        with _seeded(seed, batch["state"].device):
+        with seeded(seed, batch["state"].device):
             predict = lambda group: {ACTION: self._predict(group)}  # noqa: E731
             actions = _by_group(batch, self._groups(batch), predict)[ACTION]
         return nn.functional.pad(actions, (0, self._bundle.action_dim - actions.shape[-1]))
@@ -84,7 +83,7 @@ class Wrapped(nn.Module):
 
     def save_extra(self, folder: Path) -> None:
         write_robots(folder / FOLDER, self._robots)
-        self.save_heads(folder / FOLDER, list(self._robots)[:_HEADS_IN_A_CHECKPOINT])
+        self.save_heads(folder / FOLDER, list(self._robots)[:HEADS_IN_A_CHECKPOINT])
 
     def save_heads(self, folder: Path, keys: Sequence[str]) -> dict[str, str]:
         """Write a folder that LeRobot loads for each of these heads, and return their names."""
@@ -176,7 +175,7 @@ class Act(Wrapped):
     def inherit(self, parent: Parent, bundle: Bundle) -> dict[str, Tensor]:
         """The inverse of `_save_weights`: the parent's layers, with room for wider robots."""
         taken = Inheritance(parent, self.state_dict())
-        for name, axis, _ in _growing(self.state_dict()):
+        for name, axis, _ in growing_in_act(self.state_dict()):
             taken.widen(name, axis)
         return taken.weights
 
@@ -204,13 +203,7 @@ class Act(Wrapped):
 
     def _save_weights(self, path: Path, robot: Robot) -> None:
         weights = self.policy.state_dict()
-        for name, axis, role in _growing(weights):
-            weights[name] = weights[name].narrow(axis, 0, getattr(robot, role))
-        write_tensors(path, weights)
-
-
-def _growing(names: Iterable[str]) -> list[tuple[str, int, str]]:
-    return [(name, *how) for name in names for end, how in _ACT_GROWS.items() if name.endswith(end)]
+        write_tensors(path, dict(slice_act(weights, self._config, robot, self._widest)))
 
 
 def _robots(request: PolicyRequest) -> dict[str, Robot]:
@@ -227,15 +220,6 @@ def _robots(request: PolicyRequest) -> dict[str, Robot]:
         for key, robot in robots.items()
         if (head := request.bundle.heads.get(key))
     }
-
-
-def _warn_about_steps(bundle: Bundle) -> None:
-    """The processors that are saved for LeRobot only normalize."""
-    manifest = bundle.manifest
-    if deltas := [key for key, steps in manifest.head_steps.items() if steps.delta_pairs]:
-        warn(f"In LeRobot, add the state to the delta actions of {listing(deltas)} yourself.")
-    if others := [f"{name} ({steps.describe()})" for name, steps in manifest.extensions.items()]:
-        warn(f"In LeRobot, apply and invert these steps yourself: {listing(others)}.")
 
 
 def _instantiate(config: Any, kind: str) -> Any:
@@ -262,18 +246,6 @@ def _by_group(batch: Batch, keys: list[object], work: Callable[[Batch], Metrics]
     groups = defaultdict(list)
     for row, key in enumerate(keys):
         groups[key].append(row)
-    results = [work({k: _take(v, rows) for k, v in batch.items()}) for rows in groups.values()]
+    results = [work({k: rows_of(v, rows) for k, v in batch.items()}) for rows in groups.values()]
     order = torch.tensor([row for rows in groups.values() for row in rows]).argsort()
     return {name: torch.cat([result[name] for result in results])[order] for name in results[0]}
-
-
-def _take(values: Any, rows: list[int]) -> Any:
-    return values[rows] if isinstance(values, Tensor) else [values[row] for row in rows]
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """LeRobot draws noise from the global generator, and a resumed run must draw the same."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield

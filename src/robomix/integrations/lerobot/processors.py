@@ -55,8 +55,11 @@ def statistics_of(robot: Robot, head: Head | None) -> Statistics:
             STATE: _affine(head.state.center, np.where(is_constant, _VAST, head.state.spread)),
             ACTION: _affine(head.actions.center, head.actions.spread),
         }
-    images = {name: np.asarray(values, np.float32) for name, values in IMAGENET.items()}
-    return stats | {camera.key: dict(images) for camera in robot.cameras}
+    return stats | {camera.key: image_statistics() for camera in robot.cameras}
+
+
+def image_statistics() -> dict[str, Any]:
+    return {name: np.asarray(values, np.float32) for name, values in IMAGENET.items()}
 
 
 def adapted(pipeline: Any, robot: Robot, head: Head | None, image_size: Size) -> Any:
@@ -155,19 +158,19 @@ class Preprocessor:
             if widths not in self._of_width:
                 robot = Robot(*widths, self._network.cameras)
                 self._of_width[widths] = adapted(self._saved, robot, None, self._image_size)
-            part = {key: _rows(values, rows) for key, values in inputs.items()}
+            part = {key: rows_of(values, rows) for key, values in inputs.items()}
             part |= {k: part[k][..., :w] for k, w in zip((STATE, ACTION), widths, strict=True)}
             parts.append(self._of_width[widths](part))
         order = np.argsort([row for rows in groups.values() for row in rows]).tolist()
         joined = {
-            key: _rows(_joined([part[key] for part in parts]), order)
+            key: rows_of(_joined([part[key] for part in parts]), order)
             for key, value in parts[0].items()
             if isinstance(value, Tensor | list) and key not in (STATE, ACTION)
         }
         return parts[0] | joined | {key: inputs[key] for key in (STATE, ACTION)}
 
 
-def _rows(values: Any, rows: list[int]) -> Any:
+def rows_of(values: Any, rows: list[int]) -> Any:
     return values[rows] if isinstance(values, Tensor) else [values[row] for row in rows]
 
 

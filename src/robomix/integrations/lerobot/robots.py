@@ -82,7 +82,10 @@ def warn_about_steps(bundle: Bundle) -> None:
     if deltas := [key for key, steps in manifest.head_steps.items() if steps.delta_pairs]:
         warn(f"In LeRobot, add the state to the delta actions of {listing(deltas)} yourself.")
     if others := [f"{name} ({steps.describe()})" for name, steps in manifest.extensions.items()]:
-        warn(f"In LeRobot, apply and invert these steps yourself: {listing(others)}.")
+        warn(
+            f"In LeRobot, apply and invert these steps yourself: {listing(others)}. "
+            "The bundle's convert_state and restore do that."
+        )
 
 
 def write_robots(folder: Path, robots: dict[str, Robot]) -> None:

@@ -24,7 +24,7 @@ from openpi.training import config as configs
 from robomix.errors import ConfigError, listing
 from robomix.export import folder_names
 from robomix.integrations.launching import Feed, Hooks, Request, warn_unless_known
-from robomix.integrations.noise import same_noise
+from robomix.integrations.noise import seeded
 from robomix.integrations.openpi.batches import IMAGE_SIZE, Converter, needs_of
 from robomix.integrations.openpi.statistics import FILE, affine_stats
 from robomix.storage import atomic
@@ -232,7 +232,7 @@ class _Torch(_Run):
             return states
 
         model.eval()
-        with same_noise(device), torch.no_grad():
+        with seeded(0, device), torch.no_grad():
             row = self.feed.validate(step, measure, gather)
         model.train()
         if is_main and self._config.wandb_enabled:

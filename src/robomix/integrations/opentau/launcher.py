@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from robomix.errors import ConfigError, listing, warn
 from robomix.integrations.launching import Feed, Hooks, Needs, Request, warn_unless_known
-from robomix.integrations.noise import same_noise
+from robomix.integrations.noise import seeded
 from robomix.integrations.opentau.batches import Layout
 from robomix.stream import Batch
 from robomix.torch import to_tensors
@@ -177,7 +177,7 @@ class _Run:
             return {"Loss": total} | {f"{kind} Loss": loss for kind, loss in losses.items()}
 
         policy.eval()
-        with same_noise(accelerator.device), torch.no_grad():
+        with seeded(0, accelerator.device), torch.no_grad():
             row = self.feed.validate(
                 step, measure, lambda own: gather_object([own]), per_sample=per_sample
             )
