@@ -23,7 +23,7 @@ import xxhash
 from robomix.errors import DataError, warn
 from robomix.media.cache_space import CacheSpace, sources_of
 from robomix.media.clips import Clip
-from robomix.media.resize import Pixels, Size
+from robomix.media.resize import Pixels, Size, centred
 from robomix.storage import atomic, stamp
 
 Storage = Literal["exact", "jpeg"]
@@ -52,10 +52,18 @@ class CachedClip(NamedTuple):
     header: bytes
     storage: Storage
 
-    def read(self, numbers: Sequence[int]) -> Iterator[Pixels] | None:
-        """The images `numbers`, which ascend. None if the file is damaged, replaced or gone."""
-        frames = self.stored(numbers)
-        return None if frames is None else map(_DECODERS[self.storage], frames)
+    def read(
+        self, numbers: Sequence[int], canvases: Sequence[Pixels] = ()
+    ) -> Iterator[Pixels] | None:
+        """The images `numbers`, which ascend. None if the file is damaged, replaced or gone.
+
+        Given a canvas for each, an image may be a view of its middle, which spares a copy.
+        """
+        if (frames := self.stored(numbers)) is None:
+            return None
+        if self.storage == "exact":
+            return map(_from_bytes, frames)
+        return map(_from_jpeg, frames, canvases) if canvases else map(_from_jpeg, frames)
 
     def stored(self, numbers: Sequence[int]) -> list[_Stored] | None:
         # In a large mixture this runs for every sample, so it makes as few calls as it can.
@@ -213,11 +221,13 @@ def _from_bytes(frame: _Stored) -> Pixels:
     return np.frombuffer(frame[0], np.uint8).reshape(*frame[1:], 3)
 
 
-def _from_jpeg(frame: _Stored) -> Pixels:
-    return simplejpeg.decode_jpeg(frame[0])
-
-
-_DECODERS = {"exact": _from_bytes, "jpeg": _from_jpeg}
+def _from_jpeg(frame: _Stored, canvas: Pixels | None = None) -> Pixels:
+    data, height, width = frame
+    if canvas is None or width != canvas.shape[1]:
+        return simplejpeg.decode_jpeg(data)
+    middle = canvas[centred((height, width), canvas.shape[:2])[0]]
+    simplejpeg.decode_jpeg(data, buffer=middle)
+    return middle
 
 
 def _header(path: str) -> bytes:

@@ -142,19 +142,25 @@ class ImageReader:
                 ready = [row for row in places if (dataset, slot, row) in decoded]
                 unread = [row for row in places if (dataset, slot, row) not in decoded]
                 found = (decoded[dataset, slot, row] for row in ready)
-                frames = chain(found, self.frames(dataset, slot, unread) if unread else ())
+                canvases = [images[(*places[row][0], slot)] for row in unread]
+                frames = chain(
+                    found, self.frames(dataset, slot, unread, canvases) if unread else ()
+                )
                 for row, image in zip([*ready, *unread], frames, strict=True):
                     down, across = centred(image.shape[:2], self.size)
                     for sample, step in places[row]:
+                        # NumPy copies nothing where the image lies there already.
                         images[sample, step, slot, down, across] = image
                         boxes[sample, step, slot] = down.start, across.start, *image.shape[:2]
         blacken_around(images, boxes)
         self._augment(images, boxes, datasets, keys)
         return images, boxes[:, 0, :, 2] > 0
 
-    def frames(self, dataset: int, slot: int, rows: Sequence[int]) -> Iterator[Pixels]:
-        """Yield one camera's image of each of an entry's `rows`, which ascend strictly."""
-        return self._cameras[dataset][slot].read(np.array(rows), self.cache)
+    def frames(
+        self, dataset: int, slot: int, rows: Sequence[int], canvases: Sequence[Pixels] = ()
+    ) -> Iterator[Pixels]:
+        """`Camera.read` of one entry's slot."""
+        return self._cameras[dataset][slot].read(np.array(rows), self.cache, canvases)
 
     def stretches(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
         """All images of the samples with `rows` (n, history), in parts that are best read whole."""
@@ -235,8 +241,11 @@ class Camera(Protocol):
         """None for images that are not in any file of their own."""
         ...
 
-    def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
-        """Yield the image of each of the entry's `rows`, which ascend strictly."""
+    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Pixels]) -> Iterator[Pixels]:
+        """Yield the image of each of the entry's `rows`, which ascend strictly.
+
+        `canvases` is empty, or has one for each row, in whose middle its image may be made.
+        """
         ...
 
 
@@ -340,9 +349,11 @@ class _RobotCamera:
         assert clip is not None
         return clip
 
-    def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
+    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Pixels]) -> Iterator[Pixels]:
+        done = 0
         for episode, frames in _runs(*self._entry.locate(rows)):
-            if (cached := self._cached.get(episode)) and (images := cached.read(frames)):
+            own, done = canvases[done : done + len(frames)], done + len(frames)
+            if (cached := self._cached.get(episode)) and (images := cached.read(frames, own)):
                 yield from images
                 continue
             clip = self.clip(episode)
@@ -409,7 +420,7 @@ class _VqaCamera:
     def clip(self, number: int) -> NamedClip | None:
         return _cached_clip(self, number)
 
-    def read(self, rows: Ints, cache: FrameCache) -> Iterator[Pixels]:
+    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Pixels]) -> Iterator[Pixels]:
         for number, places in _runs(*np.divmod(rows, _VQA_CLIP_ROWS)):
             if clip := self.clip(number):
                 yield from cache.read(clip, places)
