@@ -350,10 +350,14 @@ class _RobotCamera:
         return clip
 
     def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Pixels]) -> Iterator[Pixels]:
-        done = 0
+        # Cached bytes are all read before any is decoded, so threads seldom wait for the GIL.
+        done, runs = 0, []
         for episode, frames in _runs(*self._entry.locate(rows)):
             own, done = canvases[done : done + len(frames)], done + len(frames)
-            if (cached := self._cached.get(episode)) and (images := cached.read(frames, own)):
+            cached = self._cached.get(episode)
+            runs.append((episode, frames, cached and cached.read(frames, own)))
+        for episode, frames, images in runs:
+            if images:
                 yield from images
                 continue
             clip = self.clip(episode)
