@@ -63,8 +63,9 @@ class Bench:
         command = [sys.executable, "-m", "benchmarks.picture_jobs", name]
         return json.loads(run_process([*command, json.dumps(arguments, default=str)], env).stdout)
 
-    def rate(self, root: Path, **options: object) -> list[float]:
-        return self.job("rates", cases=[[{"root": root}]], seconds=self.seconds, **options)[0]
+    def rate(self, root: Path, spells: int = 1, **options: object) -> list[float]:
+        seconds = spells * self.seconds
+        return self.job("rates", cases=[[{"root": root}]], seconds=seconds, **options)[0]
 
     def merged(self, name: str, entry: dict, copies: int, **options: str) -> Path:
         if not (root := self.folder / name).exists():
@@ -107,6 +108,9 @@ def cached(bench: Bench) -> list[Row]:
         ):
             rows.append(_ratio(f"{name}, {work}", one, before, "released", target))
             rows.append(_scaling(f"{name}, {work}", one, two))
+        bench.job("fill", cache="exact", path=root, storage="exact")
+        [one] = bench.rate(root, cache="exact")
+        rows.append(Row(f"{name}, not augmented, exact cache", f"{one:,.0f} samples/s"))
     return rows
 
 
@@ -114,7 +118,7 @@ def uncached(bench: Bench) -> list[Row]:
     rows = []
     for video, root in bench.videos.items():
         frames = bench.rate(root, workers=[0, 2])
-        blocks = bench.rate(root, workers=[0, 2], **BLOCKS)
+        blocks = bench.rate(root, spells=2, workers=[0, 2], **BLOCKS)
         target = 10 if "far" in video else None
         rows.append(_ratio(f"{video}: blocks", blocks[0], frames[0], "frames", target))
         rows += [_scaling(f"{video}: {n}", *r) for n, r in (("frames", frames), ("blocks", blocks))]
@@ -143,15 +147,14 @@ def filling(bench: Bench) -> list[Row]:
 
 def memory(bench: Bench) -> list[Row]:
     bench.job("fill", cache="jpeg", path=bench.short, storage="jpeg")
-    entries, rows = [{"root": bench.short, "image_transforms": {"enable": True}}], []
+    entries = [{"root": bench.short, "image_transforms": {"enable": True}}]
     samples = 50_000 if bench.quick else 1_000_000
-    for shuffle in ("frames", "blocks"):
-        options = {"cache": "jpeg", "entries": entries, "samples": samples, "shuffle": shuffle}
-        early, late = bench.job("memory", **options)
-        work = f"Memory over {samples:,} augmented samples, JPEG cache, {shuffle}"
-        figures = f"{early:,.0f} MiB, then {late:,.0f}", "", f"{late - early:+,.0f} MiB"
-        rows.append(Row(work, *figures, "flat (within 32 MiB)", late - early < 32))
-    return rows
+    # This takes every part that holds memory: the cache, the window and the reused batches.
+    options = {"cache": "jpeg", "entries": entries, "samples": samples, "shuffle": "blocks"}
+    early, late = bench.job("memory", **options)
+    work = f"Memory over {samples:,} augmented samples, JPEG cache, blocks"
+    figures = f"{early:,.0f} MiB, then {late:,.0f}", "", f"{late - early:+,.0f} MiB"
+    return [Row(work, *figures, "flat (within 32 MiB)", late - early < 32)]
 
 
 def layouts(bench: Bench) -> list[Row]:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -32,7 +33,8 @@ class _Task:
 class _Window:
     """The batches that start within it, each under its first position."""
 
-    tasks: list[_Task]
+    # For each batch of the window before: the tasks that it does for this one.
+    turns: list[list[_Task]]
     # For each batch that is still to come: the tasks that it needs, and the frames from them.
     needs: dict[int, list[_Task]]
     frames: dict[int, Decoded]
@@ -81,7 +83,7 @@ class ReadAhead:
             if not window.needs:
                 del self._windows[window.firsts.start]
         if coming:
-            for task in coming.tasks[window.firsts.index(first) :: len(window.firsts)]:
+            for task in chain(*coming.turns[window.firsts.index(first) :: len(window.firsts)]):
                 self._do(task, coming, waits=False)
         return window.frames.pop(first)
 
@@ -103,7 +105,9 @@ class ReadAhead:
                 for batch in {sample // self._size for sample in samples}:
                     needs[firsts[batch]].append(task)
             frames: dict[int, Decoded] = {first: {} for first in firsts}
-            self._windows[firsts.start] = _Window(tasks, needs, frames, firsts)
+            self._windows[firsts.start] = _Window(
+                _in_turns(tasks, len(firsts)), needs, frames, firsts
+            )
         return self._windows[firsts.start]
 
     def _do(self, task: _Task, window: _Window, waits: bool) -> None:
@@ -126,3 +130,13 @@ class ReadAhead:
         for (row, own), image in zip(places.items(), images, strict=True):
             for sample, _ in own:
                 window.frames[window.firsts[sample // self._size]][dataset, slot, row] = image
+
+
+def _in_turns(tasks: list[_Task], count: int) -> list[list[_Task]]:
+    """`count` lists, so that any run of them has about its share of the frames."""
+    turns: list[list[_Task]] = [[] for _ in range(count)]
+    done, total = 0, sum(len(task.stretch.places) for task in tasks)
+    for task in tasks:
+        turns[done * count // total].append(task)
+        done += len(task.stretch.places)
+    return turns
