@@ -36,7 +36,7 @@ class _Extents(NamedTuple):
 
 def episode_digests(entry: RobotEntry) -> dict[int, int]:
     """A hash of each episode's actions. Two at rest are alike by chance, and get none."""
-    digests = {}
+    digests: dict[int, int] = {}
     for slots, actions in _by_length(entry, "actions"):
         moves = (actions != actions[:, :1]).any(axis=(1, 2))
         # As float32, so that a copy stored in another type is still found.

@@ -4,6 +4,7 @@ from robomix.storage import atomic, hub
 from robomix.storage.caches import (
     bounded_cache,
     cache_dir,
+    has_stamp,
     mapped,
     require_stamp,
     stamp,
@@ -17,6 +18,7 @@ __all__ = [
     "bounded_cache",
     "cache_dir",
     "digest",
+    "has_stamp",
     "hub",
     "mapped",
     "read_json_object",

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -48,11 +48,18 @@ def stamp(file: Path | os.DirEntry[str]) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def has_stamp(path: Path, expected: Sequence[int]) -> bool:
+    """False also for a file that is gone."""
+    try:
+        return stamp(path) == tuple(expected)
+    except OSError:
+        return False
+
+
 def require_stamp(path: Path, expected: Sequence[int]) -> None:
     """Raise a `DataError` unless a dataset's file still has the `stamp` that it was opened with."""
-    with suppress(OSError):
-        if stamp(path) == tuple(expected):
-            return
+    if has_stamp(path, expected):
+        return
     raise DataError(
         f"{path} changed after the mixture was opened, so old and new data would be mixed. "
         "Open the mixture again."

@@ -32,7 +32,7 @@ from robomix.media import (
 )
 from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.sources import MissingClip
-from robomix.storage import bounded_cache, cache_dir, hub, require_stamp, stamp
+from robomix.storage import bounded_cache, cache_dir, has_stamp, hub, require_stamp, stamp
 from robomix.transforms import Ints
 
 _VQA_CLIP_ROWS = 512
@@ -313,8 +313,9 @@ class _RobotCamera:
         # Each file as it was when first read, and the episodes that are known to be on disk.
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._present: set[int] = set()
-        # By episode. These hold the recording that was opened, whatever becomes of its files.
+        # By episode: its file in the frame cache, and the dataset's files that this came from.
         self._cached: dict[int, CachedClip | None] = {}
+        self._files: dict[int, list[Path]] = {}
         self.token = object()
 
     def exists(self) -> bool:
@@ -356,15 +357,17 @@ class _RobotCamera:
             own, done = canvases[done : done + len(frames)], done + len(frames)
             cached = self._cached.get(episode)
             runs.append((episode, frames, cached and cached.read(frames, own)))
+        files = {path for episode, _, images in runs if images for path in self._files[episode]}
+        is_current = all(has_stamp(path, self._stamps[path]) for path in files)
         for episode, frames, images in runs:
-            if images:
+            if images and is_current:
                 yield from images
                 continue
             clip = self.clip(episode)
             with self._unchanged(episode, clip):
                 yield from cache.read(clip, frames)
                 cached = cache.find(clip)
-            self._cached[episode] = cached
+            self._files[episode], self._cached[episode] = clip.files, cached
 
     def inspect(self, episode: int) -> str | None:
         """Raise what reading the episode is sure to raise, or give its caveat. Fetches nothing."""
