@@ -69,7 +69,7 @@ def checkpoint(path, out) -> float:
     import robomix
 
     (mixture, bundle), times = fitted(path), []
-    options = {"width": 16, "depth": 1, "expert_width": 16, "expert_depth": 1}
+    options = {"width": 32, "depth": 1, "expert_width": 32, "expert_depth": 1}
     settings = {"images": False, "steps": 4, "checkpoint_every": 1, "policy": {"options": options}}
     robomix.train(
         mixture,
