@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from robomix.cli import main
+from tests.support.buckets import serving_s3
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -27,6 +28,18 @@ def shared():
     if not (SHARED / "datasets").is_dir():
         pytest.skip("needs the real datasets in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="module")
+def s3_server():
+    with serving_s3() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server):
+    s3_server.reset()
+    return s3_server
 
 
 @dataclass

@@ -12,7 +12,7 @@ from robomix.stream import FrameOrder
 from tests.support import steps
 from tests.support.datasets import write_mixture
 from tests.support.runs import CHUNK, replaying, tiny_run
-from tests.support.sources import CAMERA, LENGTHS, documented_source, episodes, write_npz
+from tests.support.sources import CAMERA, LENGTHS, ROOTS, documented_source, episodes, write_npz
 from tests.support.streams import fitted, places, samples
 
 
@@ -56,6 +56,17 @@ def test_a_new_format_is_checked_fitted_streamed_trained_and_served(tmp_path, mo
     run = tiny_run(path, tmp_path / "run")
     mixture = Mixture.open(path, chunk_size=CHUNK)
     assert_served_as_stored(run, mixture, {"demos": episodes()}, images=True)
+
+
+def test_one_mixture_of_four_formats_trains_with_images_and_is_served(tmp_path, s3, cli):
+    names = ["zarr 2", "rlds", "hdf5 file", "lerobot v3.0"]
+    stored = {name: episodes(seed) for seed, name in enumerate(names)}
+    entries = [{"name": name, "root": ROOTS[name](tmp_path / name, stored[name])} for name in names]
+    entries[1]["root"] = s3.upload(entries[1]["root"])
+    path, bundle = write_mixture(tmp_path / "mixture.json", entries), f"{s3.bucket()}/bundle"
+    assert cli("fit", path, "--out", bundle, "--chunk-size", CHUNK).code == 0
+    run = tiny_run(path, tmp_path / "run", bundle=bundle)
+    assert_served_as_stored(run, Mixture.open(path, chunk_size=CHUNK), stored, images=True)
 
 
 @pytest.fixture

@@ -56,11 +56,15 @@ def naming(name: str) -> Iterator[None]:
 
 def require_extra(extra: str, *modules: str) -> None:
     """Raise a `ConfigError` with the install command unless all `modules` are installed."""
-    missing = [module for module in modules if importlib.util.find_spec(module) is None]
-    if missing:
+    if missing := [module for module in modules if not _is_installed(module)]:
         raise ConfigError(
             f"This needs {listing(missing)}. In the robomix checkout, run: pip install '.[{extra}]'"
         )
+
+
+def _is_installed(module: str) -> bool:
+    package = module.rpartition(".")[0]
+    return (not package or _is_installed(package)) and importlib.util.find_spec(module) is not None
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

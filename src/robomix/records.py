@@ -27,7 +27,7 @@ class PlannedDataset(TypedDict):
     val_frames: int
     kind: Literal["robot", "vqa"]
     # Only a robot has the rest.
-    fps: NotRequired[float]
+    fps: NotRequired[float | None]
     action_dim: NotRequired[int]
     state_dim: NotRequired[int]
     action_names: NotRequired[list[str] | None]

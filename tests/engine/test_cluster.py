@@ -15,6 +15,7 @@ from robomix.stats import compute
 from tests.support import motions
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture
+from tests.support.sources import ROOTS, episodes
 
 NODE = {"num_cpus": 1, "object_store_memory": 100 << 20}
 
@@ -55,6 +56,16 @@ def test_check_and_cache_run_on_the_cluster(cluster, cli, tmp_path):
     assert "error: A: episode 1, frame 2" in failed.err
     clean = write_mixture(tmp_path / "m.json", [{"root": root, "excluded_episodes": [1]}])
     assert cli("cache", clean, *on_ray).code == 0
+
+
+def test_every_format_is_fitted_and_cached_on_the_cluster(cluster, cli, tmp_path):
+    roots = [ROOTS[name](tmp_path / name, episodes()) for name in ("rlds", "hdf5 file", "zarr 2")]
+    path = write_mixture(tmp_path / "m.json", roots)
+    on_ray = ("--engine", "ray", "--ray-address", cluster.address)
+    assert cli("fit", path, "--out", tmp_path / "ray", *on_ray).code == 0
+    assert cli("fit", path, "--out", tmp_path / "local").code == 0
+    assert saved_bytes(tmp_path / "ray") == saved_bytes(tmp_path / "local")
+    assert "Clips written: 15" in cli("cache", path, *on_ray).out
 
 
 class KillingHalfway:

@@ -1,4 +1,4 @@
-"""What every `EpisodeSource` must do. Each source in `SOURCES` runs all of it."""
+"""What every `EpisodeSource` must do. Each source runs all of it, and each format in S3 too."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -10,17 +10,22 @@ import robomix
 from robomix.checks import check_mixture
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
+from robomix.sources import open_root
+from robomix.storage import locate, parse_address
 from tests.support.cameras import frame_number
-from tests.support.sources import CAMERA, LENGTHS, SOURCES, episodes
+from tests.support.sources import CAMERA, LENGTHS, ROOTS, SOURCES, episodes
 from tests.support.streams import fitted, samples
 from tests.support.video import read_number
 
 NUMERIC = ["action", "observation.state"]
 
 
-@pytest.fixture(scope="module", params=SOURCES)
+@pytest.fixture(scope="module", params=[*SOURCES, *(f"{name} in s3" for name in ROOTS)])
 def make(request):
-    return SOURCES[request.param]
+    if request.param in SOURCES:
+        return SOURCES[request.param]
+    write, s3 = ROOTS[request.param.removesuffix(" in s3")], request.getfixturevalue("s3_server")
+    return lambda *given: open_root(locate(parse_address(s3.upload(write(*given)))))
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +46,8 @@ def read_all(source, chosen, column):
 
 def test_info_describes_the_episodes(source):
     info = source.info
-    assert (info.fps, dict(info.lengths)) == (10, dict(enumerate(LENGTHS)))
+    assert info.fps in (10, None)
+    assert dict(info.lengths) == dict(enumerate(LENGTHS))
     assert [info.columns[name][:2] for name in NUMERIC] == [("float32", 3), ("float32", 2)]
     assert list(info.cameras) == [CAMERA]
     assert not (info.faults or info.oddities)
@@ -97,7 +103,7 @@ def test_check_and_fit_agree_on_a_fault(make, tmp_path):
     given = episodes()
     given[1]["action"][4, 2] = given[3]["observation.state"][0, 0] = np.nan
     config = {"datasets": [{"source": make(tmp_path, given), "name": "a"}]}
-    [finding] = check_mixture(load_mixture(config), LocalEngine()).findings
+    [finding] = check_mixture(load_mixture(config), LocalEngine(), images=True).findings
     assert (finding.kind, finding.episodes) == ("not_finite", (1, 3))
     with pytest.raises(robomix.DataError, match=r"^a: episode 1, frame 4: actions dimension 2"):
         robomix.fit(robomix.Mixture.open(config))

@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from robomix import DataError
+from robomix.media import video
 from robomix.media.video import read_frames, video_index
 from tests.support.video import ENCODERS, read_number, write_video
 
@@ -29,6 +30,17 @@ def test_every_frame_is_the_one_asked_for(tmp_path, codec, gop):
 def test_other_containers_give_exact_frames_too(tmp_path, suffix):
     path = write_video(tmp_path / f"v.{suffix}", range(30), codec="mpeg4")
     assert [shown(path, [number])[0] for number in range(30)] == list(range(30))
+
+
+@pytest.mark.parametrize("codec", ENCODERS)
+def test_the_tables_of_an_mp4_give_what_reading_it_all_does(tmp_path, monkeypatch, codec):
+    path = write_video(
+        tmp_path / "a.mp4", range(40), codec=codec, ticks=[*range(9), *range(12, 43)]
+    )
+    quick = video._read_index.__wrapped__(path, (0, 0))
+    assert video._delays(path, 40) is not None
+    monkeypatch.setattr(video, "_delays", lambda *_: None)
+    np.testing.assert_equal(vars(quick), vars(video._read_index.__wrapped__(path, (0, 0))))
 
 
 def test_frames_are_counted_not_timed(tmp_path):

@@ -101,13 +101,16 @@ class MockHub:
         """As `fail`, with no answer: the connection closes, or with `stall` stays silent."""
         self._faults += [(matching, Reply(_STALL if stall else _DROP))] * times
 
-    def answer(self, method, target, token, body):
+    def answer(self, method, target, token, body, span=None):
         url = urlsplit(target)
         with self._lock:
             self.requests.append((method, unquote(url.path)))
             try:
                 self._raise_planned_fault(f"{method} {url.path}")
-                return self._route(method, url, token, body)
+                reply = self._route(method, url, token, body)
+                if span and (ends := re.fullmatch(r"bytes=(\d+)-(\d+)", span)):
+                    return Reply(206, reply.body[int(ends[1]) : int(ends[2]) + 1], reply.headers)
+                return reply
             except Reply as refusal:
                 return refusal
 
@@ -236,7 +239,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        reply = self.server.hub.answer(self.command, self.path, token, sent)
+        reply = self.server.hub.answer(self.command, self.path, token, sent, self.headers["Range"])
         if reply.status == _STALL:
             self.rfile.read()  # until the client gives up
         if reply.status in (_DROP, _STALL):

@@ -11,6 +11,7 @@ import robomix
 from robomix.sources import open_root
 from tests.support.cameras import add_embedded_images, add_video, frame_number
 from tests.support.datasets import make_dataset, smooth
+from tests.support.formats import write_hdf5, write_hdf5_files, write_rlds, write_zarr, zipped
 from tests.support.video import numbered_frame
 
 CAMERA = "observation.images.top"
@@ -58,11 +59,20 @@ def write_npz(folder, given):
     return folder
 
 
-# Name to a function from a folder and `episodes()` to a source. A new source adds its line here.
+# Name to a function from a folder and `episodes()` to a root. A new format adds its line here.
+ROOTS = {
+    "lerobot v2.1": lambda to, given: write_lerobot(to / "demos", given, version="v2.1"),
+    "lerobot v3.0": lambda to, given: write_lerobot(to / "demos", given),
+    "lerobot video": lambda to, given: write_lerobot(to / "demos", given, add_video),
+    "rlds": lambda to, given: write_rlds(to / "demos/1.0.0", given).parent,
+    "hdf5 file": lambda to, given: write_hdf5(to / "demos.hdf5", given, compression="gzip"),
+    "hdf5 folder": lambda to, given: write_hdf5_files(to / "demos", given),
+    "zarr 2": lambda to, given: write_zarr(to / "demos.zarr", given),
+    "zarr 3 zip": lambda to, given: zipped(write_zarr(to / "demos.zarr", given, version=3)),
+}
+
+# Name to a function from a folder and `episodes()` to a source.
 SOURCES = {
     "memory": lambda folder, given: robomix.MemorySource(given, fps=10),
     "documented": lambda folder, given: documented_source()(write_npz(folder, given)),
-    "lerobot v2.1": lambda folder, given: open_root(write_lerobot(folder, given, version="v2.1")),
-    "lerobot v3.0": lambda folder, given: open_root(write_lerobot(folder, given)),
-    "lerobot video": lambda folder, given: open_root(write_lerobot(folder, given, add_video)),
-}
+} | {name: lambda *own, write=write: open_root(write(*own)) for name, write in ROOTS.items()}

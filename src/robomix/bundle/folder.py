@@ -6,6 +6,7 @@ version whose reader gets it right, so that a robot's computer need not upgrade 
 """
 
 import json
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,10 +19,22 @@ import numpy as np
 from robomix import __version__
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Manifest
-from robomix.errors import ConfigError, DataError, listing
+from robomix.errors import ConfigError, DataError, RobomixError, listing
 from robomix.records import DatasetStats, FitReport, Stats
 from robomix.stats import Summary
-from robomix.storage import Json, atomic, digest, read_json_object, reader_of
+from robomix.storage import (
+    Address,
+    AnyPath,
+    Json,
+    RemotePath,
+    atomic,
+    digest,
+    locate,
+    parse_address,
+    read_json_object,
+    reader_of,
+    relative,
+)
 from robomix.tokenizer import Tokenizer
 from robomix.transforms import Normalize, Pipeline, Relative, Resample, Select, Step
 
@@ -100,20 +113,27 @@ class Contents:
 
 def require_free(folder: Path) -> None:
     """Raise unless saving into `folder` would replace nothing but an earlier bundle."""
+    if address := parse_address(folder):
+        _free_folder(address)
+        return
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise ConfigError(f"{folder} is a file, or lies under one. Choose a folder for the bundle.")
+    _require_no_other(folder, atomic.read(folder, _ITEMS, _foreign))
 
-    def foreign(folder: Path) -> list[str]:
-        return [] if is_bundle(folder) else [name for name in _ITEMS if (folder / name).exists()]
 
-    if taken := atomic.read(folder, _ITEMS, foreign):
+def _foreign(folder: AnyPath) -> list[str]:
+    return [] if is_bundle(folder) else [name for name in _ITEMS if (folder / name).exists()]
+
+
+def _require_no_other(folder: AnyPath, taken: list[str]) -> None:
+    if taken:
         raise ConfigError(
             f"{folder} is no bundle, and saving there would replace its {listing(taken)}. "
             "Choose another folder, or move those away."
         )
 
 
-def is_bundle(folder: Path) -> bool:
+def is_bundle(folder: AnyPath) -> bool:
     """Whether `folder` holds a bundle, sound or not."""
     try:
         with (folder / "manifest.json").open("rb") as file:
@@ -124,14 +144,17 @@ def is_bundle(folder: Path) -> bool:
 
 
 def write(folder: Path, bundle: Contents) -> None:
-    """Write all of the bundle's files, or none."""
+    """Write all of the bundle's files, or none. Here and in `read`, `folder` may be an address."""
     from robomix.report import write_report
 
+    if address := parse_address(folder):
+        _upload(address, bundle)
+        return
     require_free(folder)
-    stats = bundle.stats
+    stats, rates = bundle.stats, [dataset.fps for dataset in bundle.manifest.datasets.values()]
     manifest = {
         "format": FORMAT,
-        "format_version": 2 if bundle.manifest.extensions else 1,
+        "format_version": 2 if bundle.manifest.extensions or None in rates else 1,
         "robomix_version": __version__,
         "fingerprint": bundle.fingerprint,
         **bundle.manifest.model_dump(mode="json", by_alias=True),
@@ -154,7 +177,41 @@ def write(folder: Path, bundle: Contents) -> None:
 
 def read(folder: Path, kind: type[C]) -> C:
     """What is saved in `folder`, in any version of the format, held against its fingerprint."""
+    if address := parse_address(folder):
+        return _download(address, kind)
     return atomic.read(folder, _ITEMS, lambda folder: _read(folder, kind))
+
+
+def _upload(address: Address, bundle: Contents) -> None:
+    """A bucket has no rename. The manifest goes last, and its fingerprint tells a mixed write."""
+    folder = _free_folder(address)
+    with tempfile.TemporaryDirectory() as scratch:
+        write(Path(scratch), bundle)
+        files = [path for path in Path(scratch).rglob("*") if path.is_file()]
+        for path in sorted(files, key=lambda path: path.name == "manifest.json"):
+            (folder / path.relative_to(scratch).as_posix()).write_bytes(path.read_bytes())
+
+
+def _download(address: Address, kind: type[C]) -> C:
+    folder = locate(address)
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in [*(folder / name for name in _ITEMS[:-1]), *folder.glob("tokenizer/*")]:
+            if path.is_file():
+                with atomic.new_file(Path(scratch, relative(path, folder))) as copy:
+                    copy.write_bytes(path.read_bytes())
+        try:
+            return read(Path(scratch), kind)
+        except RobomixError as error:
+            raise type(error)(str(error).replace(scratch, str(folder))) from None
+
+
+def _free_folder(address: Address) -> RemotePath:
+    if address.scheme == "hf":
+        raise ConfigError(
+            "A bundle is saved to a folder, s3:// or gs://. For the Hub, see `export`."
+        )
+    _require_no_other(folder := locate(address), _foreign(folder))
+    return folder
 
 
 def _read(folder: Path, kind: type[C]) -> C:

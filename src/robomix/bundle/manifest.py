@@ -133,7 +133,7 @@ class DatasetRecord(Record):
     repo_id: str | None
     # The Hub commit that the data came from.
     commit: str | None
-    fps: float
+    fps: float | None
     actions: Layout
     state: Layout
     cameras: dict[int, str]

@@ -1,4 +1,4 @@
-"""Decode every picture that is on this machine: damage inside a frame shows in no other way."""
+"""Decode every picture: damage inside a frame shows in no other way."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from robomix import progress
 from robomix.checks.finding import Survey, by_message
 from robomix.engine import Engine
 from robomix.errors import DataError
-from robomix.media import Clip, NamedClip, VideoClip
+from robomix.media import Clip, NamedClip, VideoClip, is_local
 from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.sources import MissingClip
 
@@ -17,12 +17,14 @@ BOX = (8, 8)
 _VQA_ROWS_PER_TASK = 512
 
 
-def decode_all(entries: Sequence[Entry], surveys: dict[str, Survey], engine: Engine) -> None:
+def decode_all(
+    entries: Sequence[Entry], surveys: dict[str, Survey], engine: Engine, *, remote: bool
+) -> None:
     """Add a finding to `surveys` for the episodes that fail. Those excluded already are spared."""
     failures: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     pictured = [entry for entry in entries if surveys[entry.name].has_pictures]
     with progress.task("Decoding pictures", sum(map(_pictures, pictured))) as advance:
-        for task, failed in engine.map(_decode, _tasks(pictured, surveys)):
+        for task, failed in engine.map(_decode, _tasks(pictured, surveys, remote)):
             for episode, message in failed.items():
                 failures[task.name, task.kind].setdefault(episode, message)
             advance(task.pictures)
@@ -44,7 +46,7 @@ def _pictures(entry: Entry) -> int:
     return entry.whole.frames * (len(entry.cameras) if isinstance(entry, RobotEntry) else 1)
 
 
-def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey]) -> Iterator[_Task]:
+def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey], remote: bool) -> Iterator[_Task]:
     for entry in entries:
         excluded = surveys[entry.name].excluded
         episodes = [episode for episode in entry.whole.episodes.tolist() if episode not in excluded]
@@ -55,7 +57,8 @@ def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey]) -> Iterator[_Ta
             continue
         for key in dict.fromkeys(entry.cameras.values()):
             for episode in episodes:
-                if not isinstance(clip := entry.source.clip(episode, key), MissingClip):
+                clip = entry.source.clip(episode, key)
+                if not isinstance(clip, MissingClip) and (remote or is_local(clip)):
                     kind = "unreadable_video" if isinstance(clip, VideoClip) else "unreadable_image"
                     yield _Label(entry.name, kind, clip.frames), episode, NamedClip(key, clip)
 

@@ -11,6 +11,7 @@ from robomix.checks.declarations import Declarations
 from robomix.checks.finding import Finding, Survey, examples, fields_text
 from robomix.checks.grippers import Reversal, find_reversals, polarity
 from robomix.checks.members import SEPARATE, Change, Member, Mismatch, doubt, gripper_places, vote
+from robomix.checks.motion import judged_fps
 from robomix.checks.signals import dimension_label
 from robomix.checks.units import unlike_ranges
 from robomix.config import MixtureConfig
@@ -104,7 +105,7 @@ def _lags(members: Sequence[Member]) -> Iterator[Mismatch]:
     # Actions that come after the state are never the sound ones.
     peer = max(
         (member for member, lead in leads.items() if lead in middle),
-        key=lambda member: (leads[member] * member.entry.fps > -0.5, member.standing),
+        key=lambda member: (leads[member] * judged_fps(member.entry) > -0.5, member.standing),
     )
     odd = [m for m, lead in leads.items() if _is_out_of_step(m, lead, peer, leads[peer])]
     for member in odd:
@@ -122,7 +123,7 @@ def _lags(members: Sequence[Member]) -> Iterator[Mismatch]:
 
 def _is_out_of_step(member: Member, lead: float, peer: Member, peer_lead: float) -> bool:
     """In seconds and in frames, since an action that is the next state is right at any rate."""
-    fps, peer_fps = member.entry.fps, peer.entry.fps
+    fps, peer_fps = judged_fps(member.entry), judged_fps(peer.entry)
     seconds = max(_LAG_SECONDS, _LAG_FRAMES / min(fps, peer_fps))
     frames = abs(lead * fps - peer_lead * peer_fps)
     return abs(lead - peer_lead) >= seconds and frames >= _LAG_FRAMES
@@ -130,7 +131,7 @@ def _is_out_of_step(member: Member, lead: float, peer: Member, peer_lead: float)
 
 def _timing(member: Member) -> str:
     lead = member.motion.lead or 0.0
-    frames = lead * member.entry.fps
+    frames = lead * judged_fps(member.entry)
     way = "lag" if frames < -0.05 else "lead"
     return f"{way} the state by {abs(frames):.1f} frames ({abs(lead):.2f} s)"
 

@@ -23,6 +23,7 @@ _SAMPLE, _DIMS = 1500, 64
 _SECONDS, _SHIFTS = 1.0, 30
 # Correlations from which the state follows the actions' levels, and their steps.
 _FOLLOWS, _IN_STEP = 0.75, 0.6
+_USUAL_FPS = 10
 _GRIPPER = re.compile(r"grip|jaw|claw", re.IGNORECASE)
 # Some datasets name the whole hand for its gripper.
 _NOT_AN_OPENING = re.compile(
@@ -68,8 +69,8 @@ class Motion:
 def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
     """`entry` is without its steps on samples, and `summaries` are its own."""
     dims, state_dims = (paired[:: -(-len(paired) // _DIMS) or 1] for paired in _pairs(entry))
-    stride = max(1, math.ceil(entry.fps * _SECONDS / _SHIFTS))
-    reach = int(min(entry.fps * _SECONDS, np.median(entry.whole.lengths) / 4) // stride)
+    stride = max(1, math.ceil(judged_fps(entry) * _SECONDS / _SHIFTS))
+    reach = int(min(judged_fps(entry) * _SECONDS, np.median(entry.whole.lengths) / 4) // stride)
     rows = _inner_rows(entry, (reach + 1) * stride)
     blocked = {role: np.zeros(entry.widths[role], np.int64) for role in ROLES}
     following: tuple[Any, ...] = ()
@@ -78,12 +79,19 @@ def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
         actions = entry.values("actions")[around[reach - 1 : reach + 2, :, None], dims]
         state = entry.values("state")[around[..., None], state_dims]
         actions, state = actions.astype(np.float64), state.astype(np.float64)
-        following = _following(actions, state, stride / entry.fps)
+        following = _following(actions, state, stride / judged_fps(entry))
+        # Without the rate, there are no seconds to compare.
+        following = following if entry.fps else following[:2]
         summary = summaries["actions"]
         ends = _blocked_end(actions, state[reach:], summary.q01[dims], summary.q99[dims])
         blocked["actions"][dims] = blocked["state"][state_dims] = ends
     levels = {role: _levels(entry, role, summaries[role], blocked[role]) for role in summaries}
     return Motion(levels, *following)
+
+
+def judged_fps(entry: RobotEntry) -> float:
+    """For how far a check looks, and never for what it reports."""
+    return entry.fps or _USUAL_FPS
 
 
 def names_a_gripper(name: str) -> bool:

@@ -138,7 +138,7 @@ def _entry(entry: Entry, excluded: set[int], is_blind: bool) -> Json:
     config = entry.config
     fields = config.model_dump(exclude_unset=True, exclude={"root"})
     if config.root is not None:
-        fields["root"] = str(_absolute_root(config))
+        fields["root"] = config.root.text if config.root.address else str(_absolute_root(config))
     if entry.name != base_name(config):
         # A counter such as #1 would shift if an earlier namesake were removed.
         fields["name"] = entry.name

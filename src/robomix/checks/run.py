@@ -98,7 +98,7 @@ def check_mixture(
     robots = [entry for entry in usable if isinstance(entry, RobotEntry)]
     has_pictures = any(surveys[entry.name].has_pictures for entry in usable)
     if has_pictures and not quick:
-        decode_all(usable, surveys, engine)
+        decode_all(usable, surveys, engine, remote=bool(images))
     findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
     findings += across.duplicates(robots, surveys)
     for members in members_by_head(robots).values():

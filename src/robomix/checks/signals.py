@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from robomix.checks.finding import EXCLUDE, Finding, examples
+from robomix.checks.motion import judged_fps
 from robomix.errors import listing, numbered
 from robomix.mixture import RobotEntry
 from robomix.stats import Summary
@@ -169,7 +170,7 @@ def _outliers(
 
 
 def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
-    fps, tolerance = entry.fps, _STILL * _usual_travel(extents)
+    fps, tolerance = judged_fps(entry), _STILL * _usual_travel(extents)
     stretches = {
         int(entry.whole.episodes[slots[number]]): still
         for slots, actions in _by_length(entry, "actions")
@@ -178,7 +179,8 @@ def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
     if stretches:
         longest_first = sorted(stretches.items(), key=lambda item: (-len(item[1]), item[0]))
         where = examples(
-            f"{len(frames) / fps:.1f} s in episode {episode}, from frame {frames.start}"
+            (f"{len(frames) / fps:.1f} s" if entry.fps else f"{len(frames)} frames")
+            + f" in episode {episode}, from frame {frames.start}"
             for episode, frames in longest_first
         )
         yield Finding.at(

@@ -7,7 +7,7 @@ import numpy as np
 
 from robomix.checks.finding import Finding, examples
 from robomix.mixture import RobotEntry
-from robomix.sources import NUMERIC, Fault, SourceInfo
+from robomix.sources import NUMERIC, Fault
 
 _COLUMN = "timestamp"
 # In frame periods. A real clock jitters, and one late frame is routine; this means two or more.
@@ -21,7 +21,7 @@ def check_timestamps(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[Fin
     info = entry.info
     if _COLUMN not in info.columns or info.columns[_COLUMN].kind not in NUMERIC:
         return
-    clock = _Clock(info)
+    clock = _Clock(entry.fps, info.metadata if info.fps else "fps")
     for episode, times in _episode_times(entry, episodes):
         clock.add(episode, times)
     yield from clock.findings()
@@ -54,8 +54,8 @@ def _episode_times(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[tuple
 class _Clock:
     """Gathers the timestamps of one dataset, an episode at a time."""
 
-    def __init__(self, info: SourceInfo) -> None:
-        self._fps, self._metadata = info.fps, info.metadata
+    def __init__(self, fps: float | None, metadata: str) -> None:
+        self._fps, self._metadata = fps, metadata
         self._periods: list[float] = []
         self._gaps: dict[int, tuple[float, int]] = {}
         self._disordered: dict[int, int] = {}
@@ -95,6 +95,7 @@ class _Clock:
 
     def findings(self) -> Iterator[Finding]:
         self._measure_waiting()
+        rate = 1 / float(np.median(self._periods)) if self._periods else self._fps or 1
         if self._gaps:
             longest_first = sorted(self._gaps.items(), key=lambda item: (-item[1][0], item[0]))
             where = examples(
@@ -102,7 +103,8 @@ class _Clock:
             )
             yield Finding.at(
                 self._gaps, "warning", "timestamp_gap",
-                f"frames should be {1 / self._fps:.3g} s apart, but there are gaps: {where}.",
+                f"frames should be {1 / (self._fps or rate):.3g} s apart, but there are gaps: "
+                f"{where}.",
                 "Rows are taken as evenly spaced. Exclude the episodes if such a jump matters.",
             )  # fmt: skip
         if self._disordered:
@@ -112,8 +114,7 @@ class _Clock:
                 f"timestamps stand still, go back or are missing at {where}.",
                 "Check that these rows are one recording, in order; otherwise exclude them.",
             )  # fmt: skip
-        rate = 1 / float(np.median(self._periods)) if self._periods else self._fps
-        if abs(rate / self._fps - 1) > _RATE_TOLERANCE:
+        if self._fps and abs(rate / self._fps - 1) > _RATE_TOLERANCE:
             yield Finding(
                 "warning", "wrong_fps", self._metadata,
                 f"fps is {self._fps:g}, but the timestamps give {rate:.3g} frames a second.",

@@ -1,17 +1,17 @@
-"""Hold each episode against its pictures, by the rules of the stream. Nothing is downloaded."""
+"""Hold each episode against its pictures, by the rules of the stream."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from robomix.checks.decoding import BOX
 from robomix.checks.finding import EXCLUDE, NO_FIX, Finding, Survey, by_message, episodes_text
 from robomix.errors import DataError, listing
-from robomix.media import VideoClip, video_index
+from robomix.media import VideoClip, is_local, video_index
 from robomix.mixture import RobotEntry
 from robomix.records import Severity
 from robomix.sources import MissingClip, Suspicion
+from robomix.storage import AnyPath
 from robomix.stream import require_image_count
 
 # Mixed-up videos leave about as many episodes short as long. Trimming rows leaves only long ones.
@@ -23,11 +23,13 @@ def check_videos(
 ) -> None:
     """Videos that are absent, cut short, of another length than their episode, or another's.
 
-    Videos that were left out on purpose are an error only if they `are_needed`.
+    Videos that were left out on purpose are an error, and remote ones are read, only if they
+    `are_needed`.
     """
     videos: dict[str, dict[int, VideoClip]] = defaultdict(dict)
     absent: dict[str, dict[int, MissingClip]] = defaultdict(dict)
     miscounted: dict[int, str] = {}
+    is_spared = False
     for key in dict.fromkeys(entry.cameras.values()):
         for episode in episodes:
             clip = entry.source.clip(episode, key)
@@ -35,13 +37,20 @@ def check_videos(
                 absent[key][episode] = clip
                 continue
             survey.has_pictures = True
+            is_spared |= not (is_read := are_needed or is_local(clip))
             try:
                 require_image_count(entry, episode, key, clip)
             except DataError as error:
                 miscounted.setdefault(episode, str(error))
-            if isinstance(clip, VideoClip):
+            if isinstance(clip, VideoClip) and is_read:
                 videos[key][episode] = clip
     survey.findings += by_message("image_count", miscounted)
+    if is_spared:
+        message, fix = (
+            "remote pictures were not read.",
+            "To download and check them, pass --images.",
+        )
+        survey.findings.append(Finding("note", "no_videos", "videos/", message, fix))
     try:
         _check_absent(survey, absent, len(episodes), are_needed)
     except DataError as error:
@@ -193,7 +202,7 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
         yield Finding.at(timed, "note", "long_video", _first(timed), NO_FIX)
 
 
-def _require_whole(path: Path) -> None:
+def _require_whole(path: AnyPath) -> None:
     index = video_index(path)
     if index.offsets is not None and (index.offsets + index.lengths).max() > path.stat().st_size:
         raise DataError(f"{path} is cut short: it lists frames past its end. Restore it.")

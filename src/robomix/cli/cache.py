@@ -37,6 +37,10 @@ def cache(
         str | None,
         Option(metavar="SIZE", help="From now on, keep the cache within this: 200GB, or none."),
     ] = None,
+    download_limit: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="From now on, keep at most this much of remote files."),
+    ] = None,
     prune: Annotated[
         bool, Option("--prune", help="Remove what is out of date, or over the limit.")
     ] = False,
@@ -50,10 +54,20 @@ def cache(
 ) -> None:
     """Decode each video once to the training size, so that streams need not decode it again."""
     from robomix.mixture import Mixture
-    from robomix.stream import CacheBuild, cache_status, checked_storage, prune_cache, set_limit
+    from robomix.stream import (
+        CacheBuild,
+        cache_status,
+        checked_storage,
+        prune_cache,
+        set_download_limit,
+        set_limit,
+    )
 
     size, kind = options.parse_size(image_size), checked_storage(storage)
-    _require_sense(mixture, limit is not None or prune, status, dry_run, as_json)
+    removes = prune or limit is not None or download_limit is not None
+    _require_sense(mixture, removes, status, dry_run, as_json)
+    if download_limit is not None:
+        set_download_limit(download_limit)
     if limit is not None:
         set_limit(limit)
     if prune or limit is not None:
@@ -122,3 +136,5 @@ def _print_status(status: "CacheStatus") -> None:
         f"{status['folder']} holds {readable(status['bytes'])}, with {limit}; "
         f"{readable(status['free_bytes'])} is free."
     )
+    held, most = readable(status["download_bytes"]), readable(status["download_limit"])
+    terminal.say(f"Parts of remote files take {held}, with a limit of {most}.")

@@ -17,7 +17,9 @@ _MOST_ROWS = 30
 
 def fit(
     mixture: options.MixtureArgument,
-    out: Annotated[Path, Option(help="The folder for the bundle.", show_default=False)],
+    out: Annotated[
+        Path, Option(help="The folder for the bundle, or s3:// or gs://.", show_default=False)
+    ],
     chunk_size: options.ChunkSize = None,
     total_chunks: Annotated[
         int | None, Option(help="Chunks to fit the tokenizer on.", show_default="100000")
@@ -121,6 +123,8 @@ def demo(
 
 
 def print_fit(report: FitReport, out: Path) -> None:
+    from robomix.storage import parse_address
+
     datasets = report["datasets"]
     if len(datasets) > _MOST_ROWS:
         terminal.say(f"The {_MOST_ROWS} of {len(datasets):,} datasets that need the most tokens:")
@@ -152,7 +156,9 @@ def print_fit(report: FitReport, out: Path) -> None:
     terminal.say(_token_advice(report))
     if "extension" in report:
         _print_extension(report["extension"])
-    terminal.say(f"Saved the bundle in {out}. Its report is {out / 'report.html'}")
+    # Parsed as a path, a bucket's address has lost one of its slashes.
+    place = out.as_posix().replace(":/", "://", 1) if parse_address(out) else out
+    terminal.say(f"Saved the bundle in {place}. Its report is {place}/report.html")
 
 
 def _print_extension(report: ExtensionReport) -> None:

@@ -7,13 +7,17 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
 from robomix import limits
 from robomix.config.syntax import read_values, too_deep
 from robomix.errors import ConfigError
+from robomix.storage import Address, locate, parse_address
+
+# Of the datasets that are one file.
+DATASET_SUFFIXES = (".hdf5", ".h5", ".hdf", ".zip")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,11 @@ class WrittenPath:
 
     text: str
     folder: Path = Path()
+
+    @property
+    def address(self) -> Address | None:
+        """None for a path on this machine."""
+        return parse_address(self.text)
 
     def candidates(self) -> list[str]:
         """Where to look, in order: beside the file, then in the working directory.
@@ -41,11 +50,24 @@ class WrittenPath:
         """Whether it has a wildcard, and is not the very name of something."""
         return glob.escape(self.text) != self.text and self.find() is None
 
-    def folders(self) -> Iterator["WrittenPath"]:
-        """Those that it matches as a pattern, in the first place that has any. None is hidden."""
+    def matches(self) -> Iterator["WrittenPath"]:
+        """What it matches as a pattern, in the first place that has any. None is hidden.
+
+        Files match only if it ends in a dataset's suffix, as `*.hdf5` does.
+        """
+        takes_files = self.text.strip().lower().endswith(DATASET_SUFFIXES)
+        if address := self.address:
+            parts = address.key.split("/")
+            fixed = list(takewhile(lambda part: glob.escape(part) == part, parts))
+            top = locate(address._replace(key="/".join(fixed)))
+            for path in top.glob("/".join(parts[len(fixed) :])):
+                if (takes_files or path.is_dir()) and not path.name.startswith("."):
+                    yield WrittenPath(str(path))
+            return
         for base, text in self._places():
             # A final separator matches folders alone.
-            matches = glob.iglob(os.path.join(text, ""), root_dir=base or None)  # noqa: PTH118, PTH207
+            pattern = text if takes_files else os.path.join(text, "")  # noqa: PTH118
+            matches = glob.iglob(pattern, root_dir=base or None)  # noqa: PTH207
             if first := next(matches, None):
                 for match in chain([first], matches):
                     yield WrittenPath(match.rstrip(os.sep), Path(base))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robomix import limits
-from robomix.config.document import WrittenPath, read_document
+from robomix.config.document import DATASET_SUFFIXES, WrittenPath, read_document
 from robomix.config.groups import ActionSpace
 from robomix.config.schema import EntryConfig, MixtureConfig, is_source
 from robomix.config.section import parse
@@ -21,7 +21,7 @@ _FILE_SUFFIXES = (".json", ".yaml", ".yml")
 
 
 def load_mixture(source: MixtureSource) -> MixtureConfig:
-    """Read a mixture file, a train config, one dataset's folder or Hub id, or a dict.
+    """Read a mixture file, a train config, one dataset's root or Hub id, or a dict.
 
     No dataset is opened. Fields that change nothing in robomix are listed in one warning.
     """
@@ -49,13 +49,17 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
 
 
 def _read(text: str) -> Any:
+    if address := WrittenPath(text).address:
+        if address.key.lower().endswith(_FILE_SUFFIXES):
+            raise ConfigError(f"{text}: a mixture file must be on this machine. Copy it here.")
+        return {"datasets": [{"root": text}]}
     path = WrittenPath(text).find() if text.strip() else None
-    if path is not None and path.is_dir():
+    if path is not None and (path.is_dir() or path.suffix.lower() in DATASET_SUFFIXES):
         return {"datasets": [{"root": text}]}
     if path is not None:
         # As typed where possible: messages stay short, and a link keeps its own neighbours.
         return read_document(Path(text) if Path(text).exists() else path, path_keys={"root"})
-    if _HUB_ID.fullmatch(text) and not text.lower().endswith(_FILE_SUFFIXES):
+    if _HUB_ID.fullmatch(text) and not text.lower().endswith(_FILE_SUFFIXES + DATASET_SUFFIXES):
         return {"datasets": [{"repo_id": text}]}
     raise ConfigError(
         f"{text} does not exist. Give a mixture file, a dataset's folder or a Hub id (owner/name)."

@@ -23,6 +23,7 @@ from robomix.config.document import WrittenPath
 from robomix.config.groups import ActionSpace, GroupConfig
 from robomix.config.section import Folded, Listed, Number, Section, Stripped
 from robomix.errors import nearest
+from robomix.storage import parse_address
 
 
 def _distinct(indices: list[int]) -> list[int]:
@@ -45,6 +46,7 @@ def _written_path(value: Any) -> WrittenPath:
         value = WrittenPath(os.fspath(value))
     if not isinstance(value, WrittenPath) or not value.text.strip():
         raise ValueError("must be a path, in quotes.")
+    parse_address(value.text)
     return value
 
 
@@ -95,12 +97,16 @@ class EntryConfig(Section):
     dataset: Any = None
     # Ours, from Python only: an `EpisodeSource`, such as a `MemorySource`.
     source: Any = None
-    # The dataset's own folder. Without it the data comes from a cache or the Hub.
+    # The dataset's folder. Ours: a file, or an address. Without it, `repo_id` is looked up.
     root: Annotated[WrittenPath, PlainValidator(_written_path)] | None = None
     # Ours: its odds, in place of the mixture's `weights`, to which loading moves it.
     weight: Weight | None = None
     # A branch, tag or commit on the Hub.
     revision: Text | None = None
+    # Ours: an RLDS dataset's split, or an HDF5 file's mask.
+    split: Text | None = None
+    # Ours: frames per second, for a dataset that does not say.
+    fps: Annotated[float, Field(ge=1e-3, le=1e6), Number] | None = None
     # The episodes to use; all by default. An exclusion wins.
     episodes: list[Index] | None = None
     excluded_episodes: list[Index] | None = None
@@ -182,6 +188,14 @@ class EntryConfig(Section):
             raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
         if self.cameras is not None and (self.mapped_cameras or self.is_vqa):
             raise ValueError("cameras goes with neither mapped cameras nor VQA data. Remove one.")
+        if self.is_vqa and (self.fps or (self.root and self.root.address)):
+            raise ValueError("VQA data has no fps, and its root is on this machine.")
+        if self.split and (self.is_vqa or not self.root):
+            raise ValueError("split goes with the root of an RLDS or HDF5 dataset. Remove it.")
+        self._require_fitting_columns()
+        return self
+
+    def _require_fitting_columns(self) -> None:
         if self.extra_columns and self.is_vqa:
             raise ValueError("VQA data has no extra_columns. Remove them; its rows are masked.")
         self._require_groups_alone()
@@ -197,7 +211,6 @@ class EntryConfig(Section):
                         f"delta_action_state_map uses dimension {dim}, which {field} drops. "
                         "The map counts dimensions as stored, before selection."
                     )
-        return self
 
     def _require_groups_alone(self) -> None:
         for groups, index in (("action_groups", "action_index"), ("state_groups", "state_index")):

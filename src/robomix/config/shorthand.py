@@ -113,7 +113,7 @@ def _matches(entry: EntryConfig, most: int, place: str) -> list[EntryConfig]:
         raise ConfigError(
             f"{place}: ** would match a dataset's own folders. Write one * per level."
         )
-    roots = sorted(islice(entry.root.folders(), most), key=lambda root: root.text)
+    roots = sorted(islice(entry.root.matches(), most), key=lambda root: root.text)
     if roots and (entry.name or entry.repo_id):
         raise ConfigError(
             f"{place}: root is a pattern, whose matches are named for their folders. "

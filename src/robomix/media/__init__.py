@@ -4,16 +4,17 @@ Nothing here knows a dataset: a source hands over a `Clip`, and gets no more tha
 """
 
 from robomix.media.augment import Augmentation
-from robomix.media.cache_space import CachedFile, CacheSpace
 from robomix.media.canvases import Canvases, blacken_around
 from robomix.media.clips import (
     Clip,
     ImageClip,
     NamedClip,
+    StillClip,
     TableClip,
     VideoClip,
     frames_per_seek,
     in_passes,
+    is_local,
     read_pass,
     recorded_size,
 )
@@ -44,9 +45,7 @@ __all__ = [
     "CODECS",
     "STORAGES",
     "Augmentation",
-    "CacheSpace",
     "CachedClip",
-    "CachedFile",
     "Canvases",
     "Cells",
     "Clip",
@@ -56,6 +55,7 @@ __all__ = [
     "Packets",
     "Pixels",
     "Size",
+    "StillClip",
     "Storage",
     "TableClip",
     "VideoClip",
@@ -70,6 +70,7 @@ __all__ = [
     "frame_rate",
     "frames_per_seek",
     "in_passes",
+    "is_local",
     "join_videos",
     "letterbox",
     "load_image",

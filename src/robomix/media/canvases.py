@@ -21,8 +21,8 @@ _MOST_IDLE = 4
 class Canvases:
     """Threads can share it."""
 
-    def __init__(self) -> None:
-        self._idle: deque[NDArray[np.uint8]] = deque(maxlen=_MOST_IDLE)
+    def __init__(self, most_idle: int | None = _MOST_IDLE) -> None:
+        self._idle: deque[NDArray[np.uint8]] = deque(maxlen=most_idle)
 
     def take(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         """An array with any contents. Its memory returns when its last view or tensor is gone."""

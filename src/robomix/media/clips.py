@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -14,8 +13,8 @@ from numpy.typing import NDArray
 from robomix.errors import DataError, naming
 from robomix.media.images import Cells, image_size, load_image, parquet_cells
 from robomix.media.resize import Pixels, Size
-from robomix.media.video import VideoIndex, read_frames, video_index
-from robomix.storage import bounded_cache, stamp
+from robomix.media.video import VideoIndex, prefetch_frames, read_frames, video_index
+from robomix.storage import AnyPath, bounded_cache, is_remote, stamp
 
 # Cutting a video often gains a frame or two at its ends.
 _SLACK = 2
@@ -32,7 +31,7 @@ class Clip(Protocol):
     def frames(self) -> int: ...
 
     @property
-    def files(self) -> list[Path]:
+    def files(self) -> Sequence[AnyPath]:
         """What it is read from. A clip without files is never put in the frame cache."""
         return []
 
@@ -44,6 +43,10 @@ class Clip(Protocol):
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
         """Yield the images `numbers`, which ascend strictly, resized to fit `box`."""
         ...
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        """Download what `read` will need for these images, if its files are remote."""
+        return
 
     def version(self, with_timestamps: bool) -> object:
         """Plain values that change with the images. This opens no file."""
@@ -77,7 +80,7 @@ class VideoClip(Clip):
     lacking, the last is used twice; a larger loss means a wrong video, and is an error.
     """
 
-    path: Path
+    path: AnyPath
     rows: int
     fps: float
     # In a file that episodes share: the seconds from which, and before which, this one is shown.
@@ -88,13 +91,15 @@ class VideoClip(Clip):
     extent: tuple[float, float] | None = None
     # Why the span may be another episode's.
     doubt: str | None = None
+    # In place of `timestamps`, the seconds themselves.
+    times: tuple[float, ...] = ()
 
     @property
     def frames(self) -> int:
         return self.rows
 
     @property
-    def files(self) -> list[Path]:
+    def files(self) -> Sequence[AnyPath]:
         return [self.path]
 
     @cached_property
@@ -106,9 +111,13 @@ class VideoClip(Clip):
         matched = self.match().numbers
         yield from _read_repeating(self.path, [matched[number] for number in numbers], box)
 
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        matched = self.match().numbers
+        prefetch_frames(self.path, [matched[number] for number in numbers])
+
     def version(self, with_timestamps: bool) -> object:
         tables = [(stamp(c.path), c.rows) for c in self.timestamps] if with_timestamps else None
-        return stamp(self.path), self.fps, self.span, tables
+        return stamp(self.path), self.fps, self.span, self.times or tables
 
     def needs_timestamps(self) -> bool:
         return self.match().present > self.rows
@@ -175,7 +184,7 @@ class VideoClip(Clip):
         return 0
 
 
-def _read_repeating(path: Path, numbers: Iterable[Any], box: Size) -> Iterator[Pixels]:
+def _read_repeating(path: AnyPath, numbers: Iterable[Any], box: Size) -> Iterator[Pixels]:
     """As `read_frames`, for `numbers` of which some may repeat."""
     repeats = Counter(map(int, numbers))
     for image, count in zip(read_frames(path, list(repeats), box), repeats.values(), strict=True):
@@ -205,7 +214,7 @@ def _match_in_time(clip: VideoClip, first: int, stop: int, start: float, version
             ((shown[1:] + shown[:-1]) / 2).searchsorted(times) if is_inside and advances else None
         )
 
-    stored = _read_timestamps(clip.timestamps)
+    stored = np.array(clip.times) if clip.times else _read_timestamps(clip.timestamps)
     if stored is not None and (numbers := nearest(stored)) is not None:
         # A real clock drifts and jitters against the video's, by more than those few frames.
         is_on_clock = np.abs(shown[numbers] - stored).max() < _ON_THE_CLOCK * period
@@ -230,14 +239,14 @@ class TableClip(Clip):
     """Images in parquet cells. A cell that holds only a path is read from under `folder`."""
 
     parts: Sequence[Cells]
-    folder: Path | None = None
+    folder: AnyPath | None = None
 
     @property
     def frames(self) -> int:
         return sum(len(part.rows) for part in self.parts)
 
     @property
-    def files(self) -> list[Path]:
+    def files(self) -> Sequence[AnyPath]:
         return [part.path for part in self.parts]
 
     @cached_property
@@ -254,8 +263,21 @@ class TableClip(Clip):
             first += len(rows)
 
 
+class StillClip(Clip):
+    """Images that are stored one by one. A format's own clip derives from this."""
+
+    def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
+        """The images `numbers` as `load_image` takes them."""
+        raise NotImplementedError
+
+    def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
+        where = "".join(f" in {path}" for path in self.files[:1])
+        for number, cell in zip(numbers, self.cells(numbers), strict=True):
+            yield load_image(cell, box, folder=None, place=f"frame {number}{where}")
+
+
 @dataclass(frozen=True)
-class ImageClip(Clip):
+class ImageClip(StillClip):
     """Images in any sequence: arrays, tensors, Pillow images, encoded bytes or paths.
 
     Only those that a batch needs are taken from it, so it may load them lazily.
@@ -267,9 +289,8 @@ class ImageClip(Clip):
     def frames(self) -> int:
         return len(self.images)
 
-    def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
-        for number in numbers:
-            yield load_image(self.images[number], box, folder=None, place=f"frame {number}")
+    def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
+        return (self.images[number] for number in numbers)
 
 
 @dataclass(frozen=True)
@@ -284,7 +305,7 @@ class NamedClip(Clip):
         return self.clip.frames
 
     @property
-    def files(self) -> list[Path]:
+    def files(self) -> Sequence[AnyPath]:
         return self.clip.files
 
     @property
@@ -294,6 +315,9 @@ class NamedClip(Clip):
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
         with naming(self.place):
             yield from self.clip.read(numbers, box)
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        self.clip.prefetch(numbers)
 
     def version(self, with_timestamps: bool) -> object:
         return self.clip.version(with_timestamps)
@@ -306,6 +330,11 @@ class NamedClip(Clip):
         with naming(self.place):
             caveat = self.clip.caveat()
         return caveat and f"{self.place}: {caveat}"
+
+
+def is_local(clip: Clip) -> bool:
+    """Whether reading it downloads nothing."""
+    return not any(map(is_remote, clip.files))
 
 
 def in_passes(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
@@ -362,6 +391,7 @@ def recorded_size(clip: Clip) -> Size | None:
         path, column, rows = clip.parts[0]
         [cell] = parquet_cells(path, column, rows[:1])
         return image_size(cell, folder=clip.folder or path.parent, place=f"row {rows[0]} of {path}")
-    if isinstance(clip, ImageClip):
-        return image_size(clip.images[0], folder=None, place="frame 0")
+    if isinstance(clip, StillClip):
+        [cell] = clip.cells([0])
+        return image_size(cell, folder=None, place="frame 0")
     return None

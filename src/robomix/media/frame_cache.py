@@ -21,10 +21,9 @@ import simplejpeg
 import xxhash
 
 from robomix.errors import DataError, warn
-from robomix.media.cache_space import CacheSpace, sources_of
 from robomix.media.clips import Clip
 from robomix.media.resize import Pixels, Size, centred
-from robomix.storage import atomic, stamp
+from robomix.storage import CacheSpace, atomic, is_remote, sources_of, stamp
 
 Storage = Literal["exact", "jpeg"]
 STORAGES: tuple[Storage, ...] = get_args(Storage)
@@ -128,7 +127,7 @@ class FrameCache:
         """Store `images`, or else decode `clip` once, in order. Returns the bytes written."""
         timed, path = clip.needs_timestamps(), Path(self._path(clip))
         source, records = _source_hash(clip, timed), []
-        stamps = {str(file.absolute()): stamp(file) for file in clip.files}
+        stamps = {str(file.absolute()): stamp(file) for file in clip.files if not is_remote(file)}
         with atomic.new_file(path) as scratch, scratch.open("wb") as file:
             file.seek(_HEADER.size + clip.frames * _RECORD.size)
             for number, image in enumerate(images or clip.read(range(clip.frames), self.box)):

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from robomix.errors import DataError, listing
 from robomix.media.resize import Pixels, Size, centre, centred, fit, fitted_size, resize
-from robomix.storage import bounded_cache, stamp
+from robomix.storage import AnyPath, RemotePath, bounded_cache, natively, stamp
 
 # Left to itself, Pillow would also hand a dataset's PostScript to an interpreter.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
@@ -25,12 +25,12 @@ _ROW_GROUP_BYTES = 256 * 2**20
 class Cells(NamedTuple):
     """Some rows of one column of a parquet file."""
 
-    path: Path
+    path: AnyPath
     column: str
     rows: Sequence[int]
 
 
-def load_image(cell: Any, box: Size, *, folder: Path | None, place: str) -> Pixels:
+def load_image(cell: Any, box: Size, *, folder: AnyPath | None, place: str) -> Pixels:
     """Decode `cell` and resize it to fit `box`; `place` names it in errors.
 
     A cell is an encoded file's bytes, a path relative to `folder`, a `{bytes, path}` record, a
@@ -39,12 +39,12 @@ def load_image(cell: Any, box: Size, *, folder: Path | None, place: str) -> Pixe
     return fit(_pixels(cell, folder, place), box)
 
 
-def image_size(cell: Any, *, folder: Path | None, place: str) -> Size:
+def image_size(cell: Any, *, folder: AnyPath | None, place: str) -> Size:
     """The height and width of what `load_image` would resize."""
     return _pixels(cell, folder, place).shape[:2]
 
 
-def _pixels(cell: Any, folder: Path | None, place: str) -> Pixels:
+def _pixels(cell: Any, folder: AnyPath | None, place: str) -> Pixels:
     if (
         isinstance(cell, np.ndarray)
         and cell.dtype == np.uint8
@@ -111,7 +111,7 @@ def _without_bars(pixels: Pixels, recorded: Size | None) -> Pixels:
     return pixels[centred(expected, whole)] if recorded and np.min(edges) >= 0 else pixels
 
 
-def parquet_cells(path: Path, column: str, rows: Iterable[int]) -> Iterator[Any]:
+def parquet_cells(path: AnyPath, column: str, rows: Iterable[int]) -> Iterator[Any]:
     """Yield the values of `column` at `rows` of a parquet file. Ascending rows are fastest."""
     try:
         version = stamp(path)
@@ -129,20 +129,20 @@ def parquet_cells(path: Path, column: str, rows: Iterable[int]) -> Iterator[Any]
 
 
 @lru_cache(maxsize=4096)
-def _row_group_starts(path: Path, version: tuple[int, int]) -> NDArray[np.int64]:
-    metadata = pq.read_metadata(path)
+def _row_group_starts(path: AnyPath, version: tuple[int, int]) -> NDArray[np.int64]:
+    metadata = pq.read_metadata(natively(path))
     counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     return np.cumsum([0, *counts[:-1]])
 
 
 # Parquet cannot give less than a row group, so the latest stay in memory: one at least.
 @bounded_cache(_ROW_GROUP_BYTES, lambda cells: min(cells.nbytes, _ROW_GROUP_BYTES))
-def _row_group(path: Path, version: tuple[int, int], column: str, group: int) -> pa.ChunkedArray:
-    with pq.ParquetFile(path) as file:
+def _row_group(path: AnyPath, version: tuple[int, int], column: str, group: int) -> pa.ChunkedArray:
+    with pq.ParquetFile(natively(path)) as file:
         return file.read_row_group(group, columns=[column], use_threads=False)[column]
 
 
-def _open(cell: Any, folder: Path | None) -> Image.Image:
+def _open(cell: Any, folder: AnyPath | None) -> Image.Image:
     if isinstance(cell, Mapping):
         cell = cell.get("bytes") or cell.get("path")
     if cell is None:
@@ -151,8 +151,10 @@ def _open(cell: Any, folder: Path | None) -> Image.Image:
         return cell
     if isinstance(cell, str) and "://" in cell:
         raise ValueError(f"{cell} is a URL; download the images and list their paths")
+    if isinstance(cell, str) and isinstance(folder, RemotePath):
+        cell = (folder / cell).read_bytes()
     if isinstance(cell, str | Path):
-        return _decode(Path(folder or "", cell))
+        return _decode(Path(str(folder or ""), cell))
     if isinstance(cell, bytes | bytearray | memoryview):
         return _decode(io.BytesIO(cell))
     return _from_array(np.asarray(cell))

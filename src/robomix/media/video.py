@@ -17,7 +17,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
@@ -27,7 +26,7 @@ from numpy.typing import NDArray
 
 from robomix.errors import DataError
 from robomix.media.resize import Pixels, Size, fit
-from robomix.storage import bounded_cache, stamp
+from robomix.storage import AnyPath, bounded_cache, natively, prefetch, stamp
 
 # LeRobot allows only PyAV 15, so the versions before 17 must give the same pixels as the later.
 _IS_OLD_PYAV = int(av.__version__.split(".")[0]) < 17
@@ -94,7 +93,7 @@ class VideoIndex:
         )
 
 
-def video_index(path: Path) -> VideoIndex:
+def video_index(path: AnyPath) -> VideoIndex:
     """The index of the first video stream in `path`, as that file is now."""
     try:
         return _read_index(path, stamp(path))
@@ -102,7 +101,7 @@ def video_index(path: Path) -> VideoIndex:
         raise DataError(f"Cannot open the video {path}: {error.strerror}. Restore it.") from error
 
 
-def read_frames(path: Path, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
+def read_frames(path: AnyPath, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
     """Yield the frames `numbers`, which ascend strictly, resized to fit `box`."""
     index = video_index(path)
     if numbers[-1] >= index.frames:
@@ -128,7 +127,15 @@ def read_frames(path: Path, numbers: Sequence[int], box: Size) -> Iterator[Pixel
     )
 
 
-def pixel_format(path: Path) -> str | None:
+def prefetch_frames(path: AnyPath, numbers: Sequence[int]) -> None:
+    """Have on this machine the bytes from which the ascending frames `numbers` are decoded."""
+    index = video_index(path)
+    if (offsets := index.offsets) is not None:
+        runs = _packet_runs(index, numbers, 0)
+        prefetch(path, [(int(offsets[a]), int(offsets[b] + index.lengths[b])) for a, b in runs])
+
+
+def pixel_format(path: AnyPath) -> str | None:
     """FFmpeg's name for how a video stores its pixels; None if the file does not tell."""
     try:
         with opened(path) as container:
@@ -138,13 +145,13 @@ def pixel_format(path: Path) -> str | None:
         return None  # Reading its frames says what is wrong with it.
 
 
-def opened(path: Path) -> Any:
+def opened(path: AnyPath) -> Any:
     """The container, to read from."""
-    return av.open(str(path.absolute()), metadata_errors="ignore")
+    return av.open(natively(path), metadata_errors="ignore")
 
 
 @bounded_cache(_INDEX_BYTES, lambda index: min(2000 + 36 * len(index.shows), _INDEX_BYTES))
-def _read_index(path: Path, version: tuple[int, int]) -> VideoIndex:
+def _read_index(path: AnyPath, version: tuple[int, int]) -> VideoIndex:
     with opened(path) as container:
         if not container.streams.video:
             raise DataError(f"{path} holds no video stream. Restore it.")
@@ -188,12 +195,19 @@ def _read_index(path: Path, version: tuple[int, int]) -> VideoIndex:
     )
 
 
-def _list_packets(path: Path, container: Any, stream: Any, is_mp4: bool) -> list[tuple[int, ...]]:
+def _list_packets(
+    path: AnyPath, container: Any, stream: Any, is_mp4: bool
+) -> list[tuple[int, ...]]:
     """Time shown, offset, length, is a keyframe, is hidden: one tuple for each packet."""
     table = getattr(stream, "index_entries", ())
-    if is_mp4 and 0 < stream.frames == len(table) and _is_shown_as_stored(path):
-        # The file's own table spares reading it all.
-        return [(e.timestamp, e.pos, e.size, e.is_keyframe, e.is_discard) for e in table]
+    # The file's own tables spare reading it all.
+    if is_mp4 and 0 < stream.frames == len(table) and (delays := _delays(path, len(table))):
+        packets = [(e.timestamp, e.pos, e.size, e.is_keyframe, e.is_discard) for e in table]
+        shift = 0
+        if any(delays):
+            # FFmpeg moves all times so that none comes before its packet is decoded.
+            shift = next(container.demux(stream)).pts - packets[0][0] - delays[0]
+        return [(p[0] + delay + shift, *p[1:]) for p, delay in zip(packets, delays, strict=True)]
     return [
         (number if p.pts is None else p.pts, p.pos or 0, p.size, p.is_keyframe, p.is_discard)
         for number, p in enumerate(container.demux(stream))
@@ -201,11 +215,28 @@ def _list_packets(path: Path, container: Any, stream: Any, is_mp4: bool) -> list
     ]
 
 
-def _is_shown_as_stored(path: Path) -> bool:
-    """Whether an MP4 has no `ctts` box, which would offset its packets' times from its table's.
+def _delays(path: AnyPath, packets: int) -> list[int] | None:
+    """By how many ticks an MP4's `ctts` box shows each packet later than its table says.
 
-    The codec's own word is no proof: a stream that does not state it is judged by its first frames.
+    The codec's own word is no proof that there are none: a stream that does not state it is judged
+    by its first frames. None where only reading the packets can tell.
     """
+    if (movie := _movie_box(path)) is None or movie.count(b"ctts") > 1:
+        return None
+    if (place := movie.find(b"ctts")) < 0:
+        return [0] * packets
+    # With several tracks of pictures or several edits, the box may not be the table's.
+    edits = movie.find(b"elst")
+    if movie.count(b"vmhd") != 1 or (edits >= 0 and movie[edits + 8 : edits + 12] != b"\0\0\0\1"):
+        return None
+    size = 8 * int.from_bytes(movie[place + 8 : place + 12], "big")
+    if len(runs := movie[place + 12 : place + 12 + size]) != size:
+        return None
+    counts, delays = np.frombuffer(runs, ">i4").reshape(-1, 2).T
+    return delays.repeat(counts).tolist() if counts.sum() == packets and counts.min() >= 0 else None
+
+
+def _movie_box(path: AnyPath) -> bytes | None:
     with path.open("rb") as file:
         while len(header := file.read(16)) == 16:
             size, kind, large = struct.unpack(">I4sQ", header)
@@ -213,13 +244,13 @@ def _is_shown_as_stored(path: Path) -> bool:
             if size < 8:
                 break
             if kind == b"moov":
-                return b"ctts" not in file.read(min(size, 1 << 30))
+                return file.read(min(size, 1 << 30))
             file.seek(size - 16, 1)
-    return False
+    return None
 
 
 def _decode(
-    path: Path, index: VideoIndex, numbers: Sequence[int], attempt: _Attempt
+    path: AnyPath, index: VideoIndex, numbers: Sequence[int], attempt: _Attempt
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yield the frames `numbers` with their numbers, and end early at one that may be wrong."""
     if attempt.lead is None:
@@ -273,7 +304,7 @@ def _fresh_decoder(index: VideoIndex, *, is_strict: bool) -> Iterator[Any]:
 
 
 def _decode_plainly(
-    path: Path, index: VideoIndex, numbers: Sequence[int]
+    path: AnyPath, index: VideoIndex, numbers: Sequence[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     wanted, is_spoilt, count = set(numbers), False, 0
     with opened(path) as container:
@@ -320,7 +351,7 @@ def _packet_runs(index: VideoIndex, numbers: Sequence[int], lead: int) -> list[l
     return runs
 
 
-def read_packets(path: Path, index: VideoIndex, first: int, last: int) -> Iterator[Any]:
+def read_packets(path: AnyPath, index: VideoIndex, first: int, last: int) -> Iterator[Any]:
     """Packets `first` to `last`, both included. Those of an MP4 file hold their bytes alone."""
     if index.offsets is None:
         with opened(path) as container:
@@ -330,7 +361,7 @@ def read_packets(path: Path, index: VideoIndex, first: int, last: int) -> Iterat
         for number in range(first, last + 1):
             packet = av.Packet(int(index.lengths[number]))
             file.seek(index.offsets[number])
-            if file.readinto(packet) != packet.size:
+            if file.readinto(packet) != packet.size:  # type: ignore[attr-defined]
                 raise EOFError("the file is cut short")
             yield packet
 

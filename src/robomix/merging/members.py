@@ -37,13 +37,17 @@ class Member:
         return self.entry.name
 
     @property
+    def source_fps(self) -> float:
+        return self.entry.known_fps("merge")
+
+    @property
     def is_resampled(self) -> bool:
         return self.fps != self.entry.fps
 
     @cached_property
     def lengths(self) -> dict[int, int]:
         """By episode, in order: the steps of a chunk from its first frame that are no padding."""
-        whole, ratio = self.entry.whole, self.fps / self.entry.fps
+        whole, ratio = self.entry.whole, self.fps / self.source_fps
         pairs = zip(whole.episodes.tolist(), whole.lengths.tolist(), strict=True)
         return {episode: max(1, math.ceil(length * ratio - 1e-9)) for episode, length in pairs}
 
@@ -132,14 +136,14 @@ def choose_members(mixture: Mixture, head: str | None) -> list[Member]:
     _require_one_robot(entries)
     for role in ROLES:
         _require_same_groups(entries, role)
-    rates = _apart(entries, lambda entry: entry.fps)
+    rates = _apart(entries, lambda entry: entry.known_fps("merge"))
     if len(rates) > 1 and mixture.config.action_freq is None:
         found = listing(f"{names[0]} has {fps:g}" for fps, names in rates.items())
         raise ConfigError(
             f"One dataset has one rate of frames, but {found} a second. To resample them, write "
             f'"action_freq": {min(rates):g} in the mixture.'
         )
-    return [Member(entry, mixture.config.action_freq or entry.fps) for entry in entries]
+    return [Member(e, mixture.config.action_freq or e.known_fps("merge")) for e in entries]
 
 
 def tag_of(entries: Sequence[RobotEntry], field: str) -> list[str]:

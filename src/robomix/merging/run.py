@@ -230,7 +230,7 @@ class Merge:
                 share=mixture.shares[member.name],
                 first_episode=first,
                 source_episodes=list(member.lengths),
-                source_fps=member.entry.fps,
+                source_fps=member.source_fps,
                 frames=member.frames,
                 cameras={camera.name: camera.tracks[number].key for camera in self._cameras},
                 copied=0,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.config import EntryConfig
-from robomix.errors import naming
+from robomix.errors import ConfigError, named, naming
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
@@ -159,8 +159,15 @@ class RobotEntry(_Entry):
         return self.columns.roles
 
     @property
-    def fps(self) -> float:
+    def fps(self) -> float | None:
+        """None if neither the dataset nor the entry says."""
         return self.pipeline.resample.fps
+
+    def known_fps(self, need: str) -> float:
+        """`fps`, or an error that asks for it on behalf of `need`."""
+        if self.fps is None:
+            raise named(self.name, lacks_rate(need))
+        return self.fps
 
     @property
     def cameras(self) -> dict[int, str]:
@@ -322,3 +329,10 @@ class RobotEntry(_Entry):
 
 
 Entry = RobotEntry | VqaEntry
+
+
+def lacks_rate(need: str) -> ConfigError:
+    return ConfigError(
+        f"{need} needs the rate of its frames, which the dataset does not store. "
+        'Give the entry an "fps".'
+    )

@@ -36,6 +36,8 @@ def source_name(entry: EntryConfig) -> str:
     """What an entry's data is called, whatever the entry is."""
     if given := entry.repo_id or entry.vqa:
         return given
+    if entry.root is not None and (address := entry.root.address):
+        return address.key.rpartition("/")[2] or address.name
     if entry.root is not None:
         # Lexically, so that the name is the same whether or not the folder is there or a link.
         path = os.path.abspath(entry.root.candidates()[0].strip().replace("\\", "/"))  # noqa: PTH100

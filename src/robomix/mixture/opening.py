@@ -16,17 +16,17 @@ import numpy as np
 from typing_extensions import Unpack
 
 from robomix import progress
-from robomix.config import EntryConfig, MixtureConfig
+from robomix.config import EntryConfig, MixtureConfig, WrittenPath
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
-from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
+from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate
 from robomix.mixture.extras import extra_misfits
 from robomix.mixture.heads import assemble_heads
 from robomix.mixture.names import entry_names
 from robomix.mixture.roles import resolve_roles
 from robomix.sources import EpisodeSource, Fault, SourceInfo, open_cached, open_on_hub, open_root
-from robomix.storage import hub
+from robomix.storage import Address, AnyPath, hub, locate
 from robomix.transforms import ROLES, Pipeline, Setup
 
 _Opened = EpisodeSource | RobomixError
@@ -119,13 +119,20 @@ def load_columns(entries: Sequence[RobotEntry], engine: Engine) -> list[RobomixE
     return errors
 
 
-def find_root(config: EntryConfig) -> Path | None:
+def find_root(config: EntryConfig) -> AnyPath | None:
     """The entry's `root` as an absolute path, or None if it gives none."""
     if config.root is None:
         return None
-    if found := config.root.find():
+    found = _found(config.root, config.revision)
+    return found if isinstance(found, Path) else locate(found)
+
+
+def _found(root: WrittenPath, revision: str | None) -> Path | Address:
+    if address := root.address:
+        return address._replace(revision=address.revision or revision)
+    if found := root.find():
         return found
-    tried = dict.fromkeys(str(Path(path).absolute()) for path in config.root.candidates())
+    tried = dict.fromkeys(str(Path(path).absolute()) for path in root.candidates())
     raise DataError(f"root does not exist; tried {listing(tried)}. Correct the path.")
 
 
@@ -134,39 +141,60 @@ class _OnHub(NamedTuple):
     revision: str | None
 
 
+class _AtRoot(NamedTuple):
+    root: Path | Address
+    split: str | None
+
+
+_Place = _AtRoot | _OnHub
+
+
+def _place(item: EntryConfig) -> _Place:
+    if item.root is None:
+        return _OnHub(item.repo_id or "", item.revision)
+    return _AtRoot(_found(item.root, item.revision), item.split)
+
+
 def _open_sources(openings: list[Opening], engine: Engine) -> dict[str, _Opened]:
     """By entry name, its source or why that does not open."""
     results: dict[str, _Opened] = {}
-    users: dict[Path | _OnHub, list[Opening]] = defaultdict(list)
+    users: dict[_Place, list[Opening]] = defaultdict(list)
     for opening in openings:
         item = opening.config
         if item.source is not None:
             results[opening.name] = item.source
             continue
         try:
-            users[find_root(item) or _OnHub(item.repo_id or "", item.revision)].append(opening)
+            users[_place(item)].append(opening)
         except RobomixError as error:
             results[opening.name] = error
-    roots = [place for place in users if isinstance(place, Path)]
-    repos = {place: _wanted(users[place]) for place in users if isinstance(place, _OnHub)}
-    for opened in (_from_disk(roots, engine), _from_hub(repos)):
-        results |= {user.name: found for place, found in opened.items() for user in users[place]}
-    return results
+    local = [p for p in users if isinstance(p, _AtRoot) and isinstance(p.root, Path)]
+    opened = _from_disk(local, engine)
+    opened |= _from_afar({place: _wanted(users[place]) for place in users if place not in opened})
+    return results | {user.name: found for place, found in opened.items() for user in users[place]}
 
 
-def _from_disk(roots: list[Path], engine: Engine) -> dict[Path, _Opened]:
+def _from_disk(places: list[_AtRoot], engine: Engine) -> dict[_Place, _Opened]:
     # An index from the cache loads faster here than on threads that share the interpreter.
-    opened: dict[Path, _Opened] = {root: found for root in roots if (found := open_cached(root))}
-    missing = [root for root in roots if root not in opened]
-    tasks = [(open_root, root) for root in missing]
+    whole = ((p, p.root) for p in places if p.split is None and isinstance(p.root, Path))
+    opened: dict[_Place, _Opened] = {p: found for p, root in whole if (found := open_cached(root))}
+    missing = [place for place in places if place not in opened]
+    tasks = [(open_root, *place) for place in missing]
     indexed = progress.track(engine.map(_attempt, tasks), "Indexing datasets", len(missing))
     return opened | dict(zip(missing, indexed, strict=True))
 
 
-def _from_hub(repos: dict[_OnHub, set[int] | None]) -> dict[_OnHub, _Opened]:
-    tasks = [(open_on_hub, *repo, wanted) for repo, wanted in repos.items()]
+def _from_afar(wanted: dict[_Place, set[int] | None]) -> dict[_Place, _Opened]:
+    tasks = [
+        (open_on_hub, *place, own) if isinstance(place, _OnHub) else (_open_remote, *place)
+        for place, own in wanted.items()
+    ]
     opened = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(_attempt, tasks)
-    return dict(zip(repos, progress.track(opened, "Finding datasets", len(repos)), strict=True))
+    return dict(zip(wanted, progress.track(opened, "Finding datasets", len(tasks)), strict=True))
+
+
+def _open_remote(address: Address, split: str | None) -> EpisodeSource:
+    return open_root(locate(address), split)
 
 
 def _wanted(users: list[Opening]) -> set[int] | None:
@@ -236,10 +264,13 @@ def _robot_entry(
     assert info is not None
     roles = resolve_roles(info, config)
     lengths = np.array([info.lengths[episode] for episode in episodes], np.int64)
-    if not 0 < info.fps < np.inf or not (lengths > 0).all():
+    fps = config.fps if info.fps is None else float(info.fps)
+    if fps is None and mixture.action_freq:
+        raise lacks_rate("action_freq")
+    if not (fps is None or 0 < fps < np.inf) or not (lengths > 0).all():
         raise DataError("the source's fps and lengths must all be above 0. Correct its info.")
     names = {role: getattr(roles, role).names(info) for role in ROLES if config.has_groups}
-    setup = Setup(config, mixture, float(info.fps), roles.actions.width, roles.state.width, names)
+    setup = Setup(config, mixture, fps, roles.actions.width, roles.state.width, names)
     pipeline = Pipeline.of(setup)
     whole = Part(np.array(episodes, np.int64), lengths, np.cumsum(lengths) - lengths)
     return RobotEntry(
@@ -266,6 +297,7 @@ def _vqa_entry(opening: Opening) -> VqaEntry:
         source = wrap_dataset(config.dataset, mapping, name)
     else:
         root = find_root(config)
+        assert isinstance(root, Path | None)
         source = open_vqa(config.vqa, root, mapping, revision=config.revision, name=name)
     rows = np.arange(len(source))
     if config.episodes is not None or config.excluded_episodes:

@@ -34,6 +34,8 @@ _FORM_WORDS = re.compile(
     r"cartesian|delta|abs(olute)?|rel(ative)?|rot(ation)?|orientation|quat(ernion)?|euler|"
     r"width|close|open|effort|torque|target|command|raw|original|norm(alized)?"
 )
+_OF_THE_ROBOT = re.compile(r"joint|pos|state|gripper|eef?[._]|robot|proprio|xyz", re.IGNORECASE)
+_NOT_OBSERVED = re.compile(r"action|next|episode")
 _NOT_COLOUR = {"depth", "depths", "disparity", "seg", "segmentation", "mask", "masks"}
 _COLOUR = {"rgb", "color", "colour"}
 _NOT_VALUES = re.compile(r".*(is_pad|mask|timestamps?|index)$")
@@ -90,6 +92,9 @@ class Roles:
 def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
     """Apply the entry's own mapping, and infer each role that it leaves out."""
     oddities: list[Oddity] = []
+    if config.fps and info.fps and config.fps != info.fps:
+        said = f'the dataset stores {info.fps:g} frames a second, so "fps" is not used.'
+        oddities.append(Oddity("unused_fps", said, "Remove it from the entry."))
     actions = config.columns("actions") or _infer(info, "actions", oddities)
     state = config.columns("state") or _infer(info, "state", oddities)
     return Roles(
@@ -111,6 +116,10 @@ def candidate_columns(info: SourceInfo, role: str) -> tuple[list[str], bool]:
     """The columns that look like "actions" or "state", and whether one must choose among them."""
     numeric = [name for name, column in info.columns.items() if column.kind in NUMERIC]
     usual = _USUAL[role]
+    if role in info.usual:
+        if chosen := list(info.usual[role]):
+            return chosen, False
+        return (_split_columns(info, role, numeric), True) if role == "actions" else ([], False)
     if usual[0] in numeric:
         return [usual[0]], False
     if found := [name for name in numeric if name.lower() in usual]:
@@ -124,20 +133,37 @@ def _infer(info: SourceInfo, role: str, oddities: list[Oddity]) -> list[str]:
     found, ambiguous = candidate_columns(info, role)
     if found == [usual[0]]:
         return found
+    if role == "state" and (ambiguous or not found):
+        oddities.append(_without_state(info, found))
+        return []
     if ambiguous:
         raise ConfigError(
             f"several columns could be the {role}: {listing(found, most=40)}. Choose one, or "
             f"several to join in order, with {_mapping_line(role, found[:1])}."
         )
-    if not found and role == "actions":
+    if not found:
         raise DataError(
             f"there is no action column among {listing(info.columns, most=40)}. "
             f"Name it with {_mapping_line(role, ['COLUMN'])}."
         )
-    said = f"{' + '.join(found)} is read as the {role}" if found else "the state is empty"
-    fix = f"To confirm or change that, write {_mapping_line(role, found or ['COLUMN'])}."
-    oddities.append(Oddity("inferred_columns", f"there is no {usual[0]} column; {said}.", fix))
+    said = f"there is no {usual[0]} column; {' + '.join(found)} is read as the {role}."
+    oddities.append(Oddity("inferred_columns", said, _to_confirm(role, found)))
     return found
+
+
+def _without_state(info: SourceInfo, rivals: list[str]) -> Oddity:
+    candidates = rivals or [
+        name
+        for name, column in info.columns.items()
+        if column.kind in NUMERIC and _OF_THE_ROBOT.search(name) and not _NOT_OBSERVED.match(name)
+    ]
+    said = f"there is no {_USUAL['state'][0]} column; the state is empty."
+    said += f" It could be taken from {listing(candidates, most=40)}." * bool(candidates)
+    return Oddity("inferred_columns", said, _to_confirm("state", candidates[:1] or ["COLUMN"]))
+
+
+def _to_confirm(role: str, columns: list[str]) -> str:
+    return f"To confirm or change that, write {_mapping_line(role, columns)}."
 
 
 def _split_columns(info: SourceInfo, role: str, numeric: Sequence[str]) -> list[str]:
@@ -196,6 +222,9 @@ def _prompt(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> st
             f'To use it, write {_mapping_line("prompt", others[:1])}; to confirm the task, "task".'
         )
         oddities.append(Oddity("other_prompt", message, fix))
+    if config.columns("prompt") is None and usual in info.columns and "task" not in usual:
+        said = f"{usual} is read as the prompt."
+        oddities.append(Oddity("inferred_columns", said, _to_confirm("prompt", [usual])))
     return _text(info, "prompt", usual) if usual in info.columns else None
 
 

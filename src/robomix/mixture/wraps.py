@@ -107,7 +107,7 @@ def _origins(entry: RobotEntry) -> dict[int, int]:
 def _blended(entry: RobotEntry, role: str) -> set[int]:
     """The dimensions that resampling takes along a straight line between two frames."""
     resample = entry.pipeline.resample
-    stride = resample.fps / (resample.action_freq or resample.fps)
+    stride = resample.stride
     steps = resample.chunk_size if role == "actions" else entry.history
     if resample.strategy != "linear" or stride == round(stride) or steps == 1:
         return set()

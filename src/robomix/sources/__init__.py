@@ -4,7 +4,7 @@ A format's own libraries load only when one of its datasets is read, so that ope
 whose datasets are already indexed loads neither pyarrow nor PyAV.
 """
 
-from robomix.sources.formats import is_dataset, open_cached, open_on_hub, open_root
+from robomix.sources.formats import is_dataset, is_foreign, open_cached, open_on_hub, open_root
 from robomix.sources.memory import MemorySource
 from robomix.sources.source import (
     NUMERIC,
@@ -39,6 +39,7 @@ __all__ = [
     "cache_folder",
     "equal_spans",
     "is_dataset",
+    "is_foreign",
     "open_cached",
     "open_on_hub",
     "open_root",

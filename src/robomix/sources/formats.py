@@ -1,43 +1,66 @@
 """From an entry's `root` or `repo_id` to its source: the one list of formats."""
 
 import pkgutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
+from robomix.errors import ConfigError, DataError, listing
 from robomix.sources.source import EpisodeSource
+from robomix.storage import AnyPath, parse_address, relative
 
-# Asked in this order, and imported only then. The last takes whatever the others pass over, so
-# that its message says what a dataset needs.
+_LEROBOT = "robomix.sources.lerobot:LeRobotSource"
+# Asked in this order, and imported only then.
 FORMATS = [
-    "robomix.sources.lerobot:LeRobotSource",
+    _LEROBOT,
+    "robomix.sources.rlds:RldsSource",
+    "robomix.sources.zarr:ZarrSource",
+    "robomix.sources.hdf5:Hdf5Source",
 ]
+_MOST_LOOKED_AT = 1000
 
 
 class Format(Protocol):
-    """A source's class, for datasets that live at a path.
+    """A source's class, for datasets that live at a path, which may be remote.
 
-    One that keeps an index may add `from_cache(root)`: as `open`, but None where that would scan.
+    It may add:
+
+    - `from_cache(root)`: as `open`, but None where that would scan;
+    - `open_split(root, name)`: as `open`, for an entry's `split`;
+    - `may_open(root)`: whether it takes a folder that no format recognizes, and that a search for
+      datasets should look into.
     """
 
-    def recognizes(self, root: Path) -> bool:
+    def recognizes(self, root: AnyPath) -> bool:
         """Whether the file or folder looks like this format, by a quick look."""
         ...
 
-    def open(self, root: Path) -> EpisodeSource:
+    def open(self, root: AnyPath) -> EpisodeSource:
         """The dataset at an absolute path. This may take long, and run on another machine."""
         ...
 
 
-def open_root(root: Path) -> EpisodeSource:
+def open_root(root: AnyPath, split: str | None = None) -> EpisodeSource:
     """The dataset at the absolute path `root`, in whichever format it is."""
-    return _format_of(root).open(root)
+    try:
+        kind = _recognized(root) or _willing(root)
+        if split is None:
+            return kind.open(root)
+        if open_split := getattr(kind, "open_split", None):
+            return open_split(root, split)
+    except OSError as error:
+        raise DataError(f"{root} cannot be read ({error}). Check its files and rights.") from None
+    raise ConfigError('"split" is for RLDS and HDF5. Choose this one\'s with "episodes".')
 
 
-def open_cached(root: Path) -> EpisodeSource | None:
+def open_cached(root: AnyPath) -> EpisodeSource | None:
     """As `open_root`, if that is known to be quick."""
-    from_cache = getattr(_format_of(root), "from_cache", None)
+    try:
+        from_cache = getattr(_recognized(root), "from_cache", None)
+    except OSError:
+        return None
     return from_cache(root) if from_cache else None
 
 
@@ -50,14 +73,44 @@ def open_on_hub(
     return LeRobotSource.from_hub(repo_id, revision, wanted)
 
 
-def is_dataset(path: Path) -> bool:
+def is_dataset(path: AnyPath) -> bool:
     """Whether some format takes the file or folder for its own, by a quick look."""
-    return any(kind.recognizes(path) for kind in map(_imported, FORMATS))
+    return _recognized(path) is not None
 
 
-def _format_of(root: Path) -> Format:
-    *others, last = FORMATS
-    return next((kind for kind in map(_imported, others) if kind.recognizes(root)), _imported(last))
+def is_foreign(root: str) -> bool:
+    """Whether `root` is remote or of another format, so that LeRobot's own reader would fail."""
+    if parse_address(root):
+        return True
+    return Path(root).exists() and _recognized(Path(root)) is not _imported(_LEROBOT)
+
+
+def _recognized(root: AnyPath) -> Format | None:
+    return next((kind for kind in map(_imported, FORMATS) if kind.recognizes(root)), None)
+
+
+def _willing(root: AnyPath) -> Format:
+    if not root.exists():
+        raise DataError(f"there is nothing at {root}. Correct the root.")
+    for kind in map(_imported, FORMATS):
+        if getattr(kind, "may_open", lambda _: False)(root):
+            return kind
+    below = islice(_below(root), _MOST_LOOKED_AT)
+    if inner := [relative(path, root) for path in below if is_dataset(path)]:
+        raise DataError(
+            f"{root} is no dataset, but holds {listing(inner, most=3)}. Set root to one of them or "
+            "to a pattern with *, or run `robomix init` on it."
+        )
+    raise DataError(
+        f"{root}/meta/info.json is missing, so this is no LeRobot dataset, nor is it RLDS (with "
+        "features.json), Zarr (with meta/episode_ends) or HDF5. Set root to a dataset's own folder "
+        "or file."
+    )
+
+
+def _below(root: AnyPath) -> Iterator[AnyPath]:
+    for pattern in ("*", "*/*", "*/*/*") if root.is_dir() else ():
+        yield from root.glob(pattern)
 
 
 @cache

@@ -69,8 +69,8 @@ class Suspicion(NamedTuple):
 class SourceInfo:
     """What a dataset holds. Only the first three fields are needed."""
 
-    # Frames per second.
-    fps: float
+    # Frames per second; None if the dataset does not say.
+    fps: float | None
     # The id of each readable episode, to its number of frames, which is at least 1.
     lengths: Mapping[int, int]
     columns: Mapping[str, Column]
@@ -84,6 +84,9 @@ class SourceInfo:
     tasks: Mapping[int, str] = field(default_factory=dict)
     # Columns that word the task otherwise than `prompt` does, and may do it better.
     other_prompts: Sequence[str] = ()
+    # For "actions" or "state": the columns that the format's convention makes it, where names alone
+    # would mislead. An empty list says that no column is the obvious one.
+    usual: Mapping[str, Sequence[str]] = field(default_factory=dict)
     robot_type: str = ""
     control_mode: str = ""
     # Parts of columns that a mapping may name, such as "action.left_arm", in their order.

@@ -1,4 +1,4 @@
-"""Where bytes live: atomic writes, caches, versioned documents and the Hugging Face Hub."""
+"""Where bytes live: atomic writes, caches, versioned documents, buckets and the Hub."""
 
 from robomix.storage import atomic, hub
 from robomix.storage.caches import (
@@ -11,19 +11,52 @@ from robomix.storage.caches import (
     writing_cache,
 )
 from robomix.storage.documents import Json, digest, read_json_object, reader_of
+from robomix.storage.downloads import download_limit, download_space
+from robomix.storage.remote import (
+    Address,
+    AnyPath,
+    RemotePath,
+    in_order_of_names,
+    is_remote,
+    locate,
+    natively,
+    parse_address,
+    prefetch,
+    read_span,
+    relative,
+)
+from robomix.storage.space import CachedFile, CacheSpace, sources_of
+from robomix.storage.stores import PARALLEL_REQUESTS
 
 __all__ = [
+    "PARALLEL_REQUESTS",
+    "Address",
+    "AnyPath",
+    "CacheSpace",
+    "CachedFile",
     "Json",
+    "RemotePath",
     "atomic",
     "bounded_cache",
     "cache_dir",
     "digest",
+    "download_limit",
+    "download_space",
     "has_stamp",
     "hub",
+    "in_order_of_names",
+    "is_remote",
+    "locate",
     "mapped",
+    "natively",
+    "parse_address",
+    "prefetch",
     "read_json_object",
+    "read_span",
     "reader_of",
+    "relative",
     "require_stamp",
+    "sources_of",
     "stamp",
     "writing_cache",
 ]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import cachetools
 
@@ -42,13 +42,17 @@ def writing_cache() -> Iterator[None]:
         ) from None
 
 
-def stamp(file: Path | os.DirEntry[str]) -> tuple[int, int]:
+class _File(Protocol):
+    def stat(self) -> Any: ...
+
+
+def stamp(file: _File) -> tuple[int, int]:
     """A file's size and time of change, which differ once it is rewritten."""
     status = file.stat()
     return status.st_size, status.st_mtime_ns
 
 
-def has_stamp(path: Path, expected: Sequence[int]) -> bool:
+def has_stamp(path: _File, expected: Sequence[int]) -> bool:
     """False also for a file that is gone."""
     try:
         return stamp(path) == tuple(expected)
@@ -56,11 +60,14 @@ def has_stamp(path: Path, expected: Sequence[int]) -> bool:
         return False
 
 
-def require_stamp(path: Path, expected: Sequence[int]) -> None:
+def require_stamp(path: _File, expected: Sequence[int]) -> None:
     """Raise a `DataError` unless a dataset's file still has the `stamp` that it was opened with."""
-    if has_stamp(path, expected):
-        return
-    raise DataError(
+    if not has_stamp(path, expected):
+        raise changed(path)
+
+
+def changed(path: object) -> DataError:
+    return DataError(
         f"{path} changed after the mixture was opened, so old and new data would be mixed. "
         "Open the mixture again."
     )

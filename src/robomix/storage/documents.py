@@ -6,8 +6,7 @@ reader. A new version adds a row and removes none, and an old version's reader r
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import xxhash
 
@@ -19,7 +18,11 @@ Json = dict[str, Any]
 """A JSON object whose keys have not been checked yet, or which another program defines."""
 
 
-def read_json_object(path: Path) -> Json:
+class _File(Protocol):
+    def read_bytes(self) -> bytes: ...
+
+
+def read_json_object(path: _File) -> Json:
     """The object in a JSON file. Anything else there is a `DataError` that names the file."""
     try:
         value = json.loads(path.read_bytes())

@@ -68,7 +68,7 @@ class Snapshot:
         if not isinstance(files, list):
             files = sorted(hub_client.list_files(self.repo_id, self.commit))
             _remember(note, files)
-        return [path for path in files if _stays_inside(path)]
+        return [path for path in files if stays_inside(path)]
 
     def listed(self) -> "Snapshot":
         """This snapshot, ready to give its `listing` without a request.
@@ -98,6 +98,14 @@ def snapshot(repo_id: str, commit: str, cache: Path | None = None) -> Snapshot:
     """Where `cache`, or else huggingface_hub's own, keeps `commit`. It may not be there yet."""
     cache = cache or _hub_cache()
     return Snapshot(repo_folder(cache, repo_id) / "snapshots" / commit, commit, repo_id, cache)
+
+
+def file_versions(repo_id: str, commit: str) -> dict[str, tuple[int, str]]:
+    """The size and the hash of each file at `commit`. Only the first call ever needs the Hub."""
+    note = _notes_folder(repo_id) / f"sizes-{commit}.json"
+    if not isinstance(files := _recall(note), dict):
+        _remember(note, files := hub_client.list_files(repo_id, commit))
+    return files
 
 
 def download_files(repo_id: str, patterns: Sequence[str], revision: str | None = None) -> Path:
@@ -220,7 +228,7 @@ def _notes_folder(repo_id: str) -> Path:
     return repo_folder(_hub_cache(), repo_id) / ".robomix"
 
 
-def _stays_inside(path: str) -> bool:
+def stays_inside(path: str) -> bool:
     """Whether a repo's file name is a path within its folder, on every platform."""
     has_drive = path[1:2] == ":"
     odd_part = any(part in ("", ".", "..") for part in path.split("/"))

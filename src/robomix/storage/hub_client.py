@@ -68,19 +68,20 @@ def find_commit(repo_id: str, revision: str) -> str | None:
     return _ask(repo_id, request)
 
 
-def list_files(repo_id: str, commit: str) -> list[str]:
-    """The path of every file at `commit`. A page that fails is asked for again alone."""
+def list_files(repo_id: str, commit: str) -> dict[str, tuple[int, str]]:
+    """The size and hash of every file at `commit`. A page that fails is asked for again alone."""
 
-    def page(url: str) -> tuple[list[str], str | None]:
+    def page(url: str) -> tuple[dict[str, tuple[int, str]], str | None]:
         response = _get(url)
-        paths = [item["path"] for item in response.json() if item["type"] == "file"]
+        items = (item for item in response.json() if item["type"] == "file")
+        paths = {item["path"]: (item["size"], item["oid"]) for item in items}
         return paths, response.links.get("next", {}).get("url")
 
-    files: list[str] = []
+    files: dict[str, tuple[int, str]] = {}
     url: str | None = _api_url(repo_id, f"tree/{commit}?recursive=true")
     while url:
         paths, url = _ask(repo_id, functools.partial(page, url))
-        files += paths
+        files |= paths
     return files
 
 
@@ -100,6 +101,22 @@ def download(
     where: dict[str, Any] = {"cache_dir": cache} if folder is None else {"local_dir": folder}
     where |= {"repo_type": kind, "revision": revision, "library_name": "robomix"}
     return Path(_ask(f"{repo_id} ({path})", lambda: hf_hub_download(repo_id, path, **where)))
+
+
+def read_range(repo_id: str, commit: str, path: str, start: int, stop: int) -> bytes:
+    """Exactly these bytes of a dataset's file."""
+    from huggingface_hub import hf_hub_url
+
+    def request() -> bytes:
+        url = hf_hub_url(repo_id, path, repo_type="dataset", revision=commit)
+        response = _get(url, {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"})
+        # A mirror may know no ranges, and send the whole file.
+        data = response.content if response.status_code == 206 else response.content[start:stop]
+        if len(data) != stop - start:
+            raise EOFError("The answer was cut short.")
+        return data
+
+    return _ask(f"{repo_id} ({path})", request)
 
 
 def send(request: Callable[[], T], size: int = 0) -> T:
@@ -126,7 +143,9 @@ def send(request: Callable[[], T], size: int = 0) -> T:
 
 def first_line(error: BaseException) -> str:
     """What an error of the client says, without its lines of advice."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    line = str(error).strip().partition("\n")[0] or type(error).__name__
+    # The address that a download is sent on to is signed.
+    return re.sub(r"(https?://[^\s?]+)\?[^\s']+", r"\1", line)
 
 
 def _api_url(repo_id: str, route: str) -> str:
@@ -141,7 +160,7 @@ def _patience() -> float:
     return _LISTING_PATIENCE * constants.HF_HUB_DOWNLOAD_TIMEOUT
 
 
-def _get(url: str) -> Any:
+def _get(url: str, headers: dict[str, str] | None = None) -> Any:
     """`HfApi`'s methods for refs and listings take no timeout, and would hang on a dead link."""
     from huggingface_hub import utils
 
@@ -149,7 +168,7 @@ def _get(url: str) -> Any:
     response = client.http_backoff(
         "GET",
         url,
-        headers=client.build_hf_headers(library_name="robomix"),
+        headers=client.build_hf_headers(library_name="robomix") | (headers or {}),
         timeout=_patience(),
         max_retries=1,
         retry_on_exceptions=(),

@@ -1,7 +1,13 @@
 """From a position to a batch in three stages (order, read, collate), and filling the cache."""
 
 from robomix.media import letterbox
-from robomix.stream.cache_status import CacheStatus, cache_status, prune_cache, set_limit
+from robomix.stream.cache_status import (
+    CacheStatus,
+    cache_status,
+    prune_cache,
+    set_download_limit,
+    set_limit,
+)
 from robomix.stream.caching import CacheBuild, checked_storage
 from robomix.stream.cameras import checked_size, fetch_missing, require_image_count, require_slots
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
@@ -29,5 +35,6 @@ __all__ = [
     "prune_cache",
     "require_image_count",
     "require_slots",
+    "set_download_limit",
     "set_limit",
 ]

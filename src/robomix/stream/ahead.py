@@ -5,7 +5,10 @@ window's frames are used and freed, the next one's take their room.
 """
 
 import threading
-from collections.abc import Callable
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -14,12 +17,32 @@ import numpy as np
 
 from robomix import limits
 from robomix.errors import RobomixError
+from robomix.media import Canvases, Pixels
+from robomix.storage import PARALLEL_REQUESTS
 from robomix.stream.cameras import Decoded, ImageReader, Stretch
 from robomix.stream.order import WINDOW
 from robomix.transforms import Ints
 
+# Few, so that a small limit on downloads does not drop them before they are used.
+_TURNS_AHEAD = 4
 _MOST_BYTES = 4 * 2**30
 _MOST_OF_MEMORY = 1 / 8
+
+
+class Downloads:
+    """Brings remote bytes to the disk in the background, shortly before they are decoded.
+
+    Reading never depends on it: what has not come is requested then, and any fault raised there.
+    """
+
+    def __init__(self, images: ImageReader) -> None:
+        self._images = images
+        self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS, thread_name_prefix="robomix")
+        weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
+
+    def start(self, stretches: Iterable[Stretch]) -> None:
+        for stretch in stretches:
+            self._pool.submit(self._images.prefetch, stretch)
 
 
 @dataclass
@@ -27,6 +50,7 @@ class _Task:
     stretch: Stretch
     lock: threading.Lock = field(default_factory=threading.Lock)
     is_done: bool = False
+    is_requested: bool = False
 
 
 @dataclass
@@ -55,6 +79,7 @@ class ReadAhead:
         firsts: range,
         size: int,
     ) -> None:
+        self._downloads = Downloads(images) if images.is_remote else None
         self._images, self._rows_at, self._firsts, self._size = images, rows_at, firsts, size
         allowed = min(_MOST_BYTES, limits.memory() * _MOST_OF_MEMORY)
         position_bytes = images.slots * 3 * images.size[0] * images.size[1] * size / firsts.step
@@ -64,6 +89,8 @@ class ReadAhead:
         self._windows: dict[int, _Window] = {}
         self._furthest = firsts.start
         self._lock = threading.Lock()
+        # The allocator keeps a heap for each thread, and each would grow to its own worst window.
+        self._memory: dict[tuple[int, ...], Canvases] = defaultdict(lambda: Canvases(None))
 
     def take(self, first: int) -> Decoded:
         """The frames of the batch at `first`, but for any that could not be read."""
@@ -73,7 +100,10 @@ class ReadAhead:
             following = window.firsts[-1] + self._firsts.step
             # Other threads may have overtaken this one, and be done with that window.
             coming = self._window(following) if following > self._furthest else None
-        tasks = window.needs[first]
+        tasks, turn = window.needs[first], window.firsts.index(first)
+        if self._downloads:
+            soon = coming.turns[turn : turn + _TURNS_AHEAD + 1] if coming else []
+            self._download(chain(tasks, *soon))
         # What another thread is at work on is left for last.
         for waits in (False, True):
             for task in tasks:
@@ -83,9 +113,16 @@ class ReadAhead:
             if not window.needs:
                 del self._windows[window.firsts.start]
         if coming:
-            for task in chain(*coming.turns[window.firsts.index(first) :: len(window.firsts)]):
+            for task in chain(*coming.turns[turn :: len(window.firsts)]):
                 self._do(task, coming, waits=False)
         return window.frames.pop(first)
+
+    def _download(self, tasks: Iterable[_Task]) -> None:
+        assert self._downloads is not None
+        for task in tasks:
+            if not task.is_requested:
+                task.is_requested = True
+                self._downloads.start([task.stretch])
 
     def _window(self, first: int) -> _Window:
         start, step = first - first % self._span, self._firsts.step
@@ -126,10 +163,15 @@ class ReadAhead:
             return
         dataset, slot, places = task.stretch
         # All at once, since a reader says only at its end that the file has changed.
-        images = list(self._images.frames(dataset, slot, list(places)))
+        images = list(map(self._held, self._images.frames(dataset, slot, list(places))))
         for (row, own), image in zip(places.items(), images, strict=True):
             for sample, _ in own:
                 window.frames[window.firsts[sample // self._size]][dataset, slot, row] = image
+
+    def _held(self, image: Pixels) -> Pixels:
+        copy = self._memory[image.shape].take(image.shape)
+        copy[:] = image
+        return copy
 
 
 def _in_turns(tasks: list[_Task], count: int) -> list[list[_Task]]:

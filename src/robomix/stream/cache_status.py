@@ -1,4 +1,4 @@
-"""The frame cache as a whole: what it holds, its limit, and pruning it."""
+"""The cache as a whole: what it holds, its limits, and pruning it."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -7,8 +7,15 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from robomix.errors import ConfigError
-from robomix.media import CachedFile, CacheSpace, storage_in
-from robomix.storage import cache_dir, writing_cache
+from robomix.media import storage_in
+from robomix.storage import (
+    CachedFile,
+    CacheSpace,
+    cache_dir,
+    download_limit,
+    download_space,
+    writing_cache,
+)
 from robomix.stream.caching import CacheBuild, Coverage
 
 _OUT_OF_DATE = "out of date"
@@ -34,6 +41,9 @@ class CacheStatus(TypedDict):
     parts: list[CachePart]
     # Of a mixture, at one image size.
     datasets: list[Coverage]
+    # What is kept of remote files.
+    download_bytes: int
+    download_limit: int
 
 
 def cache_status(build: CacheBuild | None = None) -> CacheStatus:
@@ -58,11 +68,27 @@ def cache_status(build: CacheBuild | None = None) -> CacheStatus:
         free_bytes=space.free_bytes(),
         parts=parts,
         datasets=build.coverage() if build else [],
+        download_bytes=sum(file.size for file in download_space().files()),
+        download_limit=download_limit(),
     )
 
 
 def set_limit(text: str) -> None:
     """From a size such as "200GB" or "1.5 TiB", or "none"."""
+    size = _size(text, "--limit")
+    with writing_cache():
+        CacheSpace(cache_dir()).set_limit(size)
+
+
+def set_download_limit(text: str) -> None:
+    """As `set_limit`, where "none" is the usual limit. What is over it goes at once."""
+    size = _size(text, "--download-limit")
+    with writing_cache():
+        download_space().set_limit(size)
+        download_space().shrink(download_limit())
+
+
+def _size(text: str, option: str) -> int | None:
     size = None
     if text.strip().lower() != "none":
         # A bare number is more likely a forgotten unit than so few bytes.
@@ -71,9 +97,8 @@ def set_limit(text: str) -> None:
                 TypeAdapter(ByteSize).validate_python(text) if text.strip()[-1:] in "bB" else None
             )
         if size is None or "," in text:
-            raise ConfigError(f"--limit must look like 200GB or 1.5TB, or be none, not {text!r}.")
-    with writing_cache():
-        CacheSpace(cache_dir()).set_limit(size and int(size))
+            raise ConfigError(f"{option} must look like 200GB or 1.5TB, or be none, not {text!r}.")
+    return size and int(size)
 
 
 def prune_cache(*, out_of_date: bool) -> tuple[int, int]:

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, groupby
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -29,10 +28,11 @@ from robomix.media import (
     TableClip,
     blacken_around,
     centred,
+    is_local,
 )
 from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.sources import MissingClip
-from robomix.storage import bounded_cache, cache_dir, has_stamp, hub, require_stamp, stamp
+from robomix.storage import AnyPath, bounded_cache, cache_dir, has_stamp, hub, require_stamp, stamp
 from robomix.transforms import Ints
 
 _VQA_CLIP_ROWS = 512
@@ -91,19 +91,22 @@ class ImageReader:
     ) -> None:
         self.size, self.slots = (0, 0), 0
         self._cameras: dict[int, dict[int, Camera]] = {}
+        # Whether some images are read in place, in a bucket or on the Hub.
+        self.is_remote = False
         if image_size is None:
             return
         self.size, max_cameras = checked_size(image_size), checked_cameras(max_cameras)
         last_slots = [0 if isinstance(e, VqaEntry) else max(e.cameras, default=-1) for e in entries]
         least = limits.whole_number("min_cameras", min_cameras, 0, limits.CAMERAS)
         self.slots = min(max(max(last_slots) + 1, least), max_cameras or limits.CAMERAS)
-        self._are_remote = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
+        self._are_on_hub = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
         self.cache = FrameCache(cache_dir(), self.size, fill)
         self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}
         self._augmentations, self._augmented_by = _augmentations_of(
             entries, used if augment else ()
         )
         self._canvases = Canvases()
+        self.is_remote = any(c.is_remote for own in self._cameras.values() for c in own.values())
 
     def require_videos(self) -> None:
         cameras = [camera for own in self._cameras.values() for camera in own.values()]
@@ -127,7 +130,7 @@ class ImageReader:
         if not self.slots:
             return np.zeros((*shape, *self.size, 3), np.uint8), np.zeros((len(rows), 0), bool)
         by_dataset = _places(datasets, rows)
-        if self._are_remote:
+        if self._are_on_hub:
             fetch_clips(
                 (camera, camera.clips_of(np.array(list(places))))
                 for dataset, places in by_dataset.items()
@@ -161,6 +164,12 @@ class ImageReader:
     ) -> Iterator[Pixels]:
         """`Camera.read` of one entry's slot."""
         return self._cameras[dataset][slot].read(np.array(rows), self.cache, canvases)
+
+    def prefetch(self, stretch: Stretch) -> None:
+        """Download what its images are read from, unless they are in the frame cache."""
+        if (camera := self._cameras[stretch.dataset][stretch.slot]).is_remote:
+            assert isinstance(camera, _RobotCamera)
+            camera.prefetch(np.array(list(stretch.places)), self.cache)
 
     def stretches(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
         """All images of the samples with `rows` (n, history), in parts that are best read whole."""
@@ -224,6 +233,8 @@ def _augmentations_of(
 
 class Camera(Protocol):
     """One slot of one entry. Its images are divided into numbered clips."""
+
+    is_remote: bool
 
     def clip_numbers(self) -> list[int]:
         """The clips that training or validation reads."""
@@ -311,12 +322,13 @@ class _RobotCamera:
         self._entry = entry
         self._key = key
         # Each file as it was when first read, and the episodes that are known to be on disk.
-        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._stamps: dict[AnyPath, tuple[int, int]] = {}
         self._present: set[int] = set()
         # By episode: its file in the frame cache, and the dataset's files that this came from.
         self._cached: dict[int, CachedClip | None] = {}
-        self._files: dict[int, list[Path]] = {}
+        self._files: dict[int, Sequence[AnyPath]] = {}
         self.token = object()
+        self.is_remote = False
 
     def exists(self) -> bool:
         """Whether any episode has images here, or to be fetched. Nothing is downloaded."""
@@ -325,6 +337,8 @@ class _RobotCamera:
             for episode in self.clip_numbers():
                 found = self._entry.source.clip(episode, self._key)
                 if not isinstance(found, MissingClip):
+                    # Of a Hub dataset, the first videos may be on this machine, and others not.
+                    self.is_remote = not is_local(found) or bool(self._entry.info.commit)
                     return True
                 missing.append(found)
             return any(clip.can_fetch() for clip in missing)
@@ -369,11 +383,18 @@ class _RobotCamera:
                 cached = cache.find(clip)
             self._files[episode], self._cached[episode] = clip.files, cached
 
+    def prefetch(self, rows: Ints, cache: FrameCache) -> None:
+        for episode, frames in _runs(*self._entry.locate(rows)):
+            if self._cached.get(episode) or any(self.missing([episode])):
+                continue
+            if not is_local(clip := self.clip(episode)) and not cache.find(clip):
+                clip.prefetch(frames)
+
     def inspect(self, episode: int) -> str | None:
         """Raise what reading the episode is sure to raise, or give its caveat. Fetches nothing."""
         if any(clip.can_fetch() for _, clip in self.missing([episode])):
             return None
-        return self.clip(episode).caveat()
+        return clip.caveat() if is_local(clip := self.clip(episode)) else None
 
     @contextmanager
     def _unchanged(self, episode: int, clip: NamedClip) -> Iterator[None]:
@@ -414,6 +435,7 @@ class _VqaCamera:
     def __init__(self, entry: VqaEntry) -> None:
         self._entry = entry
         self.token = object()
+        self.is_remote = False
 
     def clip_numbers(self) -> list[int]:
         return self.clips_of(self._entry.whole.episodes)

@@ -20,7 +20,7 @@ from robomix.engine import in_order
 from robomix.errors import ConfigError, DataError, nearest
 from robomix.mixture import Entry, Mixture, RobotEntry, texts_digest
 from robomix.storage import digest, reader_of
-from robomix.stream.ahead import ReadAhead
+from robomix.stream.ahead import Downloads, ReadAhead
 from robomix.stream.blocks import BlockOrder
 from robomix.stream.caching import checked_storage
 from robomix.stream.cameras import ImageReader
@@ -143,14 +143,18 @@ class _Batches(ABC):
             datasets, numbers = _checked(order, positions, seed, sizes)
             return datasets, reader.image_rows(datasets, numbers)
 
-        ahead = None
+        images, ahead, downloads = self._images, None, None
         if isinstance(order, BlockOrder) and self.cameras:
             ahead = ReadAhead(self._images, rows_at, firsts, sharding.batch_size)
+        elif images.is_remote:
+            downloads = Downloads(images)
 
         def make(run: list[int]) -> list[Batch]:
             positions = np.add.outer(run, np.arange(sharding.batch_size)).ravel()
             if stop is not None:
                 positions = positions[positions < stop]
+            if downloads:
+                downloads.start(images.stretches(*rows_at(positions)))
             datasets, numbers = _checked(order, positions, seed, sizes)
             samples = reader.read(
                 datasets, numbers, positions, seed, ahead.take(run[0]) if ahead else {}

@@ -16,7 +16,7 @@ from robomix.errors import ConfigError, DataError, listing, numbered, warn
 from robomix.mixture import Opening, RobotEntry, base_name
 from robomix.records import SkippedDataset
 from robomix.sources import is_dataset
-from robomix.storage import atomic
+from robomix.storage import AnyPath, atomic, locate, parse_address
 from robomix.survey.columns import align_cameras, choose_columns, order_joints
 from robomix.survey.draft import Draft
 from robomix.survey.folders import Search
@@ -108,7 +108,9 @@ def _find(places: Sequence[_Place]) -> tuple[list[Draft], dict[str, str]]:
         raise ConfigError("Give a folder of datasets, or Hub ids.")
     search, repos = Search(), {}
     for text in (os.fspath(place) for place in places):
-        if text.strip() and (path := Path(os.path.expanduser(text))).exists():  # noqa: PTH111
+        if address := parse_address(text):
+            search.add(locate(address))
+        elif text.strip() and (path := Path(os.path.expanduser(text))).exists():  # noqa: PTH111
             if not (path.is_dir() or is_dataset(path)):
                 raise ConfigError(f"{text} is no dataset. Give a folder of datasets, or Hub ids.")
             search.add(path.resolve())
@@ -119,7 +121,7 @@ def _find(places: Sequence[_Place]) -> tuple[list[Draft], dict[str, str]]:
     roots = search.datasets
     if len(roots) + len(repos) > limits.ENTRIES:
         raise ConfigError(f"That is over {limits.ENTRIES:,} datasets. Name a smaller folder.")
-    own = [base_name(EntryConfig.model_validate({"root": root})) for root in roots]
+    own = [base_name(EntryConfig.model_validate({"root": str(root)})) for root in roots]
     drafts = [
         Draft(name, {"root": root} | ({} if name == usual else {"name": name}))
         for root, usual, name in zip(roots, own, _unique(own, roots, set(repos)), strict=True)
@@ -128,7 +130,7 @@ def _find(places: Sequence[_Place]) -> tuple[list[Draft], dict[str, str]]:
     return [*drafts, *repos.values()], passed_over
 
 
-def _unique(names: list[str], roots: list[Path], taken: set[str]) -> list[str]:
+def _unique(names: list[str], roots: list[AnyPath], taken: set[str]) -> list[str]:
     """Names that repeat gain their folders' parents. A counter would shift as datasets come."""
     names = [name.strip() or "dataset" for name in names]
     for depth in range(2, max((len(root.parts) for root in roots), default=0) + 1):
@@ -182,6 +184,7 @@ def _measure(drafts: list[Draft], engine: Engine) -> list[Opening]:
 def _config(drafts: list[Draft]) -> MixtureConfig:
     # Without a control_mode each is a head of its own, so none is refused for another's widths.
     entries = [draft.fields | {"name": draft.name, "control_mode": ""} for draft in drafts]
+    entries = [own | {"root": str(own["root"])} if "root" in own else own for own in entries]
     return MixtureConfig.model_validate({"datasets": entries})
 
 

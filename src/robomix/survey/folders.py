@@ -2,9 +2,9 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from robomix.sources import is_dataset
+from robomix.storage import AnyPath, in_order_of_names
 
 
 @dataclass
@@ -14,16 +14,16 @@ class Search:
     Hidden folders, and the inside of a dataset, are not searched.
     """
 
-    datasets: list[Path] = field(default_factory=list)
+    datasets: list[AnyPath] = field(default_factory=list)
     # The folders that gave nothing and might have been meant to, each with the reason.
-    passed_over: dict[Path, str] = field(default_factory=dict)
-    _seen: set[Path] = field(default_factory=set)
+    passed_over: dict[AnyPath, str] = field(default_factory=dict)
+    _seen: set[AnyPath] = field(default_factory=set)
 
-    def add(self, top: Path) -> None:
+    def add(self, top: AnyPath) -> None:
         """Search the absolute path `top`. The results keep the links through which they lie."""
         found, folders = [], []
         # Links wait for all else, so that a dataset is known by its own name where it has one.
-        waiting, links = deque([top]), deque[Path]()
+        waiting, links = deque([top]), deque[AnyPath]()
         while waiting or links:
             path = (waiting or links).popleft()
             try:
@@ -35,7 +35,7 @@ class Search:
                 if is_dataset(path):
                     found.append(path)
                 elif path.is_dir():
-                    for child in sorted(path.iterdir()):
+                    for child in in_order_of_names(path.iterdir()):
                         if not child.name.startswith("."):
                             (links if child.is_symlink() else waiting).append(child)
                     folders.append(path)
@@ -43,7 +43,7 @@ class Search:
             except (OSError, RuntimeError) as error:
                 reason = getattr(error, "strerror", None) or "Its links run in a circle"
                 self.passed_over[path] = f"{reason}."
-        self.datasets += sorted(found)
+        self.datasets += in_order_of_names(found)
         fruitful = {parent for path in found for parent in path.parents}
         for folder in folders:
             if folder not in fruitful and (folder == top or folder.parent in fruitful):

@@ -11,7 +11,7 @@ from typing import Any
 from robomix.config import EntryConfig, document_text
 from robomix.errors import listing
 from robomix.report import counted
-from robomix.storage import Json
+from robomix.storage import AnyPath, Json
 from robomix.survey.draft import Draft
 from robomix.survey.grouping import Head
 from robomix.survey.meanings import propose_groups
@@ -30,7 +30,7 @@ split: stable
 def mixture_text(heads: Sequence[Head], left_out: Mapping[str, str], folder: Path) -> str:
     """For a file in `folder`, which is free of links."""
     lines = [_OPENING.rstrip()]
-    rates = sorted({draft.entry.fps for head in heads for draft in head.drafts})
+    rates = sorted({fps for head in heads for draft in head.drafts if (fps := draft.entry.fps)})
     if len(rates) > 1:
         found = listing(f"{rate:g}" for rate in rates)
         lines.append(f"# action_freq: {rates[0]:g}  # One rate for all chunks. Stored: {found}.")
@@ -82,7 +82,9 @@ def _entry(draft: Draft, folder: Path) -> Iterator[str]:
     yield from (f"    # {line}" for line in _block(proposal))
 
 
-def _relative(root: Path, folder: Path) -> str:
+def _relative(root: AnyPath, folder: Path) -> str:
+    if not isinstance(root, Path):
+        return str(root)
     try:
         text = Path(os.path.relpath(root, folder)).as_posix()
     except ValueError:  # On another drive.

@@ -23,7 +23,8 @@ class Resample(Step):
     name = "resample"
 
     chunk_size: int
-    fps: float
+    # None if it is not known, and then so is `action_freq`.
+    fps: float | None
     # Steps per second; None for the dataset's own rate.
     action_freq: float | None = None
     # How a step between two frames gets its values: "nearest" or "linear".
@@ -58,6 +59,11 @@ class Resample(Step):
         # Fingerprints hold this, and must not change for a mixture without groups.
         return {k: v for k, v in super().to_json().items() if k != "groups" or any(self.groups)}
 
+    @property
+    def stride(self) -> float:
+        """Frames from one step to the next."""
+        return self.fps / self.action_freq if self.fps and self.action_freq else 1
+
     def history_rows(self, anchors: Anchors) -> Ints:
         """`(n, history)`: the row nearest to each step of the state, whose image goes with it."""
         return self._history(anchors).nearest_rows()
@@ -67,7 +73,7 @@ class Resample(Step):
 
     def _window(self, anchors: Anchors, steps: range) -> "_Window":
         offsets: NDArray[Any] = np.arange(steps.start, steps.stop)
-        if not anchors.is_live and self.action_freq not in (None, self.fps):
+        if not anchors.is_live and self.fps and self.action_freq and self.stride != 1:
             offsets = offsets * self.fps / self.action_freq
         positions, lengths = anchors.frames[:, None] + offsets, anchors.lengths[:, None]
         is_pad = (positions >= lengths) | (positions < 0)

@@ -60,7 +60,7 @@ class Setup(NamedTuple):
 
     entry: EntryConfig
     mixture: MixtureConfig
-    fps: float
+    fps: float | None
     # The widths as stored, before any step.
     action_dim: int
     state_dim: int

@@ -85,7 +85,7 @@ class _EarlyChunks(Resample):
         samples = super().forward(values)
         if (anchors := values.anchors) is None:
             return samples
-        rate = 1 if self.action_freq in (None, self.fps) else self.fps / self.action_freq
+        rate = 1 if self.stride == 1 else self.stride
         earlier = anchors._replace(frames=anchors.frames - self.lead * rate)  # type: ignore[arg-type]
         chunks = super().forward(values._replace(anchors=earlier))
         return samples._replace(actions=chunks.actions, action_is_pad=chunks.action_is_pad)

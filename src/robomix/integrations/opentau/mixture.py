@@ -7,11 +7,12 @@ from robomix.config import EntryConfig
 from robomix.errors import ConfigError, listing, warn
 from robomix.export import Export, as_json, tokenizer_files, warn_unless_fitted_for
 from robomix.mixture import entry_names
+from robomix.sources import is_foreign
 from robomix.storage import Json
 
 # OpenTau refuses keys that it does not know. A train config holds the last two itself.
 _NOT_IN_A_MIXTURE = ("skip_broken", "action_space", "split", "stages", "action_chunk", "seed")
-_NOT_IN_AN_ENTRY = ("name", "cameras", "val_episodes", "extra_columns")
+_NOT_IN_AN_ENTRY = ("name", "cameras", "val_episodes", "extra_columns", "fps")
 _VQA_IDS = ("clevr", "cocoqa", "vsr", "dummy")
 _VQA_FIELDS = ("vqa", "val_split_ratio", "image_transforms")
 _INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
@@ -83,6 +84,8 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
         raise _InexpressibleError(f"it has no step {listing(step.name for step in steps)}")
     if not entry.fields.keys() & {"root", "repo_id"}:
         raise _InexpressibleError("its source is a Python object")
+    if "root" in entry.fields and is_foreign(entry.fields["root"]):
+        raise _InexpressibleError("it is no LeRobot folder; `robomix merge` makes one of it")
     given = {name: value for name, value in entry.fields.items() if name not in _NOT_IN_AN_ENTRY}
     # With a root, OpenTau takes repo_id only as the entry's name.
     fields = {"repo_id": _base_name(entry)} | given

@@ -49,9 +49,11 @@ def _fetch_metadata(location: hub.Snapshot) -> None:
     if "meta/info.json" not in files:
         nested = [path.removesuffix("/meta/info.json") for path in files if _is_nested_info(path)]
         advice = (
-            f"It holds datasets in {listing(nested)}: download one and set `root` to its folder."
+            f"It holds datasets in {listing(nested)}: set `root` to hf://datasets/"
+            f"{location.repo_id}/{nested[0]}."
             if nested
-            else "Check the `repo_id` and `revision`."
+            else f"Check the `repo_id` and `revision`. For another format, set `root` to hf://datasets/"
+            f"{location.repo_id}."
         )
         raise DataError(
             f"{location.repo_id} is not a LeRobot dataset: it has no meta/info.json. {advice}"

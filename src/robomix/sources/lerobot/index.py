@@ -1,17 +1,14 @@
 """What a dataset holds, kept in the cache so that its files are scanned once per change."""
 
-import json
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import xxhash
-
+from robomix.sources.files import keep_index, recall_index
 from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES, Info
-from robomix.sources.source import cache_folder
-from robomix.storage import atomic, stamp, writing_cache
+from robomix.storage import AnyPath, is_remote, stamp
 
 # Raise this when a rule of indexing changes: older indexes are then rebuilt.
 _FORMAT = 2
@@ -58,14 +55,10 @@ class DatasetIndex:
         return {episode: slot for slot, episode in enumerate(self.episodes)}
 
 
-def cached_index(root: Path) -> DatasetIndex | None:
+def cached_index(root: AnyPath) -> DatasetIndex | None:
     """The stored index, if it is intact and no file that it was built from has changed."""
     try:
-        with open(f"{cache_folder(str(root))}/index.json", "rb", buffering=0) as file:  # noqa: PTH123
-            checksum, _, text = file.read().partition(b"\n")
-        if checksum.decode() != xxhash.xxh3_64_hexdigest(text):
-            return None
-        stored = json.loads(text.decode())
+        stored = recall_index(root)
         if stored["format"] != _FORMAT or stored["index"]["stamps"] != stamps(root, stored["data"]):
             return None
         return DatasetIndex(**stored["index"] | {"info": Info(**stored["index"]["info"])})
@@ -73,28 +66,33 @@ def cached_index(root: Path) -> DatasetIndex | None:
         return None
 
 
-def store_index(root: Path, data_folder: str, index: DatasetIndex) -> None:
+def store_index(root: AnyPath, data_folder: str, index: DatasetIndex) -> None:
     """Keep `index` for `cached_index` to find."""
     fields = {field: getattr(index, field) for field in index.__dataclass_fields__}
     fields["info"] = vars(index.info)
-    stored = {"format": _FORMAT, "root": str(root), "data": data_folder, "index": fields}
-    text = json.dumps(stored, separators=(",", ":"))
-    with writing_cache():
-        path = Path(cache_folder(str(root)), "index.json")
-        atomic.write_text(path, f"{xxhash.xxh3_64_hexdigest(text.encode())}\n{text}")
+    keep_index(root, {"format": _FORMAT, "root": str(root), "data": data_folder, "index": fields})
 
 
-def stamps(root: Path, data_folder: str) -> dict[str, list[int]]:
+def stamps(root: AnyPath, data_folder: str) -> dict[str, list[int]]:
     """Relative path to `stamp`, for the metadata and the parquet files."""
     found: dict[str, list[int]] = {}
+    # A `Path` for each file would triple the time to open an indexed dataset.
+    base = f"{root}/"
+    items = (
+        (lambda name: (root / name).iterdir())
+        if is_remote(root)
+        else lambda name: os.scandir(base + name)
+    )
     for folder in ("meta", data_folder):
-        _walk(f"{root}/", folder, found)
+        _walk(items, folder, found)
     return found
 
 
-def _walk(base: str, folder: str, found: dict[str, list[int]]) -> None:
+def _walk(
+    items_in: Callable[[str], Iterable[Any]], folder: str, found: dict[str, list[int]]
+) -> None:
     try:
-        items = list(os.scandir(base + folder))
+        items = list(items_in(folder))
     except (FileNotFoundError, NotADirectoryError):
         return
     for item in items:
@@ -105,4 +103,4 @@ def _walk(base: str, folder: str, found: dict[str, list[int]]) -> None:
             found[f"{folder}/{name}"] = list(stamp(item))
         # The depth limit ends a loop of links.
         elif item.is_dir() and folder.count("/") < 8:
-            _walk(base, f"{folder}/{name}", found)
+            _walk(items_in, f"{folder}/{name}", found)

@@ -13,12 +13,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
-from pathlib import Path, PureWindowsPath
+from pathlib import PurePath, PureWindowsPath
 from typing import Any, NamedTuple
 
 from robomix.errors import DataError
 from robomix.sources.source import image_shape
-from robomix.storage import Json, read_json_object
+from robomix.storage import AnyPath, Json, in_order_of_names, read_json_object
 
 _VERSION = re.compile(r"v?(\d+)(\.\d+)*")
 # Not str.format: a template is a stranger's text, and that would follow `{x.__class__}`.
@@ -70,7 +70,7 @@ class Listed(NamedTuple):
     videos: dict[str, list[Any]]
 
 
-def read_info(root: Path) -> Info:
+def read_info(root: AnyPath) -> Info:
     """Raise a `DataError` unless `root` is a LeRobot dataset of a version that we read."""
     path = root / "meta" / "info.json"
     if not path.is_file():
@@ -111,9 +111,9 @@ def whole(value: object) -> int | None:
     return int(number) if number.is_integer() and 0 <= number < 2**53 else None
 
 
-def read_episodes(root: Path, info: Info) -> dict[int, Listed] | None:
+def read_episodes(root: AnyPath, info: Info) -> dict[int, Listed] | None:
     """Episode id to its description, or None if the dataset lists no episodes."""
-    tables = sorted((root / "meta" / "episodes").glob("**/[!.]*.parquet"))
+    tables = in_order_of_names((root / "meta" / "episodes").glob("**/[!.]*.parquet"))
     records = _records(tables, root / "meta" / "episodes.jsonl", info, _describes_episode)
     episodes = {}
     for place, record in records:
@@ -122,12 +122,12 @@ def read_episodes(root: Path, info: Info) -> dict[int, Listed] | None:
     return episodes or None
 
 
-def read_tasks(root: Path, info: Info) -> dict[int, str]:
+def read_tasks(root: AnyPath, info: Info) -> dict[int, str]:
     """`task_index` to its text. The join is by that id, never by row position."""
     return _texts(_table(root, "tasks", info), "task_index")
 
 
-def read_labels(root: Path, info: Info, columns: Collection[str]) -> dict[str, dict[int, str]]:
+def read_labels(root: AnyPath, info: Info, columns: Collection[str]) -> dict[str, dict[int, str]]:
     """For each of these id columns that another table under `meta/` has too, its ids' texts.
 
     `subtask_index` is joined to `subtasks.parquet` in this way.
@@ -166,7 +166,7 @@ def declared_data_path(info: Info, episode: int, file: Sequence[int] | None) -> 
     return next(iter(_filled([info.data_path], _fields(info, episode, file))), None)
 
 
-def any_number(video: Path, key: str) -> str:
+def any_number(video: PurePath, key: str) -> str:
     """A glob for the relative path of a video of camera `key`, with any numbers in it."""
     parts = (glob.escape(part) for part in video.as_posix().split(key))
     return glob.escape(key).join(re.sub(r"(?<=[-_])\d+", "[0-9]*", part) for part in parts)
@@ -178,7 +178,7 @@ def data_folder(info: Info) -> str:
     return first if rest and "{" not in first and first not in (".", "meta") else "data"
 
 
-def _version(raw: Json, path: Path) -> str:
+def _version(raw: Json, path: AnyPath) -> str:
     version = str(raw.get("codebase_version") or "").strip()
     match = _VERSION.match(version.lower())
     if version and not (match and match[1] in ("2", "3")):
@@ -189,7 +189,7 @@ def _version(raw: Json, path: Path) -> str:
     return version
 
 
-def _fps(raw: Json, path: Path) -> float:
+def _fps(raw: Json, path: AnyPath) -> float:
     try:
         fps = float(raw["fps"])
     except (KeyError, TypeError, ValueError, OverflowError):
@@ -219,7 +219,7 @@ def _camera(feature: Json) -> list[Any]:
     return [feature["dtype"], shape and list(shape[:2]), is_colour]
 
 
-def _modality_parts(path: Path) -> dict[str, list[Any]]:
+def _modality_parts(path: AnyPath) -> dict[str, list[Any]]:
     if not path.is_file():
         return {}
     modality = read_json_object(path)
@@ -240,7 +240,7 @@ def _text(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _table(root: Path, name: str, info: Info) -> list[tuple[str, Json]]:
+def _table(root: AnyPath, name: str, info: Info) -> list[tuple[str, Json]]:
     table = root / "meta" / f"{name}.parquet"
     return _records([table] if table.is_file() else [], root / "meta" / f"{name}.jsonl", info, bool)
 
@@ -264,7 +264,7 @@ def _describes_episode(column: str) -> bool:
 
 
 def _records(
-    tables: list[Path], lines: Path, info: Info, wanted: Callable[[str], bool]
+    tables: Sequence[AnyPath], lines: AnyPath, info: Info, wanted: Callable[[str], bool]
 ) -> list[tuple[str, Json]]:
     """Rows with their places. Where both forms exist, the claimed version decides."""
     if lines.is_file() and not (tables and not info.version.lstrip("vV").startswith("2")):
@@ -272,7 +272,7 @@ def _records(
     return [row for path in tables for row in zip(repeat(str(path)), _read_table(path, wanted))]
 
 
-def _read_lines(path: Path) -> list[tuple[str, Json]]:
+def _read_lines(path: AnyPath) -> list[tuple[str, Json]]:
     records = []
     for number, line in enumerate(path.read_bytes().splitlines(), start=1):
         if not line.strip():
@@ -288,7 +288,7 @@ def _read_lines(path: Path) -> list[tuple[str, Json]]:
     return records
 
 
-def _read_table(path: Path, wanted: Callable[[str], bool]) -> list[Json]:
+def _read_table(path: AnyPath, wanted: Callable[[str], bool]) -> list[Json]:
     from robomix.sources.lerobot.parquet import open_parquet
 
     with open_parquet(path) as file:

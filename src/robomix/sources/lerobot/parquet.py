@@ -1,9 +1,8 @@
 """Parquet files and their columns as NumPy arrays, whichever way a writer typed them."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robomix.errors import DataError
+from robomix.sources.files import across
+from robomix.storage import AnyPath, RemotePath, is_remote, prefetch
+
+# What pyarrow reads first.
+_FOOTER_BYTES = 2**16
 
 
 class RaggedError(ValueError):
@@ -23,16 +27,35 @@ class RaggedError(ValueError):
 
 
 @contextmanager
-def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+def open_parquet(path: AnyPath) -> Iterator[pq.ParquetFile]:
     """Open `path`. A failure to read it, at any time in the block, is a `DataError` naming it."""
     try:
-        with pa.OSFile(os.fsencode(path)) as source:
-            yield pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
+        with (
+            path.open("rb")
+            if isinstance(path, RemotePath)
+            else pa.OSFile(os.fsencode(path)) as source
+        ):
+            # Without a buffer, a column of a row group is one read, whose parts come side by side.
+            yield pq.ParquetFile(
+                source, pre_buffer=False, buffer_size=0 if is_remote(path) else 1 << 20
+            )
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if _is_lfs_pointer(path):
             raise DataError(f"{path} is a Git LFS pointer. Run `git lfs pull` there.") from None
         reason = " ".join(str(error).split()).rstrip(".")
         raise DataError(f"{path} is unreadable ({reason}). Restore it from its source.") from None
+
+
+def fetched_ahead(root: AnyPath, files: Iterable[str]) -> Iterator[str]:
+    """`files`, each once its footer is on this machine. For a small one, that is all of it."""
+
+    def fetch(file: str) -> str:
+        with suppress(OSError, DataError):  # Reading it says what is wrong.
+            size = (path := root / file).stat().st_size
+            prefetch(path, [(max(size - _FOOTER_BYTES, 0), size)])
+        return file
+
+    return across(root, fetch, files) if is_remote(root) else iter(files)
 
 
 def column_kinds(schema: pa.Schema) -> dict[str, str]:
@@ -113,7 +136,7 @@ def _leaves(kind: pa.DataType) -> int:
     return sum(_leaves(kind.field(number).type) for number in range(kind.num_fields)) or 1
 
 
-def _is_lfs_pointer(path: Path) -> bool:
+def _is_lfs_pointer(path: AnyPath) -> bool:
     try:
         with path.open("rb") as file:
             return file.read(23) == b"version https://git-lfs"

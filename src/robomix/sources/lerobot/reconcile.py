@@ -4,15 +4,16 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any
 
 from robomix.errors import DataError, listing
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.index import DatasetIndex, stamps, store_index
 from robomix.sources.lerobot.metadata import Info, Listed, read_episodes, read_info, read_tasks
+from robomix.sources.lerobot.parquet import fetched_ahead
 from robomix.sources.lerobot.scan import FileScan, Holding, scan_file
 from robomix.sources.source import Fault, Oddity
+from robomix.storage import AnyPath
 
 _EPISODE_FILE = re.compile(r"/episode_(\d+)\.parquet$")
 _BOOKKEEPING = ("episode_index", "frame_index", "task_index")
@@ -77,7 +78,7 @@ _ODDITIES = {
 }
 
 
-def build_index(root: Path) -> DatasetIndex:
+def build_index(root: AnyPath) -> DatasetIndex:
     """Scan the dataset at `root` and store its index. A bad data file faults only its episodes."""
     info = read_info(root)
     folder = metadata.data_folder(info)
@@ -90,7 +91,7 @@ def build_index(root: Path) -> DatasetIndex:
 
 
 class _Reconciler:
-    def __init__(self, root: Path, info: Info, files: list[str]) -> None:
+    def __init__(self, root: AnyPath, info: Info, files: list[str]) -> None:
         self.root, self.info, self.files = root, info, files
         self.listed = read_episodes(root, info) or {}
         self.scans: dict[str, FileScan] = {}
@@ -162,7 +163,7 @@ class _Reconciler:
         last = None
         # Widths are measured on a few files, so that one odd file cannot set them.
         measured = {0, 1, len(self.files) // 2, len(self.files) - 1}
-        for number, file in enumerate(self.files):
+        for number, file in enumerate(fetched_ahead(self.root, self.files)):
             try:
                 last = self.scans[file] = scan_file(self.root, file, last, number in measured)
             except DataError as error:

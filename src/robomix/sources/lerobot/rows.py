@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,9 @@ from numpy.typing import NDArray
 from robomix.errors import DataError
 from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES
-from robomix.sources.lerobot.parquet import RaggedError, open_parquet, to_matrix
+from robomix.sources.lerobot.parquet import RaggedError, fetched_ahead, open_parquet, to_matrix
 from robomix.sources.source import Fault, Rows
-from robomix.storage import require_stamp
+from robomix.storage import AnyPath, require_stamp
 
 _BLOCK_ROWS = 1 << 16
 
@@ -33,12 +32,13 @@ class _Run:
 
 
 def read_rows(
-    root: Path, index: DatasetIndex, episodes: Sequence[int], columns: Sequence[str]
+    root: AnyPath, index: DatasetIndex, episodes: Sequence[int], columns: Sequence[str]
 ) -> Iterator[Rows | Fault]:
     """`EpisodeSource.read`, in the order of the files. A bad file or row stops no other."""
     selection = _Selection(index, episodes, list(dict.fromkeys(columns)))
-    for file, runs in selection.runs_by_file().items():
-        path, pending = root / file, sorted(runs, reverse=True)
+    runs = selection.runs_by_file()
+    for file in fetched_ahead(root, runs):
+        path, pending = root / file, sorted(runs[file], reverse=True)
         try:
             with open_parquet(path) as parquet:
                 require_stamp(path, index.stamps[file])
@@ -80,7 +80,7 @@ class _Selection:
         """Those of the episodes that have any of the rows `start` to `stop`."""
         return range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1))
 
-    def converted(self, row: int, table: pa.RecordBatch, path: Path) -> Iterator[Rows | Fault]:
+    def converted(self, row: int, table: pa.RecordBatch, path: AnyPath) -> Iterator[Rows | Fault]:
         """A table that starts at `row`, as arrays: in one piece, unless some row is malformed."""
         slots = self.slots(row, row + len(table))
         episode, frame = self._episodes[slots[0]], row - self._starts[slots[0]]
@@ -98,7 +98,7 @@ class _Selection:
             yield Rows(episode, cells, frame)
 
     def _cells(
-        self, table: pa.RecordBatch, name: str, path: Path, episode: int, frame: int
+        self, table: pa.RecordBatch, name: str, path: AnyPath, episode: int, frame: int
     ) -> NDArray[Any] | list[str]:
         kind, width = self._index.columns.get(name, ("text", 1))
         try:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from robomix.sources.lerobot.parquet import (
     to_matrix,
 )
 from robomix.sources.source import equal_spans
+from robomix.storage import AnyPath
 
 _BOOKKEEPING = ("episode_index", "frame_index")
 _ANNOTATION = re.compile(r"annotation\..*(description|instruction|language|_action)")
@@ -52,7 +52,7 @@ class FileScan:
     other_prompts: Sequence[str] = ()
 
 
-def scan_file(root: Path, file: str, like: FileScan | None, measure: bool) -> FileScan:
+def scan_file(root: AnyPath, file: str, like: FileScan | None, measure: bool) -> FileScan:
     """Scan `root / file`. Unless told to `measure`, take the widths from a file `like` it."""
     path = root / file
     with open_parquet(path) as parquet:
@@ -83,7 +83,7 @@ def _other_prompts(parquet: pq.ParquetFile, kinds: dict[str, str]) -> list[str]:
     return []
 
 
-def _ids(column: pa.ChunkedArray, path: Path, name: str) -> NDArray[np.int64]:
+def _ids(column: pa.ChunkedArray, path: AnyPath, name: str) -> NDArray[np.int64]:
     values: NDArray[Any]
     try:
         values = to_matrix(column, 1)[:, 0]

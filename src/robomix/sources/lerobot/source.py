@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from robomix import storage
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.hub import locate
 from robomix.sources.lerobot.index import DatasetIndex, cached_index
@@ -21,7 +21,7 @@ from robomix.sources.source import (
     Suspicion,
 )
 from robomix.sources.stored import StoredStatistics
-from robomix.storage import digest, hub, require_stamp
+from robomix.storage import Address, AnyPath, digest, download_space, hub, require_stamp
 
 if TYPE_CHECKING:
     from robomix.media import Clip
@@ -36,18 +36,18 @@ _TASK_IDS = "task_index"
 class LeRobotSource:
     """A dataset as its rows show it, which is not always as its metadata does."""
 
-    root: Path
+    root: AnyPath
     index: DatasetIndex
     # Where the files that `root` lacks come from, if anywhere.
     snapshot: hub.Snapshot | None = None
     _cameras: dict[str, "CameraVideos"] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
-    def recognizes(root: Path) -> bool:
+    def recognizes(root: AnyPath) -> bool:
         return (root / "meta" / "info.json").is_file()
 
     @classmethod
-    def open(cls, root: Path, snapshot: hub.Snapshot | None = None) -> "LeRobotSource":
+    def open(cls, root: AnyPath, snapshot: hub.Snapshot | None = None) -> "LeRobotSource":
         """Index the dataset at the absolute path `root`, or take its index from the cache."""
         index = cached_index(root)
         if index is None:
@@ -57,7 +57,7 @@ class LeRobotSource:
         return cls(root, index, snapshot)
 
     @classmethod
-    def from_cache(cls, root: Path) -> "LeRobotSource | None":
+    def from_cache(cls, root: AnyPath) -> "LeRobotSource | None":
         """As `open`, but None where that would have to scan."""
         index = cached_index(root)
         return cls(root, index) if index else None
@@ -160,6 +160,14 @@ class LeRobotSource:
         return frozenset(self.snapshot.listing() if self.snapshot else ())
 
     @cached_property
+    def _home(self) -> AnyPath | None:
+        """Under a limit on downloads, videos are read on the Hub, and not added to the snapshot."""
+        origin = self.snapshot
+        if not origin or not origin.commit or origin.offline or download_space().limit is None:
+            return None
+        return storage.locate(Address("hf", origin.repo_id, "", origin.commit))
+
+    @cached_property
     def _pointing_files(self) -> list[str]:
         return [name for name in self.index.stamps if name.startswith("meta/episodes/")]
 
@@ -171,7 +179,7 @@ class LeRobotSource:
         from robomix.sources.lerobot.videos import CameraVideos
 
         if camera not in self._cameras:
-            self._cameras[camera] = CameraVideos(self.root, self.index, camera)
+            self._cameras[camera] = CameraVideos(self.root, self.index, camera, self._home)
         return self._cameras[camera]
 
     def _columns(self) -> dict[str, Column]:

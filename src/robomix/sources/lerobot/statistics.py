@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from robomix.errors import DataError
 from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.lerobot.parquet import open_parquet
 from robomix.sources.stored import STATISTICS, Stored, pooled
-from robomix.storage import Json, hub, read_json_object
+from robomix.storage import AnyPath, Json, hub, in_order_of_names, read_json_object
 
 _WHOLE, _BY_EPISODE = "meta/stats.json", "meta/episodes_stats.jsonl"
 
@@ -19,7 +18,7 @@ _WHOLE, _BY_EPISODE = "meta/stats.json", "meta/episodes_stats.jsonl"
 class MetaStatistics:
     """One dataset's `StoredStatistics`. Each file is read once, and only if it is needed."""
 
-    def __init__(self, root: Path, index: DatasetIndex, snapshot: hub.Snapshot | None) -> None:
+    def __init__(self, root: AnyPath, index: DatasetIndex, snapshot: hub.Snapshot | None) -> None:
         self._root, self._index, self._snapshot = root, index, snapshot
         self._version = index.info.version.lstrip("vV")
         self.frames = index.info.total_frames or 1
@@ -54,7 +53,7 @@ class MetaStatistics:
 
     def _table_rows(self) -> Iterator[tuple[int, Json]]:
         cameras = self._index.info.cameras
-        for path in sorted((self._root / "meta" / "episodes").glob("**/[!.]*.parquet")):
+        for path in in_order_of_names((self._root / "meta" / "episodes").glob("**/[!.]*.parquet")):
             with open_parquet(path) as file:
                 places = {
                     name: name.removeprefix("stats/").rpartition("/")[::2]
@@ -69,7 +68,7 @@ class MetaStatistics:
                     stats.setdefault(column, {})[statistic] = row[name]
                 yield int(row["episode_index"]), stats
 
-    def _fetched(self, relative: str) -> Path:
+    def _fetched(self, relative: str) -> AnyPath:
         if self._snapshot:
             self._snapshot.fetch([relative])
         return self._root / relative

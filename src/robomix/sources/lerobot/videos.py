@@ -19,6 +19,7 @@ from robomix.media import video_index
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.source import Suspicion
+from robomix.storage import AnyPath, in_order_of_names, is_remote, relative, stamp
 
 
 class Pointer(NamedTuple):
@@ -32,8 +33,11 @@ class Pointer(NamedTuple):
 class CameraVideos:
     """One camera's pointers, of all listed episodes, whether or not their rows are readable."""
 
-    def __init__(self, root: Path, index: DatasetIndex, camera: str) -> None:
-        self._root, self._index, self._camera = root, index, camera
+    def __init__(
+        self, root: AnyPath, index: DatasetIndex, camera: str, home: AnyPath | None
+    ) -> None:
+        """`home` is where the videos that `root` lacks are read in place, if anywhere."""
+        self._root, self._index, self._camera, self._home = root, index, camera, home
         # For each shared file: its episodes, the extent of their spans, and those that overlap.
         self._episodes: dict[tuple[int, int], list[int]] = defaultdict(list)
         self.pointers: dict[int, Pointer] = {}
@@ -52,8 +56,10 @@ class CameraVideos:
         file = pointer.file if pointer else (0, 0) if len(self._index.episodes) == 1 else None
         return metadata.video_paths(self._index.info, episode, self._camera, file)
 
-    def path(self, episode: int) -> Path | None:
-        return next((p for name in self.names(episode) if (p := self._root / name).is_file()), None)
+    def path(self, episode: int) -> AnyPath | None:
+        roots = filter(None, (self._root, self._home))
+        paths = (root / name for root in roots for name in self.names(episode))
+        return next((path for path in paths if path.is_file()), None)
 
     def doubt(self, episode: int) -> str | None:
         if episode not in self.overlaps:
@@ -70,7 +76,7 @@ class CameraVideos:
             message = f"the spans of episodes {listing(pairs, most=3)} overlap in {self._camera}."
             yield Suspicion(sorted(self.overlaps), message)
         if strays := self._strays():
-            names = listing((path.relative_to(self._root) for path in strays), most=3)
+            names = listing((relative(path, self._root) for path in strays), most=3)
             message = f"no episode points to {names}, so the pointers of {self._camera} may be off."
             yield Suspicion(sorted(self._may_belong_in(strays)), message)
 
@@ -100,31 +106,29 @@ class CameraVideos:
         self.extents[file] = self.pointers[episodes[0]].start, reach
 
     @cached_property
-    def _homes(self) -> dict[Path, list[int]]:
+    def _homes(self) -> dict[AnyPath, list[int]]:
         """Each video on disk that an episode leads to, with those episodes."""
         homes = defaultdict(list)
         for episode in {*self._index.episodes, *(fault[0] for fault in self._index.faults)}:
-            if path := self.path(episode):
+            if (path := self.path(episode)) and is_remote(path) == is_remote(self._root):
                 homes[path].append(episode)
         return homes
 
-    def _strays(self) -> list[Path]:
+    def _strays(self) -> list[AnyPath]:
         # The same place in every chunk's folder, with any number in the name.
-        patterns = {
-            metadata.any_number(p.relative_to(self._root), self._camera) for p in self._homes
-        }
+        patterns = {metadata.any_number(relative(p, self._root), self._camera) for p in self._homes}
         found = {path for pattern in patterns for path in self._root.glob(pattern)}
-        return sorted(path for path in found - self._homes.keys() if not path.name.startswith("."))
+        return in_order_of_names(
+            path for path in found - self._homes.keys() if not path.name.startswith(".")
+        )
 
-    def _may_belong_in(self, strays: list[Path]) -> Iterator[int]:
+    def _may_belong_in(self, strays: list[AnyPath]) -> Iterator[int]:
         """The episodes whose frames could as well be in one of `strays` as where they point."""
         seconds = {path: self._seconds(path) for path in strays}
         slack = 2.5 / self._index.info.fps
         for home, episodes in self._homes.items():
             # An exact copy would show the same pictures.
-            others = [
-                s for path, s in seconds.items() if not filecmp.cmp(path, home, shallow=False)
-            ]
+            others = [s for path, s in seconds.items() if not _are_copies(path, home)]
             own = self._seconds(home)
             if (pointer := self.pointers.get(episodes[0])) is None:
                 # A file that is named for its episode is believed, if it has the episode's length.
@@ -147,11 +151,17 @@ class CameraVideos:
             if any(needed - slack <= s <= needed + abs(own - needed) + slack for s in others):
                 yield from episodes
 
-    def _seconds(self, path: Path) -> float:
+    def _seconds(self, path: AnyPath) -> float:
         with suppress(DataError):
             index = video_index(path)
             return float(index.times[-1] - index.times[0]) + (index.period or 0)
         return 0.0
+
+
+def _are_copies(first: AnyPath, second: AnyPath) -> bool:
+    if isinstance(first, Path) and isinstance(second, Path):
+        return filecmp.cmp(first, second, shallow=False)
+    return stamp(first) == stamp(second)
 
 
 def _start(pointer: list[float]) -> float:

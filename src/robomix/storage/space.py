@@ -1,8 +1,8 @@
-"""The disk that the frame cache takes: its files of every size, its limit, and what must go.
+"""The disk that the frame cache or the downloads take: the files, the limit, and what must go.
 
 Under a shuffle every clip is needed equally often. To drop the oldest for each new one would then
-decode a whole clip for most samples. So a run drops only what it has not used itself, and once
-nothing else is left, it stops filling.
+decode a whole clip for most samples. So `grant` drops only what its run has not used itself, and
+once nothing else is left, the run stops filling.
 """
 
 import shutil
@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robomix.errors import DataError
-from robomix.storage import atomic, read_json_object, stamp
+from robomix.storage import atomic
+from robomix.storage.caches import stamp
+from robomix.storage.documents import read_json_object
 
 _LIMIT_FILE = "limit.json"
 # A live writer touches its file all the time.
@@ -25,7 +27,7 @@ _RESERVED_BYTES = 2 * 2**30
 
 
 class CachedFile(NamedTuple):
-    """A clip's file. They sort from the one that has gone unused longest."""
+    """A clip's or a block's file. They sort from the one that has gone unused longest."""
 
     used: float
     size: int
@@ -54,11 +56,12 @@ def sources_of(path: Path) -> Path:
 
 
 class CacheSpace:
-    """Under the cache folder `root`, as one run sees it."""
+    """The files that match `pattern` in one `part` of the cache `root`, as one run sees them."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, part: str = "frames", pattern: str = "*/*/*.frames") -> None:
+        self._pattern = pattern
         # A file's time lags behind the clock by up to a tick.
-        self.folder, self._started = root / "frames", time.time() - 0.05
+        self.folder, self._started = root / part, time.time() - 0.05
         # What may still be written without another look; None once the cache is full.
         self._granted: float | None = 0
 
@@ -75,8 +78,12 @@ class CacheSpace:
         existing = next(path for path in (self.folder, *self.folder.parents) if path.exists())
         return shutil.disk_usage(existing).free
 
+    def spare_bytes(self) -> int:
+        """What filling may take of the disk."""
+        return self.free_bytes() - _RESERVED_BYTES
+
     def files(self) -> Iterator[CachedFile]:
-        for path in self.folder.glob("*/*/*.frames"):
+        for path in self.folder.glob(self._pattern):
             with suppress(FileNotFoundError):
                 status = path.stat()
                 yield CachedFile(status.st_mtime, status.st_size, path)
@@ -110,7 +117,7 @@ class CacheSpace:
     def sweep(self, untouched_since: float | None = None) -> None:
         """Delete what killed writers left."""
         since = untouched_since or time.time() - _ABANDONED_AFTER_SECONDS
-        for path in self.folder.glob("*/*/.*.partial"):
+        for path in self.folder.glob(f"{self._pattern.rpartition('/')[0]}/.*.partial"):
             with suppress(OSError):
                 if path.stat().st_mtime < since:
                     path.unlink()
@@ -118,5 +125,5 @@ class CacheSpace:
     def _look(self, wanted: int) -> float | None:
         """The bytes to write before the next look, if there is room for `wanted`."""
         room = max(wanted, (self.limit or self.free_bytes()) * _SHARE_BETWEEN_LOOKS)
-        room = min(room, self.make_room(room), self.free_bytes() - _RESERVED_BYTES)
+        room = min(room, self.make_room(room), self.spare_bytes())
         return room if room >= wanted else None

@@ -1,0 +1,309 @@
+"""An HDF5 file, or a folder of them, as an `EpisodeSource`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import groupby, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robomix import limits
+from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.media import StillClip
+from robomix.sources.arrays import as_bytes, as_cells, in_slot_order, prompt_column, runs_to_255
+from robomix.sources.files import across, keep_index, naturally, recall_index
+from robomix.sources.hdf5.scan import Demo, FileScan, opened, scan_file, stored_array
+from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo
+from robomix.storage import AnyPath, digest, prefetch, require_stamp, stamp
+
+# Raise this when a rule of scanning changes: older indexes are then rebuilt.
+_FORMAT = "hdf5 1"
+_SUFFIXES = (".hdf5", ".h5", ".hdf")
+_EPISODE_FILE = re.compile(r"episode[_-]?\d+", re.IGNORECASE)
+_NUMBER = re.compile(r"(\d{1,15})$")
+# A read holds a lock that all of h5py shares, so it takes only this many images at a time.
+_IMAGES_AT_ONCE = 32
+_EPISODES_AT_ONCE = 64
+
+
+class _File(NamedTuple):
+    path: AnyPath
+    stamp: tuple[int, int]
+    # Or why it cannot be read.
+    scan: FileScan | str
+
+
+class _Episode(NamedTuple):
+    file: _File
+    # None if the file cannot be read.
+    demo: Demo | None
+
+
+@dataclass(frozen=True, eq=False)
+class Hdf5Source:
+    info: SourceInfo
+    identity: str
+    _episodes: dict[int, _Episode]
+    # Each column's and camera's path within an episode.
+    _keys: dict[str, str]
+
+    @staticmethod
+    def recognizes(root: AnyPath) -> bool:
+        """A folder is one dataset for certain only if each file is an episode."""
+        files = _files(root)
+        return files == [root] or any(_EPISODE_FILE.fullmatch(path.stem) for path in files)
+
+    @staticmethod
+    def may_open(root: AnyPath) -> bool:
+        return bool(_files(root))
+
+    @classmethod
+    def open(cls, root: AnyPath) -> "Hdf5Source":
+        return cls.open_split(root, None)
+
+    @classmethod
+    def open_split(cls, root: AnyPath, split: str | None) -> "Hdf5Source":
+        """With `split`, only the episodes in `mask/SPLIT` are used, unless others are named."""
+        files = _scanned(root)
+        scans = [file.scan for file in files if not isinstance(file.scan, str)]
+        episodes = _numbered(files)
+        demos = {number: demo for number, (_, demo) in episodes.items() if demo}
+        keys = {_name(key): key for scan in scans for key in [*scan["columns"], *scan["cameras"]]}
+        columns = _columns(scans)
+        sizes = {_name(key): size for scan in scans for key, size in scan["cameras"].items()}
+        # robomimic stores each observation again, one step on.
+        cameras = in_slot_order(name for name in sizes if not name.startswith("next_obs."))
+        oddities = list(_oddities(demos))
+        unlisted = [] if split is None else _outside_mask(root, episodes, split, oddities)
+        info = SourceInfo(
+            fps=_one_rate(root, scans),
+            lengths={number: demo["frames"] for number, demo in demos.items() if demo["frames"]},
+            columns=columns,
+            cameras={name: (s[0], s[1]) if (s := sizes[name]) else None for name in cameras},
+            prompt=prompt_column(columns),
+            tasks={number: demo["task"] for number, demo in demos.items() if demo["task"]},
+            usual=_usual_columns(columns),
+            unlisted=unlisted,
+            faults=[
+                Fault(number, "unreadable_file", file.scan)
+                for number, (file, _) in episodes.items()
+                if isinstance(file.scan, str)
+            ],
+            oddities=oddities,
+            location=str(root),
+            metadata="attributes",
+        )
+        return cls(info, digest(_FORMAT, [(f.path.name, f.stamp) for f in files]), episodes, keys)
+
+    def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
+        runs = [list(run) for _, run in groupby(episodes, lambda e: self._episodes[e].file.path)]
+        for run in runs:
+            for first in range(0, len(run), _EPISODES_AT_ONCE):
+                yield from self._blocks(run[first : first + _EPISODES_AT_ONCE], columns)
+
+    def clip(self, episode: int, camera: str) -> "_Pictures | MissingClip":
+        file, demo = self._episodes[episode]
+        assert demo and not isinstance(file.scan, str)
+        counts = dict(zip(file.scan["cameras"], demo["images"], strict=True))
+        name = f"{demo['group']}/{self._keys[camera]}".lstrip("/")
+        if count := counts.get(self._keys[camera]):
+            return _Pictures(file.path, name, count)
+        return MissingClip(f"{name} in {file.path}")
+
+    def require_unchanged(self, episode: int) -> None:
+        require_stamp(*self._episodes[episode].file[:2])
+
+    def _blocks(self, episodes: list[int], columns: Sequence[str]) -> list[Rows | Fault]:
+        """Of episodes in one file."""
+        path = self._episodes[episodes[0]].file.path
+        try:
+            self.require_unchanged(episodes[0])
+            with opened(path) as file:
+                return [self._rows(file, episode, columns) for episode in episodes]
+        except DataError as error:
+            if len(episodes) == 1:
+                return [Fault(episodes[0], "unreadable_file", str(error))]
+        # One by one, so that damage blames its own episode alone.
+        return [block for episode in episodes for block in self._blocks([episode], columns)]
+
+    def _rows(self, file: Any, episode: int, columns: Sequence[str]) -> Rows | Fault:
+        (path, *_), demo = self._episodes[episode]
+        assert demo is not None
+        cells, frames = {}, demo["frames"]
+        for name in columns:
+            key, column = f"{demo['group']}/{self._keys[name]}".lstrip("/"), self.info.columns[name]
+            array = stored_array(file, key, path)
+            try:
+                if array is None:
+                    raise ValueError("is absent")
+                limits.require_memory(f"{key} in {path}", array.nbytes, "Mend the file.")
+                values = np.asarray(array[()])
+                if array.ndim == 0 or (column.kind == "text" and array.size == 1):
+                    values = np.broadcast_to(values.reshape(1), frames)
+                cells[name] = as_cells(values, column, frames)
+            except ValueError as error:
+                message = (
+                    f"episode {episode}: {key} {error}. Mend {path}, or list the episode under "
+                    "excluded_episodes."
+                )
+                return Fault(episode, "malformed_rows", message)
+        return Rows(episode, cells)
+
+
+@dataclass(frozen=True)
+class _Pictures(StillClip):
+    path: AnyPath
+    name: str
+    count: int
+
+    @property
+    def frames(self) -> int:
+        return self.count
+
+    @property
+    def files(self) -> list[AnyPath]:
+        return [self.path]
+
+    @cached_property
+    def address(self) -> str:
+        return ascii((str(self.path), self.name))
+
+    def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
+        for first in range(0, len(numbers), _IMAGES_AT_ONCE):
+            with opened(self.path) as file:
+                array = stored_array(file, self.name, self.path)
+                cells = [np.asarray(array[n]) for n in numbers[first : first + _IMAGES_AT_ONCE]]
+            for cell in cells:
+                if cell.ndim < 2:
+                    yield cell.tobytes()
+                else:
+                    yield as_bytes(cell, self._top) if cell.dtype.kind == "f" else cell
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        # Downloading under h5py's lock would make all threads take turns.
+        with opened(self.path) as file:
+            spans = list(_spans(stored_array(file, self.name, self.path), numbers))
+        prefetch(self.path, spans)
+
+    @cached_property
+    def _top(self) -> int:
+        with opened(self.path) as file:
+            samples = (file[self.name][n] for n in (0, self.count // 2, self.count - 1))
+            return 255 if runs_to_255(samples) else 1
+
+
+def _spans(array: Any, rows: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Where these rows of a dataset lie in its file."""
+    if array.chunks is None:
+        start, size = array.id.get_offset() or 0, array.id.get_storage_size() // len(array)
+        yield from ((start + row * size, start + (row + 1) * size) for row in rows)
+        return
+    corners = [range(0, side, step) for side, step in zip(array.shape, array.chunks, strict=True)]
+    for corner in product({row - row % array.chunks[0] for row in rows}, *corners[1:]):
+        if (chunk := array.id.get_chunk_info_by_coord(corner)).size:
+            yield chunk.byte_offset, chunk.byte_offset + chunk.size
+
+
+def _files(root: AnyPath) -> list[AnyPath]:
+    paths = root.iterdir() if root.is_dir() else [root]
+    named = (path for path in paths if path.suffix.lower() in _SUFFIXES and path.name[0] != ".")
+    return sorted((path for path in named if path.is_file()), key=lambda p: naturally(p.name))
+
+
+def _scanned(root: AnyPath) -> list[_File]:
+    """Each file's scan, from the cache if the file is as it was."""
+    stored = recall_index(root)
+    known = stored["files"] if stored and stored.get("format") == _FORMAT else {}
+    files = list(across(root, partial(_file, known), _files(root)))
+    # A file that cannot be read is tried again, for that may only be a matter of rights.
+    now = {f.path.name: [list(f.stamp), f.scan] for f in files if not isinstance(f.scan, str)}
+    if now != known:
+        keep_index(root, {"format": _FORMAT, "files": now})
+    return files
+
+
+def _file(known: dict[str, Any], path: AnyPath) -> _File:
+    own, (before, scan) = stamp(path), known.get(path.name, ((), None))
+    if own != tuple(before):
+        prefetch(path, [(0, 1), (own[0] - 1, own[0])] if own[0] else [])
+        try:
+            scan = scan_file(path)
+        except DataError as error:
+            scan = str(error)
+    return _File(path, own, scan)
+
+
+def _numbered(files: list[_File]) -> dict[int, _Episode]:
+    """By the numbers in their names, if those differ; or else from 0, in the order of the names."""
+    episodes, numbers = [], []
+    for file in files:
+        # Without knowing its episodes, those after it would get the ids of others.
+        if isinstance(file.scan, str) and (
+            len(files) == 1 or not _EPISODE_FILE.fullmatch(file.path.stem)
+        ):
+            raise DataError(file.scan)
+        for demo in [None] if isinstance(file.scan, str) else file.scan["demos"]:
+            found = _NUMBER.search(
+                demo["group"] if demo and demo["group"] != "/" else file.path.stem
+            )
+            episodes.append(_Episode(file, demo))
+            numbers.append(int(found[1]) if found else -1)
+    are_ids = len(set(numbers) - {-1}) == len(numbers)
+    return dict(sorted(zip(numbers, episodes, strict=True)) if are_ids else enumerate(episodes))
+
+
+def _name(key: str) -> str:
+    return key.replace("/", ".")
+
+
+def _columns(scans: list[FileScan]) -> dict[str, Column]:
+    """Each with its commonest width, and the kind that holds it exactly in every file."""
+    seen: dict[str, Counter[Column]] = {}
+    for scan in scans:
+        for key, column in scan["columns"].items():
+            seen.setdefault(_name(key), Counter())[Column(*column)] += len(scan["demos"])
+    columns = {name: counts.most_common(1)[0][0] for name, counts in sorted(seen.items())}
+    for name, usual in columns.items():
+        kinds = {column.kind for column in seen[name]}
+        if len(kinds) > 1 and kinds.isdisjoint(("text", "other")):
+            columns[name] = usual._replace(kind="float64")
+    return columns
+
+
+def _usual_columns(columns: dict[str, Column]) -> dict[str, list[str]]:
+    if "observations.qpos" in columns:
+        return {"state": ["observations.qpos"]}
+    # That is all of the simulator, which no robot could observe.
+    return {"state": []} if "states" in columns and "observation.state" not in columns else {}
+
+
+def _one_rate(root: AnyPath, scans: list[FileScan]) -> float | None:
+    rates = sorted({scan["fps"] for scan in scans if scan["fps"]})
+    if len(rates) > 1:
+        raise DataError(f"the files in {root} have the rates {listing(rates)}. Give each an entry.")
+    return float(rates[0]) if rates else None
+
+
+def _outside_mask(
+    root: AnyPath, episodes: dict[int, _Episode], split: str, oddities: list[Oddity]
+) -> list[int]:
+    scans = {f.path: f.scan for f, _ in episodes.values() if not isinstance(f.scan, str)}
+    split = split.removeprefix("mask/")
+    if lacking := [scan for scan in scans.values() if split not in scan["masks"]]:
+        hint = nearest(split, list(lacking[0]["masks"]) or ["(none)"])
+        raise ConfigError(f'{root} has no mask/{split}. Correct "split". {hint}')
+    listed = {(path, f"data/{name}") for path, s in scans.items() for name in s["masks"][split]}
+    present = {(file.path, demo["group"]): n for n, (file, demo) in episodes.items() if demo}
+    if absent := sorted((group for _, group in listed - present.keys()), key=naturally):
+        message = f"mask/{split} lists {listing(absent, most=3)}, which the file lacks."
+        oddities.append(Oddity("absent_in_mask", message, "The others are used."))
+    return [number for place, number in present.items() if place not in listed]
+
+
+def _oddities(demos: dict[int, Demo]) -> Iterator[Oddity]:
+    if empty := [number for number, demo in demos.items() if not demo["frames"]]:
+        message = f"episodes with no frames are skipped: {listing(empty)}."
+        yield Oddity("empty_episode", message, "Remove them.")

@@ -1,0 +1,146 @@
+"""TFRecord files, and the `tf.Example` in each record.
+
+Nothing here trusts a stored length: each is held against the bytes that are really there before
+anything is allocated. Damage is a `ValueError` that says what is wrong.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+Span = tuple[int, int]
+"""The start and the stop of some bytes."""
+
+# The kinds of list in a `tf.train.Feature`, by their field's number.
+BYTES, FLOATS, INTEGERS = 1, 2, 3
+# No protocol buffer is larger.
+MOST_BYTES = 2**31
+
+_HEADER, _CHECKSUM = struct.Struct("<8sI"), struct.Struct("<I")
+_VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+
+
+def read_records(file: IO[bytes], size: int) -> Iterator[tuple[int, bytes | None]]:
+    """Each record's offset in a file of `size` bytes, and its data; None if its checksum fails.
+
+    Raises where the next record cannot be found.
+    """
+    place = 0
+    while place < size:
+        if len(header := file.read(_HEADER.size)) < _HEADER.size:
+            raise ValueError(f"is cut short at byte {place:,}")
+        stored, checksum = _HEADER.unpack(header)
+        length, start = int.from_bytes(stored, "little"), place + _HEADER.size
+        if checksum != masked_crc(stored) or length > MOST_BYTES:
+            raise ValueError(f"has no sound record at byte {place:,}")
+        if start + length + _CHECKSUM.size > size:
+            raise ValueError(f"is cut short in the record at byte {place:,}")
+        data = file.read(length)
+        yield start, data if file.read(_CHECKSUM.size) == _CHECKSUM.pack(masked_crc(data)) else None
+        place = start + length + _CHECKSUM.size
+
+
+def masked_crc(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def features(example: bytes) -> dict[str, Span]:
+    """Where the `Feature` of each key lies."""
+    found = {}
+    for outer in _messages(example, (0, len(example))):
+        for entry in _messages(example, outer):
+            parts = {number: span for number, _, span in _fields(example, entry)}
+            key = example[slice(*parts.get(1, (0, 0)))].decode(errors="replace")
+            found[key] = parts.get(2, (0, 0))
+    return found
+
+
+def items(data: bytes, feature: Span, kind: int) -> list[Span]:
+    """Of a list of `BYTES`, each item. Of numbers, the runs in which they are packed."""
+    found: list[Span] = []
+    for number, wire, values in _fields(data, feature):
+        if (number, wire) != (kind, _DELIMITED):
+            raise ValueError("is stored as another type than features.json gives")
+        found += [span for number, _, span in _fields(data, values) if number == 1]
+    return found
+
+
+def count(data: bytes, feature: Span, kind: int) -> int:
+    """The length of a `Feature`'s list."""
+    spans = items(data, feature, kind)
+    if kind == INTEGERS:
+        runs = (np.frombuffer(data, np.uint8, stop - start, start) for start, stop in spans)
+        return sum(int(np.count_nonzero(run < 0x80)) for run in runs)
+    return len(spans) if kind == BYTES else sum(stop - start for start, stop in spans) // 4
+
+
+def numbers(feature: bytes, kind: int) -> NDArray[Any]:
+    """The flat float32 or int64 values of a whole `Feature`."""
+    packed = b"".join(feature[a:b] for a, b in items(feature, (0, len(feature)), kind))
+    if kind == INTEGERS:
+        return _varints(np.frombuffer(packed, np.uint8))
+    if len(packed) % 4:
+        raise ValueError("ends within a number")
+    return np.frombuffer(packed, "<f4")
+
+
+def inflated(data: bytes, size: int) -> bytes:
+    """A zlib buffer that must hold `size` bytes. No more than that is ever allocated."""
+    inflater = zlib.decompressobj()
+    try:
+        whole = inflater.decompress(data, size + 1)
+    except zlib.error:
+        raise ValueError("is a damaged zlib buffer") from None
+    if len(whole) != size or not inflater.eof:
+        raise ValueError(f"does not inflate to the {size:,} bytes that features.json gives")
+    return whole
+
+
+def _messages(data: bytes, message: Span) -> Iterator[Span]:
+    return (span for *field, span in _fields(data, message) if field == [1, _DELIMITED])
+
+
+def _fields(data: bytes, message: Span) -> Iterator[tuple[int, int, Span]]:
+    """Each field's number, its wire type and where its value lies."""
+    place, end = message
+    while place < end:
+        tag, start = _varint(data, place, end)
+        if (wire := tag & 7) == _DELIMITED:
+            length, start = _varint(data, start, end)
+            place = start + length
+        elif wire == _VARINT:
+            place = _varint(data, start, end)[1]
+        else:
+            place = start + _FIXED_SIZES.get(wire, MOST_BYTES)
+        if place > end:
+            raise ValueError("is no tf.Example")
+        yield tag >> 3, wire, (start, place)
+
+
+def _varint(data: bytes, place: int, end: int) -> tuple[int, int]:
+    """Its value, and the place after it."""
+    value = shift = 0
+    while place < end and shift < 70:
+        byte = data[place]
+        value, shift, place = value | (byte & 0x7F) << shift, shift + 7, place + 1
+        if byte < 0x80:
+            return value, place
+    raise ValueError("is no tf.Example")
+
+
+def _varints(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
+    ends = np.flatnonzero(packed < 0x80) + 1
+    if len(ends) == len(packed):
+        return packed.astype(np.int64)
+    lengths = np.diff(ends, prepend=0)
+    if packed[-1] >= 0x80 or lengths.max() > 10:
+        raise ValueError("ends within a number")
+    shifts = 7 * (np.arange(len(packed)) - (ends - lengths).repeat(lengths))
+    parts = (packed & 0x7F).astype(np.uint64) << shifts.astype(np.uint64)
+    return np.bitwise_or.reduceat(parts, ends - lengths).view(np.int64)

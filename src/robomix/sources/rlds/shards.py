@@ -1,0 +1,176 @@
+"""One shard's index: where each feature and each picture lies, so that it can be read alone.
+
+A record is a whole episode, and its checksum covers all of it. So a shard is read once, from end to
+end. That verifies it, and gives each part a checksum of its own for later reads.
+"""
+
+import io
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from robomix.errors import DataError
+from robomix.sources.rlds import records
+from robomix.sources.rlds.schema import Feature
+from robomix.sources.source import cache_folder
+from robomix.storage import (
+    AnyPath,
+    atomic,
+    bounded_cache,
+    digest,
+    is_remote,
+    require_stamp,
+    writing_cache,
+)
+
+# Raise this when a rule of indexing changes: older indexes are then no longer found.
+_FORMAT = 1
+_PLACE = np.dtype([("start", "<i8"), ("size", "<u4"), ("checksum", "<u4")])
+_ABSENT = (-1, 0, 0)
+_INDEX_BYTES = 2**30
+_REMOTE_BUFFER = 32 * 2**20
+
+Place = tuple[int, int, int]
+"""Some bytes of a shard: their start, size and checksum."""
+
+
+class ShardIndex(NamedTuple):
+    # (records,): each one's steps; 0 if it has none, or a problem.
+    steps: NDArray[np.int64]
+    # (records, tensors) places.
+    tensors: NDArray[Any]
+    # Places, record after record and camera after camera; and where each such run ends.
+    pictures: NDArray[Any]
+    picture_ends: NDArray[np.int64]
+    # (records + 1,): what is wrong with each, or "". The last is about all that should follow.
+    problems: NDArray[np.str_]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A file as it was when its `stamp` was taken. Any process can find or rebuild its index."""
+
+    path: AnyPath
+    stamp: tuple[int, int]
+    tensors: tuple[Feature, ...]
+    cameras: tuple[Feature, ...]
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(_FORMAT, str(self.path), self.stamp, self.tensors, self.cameras)
+
+    def index(self) -> ShardIndex:
+        return _index(self)
+
+    def pictures(self, record: int, camera: int) -> NDArray[Any]:
+        """The place of each step's picture."""
+        index, run = self.index(), record * len(self.cameras) + camera
+        return index.pictures[index.picture_ends[run] : index.picture_ends[run + 1]]
+
+    def read(self, places: Sequence[Place]) -> Iterator[bytes]:
+        try:
+            with self.path.open("rb", buffering=0) as file:
+                for start, size, checksum in places:
+                    file.seek(start)
+                    if _checksum(data := file.read(size)) != checksum:
+                        require_stamp(self.path, self.stamp)
+                        raise DataError(f"{self.path} is damaged at byte {start:,}. Restore it.")
+                    yield data
+        except OSError as error:
+            raise DataError(f"Cannot read {self.path}: {error.strerror}. Restore it.") from None
+
+
+@bounded_cache(
+    _INDEX_BYTES,
+    lambda index: min(sum(array.nbytes for array in index), _INDEX_BYTES),
+    key=lambda shard: shard.identity,
+)
+def _index(shard: Shard) -> ShardIndex:
+    name = digest(shard.path.name)
+    file = Path(cache_folder(str(shard.path.parent)), f"{name}-{shard.identity}.npz")
+    damaged = suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+    with damaged, file.open("rb") as opened, np.load(opened) as stored:
+        return ShardIndex(*(stored[field] for field in ShardIndex._fields))
+    try:
+        index = _scan(shard)
+    except OSError as error:
+        raise DataError(f"Cannot read {shard.path}: {error.strerror}. Restore it.") from None
+    require_stamp(shard.path, shard.stamp)
+    with writing_cache(), atomic.new_file(file) as scratch, scratch.open("wb") as out:
+        for outdated in file.parent.glob(f"{name}-*.npz"):
+            outdated.unlink(missing_ok=True)
+        np.savez(out, **index._asdict())
+    return index
+
+
+class _Episode(NamedTuple):
+    steps: int
+    tensors: list[Place]
+    pictures: list[list[Place]]
+    problem: str = ""
+
+
+def _scan(shard: Shard) -> ShardIndex:
+    episodes, ending = [], ""
+    buffer = _REMOTE_BUFFER if is_remote(shard.path) else io.DEFAULT_BUFFER_SIZE
+    with io.BufferedReader(cast(io.RawIOBase, shard.path.open("rb", buffering=0)), buffer) as file:
+        try:
+            for start, data in records.read_records(file, shard.stamp[0]):
+                episodes.append(_episode(shard, start, data))
+        except ValueError as error:
+            ending = str(error)
+    runs = [run for episode in episodes for run in episode.pictures]
+    tensors = np.array([place for episode in episodes for place in episode.tensors], _PLACE)
+    return ShardIndex(
+        steps=np.array([episode.steps for episode in episodes], np.int64),
+        tensors=tensors.reshape(len(episodes), len(shard.tensors)),
+        pictures=np.array([place for run in runs for place in run], _PLACE),
+        picture_ends=np.cumsum([0, *map(len, runs)]),
+        problems=np.array([*(episode.problem for episode in episodes), ending]),
+    )
+
+
+def _episode(shard: Shard, start: int, data: bytes | None) -> _Episode:
+    def place(span: records.Span | None) -> Place:
+        if span is None:
+            return _ABSENT
+        return start + span[0], span[1] - span[0], _checksum(view[span[0] : span[1]])
+
+    try:
+        if data is None:
+            raise ValueError("fails its checksum")
+        view, found = memoryview(data), records.features(data)
+        cells = [
+            records.items(data, found.get(c.key, (0, 0)), records.BYTES) for c in shard.cameras
+        ]
+        tensors = [place(found.get(tensor.key)) for tensor in shard.tensors]
+        return _Episode(_steps(shard, data, found), tensors, [[*map(place, own)] for own in cells])
+    except ValueError as error:
+        problem = f"has a record at byte {start:,} that {error}"
+        return _Episode(0, [_ABSENT] * len(shard.tensors), [[]] * len(shard.cameras), problem)
+
+
+def _steps(shard: Shard, data: bytes, found: dict[str, records.Span]) -> int:
+    """What most features say. Flags such as `is_last` are not reliable."""
+    votes: Counter[int] = Counter()
+    for tensor in shard.tensors:
+        if tensor.is_per_step and tensor.key in found:
+            with suppress(ValueError):  # It is a fault only if that column is read.
+                count = records.count(data, found[tensor.key], tensor.stored_as)
+                votes[count // tensor.items_per_step] += 1
+    if not votes:
+        raise ValueError("has none of the steps in features.json")
+    return votes.most_common(1)[0][0]
+
+
+def _checksum(data: bytes | memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(data) & 0xFFFFFFFF

@@ -1,0 +1,237 @@
+"""One split of an RLDS dataset as an `EpisodeSource`. Episodes are numbered in stored order."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from robomix.engine import LocalEngine
+from robomix.errors import DataError, listing
+from robomix.media import StillClip
+from robomix.sources.arrays import as_cells, in_slot_order, prompt_column
+from robomix.sources.files import across, naturally
+from robomix.sources.rlds.schema import Feature, read_features, read_shards
+from robomix.sources.rlds.shards import Shard
+from robomix.sources.source import Fault, MissingClip, Oddity, Rows, SourceInfo, image_shape
+from robomix.storage import AnyPath, digest, prefetch, require_stamp, stamp
+
+_VERSION = re.compile(r"\d+\.\d+\.\d+")
+# The parts of RT-1's action, in the order in which Open X joins them. No others are known to belong
+# together: some datasets store one motion in several forms.
+_ACTION_PARTS = (
+    "action.world_vector",
+    "action.rotation_delta",
+    "action.gripper_closedness_action",
+    "action.open_gripper",
+    "action.base_displacement_vector",
+    "action.base_displacement_vertical_rotation",
+    "action.terminate_episode",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class RldsSource:
+    info: SourceInfo
+    # None for one that is missing. Each holds the episodes from its `_firsts` on.
+    _shards: list[Shard | None]
+    _firsts: list[int]
+
+    @staticmethod
+    def recognizes(root: AnyPath) -> bool:
+        return bool(_versions(root))
+
+    @classmethod
+    def open(cls, root: AnyPath) -> "RldsSource":
+        return cls.open_split(root, "train")
+
+    @classmethod
+    def open_split(cls, root: AnyPath, split: str) -> "RldsSource":
+        """Index each shard, or take its index from the cache."""
+        *older, folder = _versions(root)
+        features, counts = _by_name(read_features(folder)), read_shards(folder, split)
+        cameras = in_slot_order(name for name, own in features.items() if own.is_camera)
+        others = {name: own for name, own in features.items() if not own.is_camera}
+        kept = (
+            tuple(own for own in others.values() if own.column.kind != "other"),
+            tuple(features[name] for name in cameras),
+        )
+        paths = [folder / name for name in counts]
+        shards = [Shard(path, stamp(path), *kept) if path.is_file() else None for path in paths]
+        if not any(shards):
+            raise _no_shards(folder, paths[0])
+        firsts = list(accumulate(counts.values(), initial=0))
+        lengths, faults, empty = _episodes(paths, shards, firsts)
+        columns = {name: own.column for name, own in others.items()}
+        shapes = {name: image_shape(features[name].shape) or (0, 0, 0) for name in cameras}
+        info = SourceInfo(
+            fps=None,
+            lengths=lengths,
+            columns=columns,
+            cameras={name: s[:2] if min(s[:2]) > 0 else None for name, s in shapes.items()},
+            non_colour=[name for name, shape in shapes.items() if shape[2] == 1],
+            prompt=prompt_column(columns),
+            usual=_usual_columns(list(columns)),
+            faults=faults,
+            oddities=list(_oddities(folder, older, empty)),
+            # Each split numbers its own episodes.
+            location=str(folder) if split == "train" else f"{folder} ({split})",
+        )
+        return cls(info, shards, firsts)
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(self._firsts, [shard and shard.identity for shard in self._shards])
+
+    def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
+        shard = next(filter(None, self._shards))
+        slots = {tensor.name: slot for slot, tensor in enumerate(shard.tensors)}
+        return across(shard.path, partial(self._rows, [slots[n] for n in columns]), episodes)
+
+    def clip(self, episode: int, camera: str) -> "_Pictures | MissingClip":
+        shard, record = self._find(episode)
+        clip = _Pictures(shard, record, list(self.info.cameras).index(camera))
+        return clip if clip.frames else MissingClip(f"{camera} in record {record} of {shard.path}")
+
+    def require_unchanged(self, episode: int) -> None:
+        shard, _ = self._find(episode)
+        require_stamp(shard.path, shard.stamp)
+
+    def _find(self, episode: int) -> tuple[Shard, int]:
+        number = bisect_right(self._firsts, episode) - 1
+        shard = self._shards[number]
+        assert shard is not None
+        return shard, episode - self._firsts[number]
+
+    def _rows(self, slots: list[int], episode: int) -> Rows | Fault:
+        (shard, record), frames, cells = self._find(episode), self.info.lengths[episode], {}
+        for slot, place in zip(slots, shard.index().tensors[record, slots].tolist(), strict=True):
+            tensor = shard.tensors[slot]
+            try:
+                if place[0] < 0:
+                    raise ValueError("is absent")
+                values = tensor.values(*shard.read([place]))
+                if not tensor.is_per_step and len(values) == 1:
+                    values = np.broadcast_to(values, (frames, *tensor.shape))
+                cells[tensor.name] = as_cells(values, self.info.columns[tensor.name], frames)
+            except DataError as error:
+                return Fault(episode, "unreadable_file", str(error))
+            except ValueError as error:
+                message = (
+                    f"episode {episode}: {tensor.name} {error}. Mend record {record} of "
+                    f"{shard.path}, or list the episode under excluded_episodes."
+                )
+                return Fault(episode, "malformed_rows", message)
+        return Rows(episode, cells)
+
+
+@dataclass(frozen=True)
+class _Pictures(StillClip):
+    shard: Shard
+    record: int
+    camera: int
+
+    @cached_property
+    def frames(self) -> int:
+        return len(self.shard.pictures(self.record, self.camera))
+
+    @property
+    def files(self) -> list[AnyPath]:
+        return [self.shard.path]
+
+    @cached_property
+    def address(self) -> str:
+        return ascii((str(self.shard.path), self.record, self.shard.cameras[self.camera].key))
+
+    def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
+        camera = self.shard.cameras[self.camera]
+        for number, cell in zip(numbers, self.shard.read(self._places(numbers)), strict=True):
+            try:
+                yield cell if camera.kind == "image" else camera.step(cell)
+            except ValueError as error:
+                raise DataError(
+                    f"frame {number} in {self.shard.path} {error}. Restore it."
+                ) from None
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        prefetch(self.shard.path, [(at, at + size) for at, size, _ in self._places(numbers)])
+
+    def _places(self, numbers: Sequence[int]) -> list[Any]:
+        return self.shard.pictures(self.record, self.camera)[list(numbers)].tolist()
+
+
+def _versions(root: AnyPath) -> list[AnyPath]:
+    """`root` if it is a version's folder, or else those in it, oldest first."""
+
+    def is_version(folder: AnyPath) -> bool:
+        return all((folder / name).is_file() for name in ("features.json", "dataset_info.json"))
+
+    if not root.is_dir() or is_version(root):
+        return [root] * root.is_dir()
+    inner = [path for path in root.iterdir() if _VERSION.fullmatch(path.name) and is_version(path)]
+    return sorted(inner, key=lambda path: naturally(path.name))
+
+
+def _by_name(features: list[Feature]) -> dict[str, Feature]:
+    """A step's feature hides an episode's of the same name."""
+    named: dict[str, Feature] = {}
+    for feature in features:
+        named.setdefault(feature.name, feature)
+    return named
+
+
+def _episodes(
+    paths: Sequence[AnyPath], shards: Sequence[Shard | None], firsts: list[int]
+) -> tuple[dict[int, int], list[Fault], list[int]]:
+    """The lengths of the readable episodes, the faults of others, and those without a step."""
+    lengths, faults, empty = {}, [], []
+    indexes = LocalEngine().map(lambda shard: shard.index() if shard else None, shards)
+    for path, index, first, stop in zip(paths, indexes, firsts, firsts[1:], strict=False):
+        steps, problems = (index.steps.tolist(), index.problems.tolist()) if index else ([], [])
+        if len(steps) > stop - first:
+            raise DataError(
+                f"{path} has {len(steps):,} records, and dataset_info.json gives it "
+                f"{stop - first:,}. Restore both from one source."
+            )
+        ending = problems.pop() if index else "is missing"
+        problems += [ending or f"ends after {len(steps):,} records"] * (stop - first - len(steps))
+        for record, problem in enumerate(problems):
+            if problem:
+                kind = "unreadable_file" if index else "missing_file"
+                faults.append(Fault(first + record, kind, f"{path} {problem}. Restore it."))
+            elif steps[record]:
+                lengths[first + record] = steps[record]
+            else:
+                empty.append(first + record)
+    return lengths, faults, empty
+
+
+def _no_shards(folder: AnyPath, first: AnyPath) -> DataError:
+    if any(folder.glob("*.array_record*")):
+        return DataError(
+            f"{folder} holds ArrayRecord files, and robomix reads TFRecord. Download that form, "
+            "or convert it with `tfds convert_format`."
+        )
+    return DataError(f"{folder} has none of its shards, such as {first.name}. Download them.")
+
+
+def _usual_columns(names: list[str]) -> dict[str, list[str]]:
+    if not (parts := {name for name in names if name.startswith("action.")}):
+        return {}
+    is_known = len(parts) == 1 or parts <= set(_ACTION_PARTS)
+    return {
+        "actions": [n for n in dict.fromkeys([*_ACTION_PARTS, *parts]) if n in parts] * is_known
+    }
+
+
+def _oddities(folder: AnyPath, older: list[AnyPath], empty: list[int]) -> Iterator[Oddity]:
+    if older:
+        message = f"{folder.name} is used, and not {listing(path.name for path in older)}."
+        yield Oddity("several_versions", message, "To keep one, set root to its folder.")
+    if empty:
+        message = f"episodes with no steps are skipped: {listing(empty)}."
+        yield Oddity("empty_episode", message, "Nothing needs mending.")

@@ -1,0 +1,244 @@
+"""A replay buffer as an `EpisodeSource`: arrays under `data/`, cut at `meta/episode_ends`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix import limits
+from robomix.errors import DataError, listing
+from robomix.media import Clip, StillClip, VideoClip
+from robomix.sources.arrays import (
+    as_bytes,
+    as_cells,
+    colour_size,
+    column_of,
+    in_slot_order,
+    prompt_column,
+    runs_to_255,
+)
+from robomix.sources.files import across
+from robomix.sources.source import Fault, MissingClip, Oddity, Rows, SourceInfo
+from robomix.sources.zarr.array import Array
+from robomix.sources.zarr.stores import ENDS, METADATA, Folder, Store, Zip
+from robomix.storage import AnyPath, bounded_cache, digest, require_stamp, stamp
+
+_BUFFER = "replay_buffer.zarr"
+_CHUNK_BYTES = 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class _Stored:
+    """An array as it was when the dataset was opened. Its latest chunks stay decoded."""
+
+    array: Array
+    version: str
+    is_camera: bool
+
+    def rows(self, start: int, stop: int) -> NDArray[Any]:
+        step = self.array.chunks[0]
+        parts = [
+            _rows(self, n)[max(start - n * step, 0) : stop - n * step]
+            for n in self.array.numbers(start, stop)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    @cached_property
+    def top(self) -> int:
+        """The greatest value of a float pixel."""
+        numbers = self.array.numbers(0, self.array.shape[0])
+        samples = (self.array.rows(n) for n in (0, numbers[len(numbers) // 2], numbers[-1]))
+        return 255 if runs_to_255(samples) else 1
+
+
+def _key(stored: _Stored, number: int) -> tuple[object, ...]:
+    # A camera has too many files for its version to follow them all, so each chunk's own count.
+    files = map(stored.array.store.file, stored.array.keys(number)) if stored.is_camera else ()
+    return stored.version, number, *(file and stamp(file) for file in files)
+
+
+@bounded_cache(_CHUNK_BYTES, lambda rows: min(rows.nbytes + 1000, _CHUNK_BYTES), key=_key)
+def _rows(stored: _Stored, number: int) -> NDArray[Any]:
+    rows = stored.array.rows(number)
+    if stored.is_camera and rows.dtype.kind == "f":
+        rows = as_bytes(rows, stored.top)
+    rows.flags.writeable = False
+    return rows
+
+
+@dataclass(frozen=True, eq=False)
+class ZarrSource:
+    info: SourceInfo
+    identity: str
+    _arrays: dict[str, _Stored]
+    # Each episode's first row.
+    _starts: list[int]
+    _videos: AnyPath
+    # Files that change when the buffer is written again, with their stamps.
+    _stamps: dict[AnyPath, tuple[int, int]] = field(repr=False)
+
+    @staticmethod
+    def recognizes(root: AnyPath) -> bool:
+        if root.is_file():
+            return root.suffix.lower() == ".zip"
+        places = (f"{top}{ENDS}/{name}" for top in ("", f"{_BUFFER}/") for name in METADATA)
+        return root.suffix == ".zarr" or any((root / place).is_file() for place in places)
+
+    @classmethod
+    def open(cls, root: AnyPath) -> "ZarrSource":
+        buffer = root / _BUFFER if (root / _BUFFER).is_dir() else root
+        store: Store = Zip(root, stamp(root)) if root.is_file() else Folder(buffer)
+        opened = across(root, partial(Array.open, store), store.arrays())
+        found = {array.name: array for array in opened if array}
+        if ENDS not in found:
+            raise DataError(f"{buffer} has no {ENDS}. Set root to a replay buffer, or add that.")
+        ends = _episode_ends(found[ENDS])
+        arrays = {
+            name.removeprefix("data/").replace("/", "."): _stored(array)
+            for name, array in found.items()
+            if name.startswith("data/")
+        }
+        shapes = {name: (own.array.shape[1:], own.array.dtype) for name, own in arrays.items()}
+        columns = {name: column_of(*shapes[name]) for name in arrays if not arrays[name].is_camera}
+        sizes = {name: colour_size(*shapes[name]) for name in arrays if arrays[name].is_camera}
+        lengths = np.diff(ends, prepend=0).tolist()
+        videos = root / "videos"
+        sizes = dict.fromkeys(_filmed(videos) if buffer != root else ()) | sizes
+        info = SourceInfo(
+            fps=None,
+            lengths={episode: length for episode, length in enumerate(lengths) if length},
+            columns=columns,
+            cameras={name: sizes[name] for name in in_slot_order(sizes)},
+            prompt=prompt_column(columns),
+            oddities=list(_oddities(arrays, lengths)),
+            location=str(root),
+        )
+        versions = [(name, arrays[name].version) for name in columns]
+        marks = (store.file(key) for key in found[ENDS].keys(0))
+        stamps = {path: stamp(path) for path in marks if path}
+        return cls(info, digest(ends, versions), arrays, [0, *ends], videos, stamps)
+
+    def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
+        return across(self._videos, partial(self._episode, columns), episodes)
+
+    def clip(self, episode: int, camera: str) -> Clip | MissingClip:
+        start, stop = self._starts[episode : episode + 2]
+        if (stored := self._arrays.get(camera)) and stored.is_camera:
+            return _Pictures(stored, start, max(start, min(stop, stored.array.shape[0])))
+        if not (path := self._videos / f"{episode}/{camera.removeprefix('camera_')}.mp4").is_file():
+            return MissingClip(str(path))
+        # A video starts with its episode's first row, and has a rate of its own.
+        rows = self._episode(["timestamp"], episode) if "timestamp" in self.info.columns else None
+        if not isinstance(rows, Rows):
+            raise DataError(
+                rows.message
+                if rows
+                else "there is no data/timestamp, by which rows are matched to the videos. Add "
+                'it, or write "cameras": [].'
+            )
+        times = np.asarray(rows.columns["timestamp"], np.float64)[:, 0]
+        period = np.median(np.diff(times)) if len(times) > 1 else 1
+        if not period > 0:
+            raise DataError(f"the timestamps of episode {episode} do not rise. Exclude it.")
+        return VideoClip(
+            path, stop - start, float(1 / period), times=tuple((times - times[0]).tolist())
+        )
+
+    def require_unchanged(self, episode: int) -> None:
+        for path, known in self._stamps.items():
+            require_stamp(path, known)
+
+    def _episode(self, columns: Sequence[str], episode: int) -> Rows | Fault:
+        (start, stop), cells = self._starts[episode : episode + 2], {}
+        for name in columns:
+            stored = self._arrays[name]
+            try:
+                if stop > stored.array.shape[0]:
+                    raise ValueError(f"ends at row {stored.array.shape[0]:,}, before {stop:,}")
+                cells[name] = as_cells(
+                    stored.rows(start, stop), self.info.columns[name], stop - start
+                )
+            except DataError as error:
+                return Fault(episode, "unreadable_file", str(error))
+            except ValueError as error:
+                message = (
+                    f"episode {episode}: {stored.array.name} {error}. Mend {self.info.location}, "
+                    "or list the episode under excluded_episodes."
+                )
+                return Fault(episode, "malformed_rows", message)
+        return Rows(episode, cells)
+
+
+@dataclass(frozen=True)
+class _Pictures(StillClip):
+    stored: _Stored
+    start: int
+    stop: int
+
+    @property
+    def frames(self) -> int:
+        return self.stop - self.start
+
+    @cached_property
+    def files(self) -> list[AnyPath]:
+        """Its first and last stand for all, since there may be one for each image."""
+        array = self.stored.array
+        rows = self.start, max(self.start, self.stop - 1)
+        keys = [array.keys(row // array.chunks[0])[0] for row in rows]
+        return list(dict.fromkeys(filter(None, map(array.store.file, keys)))) or [array.store.root]
+
+    @cached_property
+    def address(self) -> str:
+        return ascii(
+            (str(self.stored.array.store.root), self.stored.array.name, self.start, self.stop)
+        )
+
+    def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
+        return (self.stored.rows(self.start + n, self.start + n + 1)[0] for n in numbers)
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        array = self.stored.array
+        # A shard holds far more than is needed, and is read by parts.
+        chunks = () if array.sharding else {(self.start + n) // array.chunks[0] for n in numbers}
+        keys = [key for number in sorted(chunks) for key in array.keys(number)]
+        list(across(array.store.root, array.store.prefetch, keys))
+
+
+def _stored(array: Array) -> _Stored:
+    is_camera = colour_size(array.shape[1:], array.dtype) is not None
+    described = str(array.store.root), array.name, array.shape, str(array.dtype), array.codecs
+    files = None if is_camera else array.store.version(array.name)
+    return _Stored(array, digest(described, array.chunks, array.fill, files), is_camera)
+
+
+def _episode_ends(array: Array) -> list[int]:
+    place = f"{ENDS} in {array.store.root}"
+    if len(array.shape) != 1 or array.dtype.kind not in "iu" or array.shape[0] > limits.EPISODES:
+        raise DataError(f"{place} must be a list of whole numbers, one for each episode. Mend it.")
+    numbers = array.numbers(0, array.shape[0])
+    if lost := [key for n in numbers for key in array.keys(n) if not array.store.file(key)]:
+        raise DataError(f"{listing(lost, 3)} is missing from {array.store.root}. Restore it.")
+    ends = np.concatenate([[], *across(array.store.root, array.rows, numbers)]).astype(np.int64)
+    if len(falls := np.flatnonzero(np.diff(ends, prepend=0) < 0)):
+        raise DataError(f"{place} falls at episode {falls[0]}. Each must be a later row. Mend it.")
+    return ends.tolist()
+
+
+def _filmed(videos: AnyPath) -> set[str]:
+    """The cameras with a video in some episode, named as Diffusion Policy names them."""
+    names = {path.stem for path in videos.glob("[0-9]*/[!.]*.mp4")}
+    return {f"camera_{name}" for name in names}
+
+
+def _oddities(arrays: dict[str, _Stored], lengths: list[int]) -> Iterator[Oddity]:
+    if longer := [name for name, own in arrays.items() if own.array.shape[0] > sum(lengths)]:
+        message = (
+            f"{listing(longer)} goes on after the last episode's end; those rows are not used."
+        )
+        yield Oddity("unlisted", message, f"If they are an episode, add its end to {ENDS}.")
+    if empty := [episode for episode, length in enumerate(lengths) if not length]:
+        message = f"episodes with no frames are skipped: {listing(empty)}."
+        yield Oddity("empty_episode", message, f"Remove them from {ENDS}.")

@@ -1,0 +1,157 @@
+"""Remote bytes on the local disk: blocks of objects, of which the least recently used make room.
+
+A block is named for its object's version, so it is never out of date. All processes on a machine
+share the blocks, and no read relies on one staying: what has gone is fetched again.
+"""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import groupby
+from pathlib import Path
+
+from robomix.storage import atomic
+from robomix.storage.caches import cache_dir, writing_cache
+from robomix.storage.documents import digest
+from robomix.storage.space import CacheSpace
+from robomix.storage.stores import Object, open_store
+
+# Small enough to pass over pictures that lie between columns, and large beside a request's delay.
+BLOCK = 2**18
+_USUAL_LIMIT = 20 * 10**9
+_BLOCKS_PER_REQUEST = 32
+_REQUESTS_PER_READ = 8
+# The folder is measured again after each such share of the limit has been written.
+_SHARE_BETWEEN_LOOKS = 1 / 16
+
+
+def download_space() -> CacheSpace:
+    return CacheSpace(cache_dir(), "downloads", "*/*.block")
+
+
+def download_limit() -> int:
+    """In bytes, for every process that uses this cache."""
+    return _USUAL_LIMIT if (limit := download_space().limit) is None else limit
+
+
+class _Disk:
+    """One process's view of the folder."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        # The blocks that some thread is fetching.
+        self.coming: dict[str, threading.Event] = {}
+        self._room_lock, self._room = threading.Lock(), 0.0
+
+    def store(self, path: str, data: bytes | memoryview) -> None:
+        with writing_cache():
+            with self._room_lock:
+                if self._room < len(data):
+                    self._room = self._make_room(len(data))
+                if self._room < len(data):
+                    return
+                self._room -= len(data)
+            with atomic.new_file(Path(path)) as scratch:
+                scratch.write_bytes(data)
+
+    def _make_room(self, wanted: int) -> float:
+        space, limit = download_space(), download_limit()
+        room = min(limit, max(wanted, limit * _SHARE_BETWEEN_LOOKS))
+        space.sweep()
+        used = space.shrink(limit - room)[1]
+        if (lacking := room - space.spare_bytes()) > 0:
+            space.shrink(used - lacking)
+        return min(room, space.spare_bytes())
+
+
+@cache
+def _disk(_process: int, _cache: Path) -> _Disk:
+    return _Disk()
+
+
+class Blocks:
+    """One version of one object. Threads and forked processes may share it."""
+
+    def __init__(self, store: str, key: str, stored: Object) -> None:
+        self._store, self._key, self._stored = store, key, stored
+
+    def read(self, start: int, stop: int) -> bytes:
+        """The bytes from `start` to `stop`, or to the object's end."""
+        if (stop := min(stop, self._stored.size)) <= start:
+            return b""
+        numbers = range(start // BLOCK, -(-stop // BLOCK))
+        cuts = {n: (max(start - n * BLOCK, 0), min(stop - n * BLOCK, BLOCK)) for n in numbers}
+        parts = {n: self._from_disk(n, *cut) for n, cut in cuts.items()}
+        while lacking := [n for n, part in parts.items() if part is None]:
+            fetched = self._fetch(lacking)
+            for n in lacking:
+                parts[n] = (
+                    fetched[n][slice(*cuts[n])] if n in fetched else self._from_disk(n, *cuts[n])
+                )
+        return b"".join(part for part in parts.values() if part)
+
+    def fetch(self, spans: Iterable[tuple[int, int]]) -> None:
+        """Bring these (start, stop) to the disk, with neighbours in one request."""
+        size = self._stored.size
+        wanted = {n for a, b in spans for n in range(a // BLOCK, -(-min(b, size) // BLOCK))}
+        self._fetch([n for n in sorted(wanted) if self._from_disk(n, 0, 0) is None])
+
+    @cached_property
+    def _stem(self) -> str:
+        name = digest(self._store, self._key, *self._stored)
+        return f"{download_space().folder}/{name[:2]}/{name}"
+
+    def _path(self, number: int) -> str:
+        return f"{self._stem}-{number}.block"
+
+    def _from_disk(self, number: int, start: int, stop: int) -> bytes | memoryview | None:
+        with suppress(OSError), open(self._path(number), "rb", buffering=0) as file:  # noqa: PTH123
+            # A power cut may have left it short.
+            if os.fstat(file.fileno()).st_size == min(BLOCK, self._stored.size - number * BLOCK):
+                with suppress(OSError):
+                    os.utime(self._path(number))
+                file.seek(start)
+                return file.read(stop - start)
+        return None
+
+    def _fetch(self, numbers: list[int]) -> dict[int, memoryview]:
+        """Request those that no other thread is fetching, and wait for the rest."""
+        disk, done = _disk(os.getpid(), cache_dir()), threading.Event()
+        with disk.lock:
+            events = {n: disk.coming.setdefault(self._path(n), done) for n in numbers}
+        own = [n for n, event in events.items() if event is done]
+        try:
+            runs = list(_runs(own))
+            if len(runs) > 1:
+                with ThreadPoolExecutor(_REQUESTS_PER_READ) as pool:
+                    replies = list(pool.map(self._request, runs))
+            else:
+                replies = list(map(self._request, runs))
+            fetched = {n: data for reply in replies for n, data in reply.items()}
+            for n, data in fetched.items():
+                disk.store(self._path(n), data)
+        finally:
+            with disk.lock:
+                for n in own:
+                    del disk.coming[self._path(n)]
+            done.set()
+        for event in set(events.values()):
+            event.wait()
+        return fetched
+
+    def _request(self, run: list[int]) -> dict[int, memoryview]:
+        start, stop = run[0] * BLOCK, min((run[-1] + 1) * BLOCK, self._stored.size)
+        data = memoryview(
+            open_store(self._store).read(self._key, self._stored.version, start, stop)
+        )
+        return {n: data[place * BLOCK :][:BLOCK] for place, n in enumerate(run)}
+
+
+def _runs(numbers: list[int]) -> Iterator[list[int]]:
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        for first in range(0, len(run), _BLOCKS_PER_REQUEST):
+            yield run[first : first + _BLOCKS_PER_REQUEST]
