@@ -15,6 +15,7 @@ NAMES = [
     "scale",
     "stream",
     "pictures",
+    "formats",
     "launch",
     "groups",
     "training",

@@ -4,7 +4,7 @@ PYTHON ?= python3
 CONDA := micromamba create --yes --quiet --channel conda-forge pip ffmpeg=7 --prefix
 PIP = $(@D)/bin/python -m pip install --quiet
 
-PEERS := opentau lerobot lerobot06 openpi tokenizers1 transformers453 transformers457
+PEERS := tfds opentau lerobot lerobot06 openpi tokenizers1 transformers453 transformers457
 all: $(PEERS:%=.peers/%/.installed)
 
 # robomix itself runs in the trainers' environments, so a new dependency has to reach them.
@@ -22,6 +22,7 @@ lerobot06 := 0.6.1
 	touch $@
 
 openpi := openpi-client==0.1.2 typing_extensions
+tfds := tensorflow-cpu tensorflow-datasets importlib-resources
 tokenizers1 := 'tokenizers>=1,<2' scipy
 transformers453 := transformers==4.53.2 scipy
 transformers457 := transformers==4.57.6 scipy

@@ -1,0 +1,178 @@
+"""RLDS against TensorFlow Datasets, and S3 against the disk: python -m benchmarks.formats [PART]
+
+`rlds`: bridge_rlds's real episodes, 200 times in 20 shards: 50,000 steps with four JPEG cameras.
+Each side has two cores and a new process. Columns are the actions and the state of all steps;
+robomix's first read also verifies and indexes the shards. The stream has batches of 64, with
+50-step chunks and one camera at 224 x 224. `tfds_loader.py` has the peer's pipeline, which shuffles
+in a buffer: of a fifth of the steps, and of all, which is what robomix does.
+
+`s3`: the AV1 dataset of `pictures.py`, under `shuffle="blocks"` with two workers. The server is a
+few lines here, on loopback and on the same two cores, and waits 50 ms before each answer. Downloads
+start empty and are limited to a quarter of the videos. A rate is that of one whole pass.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+import warnings
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import robomix
+from benchmarks.generated import scratch
+from benchmarks.measure import CHECKOUT, SHARED, Row, peer, publish, run_process
+from benchmarks.picture_jobs import BATCH_SIZE, stream
+from benchmarks.pictures import DOBOT, Bench
+from benchmarks.throughput import samples_per_second
+from robomix.storage import download_space
+from tests.support.buckets import aws_variables
+
+SHARDS, COPIES, STEPS = 20, 10, 50_000
+DELAY_S, SECONDS = 0.05, 6
+
+
+def rlds(folder: Path) -> list[Row]:
+    if not (tfds := peer("tfds")):
+        return []
+    root, env = _many_copies(folder / "bridge"), {"ROBOMIX_CACHE": str(folder / "rlds")}
+
+    def theirs(*arguments: object) -> tuple[float, float]:
+        command = [tfds.python, CHECKOUT / "benchmarks/tfds_loader.py", root, *arguments]
+        done = run_process(command, {"NO_GCE_CHECK": "true"})
+        return float(done.stdout.split()[-1]), done.peak_gib
+
+    rows, (reading, _) = [], theirs("columns")
+    for when in ("first time", "indexed"):
+        for cached in folder.glob("rlds/columns/*/*.frames"):
+            cached.unlink()
+        seconds, _ = _job(env, "columns", root)
+        figures = f"{seconds:.2f} s", f"{reading:.2f} s", f"{reading / seconds:.1f}x"
+        rows.append(Row(f"RLDS columns, {when}", *figures))
+    _job(env, "shuffled", root)  # This compiles the kernels.
+    rate, memory = _job(env, "shuffled", root)
+    for buffer in (STEPS // 5, STEPS):
+        other, their_memory = theirs("stream", buffer, SECONDS)
+        work, gain, share = (
+            f"RLDS stream, a buffer of {buffer:,}",
+            rate / other,
+            memory / their_memory,
+        )
+        figures = f"{rate:,.0f} samples/s", f"{other:,.0f}", f"{gain:.2f}x"
+        rows.append(Row(work, *figures, "3x", gain >= 3))
+        figures = f"{memory:.2f} GiB", f"{their_memory:.2f} GiB", f"{share:.2f}"
+        rows.append(Row(f"{work}: memory", *figures, "at most 0.2", share <= 0.2))
+    return rows
+
+
+def s3(folder: Path) -> list[Row]:
+    root = Bench(folder, quick=False).merged("close", DOBOT, 30)
+    limit = sum(path.stat().st_size for path in root.rglob("*.mp4")) // 4
+    server = _Server(("127.0.0.1", 0), _Bucket)
+    server.folder, server.sent = folder, 0
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    env = aws_variables(server.server_port) | {"ROBOMIX_CACHE": str(folder / "s3")}
+    run_process([sys.executable, "-m", "robomix", "cache", f"--download-limit={limit}B"], env)
+    (local, _), _ = _job(env, "one_pass", root)
+    (remote, held), _ = _job(env, "one_pass", "s3://lab/close")
+    server.shutdown()
+    figures = (
+        f"{remote:,.0f} samples/s",
+        f"local disk: {local:,.0f}",
+        f"{local / remote:.2f}x the time",
+    )
+    sizes = f"{held / 1e6:,.0f} MB at most", f"limit: {limit / 1e6:,.0f} MB"
+    return [
+        Row("Blocks from S3, 50 ms a request", *figures, "1.5x", local <= 1.5 * remote),
+        Row("Its downloads", *sizes, f"{server.sent / 4 / limit:.1f}x the videos were sent"),
+    ]
+
+
+def columns(root: str) -> float:
+    import robomix.sources.rlds  # Imports are timed on neither side.
+
+    start = time.perf_counter()
+    robomix.Mixture.open(root).robots[0].values("actions")
+    return time.perf_counter() - start
+
+
+def shuffled(root: str) -> float:
+    with stream([{"root": root, "cameras": ["image_0"]}], workers=2) as batches:
+        return samples_per_second(batches, BATCH_SIZE, 2, SECONDS)
+
+
+def one_pass(root: str) -> tuple[float, int]:
+    """Samples a second, with the start; and the most bytes that were seen on the disk."""
+    count = robomix.Mixture.open(root).robots[0].whole.frames // BATCH_SIZE
+    with stream([{"root": root}], workers=2, shuffle="blocks") as batches:
+        start, held = time.perf_counter(), 0
+        for number, _ in enumerate(islice(batches, count)):
+            if number % 20 == 0:
+                held = max(held, sum(file.size for file in download_space().files()))
+        return count * BATCH_SIZE / (time.perf_counter() - start), held
+
+
+def _job(env: dict[str, str], name: str, root: object) -> tuple:
+    done = run_process([sys.executable, "-m", "benchmarks.formats", "--job", name, root], env)
+    return json.loads(done.stdout), done.peak_gib
+
+
+def _many_copies(root: Path) -> Path:
+    source = SHARED / "other-formats/bridge_rlds"
+    root.mkdir()
+    (root / "features.json").write_bytes((source / "features.json").read_bytes())
+    info = json.loads((source / "dataset_info.json").read_text())
+    data = next(source.glob("*-train.*")).read_bytes() * COPIES
+    sizes = {"shardLengths": [str(25 * COPIES)] * SHARDS, "numBytes": str(len(data) * SHARDS)}
+    (root / "dataset_info.json").write_text(
+        json.dumps(info | {"splits": [info["splits"][0] | sizes]})
+    )
+    for number in range(SHARDS):
+        (root / f"{info['name']}-train.tfrecord-{number:05d}-of-{SHARDS:05d}").write_bytes(data)
+    return root
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+class _Bucket(BaseHTTPRequestHandler):
+    """Listings and ranges of a folder. moto would load a whole video for each range."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self) -> None:
+        time.sleep(DELAY_S)
+        url, folder = urlsplit(self.path), self.server.folder
+        if span := self.headers["Range"]:
+            start, last = map(int, span.removeprefix("bytes=").split("-"))
+            with (folder / unquote(url.path).removeprefix("/lab/")).open("rb") as file:
+                body = os.pread(file.fileno(), last + 1 - start, start)
+        else:
+            item = '<Contents><Key>{}</Key><Size>{}</Size><ETag>"1"</ETag></Contents>'
+            files = filter(Path.is_file, (folder / parse_qs(url.query)["prefix"][0]).rglob("*"))
+            items = "".join(item.format(p.relative_to(folder), p.stat().st_size) for p in files)
+            body = f"<ListBucketResult>{items}</ListBucketResult>".encode()
+        self.server.sent += len(body)
+        self.send_response(206 if span else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", '"1"')
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", robomix.RobomixWarning)
+    if sys.argv[1:2] == ["--job"]:
+        print(json.dumps(globals()[sys.argv[2]](sys.argv[3])))
+    else:
+        with scratch(gib=4) as folder:
+            os.environ["ROBOMIX_CACHE"] = str(folder / "cache")
+            parts = [{"rlds": rlds, "s3": s3}[name] for name in sys.argv[1:]] or [rlds, s3]
+            publish("formats", [row for part in parts for row in part(folder)])
