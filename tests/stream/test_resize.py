@@ -1,9 +1,11 @@
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from robomix import Stream
-from robomix.media import fitted_size
+from robomix import DataError, Stream
+from robomix.media import fitted_size, load_image
 from robomix.media.resize import fit
 from robomix.stream import letterbox
 from tests.support.cameras import add_video, video_file
@@ -61,3 +63,14 @@ def test_bars_that_were_in_the_recording_stay():
     served = letterbox(picture, (32, 48), recorded=(64, 64))
     np.testing.assert_array_equal(served[:, 8:40], plain_fit(picture, (32, 32)))
     np.testing.assert_array_equal(letterbox(picture, (20, 20)), plain_fit(picture, (20, 20)))
+
+
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_has_pillows_pixels_and_none_if_it_is_cut_short(subsampling, progressive):
+    noise, file = np.random.default_rng(0).integers(0, 256, (37, 51, 3), np.uint8), io.BytesIO()
+    Image.fromarray(noise).save(file, "jpeg", subsampling=subsampling, progressive=progressive)
+    loaded = load_image(file.getvalue(), (37, 51), folder=None, place="row 3")
+    np.testing.assert_array_equal(loaded, Image.open(file))
+    with pytest.raises(DataError, match="row 3: cannot read the image"):
+        load_image(file.getvalue()[:-200], (37, 51), folder=None, place="row 3")

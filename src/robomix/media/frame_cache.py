@@ -10,7 +10,7 @@ import io
 import json
 import os
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -91,17 +91,23 @@ class FrameCache:
         self._fillers: dict[str, object] = {}
         self._has_room = True
 
-    def read(self, clip: Clip, numbers: Sequence[int]) -> Iterator[Pixels]:
-        """Yield the images `numbers` from the cache if it is current, else from the source."""
+    def read(
+        self, clip: Clip, numbers: Sequence[int]
+    ) -> Generator[Pixels, None, CachedClip | None]:
+        """Yield the images `numbers` from the cache if it is current, else from the source.
+
+        Returns the file that they came from, if any.
+        """
         if (images := self._from_file(clip, numbers)) is not None:
             yield from images
-            return
+            return self.find(clip)
         for image in clip.read(numbers, self.box):
             # Its pixels must not depend on whether there was room, or on another thread's pace.
             is_lossy = self._fill == "jpeg" and clip.files
             yield _from_jpeg(_frame(image, "jpeg")) if is_lossy else image
         if caveat := clip.caveat():
             warn(caveat)
+        return None
 
     def find(self, clip: Clip, *, uses: bool = False) -> CachedClip | None:
         """Its file, if that came from its source as that is now. No frame is looked at.
@@ -144,6 +150,8 @@ class FrameCache:
         return size
 
     def _from_file(self, clip: Clip, numbers: Sequence[int]) -> Iterator[Pixels] | None:
+        if not (self._fill or os.access(self._path(clip), os.F_OK)):
+            return None
         cached = self.find(clip, uses=True)
         if cached is None and self._filled(clip):
             cached = self.find(clip)

@@ -1,7 +1,9 @@
 """Still images, however a dataset stores them, as RGB arrays that fit a box."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from robomix import limits
 from robomix.errors import DataError, listing
 from robomix.media.resize import Pixels, Size, centre, centred, fit, fitted_size, resize
 from robomix.storage import AnyPath, RemotePath, bounded_cache, natively, stamp
@@ -19,6 +23,7 @@ from robomix.storage import AnyPath, RemotePath, bounded_cache, natively, stamp
 # Left to itself, Pillow would also hand a dataset's PostScript to an interpreter.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 
+_ORIENTED = re.compile(rb"Exif\0|tiff:Orientation")
 _ROW_GROUP_BYTES = 256 * 2**20
 
 
@@ -52,6 +57,8 @@ def _pixels(cell: Any, folder: AnyPath | None, place: str) -> Pixels:
         and cell.size
     ):
         return cell
+    if isinstance(cell, bytes) and (plain := _plain_jpeg(cell)) is not None:
+        return plain
     try:
         return np.asarray(_as_rgb(_open(cell, folder)))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -63,6 +70,19 @@ def _pixels(cell: Any, folder: AnyPath | None, place: str) -> Pixels:
         raise DataError(
             f"{place}: cannot read the image ({reason}). Mend or remove that row."
         ) from error
+
+
+def _plain_jpeg(data: bytes) -> Pixels | None:
+    """Pillow's very pixels, without its parsing in Python, which takes longer than a small decode.
+
+    None for all that is not a sound, upright JPEG of a usual size.
+    """
+    if data.startswith(b"\xff\xd8") and not _ORIENTED.search(data, 0, data.rfind(b"\xff\xda")):
+        with suppress(ValueError):
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+            if colours == "YCbCr" and max(height, width) <= limits.IMAGE_SIDE:
+                return simplejpeg.decode_jpeg(data)
+    return None
 
 
 def letterbox(image: Any, size: Size, recorded: Size | None = None) -> Pixels:

@@ -379,8 +379,7 @@ class _RobotCamera:
                 continue
             clip = self.clip(episode)
             with self._unchanged(episode, clip):
-                yield from cache.read(clip, frames)
-                cached = cache.find(clip)
+                cached = yield from cache.read(clip, frames)
             self._files[episode], self._cached[episode] = clip.files, cached
 
     def prefetch(self, rows: Ints, cache: FrameCache) -> None:
