@@ -5,11 +5,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 OLDEST := .venv-oldest
 OLDEST_PYTHON ?= python3.10
 # Under tests/: what imports a package of an extra other than `test`.
-NEED_EXTRAS := policy serving sim training engine/test_cluster.py \
+NEED_EXTRAS := weighing policy serving sim training engine/test_cluster.py \
 	released/test_version_2.py released/test_fine_tune.py sources/test_memory.py \
 	stream/test_torch.py test_imports.py test_joints.py
 
-.PHONY: demo test lint format slow oldest interop peers bench closed-loop transfer clean
+.PHONY: demo test lint format slow oldest interop peers bench closed-loop transfer weights clean
 
 demo: .venv/.train  ## Fit generated datasets, then train on them briefly
 	rm -rf robomix-demo/run
@@ -51,6 +51,9 @@ closed-loop: .venv/.dev  ## Record, check, fit, train and roll out on Meta-World
 
 transfer: .venv/.dev  ## On Meta-World: one head for two robots, and fine-tuning
 	$(BIN)/python -m benchmarks.transfer --fresh
+
+weights: .venv/.dev  ## Learned weights: on Meta-World in closed loop, and on real SO-101 data
+	$(BIN)/python -m benchmarks.weights --fresh
 
 clean:
 	rm -rf .venv $(OLDEST) robomix-demo benchmarks/results

@@ -34,12 +34,17 @@ STATE = [0, 1, 2, 4, 5, 6, 36, 37, 38, 3]
 
 
 class Lab:
-    """Trains and plays in `folder`. `share` scales the demonstrations, steps and episodes."""
+    """Trains and plays in `folder`. `share` scales the demonstrations, steps and episodes.
 
-    def __init__(self, folder, share=1.0):
-        self.folder, self._share, self._data = folder, share, folder / "data"
-        record = ("examples.metaworld.record", self._data, "--share", share)
-        kept(folder / "data.json", lambda: command(*record).stdout)
+    `record` writes other datasets than the example's into the folder that it is given.
+    """
+
+    def __init__(self, folder, share=1.0, record=None):
+        self.folder, self._share, self.data = folder, share, folder / "data"
+        example = ("examples.metaworld.record", self.data, "--share", share)
+        kept(
+            folder / "data.json", lambda: record(self.data) if record else command(*example).stdout
+        )
 
     def success(self, name, seed, mixture, steps, tasks, parent=None):
         """By task, the success rate of a run on `mixture` that starts from the run `parent`."""
@@ -52,7 +57,7 @@ class Lab:
         return {task["name"]: task["success_rate"] for task in report["tasks"]}
 
     def _train(self, own, seed, mixture, steps, start):
-        datasets = [e | {"root": str(self._data / e["root"])} for e in mixture["datasets"]]
+        datasets = [e | {"root": str(self.data / e["root"])} for e in mixture["datasets"]]
         path, steps = own / "mixture.json", max(2, round(self._share * steps))
         settings = {"datasets": datasets, "action_chunk": CHUNK_SIZE, "seed": seed}
         atomic.write_json(path, mixture | settings)

@@ -12,6 +12,18 @@ from typing import Any, Literal
 from typing_extensions import NotRequired, TypedDict
 
 
+class Filtered(TypedDict):
+    """What one filter removed of what those before it had left."""
+
+    # Such as "keep.task", "trim" or "skip_idle".
+    filter: str
+    # Whole episodes; and frames, with theirs.
+    episodes: int
+    frames: int
+    # For "skip_idle": whether the actions were taken for velocities or steps.
+    steps: NotRequired[bool]
+
+
 class PlannedDataset(TypedDict):
     """One entry of a mixture. For VQA data, a frame is a row."""
 
@@ -32,6 +44,8 @@ class PlannedDataset(TypedDict):
     state_dim: NotRequired[int]
     action_names: NotRequired[list[str] | None]
     cameras: NotRequired[list[str]]
+    # Only if it has any, in the order in which they apply.
+    filters: NotRequired[list[Filtered]]
 
 
 class SkippedDataset(TypedDict):
@@ -272,3 +286,97 @@ class CheckReport(TypedDict):
     warnings: int
     notes: int
     findings: list[FindingRecord]
+
+
+class RankedEpisode(TypedDict):
+    episode: int
+    # The logarithm of a proxy's error on it, less the median of its dataset's.
+    excess: float
+    is_outlier: bool
+
+
+class Effect(TypedDict):
+    """A difference of the logarithm of an error, and half of its 95% interval."""
+
+    effect: float
+    margin: float
+
+
+class WeighedDataset(TypedDict):
+    name: str
+    own_share: float
+    share: float
+    # "helps", "takes room", "conflicts", "behind", "no clear effect" or "not judged".
+    verdict: str
+    # On the targets, of giving it half of all samples. Without targets: its own excess error.
+    effect: NotRequired[float]
+    margin: NotRequired[float]
+    # The part of that which goes away when a proxy is told which samples are its.
+    conflict: NotRequired[Effect]
+    # How many datasets were judged as one with it, itself included.
+    group_size: NotRequired[int]
+    # With --episodes: those that it trains on, worst first.
+    episodes: NotRequired[list[RankedEpisode]]
+
+
+class Comparison(Effect):
+    """Against the mixture's own weights."""
+
+    weights: str
+
+
+class WeighReport(TypedDict):
+    """What `robomix weigh --json` prints."""
+
+    targets: list[str]
+    folds: int
+    datasets: list[WeighedDataset]
+    comparisons: list[Comparison]
+    conclusion: str
+
+
+class Trace(TypedDict):
+    """One dimension over an episode."""
+
+    name: str
+    frames: list[int]
+    values: list[float]
+
+
+class ViewedSample(TypedDict):
+    episode: int
+    frame: int
+    # In the stream, if it was chosen by that.
+    position: int | None
+    prompt: str
+    response: str
+    # For each slot, a JPEG in base 64; None where it is masked.
+    images: list[str | None]
+    tokens: int
+    clipped: int
+    padded_steps: int
+    # For each dimension, its steps. Empty for VQA data.
+    actions: list[list[float]]
+    round_trip: list[list[float]]
+
+
+class ViewedDataset(TypedDict):
+    name: str
+    head: str
+    share: float
+    is_held_out: bool
+    # Why it is shown without pictures.
+    problem: str | None
+    cameras: list[str | None]
+    dimensions: list[str]
+    # Each dimension's q01 and q99 in its head.
+    ranges: list[list[float]]
+    grippers: list[Trace]
+    samples: list[ViewedSample]
+
+
+class View(TypedDict):
+    """What the page of `robomix view` shows."""
+
+    datasets: list[ViewedDataset]
+    notes: list[str]

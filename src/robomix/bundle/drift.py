@@ -79,7 +79,7 @@ def _new_episodes(entry: RobotEntry, parent: Bundle) -> Part:
     """Those that the parent lacks. If it has them all, something else changed in any of them."""
     was = parent.manifest.datasets.get(entry.name)
     is_new = ~np.isin(entry.whole.episodes, was.train_episodes + was.val_episodes if was else [])
-    return entry.whole.subset(is_new) if is_new.any() else entry.whole
+    return entry.kept.subset(is_new) if is_new.any() else entry.kept
 
 
 def _with_some_held_out(entry: RobotEntry, new: Part) -> RobotEntry:

@@ -183,7 +183,9 @@ def _pool(
     for entry in members:
         if (statistics := stored[entry.origin]) is None:
             return {}
-        selects = entry.config.episodes is not None or entry.config.excluded_episodes
+        selects = (
+            entry.config.episodes is not None or entry.config.excluded_episodes or entry.config.keep
+        )
         follows = selects and profile.statistics == "selection"
         with naming(entry.name):
             episodes = entry.whole.episodes.tolist() if follows else None

@@ -87,7 +87,11 @@ def dataset_differences(
         chosen = [
             (s.actions.columns, s.actions.index, s.state.columns, s.state.index) for s in (now, was)
         ]
-        cause = "the data has changed" if chosen[0] == chosen[1] else "other columns are chosen"
+        cause = (
+            "the data has changed, or a filter"
+            if chosen[0] == chosen[1]
+            else "other columns are chosen"
+        )
         yield f"its actions or states differ: {cause}"
     else:
         # The numbers are the same, but a served robot would get them in the wrong places.

@@ -5,8 +5,7 @@ from robomix.checks.declarations import FIELDS, quaternion_order
 from robomix.checks.finding import Finding, Survey
 from robomix.checks.heads import disagreements
 from robomix.checks.members import Member, gripper_places
-from robomix.checks.motion import column_names, names_a_gripper
-from robomix.checks.outputs import lines, require_not_input, write_mended, write_page
+from robomix.checks.outputs import entry_fields, lines, require_not_input, write_mended, write_page
 from robomix.checks.run import check_mixture, survey_entries
 from robomix.checks.units import MOST_RADIANS, names_a_length
 
@@ -19,11 +18,10 @@ __all__ = [
     "aligned_cameras",
     "camera_slots",
     "check_mixture",
-    "column_names",
     "disagreements",
+    "entry_fields",
     "gripper_places",
     "lines",
-    "names_a_gripper",
     "names_a_length",
     "namesakes",
     "plain_spelling",

@@ -4,14 +4,13 @@ All of it is measured on the values after conversion, and on a bounded sample of
 """
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.mixture import TURNS, RobotEntry, quaternions_in
+from robomix.mixture import TURNS, RobotEntry, named_grippers, quaternions_in, switches
 from robomix.stats import Summary
 from robomix.transforms import ROLES, Floats, Ints
 
@@ -24,11 +23,6 @@ _SECONDS, _SHIFTS = 1.0, 30
 # Correlations from which the state follows the actions' levels, and their steps.
 _FOLLOWS, _IN_STEP = 0.75, 0.6
 _USUAL_FPS = 10
-_GRIPPER = re.compile(r"grip|jaw|claw", re.IGNORECASE)
-# Some datasets name the whole hand for its gripper.
-_NOT_AN_OPENING = re.compile(
-    r"[\W_](r?[xyz]|q[xyzw]|roll|pitch|yaw|pose|rot\w*|quat\w*|q?vel\w*|effort|force)(\b|_)", re.I
-)
 
 
 @dataclass(frozen=True)
@@ -92,16 +86,6 @@ def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
 def judged_fps(entry: RobotEntry) -> float:
     """For how far a check looks, and never for what it reports."""
     return entry.fps or _USUAL_FPS
-
-
-def names_a_gripper(name: str) -> bool:
-    return bool(_GRIPPER.search(name)) and not _NOT_AN_OPENING.search(name)
-
-
-def column_names(entry: RobotEntry, role: str) -> list[str]:
-    """The column that each dimension comes from, for an entry without groups."""
-    spans = getattr(entry.roles, role).columns
-    return entry.pipeline.names(role, [s.name for s in spans for _ in range(s.start, s.stop)])
 
 
 def _pairs(entry: RobotEntry) -> tuple[list[int], list[int]]:
@@ -199,9 +183,6 @@ def _blocked_end(actions: Floats, later: Floats, low: Floats, high: Floats) -> I
 def _levels(entry: RobotEntry, role: str, summary: Summary, blocked: Ints) -> Levels:
     values, low, high = entry.values(role), summary.q01, summary.q99
     sample = values[:: -(-len(values) // _SAMPLE)]
-    at_an_end = (np.minimum(sample - low, high - sample) < (high - low) / 10).mean(axis=0)
-    # A gripper mostly comes last. Elsewhere, a joint that moves once would pass for one.
-    needed = np.where(np.arange(len(low)) == len(low) - 1, 0.7, 0.97)
     # An angle that rests near half a turn switches too, and so does a quaternion's sign.
     is_angle = np.array([np.isclose(span, TURNS, rtol=0.02).any() for span in high - low], bool)
     for dim in quaternions_in(values):
@@ -209,16 +190,8 @@ def _levels(entry: RobotEntry, role: str, summary: Summary, blocked: Ints) -> Le
     if groups := entry.groups(role):
         of_dims = [group for group in groups for _ in range(group.width)]
         is_angle |= np.array([group.kind == "pose" for group in of_dims])
-        is_gripper = [
-            group.kind == "gripper" or (group.kind != "pose" and names_a_gripper(group.name))
-            for group in of_dims
-        ]
-    else:
-        names = entry.dimension_names(role) or [""] * len(low)
-        pairs = zip(names, column_names(entry, role), strict=True)
-        is_gripper = [names_a_gripper(name) or names_a_gripper(column) for name, column in pairs]
     # A sensor at rest flickers between two readings, which are no ends.
     moves = high - low > np.maximum(np.abs(low), np.abs(high)) / 50
     start = np.clip(values[entry.whole.first_rows], low, high).mean(axis=0)
-    is_switch = (at_an_end > needed) & ~is_angle & moves
-    return Levels(low, high, start, moves, np.array(is_gripper, bool), is_switch, blocked * moves)
+    is_switch = switches(sample, low, high) & ~is_angle & moves
+    return Levels(low, high, start, moves, named_grippers(entry, role), is_switch, blocked * moves)

@@ -1,7 +1,7 @@
 """What a check leaves behind: lines for a terminal, a page, and the mended mixture."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -129,12 +129,15 @@ def _mended(result: Result, path: Path) -> tuple[Json, int]:
     if not usable:
         raise DataError(f"No usable episode is left, so {path} was not written.")
     config = result.config.for_entries([entry.position for entry in usable])
-    entries = [_entry(entry, excluded[entry.name], entry.name in result.blind) for entry in usable]
+    entries = [
+        entry_fields(entry, excluded[entry.name], entry.name in result.blind) for entry in usable
+    ]
     document = {"datasets": entries, **config.model_dump(exclude_unset=True, exclude={"datasets"})}
     return document, sum(len(excluded[entry.name]) for entry in usable)
 
 
-def _entry(entry: Entry, excluded: set[int], is_blind: bool) -> Json:
+def entry_fields(entry: Entry, excluded: Collection[int] = (), is_blind: bool = False) -> Json:
+    """An entry as a file that works from any folder has it: less some episodes, or its cameras."""
     config = entry.config
     fields = config.model_dump(exclude_unset=True, exclude={"root"})
     if config.root is not None:
@@ -151,7 +154,7 @@ def _entry(entry: Entry, excluded: set[int], is_blind: bool) -> Json:
     if is_blind:
         fields["cameras"] = []
     if excluded:
-        fields["excluded_episodes"] = sorted(excluded.union(config.excluded_episodes or ()))
+        fields["excluded_episodes"] = sorted({*excluded, *(config.excluded_episodes or ())})
     return {key: fields[key] for key in EntryConfig.model_fields if key in fields}
 
 

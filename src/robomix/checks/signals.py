@@ -176,16 +176,16 @@ def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
         for slots, actions in _by_length(entry, "actions")
         for number, still in _longest_still(actions, max(2, round(_IDLE_SECONDS * fps)), tolerance)
     }
-    if stretches:
+    if stretches and not entry.config.skip_idle:
         longest_first = sorted(stretches.items(), key=lambda item: (-len(item[1]), item[0]))
         where = examples(
             (f"{len(frames) / fps:.1f} s" if entry.fps else f"{len(frames)} frames")
-            + f" in episode {episode}, from frame {frames.start}"
+            + f" in episode {episode}, from frame {entry.columns.trim[0] + frames.start}"
             for episode, frames in longest_first
         )
         yield Finding.at(
             stretches, "warning", "idle", f"the actions stand still for {where}.",
-            "A policy learns to wait from idle frames. Trim them, or exclude the episodes.",
+            'A policy learns to wait from idle frames. Give the entry "skip_idle": true.',
         )  # fmt: skip
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from robomix.checks.finding import Finding, examples
 from robomix.mixture import RobotEntry
-from robomix.sources import NUMERIC, Fault
+from robomix.sources import NUMERIC, Fault, by_episode
 
 _COLUMN = "timestamp"
 # In frame periods. A real clock jitters, and one late frame is routine; this means two or more.
@@ -21,41 +21,21 @@ def check_timestamps(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[Fin
     info = entry.info
     if _COLUMN not in info.columns or info.columns[_COLUMN].kind not in NUMERIC:
         return
-    clock = _Clock(entry.fps, info.metadata if info.fps else "fps")
-    for episode, times in _episode_times(entry, episodes):
-        clock.add(episode, times)
+    clock = _Clock(entry.fps, info.metadata if info.fps else "fps", entry.columns.trim[0])
+    start, end = entry.columns.trim
+    for found in by_episode(entry.source, info, episodes, _COLUMN):
+        if not isinstance(found, Fault):
+            clock.add(found[0], np.asarray(found[1], np.float64)[start : -end or None, 0])
+        elif found.kind == "malformed_rows":
+            clock.add(found.episode, np.full(info.lengths[found.episode], np.nan))
     yield from clock.findings()
-
-
-def _episode_times(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
-    """Each episode's `(frames,)` timestamps, once all have come. Malformed ones are NaN."""
-    lengths, slots = entry.info.lengths, {episode: slot for slot, episode in enumerate(episodes)}
-    pieces: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
-    for block in entry.source.read(episodes, [_COLUMN]):
-        if isinstance(block, Fault):
-            if block.kind == "malformed_rows":
-                yield block.episode, np.full(lengths[block.episode], np.nan)
-            continue
-        times = np.asarray(block.columns[_COLUMN], np.float64)[:, 0]
-        slot, frame = slots[block.episode], block.frame
-        while len(times):
-            episode = episodes[slot]
-            piece, times = times[: lengths[episode] - frame], times[lengths[episode] - frame :]
-            if len(piece) == lengths[episode]:
-                yield episode, piece
-            else:
-                own = pieces[episode]
-                own[frame] = piece
-                if sum(map(len, own.values())) == lengths[episode]:
-                    yield episode, np.concatenate([own[at] for at in sorted(pieces.pop(episode))])
-            slot, frame = slot + 1, 0
 
 
 class _Clock:
     """Gathers the timestamps of one dataset, an episode at a time."""
 
-    def __init__(self, fps: float | None, metadata: str) -> None:
-        self._fps, self._metadata = fps, metadata
+    def __init__(self, fps: float | None, metadata: str, first_frame: int) -> None:
+        self._fps, self._metadata, self._first = fps, metadata, first_frame
         self._periods: list[float] = []
         self._gaps: dict[int, tuple[float, int]] = {}
         self._disordered: dict[int, int] = {}
@@ -83,7 +63,7 @@ class _Clock:
         forward = np.isfinite(steps) & (steps > 0)
         counts, steps = forward.sum(axis=1), np.where(forward, steps, 0)
         for row in np.flatnonzero(counts < steps.shape[1]):
-            self._disordered[int(episodes[row])] = int(forward[row].argmin()) + 1
+            self._disordered[int(episodes[row])] = int(forward[row].argmin()) + 1 + self._first
         # The lower median. Against the episode's own pace, a wrong fps is one finding and not many.
         periods = np.sort(steps)[np.arange(len(steps)), -1 - counts // 2]
         self._periods += periods[counts > 0].tolist()
@@ -91,7 +71,10 @@ class _Clock:
         multiples = steps / periods[:, None]
         is_exact = np.abs(multiples - np.round(multiples)).max(axis=1) < 0.02
         for row in np.flatnonzero(steps.max(axis=1) > periods * np.where(is_exact, 1.5, _GAP)):
-            self._gaps[int(episodes[row])] = float(steps[row].max()), int(steps[row].argmax())
+            self._gaps[int(episodes[row])] = (
+                float(steps[row].max()),
+                self._first + int(steps[row].argmax()),
+            )
 
     def findings(self) -> Iterator[Finding]:
         self._measure_waiting()

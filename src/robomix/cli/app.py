@@ -23,6 +23,7 @@ from robomix.cli.merge import merge
 from robomix.cli.serve import rollout, serve
 from robomix.cli.train import train
 from robomix.cli.validate import validate
+from robomix.cli.weigh import view, weigh
 from robomix.errors import RobomixError
 
 _FIXES = {
@@ -37,8 +38,8 @@ _FIXES = {
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-_COMMANDS: list[Callable[..., None]] = [demo, init, plan, check, fit, cache, train, validate]
-_COMMANDS += [launch, merge, export, serve, rollout, fit_fast_tokenizer]
+_COMMANDS: list[Callable[..., None]] = [demo, init, plan, check, view, weigh, fit, cache, train]
+_COMMANDS += [validate, launch, merge, export, serve, rollout, fit_fast_tokenizer]
 for _command in _COMMANDS:
     app.command()(_command)
 

@@ -69,6 +69,22 @@ def print_plan(planned: Plan) -> None:
         f"\nA share is the chance that a sample comes from that dataset. Passes are over its "
         f"training frames\nin {samples:,} samples{size}{basis}."
     )
+    if removed := [(d["name"], own) for d in datasets for own in d.get("filters", ())]:
+        forms = {None: "", True: " (actions are steps)", False: " (actions are positions)"}
+        terminal.say("\nRemoved by filters:")
+        terminal.print_table(
+            ["dataset", "filter", "episodes", "frames"],
+            [
+                [
+                    name,
+                    f["filter"] + forms[f.get("steps")],
+                    f"{f['episodes']:,}",
+                    f"{f['frames']:,}",
+                ]
+                for name, f in removed
+            ],
+            left=2,
+        )
     for skipped in planned["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
 

@@ -1,6 +1,7 @@
 """The mixture file: reading it, resolving `$ref`, and checking it against the schema."""
 
 from robomix.config.document import WrittenPath, read_document
+from robomix.config.filters import Condition, Keep, SkipIdle, Trim
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights, Weights
@@ -10,14 +11,18 @@ from robomix.config.syntax import document_text, read_values
 __all__ = [
     "CAMERA_ROLE",
     "ROTATION_WIDTHS",
+    "Condition",
     "EntryConfig",
     "Folded",
     "GroupConfig",
+    "Keep",
     "MixtureConfig",
     "MixtureSource",
     "Number",
     "PowerWeights",
     "Section",
+    "SkipIdle",
+    "Trim",
     "Weights",
     "WrittenPath",
     "document_text",

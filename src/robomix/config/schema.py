@@ -20,6 +20,7 @@ from typing_extensions import Self, TypedDict
 
 from robomix import limits
 from robomix.config.document import WrittenPath
+from robomix.config.filters import Keep, SkipIdle, Trim, switched
 from robomix.config.groups import ActionSpace, GroupConfig
 from robomix.config.section import Folded, Listed, Number, Section, Stripped
 from robomix.errors import nearest
@@ -110,6 +111,11 @@ class EntryConfig(Section):
     # The episodes to use; all by default. An exclusion wins.
     episodes: list[Index] | None = None
     excluded_episodes: list[Index] | None = None
+    # Ours: conditions on those episodes, what to cut from their ends, and whether frames at rest
+    # start no sample.
+    keep: Keep | None = None
+    trim: Trim | None = None
+    skip_idle: Annotated[SkipIdle | None, BeforeValidator(switched)] = None
     # Role to column. Ours: `actions` and `state` may list several, which are joined in order.
     data_features_name_mapping: dict[str, Texts] | None = None
     # Ours: the cameras to use, by name and in the order of their slots; [] for none.
@@ -190,6 +196,8 @@ class EntryConfig(Section):
             raise ValueError("cameras goes with neither mapped cameras nor VQA data. Remove one.")
         if self.is_vqa and (self.fps or (self.root and self.root.address)):
             raise ValueError("VQA data has no fps, and its root is on this machine.")
+        if self.is_vqa and (self.keep or self.trim or self.skip_idle):
+            raise ValueError("keep, trim and skip_idle are for a robot's episodes. Remove them.")
         if self.split and (self.is_vqa or not self.root):
             raise ValueError("split goes with the root of an RLDS or HDF5 dataset. Remove it.")
         self._require_fitting_columns()

@@ -186,7 +186,7 @@ def _shot(member: Member, key: str, episode: int) -> Shot:
         size = recorded_size(clip) or member.entry.info.cameras[key]
         if size is None:
             raise DataError("the source does not say how large its images are. Add it to its info.")
-        if isinstance(clip, VideoClip) and not member.is_resampled:
+        if isinstance(clip, VideoClip) and not (member.is_resampled or member.cuts):
             packets = packets_of(clip)
     is_video, frames = isinstance(clip, VideoClip), member.lengths[episode]
     return Shot(episode, frames, size, is_video, packets, version_of(named), named.caveat())

@@ -45,10 +45,20 @@ class Member:
         return self.fps != self.entry.fps
 
     @cached_property
+    def cuts(self) -> str | None:
+        """Stands for which frames the entry's filters take out of its episodes; None for none."""
+        trim, active = self.entry.columns.trim, self.entry.active
+        return (
+            digest(trim, active is None or active.tolist())
+            if any(trim) or active is not None
+            else None
+        )
+
+    @cached_property
     def lengths(self) -> dict[int, int]:
         """By episode, in order: the steps of a chunk from its first frame that are no padding."""
-        whole, ratio = self.entry.whole, self.fps / self.source_fps
-        pairs = zip(whole.episodes.tolist(), whole.lengths.tolist(), strict=True)
+        kept, ratio = self.entry.kept, self.fps / self.source_fps
+        pairs = zip(kept.episodes.tolist(), kept.counts.tolist(), strict=True)
         return {episode: max(1, math.ceil(length * ratio - 1e-9)) for episode, length in pairs}
 
     @cached_property
@@ -57,10 +67,7 @@ class Member:
 
     def source_frames(self, episode: int) -> Ints:
         """For each written frame, the recorded one whose picture and texts it has. They ascend."""
-        numbers = np.arange(self.entry.info.lengths[episode])[:, None]
-        nearest_frame = replace(self.entry.pipeline.resample, strategy="nearest")
-        picked = self._resampled(numbers, episode, nearest_frame)
-        return picked[:, 0].astype(np.int64)
+        return self.entry.locate(self._source_rows(episode))[1]
 
     def dtype(self, role: str) -> str:
         """The narrowest type that holds the values of "actions" or "state" exactly."""
@@ -82,15 +89,15 @@ class Member:
         # The cache's file is named by all that decides it, so nothing is decoded for this.
         entry = self.entry
         tasks, steps = dict(entry.info.tasks), entry.pipeline.to_json()
-        return digest(entry.columns.path.name, tasks, steps, self.fps)
+        return digest(entry.columns.path.name, tasks, steps, self.fps, self.cuts)
 
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows]:
         entry = self.entry
-        first_rows = dict(zip(self.lengths, entry.whole.first_rows.tolist(), strict=True))
         for episode in episodes:
-            first = first_rows[episode]
-            values = self._values(episode, slice(first, first + entry.info.lengths[episode]))
-            rows = first + self.source_frames(episode)
+            values, rows = (
+                self._values(episode, self._kept_rows(episode)),
+                self._source_rows(episode),
+            )
             cells: dict[str, Any] = {COLUMNS[role]: getattr(values, role) for role in ROLES}
             cells |= {"task": entry.prompts(rows), "response": entry.responses(rows)}
             yield Rows(episode, {name: cells[name] for name in columns})
@@ -98,7 +105,24 @@ class Member:
     def clip(self, episode: int, camera: str) -> MissingClip:
         raise KeyError(camera)  # Its `info` has no cameras: pictures come from the entry's source.
 
-    def _values(self, episode: int, rows: slice) -> Values:
+    @cached_property
+    def _kept_ends(self) -> Ints:
+        return np.cumsum(self.entry.kept.counts)
+
+    def _kept_rows(self, episode: int) -> Ints:
+        """They are written one after another, so a pause is left as long as a chunk at most."""
+        kept = self.entry.kept
+        slot = kept.episodes.searchsorted(episode)
+        return kept.rows(
+            np.arange(self._kept_ends[slot] - kept.counts[slot], self._kept_ends[slot])
+        )
+
+    def _source_rows(self, episode: int) -> Ints:
+        nearest_frame = replace(self.entry.pipeline.resample, strategy="nearest")
+        picked = self._resampled(self._kept_rows(episode)[:, None], episode, nearest_frame)
+        return picked[:, 0].astype(np.int64)
+
+    def _values(self, episode: int, rows: Ints) -> Values:
         pipeline = self.entry.pipeline
         actions, state = (
             self._resampled(

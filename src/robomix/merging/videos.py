@@ -76,7 +76,7 @@ class VideoFile:
     def label(self) -> str:
         """Stands for all that decides its bytes, and for nothing of its place in the dataset."""
         shots = [(shot.version, shot.frames, bool(shot.packets)) for shot in self.shots]
-        rates = self.member.fps, self.member.entry.fps
+        rates = self.member.fps, self.member.entry.fps, *filter(None, [self.member.cuts])
         return digest(_FORMAT, self.size, self.format, self.delay, rates, shots, self.repeat)
 
     @property

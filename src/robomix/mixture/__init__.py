@@ -1,10 +1,12 @@
 """Names, heads, shares, the split, and each entry's samples in robot units."""
 
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
+from robomix.mixture.finding import find_root
+from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import members_by_head, warn_about_separate_heads
 from robomix.mixture.mixture import Mixture
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
-from robomix.mixture.opening import Opening, find_root, open_entries
+from robomix.mixture.opening import Opening, open_entries
 from robomix.mixture.roles import Vector, body_part, candidate_columns
 from robomix.mixture.split import scores, split_entries
 from robomix.mixture.texts import text_oddities, texts_digest
@@ -23,16 +25,20 @@ __all__ = [
     "base_name",
     "body_part",
     "candidate_columns",
+    "column_names",
     "entry_names",
     "find_root",
     "find_wraps",
     "head_key",
     "is_blank",
     "members_by_head",
+    "named_grippers",
+    "names_a_gripper",
     "open_entries",
     "quaternions_in",
     "scores",
     "split_entries",
+    "switches",
     "text_oddities",
     "texts_digest",
     "warn_about_separate_heads",

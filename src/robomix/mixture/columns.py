@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -25,7 +26,15 @@ from typing_extensions import NotRequired, TypedDict
 
 from robomix.errors import DataError, listing
 from robomix.mixture.roles import Roles, Vector
-from robomix.sources import EpisodeSource, Fault, Rows, SourceInfo, cache_folder, equal_spans
+from robomix.sources import (
+    EpisodeSource,
+    Fault,
+    Rows,
+    SourceInfo,
+    cache_folder,
+    equal_spans,
+    within_episodes,
+)
 from robomix.storage import atomic, digest, mapped, writing_cache
 from robomix.transforms import ROLES, Groups, Ints, Pipeline, Values
 
@@ -82,6 +91,8 @@ class ColumnCache:
     rows: int
     roles: Roles
     steps: Pipeline
+    # The frames that are left out at the start and at the end of each episode.
+    trim: tuple[int, int] = (0, 0)
     verified: Verified = field(default_factory=dict, init=False, repr=False)
 
     def array(self, role: str) -> NDArray[Any]:
@@ -134,6 +145,11 @@ class ColumnCache:
         return layout
 
     @property
+    def lengths(self) -> list[int]:
+        lengths, cut = self.info.lengths, sum(self.trim)
+        return [lengths[episode] - cut for episode in self.episodes]
+
+    @property
     def worded(self) -> dict[str, str]:
         """The column of the prompt and of the response, where they have one."""
         return {role: name for role in _TEXT_ROLES if (name := getattr(self.roles, role))}
@@ -150,8 +166,14 @@ class ColumnCache:
     def path(self) -> Path:
         """Named by all that decides its bytes, so a file that exists is never out of date."""
         identity = digest(_FORMAT, type(self.source).__qualname__, self.source.identity)
-        roles, lengths = self.roles, [self.info.lengths[episode] for episode in self.episodes]
-        columns = (roles.actions, roles.state, self.worded, *self.extras.items())
+        roles, lengths = self.roles, self.lengths
+        columns = (
+            roles.actions,
+            roles.state,
+            self.worded,
+            *self.extras.items(),
+            *[self.trim] * any(self.trim),
+        )
         choice = digest(list(self.episodes), lengths, columns, self.steps.to_json())
         return Path(cache_folder(self.info.location or identity), f"{identity}-{choice}.frames")
 
@@ -194,7 +216,7 @@ class ColumnCache:
         identity = self.path.name.partition("-")[0]
         with writing_cache(), atomic.new_file(self.path) as scratch, scratch.open("w+b") as file:
             trailer = _Decoder(self, file).write()
-            for other in self.path.parent.glob("*.frames"):
+            for other in chain(*map(self.path.parent.glob, ("*.frames", "*.active"))):
                 if not other.name.startswith(identity):
                     other.unlink(missing_ok=True)  # Decoded from the dataset as it was before.
         return trailer
@@ -206,7 +228,7 @@ class _Decoder:
     def __init__(self, cache: ColumnCache, file: BinaryIO) -> None:
         self._cache, self._file = cache, file
         self._episodes = np.array(cache.episodes, np.int64)
-        self._starts = np.cumsum([0, *(cache.info.lengths[e] for e in cache.episodes)])
+        self._starts = np.cumsum([0, *cache.lengths])
         self._written: list[tuple[int, int]] = []
         self._faults: dict[tuple[int, str], Fault] = {}
         self._codes: dict[str, int] = {}
@@ -219,7 +241,8 @@ class _Decoder:
         vectors = (cache.roles.actions, cache.roles.state, *cache.extras.values())
         names = [column.name for vector in vectors for column in vector.columns]
         names = list(dict.fromkeys([*names, *cache.worded.values()]))
-        for block in _blocks(cache.source, cache.episodes, names):
+        blocks = _blocks(cache.source, cache.episodes, names)
+        for block in _trimmed(blocks, cache) if any(cache.trim) else blocks:
             if isinstance(block, Fault):
                 self._note(block)
             else:
@@ -324,7 +347,7 @@ class _Decoder:
         for slot in range(first, last + 1):
             start, stop = self._starts[slot : slot + 2].tolist()
             part = slice(max(start, rows.start) - rows.start, stop - rows.start)
-            yield int(self._episodes[slot]), max(rows.start - start, 0), part
+            yield int(self._episodes[slot]), self._cache.trim[0] + max(rows.start - start, 0), part
 
     def _require_sound(self) -> None:
         if faults := sorted(self._faults.values()):
@@ -365,6 +388,19 @@ def _blocks(
         yield from source.read(episodes, names)
     except OSError as error:
         raise DataError(f"cannot be read ({error}). Restore its files.") from error
+
+
+def _trimmed(blocks: Iterator[Rows | Fault], cache: ColumnCache) -> Iterator[Rows | Fault]:
+    start, end = cache.trim
+    for block in within_episodes(blocks, cache.info, cache.episodes):
+        if isinstance(block, Fault):
+            yield block
+            continue
+        stop = cache.info.lengths[block.episode] - end
+        rows = slice(max(start - block.frame, 0), max(stop - block.frame, 0))
+        cells = {name: own[rows] for name, own in block.columns.items()}
+        if len(next(iter(cells.values()))):
+            yield Rows(block.episode, cells, max(block.frame - start, 0))
 
 
 def _joined(block: Rows, vector: Vector, rows: int) -> NDArray[Any]:

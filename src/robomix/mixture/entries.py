@@ -1,6 +1,6 @@
 """A mixture's entries: which episodes each has on either side of the split, and their samples."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from robomix.errors import ConfigError, named, naming
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
+from robomix.records import Filtered
 from robomix.sources import EpisodeSource, SourceInfo
 from robomix.storage import digest
 from robomix.transforms import (
@@ -39,16 +40,35 @@ class Part:
     """Some episodes of an entry. Their frames are numbered from 0 to `frames - 1`, in order.
 
     A *row* is a frame's place among all of the entry's episodes, training and validation alike.
-    The arrays have one item per episode, and nothing here has one per frame.
+    The arrays have one item per episode, and nothing here has one per frame. With `runs`, only
+    the frames in those count.
     """
 
     episodes: Ints
     lengths: Ints
     first_rows: Ints
+    # `(runs, 2)`: the first row and the count of each, ascending.
+    runs: Ints | None = None
 
     @cached_property
     def frames(self) -> int:
-        return int(self.lengths.sum())
+        return int(self.stretches[1].sum())
+
+    @cached_property
+    def stretches(self) -> tuple[Ints, Ints]:
+        """The first rows and the counts of the frames that it has."""
+        return (
+            (self.first_rows, self.lengths)
+            if self.runs is None
+            else (self.runs[:, 0], self.runs[:, 1])
+        )
+
+    @cached_property
+    def counts(self) -> Ints:
+        """How many frames it has of each episode."""
+        if self.runs is None:
+            return self.lengths
+        return np.bincount(self._run_slots, self.runs[:, 1], len(self.episodes)).astype(np.int64)
 
     def rows(self, numbers: ArrayLike) -> Ints:
         """The rows of the frames with these numbers."""
@@ -64,15 +84,28 @@ class Part:
         return [slice(edges[n] + shift, edges[n + 1] + shift) for n, shift in enumerate(shifts)]
 
     def subset(self, mask: NDArray[np.bool_]) -> "Part":
-        return Part(self.episodes[mask], self.lengths[mask], self.first_rows[mask])
+        runs = None if self.runs is None else self.runs[mask[self._run_slots]]
+        return Part(self.episodes[mask], self.lengths[mask], self.first_rows[mask], runs)
+
+    def narrowed(self, first_rows: Ints, lengths: Ints) -> "Part":
+        """With only so many rows of each episode, from these on."""
+        if self.runs is None:
+            return Part(self.episodes, lengths, first_rows)
+        starts = np.maximum(self.runs[:, 0], first_rows[self._run_slots])
+        stops = np.minimum(self.runs.sum(axis=1), (first_rows + lengths)[self._run_slots])
+        return replace(self, runs=np.stack([starts, stops - starts], axis=1)[stops > starts])
+
+    @cached_property
+    def _run_slots(self) -> NDArray[np.intp]:
+        return self.first_rows.searchsorted(self.stretches[0], side="right") - 1
 
     @cached_property
     def _ends(self) -> Ints:
-        return np.cumsum(self.lengths)
+        return np.cumsum(self.stretches[1])
 
     @cached_property
     def _shifts(self) -> Ints:
-        return self.first_rows - (self._ends - self.lengths)
+        return self.stretches[0] - (self._ends - self.stretches[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +118,18 @@ class _Entry:
     whole: Part
     held_out: NDArray[np.bool_]
 
+    @property
+    def kept(self) -> Part:
+        """The frames of `whole` at which a sample may start."""
+        return self.whole
+
     @cached_property
     def train(self) -> Part:
-        return self.whole.subset(~self.held_out)
+        return self.kept.subset(~self.held_out)
 
     @cached_property
     def val(self) -> Part:
-        return self.whole.subset(self.held_out)
+        return self.kept.subset(self.held_out)
 
     def locate(self, rows: ArrayLike) -> tuple[Ints, Ints]:
         """The episode id of each row, and its frame within that episode."""
@@ -136,6 +174,19 @@ class RobotEntry(_Entry):
     origin: str
     # By role, where it lacks some of its head's groups: all of those.
     among: Mapping[str, HeadGroups] = field(default_factory=dict)
+    # With `skip_idle`: the `Part.runs` that are not at rest.
+    active: Ints | None = None
+    # What each of its filters took away.
+    filtered: Sequence[Filtered] = ()
+
+    @cached_property
+    def kept(self) -> Part:
+        return self.whole if self.active is None else replace(self.whole, runs=self.active)
+
+    def locate(self, rows: ArrayLike) -> tuple[Ints, Ints]:
+        """Frames are numbered as they are stored, whatever is trimmed."""
+        episodes, frames = super().locate(rows)
+        return episodes, frames + self.columns.trim[0]
 
     @cached_property
     def head(self) -> str:
@@ -260,7 +311,8 @@ class RobotEntry(_Entry):
         """Follows the actions, states and episode lengths, not the files that hold them."""
         with naming(self.name):
             digests = self.columns.load()["digests"]
-        return digest(digests["actions"], digests["state"], self.whole.lengths.tolist())
+        active = [] if self.active is None else [self.active.tolist()]
+        return digest(digests["actions"], digests["state"], self.whole.lengths.tolist(), *active)
 
     def values(self, role: str) -> NDArray[Any]:
         """Every row of "actions" or "state", `(rows, dims)`, after `pipeline.on_frames`."""

@@ -146,7 +146,7 @@ class Mixture:
         return self.shares_at(max(position - 1, 0))
 
     def plan(self, samples: int | None = None) -> Plan:
-        """What `robomix plan --json` prints. No actions are read for it.
+        """What `robomix plan --json` prints. Only filters read rows for it.
 
         With `samples`, each dataset has the `passes` over it that so many samples make.
         """
@@ -295,6 +295,8 @@ def _planned(entry: Entry, share: float) -> PlannedDataset:
     }
     if not isinstance(entry, RobotEntry):
         return planned
+    if entry.filtered:
+        planned["filters"] = list(entry.filtered)
     return {
         **planned,
         "kind": "robot",

@@ -1,35 +1,34 @@
-"""From the items of `datasets` to entries: find their data, choose episodes, columns and steps.
+"""From the items of `datasets` to entries: choose their episodes, frames, columns and steps.
 
 Opening never stops at a fault, but writes it down. `Mixture.open` then raises the first or skips
 the entry, and `robomix check` reports them all, so the two cannot disagree.
 """
 
 import gc
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from typing_extensions import Unpack
 
 from robomix import progress
-from robomix.config import EntryConfig, MixtureConfig, WrittenPath
-from robomix.engine import Engine, LocalEngine
+from robomix.config import EntryConfig, MixtureConfig
+from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate
 from robomix.mixture.extras import extra_misfits
+from robomix.mixture.finding import Opened, attempt, find_root, open_sources
 from robomix.mixture.heads import assemble_heads
+from robomix.mixture.idle import Activity, find_activity
+from robomix.mixture.keeping import filters_of
 from robomix.mixture.names import entry_names
 from robomix.mixture.roles import resolve_roles
-from robomix.sources import EpisodeSource, Fault, SourceInfo, open_cached, open_on_hub, open_root
-from robomix.storage import Address, AnyPath, hub, locate
+from robomix.records import Filtered
+from robomix.sources import EpisodeSource, Fault, SourceInfo
 from robomix.transforms import ROLES, Pipeline, Setup
-
-_Opened = EpisodeSource | RobomixError
 
 
 @dataclass
@@ -41,9 +40,10 @@ class Opening:
     position: int
     config: EntryConfig
     info: SourceInfo | None = None
-    # The selected episodes that the source can read, whatever their rows then turn out to hold.
+    # The kept episodes that the source can read, whatever their rows then turn out to hold.
     readable: list[int] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    filtered: list[Filtered] = field(default_factory=list)
     # Over the selected episodes without faults, none held out yet.
     entry: Entry | None = None
     # What rules out the whole entry, and its kind in docs/check.md. The message names the entry.
@@ -78,7 +78,7 @@ def open_entries(config: MixtureConfig, engine: Engine, *, mend: bool = False) -
     items = zip(entry_names(config.datasets), config.datasets, strict=True)
     openings = [Opening(name, position, item) for position, (name, item) in enumerate(items)]
     goes_on = mend or config.skip_broken
-    sources = _open_sources([o for o in openings if not o.config.is_vqa], engine)
+    sources = open_sources({o.name: o.config for o in openings if not o.config.is_vqa}, engine)
     for opening in openings:
         try:
             if opening.config.is_vqa:
@@ -92,6 +92,7 @@ def open_entries(config: MixtureConfig, engine: Engine, *, mend: bool = False) -
     if goes_on:
         # Faults in the values show only on decoding, and must be known before shares are set.
         _decode(openings, config, engine, mend)
+    _skip_idle(openings, config, engine, goes_on)
     sound = [o.entry for o in openings if isinstance(o.entry, RobotEntry) and not o.error]
     by_name = {opening.name: opening for opening in openings}
     placed, misfits = assemble_heads(sound)
@@ -119,98 +120,6 @@ def load_columns(entries: Sequence[RobotEntry], engine: Engine) -> list[RobomixE
     return errors
 
 
-def find_root(config: EntryConfig) -> AnyPath | None:
-    """The entry's `root` as an absolute path, or None if it gives none."""
-    if config.root is None:
-        return None
-    found = _found(config.root, config.revision)
-    return found if isinstance(found, Path) else locate(found)
-
-
-def _found(root: WrittenPath, revision: str | None) -> Path | Address:
-    if address := root.address:
-        return address._replace(revision=address.revision or revision)
-    if found := root.find():
-        return found
-    tried = dict.fromkeys(str(Path(path).absolute()) for path in root.candidates())
-    raise DataError(f"root does not exist; tried {listing(tried)}. Correct the path.")
-
-
-class _OnHub(NamedTuple):
-    repo_id: str
-    revision: str | None
-
-
-class _AtRoot(NamedTuple):
-    root: Path | Address
-    split: str | None
-
-
-_Place = _AtRoot | _OnHub
-
-
-def _place(item: EntryConfig) -> _Place:
-    if item.root is None:
-        return _OnHub(item.repo_id or "", item.revision)
-    return _AtRoot(_found(item.root, item.revision), item.split)
-
-
-def _open_sources(openings: list[Opening], engine: Engine) -> dict[str, _Opened]:
-    """By entry name, its source or why that does not open."""
-    results: dict[str, _Opened] = {}
-    users: dict[_Place, list[Opening]] = defaultdict(list)
-    for opening in openings:
-        item = opening.config
-        if item.source is not None:
-            results[opening.name] = item.source
-            continue
-        try:
-            users[_place(item)].append(opening)
-        except RobomixError as error:
-            results[opening.name] = error
-    local = [p for p in users if isinstance(p, _AtRoot) and isinstance(p.root, Path)]
-    opened = _from_disk(local, engine)
-    opened |= _from_afar({place: _wanted(users[place]) for place in users if place not in opened})
-    return results | {user.name: found for place, found in opened.items() for user in users[place]}
-
-
-def _from_disk(places: list[_AtRoot], engine: Engine) -> dict[_Place, _Opened]:
-    # An index from the cache loads faster here than on threads that share the interpreter.
-    whole = ((p, p.root) for p in places if p.split is None and isinstance(p.root, Path))
-    opened: dict[_Place, _Opened] = {p: found for p, root in whole if (found := open_cached(root))}
-    missing = [place for place in places if place not in opened]
-    tasks = [(open_root, *place) for place in missing]
-    indexed = progress.track(engine.map(_attempt, tasks), "Indexing datasets", len(missing))
-    return opened | dict(zip(missing, indexed, strict=True))
-
-
-def _from_afar(wanted: dict[_Place, set[int] | None]) -> dict[_Place, _Opened]:
-    tasks = [
-        (open_on_hub, *place, own) if isinstance(place, _OnHub) else (_open_remote, *place)
-        for place, own in wanted.items()
-    ]
-    opened = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(_attempt, tasks)
-    return dict(zip(wanted, progress.track(opened, "Finding datasets", len(tasks)), strict=True))
-
-
-def _open_remote(address: Address, split: str | None) -> EpisodeSource:
-    return open_root(locate(address), split)
-
-
-def _wanted(users: list[Opening]) -> set[int] | None:
-    """The episodes that any of these entries names, or None if one takes them all."""
-    chosen = [user.config.episodes for user in users]
-    return None if None in chosen else {episode for ids in chosen for episode in ids or ()}
-
-
-def _attempt(task: tuple[Callable[..., EpisodeSource], Unpack[tuple[object, ...]]]) -> _Opened:
-    """The engine's task: a function and its arguments."""
-    try:
-        return task[0](*task[1:])
-    except RobomixError as error:
-        return error
-
-
 def _load(columns: ColumnCache) -> Verified | RobomixError:
     try:
         columns.load()
@@ -219,7 +128,7 @@ def _load(columns: ColumnCache) -> Verified | RobomixError:
     return columns.verified
 
 
-def _open_robot(opening: Opening, source: _Opened, mixture: MixtureConfig, mend: bool) -> None:
+def _open_robot(opening: Opening, source: Opened, mixture: MixtureConfig, mend: bool) -> None:
     if isinstance(source, RobomixError):
         raise source
     info = opening.info = source.info
@@ -228,7 +137,10 @@ def _open_robot(opening: Opening, source: _Opened, mixture: MixtureConfig, mend:
     opening.readable = [episode for episode in selected if episode in info.lengths]
     if broken := set(selected).difference(opening.readable):
         opening.faults = [fault for fault in info.faults if fault.episode in broken]
+    if opening.readable and (mend or not opening.faults):
+        _filter_episodes(opening, source, info)
     if opening.faults and not mend:
+        broken = {fault.episode for fault in opening.faults}
         raise DataError(
             f"episode {listing(sorted(broken))} cannot be read: {opening.faults[0].message} To go "
             'on without them, list them under "excluded_episodes", or run `robomix check --write`.'
@@ -241,6 +153,81 @@ def _open_robot(opening: Opening, source: _Opened, mixture: MixtureConfig, mend:
             raise ConfigError(
                 f'{tag} is empty, and require_non_empty_{tag} is set. Give this entry a "{tag}".'
             )
+
+
+def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) -> None:
+    """Narrow `opening.readable` by the entry's `keep` and `trim`."""
+    config = opening.config
+    if config.keep:
+        prompt = resolve_roles(info, config).prompt
+        for name, test in filters_of(config.keep, source, info, prompt):
+            kept, faults = test(opening.readable)
+            opening.faults += faults
+            unjudged = {fault.episode for fault in faults}
+            before = {e: info.lengths[e] for e in opening.readable if e not in unjudged}
+            if before:
+                opening.filtered.append(_removed(name, before, {e: before[e] for e in kept}))
+            opening.readable = kept
+    if cut := sum(_trim(config, info)):
+        before = {episode: info.lengths[episode] for episode in opening.readable}
+        after = {episode: length - cut for episode, length in before.items() if length > cut}
+        opening.filtered.append(_removed("trim", before, after))
+        opening.readable = list(after)
+
+
+def _removed(name: str, before: dict[int, int], after: dict[int, int]) -> Filtered:
+    """From the frames of each episode."""
+    if before and not after:
+        raise ConfigError(
+            f"{name} leaves nothing of {len(before):,} episodes. Loosen or remove it."
+        )
+    frames = sum(before.values()) - sum(after.values())
+    return Filtered(filter=name, episodes=len(before) - len(after), frames=frames)
+
+
+def _trim(config: EntryConfig, info: SourceInfo) -> tuple[int, int]:
+    if (trim := config.trim) is None:
+        return 0, 0
+    fps = info.fps or config.fps or 0
+    if not fps and (trim.start_seconds or trim.end_seconds):
+        raise lacks_rate("trim in seconds")
+    return trim.start or round(trim.start_seconds * fps), trim.end or round(trim.end_seconds * fps)
+
+
+def _skip_idle(
+    openings: list[Opening], mixture: MixtureConfig, engine: Engine, goes_on: bool
+) -> None:
+    robots = [(o, o.entry) for o in openings if o.config.skip_idle and not o.error]
+    asking = [(o, e) for o, e in robots if isinstance(e, RobotEntry) and e.whole.frames]
+    tasks = [(find_activity, entry) for _, entry in asking]
+    found = progress.track(engine.map(attempt, tasks), "Finding idle frames", len(tasks))
+    for (opening, entry), activity in zip(asking, found, strict=True):
+        try:
+            if isinstance(activity, RobomixError):
+                raise activity
+            opening.entry = _without_idle(opening, entry, activity, mixture)
+        except RobomixError as error:
+            opening.note(error)
+            if opening.error and not goes_on:
+                raise opening.error from None
+
+
+def _without_idle(
+    opening: Opening, entry: RobotEntry, activity: Activity, mixture: MixtureConfig
+) -> RobotEntry:
+    episodes, frames, counts = activity.runs.T
+    before = dict(zip(entry.whole.episodes.tolist(), entry.whole.lengths.tolist(), strict=True))
+    after: Counter[int] = Counter()
+    for episode, count in zip(episodes.tolist(), counts.tolist(), strict=True):
+        after[episode] += count
+    removed = _removed("skip_idle", before, after)
+    opening.filtered.append({**removed, "steps": activity.are_steps})
+    # An episode that is all at rest must not be what the split holds out, or all that it leaves.
+    entry = _robot_entry(opening, entry.source, list(after), mixture)
+    first_rows = entry.whole.first_rows[entry.whole.episodes.searchsorted(episodes)] + frames
+    return replace(
+        entry, active=np.stack([first_rows, counts], axis=1) if removed["frames"] else None
+    )
 
 
 def _decode(openings: list[Opening], mixture: MixtureConfig, engine: Engine, mend: bool) -> None:
@@ -264,6 +251,7 @@ def _robot_entry(
     assert info is not None
     roles = resolve_roles(info, config)
     lengths = np.array([info.lengths[episode] for episode in episodes], np.int64)
+    lengths -= sum(trim := _trim(config, info))
     fps = config.fps if info.fps is None else float(info.fps)
     if fps is None and mixture.action_freq:
         raise lacks_rate("action_freq")
@@ -279,12 +267,13 @@ def _robot_entry(
         config=config,
         whole=whole,
         held_out=np.zeros(len(episodes), bool),
-        columns=ColumnCache(source, info, episodes, whole.frames, roles, pipeline.on_frames),
+        columns=ColumnCache(source, info, episodes, whole.frames, roles, pipeline.on_frames, trim),
         pipeline=pipeline,
         robot_type=info.robot_type if config.robot_type is None else config.robot_type,
         control_mode=info.control_mode if config.control_mode is None else config.control_mode,
         history=mixture.n_obs_history or 1,
         origin=info.location or f"the {type(source).__name__} at {id(source):#x}",
+        filtered=tuple(opening.filtered),
     )
 
 

@@ -5,9 +5,9 @@ Coordinates are rounded to a tenth of a pixel, which keeps it small and the same
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from robomix.report.numbers import is_finite, short
 
@@ -109,6 +109,12 @@ class Chart:
 
     def label(self, point: Point, text: str) -> None:
         self.labels.append((self.x(point[0]), self.y(point[1]), text))
+
+
+def effect_axis(rows: Iterable[Mapping[str, Any]]) -> Axis:
+    """It holds 0, and the `effect` and `margin` of each row that has them."""
+    ends = (r["effect"] + side * r["margin"] for r in rows if "effect" in r for side in (-1, 1))
+    return Axis.covering([0, *ends], 4, 196)
 
 
 def bars(spans: Iterable[tuple[float, float, float]], x: Axis, y: Axis) -> str:

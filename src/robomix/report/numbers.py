@@ -1,7 +1,8 @@
 """Numbers as people read them."""
 
 import math
-from typing import TypeGuard
+from collections.abc import Mapping
+from typing import Any, TypeGuard
 
 _MISSING = "\N{EN DASH}"
 
@@ -30,6 +31,16 @@ def percent(share: float | None) -> str:
     if not is_finite(share):
         return _MISSING
     return f"{share:.1%}" if share >= 0.001 else f"{100 * share:.2g}%"
+
+
+def change(row: Mapping[str, Any]) -> str:
+    """An `effect` on the logarithm of an error, with any `margin`: `+12% (+8% to +16%)`."""
+    if "effect" not in row:
+        return _MISSING
+    mean, low, high = (
+        f"{math.expm1(row['effect'] + side * row.get('margin', 0)):+.0%}" for side in (0, -1, 1)
+    )
+    return f"{mean} ({low} to {high})" if "margin" in row else mean
 
 
 def counted(count: int, noun: str) -> str:

@@ -21,8 +21,10 @@ from robomix.records import (
     PlannedStage,
     SkippedDataset,
     Stats,
+    View,
+    WeighReport,
 )
-from robomix.report import actions, curves, numbers
+from robomix.report import actions, charts, curves, numbers, samples
 from robomix.storage import atomic
 
 if TYPE_CHECKING:
@@ -54,12 +56,15 @@ def write_report(
     findings: CheckReport | None = None,
     metrics: Sequence[curves.MetricsRow] | None = None,
     batch_size: int | None = None,
+    weights: WeighReport | None = None,
+    view: View | None = None,
 ) -> None:
     """Write the page, with a section for each kind of data given. Equal data gives equal bytes.
 
     `plan` is `Mixture.plan()`; `stats` and `fit` are the contents of stats.json and
     fit_report.json; `findings` is what `robomix check --json` prints; `metrics` is the rows of
-    metrics.jsonl, and `batch_size` places the plan's stages among their steps.
+    metrics.jsonl, and `batch_size` places the plan's stages among their steps. `weights` and
+    `view` are what `robomix weigh` and `robomix view` found.
 
     >>> write_report("report.html", title="Fit", plan=mixture.plan(), stats=bundle.stats)
     """
@@ -74,6 +79,8 @@ def write_report(
         findings=findings["findings"] if findings else None,
         severities=Counter(item["severity"] for item in findings["findings"]) if findings else None,
         curves=curves.curves(metrics, boundaries) if metrics else None,
+        weights=weights,
+        view=view,
     )
     # A file name that is not UTF-8 reaches Python as lone surrogates.
     atomic.write_text(Path(path), page.encode(errors="replace").decode())
@@ -102,13 +109,22 @@ def _template() -> "jinja2.Template":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (numbers.short, numbers.whole, numbers.percent, numbers.counted):
+    for function in (
+        numbers.short,
+        numbers.whole,
+        numbers.percent,
+        numbers.counted,
+        numbers.change,
+    ):
         environment.filters[function.__name__] = function
     style, script = ((_TEMPLATES / name).read_text("utf-8") for name in ("style.css", "filter.js"))
     # The page's policy lets this one script run, and loads nothing.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(
         style=style,
+        chunk_charts=samples.chunk_charts,
+        trace_chart=samples.trace_chart,
+        effect_axis=charts.effect_axis,
         script=script,
         script_hash=digest,
         strip_width=actions.STRIP_WIDTH,

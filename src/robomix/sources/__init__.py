@@ -17,8 +17,10 @@ from robomix.sources.source import (
     Slice,
     SourceInfo,
     Suspicion,
+    by_episode,
     cache_folder,
     equal_spans,
+    within_episodes,
 )
 from robomix.sources.stored import Stored, StoredStatistics, pooled, stored_statistics
 
@@ -36,6 +38,7 @@ __all__ = [
     "Stored",
     "StoredStatistics",
     "Suspicion",
+    "by_episode",
     "cache_folder",
     "equal_spans",
     "is_dataset",
@@ -45,4 +48,5 @@ __all__ = [
     "open_root",
     "pooled",
     "stored_statistics",
+    "within_episodes",
 ]

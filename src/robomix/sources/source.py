@@ -1,11 +1,13 @@
 """`EpisodeSource`: all that the rest of robomix knows about a dataset."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
@@ -144,11 +146,12 @@ class EpisodeSource(Protocol):
     it must be picklable. It raises a `DataError` with the place and the fix for data that it
     cannot read, and leaves it to the caller to name the entry.
 
-    A format may add three methods, which are called if they are there:
+    A format may add these methods, which are called if they are there:
 
     - `require_unchanged(episode)` raises if the episode's files are no longer those of `info`;
     - `suspicions(camera)` yields each `Suspicion` for `robomix check`;
-    - `stored_statistics()` returns a `StoredStatistics`, for profiles.
+    - `stored_statistics()` returns a `StoredStatistics`, for profiles;
+    - `episode_metadata()` maps each episode's id to its fields, for an entry's `keep`.
     """
 
     @property
@@ -178,6 +181,42 @@ def cache_folder(location: str) -> str:
     """Where the index and the decoded columns of the dataset at `location` are kept."""
     # Text, not Path: building paths would be a third of the time to open an indexed dataset.
     return f"{cache_dir()}/columns/{xxhash.xxh3_128_hexdigest(os.fsencode(location))}"
+
+
+def within_episodes(
+    blocks: Iterable[Rows | Fault], info: SourceInfo, episodes: Sequence[int]
+) -> Iterator[Rows | Fault]:
+    """What `read` gave for `episodes`, cut so that no block runs on into another episode."""
+    slots = {episode: slot for slot, episode in enumerate(episodes)}
+    for block in blocks:
+        if isinstance(block, Fault):
+            yield block
+            continue
+        slot, frame, done = slots[block.episode], block.frame, 0
+        while done < len(next(iter(block.columns.values()))) and slot < len(episodes):
+            rows = slice(done, done := done + info.lengths[episodes[slot]] - frame)
+            yield Rows(episodes[slot], {n: own[rows] for n, own in block.columns.items()}, frame)
+            slot, frame = slot + 1, 0
+
+
+def by_episode(
+    source: EpisodeSource, info: SourceInfo, episodes: Sequence[int], column: str
+) -> Iterator[tuple[int, NDArray[Any] | Sequence[str]] | Fault]:
+    """Each episode with all of its frames of one column, once they have come."""
+    pieces: dict[int, dict[int, Any]] = defaultdict(dict)
+    for block in within_episodes(source.read(episodes, [column]), info, episodes):
+        if isinstance(block, Fault):
+            yield block
+        elif len(cells := block.columns[column]) == info.lengths[block.episode]:
+            yield block.episode, cells
+        else:
+            own = pieces[block.episode]
+            own[block.frame] = cells
+            if sum(map(len, own.values())) == info.lengths[block.episode]:
+                yield (
+                    block.episode,
+                    np.concatenate([own[n] for n in sorted(pieces.pop(block.episode))]),
+                )
 
 
 def image_shape(shape: object) -> tuple[int, int, int] | None:

@@ -12,7 +12,7 @@ from robomix.stream.caching import CacheBuild, checked_storage
 from robomix.stream.cameras import checked_size, fetch_missing, require_image_count, require_slots
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
 from robomix.stream.order import FrameOrder, Order
-from robomix.stream.stream import ChangedPastError, Stream, ValidationPass
+from robomix.stream.stream import ChangedPastError, Stream, ValidationPass, order_of, read_samples
 
 __all__ = [
     "Batch",
@@ -32,7 +32,9 @@ __all__ = [
     "collate_observations",
     "fetch_missing",
     "letterbox",
+    "order_of",
     "prune_cache",
+    "read_samples",
     "require_image_count",
     "require_slots",
     "set_download_limit",

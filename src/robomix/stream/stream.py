@@ -339,7 +339,7 @@ class Stream(_Batches):
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
         self._seed = limits.whole_number("seed", seed, 0, limits.SEED)
         self._position = limits.whole_number("start", start, 0, limits.POSITION)
-        kind = _order_of(shuffle)
+        kind = order_of(shuffle)
         if order is not None and kind is not FrameOrder:
             raise ConfigError("An order of your own replaces the shuffle. Give only one of them.")
         order = kind.of(mixture) if order is None else order
@@ -510,7 +510,25 @@ def _cameras(entry: Entry, every: bool) -> dict[int, str] | None:
     return dict(enumerate(entry.info.cameras)) if every and not is_chosen else entry.cameras
 
 
-def _order_of(shuffle: str) -> type[FrameOrder]:
+def read_samples(
+    mixture: Mixture,
+    bundle: Bundle,
+    name: str,
+    part: Literal["train", "val"],
+    numbers: Ints,
+    positions: Ints,
+    image_size: tuple[int, int] | None,
+) -> Batch:
+    """Chosen frames of one entry's `part`, as a stream gives them at these `positions`."""
+    place = mixture.names.index(name)
+    images = ImageReader(mixture.entries, [place], image_size, None, augment=part == "train")
+    reader, datasets = Reader(mixture, bundle, part, images), np.full(len(numbers), place)
+    samples = reader.read(datasets, numbers, positions, mixture.seed, {})
+    whole = collate(samples, bundle, mixture.config.n_obs_history, None)
+    return next(split_batch(whole, len(numbers), None))
+
+
+def order_of(shuffle: str) -> type[FrameOrder]:
     if (kind := _SHUFFLES.get(str(shuffle).strip().lower())) is None:
         raise ConfigError(
             f"There is no shuffle {shuffle!r}. {nearest(str(shuffle), list(_SHUFFLES))}"

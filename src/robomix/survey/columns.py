@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import count
 
 from robomix import limits
-from robomix.checks import aligned_cameras, camera_slots, names_a_gripper
+from robomix.checks import aligned_cameras, camera_slots
 from robomix.errors import listing
-from robomix.mixture import body_part, candidate_columns
+from robomix.mixture import body_part, candidate_columns, names_a_gripper
 from robomix.sources import SourceInfo
 from robomix.survey.draft import MAPPING, Draft
 from robomix.transforms import ROLES

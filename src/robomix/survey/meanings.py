@@ -11,13 +11,12 @@ from robomix.checks import (
     FIELDS,
     MOST_RADIANS,
     Member,
-    column_names,
     gripper_places,
     names_a_length,
     quaternion_order,
 )
 from robomix.errors import numbered
-from robomix.mixture import TURNS, quaternions_in
+from robomix.mixture import TURNS, column_names, quaternions_in
 from robomix.storage import Json
 from robomix.transforms import ROLES
 

@@ -99,11 +99,12 @@ class _Trimmed(RobotEntry):
 
     @cached_property
     def train(self) -> Part:
-        whole = self.whole.subset(~self.held_out)
+        whole = self.kept.subset(~self.held_out)
         # An episode that is too short keeps one frame, so that no dataset loses its share.
         first = np.minimum(self.dropped[0], whole.lengths - 1)
         lengths = np.maximum(whole.lengths - sum(self.dropped), 1)
-        return Part(whole.episodes, lengths, whole.first_rows + first)
+        inner = whole.narrowed(whole.first_rows + first, lengths)
+        return inner if inner.frames else whole
 
 
 def _as(kind: type[_T], original: Any, **changes: Any) -> _T:

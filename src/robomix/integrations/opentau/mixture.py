@@ -12,7 +12,16 @@ from robomix.storage import Json
 
 # OpenTau refuses keys that it does not know. A train config holds the last two itself.
 _NOT_IN_A_MIXTURE = ("skip_broken", "action_space", "split", "stages", "action_chunk", "seed")
-_NOT_IN_AN_ENTRY = ("name", "cameras", "val_episodes", "extra_columns", "fps")
+_NOT_IN_AN_ENTRY = (
+    "name",
+    "cameras",
+    "val_episodes",
+    "extra_columns",
+    "fps",
+    "keep",
+    "trim",
+    "skip_idle",
+)
 _VQA_IDS = ("clevr", "cocoqa", "vsr", "dummy")
 _VQA_FIELDS = ("vqa", "val_split_ratio", "image_transforms")
 _INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
@@ -84,6 +93,8 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
         raise _InexpressibleError(f"it has no step {listing(step.name for step in steps)}")
     if not entry.fields.keys() & {"root", "repo_id"}:
         raise _InexpressibleError("its source is a Python object")
+    if frames := [name for name in ("trim", "skip_idle") if entry.fields.get(name) is not None]:
+        raise _InexpressibleError(f"it has no {listing(frames)}")
     if "root" in entry.fields and is_foreign(entry.fields["root"]):
         raise _InexpressibleError("it is no LeRobot folder; `robomix merge` makes one of it")
     given = {name: value for name, value in entry.fields.items() if name not in _NOT_IN_AN_ENTRY}
@@ -99,6 +110,8 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
             str(columns["actions"].places[int(action)]): columns["state"].places[state]
             for action, state in pairs.items()
         }
+    if entry.fields.get("keep"):
+        fields["episodes"] = sorted(dataset.train_episodes + dataset.val_episodes)
     if hold_out and dataset.val_episodes:
         fields["episodes"] = dataset.train_episodes
         fields.pop("excluded_episodes", None)

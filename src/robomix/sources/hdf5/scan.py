@@ -31,6 +31,8 @@ class Demo(TypedDict):
     # How many images each camera has.
     images: list[int]
     task: str | None
+    # Its attributes that are one number or a short text.
+    fields: Json
 
 
 class FileScan(TypedDict):
@@ -155,11 +157,17 @@ def _demo(file: Any, group: str, columns: Json, cameras: Json, about: Json, path
 
     # The actions decide, or else the first array that has frames.
     by_rank = sorted(columns, key=lambda name: not name.startswith("action"))
+    own = _attributes(file[group])
     return Demo(
         group=group,
         frames=next(filter(None, map(length, by_rank)), 0),
         images=[length(name) for name in cameras],
-        task=prompt_among(about | _attributes(file[group])),
+        task=prompt_among(about | own),
+        fields={
+            name: value
+            for name, value in own.items()
+            if isinstance(value, int | float) or (isinstance(value, str) and len(value) < 200)
+        },
     )
 
 

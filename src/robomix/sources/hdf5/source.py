@@ -17,10 +17,10 @@ from robomix.sources.arrays import as_bytes, as_cells, in_slot_order, prompt_col
 from robomix.sources.files import across, keep_index, naturally, recall_index
 from robomix.sources.hdf5.scan import Demo, FileScan, opened, scan_file, stored_array
 from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo
-from robomix.storage import AnyPath, digest, prefetch, require_stamp, stamp
+from robomix.storage import AnyPath, Json, digest, prefetch, require_stamp, stamp
 
 # Raise this when a rule of scanning changes: older indexes are then rebuilt.
-_FORMAT = "hdf5 1"
+_FORMAT = "hdf5 2"
 _SUFFIXES = (".hdf5", ".h5", ".hdf")
 _EPISODE_FILE = re.compile(r"episode[_-]?\d+", re.IGNORECASE)
 _NUMBER = re.compile(r"(\d{1,15})$")
@@ -112,6 +112,9 @@ class Hdf5Source:
         if count := counts.get(self._keys[camera]):
             return _Pictures(file.path, name, count)
         return MissingClip(f"{name} in {file.path}")
+
+    def episode_metadata(self) -> dict[int, Json]:
+        return {number: demo["fields"] for number, (_, demo) in self._episodes.items() if demo}
 
     def require_unchanged(self, episode: int) -> None:
         require_stamp(*self._episodes[episode].file[:2])

@@ -113,13 +113,15 @@ def whole(value: object) -> int | None:
 
 def read_episodes(root: AnyPath, info: Info) -> dict[int, Listed] | None:
     """Episode id to its description, or None if the dataset lists no episodes."""
+    records = episode_records(root, info, _describes_episode)
+    return {episode: _listed(record, info) for episode, record in records.items()} or None
+
+
+def episode_records(root: AnyPath, info: Info, wanted: Callable[[str], bool]) -> dict[int, Json]:
+    """Episode id to its row in the list of episodes, with at least the `wanted` fields."""
     tables = in_order_of_names((root / "meta" / "episodes").glob("**/[!.]*.parquet"))
-    records = _records(tables, root / "meta" / "episodes.jsonl", info, _describes_episode)
-    episodes = {}
-    for place, record in records:
-        episode = _required_id(record, "episode_index", place)
-        episodes[episode] = _listed(record, info)
-    return episodes or None
+    records = _records(tables, root / "meta" / "episodes.jsonl", info, wanted)
+    return {_required_id(record, "episode_index", place): record for place, record in records}
 
 
 def read_tasks(root: AnyPath, info: Info) -> dict[int, str]:

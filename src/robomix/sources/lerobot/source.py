@@ -21,7 +21,7 @@ from robomix.sources.source import (
     Suspicion,
 )
 from robomix.sources.stored import StoredStatistics
-from robomix.storage import Address, AnyPath, digest, download_space, hub, require_stamp
+from robomix.storage import Address, AnyPath, Json, digest, download_space, hub, require_stamp
 
 if TYPE_CHECKING:
     from robomix.media import Clip
@@ -149,6 +149,9 @@ class LeRobotSource:
 
     def suspicions(self, camera: str) -> Iterator[Suspicion]:
         return iter(()) if self._is_in_table(camera) else self._videos(camera).suspicions()
+
+    def episode_metadata(self) -> dict[int, Json]:
+        return metadata.episode_records(self.root, self.index.info, lambda name: "/" not in name)
 
     def stored_statistics(self) -> StoredStatistics:
         from robomix.sources.lerobot.statistics import MetaStatistics

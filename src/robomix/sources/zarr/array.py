@@ -94,6 +94,10 @@ class Array:
                 target[...] = part[tuple(map(slice, target.shape))]
         return rows
 
+    def whole(self) -> NDArray[Any]:
+        parts = map(self.rows, self.numbers(0, self.shape[0]))
+        return np.concatenate([np.empty((0, *self.shape[1:]), self.dtype), *parts])
+
     def numbers(self, start: int, stop: int) -> range:
         """Those that `rows` takes, for the rows from `start` to `stop`."""
         return range(start // self.chunks[0], -(-stop // self.chunks[0]))

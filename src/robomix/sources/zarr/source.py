@@ -24,7 +24,7 @@ from robomix.sources.files import across
 from robomix.sources.source import Fault, MissingClip, Oddity, Rows, SourceInfo
 from robomix.sources.zarr.array import Array
 from robomix.sources.zarr.stores import ENDS, METADATA, Folder, Store, Zip
-from robomix.storage import AnyPath, bounded_cache, digest, require_stamp, stamp
+from robomix.storage import AnyPath, Json, bounded_cache, digest, require_stamp, stamp
 
 _BUFFER = "replay_buffer.zarr"
 _CHUNK_BYTES = 2**30
@@ -77,6 +77,8 @@ class ZarrSource:
     # Each episode's first row.
     _starts: list[int]
     _videos: AnyPath
+    # The arrays under `meta/` with a value for each episode.
+    _fields: dict[str, Array]
     # Files that change when the buffer is written again, with their stamps.
     _stamps: dict[AnyPath, tuple[int, int]] = field(repr=False)
 
@@ -117,9 +119,12 @@ class ZarrSource:
             location=str(root),
         )
         versions = [(name, arrays[name].version) for name in columns]
+        fields = {
+            n[5:]: a for n, a in found.items() if n.startswith("meta/") and a.shape == (len(ends),)
+        }
         marks = (store.file(key) for key in found[ENDS].keys(0))
         stamps = {path: stamp(path) for path in marks if path}
-        return cls(info, digest(ends, versions), arrays, [0, *ends], videos, stamps)
+        return cls(info, digest(ends, versions), arrays, [0, *ends], videos, fields, stamps)
 
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
         return across(self._videos, partial(self._episode, columns), episodes)
@@ -146,6 +151,10 @@ class ZarrSource:
         return VideoClip(
             path, stop - start, float(1 / period), times=tuple((times - times[0]).tolist())
         )
+
+    def episode_metadata(self) -> dict[int, Json]:
+        values = {name: array.whole().tolist() for name, array in self._fields.items()}
+        return {e: {name: own[e] for name, own in values.items()} for e in self.info.lengths}
 
     def require_unchanged(self, episode: int) -> None:
         for path, known in self._stamps.items():
@@ -221,7 +230,7 @@ def _episode_ends(array: Array) -> list[int]:
     numbers = array.numbers(0, array.shape[0])
     if lost := [key for n in numbers for key in array.keys(n) if not array.store.file(key)]:
         raise DataError(f"{listing(lost, 3)} is missing from {array.store.root}. Restore it.")
-    ends = np.concatenate([[], *across(array.store.root, array.rows, numbers)]).astype(np.int64)
+    ends = array.whole().astype(np.int64)
     if len(falls := np.flatnonzero(np.diff(ends, prepend=0) < 0)):
         raise DataError(f"{place} falls at episode {falls[0]}. Each must be a later row. Mend it.")
     return ends.tolist()

@@ -1,0 +1,116 @@
+"""From the entries' roots and Hub ids to their sources, each opened once and side by side."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from typing_extensions import Unpack
+
+from robomix import progress
+from robomix.config import EntryConfig, WrittenPath
+from robomix.engine import Engine, LocalEngine
+from robomix.errors import DataError, RobomixError, listing
+from robomix.sources import EpisodeSource, open_cached, open_on_hub, open_root
+from robomix.storage import Address, AnyPath, hub, locate
+
+T = TypeVar("T")
+
+Opened = EpisodeSource | RobomixError
+
+
+def find_root(config: EntryConfig) -> AnyPath | None:
+    """The entry's `root` as an absolute path, or None if it gives none."""
+    if config.root is None:
+        return None
+    found = _found(config.root, config.revision)
+    return found if isinstance(found, Path) else locate(found)
+
+
+def _found(root: WrittenPath, revision: str | None) -> Path | Address:
+    if address := root.address:
+        return address._replace(revision=address.revision or revision)
+    if found := root.find():
+        return found
+    tried = dict.fromkeys(str(Path(path).absolute()) for path in root.candidates())
+    raise DataError(f"root does not exist; tried {listing(tried)}. Correct the path.")
+
+
+class _OnHub(NamedTuple):
+    repo_id: str
+    revision: str | None
+
+
+class _AtRoot(NamedTuple):
+    root: Path | Address
+    split: str | None
+
+
+_Place = _AtRoot | _OnHub
+
+
+def _place(item: EntryConfig) -> _Place:
+    if item.root is None:
+        return _OnHub(item.repo_id or "", item.revision)
+    return _AtRoot(_found(item.root, item.revision), item.split)
+
+
+def open_sources(items: Mapping[str, EntryConfig], engine: Engine) -> dict[str, Opened]:
+    """By entry name, its source or why that does not open."""
+    results: dict[str, Opened] = {}
+    users: dict[_Place, list[str]] = defaultdict(list)
+    for name, item in items.items():
+        if item.source is not None:
+            results[name] = item.source
+            continue
+        try:
+            users[_place(item)].append(name)
+        except RobomixError as error:
+            results[name] = error
+    local = [p for p in users if isinstance(p, _AtRoot) and isinstance(p.root, Path)]
+    opened = _from_disk(local, engine)
+    opened |= _from_afar(
+        {
+            place: _wanted([items[name] for name in users[place]])
+            for place in users
+            if place not in opened
+        }
+    )
+    return results | {name: found for place, found in opened.items() for name in users[place]}
+
+
+def _from_disk(places: list[_AtRoot], engine: Engine) -> dict[_Place, Opened]:
+    # An index from the cache loads faster here than on threads that share the interpreter.
+    whole = ((p, p.root) for p in places if p.split is None and isinstance(p.root, Path))
+    opened: dict[_Place, Opened] = {p: found for p, root in whole if (found := open_cached(root))}
+    missing = [place for place in places if place not in opened]
+    tasks = [(open_root, *place) for place in missing]
+    indexed = progress.track(engine.map(attempt, tasks), "Indexing datasets", len(missing))
+    return opened | dict(zip(missing, indexed, strict=True))
+
+
+def _from_afar(wanted: dict[_Place, set[int] | None]) -> dict[_Place, Opened]:
+    tasks = [
+        (open_on_hub, *place, own) if isinstance(place, _OnHub) else (_open_remote, *place)
+        for place, own in wanted.items()
+    ]
+    opened = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(attempt, tasks)
+    return dict(zip(wanted, progress.track(opened, "Finding datasets", len(tasks)), strict=True))
+
+
+def _open_remote(address: Address, split: str | None) -> EpisodeSource:
+    return open_root(locate(address), split)
+
+
+def _wanted(users: list[EntryConfig]) -> set[int] | None:
+    """The episodes that any of these entries names, or None if one takes them all."""
+    chosen = [user.episodes for user in users]
+    return None if None in chosen else {episode for ids in chosen for episode in ids or ()}
+
+
+def attempt(task: tuple[Callable[..., T], Unpack[tuple[object, ...]]]) -> T | RobomixError:
+    """The engine's task: a function and its arguments."""
+    try:
+        return task[0](*task[1:])
+    except RobomixError as error:
+        return error

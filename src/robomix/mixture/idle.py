@@ -1,0 +1,146 @@
+"""An entry's `skip_idle`: the frames whose whole chunk is at rest.
+
+Still actions are not enough. A steady velocity is motion, and a gripper goes on closing after its
+command. So the state must be still as well, and actions that are steps must be 0. Every doubt is
+settled by keeping the frame.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix.config import SkipIdle
+from robomix.mixture.entries import RobotEntry
+from robomix.mixture.grippers import named_grippers, switches
+from robomix.storage import atomic, digest, writing_cache
+from robomix.transforms import Floats, Ints
+
+# Raise this when a rule changes: older answers are then no longer found.
+_FORMAT = 1
+_SAMPLED_ROWS = 100_000
+_SAYS_STEPS = re.compile(r"vel|delta|twist|step|speed|(?<![a-z])rel", re.IGNORECASE)
+# Poses are seldom 0 in this share of their dimensions at once, and steps are at every pause.
+_MOSTLY = 2 / 3
+
+_Mask = NDArray[np.bool_]
+
+
+class Activity(NamedTuple):
+    # `(runs, 3)`: the episode, the first frame and the count of each run of frames that are kept.
+    runs: Ints
+    # Whether the actions were taken for velocities or steps.
+    are_steps: bool
+
+
+def find_activity(entry: RobotEntry) -> Activity:
+    """The engine's task. The answer is cached beside the entry's columns."""
+    options, resample = entry.config.skip_idle, entry.pipeline.resample
+    assert options is not None
+    frames = math.ceil((resample.chunk_size - 1) * resample.stride) + 1
+    said = _said_to_be_steps(entry, options)
+    key = digest(
+        _FORMAT, options.model_dump(), frames, said, named_grippers(entry, "actions").tolist()
+    )
+    path = Path(f"{entry.columns.path.with_suffix('')}-{key}.active")
+    with suppress(OSError, ValueError, EOFError):
+        stored = np.load(path)
+        return Activity(stored[1:], bool(stored[0, 0]))
+    found = _Rest(entry, options, frames).activity(said)
+    with writing_cache(), atomic.new_file(path) as scratch, scratch.open("wb") as file:
+        np.save(file, np.vstack([[int(found.are_steps)] * 3, found.runs]))
+    return found
+
+
+def _said_to_be_steps(entry: RobotEntry, options: SkipIdle) -> bool | None:
+    if options.steps is not None:
+        return options.steps
+    if any(group.kind in ("pose", "joints") for group in entry.as_frames.groups("actions")):
+        return False
+    # Relative actions are made of absolute ones, whatever the mode is called.
+    if entry.config.use_delta_joint_actions:
+        return False
+    names = [column.name for column in entry.roles.actions.columns]
+    names += entry.as_frames.dimension_names("actions") or []
+    return True if any(map(_SAYS_STEPS.search, [entry.control_mode, *names])) else None
+
+
+class _Rest:
+    def __init__(self, entry: RobotEntry, options: SkipIdle, frames: int) -> None:
+        self._entry, self._where, self._frames = entry, options.where, frames
+        actions, state = entry.values("actions"), entry.values("state")
+        rows = np.arange(0, len(actions), -(-len(actions) // _SAMPLED_ROWS))
+        low, high = _ends(actions[rows])
+        self._tolerance = options.threshold * (high - low)
+        is_gripper = named_grippers(entry.as_frames, "actions") | switches(actions[rows], low, high)
+        self._arm = ~is_gripper
+        self._varies = self._arm & (high > low)
+        low, high = _ends(state[rows])
+        self._state_tolerance = options.threshold * (high - low)
+        # A sensor that is mostly noise would never rest.
+        jumps = np.abs(state[rows] - state[np.maximum(rows - 1, 0)])
+        self._state_tolerance[np.median(jumps, axis=0) > (high - low) / 10] = np.inf
+
+    def activity(self, are_steps: bool | None) -> Activity:
+        if are_steps is None:
+            are_steps = any(self._pauses_at_zero(*own[1:]) for own in self._episodes())
+        runs = []
+        for episode, actions, is_idle in self._episodes():
+            if are_steps:
+                sizes = _over_chunks(np.abs(actions[:, self._arm]), self._frames)
+                is_idle &= (sizes <= self._tolerance[self._arm]).all(axis=1)
+            edges = np.flatnonzero(np.diff(~self._placed(is_idle), prepend=False, append=False))
+            runs += [
+                (episode, first, stop - first) for first, stop in edges.reshape(-1, 2).tolist()
+            ]
+        return Activity(np.array(runs, np.int64).reshape(-1, 3), are_steps)
+
+    def _episodes(self) -> Iterator[tuple[int, NDArray[Any], _Mask]]:
+        """Each with its actions, and for each frame whether nothing changes in its chunk."""
+        whole = self._entry.whole
+        actions, state = self._entry.values("actions"), self._entry.values("state")
+        tolerance = np.concatenate([self._tolerance, self._state_tolerance])
+        for episode, first, length in zip(
+            whole.episodes, whole.first_rows, whole.lengths, strict=True
+        ):
+            rows = slice(first, first + length)
+            values = np.hstack([actions[rows], state[rows]]).astype(np.float64)
+            travel = _over_chunks(values, self._frames) + _over_chunks(-values, self._frames)
+            yield int(episode), actions[rows], (travel <= tolerance).all(axis=1)
+
+    def _pauses_at_zero(self, actions: NDArray[Any], is_still: _Mask) -> bool:
+        is_zero = (np.abs(actions[is_still]) <= self._tolerance)[:, self._varies]
+        # Without a state, nothing else would tell a steady velocity from a pose.
+        needed = _MOSTLY if np.isfinite(self._state_tolerance).any() else 1 / 2
+        return bool(is_zero.size and (is_zero.mean(axis=1) >= needed).any())
+
+    def _placed(self, is_idle: _Mask) -> _Mask:
+        if "anywhere" in self._where:
+            return is_idle
+        leading = np.logical_and.accumulate(is_idle) & ("start" in self._where)
+        return leading | (np.logical_and.accumulate(is_idle[::-1])[::-1] & ("end" in self._where))
+
+
+def _ends(values: NDArray[Any]) -> tuple[Floats, Floats]:
+    low, high = (
+        np.quantile(values.astype(np.float64), [0.01, 0.99], axis=0)
+        if values.size
+        else np.empty((2, 0))
+    )
+    return low, high
+
+
+def _over_chunks(values: NDArray[Any], frames: int) -> NDArray[Any]:
+    """The greatest of `(frames, dims)` values in each frame's chunk.
+
+    That includes the frame before, so that one which a motion ends in is kept.
+    """
+    from scipy.ndimage import maximum_filter1d
+
+    size = min(frames, len(values)) + 1
+    return maximum_filter1d(values, size, axis=0, mode="nearest", origin=1 - size // 2)

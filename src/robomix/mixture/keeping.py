@@ -1,0 +1,190 @@
+"""An entry's `keep`: which episodes meet its conditions."""
+
+import json
+import operator
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix.config import Condition, Keep
+from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.sources import EpisodeSource, Fault, SourceInfo, by_episode, cache_folder
+from robomix.storage import atomic, digest, writing_cache
+
+# Raise this when a rule changes: older answers are then no longer found.
+_FORMAT = 1
+# A pattern may take this long, and a little more for each distinct text.
+_PATTERN_SECONDS, _SECONDS_PER_TEXT = 2.0, 1e-4
+_BOUNDS = {
+    "above": operator.gt,
+    "below": operator.lt,
+    "at_least": operator.ge,
+    "at_most": operator.le,
+}
+
+Verdicts = tuple[list[int], list[Fault]]
+"""The episodes that pass, and the faults of those that could not be judged."""
+
+
+def filters_of(
+    keep: Keep, source: EpisodeSource, info: SourceInfo, prompt: str | None
+) -> Iterator[tuple[str, Callable[[list[int]], Verdicts]]]:
+    """Each condition's name and its test, the cheapest first. `prompt` is that role's column."""
+    judge = _Judge(source, info)
+    if (least := keep.min_frames) is not None:
+        yield "keep.min_frames", lambda ids: ([e for e in ids if info.lengths[e] >= least], [])
+    if (most := keep.max_frames) is not None:
+        yield "keep.max_frames", lambda ids: ([e for e in ids if info.lengths[e] <= most], [])
+    if (pattern := keep.task) is not None:
+        yield "keep.task", partial(judge.by_task, pattern, prompt)
+    for name, condition in (keep.where or {}).items():
+        yield f"keep.where.{name}", partial(judge.by_value, name, condition)
+
+
+class _Judge:
+    def __init__(self, source: EpisodeSource, info: SourceInfo) -> None:
+        self._source, self._info = source, info
+
+    def by_task(self, pattern: str, column: str | None, episodes: list[int]) -> Verdicts:
+        matches = _matcher(pattern)
+        if column is None:
+            return [e for e in episodes if matches(self._info.tasks.get(e, ""))], []
+        labels = self._info.columns[column].labels
+
+        def passes(cells: Any) -> bool:
+            texts = set(cells) if labels is None else map(labels.get, np.unique(cells).tolist())
+            return any(matches(text or "") for text in texts)
+
+        return self._by_column(column, ("task", pattern), passes, episodes)
+
+    def by_value(self, name: str, condition: Condition, episodes: list[int]) -> Verdicts:
+        if (column := self._info.columns.get(name)) is None:
+            return self._by_metadata(name, condition, episodes), []
+        dim = condition.dim or 0
+        if (
+            column.kind == "other"
+            or dim >= column.width
+            or (column.width > 1 and condition.dim is None)
+        ):
+            raise ConfigError(
+                f"keep.where.{name}: the column is {column.width} wide ({column.kind}). A "
+                'condition takes texts or one number a frame; choose that with "dim", from 0.'
+            )
+
+        def passes(cells: Any) -> bool:
+            values = np.array(cells, object) if column.kind == "text" else cells[:, dim]
+            frames = {"first": slice(1), "last": slice(-1, None)}.get(condition.frames, slice(None))
+            met = _met(values[frames], condition, name)
+            return bool(met.all() if condition.frames == "all" else met.any())
+
+        return self._by_column(name, condition.model_dump(), passes, episodes)
+
+    def _by_metadata(self, name: str, condition: Condition, episodes: list[int]) -> list[int]:
+        described: Mapping[int, Mapping[str, Any]] = getattr(
+            self._source, "episode_metadata", dict
+        )()
+        values = {episode: described.get(episode, {}).get(name) for episode in episodes}
+        if all(value is None for value in values.values()):
+            known = [*self._info.columns, *{key: None for own in described.values() for key in own}]
+            raise ConfigError(
+                f"keep.where names {name!r}, which is no column and no field of the episodes. "
+                + nearest(name, known)
+            )
+        if odd := [
+            e for e, value in values.items() if not isinstance(value, bool | int | float | str)
+        ]:
+            raise DataError(
+                f"keep.where.{name}: the metadata of episode {listing(odd)} has no single value "
+                "for it. Add it, or list them under excluded_episodes."
+            )
+        arrays = {
+            e: np.array([v], object if isinstance(v, str) else float) for e, v in values.items()
+        }
+        return [episode for episode, value in arrays.items() if _met(value, condition, name)[0]]
+
+    def _by_column(
+        self, name: str, test: object, passes: Callable[[Any], bool], episodes: list[int]
+    ) -> Verdicts:
+        """The answer is cached, so that opening the mixture again reads no rows."""
+        source, info = self._source, self._info
+        key = digest(_FORMAT, type(source).__qualname__, source.identity, name, test, episodes)
+        path = Path(cache_folder(info.location or key), f"{key}.kept")
+        with suppress(OSError, ValueError):
+            return json.loads(path.read_bytes()), []
+        kept, faults = [], []
+        for found in by_episode(source, info, episodes, name):
+            if isinstance(found, Fault):
+                faults.append(found)
+            elif passes(found[1]):
+                kept.append(found[0])
+        if not faults:
+            with writing_cache():
+                atomic.write_text(path, json.dumps(sorted(kept)))
+        return sorted(kept), faults
+
+
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    import regex
+
+    compiled, allowed = regex.compile(pattern), _PATTERN_SECONDS
+
+    @cache
+    def matches(text: str) -> bool:
+        nonlocal allowed
+        start = time.monotonic()
+        try:
+            return compiled.search(text, timeout=max(allowed, 1e-3)) is not None
+        except TimeoutError:
+            raise ConfigError(
+                f"keep.task takes too long on {text!r:.80}. Avoid a repeat within a repeat."
+            ) from None
+        finally:
+            allowed += _SECONDS_PER_TEXT - (time.monotonic() - start)
+
+    return matches
+
+
+def _met(values: NDArray[Any], condition: Condition, name: str) -> NDArray[np.bool_]:
+    """For each of `values`, which are numbers, or else texts as objects."""
+    is_text = values.dtype == object
+
+    def among(given: Sequence[Any]) -> NDArray[np.bool_]:
+        return np.isin(values, [_like(own, values, name) for own in given])
+
+    met = np.ones(len(values), bool)
+    if condition.equals is not None:
+        met &= among([condition.equals])
+    if condition.one_of is not None:
+        met &= among(condition.one_of)
+    if condition.none_of is not None:
+        met &= ~among(condition.none_of)
+    for field, compare in _BOUNDS.items():
+        if (bound := getattr(condition, field)) is not None:
+            if is_text:
+                raise ConfigError(f"keep.where.{name}: it holds texts, so {field} does not apply.")
+            met &= compare(values, _like(bound, values, name))
+    return met
+
+
+def _like(given: Any, values: NDArray[Any], name: str) -> Any:
+    """`given` in the type of `values`, so that 0.1 equals a stored float32 0.1."""
+    if values.dtype == object:
+        if not isinstance(given, str):
+            raise ConfigError(
+                f"keep.where.{name}: it holds texts, such as {values[0]!r:.40}. Write the value "
+                "as one, in quotes."
+            )
+        return given
+    try:
+        number = float({"true": 1, "false": 0}.get(str(given).strip().lower(), given))
+    except ValueError:
+        raise ConfigError(
+            f"keep.where.{name}: it holds numbers, and {given!r:.40} is none."
+        ) from None
+    return values.dtype.type(number) if values.dtype.kind == "f" else number

@@ -1,0 +1,137 @@
+"""`robomix weigh`: from a mixture to a report, and from that to a mixture file and a page."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from robomix import progress
+from robomix.checks import entry_fields
+from robomix.config import document_text
+from robomix.errors import ConfigError, listing, require_extra, warn
+from robomix.mixture import Mixture, RobotEntry
+from robomix.records import RankedEpisode, WeighedDataset, WeighReport
+from robomix.report import write_report
+from robomix.storage import atomic
+from robomix.weighing.examples import FOLDS, MOST_SOURCES, gather
+
+# An outlier's error lies this many robust deviations above its dataset's median, and this far.
+_DEVIATIONS, _LEAST_EXCESS = 3, 0.4
+
+
+def weigh(mixture: Mixture, targets: Sequence[str] = (), *, episodes: bool = False) -> WeighReport:
+    """Shares that serve the `targets`, or else the worst-off dataset. The mixture's seed decides.
+
+    With `episodes`, each dataset's training episodes are ranked too.
+    """
+    require_extra("train", "torch")
+    from robomix.weighing.search import Search, proxies_needed
+
+    targets = _checked(mixture, targets)
+    examples = gather(mixture, targets, every_episode=episodes)
+    sources, frames = examples.sources, {e.name: float(e.train.frames) for e in mixture.robots}
+
+    def of_sources(odds: Mapping[str, float]) -> np.ndarray:
+        sums = np.array([sum(odds.get(name, 0) for name in source.names) for source in sources])
+        return sums / sums.sum()
+
+    own = of_sources(mixture.shares)
+    with progress.task("Training proxies", proxies_needed(len(sources), bool(targets))) as advance:
+        search = Search(examples, own, range(len(targets)), mixture.seed, advance)
+        shares, verdicts, effects, conflicts = (
+            search.for_targets() if targets else search.for_the_worst_off()
+        )
+        candidates = {"its own weights": own, "learned": shares, "by frames": of_sources(frames)}
+        candidates["uniform"] = of_sources(dict.fromkeys(frames, 1))
+        candidates |= {"the target alone": of_sources(dict.fromkeys(targets, 1))} if targets else {}
+        compared = search.compare(list(candidates.values()))
+        ranked = _ranked(mixture, search.episode_scores()) if episodes else {}
+    places = {name: place for place, source in enumerate(sources) for name in source.names}
+
+    def weighed(name: str) -> WeighedDataset:
+        before = mixture.shares[name]
+        found = WeighedDataset(name=name, own_share=before, share=before, verdict="not judged")
+        if (place := places.get(name)) is not None:
+            found["share"] = before * shares[place] / own[place] if before else 0.0
+            found["verdict"] = verdicts[place]
+            found["effect"], found["margin"] = (float(own[place]) for own in effects)
+            if conflicts:
+                mean, margin = (float(own[place]) for own in conflicts)
+                found["conflict"] = {"effect": mean, "margin": margin}
+            found["group_size"] = len(sources[place].names)
+        if name in ranked:
+            found["episodes"] = ranked[name]
+        return found
+
+    return WeighReport(
+        targets=targets,
+        folds=FOLDS,
+        datasets=[weighed(name) for name in mixture.names],
+        comparisons=[
+            {"weights": name, "effect": float(mean), "margin": float(margin)}
+            for name, mean, margin in zip(candidates, *compared, strict=True)
+        ],
+        conclusion=_conclusion(np.allclose(shares, own), compared.beyond_doubt()[1], bool(targets)),
+    )
+
+
+def write_weights(mixture: Mixture, report: WeighReport, path: Path, page: Path) -> None:
+    """The mixture with the report's shares as its weights. It works from any folder."""
+    config = mixture.config.for_entries([entry.position for entry in mixture.entries])
+    if config.stages:
+        warn("Only the first stage's weights were learned. The later stages stay as they are.")
+    fields = config.model_dump(exclude_unset=True, exclude={"datasets", "weights"})
+    # One that starts at 0 would replace the learned weights.
+    fields |= {"stages": [s for s in fields["stages"] if s["from"]]} if config.stages else {}
+    entries = [entry_fields(entry) for entry in mixture.entries]
+    weights = [float(f"{dataset['share']:.4g}") for dataset in report["datasets"]]
+    atomic.write_text(
+        path, document_text({"datasets": entries, "weights": weights, **fields}, path)
+    )
+    write_report(page, title="Learned weights", weights=report)
+
+
+def _checked(mixture: Mixture, targets: Sequence[str]) -> list[str]:
+    mixture.require_actions()
+    targets = list(dict.fromkeys(targets))
+    if len(targets) > MOST_SOURCES:
+        raise ConfigError(f"The limit is {MOST_SOURCES} targets. Without any, all are served.")
+    for entry in map(mixture.entry, targets):
+        if not isinstance(entry, RobotEntry) or len(entry.train.episodes) < 2:
+            raise ConfigError(
+                f"{entry.name}: a target needs actions and two training episodes, to learn from "
+                "one and be scored on the other. Record more, or hold out fewer."
+            )
+    if idle := [name for name in targets if not mixture.shares[name]]:
+        warn(f"{listing(idle)} has weight 0, and keeps it. The others are weighed to serve it.")
+    return targets
+
+
+def _ranked(
+    mixture: Mixture, scores: dict[tuple[int, int], float]
+) -> dict[str, list[RankedEpisode]]:
+    by_dataset: dict[int, dict[int, float]] = defaultdict(dict)
+    for (dataset, episode), score in scores.items():
+        by_dataset[dataset][episode] = score
+    ranked, robots = {}, mixture.robots
+    for dataset, own in by_dataset.items():
+        excess = np.array(list(own.values())) - np.median(list(own.values()))
+        bound = max(_LEAST_EXCESS, _DEVIATIONS * 1.4826 * float(np.median(np.abs(excess))))
+        ranked[robots[dataset].name] = [
+            RankedEpisode(episode=episode, excess=value, is_outlier=value > bound)
+            for value, episode in sorted(zip(excess.tolist(), own, strict=True), reverse=True)
+        ]
+    return ranked
+
+
+def _conclusion(is_unchanged: bool, sure: float, has_targets: bool) -> str:
+    if is_unchanged:
+        return "The evidence cannot tell the datasets apart, so the mixture's own weights stay."
+    whom = "the target" if has_targets else "the worst-off dataset"
+    if sure < 0:
+        return f"For {whom}, proxies do better on the learned weights than on the mixture's own."
+    return (
+        f"Some datasets stood out, but for {whom}, proxies do no measurably better on the learned "
+        "weights than on the mixture's own."
+    )
