@@ -114,7 +114,7 @@ def test_many_datasets_of_several_robots_are_judged_in_groups(monkeypatch):
 
 def test_the_command_writes_a_mixture_a_page_and_the_worst_episodes(tmp_path, cli):
     datasets = {"t": reaching(6, 0), "<b>a": reaching(20, 1), "bad": spoilt("mirrored", 2)}
-    datasets["<b>a"][7] = spoil(datasets["<b>a"][7], "mirrored", 0, 0)
+    datasets["<b>a"][7]["action"] *= -1
     entries = []
     for number, (name, own) in enumerate(datasets.items()):
         columns = ([e["action"] for e in own], [e["observation.state"] for e in own])

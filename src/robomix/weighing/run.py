@@ -37,7 +37,9 @@ def weigh(mixture: Mixture, targets: Sequence[str] = (), *, episodes: bool = Fal
         return sums / sums.sum()
 
     own = of_sources(mixture.shares)
-    with progress.task("Training proxies", proxies_needed(len(sources), bool(targets))) as advance:
+    with progress.task(
+        "Training proxies", proxies_needed(len(sources), bool(targets), episodes)
+    ) as advance:
         search = Search(examples, own, range(len(targets)), mixture.seed, advance)
         shares, verdicts, effects, conflicts = (
             search.for_targets() if targets else search.for_the_worst_off()
@@ -46,7 +48,9 @@ def weigh(mixture: Mixture, targets: Sequence[str] = (), *, episodes: bool = Fal
         candidates["uniform"] = of_sources(dict.fromkeys(frames, 1))
         candidates |= {"the target alone": of_sources(dict.fromkeys(targets, 1))} if targets else {}
         compared = search.compare(list(candidates.values()))
-        ranked = _ranked(mixture, search.episode_scores()) if episodes else {}
+        # The worst-off dataset may be a spoilt one, which must not teach the others.
+        beside = shares if targets else own
+        ranked = _ranked(mixture, search.episode_scores(beside)) if episodes else {}
     places = {name: place for place, source in enumerate(sources) for name in source.names}
 
     def weighed(name: str) -> WeighedDataset:

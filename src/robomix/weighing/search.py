@@ -23,7 +23,7 @@ from robomix.weighing.proxies import Proxies, score
 
 _ROUNDS, _WORST_OFF_ROUNDS = 3, 6
 _UNCLEAR = "no clear effect"
-_DOSE = 0.5
+_DOSE, _OWN_DOSE = 0.5, 0.85
 # Sound recordings of one task conflict by up to this much.
 _HARMLESS = 0.045
 # These change a share by a factor of e: a conflict beyond that, an effect, and an early hint.
@@ -123,16 +123,20 @@ class Search:
             scores = excess[:, range(len(candidates)), excess.mean(axis=0).argmax(axis=1)]
         return Estimate.of(list(scores - scores[:, :1]))
 
-    def episode_scores(self) -> dict[tuple[int, int], float]:
-        """By dataset and episode: the error there of its dataset's probe, which has not seen it."""
+    def episode_scores(self, beside: Floats) -> dict[tuple[int, int], float]:
+        """By dataset and episode: the error there of a proxy on its dataset's other episodes.
+
+        The shares `beside` give it a little more to learn from.
+        """
         examples, found = self._examples, {}
-        for proxies in self._own_probes:
+        shares = (1 - _OWN_DOSE) * beside + _OWN_DOSE * np.eye(len(beside))
+        for proxies in self._trained(shares, self._seed):
             for source in range(len(self._own)):
                 rows = proxies.unseen(source)
                 rows = rows[np.lexsort((examples.episodes[rows], examples.datasets[rows]))]
                 keys = np.stack([examples.datasets[rows], examples.episodes[rows]], axis=1)
                 distinct, starts = np.unique(keys, axis=0, return_index=True)
-                errors, present = proxies.errors(1 + source, rows), examples.present[rows]
+                errors, present = proxies.errors(source, rows), examples.present[rows]
                 parts = (np.split(own, starts[1:]) for own in (errors, present))
                 for (dataset, episode), *own in zip(distinct.tolist(), *parts, strict=True):
                     found[dataset, episode] = score(*own)
@@ -174,13 +178,10 @@ class Search:
         )
 
 
-def proxies_needed(sources: int, has_targets: bool) -> int:
-    """For a search, and then a comparison of the usual weights."""
-    return FOLDS * (
-        _ROUNDS * (sources + 1) + sources + 5
-        if has_targets
-        else sources + 1 + _WORST_OFF_ROUNDS + 4
-    )
+def proxies_needed(sources: int, has_targets: bool, ranks: bool) -> int:
+    """For a search, a comparison of the usual weights, and maybe a ranking of episodes."""
+    rounds = _ROUNDS * (sources + 1) + sources if has_targets else sources + _WORST_OFF_ROUNDS
+    return FOLDS * (rounds + 5 + sources * ranks)
 
 
 def _normalized(odds: Floats) -> Floats:
