@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from robomix.errors import DataError
 from robomix.sources.files import naturally
-from robomix.sources.source import Column, image_shape
+from robomix.sources.source import Column, Fault, image_shape
 
 _PROMPTS = (
     "task",
@@ -81,6 +81,12 @@ def as_cells(values: NDArray[Any], column: Column, frames: int) -> NDArray[Any] 
             if not np.array_equal(values.astype(np.float32), values, equal_nan=True):
                 raise ValueError(f"is {values.dtype.name} where the rest are float32")
     return values.reshape(frames, column.width)
+
+
+def malformed(episode: int, name: str, error: ValueError, place: object) -> Fault:
+    """For what `as_cells` raised about the array `name`."""
+    message = f"episode {episode}: {name} {error}. Mend {place}, or list the episode under"
+    return Fault(episode, "malformed_rows", f"{message} excluded_episodes.")
 
 
 def as_text(cell: object) -> str:

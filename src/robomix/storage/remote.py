@@ -69,9 +69,16 @@ def locate(address: Address) -> "RemotePath":
 class _Listing:
     store: str
     top: str
+    listed: dict[str, Object] | None = None
 
-    @cached_property
+    # Before Python 3.12, a `cached_property` would let only one listing be taken at a time.
+    @property
     def files(self) -> dict[str, Object]:
+        if self.listed is None:
+            self.listed = self._list()
+        return self.listed
+
+    def _list(self) -> dict[str, Object]:
         store = open_store(self.store)
         found = store.objects(f"{self.top}/".lstrip("/"))
         if not found and self.top:
@@ -112,9 +119,8 @@ class RemotePath:
     def __reduce__(self) -> tuple[Any, ...]:
         # A file goes to another process without the listing of all others.
         listing = self._listing
-        if "files" in vars(listing) and self.is_file():
-            listing = _Listing(self.store, self.key)
-            listing.files = {self.key: self._stored}
+        if listing.listed and self.is_file():
+            listing = _Listing(self.store, self.key, {self.key: self._stored})
         return RemotePath, (self.store, self.key, listing)
 
     @property
@@ -154,7 +160,7 @@ class RemotePath:
         return self.key in self._listing.files
 
     def is_dir(self) -> bool:
-        return self.key in self._listing.folders
+        return bool(self._listing.files) and self.key in self._listing.folders
 
     def is_symlink(self) -> bool:
         return False

@@ -7,7 +7,7 @@ self. A client's errors may quote keys and signed addresses, so only their statu
 import os
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from robomix.errors import ConfigError, DataError, RobomixError, require_extra
@@ -242,12 +242,10 @@ class _Hub:
 
     def __init__(self, address: str) -> None:
         self._repo_id, _, self._commit = address.removeprefix("hf://datasets/").partition("@")
-
-    @cached_property
-    def _files(self) -> dict[str, tuple[int, str]]:
-        return hub.file_versions(self._repo_id, self._commit)
+        self._files: dict[str, tuple[int, str]] = {}
 
     def objects(self, prefix: str, most: int | None = None) -> dict[str, Object]:
+        self._files = self._files or hub.file_versions(self._repo_id, self._commit)
         keys = sorted(key for key in self._files if key.startswith(prefix))
         return {key: Object(*self._files[key]) for key in keys[:most]}
 

@@ -32,7 +32,16 @@ from robomix.media import (
 )
 from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.sources import MissingClip
-from robomix.storage import AnyPath, bounded_cache, cache_dir, has_stamp, hub, require_stamp, stamp
+from robomix.storage import (
+    AnyPath,
+    bounded_cache,
+    cache_dir,
+    download_space,
+    has_stamp,
+    hub,
+    require_stamp,
+    stamp,
+)
 from robomix.transforms import Ints
 
 _VQA_CLIP_ROWS = 512
@@ -338,7 +347,8 @@ class _RobotCamera:
                 found = self._entry.source.clip(episode, self._key)
                 if not isinstance(found, MissingClip):
                     # Of a Hub dataset, the first videos may be on this machine, and others not.
-                    self.is_remote = not is_local(found) or bool(self._entry.info.commit)
+                    is_limited = self._entry.info.commit and download_space().limit is not None
+                    self.is_remote = bool(is_limited) or not is_local(found)
                     return True
                 missing.append(found)
             return any(clip.can_fetch() for clip in missing)

@@ -13,7 +13,14 @@ import numpy as np
 from robomix import limits
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.media import StillClip
-from robomix.sources.arrays import as_bytes, as_cells, in_slot_order, prompt_column, runs_to_255
+from robomix.sources.arrays import (
+    as_bytes,
+    as_cells,
+    in_slot_order,
+    malformed,
+    prompt_column,
+    runs_to_255,
+)
 from robomix.sources.files import across, keep_index, naturally, recall_index
 from robomix.sources.hdf5.scan import Demo, FileScan, opened, scan_file, stored_array
 from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo
@@ -148,11 +155,7 @@ class Hdf5Source:
                     values = np.broadcast_to(values.reshape(1), frames)
                 cells[name] = as_cells(values, column, frames)
             except ValueError as error:
-                message = (
-                    f"episode {episode}: {key} {error}. Mend {path}, or list the episode under "
-                    "excluded_episodes."
-                )
-                return Fault(episode, "malformed_rows", message)
+                return malformed(episode, key, error, path)
         return Rows(episode, cells)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from robomix.engine import LocalEngine
 from robomix.errors import DataError, listing
 from robomix.media import StillClip
-from robomix.sources.arrays import as_cells, in_slot_order, prompt_column
+from robomix.sources.arrays import as_cells, in_slot_order, malformed, prompt_column
 from robomix.sources.files import across, naturally
 from robomix.sources.rlds.schema import Feature, read_features, read_shards
 from robomix.sources.rlds.shards import Shard
@@ -121,11 +121,7 @@ class RldsSource:
             except DataError as error:
                 return Fault(episode, "unreadable_file", str(error))
             except ValueError as error:
-                message = (
-                    f"episode {episode}: {tensor.name} {error}. Mend record {record} of "
-                    f"{shard.path}, or list the episode under excluded_episodes."
-                )
-                return Fault(episode, "malformed_rows", message)
+                return malformed(episode, tensor.name, error, f"record {record} of {shard.path}")
         return Rows(episode, cells)
 
 

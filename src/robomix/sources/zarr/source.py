@@ -17,6 +17,7 @@ from robomix.sources.arrays import (
     colour_size,
     column_of,
     in_slot_order,
+    malformed,
     prompt_column,
     runs_to_255,
 )
@@ -173,11 +174,7 @@ class ZarrSource:
             except DataError as error:
                 return Fault(episode, "unreadable_file", str(error))
             except ValueError as error:
-                message = (
-                    f"episode {episode}: {stored.array.name} {error}. Mend {self.info.location}, "
-                    "or list the episode under excluded_episodes."
-                )
-                return Fault(episode, "malformed_rows", message)
+                return malformed(episode, stored.array.name, error, self.info.location)
         return Rows(episode, cells)
 
 
