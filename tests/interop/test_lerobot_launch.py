@@ -191,3 +191,18 @@ def test_with_one_robot_the_checkpoints_own_model_acts_in_robot_units(jobs):
 @pytest.mark.parametrize(("number", "advice"), list(enumerate(REFUSED)))
 def test_a_conflict_is_refused_with_advice(jobs, number, advice):
     assert advice in jobs.result(f"wrong{number}")
+
+
+def test_other_formats_with_filters_in_cached_blocks_under_accelerate(runs, shared):
+    entries = [
+        {"root": str(shared / "other-formats/bridge_rlds"), "cameras": ["image_0"], "weight": 3},
+        {"root": str(shared / "datasets/piper_write_light"), "skip_idle": True, "weight": 1},
+    ]
+    mixture = {"datasets": entries, "defaults": {"trim": {"start": 2}}}
+    (runs.folder / "formats.json").write_text(json.dumps(mixture))
+    accelerate = ["-m", "accelerate.commands.launch", "--cpu", "--num_processes=1"]
+    launch = ["launch", "lerobot", "formats.json", "--image-size=32", "--shuffle=blocks"]
+    own = [*DIFFUSION, *runs.common, "--steps=2", "--batch_size=8", "--output_dir=formats"]
+    command = [*accelerate, "-m", "robomix", *launch, "--cache=jpeg", "--", *own]
+    run_peer(runs.peer, runs.folder, *command, env=offline_env(runs.peer, runs.folder))
+    assert any("bridge_rlds" in key for key in runs.validations("formats")[-1])
