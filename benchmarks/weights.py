@@ -19,6 +19,7 @@ import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from math import fsum
 from statistics import fmean
 
 import numpy as np
@@ -140,7 +141,7 @@ def real():
     rows = []
     for target in SO101:
         shares = {d["name"]: d for d in weigh(_mixture(episodes | copies), [target])["datasets"]}
-        before, after = (sum(shares[f][key] for f in FAULTS) for key in ("own_share", "share"))
+        before, after = (fsum(shares[f][key] for f in FAULTS) for key in ("own_share", "share"))
         least = min(shares[name]["share"] for name in SO101)
         figures = f"{after:.1%}", f"by frames: {before:.0%}", f"the least sound share: {least:.1%}"
         rows.append(Row(f"Spoilt copies, for {target}", *figures, "under 10%", after < 0.1))
