@@ -4,7 +4,9 @@ from io import BytesIO
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 from PIL import Image
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from robomix import ConfigError, DataError, Mixture, RobomixWarning, Stream
 from robomix.serving import Policy
@@ -61,6 +63,33 @@ def test_the_same_seed_gives_the_same_actions_with_or_without_a_warm_up(run, met
     first, again, other = (policy.infer(CRANE)["actions"] for policy in policies)
     assert first.shape == (CHUNK, 3) and first.dtype == np.float32
     assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("method", ["flow", "tokens"])
+@pytest.mark.parametrize(
+    ("waiting", "observations", "most_weights", "expected"),
+    [
+        ("PASSIVE", 1, 10**7, 1),
+        ("PASSIVE", 2, 10**7, 2),
+        ("PASSIVE", 1, 10, 2),
+        ("ACTIVE", 1, 10**7, 2),
+    ],
+)
+def test_a_small_policy_answers_one_observation_on_one_thread(
+    run, monkeypatch, request, method, waiting, observations, most_weights, expected
+):
+    monkeypatch.setenv("OMP_WAIT_POLICY", waiting)
+    monkeypatch.setattr("robomix.serving.network._MOST_WEIGHTS_ON_ONE_THREAD", most_weights)
+    policy, seen, before = (
+        Policy.load(run, method=method, device="cpu"),
+        set(),
+        torch.get_num_threads(),
+    )
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    torch.set_num_threads(2)
+    with register_module_forward_pre_hook(lambda *_: seen.add(torch.get_num_threads())):
+        policy.infer_batch([CRANE] * observations)
+    assert seen == {expected} and torch.get_num_threads() == 2
 
 
 def test_a_head_is_chosen_by_dataset_by_key_or_by_tags(run):

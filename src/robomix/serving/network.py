@@ -3,6 +3,7 @@
 import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
 
 # isort: split
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,9 @@ from robomix.policy import Batch
 from robomix.torch import to_tensors
 from robomix.training import Checkpoint
 
+# For one observation of a policy this small, to wake a sleeping thread costs more than it saves.
+_MOST_WEIGHTS_ON_ONE_THREAD = 10_000_000
+
 
 class Network:
     """A checkpoint's module on its device, with the random numbers that sampling draws."""
@@ -28,22 +32,28 @@ class Network:
         self._device = device
         self._temperature = temperature
         self._generator = torch.Generator(device).manual_seed(seed)
+        self._prefers_one_thread = (
+            device.type == "cpu"
+            and os.environ.get("OMP_WAIT_POLICY") == "PASSIVE"
+            and sum(p.numel() for p in run.policy.parameters()) <= _MOST_WEIGHTS_ON_ONE_THREAD
+        )
 
     @torch.inference_mode()
     def sample(self, batch: Batch) -> NDArray[np.float64]:
         """Normalized `(batch, chunk, padded dims)` actions."""
         tensors = to_tensors(batch, self._device)
-        return (
-            self._module.sample_actions(tensors, generator=self._generator).cpu().double().numpy()
-        )
+        with self._threads_for(batch):
+            actions = self._module.sample_actions(tensors, generator=self._generator)
+        return actions.cpu().double().numpy()
 
     @torch.inference_mode()
     def generate(self, batch: Batch) -> list[list[int]]:
         """Each observation's ids."""
         tensors = to_tensors(batch, self._device)
-        return self._module.generate_tokens(
-            tensors, temperature=self._temperature, generator=self._generator
-        )
+        with self._threads_for(batch):
+            return self._module.generate_tokens(
+                tensors, temperature=self._temperature, generator=self._generator
+            )
 
     @contextmanager
     def keeping_random_state(self) -> Iterator[None]:
@@ -51,6 +61,18 @@ class Network:
         state = self._generator.get_state()
         yield
         self._generator.set_state(state)
+
+    @contextmanager
+    def _threads_for(self, batch: Batch) -> Iterator[None]:
+        if not self._prefers_one_thread or len(batch["head"]) > 1:
+            yield
+            return
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
 
 
 def find_device(name: str) -> torch.device:
