@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -89,12 +90,20 @@ def test_a_fit_that_loses_workers_gives_the_local_bytes(
 ):
     import ray
 
+    def node(number):
+        # One node could finish both in turn, so each holds its core until the other has started.
+        (tmp_path / f"started{number}").touch()
+        deadline = time.monotonic() + 60
+        while not (tmp_path / f"started{1 - number}").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return ray.get_runtime_context().get_node_id()
+
     # Small tasks, so that quantiles take the way of data that is larger than memory.
     monkeypatch.setattr(compute, "TASK_VALUES", 2000)
     robomix.fit(robomix.Mixture.open(mixture_file), 1000, 300).save(tmp_path / "local")
     monkeypatch.setenv("ROBOMIX_CACHE", str(tmp_path / "cache"))
     with RayEngine(cluster.address) as engine:
-        nodes = set(engine.map(lambda _: ray.get_runtime_context().get_node_id(), range(8)))
+        nodes = set(engine.map(node, range(2)))
         unlucky = KillingHalfway(engine)
         mixture = robomix.Mixture.open(mixture_file, engine=unlucky)
         robomix.fit(mixture, 1000, 300, engine=unlucky).save(tmp_path / "ray")
