@@ -105,7 +105,9 @@ def run_process(command: Sequence[object], env: Mapping[str, str] | None = None)
 def publish(name: str, rows: Sequence[Row]) -> None:
     """Print `rows` as a Markdown table, and keep them in `results/NAME.json`."""
     RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps([asdict(row) for row in rows], indent=2))
+    # A verdict from comparing NumPy's numbers is NumPy's bool, which JSON does not know.
+    text = json.dumps([asdict(row) for row in rows], indent=2, default=lambda value: value.item())
+    (RESULTS / f"{name}.json").write_text(text)
     print("| Work | robomix | Peer | Result | Target |\n|---|---|---|---|---|")
     for row in rows:
         verdict = {True: ": met", False: ": **missed**", None: ""}[row.met]

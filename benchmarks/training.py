@@ -53,7 +53,7 @@ def l1_row(name, validation, plain):
         f"mean {mean:.3f}, hold {hold:.3f}",
         f"{ours / mean:.2f}x mean, {ours / hold:.2f}x hold",
         f"at most {CLEARLY}x mean",
-        bool(ours <= CLEARLY * mean),
+        ours <= CLEARLY * mean,
     )
 
 
@@ -62,7 +62,7 @@ def waiting_row(metrics):
     seconds = steps * [row["Training/Step Seconds"] for row in metrics]
     share = np.average([row["Training/Data Wait Share"] for row in metrics], weights=seconds)
     pace = f"{seconds.sum() / steps.sum():.3f} s per step"
-    return Row("Waiting for data", f"{share:.2%}", "", pace, "under 5%", bool(share < 0.05))
+    return Row("Waiting for data", f"{share:.2%}", "", pace, "under 5%", share < 0.05)
 
 
 def run(minutes=9.0, max_per_dataset=None) -> list[Row]:

@@ -19,7 +19,6 @@ import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from math import fsum
 from statistics import fmean
 
 import numpy as np
@@ -126,9 +125,7 @@ def closed_loop():
         is_met = gain.mean() >= least if least else gain.mean() + _margin(gain) >= 0
         result = f"{100 * gain.mean():+.0f} ± {100 * _margin(gain):.0f} points"
         target = "25 points" if least else "no worse, within noise"
-        rows.append(
-            Row(f"{name}: learned", "", f"the best other: {best}", result, target, bool(is_met))
-        )
+        rows.append(Row(f"{name}: learned", "", f"the best other: {best}", result, target, is_met))
     return rows
 
 
@@ -141,7 +138,7 @@ def real():
     rows = []
     for target in SO101:
         shares = {d["name"]: d for d in weigh(_mixture(episodes | copies), [target])["datasets"]}
-        before, after = (fsum(shares[f][key] for f in FAULTS) for key in ("own_share", "share"))
+        before, after = (sum(shares[f][key] for f in FAULTS) for key in ("own_share", "share"))
         least = min(shares[name]["share"] for name in SO101)
         figures = f"{after:.1%}", f"by frames: {before:.0%}", f"the least sound share: {least:.1%}"
         rows.append(Row(f"Spoilt copies, for {target}", *figures, "under 10%", after < 0.1))
