@@ -80,13 +80,11 @@ def test_a_small_policy_answers_one_observation_on_one_thread(
 ):
     monkeypatch.setenv("OMP_WAIT_POLICY", waiting)
     monkeypatch.setattr("robomix.serving.network._MOST_WEIGHTS_ON_ONE_THREAD", most_weights)
-    policy, seen, before = (
-        Policy.load(run, method=method, device="cpu"),
-        set(),
-        torch.get_num_threads(),
-    )
+    policy = Policy.load(run, method=method, device="cpu")
+    before = torch.get_num_threads()
     request.addfinalizer(lambda: torch.set_num_threads(before))
     torch.set_num_threads(2)
+    seen = set()
     with register_module_forward_pre_hook(lambda *_: seen.add(torch.get_num_threads())):
         policy.infer_batch([CRANE] * observations)
     assert seen == {expected} and torch.get_num_threads() == 2
