@@ -46,7 +46,8 @@ peers:  ## Install those in .peers (about 30 GB; needs micromamba)
 bench: .venv/.dev  ## The table in docs/benchmarks.md
 	$(BIN)/python -m benchmarks
 
-closed-loop: .venv/.dev  ## Record, check, fit, train and roll out on Meta-World
+closed-loop: .venv/.dev  ## Fit, train and roll out on Push-T and on Meta-World
+	$(BIN)/python -m benchmarks.pusht --fresh
 	$(BIN)/python -m benchmarks.closed_loop --fresh
 
 transfer: .venv/.dev  ## On Meta-World: one head for two robots, and fine-tuning

@@ -101,7 +101,8 @@ def with_reference_tokenizer(mixture, bundle, folder):
             rows, repeats = draw.rows_and_counts()
             chunks.extend(bundle.normalize(entry.chunks(np.repeat(rows, repeats))[0], entry.name))
     reference = Reference.fit(chunks, settings.vocab_size, settings.scale)
-    config = {"scale": settings.scale, "min_token": reference.min_token, "vocab_size": VOCAB_SIZE}
+    config = {"scale": settings.scale, "min_token": reference.min_token}
+    config["vocab_size"] = settings.vocab_size
     atomic.write_json(folder / "processor_config.json", config)
     reference.bpe.save(str(folder / "tokenizer.json"))
     swapped = replace(bundle, tokenizer=robomix.Tokenizer.load(folder))

@@ -1,7 +1,7 @@
 """Exact statistics, FAST tokens, a reproducible stream and honest validation for robot mixtures.
 
-The names in `__all__` work without torch. `train`, `load_checkpoint` and `ChunkLogitsProcessor`
-need the extra `train`. Each name loads on first use, so importing robomix costs nothing.
+The names in `__all__` work without torch. The others, such as `train` and `compare`, need the
+extra `train`. Each name loads on first use, so importing robomix costs nothing.
 """
 
 from importlib import import_module
@@ -11,6 +11,7 @@ from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning,
 
 if TYPE_CHECKING:
     from robomix.bundle import Bundle, fit
+    from robomix.comparing import compare as compare
     from robomix.integrations import launch
     from robomix.merging import merge
     from robomix.mixture import Mixture
@@ -58,6 +59,7 @@ _HOMES = {
     "Stream": "stream",
     "Tokenizer": "tokenizer",
     "Validation": "validation",
+    "compare": "comparing",
     "fit": "bundle",
     "init": "survey",
     "launch": "integrations",

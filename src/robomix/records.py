@@ -178,6 +178,8 @@ class DatasetFit(TypedDict):
     share_over_limit: float | None
     clipped_coefficients: int
     round_trip_error: RoundTripError
+    # The RMS distance of a step from its chunk's mean. Older bundles lack it.
+    movement: NotRequired[list[float]]
 
 
 class FlatDimensions(TypedDict):
@@ -241,6 +243,23 @@ class ExtensionReport(TypedDict):
     tokenizer_due: list[str]
 
 
+class Precision(TypedDict):
+    """The scale that `max_error` chose, and what it costs."""
+
+    scale: float
+    # The dimension that is nearest its bound, with its RMS error and that bound in robot units.
+    head: str
+    dimension: str
+    error: float
+    bound: float
+    # The error over the dimension's range.
+    error_share: float
+    # Per held-out chunk, weighted by the mixture. None where the default needs a larger vocabulary.
+    tokens: float
+    default_scale: float
+    default_tokens: float | None
+
+
 class FitReport(TypedDict):
     """The content of `fit_report.json`."""
 
@@ -256,6 +275,7 @@ class FitReport(TypedDict):
     examples: list[ExampleChunk]
     plan: Plan
     extension: NotRequired[ExtensionReport]
+    precision: NotRequired[Precision]
 
 
 Severity = Literal["error", "warning", "note"]
@@ -380,3 +400,129 @@ class View(TypedDict):
 
     datasets: list[ViewedDataset]
     notes: list[str]
+
+
+class Outcome(TypedDict):
+    """How one episode ended."""
+
+    seed: int
+    success: bool
+    # The highest value of the task's `score` at any step.
+    score: float
+    steps: int
+    total_reward: float
+    video: NotRequired[str]
+
+
+class Score(TypedDict):
+    """How some episodes went."""
+
+    episodes: int
+    successes: int
+    success_rate: float
+    # The low and the high end of its 95% interval.
+    interval: list[float]
+    # The mean of their scores, and its 95% interval, which takes two episodes.
+    score: float
+    score_interval: list[float] | None
+    mean_steps: float
+
+
+class TaskScore(Score):
+    """One task's score, with its episodes in order of seed."""
+
+    name: str
+    outcomes: list[Outcome]
+
+
+class RolloutReport(TypedDict):
+    """What `robomix rollout --json` prints. Tasks are equally long, so `mean` pools them."""
+
+    tasks: list[TaskScore]
+    mean: Score
+
+
+class EpisodeErrors(TypedDict):
+    """The policy's error in each joint, summed over one held-out episode's samples."""
+
+    episode: int
+    samples: int
+    sums: list[float]
+
+
+class DatasetErrors(TypedDict):
+    """Mean absolute errors on one dataset's held-out episodes, by predictor.
+
+    The predictors are "policy", "hold" (the last action) and "mean" (of its training actions). A
+    policy without `sample_actions` has only its `l1`.
+    """
+
+    name: str
+    # In normalized units. `unbeaten` has the baselines whose L1 is no higher than the policy's.
+    l1: dict[str, float]
+    unbeaten: list[str]
+    joints: list[str]
+    by_joint: dict[str, list[float]]
+    # For each step of the chunk, in normalized units.
+    by_step: dict[str, list[float]]
+    episodes: list[EpisodeErrors]
+
+
+class ValidationRecord(TypedDict):
+    """The content of a checkpoint's `validation.json`."""
+
+    format_version: int
+    step: int
+    # The mixture's fields and entries, as in a bundle's manifest, and the shares in force.
+    mixture: dict[str, Any]
+    shares: dict[str, float]
+    # `Validation.state_dict()`
+    sums: dict[str, Any]
+    datasets: list[DatasetErrors]
+    rollouts: NotRequired[RolloutReport]
+
+
+class Difference(TypedDict):
+    """One figure of two runs, on the episodes that both were measured on."""
+
+    # A dataset, a task, or None for the whole mixture or all tasks.
+    name: str | None
+    metric: str
+    # For an error in robot units.
+    joint: NotRequired[str]
+    first: float
+    other: float
+    # The other's less the first's, and its paired standard error, which takes two episodes.
+    difference: float
+    standard_error: float | None
+    episodes: int
+
+
+class Differing(TypedDict):
+    """A setting that is not the same in all runs, with its value in each; None where absent."""
+
+    part: Literal["settings", "mixture", "bundle"]
+    key: str
+    values: list[Any]
+
+
+class ComparedRun(TypedDict):
+    """One run, beside the first. The first itself has no differences."""
+
+    name: str
+    folder: str
+    step: int
+    validation: list[Difference]
+    joints: list[Difference]
+    rollouts: list[Difference]
+    # What could not be compared, and why.
+    warnings: list[str]
+    # By key of metrics.jsonl, its (step, value) points; only for keys that can be compared.
+    curves: dict[str, list[list[float]]]
+
+
+class RunComparison(TypedDict):
+    """What `robomix compare --json` prints."""
+
+    runs: list[ComparedRun]
+    differing: list[Differing]

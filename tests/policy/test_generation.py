@@ -44,9 +44,7 @@ def test_an_untrained_policy_generates_whole_chunks(policy, temperature):
         assert [coefficients(ids) for ids in chunks] == [12, 24]
 
 
-def test_cached_generation_scores_tokens_as_training_does(policy):
-    logits = []
-    policy.action_tokens.output.register_forward_hook(lambda _, __, out: logits.append(out))
+def test_cached_generation_scores_tokens_as_training_does(policy, logits):
     wide = {key: values[1:2] for key, values in synthetic_batch().items()}
     ids = np.array(policy.generate_tokens(wide, temperature=1))
     policy(wide | {"tokens": ids, "token_mask": ids >= 0})
@@ -59,7 +57,7 @@ def test_a_row_generates_the_same_alone_as_in_a_batch(policy):
 
 
 def test_a_diverged_policy_raises_instead_of_generating(policy):
-    policy.action_tokens.output.bias.data[0] = torch.nan
+    policy.action_tokens.frequency.weight.data[0] = torch.nan
     with pytest.raises(TokenError, match="not finite"):
         policy.generate_tokens(observation())
 

@@ -14,7 +14,8 @@ from websockets.sync.client import connect
 
 from robomix import ConfigError
 from robomix.serving import Policy
-from robomix.serving.protocol import KeyMap, pack, unpack
+from robomix.serving.keys import KeyMap
+from robomix.serving.protocol import pack, unpack
 from robomix.serving.server import Server
 from tests.support.runs import CHUNK, running
 

@@ -1,39 +1,12 @@
 import json
 
-import gymnasium
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_1samp
 
 from robomix.sim.rollout import wilson_interval
+from tests.support import environments  # noqa: F401  (registers them)
 from tests.support.runs import tiny_run, two_robots
-
-
-class Countdown(gymnasium.Env):
-    """Ends after ten steps. With a `flag`, even seeds succeed at the fourth."""
-
-    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3,))
-
-    def __init__(self, flag="success", dims=3):
-        self.action_space = gymnasium.spaces.Box(-0.01, 0.01, (dims,))
-        self.flag = flag
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.even, self.steps = seed % 2 == 0, 0
-        return np.zeros(3, np.float32), {}
-
-    def step(self, action):
-        assert action in self.action_space
-        self.steps += 1
-        info = {self.flag: self.even and self.steps == 4} if self.flag else {}
-        return np.full(3, self.steps, np.float32), float(self.even), False, self.steps == 10, info
-
-
-gymnasium.register("Countdown-v0", Countdown)
-gymnasium.register("Unflagged-v0", Countdown, kwargs={"flag": None})
-gymnasium.register("Scored-v0", Countdown, kwargs={"flag": None}, reward_threshold=10)
-gymnasium.register("Wide-v0", Countdown, kwargs={"dims": 7})
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +33,8 @@ def test_each_seed_is_played_once_and_ends_at_its_first_success(roll, options):
     played = [(one["seed"], one["success"], one["steps"]) for one in task["outcomes"]]
     assert played == [(seed, seed % 2 == 0, 10 if seed % 2 else 4) for seed in range(5)]
     assert (task["success_rate"], task["interval"]) == (0.6, list(wilson_interval(3, 5)))
+    wanted = ttest_1samp([1, 0, 1, 0, 1], 0).confidence_interval()
+    assert (task["score"], *task["score_interval"]) == pytest.approx((0.6, *wanted))
 
 
 def test_the_policy_sees_the_state_after_every_executed_part(roll, monkeypatch):

@@ -20,6 +20,8 @@ SHAPES = Shapes(
     action_widths=[2, 4],
     token_widths=[2, 4],
     token_lengths=LENGTHS,
+    token_values=np.array([*range(-4, 4), *np.random.default_rng(0).integers(-4, 4, 47)]),
+    token_scale=4,
 )
 TINY_EXPERT = {"expert_width": 32, "expert_depth": 1, "steps_per_token": 4, "flow_steps": 3}
 TINY = {"width": 32, "depth": 1, **TINY_EXPERT}

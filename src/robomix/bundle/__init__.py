@@ -5,7 +5,7 @@ from robomix.bundle.bundle import Bundle
 from robomix.bundle.fitting import fit
 from robomix.bundle.folder import is_bundle, require_free
 from robomix.bundle.heads import Head
-from robomix.bundle.manifest import DatasetRecord, EntryRecord, Layout
+from robomix.bundle.manifest import DatasetRecord, EntryRecord, Layout, MixtureRecord
 from robomix.bundle.profiles import find_profile
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "FittedHeads",
     "Head",
     "Layout",
+    "MixtureRecord",
     "checked_settings",
     "find_profile",
     "fit",

@@ -1,6 +1,8 @@
 """A fit from nothing, in its two halves: the heads, and then the tokenizer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from robomix import limits, progress
 from robomix.bundle.bundle import Bundle
@@ -88,7 +90,7 @@ def fit_tokenizer(fitted: FittedHeads, engine: Engine) -> Bundle:
     return with_tokenizer(fitted, learn_tokenizer(fitted, engine))
 
 
-def learn_tokenizer(fitted: FittedHeads, engine: Engine) -> Tokenizer:
+def learn_tokenizer(fitted: FittedHeads, engine: Engine, more: Sequence[Block] = ()) -> Tokenizer:
     mixture, settings = fitted.mixture, fitted.settings
     tasks = [
         (draw, head, settings.scale)
@@ -98,7 +100,7 @@ def learn_tokenizer(fitted: FittedHeads, engine: Engine) -> Tokenizer:
     ]
     blocks = progress.track(engine.map(_quantize, tasks), "Quantizing chunks", len(tasks))
     return Tokenizer.fit_blocks(
-        blocks, settings.vocab_size, settings.scale, encoding=settings.encoding
+        chain(blocks, more), settings.vocab_size, settings.scale, encoding=settings.encoding
     )
 
 

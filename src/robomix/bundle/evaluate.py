@@ -1,5 +1,6 @@
 """`fit_report.json`: how long and how exact the tokens are on episodes that the fit never saw."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,10 @@ from robomix.tokenizer import Tokenizer
 from robomix.transforms import Floats
 
 _EXAMPLES = 6
+# On Push-T, an error of more than this share of the movement within a chunk costs success.
+_COARSE = 0.1
+# Neighbouring chunks are nearly copies, so about this many of a block give its movement.
+_MOVEMENT_CHUNKS = 64
 # The trade between scales: the multiples to try, on this many chunks of this many datasets.
 _TRADE_FACTORS = (0.25, 0.5, 1, 2, 4)
 _TRADE_CHUNKS = 600
@@ -46,6 +51,8 @@ class _Judged:
     steps: int
     squared_error: Floats
     max_error: Floats
+    # The variance over a chunk's steps, summed over the chunks.
+    variance: Floats
 
 
 def fit_report(
@@ -68,6 +75,7 @@ def fit_report(
     for draw, block in zip(tasks, progress.track(judged, "Round trips", len(tasks)), strict=True):
         blocks[draw.entry.name].append(block)
     rows |= {e.name: _dataset_report(e, blocks[e.name], fitted[e.name], limit) for e in entries}
+    _warn_if_coarse(bundle, [(entry, rows[entry.name]) for entry in entries])
     _warn_about_losses([rows[entry.name] for entry in entries], limit, limit_setting)
     settings = bundle.manifest.chunking.model_dump() | bundle.manifest.settings.model_dump()
     return {
@@ -87,12 +95,15 @@ def _judge(bundle: Bundle, draw: Draw) -> _Judged:
     packed, restored = bundle.round_trip(actions, draw.entry.name)
     error = np.abs(np.subtract(restored, actions, out=restored), out=restored)
     error[is_pad] = 0
+    some = actions[:: max(1, len(actions) // _MOVEMENT_CHUNKS)]
     return _Judged(
         lengths=packed.lengths,
         clipped=int(packed.clipped.sum()),
         steps=int((~is_pad).sum()),
         squared_error=np.einsum("nsd,nsd->d", error, error),
         max_error=error.max(axis=0).max(axis=0),
+        # From the first step, so that a dimension at rest has exactly 0.
+        variance=(some - some[:, :1]).var(axis=1).mean(axis=0) * len(actions),
     )
 
 
@@ -121,7 +132,27 @@ def _dataset_report(
             "rms": np.sqrt(squared).tolist(),
             "max": np.max([block.max_error for block in blocks], axis=0).tolist(),
         },
+        "movement": np.sqrt(sum(block.variance for block in blocks) / len(lengths)).tolist(),
     }
+
+
+def _warn_if_coarse(bundle: Bundle, measured: Sequence[tuple[RobotEntry, DatasetFit]]) -> None:
+    coarse = []
+    for entry, row in measured:
+        movement = np.array(row["movement"])
+        ratios = row["round_trip_error"]["rms"] / np.where(movement > 0, movement, np.inf)
+        if ratios[worst := int(ratios.argmax())] > _COARSE:
+            coarse.append((ratios[worst], entry.name, entry.action_labels[worst], movement[worst]))
+    if coarse:
+        coarse.sort(reverse=True)
+        places = (f"{dataset} dimension {name} ({ratio:.0%})" for ratio, dataset, name, _ in coarse)
+        _, _, name, usual = coarse[0]
+        warn(
+            f"At scale {bundle.tokenizer.scale:g}, the tokens' error is a large part of the usual "
+            f"movement within a chunk in {listing(places, most=3)}. A policy that acts by tokens "
+            "will miss fine motions. Fit with --max-error; for the first of these, --max-error "
+            f"{shlex.quote(f'{name}={_COARSE * usual / 2:.2g}')} leaves {_COARSE / 2:.0%}."
+        )
 
 
 def _warn_about_losses(datasets: list[DatasetFit], limit: int | None, setting: str) -> None:

@@ -12,6 +12,7 @@ from robomix.bundle.bundle import Bundle
 from robomix.bundle.extension import extended
 from robomix.bundle.folder import is_bundle
 from robomix.bundle.manifest import Settings
+from robomix.bundle.precision import Bounds, MaxError, fit_within
 from robomix.bundle.profiles import Profile, find_profile
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError
@@ -28,6 +29,7 @@ def fit(
     vocab_size: int | None = None,
     scale: float | None = None,
     *,
+    max_error: MaxError | None = None,
     normalization: str | None = None,
     action_dim: int | None = None,
     encoding: str | None = None,
@@ -48,6 +50,9 @@ def fit(
         total_chunks: how many chunks to fit the tokenizer on (100,000), drawn by the shares.
         vocab_size: the number of token ids (2,048).
         scale: coefficients are rounded to 1 / scale (10). More gives less error and more tokens.
+        max_error: choose the smallest scale whose RMS error is within this. A number is a share of
+            each dimension's range. `{"hand": 0.001}` is in robot units, for a group or a dimension
+            by its name or number. A list gives several. `report["precision"]` has the result.
         normalization: "quantile" (the default), "min_max" or "mean_std".
         action_dim: pad chunks to this width before tokenizing; by default each keeps its own.
         encoding: "nearest" as in FAST (the default), or "short", which rounds so as to save tokens.
@@ -77,6 +82,12 @@ def fit(
         "encoding": encoding and check_encoding(encoding),
     }
     chosen = {name: value for name, value in chosen.items() if value is not None}
+    bounds = None if max_error is None else Bounds.of(max_error)
+    if bounds:
+        bounds.require_names(mixture.robots)
+        for name, value in {"scale": scale, "tokenizer": tokenizer, "extend": extend}.items():
+            if value is not None:
+                raise ConfigError(f"max_error and {name} both decide the scale. Leave one out.")
     if extend is not None:
         if tokenizer is not None:
             raise ConfigError("An extension keeps its bundle's tokenizer. Leave out one of them.")
@@ -95,6 +106,8 @@ def fit(
     options: dict[str, Any] = _DEFAULTS | chosen
     settings = _with_limit(checked_settings(mixture, rules, **options), max_tokens)
     fitted = fit_heads(mixture, rules, settings, engine)
+    if bounds:
+        return fit_within(bounds, fitted, engine)
     if given is None:
         return fit_tokenizer(fitted, engine)
     return with_tokenizer(replace(fitted, counts=dict.fromkeys(fitted.counts, 0)), given)

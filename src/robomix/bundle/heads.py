@@ -12,7 +12,7 @@ from robomix.errors import listing, naming, warn
 from robomix.mixture import Mixture, RobotEntry, members_by_head
 from robomix.sources import Stored, StoredStatistics, pooled, stored_statistics
 from robomix.stats import Summary, compute_statistics
-from robomix.tokenizer import Block, Packed, Tokenizer, quantize_block
+from robomix.tokenizer import Block, Packed, Tokenizer, quantize_block, round_trip
 from robomix.transforms import (
     MODES,
     NEEDS,
@@ -94,6 +94,10 @@ class Head:
     def decode(self, packed: Packed, tokenizer: Tokenizer, steps: int) -> Floats:
         """The inverse of `encode`, up to its rounding."""
         return tokenizer.decode_packed(packed, steps, self.token_width)[..., : self.action_dim]
+
+    def rounded(self, normalized: Floats, scale: float) -> Floats:
+        """`decode` of `encode`, for a tokenizer that is yet to be fitted."""
+        return round_trip(self.pad.without_zeros(normalized), scale)[..., : self.action_dim]
 
 
 def make_heads(

@@ -13,6 +13,7 @@ import typer
 from robomix import __version__
 from robomix.cli import terminal
 from robomix.cli.cache import cache
+from robomix.cli.compare import compare
 from robomix.cli.data import check, plan
 from robomix.cli.export import export
 from robomix.cli.fit import demo, fit
@@ -39,7 +40,7 @@ _FIXES = {
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _COMMANDS: list[Callable[..., None]] = [demo, init, plan, check, view, weigh, fit, cache, train]
-_COMMANDS += [validate, launch, merge, export, serve, rollout, fit_fast_tokenizer]
+_COMMANDS += [validate, compare, launch, merge, export, serve, rollout, fit_fast_tokenizer]
 for _command in _COMMANDS:
     app.command()(_command)
 

@@ -9,8 +9,8 @@ from typer import Option
 
 from robomix.cli import options, terminal
 from robomix.cli.data import print_plan
-from robomix.errors import listing
-from robomix.records import ExtensionReport, FitReport
+from robomix.errors import ConfigError, listing
+from robomix.records import ExtensionReport, FitReport, Precision
 
 _MOST_ROWS = 30
 
@@ -29,6 +29,14 @@ def fit(
     ] = None,
     scale: Annotated[
         float | None, Option(help="More gives less error and more tokens.", show_default="10")
+    ] = None,
+    max_error: Annotated[
+        list[str] | None,
+        Option(
+            metavar="F",
+            help="Choose the scale: the most RMS error as a share of each dimension's range, or "
+            "NAME=F in robot units for a group or a dimension. May be repeated.",
+        ),
     ] = None,
     seed: options.Seed = None,
     normalization: Annotated[
@@ -67,6 +75,7 @@ def fit(
     from robomix.bundle import find_profile, require_free
 
     require_free(out.expanduser())
+    bounds = [_bound(text) for text in max_error] if max_error else None
     parent = None if extend is None else robomix.Bundle.load(extend)
     if parent is None:
         find_profile(profile, config_version).normalization(normalization)
@@ -79,6 +88,7 @@ def fit(
             total_chunks,
             vocab_size,
             scale,
+            max_error=bounds,
             normalization=normalization,
             action_dim=action_dim,
             encoding=encoding,
@@ -98,6 +108,19 @@ def fit(
         print_fit(bundle.report, out)
 
 
+def _bound(text: str) -> float | dict[str, float]:
+    name, is_named, number = text.rpartition("=")
+    try:
+        if is_named:
+            return {name.strip(): float(number)}
+        return float(number.strip().removesuffix("%")) / (100 if "%" in number else 1)
+    except ValueError:
+        raise ConfigError(
+            f"--max-error takes a share of the range, as in 0.003 or 0.3%, or robot units with a "
+            f"name, as in gripper=0.01; not {text!r}."
+        ) from None
+
+
 def demo(
     out: Annotated[Path, Option(help="The folder for its datasets and bundle.")] = Path(
         "robomix-demo"
@@ -115,7 +138,7 @@ def demo(
     mixture = robomix.Mixture.open(path)
     print_plan(mixture.plan())
     terminal.say("")
-    bundle = robomix.fit(mixture, total_chunks=20_000, vocab_size=1024)
+    bundle = robomix.fit(mixture, total_chunks=20_000, vocab_size=1024, max_error=0.005)
     bundle.save(out / "bundle")
     print_fit(bundle.report, out / "bundle")
     train = ["train", path, "--bundle", out / "bundle", "--out", out / "run", "--no-images"]
@@ -153,6 +176,8 @@ def print_fit(report: FitReport, out: Path) -> None:
         terminal.say("* Nothing is held out, so these figures are from training episodes.")
     for skipped in report["plan"]["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
+    if "precision" in report:
+        terminal.say(_chosen_scale(report["precision"]))
     terminal.say(_token_advice(report))
     if "extension" in report:
         _print_extension(report["extension"])
@@ -199,6 +224,16 @@ def _print_extension(report: ExtensionReport) -> None:
     if not heads and not report["tokenizer_due"]:
         terminal.say("No refit is due.")
     return None
+
+
+def _chosen_scale(chosen: Precision) -> str:
+    before = chosen["default_tokens"]
+    return (
+        f"Scale {chosen['scale']:g} is the smallest within --max-error. Nearest its "
+        f"bound is dimension {chosen['dimension']} of {chosen['head']}, at {chosen['error']:.3g} "
+        f"({chosen['error_share']:.2%} of its range). A chunk takes {chosen['tokens']:.1f} tokens"
+        + (f", against {before:.1f} at scale {chosen['default_scale']:g}." if before else ".")
+    )
 
 
 def _token_advice(report: FitReport) -> str:

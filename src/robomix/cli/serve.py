@@ -56,7 +56,7 @@ def serve(
 ) -> None:
     """Serve a trained policy to robot clients over openpi's websocket protocol."""
     require_extra("serve", "torch", "websockets", "msgpack")
-    from robomix.serving.protocol import KeyMap
+    from robomix.serving import KeyMap
     from robomix.serving.server import Server
 
     if api_key is not None and not (api_key.isascii() and api_key.split() == [api_key]):
@@ -78,6 +78,13 @@ def rollout(
     success_return: Annotated[
         float | None, Option(help="With --env: the return that counts as a success.")
     ] = None,
+    key: Annotated[
+        list[str] | None,
+        Option(metavar="ROLE=KEY", help="With --env: where it keeps state, camera0... Repeatable."),
+    ] = None,
+    score: Annotated[
+        str | None, Option(help="With --env: the info's key to score by.", show_default="reward")
+    ] = None,
     tasks: Annotated[Path | None, Option(help="A file of several tasks, instead of --env.")] = None,
     head: Head = None,
     episodes: Annotated[int, Option(help="Episodes per task.")] = 50,
@@ -87,6 +94,12 @@ def rollout(
     ] = None,
     max_steps: Annotated[int, Option(help="End an episode here at the latest.")] = 1000,
     parallel: Annotated[int, Option(help="Environments per call of the policy.")] = 10,
+    processes: Annotated[int, Option(help="Spread those over this many other processes.")] = 0,
+    videos: Annotated[Path | None, Option(help="A folder to save videos of episodes in.")] = None,
+    film: Annotated[
+        list[int] | None,
+        Option(help="With --videos: an episode's number, from 0. Repeatable.", show_default="0"),
+    ] = None,
     method: Method = "flow",
     temperature: Temperature = 0.0,
     last: Last = False,
@@ -95,23 +108,40 @@ def rollout(
     policy: Factory = None,
     as_json: options.JsonFlag = False,
 ) -> None:
-    """Run a trained policy in Gymnasium environments, and report its success per task."""
+    """Run a trained policy in Gymnasium environments, and report success and score per task."""
     require_extra("sim", "torch", "gymnasium")
     from robomix.config import parse
+    from robomix.serving import KeyMap
     from robomix.sim import Schedule, Task, read_tasks, roll_out
 
-    if tasks is not None and (env, prompt, success_return) == (None, None, None):
+    given = {
+        "env": env,
+        "prompt": prompt,
+        "success_return": success_return,
+        "keys": KeyMap.parse(key).sources if key else None,
+        "score": score,
+    }
+    task = {field: value for field, value in given.items() if value is not None}
+    if tasks is not None and not task:
         chosen = read_tasks(tasks)
     elif tasks is None and env is not None and prompt is not None:
-        task = {"env": env, "prompt": prompt, "success_return": success_return}
         chosen = [parse(Task, task, "the options")]
     else:
         raise ConfigError(
             "Give either --env ID with --prompt TEXT (the task as the dataset words it), or "
             "--tasks FILE, as in examples/metaworld/tasks.json."
         )
+    if film and videos is None:
+        raise ConfigError("--film needs a folder for its videos. Add --videos FOLDER.")
     schedule = Schedule(
-        episodes=episodes, seed=seed, execute=execute, max_steps=max_steps, parallel=parallel
+        episodes=episodes,
+        seed=seed,
+        execute=execute,
+        max_steps=max_steps,
+        parallel=parallel,
+        processes=processes,
+        videos=videos and videos.expanduser(),
+        filmed=film or [0],
     )
     loaded = _load_policy(run, head, method, temperature, seed, last, device, trust_factory, policy)
     report = roll_out(loaded, chosen, schedule)
@@ -178,7 +208,7 @@ def _print_report(report: "RolloutReport") -> None:
     rows: list[tuple[str, Any]] = [(task["name"], task) for task in report["tasks"]]
     rows += [("mean", report["mean"])] * (len(rows) > 1)
     terminal.print_table(
-        ["task", "episodes", "success", "95% interval", "mean steps"],
+        ["task", "episodes", "success", "95% interval", "mean steps", "score", "95% interval"],
         [
             [
                 name,
@@ -186,7 +216,12 @@ def _print_report(report: "RolloutReport") -> None:
                 f"{row['success_rate']:.1%}",
                 "{:.1%} to {:.1%}".format(*row["interval"]),
                 f"{row['mean_steps']:.0f}",
+                f"{row['score']:.4g}",
+                "{:.4g} to {:.4g}".format(*ends) if (ends := row["score_interval"]) else "-",
             ]
             for name, row in rows
         ],
     )
+    for outcome in (outcome for task in report["tasks"] for outcome in task["outcomes"]):
+        if "video" in outcome:
+            terminal.say(f"{'Success' if outcome['success'] else 'Failure'}: {outcome['video']}")

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from robomix.cli import options, terminal
-from robomix.cli.validate import print_validation
+from robomix.cli.validate import print_unbeaten, print_validation
+from robomix.errors import require_extra
 
 _SHOWN = ("Loss", "MSE Loss", "CE Loss", "Accuracy")
 
@@ -41,11 +42,18 @@ def train(
         ),
     ] = False,
     policy: Annotated[
-        str | None, _option("small, pretrained, lerobot:TYPE or package.module:factory.", "small")
+        str | None,
+        _option("precise, small, pretrained, lerobot:TYPE or package.module:factory.", "precise"),
     ] = None,
     steps: Annotated[int | None, _option("The optimizer step to stop at.", "2000")] = None,
     max_minutes: Annotated[float | None, typer.Option(help="Stop after this long.")] = None,
     val_every: Annotated[int | None, _option("Steps between validations.", "500")] = None,
+    rollouts: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="TASKS", help="Play this file's tasks at each validation, to pick best."
+        ),
+    ] = None,
     batch_size: Annotated[
         int | None, _option("Samples per step, over all processes.", "32")
     ] = None,
@@ -82,6 +90,12 @@ def train(
         "allow_partial": allow_partial or None,
         "skip_broken": skip_broken or None,
     }
+    if rollouts:
+        require_extra("sim", "gymnasium")
+        from robomix.sim import read_tasks
+
+        tasks = read_tasks(rollouts)
+        given["rollouts"] = {"tasks": [task.model_dump(exclude_unset=True) for task in tasks]}
     settings = {key: value for key, value in given.items() if value is not None}
     result = training.train(
         mixture,
@@ -96,12 +110,13 @@ def train(
     )
     if training.is_main_process():
         print_validation(result.metrics[-1] if result.metrics else {})
+        print_unbeaten(result.errors)
         best = f"; the best checkpoint is from step {result.best_step}" if result.best_step else ""
         terminal.say(f"{out} is at step {result.step}{best}.")
 
 
 def print_progress(row: dict[str, Any]) -> None:
-    """Show a row of metrics.jsonl as one line, and a second one if it has a validation."""
+    """Show a row of metrics.jsonl as one line, and more for a validation and for rollouts."""
     progress = "before fine-tuning"
     if row["step"]:
         progress = (
@@ -109,8 +124,10 @@ def print_progress(row: dict[str, Any]) -> None:
             f"{row['Training/Data Wait Share']:.1%} waiting for data"
         )
     terminal.note(f"step {row['step']:>6}  {progress}")
-    if held_out := _figures(row, "Validation", (*_SHOWN, "L1 Loss")):
+    if held_out := _figures(row, "Validation", (*_SHOWN, "L1 Loss", "Hold L1")):
         terminal.note(f" validation  {held_out}")
+    if played := _figures(row, "Rollout", ("Success", "Score")):
+        terminal.note(f"   rollouts  {played}")
 
 
 def _figures(row: dict[str, Any], kind: str, metrics: tuple[str, ...]) -> str:

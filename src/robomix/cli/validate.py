@@ -1,13 +1,17 @@
 """`robomix validate`"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from robomix.cli import options, terminal
+from robomix.records import DatasetErrors
+
+_MOST_DATASETS = 12
+_MOST_STEPS = 8
 
 
 def validate(
@@ -27,6 +31,10 @@ def validate(
     policy: Annotated[
         str | None, typer.Option(help="package.module:factory, for a policy that came from Python.")
     ] = None,
+    details: Annotated[
+        bool,
+        typer.Option("--details", help="Errors by joint and step for all datasets, or in JSON."),
+    ] = False,
     as_json: options.JsonFlag = False,
 ) -> None:
     """Measure a trained policy on the held-out episodes, per dataset and for the mixture."""
@@ -39,11 +47,44 @@ def validate(
     if not is_main_process():
         return
     row = {"step": checkpoint.step} | validation_row(validation)
+    errors = validation.errors()
     if as_json:
-        print(json.dumps(row, indent=2))
-    else:
-        terminal.say(f"{checkpoint.folder}, step {checkpoint.step}")
-        print_validation(row)
+        print(json.dumps({**row, "errors": errors} if details else row, indent=2))
+        return
+    terminal.say(f"{checkpoint.folder}, step {checkpoint.step}")
+    for dataset in errors if details else errors[:_MOST_DATASETS]:
+        _print_errors(dataset)
+    if len(errors) > _MOST_DATASETS and not details:
+        terminal.say(f"\n--details shows all {len(errors):,} datasets.")
+    terminal.say("")
+    print_validation(row)
+    print_unbeaten(errors)
+
+
+def print_unbeaten(errors: Sequence[DatasetErrors]) -> None:
+    from robomix.report import verdicts
+
+    for sentence in verdicts(errors):
+        terminal.say(sentence)
+
+
+def _print_errors(dataset: DatasetErrors) -> None:
+    by_joint, by_step = dataset["by_joint"], dataset["by_step"]
+    predictors = [name for name in dataset["l1"] if name in by_joint]
+    terminal.say(f"\n{dataset['name']}: mean absolute error")
+    terminal.print_table(
+        ["joint, in robot units", *predictors],
+        [
+            [joint, *(f"{by_joint[name][number]:.4g}" for name in predictors)]
+            for number, joint in enumerate(dataset["joints"])
+        ],
+    )
+    count = len(by_step["hold"])
+    steps = sorted({n * (count - 1) // (_MOST_STEPS - 1) for n in range(_MOST_STEPS)})
+    terminal.print_table(
+        ["step, normalized", *map(str, steps)],
+        [[name, *(f"{by_step[name][step]:.3f}" for step in steps)] for name in predictors],
+    )
 
 
 def print_validation(row: Mapping[str, float]) -> None:

@@ -5,7 +5,7 @@ from robomix.config.filters import Condition, Keep, SkipIdle, Trim
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights, Weights
-from robomix.config.section import Folded, Number, Section, parse
+from robomix.config.section import Folded, Listed, Number, Section, parse
 from robomix.config.syntax import document_text, read_values
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Folded",
     "GroupConfig",
     "Keep",
+    "Listed",
     "MixtureConfig",
     "MixtureSource",
     "Number",

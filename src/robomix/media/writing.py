@@ -6,7 +6,7 @@ encoded one by one and then joined as copies are, so each starts on a keyframe.
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
@@ -89,23 +89,39 @@ def packets_of(clip: VideoClip) -> Packets | None:
     return Packets(clip.path, numbers, kind, settings, size, int((frames - shown).max()))
 
 
-def encode_video(path: Path, images: Iterable[Pixels], size: Size, kind: VideoFormat) -> Packets:
-    """Write `images`, which all have that `size`, for `join_videos` to give them their times."""
-    encoder, pixels, options = _ENCODERS[kind]
-    os.environ.setdefault("SVT_LOG", "1")  # Errors only; it has no option for that.
-    with av.open(str(path.absolute()), "w", "mp4") as container:
-        # One rate for all, since encoders spend their bits by it.
-        stream = container.add_stream(encoder, 30, options=dict(options))
+class VideoWriter:
+    """Encodes images of one `size` as they come. `close` completes the file."""
+
+    def __init__(self, path: Path, size: Size, kind: VideoFormat, fps: float) -> None:
+        encoder, pixels, options = _ENCODERS[kind]
+        os.environ.setdefault("SVT_LOG", "1")  # Errors only; it has no option for that.
+        self._container = av.open(str(path.absolute()), "w", "mp4")
+        stream = self._container.add_stream(encoder, frame_rate(fps), options=dict(options))
         assert isinstance(stream, av.VideoStream)
         stream.height, stream.width, stream.pix_fmt = *size, pixels
         stream.codec_context.gop_size = _KEYFRAME_INTERVAL
         stream.codec_context.thread_count = 1
-        for count, image in enumerate(images, start=1):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")
-            frame.pts = count - 1
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    packets = packets_of(VideoClip(path, count, 30))
+        self._stream = stream
+        self.frames = 0
+
+    def add(self, image: Pixels) -> None:
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")
+        frame.pts = self.frames
+        self._container.mux(self._stream.encode(frame))
+        self.frames += 1
+
+    def close(self) -> None:
+        with self._container:
+            self._container.mux(self._stream.encode())
+
+
+def encode_video(path: Path, images: Iterable[Pixels], size: Size, kind: VideoFormat) -> Packets:
+    """Write `images`, which all have that `size`, for `join_videos` to give them their times."""
+    # One rate for all, since encoders spend their bits by it.
+    with closing(VideoWriter(path, size, kind, 30)) as video:
+        for image in images:
+            video.add(image)
+    packets = packets_of(VideoClip(path, video.frames, 30))
     assert packets is not None
     return packets
 

@@ -188,6 +188,12 @@ class RobotEntry(_Entry):
         episodes, frames = super().locate(rows)
         return episodes, frames + self.columns.trim[0]
 
+    def rows_at(self, episodes: Ints, frames: Ints) -> Ints:
+        """The inverse of `locate`."""
+        order = self.whole.episodes.argsort()
+        slots = order[self.whole.episodes.searchsorted(episodes, sorter=order)]
+        return self.whole.first_rows[slots] + frames - self.columns.trim[0]
+
     @cached_property
     def head(self) -> str:
         return head_key(self.name, self.robot_type, self.control_mode)
@@ -247,6 +253,11 @@ class RobotEntry(_Entry):
             stored = [""] * getattr(self.roles, role).width
         names = None if stored is None else self.pipeline.names(role, stored)
         return names if names is not None and len(names) == self.widths[role] else None
+
+    @property
+    def action_labels(self) -> list[str]:
+        """What to call each action dimension: its name, or else its number in the head."""
+        return self.dimension_names("actions") or [str(place) for place in self.layout("actions")]
 
     def kept_names(self, role: str) -> list[str] | None:
         """The dataset's own names for the stored dimensions that are used, in the order of use."""
@@ -336,6 +347,18 @@ class RobotEntry(_Entry):
         samples = self.samples(rows, history=1)
         assert samples.action_is_pad is not None
         return samples.actions, samples.action_is_pad
+
+    def previous_actions(self, rows: ArrayLike) -> Floats:
+        """`(n, 1, dims)`: the step before each chunk, relative to the same state as the chunk.
+
+        An episode's first chunk has none, and gets its own first step.
+        """
+        with naming(self.name):
+            actions, state = self.columns.arrays(*ROLES)
+        frames = Values(actions, state, self._anchors(rows, 1))
+        # A chunk's first step decides the sign of its quaternions, so that one comes along.
+        samples = self.pipeline.resample.cut(frames, range(0, -2, -1))
+        return self._on_samples.forward(samples).actions[:, 1:]
 
     def history_rows(self, rows: ArrayLike) -> Ints:
         """`(n, history)`: the row whose image goes with each step of a sample's state."""

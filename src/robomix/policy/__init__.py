@@ -7,7 +7,7 @@ require_extra("train", "torch")
 
 import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
 from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
-from robomix.policy.config import PretrainedOptions, Shapes, SmallOptions
+from robomix.policy.config import PreciseOptions, PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.constraint import ChunkConstraint, ChunkLogitsProcessor
 from robomix.policy.inheritance import Inheritance, Parent
 from robomix.policy.model import Policy
@@ -19,6 +19,7 @@ __all__ = [
     "Inheritance",
     "Parent",
     "Policy",
+    "PreciseOptions",
     "PretrainedOptions",
     "Shapes",
     "SmallOptions",

@@ -47,11 +47,14 @@ class Context:
     hidden: Tensor  # (batch, length, width): outputs for the tokens read last
     mask: Tensor  # (batch, all tokens read): false for padding
     cache: Sequence[KeysValues]  # per layer, for all tokens read
+    # (batch, action dims): the first action as the state alone suggests it, in a `precise` policy.
+    anchor: Tensor | None = None
 
     def rows(self, index: Tensor) -> "Context":
         """The samples at the positions `index`."""
         cache = [(k.index_select(0, index), v.index_select(0, index)) for k, v in self.cache]
-        return Context(self.hidden.index_select(0, index), self.mask[index], cache)
+        anchor = None if self.anchor is None else self.anchor[index]
+        return Context(self.hidden.index_select(0, index), self.mask[index], cache, anchor)
 
     def mask_with(self, tokens: Tensor) -> Tensor:
         """The mask once (batch, length, width) `tokens` have been read too."""

@@ -1,9 +1,10 @@
 """What lays out a built-in policy's weights: the user's options, and the shapes of the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
+from numpy.typing import NDArray
 from pydantic import Field
 
 from robomix.bundle import Bundle
@@ -19,7 +20,7 @@ _Real = Annotated[float, Number]
 
 
 class ExpertOptions(Section):
-    """What both types share."""
+    """What all types share."""
 
     # Size of the action expert.
     expert_width: _Whole = Field(default=192, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
@@ -31,7 +32,7 @@ class ExpertOptions(Section):
     # The size of the noise that sampling starts from. 1 draws from the learnt distribution, with
     # all the demonstrator's jitter; less keeps to its likelier chunks, and 0 is deterministic.
     noise_scale: _Real = Field(default=0.5, ge=0, le=1)
-    # Loss = MSE Loss + ce_weight * CE Loss.
+    # Loss = the expert's loss + ce_weight * CE Loss.
     ce_weight: _Real = Field(default=1.0, ge=0, allow_inf_nan=False)
 
 
@@ -40,6 +41,21 @@ class SmallOptions(ExpertOptions):
 
     width: _Whole = Field(default=96, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
     depth: _Whole = Field(default=2, ge=1, le=_MOST_DEPTH)
+
+
+class PreciseOptions(SmallOptions):
+    """The small backbone, with all that it takes to learn precise motions from few demonstrations.
+
+    That is an `Anchor`, `ValueTokens`, and an expert that minimizes absolute errors.
+    """
+
+    width: _Whole = Field(default=128, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
+    depth: _Whole = Field(default=3, ge=1, le=_MOST_DEPTH)
+    noise_scale: _Real = Field(default=0.2, ge=0, le=1)
+    # Against learning episodes by heart. In training, the size of the noise on the normalized
+    # state that all but the anchor see, and the share of the expert's hidden units that are off.
+    state_noise: _Real = Field(default=0.07, ge=0, le=1)
+    dropout: _Real = Field(default=0.2, ge=0, lt=1)
 
 
 class PretrainedOptions(ExpertOptions):
@@ -66,6 +82,9 @@ class Shapes:
     action_widths: Sequence[int]  # per head: real action dimensions
     token_widths: Sequence[int]  # per head: dimensions that its tokens spell out
     token_lengths: Sequence[int]  # per id: coefficients that it stands for; 0 is never generated
+    # Only `precise` needs these: those coefficients end to end, in steps of 1 / token_scale.
+    token_values: NDArray[Any] | None = field(default=None, compare=False, repr=False)
+    token_scale: float = field(default=1.0, compare=False)
 
     @classmethod
     def of(cls, bundle: Bundle, history: int | None = None) -> "Shapes":
@@ -80,4 +99,6 @@ class Shapes:
             action_widths=[bundle.head(head).action_dim for head in heads],
             token_widths=[bundle.token_width(head) for head in heads],
             token_lengths=bundle.tokenizer.token_lengths.tolist(),
+            token_values=bundle.tokenizer.token_values,
+            token_scale=bundle.tokenizer.scale,
         )

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robomix.policy.backbone import Context
-from robomix.policy.config import ExpertOptions, Shapes
+from robomix.policy.config import ExpertOptions, PreciseOptions, Shapes
 from robomix.policy.layers import Block, KeysValues, StateEncoder, embedding, mlp, split_heads
 
 
@@ -19,6 +19,8 @@ class Condition:
     real_dims: Tensor  # (batch, 1, action dims)
     visible: Tensor  # (batch, 1, backbone tokens + own tokens)
     cache: list[KeysValues]  # per layer, of the backbone's tokens
+    anchor: Tensor | None  # (batch, 1, action dims): what the predicted chunk is added to
+    kept: Tensor | None  # (batch, depth, hidden width): factors for dropout
 
 
 class ActionExpert(nn.Module):
@@ -37,7 +39,8 @@ class ActionExpert(nn.Module):
         self._group = min(options.steps_per_token, shapes.chunk_size)
         self._tokens = -(-shapes.chunk_size // self._group)
         # The backbone is not trained to keep the state's precision, so the expert reads it too.
-        self.state = StateEncoder(shapes.history * shapes.state_dim, len(shapes.heads), width)
+        inputs, exact = shapes.history * shapes.state_dim, isinstance(options, PreciseOptions)
+        self.state = StateEncoder(inputs, len(shapes.heads), width, exact=exact)
         self.time = mlp(1, 64, width)
         self.position = embedding(self._tokens, width)
         self.actions_in = nn.Linear(self._group * shapes.action_dim, width)
@@ -50,7 +53,12 @@ class ActionExpert(nn.Module):
         self.register_buffer("real_dims", real_dims, persistent=False)
 
     def condition(
-        self, context: Context, state: Tensor, heads: Tensor, dim_mask: Tensor | None = None
+        self,
+        context: Context,
+        state: Tensor,
+        heads: Tensor,
+        dim_mask: Tensor | None = None,
+        kept: Tensor | None = None,
     ) -> Condition:
         """Prepare a flow for (batch, history * dims) `state` and (batch,) head numbers.
 
@@ -65,17 +73,19 @@ class ActionExpert(nn.Module):
             real_dims=real_dims[:, None],
             visible=functional.pad(context.mask, (0, self._tokens), value=True)[:, None],
             cache=[(keys, values) for keys, values in cache],
+            anchor=None if context.anchor is None else context.anchor.detach()[:, None],
+            kept=kept,
         )
 
     def velocity_errors(
         self, condition: Condition, actions: Tensor, noise: Tensor, uniform: Tensor
     ) -> Tensor:
-        """Squared (batch, chunk, dims) errors, at times chosen by (batch,) `uniform` in [0, 1)."""
+        """Signed (batch, chunk, dims) errors, at times chosen by (batch,) `uniform` in [0, 1)."""
         # Beta(1.5, 1) favours noisy inputs, as in pi0. Sampling never goes below its last step.
         last = 1 / self._flow_steps
         time = last + (1 - last) * uniform ** (1 / 1.5)
         noisy = torch.lerp(actions, noise, time[:, None, None])
-        return (self._velocity(condition, noisy, time) - (noise - actions)).square()
+        return self._velocity(condition, noisy, time) - (noise - actions)
 
     def sample(self, condition: Condition, noise: Tensor) -> Tensor:
         """Integrate (batch, chunk, dims) noise into normalized actions; padded dimensions are 0."""
@@ -88,14 +98,17 @@ class ActionExpert(nn.Module):
     def _velocity(self, condition: Condition, noisy: Tensor, time: Tensor) -> Tensor:
         batch, chunk, dims = noisy.shape
         # Fading the input with its share of signal keeps pure noise from shaking the prediction.
-        signal = noisy.where(condition.real_dims, 0) * (1 - time[:, None, None])
+        share, anchor = 1 - time[:, None, None], condition.anchor
+        signal = noisy if anchor is None else noisy - share * anchor
+        signal = signal.where(condition.real_dims, 0) * share
         signal = functional.pad(signal, (0, 0, 0, self._tokens * self._group - chunk))
         shared = condition.state + self.time(4 * time[:, None] - 2)
         tokens = self.position.weight + self.actions_in(signal.view(batch, self._tokens, -1))
         tokens = tokens + shared[:, None]
-        for block, past in zip(self.blocks, condition.cache, strict=True):
-            tokens, _ = block(tokens, condition.visible, past)
+        for layer, (block, past) in enumerate(zip(self.blocks, condition.cache, strict=True)):
+            kept = None if condition.kept is None else condition.kept[:, layer, None]
+            tokens, _ = block(tokens, condition.visible, past, kept)
         # bfloat16 has too few digits for a robot's actions.
         with torch.autocast(noisy.device.type, enabled=False):
             clean = self.actions_out(self.norm(tokens)).view(batch, -1, dims)[:, :chunk]
-        return (noisy - clean) / time[:, None, None]
+        return (noisy - (clean if anchor is None else clean + anchor)) / time[:, None, None]

@@ -1,6 +1,7 @@
 """The transformer block that the small backbone and the expert are made of."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,8 @@ from torch.nn import functional
 
 from robomix.policy.config import HEAD_WIDTH
 
+# An MLP has this many hidden units for each of its inputs.
+WIDENING = 3
 # Keys and values of one layer, each (batch, heads, length, head width).
 KeysValues = tuple[Tensor, Tensor]
 
@@ -20,21 +23,28 @@ class Block(nn.Module):
         self.attention_norm = nn.LayerNorm(width)
         self.project = nn.Linear(width, 3 * width)
         self.merge = nn.Linear(width, width)
-        self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, 3 * width, width))
+        self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, WIDENING * width, width))
 
     def forward(
-        self, tokens: Tensor, visible: Tensor, past: KeysValues | None = None
+        self,
+        tokens: Tensor,
+        visible: Tensor,
+        past: KeysValues | None = None,
+        kept: Tensor | None = None,
     ) -> tuple[Tensor, KeysValues]:
         """Return the new (batch, length, width) tokens, and `past` extended by them.
 
-        `visible` broadcasts to (batch, length, past length + length).
+        `visible` broadcasts to (batch, length, past length + length). `kept` is for dropout: a
+        (batch, 1, hidden width) factor on the MLP's hidden units.
         """
         queries, keys, values = split_heads(self.project(self.attention_norm(tokens)), 3)
         if past is not None:
             keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
         mixed = _attend(queries, keys, values, visible[:, None])
         tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
-        return tokens + self.mlp(tokens), (keys, values)
+        norm, widen, activation, narrow = self.mlp
+        hidden = activation(widen(norm(tokens)))
+        return tokens + narrow(hidden if kept is None else hidden * kept), (keys, values)
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
@@ -72,12 +82,16 @@ def sinusoid(positions: Tensor, width: int) -> Tensor:
 class StateEncoder(nn.Module):
     """Embeds a continuous state, with its history, together with the head that it belongs to."""
 
-    def __init__(self, inputs: int, heads: int, width: int) -> None:
+    def __init__(self, inputs: int, heads: int, width: int, *, exact: bool = False) -> None:
+        """If `exact`, the state is read in float32 even under mixed precision."""
         super().__init__()
+        self._exact = exact
         self.state = nn.Linear(inputs, 2 * width)
         self.head = embedding(heads, 2 * width)
         self.mix = nn.Sequential(nn.GELU(), nn.Linear(2 * width, width))
 
     def forward(self, state: Tensor, heads: Tensor) -> Tensor:
         """(batch, inputs) and (batch,) head numbers give (batch, width)."""
-        return self.mix(self.state(state) + self.head(heads))
+        with torch.autocast(state.device.type, enabled=False) if self._exact else nullcontext():
+            read = self.state(state)
+        return self.mix(read + self.head(heads))

@@ -3,22 +3,25 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, nearest
+from robomix.policy.anchor import Anchor
 from robomix.policy.backbone import Backbone, Context, Views
 from robomix.policy.batches import Batch, Mask, has_actions, masked_l1, masked_mean, on_host
-from robomix.policy.config import PretrainedOptions, Shapes, SmallOptions
+from robomix.policy.config import PreciseOptions, PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.expert import ActionExpert
 from robomix.policy.inheritance import Inheritance, Parent
-from robomix.policy.layers import StateEncoder
+from robomix.policy.layers import WIDENING, StateEncoder
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
+from robomix.policy.values import ValueTokens
 from robomix.torch import to_device
 
 _ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")
@@ -49,9 +52,11 @@ class Policy(nn.Module):
         self.backbone = _backbone(options)
         width = self.backbone.width
         # The last head number stands for VQA rows, which have no robot.
-        self.state = StateEncoder(shapes.history * shapes.state_dim, len(shapes.heads) + 1, width)
-        self.action_tokens = ActionTokens(shapes, width)
+        inputs, is_precise = shapes.history * shapes.state_dim, isinstance(options, PreciseOptions)
+        self.state = StateEncoder(inputs, len(shapes.heads) + 1, width, exact=is_precise)
+        self.action_tokens = (ValueTokens if is_precise else ActionTokens)(shapes, width)
         self.expert = ActionExpert(shapes, options, width)
+        self.anchor = Anchor(shapes) if is_precise else None
         # The action width and the cameras of each policy that this one grew from. What was added
         # since comes last in the noise and among the views, so the old robots' stay as they were.
         self._ancestors: list[list[int]] = []
@@ -69,12 +74,18 @@ class Policy(nn.Module):
         noise is the same in any batch. Given arrays, this never waits for the device; given
         tensors on it, it must first read the masks back.
         """
+        return self.measure(batch)[0]
+
+    def measure(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor | None]:
+        """`forward`, with the normalized chunks behind any L1 Loss. Those of VQA rows are 0."""
         acting = on_host(has_actions(batch))
-        context, state, heads = self._read(batch, acting)
+        seeds = (on_host(batch["seed"]) if "seed" in batch else _any_seeds(acting)).tolist()
+        jitter, kept = self._perturbations(seeds)
+        context, state, heads = self._read(batch, acting, jitter)
         entropy, accuracy = self._token_metrics(batch, context, heads, acting)
-        flow = self._flow_metrics(batch, context, state, heads, acting)
-        loss = flow["MSE Loss"] + self.options.ce_weight * entropy
-        return {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}
+        flow, chunks = self._flow_metrics(batch, context, state, heads, acting, seeds, kept)
+        loss = flow.pop("Loss") + self.options.ce_weight * entropy
+        return {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}, chunks
 
     @torch.no_grad()
     def sample_actions(
@@ -126,9 +137,10 @@ class Policy(nn.Module):
             taken.widen(name, 1, (old.state_dim, new.state_dim))
         for name, axis in (("in.weight", 1), ("out.weight", 0), ("out.bias", 0)):
             taken.widen(f"expert.actions_{name}", axis, (old.action_dim, new.action_dim))
-        taken.widen("action_tokens.dimension.weight", 0)
-        if old.tokenizer.fingerprint != bundle.tokenizer.fingerprint:
-            taken.drop("action_tokens.token.", "action_tokens.output.")
+        same_tokens = old.tokenizer.fingerprint == bundle.tokenizer.fingerprint
+        self.action_tokens.inherit(taken, "action_tokens.", old.action_dim, same_tokens)
+        if self.anchor:
+            self.anchor.inherit(taken, "anchor.", old.head_keys)
         return taken.weights
 
     def _noise_spans(self) -> list[tuple[int, int]]:
@@ -136,7 +148,27 @@ class Policy(nn.Module):
         width = self.shapes.action_dim
         return list(pairwise(sorted({0, width, *(min(own, width) for own, _ in self._ancestors)})))
 
-    def _read(self, batch: Batch, acting: Mask | None = None) -> tuple[Context, Tensor, Tensor]:
+    def _perturbations(self, seeds: Sequence[int]) -> tuple[Tensor | None, Tensor | None]:
+        """In training, the noise on the state and the expert's dropout, from each sample's seed."""
+        own, shapes = self.options, self.shapes
+        if not (self.training and isinstance(own, PreciseOptions)):
+            return None, None
+        generators = [np.random.default_rng([seed, 1]) for seed in seeds]
+        # Most samples get little, and teach precision. A few get much, and teach the way back.
+        noise = np.array(
+            [g.random() ** 4 * g.standard_normal(shapes.state_dim, np.float32) for g in generators]
+        )
+        # The same at each step of the history, which so keeps its velocities.
+        jitter = to_device(np.tile(own.state_noise * noise, shapes.history), self.device)
+        if not own.dropout:
+            return jitter, None
+        units = own.expert_depth, WIDENING * own.expert_width
+        is_kept = np.array([g.random(units, np.float32) for g in generators]) >= own.dropout
+        return jitter, to_device(is_kept, self.device) / (1 - own.dropout)
+
+    def _read(
+        self, batch: Batch, acting: Mask | None = None, jitter: Tensor | None = None
+    ) -> tuple[Context, Tensor, Tensor]:
         """The backbone's context, the flat (batch, history * dims) state, and head numbers."""
         numbers = [
             self._head_number(head) if acting is None or acting[row] else len(self._head_numbers)
@@ -149,9 +181,23 @@ class Policy(nn.Module):
                 f"state has shape {tuple(batch['state'].shape)}, but the policy needs {len(heads)} "
                 f"samples of {self.shapes.history} steps with {self.shapes.state_dim} values each."
             )
+        anchor = self._anchor_of(batch, state, heads)
+        if jitter is not None:
+            state = state + jitter * (state != 0)  # Padding stays 0.
         views = _views(batch, self.device, sorted({count for _, count in self._ancestors}))
         context = self.backbone.read(views, batch["prompt"], self.state(state, heads))
-        return replace(context, hidden=self.backbone.features(context.hidden)), state, heads
+        hidden = self.backbone.features(context.hidden)
+        return replace(context, hidden=hidden, anchor=anchor), state, heads
+
+    def _anchor_of(self, batch: Batch, state: Tensor, heads: Tensor) -> Tensor | None:
+        """It is 0 in the dimensions that a robot lacks, and unused for VQA rows."""
+        if self.anchor is None:
+            return None
+        robots = heads.clamp(max=len(self.shapes.heads) - 1)
+        real = self.expert.real_dims[robots]
+        if (given := batch.get("action_dim_mask")) is not None:
+            real = real & to_device(given, self.device)
+        return self.anchor(state, robots) * real
 
     def _head_number(self, head: str) -> int:
         if head not in self._head_numbers:
@@ -180,29 +226,46 @@ class Policy(nn.Module):
         return entropy, zeros.index_add(0, rows, hits.float()) / counts
 
     def _flow_metrics(
-        self, batch: Batch, context: Context, state: Tensor, heads: Tensor, acting: Mask
-    ) -> dict[str, Tensor]:
-        """The expert's metrics, computed for the robot samples only."""
+        self,
+        batch: Batch,
+        context: Context,
+        state: Tensor,
+        heads: Tensor,
+        acting: Mask,
+        seeds: Sequence[int],
+        kept: Tensor | None,
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The expert's Loss, metrics and any sampled chunks, computed for robot samples only."""
         zeros = state.new_zeros(len(state))
-        metrics = dict.fromkeys(["MSE Loss"] if self.training else ["MSE Loss", "L1 Loss"], zeros)
+        metrics = dict.fromkeys(["Loss", "MSE Loss", *["L1 Loss"] * (not self.training)], zeros)
         if not acting.any():
-            return metrics
+            return metrics, None
         rows = to_device(np.flatnonzero(acting), self.device)
         targets = {key: to_device(batch[key], self.device)[rows] for key in _ACTION_KEYS}
-        seeds = (
-            on_host(batch["seed"])[acting]
-            if "seed" in batch
-            else torch.randint(2**62, (len(rows),))
+        actions, context = _without_padding(targets), context.rows(rows)
+        noise, uniform = _sample_noise(list(compress(seeds, acting)), actions, self._noise_spans())
+        condition = self.expert.condition(
+            context,
+            state[rows],
+            heads[rows],
+            targets["action_dim_mask"],
+            None if kept is None else kept[rows],
         )
-        noise, uniform = _sample_noise(seeds.tolist(), targets["actions"], self._noise_spans())
-        dim_mask = targets["action_dim_mask"]
-        condition = self.expert.condition(context.rows(rows), state[rows], heads[rows], dim_mask)
-        errors = self.expert.velocity_errors(condition, _without_padding(targets), noise, uniform)
-        metrics["MSE Loss"] = zeros.index_add(0, rows, masked_mean(errors, targets))
-        if not self.training:
-            sampled = self.expert.sample(condition, noise)
-            metrics["L1 Loss"] = zeros.index_add(0, rows, masked_l1(sampled, targets))
-        return metrics
+        errors = self.expert.velocity_errors(condition, actions, noise, uniform)
+        loss = squared = masked_mean(errors.square(), targets)
+        if context.anchor is not None:
+            # Squares would let the rare wild chunk decide what the network does in new states.
+            missed = (context.anchor - actions[:, 0]).abs()[:, None]
+            loss = masked_mean(errors.abs() + missed, targets)
+        metrics["MSE Loss"] = zeros.index_add(0, rows, squared)
+        metrics["Loss"] = zeros.index_add(0, rows, loss)
+        if self.training:
+            return metrics, None
+        sampled = self.expert.sample(condition, noise)
+        metrics["L1 Loss"] = zeros.index_add(0, rows, masked_l1(sampled, targets))
+        return metrics, sampled.new_zeros(len(state), *sampled.shape[1:]).index_copy(
+            0, rows, sampled
+        )
 
 
 def _backbone(options: SmallOptions | PretrainedOptions) -> Backbone:
@@ -251,6 +314,13 @@ def _without_padding(targets: Batch) -> Tensor:
     steps = torch.arange(actions.shape[1], device=actions.device)
     last_real = steps.where(~targets["action_is_pad"], 0).cummax(dim=1).values
     return actions.take_along_dim(last_real[:, :, None], dim=1)
+
+
+def _any_seeds(acting: Mask) -> NDArray[np.int64]:
+    """From torch's generator, for a batch that brings none. A VQA row has no use for one."""
+    seeds = np.zeros(len(acting), np.int64)
+    seeds[acting] = torch.randint(2**62, (int(acting.sum()),)).numpy()
+    return seeds
 
 
 def _sample_noise(

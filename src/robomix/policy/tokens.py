@@ -1,19 +1,22 @@
 """Predicting tokens with a backbone: teacher-forced scores, and constrained generation."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
+from typing_extensions import Self
 
 from robomix.errors import TokenError
 from robomix.policy.backbone import Backbone, Context, pad_ids
 from robomix.policy.batches import Mask
 from robomix.policy.config import Shapes
 from robomix.policy.constraint import ChunkConstraint
+from robomix.policy.inheritance import Inheritance
 from robomix.policy.layers import embedding
 from robomix.torch import to_device
 
@@ -31,37 +34,41 @@ class Scores(NamedTuple):
     hits: Tensor
 
 
-class ActionTokens(nn.Module):
-    """The embeddings and the output layer that give a backbone a vocabulary of FAST tokens.
+class _Memory(Protocol):
+    def rows(self, index: Tensor) -> Self: ...
+
+
+Memory = TypeVar("Memory", bound=_Memory)
+
+
+class TokenHead(nn.Module, ABC, Generic[Memory]):
+    """What turns a backbone's reading of an observation into FAST tokens.
 
     A token covers any number of coefficients, so its place in the sequence says little. Each
     input is told the frequency and the dimension at which the next token starts.
     """
 
-    def __init__(self, shapes: Shapes, width: int) -> None:
+    frequency: nn.Embedding
+    dimension: nn.Embedding
+    widths: Tensor
+
+    def __init__(self, shapes: Shapes) -> None:
         super().__init__()
-        self._start = len(shapes.token_lengths)
         self._chunk_size = shapes.chunk_size
-        widest = max(shapes.token_widths)
-        self._constraint = ChunkConstraint(shapes.token_lengths, shapes.chunk_size * widest)
-        self.token = embedding(self._start + 1, width)
-        self.frequency = embedding(shapes.chunk_size + 1, width)
-        self.dimension = embedding(widest, width)
-        self.output = nn.Linear(width, self._start)
-        self.widths: Tensor
+        self._constraint = ChunkConstraint(
+            shapes.token_lengths, shapes.chunk_size * max(shapes.token_widths)
+        )
         self.register_buffer("widths", torch.tensor(shapes.token_widths), persistent=False)
 
+    @abstractmethod
     def score(
         self, backbone: Backbone, context: Context, heads: Tensor, ids: Tensor, mask: Mask
     ) -> Iterator[Scores]:
         """Score (batch, length) right-padded target `ids`. Rows without any are skipped."""
-        for rows, real in _length_buckets(mask, ids.device):
-            targets = ids[rows, : real.shape[1]].long().where(to_device(real, ids.device), 0)
-            lengths = self._constraint.lengths(ids.device)[targets]
-            previous = functional.pad(targets[:, :-1], (1, 0), value=self._start)
-            tokens = self._embed(previous, lengths.cumsum(dim=1) - lengths, heads[rows])
-            hidden = backbone.features(backbone.extend(context.rows(rows), tokens).hidden)
-            yield from _scores(self.output, hidden, rows, targets, real)
+
+    @abstractmethod
+    def inherit(self, taken: Inheritance, prefix: str, width: int, same_tokens: bool) -> None:
+        """Fit its weights to those of a parent whose widest tokens had `width` dimensions."""
 
     def generate(
         self,
@@ -74,29 +81,87 @@ class ActionTokens(nn.Module):
         """Ids that expand to exactly one chunk for each row. Finished rows leave the batch."""
         chunks: list[list[int]] = [[] for _ in heads]
         rows = torch.arange(len(heads), device=heads.device)
-        previous, written = torch.full_like(rows, self._start), torch.zeros_like(rows)
+        memory, previous, written = self._begin(context), None, torch.zeros_like(rows)
         while len(rows):
-            tokens = self._embed(previous[:, None], written[:, None], heads[rows])
-            context = backbone.extend(context, tokens)
-            logits = self.output(backbone.features(context.hidden[:, -1])).float()
+            logits, memory = self._next(backbone, memory, previous, written, heads[rows])
             if not logits.isfinite().all():
                 raise TokenError("The policy's token scores are not finite; it has diverged.")
             whole = self._chunk_size * self.widths[heads[rows]]
-            logits = self._constraint.restrict(logits, whole - written)
+            logits = self._constraint.restrict(logits.float(), whole - written)
             previous = _sample_token(logits, temperature, generator)
             for row, token in zip(rows.tolist(), previous.tolist(), strict=True):
                 chunks[row].append(token)
             written = written + self._constraint.lengths(rows.device)[previous]
             going = (written < whole).nonzero()[:, 0]
             if len(going) < len(rows):
-                context = context.rows(going)
+                memory = memory.rows(going)
                 rows, previous, written = rows[going], previous[going], written[going]
         return chunks
 
-    def _embed(self, previous: Tensor, written: Tensor, heads: Tensor) -> Tensor:
-        widths = self.widths[heads, None]
+    @abstractmethod
+    def _begin(self, context: Context) -> Memory:
+        """What generation knows before the first token."""
+
+    @abstractmethod
+    def _next(
+        self,
+        backbone: Backbone,
+        memory: Memory,
+        previous: Tensor | None,
+        written: Tensor,
+        heads: Tensor,
+    ) -> tuple[Tensor, Memory]:
+        """The (batch, vocab) logits after the `previous` ids, which end at `written`."""
+
+    def _positioned(self, inputs: Tensor, written: Tensor, widths: Tensor) -> Tensor:
         frequency = (written // widths).clamp(max=self._chunk_size)
-        return self.token(previous) + self.frequency(frequency) + self.dimension(written % widths)
+        return inputs + self.frequency(frequency) + self.dimension(written % widths)
+
+
+class ActionTokens(TokenHead[Context]):
+    """An embedding and an output for each id, so that a backbone writes them as it does words."""
+
+    def __init__(self, shapes: Shapes, width: int) -> None:
+        super().__init__(shapes)
+        self._start = len(shapes.token_lengths)
+        self.token = embedding(self._start + 1, width)
+        self.frequency = embedding(shapes.chunk_size + 1, width)
+        self.dimension = embedding(max(shapes.token_widths), width)
+        self.output = nn.Linear(width, self._start)
+
+    def score(
+        self, backbone: Backbone, context: Context, heads: Tensor, ids: Tensor, mask: Mask
+    ) -> Iterator[Scores]:
+        for rows, real in _length_buckets(mask, ids.device):
+            targets = ids[rows, : real.shape[1]].long().where(to_device(real, ids.device), 0)
+            lengths = self._constraint.lengths(ids.device)[targets]
+            previous = functional.pad(targets[:, :-1], (1, 0), value=self._start)
+            tokens = self._embed(previous, lengths.cumsum(dim=1) - lengths, heads[rows])
+            hidden = backbone.features(backbone.extend(context.rows(rows), tokens).hidden)
+            yield from _scores(self.output, hidden, rows, targets, real)
+
+    def inherit(self, taken: Inheritance, prefix: str, width: int, same_tokens: bool) -> None:
+        taken.widen(f"{prefix}dimension.weight", 0)
+        if not same_tokens:
+            taken.drop(f"{prefix}token.", f"{prefix}output.")
+
+    def _begin(self, context: Context) -> Context:
+        return context
+
+    def _next(
+        self,
+        backbone: Backbone,
+        memory: Context,
+        previous: Tensor | None,
+        written: Tensor,
+        heads: Tensor,
+    ) -> tuple[Tensor, Context]:
+        previous = torch.full_like(written, self._start) if previous is None else previous
+        context = backbone.extend(memory, self._embed(previous[:, None], written[:, None], heads))
+        return self.output(backbone.features(context.hidden[:, -1])), context
+
+    def _embed(self, previous: Tensor, written: Tensor, heads: Tensor) -> Tensor:
+        return self._positioned(self.token(previous), written, self.widths[heads, None])
 
 
 def score_answers(
@@ -117,9 +182,16 @@ def _scores(
 ) -> Iterator[Scores]:
     places = to_device(np.flatnonzero(real), hidden.device)
     by_token = hidden, targets, rows[:, None].expand_as(targets)
-    flat = [values.flatten(0, 1).index_select(0, places) for values in by_token]
-    size = _CPU_TOKENS_PER_SLICE if hidden.is_cpu else len(flat[0])
-    for states, wanted, owners in zip(*(values.split(size) for values in flat), strict=True):
+    return token_scores(output, *(own.flatten(0, 1).index_select(0, places) for own in by_token))
+
+
+def token_scores(
+    output: Callable[[Tensor], Tensor], hidden: Tensor, targets: Tensor, rows: Tensor
+) -> Iterator[Scores]:
+    """Score (tokens, width) `hidden` states, whose logits `output` gives."""
+    size = _CPU_TOKENS_PER_SLICE if hidden.is_cpu else len(hidden)
+    parts = (values.split(size) for values in (hidden, targets, rows))
+    for states, wanted, owners in zip(*parts, strict=True):
         logits = output(states).float()
         hits = logits.detach().max(dim=1).indices == wanted
         yield Scores(owners, functional.cross_entropy(logits, wanted, reduction="none"), hits)

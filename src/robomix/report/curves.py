@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from robomix.records import ComparedRun
 from robomix.report.charts import COLOURS, Chart, Point, thinned
 from robomix.report.numbers import is_finite, short
 
@@ -12,6 +13,9 @@ _MOST_POINTS = 400
 _MOST_TRAINING_CHARTS = 12
 _PREFIX = "Validation/"
 _ERROR_PREFIX = "Standard Error/"
+_ROLLOUT_PREFIX = "Rollout/"
+# These never change, and have a section of their own.
+_BASELINES = ("/Hold L1", "/Mean L1")
 
 # `step`, and whatever was logged at it.
 MetricsRow = Mapping[str, Any]
@@ -37,6 +41,9 @@ class Change(NamedTuple):
 class Curves:
     """All that templates/curves.html shows."""
 
+    rollouts: list[Chart]
+    # The tasks that those draw beside their mean, if there are several.
+    tasks: list[str]
     validation: list[Chart]
     training: list[Chart]
     # The datasets that are drawn, in the order of their colours.
@@ -59,7 +66,7 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
     `Validation/METRIC` is the mixture's line and `Validation/DATASET/METRIC` a dataset's. Any
     other key is a training curve. `boundaries` are the steps at which other shares take over.
     """
-    series = _series(rows)
+    series = {key: own for key, own in _series(rows).items() if not key.endswith(_BASELINES)}
     if not series:
         return None
     overall: dict[str, list[Point]] = {}
@@ -75,7 +82,9 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
     latest = [(name, [_latest(series, f"{name}/{m}") for m in metrics]) for name in by_dataset]
     latest.sort(key=lambda row: -(row[1][0].value or 0.0) if row[1] else 0.0)
     drawn = sorted(name for name, _ in latest[:COLOURS])
-    training = [key for key in series if not key.startswith((_PREFIX, _ERROR_PREFIX))]
+    prefixes = _PREFIX, _ERROR_PREFIX, _ROLLOUT_PREFIX
+    training = [key for key in series if not key.startswith(prefixes)]
+    rollouts, tasks = _rollouts(series)
     ranking = "L1 Loss" if "L1 Loss" in metrics else next(iter(metrics), "")
     changes = [
         (name, [_change(own.get(metric, [])) for metric in metrics])
@@ -85,6 +94,8 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
     changes.sort(key=lambda row: -(_change(by_dataset[row[0]].get(ranking, [])).relative or 0.0))
     step = max(points[-1][0] for points in series.values())
     return Curves(
+        rollouts=rollouts,
+        tasks=tasks,
         validation=[
             _chart(
                 metric,
@@ -107,6 +118,33 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
         ranking=ranking,
         is_staged=any(boundary <= step for boundary in boundaries),
     )
+
+
+def overlaid(runs: Sequence[ComparedRun]) -> list[Chart]:
+    """A chart for each of the first run's curves, with a line for each run that has it."""
+    charts = []
+    for key in runs[0]["curves"]:
+        lines = [[(x, y) for x, y in run["curves"].get(key, [])] for run in runs]
+        chart = Chart.covering(key, [point for line in lines for point in line])
+        for number, (run, line) in enumerate(zip(runs, lines, strict=True)):
+            _draw(chart, line, f"c{number % COLOURS}", run["name"])
+        charts.append(chart)
+    return charts
+
+
+def _rollouts(series: Mapping[str, list[Point]]) -> tuple[list[Chart], list[str]]:
+    by_metric: dict[str, dict[str, list[Point]]] = defaultdict(dict)
+    for key, points in series.items():
+        if key.startswith(_ROLLOUT_PREFIX):
+            task, _, metric = key.removeprefix(_ROLLOUT_PREFIX).rpartition("/")
+            by_metric[metric][task] = points
+    tasks = [task for task in next(iter(by_metric.values()), ()) if task]
+    tasks = tasks[:COLOURS] if len(tasks) > 1 else []
+    charts = [
+        _chart(metric, own.get("", []), {task: own.get(task, []) for task in tasks}, ())
+        for metric, own in by_metric.items()
+    ]
+    return charts, tasks
 
 
 def _series(rows: Sequence[MetricsRow]) -> dict[str, list[Point]]:

@@ -1,5 +1,6 @@
 """Numbers as people read them."""
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any, TypeGuard
@@ -41,6 +42,21 @@ def change(row: Mapping[str, Any]) -> str:
         f"{math.expm1(row['effect'] + side * row.get('margin', 0)):+.0%}" for side in (0, -1, 1)
     )
     return f"{mean} ({low} to {high})" if "margin" in row else mean
+
+
+def difference(row: Mapping[str, Any]) -> str:
+    """A `difference` with any `standard_error`: `-0.012 ± 0.004`."""
+    error = "" if row["standard_error"] is None else f" ± {short(row['standard_error'], 2)}"
+    return f"{'+' * (row['difference'] > 0)}{short(row['difference'])}{error}"
+
+
+def setting(value: object, most: int = 60) -> str:
+    """A JSON value as it would be typed, cut to fit a table."""
+    if value is None:
+        return _MISSING
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    # Paths and lists tend to differ at either end.
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
 
 
 def counted(count: int, noun: str) -> str:

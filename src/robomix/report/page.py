@@ -15,16 +15,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from robomix.records import (
     CheckReport,
+    DatasetErrors,
     FitReport,
     Plan,
     PlannedDataset,
     PlannedStage,
+    RunComparison,
     SkippedDataset,
     Stats,
     View,
     WeighReport,
 )
-from robomix.report import actions, charts, curves, numbers, samples
+from robomix.report import actions, baselines, charts, curves, numbers, samples
 from robomix.storage import atomic
 
 if TYPE_CHECKING:
@@ -56,6 +58,8 @@ def write_report(
     findings: CheckReport | None = None,
     metrics: Sequence[curves.MetricsRow] | None = None,
     batch_size: int | None = None,
+    errors: Sequence[DatasetErrors] | None = None,
+    comparison: RunComparison | None = None,
     weights: WeighReport | None = None,
     view: View | None = None,
 ) -> None:
@@ -63,8 +67,9 @@ def write_report(
 
     `plan` is `Mixture.plan()`; `stats` and `fit` are the contents of stats.json and
     fit_report.json; `findings` is what `robomix check --json` prints; `metrics` is the rows of
-    metrics.jsonl, and `batch_size` places the plan's stages among their steps. `weights` and
-    `view` are what `robomix weigh` and `robomix view` found.
+    metrics.jsonl, and `batch_size` places the plan's stages among their steps; `errors` are
+    the latest validation's. `comparison`, `weights` and `view` are what `robomix compare`, `weigh`
+    and `view` found.
 
     >>> write_report("report.html", title="Fit", plan=mixture.plan(), stats=bundle.stats)
     """
@@ -79,6 +84,8 @@ def write_report(
         findings=findings["findings"] if findings else None,
         severities=Counter(item["severity"] for item in findings["findings"]) if findings else None,
         curves=curves.curves(metrics, boundaries) if metrics else None,
+        errors=baselines.section(errors) if errors else None,
+        comparison=comparison,
         weights=weights,
         view=view,
     )
@@ -115,6 +122,8 @@ def _template() -> "jinja2.Template":
         numbers.percent,
         numbers.counted,
         numbers.change,
+        numbers.difference,
+        numbers.setting,
     ):
         environment.filters[function.__name__] = function
     style, script = ((_TEMPLATES / name).read_text("utf-8") for name in ("style.css", "filter.js"))
@@ -124,6 +133,7 @@ def _template() -> "jinja2.Template":
         style=style,
         chunk_charts=samples.chunk_charts,
         trace_chart=samples.trace_chart,
+        overlaid=curves.overlaid,
         effect_axis=charts.effect_axis,
         script=script,
         script_hash=digest,

@@ -18,6 +18,7 @@ from robomix.serving.observations import Observation, Robot, as_batch, text
 from robomix.transforms import Floats, Values
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
 
     from robomix.serving.network import Network
@@ -109,7 +110,7 @@ class Policy:
             policy: for a run of your own policy: the module, its factory, or `package.module:name`.
         """
         require_extra("train", "torch", "safetensors", "accelerate")
-        from robomix.serving.network import Network, find_device
+        from robomix.serving.network import find_device
         from robomix.training import load_checkpoint
 
         if method not in METHODS:
@@ -121,12 +122,29 @@ class Policy:
         loaded = load_checkpoint(
             Path(run).expanduser(), which, device=target, trust_factory=trust_factory, policy=policy
         )
-        if not hasattr(loaded.policy, METHODS[method]):
+        return cls.of(loaded, target, head, method=method, temperature=temperature, seed=seed)
+
+    @classmethod
+    def of(
+        cls,
+        run: "Checkpoint",
+        device: "torch.device",
+        head: str | None = None,
+        *,
+        method: str,
+        temperature: float,
+        seed: int,
+    ) -> "Policy":
+        """Around a network that is on `device` already, as one is during training."""
+        from robomix.serving.network import Network
+
+        if not hasattr(run.policy, METHODS[method]):
             raise ConfigError(
-                f"The policy of {run} ({loaded.settings.policy.type}) has no `{METHODS[method]}`, "
-                f"which the method {method!r} calls. Add it, or choose another method."
+                f"The policy of {run.folder} ({run.settings.policy.type}) has no "
+                f"`{METHODS[method]}`, which the method {method!r} calls. Add it, or choose "
+                "another method."
             )
-        return cls(loaded, Network(loaded, target, method, temperature, seed), head)
+        return cls(run, Network(run, device, method, temperature, seed), head)
 
     def infer(self, observation: Mapping[str, Any]) -> Reply:
         """The next actions for one observation: `{"actions": (chunk, dims) float32}`.

@@ -1,70 +1,18 @@
-"""From a client's message to an observation, and back.
-
-openpi's messages are msgpack, in which NumPy arrays and scalars are maps with byte keys. Their keys
-are the client's own, which a `KeyMap` adapts.
-"""
+"""openpi's messages: msgpack, in which NumPy arrays and scalars are maps with byte keys."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgpack
 import numpy as np
 
-from robomix.config import CAMERA_ROLE
-from robomix.errors import ConfigError, listing, nearest
-from robomix.serving.observations import numbers
+from robomix.errors import ConfigError
 
 # One byte of msgpack can become a Python object of sixty, so the size limit alone is too weak.
 MOST_VALUES = 1_000_000
 _PLAIN_KINDS = "biufSU"
 _SIMPLE_DTYPE = re.compile(r"[<>|=]?[A-Za-z]+[0-9]*")
-_ROLES = ["state", "prompt", "dataset", "images", "camera0"]
-
-
-@dataclass(frozen=True)
-class KeyMap:
-    """Where a client keeps each part of an observation."""
-
-    # Role to the client's keys. Only `state` has several, which are joined in order.
-    sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # For observations without one.
-    prompt: str | None = None
-
-    @classmethod
-    def parse(cls, pairs: Sequence[str], prompt: str | None = None) -> "KeyMap":
-        """From `ROLE=KEY` texts, such as `state=observation/joints,observation/gripper`."""
-        sources: dict[str, list[str]] = {}
-        for pair in pairs:
-            role, _, keys = pair.partition("=")
-            if not all(keys.split(",")):
-                raise ConfigError(f"--key takes ROLE=KEY, as in state=qpos, not {pair!r}.")
-            if role not in _ROLES and not CAMERA_ROLE.fullmatch(role):
-                raise ConfigError(
-                    f"--key {pair}: there is no role {role!r}. {nearest(role, _ROLES)}"
-                )
-            sources.setdefault(role, []).extend(keys.split(","))
-            if role != "state" and len(sources[role]) > 1:
-                raise ConfigError(f"--key gives {role} several keys. Only state can join them.")
-        return cls(sources, prompt)
-
-    def apply(self, sent: Any) -> Any:
-        """The observation in what a client `sent`. Mapped cameras replace its `images`."""
-        if not isinstance(sent, dict):
-            return sent
-        observation = dict(sent)
-        cameras: dict[str, Any] = {}
-        for role, keys in self.sources.items():
-            values = [_lookup(sent, key, role) for key in keys]
-            value = values[0] if len(values) == 1 else _joined(values, keys)
-            (cameras if role.startswith("camera") else observation)[role] = value
-        if cameras:
-            observation["images"] = cameras
-        if self.prompt is not None and observation.get("prompt") is None:
-            observation["prompt"] = self.prompt
-        return observation
 
 
 def pack(value: object) -> bytes:
@@ -123,24 +71,3 @@ def _map_as_array(fields: dict[Any, Any]) -> Any:
     if not sides_are_counts or math.prod(shape) * element.itemsize != len(data):
         raise ValueError(f"{len(data)} bytes are not an array of {dtype} shaped {shape[:32]}")
     return np.frombuffer(data, element).reshape(shape)
-
-
-def _lookup(sent: dict[Any, Any], key: str, role: str) -> Any:
-    """The value at `key`, or else at the path of nested maps that its slashes spell."""
-    if key in sent:
-        return sent[key]
-    value: Any = sent
-    for step in key.split("/"):
-        if not isinstance(value, dict) or step not in value:
-            found = listing(f"{name!r:.60}" for name in sent) or "none"
-            raise ConfigError(f"The observation has no {key!r} ({role}). Its keys are: {found}.")
-        value = value[step]
-    return value
-
-
-def _joined(values: Sequence[Any], keys: Sequence[str]) -> Any:
-    parts = [np.atleast_1d(numbers(value, key)) for value, key in zip(values, keys, strict=True)]
-    if len({part.shape[:-1] for part in parts}) > 1:
-        shapes = listing(f"{key} {part.shape}" for key, part in zip(keys, parts, strict=True))
-        raise ConfigError(f"Cannot join {shapes} into one state: only the last axis may differ.")
-    return np.concatenate(parts, axis=-1)

@@ -17,7 +17,8 @@ from websockets.http11 import Request, Response
 
 from robomix.errors import ConfigError, RobomixError, warn
 from robomix.serving.inference import Policy
-from robomix.serving.protocol import KeyMap, pack, unpack
+from robomix.serving.keys import KeyMap
+from robomix.serving.protocol import pack, unpack
 
 log = logging.getLogger(__name__)
 

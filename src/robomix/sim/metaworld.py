@@ -23,8 +23,10 @@ class MetaWorld(gymnasium.Env[Vector, Vector]):
     seeds never share a goal.
     """
 
-    def __init__(self, task: str) -> None:
-        self._env = ALL_V3_ENVIRONMENTS[_known(task)]()
+    def __init__(self, task: str, render_mode: str | None = None) -> None:
+        view: Any = {"render_mode": render_mode, "camera_name": "corner"} if render_mode else {}
+        self._env = ALL_V3_ENVIRONMENTS[_known(task)](**view)
+        self.render_mode = render_mode
         # Meta-World has no public switch for these; its own goal-observable classes set them too.
         self._env._set_task_called = True
         self._env._freeze_rand_vec = False
@@ -34,6 +36,7 @@ class MetaWorld(gymnasium.Env[Vector, Vector]):
         self.observation_space = self._env.sawyer_observation_space
         self.action_space = self._env.action_space
         self.fps = round(1 / self._env.dt)
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": self.fps}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -44,6 +47,9 @@ class MetaWorld(gymnasium.Env[Vector, Vector]):
 
     def step(self, action: Vector) -> tuple[Vector, Any, bool, bool, dict[str, Any]]:
         return self._env.step(action)
+
+    def render(self) -> Any:
+        return self._env.render()
 
     def close(self) -> None:
         self._env.close()

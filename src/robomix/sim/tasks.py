@@ -3,13 +3,14 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium
 from pydantic import Field, field_validator
 
-from robomix.config import Section, parse, read_document
+from robomix.config import Listed, Section, parse, read_document
 from robomix.errors import ConfigError, RobomixError, require_extra
+from robomix.serving import KeyMap
 
 _METAWORLD = "metaworld/"
 
@@ -32,26 +33,38 @@ class Task(Section):
     dataset: str | None = None
     # For an environment that reports no success: the return that counts as one.
     success_return: float | None = None
+    # For observations that are dicts: the keys of `state`, `camera0` and so on, as for the server.
+    keys: dict[str, Annotated[list[str], Listed]] = Field(default_factory=dict)
+    # An episode's score is the highest value that this reaches: the reward, or a key of the info.
+    score: str = Field(default="reward", min_length=1)
+
+    @field_validator("keys")
+    @classmethod
+    def _known_roles(cls, keys: dict[str, list[str]]) -> dict[str, list[str]]:
+        KeyMap(keys)
+        if "dataset" in keys:
+            raise ValueError("an environment is one robot. Name it in the task's own `dataset`.")
+        return keys
 
     @property
     def label(self) -> str:
         return self.name or self.env
 
-    def make(self) -> gymnasium.Env[Any, Any]:
-        """A new environment, with flat continuous observations and actions."""
+    def make(self, *, rendered: bool = False) -> gymnasium.Env[Any, Any]:
+        """A new environment with flat continuous actions. If `rendered`, `render` gives pixels."""
         try:
-            env = _make(self.env, self.options)
+            env = _make(self.env, self.options | ({"render_mode": "rgb_array"} if rendered else {}))
         except RobomixError:
             raise
         except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
             raise ConfigError(f"Cannot make the environment {self.env!r}: {error}") from None
-        for role, space in (("observations", env.observation_space), ("actions", env.action_space)):
-            if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
-                env.close()
-                raise ConfigError(
-                    f"{self.env} has the {role} {space}, but a rollout needs a Box of one axis. "
-                    "Register the environment with a wrapper that gives one."
-                )
+        space = env.action_space
+        if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
+            env.close()
+            raise ConfigError(
+                f"{self.env} has the actions {space}, but a rollout needs a Box of one axis. "
+                "Register the environment with a wrapper that gives one."
+            )
         return env
 
 
@@ -68,7 +81,12 @@ class _TasksFile(Section):
 
 def read_tasks(path: Path) -> list[Task]:
     """The tasks of a JSON or YAML file, which holds `{"tasks": [...]}` with `Task`'s fields."""
-    return parse(_TasksFile, read_document(path), path).tasks
+    return parse_tasks(read_document(path), path)
+
+
+def parse_tasks(document: object, source: object) -> list[Task]:
+    """The tasks in what such a file holds. Errors name `source`."""
+    return parse(_TasksFile, document, source).tasks
 
 
 def _make(name: str, options: dict[str, Any]) -> gymnasium.Env[Any, Any]:

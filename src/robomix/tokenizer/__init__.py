@@ -6,6 +6,7 @@ This package knows only arrays of normalized actions. Start reading at `core`.
 from robomix.tokenizer.arrays import Packed, check_scale
 from robomix.tokenizer.blocks import Block, quantize_block
 from robomix.tokenizer.core import Tokenizer
+from robomix.tokenizer.dct import round_trip
 from robomix.tokenizer.folder import check_encoding
 from robomix.tokenizer.processor import FastProcessor
 
@@ -17,4 +18,5 @@ __all__ = [
     "check_encoding",
     "check_scale",
     "quantize_block",
+    "round_trip",
 ]

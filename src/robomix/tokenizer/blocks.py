@@ -6,7 +6,7 @@ zeros, and ZERO_CODE + value for any other coefficient.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -38,6 +38,11 @@ class Block:
     longest_rung: int
     chunk_size: int
     scale: float
+
+    def extremes(self) -> "Block":
+        """With no chunk, so that a fit gives its coefficients ids but learns nothing from them."""
+        none = {name: getattr(self, name)[:0].copy() for name in ("codes", "lengths", "counts")}
+        return replace(self, **none, longest_rung=0)
 
 
 def quantize_block(

@@ -117,6 +117,12 @@ class Tokenizer:
         """(vocab_size,): how many coefficients each id stands for; 0 for ids never to generate."""
         return self._vocabulary.token_lengths.copy()
 
+    @property
+    def token_values(self) -> Array:
+        """The scaled coefficients of all ids, end to end, as `token_lengths` cuts them."""
+        whole = np.flatnonzero(self._vocabulary.token_lengths)
+        return self._vocabulary.expand(Packed.from_lists([whole.tolist()]))
+
     def encode(self, normalized: object) -> list[list[int]]:
         """The ids of each chunk in a (chunk, dims) or (n, chunk, dims) array or tensor.
 

@@ -63,6 +63,13 @@ def restore(coefficients: Array, scale: float, out: Array) -> None:
         _restore(coefficients.ravel(), _padded_basis(coefficients.shape[1]), 1 / scale, out)
 
 
+def round_trip(chunks: Array, scale: float) -> Array:
+    """The float64 chunks that any `nearest` tokenizer of this scale gives back, unless it clips."""
+    restored = np.empty(chunks.shape)
+    restore(quantize(chunks, scale), scale, restored)
+    return restored
+
+
 def require_finite(chunks: Array, numbers: Array | range) -> None:
     """Raise a `TokenError` for the first NaN or infinity, naming its chunk from `numbers`."""
     if not np.isfinite(chunks).all():

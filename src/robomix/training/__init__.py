@@ -9,29 +9,36 @@ import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
 from robomix.training.checkpoints import (
     Checkpoint,
     load_checkpoint,
+    read_bundle,
     read_record,
+    read_validation,
     write_tensors,
 )
 from robomix.training.distributed import is_main_process
 from robomix.training.evaluation import validate
 from robomix.training.loop import TrainingResult
-from robomix.training.policies import Factory, PolicyRequest
+from robomix.training.policies import Factory, PolicyRequest, policy_objective
 from robomix.training.run import train
-from robomix.training.run_folder import find_checkpoint
-from robomix.training.settings import TrainSettings
+from robomix.training.run_folder import find_checkpoint, read_whole
+from robomix.training.settings import RolloutSettings, TrainSettings
 from robomix.validation import read_metrics, validation_row
 
 __all__ = [
     "Checkpoint",
     "Factory",
     "PolicyRequest",
+    "RolloutSettings",
     "TrainSettings",
     "TrainingResult",
     "find_checkpoint",
     "is_main_process",
     "load_checkpoint",
+    "policy_objective",
+    "read_bundle",
     "read_metrics",
     "read_record",
+    "read_validation",
+    "read_whole",
     "train",
     "validate",
     "validation_row",

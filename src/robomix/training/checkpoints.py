@@ -3,6 +3,7 @@
 checkpoint.json        a `CheckpointRecord`
 model.safetensors      the weights to deploy
 training.safetensors   what only resuming needs: the optimizer and the unaveraged weights
+validation.json        if its step was validated: the sums by episode, and any rollouts
 bundle/
 """
 
@@ -10,6 +11,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 from pydantic import BaseModel
@@ -21,7 +23,8 @@ from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError
 from robomix.mixture import Mixture
 from robomix.policy import Parent
-from robomix.storage import Json, reader_of
+from robomix.records import ValidationRecord
+from robomix.storage import Json, read_json_object, reader_of
 from robomix.training.lineage import Ancestor, TrainedData
 from robomix.training.policies import (
     Factory,
@@ -33,9 +36,11 @@ from robomix.training.policies import (
 from robomix.training.run_folder import RECORD, Which, read_whole
 from robomix.training.settings import PolicySettings, TrainSettings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+VALIDATION_VERSION = 1
 MODEL = "model.safetensors"
 TRAINING = "training.safetensors"
+VALIDATION = "validation.json"
 BUNDLE = "bundle"
 
 Sums = dict[str, tuple[float, float]]
@@ -98,15 +103,17 @@ class CheckpointRecord(BaseModel):
 
 
 def _from_earlier(stored: Json) -> CheckpointRecord:
-    # Versions 2 and 3 only added fields and tensors. Their absence means what was done before.
+    # Versions 2 to 4 only added fields and tensors. Their absence means what was done before.
     return CheckpointRecord.model_validate(stored | {"format_version": FORMAT_VERSION})
 
 
 _READERS: dict[int, Callable[[Json], CheckpointRecord]] = {
     1: _from_earlier,
     2: _from_earlier,
-    3: CheckpointRecord.model_validate,
+    3: _from_earlier,
+    4: CheckpointRecord.model_validate,
 }
+_VALIDATION_READERS = {1: lambda stored: cast(ValidationRecord, stored)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +130,23 @@ class Checkpoint:
     mixture: str | None  # the mixture file, folder or Hub id that it was trained on
     folder: Path  # while the run is training, a later checkpoint removes this folder
     position: int = 0  # the samples that it was trained on, not counting an ancestor's
+
+    @classmethod
+    def of(
+        cls, record: CheckpointRecord, policy: nn.Module, bundle: Bundle, folder: Path
+    ) -> "Checkpoint":
+        return cls(
+            policy=policy,
+            bundle=bundle,
+            settings=record.settings,
+            step=record.step,
+            image_size=record.settings.frame_size,
+            history=record.history,
+            cameras=record.cameras,
+            mixture=record.mixture,
+            folder=folder,
+            position=record.stream.get("position", 0),
+        )
 
 
 def load_checkpoint(
@@ -154,18 +178,7 @@ def load_checkpoint(
         bundle, weights = read_bundle(folder, record), read_tensors(folder / MODEL)
         module = build_policy(source, record.request(bundle, None, folder))
         load_weights(module, weights, folder)
-        return Checkpoint(
-            policy=module.to(device).eval(),
-            bundle=bundle,
-            settings=record.settings,
-            step=record.step,
-            image_size=record.settings.frame_size,
-            history=record.history,
-            cameras=record.cameras,
-            mixture=record.mixture,
-            folder=folder,
-            position=record.stream.get("position", 0),
-        )
+        return Checkpoint.of(record, module.to(device).eval(), bundle, folder)
 
     return read_whole(Path(path).expanduser(), which, load)
 
@@ -191,6 +204,14 @@ def read_record(folder: Path) -> CheckpointRecord:
         return reader_of(stored["format_version"], _READERS, f"The checkpoint {folder}")(stored)
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise _damaged(folder / RECORD, error) from error
+
+
+def read_validation(folder: Path) -> ValidationRecord | None:
+    """The validation of a checkpoint's own step. None if it had none, or predates version 4."""
+    if not (path := folder / VALIDATION).exists():
+        return None
+    stored = read_json_object(path)
+    return reader_of(stored.get("format_version"), _VALIDATION_READERS, str(path))(stored)
 
 
 def read_bundle(folder: Path, record: CheckpointRecord) -> Bundle:

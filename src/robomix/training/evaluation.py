@@ -1,24 +1,121 @@
 """One pass of a policy over the held-out episodes."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import nn
 
-from robomix.bundle import Bundle
+from robomix.bundle import Bundle, MixtureRecord
 from robomix.config import MixtureSource
-from robomix.errors import ConfigError
-from robomix.mixture import Mixture
+from robomix.errors import ConfigError, DataError
+from robomix.mixture import Mixture, RobotEntry
 from robomix.policy import Batch
+from robomix.records import DatasetErrors, ValidationRecord
 from robomix.stream import ValidationPass
-from robomix.training.checkpoints import Checkpoint, load_checkpoint
+from robomix.training.checkpoints import VALIDATION_VERSION, Checkpoint, load_checkpoint
 from robomix.training.distributed import Ranks, make_accelerator, seed_for
-from robomix.training.policies import policy_input, sample_metrics
+from robomix.training.policies import measure, policy_input, sample_metrics
 from robomix.training.run_folder import Which
 from robomix.training.settings import TrainSettings
-from robomix.validation import Validation
+from robomix.transforms import Floats, Ints
+from robomix.validation import L1_METRICS, POLICY, Breakdown, Validation
+
+
+class Evaluation(Validation):
+    """A `Validation` that also has the two baselines, and the errors by joint and by step."""
+
+    def __init__(self, mixture: Mixture, bundle: Bundle, position: int) -> None:
+        """Weighted by the shares that the sample before `position` was drawn by."""
+        self.shares = mixture.shares_before(position)
+        super().__init__(self.shares)
+        self._mixture = mixture
+        self._robots = {entry.name: entry for entry in mixture.robots}
+        self._bundle = bundle
+        self._breakdown = Breakdown()
+
+    def errors(self) -> list[DatasetErrors]:
+        """For each robot dataset with held-out samples; none if the policy reports no L1 Loss."""
+        joints = {name: entry.action_labels for name, entry in self._robots.items()}
+        return self._breakdown.records(self, joints)
+
+    def record(self, step: int) -> ValidationRecord:
+        """What a checkpoint keeps of it."""
+        return {
+            "format_version": VALIDATION_VERSION,
+            "step": step,
+            "mixture": MixtureRecord.of(self._mixture).model_dump(mode="json"),
+            "shares": dict(self.shares),
+            "sums": dict(self.state_dict()),
+            "datasets": self.errors(),
+        }
+
+    @torch.no_grad()
+    def run(
+        self, policy: nn.Module, batches: Iterable[Batch], device: torch.device, ranks: Ranks
+    ) -> None:
+        """Every rank measures its batches in full precision, and gets the merged result."""
+        own, breakdown = Validation(self.shares), Breakdown()
+        policy.eval()
+        # For policies that draw from torch's generator instead of the samples' seeds.
+        torch.manual_seed(0)
+        for batch in batches:
+            seeds = map(seed_for, batch["dataset"], batch["episode"], batch["frame"])
+            output, predicted = measure(policy, policy_input(policy, batch, seeds, device))
+            metrics, masks = sample_metrics(output, batch)
+            own.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
+            if L1_METRICS[POLICY] in metrics:
+                self._add_errors(batch, predicted, own, breakdown)
+        for state, errors in ranks.gather((own.state_dict(), breakdown)):
+            self.merge(state)
+            self._breakdown.merge(errors)
+
+    def _add_errors(
+        self, batch: Batch, predicted: Floats | None, validation: Validation, breakdown: Breakdown
+    ) -> None:
+        samples = defaultdict(list)
+        for place, name in enumerate(batch["dataset"]):
+            if name in self._robots:
+                samples[name].append(place)
+        for name, places in samples.items():
+            entry, episodes = self._robots[name], batch["episode"][places]
+            rows, own = entry.rows_at(episodes, batch["frame"][places]), self._bundle.head(name)
+            actions, is_pad = entry.chunks(rows)
+            # Each guess, normalized and in robot units.
+            guesses = {
+                predictor: (own.actions.normalize(guess), guess)
+                for predictor, guess in self._baselines(entry, rows).items()
+            }
+            if predicted is not None:
+                chunks = predicted[places][..., : own.action_dim]
+                _require_chunks(chunks, (*actions.shape[:2], own.action_dim), name)
+                guesses[POLICY] = chunks, own.actions.unnormalize(chunks)
+            wanted, l1 = own.actions.normalize(actions), {}
+            for predictor, (normalized, in_units) in guesses.items():
+                errors = own.actions.taken(abs(normalized - wanted)), abs(in_units - actions)
+                l1[L1_METRICS[predictor]] = breakdown.add(
+                    name, predictor, episodes, is_pad, *errors
+                )
+            l1.pop(L1_METRICS[POLICY], None)  # The policy reports its own.
+            validation.add([name] * len(places), l1, episodes=episodes)
+
+    def _baselines(self, entry: RobotEntry, rows: Ints) -> dict[str, Floats]:
+        """In robot units, and so that they broadcast to `(n, chunk, dims)`."""
+        mean = self._bundle.member_stats[entry.name]["actions"]["mean"]
+        return {"hold": entry.previous_actions(rows), "mean": np.array(mean)}
+
+
+def _require_chunks(chunks: Floats, shape: tuple[int, ...], name: str) -> None:
+    if chunks.shape != shape:
+        raise ConfigError(
+            f"The policy's sample_actions gave {chunks.shape} for {name}, which needs {shape}: "
+            "(batch, chunk, dims)."
+        )
+    if not np.isfinite(chunks).all():
+        raise DataError(f"The policy's actions for {name} are not finite; it has diverged.")
 
 
 def validate(
@@ -27,7 +124,7 @@ def validate(
     *,
     mixture: MixtureSource | Mixture | None = None,
     max_per_dataset: int | None = None,
-) -> Validation:
+) -> Evaluation:
     """Measure a run's checkpoint on all held-out samples of its mixture.
 
     The aggregates are weighted by the shares that its last sample was drawn by.
@@ -36,6 +133,7 @@ def validate(
     own, pass what `load_checkpoint` returned as `run`.
 
     >>> validate("run", "last", max_per_dataset=1000).result()["Validation/L1 Loss"]
+    >>> validate("run").errors()[0]["by_joint"]["policy"]  # in robot units
     """
     checkpoint = run if isinstance(run, Checkpoint) else load_checkpoint(run, which)
     settings = checkpoint.settings
@@ -48,10 +146,10 @@ def validate(
     batches = validation_pass(
         opened, checkpoint.bundle, settings, accelerator, max_per_dataset, checkpoint.cameras
     )
-    shares = opened.shares_before(checkpoint.position)
+    evaluation = Evaluation(opened, checkpoint.bundle, checkpoint.position)
     with Ranks(accelerator) as ranks:
-        policy = checkpoint.policy.to(accelerator.device)
-        return evaluate(policy, batches, shares, accelerator.device, ranks)
+        evaluation.run(checkpoint.policy.to(accelerator.device), batches, accelerator.device, ranks)
+    return evaluation
 
 
 def open_mixture(source: MixtureSource | Mixture, settings: TrainSettings) -> Mixture:
@@ -85,34 +183,3 @@ def validation_pass(
         min_cameras=cameras,
         cache=settings.cache,
     )
-
-
-def evaluate(
-    policy: nn.Module,
-    batches: Iterable[Batch],
-    shares: Mapping[str, float],
-    device: torch.device,
-    ranks: Ranks,
-) -> Validation:
-    """Every rank measures its batches in full precision, and gets the merged result."""
-    own = _measure_all(policy, batches, Validation(shares), device)
-    merged = Validation(shares)
-    for state in ranks.gather(own.state_dict()):
-        merged.merge(state)
-    return merged
-
-
-@torch.no_grad()
-def _measure_all(
-    policy: nn.Module, batches: Iterable[Batch], validation: Validation, device: torch.device
-) -> Validation:
-    was_training = policy.training
-    policy.eval()
-    # For policies that draw from torch's generator instead of the samples' seeds.
-    torch.manual_seed(0)
-    for batch in batches:
-        seeds = map(seed_for, batch["dataset"], batch["episode"], batch["frame"])
-        metrics, masks = sample_metrics(policy(policy_input(policy, batch, seeds, device)), batch)
-        validation.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
-    policy.train(was_training)
-    return validation

@@ -1,11 +1,13 @@
 """The training loop: steps, logs, validations and checkpoints."""
 
+import json
 import math
+import pkgutil
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import islice, takewhile
 from pathlib import Path
@@ -18,22 +20,33 @@ from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture import Mixture
 from robomix.policy import Batch
+from robomix.records import DatasetErrors, RolloutReport, ValidationRecord
 from robomix.report import write_report
 from robomix.storage import atomic
 from robomix.stream import Stream
-from robomix.training.checkpoints import BUNDLE, Best, CheckpointRecord, Sums
+from robomix.training.checkpoints import (
+    BUNDLE,
+    VALIDATION,
+    Best,
+    Checkpoint,
+    CheckpointRecord,
+    Sums,
+)
 from robomix.training.distributed import Ranks, StopSignals
-from robomix.training.evaluation import evaluate, validation_pass
+from robomix.training.evaluation import Evaluation, validation_pass
 from robomix.training.lineage import trained_data
 from robomix.training.logs import RunLog
 from robomix.training.run_folder import RunFolder, located_write_errors
 from robomix.training.train_state import TrainState, add_sums
 from robomix.validation import (
     METRICS,
+    ROLLOUT_METRICS,
     MetricsRow,
     Validation,
     metric_key,
     read_metrics,
+    rollout_key,
+    rollout_row,
     validation_row,
 )
 
@@ -51,6 +64,8 @@ class TrainingResult:
     metrics: list[MetricsRow]
     # The step of the best checkpoint; None if nothing was held out.
     best_step: int | None
+    # This call's last validation by dataset: beside the baselines, by joint and by step.
+    errors: list[DatasetErrors] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -82,6 +97,13 @@ class Trainer:
             settings.val_samples,
             self.record.cameras,
         )
+        self._scorer = None
+        if settings.rollouts:
+            # Simulators lie above training, since they serve what it makes.
+            scorer = pkgutil.resolve_name("robomix.sim.validation:Scorer")
+            self._scorer = scorer(settings.rollouts, self.accelerator.device)
+            self.ranks.on_main(self._rehearse)
+        self._validated: ValidationRecord | None = None
         self._batches = self.stream.watched()
         self._has_saved_bundle = False
         self._log = RunLog(self.folder.path, self.on_log)
@@ -90,13 +112,13 @@ class Trainer:
         self._sums = self.record.unlogged if self.ranks.is_main else {}
         self._saved_step = self.record.step
         self._deadline = math.inf
-        self._read_error: RobomixError | None = None
+        self._fault: RobomixError | None = None
         # What the ranks have agreed on. Either reason to stop ends in a checkpoint.
         self._stop: Signals | RobomixError | None = None
         self._out_of_time = False
 
     def run(self) -> TrainingResult:
-        """Train up to the last step, the time limit, a signal or a sample that cannot be read."""
+        """Train up to the last step, the time limit, a signal, or a fault in data or simulator."""
         with self._signals, closing(self._log):
             # No rank may still be reading a checkpoint when the first one writes the next.
             self.ranks.wait_for_all()
@@ -121,6 +143,7 @@ class Trainer:
             bundle=self.bundle,
             metrics=metrics,
             best_step=self.record.best.step if self.record.best else None,
+            errors=self._validated["datasets"] if self._validated else [],
         )
 
     def _train(self) -> None:
@@ -143,7 +166,7 @@ class Trainer:
 
     def _pass_on(self, stop: Signals | RobomixError) -> None:
         if self.ranks.is_main:
-            cause = stop.name if isinstance(stop, Signals) else "a sample that cannot be read"
+            cause = stop.name if isinstance(stop, Signals) else "the error below"
             warn(
                 f"Stopped by {cause}. {self.folder.path} has a checkpoint of step "
                 f"{self.record.step}; go on with --resume."
@@ -178,7 +201,7 @@ class Trainer:
         try:
             yield from batches
         except RobomixError as error:
-            self._read_error = error
+            self._fault = error
 
     def _complete_step(self) -> None:
         """Validate, log and save, as far as each is due after the step just taken.
@@ -204,9 +227,9 @@ class Trainer:
             self.ranks.on_main(self._write_report)
 
     def _agree_on_stopping(self) -> None:
-        reasons = self.ranks.gather(self._read_error or self._signals.received)
+        reasons = self.ranks.gather(self._fault or self._signals.received)
         # The gathered errors are copies, without the traceback that this rank's own has.
-        self._stop = self._read_error or next(filter(None, reasons), None)
+        self._stop = self._fault or next(filter(None, reasons), None)
 
     def _sums_of_all_ranks(self) -> Sums:
         return reduce(add_sums, self.ranks.gather(self._sums))
@@ -216,29 +239,65 @@ class Trainer:
         if self._stop:
             return None
         batches = takewhile(lambda _: not self._signals.received, self._readable(self._held_out))
-        with self.state.average.applied():
-            policy, device = self.state.policy, self.accelerator.device
-            shares = self.mixture.shares_before(self.stream.position)
-            validation = evaluate(policy, batches, shares, device, self.ranks)
-        self._agree_on_stopping()
+        validation = Evaluation(self.mixture, self.bundle, self.stream.position)
+        with self._as_checkpoint() as checkpoint:
+            validation.run(checkpoint.policy, batches, self.accelerator.device, self.ranks)
+            self._agree_on_stopping()
+            rollouts = None
+            if self._scorer and not self._stop:
+                rollouts = self.ranks.on_main(partial(self._roll_out, checkpoint))
+                self._agree_on_stopping()
         if self._stop:
             return None
-        row = validation_row(validation)
-        is_first = shares.fingerprint == self.mixture.shares.fingerprint
-        self._keep_if_best(validation, row, None if is_first else shares.fingerprint)
+        row, self._validated = validation_row(validation), validation.record(self.record.step)
+        if rollouts:
+            row, self._validated["rollouts"] = row | rollout_row(rollouts), rollouts
+        shares = validation.shares.fingerprint
+        self._keep_if_best(
+            validation, row, None if shares == self.mixture.shares.fingerprint else shares
+        )
         return row
+
+    @contextmanager
+    def _as_checkpoint(self) -> Iterator[Checkpoint]:
+        """The policy as this step's checkpoint would give it: averaged, and in eval mode."""
+        policy = self.state.policy
+        with self.state.average.applied():
+            try:
+                yield Checkpoint.of(self.record, policy.eval(), self.bundle, self.folder.path)
+            finally:
+                policy.train()
+
+    def _rehearse(self) -> None:
+        assert self._scorer
+        with self._as_checkpoint() as checkpoint:
+            self._scorer.rehearse(checkpoint)
+
+    def _roll_out(self, checkpoint: Checkpoint) -> RolloutReport | None:
+        assert self._scorer
+        try:
+            return self._scorer.score(checkpoint, lambda: self._signals.received is not None)
+        except RobomixError as error:
+            self._fault = error
+            return None
 
     def _keep_if_best(self, validation: Validation, row: MetricsRow, shares: str | None) -> None:
         """Aggregates of other `shares` cannot be compared, so the choice then starts afresh."""
-        if not validation.measured():
+        best, metric = self.record.best, self._settings.best_metric
+        if self._scorer and metric in (None, *ROLLOUT_METRICS):
+            metric, shares = metric or "Success", None
+            value = row[rollout_key(metric)]
+            # Success is often 0% or 100% for long, and then more training is the better guess.
+            is_best = best is None or value >= best.value
+        elif validation.measured():
+            measured = [name for name in METRICS if validation.measured(name)]
+            metric = metric or ("L1 Loss" if "L1 Loss" in measured else "Loss")
+            if metric not in measured:
+                raise ConfigError(f"best_metric is {metric}, but this run has {listing(measured)}.")
+            value, sign = row[metric_key(metric)], -1 if metric == "Accuracy" else 1
+            is_best = best is None or best.shares != shares or sign * value < sign * best.value
+        else:
             return
-        measured = [metric for metric in METRICS if validation.measured(metric)]
-        metric = self._settings.best_metric or ("L1 Loss" if "L1 Loss" in measured else "Loss")
-        if metric not in measured:
-            raise ConfigError(f"best_metric is {metric}, but this run has {listing(measured)}.")
-        best, value = self.record.best, row[metric_key(metric)]
-        sign = -1 if metric == "Accuracy" else 1
-        is_best = best is None or best.shares != shares or sign * value < sign * best.value
         # Step 0 is the parent's work, and knows nothing of a new robot.
         if is_best and self.record.step:
             self.record.best = Best(
@@ -264,6 +323,8 @@ class Trainer:
             else:
                 self.bundle.save(folder / BUNDLE)
             self.state.save(folder)
+            if self._validated and self._validated["step"] == record.step:
+                (folder / VALIDATION).write_text(json.dumps(self._validated), "utf-8")
         self._has_saved_bundle = True
 
     def _write_report(self) -> None:
@@ -276,6 +337,7 @@ class Trainer:
                 plan=plan,
                 metrics=self._log.rows,
                 batch_size=self._settings.batch_size,
+                errors=self._validated["datasets"] if self._validated else None,
             )
 
     def _tidy(self) -> None:

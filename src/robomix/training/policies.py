@@ -8,7 +8,8 @@ one noise `seed` per sample. Validation calls it in eval mode, without gradients
 - `learning_rate_scales()` returns `{parameter: factor}` for the default AdamW;
 - `save_extra(folder)` writes more files into each checkpoint, before it is committed;
 - `inherit(parent, bundle)` returns a `Parent`'s weights in its own shapes, for a fine-tune;
-- `sample_actions` and `generate_tokens`, as on the built-in `Policy`, let it be served.
+- `sample_actions` and `generate_tokens`, as on the built-in `Policy`, let it be served. The
+  first also lets validation give its error by joint and by step.
 """
 
 import os
@@ -33,11 +34,13 @@ from robomix.policy import (
     Batch,
     Parent,
     Policy,
+    PreciseOptions,
     PretrainedOptions,
     Shapes,
     SmallOptions,
     has_actions,
 )
+from robomix.stream import Observations
 from robomix.torch import to_tensors
 from robomix.training.settings import PolicySettings
 
@@ -45,6 +48,7 @@ from robomix.training.settings import PolicySettings
 FROM_PYTHON = "python"
 
 _BUILT_IN: dict[str, type[SmallOptions | PretrainedOptions]] = {
+    "precise": PreciseOptions,
     "small": SmallOptions,
     "pretrained": PretrainedOptions,
 }
@@ -78,7 +82,7 @@ def is_user_code(policy_type: str) -> bool:
 def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
     """The factory of a policy type. The options of built-in types are checked at once."""
     if policy_type in _BUILT_IN:
-        checked = parse(_BUILT_IN[policy_type], dict(options), "policy.options")
+        checked = _options(policy_type, options)
         return lambda request: Policy(Shapes.of(request.bundle, request.history), checked)
     if policy_type.startswith("lerobot:"):
         return pkgutil.resolve_name("robomix.integrations.lerobot:build")
@@ -91,6 +95,18 @@ def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
         hint = nearest(policy_type, [*_BUILT_IN, "lerobot:act", "package.module:factory"])
         raise ConfigError(f"There is no policy type {policy_type!r}. {hint}")
     return _imported(policy_type)
+
+
+def policy_objective(policy: PolicySettings) -> object:
+    """Equal for policies whose Loss and MSE Loss mean the same."""
+    if policy.type not in _BUILT_IN:
+        return policy.type
+    options = _options(policy.type, policy.options)
+    return isinstance(options, PreciseOptions), options.flow_steps, options.ce_weight
+
+
+def _options(policy_type: str, options: Mapping[str, Any]) -> SmallOptions | PretrainedOptions:
+    return parse(_BUILT_IN[policy_type], dict(options), "policy.options")
 
 
 def build_policy(source: nn.Module | Factory, request: PolicyRequest) -> nn.Module:
@@ -133,6 +149,34 @@ def policy_input(
     # The built-in policy keeps the masks on the host, and moves the rest itself. A subclass may
     # have a `forward` of its own, which is promised tensors.
     return seeded if type(policy) is Policy else to_tensors(seeded, device)
+
+
+def measure(policy: nn.Module, batch: Batch) -> tuple[object, NDArray[np.float64] | None]:
+    """In eval mode: the policy's metrics, and its normalized chunks if it can sample any."""
+    if type(policy) is Policy:
+        output, chunks = policy.measure(batch)
+    else:
+        output, chunks = policy(batch), _sampled(policy, batch)
+    return output, None if chunks is None else chunks.cpu().double().numpy()
+
+
+def _sampled(policy: nn.Module, batch: Batch) -> Tensor | None:
+    """As serving would ask: without the targets, and for robots alone. VQA rows get zeros."""
+    rows = has_actions(batch).nonzero()[:, 0]
+    sample_actions: Any = getattr(policy, "sample_actions", None)
+    if sample_actions is None or not len(rows):
+        return None
+    observation = {
+        key: values[rows] if isinstance(values, Tensor) else [values[r] for r in rows.tolist()]
+        for key, values in batch.items()
+        if key in Observations.__annotations__
+    }
+    generator = torch.Generator(rows.device).manual_seed(int(batch["seed"][0]))
+    # Its own use of torch's generator must not change the next batch's metrics.
+    with torch.random.fork_rng([rows.device] if rows.is_cuda else []):
+        chunks = sample_actions(observation, generator=generator)
+    whole = chunks.new_zeros(len(batch["head"]), *chunks.shape[1:])
+    return whole.index_copy(0, rows.to(chunks.device), chunks)
 
 
 def sample_metrics(output: object, batch: Batch) -> SampleMetrics:

@@ -13,7 +13,7 @@ from torch import nn
 
 from robomix.bundle import Bundle, fit
 from robomix.config import MixtureSource, load_mixture
-from robomix.errors import ConfigError, require_extra, warn
+from robomix.errors import ConfigError, listing, require_extra, warn
 from robomix.mixture import Mixture
 from robomix.stream import ChangedPastError, Stream
 from robomix.training import checkpoints, policies
@@ -67,6 +67,9 @@ def train(
     chosen, source = _settings_and_policy(config, settings, policy, saved, start)
     for tracker in chosen.trackers:
         require_extra(tracker, tracker)
+    if chosen.rollouts:
+        require_extra("sim", "gymnasium")
+        _require_trusted_tasks(chosen, resolve_settings(config, settings) if saved else chosen)
     accelerator = make_accelerator(chosen)
     batch_size = _batch_size(chosen, accelerator)
     with Ranks(accelerator) as ranks, ExitStack() as stack:
@@ -203,6 +206,17 @@ def _settings_and_policy(
             "the checkpoint names. If you trust that code, name it again with --policy or --config."
         )
     return settings, policies.find_factory(kind, settings.policy.options)
+
+
+def _require_trusted_tasks(settings: TrainSettings, asked: TrainSettings) -> None:
+    """As for a policy: a downloaded checkpoint must not choose what is imported."""
+    tasks = settings.rollouts.tasks if settings.rollouts else []
+    importing = [task["env"] for task in tasks if ":" in str(task.get("env"))]
+    if importing and asked.rollouts is None:
+        raise ConfigError(
+            f"Resuming would import the modules of {listing(importing)}, which only the checkpoint "
+            "names. If you trust that code, give the tasks again with --rollouts or --config."
+        )
 
 
 def _given_bundle(

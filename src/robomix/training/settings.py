@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from robomix import limits
 from robomix.config import Folded, Number, Section, parse, read_document
 from robomix.errors import ConfigError
+from robomix.validation import ROLLOUT_METRICS
 
 _Steps = Annotated[int, Field(ge=1, le=10**9), Number]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
@@ -23,12 +25,12 @@ _FREE_ON_RESUME = {
 }  # fmt: skip
 _FILLED_IN = ("chunk_size", "seed", "image_size")
 
-_IMAGE_SIZES = {"small": (96, 96), "pretrained": (256, 256)}
+_IMAGE_SIZES = {"precise": (96, 96), "small": (96, 96), "pretrained": (256, 256)}
 
 
 class PolicySettings(Section):
-    # small, pretrained, lerobot:<type>, or package.module:factory.
-    type: str = "small"
+    # precise, small, pretrained, lerobot:<type>, or package.module:factory.
+    type: str = "precise"
     # Passed to that type.
     options: dict[str, Any] = Field(default_factory=dict)
 
@@ -43,6 +45,22 @@ class OptimizerSettings(Section):
     max_grad_norm: _Positive | None = 1.0
     # Validation and checkpoints use weights averaged over about this last share of the steps.
     average: Annotated[float, Field(ge=0, le=0.5), Number] = 0.1
+
+
+class RolloutSettings(Section):
+    """Episodes to play at each validation. The keys are the options of `robomix rollout`."""
+
+    # As in a tasks file.
+    tasks: list[dict[str, Any]]
+    episodes: Annotated[int, Number] = 50
+    # Apart from that command's, so that `best` is not chosen on the episodes that then judge it.
+    seed: Annotated[int, Number] = 2_000_000
+    execute: Annotated[int, Number] | None = None
+    max_steps: Annotated[int, Number] = 1000
+    parallel: Annotated[int, Number] = 10
+    processes: Annotated[int, Number] = 0
+    method: Annotated[Literal["flow", "tokens"], Folded] = "flow"
+    temperature: Annotated[float, Field(ge=0), Number] = 0.0
 
 
 class TrainSettings(Section):
@@ -76,8 +94,11 @@ class TrainSettings(Section):
     checkpoint_every: _Steps | None = None
     # How many of the newest checkpoints stay as step folders, beside `last` and `best`.
     keep_checkpoints: Annotated[int, Field(ge=0, le=10**9), Number] = 0
-    # Null means L1 Loss where the policy reports it, else Loss.
-    best_metric: Literal["Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy"] | None = None
+    rollouts: RolloutSettings | None = None
+    # Null means Success with rollouts, else L1 Loss where the policy reports it, else Loss.
+    best_metric: (
+        Literal["Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy", "Success", "Score"] | None
+    ) = None
     trackers: list[Literal["wandb", "tensorboard"]] = Field(default_factory=list)
     project: str = Field(default="robomix", min_length=1)
     # Names of the policy's parts whose weights stay fixed.
@@ -86,6 +107,12 @@ class TrainSettings(Section):
     allow_partial: bool = False
     policy: PolicySettings = Field(default_factory=PolicySettings)
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+
+    @model_validator(mode="after")
+    def _has_its_metric(self) -> Self:
+        if self.best_metric in ROLLOUT_METRICS and self.rollouts is None:
+            raise ValueError(f"best_metric {self.best_metric} needs `rollouts`.")
+        return self
 
     @property
     def frame_size(self) -> tuple[int, int] | None:
@@ -128,7 +155,8 @@ def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
 
 
 def _require_same(saved: TrainSettings, asked: TrainSettings) -> None:
-    before, after = (s.model_dump(exclude=_FREE_ON_RESUME) for s in (saved, asked))
+    free: dict[str, Any] = dict.fromkeys(_FREE_ON_RESUME, True) | {"rollouts": {"processes"}}
+    before, after = (settings.model_dump(exclude=free) for settings in (saved, asked))
     changes = [f"{k} was {before[k]!r}, now {after[k]!r}" for k in before if before[k] != after[k]]
     if changes:
         raise ConfigError(

@@ -4,7 +4,7 @@ They know only arrays. `pipeline.STEPS` lists them in order, and `step.Step` say
 """
 
 from robomix.transforms.action_space import RelativeGroups, Rotations
-from robomix.transforms.groups import Groups
+from robomix.transforms.groups import Groups, placed
 from robomix.transforms.layout import (
     HeadGroups,
     describe_groups,
@@ -55,5 +55,6 @@ __all__ = [
     "head_groups",
     "in_one_order",
     "normalization_mode",
+    "placed",
     "places",
 ]

@@ -41,10 +41,14 @@ class Resample(Step):
         return cls(*timing, (groups_of(setup, "actions"), groups_of(setup, "state")))
 
     def forward(self, values: Values) -> Values:
-        if (anchors := values.anchors) is None:
+        if values.anchors is None:
             return values
-        chunk = self._window(anchors, range(0 if anchors.is_live else self.chunk_size))
-        history = self._history(anchors)
+        return self.cut(values, range(0 if values.anchors.is_live else self.chunk_size))
+
+    def cut(self, values: Values, steps: range) -> Values:
+        """Samples whose actions are those of any `steps`, counted from each sample's own frame."""
+        assert values.anchors is not None
+        chunk, history = self._window(values.anchors, steps), self._history(values.anchors)
         return Values(
             actions=chunk.sample(values.actions, self.strategy, self.groups[0]),
             state=history.sample(values.state, self.strategy, self.groups[1]),
@@ -72,7 +76,7 @@ class Resample(Step):
         return self._window(anchors, range(1 - anchors.history, 1))
 
     def _window(self, anchors: Anchors, steps: range) -> "_Window":
-        offsets: NDArray[Any] = np.arange(steps.start, steps.stop)
+        offsets: NDArray[Any] = np.arange(steps.start, steps.stop, steps.step)
         if not anchors.is_live and self.fps and self.action_freq and self.stride != 1:
             offsets = offsets * self.fps / self.action_freq
         positions, lengths = anchors.frames[:, None] + offsets, anchors.lengths[:, None]

@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from robomix.errors import DataError
+from robomix.records import RolloutReport
 from robomix.storage import atomic
 from robomix.validation.metrics import Validation, error_key
 
 METRICS_FILE = "metrics.jsonl"
+
+# Each with its key in a `Score`.
+ROLLOUT_METRICS = {"Success": "success_rate", "Score": "score"}
 
 MetricsRow = dict[str, Any]
 """One line of metrics.jsonl: `step`, and a number under each key. The policy chooses the keys."""
@@ -18,6 +22,23 @@ def validation_row(validation: Validation) -> dict[str, float]:
     """A validation's means and standard errors under the keys of metrics.jsonl."""
     errors = {error_key(key): error for key, error in validation.standard_errors().items()}
     return validation.result() | errors
+
+
+def rollout_key(metric: str, task: str | None = None) -> str:
+    return f"Rollout/{metric}" if task is None else f"Rollout/{task}/{metric}"
+
+
+def rollout_row(report: RolloutReport) -> dict[str, float]:
+    """The success and the score of all tasks and of each, under the keys of metrics.jsonl."""
+    scores: dict[str | None, Any] = {
+        None: report["mean"],
+        **{t["name"]: t for t in report["tasks"]},
+    }
+    return {
+        rollout_key(metric, task): score[key]
+        for task, score in scores.items()
+        for metric, key in ROLLOUT_METRICS.items()
+    }
 
 
 def read_metrics(run: Path) -> list[MetricsRow]:

@@ -27,7 +27,7 @@ class ValidationState(TypedDict):
     sums: list[list[Any]]  # rows with the fields of `_EpisodeSum`
 
 
-class _Estimate(NamedTuple):
+class Estimate(NamedTuple):
     """A mean, and its standard error where the data can give one."""
 
     mean: float
@@ -52,6 +52,11 @@ _STATE_READERS = {1: _sums_of_v1}
 def metric_key(metric: str, scope: str | None = None) -> str:
     """The key of `metric` for one dataset or `by_head/<key>`, or else for the whole mixture."""
     return f"Validation/{metric}" if scope is None else f"Validation/{scope}/{metric}"
+
+
+def dataset_key(metric: str, name: str) -> str:
+    """`metric_key` for a dataset, whose first slash is escaped if it would read as a head's."""
+    return metric_key(metric, name.replace("/", "%2F", 1) if name.startswith(BY_HEAD) else name)
 
 
 def error_key(key: str) -> str:
@@ -146,6 +151,15 @@ class Validation:
         """Whether the aggregate of `metric` is a measurement, and so fit to pick a checkpoint."""
         return any(self._shares[name] > 0 for name in self._sums.get(metric, ()))
 
+    def by_episode(self, metric: str, name: str) -> dict[int | None, tuple[float, int]]:
+        """The sum and the count of one dataset's samples in each of its episodes."""
+        return dict(self._sums.get(metric, {}).get(name, {}))
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names of those that have samples."""
+        return list(self._sums)
+
     def state_dict(self) -> ValidationState:
         """The sums as plain JSON values, for `merge` on another rank."""
         sums = [
@@ -186,7 +200,7 @@ class Validation:
                 hint = nearest(str(name), list(self._shares))
                 raise ConfigError(f"Validation has no share for the dataset {name!r}. {hint}")
 
-    def _estimates(self) -> dict[str, _Estimate]:
+    def _estimates(self) -> dict[str, Estimate]:
         estimates = {}
         for key, estimate in self._keyed_estimates():
             if key in estimates:
@@ -197,31 +211,26 @@ class Validation:
             estimates[key] = estimate
         return estimates
 
-    def _keyed_estimates(self) -> Iterator[tuple[str, _Estimate]]:
+    def _keyed_estimates(self) -> Iterator[tuple[str, Estimate]]:
         for metric, sums in self._sums.items():
             each = {name: _estimate(sums[name]) for name in self._shares if name in sums}
             if self.measured(metric):
                 yield metric_key(metric), self._combined(each)
-            by_head: dict[str, dict[str, _Estimate]] = defaultdict(dict)
+            by_head: dict[str, dict[str, Estimate]] = defaultdict(dict)
             for name, estimate in each.items():
-                yield metric_key(metric, _dataset_scope(name)), estimate
+                yield dataset_key(metric, name), estimate
                 if self._heads.get(name):
                     by_head[self._heads[name]][name] = estimate
             for head, members in by_head.items():
                 yield metric_key(metric, BY_HEAD + head), self._combined(members)
 
-    def _combined(self, members: Mapping[str, _Estimate]) -> _Estimate:
+    def _combined(self, members: Mapping[str, Estimate]) -> Estimate:
         shares = [self._shares[name] for name in members]
         # A head that is only watched, with no weight at all, averages its datasets equally.
-        return _weighted(list(members.values()), shares if any(shares) else [1.0] * len(shares))
+        return weighted(list(members.values()), shares if any(shares) else [1.0] * len(shares))
 
 
-def _dataset_scope(name: str) -> str:
-    """A dataset's name, with its first slash escaped if it would read as a head's scope."""
-    return name.replace("/", "%2F", 1) if name.startswith(BY_HEAD) else name
-
-
-def _over_episodes(episodes: Collection[tuple[float, int]]) -> _Estimate:
+def over_episodes(episodes: Collection[tuple[float, int]]) -> Estimate:
     """The mean over samples, from each episode's (sum, count).
 
     Frames of one episode are nearly copies of each other, so treating them as independent would
@@ -231,22 +240,22 @@ def _over_episodes(episodes: Collection[tuple[float, int]]) -> _Estimate:
     samples = sum(count for _, count in episodes)
     mean = math.fsum(total for total, _ in episodes) / samples
     if len(episodes) < 2:
-        return _Estimate(mean, None)
+        return Estimate(mean, None)
     spread = math.hypot(*(total - mean * count for total, count in episodes))
-    return _Estimate(mean, spread * math.sqrt(len(episodes) / (len(episodes) - 1)) / samples)
+    return Estimate(mean, spread * math.sqrt(len(episodes) / (len(episodes) - 1)) / samples)
 
 
-def _weighted(estimates: Sequence[_Estimate], weights: Sequence[float]) -> _Estimate:
+def weighted(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
     """`sum(w * mean) / sum(w)` of independent estimates. At least one weight must be positive."""
     total = math.fsum(weights)
     parts = [(w / total, estimate) for w, estimate in zip(weights, estimates, strict=True) if w]
     mean = math.fsum(share * estimate.mean for share, estimate in parts)
     errors = [share * estimate.error for share, estimate in parts if estimate.error is not None]
-    return _Estimate(mean, math.hypot(*errors) if len(errors) == len(parts) else None)
+    return Estimate(mean, math.hypot(*errors) if len(errors) == len(parts) else None)
 
 
-def _estimate(episodes: Mapping[int | None, tuple[float, int]]) -> _Estimate:
-    estimate = _over_episodes(episodes.values())
+def _estimate(episodes: Mapping[int | None, tuple[float, int]]) -> Estimate:
+    estimate = over_episodes(episodes.values())
     return estimate._replace(error=None) if None in episodes else estimate
 
 

@@ -1,0 +1,298 @@
+"""Two runs on the episodes that both were measured on.
+
+Episodes differ far more from each other than runs do, so two means with their own errors seldom
+tell runs apart. The difference within each episode does. But it means something only where both
+figures measure the same thing, so each is first checked for what it rests on.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from robomix.bundle import Bundle
+from robomix.errors import listing
+from robomix.records import ComparedRun, DatasetErrors, Difference, Outcome, ValidationRecord
+from robomix.training import TrainSettings, policy_objective
+from robomix.validation import (
+    L1_METRICS,
+    METRICS,
+    POLICY,
+    ROLLOUT_METRICS,
+    Estimate,
+    MetricsRow,
+    Validation,
+    metric_key,
+    over_episodes,
+    rollout_key,
+    weighted,
+)
+
+# By episode, the sum of a figure and the number of samples.
+_Sums = Mapping[Any, tuple[float, int]]
+
+_L1 = L1_METRICS[POLICY]
+_BASELINES = set(L1_METRICS.values()) - {_L1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One checkpoint with its validation, and its run's rows of metrics.jsonl."""
+
+    name: str
+    folder: Path
+    settings: TrainSettings
+    bundle: Bundle
+    validated: ValidationRecord
+    metrics: list[MetricsRow]
+
+    @cached_property
+    def validation(self) -> Validation:
+        validation = Validation(self.validated["shares"])
+        validation.merge(self.validated["sums"])
+        return validation
+
+    @cached_property
+    def errors(self) -> dict[str, DatasetErrors]:
+        return {dataset["name"]: dataset for dataset in self.validated["datasets"]}
+
+    @cached_property
+    def entries(self) -> dict[str, Mapping[str, Any]]:
+        """By name, the fields that the mixture gave."""
+        return {entry["name"]: entry["fields"] for entry in self.validated["mixture"]["entries"]}
+
+    def held_out(self, name: str) -> set[int | None]:
+        """The episodes that were measured."""
+        return set(self.validation.by_episode("Loss", name))
+
+
+@dataclass(frozen=True)
+class _Ground:
+    """Something that figures rest on, and that two runs may differ in for a dataset."""
+
+    of: Callable[[Run, str], object]
+    # Whether a metric rests on it. The errors by joint count as the metric None.
+    bears: Callable[[str | None], bool]
+    warning: str
+
+
+def _chunks(run: Run, name: str) -> object:
+    """What the actions mean. The state may differ, as it does with and without images."""
+    dataset = run.bundle.manifest.datasets[name]
+    actions, resample = dataset.actions, dataset.pipeline.resample
+    deltas = [(a, dataset.state.kept[s]) for a, s in dataset.pipeline.delta_pairs]
+    timing = resample.chunk_size, resample.stride, resample.strategy
+    return (
+        actions.columns,
+        actions.spans,
+        actions.kept,
+        timing,
+        deltas,
+        dataset.head_groups("actions"),
+    )
+
+
+def _normalization(run: Run, name: str) -> object:
+    own = run.bundle.head(name).actions
+    return own.taken(own.center).tolist(), own.taken(own.spread).tolist()
+
+
+_CHUNKS = _Ground(
+    _chunks,
+    lambda metric: True,
+    "the chunks of {} differ in length, rate, columns or action space, so no validation figure of "
+    "those is compared.",
+)
+_NORMALIZATION = _Ground(
+    _normalization,
+    lambda metric: metric is not None,
+    "the normalization of {} differs, so only errors in robot units are compared. Train both with "
+    "one --bundle.",
+)
+_TOKENS = _Ground(
+    lambda run, name: (run.bundle.tokenizer.fingerprint, run.bundle.token_width(name)),
+    lambda metric: metric in ("Loss", "CE Loss", "Accuracy"),
+    "the tokens of {} differ, so Loss, CE Loss and Accuracy are not compared.",
+)
+_OBJECTIVE = _Ground(
+    lambda run, name: policy_objective(run.settings.policy),
+    lambda metric: metric in ("Loss", "MSE Loss"),
+    "the policies define their losses differently, so Loss and MSE Loss are not compared.",
+)
+_GROUNDS = [_CHUNKS, _NORMALIZATION, _TOKENS, _OBJECTIVE]
+
+
+def beside(first: Run, other: Run) -> ComparedRun:
+    """`other` beside `first`. A run beside itself has its curves alone."""
+    pair = _Pair(first, other)
+    is_other = other is not first
+    return {
+        "name": other.name,
+        "folder": str(other.folder),
+        "step": other.validated["step"],
+        "validation": list(pair.validation()) if is_other else [],
+        "joints": list(pair.joints()) if is_other else [],
+        "rollouts": list(pair.rollouts()) if is_other else [],
+        "warnings": [text.format(listing(names)) for text, names in pair.obstacles.items()],
+        "curves": pair.curves(),
+    }
+
+
+class _Pair:
+    def __init__(self, first: Run, other: Run) -> None:
+        self._first, self._other = self._runs = first, other
+        # Each warning, with the datasets that it is about.
+        self.obstacles: dict[str, list[str]] = defaultdict(list)
+        # For each dataset that both have, what they differ in.
+        self._unlike: dict[str, list[_Ground]] = {}
+        for name in first.entries | other.entries:
+            self._examine(name)
+        played = [run.settings.rollouts for run in self._runs]
+        # The method, and the steps that are executed, are what users will want to compare.
+        episodes = [own.model_dump(include={"seed", "max_steps"}) for own in played if own]
+        self._same_rollouts = len(episodes) == 2 and episodes[0] == episodes[1]
+        if episodes and not self._same_rollouts:
+            self.obstacles["the runs played other rollouts, so those are not compared."] = []
+
+    def validation(self) -> Iterator[Difference]:
+        """L1 Loss first. For each metric the mixture, weighted as the first run's, and datasets."""
+        metrics = [m for m in self._first.validation.metrics if m not in _BASELINES]
+        shares = self._first.validated["shares"]
+        for metric in sorted(metrics, key=lambda metric: metric != _L1):
+            rows = [
+                row
+                for name in self._unlike
+                if self._compares(metric, name)
+                for sums in [[run.validation.by_episode(metric, name) for run in self._runs]]
+                if (row := _paired(name, metric, *sums))
+            ]
+            odds = [shares[row["name"] or ""] for row in rows]
+            if len(rows) > 1 and any(odds):
+                yield _pooled(rows, odds)
+            yield from rows
+
+    def joints(self) -> Iterator[Difference]:
+        for name in self._unlike:
+            both = [run.errors[name] for run in self._runs if name in run.errors]
+            if len(both) < 2 or not self._compares(None, name):
+                continue
+            for at, joint in enumerate(both[0]["joints"]):
+                sums = [
+                    {e["episode"]: (e["sums"][at], e["samples"]) for e in own["episodes"]}
+                    for own in both
+                ]
+                if row := _paired(name, "Error", *sums):
+                    yield {**row, "joint": joint}
+
+    def rollouts(self) -> Iterator[Difference]:
+        if not self._same_rollouts:
+            return
+        first, other = (_outcomes(run) for run in self._runs)
+        for metric in ROLLOUT_METRICS:
+            rows = [
+                row
+                for task in first
+                if task in other
+                for sums in [[_by_seed(own[task], metric) for own in (first, other)]]
+                if (row := _paired(task, metric, *sums))
+            ]
+            if len(rows) > 1:
+                yield _pooled(rows, [1.0] * len(rows))
+            yield from rows
+
+    def curves(self) -> dict[str, list[list[float]]]:
+        """The other's, of aggregates that are over the same episodes, with the same weights."""
+        first, other = self._runs
+        keys: list[str] = []
+        if self._same_rollouts and _outcomes(first).keys() == _outcomes(other).keys():
+            keys += map(rollout_key, ROLLOUT_METRICS)
+        names = first.entries | other.entries
+        is_same_split = all(first.held_out(name) == other.held_out(name) for name in names)
+        if first.validated["shares"] == other.validated["shares"]:
+            for metric in dict.fromkeys([_L1, *METRICS, *first.validation.metrics]):
+                if metric not in _BASELINES and all(self._compares(metric, n) for n in names):
+                    keys += [metric_key(metric)] * is_same_split + [f"Training/{metric}"]
+        keys.append("Training/Step Seconds")
+        points = {k: [[r["step"], r[k]] for r in other.metrics if k in r] for k in keys}
+        return {key: own for key, own in points.items() if own}
+
+    def _examine(self, name: str) -> None:
+        if not all(name in run.entries for run in self._runs):
+            return self.obstacles["only one of the runs has {}."].append(name)
+        if not self._is_same_data(name):
+            return self.obstacles["{} is another dataset by that name, and is left out."].append(
+                name
+            )
+        first, other = (run.held_out(name) for run in self._runs)
+        if first != other:
+            outcome = "only the common ones are compared" if first & other else "none is common"
+            self.obstacles[
+                f"the held-out episodes of {{}} differ, and {outcome}. Give both runs one seed, or "
+                "the same val_episodes."
+            ].append(name)
+        is_robot = all(name in run.bundle.manifest.datasets for run in self._runs)
+        self._unlike[name] = unlike = [
+            ground
+            for ground in (_GROUNDS if is_robot else [_OBJECTIVE])
+            if ground.of(self._first, name) != ground.of(self._other, name)
+        ]
+        # Other chunks leave nothing to compare, and so nothing more to say.
+        for ground in [_CHUNKS] if _CHUNKS in unlike else unlike:
+            self.obstacles[ground.warning].append(name)
+        return None
+
+    def _is_same_data(self, name: str) -> bool:
+        """A dataset that has grown has other content, and one that has moved another place."""
+        marks = []
+        for run in self._runs:
+            fields, dataset = run.entries[name], run.bundle.manifest.datasets.get(name)
+            own = dataset and dataset.content, *map(fields.get, ("repo_id", "root", "vqa"))
+            marks.append(set(filter(None, own)))
+        return bool(marks[0] & marks[1])
+
+    def _compares(self, metric: str | None, name: str) -> bool:
+        return name in self._unlike and not any(own.bears(metric) for own in self._unlike[name])
+
+
+def _outcomes(run: Run) -> dict[str, list[Outcome]]:
+    played = run.validated.get("rollouts")
+    return {task["name"]: task["outcomes"] for task in played["tasks"]} if played else {}
+
+
+def _by_seed(outcomes: Sequence[Outcome], metric: str) -> _Sums:
+    return {o["seed"]: (o["success"] if metric == "Success" else o["score"], 1) for o in outcomes}
+
+
+def _paired(name: str, metric: str, first: _Sums, other: _Sums) -> Difference | None:
+    """An episode counts by the samples that the first run took of it."""
+    common = [episode for episode in first if episode in other]
+    if not common:
+        return None
+    ours = [first[episode] for episode in common]
+    theirs = [(other[e][0] / other[e][1] * first[e][1], first[e][1]) for e in common]
+    change = over_episodes([(b - a, n) for (a, n), (b, _) in zip(ours, theirs, strict=True)])
+    return {
+        "name": name,
+        "metric": metric,
+        "first": over_episodes(ours).mean,
+        "other": over_episodes(theirs).mean,
+        "difference": change.mean,
+        "standard_error": change.error,
+        "episodes": len(common),
+    }
+
+
+def _pooled(rows: Sequence[Difference], weights: Sequence[float]) -> Difference:
+    change = weighted([Estimate(r["difference"], r["standard_error"]) for r in rows], weights)
+    first = weighted([Estimate(row["first"], None) for row in rows], weights).mean
+    return {
+        "name": None,
+        "metric": rows[0]["metric"],
+        "first": first,
+        "other": first + change.mean,
+        "difference": change.mean,
+        "standard_error": change.error,
+        "episodes": sum(row["episodes"] for row in rows),
+    }
