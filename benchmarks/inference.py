@@ -6,7 +6,7 @@ policy and by one with fresh random weights; a chunk is malformed if strict deco
 Serving is the median round trip from a client to `robomix serve` in another process on loopback,
 packing and unpacking included, against the median of `Policy.infer` called directly. Both have one
 thread, and they take turns in short blocks so that both meet the same machine. The example's
-policy is tiny, so a fixed cost weighs most there; the default policy, with chunks of 50 and two
+policy is tiny, so a fixed cost weighs most there; `small` at its full size, with chunks of 50 and two
 224 x 224 cameras, is measured too, after one step of training on generated data.
 """
 
@@ -50,7 +50,7 @@ def rows(run):
         yield serving_row(f"Serving the example's policy, {method}", run, method)
     with TemporaryDirectory() as folder:
         images = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8)
-        work = "Serving the default policy with two cameras, flow"
+        work = "Serving `small` with two cameras, flow"
         yield serving_row(work, run_with_cameras(Path(folder)), "flow", images)
 
 
@@ -62,7 +62,9 @@ def run_with_cameras(folder):
         add_embedded_images(root, f"observation.images.{name}", camera)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RobomixWarning)
-        return train(root, folder / "run", steps=1, batch_size=2, val_samples=2).folder
+        return train(
+            root, folder / "run", policy="small", steps=1, batch_size=2, val_samples=2
+        ).folder
 
 
 def malformed(network, bundle):

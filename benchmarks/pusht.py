@@ -56,7 +56,12 @@ BUNDLES = {
     "short": [*_FINE, "--encoding", "short"],
     "images": _FINE,
 }
-TOKENIZERS = {"fine": "robomix", "short": "`short`", "reference": "The reference's fit", "plus": "FAST+"}
+TOKENIZERS = {
+    "fine": "robomix",
+    "short": "`short`",
+    "reference": "The reference's fit",
+    "plus": "FAST+",
+}
 
 
 @dataclass(frozen=True)
@@ -178,7 +183,9 @@ def pooled(reports):
 def success(reports):
     total = pooled(reports)
     seeds = ", ".join(f"{100 * report['success_rate']:.1f}" for report in reports)
-    return "{:.1%} ({:.0%} to {:.0%}); seeds {}".format(total["success_rate"], *total["interval"], seeds)
+    return "{:.1%} ({:.0%} to {:.0%}); seeds {}".format(
+        total["success_rate"], *total["interval"], seeds
+    )
 
 
 def overlap(reports):
@@ -255,7 +262,9 @@ def replay(lab):
             "As recorded" if scale is None else f"Scale {scale}",
             "{:.0%} ({:.0%} to {:.0%}) true".format(summary["success_rate"], *summary["interval"]),
             "" if scale is None else f"{own['tokens']:.1f} tokens; {own['error']:.2f} px",
-            "overlap {:.3f} ({:.3f} to {:.3f})".format(summary["score"], *summary["score_interval"]),
+            "overlap {:.3f} ({:.3f} to {:.3f})".format(
+                summary["score"], *summary["score_interval"]
+            ),
         )
 
 

@@ -70,7 +70,8 @@ def checkpoint(path, out) -> float:
 
     (mixture, bundle), times = fitted(path), []
     options = {"width": 32, "depth": 1, "expert_width": 32, "expert_depth": 1}
-    settings = {"images": False, "steps": 4, "checkpoint_every": 1, "policy": {"options": options}}
+    settings = {"images": False, "steps": 4, "checkpoint_every": 1}
+    settings["policy"] = {"type": "small", "options": options}
     robomix.train(
         mixture,
         out,
@@ -97,7 +98,7 @@ def train(path, out, steps=30) -> float:
     mixture, bundle = fitted(path)
     settings = {"images": False, "steps": steps, "val_samples": 16, "device": "cpu"}
     start = robomix.train
-    return timed(lambda: start(mixture, out, bundle=bundle, **settings))
+    return timed(lambda: start(mixture, out, bundle=bundle, policy="small", **settings))
 
 
 def serve(path, out) -> float:

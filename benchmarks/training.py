@@ -1,88 +1,83 @@
 """Does the default policy learn real robots on a CPU, and does the stream keep up?
 
-`robomix.train` runs with its default settings on real.json, without images, for nine minutes
-(`--minutes`). The last checkpoint, so one that was not picked on held-out data, then samples one
-chunk for every held-out frame, as serving would. L1 is the mean absolute error over real steps
-and dimensions, in normalized units, with its standard error over episodes.
-
-Two baselines are scored on the same frames. "Mean" always predicts that dataset's own mean
-training action. "Hold" repeats the previous frame's true action, which the policy is not given;
-on an episode's first frame it is given the first action. "Clearly below" means at most 0.8 times
-the mean baseline. Waiting is the time spent getting batches over the time of whole steps.
+`robomix train` runs with its default settings on real.json, without images, for nine minutes
+(`--minutes`) on one thread. The last checkpoint, so one that was not picked on held-out data, then
+samples one chunk for every held-out frame, as serving would. The figure is its L1 over that of
+holding the last action, which the policy is not given. A seed also decides the split, so each of
+the three has other held-out episodes. Waiting is the time spent getting batches over the time of
+whole steps. Two runs go side by side, and each keeps its result, as in benchmarks/closed_loop.py.
 """
 
 import argparse
-import tempfile
-import time
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from statistics import fmean
 
 import numpy as np
 
-import robomix
-from benchmarks.measure import SHARED, Row, publish
-from robomix.training import train, validate
-from robomix.validation import metric_key
+from benchmarks.closed_loop import command, kept
+from benchmarks.measure import RESULTS, SHARED, Row, publish
+from robomix.validation import read_metrics
 
-CLEARLY = 0.8
-
-
-def baselines(mixture, bundle):
-    """The held-out L1 of both baselines, under the metrics "mean" and "hold"."""
-    validation = robomix.Validation(mixture.shares)
-    for dataset in mixture.plan()["datasets"]:
-        name = dataset["name"]
-        mean = bundle.normalize(bundle.stats["datasets"][name]["actions"]["mean"], name)
-        for episode in dataset["val_episodes"]:
-            actions, is_pad = mixture.chunks(name, episode)
-            chunks = bundle.normalize(actions, name)
-            previous = np.concatenate([chunks[:1, :1], chunks[:-1, :1]])
-            errors = {
-                key: np.abs(chunks - guess).mean(axis=2).mean(axis=1, where=~is_pad)
-                for key, guess in {"mean": mean, "hold": previous}.items()
-            }
-            validation.add([name] * len(chunks), errors)
-    return validation.result()
+WORK = RESULTS / "training"
+SEEDS = (0, 1, 2)
 
 
-def l1_row(name, validation, plain):
-    key = metric_key("L1 Loss", name)
-    ours, error = validation.result()[key], validation.standard_errors().get(key)
-    mean, hold = plain[metric_key("mean", name)], plain[metric_key("hold", name)]
+def trained(minutes, seed):
+    run = WORK / f"run-{seed}"
+    shutil.rmtree(run, ignore_errors=True)
+    options = ["--no-images", "--steps", 10**6, "--max-minutes", minutes, "--seed", seed]
+    done = command("robomix", "train", SHARED / "mixtures" / "real.json", "--out", run, *options)
+    measured = json.loads(
+        command("robomix", "validate", run, "--last", "--json", "--details").stdout
+    )
+    metrics = read_metrics(run)
+    steps = np.diff([0, *(row["step"] for row in metrics)])
+    seconds = steps * [row["Training/Step Seconds"] for row in metrics]
+    return {
+        "minutes": done.seconds / 60,
+        "steps": metrics[-1]["step"],
+        "waiting": np.average(
+            [row["Training/Data Wait Share"] for row in metrics], weights=seconds
+        ),
+        "l1": {own["name"]: own["l1"] for own in measured["errors"]},
+    }
+
+
+def l1_row(name, results):
+    own = [result["l1"][name] for result in results]
+    means = {predictor: fmean(l1[predictor] for l1 in own) for predictor in own[0]}
+    ratios = [l1["policy"] / l1["hold"] for l1 in own]
     return Row(
-        f"Held-out L1, {name or 'whole mixture'}",
-        f"{ours:.3f}" + (f" ± {error:.3f}" if error else ""),
-        f"mean {mean:.3f}, hold {hold:.3f}",
-        f"{ours / mean:.2f}x mean, {ours / hold:.2f}x hold",
-        f"at most {CLEARLY}x mean",
-        ours <= CLEARLY * mean,
+        f"Held-out L1, {name}",
+        f"{means['policy']:.3f}",
+        f"hold {means['hold']:.3f}, mean {means['mean']:.3f}",
+        f"{', '.join(f'{ratio:.2f}' for ratio in ratios)} of hold",
+        "below 1 for each seed",
+        max(ratios) < 1,
     )
 
 
-def waiting_row(metrics):
-    steps = np.diff([0, *(row["step"] for row in metrics)])
-    seconds = steps * [row["Training/Step Seconds"] for row in metrics]
-    share = np.average([row["Training/Data Wait Share"] for row in metrics], weights=seconds)
-    pace = f"{seconds.sum() / steps.sum():.3f} s per step"
-    return Row("Waiting for data", f"{share:.2%}", "", pace, "under 5%", share < 0.05)
-
-
-def run(minutes=9.0, max_per_dataset=None) -> list[Row]:
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        mixture = robomix.Mixture.open(SHARED / "mixtures" / "real.json")
-        result = train(mixture, out, images=False, steps=10**6, max_minutes=minutes)
-        took = (time.perf_counter() - start) / 60
-        validation = validate(out, "last", mixture=mixture, max_per_dataset=max_per_dataset)
-        plain = baselines(mixture, result.bundle)
-    steps = f"{result.step:,} steps"
+def run(minutes=9.0) -> list[Row]:
+    with ThreadPoolExecutor(2) as pool:
+        stages = [(WORK / f"{minutes}-{s}.json", partial(trained, minutes, s)) for s in SEEDS]
+        results = list(pool.map(lambda stage: kept(*stage), stages))
+    took, waiting = (max(result[key] for result in results) for key in ("minutes", "waiting"))
+    steps = f"{fmean(result['steps'] for result in results):,.0f} steps"
     return [
         Row("Fit and train on real.json", f"{took:.1f} min", "", steps, "10 min", took <= 10),
-        *(l1_row(name, validation, plain) for name in [*mixture.names, None]),
-        waiting_row(result.metrics),
+        *(l1_row(name, results) for name in results[0]["l1"]),
+        Row("Waiting for data", f"{waiting:.2%}", "", "", "under 5%", waiting < 0.05),
     ]
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=float, default=9.0)
-    parser.add_argument("--max-per-dataset", type=int, help="score fewer frames, for a quick look")
-    publish("training", run(**vars(parser.parse_args())))
+    parser.add_argument("--resume", action="store_true", help="keep the runs that are done")
+    arguments = parser.parse_args()
+    if not arguments.resume:
+        shutil.rmtree(WORK, ignore_errors=True)
+    publish("training", run(arguments.minutes))

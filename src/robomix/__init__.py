@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from robomix.training import load_checkpoint as load_checkpoint
     from robomix.training import train as train
     from robomix.validation import Validation
+    from robomix.viewing import view
+    from robomix.weighing import weigh as weigh
 
 __version__ = "0.1.0"
 
@@ -46,6 +48,7 @@ __all__ = [
     "init",
     "launch",
     "merge",
+    "view",
 ]
 
 _HOMES = {
@@ -66,6 +69,8 @@ _HOMES = {
     "load_checkpoint": "training",
     "merge": "merging",
     "train": "training",
+    "view": "viewing",
+    "weigh": "weighing",
 }
 
 

@@ -1,18 +1,23 @@
 """`robomix view`: some samples, read by the stream's own code, as a page takes them."""
 
 import base64
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from robomix import limits, progress
 from robomix.bundle import Bundle, fit
+from robomix.checks import require_not_input
+from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.media import Pixels, Size, encode
 from robomix.mixture import Entry, Mixture, RobotEntry, named_grippers, switches
 from robomix.records import Trace, View, ViewedDataset, ViewedSample
+from robomix.report import write_report
 from robomix.stream import Batch, order_of, read_samples
 from robomix.transforms import Ints
 
@@ -38,6 +43,31 @@ class _Picked(NamedTuple):
     numbers: Ints
     # They decide the augmentation and the wording.
     positions: Ints
+
+
+def view(
+    mixture: Mixture | MixtureSource,
+    out: str | os.PathLike[str] = "view.html",
+    *,
+    bundle: Bundle | None = None,
+    datasets: Sequence[str] = (),
+    episode: int | None = None,
+    position: int | None = None,
+    samples: int | None = None,
+    image_size: Size | None = (224, 224),
+    shuffle: str = "frames",
+) -> View:
+    """Write a page of what the model gets. The arguments are the options of `robomix view`.
+
+    >>> view(Mixture.open("mixture.yaml", chunk_size=16), "pour.html", datasets=["pour"], episode=3)
+    """
+    opened = mixture if isinstance(mixture, Mixture) else Mixture.open(mixture)
+    page = Path(out).expanduser()
+    require_not_input([page], mixture, opened.config)
+    names = [datasets] if isinstance(datasets, str) else datasets
+    seen = look(opened, bundle, Choice(names, episode, position, samples, shuffle), image_size)
+    write_report(page, title="What the model gets", view=seen)
+    return seen
 
 
 def look(mixture: Mixture, bundle: Bundle | None, choice: Choice, image_size: Size | None) -> View:

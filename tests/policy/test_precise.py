@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from robomix import ConfigError, Tokenizer
+from robomix import ConfigError, MemorySource, Mixture, Tokenizer, fit
 from robomix.policy import Policy, PreciseOptions, Shapes
 from tests.support.datasets import smooth
 from tests.support.policies import LENGTHS, SHAPES, TINY, synthetic_batch
@@ -82,15 +82,30 @@ def test_the_anchor_learns_from_its_own_loss_alone_and_moves_flow_and_tokens():
         assert (before[metric] != after[metric]).tolist() == [True, False, False]
 
 
-def test_noise_and_dropout_follow_each_samples_seed_and_stop_in_eval_mode():
-    batch = synthetic_batch()
-    quiet = precise(state_noise=0, dropout=0)(batch)["Loss"]
-    for options in ({"state_noise": 0}, {"dropout": 0}):
-        noisy = precise(**options)
-        together = noisy(batch)["Loss"]
-        assert (together != quiet)[:2].all()
-        assert_close(noisy({key: own[1:2] for key, own in batch.items()})["Loss"], together[1:2])
-        assert_close(noisy.eval()(batch)["Loss"], quiet)
+def test_the_anchor_starts_as_the_state_where_their_ranges_agree():
+    # Joints in two units that the state follows, a velocity, and a constant.
+    states = [smooth(80, 4, seed) * [1, 90, 1, 0] + 5 for seed in range(3)]
+    episodes = [
+        {"action": np.c_[own[:, :2] * 1.02, np.gradient(own[:, 2]), own[:, 3]], "state": own}
+        for own in states
+    ]
+    mixture = Mixture.open({"datasets": [{"source": MemorySource(episodes, 10), "name": "arm"}]}, 4)
+    bundle = fit(mixture, 100, 128)
+    anchor = Policy(Shapes.of(bundle), PreciseOptions(**TINY)).anchor
+    state = torch.tensor(bundle.normalize_state(states[0], "arm"), dtype=torch.float32)
+    guessed = anchor(state, torch.zeros(80, dtype=torch.long)).detach().numpy()
+    np.testing.assert_allclose(
+        bundle.unnormalize(guessed, "arm")[:, :2], states[0][:, :2], atol=1e-3
+    )
+    assert not guessed[:, 2:].any()
+
+
+def test_the_states_noise_follows_each_samples_seed_and_stops_in_eval_mode():
+    batch, noisy = synthetic_batch(), precise(state_noise=1)
+    quiet, together = precise(state_noise=0)(batch)["Loss"], noisy(batch)["Loss"]
+    assert (together != quiet)[:2].all()
+    assert_close(noisy({key: own[1:2] for key, own in batch.items()})["Loss"], together[1:2])
+    assert_close(noisy.eval()(batch)["Loss"], quiet)
 
 
 def test_shapes_without_the_ids_values_are_refused():

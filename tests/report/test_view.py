@@ -25,6 +25,15 @@ def entries(tmp_path_factory):
     return [first, {"name": HOSTILE, "root": ROOTS["rlds"](folder / "b", hostile)}]
 
 
+def test_the_function_writes_the_page_and_never_over_its_mixture(entries, tmp_path):
+    path = write_mixture(tmp_path / "mixture.json", entries, action_chunk=4)
+    view = robomix.view(path, tmp_path / "a.html", datasets="a", samples=1, image_size=None)
+    assert [dataset["name"] for dataset in view["datasets"]] == ["a"]
+    assert "What the model gets" in (tmp_path / "a.html").read_text()
+    with pytest.raises(robomix.ConfigError, match="is an input"):
+        robomix.view(path, path)
+
+
 @pytest.mark.parametrize("shuffle", ["frames", "blocks"])
 def test_a_position_shows_the_streams_own_batch(entries, shuffle):
     mixture, bundle = fitted(entries, seed=4, n_obs_history=2)

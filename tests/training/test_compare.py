@@ -12,7 +12,12 @@ from tests.support.datasets import make_dataset, write_mixture
 from tests.support.policies import TINY
 from tests.support.runs import tiny_run
 
-TASK = {"env": "Watched-v0", "prompt": "move", "dataset": "arm", "keys": {"state": ["arm/joints", "arm/grip"]}}
+TASK = {
+    "env": "Watched-v0",
+    "prompt": "move",
+    "dataset": "arm",
+    "keys": {"state": ["arm/joints", "arm/grip"]},
+}
 HELD_OUT = [0, 1, 2]
 
 

@@ -143,9 +143,7 @@ class _Search:
 
     def summary(self, scale: float) -> Precision:
         tokenizer, fitted = self.tokenizer(scale), self._fitted
-        measured = [
-            (key[0], self._errors(key, scale, tokenizer)) for key in self._draws
-        ]
+        measured = [(key[0], self._errors(key, scale, tokenizer)) for key in self._draws]
         head, errors = max(measured, key=lambda own: (own[1] / self._bounds[own[0]]).max())
         bounds = self._bounds[head]
         place = int(np.where(np.isfinite(bounds), errors / bounds, -1).argmax())

@@ -88,14 +88,17 @@ def write_mended(result: Result, path: Path) -> str:
     return " and ".join(parts)
 
 
-def require_not_input(outputs: Sequence[Path], source: str, config: MixtureConfig) -> None:
+def require_not_input(outputs: Sequence[Path], source: object, config: MixtureConfig) -> None:
     """Refuse to replace the mixture file, a file that it includes, or a file of a dataset."""
     if len({output.resolve() for output in outputs}) < len(outputs):
         raise ConfigError("--write and --report name the same file. Give each its own.")
     for output in outputs:
         if output.is_dir():
             raise ConfigError(f"{output} is a folder. Name a file to write.")
-        if output.exists() and (_is_config(output, source) or _is_data(output, config)):
+        if not output.exists():
+            continue
+        is_config = isinstance(source, str | Path) and _is_config(output, str(source))
+        if is_config or _is_data(output, config):
             raise ConfigError(f"{output} is an input, which is never replaced. Name another file.")
 
 

@@ -116,8 +116,6 @@ def view(
     """Write a page of what the model gets: pictures, prompts, chunks and their tokens."""
     import robomix
     from robomix.checks import require_not_input
-    from robomix.report import write_report
-    from robomix.viewing import Choice, look
 
     fitted = None if bundle is None else robomix.Bundle.load(bundle)
     if fitted:
@@ -125,7 +123,15 @@ def view(
         seed = fitted.manifest.settings.seed if seed is None else seed
     opened = robomix.Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken)
     require_not_input([out := out.expanduser()], mixture, opened.config)
-    choice = Choice(dataset or (), episode, position, samples, shuffle or "frames")
-    seen = look(opened, fitted, choice, options.parse_size(image_size) if images else None)
-    write_report(out, title="What the model gets", view=seen)
+    robomix.view(
+        opened,
+        out,
+        bundle=fitted,
+        datasets=dataset or (),
+        episode=episode,
+        position=position,
+        samples=samples,
+        image_size=options.parse_size(image_size) if images else None,
+        shuffle=shuffle or "frames",
+    )
     terminal.say(f"Wrote {out}")

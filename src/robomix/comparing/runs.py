@@ -39,6 +39,8 @@ def compare(
     """
     if isinstance(runs, str | os.PathLike) or not 2 <= len(runs) <= _MOST_RUNS:
         raise ConfigError(f"compare takes from 2 to {_MOST_RUNS} runs.")
+    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"The page needs a name that ends in .html, not {os.fspath(out)!r}.")
     paths = [Path(run).expanduser() for run in runs]
     read = [_read(path, name, which) for path, name in zip(paths, _names(paths), strict=True)]
     comparison = RunComparison(

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from robomix.bundle import Bundle
 from robomix.config import Number, Section
+from robomix.transforms import Normalize
 
 # The width of one attention head. Elsewhere in robomix, a head is a kind of robot.
 HEAD_WIDTH = 32
@@ -52,10 +53,9 @@ class PreciseOptions(SmallOptions):
     width: _Whole = Field(default=128, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
     depth: _Whole = Field(default=3, ge=1, le=_MOST_DEPTH)
     noise_scale: _Real = Field(default=0.2, ge=0, le=1)
-    # Against learning episodes by heart. In training, the size of the noise on the normalized
-    # state that all but the anchor see, and the share of the expert's hidden units that are off.
-    state_noise: _Real = Field(default=0.07, ge=0, le=1)
-    dropout: _Real = Field(default=0.2, ge=0, lt=1)
+    # In training, the largest size of the noise on the normalized state, which only the anchor is
+    # spared. It keeps the network from learning episodes by heart.
+    state_noise: _Real = Field(default=0.3, ge=0, le=1)
 
 
 class PretrainedOptions(ExpertOptions):
@@ -85,6 +85,8 @@ class Shapes:
     # Only `precise` needs these: those coefficients end to end, in steps of 1 / token_scale.
     token_values: NDArray[Any] | None = field(default=None, compare=False, repr=False)
     token_scale: float = field(default=1.0, compare=False)
+    # Per head, the normalizers of its actions and state, which tell `precise` where to start.
+    normalizers: Sequence[Normalize] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def of(cls, bundle: Bundle, history: int | None = None) -> "Shapes":
@@ -101,4 +103,5 @@ class Shapes:
             token_lengths=bundle.tokenizer.token_lengths.tolist(),
             token_values=bundle.tokenizer.token_values,
             token_scale=bundle.tokenizer.scale,
+            normalizers=[bundle.head(head).normalize for head in heads],
         )

@@ -20,7 +20,6 @@ class Condition:
     visible: Tensor  # (batch, 1, backbone tokens + own tokens)
     cache: list[KeysValues]  # per layer, of the backbone's tokens
     anchor: Tensor | None  # (batch, 1, action dims): what the predicted chunk is added to
-    kept: Tensor | None  # (batch, depth, hidden width): factors for dropout
 
 
 class ActionExpert(nn.Module):
@@ -53,12 +52,7 @@ class ActionExpert(nn.Module):
         self.register_buffer("real_dims", real_dims, persistent=False)
 
     def condition(
-        self,
-        context: Context,
-        state: Tensor,
-        heads: Tensor,
-        dim_mask: Tensor | None = None,
-        kept: Tensor | None = None,
+        self, context: Context, state: Tensor, heads: Tensor, dim_mask: Tensor | None = None
     ) -> Condition:
         """Prepare a flow for (batch, history * dims) `state` and (batch,) head numbers.
 
@@ -74,7 +68,6 @@ class ActionExpert(nn.Module):
             visible=functional.pad(context.mask, (0, self._tokens), value=True)[:, None],
             cache=[(keys, values) for keys, values in cache],
             anchor=None if context.anchor is None else context.anchor.detach()[:, None],
-            kept=kept,
         )
 
     def velocity_errors(
@@ -105,9 +98,8 @@ class ActionExpert(nn.Module):
         shared = condition.state + self.time(4 * time[:, None] - 2)
         tokens = self.position.weight + self.actions_in(signal.view(batch, self._tokens, -1))
         tokens = tokens + shared[:, None]
-        for layer, (block, past) in enumerate(zip(self.blocks, condition.cache, strict=True)):
-            kept = None if condition.kept is None else condition.kept[:, layer, None]
-            tokens, _ = block(tokens, condition.visible, past, kept)
+        for block, past in zip(self.blocks, condition.cache, strict=True):
+            tokens, _ = block(tokens, condition.visible, past)
         # bfloat16 has too few digits for a robot's actions.
         with torch.autocast(noisy.device.type, enabled=False):
             clean = self.actions_out(self.norm(tokens)).view(batch, -1, dims)[:, :chunk]

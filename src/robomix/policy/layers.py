@@ -9,8 +9,6 @@ from torch.nn import functional
 
 from robomix.policy.config import HEAD_WIDTH
 
-# An MLP has this many hidden units for each of its inputs.
-WIDENING = 3
 # Keys and values of one layer, each (batch, heads, length, head width).
 KeysValues = tuple[Tensor, Tensor]
 
@@ -23,28 +21,21 @@ class Block(nn.Module):
         self.attention_norm = nn.LayerNorm(width)
         self.project = nn.Linear(width, 3 * width)
         self.merge = nn.Linear(width, width)
-        self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, WIDENING * width, width))
+        self.mlp = feed_forward(width)
 
     def forward(
-        self,
-        tokens: Tensor,
-        visible: Tensor,
-        past: KeysValues | None = None,
-        kept: Tensor | None = None,
+        self, tokens: Tensor, visible: Tensor, past: KeysValues | None = None
     ) -> tuple[Tensor, KeysValues]:
         """Return the new (batch, length, width) tokens, and `past` extended by them.
 
-        `visible` broadcasts to (batch, length, past length + length). `kept` is for dropout: a
-        (batch, 1, hidden width) factor on the MLP's hidden units.
+        `visible` broadcasts to (batch, length, past length + length).
         """
         queries, keys, values = split_heads(self.project(self.attention_norm(tokens)), 3)
         if past is not None:
             keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
         mixed = _attend(queries, keys, values, visible[:, None])
         tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
-        norm, widen, activation, narrow = self.mlp
-        hidden = activation(widen(norm(tokens)))
-        return tokens + narrow(hidden if kept is None else hidden * kept), (keys, values)
+        return tokens + self.mlp(tokens), (keys, values)
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
@@ -63,6 +54,11 @@ def split_heads(projected: Tensor, parts: int) -> tuple[Tensor, ...]:
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+
+
+def feed_forward(width: int) -> nn.Sequential:
+    """The MLP of a block, whose output is added to its input."""
+    return nn.Sequential(nn.LayerNorm(width), *mlp(width, 3 * width, width))
 
 
 def embedding(count: int, width: int) -> nn.Embedding:

@@ -18,7 +18,7 @@ from robomix.policy.batches import Batch, Mask, has_actions, masked_l1, masked_m
 from robomix.policy.config import PreciseOptions, PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.expert import ActionExpert
 from robomix.policy.inheritance import Inheritance, Parent
-from robomix.policy.layers import WIDENING, StateEncoder
+from robomix.policy.layers import StateEncoder
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
 from robomix.policy.values import ValueTokens
@@ -80,10 +80,9 @@ class Policy(nn.Module):
         """`forward`, with the normalized chunks behind any L1 Loss. Those of VQA rows are 0."""
         acting = on_host(has_actions(batch))
         seeds = (on_host(batch["seed"]) if "seed" in batch else _any_seeds(acting)).tolist()
-        jitter, kept = self._perturbations(seeds)
-        context, state, heads = self._read(batch, acting, jitter)
+        context, state, heads = self._read(batch, acting, self._state_noise(seeds))
         entropy, accuracy = self._token_metrics(batch, context, heads, acting)
-        flow, chunks = self._flow_metrics(batch, context, state, heads, acting, seeds, kept)
+        flow, chunks = self._flow_metrics(batch, context, state, heads, acting, seeds)
         loss = flow.pop("Loss") + self.options.ce_weight * entropy
         return {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}, chunks
 
@@ -148,26 +147,19 @@ class Policy(nn.Module):
         width = self.shapes.action_dim
         return list(pairwise(sorted({0, width, *(min(own, width) for own, _ in self._ancestors)})))
 
-    def _perturbations(self, seeds: Sequence[int]) -> tuple[Tensor | None, Tensor | None]:
-        """In training, the noise on the state and the expert's dropout, from each sample's seed."""
-        own, shapes = self.options, self.shapes
-        if not (self.training and isinstance(own, PreciseOptions)):
-            return None, None
-        generators = [np.random.default_rng([seed, 1]) for seed in seeds]
+    def _state_noise(self, seeds: Sequence[int]) -> Tensor | None:
+        """In training, (batch, history * dims) from each sample's seed."""
+        if not (self.training and isinstance(self.options, PreciseOptions)):
+            return None
+        generators = (np.random.default_rng([seed, 1]) for seed in seeds)
         # Most samples get little, and teach precision. A few get much, and teach the way back.
-        noise = np.array(
-            [g.random() ** 4 * g.standard_normal(shapes.state_dim, np.float32) for g in generators]
-        )
+        noise = [g.random() ** 4 * g.standard_normal(self.shapes.state_dim) for g in generators]
         # The same at each step of the history, which so keeps its velocities.
-        jitter = to_device(np.tile(own.state_noise * noise, shapes.history), self.device)
-        if not own.dropout:
-            return jitter, None
-        units = own.expert_depth, WIDENING * own.expert_width
-        is_kept = np.array([g.random(units, np.float32) for g in generators]) >= own.dropout
-        return jitter, to_device(is_kept, self.device) / (1 - own.dropout)
+        tiled = np.tile(np.array(noise, np.float32), self.shapes.history)
+        return self.options.state_noise * to_device(tiled, self.device)
 
     def _read(
-        self, batch: Batch, acting: Mask | None = None, jitter: Tensor | None = None
+        self, batch: Batch, acting: Mask | None = None, state_noise: Tensor | None = None
     ) -> tuple[Context, Tensor, Tensor]:
         """The backbone's context, the flat (batch, history * dims) state, and head numbers."""
         numbers = [
@@ -182,8 +174,8 @@ class Policy(nn.Module):
                 f"samples of {self.shapes.history} steps with {self.shapes.state_dim} values each."
             )
         anchor = self._anchor_of(batch, state, heads)
-        if jitter is not None:
-            state = state + jitter * (state != 0)  # Padding stays 0.
+        if state_noise is not None:
+            state = state + state_noise * (state != 0)  # Padding stays 0.
         views = _views(batch, self.device, sorted({count for _, count in self._ancestors}))
         context = self.backbone.read(views, batch["prompt"], self.state(state, heads))
         hidden = self.backbone.features(context.hidden)
@@ -233,7 +225,6 @@ class Policy(nn.Module):
         heads: Tensor,
         acting: Mask,
         seeds: Sequence[int],
-        kept: Tensor | None,
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         """The expert's Loss, metrics and any sampled chunks, computed for robot samples only."""
         zeros = state.new_zeros(len(state))
@@ -244,13 +235,8 @@ class Policy(nn.Module):
         targets = {key: to_device(batch[key], self.device)[rows] for key in _ACTION_KEYS}
         actions, context = _without_padding(targets), context.rows(rows)
         noise, uniform = _sample_noise(list(compress(seeds, acting)), actions, self._noise_spans())
-        condition = self.expert.condition(
-            context,
-            state[rows],
-            heads[rows],
-            targets["action_dim_mask"],
-            None if kept is None else kept[rows],
-        )
+        dim_mask = targets["action_dim_mask"]
+        condition = self.expert.condition(context, state[rows], heads[rows], dim_mask)
         errors = self.expert.velocity_errors(condition, actions, noise, uniform)
         loss = squared = masked_mean(errors.square(), targets)
         if context.anchor is not None:

@@ -25,7 +25,7 @@ from robomix.policy.backbone import Backbone, Context
 from robomix.policy.batches import Mask
 from robomix.policy.config import Shapes
 from robomix.policy.inheritance import Inheritance
-from robomix.policy.layers import WIDENING, embedding, mlp
+from robomix.policy.layers import embedding, feed_forward
 from robomix.policy.tokens import Scores, TokenHead, token_scores
 from robomix.torch import to_device
 
@@ -72,10 +72,7 @@ class ValueTokens(TokenHead[_Written]):
         self.frequency = embedding(shapes.chunk_size + 1, width)
         self.dimension = embedding(self._widest, width)
         self.shown = nn.Linear(self._frequencies * self._widest, width, bias=False)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(width), *mlp(width, WIDENING * width, width))
-            for _ in range(_DEPTH)
-        )
+        self.blocks = nn.ModuleList(feed_forward(width) for _ in range(_DEPTH))
         self.norm = nn.LayerNorm(width)
         self.density = nn.Linear(width, 2 * _DENSE)
         # Student's tails pull little on a mean that is far off, so it starts wide, at the anchor.
@@ -174,7 +171,9 @@ class ValueTokens(TokenHead[_Written]):
             # The distance to every id, as one product: w (c - m)^2 = w m^2 - 2 w m c + w c^2.
             terms = torch.cat([weights * mean.square(), -2 * weights * mean, weights], dim=1)
             distance = terms @ self.powers
-            distance.detach().clamp_(min=0)  # Only rounding is below, so the gradient need not know.
+            distance.detach().clamp_(
+                min=0
+            )  # Only rounding is below, so the gradient need not know.
             # The first traits say which of the dense coefficients an id has.
             scatter = functional.pad(variance.log() / 2, (0, len(self.traits) - _DENSE))
             logits = torch.addmm(self.bias, self.preference(hidden) - scatter, self.traits)

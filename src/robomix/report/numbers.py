@@ -31,6 +31,8 @@ def percent(share: float | None) -> str:
     """A share that is not zero never reads as zero."""
     if not is_finite(share):
         return _MISSING
+    if 0 < share < 1e-6:
+        return "<0.0001%"
     return f"{share:.1%}" if share >= 0.001 else f"{100 * share:.2g}%"
 
 

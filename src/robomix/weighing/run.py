@@ -8,7 +8,7 @@ import numpy as np
 
 from robomix import progress
 from robomix.checks import entry_fields
-from robomix.config import document_text
+from robomix.config import MixtureSource, document_text
 from robomix.errors import ConfigError, listing, require_extra, warn
 from robomix.mixture import Mixture, RobotEntry
 from robomix.records import RankedEpisode, WeighedDataset, WeighReport
@@ -20,15 +20,20 @@ from robomix.weighing.examples import FOLDS, MOST_SOURCES, gather
 _DEVIATIONS, _LEAST_EXCESS = 3, 0.4
 
 
-def weigh(mixture: Mixture, targets: Sequence[str] = (), *, episodes: bool = False) -> WeighReport:
+def weigh(
+    mixture: Mixture | MixtureSource, targets: Sequence[str] = (), *, episodes: bool = False
+) -> WeighReport:
     """Shares that serve the `targets`, or else the worst-off dataset. The mixture's seed decides.
 
     With `episodes`, each dataset's training episodes are ranked too.
+
+    >>> {d["name"]: d["share"] for d in weigh("mixture.yaml", ["pour"])["datasets"]}
     """
     require_extra("train", "torch")
     from robomix.weighing.search import Search, proxies_needed
 
-    targets = _checked(mixture, targets)
+    mixture = mixture if isinstance(mixture, Mixture) else Mixture.open(mixture)
+    targets = _checked(mixture, [targets] if isinstance(targets, str) else targets)
     examples = gather(mixture, targets, every_episode=episodes)
     sources, frames = examples.sources, {e.name: float(e.train.frames) for e in mixture.robots}
 

@@ -1,9 +1,10 @@
-steps: 8000
-batch_size: 128
+steps: 6000
+batch_size: 256
 workers: 0
+mixed_precision: bf16
 log_every: 200
 val_every: 2000
 policy:
   type: precise
-  options: {expert_width: 256, state_noise: 0.005, dropout: 0, noise_scale: 0.7}
+  options: {state_noise: 0.03, noise_scale: 1, flow_steps: 10}
 optimizer: {learning_rate: 0.002, warmup_steps: 100}

@@ -1,0 +1,4 @@
+$ref: keypoints-train.yaml
+steps: 8000
+batch_size: 64
+cache: exact
