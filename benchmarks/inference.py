@@ -6,8 +6,8 @@ policy and by one with fresh random weights; a chunk is malformed if strict deco
 Serving is the median round trip from a client to `robomix serve` in another process on loopback,
 packing and unpacking included, against the median of `Policy.infer` called directly. Both have one
 thread, and they take turns in short blocks so that both meet the same machine. The example's
-policy is tiny, so a fixed cost weighs most there; `small` at its full size, with chunks of 50 and two
-224 x 224 cameras, is measured too, after one step of training on generated data.
+policy is tiny, so a fixed cost weighs most there; `small` at its full size, with chunks of 50 and
+two 224 x 224 cameras, is measured too, after one step of training on generated data.
 """
 
 import os

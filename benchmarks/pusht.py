@@ -40,8 +40,8 @@ from robomix.storage import atomic
 EXAMPLE = CHECKOUT / "examples" / "pusht"
 DATA = SHARED / "other-formats" / "pusht.zarr"
 SEEDS = (0, 1, 2)
-MAX_ERROR = 0.004
-VOCAB_SIZE = 768
+MAX_ERROR = 0.003
+VOCAB_SIZE = 1024
 TEMPERATURE = 0.2
 # The block ends this many pixels from its recorded place, at most, in a replay that counts as true.
 TRUE_TO = 3
@@ -95,7 +95,7 @@ class Run:
 CAUSES = [
     ("`small`, scale 10, 2,048 ids", Run("default", "small"), 0),
     ("Sampling: temperature 1", Run("default", "small"), 1),
-    ("Precision: `--max-error 0.004`", Run("fine-2048", "small"), 0),
+    (f"Precision: `--max-error {MAX_ERROR}`", Run("fine-2048", "small"), 0),
     (f"Then {VOCAB_SIZE} ids", Run("fine", "small"), 0),
     ("Then a larger backbone, 128 x 3", Run("fine", "small", {"width": 128, "depth": 3}), 0),
     ("Then the type `precise`", Run("fine", "precise"), 0),
@@ -223,7 +223,8 @@ def tokenizers(lab):
     times = kept(lab.folder / "inference.json", partial(milliseconds, lab, runs))
     for run, reports, taken in zip(runs, played, times, strict=True):
         fit = lab.fits[run.bundle]
-        cost = f"{fit['tokens']:.2f} tokens, {taken:.1f} ms; {fit['error']:.2f} px at scale {fit['scale']}"
+        cost = f"{fit['tokens']:.2f} tokens, {taken:.1f} ms; "
+        cost += f"{fit['error']:.2f} px at scale {fit['scale']}"
         yield Row(TOKENIZERS[run.bundle], success(reports), cost, f"overlap {overlap(reports)}")
 
 
@@ -269,7 +270,7 @@ def replay(lab):
 
 
 def replayed(lab, episodes, scale):
-    """`ends` has for each episode how far the block ends from its recorded place, and the overlap."""
+    """`ends` has each episode's distance of the block from its recorded end, and its overlap."""
     from examples.pusht.keypoints import PushTEnv, keypoints
 
     bundle, env, ends = scale and robomix.fit(lab.mixture, scale=scale), PushTEnv(), []

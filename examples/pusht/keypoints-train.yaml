@@ -1,4 +1,4 @@
-steps: 6000
+steps: 10000
 batch_size: 256
 workers: 0
 mixed_precision: bf16

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from robomix import Mixture, Stream, fit
+from tests.support.policies import TINY
 from tests.support.runs import tiny_run
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "pusht"
@@ -53,7 +54,15 @@ def test_the_simulator_shows_a_recorded_frame_as_the_dataset_does(folder):
 def test_the_example_runs_from_the_dataset_to_a_rollout(cli, folder, name):
     mixture, config = folder / f"{name}.yaml", folder / f"{name}-train.yaml"
     bundle = fit(Mixture.open(mixture), 100)
-    run = tiny_run(mixture, folder / name, config=config, bundle=bundle, chunk_size=8, cache=None)
+    run = tiny_run(
+        mixture,
+        folder / name,
+        config=config,
+        bundle=bundle,
+        chunk_size=8,
+        cache=None,
+        policy={"options": TINY},
+    )
     options = [
         "--tasks",
         folder / f"{name}-tasks.yaml",

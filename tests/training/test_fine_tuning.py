@@ -138,7 +138,7 @@ def test_a_frozen_pretrained_model_carries_over_and_may_then_train(mixed, tmp_pa
 @pytest.mark.parametrize(
     ("change", "listed"),
     [
-        ("vocabulary", "another vocabulary\n.*afresh: action_tokens.token.weight, action_tokens.o"),
+        ("vocabulary", "another vocabulary\n.*afresh: action_tokens.bias"),
         ("chunk", "the chunk size is 6, but was 4"),
         ("history", "n_obs_history is 1, but was 2\n.*afresh: state.state.weight"),
         ("images", r"image size is none, but was \(32, 32\)"),
@@ -178,7 +178,7 @@ def test_frozen_parts_stay_as_they_were_even_if_a_batch_reaches_no_other(
     command = "train", tmp_path / "mixture.json", "--init", parent.folder, "--out", tmp_path / "run"
     refused = cli(*command, "--freeze", "backbon")
     assert refused.code == 2 and "Did you mean 'backbone'" in refused.err
-    parts = ("--freeze=backbone", "--freeze=state", "--freeze=action_*")
+    parts = ("--freeze=backbone", "--freeze=state", "--freeze=a*")
     assert "before fine-tuning" in cli(*command, *parts, "--steps=2", "--batch-size=4").err
     old, new = parent.policy.state_dict(), load_checkpoint(tmp_path / "run").policy.state_dict()
     assert {name.split(".")[0] for name in old if not old[name].equal(new[name])} == {"expert"}

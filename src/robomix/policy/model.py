@@ -72,19 +72,19 @@ class Policy(nn.Module):
 
         MSE and L1 are 0 for VQA rows. With `batch["seed"]`, one integer per sample, a sample's
         noise is the same in any batch. Given arrays, this never waits for the device; given
-        tensors on it, it must first read the masks back.
+        tensors on it, it must first read the masks back. If `batch["with_chunks"]` is true, the
+        normalized chunks behind any L1 Loss come too, as "chunks"; those of VQA rows are 0.
         """
-        return self.measure(batch)[0]
-
-    def measure(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor | None]:
-        """`forward`, with the normalized chunks behind any L1 Loss. Those of VQA rows are 0."""
         acting = on_host(has_actions(batch))
         seeds = (on_host(batch["seed"]) if "seed" in batch else _any_seeds(acting)).tolist()
         context, state, heads = self._read(batch, acting, self._state_noise(seeds))
         entropy, accuracy = self._token_metrics(batch, context, heads, acting)
         flow, chunks = self._flow_metrics(batch, context, state, heads, acting, seeds)
         loss = flow.pop("Loss") + self.options.ce_weight * entropy
-        return {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}, chunks
+        metrics = {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}
+        if chunks is not None and batch.get("with_chunks") is True:
+            metrics["chunks"] = chunks
+        return metrics
 
     @torch.no_grad()
     def sample_actions(

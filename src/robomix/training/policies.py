@@ -154,7 +154,8 @@ def policy_input(
 def measure(policy: nn.Module, batch: Batch) -> tuple[object, NDArray[np.float64] | None]:
     """In eval mode: the policy's metrics, and its normalized chunks if it can sample any."""
     if type(policy) is Policy:
-        output, chunks = policy.measure(batch)
+        output = policy({**batch, "with_chunks": True})
+        chunks = output.pop("chunks", None)
     else:
         output, chunks = policy(batch), _sampled(policy, batch)
     return output, None if chunks is None else chunks.cpu().double().numpy()
