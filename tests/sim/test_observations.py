@@ -64,7 +64,7 @@ def test_other_processes_change_no_result_and_film_the_chosen_episodes(roll, tmp
     assert len({outcome["total_reward"] for outcome in outcomes}) == 5
     films = sorted((tmp_path / "films").iterdir())
     assert [str(path) for path in films] == [o["video"] for o in outcomes if "video" in o]
-    assert [path.name for path in films] == ["1-up-b--1.mp4", "1-up-b--4.mp4"]
+    assert [path.name for path in films] == ["1-up-b-1.mp4", "1-up-b-4.mp4"]
     with av.open(films[0]) as video:
         assert video.streams.video[0].average_rate == 5
         shades = [frame.to_ndarray(format="rgb24").mean() for frame in video.decode(video=0)]

@@ -68,7 +68,8 @@ def test_a_tasks_file_gives_a_row_each_and_their_mean(cli, run, tmp_path):
     [
         (["Unflagged-v0"], "--success-return"),
         (["Wide-v0"], "gives 3 values a step, but Wide-v0 takes 7"),
-        (["CartPole-v1"], "needs a Box"),
+        (["CartPole-v1"], "needs a Box of one axis"),
+        (["FrozenLake-v1"], "needs a Box or a Dict"),
         (["MountainCarContinuous-v0"], "state has 2 values"),
         (["Nowhere-v0"], "Cannot make the environment"),
         (["metaworld/puhs-v3"], "Did you mean 'push-v3'"),

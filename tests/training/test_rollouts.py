@@ -92,7 +92,7 @@ def test_a_run_that_is_stopped_in_a_rollout_resumes_as_if_unbroken(
         if seed == 2_000_001 and cause == "signal":
             os.kill(os.getpid(), signal.SIGTERM)
         elif seed == 2_000_001:
-            raise RobomixError("the simulator broke")
+            raise RuntimeError("the simulator broke")
         return reset(self, seed=seed)
 
     with monkeypatch.context() as patch, pytest.raises((SystemExit, RobomixError)):

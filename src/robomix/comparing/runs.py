@@ -12,6 +12,8 @@ from robomix.records import Differing, RunComparison, ValidationRecord
 from robomix.report import write_report
 from robomix.storage import Json, digest
 from robomix.training import (
+    TrainSettings,
+    policy_options,
     read_bundle,
     read_metrics,
     read_record,
@@ -92,7 +94,7 @@ def _validated(folder: Path, step: int, samples: int | None) -> ValidationRecord
 
 def _differing(runs: Sequence[Run]) -> Iterator[Differing]:
     parts: dict[Any, list[Json]] = {
-        "settings": [run.settings.model_dump(mode="json") for run in runs],
+        "settings": [_settings(run.settings) for run in runs],
         "mixture": [_mixture(run.validated["mixture"]) for run in runs],
         "bundle": [_bundle(run.bundle) for run in runs],
     }
@@ -102,6 +104,12 @@ def _differing(runs: Sequence[Run]) -> Iterator[Differing]:
             values = [own.get(key) for own in flat]
             if any(value != values[0] for value in values):
                 yield Differing(part=part, key=key, values=values)
+
+
+def _settings(settings: TrainSettings) -> Json:
+    written = settings.model_dump(mode="json")
+    written["policy"]["options"] = policy_options(settings.policy) | written["policy"]["options"]
+    return written
 
 
 def _mixture(record: Json) -> Json:

@@ -121,10 +121,12 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
 
 
 def overlaid(runs: Sequence[ComparedRun]) -> list[Chart]:
-    """A chart for each of the first run's curves, with a line for each run that has it."""
+    """A chart for each curve that the first run shares with another."""
     charts = []
     for key in runs[0]["curves"]:
         lines = [[(x, y) for x, y in run["curves"].get(key, [])] for run in runs]
+        if not any(lines[1:]):
+            continue
         chart = Chart.covering(key, [point for line in lines for point in line])
         for number, (run, line) in enumerate(zip(runs, lines, strict=True)):
             _draw(chart, line, f"c{number % COLOURS}", run["name"])

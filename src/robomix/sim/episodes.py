@@ -107,7 +107,13 @@ class Episode:
             self._film()
 
     def _film(self) -> None:
-        image: Any = self._env.render()
+        try:
+            image: Any = self._env.render()
+        except Exception as error:
+            raise ConfigError(
+                f"{self._task.env} cannot render ({error!r}). Leave out --videos. MuJoCo without a "
+                "display needs MUJOCO_GL=egl or osmesa, and that library."
+            ) from error
         if np.ndim(image) != 3 or image.shape[2] != 3 or image.dtype != np.uint8:
             raise ConfigError(
                 f"{self._task.env} renders no uint8 (height, width, 3) picture, so it cannot be "

@@ -89,7 +89,7 @@ def _video_files(schedule: Schedule, name: str) -> dict[int, Path]:
     if schedule.videos is None:
         return {}
     schedule.videos.mkdir(parents=True, exist_ok=True)
-    stem = re.sub(r"\W+", "-", name)[:_LONGEST_NAME]
+    stem = re.sub(r"\W+", "-", name)[:_LONGEST_NAME].rstrip("-")
     return {schedule.seed + n: schedule.videos / f"{stem}-{n}.mp4" for n in schedule.filmed}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import gymnasium
+from gymnasium.spaces import Box, Dict
 from pydantic import Field, field_validator
 
 from robomix.config import Listed, Section, parse, read_document
@@ -58,13 +59,14 @@ class Task(Section):
             raise
         except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
             raise ConfigError(f"Cannot make the environment {self.env!r}: {error}") from None
-        space = env.action_space
-        if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
+        seen, acts, wrong = env.observation_space, env.action_space, None
+        if not isinstance(seen, Box | Dict):
+            wrong = f"the observations {seen}, but a rollout needs a Box or a Dict"
+        elif not isinstance(acts, Box) or len(acts.shape) != 1:
+            wrong = f"the actions {acts}, but a rollout needs a Box of one axis"
+        if wrong:
             env.close()
-            raise ConfigError(
-                f"{self.env} has the actions {space}, but a rollout needs a Box of one axis. "
-                "Register the environment with a wrapper that gives one."
-            )
+            raise ConfigError(f"{self.env} has {wrong}. Register it with a wrapper that gives one.")
         return env
 
 

@@ -17,7 +17,7 @@ from robomix.training.checkpoints import (
 from robomix.training.distributed import is_main_process
 from robomix.training.evaluation import validate
 from robomix.training.loop import TrainingResult
-from robomix.training.policies import Factory, PolicyRequest, policy_objective
+from robomix.training.policies import Factory, PolicyRequest, policy_objective, policy_options
 from robomix.training.run import train
 from robomix.training.run_folder import find_checkpoint, read_whole
 from robomix.training.settings import RolloutSettings, TrainSettings
@@ -34,6 +34,7 @@ __all__ = [
     "is_main_process",
     "load_checkpoint",
     "policy_objective",
+    "policy_options",
     "read_bundle",
     "read_metrics",
     "read_record",

@@ -5,6 +5,7 @@ import math
 import pkgutil
 import shutil
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -279,7 +280,10 @@ class Trainer:
             return self._scorer.score(checkpoint, lambda: self._signals.received is not None)
         except RobomixError as error:
             self._fault = error
-            return None
+        except Exception:
+            # A simulator's crash must not cost the steps since the last checkpoint.
+            self._fault = RobomixError(f"A rollout failed.\n{traceback.format_exc()}")
+        return None
 
     def _keep_if_best(self, validation: Validation, row: MetricsRow, shares: str | None) -> None:
         """Aggregates of other `shares` cannot be compared, so the choice then starts afresh."""

@@ -97,6 +97,12 @@ def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
     return _imported(policy_type)
 
 
+def policy_options(policy: PolicySettings) -> dict[str, Any]:
+    """Its options, with those that a built-in type has by default."""
+    is_built_in = policy.type in _BUILT_IN
+    return _options(policy.type, policy.options).model_dump() if is_built_in else policy.options
+
+
 def policy_objective(policy: PolicySettings) -> object:
     """Equal for policies whose Loss and MSE Loss mean the same."""
     if policy.type not in _BUILT_IN:
