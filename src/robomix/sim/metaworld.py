@@ -49,7 +49,7 @@ class MetaWorld(gymnasium.Env[Vector, Vector]):
         return self._env.step(action)
 
     def render(self) -> Any:
-        return self._env.render()
+        return np.rot90(self._env.render(), 2)  # That camera is mounted upside down.
 
     def close(self) -> None:
         self._env.close()
