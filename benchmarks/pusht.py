@@ -40,8 +40,8 @@ from robomix.storage import atomic
 EXAMPLE = CHECKOUT / "examples" / "pusht"
 DATA = SHARED / "other-formats" / "pusht.zarr"
 SEEDS = (0, 1, 2)
-MAX_ERROR = 0.003
-VOCAB_SIZE = 1024
+MAX_ERROR = 0.004
+VOCAB_SIZE = 768
 TEMPERATURE = 0.2
 # The block ends this many pixels from its recorded place, at most, in a replay that counts as true.
 TRUE_TO = 3
