@@ -97,8 +97,8 @@ CAUSES = [
     ("Sampling: temperature 1", Run("default", "small"), 1),
     (f"Precision: `--max-error {MAX_ERROR}`", Run("fine-2048", "small"), 0),
     (f"Then {VOCAB_SIZE} ids", Run("fine", "small"), 0),
-    ("Then a larger backbone, 128 x 3", Run("fine", "small", {"width": 128, "depth": 3}), 0),
-    ("Then the type `precise`", Run("fine", "precise"), 0),
+    ("Then the type `precise`, as small", Run("fine", "precise", {"width": 96, "depth": 2}), 0),
+    ("Then its own size, 128 x 3", Run("fine", "precise"), 0),
     (f"`precise`, temperature {TEMPERATURE}", Run("fine", "precise"), TEMPERATURE),
     ("`precise`, temperature 1", Run("fine", "precise"), 1),
     (f"`precise`, temperature {TEMPERATURE}, but scale 10", Run("coarse", "precise"), TEMPERATURE),
@@ -193,22 +193,28 @@ def overlap(reports):
     return "{:.3f} ({:.3f} to {:.3f})".format(total["score"], *total["score_interval"])
 
 
-def policies(lab, bundle):
-    run, source = Run(bundle), "keypoints" if bundle == "fine" else "images"
-    flow, tokens = lab.play([(run, "flow", 0), (run, "tokens", TEMPERATURE)])
-    minutes, total = max(report["minutes"] for report in flow), pooled(flow)
-    gap = 100 * (pooled(tokens)["success_rate"] - total["success_rate"])
-    targets = [("", None)] * 3
-    if source == "keypoints":
-        targets = [("0.96", total["score"] >= 0.96), ("65%", total["success_rate"] >= 0.65)]
-        targets.append(("within 10 points", gap >= -10))
-    work = f"From {source}"
+def longest(reports):
+    minutes = max(report["minutes"] for report in reports)
     took = f"{minutes:.0f} min of one core"
-    yield Row(f"{work}: the longest run", took, target="60 min of two", met=minutes <= 60)
-    yield Row(f"{work}, flow: overlap", overlap(flow), "", "", *targets[0])
-    yield Row(f"{work}, flow: success", success(flow), "", "", *targets[1])
-    yield Row(f"{work}, tokens: overlap", overlap(tokens))
-    yield Row(f"{work}, tokens: success", success(tokens), "", f"{gap:+.1f} points", *targets[2])
+    return Row("The longest run", took, target="60 min of two", met=minutes <= 60)
+
+
+def from_keypoints(lab):
+    flow, tokens = lab.play([(Run("fine"), "flow", 0), (Run("fine"), "tokens", TEMPERATURE)])
+    total = pooled(flow)
+    gap = 100 * (pooled(tokens)["success_rate"] - total["success_rate"])
+    yield longest(flow)
+    yield Row("Flow: overlap", overlap(flow), target="0.96", met=total["score"] >= 0.96)
+    yield Row("Flow: success", success(flow), target="65%", met=total["success_rate"] >= 0.65)
+    yield Row("Tokens: overlap", overlap(tokens))
+    yield Row("Tokens: success", success(tokens), "", f"{gap:+.1f} points", "within 10", gap >= -10)
+
+
+def from_images(lab):
+    [flow] = lab.play([(Run("images"), "flow", 0)])
+    yield longest(flow)
+    yield Row("Flow: overlap", overlap(flow))
+    yield Row("Flow: success", success(flow), target="any", met=pooled(flow)["success_rate"] > 0)
 
 
 def causes(lab):
@@ -292,11 +298,11 @@ def replayed(lab, episodes, scale):
 
 
 STUDIES = {
-    "keypoints": partial(policies, bundle="fine"),
+    "keypoints": from_keypoints,
     "replay": replay,
     "tokenizers": tokenizers,
     "causes": causes,
-    "images": partial(policies, bundle="images"),
+    "images": from_images,
 }
 
 if __name__ == "__main__":

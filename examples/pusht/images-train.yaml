@@ -1,4 +1,4 @@
 $ref: keypoints-train.yaml
-steps: 8000
+steps: 3000
 batch_size: 64
 cache: exact

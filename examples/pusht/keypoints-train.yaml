@@ -1,7 +1,6 @@
 steps: 10000
 batch_size: 256
 workers: 0
-mixed_precision: bf16
 log_every: 200
 val_every: 2000
 policy:
