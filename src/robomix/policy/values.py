@@ -171,9 +171,8 @@ class ValueTokens(TokenHead[_Written]):
             # The distance to every id, as one product: w (c - m)^2 = w m^2 - 2 w m c + w c^2.
             terms = torch.cat([weights * mean.square(), -2 * weights * mean, weights], dim=1)
             distance = terms @ self.powers
-            distance.detach().clamp_(
-                min=0
-            )  # Only rounding is below, so the gradient need not know.
+            # Only rounding goes below 0, so the gradient need not know.
+            distance.detach().clamp_(min=0)
             # The first traits say which of the dense coefficients an id has.
             scatter = functional.pad(variance.log() / 2, (0, len(self.traits) - _DENSE))
             logits = torch.addmm(self.bias, self.preference(hidden) - scatter, self.traits)
