@@ -1,4 +1,3 @@
 $ref: keypoints-train.yaml
-steps: 3000
 batch_size: 64
 cache: exact

@@ -8,3 +8,5 @@ datasets:
     image_transforms:
       enable: true
       tfs: {shift: {type: RandomAffine, kwargs: {degrees: 0, translate: [0.02, 0.02]}}}
+# A second picture would nearly double the cost of a step.
+n_obs_history: 1
