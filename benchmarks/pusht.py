@@ -2,9 +2,10 @@
 
 Everything runs through the commands of examples/pusht, on Diffusion Policy's 206 demonstrations
 and gym-pusht. A run has one thread, and two run side by side. Each has three seeds, and each seed's
-last checkpoint plays 200 episodes of its own, none of which was used to tune the example. Overlap
-is an episode's highest reward: the coverage of the goal over 0.95, at most 1. Success is an overlap
-of 1. Intervals are 95% intervals over the 600 episodes, and each seed's success stands beside them.
+last checkpoint plays 200 episodes of its own. The example was tuned on others, but for one shorter
+run from images on seed 0's. Overlap is an episode's highest reward: the coverage of the goal over
+0.95, at most 1. Success is an overlap of 1. Intervals are 95% intervals over the 600 episodes, and
+each seed's success stands beside them.
 
 - `keypoints` and `images` train the example as it is.
 - `replay` has no model. It plays each demonstration's own actions from its first state, four steps
