@@ -57,6 +57,11 @@ def test_the_mended_mixture_works_elsewhere_with_the_same_names(cli, untidy, tmp
     assert cli("check", mended).code == 0
 
 
+def test_mending_sound_data_says_that_nothing_went(cli, tmp_path):
+    outcome = cli("check", make_dataset(tmp_path / "a"), "--write", tmp_path / "clean.json")
+    assert "Nothing had to be left out." in outcome.err
+
+
 def test_mending_keeps_one_copy_of_a_duplicate_and_the_kind_of_weights(cli, tmp_path):
     roots = [with_nan(tmp_path / "a", 2), with_nan(tmp_path / "b", 4)]
     mixture = write_mixture(tmp_path / "mix.json", roots, weights={"power": 0.43})

@@ -95,7 +95,7 @@ def test_the_command_fills_up_to_the_limit_and_says_what_is_left(arm, cache, own
     assert (done.code, "written: 2 (" in done.out, "leaves 1 clips" in done.err) == (0, True, True)
     age(own_cache)
     assert "written: 0 (0 B). Already cached: 2." in cache(arm).out
-    assert "Removed 1 clips" in cache("--limit", "40kB").err
+    assert "Removed 1 clip (" in cache("--limit", "40kB").err
 
 
 def test_prune_removes_what_no_stream_can_use_and_nothing_else(arm, cache, status, own_cache):

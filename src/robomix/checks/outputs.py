@@ -65,7 +65,7 @@ def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
 
 
 def write_mended(result: Result, path: Path) -> str:
-    """Write a mixture that passes the check; return in words what it leaves out.
+    """Write a mixture that passes the check; return in words what it leaves out, if anything.
 
     It works from any folder: `$ref`s are resolved and roots made absolute. Each entry keeps its
     name and its weight.
@@ -80,7 +80,7 @@ def write_mended(result: Result, path: Path) -> str:
         config = parse(MixtureConfig, document, path)
         result = check_mixture(config, LocalEngine(), images=result.images, quick=True)
     atomic.write_text(path, document_text(document, path))
-    parts = [counted(episodes, "bad episode")]
+    parts = [counted(episodes, "bad episode")] if episodes else []
     if removed := given - len(document["datasets"]):
         parts.append(counted(removed, "unusable dataset"))
     if blind:

@@ -54,6 +54,7 @@ def cache(
 ) -> None:
     """Decode each video once to the training size, so that streams need not decode it again."""
     from robomix.mixture import Mixture
+    from robomix.report import counted
     from robomix.stream import (
         CacheBuild,
         cache_status,
@@ -72,7 +73,7 @@ def cache(
         set_limit(limit)
     if prune or limit is not None:
         clips, freed = prune_cache(out_of_date=prune)
-        terminal.note(f"Removed {clips:,} clips ({readable(freed)}).")
+        terminal.note(f"Removed {counted(clips, 'clip')} ({readable(freed)}).")
     build = None
     if mixture is not None:
         with options.open_engine(engine, ray_address) as runner:

@@ -133,5 +133,8 @@ def check(
             write_page(result, report, f"Check of {Path(mixture).name or mixture}", runner)
             terminal.note(f"Wrote {report}.")
     if write is not None:
-        terminal.note(f"Wrote {write}, without {write_mended(result, write)}.")
+        if left_out := write_mended(result, write):
+            terminal.note(f"Wrote {write}, without {left_out}.")
+        else:
+            terminal.note(f"Wrote {write}. Nothing had to be left out.")
     raise typer.Exit(1 if result.counts["error"] else 0)

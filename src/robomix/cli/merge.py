@@ -46,6 +46,7 @@ def merge(
     """Write a mixture as one LeRobot dataset, for a trainer that takes only one."""
     from robomix.merging import Merge
     from robomix.mixture import Mixture
+    from robomix.report import counted
 
     size = None if image_size is None else options.parse_size(image_size)
     say = terminal.note if as_json else terminal.say
@@ -61,7 +62,8 @@ def merge(
         if not dry_run:
             planned.run()
             say(
-                f"Wrote {record['episodes']:,} episodes and {record['frames']:,} frames at "
+                f"Wrote {counted(record['episodes'], 'episode')} and "
+                f"{counted(record['frames'], 'frame')} at "
                 f"{record['fps']:g} a second, as LeRobot {record['format']}."
             )
     if as_json:
