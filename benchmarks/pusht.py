@@ -43,26 +43,29 @@ DATA = SHARED / "other-formats" / "pusht.zarr"
 SEEDS = (0, 1, 2)
 MAX_ERROR = 0.004
 VOCAB_SIZE = 768
-TEMPERATURE = 0.2
+TEMPERATURE = 0.3
 # The block ends this many pixels from its recorded place, at most, in a replay that counts as true.
 TRUE_TO = 3
 
 _FINE = ["--max-error", MAX_ERROR, "--vocab-size", VOCAB_SIZE]
-# The options of `robomix fit` for each bundle. Two more are made from "fine".
+# The options of `robomix fit` for each bundle. Two more are made from "fine-2048".
 BUNDLES = {
     "default": [],
     "coarse": ["--vocab-size", VOCAB_SIZE],
     "fine": _FINE,
     "fine-2048": ["--max-error", MAX_ERROR],
-    "short": [*_FINE, "--encoding", "short"],
+    "short": ["--max-error", MAX_ERROR, "--encoding", "short"],
+    "keypoints": ["--max-error", 0.008, "--vocab-size", VOCAB_SIZE],
     "images": _FINE,
 }
 TOKENIZERS = {
-    "fine": "robomix",
+    "fine-2048": "robomix",
     "short": "`short`",
     "reference": "The reference's fit",
     "plus": "FAST+",
 }
+SHORT_RUN = {"steps": 3000, "batch_size": 128, "val_every": 3000}
+SHORT_RUN["optimizer"] = {"learning_rate": 0.002, "warmup_steps": 100}
 
 
 @dataclass(frozen=True)
@@ -89,20 +92,21 @@ class Run:
         own = config["policy"]["options"] if self.type == "precise" else {}
         options = own | {"expert_width": 32, "expert_depth": 1} | self.options
         policy = {"type": self.type, "options": options}
-        return config | {"policy": policy, "steps": 3000, "batch_size": 128, "val_every": 3000}
+        return config | SHORT_RUN | {"policy": policy}
 
 
-# Each row differs from an earlier one in the one thing that it names.
+# Each row differs from an earlier one in what it names. The numbers are the temperature, and the
+# steps that are executed of each chunk.
 CAUSES = [
-    ("`small`, scale 10, 2,048 ids", Run("default", "small"), 0),
-    ("Sampling: temperature 1", Run("default", "small"), 1),
-    (f"Precision: `--max-error {MAX_ERROR}`", Run("fine-2048", "small"), 0),
-    (f"Then {VOCAB_SIZE} ids", Run("fine", "small"), 0),
-    ("Then the type `precise`, as small", Run("fine", "precise", {"width": 96, "depth": 2}), 0),
-    ("Then its own size, 128 x 3", Run("fine", "precise"), 0),
-    (f"`precise`, temperature {TEMPERATURE}", Run("fine", "precise"), TEMPERATURE),
-    ("`precise`, temperature 1", Run("fine", "precise"), 1),
-    (f"`precise`, temperature {TEMPERATURE}, but scale 10", Run("coarse", "precise"), TEMPERATURE),
+    ("`small`, scale 10, 2,048 ids, the likeliest token", Run("default", "small"), 0, 4),
+    ("Temperature 1", Run("default", "small"), 1, 4),
+    ("All 8 steps of a chunk executed", Run("default", "small"), 0, 8),
+    (f"Precision: `--max-error {MAX_ERROR}`", Run("fine-2048", "small"), 0, 4),
+    (f"Then {VOCAB_SIZE} ids", Run("fine", "small"), 0, 4),
+    ("Then a backbone of 128 x 3", Run("fine", "small", {"width": 128, "depth": 3}), 0, 4),
+    ("Then the type `precise`", Run("fine", "precise"), 0, 4),
+    (f"Then temperature {TEMPERATURE}", Run("fine", "precise"), TEMPERATURE, 4),
+    ("Then scale 10 again", Run("coarse", "precise"), TEMPERATURE, 4),
 ]
 
 
@@ -120,7 +124,7 @@ class Lab:
         self.fits = kept(folder / "fits.json", self._fit)
 
     def play(self, jobs):
-        """For each (run, method, temperature): the reports of its seeds, with their training."""
+        """For each run with a way to play it: the reports of its seeds, with their training."""
         by_run = {}
         for run, *way in jobs:
             by_run.setdefault(run.name, (run, []))[1].append(way)
@@ -137,7 +141,7 @@ class Lab:
         for name, options in BUNDLES.items():
             mixture = self.folder / f"{Run(name).mixture}.yaml"
             command("robomix", "fit", mixture, "--out", folders[name], *options)
-        fine = robomix.Bundle.load(folders["fine"])
+        fine = robomix.Bundle.load(folders["fine-2048"])
         reference = with_reference_tokenizer(self.mixture, fine, self.folder / "reference")
         reference.save(folders["reference"])
         config = json.loads((SHARED / "fast-plus/processor_config.json").read_text())
@@ -147,14 +151,15 @@ class Lab:
         robomix.fit(self.mixture, tokenizer=plus).save(folders["plus"])
         return {name: fitted(robomix.Bundle.load(folder)) for name, folder in folders.items()}
 
-    def _played(self, run, seed, method, temperature):
+    def _played(self, run, seed, method, temperature, execute=4):
         out = self.run_folder(run, seed)
         training = kept(out.with_name("training.json"), partial(self._train, run, seed, out))
         options = ["--tasks", self.folder / f"{run.mixture}-tasks.yaml", "--last", "--json"]
         options += ["--episodes", self.episodes, "--seed", 1_000_000 + seed * self.episodes]
         options += ["--method", method, "--temperature", temperature, "--parallel", 100]
+        options += ["--execute", execute]
         report = kept(
-            out.with_name(f"{method}-{temperature}.json"),
+            out.with_name(f"{method}-{temperature}-{execute}.json"),
             lambda: json.loads(command("robomix", "rollout", out, *options).stdout),
         )
         return report["tasks"][0] | training
@@ -201,7 +206,8 @@ def longest(reports):
 
 
 def from_keypoints(lab):
-    flow, tokens = lab.play([(Run("fine"), "flow", 0), (Run("fine"), "tokens", TEMPERATURE)])
+    run = Run("keypoints")
+    flow, tokens = lab.play([(run, "flow", 0), (run, "tokens", TEMPERATURE)])
     total = pooled(flow)
     gap = 100 * (pooled(tokens)["success_rate"] - total["success_rate"])
     yield longest(flow)
@@ -219,14 +225,14 @@ def from_images(lab):
 
 
 def causes(lab):
-    played = lab.play([(run, "tokens", temperature) for _, run, temperature in CAUSES])
-    for (label, _, _), reports in zip(CAUSES, played, strict=True):
+    played = lab.play([(run, "tokens", *way) for _, run, *way in CAUSES])
+    for (label, *_), reports in zip(CAUSES, played, strict=True):
         yield Row(label, success(reports), result=f"overlap {overlap(reports)}")
 
 
 def tokenizers(lab):
-    runs = [Run(name, "precise") for name in TOKENIZERS]
-    played = lab.play([(run, "tokens", TEMPERATURE) for run in runs])
+    runs = [Run(name, "small") for name in TOKENIZERS]
+    played = lab.play([(run, "tokens", 0) for run in runs])
     times = kept(lab.folder / "inference.json", partial(milliseconds, lab, runs))
     for run, reports, taken in zip(runs, played, times, strict=True):
         fit = lab.fits[run.bundle]
@@ -237,7 +243,7 @@ def tokenizers(lab):
 
 def milliseconds(lab, runs):
     """For each run, the median over blocks of the mean time of an inference."""
-    options = {"method": "tokens", "temperature": TEMPERATURE, "which": "last"}
+    options = {"method": "tokens", "which": "last"}
     loaded = [robomix.Policy.load(lab.run_folder(run, SEEDS[0]), **options) for run in runs]
     states = demonstrations()[5]["state"]
     blocks = [[] for _ in runs]

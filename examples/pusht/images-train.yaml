@@ -1,3 +1,10 @@
-$ref: keypoints-train.yaml
+steps: 10000
 batch_size: 64
+workers: 0
 cache: exact
+log_every: 200
+val_every: 2000
+policy:
+  type: precise
+  options: {state_noise: 0.03, noise_scale: 1, flow_steps: 10}
+optimizer: {learning_rate: 0.002, warmup_steps: 100}
