@@ -2,17 +2,18 @@
 
 Everything runs through the commands of examples/pusht, on Diffusion Policy's 206 demonstrations
 and gym-pusht. A run has one thread, and two run side by side. Each has three seeds, and each seed's
-last checkpoint plays 200 episodes of its own. The example was tuned on others, but for one shorter
-run from images on seed 0's. Overlap is an episode's highest reward: the coverage of the goal over
-0.95, at most 1. Success is an overlap of 1. Intervals are 95% intervals over the 600 episodes, and
-each seed's success stands beside them.
+last checkpoint plays 200 episodes of its own. The example was tuned on others, but for one earlier
+setting from images on seed 0's, and one from keypoints on those of seeds 0 and 1. Overlap is an
+episode's highest reward: the coverage of the goal over 0.95, at most 1. Success is an overlap of 1.
+Intervals are 95% intervals over the 600 episodes, and each seed's success stands beside them.
 
 - `keypoints` and `images` train the example as it is.
 - `replay` has no model. It plays each demonstration's own actions from its first state, four steps
   of a chunk at a time, after their round trip. Nothing corrects a drift, so it is a harsh test.
 - `causes` changes one thing at a time. Its runs are short, and have next to no expert.
-- `tokenizers` trains the same short run on four vocabularies of equal error. FAST+ has scale 10,
-  so it is given ours. An inference is one observation on one thread, with the runs taking turns.
+- `tokenizers` trains the same short run on four vocabularies of equal error. Its type is `small`,
+  which reads ids as a language model does. FAST+ has scale 10, so it is given ours. An inference
+  is one observation on one thread, with the runs taking turns.
 
 Each stage keeps its result under benchmarks/results/pusht, so a stopped run resumes. Pass --fresh
 to measure everything again, as is needed after a change to robomix.
