@@ -9,7 +9,7 @@ NEED_EXTRAS := weighing policy serving sim training engine/test_cluster.py \
 	released/test_version_2.py released/test_version_4.py released/test_fine_tune.py \
 	sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py
 
-.PHONY: demo test lint format slow oldest interop peers bench closed-loop transfer weights clean
+.PHONY: demo test lint format slow gpu oldest interop peers bench closed-loop transfer weights clean
 
 demo: .venv/.train  ## Fit generated datasets, then train on them briefly
 	rm -rf robomix-demo/run
@@ -32,6 +32,9 @@ format: .venv/.dev
 
 slow: .venv/.dev  ## Installing from a wheel and from git; training a pretrained backbone
 	$(BIN)/pytest tests/slow
+
+gpu: .venv/.dev  ## Training and serving on a CUDA device, against the CPU
+	ROBOMIX_TEST_GPU=1 $(BIN)/pytest tests/training/test_gpu.py
 
 oldest: $(OLDEST)/.installed  ## The tests that need no extra, on the oldest declared versions
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(NEED_EXTRAS:%=--ignore tests/%) \

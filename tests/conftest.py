@@ -10,6 +10,10 @@ from tests.support.buckets import serving_s3
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+# Many tests hold results equal to the bit, which only a CPU gives. `make gpu` runs the others.
+if not os.environ.get("ROBOMIX_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
