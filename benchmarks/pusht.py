@@ -65,8 +65,12 @@ TOKENIZERS = {
     "reference": "The reference's fit",
     "plus": "FAST+",
 }
-SHORT_RUN = {"steps": 3000, "batch_size": 128, "val_every": 3000}
-SHORT_RUN["optimizer"] = {"learning_rate": 0.002, "warmup_steps": 100}
+SHORT_RUN = {
+    "steps": 3000,
+    "batch_size": 128,
+    "val_every": 3000,
+    "optimizer": {"learning_rate": 0.002, "warmup_steps": 100},
+}
 
 
 @dataclass(frozen=True)
