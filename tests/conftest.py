@@ -1,10 +1,12 @@
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from robomix import RobomixWarning
 from robomix.cli import main
 from tests.support.buckets import serving_s3
 
@@ -44,6 +46,15 @@ def s3_server():
 def s3(s3_server):
     s3_server.reset()
     return s3_server
+
+
+@pytest.fixture
+def issued():
+    """A list that collects the warnings of robomix as they are issued."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", RobomixWarning)
+        yield caught
 
 
 @dataclass

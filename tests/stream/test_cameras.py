@@ -167,7 +167,7 @@ def test_a_camera_without_any_video_is_masked_unless_it_is_the_last(tmp_path):
     with pytest.warns(RobomixWarning, match="no videos of top"):
         assert next(Stream(*pair, 1, image_size=SMALL))["image_mask"].tolist() == [[False, True]]
     shutil.rmtree(root / "videos")
-    with pytest.raises(DataError, match=r"arm: .*image_size=None, or --no-images"):
+    with pytest.raises(DataError, match=r'arm: .*"cameras": \[\]'):
         Stream(*pair)
     assert next(Stream(*pair, 2, image_size=None))["images"].shape == (2, 0, 0, 0, 3)
 

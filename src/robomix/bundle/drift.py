@@ -5,7 +5,6 @@ a few of the other datasets, which stand for the rest. It is judged on episodes 
 since merges learn a small dataset by heart.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from robomix.bundle.draws import fit_shares, judged_draws, part_of
 from robomix.bundle.heads import Head
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
-from robomix.errors import ConfigError, RobomixWarning, listing, warn
+from robomix.errors import ConfigError, listing, warn, without_any_warning
 from robomix.mixture import Mixture, Part, RobotEntry, members_by_head
 from robomix.records import ExtensionReport, NewData
 from robomix.tokenizer import Tokenizer
@@ -107,9 +106,8 @@ def _fresh_fit(
     settings = settings.model_copy(
         update={"total_chunks": min(settings.total_chunks, _MOST_CHUNKS)}
     )
-    with warnings.catch_warnings():
-        # They would be about a bundle that nobody gets.
-        warnings.simplefilter("ignore", RobomixWarning)
+    # Its warnings would be about a bundle that nobody gets.
+    with without_any_warning():
         try:
             fitted = fit_heads(part_of(mixture, entries, odds), profile, settings, engine)
             return fitted, learn_tokenizer(fitted, engine)

@@ -151,7 +151,8 @@ def _warn_if_coarse(bundle: Bundle, measured: Sequence[tuple[RobotEntry, Dataset
             f"At scale {bundle.tokenizer.scale:g}, the tokens' error is a large part of the usual "
             f"movement within a chunk in {listing(places, most=3)}. A policy that acts by tokens "
             "will miss fine motions. Fit with --max-error; for the first of these, --max-error "
-            f"{shlex.quote(f'{name}={_COARSE * usual / 2:.2g}')} leaves {_COARSE / 2:.0%}."
+            f"{shlex.quote(f'{name}={_COARSE * usual / 2:.2g}')} leaves {_COARSE / 2:.0%}.",
+            "coarse_tokens",
         )
 
 
@@ -160,13 +161,15 @@ def _warn_about_losses(datasets: list[DatasetFit], limit: int | None, setting: s
         shares = listing(f"{d['name']} ({d['share_over_limit']:.1%})" for d in over)
         warn(
             f"A limit of {limit} tokens would cut chunks of {shares}. Raise {setting} to "
-            f"{max(d['tokens']['max'] for d in over)}, or lower the scale."
+            f"{max(d['tokens']['max'] for d in over)}, or lower the scale.",
+            "token_limit",
         )
     if clipped := [d for d in datasets if d["clipped_coefficients"]]:
         counts = listing(f"{d['name']} ({d['clipped_coefficients']:,})" for d in clipped)
         warn(
             f"Coefficients outside the fitted alphabet were clipped in {counts}. Those episodes "
-            "go further than any chunk that was fitted; the round-trip errors include this."
+            "go further than any chunk that was fitted; the round-trip errors include this.",
+            "clipped_tokens",
         )
 
 

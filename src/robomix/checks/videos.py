@@ -187,7 +187,7 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
             unreadable[episode] = str(error)
             continue
         if mismatch := clip.mismatch():
-            (guessed if match.by == "guess" else one_short)[episode] = mismatch
+            (guessed if match.by == "guess" else one_short)[episode] = mismatch.message
         elif match.by == "timestamp":
             timed[episode] = f"{clip.counts(match.present)}, so each row gets the nearest in time."
     yield from by_message("unreadable_video", unreadable)

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from robomix import progress
-from robomix.errors import RobomixWarning
+from robomix.errors import RobomixWarning, grouped_warnings
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNLIMITED_WIDTH = 10_000
@@ -45,7 +45,11 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], left: 
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Show the library's progress and warnings inside the block, each distinct warning once."""
+    """Show the library's progress inside the block, and one warning of each kind.
+
+    Warnings are held until the block ends, so a command calls `flush_warnings` before long work.
+    """
+    # Other libraries' warnings come through here too, and each distinct one is shown once.
     seen: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
@@ -56,7 +60,8 @@ def reporting() -> Iterator[None]:
     with warnings.catch_warnings(), progress.shown_on(_Bars().task):
         warnings.simplefilter("always", RobomixWarning)
         warnings.showwarning = show
-        yield
+        with grouped_warnings():
+            yield
 
 
 class _Bars:

@@ -6,6 +6,7 @@ Nothing here knows a dataset: a source hands over a `Clip`, and gets no more tha
 from robomix.media.augment import Augmentation
 from robomix.media.canvases import Canvases, blacken_around
 from robomix.media.clips import (
+    Caveat,
     Clip,
     ImageClip,
     NamedClip,
@@ -48,6 +49,7 @@ __all__ = [
     "Augmentation",
     "CachedClip",
     "Canvases",
+    "Caveat",
     "Cells",
     "Clip",
     "FrameCache",

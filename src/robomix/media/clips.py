@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError, naming
+from robomix.errors import DataError, naming, warn
 from robomix.media.images import Cells, image_size, load_image, parquet_cells
 from robomix.media.resize import Pixels, Size
 from robomix.media.video import VideoIndex, prefetch_frames, read_frames, video_index
@@ -22,6 +22,17 @@ _SLACK = 2
 _ON_THE_CLOCK = 0.1
 # A pass over a shared video may end once it is this many times as long as the next one's lead.
 _FRAMES_PER_LEAD = 20
+
+
+class Caveat(NamedTuple):
+    """Why a clip that can be read deserves a warning."""
+
+    kind: str
+    message: str
+    dataset: str | None = None
+
+    def warn(self) -> None:
+        warn(self.message, self.kind, self.dataset)
 
 
 class Clip(Protocol):
@@ -56,7 +67,7 @@ class Clip(Protocol):
         """Whether the table's timestamps decide its images, and so belong to its `version`."""
         return False
 
-    def caveat(self) -> str | None:
+    def caveat(self) -> Caveat | None:
         """What a user should be warned about."""
         return None
 
@@ -122,16 +133,19 @@ class VideoClip(Clip):
     def needs_timestamps(self) -> bool:
         return self.match().present > self.rows
 
-    def caveat(self) -> str | None:
-        return self.doubt or self.mismatch()
+    def caveat(self) -> Caveat | None:
+        return Caveat("suspect_pointers", self.doubt) if self.doubt else self.mismatch()
 
-    def mismatch(self) -> str | None:
+    def mismatch(self) -> Caveat | None:
         """How an unequal count of frames is made up for, where that may be wrong."""
         _, present, by = self.match()
         if present < self.rows:
-            return f"{self.counts(present)}, so its last frame is used twice."
+            return Caveat(
+                "short_video", f"{self.counts(present)}, so its last frame is used twice."
+            )
         if by == "guess":
-            return f"{self.counts(present)}, and no timestamps say which go with the rows."
+            message = f"{self.counts(present)}, and no timestamps say which go with the rows."
+            return Caveat("long_video", message)
         return None
 
     def match(self) -> Match:
@@ -142,7 +156,8 @@ class VideoClip(Clip):
         if present < max(1, self.rows - 1):
             raise DataError(
                 f"{self.counts(present)}. Restore the video, or add the episode to "
-                "excluded_episodes."
+                "excluded_episodes.",
+                kind="short_video",
             )
         if present == self.rows:
             return Match(range(first, stop), present)
@@ -299,6 +314,8 @@ class NamedClip(Clip):
 
     place: str
     clip: Clip
+    # The name of its entry.
+    dataset: str | None = None
 
     @property
     def frames(self) -> int:
@@ -326,10 +343,10 @@ class NamedClip(Clip):
         with naming(self.place):
             return self.clip.needs_timestamps()
 
-    def caveat(self) -> str | None:
+    def caveat(self) -> Caveat | None:
         with naming(self.place):
             caveat = self.clip.caveat()
-        return caveat and f"{self.place}: {caveat}"
+        return caveat and Caveat(caveat.kind, f"{self.place}: {caveat.message}", self.dataset)
 
 
 def is_local(clip: Clip) -> bool:

@@ -21,7 +21,7 @@ import simplejpeg
 import xxhash
 
 from robomix.errors import DataError, warn
-from robomix.media.clips import Clip
+from robomix.media.clips import Caveat, Clip
 from robomix.media.resize import Pixels, Size, centred
 from robomix.storage import CacheSpace, atomic, is_remote, sources_of, stamp
 
@@ -90,6 +90,8 @@ class FrameCache:
         # By address, the thread that took on the filling of a clip.
         self._fillers: dict[str, object] = {}
         self._has_room = True
+        # Each dataset and kind of caveat that has been warned about.
+        self._warned: set[tuple[str | None, str]] = set()
 
     def read(
         self, clip: Clip, numbers: Sequence[int]
@@ -105,8 +107,7 @@ class FrameCache:
             # Its pixels must not depend on whether there was room, or on another thread's pace.
             is_lossy = self._fill == "jpeg" and clip.files
             yield _from_jpeg(_frame(image, "jpeg")) if is_lossy else image
-        if caveat := clip.caveat():
-            warn(caveat)
+        self._warn_once(clip.caveat())
         return None
 
     def find(self, clip: Clip, *, uses: bool = False) -> CachedClip | None:
@@ -192,9 +193,14 @@ class FrameCache:
             )
             self._has_room = False
             return False
-        if caveat := clip.caveat():
-            warn(caveat)
+        self._warn_once(clip.caveat())
         return True
+
+    def _warn_once(self, caveat: Caveat | None) -> None:
+        """A dataset often has the same caveat in every episode, and one warning says enough."""
+        if caveat and (caveat.dataset, caveat.kind) not in self._warned:
+            self._warned.add((caveat.dataset, caveat.kind))
+            caveat.warn()
 
     def _path(self, clip: Clip) -> str:
         # Text, because building a Path costs as much as reading a frame.

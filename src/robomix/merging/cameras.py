@@ -15,6 +15,7 @@ from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, listing, naming, numbered
 from robomix.media import (
     CODECS,
+    Caveat,
     Clip,
     NamedClip,
     Packets,
@@ -57,7 +58,7 @@ class Shot(NamedTuple):
     packets: Packets | None = None
     # Changes with its images; None where only they could tell.
     version: str | None = ""
-    caveat: str | None = None
+    caveat: Caveat | None = None
 
 
 class Track(NamedTuple):
@@ -270,4 +271,4 @@ def _notes(cameras: Sequence[Camera]) -> Iterator[str]:
         for track in camera.tracks:
             if caveats := [shot.caveat for shot in track.shots if shot.caveat]:
                 more = f" {len(caveats) - 1:,} more episodes are alike; run `robomix check`."
-                yield caveats[0] + more * (len(caveats) > 1)
+                yield caveats[0].message + more * (len(caveats) > 1)

@@ -211,7 +211,7 @@ class Mixture:
             self._texts_were_checked = True
             for entry in robots:
                 for oddity, _ in text_oddities(entry):
-                    warn(f"{entry.name}: {oddity.message} {oddity.fix}")
+                    warn(f"{entry.name}: {oddity.message} {oddity.fix}", oddity.kind, entry.name)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -279,7 +279,7 @@ def _warn_about_oddities(entries: Sequence[RobotEntry]) -> None:
         for oddity in [*entry.info.oddities, *entry.roles.oddities]:
             if (entry.origin, oddity) not in told:
                 told.add((entry.origin, oddity))
-                warn(f"{entry.name}: {oddity.message} {oddity.fix}")
+                warn(f"{entry.name}: {oddity.message} {oddity.fix}", oddity.kind, entry.name)
 
 
 def _planned(entry: Entry, share: float) -> PlannedDataset:

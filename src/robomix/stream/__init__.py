@@ -13,6 +13,7 @@ from robomix.stream.cameras import checked_size, fetch_missing, require_image_co
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
 from robomix.stream.order import FrameOrder, Order
 from robomix.stream.stream import ChangedPastError, Stream, ValidationPass, order_of, read_samples
+from robomix.stream.video_faults import video_faults
 
 __all__ = [
     "Batch",
@@ -39,4 +40,5 @@ __all__ = [
     "require_slots",
     "set_download_limit",
     "set_limit",
+    "video_faults",
 ]

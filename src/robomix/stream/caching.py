@@ -13,9 +13,10 @@ from typing_extensions import TypedDict
 
 from robomix import progress
 from robomix.engine import Engine
-from robomix.errors import ConfigError, DataError, nearest, readable, warn
+from robomix.errors import ConfigError, DataError, grouped_warnings, nearest, readable, warn
 from robomix.media import (
     STORAGES,
+    Caveat,
     Clip,
     FrameCache,
     Storage,
@@ -59,7 +60,7 @@ class Coverage(TypedDict):
 
 class _Written(NamedTuple):
     size: int = 0
-    caveat: str | None = None
+    caveat: Caveat | None = None
     fault: str | None = None
 
 
@@ -108,6 +109,7 @@ class CacheBuild:
             )
         return list(found.values())
 
+    @grouped_warnings()
     def run(self, engine: Engine) -> Outcome:
         """Write the clips that are not yet current. A faulty one is noted and stops no other."""
         outcome, started = Outcome(faults=list(self.faults)), time.time()
@@ -116,7 +118,7 @@ class CacheBuild:
         passes = engine.map(partial(_write, self._cache, self._storage), list(in_passes(pending)))
         for result in progress.track(chain.from_iterable(passes), "Caching frames", len(pending)):
             if result.caveat:
-                warn(result.caveat)
+                result.caveat.warn()
             if result.fault:
                 outcome.faults.append(result.fault)
             else:

@@ -19,6 +19,7 @@ from robomix.media import (
     Augmentation,
     CachedClip,
     Canvases,
+    Caveat,
     Clip,
     FrameCache,
     NamedClip,
@@ -117,16 +118,6 @@ class ImageReader:
         self._canvases = Canvases()
         self.is_remote = any(c.is_remote for own in self._cameras.values() for c in own.values())
 
-    def require_videos(self) -> None:
-        cameras = [camera for own in self._cameras.values() for camera in own.values()]
-        tasks = []
-        for camera in cameras:
-            if isinstance(camera, _RobotCamera):
-                tasks += [(camera, episode) for episode in camera.clip_numbers()]
-        caveats = LocalEngine().map(lambda task: task[0].inspect(task[1]), tasks)
-        for caveat in filter(None, progress.track(caveats, "Finding videos", len(tasks))):
-            warn(caveat)
-
     def read(
         self, datasets: Ints, rows: Ints, keys: NDArray[np.uint64], decoded: Decoded
     ) -> tuple[Pixels, NDArray[np.bool_]]:
@@ -177,7 +168,7 @@ class ImageReader:
     def prefetch(self, stretch: Stretch) -> None:
         """Download what its images are read from, unless they are in the frame cache."""
         if (camera := self._cameras[stretch.dataset][stretch.slot]).is_remote:
-            assert isinstance(camera, _RobotCamera)
+            assert isinstance(camera, RobotCamera)
             camera.prefetch(np.array(list(stretch.places)), self.cache)
 
     def stretches(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
@@ -293,7 +284,8 @@ def require_slots(entry: RobotEntry, slots: int | None = None) -> dict[int, str]
     if len(asked) > limits.CAMERAS:
         raise ConfigError(
             f"{entry.name}: it has {len(asked)} cameras, and the limit is {limits.CAMERAS}. "
-            'Choose some with "cameras".'
+            'Choose some with "cameras".',
+            kind="unusable_entry",
         )
     return asked
 
@@ -303,7 +295,8 @@ def require_image_count(entry: RobotEntry, episode: int, key: str, clip: Clip) -
     if clip.frames != (rows := entry.info.lengths[episode]):
         raise DataError(
             f"episode {episode} has {rows} frames, but {clip.frames} images of {key}. "
-            "Give one for each frame."
+            "Give one for each frame.",
+            kind="image_count",
         )
 
 
@@ -312,19 +305,22 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
     if isinstance(entry, VqaEntry):
         return {0: _VqaCamera(entry)}
     asked = require_slots(entry, slots)
-    cameras = {slot: _RobotCamera(entry, key) for slot, key in asked.items()}
+    cameras = {slot: RobotCamera(entry, key) for slot, key in asked.items()}
     absent = [asked[slot] for slot, camera in cameras.items() if not camera.exists()]
     if absent and len(absent) == len(asked):
         raise DataError(
             f"{entry.name}: there are no videos of {listing(absent)} under {entry.origin}. "
-            "Download them, or train without images: pass image_size=None, or --no-images."
+            'Download them, or give the entry "cameras": [] to use it without images.',
+            kind="no_videos",
+            dataset=entry.name,
         )
     if absent:
-        warn(f"{entry.name}: there are no videos of {listing(absent)}; image_mask hides them.")
+        message = f"{entry.name}: there are no videos of {listing(absent)}; image_mask hides them."
+        warn(message, "missing_video", entry.name)
     return {slot: camera for slot, camera in cameras.items() if asked[slot] not in absent}
 
 
-class _RobotCamera:
+class RobotCamera:
     """A clip is an episode."""
 
     def __init__(self, entry: RobotEntry, key: str) -> None:
@@ -399,7 +395,7 @@ class _RobotCamera:
             if not is_local(clip := self.clip(episode)) and not cache.find(clip):
                 clip.prefetch(frames)
 
-    def inspect(self, episode: int) -> str | None:
+    def inspect(self, episode: int) -> Caveat | None:
         """Raise what reading the episode is sure to raise, or give its caveat. Fetches nothing."""
         if any(clip.can_fetch() for _, clip in self.missing([episode])):
             return None
@@ -431,11 +427,12 @@ class _RobotCamera:
                 if (fetched := clip.fetch()) is None:
                     raise DataError(
                         f"episode {episode} has no video of {key}: {clip.path} is missing. "
-                        "Restore it, exclude the episode, or work without images."
+                        "Restore it, or add the episode to excluded_episodes.",
+                        kind="missing_video",
                     )
                 clip = fetched
             require_image_count(entry, episode, key, clip)
-        return NamedClip(f"{entry.name}, episode {episode}, {key}", clip)
+        return NamedClip(f"{entry.name}, episode {episode}, {key}", clip, entry.name)
 
 
 class _VqaCamera:
@@ -490,7 +487,7 @@ def _clip_bytes(clip: NamedClip | None) -> int:
 # Finding a clip asks the file system several times, which would outweigh reading a cached frame.
 # A camera's token stands for it as the key, so that the cache keeps no entry alive.
 @bounded_cache(_CLIP_BYTES, _clip_bytes, key=lambda camera, number: (camera.token, number))
-def _cached_clip(camera: _RobotCamera | _VqaCamera, number: int) -> NamedClip | None:
+def _cached_clip(camera: RobotCamera | _VqaCamera, number: int) -> NamedClip | None:
     return camera.find(number)
 
 

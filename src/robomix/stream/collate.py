@@ -157,7 +157,8 @@ def collate(
     if lengths.max() > length:
         warn(
             f"Some chunks need more than max_tokens={max_tokens} tokens. They are cut, "
-            "and a batch's `cut` says by how many."
+            "and a batch's `cut` says by how many.",
+            "cut_tokens",
         )
     batch = Batch(
         **collate_observations(samples, bundle, history),

@@ -17,7 +17,7 @@ from typing_extensions import NotRequired, Self, TypedDict
 from robomix import limits
 from robomix.bundle import Bundle
 from robomix.engine import in_order
-from robomix.errors import ConfigError, DataError, nearest
+from robomix.errors import ConfigError, DataError, grouped_warnings, nearest
 from robomix.mixture import Entry, Mixture, RobotEntry, texts_digest
 from robomix.storage import digest, reader_of
 from robomix.stream.ahead import Downloads, ReadAhead
@@ -27,6 +27,7 @@ from robomix.stream.cameras import ImageReader
 from robomix.stream.collate import Batch, collate, split_batch
 from robomix.stream.order import FrameOrder, Order, SequentialOrder
 from robomix.stream.reading import Reader
+from robomix.stream.video_faults import require_videos
 from robomix.stream.waiting import Watched, remedy
 from robomix.transforms import ROLES, Ints
 
@@ -84,6 +85,7 @@ class _Sharding:
 class _Batches(ABC):
     """What the training stream and a validation pass have in common: read, then collate."""
 
+    @grouped_warnings()
     def __init__(
         self,
         mixture: Mixture,
@@ -103,15 +105,21 @@ class _Batches(ABC):
         self._mixture, self._bundle, self._order, self._sharding = mixture, bundle, order, sharding
         self._max_tokens = max_tokens
         self._sizes = np.array([getattr(entry, part).frames for entry in mixture.entries])
-        self._images = ImageReader(
-            mixture.entries,
-            order.entries,
-            image_size,
-            max_cameras,
-            augment=part == "train",
-            min_cameras=min_cameras,
-            fill=None if cache is None else checked_storage(cache),
-        )
+        self._max_cameras = max_cameras
+        try:
+            self._images = ImageReader(
+                mixture.entries,
+                order.entries,
+                image_size,
+                max_cameras,
+                augment=part == "train",
+                min_cameras=min_cameras,
+                fill=None if cache is None else checked_storage(cache),
+            )
+        except DataError:
+            # Some entry has no videos. Report the faults of the other entries along with that.
+            self._require_videos()
+            raise
         self._require_memory()
         self._reader = Reader(mixture, bundle, part, self._images, raw=raw)
 
@@ -170,9 +178,15 @@ class _Batches(ABC):
     def require_videos(self) -> None:
         """Raise now for a video that is absent or too short, not when a sample first needs it.
 
-        This reads the index of every video on this machine, and decodes none.
+        The error reports all faults together. This reads the index of every video on this machine,
+        and decodes none.
         """
-        self._images.require_videos()
+        if self.cameras:
+            self._require_videos()
+
+    def _require_videos(self) -> None:
+        entries = [self._mixture.entries[number] for number in self._order.entries]
+        require_videos(entries, self._max_cameras)
 
     def _require_memory(self) -> None:
         bundle, sharding, history = self._bundle, self._sharding, self._mixture.config.n_obs_history

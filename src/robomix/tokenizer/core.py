@@ -221,7 +221,10 @@ def _decode(
         )
         if not repair:
             raise TokenError(f"{problem} Check chunk_size and action_dim, or pass repair=True.")
-        warn(f"{problem} Repaired by dropping unknown ids, then cutting or padding with zeros.")
+        warn(
+            f"{problem} Repaired by dropping unknown ids, then cutting or padding with zeros.",
+            "repaired_tokens",
+        )
     chunks = np.empty((len(packed), *shape))
 
     def restore(rows: slice) -> None:

@@ -75,7 +75,10 @@ class FastProcessor:
         self._last_shape = chunks.shape[1:]
         packed = self.tokenizer.encode_packed(chunks, clip=True)
         if clipped := packed.clipped.sum():
-            warn(f"Clipped {clipped} coefficients to the alphabet. Are the actions normalized?")
+            warn(
+                f"Clipped {clipped} coefficients to the alphabet. Are the actions normalized?",
+                "clipped_tokens",
+            )
         return packed.tolist()
 
     def decode(

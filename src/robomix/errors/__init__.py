@@ -1,0 +1,43 @@
+"""What robomix raises and warns. Every message names the place and the fix."""
+
+from robomix.errors.exceptions import (
+    ConfigError,
+    DataError,
+    RobomixError,
+    TokenError,
+    named,
+    naming,
+    require_extra,
+)
+from robomix.errors.kinds import KINDS, TOKEN_WARNINGS
+from robomix.errors.warning import (
+    RobomixWarning,
+    flush_warnings,
+    grouped_warnings,
+    warn,
+    without_any_warning,
+    without_warnings,
+)
+from robomix.errors.wording import listing, nearest, numbered, readable
+
+__all__ = [
+    "KINDS",
+    "TOKEN_WARNINGS",
+    "ConfigError",
+    "DataError",
+    "RobomixError",
+    "RobomixWarning",
+    "TokenError",
+    "flush_warnings",
+    "grouped_warnings",
+    "listing",
+    "named",
+    "naming",
+    "nearest",
+    "numbered",
+    "readable",
+    "require_extra",
+    "warn",
+    "without_any_warning",
+    "without_warnings",
+]
