@@ -109,14 +109,17 @@ def test_an_entry_without_videos_gives_up_its_cameras_beside_one_with(
     }
 
 
-def test_a_download_of_actions_alone_is_kept_whole_unless_images_are_needed(check, cli, tmp_path):
+def test_a_download_of_actions_alone_loses_its_cameras_and_no_episode(check, cli, tmp_path):
     data, mended = Filmed(tmp_path / "a", [8, 9]), tmp_path / "ok.json"
     shutil.rmtree(data.root / "videos")
     assert summary(check(data.root, flags=["--images"])) == [("error", "no_videos", [])]
-    assert cli("check", data.root, "--images", "--write", mended).code == 1
-    assert not mended.exists()
-    assert cli("check", data.root, "--write", mended).code == 0
-    assert json.loads(mended.read_text())["datasets"] == [{"root": str(data.root)}]
+    for flags, code, cameras in (
+        (["--images"], 1, {"cameras": []}),
+        ([], 0, {"cameras": []}),
+        (["--no-images"], 0, {}),
+    ):
+        assert cli("check", data.root, *flags, "--write", mended).code == code
+        assert json.loads(mended.read_text())["datasets"] == [{"root": str(data.root), **cameras}]
 
 
 def test_an_entry_that_loses_every_episode_is_removed_with_its_weight(mend, tmp_path):

@@ -7,7 +7,6 @@ import pytest
 import robomix
 from robomix.config import load_mixture
 from tests.checks.arms import mismatches, picks
-from tests.support.cameras import add_embedded_images
 from tests.support.datasets import edit_info, episode_file, make_dataset, set_column
 from tests.support.hub import mock_hub
 from tests.survey.comments import uncommented
@@ -71,21 +70,6 @@ def test_a_pose_is_proposed_with_its_units(record, drafted, tmp_path):
     path.write_text(uncommented(path.read_text()))
     pose, gripper = load_mixture(path).datasets[0].action_groups.values()
     assert (pose.unit, pose.rotation, pose.angle_unit, gripper.open) == ("mm", "euler", "deg", 255)
-
-
-def test_a_camera_has_one_slot_throughout(record, drafted):
-    for name, cameras in enumerate(
-        ["top wrist", "top wrist", "wrist top", "wrist", "side wrist top"]
-    ):
-        root = make_dataset(record(f"d{name}").with_name(f"c{name}"), lengths=[3], seed=name)
-        for camera in cameras.split():
-            add_embedded_images(root, f"observation.images.{camera}", size=(8, 8))
-    slots = {
-        (key.rpartition(".")[2], slot)
-        for entry in drafted().entries
-        for slot, key in entry.cameras.items()
-    }
-    assert slots == {("top", 0), ("wrist", 1), ("side", 2)}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """Every fault in a mixture's data, found in one pass that never stops at the first."""
 
-from robomix.checks.across import aligned_cameras, camera_slots, namesakes, plain_spelling
+from robomix.checks.across import camera_fields, camera_slots, namesakes, plain_spelling
 from robomix.checks.declarations import FIELDS, quaternion_order
-from robomix.checks.finding import Finding, Survey
+from robomix.checks.exclusions import Exclusions, find_exclusions
+from robomix.checks.finding import Finding, Survey, fields_text
 from robomix.checks.heads import disagreements
 from robomix.checks.members import Member, gripper_places
 from robomix.checks.outputs import entry_fields, lines, require_not_input, write_mended, write_page
@@ -12,14 +13,17 @@ from robomix.checks.units import MOST_RADIANS, names_a_length
 __all__ = [
     "FIELDS",
     "MOST_RADIANS",
+    "Exclusions",
     "Finding",
     "Member",
     "Survey",
-    "aligned_cameras",
+    "camera_fields",
     "camera_slots",
     "check_mixture",
     "disagreements",
     "entry_fields",
+    "fields_text",
+    "find_exclusions",
     "gripper_places",
     "lines",
     "names_a_length",

@@ -97,13 +97,23 @@ def aligned_cameras(entry: RobotEntry, usual: dict[str, int]) -> Json:
     names = {usual[name]: name for name in own if name in usual}
     free = (slot for slot in count() if slot not in names)
     names |= {next(free): name for name in own if name not in usual}
-    keys = {slot: entry.cameras[own[names[slot]]] for slot in sorted(names)}
-    can_be_listed = max(names) < len(names) and all(n and n == n.strip() for n in own)
-    if not can_be_listed or entry.config.mapped_cameras:
-        return {"data_features_name_mapping": {f"camera{s}": key for s, key in keys.items()}}
+    return camera_fields(entry, {slot: entry.cameras[own[names[slot]]] for slot in sorted(names)})
+
+
+def camera_fields(entry: RobotEntry, keys: dict[int, str]) -> Json:
+    """The field that gives the entry just these cameras, by ascending slot.
+
+    That is a list of names, or else a mapping, which can leave slots empty.
+    """
     # A depth camera, which has no slot, may end in the same word.
     endings = Counter(key.rpartition(".")[2] for key in entry.info.cameras)
-    return {"cameras": [names[s] if endings[names[s]] == 1 else key for s, key in keys.items()]}
+    short = {key: key.rpartition(".")[2] for key in keys.values()}
+    names = [short[key] if endings[short[key]] == 1 else key for key in keys.values()]
+    has_gaps = list(keys) != list(range(len(keys)))
+    has_odd_names = not all(name and name == name.strip() for name in names)
+    if keys and (has_gaps or has_odd_names or entry.config.mapped_cameras):
+        return {"data_features_name_mapping": {f"camera{s}": key for s, key in keys.items()}}
+    return {"cameras": names}
 
 
 def plain_spelling(tag: str) -> str:

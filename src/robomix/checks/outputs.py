@@ -1,10 +1,12 @@
 """What a check leaves behind: lines for a terminal, a page, and the mended mixture."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from robomix.checks.across import camera_fields
+from robomix.checks.exclusions import Exclusions, find_exclusions
 from robomix.checks.finding import NO_FIX, SEVERITIES, Finding
 from robomix.checks.run import Result, check_mixture
 from robomix.config import (
@@ -18,13 +20,14 @@ from robomix.config import (
 )
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing
-from robomix.mixture import Entry, Mixture, base_name
+from robomix.mixture import Entry, Mixture, RobotEntry, base_name
 from robomix.records import Stats
 from robomix.report import counted, write_report
 from robomix.stats import compute_statistics
 from robomix.storage import Json, atomic
 
 _MOST_OF_A_KIND = 20
+_MAPPING = "data_features_name_mapping"
 
 
 def lines(result: Result) -> Iterator[str]:
@@ -70,12 +73,15 @@ def write_mended(result: Result, path: Path) -> str:
     It works from any folder: `$ref`s are resolved and roots made absolute. Each entry keeps its
     name and its weight.
     """
-    given, episodes, blind = len(result.config.datasets), 0, 0
+    given, episodes = len(result.config.datasets), 0
+    lacking_videos: set[str] = set()
     # What is left may have faults of its own, such as another majority in a head.
     while True:
-        document, dropped = _mended(result, path)
-        episodes, blind = episodes + dropped, blind + len(result.blind)
-        if not (dropped or result.blind or len(document["datasets"]) < len(result.config.datasets)):
+        document, exclusions = _mended(result, path)
+        episodes += sum(len(excluded.episodes) for excluded in exclusions.values())
+        lacking_videos.update(name for name, excluded in exclusions.items() if excluded.cameras)
+        is_changed = any(excluded.episodes or excluded.cameras for excluded in exclusions.values())
+        if not is_changed and len(exclusions) == len(result.config.datasets):
             break
         config = parse(MixtureConfig, document, path)
         result = check_mixture(config, LocalEngine(), images=result.images, quick=True)
@@ -83,8 +89,8 @@ def write_mended(result: Result, path: Path) -> str:
     parts = [counted(episodes, "bad episode")] if episodes else []
     if removed := given - len(document["datasets"]):
         parts.append(counted(removed, "unusable dataset"))
-    if blind:
-        parts.append(f"the cameras of {counted(blind, 'dataset')} without videos")
+    if lacking_videos:
+        parts.append(f"the cameras that have no videos in {listing(sorted(lacking_videos))}")
     return " and ".join(parts)
 
 
@@ -116,31 +122,27 @@ def _ranges(mixture: Mixture, engine: Engine) -> Stats:
     return Stats(heads=heads, datasets=measured.of_members(mixture.heads))
 
 
-def _mended(result: Result, path: Path) -> tuple[Json, int]:
-    """The mixture without what `result` found bad, and the count of episodes that it excludes."""
-    excluded: dict[str, set[int]] = defaultdict(set)
+def _mended(result: Result, path: Path) -> tuple[Json, dict[str, Exclusions]]:
+    """The mixture without what `result` found bad, and what each remaining entry loses."""
+    findings = defaultdict(list)
     for finding in result.findings:
-        excluded[finding.dataset].update(finding.excluded)
-    # With --images, having no video at all is an error that no exclusion mends.
-    stuck = {f.dataset for f in result.findings if f.severity == "error" and not f.episodes}
-    usable = [
-        entry
-        for entry in (result.mixture.entries if result.mixture else [])
-        if set(entry.whole.episodes.tolist()) - excluded[entry.name]
-        and (entry.name in result.blind or entry.name not in stuck)
-    ]
+        findings[finding.dataset].append(finding)
+    usable, exclusions = [], {}
+    for entry in result.mixture.entries if result.mixture else []:
+        excluded = find_exclusions(entry, findings[entry.name], images=result.images is not False)
+        if not excluded.is_total:
+            usable.append(entry)
+            exclusions[entry.name] = excluded
     if not usable:
         raise DataError(f"No usable episode is left, so {path} was not written.")
     config = result.config.for_entries([entry.position for entry in usable])
-    entries = [
-        entry_fields(entry, excluded[entry.name], entry.name in result.blind) for entry in usable
-    ]
+    entries = [entry_fields(entry, exclusions[entry.name]) for entry in usable]
     document = {"datasets": entries, **config.model_dump(exclude_unset=True, exclude={"datasets"})}
-    return document, sum(len(excluded[entry.name]) for entry in usable)
+    return document, exclusions
 
 
-def entry_fields(entry: Entry, excluded: Collection[int] = (), is_blind: bool = False) -> Json:
-    """An entry as a file that works from any folder has it: less some episodes, or its cameras."""
+def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
+    """An entry's fields for a file that works from any folder, without its `exclusions`."""
     config = entry.config
     fields = config.model_dump(exclude_unset=True, exclude={"root"})
     if config.root is not None:
@@ -149,16 +151,28 @@ def entry_fields(entry: Entry, excluded: Collection[int] = (), is_blind: bool = 
         # A counter such as #1 would shift if an earlier namesake were removed.
         fields["name"] = entry.name
     if mapping := config.data_features_name_mapping:
-        fields["data_features_name_mapping"] = {
-            role: columns[0] if len(columns) == 1 else columns
-            for role, columns in mapping.items()
-            if not (is_blind and CAMERA_ROLE.fullmatch(role))
+        fields[_MAPPING] = {
+            role: columns[0] if len(columns) == 1 else columns for role, columns in mapping.items()
         }
-    if is_blind:
-        fields["cameras"] = []
-    if excluded:
-        fields["excluded_episodes"] = sorted({*excluded, *(config.excluded_episodes or ())})
+    if exclusions and exclusions.cameras:
+        assert isinstance(entry, RobotEntry)
+        fields = _without_cameras(fields, entry, exclusions.cameras)
+    if exclusions and exclusions.episodes:
+        fields["excluded_episodes"] = sorted(
+            exclusions.episodes.union(config.excluded_episodes or ())
+        )
     return {key: fields[key] for key in EntryConfig.model_fields if key in fields}
+
+
+def _without_cameras(fields: Json, entry: RobotEntry, dropped: list[str]) -> Json:
+    """The other cameras keep their slots, which may be aligned with those of other entries."""
+    kept = {slot: key for slot, key in entry.cameras.items() if key not in dropped}
+    cameras = camera_fields(entry, kept)
+    roles = (fields.get(_MAPPING) or {}).items()
+    mapping = {role: columns for role, columns in roles if not CAMERA_ROLE.fullmatch(role)}
+    mapping |= cameras.get(_MAPPING, {})
+    others = {key: value for key, value in fields.items() if key not in ("cameras", _MAPPING)}
+    return others | cameras | ({_MAPPING: mapping} if mapping else {})
 
 
 def _absolute_root(config: EntryConfig) -> Path:

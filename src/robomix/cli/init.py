@@ -1,14 +1,20 @@
 """`robomix init`."""
 
 import json
+import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from robomix.cli import options, terminal
 from robomix.errors import listing
+from robomix.report import counted
+
+if TYPE_CHECKING:
+    from robomix.survey import InitReport
 
 
 def init(
@@ -24,6 +30,13 @@ def init(
         "mixture.yaml"
     ),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    images: Annotated[
+        bool,
+        typer.Option(
+            "--images/--no-images",
+            help="Leave out the episodes and cameras that lack videos, or do not look at videos.",
+        ),
+    ] = True,
     as_json: options.JsonFlag = False,
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
@@ -32,7 +45,7 @@ def init(
     from robomix import survey
 
     with options.open_engine(engine, ray_address) as runner:
-        report = survey.init(folders, out, force=force, engine=runner)
+        report = survey.init(folders, out, force=force, images=images, engine=runner)
     if as_json:
         print(json.dumps(report))
         return
@@ -53,6 +66,35 @@ def init(
         ],
         left=2,
     )
-    if report["skipped"]:
-        terminal.say(f"\nLeft out: {listing(skipped['name'] for skipped in report['skipped'])}.")
-    terminal.say(f"\nWrote {report['path']}. Read its comments, then run `robomix check` on it.")
+    terminal.say("\n".join(["", *_left_out(report), *_next_steps(report)]))
+
+
+def _left_out(report: "InitReport") -> Iterator[str]:
+    """One line for each kind of thing that the file leaves out."""
+    datasets = report["datasets"]
+    lacking = [dataset for dataset in datasets if dataset["cameras_without_videos"]]
+    if names := [dataset["name"] for dataset in lacking if not dataset["cameras"]]:
+        yield f"No videos, so trained on without images: {listing(names)}."
+    if names := [dataset["name"] for dataset in lacking if dataset["cameras"]]:
+        yield f"Cameras that have no video are left out of: {listing(names)}."
+    excluded = []
+    for dataset in datasets:
+        if episodes := dataset["excluded_episodes"]:
+            excluded.append(
+                f"{len(episodes):,} of {dataset['name']} ({listing(dataset['faults'])})"
+            )
+    if excluded:
+        yield f"Excluded episodes: {listing(excluded, most=5)}."
+    if skipped := report["skipped"]:
+        total, first = counted(len(skipped), "folder"), skipped[0]
+        yield f"Left out {total} without a usable dataset. {first['name']}: {first['reason']}"
+
+
+def _next_steps(report: "InitReport") -> Iterator[str]:
+    path = shlex.quote(report["path"])
+    yield f"Wrote {report['path']}. Its comments give each choice and how to change it. Next:"
+    yield f"  robomix check {path}"
+    # ACT cannot train without images.
+    if any(dataset["cameras"] for dataset in report["datasets"]):
+        yield f"  robomix launch lerobot {path} -- --policy.type=act --output_dir=out"
+    yield f"  robomix train {path} --out run"

@@ -1,12 +1,9 @@
-"""Choosing each dataset's columns, the order of its joints and the slots of its cameras."""
+"""Choosing each dataset's columns and the order of its joints."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import count
 
-from robomix import limits
-from robomix.checks import aligned_cameras, camera_slots
 from robomix.errors import listing
 from robomix.mixture import body_part, candidate_columns, names_a_gripper
 from robomix.sources import SourceInfo
@@ -76,22 +73,3 @@ def order_joints(drafts: Sequence[Draft]) -> list[Draft]:
 
 def joint_names(draft: Draft, role: str) -> tuple[str, ...]:
     return tuple(name.lower() for name in draft.entry.dimension_names(role) or ())
-
-
-def align_cameras(drafts: Sequence[Draft]) -> None:
-    """Give each camera's name one slot throughout: the first that none of its companions has."""
-    layouts = [camera_slots(draft.entry) for draft in drafts]
-    companions: dict[str, set[str]] = defaultdict(set)
-    for layout in layouts:
-        for name in layout:
-            companions[name].update(layout)
-    slots: dict[str, int] = {}
-    # The commonest layout stays as it is stored.
-    for names, _ in Counter(map(tuple, layouts)).most_common():
-        for name in (name for name in names if name not in slots):
-            taken = {slots[other] for other in companions[name] if other in slots}
-            slots[name] = next(slot for slot in count() if slot not in taken)
-    usual = {name: slot for name, slot in slots.items() if slot < limits.CAMERAS}
-    for draft, layout in zip(drafts, layouts, strict=True):
-        if layout:
-            draft.set(aligned_cameras(draft.entry, usual))

@@ -19,6 +19,10 @@ class Draft:
     guesses: list[str] = field(default_factory=list)
     # Fields to write as comments, below the guesses.
     proposal: Json = field(default_factory=dict)
+    # The episodes that it excludes, by the kind of their fault.
+    faults: dict[str, set[int]] = field(default_factory=dict)
+    # The source's names for the cameras that are left out.
+    cameras_without_videos: list[str] = field(default_factory=list)
     # Why it cannot be used, if so. Otherwise it has been measured.
     error: str | None = None
     measured: Member | None = None

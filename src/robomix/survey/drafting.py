@@ -3,24 +3,23 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from typing_extensions import TypedDict
 
 from robomix import limits
-from robomix.checks import Member, Survey, survey_entries
-from robomix.config import EntryConfig, MixtureConfig, load_mixture
+from robomix.config import EntryConfig, load_mixture
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, listing, numbered, warn
-from robomix.mixture import Opening, RobotEntry, base_name
+from robomix.errors import ConfigError, DataError, listing, warn
+from robomix.mixture import base_name
 from robomix.records import SkippedDataset
 from robomix.sources import is_dataset
 from robomix.storage import AnyPath, atomic, locate, parse_address
-from robomix.survey.columns import align_cameras, choose_columns, order_joints
+from robomix.survey.cameras import assign_slots
 from robomix.survey.draft import Draft
 from robomix.survey.folders import Search
-from robomix.survey.grouping import by_robot, form_heads
+from robomix.survey.grouping import form_heads
+from robomix.survey.measuring import Measurer, explain_exclusions
 from robomix.survey.writing import mixture_text
 
 _Place = str | os.PathLike[str]
@@ -32,6 +31,11 @@ class WrittenDataset(TypedDict):
     episodes: int
     frames: int
     excluded_episodes: list[int]
+    # The kinds of fault that those episodes have, as `robomix check` names them.
+    faults: list[str]
+    # The cameras that are used, and those that are left out because they have no video.
+    cameras: list[str]
+    cameras_without_videos: list[str]
     # Its comments: what was chosen for it, and what is only guessed.
     choices: list[str]
     guesses: list[str]
@@ -52,6 +56,7 @@ def init(
     out: _Place = "mixture.yaml",
     *,
     force: bool = False,
+    images: bool = True,
     engine: Engine | None = None,
 ) -> InitReport:
     """Write a commented mixture of every dataset under a folder, which fits unedited.
@@ -60,27 +65,30 @@ def init(
     >>> bundle = robomix.fit(robomix.Mixture.open("mixture.yaml"))
 
     Datasets share a head only if `check` finds no mismatch between them. Nothing is converted:
-    what their numbers may mean is written as comments. Broken episodes are excluded, and broken
-    datasets left out with a warning. No image is read.
+    what their numbers may mean is written as comments. Broken episodes are excluded, and so are
+    those whose video is missing, too short or suspect. Cameras without any video are left out.
+    Broken datasets are left out with a warning. Videos are judged by their index of frames.
 
     Args:
         folder: a folder to search, one dataset or a Hub id; or several of these.
         out: the YAML file to write. Roots are relative to it.
         force: replace `out` if it exists.
+        images: whether to look at the videos. If not, none of them costs an episode or a camera.
         engine: where the datasets are read; this machine's cores by default.
     """
     path, engine = Path(out).expanduser(), engine or LocalEngine()
     _require_free(path, force)
     drafts, left_out = _find([folder] if isinstance(folder, str | os.PathLike) else folder)
-    _measure_all(drafts, engine)
+    measurer = Measurer(engine, images)
+    measurer.prepare(drafts)
     left_out = {d.name: d.error for d in drafts if d.error} | left_out
     if not (usable := [draft for draft in drafts if not draft.error]):
         name, reason = next(iter(left_out.items()), ("", ""))
         raise DataError(f"No usable dataset was found, so nothing was written. {name}: {reason}")
     for draft in usable:
-        _exclude_faults(draft)
-    heads = form_heads(usable, _config(usable[:1]))
-    align_cameras(usable)
+        explain_exclusions(draft)
+    heads = form_heads(usable, measurer.config(usable[:1]))
+    assign_slots(usable)
     text = mixture_text(heads, left_out, path.parent.resolve())
     _require_free(path, force)
     atomic.write_text(path, text)
@@ -145,64 +153,6 @@ def _unique(names: list[str], roots: list[AnyPath], taken: set[str]) -> list[str
     return [name if counts[name] == 1 else f"{name}#{n}" for n, name in enumerate(names)]
 
 
-def _measure_all(drafts: list[Draft], engine: Engine) -> None:
-    """Those whose columns had to be chosen, or put in order, are measured again."""
-    openings = zip(drafts, _measure(drafts, engine), strict=True)
-    _measure(
-        [d for d, opening in openings if opening.info and choose_columns(d, opening.info)], engine
-    )
-    robots = by_robot([draft for draft in drafts if not draft.error])
-    _measure([draft for robot in robots for draft in order_joints(robot)], engine)
-
-
-def _measure(drafts: list[Draft], engine: Engine) -> list[Opening]:
-    """Set each draft's measurements or its error. Values too large for statistics are excluded."""
-    if not drafts:
-        return []
-    openings, surveys = survey_entries(_config(drafts), engine, images=False)
-    again = []
-    for draft, opening in zip(drafts, openings, strict=True):
-        entry, survey = opening.entry, surveys[opening.name]
-        draft.error = None
-        if not (survey.is_usable and isinstance(entry, RobotEntry) and entry.whole.frames):
-            draft.error = _reason(survey)
-        elif spoiled := survey.excluded.intersection(entry.whole.episodes.tolist()):
-            draft.measured = Member(entry, survey)
-            _exclude_faults(draft)
-            if len(spoiled) < len(entry.whole.episodes):
-                again.append(draft)
-            else:
-                draft.error = _reason(survey)
-        elif survey.motion is None:
-            draft.error = "Its values are too large to have statistics."
-        else:
-            draft.measured = Member(replace(entry, control_mode=entry.info.control_mode), survey)
-    _measure(again, engine)
-    return openings
-
-
-def _config(drafts: list[Draft]) -> MixtureConfig:
-    # Without a control_mode each is a head of its own, so none is refused for another's widths.
-    entries = [draft.fields | {"name": draft.name, "control_mode": ""} for draft in drafts]
-    entries = [own | {"root": str(own["root"])} if "root" in own else own for own in entries]
-    return MixtureConfig.model_validate({"datasets": entries})
-
-
-def _reason(survey: Survey) -> str:
-    errors = [finding for finding in survey.findings if finding.severity == "error"]
-    whole = [finding for finding in errors if not finding.episodes]
-    return (whole or errors)[0].message if errors else "It has no episode."
-
-
-def _exclude_faults(draft: Draft) -> None:
-    survey = draft.member.survey
-    if survey.excluded:
-        kinds = dict.fromkeys(finding.kind for finding in survey.findings if finding.excluded)
-        before = draft.fields.get("excluded_episodes", ())
-        draft.set({"excluded_episodes": sorted(survey.excluded.union(before))})
-        draft.choices.append(f"without {numbered('episode', survey.excluded)}: {listing(kinds)}.")
-
-
 def _written(draft: Draft, head: str) -> WrittenDataset:
     return {
         "name": draft.name,
@@ -210,6 +160,11 @@ def _written(draft: Draft, head: str) -> WrittenDataset:
         "episodes": len(draft.entry.whole.episodes),
         "frames": draft.entry.whole.frames,
         "excluded_episodes": draft.fields.get("excluded_episodes", []),
+        "faults": list(draft.faults),
+        "cameras": [
+            key for key in draft.entry.cameras.values() if key not in draft.cameras_without_videos
+        ],
+        "cameras_without_videos": draft.cameras_without_videos,
         "choices": draft.choices,
         "guesses": draft.guesses,
     }

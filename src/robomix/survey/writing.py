@@ -18,7 +18,7 @@ from robomix.survey.meanings import propose_groups
 
 _WIDTH = 100
 _OPENING = """\
-# Written by `robomix init`. It fits as it is, and converts nothing.
+# Written by `robomix init`. It trains as it is, and converts nothing.
 # CHOICE marks what is in force and could be otherwise. GUESS marks what is not in force.
 # A control_mode that the dataset does not state is only a name for its head.
 

@@ -1,0 +1,98 @@
+"""Opening and measuring the drafts as `check` does, and leaving out what cannot be trained on."""
+
+from dataclasses import dataclass, replace
+
+from robomix.checks import Member, Survey, find_exclusions, survey_entries
+from robomix.config import MixtureConfig
+from robomix.engine import Engine
+from robomix.errors import listing, numbered
+from robomix.mixture import Opening, RobotEntry
+from robomix.survey.columns import choose_columns, order_joints
+from robomix.survey.draft import Draft
+from robomix.survey.grouping import by_robot
+
+# What the other kinds mean is in docs/check.md.
+_FAULTS = {
+    "missing_video": "a video is missing",
+    "short_video": "a video is too short",
+    "unreadable_video": "a video cannot be read",
+    "suspect_pointers": "the images may be another episode's",
+    "not_finite": "the values hold NaN or infinity",
+}
+
+
+@dataclass(frozen=True)
+class Measurer:
+    engine: Engine
+    # Whether to look at the videos.
+    images: bool
+
+    def prepare(self, drafts: list[Draft]) -> None:
+        """Measure each draft, again if its columns had to be chosen or put in order."""
+        openings = zip(drafts, self.measure(drafts), strict=True)
+        self.measure(
+            [d for d, opening in openings if opening.info and choose_columns(d, opening.info)]
+        )
+        robots = by_robot([draft for draft in drafts if not draft.error])
+        self.measure([draft for robot in robots for draft in order_joints(robot)])
+
+    def measure(self, drafts: list[Draft]) -> list[Opening]:
+        """Set each draft's measurements, over the episodes without faults, or else its error."""
+        if not drafts:
+            return []
+        # With None, videos that are absent are no error, and remote ones are not downloaded.
+        images = None if self.images else False
+        openings, surveys = survey_entries(self.config(drafts), self.engine, images)
+        again = []
+        for draft, opening in zip(drafts, openings, strict=True):
+            entry, survey = opening.entry, surveys[opening.name]
+            draft.error = _reason(survey)
+            if not isinstance(entry, RobotEntry):
+                continue
+            exclusions = find_exclusions(entry, survey.findings, images=self.images)
+            if exclusions.is_total:
+                continue
+            draft.error = None
+            draft.cameras_without_videos = exclusions.cameras
+            _exclude(draft, exclusions.episodes_by_kind)
+            draft.measured = Member(replace(entry, control_mode=entry.info.control_mode), survey)
+            if exclusions.episodes.intersection(entry.whole.episodes.tolist()):
+                again.append(draft)
+            elif survey.motion is None:
+                draft.error = "Its values are too large to have statistics."
+        self.measure(again)
+        return openings
+
+    def config(self, drafts: list[Draft]) -> MixtureConfig:
+        # Without a control_mode each is a head of its own, so none is refused for another's widths.
+        entries = [draft.fields | {"name": draft.name, "control_mode": ""} for draft in drafts]
+        entries = [own | {"root": str(own["root"])} if "root" in own else own for own in entries]
+        return MixtureConfig.model_validate({"datasets": entries})
+
+
+def explain_exclusions(draft: Draft) -> None:
+    """Say in a comment why episodes are excluded, and how to get them back."""
+    reasons = [
+        f"{numbered('episode', episodes)} ({_FAULTS.get(kind, kind)})"
+        for kind, episodes in draft.faults.items()
+    ]
+    if reasons:
+        draft.choices.append(
+            f"Excluded: {listing(reasons)}. After restoring their files, take them out of "
+            "excluded_episodes. `robomix check` then gives the details of any fault that is left."
+        )
+
+
+def _exclude(draft: Draft, episodes_by_kind: dict[str, set[int]]) -> None:
+    for kind, episodes in episodes_by_kind.items():
+        draft.faults[kind] = episodes.union(draft.faults.get(kind, ()))
+    if draft.faults:
+        draft.set({"excluded_episodes": sorted(set().union(*draft.faults.values()))})
+
+
+def _reason(survey: Survey) -> str:
+    """Why the dataset is unusable, if it is: an error of the whole entry, else the first one."""
+    errors = [finding for finding in survey.findings if finding.severity == "error"]
+    whole = [finding for finding in errors if not finding.episodes]
+    excluding = [finding for finding in survey.findings if finding.excluded]
+    return next((finding.message for finding in [*whole, *excluding]), "It has no episode.")
