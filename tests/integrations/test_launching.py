@@ -8,10 +8,20 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix import ConfigError, RobomixWarning
-from robomix.integrations.launching import Feed, Hooks, Needs, Request, warn_unless_known
+from robomix import ConfigError, DataError, RobomixWarning
+from robomix.integrations.launching import (
+    Feed,
+    Hooks,
+    Needs,
+    Request,
+    bundles,
+    launching,
+    warn_unless_known,
+)
+from robomix.runs import Origin, find_launched, lineage_of, read_launched
 from robomix.validation import read_metrics
-from tests.support.datasets import make_dataset
+from tests.support.cameras import add_embedded_images, add_video, video_file
+from tests.support.datasets import episode_file, make_dataset, set_column
 from tests.support.streams import places, samples
 
 NEEDS = Needs("lerobot", chunk_size=8, chunk_setting="--policy.chunk_size")
@@ -24,8 +34,9 @@ def mixture(tmp_path):
     return {"datasets": datasets, "weights": [3, 1], "val_split_ratio": 0.4}
 
 
-def started(mixture, out, checkpoint=None, rank=0, world_size=1, batch_size=4, **request):
-    feed = Feed(Request(mixture, [], **request), NEEDS, out, checkpoint)
+def started(mixture, out, checkpoint=None, rank=0, world_size=1, batch_size=4, needs=NEEDS, **more):
+    request = mixture if isinstance(mixture, Request) else Request(mixture, [])
+    feed = Feed(request, needs, out, checkpoint, **more)
     shards = {"rank": rank, "world_size": world_size, "batch_size": batch_size}
     feed.start(seed=0, workers=0, image_size=(8, 8), **shards)
     return feed
@@ -84,12 +95,12 @@ def test_validation_is_weighted_logged_and_the_same_on_any_number_of_ranks(mixtu
         calls.append([])
         merged = started(mixture, tmp_path / "three", rank=rank, world_size=3).validate(
             5,
-            lambda batch: calls[-1].append(batch["dataset"][0]) or frame_as_loss(batch),
+            lambda batch: calls[-1].append(len(batch["dataset"])) or frame_as_loss(batch),
             lambda own: states.append(own) or states,
         )
     assert merged == pytest.approx(row)
     # A sharded model hangs unless every rank runs it equally often.
-    assert calls[0] == calls[1] == calls[2]
+    assert len(calls[0]) == len(calls[1]) == len(calls[2])
 
 
 def test_a_resume_drops_the_rows_after_its_checkpoint(mixture, tmp_path):
@@ -118,6 +129,106 @@ def test_conflicts_with_the_policy_are_refused(mixture, tmp_path):
         Feed(Request(mixture, [], bundle), replace(NEEDS, chunk_size=4), tmp_path)
     with pytest.raises(ConfigError, match=r"has no robomix/launch\.json"):
         started(mixture, tmp_path, tmp_path)
+
+
+def test_every_problem_is_reported_together_before_anything_is_fitted(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "fit", None)
+    filmed = add_video(make_dataset(tmp_path / "filmed", version="v2.1"), "observation.images.top")
+    video_file(filmed, "observation.images.top", 3).unlink()
+    broken = make_dataset(tmp_path / "broken", [np.full((9, 3), np.nan, np.float32)])
+    datasets = [{"root": str(root)} for root in (tmp_path / "absent", broken, filmed)]
+    needs = replace(
+        NEEDS, problems=lambda mixture: [f"The policy is too narrow for {mixture.names}."]
+    )
+    with pytest.raises(ConfigError, match="for 5 reasons") as raised:
+        started({"datasets": datasets, "action_chunk": 50}, tmp_path / "out", needs=needs)
+    for part in ("action_chunk 50", "absent", "NaN", "too narrow for ['filmed']", "episode 3"):
+        assert part in str(raised.value)
+
+
+def test_an_entry_that_the_policy_cannot_learn_from_is_left_out_and_named(
+    mixture, tmp_path, caplog
+):
+    caplog.set_level("INFO")
+    needs = replace(
+        NEEDS, cannot_train=lambda entry: "it is wide" if entry.action_dim > 3 else None
+    )
+    feed = started(mixture, tmp_path / "out", needs=needs)
+    assert feed.mixture.shares == {"arm": 1}
+    assert "Left out, with 25.0% of the mixture: crane (25.0%). Reason: it is wide." in caplog.text
+    with pytest.raises(ConfigError, match=r"none of the datasets: arm \(no\), crane"):
+        started(mixture, tmp_path / "other", needs=replace(NEEDS, cannot_train=lambda _: "no"))
+
+
+def test_a_failed_launch_frees_its_folder_unless_that_holds_results(mixture, tmp_path):
+    for name, validates in (("early", False), ("late", True)):
+        request = Request(mixture, [])
+        with pytest.raises(MemoryError), launching(request):
+            feed = started(request, tmp_path / name)
+            if validates:
+                feed.validate(1, frame_as_loss)
+            raise MemoryError
+        assert (tmp_path / name).exists() == validates
+
+
+def test_an_unreadable_held_out_image_is_raised_only_after_the_run(tmp_path):
+    root = add_embedded_images(
+        make_dataset(tmp_path / "arm", version="v2.1"), "observation.images.top"
+    )
+    cells = [{"bytes": b"no image", "path": None}] * 40
+    set_column(episode_file(root, 1), "observation.images.top", cells)
+    request = Request({"datasets": [{"root": str(root), "val_episodes": [1]}]}, [])
+    with pytest.raises(DataError, match=r"checkpoints are whole.*episode 1"), launching(request):
+        feed = started(request, tmp_path / "out")
+        assert feed.validate(1, frame_as_loss) == {}
+        feed.save(tmp_path / "out/checkpoint", step=2)
+    assert read_launched(tmp_path / "out/checkpoint").record.step == 2
+
+
+def test_validation_is_limited_by_default(tmp_path):
+    root = make_dataset(tmp_path / "arm", lengths=[20, 700])
+    feed = started({"datasets": [{"root": str(root), "val_episodes": [1]}]}, tmp_path / "out")
+    frames = []
+    feed.validate(1, lambda batch: frames.extend(batch["frame"]) or frame_as_loss(batch))
+    assert len(set(frames)) == 256
+
+
+def test_cameras_take_the_slots_that_the_policy_wants_also_after_a_resume(tmp_path):
+    root = add_video(add_video(make_dataset(tmp_path / "arm"), "wrist"), "top", camera=1)
+    mixture, slots = {"datasets": [{"root": str(root)}]}, {0: "top", 1: "wrist"}
+    feed = started(mixture, tmp_path, needs=replace(NEEDS, camera_slots=lambda _: {"arm": slots}))
+    assert feed.bundle.manifest.datasets["arm"].cameras == slots
+    feed.save(tmp_path / "checkpoint", step=1)
+    resumed = started(mixture, tmp_path, tmp_path / "checkpoint")
+    swapped = next(started(mixture, tmp_path / "plain").stream)["images"][:, :, ::-1]
+    assert (next(resumed.stream)["images"] == swapped).all()
+
+
+def test_a_fine_tune_keeps_its_parents_statistics_and_knows_what_it_trained_on(mixture, tmp_path):
+    first = started(mixture | {"seed": 3}, tmp_path / "first")
+    next(first.stream)
+    record = first.save(tmp_path / "checkpoint", step=1)
+    parent = Origin(first.bundle, lineage_of(record, tmp_path, first.bundle), (8, 8), [])
+    arm = mixture["datasets"][0]
+    same = started(mixture | {"datasets": [arm], "weights": [1]}, tmp_path / "same", parent=parent)
+    assert same.mixture.entry("arm").split_digest == first.mixture.entry("arm").split_digest
+    trained = first.mixture.entry("arm").train.episodes[:1].tolist()
+    with pytest.warns(RobomixWarning, match="trained on the held-out episode"):
+        tuned = started(
+            {"datasets": [arm | {"val_episodes": trained}]}, tmp_path / "tuned", parent=parent
+        )
+    assert tuned.bundle.normalization["arm"] == first.bundle.normalization["arm"]
+    assert tuned.save(tmp_path / "next", step=1).ancestors == parent.lineage
+
+
+@pytest.mark.parametrize("checkpoint", ["checkpoints/000002", "2/assets"])
+def test_another_trainers_run_is_not_called_damaged(mixture, tmp_path, checkpoint):
+    feed = started(mixture, tmp_path / "out")
+    with pytest.raises(ConfigError, match="has saved no checkpoint yet"):
+        find_launched(tmp_path / "out")
+    feed.save(tmp_path / "out" / checkpoint, step=2)
+    with pytest.raises(ConfigError, match="with openpi or OpenTau"):
+        find_launched(tmp_path / "out")
 
 
 @pytest.mark.parametrize(

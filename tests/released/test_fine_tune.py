@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import robomix
+from robomix.runs import warn_about_leaks
 from robomix.training import read_record
-from robomix.training.lineage import warn_about_leaks
 from tests.support.datasets import make_dataset
 from tests.support.streams import places, samples
 

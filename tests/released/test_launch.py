@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from robomix.integrations.launching import read_checkpoint
 from robomix.integrations.lerobot.robots import read_network, read_robots
+from robomix.runs import read_launched
 
 HERE = Path(__file__).parent
 
@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 def test_a_launched_checkpoint_opens(tmp_path):
     own = shutil.copytree(HERE / "launch", tmp_path / "robomix")
     shutil.copytree(HERE / "v1/run/checkpoints/last/bundle", own / "bundle")
-    record, _ = read_checkpoint(tmp_path)
+    record, _ = read_launched(tmp_path)
     assert (record.step, record.image_size, record.stream["position"]) == (6, (32, 32), 48)
     shapes = {key: robot.shape for key, robot in read_robots(own).items()}
     assert shapes["narrow"] == (2, 3, (0,))

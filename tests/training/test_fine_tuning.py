@@ -8,8 +8,8 @@ import torch
 
 import robomix
 from robomix import ConfigError, RobomixWarning
+from robomix.runs.lineage import _read, _written
 from robomix.training import load_checkpoint, read_record, train
-from robomix.training.lineage import _read, _written
 from tests.support.cameras import add_embedded_images
 from tests.support.datasets import make_dataset
 from tests.support.policies import TINY, TINY_EXPERT, LinearPolicy, losses, save_tiny_vlm

@@ -23,7 +23,7 @@ def launch(
         Option(help="lerobot: 224, or height x width.", show_default="the policy's or recorded"),
     ] = None,
     val_samples: Annotated[
-        int | None, Option(help="Validate on at most so many per dataset.", show_default="all")
+        int | None, Option(help="Validate on at most so many per dataset.", show_default="256")
     ] = None,
     shuffle: options.Shuffle = None,
     cache: options.CacheStorage = None,

@@ -39,10 +39,10 @@ def launch(
         args: the script's command line, without any argument about datasets.
         bundle: by default, one is fitted with the trainer's profile and exact statistics.
         image_size: height and width of the images, for LeRobot. The others set their own.
-        val_samples: validate on at most so many evenly spaced samples of each dataset.
+        val_samples: validate on at most so many evenly spaced samples of each dataset (256).
         shuffle, cache: as for `Stream`. A resumed run keeps its shuffle.
     """
-    from robomix.integrations.launching import Request
+    from robomix.integrations.launching import Request, launching
 
     name = str(trainer).strip().lower()
     if name not in _TRAINERS:
@@ -56,4 +56,5 @@ def launch(
     request = Request(
         mixture, [str(arg) for arg in args], bundle, image_size, val_samples, shuffle, cache
     )
-    return pkgutil.resolve_name(f"robomix.integrations.{name}:launch")(request)
+    with launching(request):
+        return pkgutil.resolve_name(f"robomix.integrations.{name}:launch")(request)

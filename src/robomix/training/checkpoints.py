@@ -24,8 +24,8 @@ from robomix.errors import ConfigError, DataError
 from robomix.mixture import Mixture
 from robomix.policy import Parent
 from robomix.records import ValidationRecord
+from robomix.runs import Ancestor, TrainedData
 from robomix.storage import Json, read_json_object, reader_of
-from robomix.training.lineage import Ancestor, TrainedData
 from robomix.training.policies import (
     Factory,
     PolicyRequest,

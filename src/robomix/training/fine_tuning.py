@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.policy import Parent
+from robomix.runs import Ancestor, lineage_of
 from robomix.training import checkpoints
 from robomix.training.checkpoints import CheckpointRecord
-from robomix.training.lineage import Ancestor, fitted_data
 from robomix.training.policies import FROM_PYTHON, PolicyRequest, is_user_code
 from robomix.training.run_folder import read_whole
 
@@ -50,10 +50,7 @@ class Start:
     @property
     def lineage(self) -> list[Ancestor]:
         """The new run's ancestors, oldest first."""
-        record = self.record
-        data = fitted_data(self.parent.bundle) if record.trained_on is None else record.trained_on
-        own = Ancestor(run_id=record.run_id, path=str(self.path), step=record.step, trained_on=data)
-        return [*record.ancestors, own]
+        return lineage_of(self.record, self.path, self.parent.bundle)
 
     def settings_for(self, policy_type: str | None) -> dict[str, Any]:
         """The defaults of a new run that asks for this type, or for none."""

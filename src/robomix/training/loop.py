@@ -23,6 +23,7 @@ from robomix.mixture import Mixture
 from robomix.policy import Batch
 from robomix.records import DatasetErrors, RolloutReport, ValidationRecord
 from robomix.report import write_report
+from robomix.runs import trained_data
 from robomix.storage import atomic
 from robomix.stream import Stream
 from robomix.training.checkpoints import (
@@ -35,7 +36,6 @@ from robomix.training.checkpoints import (
 )
 from robomix.training.distributed import Ranks, StopSignals
 from robomix.training.evaluation import Evaluation, validation_pass
-from robomix.training.lineage import trained_data
 from robomix.training.logs import RunLog
 from robomix.training.run_folder import RunFolder, located_write_errors
 from robomix.training.train_state import TrainState, add_sums

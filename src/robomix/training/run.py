@@ -15,13 +15,13 @@ from robomix.bundle import Bundle, fit
 from robomix.config import MixtureSource, load_mixture
 from robomix.errors import ConfigError, listing, require_extra, warn
 from robomix.mixture import Mixture
+from robomix.runs import mixture_address, warn_about_leaks
 from robomix.stream import ChangedPastError, Stream
 from robomix.training import checkpoints, policies
 from robomix.training.checkpoints import CheckpointRecord
 from robomix.training.distributed import Ranks, make_accelerator
 from robomix.training.evaluation import open_mixture
 from robomix.training.fine_tuning import Start, freeze
-from robomix.training.lineage import warn_about_leaks
 from robomix.training.loop import Trainer, TrainingResult
 from robomix.training.policies import FROM_PYTHON, Factory
 from robomix.training.run_folder import RunFolder, read_whole
@@ -110,7 +110,7 @@ def train(
         )
         if ranks.is_main and record.ancestors:
             warn_about_leaks(opened, record.ancestors)
-        record = record.model_copy(update={"settings": chosen, "mixture": _address(mixture)})
+        record = record.model_copy(update={"settings": chosen, "mixture": mixture_address(mixture)})
         torch.manual_seed(opened.seed)
         request = record.request(fitted, opened, last, start.parent if start else None)
         module = policies.build_policy(source, request)
@@ -271,13 +271,6 @@ def _batch_size(settings: TrainSettings, accelerator: Accelerator) -> int:
             f"accumulation {accumulated}, so it must be a multiple of {processes * accumulated}."
         )
     return size
-
-
-def _address(mixture: MixtureSource | Mixture) -> str | None:
-    if not isinstance(mixture, str | Path):
-        return None
-    path = Path(mixture).expanduser()
-    return str(path.absolute() if path.exists() else mixture)
 
 
 def _restore_position(stream: Stream, record: CheckpointRecord) -> None:

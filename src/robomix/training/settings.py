@@ -10,6 +10,7 @@ from typing_extensions import Self
 from robomix import limits
 from robomix.config import Folded, Number, Section, parse, read_document
 from robomix.errors import ConfigError
+from robomix.runs import VAL_SAMPLES
 from robomix.validation import ROLLOUT_METRICS
 
 _Steps = Annotated[int, Field(ge=1, le=10**9), Number]
@@ -89,7 +90,7 @@ class TrainSettings(Section):
     log_every: _Steps = 10
     val_every: _Steps = 500
     # Held-out samples per dataset in the run's validations. Null takes all.
-    val_samples: _Steps | None = 256
+    val_samples: _Steps | None = VAL_SAMPLES
     # Every validation saves a checkpoint; this adds more.
     checkpoint_every: _Steps | None = None
     # How many of the newest checkpoints stay as step folders, beside `last` and `best`.

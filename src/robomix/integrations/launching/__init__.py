@@ -1,21 +1,28 @@
 """What all launchers share: stepping into a trainer's script, and the data that it then gets."""
 
-from robomix.integrations.launching.feed import FOLDER, Feed, Needs, Request, read_checkpoint
+from robomix.integrations.launching.ending import launching
+from robomix.integrations.launching.feed import Feed
 from robomix.integrations.launching.hooks import (
     Hooks,
     has_option,
     require_installed,
     warn_unless_known,
 )
+from robomix.integrations.launching.opening import open_for, recorded_slots
+from robomix.integrations.launching.problems import Problems
+from robomix.integrations.launching.request import Needs, Request, Slots
 
 __all__ = [
-    "FOLDER",
     "Feed",
     "Hooks",
     "Needs",
+    "Problems",
     "Request",
+    "Slots",
     "has_option",
-    "read_checkpoint",
+    "launching",
+    "open_for",
+    "recorded_slots",
     "require_installed",
     "warn_unless_known",
 ]

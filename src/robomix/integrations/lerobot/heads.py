@@ -12,11 +12,11 @@ from safetensors.torch import load_file, save_file
 
 from robomix.bundle import Bundle
 from robomix.export import folder_names
-from robomix.integrations.launching import FOLDER, read_checkpoint
 from robomix.integrations.lerobot.padding import slicer
 from robomix.integrations.lerobot.processors import adapted, features_of
 from robomix.integrations.lerobot.robots import Robot, read_network, read_robots
 from robomix.media import Size
+from robomix.runs import FOLDER, read_launched
 from robomix.storage import atomic
 
 _WEIGHTS = "model.safetensors"
@@ -34,7 +34,7 @@ class Trained(NamedTuple):
 
     @classmethod
     def load(cls, checkpoint: Path) -> "Trained":
-        record, bundle = read_checkpoint(checkpoint)
+        record, bundle = read_launched(checkpoint)
         config = PreTrainedConfig.from_pretrained(_model_folder(checkpoint))
         processors = make_pre_post_processors(
             config,

@@ -17,7 +17,6 @@ from accelerate.utils import gather_object
 
 from robomix.errors import ConfigError, listing, warn
 from robomix.integrations.launching import (
-    FOLDER,
     Feed,
     Hooks,
     Request,
@@ -47,6 +46,7 @@ from robomix.integrations.lerobot.sampling import as_sampled_by, needs_of
 from robomix.integrations.noise import seeded
 from robomix.media import Size
 from robomix.mixture import Mixture
+from robomix.runs import FOLDER
 from robomix.stream import Batch
 from robomix.validation import metric_key
 

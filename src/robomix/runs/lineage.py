@@ -6,6 +6,7 @@ A checkpoint holds its whole lineage, since the ancestors' folders may be gone b
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from pydantic import BaseModel
@@ -14,8 +15,6 @@ from robomix.bundle import Bundle
 from robomix.errors import listing, numbered, warn
 from robomix.mixture import Entry, Mixture, RobotEntry
 from robomix.transforms import Ints
-
-_MOST_WARNINGS = 8
 
 
 class TrainedData(BaseModel):
@@ -37,6 +36,30 @@ class Ancestor(BaseModel):
     trained_on: list[TrainedData]
 
 
+class _Trained(Protocol):
+    """A checkpoint's record, of `robomix train` or of `robomix launch`."""
+
+    run_id: str
+    step: int
+    trained_on: list[TrainedData] | None
+    ancestors: list[Ancestor]
+
+
+def lineage_of(record: _Trained, path: Path, bundle: Bundle) -> list[Ancestor]:
+    """The ancestors of a run that starts from the checkpoint at `path`, oldest first."""
+    data = _fitted_data(bundle) if record.trained_on is None else record.trained_on
+    latest = Ancestor(run_id=record.run_id, path=str(path), step=record.step, trained_on=data)
+    return [*record.ancestors, latest]
+
+
+def mixture_address(mixture: object) -> str | None:
+    """What opens a run's mixture again from any folder; None if it was built in Python."""
+    if not isinstance(mixture, str | Path):
+        return None
+    path = Path(mixture).expanduser()
+    return str(path.absolute() if path.exists() else mixture)
+
+
 def trained_data(mixture: Mixture, position: int) -> list[TrainedData]:
     """The entries that have had a share before this position of the stream."""
     draws = mixture.expected_draws(position)
@@ -47,7 +70,7 @@ def trained_data(mixture: Mixture, position: int) -> list[TrainedData]:
     ]
 
 
-def fitted_data(bundle: Bundle) -> list[TrainedData]:
+def _fitted_data(bundle: Bundle) -> list[TrainedData]:
     """For a checkpoint that records no more: all the training episodes of its bundle's robots."""
     roots = {entry.name: entry.fields.get("root") for entry in bundle.manifest.mixture.entries}
     found = []
@@ -66,15 +89,10 @@ def warn_about_leaks(mixture: Mixture, ancestors: Sequence[Ancestor]) -> None:
         for data in ancestor.trained_on:
             for mark in data.marks:
                 by_mark[mark].append((ancestor.path, data.episodes))
-    leaks = {}
     for entry in (entry for entry in mixture.entries if entry.val.frames):
         found = dict.fromkeys(pair for mark in _marks(mixture, entry) for pair in by_mark[mark])
         if message := _leak(entry, [(path, _read(episodes)) for path, episodes in found]):
-            leaks[entry.name] = message
-    for name in list(leaks)[:_MOST_WARNINGS]:
-        warn(f"{name}: {leaks.pop(name)}")
-    if leaks:
-        warn(f"Held-out episodes were training data in {listing(leaks)} too.")
+            warn(f"{entry.name}: {message}", "trained_before", entry.name)
 
 
 def _leak(entry: Entry, trained: list[tuple[str, set[int]]]) -> str | None:

@@ -1,0 +1,129 @@
+"""The bundle of a launched run: one that is given, the parent's extended, or a new one."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+
+from filelock import FileLock
+
+from robomix.bundle import Bundle, fit, is_bundle
+from robomix.errors import TOKEN_WARNINGS, ConfigError, warn, without_warnings
+from robomix.export import warn_unless_fitted_for
+from robomix.integrations.launching.request import Needs, Request
+from robomix.mixture import Mixture
+from robomix.storage import Json
+
+# A policy that predicts no tokens never uses the tokenizer. So it is fitted briefly, with room for
+# the alphabet of long chunks.
+_IDLE_TOKENIZER = {"total_chunks": 5000, "vocab_size": 4096, "max_tokens": 2**31}
+
+
+def given_bundle(request: Request, saved: Bundle | None) -> Bundle | None:
+    """The bundle of the checkpoint that is resumed, or else the one that the user has given."""
+    given = request.bundle
+    if given is not None and not isinstance(given, Bundle):
+        given = Bundle.load(given)
+    if given and saved and given.fingerprint != saved.fingerprint:
+        raise ConfigError(
+            "The checkpoint was trained with another bundle than the one given. Leave it out: a "
+            "resumed run takes the checkpoint's."
+        )
+    return saved or given
+
+
+def bundle_problems(bundle: Bundle, mixture: Mixture, needs: Needs) -> Iterator[str]:
+    """Why a given bundle cannot serve the run."""
+    if bundle.chunk_size != needs.chunk_size:
+        yield (
+            f"The bundle has chunks of {bundle.chunk_size} steps, but {needs.trainer}'s "
+            f"{needs.chunk_setting} is {needs.chunk_size}. Make them equal, or fit another bundle."
+        )
+        return
+    try:
+        bundle.require_match(mixture)
+    except ConfigError as error:
+        yield str(error)
+
+
+def keep_bundle(
+    folder: Path, mixture: Mixture, needs: Needs, given: Bundle | None, parent: Bundle | None
+) -> Bundle:
+    """The run's bundle, which is then saved in `folder`.
+
+    The first rank to come fits it and the others read it. Ranks that share no folder fit one
+    each, and those are equal, byte for byte.
+    """
+    # No statistics or tokens serve another chunk size.
+    parent = parent if parent and parent.chunk_size == needs.chunk_size else None
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.parent / ".lock"):
+        kept = Bundle.load(folder) if is_bundle(folder) else None
+        bundle = given or (kept if kept and _is_this_runs(kept, mixture, needs, parent) else None)
+        bundle = (bundle or _fit(mixture, needs, parent)).for_training(mixture)
+        if kept is None or _as_trained(kept) != _as_trained(bundle):
+            bundle.save(folder)
+    _warn_about_differences(bundle, needs)
+    return bundle
+
+
+def _fit(mixture: Mixture, needs: Needs, parent: Bundle | None) -> Bundle:
+    with nullcontext() if needs.uses_tokens else without_warnings(*TOKEN_WARNINGS):
+        if parent:
+            return _extended(parent, mixture, needs)
+        options: Json = {**needs.fit, **({} if needs.uses_tokens else _IDLE_TOKENIZER)}
+        return fit(
+            mixture,
+            normalization=needs.normalization,
+            profile=needs.trainer,
+            exact_stats=True,
+            **options,
+        )
+
+
+def _extended(parent: Bundle, mixture: Mixture, needs: Needs) -> Bundle:
+    try:
+        return fit(mixture, extend=parent)
+    except ConfigError as error:
+        # Its last line gives advice for `robomix fit`.
+        differences = str(error).rpartition("\n")[0] or error
+        raise ConfigError(
+            f"A fine-tune keeps the statistics of the policy that it starts from. {differences}\n"
+            'Give those entries a "name" and a "control_mode" that the policy has not seen, so '
+            "that they get statistics of their own. Or fit a new bundle with `robomix fit MIXTURE "
+            f"--for {needs.trainer} --exact-stats --chunk-size {needs.chunk_size}`, and pass it "
+            "to `robomix launch --bundle`."
+        ) from None
+
+
+def _is_this_runs(kept: Bundle, mixture: Mixture, needs: Needs, parent: Bundle | None) -> bool:
+    """Whether a bundle in the run's folder is this run's, and not that of a start that failed."""
+    settings = kept.manifest.settings
+    if kept.manifest.mixture_fingerprint != mixture.fingerprint:
+        return False
+    if parent or kept.parent:
+        return kept.parent == (parent and parent.fingerprint)
+    has_idle_tokenizer = settings.max_tokens == _IDLE_TOKENIZER["max_tokens"]
+    return (
+        settings.profile == needs.trainer
+        and needs.normalization in (None, settings.normalization)
+        and has_idle_tokenizer != needs.uses_tokens
+    )
+
+
+def _as_trained(bundle: Bundle) -> object:
+    datasets = bundle.manifest.datasets
+    cameras = {name: dataset.cameras for name, dataset in datasets.items()}
+    return bundle.fingerprint, bundle.manifest.mixture_fingerprint, cameras
+
+
+def _warn_about_differences(bundle: Bundle, needs: Needs) -> None:
+    mode = bundle.manifest.settings.normalization
+    # A fine-tune's parent has learned with the bundle's mode, whatever its config says.
+    if needs.normalization not in (None, mode) and not bundle.parent:
+        warn(
+            f"The policy expects {needs.normalization} values and gets the bundle's {mode} ones. "
+            f"To match it, use `robomix fit --normalization {needs.normalization}`, or give no "
+            "bundle."
+        )
+    elif needs.normalization is None and needs.uses_tokens:
+        warn_unless_fitted_for(bundle, needs.trainer)

@@ -1,0 +1,36 @@
+"""What happens around a trainer's script: few warnings, and an end that loses or blocks nothing."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from robomix.errors import DataError, grouped_warnings
+from robomix.integrations.launching.request import Request
+from robomix.runs import FOLDER
+from robomix.validation import read_metrics
+
+
+@contextmanager
+def launching(request: Request) -> Iterator[None]:
+    """Run a trainer's script in this block."""
+    try:
+        with grouped_warnings():
+            yield
+    except BaseException:
+        # The trainers refuse an output folder that exists.
+        for folder in request.output_dirs:
+            with suppress(OSError, DataError):
+                _remove_if_unused(folder)
+        raise
+    if request.validation_faults:
+        raise DataError(
+            "Training has finished and its checkpoints are whole, but validation failed. "
+            + request.validation_faults[0]
+        )
+
+
+def _remove_if_unused(output_dir: Path) -> None:
+    names = {path.name for path in output_dir.iterdir()}
+    if names <= {FOLDER} and not read_metrics(output_dir / FOLDER):
+        shutil.rmtree(output_dir)

@@ -1,0 +1,126 @@
+"""Opening the user's mixture as a trainer needs it: its chunks, its entries and their cameras."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from robomix.bundle import Bundle
+from robomix.config import MixtureConfig, MixtureSource, load_mixture
+from robomix.errors import ConfigError, DataError, listing, without_any_warning
+from robomix.integrations.launching.problems import Problems
+from robomix.integrations.launching.request import Needs, Slots
+from robomix.mixture import Entry, Mixture, RobotEntry
+
+
+class LeftOut(NamedTuple):
+    """An entry that the policy cannot learn from."""
+
+    name: str
+    # The share that it would have had.
+    share: float
+    reason: str
+
+
+class Opened(NamedTuple):
+    mixture: Mixture
+    left_out: list[LeftOut]
+    # By name, the entries whose cameras are not in the mixture's slots.
+    moved_cameras: dict[str, Slots]
+
+
+def open_for(
+    needs: Needs, source: MixtureSource | Mixture, bundle: Bundle | None, problems: Problems
+) -> Opened:
+    """The mixture with the trainer's chunk size and history. Broken entries become `problems`.
+
+    A `bundle` gives the seed, and so the split, unless the mixture states one.
+    """
+    with problems.stopping():
+        config = source.config if isinstance(source, Mixture) else load_mixture(source)
+        problems.add(_conflicts(config, needs))
+        # There is always a history, so that batches have one shape.
+        fields = {"action_chunk": needs.chunk_size, "n_obs_history": needs.history}
+        if bundle and "seed" not in config.model_fields_set:
+            fields["seed"] = bundle.manifest.settings.seed
+        mixture = _open(config.model_copy(update=fields), problems)
+        with problems.collecting():
+            if rewritten := needs.rewritten(mixture):
+                mixture = _open(rewritten, problems)
+        if questions := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
+            message = (
+                f"`robomix launch` cannot give {needs.trainer} the VQA rows of "
+                f"{listing(questions)}. Remove them from the mixture, or use `robomix train`."
+            )
+            problems.add([message])
+        mixture, left_out = _without_untrainable(mixture, needs)
+    moved: dict[str, Slots] = {}
+    with problems.collecting():
+        wanted = needs.camera_slots(mixture)
+        moved = {
+            entry.name: wanted[entry.name]
+            for entry in mixture.robots
+            if wanted.get(entry.name, entry.cameras) != entry.cameras
+        }
+    if moved:
+        entries = [_with_cameras(entry, moved) for entry in mixture.entries]
+        mixture = Mixture(mixture.config, entries, mixture.skipped)
+    return Opened(mixture, left_out, moved)
+
+
+def recorded_slots(recorded: Mapping[str, Slots], mixture: Mixture) -> dict[str, Slots]:
+    """The slots that a checkpoint has `recorded`, for the entries that still have those cameras."""
+    return {
+        entry.name: recorded[entry.name]
+        for entry in mixture.robots
+        if entry.name in recorded and {*recorded[entry.name].values()} <= {*entry.cameras.values()}
+    }
+
+
+def _conflicts(config: MixtureConfig, needs: Needs) -> Iterator[str]:
+    settings = {
+        "action_chunk": (needs.chunk_size, needs.chunk_setting),
+        "n_obs_history": (needs.history, needs.history_setting),
+    }
+    for name, (value, setting) in settings.items():
+        if name in config.model_fields_set and getattr(config, name) not in (None, value):
+            yield (
+                f"The mixture has {name} {getattr(config, name)}, but {needs.trainer}'s {setting} "
+                f"is {value}. Make them equal, or leave {name} out of the mixture."
+            )
+
+
+def _open(config: MixtureConfig, problems: Problems) -> Mixture:
+    """After a broken entry, it goes on with the others so that their problems show too."""
+    try:
+        mixture = Mixture.open(config)
+        mixture.load()
+    except (ConfigError, DataError) as first:
+        problems.add([first])
+        with without_any_warning():
+            mixture = Mixture.open(config, skip_broken=True)
+        problems.add(DataError(reason) for reason in mixture.skipped.values())
+    return mixture
+
+
+def _without_untrainable(mixture: Mixture, needs: Needs) -> tuple[Mixture, list[LeftOut]]:
+    reasons = {entry.name: needs.cannot_train(entry) for entry in mixture.robots}
+    left_out = [LeftOut(name, mixture.shares[name], why) for name, why in reasons.items() if why]
+    if not left_out:
+        return mixture, []
+    if not any(mixture.shares[name] for name, why in reasons.items() if not why):
+        causes = listing(f"{name} ({reason})" for name, _, reason in left_out)
+        raise ConfigError(
+            f"The policy can learn from none of the datasets: {causes}. Add what they lack, "
+            "or choose another policy."
+        )
+    kept = [entry for entry in mixture.entries if not reasons.get(entry.name)]
+    return Mixture(mixture.config, kept, mixture.skipped), left_out
+
+
+def _with_cameras(entry: Entry, moved: Mapping[str, Slots]) -> Entry:
+    if entry.name not in moved or not isinstance(entry, RobotEntry):
+        return entry
+    roles = replace(entry.roles, cameras=dict(sorted(moved[entry.name].items())))
+    columns = replace(entry.columns, roles=roles)
+    columns.verified.update(entry.columns.verified)
+    return replace(entry, columns=columns)

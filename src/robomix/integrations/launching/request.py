@@ -1,0 +1,60 @@
+"""What a launch is asked for: by the user, and by the trainer's settings."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from robomix.bundle import Bundle
+from robomix.config import MixtureConfig, MixtureSource
+from robomix.media import Size
+from robomix.mixture import Mixture, RobotEntry
+
+Slots = dict[int, str]
+"""The name of a dataset's camera in each slot."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `launch`."""
+
+    mixture: MixtureSource | Mixture
+    args: list[str]
+    bundle: str | PathLike[str] | Bundle | None = None
+    image_size: int | Size | None = None
+    val_samples: int | None = None
+    shuffle: str | None = None
+    cache: str | None = None
+    # The run fills these in, for `launch` to act on when the trainer's script has ended: the
+    # output folder, if we had no files there before, and what could not be validated.
+    output_dirs: list[Path] = field(default_factory=list)
+    validation_faults: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a trainer's settings ask of the data."""
+
+    trainer: str
+    chunk_size: int
+    # The trainer's names for the chunk size and the history, for messages.
+    chunk_setting: str
+    history: int = 1
+    history_setting: str = "its history"
+    # None where the trainer normalizes by itself, from the statistics.
+    normalization: str | None = None
+    # Whether the policy predicts the tokens of the bundle's tokenizer.
+    uses_tokens: bool = False
+    # Further arguments of `fit`.
+    fit: Mapping[str, Any] = field(default_factory=dict)
+
+    # The functions below are called in this order, and before anything is fitted.
+    # The mixture to open in place of the user's, if a setting changes what its actions are.
+    rewritten: Callable[[Mixture], MixtureConfig | None] = lambda mixture: None
+    # Why the policy cannot learn from an entry, which is then left out.
+    cannot_train: Callable[[RobotEntry], str | None] = lambda entry: None
+    # By entry, the slots in which the policy expects its cameras, if not the mixture's.
+    camera_slots: Callable[[Mixture], Mapping[str, Slots]] = lambda mixture: {}
+    # A message for each reason why the run cannot start.
+    problems: Callable[[Mixture], Iterable[str]] = lambda mixture: ()

@@ -1,0 +1,121 @@
+"""What `robomix launch` adds to another trainer's checkpoint, and how to find that checkpoint.
+
+CHECKPOINT/robomix/launch.json    a `LaunchRecord`
+CHECKPOINT/robomix/bundle
+"""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from robomix.bundle import Bundle
+from robomix.errors import ConfigError, DataError
+from robomix.media import Size
+from robomix.runs.lineage import Ancestor, TrainedData
+from robomix.storage import Json, atomic, read_json_object, reader_of
+
+FOLDER = "robomix"
+BUNDLE = "bundle"
+_RECORD = "launch.json"
+_FORMAT_VERSION = 2
+
+
+class LaunchRecord(BaseModel):
+    """Where a checkpoint stands, and what it was trained on."""
+
+    format_version: int = _FORMAT_VERSION
+    # The optimizer's or the loop's steps that are done, as the trainer counts them.
+    step: int
+    image_size: Size
+    # `Stream.state_dict()`
+    stream: Json
+
+    # Version 1 lacks the fields below.
+    run_id: str = ""
+    # How to open the mixture again; None if it was built in Python.
+    mixture: str | None = None
+    # By dataset, the camera in each slot, where the run did not keep the mixture's slots.
+    cameras: dict[str, dict[int, str]] = {}
+    # Held-out samples per dataset in the run's validations.
+    val_samples: int | None = None
+    trained_on: list[TrainedData] | None = None
+    # For a fine-tune: the checkpoints that its weights came through, oldest first.
+    ancestors: list[Ancestor] = []
+
+
+def _from_version_1(stored: Json) -> LaunchRecord:
+    return LaunchRecord.model_validate(stored | {"format_version": _FORMAT_VERSION})
+
+
+_READERS: dict[int, Callable[[Json], LaunchRecord]] = {
+    1: _from_version_1,
+    2: LaunchRecord.model_validate,
+}
+
+
+class LaunchedCheckpoint(NamedTuple):
+    record: LaunchRecord
+    bundle: Bundle
+
+
+def write_launched(checkpoint: Path, record: LaunchRecord, bundle_folder: Path) -> None:
+    """The record is written last, so a checkpoint that has one also has its bundle."""
+    link_bundle(bundle_folder, checkpoint / FOLDER)
+    atomic.write_json(checkpoint / FOLDER / _RECORD, record.model_dump(mode="json"))
+
+
+def link_bundle(bundle_folder: Path, folder: Path) -> None:
+    """Put a saved bundle into `folder`, as hard links where the file system has them."""
+    # A resumed run writes some checkpoints again.
+    shutil.rmtree(folder / BUNDLE, ignore_errors=True)
+    shutil.copytree(bundle_folder, folder / BUNDLE, copy_function=atomic.link)
+
+
+def read_launched(checkpoint: Path) -> LaunchedCheckpoint:
+    path = checkpoint / FOLDER / _RECORD
+    if not path.is_file():
+        raise ConfigError(
+            f"{checkpoint} has no {FOLDER}/{_RECORD}, so `robomix launch` did not finish writing "
+            "it. Resume from a checkpoint that has, or start a new run from its weights."
+        )
+    stored = read_json_object(path)
+    read = reader_of(stored.get("format_version"), _READERS, str(path))
+    try:
+        return LaunchedCheckpoint(read(stored), Bundle.load(checkpoint / FOLDER / BUNDLE))
+    except ValidationError:
+        raise DataError(f"{path} is damaged. Copy the checkpoint again.") from None
+
+
+def is_launched(checkpoint: Path) -> bool:
+    return (checkpoint / FOLDER / _RECORD).is_file()
+
+
+def find_launched(path: Path) -> Path | None:
+    """The checkpoint of `robomix launch lerobot` that `path` stands for, or None for other paths.
+
+    `path` may be the checkpoint, its `pretrained_model`, or its run, which stands for the last
+    checkpoint. Raises for a run that has none, and for a run of another trainer.
+    """
+    inner = [path.parent] if path.name.startswith("pretrained_model") else []
+    for folder in (path, path / "checkpoints" / "last", *inner):
+        if is_launched(folder) and (folder / "pretrained_model").is_dir():
+            return folder.resolve()
+    if (path / "checkpoints" / "last" / "pretrained_model").is_dir():
+        raise ConfigError(
+            f"{path} is a run of LeRobot alone, so it has no record of a mixture. Load it with "
+            "LeRobot, or train with `robomix launch lerobot`."
+        )
+    # openpi keeps our files among a checkpoint's assets.
+    checkpoints = [path, path / "assets", *path.glob("*/assets"), *path.glob("checkpoints/*")]
+    if any(map(is_launched, checkpoints)):
+        raise ConfigError(
+            f"{path} was trained by `robomix launch` with openpi or OpenTau, and only that trainer "
+            "can load its model. See docs/openpi.md or docs/opentau.md. The results of its "
+            f"validations are in {FOLDER}/metrics.jsonl, in the run's folder."
+        )
+    if (path / FOLDER / "metrics.jsonl").is_file():
+        raise ConfigError(f"{path} is a run of `robomix launch` that has saved no checkpoint yet.")
+    return None
