@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from robomix import DataError, RobomixWarning
+from robomix import DataError, Mixture, RobomixWarning
 from robomix.errors import (
     flush_warnings,
     grouped_warnings,
@@ -13,6 +13,7 @@ from robomix.errors import (
     without_any_warning,
     without_warnings,
 )
+from tests.support.datasets import edit_info, make_dataset
 
 
 def texts(issued):
@@ -54,6 +55,29 @@ def test_the_kinds_of_untidy_metadata_share_one_warning(issued):
     [text] = texts(issued)
     assert "2 such warnings, in a, b" in text
     assert '["stale_totals", "wrong_length"]' in text
+
+
+def test_a_warning_that_explains_a_wait_is_never_held(issued):
+    with grouped_warnings():
+        warn("Waiting.", "wait", at_once=True)
+        assert texts(issued) == ["Waiting."]
+        warn("Waiting again.", "wait", at_once=True)
+    assert texts(issued) == ["Waiting."]
+
+
+def test_opening_many_untidy_datasets_gives_one_warning_for_each_kind(tmp_path, issued):
+    for seed, name in enumerate("abcd"):
+        edit_info(make_dataset(tmp_path / name, seed=seed), total_frames=1)
+    Mixture.open({"datasets": [{"root": tmp_path / "*"}]})
+    kinds = [warning.message.kind for warning in issued]
+    assert len(kinds) == len(set(kinds))
+    assert "4 such warnings, in a, b, c and 1 more" in texts(issued)[kinds.index("stale_totals")]
+
+
+def test_a_command_prints_what_it_knows_before_its_long_work(tmp_path, cli):
+    edit_info(make_dataset(tmp_path / "a"), total_frames=1)
+    err = cli("fit", tmp_path / "a", "--out", tmp_path / "out", "--total-chunks", 100).err
+    assert err.index("stale_totals") < err.index("Statistics ...")
 
 
 def test_held_warnings_are_issued_when_the_block_fails(issued):

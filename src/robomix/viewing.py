@@ -138,7 +138,7 @@ def _viewed(
     except DataError as error:
         # The numbers are worth seeing where videos were left out. A fault in them raises.
         batch, problem = read_samples(mixture, bundle, name, *picked, None), str(error)
-        warn(problem)
+        warn(problem, "images_not_shown", name)
     viewed = ViewedDataset(
         name=name,
         head=entry.head,

@@ -75,8 +75,9 @@ def fit_report(
     for draw, block in zip(tasks, progress.track(judged, "Round trips", len(tasks)), strict=True):
         blocks[draw.entry.name].append(block)
     rows |= {e.name: _dataset_report(e, blocks[e.name], fitted[e.name], limit) for e in entries}
-    _warn_if_coarse(bundle, [(entry, rows[entry.name]) for entry in entries])
-    _warn_about_losses([rows[entry.name] for entry in entries], limit, limit_setting)
+    measured = [(entry, rows[entry.name]) for entry in entries]
+    _warn_if_coarse(bundle, measured)
+    _warn_about_losses(measured, limit, limit_setting)
     settings = bundle.manifest.chunking.model_dump() | bundle.manifest.settings.model_dump()
     return {
         "settings": cast(FitSettings, settings),
@@ -139,6 +140,8 @@ def _dataset_report(
 def _warn_if_coarse(bundle: Bundle, measured: Sequence[tuple[RobotEntry, DatasetFit]]) -> None:
     coarse = []
     for entry, row in measured:
+        if entry.accepts("coarse_tokens"):
+            continue
         movement = np.array(row["movement"])
         ratios = row["round_trip_error"]["rms"] / np.where(movement > 0, movement, np.inf)
         if ratios[worst := int(ratios.argmax())] > _COARSE:
@@ -156,15 +159,20 @@ def _warn_if_coarse(bundle: Bundle, measured: Sequence[tuple[RobotEntry, Dataset
         )
 
 
-def _warn_about_losses(datasets: list[DatasetFit], limit: int | None, setting: str) -> None:
-    if over := [d for d in datasets if d["share_over_limit"]]:
+def _warn_about_losses(
+    measured: Sequence[tuple[RobotEntry, DatasetFit]], limit: int | None, setting: str
+) -> None:
+    def rows(kind: str) -> list[DatasetFit]:
+        return [row for entry, row in measured if not entry.accepts(kind)]
+
+    if over := [d for d in rows("token_limit") if d["share_over_limit"]]:
         shares = listing(f"{d['name']} ({d['share_over_limit']:.1%})" for d in over)
         warn(
             f"A limit of {limit} tokens would cut chunks of {shares}. Raise {setting} to "
             f"{max(d['tokens']['max'] for d in over)}, or lower the scale.",
             "token_limit",
         )
-    if clipped := [d for d in datasets if d["clipped_coefficients"]]:
+    if clipped := [d for d in rows("clipped_tokens") if d["clipped_coefficients"]]:
         counts = listing(f"{d['name']} ({d['clipped_coefficients']:,})" for d in clipped)
         warn(
             f"Coefficients outside the fitted alphabet were clipped in {counts}. Those episodes "

@@ -9,7 +9,7 @@ from robomix.bundle.draws import part_of
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import listing, naming, warn
-from robomix.mixture import Mixture, RobotEntry, members_by_head
+from robomix.mixture import Mixture, RobotEntry, all_accept, members_by_head
 from robomix.sources import Stored, StoredStatistics, pooled, stored_statistics
 from robomix.stats import Summary, compute_statistics
 from robomix.tokenizer import Block, Packed, Tokenizer, quantize_block, round_trip
@@ -110,7 +110,7 @@ def make_heads(
     if profile.one_range:
         _share_one_range(exact, trainer)
     heads = {key: _head(stats, trainer[key], profile, mode) for key, stats in exact.items()}
-    _warn_about_flat_dimensions(heads, profile, MODES[mode])
+    _warn_about_flat_dimensions(mixture, heads, profile, MODES[mode])
     _warn_about_strays(heads, profile, MODES[mode])
     return heads
 
@@ -222,7 +222,8 @@ def _usable(trainer: TrainerStats, profile: Profile, mode: str) -> TrainerStats:
         warn(
             f"{profile.name} normalizes with each dataset's stored {' and '.join(NEEDS[mode])}, "
             f"which are missing or unusable for {listing(lacking, most=4)}. Exact statistics "
-            "stand in. Give the trainer the same ones: `robomix export --to lerobot` writes them."
+            "stand in. Give the trainer the same ones: `robomix export --to lerobot` writes them.",
+            "stored_statistics",
         )
     return usable
 
@@ -239,7 +240,9 @@ def _share_one_range(exact: ExactStats, trainer: TrainerStats) -> None:
         trainer[key]["actions"] = {"min": low[: len(stats.min)], "max": high[: len(stats.min)]}
 
 
-def _warn_about_flat_dimensions(heads: dict[str, Head], profile: Profile, bound: float) -> None:
+def _warn_about_flat_dimensions(
+    mixture: Mixture, heads: dict[str, Head], profile: Profile, bound: float
+) -> None:
     notes = {
         "constant": "Constant dimensions become 0 and invert to their constant",
         "nearly_constant": "Nearly constant dimensions, which rest but for rare large values, "
@@ -248,15 +251,17 @@ def _warn_about_flat_dimensions(heads: dict[str, Head], profile: Profile, bound:
     if profile.formula is not None:
         notes["constant"] = f"Constant dimensions follow {profile.name}'s rule for them"
         notes["nearly_constant"] += ", through wider statistics that `robomix export` writes"
+    members = members_by_head(mixture.robots)
     for kind, note in notes.items():
         places = [
             f"{key} {role} [{listing(dims)}]"
             for key, head in heads.items()
+            if not all_accept(members[key], kind)
             for role, normalizer in (("actions", head.actions), ("state", head.state))
             if (dims := getattr(normalizer, kind))
         ]
         if places:
-            warn(f"{note}: {listing(places, most=4)}.")
+            warn(f"{note}: {listing(places, most=4)}.", kind)
 
 
 def _warn_about_strays(heads: dict[str, Head], profile: Profile, bound: float) -> None:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import cast
 
 from robomix.checks.motion import Motion
+from robomix.config import EntryConfig
 from robomix.errors import numbered
 from robomix.mixture import Wrap
 from robomix.records import FindingRecord, Severity
@@ -45,6 +46,10 @@ class Finding:
 
     def of(self, dataset: str) -> "Finding":
         return replace(self, dataset=dataset)
+
+    def is_accepted_by(self, entry: EntryConfig) -> bool:
+        """Whether the entry's `accept` silences this. It never silences an error."""
+        return self.severity != "error" and self.kind in (entry.accept or ())
 
     def excluding(self) -> "Finding":
         return replace(self, excludes=True)

@@ -105,6 +105,8 @@ def check_mixture(
         findings += disagreements(members, surveys, config)
     findings += across.namesakes(robots)
     findings += across.camera_orders(robots) if images is not False else ()
+    configs = {opening.name: opening.config for opening in openings}
+    findings = [f for f in findings if not f.is_accepted_by(configs[f.dataset])]
     warn_about_separate_heads(robots)
 
     mixture = None
@@ -155,6 +157,8 @@ def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Sur
         fix = "Mend the entry, or remove it; --write removes it."
         survey.findings.append(Finding("error", opening.error_kind, "whole entry", message, fix))
         survey.is_usable = False
+    # Dropped here already, so that an accepted finding spares no episode from the later checks.
+    survey.findings = [f for f in survey.findings if not f.is_accepted_by(opening.config)]
     return survey
 
 

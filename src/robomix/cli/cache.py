@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from robomix.cli import options, terminal
-from robomix.errors import ConfigError, DataError, readable
+from robomix.errors import ConfigError, DataError, flush_warnings, readable
 
 if TYPE_CHECKING:
     from robomix.engine import Engine
@@ -79,6 +79,7 @@ def cache(
         with options.open_engine(engine, ray_address) as runner:
             opened = Mixture.open(mixture, skip_broken=skip_broken, engine=runner)
             build = CacheBuild(opened, size, kind, max_cameras)
+            flush_warnings()
             if not status:
                 return _build(build, kind, None if dry_run else runner)
     found = cache_status(build)

@@ -9,7 +9,7 @@ from typer import Option
 
 from robomix.cli import options, terminal
 from robomix.cli.data import print_plan
-from robomix.errors import ConfigError, listing
+from robomix.errors import ConfigError, flush_warnings, listing
 from robomix.records import ExtensionReport, FitReport, Precision
 
 _MOST_ROWS = 30
@@ -83,8 +83,12 @@ def fit(
         chunk_size = parent.chunk_size if chunk_size is None else chunk_size
         seed = parent.manifest.settings.seed if seed is None else seed
     with options.open_engine(engine, ray_address) as runner:
+        opened = robomix.Mixture.open(
+            mixture, chunk_size, seed, skip_broken=skip_broken, engine=runner
+        )
+        flush_warnings()
         bundle = robomix.fit(
-            robomix.Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken, engine=runner),
+            opened,
             total_chunks,
             vocab_size,
             scale,

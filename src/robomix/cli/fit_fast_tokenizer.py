@@ -8,7 +8,7 @@ from typer import Option
 
 from robomix.cli import options, terminal
 from robomix.cli.fit import print_fit
-from robomix.errors import warn
+from robomix.errors import flush_warnings, warn
 
 COMMAND = "fit-fast-tokenizer"
 
@@ -64,6 +64,7 @@ def fit_fast_tokenizer(
             warn(f"{flag} has no effect here: {_WHY_IDLE[flag]}.")
     if not per_head_norm:
         warn("--no-per-head-norm fits on one range for all, but OpenTau trains with one per head.")
+    flush_warnings()
     call = fit_script.Call(
         mixture_json=mixture_json,
         out_dir=out_dir,

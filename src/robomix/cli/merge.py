@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from robomix.cli import options, terminal
-from robomix.errors import readable
+from robomix.errors import flush_warnings, readable
 
 if TYPE_CHECKING:
     from robomix.merging import MergeRecord
@@ -53,6 +53,7 @@ def merge(
     with options.open_engine(engine, ray_address) as runner:
         opened = Mixture.open(mixture, seed=seed, skip_broken=skip_broken, engine=runner)
         planned = Merge(opened, out, runner, version, head, images, size, codec, missing_cameras)
+        flush_warnings()
         record = planned.record
         if not as_json:
             _print_plan(record)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from robomix.cli import options, terminal
-from robomix.errors import ConfigError
+from robomix.errors import ConfigError, flush_warnings
 from robomix.records import WeighReport
 
 _MOST_ROWS = 40
@@ -50,6 +50,7 @@ def weigh(
     if page == out:
         raise ConfigError("--out names the mixture to write, such as weighed.yaml.")
     require_not_input([out, page], mixture, opened.config)
+    flush_warnings()
     report = weighing.weigh(opened, target or (), episodes=episodes)
     weighing.write_weights(opened, report, out, page)
     print(json.dumps(report)) if as_json else _print_weights(report)

@@ -23,7 +23,7 @@ from robomix.config.document import WrittenPath
 from robomix.config.filters import Keep, SkipIdle, Trim, switched
 from robomix.config.groups import ActionSpace, GroupConfig
 from robomix.config.section import Folded, Listed, Number, Section, Stripped
-from robomix.errors import nearest
+from robomix.errors import KINDS, nearest
 from robomix.storage import parse_address
 
 
@@ -31,6 +31,18 @@ def _distinct(indices: list[int]) -> list[int]:
     if len(set(indices)) < len(indices):
         raise ValueError("names a column twice. List each once.")
     return indices
+
+
+def _acceptable(kind: str) -> str:
+    if kind not in KINDS:
+        choices = [name for name, known in KINDS.items() if known.is_acceptable]
+        raise ValueError(f"unknown kind {kind!r:.80}. {nearest(kind[:80], choices)}")
+    if not KINDS[kind].is_acceptable:
+        raise ValueError(
+            f"{kind} is an error, and errors cannot be accepted. Remove it, and fix the data or "
+            "exclude the episodes, as `robomix check --write` does."
+        )
+    return kind
 
 
 def _under_own_names(value: Any) -> Any:
@@ -78,6 +90,7 @@ Indices = Annotated[list[Index], Field(min_length=1), AfterValidator(_distinct)]
 Text = Annotated[str, Field(min_length=1), Stripped]
 Texts = Annotated[list[str], Field(min_length=1), Listed]
 Strategy = Annotated[Literal["nearest", "linear"], Folded]
+Kinds = Annotated[list[Annotated[str, AfterValidator(_acceptable), Folded]], Listed]
 Groups = Annotated[dict[Text, GroupConfig], Field(min_length=1)]
 
 CAMERA_ROLE = re.compile(r"camera(0|[1-9][0-9]?)")
@@ -142,6 +155,8 @@ class EntryConfig(Section):
     prompt_substitutions: dict[str, Texts] | None = None
     # Augmentation of this entry's images, which the stream checks and applies.
     image_transforms: dict[str, Any] | None = None
+    # Ours: the kinds of warning and note that the user has looked at, and wants no more of.
+    accept: Kinds | None = None
 
     # Accepted for OpenTau's sake; see UNUSED.
     tolerance_s: float | None = None

@@ -1,8 +1,10 @@
 """The one table of kinds, which warnings, `robomix check` and an entry's `accept` share.
 
-docs/check.md says what each kind means.
+docs/check.md says what each kind means. A warning may also have a kind that is not listed here,
+which then only groups its repeats.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 
@@ -13,6 +15,8 @@ class Kind(NamedTuple):
     is_acceptable: bool
     # The warnings of all kinds with one topic share a line.
     topic: str | None = None
+    # Whether other commands warn about just the cases that `robomix check` reports as errors.
+    warns_of_errors: bool = False
 
 
 # What stops or spoils training.
@@ -50,17 +54,19 @@ _METADATA = (
     "absent_in_mask",
 )
 
+# Notes on how an entry is read.
+_COLUMNS = ("inferred_columns", "non_colour_camera", "unused_fps")
+
+_FLAT_DIMENSIONS = ("constant", "nearly_constant")
+
 # The other warnings and notes of `robomix check`. Those about videos can be errors too.
 _FINDINGS = (
-    "constant",
-    "nearly_constant",
     "outlier",
     "idle",
     "frame_gaps",
     "timestamp_gap",
     "timestamp_order",
     "wrong_fps",
-    "unused_fps",
     "duplicate",
     "gripper_polarity",
     "head_ranges",
@@ -75,30 +81,49 @@ _FINDINGS = (
     "blank_response",
     "unused_substitution",
     "other_prompt",
-    "inferred_columns",
-    "non_colour_camera",
     "no_videos",
     "missing_video",
     "short_video",
     "long_video",
-    "suspect_pointers",
     "videos_unchecked",
 )
 
+# Warnings about entries that are not findings of `robomix check`.
+_MIXTURE = (
+    "no_episodes",
+    "small_split",
+    "shared_split",
+    "separate_head",
+    "repeated_dataset",
+    "similar_heads",
+    "unshared_groups",
+    "absent_extra_column",
+)
+
+_TOKENS_OF_AN_ENTRY = ("coarse_tokens", "token_limit", "clipped_tokens")
+
 # Only about the tokenizer, so they do not concern a policy without tokens.
 TOKEN_WARNINGS = (
-    "coarse_tokens",
-    "token_limit",
+    *_TOKENS_OF_AN_ENTRY,
     "cut_tokens",
-    "clipped_tokens",
     "repaired_tokens",
     "small_vocabulary",
     "wide_alphabet",
 )
 
+_FINDING = Kind(is_checked=True, is_acceptable=True)
+
 KINDS = {
     **dict.fromkeys(_ERRORS, Kind(is_checked=True, is_acceptable=False)),
-    **dict.fromkeys(_METADATA, Kind(is_checked=True, is_acceptable=True, topic="metadata")),
-    **dict.fromkeys(_FINDINGS, Kind(is_checked=True, is_acceptable=True)),
-    **dict.fromkeys(TOKEN_WARNINGS, Kind(is_checked=False, is_acceptable=False)),
+    **dict.fromkeys(_METADATA, _FINDING._replace(topic="metadata")),
+    **dict.fromkeys(_COLUMNS, _FINDING._replace(topic="columns")),
+    **dict.fromkeys(_FLAT_DIMENSIONS, _FINDING._replace(topic="flat dimensions")),
+    **dict.fromkeys(_FINDINGS, _FINDING),
+    "suspect_pointers": _FINDING._replace(warns_of_errors=True),
+    **dict.fromkeys([*_MIXTURE, *_TOKENS_OF_AN_ENTRY], Kind(is_checked=False, is_acceptable=True)),
 }
+
+
+def is_silenced(kind: str, accept: Collection[str]) -> bool:
+    """Whether an entry whose `accept` has these kinds gets no warning of `kind`."""
+    return kind in accept and not KINDS[kind].warns_of_errors

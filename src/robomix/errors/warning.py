@@ -15,7 +15,7 @@ from robomix.errors.kinds import KINDS
 from robomix.errors.wording import listing
 
 _EVERY_KIND = "*"
-_MOST_DATASETS = 4
+_MOST_DATASETS = 3
 
 
 class RobomixWarning(UserWarning):
@@ -64,13 +64,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_state.after_fork)
 
 
-def warn(message: str, kind: str | None = None, dataset: str | None = None) -> None:
+def warn(
+    message: str, kind: str | None = None, dataset: str | None = None, *, at_once: bool = False
+) -> None:
     """Issue a `RobomixWarning`, or hold it for `grouped_warnings`. The command prints these.
 
     Args:
         message: the whole text, which names the dataset itself.
         kind: the word by which repeats of this warning are grouped.
         dataset: the name of the entry that it is about.
+        at_once: never hold it, because it explains why the user is kept waiting.
     """
     warning = RobomixWarning(message, kind, dataset)
     with _state.lock:
@@ -78,7 +81,7 @@ def warn(message: str, kind: str | None = None, dataset: str | None = None) -> N
             return
         if _identity(warning) in _state.shown:
             return
-        if _state.is_holding:
+        if _state.is_holding and not at_once:
             _state.held.setdefault(message, warning)
             return
         if _state.open_blocks:
@@ -88,12 +91,15 @@ def warn(message: str, kind: str | None = None, dataset: str | None = None) -> N
 
 
 @contextmanager
-def grouped_warnings() -> Iterator[None]:
+def grouped_warnings(*, by_topic: bool = True) -> Iterator[None]:
     """Hold the block's warnings, then issue one for each kind, even if the block raises.
 
     That one has the first message, the count and the datasets. Warnings without a kind are grouped
     only where their text is equal. Inside a block that is holding warnings, this changes nothing.
     After `flush_warnings`, an inner block groups the warnings of kinds that were not yet shown.
+
+    Args:
+        by_topic: let related kinds share a warning, such as all those of untidy metadata.
     """
     with _state.lock:
         starts_holding = not _state.is_holding
@@ -108,7 +114,7 @@ def grouped_warnings() -> Iterator[None]:
             held = _state.release() if starts_holding or is_last else []
             if is_last:
                 _state.shown.clear()
-        _issue(held)
+        _issue(held, by_topic)
 
 
 def flush_warnings() -> None:
@@ -117,7 +123,7 @@ def flush_warnings() -> None:
     For the rest of the `grouped_warnings` block, the first warning of a new kind is issued at once,
     and those of a kind that was shown already are dropped.
     """
-    _issue(_state.release())
+    _issue(_state.release(), by_topic=True)
 
 
 @contextmanager
@@ -141,12 +147,13 @@ def _identity(warning: RobomixWarning) -> str:
     return warning.kind or str(warning)
 
 
-def _issue(held: Sequence[RobomixWarning]) -> None:
-    by_topic = defaultdict(list)
+def _issue(held: Sequence[RobomixWarning], by_topic: bool) -> None:
+    groups = defaultdict(list)
     for warning in held:
         kind = KINDS.get(warning.kind or "")
-        by_topic[(kind and kind.topic) or _identity(warning)].append(warning)
-    for group in by_topic.values():
+        topic = kind.topic if kind and by_topic else None
+        groups[topic or _identity(warning)].append(warning)
+    for group in groups.values():
         warnings.warn(_summary(group), stacklevel=4)
 
 
@@ -162,7 +169,7 @@ def _summary(group: Sequence[RobomixWarning]) -> RobomixWarning:
     if kind := KINDS.get(first.kind or ""):
         if kind.is_checked:
             sentences.append("See `robomix check`.")
-        if kind.is_acceptable:
+        if kind.is_acceptable and not kind.warns_of_errors:
             sentences.append(f'An entry\'s "accept": {json.dumps(kinds)} silences this.')
     dataset = datasets[0] if len(datasets) == 1 else None
     return RobomixWarning(" ".join(sentences), first.kind, dataset)

@@ -88,7 +88,8 @@ class Augmentation:
     def of(cls, settings: Mapping[str, Any] | None, name: str) -> "Augmentation | None":
         """The augmentation that an entry asks for, if it asks for one."""
         if settings and "enable" not in settings:
-            warn(f'{name}: image_transforms lacks "enable": true, so none is applied.')
+            message = f'{name}: image_transforms lacks "enable": true, so none is applied.'
+            warn(message, "transforms_not_enabled", name)
         if not settings or settings.get("enable", False) is False:
             return None
         augmentation = cls(settings, name)

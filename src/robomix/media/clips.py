@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError, naming, warn
+from robomix.errors import DataError, is_silenced, naming, warn
 from robomix.media.images import Cells, image_size, load_image, parquet_cells
 from robomix.media.resize import Pixels, Size
 from robomix.media.video import VideoIndex, prefetch_frames, read_frames, video_index
@@ -314,8 +314,9 @@ class NamedClip(Clip):
 
     place: str
     clip: Clip
-    # The name of its entry.
+    # The name of its entry, and the kinds of caveat that this accepts.
     dataset: str | None = None
+    accept: tuple[str, ...] = ()
 
     @property
     def frames(self) -> int:
@@ -346,7 +347,9 @@ class NamedClip(Clip):
     def caveat(self) -> Caveat | None:
         with naming(self.place):
             caveat = self.clip.caveat()
-        return caveat and Caveat(caveat.kind, f"{self.place}: {caveat.message}", self.dataset)
+        if caveat is None or is_silenced(caveat.kind, self.accept):
+            return None
+        return Caveat(caveat.kind, f"{self.place}: {caveat.message}", self.dataset)
 
 
 def is_local(clip: Clip) -> bool:

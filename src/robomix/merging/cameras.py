@@ -28,7 +28,7 @@ from robomix.media import (
 from robomix.merging.members import Member
 from robomix.sources import MissingClip
 from robomix.storage import digest
-from robomix.stream import fetch_missing, require_image_count
+from robomix.stream import fetch_missing, named_clip, require_image_count
 
 _USUAL_KEY = re.compile(r"observation\.images?(\.[\w.-]+)?", re.ASCII)
 
@@ -114,7 +114,7 @@ def clip_of(member: Member, key: str, episode: int) -> NamedClip:
             )
         require_image_count(entry, episode, key, clip)
         getattr(entry.source, "require_unchanged", lambda _: None)(episode)
-    return NamedClip(f"{entry.name}, episode {episode}, {key}", clip)
+    return named_clip(entry, episode, key, clip)
 
 
 def version_of(clip: Clip) -> str | None:
@@ -268,7 +268,15 @@ def _notes(cameras: Sequence[Camera]) -> Iterator[str]:
                 f"{camera.name} is {camera.size[0]}x{camera.size[1]}, so the pictures of "
                 f"{listing(others)} are fitted to that size, and centred on black."
             )
-        for track in camera.tracks:
-            if caveats := [shot.caveat for shot in track.shots if shot.caveat]:
-                more = f" {len(caveats) - 1:,} more episodes are alike; run `robomix check`."
-                yield caveats[0].message + more * (len(caveats) > 1)
+
+
+def caveats_of(cameras: Sequence[Camera]) -> Iterator[Caveat]:
+    """For each dataset and camera, the first caveat of each kind, with a count of the others."""
+    for track in (track for camera in cameras for track in camera.tracks):
+        by_kind = defaultdict(list)
+        for shot in track.shots:
+            if shot.caveat:
+                by_kind[shot.caveat.kind].append(shot.caveat)
+        for first, *others in by_kind.values():
+            more = f" The same holds for {len(others):,} more of its episodes." if others else ""
+            yield first._replace(message=first.message + more)

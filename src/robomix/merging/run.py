@@ -10,9 +10,9 @@ from typing_extensions import TypedDict
 from robomix import limits, progress
 from robomix.config import MixtureSource
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, nearest, readable, warn
+from robomix.errors import ConfigError, DataError, grouped_warnings, nearest, readable, warn
 from robomix.media import CODECS, Size
-from robomix.merging.cameras import Camera, Choices, plan_cameras
+from robomix.merging.cameras import Camera, Choices, caveats_of, plan_cameras
 from robomix.merging.folder import Output
 from robomix.merging.members import COLUMNS, Member, choose_members, dimension_names, losses, tag_of
 from robomix.merging.modality import modality
@@ -156,8 +156,12 @@ class Merge:
         self._files = plan_files(self._cameras, are_shared=self._recording.shares_files)
         sizes = _sizes(self._files, engine)
         self.record = self._record(mixture, sizes, [*losses(mixture, members), *notes])
-        for note in self.record["notes"]:
-            warn(note)
+        with grouped_warnings():
+            for note in self.record["notes"]:
+                warn(note)
+            for caveat in caveats_of(self._cameras):
+                self.record["notes"].append(caveat.message)
+                caveat.warn()
         found = self._output.videos()
         done = (n for f, n in zip(self._files, sizes, strict=True) if _found(f, found))
         self.out = self._output.path
@@ -209,9 +213,10 @@ class Merge:
             counts = np.sum([result.counts for _, result in own], axis=0)
             stats[camera.name] = picture_stats(counts, frames, quantiles=True)
             features[camera.name] = writer.video_feature(camera.size, *camera.format, recording.fps)
-        for note in dict.fromkeys(result.note for result in measured if result.note):
-            self.record["notes"].append(note)
-            warn(note)
+        with grouped_warnings():
+            for note in dict.fromkeys(result.note for result in measured if result.note):
+                self.record["notes"].append(note)
+                warn(note, "reencoded_video")
         atomic.write_json(draft / _RECORD, self.record)
         if not recording.shares_files:
             names = [camera.name for camera in self._cameras]

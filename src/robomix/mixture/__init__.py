@@ -3,7 +3,7 @@
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
 from robomix.mixture.finding import find_root
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
-from robomix.mixture.heads import members_by_head, warn_about_separate_heads
+from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
 from robomix.mixture.mixture import Mixture
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.opening import Opening, open_entries
@@ -22,6 +22,7 @@ __all__ = [
     "Vector",
     "VqaEntry",
     "Wrap",
+    "all_accept",
     "base_name",
     "body_part",
     "candidate_columns",

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.config import EntryConfig
-from robomix.errors import ConfigError, named, naming
+from robomix.errors import ConfigError, is_silenced, named, naming, warn
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
@@ -130,6 +130,15 @@ class _Entry:
     @cached_property
     def val(self) -> Part:
         return self.kept.subset(self.held_out)
+
+    def accepts(self, kind: str) -> bool:
+        """Whether its `accept` silences the warnings of this kind."""
+        return is_silenced(kind, self.config.accept or ())
+
+    def warn(self, message: str, kind: str) -> None:
+        """Warn about this entry, with its name in front, unless it accepts that kind."""
+        if not self.accepts(kind):
+            warn(f"{self.name}: {message}", kind, self.name)
 
     def locate(self, rows: ArrayLike) -> tuple[Ints, Ints]:
         """The episode id of each row, and its frame within that episode."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from robomix.errors import ConfigError, listing, nearest, warn
+from robomix.errors import ConfigError, grouped_warnings, listing, nearest, warn
 from robomix.mixture.entries import RobotEntry
 
 
@@ -36,12 +36,14 @@ def extra_misfits(entries: Sequence[RobotEntry]) -> dict[str, ConfigError]:
     return misfits
 
 
+@grouped_warnings()
 def warn_about_absent_extras(entries: Sequence[RobotEntry]) -> None:
     """A column that an entry asks for in vain may be misspelt."""
     lacking = defaultdict(list)
     for entry in entries:
         for name, column in (entry.config.extra_columns or {}).items():
-            if name not in entry.roles.extras:
+            if name not in entry.roles.extras and not entry.accepts("absent_extra_column"):
                 lacking[column].append(entry.name)
     for column, names in lacking.items():
-        warn(f"The extra column {column!r} is not in {listing(names)}, so it is masked there.")
+        message = f"The extra column {column!r} is not in {listing(names)}, so it is masked there."
+        warn(message, "absent_extra_column")

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
+from robomix.errors import ConfigError, DataError, RobomixError, grouped_warnings, listing, warn
 from robomix.mixture.entries import RobotEntry
 from robomix.transforms import ROLES, HeadGroups, describe_groups, in_one_order
 
@@ -90,6 +90,12 @@ def _unlike_shapes(head: str, members: Sequence[RobotEntry]) -> dict[str, Robomi
     }
 
 
+def all_accept(members: Sequence[RobotEntry], kind: str) -> bool:
+    """Whether a warning about a whole head is silenced, which takes all of its members."""
+    return all(member.accepts(kind) for member in members)
+
+
+@grouped_warnings()
 def warn_about_separate_heads(entries: Sequence[RobotEntry]) -> None:
     """Point out entries and groups that get statistics of their own, perhaps by accident."""
     _warn_about_fallbacks(entries)
@@ -100,40 +106,51 @@ def warn_about_separate_heads(entries: Sequence[RobotEntry]) -> None:
 def _warn_about_unshared_groups(entries: Sequence[RobotEntry]) -> None:
     """One arm beside two is meant. Where nobody has all the groups, one may have two names."""
     for head, members in members_by_head(entries).items():
+        if all_accept(members, "unshared_groups"):
+            continue
         for role in ROLES:
             if all(role in member.among for member in members):
                 own = {tuple(g.name for g in m.groups(role)): m.name for m in reversed(members)}
                 has = listing((f"{name} has {', '.join(g)}" for g, name in own.items()), most=4)
                 warn(
                     f"No member of {head} has all the groups of its {role}: {has}. What a member "
-                    "lacks is masked for it. If two of these are one thing, give them one name."
+                    "lacks is masked for it. If two of these are one thing, give them one name.",
+                    "unshared_groups",
                 )
 
 
 def _warn_about_fallbacks(entries: Sequence[RobotEntry]) -> None:
     fallen = [entry for entry in entries if entry.falls_back]
-    if fallen:
+    if names := [entry.name for entry in fallen if not entry.accepts("separate_head")]:
         warn(
             "With no robot_type or no control_mode, each of these falls back to a head of its "
-            f"own, with its own statistics: {listing(e.name for e in fallen)}. {_HOW_TO_POOL}"
+            f"own, with its own statistics: {listing(names, most=4)}. {_HOW_TO_POOL}",
+            "separate_head",
         )
     by_repo = defaultdict(list)
     for entry in fallen:
-        by_repo[entry.config.repo_id or entry.origin].append(entry.name)
-    repeated = [f"{repo} ({listing(names)})" for repo, names in by_repo.items() if len(names) > 1]
+        by_repo[entry.config.repo_id or entry.origin].append(entry)
+    repeated = [
+        f"{repo} ({listing(entry.name for entry in same)})"
+        for repo, same in by_repo.items()
+        if len(same) > 1 and not all_accept(same, "repeated_dataset")
+    ]
     if repeated:
         warn(
             f"Duplicate entries without robot tags get separate heads: {listing(repeated)}. "
-            f"The same data, listed more than once, is then normalized differently. {_HOW_TO_POOL}"
+            f"The same data, listed more than once, is then normalized differently. {_HOW_TO_POOL}",
+            "repeated_dataset",
         )
 
 
 def _warn_about_lookalikes(entries: Sequence[RobotEntry]) -> None:
     spellings = defaultdict(set)
-    for head in {entry.head for entry in entries if not entry.falls_back}:
+    tagged = [e for e in entries if not (e.falls_back or e.accepts("similar_heads"))]
+    for head in {entry.head for entry in tagged}:
         spellings[re.sub(r"[^\w:]|_", "", unicodedata.normalize("NFKD", head).casefold())].add(head)
     for alike in sorted(sorted(heads) for heads in spellings.values() if len(heads) > 1):
         warn(
             f"The heads {listing(alike)} differ only in letter case, accents or punctuation, yet "
-            f"get separate statistics. {_HOW_TO_POOL}"
+            f"get separate statistics. {_HOW_TO_POOL}",
+            "similar_heads",
         )

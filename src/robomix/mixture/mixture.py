@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from robomix import limits
 from robomix.config import MixtureConfig, MixtureSource, PowerWeights, Weights, load_mixture
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, listing, named, nearest, warn
+from robomix.errors import ConfigError, DataError, grouped_warnings, listing, named, nearest, warn
 from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.extras import extra_widths, warn_about_absent_extras
 from robomix.mixture.heads import warn_about_separate_heads
@@ -25,6 +26,7 @@ from robomix.storage import digest
 
 # Chunks are float64, and each step of the pipeline holds its input beside its output.
 _CHUNK_BYTES_PER_VALUE = 16
+_SKIPS_TOLD_SEPARATELY = 3
 
 
 class Shares(dict[str, float]):
@@ -97,8 +99,7 @@ class Mixture:
         openings = open_entries(config, engine or LocalEngine())
         entries = split_entries([o.entry for o in openings if o.entry and not o.error], config)
         skipped = {opening.name: str(opening.error) for opening in openings if opening.error}
-        for reason in skipped.values():
-            warn(f"Skipped {reason}")
+        _warn_about_skips(skipped)
         if not entries:
             raise DataError(f"Every entry is broken: {listing(skipped)}. Run `robomix check`.")
         mixture = cls(config, entries, skipped)
@@ -209,9 +210,7 @@ class Mixture:
                 raise named(entry.name, error)
         if not self._texts_were_checked:
             self._texts_were_checked = True
-            for entry in robots:
-                for oddity, _ in text_oddities(entry):
-                    warn(f"{entry.name}: {oddity.message} {oddity.fix}", oddity.kind, entry.name)
+            _warn_about_texts(robots)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -273,13 +272,35 @@ def _steps_in_a_fingerprint(entry: RobotEntry) -> tuple[object, ...]:
     return timing, pipeline.delta_pairs, resample.fps, *more
 
 
+def _warn_about_skips(skipped: Mapping[str, str]) -> None:
+    """Each has a different reason, so a program is told the first few in full."""
+    skips = [(f"Skipped {reason}", "unusable_entry", name) for name, reason in skipped.items()]
+    for skip in skips[:_SKIPS_TOLD_SEPARATELY]:
+        warn(*skip)
+    with grouped_warnings():
+        for skip in skips[_SKIPS_TOLD_SEPARATELY:]:
+            warn(*skip)
+
+
+@grouped_warnings(by_topic=False)
 def _warn_about_oddities(entries: Sequence[RobotEntry]) -> None:
+    """Entries of one dataset share its oddities, which are told for the first of them."""
     told = set()
     for entry in entries:
+        by_kind = defaultdict(list)
         for oddity in [*entry.info.oddities, *entry.roles.oddities]:
-            if (entry.origin, oddity) not in told:
+            if (entry.origin, oddity) not in told and not entry.accepts(oddity.kind):
                 told.add((entry.origin, oddity))
-                warn(f"{entry.name}: {oddity.message} {oddity.fix}", oddity.kind, entry.name)
+                by_kind[oddity.kind].append(f"{oddity.message} {oddity.fix}")
+        for kind, messages in by_kind.items():
+            entry.warn(" Also, ".join(messages), kind)
+
+
+@grouped_warnings(by_topic=False)
+def _warn_about_texts(entries: Sequence[RobotEntry]) -> None:
+    for entry in entries:
+        for oddity, _ in text_oddities(entry):
+            entry.warn(f"{oddity.message} {oddity.fix}", oddity.kind)
 
 
 def _planned(entry: Entry, share: float) -> PlannedDataset:

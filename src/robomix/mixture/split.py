@@ -10,6 +10,7 @@ episode is on both sides.
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -34,17 +35,26 @@ class Claim:
     named: Ints | None = None
 
 
+class _Note(NamedTuple):
+    """What is unusual about an entry's split."""
+
+    kind: str
+    # A sentence without its full stop, to be followed by the names of the entries.
+    text: str
+
+
 def split_entries(entries: list[Entry], config: MixtureConfig) -> list[Entry]:
     """The same entries, with their held-out episodes marked."""
     split: dict[str, Entry] = {}
-    notes = defaultdict(list)
+    notes: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for members in _by_dataset(entries):
         for entry, note in _split_dataset(members, config):
             split[entry.name] = entry
-            notes[note].append(entry.name)
-    for note, names in notes.items():
-        if note:
-            warn(f"{note}: {listing(names)}.")
+            if note and not entry.accepts(note.kind):
+                notes[note.kind].setdefault(note.text, []).append(entry.name)
+    for kind, by_text in notes.items():
+        sentences = (f"{text}: {listing(names, most=4)}." for text, names in by_text.items())
+        warn(" ".join(sentences), kind)
     return [split[entry.name] for entry in entries]
 
 
@@ -140,14 +150,17 @@ def _outside(ids: Ints, others: Ints) -> Ints:
     return ids[~np.isin(ids, others)]
 
 
-def _split_dataset(members: list[Entry], config: MixtureConfig) -> Iterator[tuple[Entry, str]]:
+def _split_dataset(
+    members: list[Entry], config: MixtureConfig
+) -> Iterator[tuple[Entry, _Note | None]]:
     """Each entry of one dataset with its split, and what is unusual about that, if anything."""
     if is_stable := config.split == "stable":
         members = sorted(members, key=lambda entry: entry.position)
     names = list(dict.fromkeys(source_name(entry.config) for entry in members))
     identity = names[0] if is_stable else min(names)
     if is_stable and len(names) > 1:
-        warn(f"{listing(names)} are one dataset. Its split follows the first name; keep it first.")
+        message = f"{listing(names)} are one dataset. Its split follows the first name."
+        warn(f"{message} Keep it first.", "split_order", names[0])
     is_split = any(_ratio(entry, config) or entry.config.val_episodes for entry in members)
     units = [_units(entry) if is_split else entry.whole.episodes for entry in members]
     claims = [_claim(entry, own, config) for entry, own in zip(members, units, strict=True)]
@@ -223,27 +236,32 @@ def _dataset_keys(entry: Entry) -> list[Hashable]:
     return [("origin", entry.origin), *([entry.config.repo_id] if entry.config.repo_id else [])]
 
 
-def _note(claim: Claim, held: Mask) -> str:
+def _note(claim: Claim, held: Mask) -> _Note | None:
     if not len(held):
-        return "No episode is selected, so the share is 0"
+        return _Note("no_episodes", "No episode is selected, so the share is 0")
     if claim.ratio and not held.any():
-        why = "A single episode trains" if len(held) == 1 else "Other entries need these episodes"
-        return f"{why}, so nothing is held out for validation"
+        outcome = "so nothing is held out for validation"
+        if len(held) == 1:
+            return _Note("small_split", f"A single episode trains, {outcome}")
+        return _Note("shared_split", f"Other entries need these episodes, {outcome}")
     if not claim.ratio and len(_outside(claim.episodes[held], _named([claim]))):
         asked = "val_split_ratio 0" if claim.named is None else "val_episodes"
-        return (
+        return _Note(
+            "shared_split",
             "Episodes that another entry of the same dataset holds out are held out here too, "
-            f"despite {asked}"
+            f"despite {asked}",
         )
-    return ""
+    return None
 
 
-def _stable_note(held: Mask, by_rule: Mask) -> str:
+def _stable_note(held: Mask, by_rule: Mask) -> _Note | None:
     moved = np.count_nonzero(held != by_rule)
     if moved == 1 and (by_rule.all() or not by_rule.any()):
         lacking, side = ("training", "trains") if by_rule.all() else ("held-out", "is held out")
-        return (
+        return _Note(
+            "small_split",
             f"The stable split gives no {lacking} episode, so one {side} that may change sides as "
-            "episodes are added (val_episodes would fix it in place)"
+            "episodes are added (val_episodes would fix it in place)",
         )
-    return "Episodes keep the side that another entry of the dataset gave them" if moved else ""
+    text = "Episodes keep the side that another entry of the dataset gave them"
+    return _Note("shared_split", text) if moved else None

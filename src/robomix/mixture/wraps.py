@@ -45,13 +45,16 @@ class Wrap(NamedTuple):
 
 def warn_about_wraps(entries: Sequence[RobotEntry]) -> None:
     """One warning for all entries. Those without deltas or linear resampling are not read."""
+    entries = [entry for entry in entries if not entry.accepts("angle_wrap")]
     found = [(entry, wrap) for entry in entries if (wrap := next(find_wraps(entry), None))]
     if found:
         (entry, wrap), others = found[0], [entry.name for entry, _ in found[1:]]
         also = f" So it is in {listing(others)}." if others else ""
         warn(
             f"{entry.name}: angle_wrap: {wrap.evidence}.{also} Declare a pose, or joints with "
-            '"wraps"; `robomix check` gives the lines to write.'
+            '"wraps"; `robomix check` gives the lines to write.',
+            "angle_wrap",
+            None if others else entry.name,
         )
 
 

@@ -83,7 +83,9 @@ class Snapshot:
                 raise
             warn(
                 f"{self.repo_id}: the Hub is out of reach, so the download in {self.root} is used "
-                "as it is. If that was partial, connect and run again."
+                "as it is. If that was partial, connect and run again.",
+                "hub_offline",
+                self.repo_id,
             )
             return replace(self, offline=True)
         return self

@@ -235,7 +235,7 @@ def _tries_for(error: BaseException) -> int:
 def _announce(state: "RetryCallState") -> None:
     status = _status(_error_of(state))
     trouble = f"The Hub is busy (HTTP {status})" if status else "A request to the Hub broke off"
-    warn(f"{trouble}; waiting, then going on.")
+    warn(f"{trouble}; waiting, then going on.", "hub_wait", at_once=True)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -9,7 +9,13 @@ from robomix.stream.cache_status import (
     set_limit,
 )
 from robomix.stream.caching import CacheBuild, checked_storage
-from robomix.stream.cameras import checked_size, fetch_missing, require_image_count, require_slots
+from robomix.stream.cameras import (
+    checked_size,
+    fetch_missing,
+    named_clip,
+    require_image_count,
+    require_slots,
+)
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
 from robomix.stream.order import FrameOrder, Order
 from robomix.stream.stream import ChangedPastError, Stream, ValidationPass, order_of, read_samples
@@ -33,6 +39,7 @@ __all__ = [
     "collate_observations",
     "fetch_missing",
     "letterbox",
+    "named_clip",
     "order_of",
     "prune_cache",
     "read_samples",

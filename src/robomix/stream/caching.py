@@ -76,6 +76,7 @@ class CacheBuild:
     Before `run` writes anything, `costs` is known, as are the `faults` that rule out whole entries.
     """
 
+    @grouped_warnings()
     def __init__(
         self,
         mixture: Mixture,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from robomix import limits, progress
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError, DataError, listing, named, naming, warn
+from robomix.errors import ConfigError, DataError, listing, named, naming
 from robomix.media import (
     Augmentation,
     CachedClip,
@@ -300,6 +300,12 @@ def require_image_count(entry: RobotEntry, episode: int, key: str, clip: Clip) -
         )
 
 
+def named_clip(entry: RobotEntry, episode: int, key: str, clip: Clip) -> NamedClip:
+    """The source's `clip`, whose errors and caveats name the entry, the episode and the camera."""
+    place = f"{entry.name}, episode {episode}, {key}"
+    return NamedClip(place, clip, entry.name, tuple(entry.config.accept or ()))
+
+
 def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
     """The entry's cameras in the first `slots` slots, but for those that have no video at all."""
     if isinstance(entry, VqaEntry):
@@ -315,8 +321,8 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
             dataset=entry.name,
         )
     if absent:
-        message = f"{entry.name}: there are no videos of {listing(absent)}; image_mask hides them."
-        warn(message, "missing_video", entry.name)
+        message = f"there are no videos of {listing(absent)}; image_mask hides them."
+        entry.warn(message, "missing_video")
     return {slot: camera for slot, camera in cameras.items() if asked[slot] not in absent}
 
 
@@ -432,7 +438,7 @@ class RobotCamera:
                     )
                 clip = fetched
             require_image_count(entry, episode, key, clip)
-        return NamedClip(f"{entry.name}, episode {episode}, {key}", clip, entry.name)
+        return named_clip(entry, episode, key, clip)
 
 
 class _VqaCamera:

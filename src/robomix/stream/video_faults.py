@@ -11,7 +11,7 @@ from robomix.mixture import Entry
 from robomix.stream.cameras import RobotCamera, cameras_of, checked_cameras
 
 _ADVICE = (
-    "`robomix check MIXTURE --write FILE` writes a mixture that excludes them. "
+    "`robomix check MIXTURE --images --write FILE` writes a mixture that excludes them. "
     'To use the entry without images, give it "cameras": [].'
 )
 

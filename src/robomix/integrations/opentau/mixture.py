@@ -21,6 +21,7 @@ _NOT_IN_AN_ENTRY = (
     "keep",
     "trim",
     "skip_idle",
+    "accept",
 )
 _VQA_IDS = ("clevr", "cocoqa", "vsr", "dummy")
 _VQA_FIELDS = ("vqa", "val_split_ratio", "image_transforms")
