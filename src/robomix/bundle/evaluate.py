@@ -150,11 +150,12 @@ def _warn_if_coarse(bundle: Bundle, measured: Sequence[tuple[RobotEntry, Dataset
         coarse.sort(reverse=True)
         places = (f"{dataset} dimension {name} ({ratio:.0%})" for ratio, dataset, name, _ in coarse)
         _, _, name, usual = coarse[0]
+        bound = shlex.quote(f"{name}={_COARSE * usual / 2:.2g}")
         warn(
             f"At scale {bundle.tokenizer.scale:g}, the tokens' error is a large part of the usual "
             f"movement within a chunk in {listing(places, most=3)}. A policy that acts by tokens "
-            "will miss fine motions. Fit with --max-error; for the first of these, --max-error "
-            f"{shlex.quote(f'{name}={_COARSE * usual / 2:.2g}')} leaves {_COARSE / 2:.0%}.",
+            "will miss fine motions. For the first of these, a bundle from "
+            f"`robomix fit --max-error {bound} MIXTURE` leaves {_COARSE / 2:.0%}.",
             "coarse_tokens",
         )
 

@@ -276,6 +276,7 @@ def _warn_about_strays(heads: dict[str, Head], profile: Profile, bound: float) -
             f"Under {profile.name}'s normalization, actions land far outside ±{bound:g}: "
             f"{listing(places, most=4)}. The stored statistics are stale, or the dimension rests "
             "but for rare large values. Such values widen the alphabet, and may outgrow the "
-            "vocabulary. Drop the dimension, or fit with --exact-stats and export those.",
+            "vocabulary. Drop the dimension, or run `robomix fit --exact-stats` and export the "
+            "statistics of that bundle.",
             "wide_alphabet",
         )

@@ -103,7 +103,7 @@ def fit_within(bounds: Bounds, fitted: FittedHeads, engine: Engine) -> Bundle:
         warn(
             f"The vocabulary is too small for scale {scale:g}: single coefficients take "
             f"{letters:,} of its {size:,} ids, which leaves few for merges and for new data that "
-            f"goes further. Try --vocab-size {min(2 * size, limits.VOCAB_SIZE)}.",
+            f"goes further. Try `robomix fit --vocab-size {min(2 * size, limits.VOCAB_SIZE)}`.",
             "small_vocabulary",
         )
     bundle = with_tokenizer(_at(fitted, tokenizer.scale), tokenizer)

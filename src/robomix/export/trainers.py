@@ -37,7 +37,8 @@ def warn_unless_fitted_for(bundle: Bundle, trainer: str) -> None:
     if bundle.manifest.settings.profile != trainer:
         warn(
             f"This bundle was not fitted for {trainer}, which normalizes in its own way, so its "
-            f"chunks may need more tokens or be clipped. Fit with `--for {trainer}` to match it."
+            f"chunks may need more tokens or be clipped. To match it, run "
+            f"`robomix fit --for {trainer}`."
         )
 
 

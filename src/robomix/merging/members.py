@@ -234,7 +234,7 @@ def _require_one_robot(entries: Sequence[RobotEntry]) -> None:
         pooling = ' If they are one robot, give them the same "robot_type" and "control_mode".'
         raise ConfigError(
             "One dataset holds one robot, with one width and one set of statistics, but the "
-            f"mixture has the heads {found}. Pick one with --head.{pooling * is_alike}"
+            f"mixture has the heads {found}. Pick one with --head." + pooling * is_alike
         )
 
 

@@ -256,7 +256,10 @@ class _Hub:
             raise RobomixError(str(error)) from None
 
     def write(self, key: str, data: bytes) -> None:
-        raise ConfigError("Only s3:// and gs:// can be written to. See `robomix export --push`.")
+        raise ConfigError(
+            "Only s3:// and gs:// can be written to. To upload a tokenizer to the Hub, run "
+            "`robomix export --to hub`."
+        )
 
 
 def _whole(data: bytes, size: int) -> bytes:
