@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from robomix import DataError, Mixture, RobomixWarning
+from robomix import DataError, Mixture, RobomixWarning, Stream, fit
+from robomix.bundle import TOKEN_WARNINGS
 from robomix.errors import (
     flush_warnings,
     grouped_warnings,
@@ -134,3 +135,14 @@ def test_a_forked_worker_does_not_hold_its_warnings_forever(issued):
         worker.join()
     assert worker.exitcode == 0
     assert results.get() == ["New."]
+
+
+def test_a_folder_of_real_datasets_gives_few_warnings(shared, tmp_path, cli, issued):
+    path = tmp_path / "mixture.yaml"
+    assert cli("init", shared / "datasets", shared / "other-formats", "--out", path).code == 0
+    with grouped_warnings(), without_warnings(*TOKEN_WARNINGS):
+        mixture = Mixture.open(path)
+        bundle = fit(mixture, 500, profile="lerobot", exact_stats=True, normalization="mean_std")
+        Stream(mixture, bundle).require_videos()
+    assert len(mixture.names) > 15
+    assert 0 < len(issued) <= 7, texts(issued)

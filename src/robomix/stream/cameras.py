@@ -316,7 +316,8 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
     if absent and len(absent) == len(asked):
         raise DataError(
             f"{entry.name}: there are no videos of {listing(absent)} under {entry.origin}. "
-            'Download them, or give the entry "cameras": [] to use it without images.',
+            'Download them, or give the entry "cameras": [] to use it without images. '
+            "In Python, a stream with image_size=None reads no images.",
             kind="no_videos",
             dataset=entry.name,
         )
