@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from robomix import RobomixWarning
 from robomix.cli import main
+from tests.support.advice import wrong_flags_printed
 from tests.support.buckets import serving_s3
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -66,12 +67,15 @@ class Outcome:
 
 @pytest.fixture
 def cli(capsys):
-    """Run `robomix ARGS...` in this process."""
+    """Run `robomix ARGS...` in this process. Any flag that it advises must exist."""
 
     def run(*args):
         capsys.readouterr()
+        words = [str(arg) for arg in args]
         with pytest.raises(SystemExit) as stop:
-            main([str(arg) for arg in args])
-        return Outcome(stop.value.code or 0, *capsys.readouterr())
+            main(words)
+        outcome = Outcome(stop.value.code or 0, *capsys.readouterr())
+        assert not wrong_flags_printed(words, outcome.err), outcome.err
+        return outcome
 
     return run

@@ -108,8 +108,8 @@ _CHUNKS = _Ground(
 _NORMALIZATION = _Ground(
     _normalization,
     lambda metric: metric is not None,
-    "the normalization of {} differs, so only errors in robot units are compared. Train both with "
-    "one --bundle.",
+    "the normalization of {} differs, so only errors in robot units are compared. Give both the "
+    "same bundle, with `robomix train --bundle`.",
 )
 _TOKENS = _Ground(
     lambda run, name: (run.bundle.tokenizer.fingerprint, run.bundle.token_width(name)),

@@ -166,5 +166,6 @@ def _warn_about_differences(
     if held and bundle.manifest.settings.profile == "opentau" and hold_out == stored:
         warn(
             "OpenTau takes its statistics from the episodes that are listed, and the tokenizer was "
-            "fitted with those of others. Use --hold-out exactly when the fit had --exact-stats."
+            "fitted with those of others. Use --hold-out exactly when the bundle came from "
+            "`robomix fit --exact-stats`."
         )
