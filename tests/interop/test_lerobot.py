@@ -33,7 +33,7 @@ REFUSED = {
     "Did you mean 'dim_model'": ("act", {"dim_modle": 8}),
     "follows from the data": ("act", {"chunk_size": 8}),
     "ResNet variants": ("act", {"vision_backbone": "vit"}),
-    "same widths and camera slots": ("diffusion", DIFFUSION),
+    "which the stream does not give": ("tdmpc", {}),
 }
 
 
@@ -99,17 +99,14 @@ def test_act_learns_both_robots(runs):
     assert [row["step"] for row in rows] == [150, 300]
 
 
-# Only the run `act` has bars, and LeRobot's resize blends them with the picture's two edge rows.
-@pytest.mark.parametrize(
-    ("run", "widths", "levels"), [("act", [7, 7], 2.5), ("narrow", [7, 3], 0.3)]
-)
-def test_lerobot_loads_each_head_of_act_and_acts_as_in_training(runs, run, widths, levels):
+@pytest.mark.parametrize(("run", "widths"), [("act", [7, 7]), ("narrow", [7, 3])])
+def test_lerobot_loads_each_head_of_act_and_acts_as_in_training(runs, run, widths):
     heads = json.loads((runs / f"{run}.json").read_text()).values()
     assert [len(head["theirs"][0]) for head in heads] == widths
     for head in heads:
         gap = np.abs(np.subtract(head["ours"], head["theirs"]))
         assert (gap <= 1e-4 * np.array(head["spread"]) + 1e-5).all()
-        assert head["image_gap"] < levels / 255
+        assert head["image_gap"] < 0.3 / 255
         assert head["export_is_same"]
 
 

@@ -1,4 +1,7 @@
-"""The real `lerobot-train` through `robomix launch`, with tiny models on images of 32 x 32."""
+"""The real `lerobot-train` through `robomix launch` in several processes, on real data.
+
+What one process can show is tested in tests/in_lerobot.
+"""
 
 import json
 import signal
@@ -14,7 +17,8 @@ from robomix.training import read_metrics
 from tests.support.peers import LEROBOTS, drawn, offline_env, run_peer, three_robots
 
 SCRIPTS = Path(__file__).parent / "scripts"
-WIDTHS = {"narrow": 3, "cr5": 5, "piper": 7}
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+TORCHRUN += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
 def policy(kind, **options):
@@ -35,31 +39,6 @@ DIFFUSION = policy(
     noise_scheduler_type="DDIM",
     num_inference_steps=2,
 )
-PI = CHUNK | {"tokenizer_max_length": 32}
-POLICIES = {
-    "diffusion": DIFFUSION,
-    "diffusion_one_encoder": [*DIFFUSION, "--policy.use_separate_rgb_encoder_per_camera=false"],
-    "smolvla": policy(
-        "smolvla", vlm_model_name="smolvlm", resize_imgs_with_padding=[32, 32], num_steps=2, **CHUNK
-    ),
-    "pi0": policy("pi0", num_inference_steps=2, **PI),
-    "pi05": policy("pi05", num_inference_steps=2, **PI),
-    "pi0_fast": policy(
-        "pi0_fast",
-        max_action_tokens=48,
-        max_decoding_steps=2,
-        validate_action_token_prefix="false",
-        **PI,
-    ),
-}
-REFUSED = {
-    "The mixture decides the data": ([*ACT, "--dataset.repo_id=lab/arm"], {}),
-    "--policy.chunk_size is 8": (ACT, {"action_chunk": 50}),
-    "--policy.n_obs_steps is 2": (DIFFUSION, {"n_obs_history": 3}),
-    "use_relative_actions": ([*POLICIES["pi0"], "--policy.use_relative_actions=true"], {}),
-    "which the stream does not give": (policy("tdmpc"), {}),
-    "A remote job": ([*ACT, "--job.target=cpu-basic"], {}),
-}
 
 
 @dataclass
@@ -83,9 +62,6 @@ class Runs:
     def drawn(self, name, rank=0):
         return drawn(self.folder / name, rank)
 
-    def result(self, name):
-        return json.loads((self.folder / f"{name}.json").read_text())
-
     def validations(self, name):
         return read_metrics(self.folder / name / "robomix")
 
@@ -96,35 +72,12 @@ def runs(request, shared, tmp_path_factory):
     runs = Runs(request.param, tmp_path_factory.mktemp(request.param))
     (runs.folder / "mixture.json").write_text(json.dumps(three_robots()))
     act = [*ACT, *runs.common, "--steps=6", "--eval_steps=4", "--max_eval_samples=18"]
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     two = [*act, "--batch_size=4", "--output_dir=two"]
-    runs.command("two", *two, launcher=torchrun, GLOO_SOCKET_IFNAME="lo")
+    runs.command("two", *two, launcher=TORCHRUN, GLOO_SOCKET_IFNAME="lo")
     one = [*act, "--batch_size=8", "--output_dir=one", "--save_freq=3"]
     runs.command("killed", *one, KILL_AT="6", code=-signal.SIGKILL)
     config = "one/checkpoints/last/pretrained_model/train_config.json"
     runs.command("resumed", f"--config_path={config}", "--resume=true")
-    return runs
-
-
-@pytest.fixture(scope="module")
-def jobs(runs):
-    """Those runs' heads, two steps of each other policy, and calls that are refused."""
-    mixture = three_robots()
-    brief = [*runs.common, "--steps=2", "--batch_size=8", "--max_eval_samples=4"]
-    listed = [{"work": "heads", "out": "one", "mixture": mixture}]
-    listed += [
-        {"work": "train", "out": name, "mixture": mixture, "args": [*args, *brief]}
-        for name, args in POLICIES.items()
-    ]
-    listed += [
-        {"work": "refusal", "out": f"wrong{n}", "mixture": mixture | more, "args": [*args, *brief]}
-        for n, (args, more) in enumerate(REFUSED.values())
-    ]
-    arm = {"datasets": mixture["datasets"][:1]}
-    tuned = ["--policy.path=one/checkpoints/last/robomix/heads/narrow", *brief]
-    listed.append({"work": "one_robot", "out": "tuned", "mixture": arm, "args": tuned})
-    run_peer(runs.peer, runs.folder, SCRIPTS / "lerobot_launch.py", json.dumps(listed))
     return runs
 
 
@@ -154,43 +107,20 @@ def test_validation_comes_at_the_interval_and_the_end_and_is_weighted_by_the_sha
         assert row["Validation/Loss"] == pytest.approx((5 * narrow + 2 * cr5) / 7)
 
 
-@pytest.mark.parametrize("name", ["one", *POLICIES])
-def test_each_head_acts_through_lerobots_loaders_as_the_shared_network_does(jobs, name):
-    result = jobs.result(name)
-    for key, width in WIDTHS.items():
-        head = result[key]
-        assert len(head["action"]) == width
-        assert np.isfinite(head["action"]).all()
-        assert len(head["cameras"]) == (2 if key == "piper" else 1)
-        gap = np.abs(np.subtract(head["ours"], head["theirs"]))
-        assert (gap <= 1e-4 * np.array(head["spread"])).all()
-        assert head["export_is_same"]
-    assert np.isfinite(jobs.validations(name)[-1]["Validation/Loss"])
-
-
-@pytest.mark.parametrize("name", ["one", *POLICIES])
-def test_padding_stays_out_of_the_loss(jobs, name):
-    result = jobs.result(name)
-    assert result["loss"] == pytest.approx(result["loss_with_other_padding"], rel=1e-5)
-    if name != "pi0_fast":
-        assert result["learned"] == list(range(WIDTHS["narrow"]))
-
-
-def test_pi0_fast_trains_on_the_bundles_ids_at_each_robots_width(jobs):
-    for key in WIDTHS:
-        theirs, ours = jobs.result("pi0_fast")[key]["ids"]
-        assert theirs == ours
-
-
-def test_with_one_robot_the_checkpoints_own_model_acts_in_robot_units(jobs):
-    model, head = jobs.result("tuned")
-    assert len(model) == WIDTHS["narrow"]
-    assert model == head
-
-
-@pytest.mark.parametrize(("number", "advice"), list(enumerate(REFUSED)))
-def test_a_conflict_is_refused_with_advice(jobs, number, advice):
-    assert advice in jobs.result(f"wrong{number}")
+def test_two_processes_train_with_datasets_that_lack_cameras_or_a_state(runs, shared):
+    """A batch of one sample often has no image at all, and all ranks must still agree."""
+    mixture = three_robots()
+    mixture["datasets"][0] |= {"cameras": []}
+    mixture["datasets"].append({"root": str(shared / "other-formats/robosuite_demos/lift")})
+    mixture["weights"].append(2)
+    (runs.folder / "masked.json").write_text(json.dumps(mixture))
+    for name, args in (("act", ACT), ("diffusion", DIFFUSION)):
+        own = [*args, *runs.common, "--steps=6", "--batch_size=1", f"--output_dir=masked_{name}"]
+        options = ["--image-size=32", "--val-samples=3"]
+        launch = ["-m", "robomix", "launch", "lerobot", "masked.json", *options, "--", *own]
+        env = offline_env(runs.peer, runs.folder) | {"GLOO_SOCKET_IFNAME": "lo"}
+        run_peer(runs.peer, runs.folder, *TORCHRUN, *launch, env=env)
+        assert np.isfinite(runs.validations(f"masked_{name}")[-1]["Validation/narrow/Loss"])
 
 
 def test_other_formats_with_filters_in_cached_blocks_under_accelerate(runs, shared):

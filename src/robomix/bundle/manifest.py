@@ -1,5 +1,6 @@
 """What a bundle records about how, and from what, it was fitted."""
 
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
@@ -118,6 +119,13 @@ class Layout(Record):
         return self.index or list(range(self.stored_width))
 
     @property
+    def stored_names(self) -> list[str] | None:
+        """The names of the dimensions that are used, in stored order; None unless all are known."""
+        if self.names is None or len(self.names) != len(self.kept):
+            return None
+        return [name for _, name in sorted(zip(self.kept, self.names, strict=True))]
+
+    @property
     def is_plain(self) -> bool:
         """Whether it is one whole column, as stored."""
         whole = [(0, self.stored_width, self.stored_width)]
@@ -167,6 +175,12 @@ class DatasetRecord(Record):
             content=entry.content_digest,
             pipeline=entry.restoring_pipeline,
         )
+
+    @property
+    def interface(self) -> Hashable:
+        """Equal for datasets whose robots send and take values in the same order and units."""
+        kept = tuple(self.actions.kept), tuple(self.state.kept)
+        return self.head, kept, self.state.stored_width, self.pipeline.extensions
 
     @property
     def places(self) -> dict[str, tuple[int, ...]]:

@@ -22,12 +22,17 @@ def compare(
     last: Annotated[
         bool, Option("--last", help="Take the last checkpoints, not the best.")
     ] = False,
+    trust_factory: Annotated[
+        bool, Option("--trust-factory", help="Run the code of a pi0_fast run's tokenizer.")
+    ] = False,
     as_json: options.JsonFlag = False,
 ) -> None:
     """Compare training runs: differences per dataset with their errors, curves and settings."""
     import robomix
 
-    comparison = robomix.compare(runs, out, which="last" if last else "best")
+    comparison = robomix.compare(
+        runs, out, which="last" if last else "best", trust_factory=trust_factory
+    )
     if as_json:
         print(json.dumps(comparison, indent=2))
         return

@@ -28,7 +28,7 @@ def export(
     out: Annotated[
         Path | None, Option(help="The folder to write.", show_default="BUNDLE/export/TO")
     ] = None,
-    head: Annotated[str | None, Option(help="Only this head, or this dataset's head.")] = None,
+    head: Annotated[str | None, Option(help="Only this head, or the one for this dataset.")] = None,
     hold_out: Annotated[
         bool, Option("--hold-out", help="opentau: list only the training episodes.")
     ] = False,
@@ -37,6 +37,9 @@ def export(
     ] = False,
     repo_id: Annotated[str | None, Option(help="hub: the repository, OWNER/NAME.")] = None,
     public: Annotated[bool, Option("--public", help="hub: make a new repository public.")] = False,
+    trust_factory: Annotated[
+        bool, Option("--trust-factory", help="lerobot: run the code of a pi0_fast run's tokenizer.")
+    ] = False,
 ) -> None:
     """Write a bundle's tokenizer, statistics or mixture for another trainer, or push it."""
     from robomix.bundle import Bundle
@@ -49,7 +52,7 @@ def export(
     out = source / "export" / target if out is None else out.expanduser()
     marks = ("checkpoints", "checkpoint.json", "pretrained_model")
     if any((source / mark).exists() for mark in marks):
-        return _export_policy(source, target, out, head)
+        return _export_policy(source, target, out, head, trust_factory)
     loaded = Bundle.load(source)
     if target == "hub":
         made = Export(hub.repository(loaded, repo_id or ""))
@@ -79,15 +82,13 @@ def _checked(to: str, given: dict[str, object]) -> str:
     return target
 
 
-def _export_policy(run: Path, target: str, out: Path, head: str | None) -> None:
+def _export_policy(run: Path, target: str, out: Path, head: str | None, is_trusted: bool) -> None:
     from robomix.export import write_export
-    from robomix.integrations.lerobot import export_checkpoint, export_run
+    from robomix.integrations.lerobot import export_run
 
     if target != "lerobot":
         raise ConfigError(f"{run} is a training run. For --to {target}, give its bundle's folder.")
-    # A run of `launch` has LeRobot's layout, and its last checkpoint stands for it.
-    launched = [f for f in (run, run / "checkpoints/last") if (f / "pretrained_model").is_dir()]
-    bundle, made = export_checkpoint(launched[0], head) if launched else export_run(run, head)
+    bundle, made = export_run(run, head, is_trusted=is_trusted)
     write_export(out, made, bundle)
     _print_heads(made.heads, out)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from robomix.cli import options, terminal
-from robomix.errors import ConfigError, listing, require_extra
+from robomix.errors import ConfigError, flush_warnings, listing, require_extra
 
 if TYPE_CHECKING:
     from robomix.serving import Policy
@@ -68,6 +68,7 @@ def serve(
     if head is None and len(heads := loaded.bundle.head_keys) > 1:
         terminal.note(f"No --head, so observations need a `dataset`. Heads: {listing(heads)}.")
     loaded.warm_up()
+    flush_warnings()
     _run_until_stopped(Server(loaded, keys, api_key, max_message_mb * 2**20), host, port)
 
 
@@ -144,6 +145,7 @@ def rollout(
         filmed=film or [0],
     )
     loaded = _load_policy(run, head, method, temperature, seed, last, device, trust_factory, policy)
+    flush_warnings()
     report = roll_out(loaded, chosen, schedule)
     if as_json:
         print(json.dumps(report, indent=2))

@@ -10,9 +10,12 @@ from robomix.comparing.pairing import Run, beside
 from robomix.errors import ConfigError, RobomixError, warn
 from robomix.records import Differing, RunComparison, ValidationRecord
 from robomix.report import write_report
+from robomix.runs import FOLDER, find_launched
 from robomix.storage import Json, digest
 from robomix.training import (
+    Checkpoint,
     TrainSettings,
+    load_checkpoint,
     policy_options,
     read_bundle,
     read_metrics,
@@ -30,12 +33,14 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     *,
     which: Literal["best", "last"] = "best",
+    trust_factory: bool = False,
 ) -> RunComparison:
     """Compare each of `runs` with the first, and write the page to the file `out` if one is given.
 
     A run is its folder, or one of its checkpoints. The figures are those of each checkpoint's own
     validation, so no dataset is needed unless it has none. Figures that mean different things in
-    two runs are left out, with a warning.
+    two runs are left out, with a warning. A run of `robomix launch lerobot` is measured now, and
+    `trust_factory` is as for `load_checkpoint`.
 
     >>> compare(["run", "wider"], "compare.html")["runs"][1]["validation"][0]["difference"]
     """
@@ -44,7 +49,10 @@ def compare(
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"The page needs a name that ends in .html, not {os.fspath(out)!r}.")
     paths = [Path(run).expanduser() for run in runs]
-    read = [_read(path, name, which) for path, name in zip(paths, _names(paths), strict=True)]
+    read = [
+        _read(path, name, which, trust_factory)
+        for path, name in zip(paths, _names(paths), strict=True)
+    ]
     comparison = RunComparison(
         runs=[beside(read[0], run) for run in read], differing=list(_differing(read))
     )
@@ -66,7 +74,20 @@ def _names(paths: Sequence[Path]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name}#{n}" for n, name in enumerate(names)]
 
 
-def _read(path: Path, name: str, which: Literal["best", "last"]) -> Run:
+def _read(path: Path, name: str, which: Literal["best", "last"], is_trusted: bool) -> Run:
+    if launched := find_launched(path):
+        # A launch's own validation has no figures by episode, which pairing needs.
+        checkpoint = load_checkpoint(launched, trust_factory=is_trusted)
+        is_in_run = launched.parent.name == "checkpoints"
+        return Run(
+            name=name,
+            folder=path,
+            settings=checkpoint.settings,
+            bundle=checkpoint.bundle,
+            validated=_validated(checkpoint, checkpoint.step, checkpoint.settings.val_samples),
+            metrics=read_metrics(launched.parents[1] / FOLDER) if is_in_run else [],
+        )
+
     def read(folder: Path) -> Run:
         record = read_record(folder)
         is_in_run = folder.parent.name == "checkpoints"
@@ -83,10 +104,11 @@ def _read(path: Path, name: str, which: Literal["best", "last"]) -> Run:
     return read_whole(path, which, read)
 
 
-def _validated(folder: Path, step: int, samples: int | None) -> ValidationRecord:
+def _validated(run: Path | Checkpoint, step: int, samples: int | None) -> ValidationRecord:
     try:
-        return validate(folder, max_per_dataset=samples).record(step)
+        return validate(run, max_per_dataset=samples).record(step)
     except RobomixError as error:
+        folder = run if isinstance(run, Path) else run.folder
         raise type(error)(
             f"{folder} holds no validation of its own, and cannot be measured now. {error}"
         ) from error

@@ -5,6 +5,7 @@ from robomix.mixture.finding import find_root
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
 from robomix.mixture.mixture import Mixture
+from robomix.mixture.mounts import Mount, mount_of
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.opening import Opening, open_entries
 from robomix.mixture.roles import Vector, body_part, candidate_columns
@@ -16,6 +17,7 @@ __all__ = [
     "TURNS",
     "Entry",
     "Mixture",
+    "Mount",
     "Opening",
     "Part",
     "RobotEntry",
@@ -33,6 +35,7 @@ __all__ = [
     "head_key",
     "is_blank",
     "members_by_head",
+    "mount_of",
     "named_grippers",
     "names_a_gripper",
     "open_entries",

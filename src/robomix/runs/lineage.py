@@ -92,7 +92,7 @@ def warn_about_leaks(mixture: Mixture, ancestors: Sequence[Ancestor]) -> None:
     for entry in (entry for entry in mixture.entries if entry.val.frames):
         found = dict.fromkeys(pair for mark in _marks(mixture, entry) for pair in by_mark[mark])
         if message := _leak(entry, [(path, _read(episodes)) for path, episodes in found]):
-            warn(f"{entry.name}: {message}", "trained_before", entry.name)
+            warn(f"{entry.name}: {message}", "ancestor_leak", entry.name)
 
 
 def _leak(entry: Entry, trained: list[tuple[str, set[int]]]) -> str | None:

@@ -2,6 +2,6 @@
 
 from robomix.serving.inference import Policy
 from robomix.serving.keys import KeyMap
-from robomix.serving.observations import numbers
+from robomix.serving.observations import Sender, numbers
 
-__all__ = ["KeyMap", "Policy", "numbers"]
+__all__ = ["KeyMap", "Policy", "Sender", "numbers"]

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from typing_extensions import NotRequired, TypedDict
 
 from robomix import limits
-from robomix.bundle import Bundle, DatasetRecord, Layout
+from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, nearest, require_extra
 from robomix.mixture import head_key, is_blank
-from robomix.serving.observations import Observation, Robot, as_batch, text
+from robomix.serving.observations import Observation, Sender, as_batch, text
 from robomix.transforms import Floats, Values
 
 if TYPE_CHECKING:
@@ -76,9 +76,9 @@ class Policy:
         self._run = run
         self._network = network
         self._head = head
-        self._robots: dict[str | None, Robot] = {}
+        self._robots: dict[str | None, Sender] = {}
         if head is not None:
-            self._robots[head] = Robot.find(run.bundle, head)
+            self._robots[head] = Sender.find(run.bundle, head)
 
     @classmethod
     def load(
@@ -96,7 +96,9 @@ class Policy:
         trust_factory: bool = False,
         policy: "str | nn.Module | Factory | None" = None,
     ) -> "Policy":
-        """Load a training run, or one checkpoint folder. No dataset is needed.
+        """Load a run, or one of its checkpoints. No dataset is needed.
+
+        The run is one of `robomix train` or of `robomix launch lerobot`.
 
         Args:
             head: a dataset's name or a head's key, for observations without a `dataset`.
@@ -165,17 +167,12 @@ class Policy:
 
     def warm_up(self) -> None:
         """Pay the first call's compilation and allocation now, before a robot is waiting."""
-        robot, run = Robot.find(self.bundle, next(iter(self.bundle.manifest.datasets))), self._run
-        head = self.bundle.head(robot.head)
-        # Near the middle of the state's range, but not on it, where a rotation may be all zeros.
-        near = np.linspace(0.01, 0.1, head.state_dim)[None, None]
-        middle = Values(np.zeros((1, 0, head.action_dim)), near)
-        state = robot.stored_state(robot.pipeline.inverse(middle).state[0])
+        robot, run = Sender.find(self.bundle, next(iter(self.bundle.manifest.datasets))), self._run
         images = {}
         if run.image_size and run.cameras:
             images[0] = np.zeros((1, *run.image_size, 3), np.uint8)
         with self._network.keeping_random_state():
-            self._replies([Observation(robot, "", state, images)])
+            self._replies([Observation(robot, "", robot.typical_state(), images)])
 
     @property
     def bundle(self) -> Bundle:
@@ -193,7 +190,7 @@ class Policy:
             "head": self._head and self._robots[self._head].head,
             "heads": self.bundle.head_keys,
             "datasets": {name: record.head for name, record in manifest.datasets.items()},
-            "chunk_size": self.bundle.chunk_size,
+            "chunk_size": self.bundle.chunk_size - run.past_steps,
             "action_freq": manifest.chunking.action_freq,
             "history": run.history or 1,
             "image_size": list(run.image_size) if run.image_size and run.cameras else None,
@@ -202,7 +199,7 @@ class Policy:
             "interfaces": interfaces,
         }
 
-    def _sender(self, observation: object) -> Robot:
+    def _sender(self, observation: object) -> Sender:
         if not isinstance(observation, Mapping):
             raise ConfigError(
                 "An observation must be a map with `state` and `prompt`, not "
@@ -211,7 +208,7 @@ class Policy:
         named = observation.get("dataset")
         key = self._head if named is None else text(named, "dataset")
         if key not in self._robots:
-            self._robots[key] = Robot.find(self.bundle, key)
+            self._robots[key] = Sender.find(self.bundle, key)
         return self._robots[key]
 
     def _replies(self, seen: Sequence[Observation]) -> list[Reply]:
@@ -243,7 +240,7 @@ class Policy:
                 f"{seen.robot.head} has {width} action dimensions; the policy gave {chunk.shape}."
             )
         actions = np.ascontiguousarray(
-            seen.robot.pipeline.restore(chunk[None], trace)[0], np.float32
+            seen.robot.pipeline.restore(chunk[None, self._run.past_steps :], trace)[0], np.float32
         )
         if not np.isfinite(actions).all():
             raise DataError(
@@ -255,15 +252,10 @@ class Policy:
 
 
 def _interface(record: DatasetRecord, run: "Checkpoint") -> Interface:
-    def names(layout: Layout) -> list[str] | None:
-        if layout.names is None or len(layout.names) != len(layout.kept):
-            return None
-        return [name for _, name in sorted(zip(layout.kept, layout.names, strict=True))]
-
     slots = run.cameras if run.image_size else 0
     return {
-        "action_names": names(record.actions),
-        "state_names": names(record.state),
+        "action_names": record.actions.stored_names,
+        "state_names": record.state.stored_names,
         "cameras": [key for slot, key in sorted(record.cameras.items()) if slot < slots],
         "fps": record.pipeline.resample.action_freq or record.fps,
     }

@@ -14,7 +14,7 @@ from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.media import Pixels, Size, letterbox
 from robomix.stream import Group, Observations, Samples, collate_observations
-from robomix.transforms import Anchors, Floats, Pipeline, Values
+from robomix.transforms import Anchors, Floats, Normalize, Pipeline, Values
 
 if TYPE_CHECKING:
     from robomix.training import Checkpoint
@@ -24,7 +24,7 @@ LONGEST_PROMPT = 4096
 
 
 @dataclass(frozen=True)
-class Robot:
+class Sender:
     """A dataset, or the datasets of a head, as a client knows them. They agree on their columns."""
 
     # The first of them stands for all, but for their cameras.
@@ -32,7 +32,7 @@ class Robot:
     pipeline: Pipeline
 
     @classmethod
-    def find(cls, bundle: Bundle, key: str | None) -> "Robot":
+    def find(cls, bundle: Bundle, key: str | None) -> "Sender":
         """The robot of a dataset's name or a head's key. None needs a bundle of one head."""
         datasets = bundle.manifest.datasets
         if key is None:
@@ -41,7 +41,7 @@ class Robot:
         repeats = [name for name in datasets if name.rpartition("#")[0] == key]
         # Nothing matches only if `head_key` raises, with the nearest name.
         names = names or repeats or [bundle.head_key(key)]
-        if len({_columns(datasets[name]) for name in names}) > 1:
+        if len({datasets[name].interface for name in names}) > 1:
             raise ConfigError(
                 f"The datasets of {key!r} differ in head or column order, so name one of them: "
                 f"{listing(names, most=20)}."
@@ -66,6 +66,15 @@ class Robot:
     def head(self) -> str:
         return self.record.head
 
+    def typical_state(self) -> Floats:
+        """`(1, stored dims)`: a state that this robot could send."""
+        normalize = self.pipeline.find(Normalize)
+        assert normalize is not None
+        # Near the middle of the state's range, but not on it, where a rotation may be all zeros.
+        near = np.linspace(0.01, 0.1, len(normalize.state.center))[None, None]
+        middle = Values(np.zeros((1, 0, len(normalize.actions.center))), near)
+        return self.stored_state(self.pipeline.inverse(middle).state[0])
+
     def stored_state(self, state: Floats) -> Floats:
         """`(steps, dims)` at the stored width, from that or from the kept dimensions alone."""
         layout = self.record.state
@@ -84,16 +93,11 @@ class Robot:
         )
 
 
-def _columns(record: DatasetRecord) -> tuple[object, ...]:
-    actions, state, steps = record.actions, record.state, record.pipeline.extensions
-    return record.head, tuple(actions.kept), tuple(state.kept), state.stored_width, steps
-
-
 @dataclass(frozen=True)
 class Observation:
     """One checked observation. Histories are oldest first, and may be shorter than the run's."""
 
-    robot: Robot
+    robot: Sender
     prompt: str
     # (steps, dims), as the robot's dataset stores it.
     state: Floats
@@ -101,7 +105,7 @@ class Observation:
     images: dict[int, Pixels]
 
     @classmethod
-    def checked(cls, sent: Mapping[str, Any], robot: Robot, run: "Checkpoint") -> "Observation":
+    def checked(cls, sent: Mapping[str, Any], robot: Sender, run: "Checkpoint") -> "Observation":
         state = robot.stored_state(_state(_required(sent, "state"), run.history or 1))
         robot.record.require_rotations(state, robot.dataset)
         prompt = text(_required(sent, "prompt"), "prompt")
@@ -188,7 +192,7 @@ def _state(value: object, most_steps: int) -> Floats:
     return np.atleast_2d(state).astype(np.float64)
 
 
-def _images(sent: Any, robot: Robot, run: "Checkpoint") -> dict[int, Pixels]:
+def _images(sent: Any, robot: Sender, run: "Checkpoint") -> dict[int, Pixels]:
     if run.image_size is None or not run.cameras:
         return {}
     named = _named(sent, run.history)
@@ -225,7 +229,7 @@ def _named(images: Any, history: int | None) -> Mapping[Any, Any]:
     return {f"camera{slot}": image for slot, image in enumerate(images)}
 
 
-def _slots(names: list[Any], robot: Robot, most: int) -> tuple[str, dict[str, int]]:
+def _slots(names: list[Any], robot: Sender, most: int) -> tuple[str, dict[str, int]]:
     """The dataset whose cameras fit these names best, and the slot of each name that it knows.
 
     The datasets of a head may hold one camera in different slots, so their slots are never merged.

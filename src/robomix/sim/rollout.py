@@ -97,7 +97,7 @@ def _play(
     policy: Policy, rules: Rules, schedule: Schedule, on_chunk: Callable[[], None]
 ) -> Iterator[Outcome]:
     """Yield episodes as they end. An environment that is done takes the next seed."""
-    chunk_size = policy.bundle.chunk_size
+    chunk_size = policy.metadata["chunk_size"]
     execute = max(chunk_size // 2, 1) if schedule.execute is None else schedule.execute
     limits.whole_number("execute", execute, 1, chunk_size)
     seeds = deque(range(schedule.seed, schedule.seed + schedule.episodes))

@@ -8,6 +8,7 @@ bundle/
 """
 
 import json
+import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +21,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from robomix.bundle import Bundle
+from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError
 from robomix.mixture import Mixture
 from robomix.policy import Parent
 from robomix.records import ValidationRecord
-from robomix.runs import Ancestor, TrainedData
+from robomix.runs import Ancestor, TrainedData, find_launched
 from robomix.storage import Json, read_json_object, reader_of
 from robomix.training.policies import (
     Factory,
@@ -130,6 +132,9 @@ class Checkpoint:
     mixture: str | None  # the mixture file, folder or Hub id that it was trained on
     folder: Path  # while the run is training, a later checkpoint removes this folder
     position: int = 0  # the samples that it was trained on, not counting an ancestor's
+    past_steps: int = 0  # the steps at the start of its chunks that lie before the observation
+    # For a run of `launch`: opens a mixture as that trainer needed it.
+    open_mixture: Callable[[MixtureSource | Mixture], Mixture] | None = None
 
     @classmethod
     def of(
@@ -159,7 +164,8 @@ def load_checkpoint(
 ) -> Checkpoint:
     """Load a run's best or last checkpoint, or one checkpoint folder. No dataset is needed.
 
-    The run may be training meanwhile: all that is returned comes from one checkpoint.
+    The run may be training meanwhile: all that is returned comes from one checkpoint. A run of
+    `robomix launch lerobot` stands for its last checkpoint, whatever `which` is.
 
     Args:
         policy: what takes the weights, in place of the type that the checkpoint names: a module,
@@ -170,6 +176,11 @@ def load_checkpoint(
     >>> checkpoint = load_checkpoint("run", "last", device="cuda")
     >>> checkpoint.policy.sample_actions(observation)  # normalized (batch, chunk, dims)
     """
+
+    if launched := find_launched(Path(path).expanduser()):
+        # What knows LeRobot lies above training.
+        load_launched = pkgutil.resolve_name("robomix.integrations.lerobot:load_launched")
+        return load_launched(launched, device, trust_factory)
 
     def load(folder: Path) -> Checkpoint:
         record = read_record(folder)

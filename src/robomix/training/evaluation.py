@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -139,8 +140,12 @@ def validate(
     settings = checkpoint.settings
     source = mixture or checkpoint.mixture
     if source is None:
-        raise ConfigError("This run's mixture was built in Python. Pass it again, as mixture=...")
-    opened = open_mixture(source, settings)
+        raise ConfigError(
+            "This run has no record of a mixture file. Pass its mixture again: with "
+            "`robomix validate --mixture`, or as mixture=... in Python."
+        )
+    reopen = checkpoint.open_mixture or partial(open_mixture, settings=settings)
+    opened = reopen(source)
     checkpoint.bundle.require_match(opened)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
     batches = validation_pass(

@@ -13,7 +13,16 @@ from torch import nn
 
 from robomix.bundle import Bundle, fit
 from robomix.config import MixtureSource, load_mixture
-from robomix.errors import ConfigError, listing, require_extra, warn
+from robomix.errors import (
+    TOKEN_WARNINGS,
+    ConfigError,
+    flush_warnings,
+    grouped_warnings,
+    listing,
+    require_extra,
+    warn,
+    without_warnings,
+)
 from robomix.mixture import Mixture
 from robomix.runs import mixture_address, warn_about_leaks
 from robomix.stream import ChangedPastError, Stream
@@ -72,7 +81,7 @@ def train(
         _require_trusted_tasks(chosen, resolve_settings(config, settings) if saved else chosen)
     accelerator = make_accelerator(chosen)
     batch_size = _batch_size(chosen, accelerator)
-    with Ranks(accelerator) as ranks, ExitStack() as stack:
+    with Ranks(accelerator) as ranks, ExitStack() as stack, grouped_warnings():
         # Before anything slow, so that a second trainer learns of the first at once.
         ranks.on_main(lambda: stack.enter_context(folder.locked()))
         ranks.on_main(lambda: _require_free_or_resumed(folder.path, found, resume))
@@ -80,7 +89,9 @@ def train(
         given = _given_bundle(bundle, last, saved)
         opened, chosen = _open(mixture, chosen, given, start)
         fitted = (
-            given.for_training(opened) if given else ranks.on_main(partial(_fit, opened, start))
+            given.for_training(opened)
+            if given
+            else ranks.on_main(partial(_fit, opened, start, chosen))
         )
         earlier = start.record if start else saved
         stream = Stream(
@@ -126,6 +137,7 @@ def train(
         if last:
             _restore_position(stream, record)
             state.restore(last, record)
+        flush_warnings()
         return Trainer(
             folder=folder,
             record=record,
@@ -157,11 +169,14 @@ def _start(init: str | Path | None, saved: CheckpointRecord | None) -> Start | N
     return None
 
 
-def _fit(mixture: Mixture, start: Start | None) -> Bundle:
-    # No tokenizer serves another chunk size. `Start.give` lists what is then lost.
-    if start is None or start.parent.bundle.chunk_size != mixture.chunk_size:
-        return fit(mixture)
-    return fit(mixture, extend=start.parent.bundle).for_training(mixture)
+def _fit(mixture: Mixture, start: Start | None, settings: TrainSettings) -> Bundle:
+    # LeRobot's policies do not get the bundle's tokens here.
+    is_tokenless = settings.policy.type.startswith("lerobot:")
+    with without_warnings(*TOKEN_WARNINGS if is_tokenless else ()):
+        # No tokenizer serves another chunk size. `Start.give` lists what is then lost.
+        if start is None or start.parent.bundle.chunk_size != mixture.chunk_size:
+            return fit(mixture)
+        return fit(mixture, extend=start.parent.bundle).for_training(mixture)
 
 
 def _require_free_or_resumed(run: Path, last: CheckpointRecord | None, resume: bool) -> None:

@@ -30,6 +30,7 @@ from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
 from robomix.errors import ConfigError, DataError, warn
+from robomix.runs import find_launched
 from robomix.storage import Json, atomic, reader_of
 
 # Every checkpoint has this file, and no two have the same bytes in it.
@@ -64,6 +65,11 @@ def find_checkpoint(path: Path, which: Which) -> Path:
     """The folder of a run's best or last checkpoint. `path` may also be one checkpoint's folder."""
     if which not in get_args(Which):
         raise ConfigError(f"which must be 'best' or 'last', not {which!r}.")
+    if find_launched(path):
+        raise ConfigError(
+            f"{path} is a run of `robomix launch lerobot`, which `robomix train` cannot go on "
+            "from. Use `robomix launch lerobot MIXTURE -- --policy.path=FOLDER`."
+        )
     if folder := _resolve(path / _CHECKPOINTS, which):
         return folder
     if folder := _resolve(path / _CHECKPOINTS, "last"):
@@ -73,7 +79,10 @@ def find_checkpoint(path: Path, which: Which) -> Path:
         return folder
     if (path / RECORD).is_file():
         return path
-    raise ConfigError(f"{path} holds no checkpoint. Give the --out folder of `robomix train`.")
+    raise ConfigError(
+        f"{path} holds no checkpoint. Give the output folder of `robomix train`, or of "
+        "`robomix launch lerobot`."
+    )
 
 
 def read_whole(path: Path, which: Which, read: Callable[[Path], _Result]) -> _Result:

@@ -6,7 +6,6 @@ The argument is a JSON list of jobs: a `mixture`, its `settings` and the run's f
 import json
 import re
 import sys
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,7 +16,8 @@ from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
 import robomix
 from robomix.export.folder import folder_names
-from robomix.integrations.lerobot import build, configs, export_run
+from robomix.integrations.lerobot import build, export_run
+from robomix.integrations.lerobot.processors import on_device
 from robomix.integrations.lerobot.statistics import IMAGENET
 from robomix.torch import to_tensors
 from robomix.training import PolicyRequest, load_checkpoint, train
@@ -36,10 +36,7 @@ def raw_observation(entry, episode, frame):
 
 
 def in_lerobot(folder, observation, images):
-    """Its chunk, and how far its resized images are from the stream's `images`.
-
-    LeRobot's resize blends a picture's edge with its bars, so the policy gets the stream's pixels.
-    """
+    """Its chunk for the stream's `images`, and how far its own resized images are from those."""
     config = PreTrainedConfig.from_pretrained(folder)
     policy = get_policy_class(config.type).from_pretrained(folder, strict=True)
     before, after = make_pre_post_processors(config, pretrained_path=folder)
@@ -111,12 +108,14 @@ def on_a_mac(job):
         mixture=None,
         checkpoint=checkpoint.folder,
     )
-    with patch("torch.backends.mps.is_available", return_value=True):
+    with patch("torch.backends.mps.is_available", return_value=True), patch("torch.nn.Module.to"):
         policy = build(request)
-        policy.save_extra(out)
-        # As far as it goes without the hardware: the config checks the name.
-        used = replace(policy.policy.config, device=configs.device_name(torch.device("mps:0")))
-    saved = "".join(path.read_text() for path in out.rglob("*.json"))
+        out.mkdir()
+        policy.save_folders(checkpoint.folder, out, policy.folders.robots)
+        # As far as it goes without the hardware: the step checks the name.
+        steps = on_device(policy.folders.processors[0], torch.device("mps:0")).steps
+        used = next(step for step in steps if type(step).__name__ == "DeviceProcessorStep")
+    saved = "".join(path.read_text() for path in out.glob("*/*.json"))
     return {"used": used.device, "saved": sorted(set(re.findall(r'"device": "(.*?)"', saved)))}
 
 

@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, listing, require_extra
+from robomix.errors import ConfigError, require_extra
 from robomix.export import Export, read_files
 from robomix.integrations.launching import Request
 from robomix.integrations.lerobot.statistics import export_bundle
+from robomix.runs import find_launched, lineage_of
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
 
-    from robomix.training import PolicyRequest
+    from robomix.training import Checkpoint, PolicyRequest
 
-__all__ = ["build", "export_bundle", "export_checkpoint", "export_run", "launch"]
+__all__ = ["build", "export_bundle", "export_run", "launch", "load_launched"]
 
 
 def launch(request: Request) -> Path:
@@ -35,13 +37,47 @@ def launch(request: Request) -> Path:
 def build(request: "PolicyRequest") -> "nn.Module":
     """The policy for the type `lerobot:NAME`."""
     _require_lerobot()
-    from robomix.integrations.lerobot.policies import wrap
+    from robomix.integrations.lerobot import training
 
-    return wrap(request)
+    return training.build(request)
 
 
-def export_run(run: Path, head: str | None) -> tuple[Bundle, Export]:
-    """A run's best checkpoint as folders that LeRobot loads: for one head, or for each."""
+def load_launched(checkpoint: Path, device: "str | torch.device", is_trusted: bool) -> "Checkpoint":
+    """For `load_checkpoint`: a checkpoint of `robomix launch lerobot`."""
+    _require_lerobot()
+    from robomix.integrations.lerobot import loading
+
+    return loading.load_launched(checkpoint, device, is_trusted=is_trusted)
+
+
+def export_run(run: Path, head: str | None, *, is_trusted: bool = False) -> tuple[Bundle, Export]:
+    """A run's checkpoint as folders that LeRobot loads: for one head or dataset, or for each robot.
+
+    That is the best checkpoint of `robomix train`, and the last of `robomix launch lerobot`.
+    """
+    launched = find_launched(run)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch)
+        if launched:
+            bundle, names = _export_launched(launched, head, out, is_trusted)
+        else:
+            bundle, names = _export_trained(run, head, out)
+        return bundle, Export(read_files(out), names)
+
+
+def _export_launched(
+    checkpoint: Path, head: str | None, out: Path, is_trusted: bool
+) -> tuple[Bundle, dict[str, str]]:
+    _require_lerobot()
+    from robomix.integrations.lerobot import checkpoints
+
+    record, folders = checkpoints.read_checkpoint(checkpoint, is_trusted=is_trusted)
+    model, bundle = checkpoints.model_folder(checkpoint), checkpoints.bundle_folder(checkpoint)
+    lineage = lineage_of(record, checkpoint, folders.bundle)
+    return folders.bundle, folders.save(out, folders.chosen(head), model, bundle, lineage)
+
+
+def _export_trained(run: Path, head: str | None, out: Path) -> tuple[Bundle, dict[str, str]]:
     require_extra("lerobot", "torch", "accelerate", "safetensors")
     from robomix.training import find_checkpoint, load_checkpoint, read_record
 
@@ -51,28 +87,11 @@ def export_run(run: Path, head: str | None) -> tuple[Bundle, Export]:
             f"{run} did not train a LeRobot policy. For its statistics, export {folder / 'bundle'}."
         )
     checkpoint = load_checkpoint(folder)
-    bundle = checkpoint.bundle
-    from robomix.integrations.lerobot.policies import Wrapped
+    from robomix.integrations.lerobot.training import Trainable
 
-    assert isinstance(checkpoint.policy, Wrapped)
-    keys = bundle.head_keys if head is None else [bundle.head_key(head)]
-    with tempfile.TemporaryDirectory() as scratch:
-        names = checkpoint.policy.save_heads(Path(scratch), keys)
-        return bundle, Export(read_files(Path(scratch)), names)
-
-
-def export_checkpoint(checkpoint: Path, head: str | None) -> tuple[Bundle, Export]:
-    """As `export_run`, for a checkpoint of `robomix launch lerobot`."""
-    _require_lerobot()
-    from robomix.integrations.lerobot.heads import Trained
-
-    trained = Trained.load(checkpoint)
-    keys = list(trained.robots) if head is None else [trained.bundle.head_key(head)]
-    if keys[0] not in trained.robots:
-        raise ConfigError(f"This run did not train {head}. Choose from {listing(trained.robots)}.")
-    with tempfile.TemporaryDirectory() as scratch:
-        names = trained.save_heads(checkpoint, Path(scratch), keys)
-        return trained.bundle, Export(read_files(Path(scratch)), names)
+    policy = checkpoint.policy
+    assert isinstance(policy, Trainable)
+    return checkpoint.bundle, policy.save_folders(folder, out, policy.folders.chosen(head))
 
 
 def _require_lerobot() -> None:

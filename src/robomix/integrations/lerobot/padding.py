@@ -1,32 +1,29 @@
-"""One network for robots of different widths and cameras: masks in training, and slices after.
+"""One network for robots of different widths and cameras: keeping the padding out of it.
 
 A batch has the widest robot's dimensions and every camera slot. LeRobot's policies know no such
 padding, so each kind is taught here to ignore it in a way that leaves a narrower robot's function
 exactly as if the network had never had it. That robot's policy is then an ordinary one, with its
-own widths and cameras, and needs nothing of robomix.
+own widths and cameras. A state that is absent or narrower is zeros, which no layer can see.
 """
 
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from robomix.errors import ConfigError, listing, warn
+from robomix.errors import listing, warn
 from robomix.integrations.launching import Hooks
-from robomix.integrations.lerobot.robots import Robot
+from robomix.mixture import Mixture, RobotEntry
 
-Weights = dict[str, Tensor]
+# Those of LeRobot whose insides robomix is tested with.
+VERSIONS = ("0.6.1", "0.7.1")
 
-_ACT_GROWS = {
-    "robot_state_input_proj.weight": (1, "state_dim"),
-    "action_input_proj.weight": (1, "action_dim"),
-    ".action_head.weight": (0, "action_dim"),
-    ".action_head.bias": (0, "action_dim"),
-}
+_IMAGES = "observation.images"
+# The least that a ResNet takes.
+_SMALLEST_IMAGE = 32
 
 
 class Masks:
@@ -39,17 +36,42 @@ class Masks:
     reached_loss = False
 
 
-def require_trainable(config: Any, robots: list[Robot], network: Robot) -> None:
-    """Raise, or warn, unless this type of policy can learn from all of `robots` at once."""
-    if config.type in _KINDS or {robot.shape for robot in robots} == {network.shape}:
+def cannot_train(config: Any, entry: RobotEntry) -> str | None:
+    """Why this type of policy cannot learn from `entry`, if so."""
+    lacking = "camera" if not entry.cameras else "state" if not entry.state_dim else None
+    if lacking is None or config.type in _KINDS:
+        return None
+    return f"it has no {lacking}, and LeRobot's {config.type} cannot mask that"
+
+
+def padding_problems(config: Any, mixture: Mixture) -> Iterator[str]:
+    """Why this type of policy cannot learn from all of the mixture's entries at once."""
+    entries = mixture.robots
+    if not any(entry.cameras for entry in entries):
+        yield (
+            "LeRobot's policies learn from images, and no dataset has a camera. Download the "
+            "videos and remove `cameras: []`, or use `robomix train --no-images`."
+        )
+    for role, setting in (("state", "max_state_dim"), ("actions", "max_action_dim")):
+        most = getattr(config, setting, None)
+        if wider := [e.name for e in entries if most and e.head_width(role) > most]:
+            widest = max(entry.head_width(role) for entry in entries)
+            yield (
+                f"{listing(wider)}: the policy's {setting} is {most}, but the {role} can be "
+                f"{widest} wide. Choose fewer dimensions in the mixture, or remove the entry."
+            )
+    if config.type in _KINDS:
         return
-    same_cameras = {robot.shape[2] for robot in robots} == {network.shape[2]}
-    if not (same_cameras and hasattr(config, "max_action_dim")):
-        raise ConfigError(
+    widths = {(e.state_dim, e.action_dim, e.head_width("actions")) for e in entries}
+    has_same_widths = len(widths) == 1 and entries[0].action_dim == entries[0].head_width("actions")
+    has_same_cameras = len({tuple(sorted(entry.cameras)) for entry in entries}) == 1
+    if not (has_same_cameras and (has_same_widths or hasattr(config, "max_action_dim"))):
+        yield (
             f"LeRobot's {config.type} cannot ignore padding, so all datasets need the same widths "
             f"and camera slots. Choose equal columns and cameras, or one of {listing(_KINDS)}."
         )
-    warn(f"LeRobot's {config.type} cannot keep padding out of its loss. It will learn zeros there.")
+    elif not has_same_widths:
+        warn(f"LeRobot's {config.type} cannot keep padding out of its loss. It learns zeros there.")
 
 
 def ignore_padding(hooks: Hooks, policy: Any, masks: Masks) -> bool:
@@ -72,15 +94,6 @@ def knows_padding(config: Any) -> bool:
     return config.type in _KINDS
 
 
-def slicer(config: Any, robot: Robot, network: Robot) -> Callable[[Weights], Weights] | None:
-    """What turns the network's weights into those of `robot`. None if they are the same."""
-    kind = _KINDS.get(config.type)
-    if kind is None or kind.slice is None or robot.shape == network.shape:
-        return None
-    cut = kind.slice
-    return lambda weights: {k: v.contiguous() for k, v in cut(weights, config, robot, network)}
-
-
 def _masked_errors(
     errors_of: Callable[..., Tensor], masks: Masks, *args: Any, **kwargs: Any
 ) -> Tensor:
@@ -99,31 +112,32 @@ def _mask_act(hooks: Hooks, policy: Any, masks: Masks) -> None:
     """No attention reaches an absent camera's tokens. Zeros pass its linear layers unseen."""
     model = hooks.find(policy, "model")
     others = hooks.find(model, "encoder_1d_feature_pos_embed").num_embeddings
+    # The columns of `masks.cameras` that the model has been given.
+    given: list[int] = []
+
+    def skip_absent(_: nn.Module, args: tuple[dict[str, Any]]) -> tuple[dict[str, Any]]:
+        """A camera that no sample has would cost as much time as any other."""
+        if masks.cameras is None:
+            return args
+        present, images = masks.cameras.any(dim=0).nonzero()[:, 0].tolist(), args[0][_IMAGES]
+        # With no image at all, the backbone would get no gradient, which other ranks wait for.
+        corner = images[0][..., :_SMALLEST_IMAGE, :_SMALLEST_IMAGE]
+        given[:] = present or [0]
+        return (args[0] | {_IMAGES: [images[n] for n in present] or [corner]},)
 
     def hide(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         if masks.cameras is None:
             return args, kwargs
-        per_camera = (len(kwargs["value"]) - others) // masks.cameras.shape[1]
-        hidden = nn.functional.pad(~masks.cameras.repeat_interleave(per_camera, 1), (others, 0))
-        return args, kwargs | {"key_padding_mask": hidden}
+        per_camera = (len(kwargs["value"]) - others) // len(given)
+        hidden = ~masks.cameras[:, given].repeat_interleave(per_camera, 1)
+        return args, kwargs | {"key_padding_mask": nn.functional.pad(hidden, (others, 0))}
 
+    hooks.enter_context(model.register_forward_pre_hook(skip_absent))
     for part, name in (("encoder", "self_attn"), ("decoder", "multihead_attn")):
         for layer in hooks.find(model, part).layers:
             hooks.enter_context(
                 hooks.find(layer, name).register_forward_pre_hook(hide, with_kwargs=True)
             )
-
-
-def growing_in_act(names: Iterable[str]) -> list[tuple[str, int, str]]:
-    """ACT's weights that grow with a robot, each with its axis and the robot's field."""
-    return [(name, *how) for name in names for end, how in _ACT_GROWS.items() if name.endswith(end)]
-
-
-def slice_act(weights: Weights, _: Any, robot: Robot, __: Robot) -> Iterator[tuple[str, Tensor]]:
-    cut = {
-        n: weights[n].narrow(axis, 0, getattr(robot, f)) for n, axis, f in growing_in_act(weights)
-    }
-    yield from (weights | cut).items()
 
 
 def _mask_diffusion(hooks: Hooks, policy: Any, masks: Masks) -> None:
@@ -139,7 +153,9 @@ def _mask_diffusion(hooks: Hooks, policy: Any, masks: Masks) -> None:
         # Black images stay out altogether, or they would shift the batch norms' statistics.
         present = masks.cameras[:, None, cameras].expand(-1, steps, -1).flatten()
         if not present.any():
-            return x.new_zeros(len(x), encoder.feature_dim)
+            # Other ranks wait for a gradient of every weight.
+            nothing = 0 * sum(weight.sum() for weight in encoder.parameters())
+            return x.new_zeros(len(x), encoder.feature_dim) + nothing
         found = encode(x[present])
         return found.new_zeros(len(x), found.shape[1]).index_put((present,), found)
 
@@ -151,31 +167,6 @@ def _mask_diffusion(hooks: Hooks, policy: Any, masks: Masks) -> None:
         served = [(encoders, slice(None))]
     for encoder, cameras in served:
         hooks.set(encoder, "forward", partial(features, encoder, encoder.forward, cameras))
-
-
-def _slice_diffusion(
-    weights: Weights, config: Any, robot: Robot, network: Robot
-) -> Iterator[tuple[str, Tensor]]:
-    slots = [camera.slot for camera in network.cameras]
-    places = [slots.index(camera.slot) for camera in robot.cameras]
-    # The condition is the noise level, then for each observation its state and its cameras.
-    width, level = 2 * config.spatial_softmax_num_keypoints, config.diffusion_step_embed_dim
-    starts = [network.state_dim + place * width for place in places]
-    own = [*range(robot.state_dim), *(n for start in starts for n in range(start, start + width))]
-    stride = network.state_dim + len(slots) * width
-    kept = [level + step * stride + n for step in range(config.n_obs_steps) for n in own]
-    for name, weight in weights.items():
-        if camera := re.fullmatch(r"(.*rgb_encoder\.)(\d+)(\..*)", name):
-            if int(camera[2]) not in places:
-                continue
-            name = f"{camera[1]}{places.index(int(camera[2]))}{camera[3]}"
-        elif name.endswith("cond_encoder.1.weight"):
-            weight = weight[:, [*range(level), *kept]]
-        elif re.search(r"down_modules\.0\.0\.(conv1\.block\.0|residual_conv)\.weight$", name):
-            weight = weight[:, : robot.action_dim]
-        elif ".final_conv.1." in name:
-            weight = weight[: robot.action_dim]
-        yield name, weight
 
 
 def _mask_cameras(method: str, hooks: Hooks, policy: Any, masks: Masks) -> None:
@@ -194,13 +185,11 @@ class _Kind(NamedTuple):
     # The function of torch that gives its errors; None for one that predicts tokens.
     loss: str | None
     mask_inputs: Callable[[Hooks, Any, Masks], None]
-    # None where the weights do not depend on the robot.
-    slice: Callable[[Weights, Any, Robot, Robot], Iterator[tuple[str, Tensor]]] | None = None
 
 
 _KINDS = {
-    "act": _Kind("l1_loss", _mask_act, slice_act),
-    "diffusion": _Kind("mse_loss", _mask_diffusion, _slice_diffusion),
+    "act": _Kind("l1_loss", _mask_act),
+    "diffusion": _Kind("mse_loss", _mask_diffusion),
     "smolvla": _Kind("mse_loss", partial(_mask_cameras, "prepare_images")),
     "pi0": _Kind("mse_loss", partial(_mask_cameras, "_preprocess_images")),
     "pi05": _Kind("mse_loss", partial(_mask_cameras, "_preprocess_images")),

@@ -1,100 +1,134 @@
-"""What LeRobot must know about the robot behind a head."""
+"""What LeRobot must know about each robot, and about the network that they share."""
 
-from dataclasses import asdict, dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError, listing, warn
+from robomix.bundle import Bundle, DatasetRecord
+from robomix.errors import DataError, naming
+from robomix.media import is_local, recorded_size
 from robomix.mixture import Mixture, RobotEntry
+from robomix.sources import MissingClip
 from robomix.storage import Json, atomic, read_json_object
 
 _FILE = "robots.json"
 _NETWORK_FILE = "network.json"
-# A head's folder may hold all the weights again, so a checkpoint has only the largest heads'.
-HEADS_IN_A_CHECKPOINT = 4
 
 
 @dataclass(frozen=True)
 class Camera:
     slot: int
+    # The name under which the policy takes it.
     key: str
-    # The height and width that it records at, where the dataset says so.
+    # The height and width that it records at, where they are known.
     size: list[int] | None
 
 
 @dataclass(frozen=True)
 class Robot:
+    """The widths and cameras of a policy."""
+
     state_dim: int
     action_dim: int
     cameras: list[Camera]
-
-    @classmethod
-    def of(cls, entry: RobotEntry, bundle: Bundle | None = None) -> "Robot":
-        """With a `bundle`, at the widths of the entry's head there."""
-        widths = entry if bundle is None else bundle.heads[entry.head]
-        return cls(widths.state_dim, widths.action_dim, _cameras(entry))
+    # The datasets that it stands for, largest first. They store their values in the same way.
+    datasets: list[str] = field(default_factory=list)
 
     @property
     def shape(self) -> tuple[int, int, tuple[int, ...]]:
         return self.state_dim, self.action_dim, tuple(camera.slot for camera in self.cameras)
 
 
-def robots_of(mixture: Mixture, bundle: Bundle | None = None) -> dict[str, Robot]:
-    """By head, from its largest dataset; the heads with the largest datasets come first."""
-    if questions := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
-        raise ConfigError(
-            f"A LeRobot policy cannot learn from the VQA rows of {listing(questions)}. Remove "
-            "them from the mixture, or use the policy small or pretrained."
-        )
-    if lacking := [e.name for e in mixture.robots if not (e.cameras and e.state_dim)]:
-        raise ConfigError(
-            f"A LeRobot policy needs a camera and a state, and {listing(lacking)} lacks one. "
-            "Remove it from the mixture, or use `robomix train` with the policy small."
-        )
-    robots: dict[str, Robot] = {}
-    for entry in sorted(mixture.robots, key=lambda entry: -mixture.shares[entry.name]):
-        if entry.head not in robots:
-            robots[entry.head] = Robot.of(entry, bundle)
-    return robots
+Robots = dict[str, Robot]
+"""A head's largest robot is under the head's key, and any other under its first dataset's name."""
 
 
-def widest(robots: dict[str, Robot], slots: int) -> Robot:
-    """The robot that the stream's padded batches describe."""
+def policy_key(camera: str) -> str:
+    """A dataset's camera as LeRobot names it. Its processors pass over any other name."""
+    return camera if camera.startswith("observation.image") else f"observation.images.{camera}"
+
+
+def robots_of(mixture: Mixture, bundle: Bundle, rename_map: Mapping[str, str]) -> Robots:
+    """One robot for each way in which a head's datasets store their values and their cameras.
+
+    The heads' own robots come first, and within that the robots of larger datasets.
+    """
+    members: dict[object, list[RobotEntry]] = defaultdict(list)
+    first_of_interface: dict[object, object] = {}
+    for entry in sorted(mixture.robots, key=lambda e: (not e.cameras, -mixture.shares[e.name])):
+        interface = bundle.manifest.datasets[entry.name].interface
+        kind = interface, tuple(entry.cameras.items())
+        first = first_of_interface.setdefault(interface, kind)
+        # A dataset without videos is still the robot that other datasets show.
+        members[kind if entry.cameras else first].append(entry)
+    of_heads: Robots = {}
+    others: Robots = {}
+    for entries in members.values():
+        largest, head = entries[0], bundle.heads[entries[0].head]
+        cameras = [
+            Camera(slot, rename_map.get(policy_key(key), policy_key(key)), _size(largest, key))
+            for slot, key in sorted(largest.cameras.items())
+        ]
+        robot = Robot(head.state_dim, head.action_dim, cameras, [entry.name for entry in entries])
+        if largest.head in of_heads:
+            others[largest.name] = robot
+        else:
+            of_heads[largest.head] = robot
+    return of_heads | others
+
+
+def network_of(robots: Iterable[Robot], slots: Iterable[int] | None = None) -> Robot:
+    """The policy that takes the stream's padded batches. By default it has the slots in use."""
+    robots = list(robots)
+    filled = {camera.slot for robot in robots for camera in robot.cameras}
     return Robot(
-        max(robot.state_dim for robot in robots.values()),
-        max(robot.action_dim for robot in robots.values()),
-        [Camera(slot, f"observation.images.camera{slot}", None) for slot in range(slots)],
+        max(robot.state_dim for robot in robots),
+        max(robot.action_dim for robot in robots),
+        [
+            Camera(slot, f"observation.images.camera{slot}", None)
+            for slot in sorted(filled if slots is None else slots)
+        ],
     )
 
 
-def network_of(mixture: Mixture, robots: dict[str, Robot]) -> Robot:
-    """`widest` with only the slots that are filled; or the one robot, if it fills them all."""
-    filled = {slot for entry in mixture.robots for slot in entry.cameras}
-    network = widest(robots, max(filled) + 1)
-    network = replace(network, cameras=[c for c in network.cameras if c.slot in filled])
-    first = next(iter(robots.values()))
-    return first if len(robots) == 1 and first.shape == network.shape else network
+def is_one_robot(mixture: Mixture) -> bool:
+    """Whether all datasets store their values in one way, and one of them fills every slot.
+
+    The network is then that dataset's policy.
+    """
+    entries = mixture.robots
+    filled = {slot for entry in entries for slot in entry.cameras}
+    interfaces = {DatasetRecord.of(entry).interface for entry in entries}
+    return len(interfaces) == 1 and any(entry.cameras.keys() == filled for entry in entries)
 
 
-def warn_about_steps(bundle: Bundle) -> None:
-    """The processors that are saved for LeRobot only normalize."""
-    manifest = bundle.manifest
-    if deltas := [key for key, steps in manifest.head_steps.items() if steps.delta_pairs]:
-        warn(f"In LeRobot, add the state to the delta actions of {listing(deltas)} yourself.")
-    if others := [f"{name} ({steps.describe()})" for name, steps in manifest.extensions.items()]:
-        warn(
-            f"In LeRobot, apply and invert these steps yourself: {listing(others)}. "
-            "The bundle's convert_state and restore do that."
-        )
-
-
-def write_robots(folder: Path, robots: dict[str, Robot]) -> None:
+def write_robots(folder: Path, robots: Robots) -> None:
     atomic.write_json(folder / _FILE, {key: asdict(robot) for key, robot in robots.items()})
 
 
-def read_robots(folder: Path) -> dict[str, Robot]:
+def read_robots(folder: Path) -> Robots:
     path = folder / _FILE
     return {key: _robot(stored, path) for key, stored in read_json_object(path).items()}
+
+
+def with_datasets(robots: Robots, bundle: Bundle) -> Robots:
+    """Those of stored `robots` that `bundle` serves. One without datasets gets its head's."""
+    datasets = bundle.manifest.datasets
+    shares = {entry.name: entry.share for entry in bundle.manifest.mixture.entries}
+    served = {}
+    for key, robot in robots.items():
+        members = robot.datasets or [name for name in datasets if datasets[name].head == key]
+        if names := [name for name in members if name in datasets]:
+            largest = [max(names, key=lambda name: shares.get(name, 0))]
+            head = bundle.head(names[0])
+            served[key] = replace(
+                robot,
+                state_dim=head.state_dim,
+                action_dim=head.action_dim,
+                datasets=names if robot.datasets else largest,
+            )
+    return served
 
 
 def write_network(folder: Path, network: Robot) -> None:
@@ -108,18 +142,17 @@ def read_network(folder: Path) -> Robot:
 def _robot(stored: Json, path: Path) -> Robot:
     try:
         cameras = [Camera(**camera) for camera in stored["cameras"]]
-        return Robot(stored["state_dim"], stored["action_dim"], cameras)
+        return Robot(stored["state_dim"], stored["action_dim"], cameras, stored.get("datasets", []))
     except (KeyError, TypeError):
         raise DataError(f"{path} is damaged. Copy the checkpoint again.") from None
 
 
-def _cameras(entry: RobotEntry) -> list[Camera]:
-    return [
-        Camera(
-            slot,
-            # LeRobot's processors pass over any other name.
-            key if key.startswith("observation.image") else f"observation.images.{key}",
-            list(entry.info.cameras[key] or ()) or None,
-        )
-        for slot, key in sorted(entry.cameras.items())
-    ]
+def _size(entry: RobotEntry, key: str) -> list[int] | None:
+    """That of its first image, since not every format states a size, or states it truly."""
+    stated: Sequence[int] | None = entry.info.cameras[key]
+    with naming(entry.name):
+        clip = entry.source.clip(int(entry.whole.episodes[0]), key)
+        if isinstance(clip, MissingClip) or (stated and not is_local(clip)):
+            return list(stated) if stated else None
+        # A source's own kind of clip shows only the shape of its images.
+        return list(recorded_size(clip) or stated or next(clip.read([0], (224, 224))).shape[:2])

@@ -1,0 +1,122 @@
+"""The pretrained policy that `--policy.path` names, and what a fine-tune takes over from it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from lerobot.configs import PreTrainedConfig
+from lerobot.policies.factory import get_policy_class
+from safetensors.torch import load_file
+
+from robomix.errors import ConfigError, listing
+from robomix.integrations.launching import Hooks, Slots
+from robomix.integrations.lerobot.conversion import ACTION, STATE
+from robomix.integrations.lerobot.images import saved_image_size
+from robomix.integrations.lerobot.processors import Processors
+from robomix.integrations.lerobot.robots import Camera, Robot
+from robomix.integrations.lerobot.weights import carried, follows_the_robot
+from robomix.media import Size
+from robomix.runs import FOLDER, Origin, read_origin
+from robomix.storage import Json, read_json_object
+
+_PREPROCESSOR = "policy_preprocessor.json"
+
+
+def camera_keys(config: Any) -> list[str]:
+    """The config's cameras in order, without the blank ones that some policies add."""
+    keys = config.image_features if config.input_features else {}
+    return [key for key in keys if ".empty_camera_" not in key]
+
+
+@dataclass(frozen=True)
+class Base:
+    # As it was saved, without the command line's changes.
+    config: Any
+    # The saved steps of its preprocessor.
+    steps: list[Json]
+    # None unless robomix trained it.
+    origin: Origin | None
+
+    @classmethod
+    def of(cls, config: Any) -> "Base":
+        """`config` is that of the fine-tune."""
+        path, revision = config.pretrained_path, getattr(config, "pretrained_revision", None)
+        saved = PreTrainedConfig.from_pretrained(path, revision=revision)
+        folder = Path(path)
+        if not folder.is_dir():
+            wanted = [_PREPROCESSOR, f"{FOLDER}/*"]
+            folder = Path(snapshot_download(str(path), revision=revision, allow_patterns=wanted))
+        has_steps = (folder / _PREPROCESSOR).is_file()
+        steps = read_json_object(folder / _PREPROCESSOR)["steps"] if has_steps else []
+        return cls(saved, steps, read_origin(folder))
+
+    @property
+    def robot(self) -> Robot:
+        """Its cameras have the slots that a fine-tune gives them."""
+        state = (self.config.input_features or {}).get(STATE)
+        cameras = [Camera(slot, key, None) for slot, key in enumerate(camera_keys(self.config))]
+        action_dim = self.config.output_features[ACTION].shape[0]
+        return Robot(state.shape[0] if state else 0, action_dim, cameras)
+
+    @property
+    def image_size(self) -> Size | None:
+        """That of the images that it was trained on. None if it brings any to a size of its own."""
+        if self.origin:
+            return self.origin.image_size
+        if size := saved_image_size(self.steps):
+            return size
+        settings = ("resize_imgs_with_padding", "image_resolution", "resize_shape")
+        keys = camera_keys(self.config)
+        if not keys or any(getattr(self.config, name, None) for name in settings):
+            return None
+        _, height, width = self.config.input_features[keys[0]].shape
+        return height, width
+
+    @property
+    def seen_cameras(self) -> dict[str, Slots]:
+        """By dataset that robomix trained it on: its cameras, by their index in the config."""
+        if self.origin is None:
+            return {}
+        indices = {slot: index for index, slot in enumerate(self.origin.slots)}
+        return {
+            name: {indices[slot]: key for slot, key in dataset.cameras.items() if slot in indices}
+            for name, dataset in self.origin.bundle.manifest.datasets.items()
+        }
+
+    def describe_changes(self, processors: Processors, network: Robot) -> Iterator[str]:
+        """Lines for the summary, about what the fine-tune does not keep."""
+        before = self.robot
+        if follows_the_robot(self.config) and before.shape[:2] != network.shape[:2]:
+            yield (
+                f"The pretrained policy's state and actions were {before.state_dim} and "
+                f"{before.action_dim} wide, and are now {network.state_dim} and "
+                f"{network.action_dim}. It keeps its weights for the dimensions that both have."
+            )
+        kept = {getattr(step, "_registry_name", None) for step in processors[0].steps}
+        saved = [step.get("registry_name") or step["class"] for step in self.steps]
+        if not self.origin and (dropped := [name for name in saved if name not in kept]):
+            yield f"The pretrained policy's processors lose these steps: {listing(dropped)}."
+
+    def load_into(self, hooks: Hooks, config: Any, network: Robot) -> None:
+        """While `hooks` last, LeRobot loads the weights into a policy made for `network`."""
+        if not follows_the_robot(config):
+            return
+
+        def load(model: Any, model_file: str, map_location: str, strict: bool) -> Any:
+            fresh = model.state_dict()
+            weights = carried(load_file(model_file), config, self.robot, network, fresh)
+            misfits = [n for n in fresh if n in weights and weights[n].shape != fresh[n].shape]
+            if misfits:
+                raise ConfigError(
+                    f"These weights of {config.pretrained_path} do not fit the policy: "
+                    f"{listing(misfits, most=4)}. Leave out the options that change its sizes, "
+                    "such as --policy.chunk_size."
+                )
+            model.load_state_dict(weights, strict=False)
+            return model
+
+        policy_class = get_policy_class(config.type)
+        hooks.find(policy_class, "_load_as_safetensor", ["model", "model_file", "map_location"])
+        hooks.set(policy_class, "_load_as_safetensor", staticmethod(load))

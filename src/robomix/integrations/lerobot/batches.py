@@ -1,0 +1,103 @@
+"""From the stream's batches to the inputs of a LeRobot policy."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robomix.bundle import Bundle
+from robomix.integrations.lerobot.conversion import ACTION, STATE
+from robomix.integrations.lerobot.padding import Masks
+from robomix.integrations.lerobot.processors import at_widths
+from robomix.integrations.lerobot.robots import Robot
+from robomix.torch import to_device
+
+# These write the state into the prompt, or the actions into tokens, where no mask can follow.
+_AT_OWN_WIDTH = ("pi05", "pi0_fast")
+_PASSED_ON = {"action_is_pad": "action_is_pad", "episode": "episode_index", "frame": "frame_index"}
+
+
+class Converter:
+    """Gives a policy a batch of arrays or tensors, and sets `masks` to that batch's padding.
+
+    A batch may lack the history's axis, and in inference it lacks the actions. `preprocessor` is
+    one of `new_processors`.
+    """
+
+    def __init__(self, preprocessor: Any, config: Any, network: Robot, bundle: Bundle) -> None:
+        self.masks = Masks()
+        self._preprocessor, self._config = preprocessor, config
+        self._network, self._bundle = network, bundle
+        self._of_widths: dict[tuple[int, int], Any] = {}
+
+    def __call__(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+        dims = batch["action_dim_mask"][:, : self._network.action_dim]
+        cameras = batch["image_mask"][:, [camera.slot for camera in self._network.cameras]]
+        self.masks.dims = None if dims.all() else to_device(dims, device)
+        self.masks.cameras = None if cameras.all() else to_device(cameras, device)
+        inputs = self._inputs(batch, device)
+        if self._config.type not in _AT_OWN_WIDTH:
+            return self._preprocessor(inputs)
+        return self._at_own_widths(inputs, batch["head"])
+
+    def _inputs(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+        """The batch as LeRobot's own dataset would give it, but normalized."""
+        network = self._network
+        # Images travel as bytes, a quarter of the size.
+        state, images = to_device(batch["state"], device), to_device(batch["images"], device)
+        if "history_is_pad" in batch:
+            is_pad = to_device(batch["history_is_pad"], device)
+        else:
+            state, images = state[:, None], images[:, None]
+            is_pad = torch.zeros(len(state), 1, dtype=torch.bool, device=device)
+        # LeRobot's rule would blow up the slightest change in a constant dimension.
+        is_constant = np.zeros((len(state), 1, network.state_dim), bool)
+        for row, key in enumerate(batch["head"]):
+            is_constant[row, 0, list(self._bundle.heads[key].state.constant)] = True
+        state = state[..., : network.state_dim].masked_fill(to_device(is_constant, device), 0)
+        inputs: dict[str, Any] = {STATE: state} | {
+            camera.key: images[:, :, camera.slot].movedim(-1, -3).contiguous() / 255
+            for camera in network.cameras
+        }
+        if self._config.observation_delta_indices is None:
+            inputs = {key: values[:, 0] for key, values in inputs.items()}
+        else:
+            inputs |= {f"{key}_is_pad": is_pad for key in inputs}
+        if "actions" in batch:
+            inputs[ACTION] = to_device(batch["actions"][..., : network.action_dim], device)
+            inputs |= {
+                theirs: to_device(batch[ours], device) for ours, theirs in _PASSED_ON.items()
+            }
+        return inputs | {"task": batch["prompt"]}
+
+    def _at_own_widths(self, inputs: dict[str, Any], heads: Sequence[str]) -> dict[str, Any]:
+        rows_by_widths = defaultdict(list)
+        for row, head in enumerate(map(self._bundle.heads.__getitem__, heads)):
+            rows_by_widths[head.state_dim, head.action_dim].append(row)
+        vectors = [key for key in (STATE, ACTION) if key in inputs]
+        parts = []
+        for widths, rows in rows_by_widths.items():
+            if widths not in self._of_widths:
+                robot = Robot(*widths, self._network.cameras)
+                self._of_widths[widths] = at_widths(self._preprocessor, robot)
+            part = {key: rows_of(values, rows) for key, values in inputs.items()}
+            part |= {key: part[key][..., :w] for key, w in zip(vectors, widths, strict=False)}
+            parts.append(self._of_widths[widths](part))
+        order = np.argsort([row for rows in rows_by_widths.values() for row in rows]).tolist()
+        joined = {
+            key: rows_of(_joined([part[key] for part in parts]), order)
+            for key, value in parts[0].items()
+            if isinstance(value, Tensor | list) and key not in vectors
+        }
+        return parts[0] | joined | {key: inputs[key] for key in vectors}
+
+
+def rows_of(values: Any, rows: list[int]) -> Any:
+    return values[rows] if isinstance(values, Tensor) else [values[row] for row in rows]
+
+
+def _joined(parts: list[Any]) -> Any:
+    return torch.cat(parts) if isinstance(parts[0], Tensor) else [v for p in parts for v in p]

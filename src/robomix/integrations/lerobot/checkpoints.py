@@ -1,0 +1,77 @@
+"""What robomix adds to a checkpoint of `lerobot-train`, and reading such a checkpoint.
+
+CHECKPOINT/pretrained_model/        the network, which LeRobot writes
+CHECKPOINT/robomix/heads/NAME/      a policy for each of the largest robots
+CHECKPOINT/robomix/                 also the launch's record, robots.json and network.json
+"""
+
+from pathlib import Path
+from typing import Any
+
+from lerobot.configs import PreTrainedConfig
+
+from robomix.errors import ConfigError
+from robomix.integrations.launching import Feed
+from robomix.integrations.lerobot.folders import Folders
+from robomix.integrations.lerobot.processors import new_processors
+from robomix.integrations.lerobot.robots import (
+    read_network,
+    read_robots,
+    with_datasets,
+    write_network,
+    write_robots,
+)
+from robomix.integrations.lerobot.tokenizer import name_as_saved, tokenizer_at
+from robomix.runs import FOLDER, LaunchRecord, lineage_of, read_launched
+from robomix.storage import read_json_object
+
+HEADS = "heads"
+
+
+def model_folder(checkpoint: Path) -> Path:
+    """The averaged weights where the run has them, as LeRobot itself publishes those."""
+    averaged = checkpoint / "pretrained_model_ema"
+    return averaged if averaged.is_dir() else checkpoint / "pretrained_model"
+
+
+def bundle_folder(checkpoint: Path) -> Path:
+    return checkpoint / FOLDER / "bundle"
+
+
+def complete_checkpoint(checkpoint: Path, step: int, feed: Feed, folders: Folders) -> None:
+    write_robots(checkpoint / FOLDER, folders.robots)
+    write_network(checkpoint / FOLDER, folders.network)
+    lineage = lineage_of(feed.save(checkpoint, step), checkpoint.absolute(), feed.bundle)
+    bundle = bundle_folder(checkpoint)
+    for model in checkpoint.glob("pretrained_model*"):
+        folders.save_origin(model, folders.network, bundle, lineage)
+    out = checkpoint / FOLDER / HEADS
+    folders.save(out, folders.in_a_checkpoint, model_folder(checkpoint), bundle, lineage)
+
+
+def read_checkpoint(checkpoint: Path, *, is_trusted: bool) -> tuple[LaunchRecord, Folders]:
+    """`is_trusted` allows running the code of a tokenizer that the checkpoint holds or names."""
+    record, bundle = read_launched(checkpoint)
+    model = model_folder(checkpoint)
+    config: Any = PreTrainedConfig.from_pretrained(model)
+    config.pretrained_path = model
+    if config.type == "pi0_fast" and not is_trusted:
+        raise ConfigError(
+            f"Loading {checkpoint} would run the code of its action tokenizer. If you trust that "
+            "code, pass --trust-factory (in Python, trust_factory=True)."
+        )
+    if hasattr(config, "trust_remote_code"):
+        config.trust_remote_code = is_trusted
+    network = read_network(checkpoint / FOLDER)
+    with tokenizer_at(config, bundle_folder(checkpoint) / "tokenizer"):
+        processors = new_processors(config, network)
+    name_as_saved(processors, config)
+    return record, Folders(
+        config=config,
+        processors=processors,
+        network=network,
+        robots=with_datasets(read_robots(checkpoint / FOLDER), bundle),
+        bundle=bundle,
+        image_size=record.image_size,
+        rename_map=read_json_object(model / "train_config.json").get("rename_map") or {},
+    )

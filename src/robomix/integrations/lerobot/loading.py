@@ -1,0 +1,74 @@
+"""A checkpoint of `robomix launch lerobot` as `load_checkpoint` gives those of `robomix train`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from lerobot.policies.factory import make_policy
+
+from robomix.bundle import Bundle
+from robomix.config import MixtureSource
+from robomix.integrations.launching import Problems, open_for, recorded_slots
+from robomix.integrations.lerobot.checkpoints import bundle_folder, model_folder, read_checkpoint
+from robomix.integrations.lerobot.dataset import metadata_of
+from robomix.integrations.lerobot.needs import needs_of
+from robomix.integrations.lerobot.policies import Wrapped
+from robomix.integrations.lerobot.sampling import as_sampled_by
+from robomix.integrations.lerobot.tokenizer import tokenizer_at
+from robomix.mixture import Mixture
+from robomix.runs import VAL_SAMPLES, LaunchRecord
+from robomix.storage import read_json_object
+from robomix.training import Checkpoint, TrainSettings
+
+
+def load_launched(checkpoint: Path, device: str | torch.device, *, is_trusted: bool) -> Checkpoint:
+    record, folders = read_checkpoint(checkpoint, is_trusted=is_trusted)
+    config, bundle, network = folders.config, folders.bundle, folders.network
+    config.device = "cpu"
+    if hasattr(config, "pretrained_backbone_weights"):
+        config.pretrained_backbone_weights = None  # The saved weights replace those.
+    with tokenizer_at(config, bundle_folder(checkpoint) / "tokenizer"):
+        policy = make_policy(config, ds_meta=metadata_of(network, record.image_size))
+    return Checkpoint(
+        policy=Wrapped(policy, folders).to(device).eval(),
+        bundle=bundle,
+        settings=_settings(model_folder(checkpoint), record, bundle),
+        step=record.step,
+        image_size=record.image_size,
+        history=needs_of(config).history,
+        cameras=network.cameras[-1].slot + 1,
+        mixture=record.mixture,
+        folder=checkpoint,
+        position=record.stream["position"],
+        past_steps=-config.action_delta_indices[0],
+        open_mixture=partial(_open_as_launched, config, record, bundle),
+    )
+
+
+def _settings(model: Path, record: LaunchRecord, bundle: Bundle) -> TrainSettings:
+    """Those of LeRobot's settings that `robomix train` has too."""
+    saved = read_json_object(model / "train_config.json")
+    options = {k: v for k, v in saved["policy"].items() if k != "type" and "features" not in k}
+    return TrainSettings.model_validate(
+        {
+            "policy": {"type": f"lerobot:{saved['policy']['type']}", "options": options},
+            "steps": saved["steps"],
+            "batch_size": saved["batch_size"],
+            "chunk_size": bundle.chunk_size,
+            "seed": bundle.manifest.settings.seed,
+            "image_size": list(record.image_size),
+            "val_samples": record.val_samples or VAL_SAMPLES,
+        }
+    )
+
+
+def _open_as_launched(
+    config: Any, record: LaunchRecord, bundle: Bundle, source: MixtureSource | Mixture
+) -> Mixture:
+    needs = replace(needs_of(config), camera_slots=partial(recorded_slots, record.cameras))
+    problems = Problems()
+    mixture = open_for(needs, source, bundle, problems).mixture
+    problems.require_none()
+    return as_sampled_by(config, mixture)

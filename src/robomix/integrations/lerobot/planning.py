@@ -1,0 +1,136 @@
+"""From LeRobot's settings and a mixture to a run: its data, its network and its folders."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from robomix.errors import ConfigError, warn
+from robomix.integrations.launching import Feed, Problems, Request
+from robomix.integrations.lerobot import settings
+from robomix.integrations.lerobot.base import Base, camera_keys
+from robomix.integrations.lerobot.cameras import ExpectedCameras
+from robomix.integrations.lerobot.checkpoints import HEADS
+from robomix.integrations.lerobot.folders import Folders
+from robomix.integrations.lerobot.needs import needs_of, widen_clipping
+from robomix.integrations.lerobot.processors import (
+    Processors,
+    new_processors,
+    refusing,
+    set_features,
+)
+from robomix.integrations.lerobot.robots import Robots, is_one_robot, network_of, robots_of
+from robomix.integrations.lerobot.sampling import as_sampled_by
+from robomix.integrations.lerobot.tokenizer import name_as_saved, takes_our_tokenizer, tokenizer_at
+from robomix.media import Size
+from robomix.mixture import Mixture
+from robomix.runs import FOLDER
+from robomix.stream import checked_size
+
+
+class Plan(NamedTuple):
+    feed: Feed
+    folders: Folders
+    # Those that LeRobot saves beside the network.
+    saved_processors: Processors
+    # The pretrained policy, if the run starts from one.
+    base: Base | None
+
+
+def plan_run(request: Request, cfg: Any) -> Plan:
+    """Raises all problems together, before any fit. `cfg.policy` is changed to fit the network."""
+    if cfg.reward_model:
+        raise ConfigError("Train a reward model on the result of `robomix merge`.")
+    config = cfg.policy
+    base = Base.of(config) if config.pretrained_path and not cfg.resume else None
+    if base:
+        settings.keep_policy_local(config, base, request.args)
+    # Whether the user has given --policy.input_features, with cameras in it.
+    is_inherited = cfg.resume or (base and config.input_features == base.config.input_features)
+    listed = [] if is_inherited else camera_keys(config)
+    feed = _open_feed(request, cfg, base, listed)
+
+    robots = robots_of(feed.mixture, feed.bundle, cfg.rename_map)
+    image_size = checked_size(
+        request.image_size
+        or feed.saved_image_size
+        or (config.input_features[listed[0]].shape[1:] if listed else None)
+        or _default_image_size(config, base, robots)
+    )
+    network, is_shared = network_of(robots.values()), not is_one_robot(feed.mixture)
+    if not is_shared:
+        network = next(robot for robot in robots.values() if robot.shape == network.shape)
+    set_features(config, network, image_size)
+    widen_clipping(config, feed.bundle)
+    with tokenizer_at(config, feed.tokenizer_folder):
+        processors = new_processors(config, network)
+    name_as_saved(processors, config)
+    folders = Folders(
+        config=config,
+        processors=processors,
+        network=network,
+        robots=robots,
+        bundle=feed.bundle,
+        image_size=image_size,
+        rename_map=cfg.rename_map,
+    )
+    feed.notes += _describe_fine_tune(base, folders) if base else ()
+    feed.mixture = as_sampled_by(config, feed.mixture)
+    if is_shared:
+        return Plan(feed, folders, _for_shared_network(feed, folders), base)
+    feed.notes.append("In each checkpoint, pretrained_model is the policy that acts.")
+    return Plan(feed, folders, folders.fitted_to(network, config), base)
+
+
+def _open_feed(request: Request, cfg: Any, base: Base | None, listed: list[str]) -> Feed:
+    problems = Problems()
+    problems.add(settings.unheeded_settings(cfg, request.args))
+    with problems.stopping():
+        of_policy = needs_of(cfg.policy)
+
+    def all_problems(mixture: Mixture) -> Iterator[str]:
+        yield from of_policy.problems(mixture)
+        yield from settings.mixture_problems(cfg, mixture, base)
+
+    needs, expected = replace(of_policy, problems=all_problems), None
+    if listed:
+        expected = ExpectedCameras(listed, cfg.rename_map, is_complete=True)
+    elif base:
+        expected = ExpectedCameras(camera_keys(base.config), cfg.rename_map, base.seen_cameras)
+    feed = Feed(
+        request,
+        replace(needs, camera_slots=expected.slots) if expected else needs,
+        Path(cfg.output_dir),
+        cfg.checkpoint_path if cfg.resume else None,
+        parent=base.origin if base else None,
+        problems=problems,
+    )
+    feed.notes += expected.describe(feed.mixture) if expected else ()
+    return feed
+
+
+def _default_image_size(config: Any, base: Base | None, robots: Robots) -> Size | list[int] | int:
+    """The size that the policy knows, or else that of the largest robot's first camera."""
+    inherited = base.image_size if base else None
+    recorded = next(robot for robot in robots.values() if robot.cameras).cameras[0].size
+    return inherited or getattr(config, "image_resolution", None) or recorded or 224
+
+
+def _describe_fine_tune(base: Base, folders: Folders) -> Iterator[str]:
+    yield from base.describe_changes(folders.processors, folders.network)
+    before = base.origin.bundle if base.origin else folders.bundle
+    is_same = before.tokenizer.fingerprint == folders.bundle.tokenizer.fingerprint
+    if takes_our_tokenizer(folders.config) and not is_same:
+        yield "The bundle's action tokens are new to the pretrained policy, which must learn them."
+
+
+def _for_shared_network(feed: Feed, folders: Folders) -> Processors:
+    names = folders.names(folders.in_a_checkpoint).values()
+    paths = [f"{FOLDER}/{HEADS}/{name}" for name in names]
+    feed.notes.append(f"In each checkpoint, the policies that act are {', '.join(paths)}.")
+    if folders.config.push_to_hub:
+        warn(
+            "LeRobot will push the network that all robots share, which cannot act. The policies "
+            f"that can are in each checkpoint, under {FOLDER}/{HEADS}."
+        )
+    return refusing(folders.processors, [f"../{path}" for path in paths])

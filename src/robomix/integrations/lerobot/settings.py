@@ -1,0 +1,121 @@
+"""The settings of `lerobot-train` that a launch changes or refuses."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from robomix.errors import ConfigError, listing
+from robomix.integrations.launching import has_option
+from robomix.integrations.lerobot.base import Base
+from robomix.integrations.lerobot.conversion import STATE
+from robomix.integrations.lerobot.dataset import REPO_ID
+from robomix.integrations.lerobot.robots import is_one_robot
+from robomix.integrations.lerobot.tokenizer import takes_our_tokenizer
+from robomix.integrations.lerobot.weights import follows_the_robot
+from robomix.mixture import Mixture
+from robomix.runs import FOLDER
+
+# What a run may have written before its first checkpoint.
+_BEFORE_A_CHECKPOINT = {FOLDER, "wandb", "eval"}
+
+
+def arguments(args: list[str]) -> list[str]:
+    """The user's command line, with what the script needs to start without a dataset."""
+    # LeRobot allows --eval_steps only beside a split of its own, which it never gets to make.
+    added = [f"--dataset.repo_id={REPO_ID}", "--dataset.eval_split=0.5"]
+    # By default it would push, and stop for want of a repository to push to.
+    if not has_option(args, "--policy.repo_id", "--policy.push_to_hub", "--config_path"):
+        added.append("--policy.push_to_hub=false")
+    return [*args, *added]
+
+
+def validate_config(call: Callable[[], None], self: Any) -> None:
+    """Stands in for the config's `validate`, which refuses the folder of a start that failed."""
+    folder = self.output_dir
+    is_unused = isinstance(folder, Path) and folder.is_dir() and not self.resume
+    is_unused = is_unused and {path.name for path in folder.iterdir()} <= _BEFORE_A_CHECKPOINT
+    self.output_dir = folder / "checkpoints" if is_unused else folder
+    try:
+        call()
+    except (FileExistsError, FileNotFoundError, ValueError) as error:
+        raise ConfigError(f"LeRobot cannot start: {error}") from error
+    if is_unused:
+        self.output_dir = folder
+
+
+def keep_logs_local(cfg: Any, args: Sequence[str]) -> None:
+    """Trackio would sync to a Space on the Hub. It may, if the user names one or asks for that."""
+    trackio = getattr(cfg, "trackio", None)
+    is_named = any(map(os.environ.get, ("TRACKIO_SPACE_ID", "TRACKIO_SERVER_URL")))
+    if trackio and not (trackio.space_id or is_named or has_option(args, "--trackio.push_to_hub")):
+        trackio.push_to_hub = False
+
+
+def keep_policy_local(config: Any, base: Base, args: Sequence[str]) -> None:
+    """A pretrained policy's config names the repository that it was pushed to."""
+    is_asked = has_option(args, "--policy.repo_id", "--policy.push_to_hub")
+    if config.repo_id == base.config.repo_id and not is_asked:
+        config.push_to_hub = False
+
+
+def unheeded_settings(cfg: Any, args: Sequence[str]) -> Iterator[str]:
+    """A message for each setting, also from a file, that would have no effect."""
+    given = [arg.partition("=")[0] for arg in args if arg.startswith("--dataset.")]
+    if given := [option for option in given if not option.endswith("discover_packages_path")]:
+        yield f"The mixture decides the data. Leave out {listing(given)}."
+        return
+    dataset = cfg.dataset
+    advice = {
+        "sample_weighting": (cfg.sample_weighting, "set weights in the mixture"),
+        "dataset.episodes": (
+            dataset.episodes or getattr(dataset, "exclude_episodes", None),
+            "choose episodes in the mixture",
+        ),
+        "dataset.image_transforms": (dataset.image_transforms.enable, "set them in the mixture"),
+        "dataset.streaming": (dataset.streaming, "the mixture is streamed anyway"),
+        "dataset.use_imagenet_stats": (not dataset.use_imagenet_stats, "images always have those"),
+    }
+    for setting, (is_set, instead) in advice.items():
+        if is_set:
+            yield f"`robomix launch` cannot follow {setting}. Leave it out; {instead}."
+    if takes_our_tokenizer(cfg.policy) and not getattr(cfg.policy, "trust_remote_code", True):
+        yield "LeRobot must run the tokenizer's code. Pass --policy.trust_remote_code=true."
+
+
+def mixture_problems(cfg: Any, mixture: Mixture, base: Base | None) -> Iterator[str]:
+    """A message for each setting that does not go with this mixture."""
+    config, entries = cfg.policy, mixture.robots
+    features = {} if cfg.resume else config.input_features or {}
+    if others := [k for k, f in features.items() if k != STATE and f.type.value != "VISUAL"]:
+        yield (
+            f"The policy takes {listing(others)}, but a mixture gives only a state and cameras. "
+            "Join those columns to the state in the mixture, and pass --policy.input_features=null."
+        )
+    state_dim = max(entry.head_width("state") for entry in entries)
+    stated = features[STATE].shape[0] if STATE in features else 0
+    if features and stated not in (state_dim, base.robot.state_dim if base else None):
+        yield (
+            f"--policy.input_features gives the state {stated} dimensions, but the mixture's has "
+            f'{state_dim}. Make them equal, or choose dimensions with the entries\' "state_index".'
+        )
+    shapes = {
+        (entry.head_width("state"), entry.head_width("actions"), tuple(sorted(entry.cameras)))
+        for entry in entries
+    }
+    if follows_the_robot(config):
+        if cfg.peft and len(shapes | ({base.robot.shape} if base else set())) > 1:
+            yield (
+                f"The layers of {config.type} must change with a robot's widths and cameras, "
+                "which an adapter cannot do. Leave out --peft."
+            )
+        if getattr(cfg, "checkpoint_format", None) == "dcp" and len(shapes) > 1:
+            yield (
+                f"Each robot's {config.type} is cut from model.safetensors. Choose a "
+                "--checkpoint_format that includes safetensors."
+            )
+    if cfg.env is not None and cfg.env_eval_freq > 0 and not is_one_robot(mixture):
+        yield (
+            "The simulator is one robot, and the mixture has several. Pass --env_eval_freq=0, "
+            "and give that robot's folder in a checkpoint to lerobot-eval."
+        )

@@ -1,0 +1,174 @@
+"""The policy types `lerobot:NAME` of `robomix train`. Samples and folders are those of `launch`."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import draccus
+import torch
+from lerobot.configs import NormalizationMode, PreTrainedConfig
+from lerobot.policies.factory import make_policy
+from safetensors.torch import save_model
+from torch import Tensor
+
+from robomix.bundle import Bundle
+from robomix.errors import ConfigError, listing, nearest
+from robomix.integrations.launching import Problems
+from robomix.integrations.lerobot.dataset import metadata_of
+from robomix.integrations.lerobot.folders import WEIGHTS, Folders
+from robomix.integrations.lerobot.needs import needs_of, widen_clipping
+from robomix.integrations.lerobot.policies import Wrapped
+from robomix.integrations.lerobot.processors import new_processors, set_features
+from robomix.integrations.lerobot.robots import (
+    Robots,
+    network_of,
+    read_robots,
+    robots_of,
+    with_datasets,
+    write_robots,
+)
+from robomix.integrations.lerobot.weights import carried
+from robomix.mixture import Mixture, RobotEntry
+from robomix.policy import Parent
+from robomix.runs import lineage_of
+from robomix.training import PolicyRequest, read_record
+
+FOLDER = "lerobot"
+
+
+def build(request: PolicyRequest) -> "Trainable":
+    if request.image_size is None:
+        raise ConfigError("LeRobot's policies learn from images. Leave out --no-images.")
+    if request.history is not None:
+        raise ConfigError("A LeRobot policy gets one observation here. Remove n_obs_history.")
+    bundle, kind = request.bundle, request.type.partition(":")[2]
+    config = _make_config(kind, request.options, bundle.chunk_size)
+    _require_trainable(config, bundle, request.mixture)
+    robots = _robots(request)
+    network = network_of(robots.values(), range(request.cameras))
+    set_features(config, network, request.image_size)
+    widen_clipping(config, bundle)
+    if request.checkpoint or (request.parent and request.parent.type == request.type):
+        _forget_pretrained(config)
+    try:
+        policy = make_policy(config, ds_meta=metadata_of(network, request.image_size))
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot get the pretrained weights of {kind} ({error}). To train without a "
+            'pretrained backbone, set policy.options to {"pretrained_backbone_weights": null}.'
+        ) from error
+    except (ImportError, ValueError, RuntimeError, AssertionError) as error:
+        raise ConfigError(f"LeRobot cannot build {kind}: {error}") from error
+    _forget_pretrained(config)
+    # The folders are for any machine, so they do not name the device of this one.
+    config.device = "cpu"
+    if getattr(config, "optimizer_lr_backbone", None) == 0 and kind == "act":
+        # Its gradients would be most of the work, and change nothing.
+        policy.model.backbone.requires_grad_(False)
+    folders = Folders(
+        config=config,
+        processors=new_processors(config, network),
+        network=network,
+        robots=robots,
+        bundle=bundle,
+        image_size=request.image_size,
+    )
+    return Trainable(policy, folders)
+
+
+class Trainable(Wrapped):
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        return self.folders.config.get_optimizer_preset().build(self.policy.get_optim_params())
+
+    def inherit(self, parent: Parent, bundle: Bundle) -> dict[str, Tensor]:
+        if parent.type != f"lerobot:{self.folders.config.type}":
+            return dict(parent.weights)
+        robots = with_datasets(read_robots(parent.folder / FOLDER), parent.bundle)
+        before = network_of(robots.values(), range(parent.cameras))
+        folders = self.folders
+        return carried(parent.weights, folders.config, before, folders.network, self.state_dict())
+
+    def save_extra(self, checkpoint: Path) -> None:
+        write_robots(checkpoint / FOLDER, self.folders.robots)
+        self.save_folders(checkpoint, checkpoint / FOLDER, self.folders.in_a_checkpoint)
+
+    def save_folders(self, checkpoint: Path, out: Path, robots: Robots) -> dict[str, str]:
+        """Write a folder under `out` for each of `robots`, and return their names."""
+        run = checkpoint.absolute().parents[1]
+        lineage = lineage_of(read_record(checkpoint), run, self.folders.bundle)
+        with tempfile.TemporaryDirectory(dir=out) as model:
+            save_model(self.policy, str(Path(model, WEIGHTS)))
+            return self.folders.save(out, robots, Path(model), checkpoint / "bundle", lineage)
+
+
+def _make_config(kind: str, options: Mapping[str, Any], chunk_size: int) -> Any:
+    """The config of the policy type `kind`, with the user's `options`."""
+    choices = PreTrainedConfig.get_known_choices()
+    if kind not in choices:
+        raise ConfigError(f"LeRobot has no policy type {kind!r}. {nearest(kind, list(choices))}")
+    known = [field.name for field in fields(choices[kind])]
+    fixed: dict[str, int] = {
+        name: chunk_size for name in ("chunk_size", "horizon") if name in known
+    }
+    fixed |= {"n_obs_steps": 1}
+    for name in options:
+        if name in (*fixed, "input_features", "output_features"):
+            raise ConfigError(
+                f"policy.options.{name} follows from the data and --chunk-size. Leave it out."
+            )
+        if name not in known:
+            raise ConfigError(f"LeRobot's {kind} has no option {name!r}. {nearest(name, known)}")
+    defaults = {"device": "cpu", "push_to_hub": False, "n_action_steps": chunk_size}
+    values = {name: value for name, value in defaults.items() if name in known}
+    try:
+        config = draccus.decode(choices[kind], values | dict(options) | fixed)
+    # Each policy checks its options in its own way.
+    except Exception as error:
+        reason = error.__cause__ or error
+        raise ConfigError(f"LeRobot refuses these settings of {kind}: {reason}") from error
+    # The bundle normalizes, with a shift and a scale, which LeRobot calls mean and std.
+    affine = dict.fromkeys(("STATE", "ACTION"), NormalizationMode.MEAN_STD)
+    config.normalization_mapping = {**config.normalization_mapping, **affine}
+    return config
+
+
+def _require_trainable(config: Any, bundle: Bundle, mixture: Mixture | None) -> None:
+    needs, problems = needs_of(config), Problems()
+    if (needs.history, list(config.action_delta_indices)) != (1, [*range(bundle.chunk_size)]):
+        raise ConfigError(
+            f"Here a sample is one observation and the chunk that follows it, but LeRobot's "
+            f"{config.type} needs other steps. Train it with `robomix launch lerobot`."
+        )
+    if mixture is None:
+        return
+    if questions := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
+        raise ConfigError(
+            f"A LeRobot policy cannot learn from the VQA rows of {listing(questions)}. Remove "
+            "them from the mixture, or use the policy small or pretrained."
+        )
+    if needs.rewritten(mixture):
+        problems.add(["use_relative_actions needs relative actions in every entry of the mixture."])
+    for entry in mixture.robots:
+        if reason := needs.cannot_train(entry):
+            problems.add([f"{entry.name}: {reason}. Remove it, or use the policy lerobot:act."])
+    problems.add(needs.problems(mixture))
+    problems.require_none()
+
+
+def _robots(request: PolicyRequest) -> Robots:
+    """The mixture's, and then those that only the checkpoint or the parent has."""
+    robots = robots_of(request.mixture, request.bundle, {}) if request.mixture else {}
+    parent, folder = request.parent, request.checkpoint
+    if parent and parent.type.startswith("lerobot:"):
+        folder = parent.folder
+    earlier = with_datasets(read_robots(folder / FOLDER), request.bundle) if folder else {}
+    return robots | {key: robot for key, robot in earlier.items() if key not in robots}
+
+
+def _forget_pretrained(config: Any) -> None:
+    """Saved weights replace whatever these settings would download."""
+    for name in ("pretrained_backbone_weights", "pretrained_path"):
+        if hasattr(config, name):
+            setattr(config, name, None)

@@ -1,0 +1,112 @@
+"""Carrying the weights of ACT and diffusion from one robot's widths and cameras to another's.
+
+Some of their layers have a row or a column for each dimension or camera. Each of those gets a
+label here, and a weight is carried over label by label. That cuts a robot's policy out of the
+shared network, and also fits a pretrained policy to a new robot.
+"""
+
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robomix.integrations.lerobot.robots import Robot
+
+Weights = dict[str, Tensor]
+_Labels = Callable[[Any, Robot], Sequence[Hashable]]
+
+# The diffusion policy may have an encoder for each camera.
+_ENCODER = re.compile(r"(.*rgb_encoder\.)(\d+)(\..*)")
+
+
+def _state(config: Any, robot: Robot) -> range:
+    return range(robot.state_dim)
+
+
+def _actions(config: Any, robot: Robot) -> range:
+    return range(robot.action_dim)
+
+
+def _condition(config: Any, robot: Robot) -> list[Hashable]:
+    """Diffusion's: the noise level, then for each observation its state and its cameras."""
+    features = range(2 * config.spatial_softmax_num_keypoints)
+    observation = [
+        *(("state", dim) for dim in range(robot.state_dim)),
+        *((camera.slot, feature) for camera in robot.cameras for feature in features),
+    ]
+    steps = [(step, label) for step in range(-config.n_obs_steps, 0) for label in observation]
+    return [*range(config.diffusion_step_embed_dim), *steps]
+
+
+# By policy type: the end of a weight's name, to its axis that follows the robot and its labels.
+_AXES: dict[str, dict[str, tuple[int, _Labels]]] = {
+    "act": {
+        "robot_state_input_proj.weight": (1, _state),
+        "action_input_proj.weight": (1, _actions),
+        ".action_head.weight": (0, _actions),
+        ".action_head.bias": (0, _actions),
+    },
+    "diffusion": {
+        "cond_encoder.1.weight": (1, _condition),
+        "down_modules.0.0.conv1.block.0.weight": (1, _actions),
+        "down_modules.0.0.residual_conv.weight": (1, _actions),
+        "final_conv.1.weight": (0, _actions),
+        "final_conv.1.bias": (0, _actions),
+    },
+}
+
+
+def follows_the_robot(config: Any) -> bool:
+    """Whether `carried` changes this type's weights. The others pad to a fixed width."""
+    return config.type in _AXES
+
+
+def carried(
+    weights: Mapping[str, Tensor],
+    config: Any,
+    source: Robot,
+    target: Robot,
+    fresh: Mapping[str, Tensor],
+) -> Weights:
+    """The `weights` of a policy for `source`, in the shapes of one for `target`.
+
+    What only `target` has keeps its `fresh` values, so none are needed for a narrower robot. A
+    weight that differs from the fresh one in any other way is returned as it is.
+    """
+    source_slots, target_slots = source.shape[2], target.shape[2]
+    result = {}
+    for name, weight in weights.items():
+        if encoder := _ENCODER.fullmatch(name) if follows_the_robot(config) else None:
+            slot = source_slots[int(encoder[2])]
+            if slot not in target_slots:
+                continue
+            name = f"{encoder[1]}{target_slots.index(slot)}{encoder[3]}"
+        # The grid of a spatial softmax follows from the image size, and is not learned.
+        result[name] = fresh.get(name, weight) if name.endswith(".pool.pos_grid") else weight
+        for ending, (axis, labels) in _AXES.get(config.type, {}).items():
+            if name.endswith(ending):
+                old, new = labels(config, source), labels(config, target)
+                result[name] = _relabelled(weight, axis, old, new, fresh.get(name))
+    return result
+
+
+def _relabelled(
+    weight: Tensor,
+    axis: int,
+    old: Sequence[Hashable],
+    new: Sequence[Hashable],
+    fresh: Tensor | None,
+) -> Tensor:
+    if weight.shape[axis] != len(old):
+        return weight
+    old_index = {label: index for index, label in enumerate(old)}
+    pairs = [(old_index[label], index) for index, label in enumerate(new) if label in old_index]
+    sources, targets = torch.tensor(pairs, dtype=torch.long).reshape(-1, 2).T
+    shared = weight.index_select(axis, sources)
+    if len(pairs) == len(new):
+        return shared
+    if fresh is None or fresh.index_select(axis, targets.to(fresh.device)).shape != shared.shape:
+        return weight
+    return fresh.to(shared).index_copy(axis, targets, shared)
