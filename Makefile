@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PEERS := $(MAKE) --no-print-directory --file benchmarks/peers.mk PYTHON=$(PYTHON)
+LEROBOT_TESTS ?= tests/in_lerobot
 OLDEST := .venv-oldest
 OLDEST_PYTHON ?= python3.10
 # Under tests/: what imports a package of an extra other than `test`.
@@ -9,7 +11,7 @@ NEED_EXTRAS := weighing policy serving sim training engine/test_cluster.py \
 	released/test_version_2.py released/test_version_4.py released/test_fine_tune.py \
 	sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py
 
-.PHONY: demo test lint format slow gpu oldest interop peers bench closed-loop transfer weights clean
+.PHONY: demo test lint format slow gpu lerobot oldest interop peers bench closed-loop transfer weights clean
 
 demo: .venv/.train  ## Fit generated datasets, then train on them briefly
 	rm -rf robomix-demo/run
@@ -36,15 +38,20 @@ slow: .venv/.dev  ## Installing from a wheel and from git; training a pretrained
 gpu: .venv/.dev  ## Training and serving on a CUDA device, against the CPU
 	ROBOMIX_TEST_GPU=1 $(BIN)/pytest tests/training/test_gpu.py
 
+lerobot:  ## Launches with the real LeRobot, in its own environment (6 GB; needs micromamba)
+	$(PEERS) .peers/lerobot/.installed
+	OMP_NUM_THREADS=1 .peers/lerobot/bin/pytest $(LEROBOT_TESTS)
+
 oldest: $(OLDEST)/.installed  ## The tests that need no extra, on the oldest declared versions
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(NEED_EXTRAS:%=--ignore tests/%) \
 		--deselect tests/released/test_released.py::test_a_version_1_checkpoint
 
 interop: .venv/.dev peers  ## Against the real OpenTau, LeRobot, transformers and openpi client
 	$(BIN)/pytest tests/interop
+	for name in lerobot lerobot06; do .peers/$$name/bin/pytest tests/in_lerobot || exit; done
 
 peers:  ## Install those in .peers (about 30 GB; needs micromamba)
-	$(MAKE) --no-print-directory --file benchmarks/peers.mk PYTHON=$(PYTHON)
+	$(PEERS)
 
 bench: .venv/.dev  ## The table in docs/benchmarks.md
 	$(BIN)/python -m benchmarks

@@ -1,0 +1,87 @@
+"""What a launch refuses, and what it does when something fails."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pytest
+from lerobot.policies.act.modeling_act import ACTPolicy
+
+import robomix
+from robomix.integrations.launching import bundles
+from robomix.integrations.lerobot.settings import keep_logs_local
+from tests.in_lerobot import support
+from tests.in_lerobot.support import ACT, POLICIES, arm, launch, policy
+from tests.support.datasets import episode_file, set_column
+
+DELTAS = {"use_delta_joint_actions": True, "delta_action_state_map": {0: 0}}
+REFUSED = {
+    "The mixture decides the data": ([*ACT, "--dataset.repo_id=lab/arm"], {}),
+    "--policy.chunk_size is 4": (ACT, {"action_chunk": 50}),
+    "--policy.n_obs_steps is 2": (POLICIES["diffusion"], {"n_obs_history": 3}),
+    "which the stream does not give": (policy("tdmpc"), {}),
+    "A remote job": ([*ACT, "--job.target=cpu-basic"], {}),
+    "no dataset has a camera": (ACT, {"defaults": {"cameras": []}}),
+    "max_action_dim is 4": ([*POLICIES["smolvla"], "--policy.max_action_dim=4"], {}),
+    "temporal ensembling": (
+        [*ACT, "--policy.n_action_steps=1", "--policy.temporal_ensemble_coeff=0.01"],
+        {"defaults": DELTAS},
+    ),
+}
+
+
+@pytest.mark.parametrize("advice", list(REFUSED))
+def test_a_conflict_is_refused_before_the_fit_and_leaves_no_folder(advice, monkeypatch):
+    monkeypatch.setattr(bundles, "fit", None)
+    monkeypatch.setattr("lerobot.scripts.lerobot_train.submit_to_hf", lambda cfg: 1 / 0)
+    args, fields = REFUSED[advice]
+    with pytest.raises(robomix.ConfigError, match=advice):
+        launch([arm("arm")], args, fields=fields)
+    assert not Path("out").exists()
+
+
+def test_the_folder_of_a_killed_start_is_used_again_but_not_that_of_a_run():
+    entry = arm("arm")
+    Path("out/robomix").mkdir(parents=True)
+    assert launch([entry], ACT, image_size=32).is_dir()
+    with pytest.raises(robomix.ConfigError, match="already exists"):
+        launch([entry], ACT)
+    assert Path("out/checkpoints/last/pretrained_model").is_dir()
+
+
+def test_an_unreadable_held_out_image_costs_no_step():
+    entry = arm("arm", version="v2.1") | {"val_episodes": [1]}
+    cells = [{"bytes": b"no image", "path": None}] * support.FRAMES
+    set_column(episode_file(Path("arm"), 1), "observation.images.top", cells)
+    with pytest.raises(robomix.DataError, match="checkpoints are whole"):
+        launch([entry], [*ACT, "--eval_steps=1"], image_size=32)
+    assert robomix.load_checkpoint("out").step == 2
+
+
+def test_the_checkpoint_is_saved_before_its_validation():
+    forward = ACTPolicy.forward
+
+    def failing(self, batch):
+        return forward(self, batch) if self.training else 1 / 0
+
+    with patch.object(ACTPolicy, "forward", failing), pytest.raises(ZeroDivisionError):
+        launch([arm("arm")], ACT, image_size=32)
+    assert robomix.load_checkpoint("out").step == 2
+
+
+@support.needs_recent
+@pytest.mark.parametrize(
+    ("space", "args", "is_pushed"),
+    [(None, [], False), ("lab/runs", [], True), (None, ["--trackio.push_to_hub=true"], True)],
+)
+def test_trackio_stays_local_unless_asked(space, args, is_pushed):
+    from lerobot.configs.default import TrackioConfig
+
+    cfg = SimpleNamespace(trackio=TrackioConfig(space_id=space))
+    keep_logs_local(cfg, args)
+    assert cfg.trackio.push_to_hub == is_pushed
+    if not is_pushed:
+        saved = support.saved(
+            launch([arm("arm")], ACT, image_size=32) / "pretrained_model", "train_config.json"
+        )
+        assert saved["trackio"]["push_to_hub"] is False
