@@ -51,7 +51,7 @@ def test_liberos_instruction_and_no_simulator_state(tmp_path):
     with h5py.File(path := write_hdf5(tmp_path / "a.h5", [demo]), "a") as file:
         file["data"].attrs["problem_info"] = json.dumps({"language_instruction": "open the drawer"})
     with pytest.warns(
-        match=r"the state is empty\. It could be taken from obs\.joint_states, states"
+        match=r"the state is empty\. It could be taken from obs\.joint_states\. To confirm"
     ):
         entry = opened(path)
     assert entry.prompts([0]) == ["open the drawer"]

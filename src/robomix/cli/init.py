@@ -26,10 +26,12 @@ def init(
             show_default=False,
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The YAML file to write.")] = Path(
-        "mixture.yaml"
-    ),
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The YAML file to write, or to add to.")
+    ] = Path("mixture.yaml"),
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the file, in place of adding to it.")
+    ] = False,
     images: Annotated[
         bool,
         typer.Option(
@@ -41,7 +43,10 @@ def init(
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Write a mixture of every dataset under a folder, with its guesses as comments."""
+    """Write a mixture of every dataset under a folder, with its guesses as comments.
+
+    Run again, it adds the datasets that are new, and keeps your edits and comments.
+    """
     from robomix import survey
 
     with options.open_engine(engine, ray_address) as runner:
@@ -49,6 +54,12 @@ def init(
     if as_json:
         print(json.dumps(report))
         return
+    if report["datasets"]:
+        _print_heads(report)
+    terminal.say("\n".join([*_left_out(report), *_next_steps(report)]))
+
+
+def _print_heads(report: "InitReport") -> None:
     heads = defaultdict(list)
     for dataset in report["datasets"]:
         heads[dataset["head"]].append(dataset)
@@ -66,7 +77,7 @@ def init(
         ],
         left=2,
     )
-    terminal.say("\n".join(["", *_left_out(report), *_next_steps(report)]))
+    terminal.say("")
 
 
 def _left_out(report: "InitReport") -> Iterator[str]:
@@ -85,16 +96,28 @@ def _left_out(report: "InitReport") -> Iterator[str]:
             )
     if excluded:
         yield f"Excluded episodes: {listing(excluded, most=5)}."
+    if removed := report["removed"]:
+        shown = listing(removed, most=3)
+        yield f"Not added, until you delete the comments that name them: {shown}."
     if skipped := report["skipped"]:
         total, first = counted(len(skipped), "folder"), skipped[0]
         yield f"Left out {total} without a usable dataset. {first['name']}: {first['reason']}"
 
 
 def _next_steps(report: "InitReport") -> Iterator[str]:
-    path = shlex.quote(report["path"])
-    yield f"Wrote {report['path']}. Its comments give each choice and how to change it. Next:"
+    path, datasets = shlex.quote(report["path"]), report["datasets"]
+    if not datasets:
+        yield f"There is no new dataset, so {path} is unchanged. --force writes it anew."
+        return
+    has_images = any(dataset["cameras"] for dataset in datasets)
+    if report["listed_before"]:
+        yield f"Added {counted(len(datasets), 'dataset')} to the end of {path}. Next:"
+    else:
+        if not has_images and any(dataset["cameras_without_videos"] for dataset in datasets):
+            yield "No dataset has videos. After downloading them, run this again with --force."
+        yield f"Wrote {path}. Its comments give each choice and how to change it. Next:"
     yield f"  robomix check {path}"
     # ACT cannot train without images.
-    if any(dataset["cameras"] for dataset in report["datasets"]):
+    if has_images:
         yield f"  robomix launch lerobot {path} -- --policy.type=act --output_dir=out"
     yield f"  robomix train {path} --out run"

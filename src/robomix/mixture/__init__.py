@@ -8,6 +8,7 @@ from robomix.mixture.mixture import Mixture
 from robomix.mixture.mounts import Mount, mount_of
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.opening import Opening, open_entries
+from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
 from robomix.mixture.roles import Vector, body_part, candidate_columns
 from robomix.mixture.split import scores, split_entries
 from robomix.mixture.texts import text_oddities, texts_digest
@@ -29,17 +30,20 @@ __all__ = [
     "body_part",
     "candidate_columns",
     "column_names",
+    "customary_state",
     "entry_names",
     "find_root",
     "find_wraps",
     "head_key",
     "is_blank",
+    "is_simulated",
     "members_by_head",
     "mount_of",
     "named_grippers",
     "names_a_gripper",
     "open_entries",
     "quaternions_in",
+    "robot_positions",
     "scores",
     "split_entries",
     "switches",

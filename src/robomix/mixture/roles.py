@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from robomix.config import EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
 from robomix.sources import NUMERIC, Oddity, SourceInfo
 
 _USUAL = {
@@ -95,8 +96,8 @@ def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
     if config.fps and info.fps and config.fps != info.fps:
         said = f'the dataset stores {info.fps:g} frames a second, so "fps" is not used.'
         oddities.append(Oddity("unused_fps", said, "Remove it from the entry."))
-    actions = config.columns("actions") or _infer(info, "actions", oddities)
-    state = config.columns("state") or _infer(info, "state", oddities)
+    actions = config.columns("actions") or _infer(info, config, "actions", oddities)
+    state = config.columns("state") or _infer(info, config, "state", oddities)
     return Roles(
         actions=_vector(info, "actions", actions),
         state=_vector(info, "state", state),
@@ -128,13 +129,15 @@ def candidate_columns(info: SourceInfo, role: str) -> tuple[list[str], bool]:
     return found, role == "actions" and len({body_part(name) for name in found}) < len(found)
 
 
-def _infer(info: SourceInfo, role: str, oddities: list[Oddity]) -> list[str]:
+def _infer(info: SourceInfo, config: EntryConfig, role: str, oddities: list[Oddity]) -> list[str]:
     usual = _USUAL[role]
     found, ambiguous = candidate_columns(info, role)
     if found == [usual[0]]:
         return found
     if role == "state" and (ambiguous or not found):
-        oddities.append(_without_state(info, found))
+        # An entry that names its actions has confirmed its columns, unless a state goes unused.
+        if found or robot_positions(info) or not config.columns("actions"):
+            oddities.append(_without_state(info, found))
         return []
     if ambiguous:
         raise ConfigError(
@@ -155,11 +158,15 @@ def _without_state(info: SourceInfo, rivals: list[str]) -> Oddity:
     candidates = rivals or [
         name
         for name, column in info.columns.items()
-        if column.kind in NUMERIC and _OF_THE_ROBOT.search(name) and not _NOT_OBSERVED.match(name)
+        if column.kind in NUMERIC
+        and _OF_THE_ROBOT.search(name)
+        and not _NOT_OBSERVED.match(name)
+        and not is_simulated(name, info)
     ]
     said = f"there is no {_USUAL['state'][0]} column; the state is empty."
     said += f" It could be taken from {listing(candidates, most=40)}." * bool(candidates)
-    return Oddity("inferred_columns", said, _to_confirm("state", candidates[:1] or ["COLUMN"]))
+    likeliest = customary_state(info) or candidates[:1] or ["COLUMN"]
+    return Oddity("inferred_columns", said, _to_confirm("state", likeliest))
 
 
 def _to_confirm(role: str, columns: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""`init`: from a folder of datasets to a mixture file that fits as it is written."""
+"""`init`: from a folder of datasets to a mixture file that trains as it is written."""
 
 from robomix.survey.drafting import InitReport, init
 

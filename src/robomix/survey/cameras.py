@@ -15,7 +15,7 @@ from robomix import limits
 from robomix.checks import camera_fields, camera_slots, fields_text
 from robomix.errors import listing
 from robomix.mixture import RobotEntry
-from robomix.survey.draft import Draft
+from robomix.survey.draft import MAPPING, Draft
 
 _ON_THE_ARM = re.compile(r"wrist|gripper|effector|hand(?!le|held)|\b(arm|eef?|eih|tcp|flange)\b")
 _LEFT = re.compile(r"left|\bl\b|\bl(wrist|hand)")
@@ -77,9 +77,13 @@ def _write(draft: Draft, used: dict[int, str], declared: dict[int, str]) -> None
     if draft.cameras_without_videos:
         absent = listing(draft.cameras_without_videos)
         effect = "that is left out" if used else "the dataset is trained on without images"
+        fields = camera_fields(entry, declared)
+        restored = fields_text(fields.get(MAPPING, fields)) + f" under {MAPPING}" * (
+            MAPPING in fields
+        )
         draft.choices.append(
             f"There is no video of {absent}, so {effect}. After restoring the videos, replace "
-            f"the entry's cameras with {fields_text(camera_fields(entry, declared))}."
+            f"the entry's cameras with {restored}."
         )
 
 

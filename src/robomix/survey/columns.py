@@ -4,29 +4,99 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from robomix.config import EntryConfig
 from robomix.errors import listing
-from robomix.mixture import body_part, candidate_columns, names_a_gripper
+from robomix.mixture import (
+    RobotEntry,
+    body_part,
+    candidate_columns,
+    customary_state,
+    is_simulated,
+    names_a_gripper,
+    robot_positions,
+)
 from robomix.sources import SourceInfo
 from robomix.survey.draft import MAPPING, Draft
-from robomix.transforms import ROLES
+
+INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
 
 _STEPS = re.compile(r"delta|rel(ative)?\b|vel|effort|torque")
 _JOINTS = re.compile(r"joint|qpos")
 _ROTATION = re.compile(r"rot|orient|quat|euler")
 
 
-def choose_columns(draft: Draft, info: SourceInfo) -> bool:
-    """Write down the columns that are not the usual ones. True if a choice had to be made."""
-    candidates = {role: candidate_columns(info, role) for role in ROLES}
-    must_choose = any(is_ambiguous for _, is_ambiguous in candidates.values())
-    for role, (found, _) in candidates.items():
-        if found and found != [{"actions": "action", "state": "observation.state"}[role]]:
-            chosen = _one_description(found, info) if must_choose else found
-            draft.set({MAPPING: {role: chosen}})
-            others = [name for name in found if name not in chosen]
-            rest = f" It could also be taken from {listing(others, most=40)}." if others else ""
-            draft.choices.append(f"{role}: {' + '.join(chosen)}.{rest}")
-    return must_choose
+def choose_columns(draft: Draft, info: SourceInfo, config: EntryConfig) -> bool:
+    """Write down the columns that are not the usual ones, unless `config` maps them already.
+
+    Returns whether the draft must be measured again, because it now reads other values.
+    """
+    actions, actions_are_unclear = candidate_columns(info, "actions")
+    inferred, state_is_unclear = candidate_columns(info, "state")
+    must_choose = actions_are_unclear or state_is_unclear
+    state = (
+        _choose_state(draft, info, inferred, must_choose) if not config.columns("state") else None
+    )
+    # Naming the actions also confirms that there is no state.
+    if actions and not config.columns("actions") and (actions != ["action"] or state == []):
+        chosen = _one_description(actions, info) if must_choose else actions
+        _write_choice(draft, "actions", chosen, actions)
+    if state == ["state"] and _is_push_t(info) and not (config.state_index or config.state_groups):
+        draft.set({"state_index": [0, 1]})
+        draft.choices.append(
+            "state_index leaves out the block's pose, which only the simulator knows."
+        )
+        return True
+    return must_choose or state not in (None, inferred)
+
+
+def _choose_state(
+    draft: Draft, info: SourceInfo, inferred: list[str], must_choose: bool
+) -> list[str]:
+    """Only columns that a real robot could send."""
+    if inferred == ["observation.state"]:
+        return inferred
+    candidates = [name for name in inferred if not is_simulated(name, info)]
+    if candidates in ([], ["states"]) and customary_state(info):
+        chosen, candidates = customary_state(info), robot_positions(info)
+    elif candidates:
+        chosen = _one_description(candidates, info) if must_choose else candidates
+    else:
+        candidates = robot_positions(info)
+        chosen = _one_description(candidates, info)
+    if chosen:
+        _write_choice(draft, "state", chosen, candidates)
+    else:
+        draft.choices.append(
+            "state: none, because no column is known to hold the robot's position."
+        )
+    if simulated := [name for name in inferred if is_simulated(name, info)]:
+        draft.choices.append(f"The state leaves out {listing(simulated)}, which is simulator data.")
+    return chosen
+
+
+def _write_choice(draft: Draft, role: str, chosen: list[str], candidates: list[str]) -> None:
+    draft.set({MAPPING: {role: chosen}})
+    others = [name for name in candidates if name not in chosen]
+    rest = f" It could also be taken from {listing(others, most=40)}." if others else ""
+    if chosen != ["action"] or rest:
+        draft.choices.append(f"{role}: {' + '.join(chosen)}.{rest}")
+
+
+def _is_push_t(info: SourceInfo) -> bool:
+    """Whether the arrays are Diffusion Policy's Push-T, whose state ends in the block's pose."""
+    widths = {name: column.width for name, column in info.columns.items()}
+    return widths.items() >= {"action": 2, "state": 5, "keypoint": 18, "n_contacts": 1}.items()
+
+
+def confirm_prompt(draft: Draft) -> None:
+    """Write down the prompt's column where it was a choice, so that no command asks again."""
+    entry = draft.entry
+    is_usual = entry.roles.prompt in (None, "task", "task_index")
+    has_rival = any(oddity.kind == "other_prompt" for oddity in entry.roles.oddities)
+    if not entry.config.columns("prompt") and (has_rival or not is_usual):
+        chosen = "task" if is_usual else str(entry.roles.prompt)
+        rivals = [name for name in entry.info.other_prompts if name != entry.roles.prompt]
+        _write_choice(draft, "prompt", [chosen], rivals)
 
 
 def _one_description(columns: list[str], info: SourceInfo) -> list[str]:
@@ -55,11 +125,12 @@ def _width(name: str, info: SourceInfo) -> int:
 def order_joints(drafts: Sequence[Draft]) -> list[Draft]:
     """Give one robot's datasets that list the same joints its usual order. Returns those moved."""
     moved: dict[Draft, None] = {}
-    for role, field in zip(ROLES, ("action_index", "state_index"), strict=True):
+    for role, field in INDEX_FIELDS.items():
         alike = defaultdict(list)
         for draft in drafts:
-            names = joint_names(draft, role)
-            if names and len(set(names)) == len(names):
+            names, config = joint_names(draft.entry, role), draft.entry.config
+            is_as_stored = not (config.has_groups or getattr(config, field))
+            if is_as_stored and names and len(set(names)) == len(names):
                 alike[frozenset(names)].append((draft, names))
         for members in alike.values():
             usual = Counter(names for _, names in members).most_common(1)[0][0]
@@ -71,5 +142,5 @@ def order_joints(drafts: Sequence[Draft]) -> list[Draft]:
     return list(moved)
 
 
-def joint_names(draft: Draft, role: str) -> tuple[str, ...]:
-    return tuple(name.lower() for name in draft.entry.dimension_names(role) or ())
+def joint_names(entry: RobotEntry, role: str) -> tuple[str, ...]:
+    return tuple(name.lower() for name in entry.dimension_names(role) or ())

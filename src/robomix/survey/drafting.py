@@ -8,17 +8,21 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from robomix import limits
+from robomix.checks import Member, survey_entries
 from robomix.config import EntryConfig, load_mixture
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, warn
-from robomix.mixture import base_name
+from robomix.mixture import RobotEntry, base_name
 from robomix.records import SkippedDataset
 from robomix.sources import is_dataset
 from robomix.storage import AnyPath, atomic, locate, parse_address
 from robomix.survey.cameras import assign_slots
 from robomix.survey.draft import Draft
+from robomix.survey.existing import ExistingFile
+from robomix.survey.extending import extend
 from robomix.survey.folders import Search
-from robomix.survey.grouping import form_heads
+from robomix.survey.grouping import Head, form_heads
+from robomix.survey.joining import join_heads
 from robomix.survey.measuring import Measurer, explain_exclusions
 from robomix.survey.writing import mixture_text
 
@@ -44,11 +48,15 @@ class WrittenDataset(TypedDict):
 class InitReport(TypedDict):
     """What `robomix init --json` prints."""
 
-    # The file that was written.
     path: str
+    # Those that this run put into the file. If there are none, the file is untouched.
     datasets: list[WrittenDataset]
     # Datasets that cannot be used, and folders that held none.
     skipped: list[SkippedDataset]
+    # How many entries the file had before; 0 if it is new or was replaced.
+    listed_before: int
+    # The roots and Hub ids that were not added, because the user has taken their entries out.
+    removed: list[str]
 
 
 def init(
@@ -59,7 +67,7 @@ def init(
     images: bool = True,
     engine: Engine | None = None,
 ) -> InitReport:
-    """Write a commented mixture of every dataset under a folder, which fits unedited.
+    """Write a commented mixture of every dataset under a folder, which trains unedited.
 
     >>> robomix.init("~/data", "mixture.yaml")
     >>> bundle = robomix.fit(robomix.Mixture.open("mixture.yaml"))
@@ -69,52 +77,94 @@ def init(
     those whose video is missing, too short or suspect. Cameras without any video are left out.
     Broken datasets are left out with a warning. Videos are judged by their index of frames.
 
+    If `out` exists, the datasets that are new are added to it, and all of its text stays as it is.
+
     Args:
         folder: a folder to search, one dataset or a Hub id; or several of these.
         out: the YAML file to write. Roots are relative to it.
-        force: replace `out` if it exists.
+        force: replace `out` if it exists, in place of adding to it.
         images: whether to look at the videos. If not, none of them costs an episode or a camera.
         engine: where the datasets are read; this machine's cores by default.
     """
     path, engine = Path(out).expanduser(), engine or LocalEngine()
-    _require_free(path, force)
-    drafts, left_out = _find([folder] if isinstance(folder, str | os.PathLike) else folder)
-    measurer = Measurer(engine, images)
+    _require_yaml_file(path)
+    existing = ExistingFile(path) if os.path.lexists(path) and not force else None
+    found, passed_over = _find([folder] if isinstance(folder, str | os.PathLike) else folder)
+    removed = []
+    if existing:
+        unlisted = [place for place in found if place not in existing.listed]
+        removed = [str(place) for place in unlisted if place in existing.mentioned]
+        found = [place for place in unlisted if place not in existing.mentioned]
+    drafts = _drafts(found, existing.names if existing else set())
+    measurer = Measurer(engine, images, existing.settings if existing else {})
     measurer.prepare(drafts)
-    left_out = {d.name: d.error for d in drafts if d.error} | left_out
-    if not (usable := [draft for draft in drafts if not draft.error]):
-        name, reason = next(iter(left_out.items()), ("", ""))
-        raise DataError(f"No usable dataset was found, so nothing was written. {name}: {reason}")
-    for draft in usable:
-        explain_exclusions(draft)
-    heads = form_heads(usable, measurer.config(usable[:1]))
-    assign_slots(usable)
-    text = mixture_text(heads, left_out, path.parent.resolve())
-    _require_free(path, force)
-    atomic.write_text(path, text)
-    if broken := [draft.name for draft in drafts if draft.error]:
-        warn(f"Left out as unusable: {listing(broken)}. The end of {path} says why.")
+    broken = {draft.name: draft.error for draft in drafts if draft.error}
+    usable, left_out = [draft for draft in drafts if not draft.error], broken | passed_over
+    if existing:
+        heads = _add(usable, existing, measurer) if usable else []
+        # Those that the file does not explain yet come first.
+        left_out = dict(sorted(left_out.items(), key=lambda item: existing.leaves_out(item[0])))
+    else:
+        heads = _create(usable, left_out, path, measurer, force)
+    if untold := [name for name in broken if not (existing and existing.leaves_out(name))]:
+        where = f"{untold[0]}: {broken[untold[0]]}" if existing else f"The end of {path} says why."
+        warn(f"Left out as unusable: {listing(untold)}. {where}")
     return {
         "path": str(path),
         "datasets": [_written(draft, head.key) for head in heads for draft in head.drafts],
         "skipped": [{"name": name, "reason": reason} for name, reason in left_out.items()],
+        "listed_before": len(existing.config.datasets) if existing else 0,
+        "removed": removed,
     }
 
 
-def _require_free(path: Path, force: bool) -> None:
+def _create(
+    drafts: list[Draft], left_out: dict[str, str], path: Path, measurer: Measurer, force: bool
+) -> list[Head]:
+    if not drafts:
+        name, reason = next(iter(left_out.items()), ("", ""))
+        raise DataError(f"No usable dataset was found, so nothing was written. {name}: {reason}")
+    heads = form_heads(drafts, measurer.config(drafts[:1]))
+    for draft in drafts:
+        explain_exclusions(draft)
+    assign_slots(drafts)
+    text = mixture_text(heads, left_out, path.parent.resolve())
+    if os.path.lexists(path) and not force:
+        raise ConfigError(f"{path} was created while the datasets were read. Try again.")
+    atomic.write_text(path, text)
+    return heads
+
+
+def _add(drafts: list[Draft], file: ExistingFile, measurer: Measurer) -> list[Head]:
+    """Add the drafts to the file. Returns their heads, without the members that it had."""
+    openings, surveys = survey_entries(file.config, measurer.engine, images=False)
+    listed = [opening.entry for opening in openings if isinstance(opening.entry, RobotEntry)]
+    members = [Member(e, surveys[e.name]) for e in listed if surveys[e.name].is_usable]
+    heads = join_heads(drafts, members, measurer, file.config)
+    joined = {draft.name for head in heads for draft in head.drafts}
+    heads += form_heads([d for d in drafts if d.name not in joined], file.config, listed)
+    added = [draft for head in heads for draft in head.drafts]
+    for draft in added:
+        explain_exclusions(draft)
+        if file.leaves_out(draft.name):
+            draft.choices.append("It is usable now, so the comment that leaves it out is outdated.")
+    assign_slots(added, listed)
+    extend(file, heads, {o.name for o in openings if o.error}, measurer.engine)
+    return heads
+
+
+def _require_yaml_file(path: Path) -> None:
     if path.is_dir():
         raise ConfigError(f"{path} is a folder. Name a file to write, such as mixture.yaml.")
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"{path} would hold YAML with comments. End its name in .yaml.")
-    if os.path.lexists(path) and not force:
-        raise ConfigError(f"{path} exists. Name another file, or replace it with --force.")
 
 
-def _find(places: Sequence[_Place]) -> tuple[list[Draft], dict[str, str]]:
-    """A uniquely named draft for each dataset; and why some folders gave none."""
+def _find(places: Sequence[_Place]) -> tuple[list[AnyPath | str], dict[str, str]]:
+    """Each dataset's root or Hub id; and why some folders gave none."""
     if not places:
         raise ConfigError("Give a folder of datasets, or Hub ids.")
-    search, repos = Search(), {}
+    search, repo_ids = Search(), []
     for text in (os.fspath(place) for place in places):
         if address := parse_address(text):
             search.add(locate(address))
@@ -123,19 +173,26 @@ def _find(places: Sequence[_Place]) -> tuple[list[Draft], dict[str, str]]:
                 raise ConfigError(f"{text} is no dataset. Give a folder of datasets, or Hub ids.")
             search.add(path.resolve())
         elif repo_id := load_mixture(text).datasets[0].repo_id:
-            repos[repo_id] = Draft(repo_id, {"repo_id": repo_id})
+            repo_ids.append(repo_id)
         else:
             raise ConfigError(f"{text} does not exist. Give a folder of datasets, or Hub ids.")
-    roots = search.datasets
-    if len(roots) + len(repos) > limits.ENTRIES:
+    found: list[AnyPath | str] = [*search.datasets, *dict.fromkeys(repo_ids)]
+    if len(found) > limits.ENTRIES:
         raise ConfigError(f"That is over {limits.ENTRIES:,} datasets. Name a smaller folder.")
-    own = [base_name(EntryConfig.model_validate({"root": str(root)})) for root in roots]
+    return found, {str(path): reason for path, reason in search.passed_over.items()}
+
+
+def _drafts(found: list[AnyPath | str], taken: set[str]) -> list[Draft]:
+    """A draft for each root or Hub id, with a name that no other has."""
+    roots = [place for place in found if not isinstance(place, str)]
+    repo_ids = [place for place in found if isinstance(place, str)]
+    usual_names = [base_name(EntryConfig.model_validate({"root": str(root)})) for root in roots]
+    names = _unique(usual_names, roots, taken.union(repo_ids))
     drafts = [
         Draft(name, {"root": root} | ({} if name == usual else {"name": name}))
-        for root, usual, name in zip(roots, own, _unique(own, roots, set(repos)), strict=True)
+        for root, usual, name in zip(roots, usual_names, names, strict=True)
     ]
-    passed_over = {str(path): reason for path, reason in search.passed_over.items()}
-    return [*drafts, *repos.values()], passed_over
+    return [*drafts, *(Draft(repo_id, {"repo_id": repo_id}) for repo_id in repo_ids)]
 
 
 def _unique(names: list[str], roots: list[AnyPath], taken: set[str]) -> list[str]:
@@ -149,7 +206,7 @@ def _unique(names: list[str], roots: list[AnyPath], taken: set[str]) -> list[str
         ]
     # A name is text, which a folder's need not be.
     names = [name.encode(errors="replace").decode() for name in names]
-    counts = Counter(names)
+    counts = Counter([*names, *taken])
     return [name if counts[name] == 1 else f"{name}#{n}" for n, name in enumerate(names)]
 
 

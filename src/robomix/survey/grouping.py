@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
 from robomix.checks import Finding, Member, disagreements, names_a_length, namesakes, plain_spelling
 from robomix.config import MixtureConfig
-from robomix.mixture import head_key, is_blank
+from robomix.mixture import RobotEntry, head_key, is_blank
 from robomix.survey.columns import joint_names
 from robomix.survey.draft import Draft
 from robomix.transforms import ROLES
@@ -21,6 +21,8 @@ _ROUNDS = 20
 class Head:
     key: str
     drafts: list[Draft]
+    # Whether an existing file has other members of it.
+    is_listed: bool = False
 
 
 def by_robot(drafts: Sequence[Draft]) -> list[list[Draft]]:
@@ -32,27 +34,48 @@ def by_robot(drafts: Sequence[Draft]) -> list[list[Draft]]:
     return list(robots.values())
 
 
-def form_heads(drafts: Sequence[Draft], config: MixtureConfig) -> list[Head]:
-    """Write each draft's tags, with the evidence for any that is kept from its like."""
-    heads = [head for robot in by_robot(drafts) for head in _heads_of(robot, config)]
+def form_heads(
+    drafts: Sequence[Draft], config: MixtureConfig, listed: Iterable[RobotEntry] = ()
+) -> list[Head]:
+    """Write each draft's tags, with the evidence for any that is kept from similar ones.
+
+    Args:
+        listed: the entries of an existing file. No new head gets the tags of one of theirs.
+    """
+    modes_by_robot: dict[str, set[str]] = defaultdict(set)
+    for entry in listed:
+        modes_by_robot[plain_spelling(entry.robot_type)].add(plain_spelling(entry.control_mode))
+    robots = by_robot(drafts)
+    nameless = {draft for draft in drafts if is_blank(draft.entry.robot_type)}
+    formed = {}
+    # A dataset's name may equal a real robot's, whose heads choose their modes first.
+    for members in sorted(robots, key=lambda members: members[0] in nameless):
+        spellings = Counter(draft.entry.robot_type.strip() for draft in members)
+        robot = (
+            members[0].name.strip() if members[0] in nameless else spellings.most_common(1)[0][0]
+        )
+        taken = modes_by_robot[plain_spelling(robot)]
+        formed[members[0]] = list(_heads_of(members, robot, taken, config))
+    heads = [head for members in robots for head in formed[members[0]]]
     by_name = {head.drafts[0].name: head.drafts[0] for head in heads}
-    for finding in namesakes([draft.entry for draft in by_name.values()]):
+    for finding in namesakes([d.entry for d in by_name.values() if d not in nameless]):
         by_name[finding.dataset].guesses.append(f"{finding.message} {finding.fix}")
     return heads
 
 
-def _heads_of(drafts: list[Draft], config: MixtureConfig) -> Iterator[Head]:
-    robot = Counter(draft.entry.robot_type.strip() for draft in drafts).most_common(1)[0][0]
+def _heads_of(
+    drafts: list[Draft], robot: str, taken: set[str], config: MixtureConfig
+) -> Iterator[Head]:
+    """The heads of one robot. Their modes are added to those that are `taken`."""
     alike: dict[object, list[Draft]] = defaultdict(list)
     for draft in drafts:
-        names = tuple(joint_names(draft, role) for role in ROLES)
+        names = tuple(joint_names(draft.entry, role) for role in ROLES)
         stated = "" if is_blank(draft.entry.control_mode) else draft.entry.control_mode
         alike[plain_spelling(stated), draft.entry.action_dim, draft.entry.state_dim, names].append(
             draft
         )
     # The modes that datasets state come first, so that no guess takes one.
     ranked = sorted(alike.values(), key=lambda d: (is_blank(d[0].entry.control_mode), -len(d)))
-    taken: set[str] = set()
     for number, left in enumerate(ranked):
         if number:
             left[0].choices.append(_unlike(left[0], ranked[0][0]))
@@ -99,7 +122,7 @@ def _unlike(draft: Draft, other: Draft) -> str:
     if draft.entry.widths != other.entry.widths:
         own, theirs = (" and ".join(map(str, d.entry.widths.values())) for d in (draft, other))
         reason = f"its actions and state are {own} wide, not {theirs}"
-    elif any(joint_names(draft, role) != joint_names(other, role) for role in ROLES):
+    elif any(joint_names(draft.entry, role) != joint_names(other.entry, role) for role in ROLES):
         reason = "its joints are not named alike"
     else:
         reason = "it does not state the same control_mode"
@@ -111,7 +134,7 @@ def _control_mode(drafts: list[Draft]) -> str:
     if not is_blank(stated := drafts[0].entry.control_mode):
         return stated.strip()
     columns = [span.name for span in drafts[0].entry.roles.actions.columns]
-    names = joint_names(drafts[0], "actions")
+    names = joint_names(drafts[0].entry, "actions")
     text = " ".join([*columns, *names]).lower()
     is_hand = sum(map(names_a_length, names)) >= 2 or re.search(r"eef|cartesian|tcp", text)
     space = "eef" if is_hand else "joint" if names or "joint" in text else "action"
@@ -126,10 +149,12 @@ def _free(mode: str, taken: set[str]) -> str:
 
 
 def _tag(draft: Draft, robot: str, mode: str) -> None:
-    if is_blank(robot):
+    if is_blank(draft.entry.robot_type):
         draft.choices.append(
-            "a head of its own, for it names no robot. To pool it, give it a robot_type."
+            "The dataset names no robot, so its name is the robot_type, and it has a separate "
+            "head. To pool it with others, give them all the same robot_type and control_mode."
         )
+        draft.set({"robot_type": robot})
     elif draft.entry.robot_type.strip() != robot:
         draft.choices.append(f"robot_type is spelled {draft.entry.robot_type} in the dataset.")
         draft.set({"robot_type": robot})

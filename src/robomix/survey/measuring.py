@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from robomix.checks import Member, Survey, find_exclusions, survey_entries
-from robomix.config import MixtureConfig
+from robomix.config import MixtureConfig, load_mixture
 from robomix.engine import Engine
-from robomix.errors import listing, numbered
-from robomix.mixture import Opening, RobotEntry
-from robomix.survey.columns import choose_columns, order_joints
+from robomix.errors import listing, numbered, without_any_warning
+from robomix.mixture import Opening, RobotEntry, is_simulated
+from robomix.storage import Json
+from robomix.survey.columns import choose_columns, confirm_prompt, order_joints
 from robomix.survey.draft import Draft
 from robomix.survey.grouping import by_robot
 
@@ -26,15 +27,25 @@ class Measurer:
     engine: Engine
     # Whether to look at the videos.
     images: bool
+    # The fields of an existing file that apply to every entry, such as its defaults.
+    settings: Json
 
     def prepare(self, drafts: list[Draft]) -> None:
         """Measure each draft, again if its columns had to be chosen or put in order."""
-        openings = zip(drafts, self.measure(drafts), strict=True)
-        self.measure(
-            [d for d, opening in openings if opening.info and choose_columns(d, opening.info)]
-        )
+        changed = []
+        for draft, opening in zip(drafts, self.measure(drafts), strict=True):
+            if opening.info and choose_columns(draft, opening.info, opening.config):
+                # Faults in the columns that are no longer read cost no episode.
+                draft.faults.clear()
+                draft.fields.pop("excluded_episodes", None)
+                changed.append(draft)
+        self.measure(changed)
         robots = by_robot([draft for draft in drafts if not draft.error])
         self.measure([draft for robot in robots for draft in order_joints(robot)])
+        for draft in drafts:
+            if not draft.error:
+                _require_real_state(draft)
+                confirm_prompt(draft)
 
     def measure(self, drafts: list[Draft]) -> list[Opening]:
         """Set each draft's measurements, over the episodes without faults, or else its error."""
@@ -54,8 +65,9 @@ class Measurer:
                 continue
             draft.error = None
             draft.cameras_without_videos = exclusions.cameras
+            mode = self.settings.get("defaults", {}).get("control_mode") or entry.info.control_mode
+            draft.measured = Member(replace(entry, control_mode=str(mode)), survey)
             _exclude(draft, exclusions.episodes_by_kind)
-            draft.measured = Member(replace(entry, control_mode=entry.info.control_mode), survey)
             if exclusions.episodes.intersection(entry.whole.episodes.tolist()):
                 again.append(draft)
             elif survey.motion is None:
@@ -66,8 +78,9 @@ class Measurer:
     def config(self, drafts: list[Draft]) -> MixtureConfig:
         # Without a control_mode each is a head of its own, so none is refused for another's widths.
         entries = [draft.fields | {"name": draft.name, "control_mode": ""} for draft in drafts]
-        entries = [own | {"root": str(own["root"])} if "root" in own else own for own in entries]
-        return MixtureConfig.model_validate({"datasets": entries})
+        entries = [e | {"root": str(e["root"])} if "root" in e else e for e in entries]
+        with without_any_warning():
+            return load_mixture(self.settings | {"datasets": entries})
 
 
 def explain_exclusions(draft: Draft) -> None:
@@ -87,7 +100,22 @@ def _exclude(draft: Draft, episodes_by_kind: dict[str, set[int]]) -> None:
     for kind, episodes in episodes_by_kind.items():
         draft.faults[kind] = episodes.union(draft.faults.get(kind, ()))
     if draft.faults:
-        draft.set({"excluded_episodes": sorted(set().union(*draft.faults.values()))})
+        # The entry's list replaces that of the file's defaults.
+        excluded = set(draft.entry.config.excluded_episodes or ())
+        draft.set({"excluded_episodes": sorted(excluded.union(*draft.faults.values()))})
+
+
+def _require_real_state(draft: Draft) -> None:
+    """A mapping cannot ask for an empty state, so these columns would be inferred."""
+    entry = draft.entry
+    columns = [span.name for span in entry.roles.state.columns]
+    if not entry.config.columns("state") and any(
+        is_simulated(name, entry.info) for name in columns
+    ):
+        draft.error = (
+            f"its only state is {listing(columns)}, which a real robot cannot send. To train on "
+            'that anyway, add an entry for it, with its "state" in data_features_name_mapping.'
+        )
 
 
 def _reason(survey: Survey) -> str:

@@ -13,10 +13,12 @@ from robomix.errors import listing
 from robomix.report import counted
 from robomix.storage import AnyPath, Json
 from robomix.survey.draft import Draft
+from robomix.survey.existing import ADDED
 from robomix.survey.grouping import Head
 from robomix.survey.meanings import propose_groups
 
-_WIDTH = 100
+# Entries are indented by two more columns.
+_WIDTH = 98
 _OPENING = """\
 # Written by `robomix init`. It trains as it is, and converts nothing.
 # CHOICE marks what is in force and could be otherwise. GUESS marks what is not in force.
@@ -25,6 +27,10 @@ _OPENING = """\
 split: stable
 # action_space: {rotation: rot6d, relative: true}  # What declared groups become.
 """
+_ABOUT_ADDED = (
+    "Run again, `robomix init` adds only datasets that are not named below, so an entry that you "
+    "delete stays deleted. To get it back, delete its line here too."
+)
 
 
 def mixture_text(heads: Sequence[Head], left_out: Mapping[str, str], folder: Path) -> str:
@@ -36,50 +42,75 @@ def mixture_text(heads: Sequence[Head], left_out: Mapping[str, str], folder: Pat
         lines.append(f"# action_freq: {rates[0]:g}  # One rate for all chunks. Stored: {found}.")
     lines += ["", "datasets:"]
     for head in heads:
-        lines += _head(head, folder)
+        lines += [f"  {line}" for line in head_lines(head, folder)]
+        lines.append("")
     for name, reason in left_out.items():
         lines += _comment(f"LEFT OUT: {name}: {reason}", "")
-    return "\n".join(lines).rstrip() + "\n"
+    added = added_lines([draft for head in heads for draft in head.drafts], folder)
+    return "\n".join(["\n".join(lines).rstrip(), *added, ""])
 
 
-def _head(head: Head, folder: Path) -> Iterator[str]:
+def added_lines(drafts: Sequence[Draft], folder: Path, comments: Sequence[str] = ()) -> list[str]:
+    """The comments that end a file, after those that it has already."""
+    lines = []
+    for draft in drafts:
+        root = draft.fields.get("root")
+        place = _relative(root, folder) if root else draft.fields["repo_id"]
+        lines.append(f"# {ADDED}: {value_text(place)}")
+    if comments and comments[-1].strip().startswith(f"{ADDED}:"):
+        return lines
+    return ["", *_comment(_ABOUT_ADDED, ""), *lines]
+
+
+def head_lines(head: Head, folder: Path, is_flow: bool = False) -> Iterator[str]:
+    """A head's entries as unindented items of a list, which `is_flow` if it is in brackets."""
     entries = [draft.entry for draft in head.drafts]
     frames = sum(entry.whole.frames for entry in entries)
+    datasets = counted(len(entries), "more dataset" if head.is_listed else "dataset")
     yield from _comment(
-        f"== {head.key}: {counted(len(entries), 'dataset')}, {counted(frames, 'frame')}; actions "
+        f"== {head.key}: {datasets}, {counted(frames, 'frame')}; actions "
         f"{entries[0].action_dim} wide, state {entries[0].state_dim} ==",
-        "  ",
+        "",
     )
     first, *others = head.drafts
+    is_converted = any(
+        entry.config.action_index or entry.config.state_index or entry.config.has_groups
+        for entry in entries
+    )
     # Where a dataset is kept from a head, the groups that would pool it say more.
-    if not first.proposal and not any(
-        entry.config.action_index or entry.config.state_index for entry in entries
-    ):
+    if not (first.proposal or is_converted or head.is_listed):
         groups, evidence = propose_groups([draft.member for draft in head.drafts])
         first.guesses += evidence
         if others:
             first.guesses.append("If you declare these groups, do so for the whole head.")
         first.proposal = groups
     for draft in head.drafts:
-        yield from _entry(draft, folder)
-    yield ""
+        yield from _entry(draft, folder, is_flow)
 
 
-def _entry(draft: Draft, folder: Path) -> Iterator[str]:
+def _entry(draft: Draft, folder: Path, is_flow: bool) -> Iterator[str]:
     fields = dict(draft.fields)
     if "root" in fields:
         fields["root"] = _relative(fields["root"], folder)
     order = dict.fromkeys(["root", "repo_id", "name", "robot_type", "control_mode"])
-    keys = [key for key in order | EntryConfig.model_fields if key in fields]
-    for number, line in enumerate(_block({key: fields[key] for key in keys})):
-        yield f"    {line}" if number else f"  - {line}"
+    fields = {key: fields[key] for key in order | EntryConfig.model_fields if key in fields}
+    proposal = {key: value for key, value in draft.proposal.items() if value is not None}
+    if is_flow:
+        yield "{"
+        yield from (f"  {key}: {value_text(value)}," for key, value in fields.items())
+        proposed = [f"{key}: {value_text(value)}," for key, value in proposal.items()]
+    else:
+        for number, line in enumerate(_block(fields)):
+            yield f"  {line}" if number else f"- {line}"
+        proposed = list(_block(proposal))
     for mark, texts in (("CHOICE", draft.choices), ("GUESS", draft.guesses)):
         for text in texts:
-            yield from _comment(f"{mark}: {text}", "    ")
-    if replaced := [key for key, value in draft.proposal.items() if value is None]:
-        yield from _comment(f"GUESS: With them, remove {listing(replaced)}.", "    ")
-    proposal = {key: value for key, value in draft.proposal.items() if value is not None}
-    yield from (f"    # {line}" for line in _block(proposal))
+            yield from _comment(f"{mark}: {text}", "  ")
+    if replaced := [key for key in draft.proposal if key not in proposal]:
+        yield from _comment(f"GUESS: With them, remove {listing(replaced)}.", "  ")
+    yield from (f"  # {line}" for line in proposed)
+    if is_flow:
+        yield "},"
 
 
 def _relative(root: AnyPath, folder: Path) -> str:
@@ -97,19 +128,25 @@ def _block(fields: Json) -> Iterator[str]:
     for key, value in fields.items():
         if isinstance(value, dict):
             yield f"{key}:"
-            yield from (f"  {_flow(name)}: {_flow(item)}" for name, item in value.items())
+            yield from (f"  {value_text(name)}: {value_text(item)}" for name, item in value.items())
         else:
-            yield f"{key}: {_flow(value)}"
+            yield f"{key}: {value_text(value)}"
 
 
-def _flow(value: Any) -> str:
+def value_text(value: Any) -> str:
     """On one line, so that a `#` before it makes all of it a comment."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
+        return (
+            "{"
+            + ", ".join(f"{value_text(key)}: {value_text(item)}" for key, item in value.items())
+            + "}"
+        )
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(value_text, value))}]"
     if isinstance(value, str):
         return _text(value)
+    if value is None:
+        return "null"
     return f"{value:.15g}" if isinstance(value, float) else str(value).lower()
 
 
