@@ -83,6 +83,13 @@ def test_the_written_file_streams_every_image_that_exists(cli, tmp_path, faults,
     assert cli("check", path, "--images", "--quick").code == 0
 
 
+def test_an_accepted_warning_does_not_keep_episodes_without_videos(cli, tmp_path):
+    [root], path = record(tmp_path / "data", [one_video]), tmp_path / "written.yaml"
+    given = write_mixture(tmp_path / "given.json", [{"root": root, "accept": ["missing_video"]}])
+    cli("check", given, "--quick", "--write", path)
+    assert {episode for _, episode, _ in streamed(path)} == {2}
+
+
 def test_the_summary_and_the_comments_say_what_is_left_out(cli, tmp_path):
     record(tmp_path / "data", [no_videos, no_top, bad_videos])
     path = tmp_path / "mixture.yaml"

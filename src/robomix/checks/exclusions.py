@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from robomix.checks.finding import Finding
@@ -42,20 +43,26 @@ def find_exclusions(entry: Entry, findings: Iterable[Finding], *, images: bool) 
         elif finding.severity == "error" and finding.kind != "no_videos":
             # The error concerns the whole entry, so no exclusion fixes it.
             is_broken = True
-    remaining = sorted(set(entry.whole.episodes.tolist()).difference(*by_kind.values()))
-    if is_broken or not remaining:
-        return Exclusions(by_kind, [], is_total=True)
-    cameras = []
-    if images and isinstance(entry, RobotEntry):
-        keys = dict.fromkeys(entry.cameras.values())
-        cameras = [key for key in keys if not _has_video(entry, key, remaining)]
-    return Exclusions(by_kind, cameras, is_total=False)
+    episodes, cameras = set(entry.whole.episodes.tolist()), []
+    if images and not is_broken and isinstance(entry, RobotEntry):
+        # Not taken from the findings: `accept` may hide one, and training still needs the video.
+        for camera in dict.fromkeys(entry.cameras.values()):
+            lacking = _without_video(entry, camera)
+            if lacking == episodes:
+                cameras.append(camera)
+            elif lacking:
+                by_kind.setdefault("missing_video", set()).update(lacking)
+    is_total = is_broken or not episodes.difference(*by_kind.values())
+    return Exclusions(by_kind, cameras, is_total)
 
 
-def _has_video(entry: RobotEntry, camera: str, episodes: list[int]) -> bool:
-    clips = (entry.source.clip(episode, camera) for episode in episodes)
-    try:
-        return any(not isinstance(clip, MissingClip) or clip.can_fetch() for clip in clips)
-    except DataError:
-        # The Hub cannot be reached, which a finding reports. That is no reason to drop a camera.
-        return True
+def _without_video(entry: RobotEntry, camera: str) -> set[int]:
+    """The episodes whose video is neither there nor on the Hub."""
+    lacking = set()
+    # If the Hub cannot be reached, a finding says so. That is no reason to leave anything out.
+    with suppress(DataError):
+        for episode in entry.whole.episodes.tolist():
+            clip = entry.source.clip(episode, camera)
+            if isinstance(clip, MissingClip) and not clip.can_fetch():
+                lacking.add(episode)
+    return lacking
