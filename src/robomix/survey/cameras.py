@@ -4,36 +4,21 @@ Every slot costs compute for every sample, so cameras that never appear together
 scene camera never shares with a wrist camera, nor a left wrist with a right one.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from enum import IntEnum
 from itertools import count
 from typing import NamedTuple
 
 from robomix import limits
 from robomix.checks import camera_fields, camera_slots, fields_text
 from robomix.errors import listing
-from robomix.mixture import RobotEntry
+from robomix.mixture import Mount, RobotEntry, mount_of
 from robomix.survey.draft import MAPPING, Draft
-
-_ON_THE_ARM = re.compile(r"wrist|gripper|effector|hand(?!le|held)|\b(arm|eef?|eih|tcp|flange)\b")
-_LEFT = re.compile(r"left|\bl\b|\bl(wrist|hand)")
-_RIGHT = re.compile(r"(?<![bp])right|\br\b|\br(wrist|hand)")
-
-
-class _Mount(IntEnum):
-    """Where a camera is, in the order in which cameras get their slots."""
-
-    SCENE = 0
-    LEFT_WRIST = 1
-    RIGHT_WRIST = 2
-    WRIST = 3
 
 
 class _Camera(NamedTuple):
     name: str
-    mount: _Mount
+    mount: Mount
     # Set where an existing file gives its slot to another camera of the same dataset too.
     is_displaced: bool = False
 
@@ -87,24 +72,15 @@ def _write(draft: Draft, used: dict[int, str], declared: dict[int, str]) -> None
         )
 
 
-def _mount(key: str) -> _Mount:
-    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)).lower()
-    if not _ON_THE_ARM.search(words):
-        return _Mount.SCENE
-    if _LEFT.search(words):
-        return _Mount.LEFT_WRIST
-    return _Mount.RIGHT_WRIST if _RIGHT.search(words) else _Mount.WRIST
-
-
 def _cameras_by_slot(entry: RobotEntry) -> dict[int, _Camera]:
     names = camera_slots(entry)
-    return {slot: _Camera(name, _mount(entry.cameras[slot])) for name, slot in names.items()}
+    return {slot: _Camera(name, mount_of(entry.cameras[slot])) for name, slot in names.items()}
 
 
-def _can_share(mounts: Collection[_Mount]) -> bool:
-    if _Mount.SCENE in mounts:
+def _can_share(mounts: Collection[Mount]) -> bool:
+    if Mount.SCENE in mounts:
         return len(mounts) == 1
-    return not (_Mount.LEFT_WRIST in mounts and _Mount.RIGHT_WRIST in mounts)
+    return not (Mount.LEFT_WRIST in mounts and Mount.RIGHT_WRIST in mounts)
 
 
 class _Slots:
@@ -112,7 +88,7 @@ class _Slots:
 
     def __init__(self, listed: Iterable[RobotEntry]) -> None:
         self._slots: dict[_Camera, int] = {}
-        self._mounts: dict[int, set[_Mount]] = defaultdict(set)
+        self._mounts: dict[int, set[Mount]] = defaultdict(set)
         uses = Counter(pair for entry in listed for pair in _cameras_by_slot(entry).items())
         for (slot, camera), _ in uses.most_common():
             self._slots.setdefault(camera, slot)
@@ -167,7 +143,7 @@ class _Slots:
             if slot not in taken and _can_share({camera.mount, *mounts})
         )
         # An existing file may have left slot 0 free for a scene camera.
-        first = 1 if self._mounts and camera.mount != _Mount.SCENE else 0
+        first = 1 if self._mounts and camera.mount != Mount.SCENE else 0
         slot = next(shared, next(slot for slot in count(first) if slot not in self._mounts))
         self._slots[camera] = slot
         self._mounts[slot].add(camera.mount)
@@ -175,7 +151,7 @@ class _Slots:
 
     def _put_wrists_second(self) -> None:
         """Pretrained policies expect a scene camera, the left wrist and the right wrist."""
-        scenes = [slot for slot, mounts in self._mounts.items() if _Mount.SCENE in mounts]
+        scenes = [slot for slot, mounts in self._mounts.items() if Mount.SCENE in mounts]
         wrists = [slot for slot in self._mounts if slot not in scenes]
         numbers = {slot: n for n, slot in enumerate([*scenes[:1], *wrists, *scenes[1:]])}
         self._slots = {camera: numbers[slot] for camera, slot in self._slots.items()}
