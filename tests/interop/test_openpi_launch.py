@@ -16,19 +16,18 @@ import pytest
 import robomix
 from benchmarks.measure import CHECKOUT
 from robomix.training import read_metrics
+from tests.interop.scripts import recorded_robots as robots
 from tests.support.peers import drawn, three_robots
 
 OPENPI = os.environ.get("ROBOMIX_OPENPI")
 pytestmark = pytest.mark.skipif(not OPENPI, reason="needs openpi: set ROBOMIX_OPENPI")
 
-SCRIPT = Path(__file__).parent / "scripts/openpi_launch.py"
+SCRIPTS = Path(__file__).parent / "scripts"
 ARGS = ["debug", "--model.action-horizon=8", "--batch-size=4", "--save-interval=2"]
 ARGS += ["--num-workers=1", "--no-wandb-enabled"]
 
 
-@pytest.fixture(scope="module")
-def folder(shared, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("openpi")
+def run_script(folder, name, *args):
     env = {
         # openpi keeps JAX's compilations under the home folder.
         **dict.fromkeys(("HOME", "HF_HOME", "OPENPI_DATA_HOME"), str(folder)),
@@ -38,11 +37,22 @@ def folder(shared, tmp_path_factory):
         "PYTHONPATH": str(CHECKOUT / "src"),
         "DRAWN": "drawn",
     }
-    job = json.dumps({"mixture": three_robots(), "args": ARGS})
-    command = [Path(OPENPI).absolute() / "bin/python", SCRIPT, job]
+    command = [Path(OPENPI).absolute() / "bin/python", SCRIPTS / name, *args]
     done = subprocess.run(command, env=os.environ | env, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-6000:]
+    return json.loads((folder / "result.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def folder(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("openpi")
+    run_script(folder, "openpi_launch.py", json.dumps({"mixture": three_robots(), "args": ARGS}))
     return folder
+
+
+@pytest.fixture(scope="module")
+def round_trip(tmp_path_factory):
+    return run_script(tmp_path_factory.mktemp("round_trip"), "openpi_round_trip.py")
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +95,45 @@ def test_its_own_loader_normalizes_as_the_stream_and_acts_in_robot_units(folder,
     )
 
 
-def test_pi0_fasts_transforms_spell_the_bundles_ids(result):
-    for row in result["fast"]:
-        assert str(row["ours"])[1:-1] in str(row["theirs"])
+@pytest.mark.parametrize(("model", "rounding"), [("fast", robots.TOKEN_ROUNDING), ("pi05", 1e-4)])
+def test_the_training_targets_give_back_the_recorded_actions(round_trip, model, rounding):
+    rows = round_trip[model]["rows"]
+    assert {row["dataset"] for row in rows} >= {*robots.CONVERTED, "no_state"}
+    assert max(row["error"] for row in rows) < rounding
+    assert all(row["same_inputs"] for row in rows)
+
+
+def test_absent_cameras_are_masked_except_for_pi0_fast(round_trip):
+    masks = {row["dataset"]: row["masks"] for row in round_trip["pi05"]["rows"]}
+    assert masks["plain"] == [True, True, False]
+    assert masks["no_cameras"] == [False, False, False]
+    assert all(row["masks"] == [True] * 3 for row in round_trip["fast"]["rows"])
+
+
+def test_real_networks_act_and_an_untrained_pi0_fast_raises(round_trip):
+    assert round_trip["pi05"]["untrained"] == round_trip["pytorch"] == [robots.CHUNK, 3]
+    assert "generated no actions" in round_trip["fast"]["untrained"]
+    cameras = round_trip["fast"]["metadata"]["cameras"]
+    assert cameras == ["observation.images.wrist", "observation.images.top"]
+
+
+def test_fine_tuning_and_resuming_keep_the_tokenizer_of_the_base(round_trip):
+    base, tuned, resumed, of_new_bundle = round_trip["tokenizers"]
+    assert base == tuned == resumed != of_new_bundle
+
+
+def test_wandb_is_off_unless_asked_for(round_trip):
+    *by_default, asked = round_trip["wandb"]
+    assert by_default == [{"mode": "disabled"}] * 2
+    assert asked == {"mode": None}
+
+
+def test_a_refused_launch_leaves_no_folder(round_trip):
+    for case, words in (("too_narrow", "--model.action-dim"), ("fast_in_pytorch", "no pi0-FAST")):
+        message, has_folder = round_trip[case]
+        assert words in message
+        assert not has_folder
+
+
+def test_both_scripts_have_saved_before_they_validate(round_trip):
+    assert round_trip["saved"] == [["launch.json", "openpi.json"]] * 2

@@ -1,11 +1,12 @@
 """openpi's training scripts on a mixture: `train.py` with JAX, and `train_pytorch.py`.
 
-They have no validation, so robomix's runs whenever they save a checkpoint.
+They have no validation, so robomix's runs after each checkpoint is saved.
 """
 
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, cast
@@ -21,19 +22,22 @@ from openpi.models.model import Observation
 from openpi.training import checkpoints, data_loader, sharding
 from openpi.training import config as configs
 
-from robomix.errors import ConfigError, listing
+from robomix.errors import ConfigError, warn
 from robomix.export import folder_names
-from robomix.integrations.launching import Feed, Hooks, Request, warn_unless_known
+from robomix.integrations.launching import Feed, Hooks, Problems, Request, warn_unless_known
 from robomix.integrations.noise import seeded
-from robomix.integrations.openpi.batches import IMAGE_SIZE, Converter, needs_of
+from robomix.integrations.openpi import settings
+from robomix.integrations.openpi.batches import Converter
+from robomix.integrations.openpi.model_setup import ASSETS, ModelSetup, is_fast
+from robomix.integrations.openpi.samples import IMAGE_SIZE
 from robomix.integrations.openpi.statistics import FILE, affine_stats
+from robomix.runs import FOLDER
 from robomix.storage import atomic
 from robomix.stream import Batch
 
 # openpi has no releases, so a commit is known by the hash of its script.
 VERSIONS = ("15a9616",)
 _KNOWN_SCRIPTS = {"e42d4880c1f84945": "15a9616", "a0e507196d133c62": "15a9616"}
-_ASSETS = "assets"
 
 Call = Callable[..., Any]
 
@@ -42,14 +46,14 @@ def run(request: Request) -> Path:
     names_script = bool(request.args) and request.args[0].endswith(".py")
     path = _find_script(request.args[0] if names_script else "train.py")
     args = request.args[names_script:]
-    if given := [arg.partition("=")[0] for arg in args if arg.startswith(("--data.", "data:"))]:
-        raise ConfigError(f"The mixture decides the data. Leave out {listing(given)}.")
+    settings.refuse_data_options(args)
     commit = _KNOWN_SCRIPTS.get(xxhash.xxh3_64_hexdigest(path.read_bytes()), "another commit")
     warn_unless_known("openpi", commit, VERSIONS)
     with Hooks("openpi", VERSIONS) as hooks:
         hooks.command_line(str(path), args)
         script = _load(path)
         launched = (_Torch if hasattr(script, "train_loop") else _Jax)(request, hooks)
+        hooks.wrap(configs, "cli", launched.cli)
         launched.train(script)
         hooks.require_called("create_data_loader")
     return launched.feed.folder.parent
@@ -79,6 +83,16 @@ class _Run:
     def __init__(self, request: Request, hooks: Hooks) -> None:
         self._request, self._hooks = request, hooks
 
+    def cli(self, call: Call) -> Any:
+        """The config, before the script has touched the run's folder."""
+        config = call()
+        settings.warn_about_data_section(config)
+        if not config.checkpoint_dir.exists():
+            # The scripts make it before they ask for data, and may fail in between.
+            self._request.output_dirs.append(config.checkpoint_dir)
+        asked = settings.asks_for_wandb(self._request.args)
+        return replace(config, wandb_enabled=config.wandb_enabled and asked)
+
     def data_config(self) -> Any:
         """Without statistics, which `_save_assets` writes for each head."""
         return configs.DataConfig()
@@ -87,13 +101,30 @@ class _Run:
         return map(self._inputs, self._stream.watched())
 
     def _open(self, config: Any, resumed: int | None, rank: int, world_size: int) -> None:
+        self._hooks.require_called("cli")
+        problems = Problems()
         if config.batch_size % world_size:
-            raise ConfigError(f"--batch-size must be a multiple of the {world_size} processes.")
+            problems.add([f"--batch-size must be a multiple of the {world_size} processes."])
         self._config, self._batch_size = config, config.batch_size // world_size
-        checkpoint = None if resumed is None else config.checkpoint_dir / str(resumed) / _ASSETS
-        self.feed = Feed(self._request, needs_of(config), config.checkpoint_dir, checkpoint)
-        self._convert = Converter(config, self.feed)
-        stream = self.feed.start(
+        checkpoint = None if resumed is None else config.checkpoint_dir / str(resumed) / ASSETS
+        needs = settings.needs_of(config, checkpoint)
+        with problems.collecting():
+            if checkpoint is None:
+                self._setup = ModelSetup.for_new_run(config, config.checkpoint_dir)
+            else:
+                self._setup = ModelSetup.for_resumed_run(config, checkpoint)
+            # One that exists is read now: it may be unreadable, and openpi deletes old checkpoints.
+            if checkpoint or not needs.uses_tokens:
+                _ = self._setup.tokenizer
+        feed = Feed(self._request, needs, config.checkpoint_dir, checkpoint, problems=problems)
+        self.feed = feed
+        if not is_fast(config.model):
+            warn(
+                "openpi's flow models cannot keep padding out of their loss. As on its own data, "
+                f"they learn zeros up to {config.model.action_dim} dimensions."
+            )
+        self._convert = Converter(self._setup, feed.bundle, settings.widest(feed.mixture))
+        stream = feed.start(
             batch_size=self._batch_size,
             seed=config.seed,
             rank=rank,
@@ -115,6 +146,7 @@ class _Run:
         names = folder_names(bundle.head_keys)
         for key in {entry.head for entry in self.feed.mixture.robots}:
             atomic.write_json(assets / names[key] / FILE, affine_stats(bundle, key))
+        self._setup.save(assets)
         self.feed.save(assets, step, position)
 
 
@@ -125,7 +157,15 @@ class _Jax(_Run):
         self._hooks.wrap(checkpoints, "save_state", self.save_state)
         # Before the model is built, a script that has its own data is stopped.
         self._hooks.wrap(script, "init_train_state", self.init_train_state)
-        self._hooks.find(script, "main", ["config"])(configs.cli())
+        main, config = self._hooks.find(script, "main", ["config"]), configs.cli()
+        try:
+            main(config)
+        except BaseException:
+            # This file alone would keep the folder of a failed launch, which the script refuses.
+            wandb_id = config.checkpoint_dir / "wandb_id.txt"
+            if {*config.checkpoint_dir.glob("*")} <= {wandb_id, config.checkpoint_dir / FOLDER}:
+                wandb_id.unlink(missing_ok=True)
+            raise
 
     def initialize_checkpoint_dir(self, call: Call) -> tuple[Any, bool]:
         manager, resuming = call()
@@ -145,16 +185,18 @@ class _Jax(_Run):
         return call()
 
     def save_state(self, call: Call, checkpoint_manager: Any, state: Any, step: int) -> None:
-        self._validate(state, step)
         # The loop has fetched the next step's batch already.
         position = self._stream.position - self._stream.stride
 
         def save(step: int, items: dict[str, Any]) -> None:
             """Orbax calls back for the assets, and publishes the checkpoint once all is written."""
-            own = {_ASSETS: lambda folder: self._save_assets(Path(folder), step, position)}
-            checkpoint_manager.save(step, items | own)
+            assets = {ASSETS: lambda folder: self._save_assets(Path(folder), step, position)}
+            checkpoint_manager.save(step, items | assets)
 
         call(checkpoint_manager=SimpleNamespace(save=save))
+        # Orbax writes in the background, and a crash in validation must not cost the checkpoint.
+        checkpoint_manager.wait_until_finished()
+        self._validate(state, step)
 
     def _placed(self, values: Any) -> Any:
         return jax.make_array_from_process_local_data(self._sharding, values)
@@ -194,6 +236,13 @@ class _Torch(_Run):
         self._hooks.wrap(script, "save_checkpoint", self.save_checkpoint)
         self._hooks.find(script, "main")()
 
+    def cli(self, call: Call) -> Any:
+        config = super().cli(call)
+        if is_fast(config.model):
+            # It would build a flow model, whose prompts would hold the tokens of its own targets.
+            raise ConfigError("openpi has no pi0-FAST in PyTorch. Leave out train_pytorch.py.")
+        return config
+
     def create_data_loader(self, call: Call, config: Any, shuffle: bool) -> Any:
         if not shuffle:  # A second loader, for the images that it shows in Weights & Biases.
             return map(self._inputs, self._stream.shard(0, 1))
@@ -209,11 +258,12 @@ class _Torch(_Run):
         """Every rank calls this after each step, and the script decides whether to save."""
         self._hooks.require_called("create_data_loader")
         config, step = self._config, global_step
+        call()
+        folder = config.checkpoint_dir / str(step)
+        if is_main and folder.is_dir():
+            self._save_assets(folder / ASSETS, step, self._stream.position)
         if step % config.save_interval == 0 or step == config.num_train_steps:
             self._validate(getattr(model, "module", model), step, is_main)
-        call()
-        if is_main and (folder := config.checkpoint_dir / str(step)).is_dir():
-            self._save_assets(folder / _ASSETS, step, self._stream.position)
 
     def _placed(self, values: Any) -> Any:
         return torch.as_tensor(values)
@@ -225,10 +275,10 @@ class _Torch(_Run):
             inputs = jax.tree.map(lambda tensor: tensor.to(device), self._inputs(batch))
             return {"Loss": model(*inputs).flatten(1).mean(dim=1)}
 
-        def gather(own: Any) -> list[Any]:
-            states = [own] * self._stream.world_size
+        def gather(sums: Any) -> list[Any]:
+            states = [sums] * self._stream.world_size
             if _is_shared():
-                torch.distributed.all_gather_object(states, own)
+                torch.distributed.all_gather_object(states, sums)
             return states
 
         model.eval()

@@ -1,0 +1,95 @@
+"""From a robot's observation to its actions, around a model that takes normalized values.
+
+robomix's `Policy` checks the observation, letterboxes the images and runs the bundle's pipeline in
+both directions. Nothing here imports openpi.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix.bundle import Bundle
+from robomix.errors import TokenError, listing
+from robomix.integrations.openpi.model_setup import ModelSetup
+from robomix.integrations.openpi.samples import IMAGE_SIZE, camera_slots, observation_of
+from robomix.media import Size
+from robomix.serving import Policy
+from robomix.stream import Observations
+from robomix.tokenizer import Tokenizer
+
+Predict = Callable[[dict[str, Any], int], NDArray[Any]]
+"""From an observation and its head's action width to a normalized `(chunk, dims)`, maybe padded."""
+
+
+def robot_policy(
+    bundle: Bundle, step: int, setup: ModelSetup, predict: Predict, head: str | None
+) -> Policy:
+    run = _Run(bundle, step, cameras=len(camera_slots(setup.model)))
+    network = _Network(bundle, setup, predict)
+    return Policy(cast(Any, run), cast(Any, network), head)
+
+
+@dataclass(frozen=True)
+class FastDecoder:
+    """From the PaliGemma ids that pi0-FAST generates to a normalized chunk.
+
+    openpi's own decoder returns zeros for ids that it cannot read, and a robot would then move to
+    the middle of its range. This one raises `TokenError`.
+
+    Attributes:
+        opening, closing: the PaliGemma ids before and after the actions.
+        to_fast_ids: from PaliGemma's ids to the tokenizer's.
+    """
+
+    tokenizer: Tokenizer
+    opening: Sequence[int]
+    closing: Sequence[int]
+    to_fast_ids: Callable[[NDArray[np.int64]], NDArray[np.int64]]
+
+    def decode(self, generated: NDArray[Any], chunk_size: int, width: int) -> NDArray[np.float64]:
+        ids = generated.astype(np.int64)
+        # The last of the closing ids ends the text, and padding follows it.
+        ends = np.flatnonzero(ids == self.closing[-1])
+        text = ids[: ends[0] + 1] if len(ends) else ids
+        start, stop = len(self.opening), len(text) - len(self.closing)
+        if list(text[:start]) != list(self.opening) or list(text[stop:]) != list(self.closing):
+            raise TokenError(
+                f"pi0-FAST generated no actions between 'Action: ' and '|', but {listing(text)}. "
+                "Train it for longer, and check that --model.max-token-len holds whole chunks."
+            )
+        fast_ids = self.to_fast_ids(text[start:stop]).tolist()
+        return self.tokenizer.decode([fast_ids], chunk_size, width)[0]
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What `Policy` reads of a training run."""
+
+    bundle: Bundle
+    step: int
+    cameras: int
+    history: int = 1
+    past_steps: int = 0
+    image_size: Size = IMAGE_SIZE
+
+
+@dataclass(frozen=True)
+class _Network:
+    """What `Policy` asks for normalized chunks."""
+
+    bundle: Bundle
+    setup: ModelSetup
+    predict: Predict
+    # The method that gives chunks. pi0-FAST's tokens are decoded before `Policy` gets them.
+    method: str = "flow"
+
+    def sample(self, batch: Observations) -> list[NDArray[np.float64]]:
+        chunks = []
+        for row, key in enumerate(batch["head"]):
+            observation = observation_of(batch, row, self.bundle, self.setup)
+            chunk = self.predict(observation, self.bundle.head(key).action_dim)
+            chunks.append(np.asarray(chunk, np.float64))
+        return chunks

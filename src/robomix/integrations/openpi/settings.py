@@ -1,0 +1,85 @@
+"""What openpi's command line and train config ask of the data, and what cannot be followed."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from robomix.errors import ConfigError, listing, warn
+from robomix.integrations.launching import Needs, has_option
+from robomix.integrations.openpi.model_setup import can_mask_cameras, is_fast, uses_bundle_tokenizer
+from robomix.integrations.openpi.samples import camera_slots
+from robomix.integrations.unmaskable import leaving_out
+from robomix.mixture import Mixture
+from robomix.transforms import ROLES
+
+_DATA_OPTIONS = ("--data.", "data:", "--assets-base-dir", "--assets_base_dir")
+# Fields of a config's data section that change the samples, and what replaces each in a mixture.
+_DATA_SETTINGS = {
+    "extra_delta_transform": "use_delta_joint_actions",
+    "use_delta_joint_actions": "use_delta_joint_actions",
+    "adapt_to_pi": "action_groups and state_groups",
+    "default_prompt": "prompt_substitutions",
+}
+
+
+def refuse_data_options(args: Sequence[str]) -> None:
+    given = [arg.partition("=")[0] for arg in args if arg.startswith(_DATA_OPTIONS)]
+    if given:
+        raise ConfigError(f"The mixture decides the data. Leave out {listing(given)}.")
+
+
+def asks_for_wandb(args: Sequence[str]) -> bool:
+    """openpi's default is to upload metrics and camera images, so only the flag counts."""
+    return has_option(args, "--wandb-enabled", "--wandb_enabled")
+
+
+def warn_about_data_section(config: Any) -> None:
+    """Every config has a data section for its original dataset, which the mixture replaces."""
+    unused = [
+        f"{name} (a mixture has {replacement})"
+        for name, replacement in _DATA_SETTINGS.items()
+        if getattr(config.data, name, None)
+    ]
+    if config.data.assets.assets_dir:
+        unused.append("assets (the statistics are fitted on the mixture)")
+    if unused:
+        warn(f"The mixture replaces the data section of {config.name}, with its {listing(unused)}.")
+
+
+def needs_of(config: Any, checkpoint: Path | None) -> Needs:
+    """`checkpoint` is the `assets` folder of the one that the run resumes from."""
+    model = config.model
+    is_pi0 = model.model_type.name == "PI0"
+    needs = Needs(
+        trainer="openpi",
+        chunk_size=model.action_horizon,
+        chunk_setting="--model.action-horizon",
+        normalization="mean_std" if is_pi0 else "quantile",
+        uses_tokens=uses_bundle_tokenizer(config),
+        problems=partial(_problems, model),
+    )
+    # pi0 always has a token for the state. The others write the state into the prompt.
+    can_mask = {"cameras": can_mask_cameras(model), "state": not is_pi0}
+    unmaskable = [kind for kind, can in can_mask.items() if not can]
+    return leaving_out(needs, "pi0" if is_pi0 else "pi0-FAST", unmaskable, checkpoint)
+
+
+def widest(mixture: Mixture) -> int:
+    """The most dimensions in any head's state or actions."""
+    return max(entry.head_width(role) for entry in mixture.robots for role in ROLES)
+
+
+def _problems(model: Any, mixture: Mixture) -> Iterator[str]:
+    slots = camera_slots(model)
+    too_many = [e.name for e in mixture.robots if max(e.cameras, default=0) >= len(slots)]
+    if too_many:
+        yield (
+            f"{listing(too_many)}: openpi has {len(slots)} cameras, {listing(slots)}. Choose "
+            "them, in that order, with `cameras` in the mixture."
+        )
+    if not is_fast(model) and widest(mixture) > model.action_dim:
+        yield (
+            f"The widest state or action has {widest(mixture)} dimensions, and the model "
+            f"{model.action_dim}. Raise --model.action-dim, or drop some in the mixture."
+        )
