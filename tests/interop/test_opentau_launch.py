@@ -10,6 +10,9 @@ import pytest
 import robomix
 from benchmarks.measure import peer
 from robomix.training import read_metrics
+from tests.interop.scripts import recorded_robots as robots
+from tests.support.cameras import add_video
+from tests.support.datasets import make_dataset
 from tests.support.peers import drawn, offline_env, run_peer, three_robots
 
 pytestmark = pytest.mark.skipif(not peer("opentau"), reason="needs OpenTau: run `make interop`")
@@ -20,12 +23,28 @@ COMMON += ["--use_policy_training_preset=true", "--last_checkpoint_only=false"]
 POLICY = ["--policy.type=pi05", "--policy.n_action_steps=8", "--policy.proj_width=32"]
 POLICY += ["--policy.use_torch_compile=false", "--policy.device=cpu", "--policy.num_steps=2"]
 POLICY += ["--policy.prompt_max_length=48", "--policy.discrete_action_max_length=64"]
+MEMORY = ["--policy.type=pi05_mem", *POLICY[1:], "--policy.history_interval=2"]
+MEMORY += ["--policy.n_obs_steps=3", "--dataset_mixture.n_obs_history=3"]
 
 
 @pytest.fixture(scope="module")
 def folder(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("opentau")
+    root = add_video(make_dataset(folder / "arm"), "observation.images.top")
+    section = {"datasets": [{"repo_id": "lab/arm", "root": str(root)}], "val_split_ratio": 0.4}
+    (folder / "train_config.json").write_text(json.dumps({"dataset_mixture": section}))
+    short = [*COMMON, *POLICY, "--steps=1"]
     job = {
+        "memory": [*COMMON, *MEMORY, "--steps=1", "--output_dir=memory"],
+        "failing": [*short, "--output_dir=failing"],
+        "configured": [*short, "--output_dir=configured"],
+        "delta": [*short, "--output_dir=delta"],
+        "absolute": [
+            *COMMON,
+            "--policy.path=delta/checkpoints/000001",
+            "--steps=1",
+            "--output_dir=absolute",
+        ],
         "mixture": three_robots(),
         "run": [*COMMON, *POLICY, "--steps=4", "--save_freq=2", "--val_freq=3", "--output_dir=run"],
         "resumed": ["--config_path=run/checkpoints/000002/train_config.json", "--resume=true"],
@@ -65,7 +84,7 @@ def test_its_policy_normalizes_once_and_so_gets_the_bundles_ids(folder, result, 
     assert result["first"]["widths"] == [chunk.shape[1] for chunk, _ in chunks]
 
 
-def test_the_bars_lie_above_the_picture_as_in_its_own_resize(result):
+def test_the_bars_lie_above_the_image_as_in_its_own_resize(result):
     assert result["first"]["bars"] == list(range(224 - 168))
 
 
@@ -88,3 +107,31 @@ def test_its_own_loader_gives_each_robot_actions_in_its_units(result, bundle):
 def test_a_pretrained_policy_takes_the_new_mixtures_statistics(result, bundle):
     [minima] = result["tuned"]["minima"]
     np.testing.assert_allclose(minima[:7], bundle.head("piper").stats["actions"].min, rtol=0.01)
+
+
+def test_a_policy_with_a_memory_gets_its_history_at_its_interval(result):
+    seen = result["history"]
+    for row, episode in enumerate(seen["episode_index"]):
+        frames = seen["frame_index"][row] + np.array([-4, -2, 0])
+        recorded = robots.episode_of("plain", episode)["observation.state"][frames.clip(0)]
+        np.testing.assert_allclose(seen["state"][row], recorded, rtol=0.01)
+        assert seen["obs_history_is_pad"][row] == (frames < 0).tolist()
+
+
+def test_the_checkpoint_is_saved_before_validation(result):
+    assert result["saved"] == ["failing/checkpoints/000001/train_config.json"]
+
+
+def test_a_train_configs_datasets_are_followed_as_the_mixture_and_otherwise_refused(folder, result):
+    assert "other datasets" in result["other_datasets"]
+    rows = read_metrics(folder / "configured/robomix")
+    assert [row["step"] for row in rows if "Validation/lab/arm/Loss" in row] == [1, 2]
+
+
+def test_a_base_with_delta_actions_stops_adding_the_state_to_absolute_ones(folder):
+    base, tuned = (
+        json.loads((folder / run / "checkpoints/000001/train_config.json").read_text())["policy"]
+        for run in ("delta", "absolute")
+    )
+    assert base["delta_action_state_map"] == {"0": 2, "1": 0}
+    assert tuned["delta_action_state_map"] is None

@@ -1,5 +1,6 @@
 """The stream's raw batches and the bundle's statistics in OpenTau's standard data format."""
 
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -7,19 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, listing, warn
+from robomix.errors import listing, warn
 from robomix.export import IMAGENET
-from robomix.media import centred, fitted_size
-from robomix.mixture import Mixture
+from robomix.integrations.opentau.settings import batch_setting, history_interval
+from robomix.media import Size, centred, fitted_size, recorded_size
+from robomix.mixture import Mixture, RobotEntry
+from robomix.sources import MissingClip
 from robomix.stream import Batch
-from robomix.transforms import ROLES
 
 # Labels of an episode that some of its policies can use, and that the stream does not have.
 _LABELS = {"speed": np.int64, "mistake": np.bool_, "quality": np.int64}
 
 
 class Layout:
-    """The shapes that OpenTau's train config `cfg` asks for. Raises if a robot exceeds them."""
+    """The shapes that OpenTau's train config `cfg` asks for, and its dropout of inputs."""
 
     def __init__(self, cfg: Any, mixture: Mixture, bundle: Bundle) -> None:
         self._cfg, self._mixture, self._bundle = cfg, mixture, bundle
@@ -29,7 +31,10 @@ class Layout:
         # In the bundle's order, so that weights and stages cannot move a head to another row.
         used = {entry.head for entry in mixture.robots}
         self._rows = {key: n for n, key in enumerate(k for k in bundle.head_keys if k in used)}
-        self._require_room()
+        # The stream's history spans the policy's, which has only these of its steps.
+        self._history = slice(None, None, history_interval(cfg))
+        self._recorded_size = cache(_recorded_size)
+        self._warn_about_losses()
 
     def metadata(self) -> SimpleNamespace:
         """What `make_policy` reads of a `DatasetMixtureMetadata`."""
@@ -47,28 +52,36 @@ class Layout:
             delta_action_state_map=self._delta_map(),
         )
 
-    def sample_of(self, batch: Batch) -> dict[str, Any]:
+    def sample_of(self, batch: Batch, *, is_training: bool) -> dict[str, Any]:
         """A batch in robot units, as arrays. Its images are still bytes, with channels last."""
         count, entries = len(batch["dataset"]), [self._entries[name] for name in batch["dataset"]]
         extra_slots = self._cfg.num_cams - batch["image_mask"].shape[1]
         images, state = self._images(batch), self._vectors(batch, "state", batch["state_dim_mask"])
+        state, history_is_pad = state[:, self._history], batch["history_is_pad"][:, self._history]
+        drops_history, drops_robot_type, drops_control_mode = self._dropout(batch, is_training)
+        images[drops_history, :-1] = 0
         if self._cfg.dataset_mixture.n_obs_history is None:
             images, state = images[:, 0], state[:, 0]
         sample = {f"camera{n}": images[..., n, :, :, :] for n in range(self._cfg.num_cams)}
         for name, kind in _LABELS.items():
             sample |= {name: np.zeros(count, kind), f"{name}_is_pad": np.ones(count, bool)}
+        if self._setting("emit_fps"):
+            rates = [entry.pipeline.resample.action_freq or entry.fps or 0 for entry in entries]
+            sample |= {"fps": np.array(rates, np.int64), "fps_is_pad": np.equal(rates, 0)}
+        robot_types = np.where(drops_robot_type, "", [entry.robot_type for entry in entries])
+        control_modes = np.where(drops_control_mode, "", [entry.control_mode for entry in entries])
         heads = [self._bundle.heads[key] for key in batch["head"]]
         return sample | {
             "state": state,
             "actions": self._vectors(batch, "actions", batch["action_dim_mask"]),
             "real_action_dim": np.array([head.action_dim for head in heads]),
             "action_is_pad": batch["action_is_pad"],
-            "obs_history_is_pad": batch["history_is_pad"],
+            "obs_history_is_pad": history_is_pad | drops_history[:, None],
             "img_is_pad": ~np.pad(batch["image_mask"], ((0, 0), (0, extra_slots))),
             "prompt": batch["prompt"],
             "response": batch["response"],
-            "robot_type": [entry.robot_type for entry in entries],
-            "control_mode": [entry.control_mode for entry in entries],
+            "robot_type": robot_types.tolist(),
+            "control_mode": control_modes.tolist(),
             "dataset_index": np.array([self._rows[key] for key in batch["head"]]),
             "dataset_repo_id": batch["dataset"],
             "source": batch["dataset"],
@@ -76,24 +89,41 @@ class Layout:
             "frame_index": batch["frame"],
         }
 
+    def _setting(self, name: str) -> Any:
+        return batch_setting(name, self._cfg, self._mixture.config)
+
+    def _dropout(self, batch: Batch, is_training: bool) -> NDArray[np.bool_]:
+        """`(3, samples)`: which lose their history, their robot type and their control mode.
+
+        A sample's draws follow from its position, so a resumed run repeats them.
+        """
+        if not (is_training or self._setting("val_enable_optional_key_dropout")):
+            return np.zeros((3, len(batch["position"])), bool)
+        seeds = [(self._cfg.seed or 0, position) for position in batch["position"].tolist()]
+        draws = np.array([np.random.default_rng(seed).random(4) for seed in seeds]).T
+        history = draws[0] < self._setting("history_state_drop_prob")
+        all_tags = draws[1] < self._setting("metadata_drop_all_prob")
+        each_tag = draws[2:] < self._setting("metadata_drop_each_prob")
+        return np.vstack([history, all_tags | each_tag])
+
     def _vectors(self, batch: Batch, role: str, present: NDArray[np.bool_]) -> NDArray[np.float32]:
         """At OpenTau's width. A gap inside a head gets that head's mean, which normalizes to 0."""
         given = batch["state"] if role == "state" else batch["actions"]
         values = np.zeros((*given.shape[:-1], self._widths[role]), np.float32)
         for row, key in enumerate(batch["head"]):
             mean = self._bundle.heads[key].stats[role].mean
-            own = slice(len(mean))
-            values[row, :, own] = np.where(present[row, own], given[row, :, own], mean)
+            dims = slice(len(mean))
+            values[row, :, dims] = np.where(present[row, dims], given[row, :, dims], mean)
         return values
 
     def _images(self, batch: Batch) -> NDArray[np.uint8]:
-        """OpenTau's resize has its bars above and left of a picture, and the stream's around it."""
-        given = batch["images"]
+        """OpenTau's resize has its bars above and left of an image, and the stream's around it."""
+        given = batch["images"][:, self._history]
         images = np.zeros((*given.shape[:2], self._cfg.num_cams, *given.shape[3:]), np.uint8)
         for row, name in enumerate(batch["dataset"]):
             entry = self._entries[name]
             for slot in np.flatnonzero(batch["image_mask"][row]).tolist():
-                recorded = entry.info.cameras[entry.cameras[slot]] or self.image_size
+                recorded = self._recorded_size(entry, entry.cameras[slot]) or self.image_size
                 height, width = size = fitted_size(recorded, self.image_size)
                 rows, columns = centred(size, self.image_size)
                 images[row, :, slot, -height:, -width:] = given[row, :, slot, rows, columns]
@@ -110,24 +140,10 @@ class Layout:
         }
 
     def _delta_map(self) -> dict[int, int] | None:
-        """Its policy adds the state back by itself, in one way for all robots."""
-        steps = self._bundle.manifest.head_steps
-        maps = {steps[key].delta_pairs for key in self._rows}
-        if len(maps) > 1:
-            raise ConfigError(
-                "OpenTau needs the same delta actions in every robot. Give all datasets the same "
-                "delta_action_state_map, or none."
-            )
-        return dict(maps.pop()) or None
+        """It is the same for all robots, or the launch was refused."""
+        return dict(self._mixture.robots[0].pipeline.delta_pairs) or None
 
-    def _require_room(self) -> None:
-        for role, setting in zip(ROLES, ("max_action_dim", "max_state_dim"), strict=True):
-            widths = {key: len(self._bundle.heads[key].stats[role].mean) for key in self._rows}
-            if wider := [key for key, width in widths.items() if width > self._widths[role]]:
-                raise ConfigError(
-                    f"{listing(wider)}: wider than OpenTau's {setting} of {self._widths[role]}. "
-                    f"Raise it to {max(widths.values())}."
-                )
+    def _warn_about_losses(self) -> None:
         entries = self._entries.values()
         if cut := [e.name for e in entries if max(e.cameras, default=0) >= self._cfg.num_cams]:
             warn(
@@ -138,3 +154,11 @@ class Layout:
                 f"OpenTau cannot keep the groups that {listing(gaps)} lack out of its loss. It "
                 "will learn their head's mean there."
             )
+
+
+def _recorded_size(entry: RobotEntry, camera: str) -> Size | None:
+    """The size that the source states, or else that of the camera's first image."""
+    if entry.info.cameras[camera]:
+        return entry.info.cameras[camera]
+    clip = entry.source.clip(int(entry.whole.episodes[0]), camera)
+    return None if isinstance(clip, MissingClip) else recorded_size(clip)

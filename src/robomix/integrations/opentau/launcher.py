@@ -15,19 +15,17 @@ from typing import Any, NoReturn
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
+from opentau.configs.parser import parse_arg
 from torch.utils.data import DataLoader, Dataset
 
-from robomix.errors import ConfigError, listing, warn
-from robomix.integrations.launching import Feed, Hooks, Needs, Request, warn_unless_known
+from robomix.integrations.launching import Feed, Hooks, Request, warn_unless_known
 from robomix.integrations.noise import seeded
+from robomix.integrations.opentau import settings
 from robomix.integrations.opentau.batches import Layout
 from robomix.stream import Batch
 from robomix.torch import to_tensors
 
 VERSIONS = ("0.14.0",)
-# The policies that learn from images, a state and a prompt alone.
-_PLAIN_POLICIES = ("pi0", "pi05", "pi05_continuous_state")
-_TOKENIZER = "discrete_action_tokenizer_path"
 
 Call = Callable[..., Any]
 
@@ -35,7 +33,7 @@ Call = Callable[..., Any]
 def run(request: Request) -> Path:
     warn_unless_known("opentau", version("opentau"), VERSIONS)
     with Hooks("opentau", VERSIONS) as hooks:
-        hooks.command_line("opentau-train", _arguments(request.args))
+        hooks.command_line("opentau-train", settings.arguments(request.args))
         script = import_module("opentau.scripts.train")
         launched = _Run(request, hooks)
         # Each method is the hook of the script's function of its name.
@@ -45,48 +43,12 @@ def run(request: Request) -> Path:
             "update_policy",
             "resolve_periodic_save_flags",
             "save_checkpoint",
+            "_commit_wandb_step",
         ):
-            hooks.wrap(script, name, getattr(launched, name))
+            hooks.wrap(script, name, getattr(launched, name.lstrip("_")))
         hooks.find(script, "train")()
         hooks.require_called("make_dataset_mixture")
     return launched.feed.folder.parent
-
-
-def _arguments(args: list[str]) -> list[str]:
-    given = [arg.partition("=")[0] for arg in args if arg.startswith("--dataset_mixture")]
-    # OpenTau holds this one against the policy's history.
-    if given := [option for option in given if option != "--dataset_mixture.n_obs_history"]:
-        raise ConfigError(f"The mixture decides the data. Leave out {listing(given)}.")
-    # Its config must have the section. This field only concerns its own reader.
-    return [*args, "--dataset_mixture.skip_timestamp_check=true"]
-
-
-def _needs_of(cfg: Any) -> Needs:
-    policy = cfg.policy
-    refused = {
-        "sequence_length": cfg.dataset_mixture.sequence_length > 1,
-        "policy.norm_stats_override_path": getattr(policy, "norm_stats_override_path", None),
-        "a running best by val_loss": cfg.running_best_metric_resolved == "val_loss",
-        f"the policy {policy.type}": policy.type == "value" or "high_level" in policy.type,
-    }
-    if found := [setting for setting, is_set in refused.items() if is_set]:
-        raise ConfigError(
-            f"`robomix launch` cannot serve {listing(found)}. Change that, or give OpenTau the "
-            "mixture itself, with `robomix export --to opentau`."
-        )
-    if policy.type not in _PLAIN_POLICIES:
-        warn(f"{policy.type} gets no subgoals, memory or quality labels, and nothing is dropped.")
-    uses_tokens = hasattr(policy, _TOKENIZER)
-    fit = {"action_dim": cfg.max_action_dim, "config_version": policy.config_version}
-    return Needs(
-        trainer="opentau",
-        chunk_size=cfg.action_chunk,
-        chunk_setting="action_chunk",
-        history=policy.n_obs_steps,
-        history_setting="policy.n_obs_steps",
-        uses_tokens=uses_tokens,
-        fit=fit | {"max_tokens": getattr(policy, "discrete_action_max_length", None)},
-    )
 
 
 class _Run:
@@ -94,23 +56,32 @@ class _Run:
 
     def __init__(self, request: Request, hooks: Hooks) -> None:
         self._request, self._hooks = request, hooks
+        # Validation waits until the script has saved a step, so that it cannot cost a checkpoint.
+        self._step_to_validate: int | None = None
+        self._accelerator: Any = None
 
     def make_dataset_mixture(self, call: Call, cfg: Any) -> Any:
         self._cfg, policy = cfg, cfg.policy
         checkpoint = cfg.checkpoint_path if cfg.resume else None
-        feed = self.feed = Feed(self._request, _needs_of(cfg), Path(cfg.output_dir), checkpoint)
+        if checkpoint:
+            settings.keep_trained_interval(cfg, checkpoint)
+        needs = settings.needs_of(cfg, parse_arg("config_path"), checkpoint)
+        feed = self.feed = Feed(self._request, needs, Path(cfg.output_dir), checkpoint)
         self._layout = Layout(cfg, feed.mixture, feed.bundle)
-        if not policy.pretrained_path:
-            # A pretrained policy keeps the tokenizer that it knows.
-            if getattr(policy, _TOKENIZER, "") == getattr(type(policy), _TOKENIZER, None):
-                setattr(policy, _TOKENIZER, str(feed.tokenizer_folder))
-        elif not cfg.resume:
+        if needs.uses_tokens:
+            setattr(policy, settings.TOKENIZER, str(feed.tokenizer_folder))
+        if policy.pretrained_path and not cfg.resume:
             # Or it would go on with the statistics of the robots that it saw before.
             policy.skip_normalization_weights = True
+        metadata = self._layout.metadata()
+        if getattr(policy, settings.DELTA_MAP, None) and not metadata.delta_action_state_map:
+            # OpenTau would keep a pretrained policy's map, and add the state to absolute actions.
+            setattr(policy, settings.DELTA_MAP, None)
+            feed.notes.append("The policy had delta actions, and now learns the mixture's.")
         # DeepSpeed reads the batch size from the loader. Nothing is ever drawn from it.
         idle = DataLoader(_NoSamples(self._hooks), cfg.dataloader_batch_size)
         mixture = SimpleNamespace(
-            meta=self._layout.metadata(),
+            meta=metadata,
             get_dataloader=lambda: idle,
             get_combined_val_dataloader=lambda: None,
         )
@@ -129,10 +100,12 @@ class _Run:
             max_cameras=cfg.num_cams,
             raw=True,
         )
-        return map(self._converted, self._hooks.enter_context(stream).watched())
+        return self._training_batches(self._hooks.enter_context(stream).watched())
 
     def update_policy(self, call: Call, policy: Any, accelerator: Any) -> Any:
         self._hooks.require_called("cycle")
+        if self._accelerator is None:
+            self._hooks.wrap(accelerator, "end_training", self.end_training)
         self._policy, self._accelerator = policy, accelerator
         return call()
 
@@ -141,7 +114,7 @@ class _Run:
         self._hooks.require_called("update_policy")
         every = self._cfg.val_freq
         if step == self._cfg.steps or (every > 0 and step % every == 0):
-            self._validate(step)
+            self._step_to_validate = step
         return call()
 
     def save_checkpoint(self, call: Call, checkpoint_dir: Path, step: int) -> None:
@@ -149,8 +122,24 @@ class _Run:
         self.feed.save(checkpoint_dir, step)
         call()
 
-    def _converted(self, batch: Batch) -> dict[str, Any]:
-        tensors = to_tensors(self._layout.sample_of(batch), PartialState().device)
+    def commit_wandb_step(self, call: Call) -> None:
+        """wandb drops what is logged for a step after this call. The next step commits it too."""
+        if self._step_to_validate is None:
+            call()
+
+    def end_training(self, call: Call) -> None:
+        self._validate_if_due()
+        call()
+
+    def _training_batches(self, batches: Iterator[Batch]) -> Iterator[dict[str, Any]]:
+        """The script asks for a step's first batch once it has finished with the step before."""
+        for batch in batches:
+            yield self._converted(batch, is_training=True)
+            self._validate_if_due()
+
+    def _converted(self, batch: Batch, *, is_training: bool) -> dict[str, Any]:
+        sample = self._layout.sample_of(batch, is_training=is_training)
+        tensors = to_tensors(sample, PartialState().device)
         cameras = [f"camera{slot}" for slot in range(self._cfg.num_cams)]
         tensors |= {key: tensors[key].movedim(-1, -3) / 255 for key in cameras}
         # As its own dataset does.
@@ -159,18 +148,22 @@ class _Run:
             for key, value in tensors.items()
         }
 
-    def _validate(self, step: int) -> None:
+    def _validate_if_due(self) -> None:
+        step, self._step_to_validate = self._step_to_validate, None
+        if step is None:
+            return
         policy, accelerator, weights = self._policy, self._accelerator, self._cfg.loss_weighting
         takes = inspect.signature(accelerator.unwrap_model(policy).forward).parameters
         per_sample = "return_per_sample" in takes
 
         def measure(batch: Batch) -> dict[str, Any]:
             options = {"return_per_sample": True} if per_sample else {}
-            found, losses = policy.forward(self._converted(batch), **options), {}
+            found = policy.forward(self._converted(batch, is_training=False), **options)
+            losses = {}
             for kind in ("MSE", "CE"):
                 if per_sample:
-                    own = found[f"{kind}_per_sample"]
-                    losses[kind] = own.sum.float() / own.count.clamp(min=1)
+                    totals = found[f"{kind}_per_sample"]
+                    losses[kind] = totals.sum.float() / totals.count.clamp(min=1)
                 else:
                     losses[kind] = found[kind].float().expand(len(batch["dataset"]))
             total = sum(weights[kind] * loss for kind, loss in losses.items())
@@ -179,7 +172,7 @@ class _Run:
         policy.eval()
         with seeded(0, accelerator.device), torch.no_grad():
             row = self.feed.validate(
-                step, measure, lambda own: gather_object([own]), per_sample=per_sample
+                step, measure, lambda sums: gather_object([sums]), per_sample=per_sample
             )
         policy.train()
         accelerator.log(row, step=step)
