@@ -22,7 +22,7 @@ import shutil
 import statistics
 import sys
 import warnings
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,7 @@ import pyarrow.parquet as pq
 import robomix
 from benchmarks.generated import scratch
 from benchmarks.measure import CHECKOUT, SHARED, Row, peer, publish, released, run_process
+from robomix.properties import cached_property
 
 ONE_THREAD = {"ROBOMIX_THREADS": "1", "OMP_NUM_THREADS": "1"}
 DOBOT = {"root": SHARED / "datasets/dobot_cr5", "episodes": list(range(10))}

@@ -1,7 +1,6 @@
 """`Bundle`: robot units to normalized values to tokens, and back."""
 
 from dataclasses import replace
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from robomix.bundle import matching
 from robomix.bundle.heads import Head
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture import Mixture
+from robomix.properties import cached_property
 from robomix.tokenizer import Packed
 from robomix.transforms import Floats, Pipeline, Values
 

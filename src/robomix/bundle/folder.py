@@ -9,7 +9,6 @@ import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar, cast
@@ -20,6 +19,7 @@ from robomix import __version__
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Manifest
 from robomix.errors import ConfigError, DataError, RobomixError, listing
+from robomix.properties import cached_property
 from robomix.records import DatasetStats, FitReport, Stats
 from robomix.stats import Summary
 from robomix.storage import (

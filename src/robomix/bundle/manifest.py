@@ -1,7 +1,6 @@
 """What a bundle records about how, and from what, it was fitted."""
 
 from collections.abc import Hashable
-from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -9,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 from robomix.errors import ConfigError
 from robomix.mixture import Entry, Mixture, RobotEntry, find_root
+from robomix.properties import cached_property
 from robomix.storage import Json
 from robomix.transforms import (
     ROLES,
@@ -33,7 +33,7 @@ _StoredPipeline = Annotated[
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, populate_by_name=True)
+    model_config = ConfigDict(frozen=True, populate_by_name=True, ignored_types=(cached_property,))
     # Fields that are written only where they are set, so that other bundles keep their bytes.
     _rare: ClassVar[tuple[str, ...]] = ()
 

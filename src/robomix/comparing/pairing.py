@@ -8,12 +8,12 @@ figures measure the same thing, so each is first checked for what it rests on.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from robomix.bundle import Bundle
 from robomix.errors import listing
+from robomix.properties import cached_property
 from robomix.records import ComparedRun, DatasetErrors, Difference, Outcome, ValidationRecord
 from robomix.training import TrainSettings, policy_objective
 from robomix.validation import (

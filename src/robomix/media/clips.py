@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +13,7 @@ from robomix.errors import DataError, is_silenced, naming, warn
 from robomix.media.images import Cells, image_size, load_image, parquet_cells
 from robomix.media.resize import Pixels, Size
 from robomix.media.video import VideoIndex, prefetch_frames, read_frames, video_index
+from robomix.properties import cached_property
 from robomix.storage import AnyPath, bounded_cache, is_remote, stamp
 
 # Cutting a video often gains a frame or two at its ends.

@@ -15,7 +15,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from numpy.typing import NDArray
 
 from robomix.errors import DataError
 from robomix.media.resize import Pixels, Size, fit
+from robomix.properties import cached_property
 from robomix.storage import AnyPath, bounded_cache, natively, prefetch, stamp
 
 # LeRobot allows only PyAV 15, so the versions before 17 must give the same pixels as the later.

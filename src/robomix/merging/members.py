@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from robomix.errors import ConfigError, listing, nearest, numbered
 from robomix.mixture import Mixture, RobotEntry, VqaEntry, is_blank, members_by_head
+from robomix.properties import cached_property
 from robomix.sources import Column, MissingClip, Rows, SourceInfo
 from robomix.storage import digest
 from robomix.transforms import ROLES, Anchors, Floats, Ints, Resample, Rotations, Values

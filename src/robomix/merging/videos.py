@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby, repeat
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -30,6 +29,7 @@ from robomix.media import (
 )
 from robomix.merging.cameras import Camera, Shot, Track, clip_of, version_of
 from robomix.merging.members import Member
+from robomix.properties import cached_property
 from robomix.sources.lerobot.writer import VIDEO_FILE_MB
 from robomix.stats import QUANTILES
 from robomix.storage import atomic, digest

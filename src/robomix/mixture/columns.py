@@ -14,7 +14,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -26,6 +25,7 @@ from typing_extensions import NotRequired, TypedDict
 
 from robomix.errors import DataError, listing
 from robomix.mixture.roles import Roles, Vector
+from robomix.properties import cached_property
 from robomix.sources import (
     EpisodeSource,
     Fault,

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from robomix.errors import ConfigError, is_silenced, named, naming, warn
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
+from robomix.properties import cached_property
 from robomix.records import Filtered
 from robomix.sources import EpisodeSource, SourceInfo
 from robomix.storage import digest

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
 from robomix.mixture.split import split_entries
 from robomix.mixture.texts import text_oddities
+from robomix.properties import cached_property
 from robomix.records import Plan, PlannedDataset
 from robomix.storage import digest
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.media import Pixels, Size, letterbox
+from robomix.properties import cached_property
 from robomix.stream import Group, Observations, Samples, collate_observations
 from robomix.transforms import Anchors, Floats, Normalize, Pipeline, Values
 

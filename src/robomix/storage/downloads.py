@@ -9,10 +9,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
+from robomix.properties import cached_property
 from robomix.storage import atomic
 from robomix.storage.caches import cache_dir, writing_cache
 from robomix.storage.documents import digest

@@ -13,13 +13,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 import xxhash
 
 from robomix.errors import ConfigError
+from robomix.properties import cached_property
 from robomix.storage import hub
 from robomix.storage.downloads import Blocks
 from robomix.storage.stores import Object, open_store

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any, Literal, cast
 
@@ -19,6 +19,7 @@ from robomix.bundle import Bundle
 from robomix.engine import in_order
 from robomix.errors import ConfigError, DataError, grouped_warnings, nearest
 from robomix.mixture import Entry, Mixture, RobotEntry, texts_digest
+from robomix.properties import cached_property
 from robomix.storage import digest, reader_of
 from robomix.stream.ahead import Downloads, ReadAhead
 from robomix.stream.blocks import BlockOrder

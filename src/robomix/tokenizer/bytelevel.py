@@ -4,11 +4,12 @@ The text is cut into GPT-2's pieces, and merges run over each piece's UTF-8 byte
 therefore end in the middle of a coefficient.
 """
 
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from robomix.properties import cached_property
 from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.vocabulary import Vocabulary, code_points, text_of
 

@@ -8,7 +8,7 @@ counted or repaired aloud.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import numpy as np
 from robomix import limits
 from robomix.engine import LocalEngine
 from robomix.errors import TokenError, listing, warn
+from robomix.properties import cached_property
 from robomix.tokenizer import dct, folder, short
 from robomix.tokenizer.arrays import (
     Array,

@@ -12,13 +12,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from importlib import resources
 from os import PathLike
 from pathlib import Path
 
 from robomix import limits
 from robomix.errors import ConfigError, DataError, nearest
+from robomix.properties import cached_property
 from robomix.storage import Json, atomic, hub, reader_of
 from robomix.tokenizer.arrays import check_scale, check_shape
 from robomix.tokenizer.bytelevel import CHARACTERS, ByteVocabulary

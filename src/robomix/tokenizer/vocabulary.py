@@ -16,12 +16,12 @@ merge only makes pairs of higher rank, so one sweep over the bitset does it all.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from robomix.kernels import kernel
+from robomix.properties import cached_property
 from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.intrinsics import LANES, equal_mask, highest_bit, lowest_bit, nonzero_mask
 

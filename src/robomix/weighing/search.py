@@ -11,12 +11,12 @@ conflict takes a share away, and an effect only shifts it.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from robomix.progress import Advance
+from robomix.properties import cached_property
 from robomix.transforms import Floats
 from robomix.weighing.examples import FOLDS, Examples
 from robomix.weighing.proxies import Proxies, score

@@ -2,12 +2,12 @@
 
 import copy
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from robomix.mixture import Mixture, Part, RobotEntry
+from robomix.properties import cached_property
 from robomix.transforms import Pipeline, Resample, Values
 
 _T = TypeVar("_T")

@@ -7,13 +7,13 @@ Nothing here imports openpi: a `config` is its `TrainConfig`, and a `model` that
 """
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from robomix.errors import ConfigError, DataError
+from robomix.properties import cached_property
 from robomix.runs import FOLDER
 from robomix.storage import atomic, read_json_object, reader_of
 from robomix.tokenizer import Tokenizer

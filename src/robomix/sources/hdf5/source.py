@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from robomix import limits
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.media import StillClip
+from robomix.properties import cached_property
 from robomix.sources.arrays import (
     as_bytes,
     as_cells,

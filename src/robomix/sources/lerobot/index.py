@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from robomix.properties import cached_property
 from robomix.sources.files import keep_index, recall_index
 from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES, Info
 from robomix.storage import AnyPath, is_remote, stamp

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from robomix import storage
+from robomix.properties import cached_property
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.hub import locate
 from robomix.sources.lerobot.index import DatasetIndex, cached_index

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from robomix.errors import DataError
+from robomix.properties import cached_property
 from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.lerobot.parquet import open_parquet
 from robomix.sources.stored import STATISTICS, Stored, pooled

@@ -10,12 +10,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from robomix.errors import DataError, listing
 from robomix.media import video_index
+from robomix.properties import cached_property
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.source import Suspicion

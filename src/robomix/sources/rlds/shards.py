@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -19,6 +18,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from robomix.errors import DataError
+from robomix.properties import cached_property
 from robomix.sources.rlds import records
 from robomix.sources.rlds.schema import Feature
 from robomix.sources.source import cache_folder

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from robomix.engine import LocalEngine
 from robomix.errors import DataError, listing
 from robomix.media import StillClip
+from robomix.properties import cached_property
 from robomix.sources.arrays import as_cells, in_slot_order, malformed, prompt_column
 from robomix.sources.files import across, naturally
 from robomix.sources.rlds.schema import Feature, read_features, read_shards

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 from robomix import progress
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.media import Cells, Pixels, Size, load_image, parquet_cells
+from robomix.properties import cached_property
 from robomix.storage import atomic, cache_dir, stamp
 
 _USUAL_COLUMNS = {

@@ -8,7 +8,6 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 
 from robomix import limits
 from robomix.errors import DataError, RobomixError
+from robomix.properties import cached_property
 from robomix.sources.zarr.codecs import decode
 from robomix.sources.zarr.stores import Store
 from robomix.storage import Json

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from robomix import limits
 from robomix.errors import DataError, listing
 from robomix.media import Clip, StillClip, VideoClip
+from robomix.properties import cached_property
 from robomix.sources.arrays import (
     as_bytes,
     as_cells,
