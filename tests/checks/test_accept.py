@@ -118,7 +118,14 @@ def test_the_manual_lists_every_kind():
 
 def test_the_table_has_every_kind_that_check_can_report():
     # For each call, the place of the kind among its arguments.
-    places = {"Finding": 1, "Finding.at": 2, "Oddity": 0, "Fault": 1, "by_message": 0}
+    places = {
+        "Finding": 1,
+        "Finding.at": 2,
+        "Oddity": 0,
+        "Fault": 1,
+        "by_message": 0,
+        "Mismatch": 1,
+    }
     written = set(_ODDITIES)
     for path in (ROOT / "src").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

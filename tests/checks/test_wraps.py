@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from robomix import Mixture, RobomixWarning
-from robomix.mixture import warn_about_wraps
+from robomix.pooling import warn_about_wraps
 from tests.checks.arms import arm, mended, mismatches, mixture, named, picks
 
 LINEAR = {"action_freq": 47, "vector_resample_strategy": "linear"}

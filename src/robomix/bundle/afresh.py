@@ -13,7 +13,8 @@ from robomix.bundle.manifest import Manifest, Settings
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing
-from robomix.mixture import Mixture, RobotEntry, warn_about_wraps
+from robomix.mixture import Mixture, RobotEntry
+from robomix.pooling import warn_about_wraps
 from robomix.stats import Statistics, compute_statistics
 from robomix.tokenizer import Block, Tokenizer, check_encoding, check_scale
 

@@ -18,7 +18,8 @@ from robomix.bundle.manifest import DatasetRecord, Manifest, Parent, Settings
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing, numbered, warn
-from robomix.mixture import Mixture, RobotEntry, warn_about_wraps
+from robomix.mixture import Mixture, RobotEntry
+from robomix.pooling import warn_about_wraps
 from robomix.records import DatasetStats
 from robomix.stats import compute_statistics
 from robomix.transforms import (

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations, count
 
-from robomix.checks.finding import Finding, Survey, episodes_text, fields_text
+from robomix.checks.finding import Finding, Survey, episodes_text
 from robomix.errors import listing
 from robomix.mixture import RobotEntry, is_blank
+from robomix.pooling import fields_text
 from robomix.storage import Json
 
 

@@ -1,17 +1,14 @@
 """What the check reports."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import cast
 
-from robomix.checks.motion import Motion
 from robomix.config import EntryConfig
 from robomix.errors import numbered
-from robomix.mixture import Wrap
+from robomix.pooling import Measurements
 from robomix.records import FindingRecord, Severity
-from robomix.stats import Summary
 from robomix.storage import Json
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -66,7 +63,7 @@ class Finding:
 
 
 @dataclass
-class Survey:
+class Survey(Measurements):
     """What was learnt from one entry alone, some of it to be held against the others."""
 
     name: str
@@ -75,11 +72,6 @@ class Survey:
     # Whether any camera has a picture; and whether cameras are declared, and none has.
     has_pictures: bool = False
     lacks_videos: bool = False
-    # Of "actions" and "state" by frame, over its episodes with sound rows.
-    summaries: dict[str, Summary] = field(default_factory=dict)
-    # None if there are no summaries.
-    motion: Motion | None = None
-    wraps: list[Wrap] = field(default_factory=list)
     # A hash of the actions of each episode that moves.
     digests: dict[int, int] = field(default_factory=dict)
 
@@ -91,17 +83,6 @@ class Survey:
 
 def episodes_text(episodes: Iterable[int]) -> str:
     return numbered("episode", episodes)
-
-
-def fields_text(fields: Json) -> str:
-    """Fields as they stand in a mixture file, between the braces of an entry."""
-    return json.dumps(fields)[1:-1]
-
-
-def examples(details: Iterable[str]) -> str:
-    """The first few details of a finding that covers many episodes."""
-    texts = list(details)
-    return "; ".join(texts[:3]) + (f"; and {len(texts) - 3:,} more" if len(texts) > 3 else "")
 
 
 def by_message(kind: str, messages: dict[int, str]) -> Iterator[Finding]:

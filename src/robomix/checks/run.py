@@ -1,8 +1,7 @@
 """Check a whole mixture: open it as training does, then look at what would not stop training."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,42 +15,31 @@ from robomix.checks.finding import (
     Survey,
     by_message,
     episodes_text,
-    examples,
 )
 from robomix.checks.heads import disagreements
-from robomix.checks.motion import measure_motion
 from robomix.checks.signals import check_signals, episode_digests
 from robomix.checks.timing import check_timestamps
-from robomix.checks.units import angles_beyond_radians
 from robomix.checks.videos import check_videos, unchecked
 from robomix.config import MixtureConfig
-from robomix.engine import Engine, LocalEngine
+from robomix.engine import Engine
 from robomix.errors import DataError, RobomixError
 from robomix.media import Augmentation
 from robomix.mixture import (
     Mixture,
     Opening,
     RobotEntry,
-    find_wraps,
     members_by_head,
     open_entries,
     split_entries,
     text_oddities,
     warn_about_separate_heads,
 )
+from robomix.pooling import LoadedMixture, examples
 from robomix.records import CheckReport, Severity
 from robomix.sources import Fault, Oddity
-from robomix.stats import Summary, compute_statistics
 from robomix.stream import require_slots
 
 FORMAT_VERSION = 1
-
-
-class _Checked(Mixture):
-    """Entries whose columns are decoded, and whose odd prompts are findings already."""
-
-    def load(self, engine: Engine | None = None) -> None:
-        """Taking statistics calls this, which would repeat each such finding as a warning."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +51,6 @@ class Result:
     mixture: Mixture | None
     # What `check_mixture` was told about images.
     images: bool | None = None
-    # The entries without any video, where they keep the others' pictures from being streamed.
-    blind: Collection[str] = ()
 
     @property
     def counts(self) -> Counter[str]:
@@ -111,7 +97,7 @@ def check_mixture(
 
     mixture = None
     try:
-        mixture = _Checked(config, split_entries(usable, config), {}) if usable else None
+        mixture = LoadedMixture(config, split_entries(usable, config), {}) if usable else None
         if mixture:
             mixture.require_actions()
     except RobomixError as error:
@@ -119,8 +105,7 @@ def check_mixture(
         findings.append(Finding("error", "unusable_mixture", "mixture", str(error), "Mend that."))
     positions = {opening.name: opening.position for opening in openings}
     findings.sort(key=lambda f: (SEVERITIES.index(f.severity), positions.get(f.dataset, -1)))
-    blind = {entry.name for entry in usable if surveys[entry.name].lacks_videos and has_pictures}
-    return Result(config, findings, mixture, images, blind)
+    return Result(config, findings, mixture, images)
 
 
 def survey_entries(
@@ -192,12 +177,8 @@ def _inspect(
             survey.findings.append(
                 replace(_odd(oddity, "warning", place), episodes=tuple(episodes))
             )
-        survey.summaries = _summaries(entry, config)
+        survey.measure(entry, config)
         survey.findings += check_signals(entry.as_frames, survey.summaries)
-        if survey.summaries:
-            survey.motion = measure_motion(entry.as_frames, survey.summaries)
-        survey.findings += angles_beyond_radians(entry)
-        survey.wraps = list(find_wraps(entry))
         survey.digests = episode_digests(entry)
 
 
@@ -218,13 +199,3 @@ def _fault_findings(faults: Sequence[Fault]) -> Iterator[Finding]:
 
 def _odd(oddity: Oddity, severity: Severity, place: str) -> Finding:
     return Finding(severity, oddity.kind, place, oddity.message, oddity.fix)
-
-
-def _summaries(entry: RobotEntry, config: MixtureConfig) -> dict[str, Summary]:
-    """Of the frames, before any step on samples, over all of the entry's episodes."""
-    alone = _Checked(config.model_copy(update={"weights": None}), [entry.as_frames], {})
-    # Values too large to square have no statistics; they are reported as too_large.
-    with suppress(DataError):
-        # This task already has its share of the machine.
-        return compute_statistics(alone, LocalEngine(threads=1)).heads[entry.head]
-    return {}

@@ -8,10 +8,10 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from robomix.checks.finding import EXCLUDE, Finding, examples
-from robomix.checks.motion import judged_fps
-from robomix.errors import listing, numbered
+from robomix.checks.finding import EXCLUDE, Finding
+from robomix.errors import listing
 from robomix.mixture import RobotEntry
+from robomix.pooling import dimension_label, examples, judged_fps
 from robomix.stats import Summary
 from robomix.transforms import Floats, Ints, Normalizer
 
@@ -45,13 +45,6 @@ def episode_digests(entry: RobotEntry) -> dict[int, int]:
         episodes = entry.whole.episodes[slots[moves]].tolist()
         digests.update(zip(episodes, map(xxhash.xxh3_128_intdigest, stored), strict=True))
     return dict(sorted(digests.items()))
-
-
-def dimension_label(entry: RobotEntry, role: str, dims: list[int]) -> str:
-    """`actions dimension 4 (wrist_roll)`."""
-    names = entry.dimension_names(role)
-    label = numbered(f"{role} dimension", dims)
-    return f"{label} ({listing((names[dim] for dim in dims), most=4)})" if names else label
 
 
 def check_signals(entry: RobotEntry, summaries: Mapping[str, Summary]) -> Iterator[Finding]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from robomix.checks.finding import Finding, examples
+from robomix.checks.finding import Finding
 from robomix.mixture import RobotEntry
+from robomix.pooling import examples
 from robomix.sources import NUMERIC, Fault, by_episode
 
 _COLUMN = "timestamp"

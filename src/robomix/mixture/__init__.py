@@ -12,10 +12,8 @@ from robomix.mixture.robot_state import customary_state, is_simulated, robot_pos
 from robomix.mixture.roles import Vector, body_part, candidate_columns
 from robomix.mixture.split import scores, split_entries
 from robomix.mixture.texts import text_oddities, texts_digest
-from robomix.mixture.wraps import TURNS, Wrap, find_wraps, quaternions_in, warn_about_wraps
 
 __all__ = [
-    "TURNS",
     "Entry",
     "Mixture",
     "Mount",
@@ -24,7 +22,6 @@ __all__ = [
     "RobotEntry",
     "Vector",
     "VqaEntry",
-    "Wrap",
     "all_accept",
     "base_name",
     "body_part",
@@ -33,7 +30,6 @@ __all__ = [
     "customary_state",
     "entry_names",
     "find_root",
-    "find_wraps",
     "head_key",
     "is_blank",
     "is_simulated",
@@ -42,7 +38,6 @@ __all__ = [
     "named_grippers",
     "names_a_gripper",
     "open_entries",
-    "quaternions_in",
     "robot_positions",
     "scores",
     "split_entries",
@@ -50,5 +45,4 @@ __all__ = [
     "text_oddities",
     "texts_digest",
     "warn_about_separate_heads",
-    "warn_about_wraps",
 ]

@@ -10,9 +10,10 @@ from itertools import count
 from typing import NamedTuple
 
 from robomix import limits
-from robomix.checks import camera_fields, camera_slots, fields_text
+from robomix.checks import camera_fields, camera_slots
 from robomix.errors import listing
 from robomix.mixture import Mount, RobotEntry, mount_of
+from robomix.pooling import fields_text
 from robomix.survey.draft import MAPPING, Draft
 
 

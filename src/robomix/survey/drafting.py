@@ -8,11 +8,12 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from robomix import limits
-from robomix.checks import Member, survey_entries
+from robomix.checks import survey_entries
 from robomix.config import EntryConfig, load_mixture
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.mixture import RobotEntry, base_name
+from robomix.pooling import Member
 from robomix.records import SkippedDataset
 from robomix.sources import is_dataset
 from robomix.storage import AnyPath, atomic, locate, parse_address

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from robomix.checks import Finding, Member, disagreements, names_a_length, namesakes, plain_spelling
+from robomix.checks import Finding, disagreements, namesakes, plain_spelling
 from robomix.config import MixtureConfig
 from robomix.mixture import RobotEntry, head_key, is_blank
+from robomix.pooling import Member, names_a_length
 from robomix.survey.columns import joint_names
 from robomix.survey.draft import Draft
 from robomix.transforms import ROLES

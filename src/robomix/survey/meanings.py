@@ -7,16 +7,18 @@ from itertools import groupby
 
 import numpy as np
 
-from robomix.checks import (
+from robomix.errors import numbered
+from robomix.mixture import column_names
+from robomix.pooling import (
     FIELDS,
     MOST_RADIANS,
+    TURNS,
     Member,
     gripper_places,
     names_a_length,
     quaternion_order,
+    quaternions_in,
 )
-from robomix.errors import numbered
-from robomix.mixture import TURNS, column_names, quaternions_in
 from robomix.storage import Json
 from robomix.transforms import ROLES
 

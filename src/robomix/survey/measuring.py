@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from robomix.checks import Member, Survey, find_exclusions, survey_entries
+from robomix.checks import Survey, find_exclusions, survey_entries
 from robomix.config import MixtureConfig, load_mixture
 from robomix.engine import Engine
 from robomix.errors import listing, numbered, without_any_warning
 from robomix.mixture import Opening, RobotEntry, is_simulated
+from robomix.pooling import Member
 from robomix.storage import Json
 from robomix.survey.columns import choose_columns, confirm_prompt, order_joints
 from robomix.survey.draft import Draft

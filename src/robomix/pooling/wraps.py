@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from robomix.errors import listing, warn
-from robomix.mixture.entries import RobotEntry
+from robomix.mixture import RobotEntry
 from robomix.transforms import ROLES, Floats, Groups, Ints, RelativeGroups
 
 # A full turn in radians and in degrees.

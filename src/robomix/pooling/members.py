@@ -2,18 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from robomix.checks.finding import Finding, Survey
-from robomix.checks.motion import Levels, Motion
 from robomix.mixture import RobotEntry
+from robomix.pooling.measuring import Measurements
+from robomix.pooling.motion import Levels, Motion
 from robomix.stats import Summary
+from robomix.storage import Json
 from robomix.transforms import ROLES, Ints
-
-SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +20,7 @@ class Member:
     """An entry with what was measured on it. Its dimensions are those of `entry.values`."""
 
     entry: RobotEntry
-    survey: Survey
+    survey: Measurements
 
     @property
     def name(self) -> str:
@@ -59,10 +58,20 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Mismatch:
+    """One way in which a member differs from the rest of its head, or from its declaration."""
+
     member: Member
-    # Where there are changes, its fix still lacks the lines that declare them.
-    finding: Finding
-    changes: Sequence[Change] = field(default_factory=tuple)
+    kind: str
+    place: str
+    message: str
+    fix: str
+    # The conversions that would end it. `find_mismatches` adds the lines for them to the fix.
+    changes: Sequence[Change] = ()
+    episodes: tuple[int, ...] = ()
+    # The entry's fields that the fix says to set, if that alone pools it with its head.
+    lines: Json | None = None
+    # Whether sound data practically never looks so. Commands then refuse to pool it.
+    is_strong: bool = False
 
 
 def shared_dimensions(members: Sequence[Member], role: str) -> Iterator[dict[Member, Ints]]:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robomix.checks.members import Change, Member
-from robomix.checks.units import DEGREE
-from robomix.mixture import Wrap, quaternions_in
+from robomix.pooling.members import Change, Member
+from robomix.pooling.units import DEGREE
+from robomix.pooling.wraps import Wrap, quaternions_in
 from robomix.storage import Json
 from robomix.transforms import ROLES, Floats
 

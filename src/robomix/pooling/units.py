@@ -7,11 +7,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.checks.finding import Finding, fields_text
-from robomix.checks.members import SEPARATE, Change, Member, Mismatch, doubt, shared_dimensions
-from robomix.checks.signals import dimension_label
 from robomix.errors import numbered
-from robomix.mixture import RobotEntry
+from robomix.pooling.members import Change, Member, Mismatch, doubt, shared_dimensions
+from robomix.pooling.wording import SEPARATE, dimension_label, fields_text
 from robomix.transforms import ROLES, Floats, Ints, Select
 
 DEGREE = math.pi / 180
@@ -46,8 +44,9 @@ def unlike_ranges(
                 yield pair.mismatch(*difference, grippers, doubt(len(part) - 1, 1))
 
 
-def angles_beyond_radians(entry: RobotEntry) -> Iterator[Finding]:
+def angles_beyond_radians(member: Member) -> Iterator[Mismatch]:
     """Groups that take degrees for radians and then wrap them, which hides it from the ranges."""
+    entry = member.entry
     for role, field in zip(ROLES, ("action_groups", "state_groups"), strict=True):
         groups, start = getattr(entry.config, field) or {}, 0
         for name, group in groups.items():
@@ -61,8 +60,8 @@ def angles_beyond_radians(entry: RobotEntry) -> Iterator[Finding]:
             most = (np.abs(stored * group.scale + group.offset) * is_angle).max()
             # Beyond 360 it is a joint that counts its turns.
             if group.angle_unit == "rad" and MOST_RADIANS < most <= 361:
-                yield Finding(
-                    "warning", "angle_unit", f"{field}.{name}",
+                yield Mismatch(
+                    member, "angle_unit", f"{field}.{name}",
                     f"its angles are read as radians, but reach {most:.4g}, as degrees would.",
                     f"If they are, give the group {fields_text({'angle_unit': 'deg'})}.",
                 )  # fmt: skip
@@ -144,7 +143,7 @@ class _Pair:
             ]
             fix = f"It looks like {self._explanation(factors)}.{unsure}"
         place = dimension_label(member.entry.as_frames, role, self._dims[far].tolist())
-        return Mismatch(member, Finding("warning", "head_ranges", place, message, fix), changes)
+        return Mismatch(member, "head_ranges", place, message, fix, changes)
 
     def _factors(self, is_gripper: NDArray[np.bool_]) -> Floats:
         """By how much known units make each dimension larger here; 1 where none explains it."""

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomix.checks.finding import Finding
-from robomix.checks.members import Change, Member, Mismatch, Vote, shared_dimensions, vote
-from robomix.checks.signals import dimension_label
-from robomix.checks.units import gripper_factor
+from robomix.pooling.members import Change, Member, Mismatch, Vote, shared_dimensions, vote
+from robomix.pooling.units import gripper_factor
+from robomix.pooling.wording import dimension_label
 from robomix.transforms import Floats
 
 _ENDS = {-1: "low", 1: "high"}
@@ -67,8 +66,8 @@ def polarity(reversals: Sequence[Reversal], factors: Floats) -> Mismatch:
         fix += (
             " A task that starts with the gripper the other way looks the same, and needs nothing."
         )
-    finding = Finding("warning", "gripper_polarity", place, message, fix)
-    return Mismatch(member, finding, [_mirror(reversal, factors) for reversal in reversals])
+    changes = [_mirror(reversal, factors) for reversal in reversals]
+    return Mismatch(member, "gripper_polarity", place, message, fix, changes)
 
 
 def _reversals(dims: dict[Member, int], role: str) -> Iterator[Reversal]:

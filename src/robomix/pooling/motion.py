@@ -10,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.mixture import TURNS, RobotEntry, named_grippers, quaternions_in, switches
+from robomix.mixture import RobotEntry, named_grippers, switches
+from robomix.pooling.wraps import TURNS, quaternions_in
 from robomix.stats import Summary
 from robomix.transforms import ROLES, Floats, Ints
 

@@ -1,0 +1,31 @@
+"""Whether datasets may share statistics: the evidence against it, and the lines that fix it."""
+
+from robomix.pooling.declarations import FIELDS, quaternion_order
+from robomix.pooling.measuring import LoadedMixture, Measurements
+from robomix.pooling.members import Member, Mismatch, gripper_places
+from robomix.pooling.mismatches import find_mismatches
+from robomix.pooling.motion import judged_fps
+from robomix.pooling.units import MOST_RADIANS, names_a_length
+from robomix.pooling.wording import SEPARATE, dimension_label, examples, fields_text
+from robomix.pooling.wraps import TURNS, quaternions_in, warn_about_wraps
+
+__all__ = [
+    "FIELDS",
+    "MOST_RADIANS",
+    "SEPARATE",
+    "TURNS",
+    "LoadedMixture",
+    "Measurements",
+    "Member",
+    "Mismatch",
+    "dimension_label",
+    "examples",
+    "fields_text",
+    "find_mismatches",
+    "gripper_places",
+    "judged_fps",
+    "names_a_length",
+    "quaternion_order",
+    "quaternions_in",
+    "warn_about_wraps",
+]

@@ -1,0 +1,28 @@
+"""Phrases that the messages about a head's members share with those of `robomix check`."""
+
+import json
+from collections.abc import Iterable
+
+from robomix.errors import listing, numbered
+from robomix.mixture import RobotEntry
+from robomix.storage import Json
+
+SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
+
+
+def dimension_label(entry: RobotEntry, role: str, dims: list[int]) -> str:
+    """`actions dimension 4 (wrist_roll)`."""
+    names = entry.dimension_names(role)
+    label = numbered(f"{role} dimension", dims)
+    return f"{label} ({listing((names[dim] for dim in dims), most=4)})" if names else label
+
+
+def fields_text(fields: Json) -> str:
+    """Fields as they stand in a mixture file, between the braces of an entry."""
+    return json.dumps(fields)[1:-1]
+
+
+def examples(details: Iterable[str]) -> str:
+    """The first few details of a finding that covers many episodes."""
+    texts = list(details)
+    return "; ".join(texts[:3]) + (f"; and {len(texts) - 3:,} more" if len(texts) > 3 else "")
