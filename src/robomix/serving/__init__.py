@@ -2,6 +2,7 @@
 
 from robomix.serving.inference import Policy
 from robomix.serving.keys import KeyMap
+from robomix.serving.model import Model, Training
 from robomix.serving.observations import Sender, numbers
 
-__all__ = ["KeyMap", "Policy", "Sender", "numbers"]
+__all__ = ["KeyMap", "Model", "Policy", "Sender", "Training", "numbers"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -14,6 +15,7 @@ from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, nearest, require_extra
 from robomix.mixture import head_key, is_blank
+from robomix.serving.model import Model, Training
 from robomix.serving.observations import Observation, Sender, as_batch, text
 from robomix.transforms import Floats, Values
 
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     import torch
     from torch import nn
 
-    from robomix.serving.network import Network
     from robomix.training import Checkpoint, Factory
 
 METHODS = {"flow": "sample_actions", "tokens": "generate_tokens"}
@@ -72,7 +73,7 @@ class Policy:
     >>> policy.infer({"state": joints, "prompt": "lift the cube"})["actions"]  # (chunk, dims)
     """
 
-    def __init__(self, run: "Checkpoint", network: "Network", head: str | None) -> None:
+    def __init__(self, run: Training, network: Model, head: str | None) -> None:
         self._run = run
         self._network = network
         self._head = head
@@ -146,7 +147,8 @@ class Policy:
                 f"`{METHODS[method]}`, which the method {method!r} calls. Add it, or choose "
                 "another method."
             )
-        return cls(run, Network(run, device, method, temperature, seed), head)
+        training = Training(**{field.name: getattr(run, field.name) for field in fields(Training)})
+        return cls(training, Network(run, device, method, temperature, seed), head)
 
     def infer(self, observation: Mapping[str, Any]) -> Reply:
         """The next actions for one observation: `{"actions": (chunk, dims) float32}`.
@@ -251,7 +253,7 @@ class Policy:
         return actions
 
 
-def _interface(record: DatasetRecord, run: "Checkpoint") -> Interface:
+def _interface(record: DatasetRecord, run: Training) -> Interface:
     slots = run.cameras if run.image_size else 0
     return {
         "action_names": record.actions.stored_names,

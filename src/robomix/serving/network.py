@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from robomix.errors import ConfigError
 from robomix.policy import Batch
+from robomix.serving.model import Model
 from robomix.torch import to_tensors
 from robomix.training import Checkpoint
 
@@ -21,7 +22,7 @@ from robomix.training import Checkpoint
 _MOST_WEIGHTS_ON_ONE_THREAD = 10_000_000
 
 
-class Network:
+class Network(Model):
     """A checkpoint's module on its device, with the random numbers that sampling draws."""
 
     def __init__(
@@ -57,7 +58,6 @@ class Network:
 
     @contextmanager
     def keeping_random_state(self) -> Iterator[None]:
-        """Calls inside the block leave the random numbers of later calls as they were."""
         state = self._generator.get_state()
         yield
         self._generator.set_state(state)

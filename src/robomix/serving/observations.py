@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,9 @@ from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.media import Pixels, Size, letterbox
 from robomix.properties import cached_property
+from robomix.serving.model import Training
 from robomix.stream import Group, Observations, Samples, collate_observations
 from robomix.transforms import Anchors, Floats, Normalize, Pipeline, Values
-
-if TYPE_CHECKING:
-    from robomix.training import Checkpoint
 
 # Attention is quadratic in a prompt's length, and one client must not stall the others.
 LONGEST_PROMPT = 4096
@@ -105,7 +103,7 @@ class Observation:
     images: dict[int, Pixels]
 
     @classmethod
-    def checked(cls, sent: Mapping[str, Any], robot: Sender, run: "Checkpoint") -> "Observation":
+    def checked(cls, sent: Mapping[str, Any], robot: Sender, run: Training) -> "Observation":
         state = robot.stored_state(_state(_required(sent, "state"), run.history or 1))
         robot.record.require_rotations(state, robot.dataset)
         prompt = text(_required(sent, "prompt"), "prompt")
@@ -120,7 +118,7 @@ class Observation:
 
 
 def as_batch(
-    observations: Sequence[Observation], values: Sequence[Values], run: "Checkpoint"
+    observations: Sequence[Observation], values: Sequence[Values], run: Training
 ) -> Observations:
     """The observations, whose normalized states are `values`, as a stream would give them."""
     count, steps = len(observations), run.history or 1
@@ -192,7 +190,7 @@ def _state(value: object, most_steps: int) -> Floats:
     return np.atleast_2d(state).astype(np.float64)
 
 
-def _images(sent: Any, robot: Sender, run: "Checkpoint") -> dict[int, Pixels]:
+def _images(sent: Any, robot: Sender, run: Training) -> dict[int, Pixels]:
     if run.image_size is None or not run.cameras:
         return {}
     named = _named(sent, run.history)

@@ -1,15 +1,14 @@
 """What LeRobot must know about each robot, and about the network that they share."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from robomix.bundle import Bundle, DatasetRecord
-from robomix.errors import DataError, naming
-from robomix.media import is_local, recorded_size
+from robomix.errors import DataError
+from robomix.integrations.camera_sizes import camera_size
 from robomix.mixture import Mixture, RobotEntry
-from robomix.sources import MissingClip
 from robomix.storage import Json, atomic, read_json_object
 
 _FILE = "robots.json"
@@ -148,11 +147,5 @@ def _robot(stored: Json, path: Path) -> Robot:
 
 
 def _size(entry: RobotEntry, key: str) -> list[int] | None:
-    """That of its first image, since not every format states a size, or states it truly."""
-    stated: Sequence[int] | None = entry.info.cameras[key]
-    with naming(entry.name):
-        clip = entry.source.clip(int(entry.whole.episodes[0]), key)
-        if isinstance(clip, MissingClip) or (stated and not is_local(clip)):
-            return list(stated) if stated else None
-        # A source's own kind of clip shows only the shape of its images.
-        return list(recorded_size(clip) or stated or next(clip.read([0], (224, 224))).shape[:2])
+    size = camera_size(entry, key)
+    return list(size) if size else None

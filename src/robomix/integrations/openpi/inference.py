@@ -6,7 +6,7 @@ both directions. Nothing here imports openpi.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,7 @@ from robomix.bundle import Bundle
 from robomix.errors import TokenError, listing
 from robomix.integrations.openpi.model_setup import ModelSetup
 from robomix.integrations.openpi.samples import IMAGE_SIZE, camera_slots, observation_of
-from robomix.media import Size
-from robomix.serving import Policy
+from robomix.serving import Model, Policy, Training
 from robomix.stream import Observations
 from robomix.tokenizer import Tokenizer
 
@@ -27,9 +26,9 @@ Predict = Callable[[dict[str, Any], int], NDArray[Any]]
 def robot_policy(
     bundle: Bundle, step: int, setup: ModelSetup, predict: Predict, head: str | None
 ) -> Policy:
-    run = _Run(bundle, step, cameras=len(camera_slots(setup.model)))
-    network = _Network(bundle, setup, predict)
-    return Policy(cast(Any, run), cast(Any, network), head)
+    cameras = len(camera_slots(setup.model))
+    training = Training(bundle=bundle, step=step, image_size=IMAGE_SIZE, cameras=cameras, history=1)
+    return Policy(training, _Network(bundle, setup, predict), head)
 
 
 @dataclass(frozen=True)
@@ -65,26 +64,12 @@ class FastDecoder:
 
 
 @dataclass(frozen=True)
-class _Run:
-    """What `Policy` reads of a training run."""
-
-    bundle: Bundle
-    step: int
-    cameras: int
-    history: int = 1
-    past_steps: int = 0
-    image_size: Size = IMAGE_SIZE
-
-
-@dataclass(frozen=True)
-class _Network:
-    """What `Policy` asks for normalized chunks."""
+class _Network(Model):
+    """pi0-FAST's tokens are decoded here, so `Policy` always gets chunks."""
 
     bundle: Bundle
     setup: ModelSetup
     predict: Predict
-    # The method that gives chunks. pi0-FAST's tokens are decoded before `Policy` gets them.
-    method: str = "flow"
 
     def sample(self, batch: Observations) -> list[NDArray[np.float64]]:
         chunks = []

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from robomix.bundle import Bundle
 from robomix.errors import listing, warn
 from robomix.export import IMAGENET
+from robomix.integrations.camera_sizes import camera_size
 from robomix.integrations.opentau.settings import batch_setting, history_interval
-from robomix.media import Size, centred, fitted_size, recorded_size
-from robomix.mixture import Mixture, RobotEntry
-from robomix.sources import MissingClip
+from robomix.media import centred, fitted_size
+from robomix.mixture import Mixture
 from robomix.stream import Batch
 
 # Labels of an episode that some of its policies can use, and that the stream does not have.
@@ -33,7 +33,7 @@ class Layout:
         self._rows = {key: n for n, key in enumerate(k for k in bundle.head_keys if k in used)}
         # The stream's history spans the policy's, which has only these of its steps.
         self._history = slice(None, None, history_interval(cfg))
-        self._recorded_size = cache(_recorded_size)
+        self._recorded_size = cache(camera_size)
         self._warn_about_losses()
 
     def metadata(self) -> SimpleNamespace:
@@ -154,11 +154,3 @@ class Layout:
                 f"OpenTau cannot keep the groups that {listing(gaps)} lack out of its loss. It "
                 "will learn their head's mean there."
             )
-
-
-def _recorded_size(entry: RobotEntry, camera: str) -> Size | None:
-    """The size that the source states, or else that of the camera's first image."""
-    if entry.info.cameras[camera]:
-        return entry.info.cameras[camera]
-    clip = entry.source.clip(int(entry.whole.episodes[0]), camera)
-    return None if isinstance(clip, MissingClip) else recorded_size(clip)
