@@ -111,7 +111,7 @@ def test_a_new_transform_is_stored_and_never_lost(two_units, tmp_path, monkeypat
     manifest = json.loads((tmp_path / "bundle/manifest.json").read_text())
     names = [step["step"] for step in manifest["datasets"]["degrees"]["pipeline"]]
     assert names == ["to_radians", "resample", "relative", "increments"]
-    assert manifest["format_version"] == 2
+    assert manifest["format_version"] == 3
 
     plain = [entry.model_copy(update={"increments": False}) for entry in config["datasets"]]
     other = Mixture.open(config | {"datasets": plain})

@@ -61,7 +61,11 @@ def view(
 
     >>> view(Mixture.open("mixture.yaml", chunk_size=16), "pour.html", datasets=["pour"], episode=3)
     """
-    opened = mixture if isinstance(mixture, Mixture) else Mixture.open(mixture)
+    opened = (
+        mixture
+        if isinstance(mixture, Mixture)
+        else Mixture.open(mixture, recorded=bundle.recorded if bundle else None)
+    )
     page = Path(out).expanduser()
     require_not_input([page], mixture, opened.config)
     names = [datasets] if isinstance(datasets, str) else datasets
@@ -72,6 +76,7 @@ def view(
 
 def look(mixture: Mixture, bundle: Bundle | None, choice: Choice, image_size: Size | None) -> View:
     """Without a `bundle`, one is fitted quickly with the usual settings."""
+    mixture = bundle.as_recorded(mixture) if bundle else mixture
     picked = _picked(mixture, choice)
     notes = []
     if bundle is None:

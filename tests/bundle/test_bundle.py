@@ -243,7 +243,7 @@ def test_a_killed_save_leaves_a_whole_bundle(mixture, bundle, tmp_path, renames,
     [
         (
             "manifest.json",
-            lambda t: t.replace('"format_version": 1', '"format_version": 99'),
+            lambda t: t.replace('"format_version": 3', '"format_version": 99'),
             "Upgrade",
         ),
         (

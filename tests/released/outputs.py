@@ -20,6 +20,7 @@ import numpy as np
 
 import robomix
 from robomix.cli import main
+from robomix.config import EntryConfig
 from tests.support.cameras import add_embedded_images, add_video, video_file
 from tests.support.datasets import (
     edit_info,
@@ -45,12 +46,14 @@ _CORRECTED = {
     "short_video": ["message"],
     "long_video": ["message", "fix", "severity"],
 }
+# The recorded outputs are those of the first conventions. Their release has no field for that.
+FIRST = {"defaults": {"conventions": 1}} if "conventions" in EntryConfig.model_fields else {}
 RESAMPLED = {"action_freq": 15, "vector_resample_strategy": "linear", "n_obs_history": 3}
 
 
 def generated(folder, trains=True):
     entries = _write_datasets(folder)
-    fields = {"weights": [4, 2, 3, 1], "val_split_ratio": 0.25, "action_chunk": 6}
+    fields = {"weights": [4, 2, 3, 1], "val_split_ratio": 0.25, "action_chunk": 6} | FIRST
     plain = write_mixture(folder / "plain.json", entries, **fields)
     fields |= RESAMPLED | {"delta_stats_max_rows": 40}
     resampled = write_mixture(folder / "resampled.json", entries, **fields)
@@ -71,6 +74,7 @@ def shared(folder):
     outputs = {}
     for name in ("real", "duplicates", "video"):
         path = SHARED / f"mixtures/{name}.json"
+        path = _with_first_conventions(path, folder)
         mixture = robomix.Mixture.open(path, chunk_size=20)
         bundle = robomix.fit(mixture, total_chunks=5000)
         outputs[name] = _fitted(mixture, bundle) | {"report": bundle.report}
@@ -78,11 +82,21 @@ def shared(folder):
     outputs["video"]["run"] = _run(path, bundle, folder / "run")
     outputs["video"]["run without images"] = _run(path, bundle, folder / "blind", images=False)
     roots = sorted((SHARED / "datasets").iterdir())
-    everything = write_mixture(folder / "all.json", roots, skip_broken=True)
+    everything = write_mixture(folder / "all.json", roots, skip_broken=True, **FIRST)
     mixture = robomix.Mixture.open(everything, chunk_size=10)
     outputs["all"] = _fitted(mixture, robomix.fit(mixture, total_chunks=5000))
     outputs["findings"] = _findings(everything)
-    return outputs | _profiles(SHARED / "mixtures/real.json", folder, total_chunks=2000)
+    return outputs | _profiles(folder / "real.json", folder, total_chunks=2000)
+
+
+def _with_first_conventions(path, folder):
+    """A copy of a mixture file in `folder`, with absolute roots."""
+    mixture = json.loads(path.read_text())
+    for entry in mixture["datasets"]:
+        if "root" in entry:
+            entry["root"] = os.path.normpath(path.parent / entry["root"])
+    (folder / path.name).write_text(json.dumps(mixture | FIRST))
+    return folder / path.name
 
 
 def as_json(outputs, folder):
@@ -188,7 +202,7 @@ def _write_faulty_mixture(folder):
     edit_info(videos, total_frames=3, fps=20)
     wide = make_dataset(folder / "wide", _waves([20] * 2, 4, 0), **arm)
     entries = [{"root": root, "control_mode": "joint"} for root in (rows, videos, wide)]
-    return write_mixture(folder / "faulty.json", [*entries, folder / "absent"])
+    return write_mixture(folder / "faulty.json", [*entries, folder / "absent"], **FIRST)
 
 
 def _hash(values):

@@ -27,7 +27,7 @@ def stored_mixture(folder, **fields):
 
 
 def test_its_stream_goes_on_with_the_same_samples(tmp_path):
-    mixture = stored_mixture(tmp_path)
+    mixture = stored_mixture(tmp_path, defaults={"conventions": 1})
     stream = robomix.Stream(mixture, robomix.fit(mixture, 100, 128), image_size=None)
     stream.load_state_dict(read_record(STORED).stream)
     expected = json.loads((STORED / "expected.json").read_text())

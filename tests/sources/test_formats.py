@@ -67,7 +67,7 @@ def test_the_rate_is_asked_for_only_when_it_is_needed(tmp_path, cli):
     assert [cli(command, root).code for command in ("plan", "check")] == [0, 0]
     assert cli("fit", root, "--out", tmp_path / "bundle").code == 0
     assert robomix.Bundle.load(tmp_path / "bundle").manifest.datasets["demos"].fps is None
-    assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == 3
     assert "demos: merge needs the rate" in cli("merge", root, "--out", tmp_path / "out").err
     with pytest.raises(robomix.ConfigError, match=r'demos: action_freq needs .* an "fps"'):
         fitted([root], action_freq=5)

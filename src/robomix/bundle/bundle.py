@@ -11,7 +11,7 @@ from robomix.bundle import folder as files
 from robomix.bundle import matching
 from robomix.bundle.heads import Head
 from robomix.errors import ConfigError, DataError, listing, nearest
-from robomix.mixture import Mixture
+from robomix.mixture import Mixture, Recorded
 from robomix.properties import cached_property
 from robomix.tokenizer import Packed
 from robomix.transforms import Floats, Pipeline, Values
@@ -126,10 +126,23 @@ class Bundle(files.Contents):
 
         It serves any subset of its datasets, with any weights and VQA entries.
         """
-        matching.require_match(self.manifest, mixture)
+        matching.require_match(self.manifest, self.as_recorded(mixture))
+
+    def as_recorded(self, mixture: Mixture) -> Mixture:
+        """`mixture` with the conventions and the split that this bundle recorded for its entries.
+
+        That is `mixture` itself, unless the defaults have changed since the bundle was fitted.
+        """
+        return mixture.following(self.recorded)
+
+    @property
+    def recorded(self) -> Recorded:
+        """For `Mixture.open(file, recorded=...)`, which gives `as_recorded` in one step."""
+        return self.manifest.recorded
 
     def for_training(self, mixture: Mixture) -> "Bundle":
         """This bundle as a run on `mixture` must save it, so that serving fills the same slots."""
+        mixture = self.as_recorded(mixture)
         self.require_match(mixture)
         return replace(self, manifest=self.manifest.with_cameras_of(mixture))
 

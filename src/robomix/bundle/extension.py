@@ -73,6 +73,7 @@ def extended(
     engine: Engine,
 ) -> Bundle:
     """`parent` with the datasets of `mixture`. Its heads come first, in their order."""
+    mixture = parent.as_recorded(mixture)
     refitted = _refitted(parent, mixture, refit_heads)
     forms = _Form.of_each_head(parent.manifest, parent.heads)
     frozen = {key: form for key, form in forms.items() if key not in refitted}

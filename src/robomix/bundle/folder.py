@@ -1,8 +1,8 @@
 """A bundle's folder, in each version of its format.
 
 Version 1 spells a dataset's pipeline as fields: `index`, `chunking` and its head's `delta`. Version
-2 lists the steps, and so can hold any. Both forms are written. A bundle is marked with the oldest
-version whose reader gets it right, so that a robot's computer need not upgrade along with a lab's.
+2 lists the steps, and so can hold any. Both forms are written. Version 3 records how each entry
+was read and split. A bundle is marked with the oldest version whose reader gets it right.
 """
 
 import json
@@ -151,10 +151,10 @@ def write(folder: Path, bundle: Contents) -> None:
         _upload(address, bundle)
         return
     require_free(folder)
-    stats, rates = bundle.stats, [dataset.fps for dataset in bundle.manifest.datasets.values()]
+    stats = bundle.stats
     manifest = {
         "format": FORMAT,
-        "format_version": 2 if bundle.manifest.extensions or None in rates else 1,
+        "format_version": _oldest_version(bundle.manifest),
         "robomix_version": __version__,
         "fingerprint": bundle.fingerprint,
         **bundle.manifest.model_dump(mode="json", by_alias=True),
@@ -173,6 +173,13 @@ def write(folder: Path, bundle: Contents) -> None:
             stats=stats,
             fit=bundle.report,
         )
+
+
+def _oldest_version(manifest: Manifest) -> int:
+    if max(manifest.conventions.values()) > 1:
+        return 3
+    rates = [dataset.fps for dataset in manifest.datasets.values()]
+    return 2 if manifest.extensions or None in rates else 1
 
 
 def read(folder: Path, kind: type[C]) -> C:
@@ -273,4 +280,4 @@ def _from_version_1(stored: Json) -> Json:
 
 
 # Each version, to what makes the newest version's manifest of its own.
-_UPGRADES: dict[int, Callable[[Json], Json]] = {1: _from_version_1, 2: dict}
+_UPGRADES: dict[int, Callable[[Json], Json]] = {1: _from_version_1, 2: dict, 3: dict}

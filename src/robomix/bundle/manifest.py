@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_serializer
 
 from robomix.errors import ConfigError
-from robomix.mixture import Entry, Mixture, RobotEntry, find_root
+from robomix.mixture import Entry, Mixture, Recorded, RobotEntry, find_root
 from robomix.properties import cached_property
 from robomix.storage import Json
 from robomix.transforms import (
@@ -155,6 +155,8 @@ class DatasetRecord(Record):
     content: str
     # Its own steps. Those of its head follow them.
     pipeline: _StoredPipeline
+    # The version of the conventions that it was read with.
+    conventions: int = 1
 
     @classmethod
     def of(cls, entry: RobotEntry) -> "DatasetRecord":
@@ -174,6 +176,7 @@ class DatasetRecord(Record):
             val_episodes=entry.val.episodes.tolist(),
             content=entry.content_digest,
             pipeline=entry.restoring_pipeline,
+            conventions=entry.config.conventions,
         )
 
     @property
@@ -214,13 +217,16 @@ class EntryRecord(Record):
     share: float
     # The fields that were given, with `root` made absolute and Python objects left out.
     fields: Json
+    conventions: int = 1
 
     @classmethod
     def of(cls, entry: Entry, share: float) -> "EntryRecord":
-        fields = _given(entry.config, but={"root", "dataset", "source", "stats"})
+        fields = _given(entry.config, but={"root", "dataset", "source", "stats", "conventions"})
         if root := find_root(entry.config):
             fields["root"] = str(root)
-        return cls(name=entry.name, share=share, fields=fields)
+        return cls(
+            name=entry.name, share=share, fields=fields, conventions=entry.config.conventions
+        )
 
 
 class MixtureRecord(Record):
@@ -273,6 +279,18 @@ class Manifest(Record):
             skipped=mixture.skipped,
             recipe=MixtureRecord.of(mixture),
         )
+
+    @cached_property
+    def conventions(self) -> dict[str, int]:
+        """By name, the version that each entry was read with."""
+        versions = {entry.name: entry.conventions for entry in self.mixture.entries}
+        return versions | {name: dataset.conventions for name, dataset in self.datasets.items()}
+
+    @cached_property
+    def recorded(self) -> Recorded:
+        """What its mixture must be opened with, whatever the defaults have become."""
+        oldest = min(self.conventions.values())
+        return Recorded(dict.fromkeys(self.skipped, oldest) | self.conventions, oldest)
 
     @cached_property
     def head_steps(self) -> dict[str, Pipeline]:

@@ -67,6 +67,7 @@ def dataset_differences(
         pipeline = dataset.pipeline
         steps = Pipeline(pipeline.on_frames.extensions.steps + pipeline.on_samples.steps)
         return {
+            "conventions": dataset.conventions,
             "head": dataset.head,
             "fps": dataset.fps,
             "action width": len(dataset.actions.kept),

@@ -4,12 +4,20 @@ from robomix.config.document import WrittenPath, read_document
 from robomix.config.filters import Condition, Keep, SkipIdle, Trim
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
-from robomix.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig, PowerWeights, Weights
+from robomix.config.schema import (
+    CAMERA_ROLE,
+    CONVENTIONS,
+    EntryConfig,
+    MixtureConfig,
+    PowerWeights,
+    Weights,
+)
 from robomix.config.section import Folded, Listed, Number, Section, parse
 from robomix.config.syntax import document_text, read_values
 
 __all__ = [
     "CAMERA_ROLE",
+    "CONVENTIONS",
     "ROTATION_WIDTHS",
     "Condition",
     "EntryConfig",

@@ -93,6 +93,9 @@ Strategy = Annotated[Literal["nearest", "linear"], Folded]
 Kinds = Annotated[list[Annotated[str, AfterValidator(_acceptable), Folded]], Listed]
 Groups = Annotated[dict[Text, GroupConfig], Field(min_length=1)]
 
+# The newest version of the defaults by which an entry is read and split. A bundle records each
+# entry's version, so that a changed default does not change what the bundle was fitted on.
+CONVENTIONS = 2
 CAMERA_ROLE = re.compile(r"camera(0|[1-9][0-9]?)")
 _STAGE_KEYS = ["from", "weights"]
 _ROLES = ["actions", "state", "prompt", "response", "camera0", "mistake", "success"]
@@ -157,6 +160,8 @@ class EntryConfig(Section):
     image_transforms: dict[str, Any] | None = None
     # Ours: the kinds of warning and note that the user has looked at, and wants no more of.
     accept: Kinds | None = None
+    # Ours: the version of the defaults to follow. A bundle supplies the one that it recorded.
+    conventions: Annotated[int, Field(ge=1, le=CONVENTIONS), Number] = CONVENTIONS
 
     # Accepted for OpenTau's sake; see UNUSED.
     tolerance_s: float | None = None

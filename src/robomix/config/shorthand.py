@@ -17,7 +17,7 @@ _Config = TypeVar("_Config", bound=Section)
 _MAPPING = "data_features_name_mapping"
 _NAME_ONE_DATASET = ("name", "repo_id", "root", "vqa", "dataset", "source")
 # The others are about a robot's columns and episodes.
-_FOR_VQA_TOO = ("weight", "val_split_ratio", "image_transforms", "accept")
+_FOR_VQA_TOO = ("weight", "val_split_ratio", "image_transforms", "accept", "conventions")
 
 
 def with_defaults(data: dict[str, Any], label: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from robomix.mixture.mixture import Mixture
 from robomix.mixture.mounts import Mount, mount_of
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.opening import Opening, open_entries
+from robomix.mixture.recorded import Recorded
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
 from robomix.mixture.roles import Vector, body_part, candidate_columns
 from robomix.mixture.split import scores, split_entries
@@ -19,6 +20,7 @@ __all__ = [
     "Mount",
     "Opening",
     "Part",
+    "Recorded",
     "RobotEntry",
     "Vector",
     "VqaEntry",

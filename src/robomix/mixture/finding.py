@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from typing_extensions import Unpack
 
 from robomix import progress
-from robomix.config import EntryConfig, WrittenPath
+from robomix.config import CONVENTIONS, EntryConfig, WrittenPath
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import DataError, RobomixError, listing
 from robomix.sources import EpisodeSource, open_cached, open_on_hub, open_root
@@ -76,7 +76,15 @@ def open_sources(items: Mapping[str, EntryConfig], engine: Engine) -> dict[str, 
             if place not in opened
         }
     )
-    return results | {name: found for place, found in opened.items() for name in users[place]}
+    results |= {name: found for place, found in opened.items() for name in users[place]}
+    return {name: _as_read_by(items[name], found) for name, found in results.items()}
+
+
+def _as_read_by(item: EntryConfig, source: Opened) -> Opened:
+    with_conventions = getattr(source, "with_conventions", None)
+    if item.conventions == CONVENTIONS or with_conventions is None:
+        return source
+    return attempt((with_conventions, item.conventions))
 
 
 def _from_disk(places: list[_AtRoot], engine: Engine) -> dict[_Place, Opened]:

@@ -12,12 +12,22 @@ from numpy.typing import NDArray
 from robomix import limits
 from robomix.config import MixtureConfig, MixtureSource, PowerWeights, Weights, load_mixture
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, grouped_warnings, listing, named, nearest, warn
+from robomix.errors import (
+    ConfigError,
+    DataError,
+    grouped_warnings,
+    listing,
+    named,
+    nearest,
+    warn,
+    without_any_warning,
+)
 from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.extras import extra_widths, warn_about_absent_extras
 from robomix.mixture.heads import warn_about_separate_heads
 from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
+from robomix.mixture.recorded import Recorded
 from robomix.mixture.split import split_entries
 from robomix.mixture.texts import text_oddities
 from robomix.properties import cached_property
@@ -81,6 +91,7 @@ class Mixture:
         *,
         skip_broken: bool = False,
         engine: Engine | None = None,
+        recorded: Recorded | None = None,
     ) -> "Mixture":
         """Resolve a mixture file, a train config, a dataset's folder or Hub id, or a dict.
 
@@ -94,8 +105,10 @@ class Mixture:
             seed: decides the split and the chunks to fit on; the file's `seed`, else 0.
             skip_broken: leave out entries with faults, in place of raising for the first.
             engine: where datasets are indexed; this machine's cores by default.
+            recorded: a bundle's `recorded`, to open the mixture as that bundle was fitted on it.
         """
         config = _with_options(load_mixture(source), chunk_size, seed, skip_broken)
+        config = recorded.applied_to(config) if recorded else config
         openings = open_entries(config, engine or LocalEngine())
         entries = split_entries([o.entry for o in openings if o.entry and not o.error], config)
         skipped = {opening.name: str(opening.error) for opening in openings if opening.error}
@@ -108,6 +121,14 @@ class Mixture:
         warn_about_separate_heads(mixture.robots)
         warn_about_absent_extras(mixture.robots)
         return mixture
+
+    def following(self, recorded: Recorded) -> "Mixture":
+        """This mixture as if it had been opened with `recorded`; itself if that changes nothing."""
+        datasets = recorded.applied_to(self.config).datasets
+        if all(datasets[e.position].conventions == e.config.conventions for e in self.entries):
+            return self
+        with without_any_warning():
+            return Mixture.open(self.config, recorded=recorded)
 
     def __repr__(self) -> str:
         return f"<Mixture of {listing(self.names)}; chunk_size={self.chunk_size}, seed={self.seed}>"
@@ -225,7 +246,9 @@ class Mixture:
             for e in self.entries
             if e.whole.frames
         ]
-        return digest(drawn, [_steps_in_a_fingerprint(entry) for entry in self.robots])
+        steps = [_steps_in_a_fingerprint(entry) for entry in self.robots]
+        versions = [entry.config.conventions for entry in self.robots]
+        return digest(drawn, steps, *([versions] if max(versions, default=1) > 1 else []))
 
     def _shares_from(self, start: int) -> Shares:
         odds = [_odds(entry, self._weights[start]) for entry in self.entries]

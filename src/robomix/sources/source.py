@@ -151,7 +151,8 @@ class EpisodeSource(Protocol):
     - `require_unchanged(episode)` raises if the episode's files are no longer those of `info`;
     - `suspicions(camera)` yields each `Suspicion` for `robomix check`;
     - `stored_statistics()` returns a `StoredStatistics`, for profiles;
-    - `episode_metadata()` maps each episode's id to its fields, for an entry's `keep`.
+    - `episode_metadata()` maps each episode's id to its fields, for an entry's `keep`;
+    - `with_conventions(version)` returns the source as an older version of the conventions read it.
     """
 
     @property

@@ -59,6 +59,8 @@ class StreamState(TypedDict):
     contents: NotRequired[str]
     # The start and the shares' fingerprint of each later stage that has begun, if any has.
     stages: NotRequired[list[list[int | str]]]
+    # The newest version of the conventions among the entries, unless that is 1.
+    conventions: NotRequired[int]
     # Only if it is not "frames".
     shuffle: NotRequired[str]
 
@@ -252,6 +254,7 @@ class ValidationPass(_Batches):
         cache: str | None = None,
     ) -> None:
         sharding = _Sharding.checked(batch_size, rank, world_size, workers)
+        mixture = bundle.as_recorded(mixture)
         counts = sizes = np.array([entry.val.frames for entry in mixture.entries], np.int64)
         if max_per_dataset is not None:
             counts = np.minimum(
@@ -357,6 +360,7 @@ class Stream(_Batches):
         kind = order_of(shuffle)
         if order is not None and kind is not FrameOrder:
             raise ConfigError("An order of your own replaces the shuffle. Give only one of them.")
+        mixture = bundle.as_recorded(mixture)
         order = kind.of(mixture) if order is None else order
         super().__init__(
             mixture,
@@ -424,6 +428,8 @@ class Stream(_Batches):
         }
         if begun := self._stages_before(self._position):
             state["stages"] = begun
+        if self._conventions > 1:
+            state["conventions"] = self._conventions
         if self.shuffle != "frames":
             state["shuffle"] = self.shuffle
         return state
@@ -440,6 +446,13 @@ class Stream(_Batches):
             raise ConfigError(
                 f"This state is of a stream that shuffles {shuffle!s:.20}, not {self.shuffle}. "
                 f"Give that shuffle, or pass start={state['position']} to go on in the new order."
+            )
+        saved_conventions = state.get("conventions", 1)
+        if saved_conventions < self._conventions:
+            raise ConfigError(
+                "This state was saved under earlier defaults than its bundle was fitted with. "
+                "Load the bundle that the state was saved with. Or add "
+                f'"defaults": {{"conventions": {saved_conventions}}} to the mixture, and fit again.'
             )
         fingerprints = [self._fingerprint()]
         if "contents" not in state:
@@ -494,6 +507,10 @@ class Stream(_Batches):
                 f"or removed, but {position:,} samples have been drawn already. Restore the stages "
                 f'before that, and change the weights with a new one: "from": {position} or later.'
             )
+
+    @property
+    def _conventions(self) -> int:
+        return max((entry.config.conventions for entry in self._mixture.robots), default=1)
 
     @cached_property
     def _contents(self) -> str:

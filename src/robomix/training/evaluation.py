@@ -13,7 +13,7 @@ from torch import nn
 from robomix.bundle import Bundle, MixtureRecord
 from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError
-from robomix.mixture import Mixture, RobotEntry
+from robomix.mixture import Mixture, Recorded, RobotEntry
 from robomix.policy import Batch
 from robomix.records import DatasetErrors, ValidationRecord
 from robomix.stream import ValidationPass
@@ -144,7 +144,9 @@ def validate(
             "This run has no record of a mixture file. Pass its mixture again: with "
             "`robomix validate --mixture`, or as mixture=... in Python."
         )
-    reopen = checkpoint.open_mixture or partial(open_mixture, settings=settings)
+    reopen = checkpoint.open_mixture or partial(
+        open_mixture, settings=settings, recorded=checkpoint.bundle.recorded
+    )
     opened = reopen(source)
     checkpoint.bundle.require_match(opened)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
@@ -157,12 +159,18 @@ def validate(
     return evaluation
 
 
-def open_mixture(source: MixtureSource | Mixture, settings: TrainSettings) -> Mixture:
-    """The mixture as a run with these settings sees it. One that is open already stays as it is."""
+def open_mixture(
+    source: MixtureSource | Mixture, settings: TrainSettings, recorded: Recorded | None
+) -> Mixture:
+    """The mixture as a run with these settings sees it. One that is open keeps its chunk size."""
     if isinstance(source, Mixture):
-        return source
+        return source.following(recorded) if recorded else source
     return Mixture.open(
-        source, chunk_size=settings.chunk_size, seed=settings.seed, skip_broken=settings.skip_broken
+        source,
+        chunk_size=settings.chunk_size,
+        seed=settings.seed,
+        skip_broken=settings.skip_broken,
+        recorded=recorded,
     )
 
 

@@ -268,7 +268,8 @@ def _open(
                         f"The mixture's {field} is {own}, but the fine-tune keeps its parent's "
                         f"{inherited[key]}. To change it, pass --{key.replace('_', '-')} {own}."
                     )
-    mixture = open_mixture(source, settings)
+    earlier = bundle or (start.parent.bundle if start else None)
+    mixture = open_mixture(source, settings, earlier.recorded if earlier else None)
     actual = {"chunk_size": mixture.chunk_size, "seed": mixture.seed}
     for key, value in asked.items():
         if value != actual[key]:

@@ -42,6 +42,7 @@ def open_for(
         fields = {"action_chunk": needs.chunk_size, "n_obs_history": needs.history}
         if bundle and "seed" not in config.model_fields_set:
             fields["seed"] = bundle.manifest.settings.seed
+        config = bundle.recorded.applied_to(config) if bundle else config
         mixture = _open(config.model_copy(update=fields), problems)
         with problems.collecting():
             if rewritten := needs.rewritten(mixture):
