@@ -5,6 +5,7 @@ Importing this package needs neither LeRobot nor PyTorch.
 
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,7 +48,9 @@ def load_launched(checkpoint: Path, device: "str | torch.device", is_trusted: bo
     _require_lerobot()
     from robomix.integrations.lerobot import loading
 
-    return loading.load_launched(checkpoint, device, is_trusted=is_trusted)
+    # LeRobot prints as it loads, and stdout is for a command's results.
+    with redirect_stdout(sys.stderr):
+        return loading.load_launched(checkpoint, device, is_trusted=is_trusted)
 
 
 def export_run(run: Path, head: str | None, *, is_trusted: bool = False) -> tuple[Bundle, Export]:

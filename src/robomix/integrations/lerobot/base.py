@@ -55,10 +55,12 @@ class Base:
     @property
     def robot(self) -> Robot:
         """Its cameras have the slots that a fine-tune gives them."""
-        state = (self.config.input_features or {}).get(STATE)
+        features = (self.config.input_features or {}) | (self.config.output_features or {})
+        state_dim, action_dim = (
+            features[k].shape[0] if k in features else 0 for k in (STATE, ACTION)
+        )
         cameras = [Camera(slot, key, None) for slot, key in enumerate(camera_keys(self.config))]
-        action_dim = self.config.output_features[ACTION].shape[0]
-        return Robot(state.shape[0] if state else 0, action_dim, cameras)
+        return Robot(state_dim, action_dim, cameras)
 
     @property
     def image_size(self) -> Size | None:
