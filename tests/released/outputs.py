@@ -41,7 +41,7 @@ FITS = {
     "openpi": {"profile": "openpi"},
 }
 _CORRECTED = {
-    "head_ranges": ["fix"],
+    "head_ranges": ["fix", "severity"],
     "missing_video": ["message", "fix"],
     "short_video": ["message"],
     "long_video": ["message", "fix", "severity"],

@@ -40,7 +40,7 @@ def find_exclusions(entry: Entry, findings: Iterable[Finding], *, images: bool) 
     for finding in findings:
         if finding.excluded:
             by_kind.setdefault(finding.kind, set()).update(finding.excluded)
-        elif finding.severity == "error" and finding.kind != "no_videos":
+        elif finding.severity == "error" and finding.kind != "no_videos" and not finding.is_refusal:
             # The error concerns the whole entry, so no exclusion fixes it.
             is_broken = True
     episodes, cameras = set(entry.whole.episodes.tolist()), []

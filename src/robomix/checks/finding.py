@@ -33,6 +33,9 @@ class Finding:
     excludes: bool = False
     # The entry's fields that `fix` says to set, if that alone pools it with its head.
     lines: Json | None = None
+    # Whether it is an error only in that commands refuse to pool the entry. The user may accept
+    # such an error, and leaving out episodes does not fix it.
+    is_refusal: bool = False
 
     @classmethod
     def at(
@@ -45,21 +48,23 @@ class Finding:
         return replace(self, dataset=dataset)
 
     def is_accepted_by(self, entry: EntryConfig) -> bool:
-        """Whether the entry's `accept` silences this. It never silences an error."""
-        return self.severity != "error" and self.kind in (entry.accept or ())
+        """Whether the entry's `accept` silences this. Of errors, it silences only refusals."""
+        is_acceptable = self.severity != "error" or self.is_refusal
+        return is_acceptable and self.kind in (entry.accept or ())
 
     def excluding(self) -> "Finding":
         return replace(self, excludes=True)
 
     def to_json(self) -> FindingRecord:
         fields = {"dataset": self.dataset, **asdict(self), "episodes": list(self.episodes)}
-        del fields["excludes"], fields["lines"]
+        del fields["excludes"], fields["lines"], fields["is_refusal"]
         return cast(FindingRecord, fields)
 
     @property
     def excluded(self) -> tuple[int, ...]:
         """The episodes that a mended mixture leaves out because of this."""
-        return self.episodes if self.severity == "error" or self.excludes else ()
+        is_fault = self.severity == "error" and not self.is_refusal
+        return self.episodes if is_fault or self.excludes else ()
 
 
 @dataclass

@@ -2,12 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from robomix.checks.finding import Finding
 from robomix.config import MixtureConfig
-from robomix.errors import listing
+from robomix.errors import listing, warn
 from robomix.mixture import RobotEntry
-from robomix.pooling import SEPARATE, Measurements, dimension_label, find_mismatches
+from robomix.pooling import (
+    SEPARATE,
+    Measurements,
+    accept_sentence,
+    dimension_label,
+    find_mismatches,
+)
 from robomix.transforms import ROLES
 
 
@@ -18,15 +25,29 @@ def disagreements(
     for role in ROLES:
         yield from _names([entry.as_frames for entry in entries], role)
     for mismatch in find_mismatches(entries, surveys, config):
+        fix = mismatch.fix
+        if mismatch.is_strong:
+            fix = f"{accept_sentence(mismatch.member.entry, mismatch.kind)} {fix}"
         yield Finding(
             "error" if mismatch.is_strong else "warning",
             mismatch.kind,
             mismatch.place,
             mismatch.message,
-            mismatch.fix,
+            fix,
             mismatch.episodes,
             mismatch.member.name,
             lines=mismatch.lines,
+            is_refusal=mismatch.is_strong,
+        )
+
+
+def warn_if_refused(findings: Sequence[Finding], path: Path) -> None:
+    """Say that a written mixture keeps mismatches, which only its user can decide on."""
+    refused = dict.fromkeys(f"{f.dataset} ({f.kind})" for f in findings if f.is_refusal)
+    if refused:
+        warn(
+            f"{path} still has mismatches, so fit, train, launch, weigh and merge will refuse it: "
+            f"{listing(refused)}. Declare or accept them, as `robomix check {path}` says."
         )
 
 

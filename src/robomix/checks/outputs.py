@@ -8,6 +8,7 @@ from pathlib import Path
 from robomix.checks.across import camera_fields
 from robomix.checks.exclusions import Exclusions, find_exclusions
 from robomix.checks.finding import NO_FIX, SEVERITIES, Finding
+from robomix.checks.heads import warn_if_refused
 from robomix.checks.run import Result, check_mixture
 from robomix.config import (
     CAMERA_ROLE,
@@ -68,7 +69,7 @@ def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
 
 
 def write_mended(result: Result, path: Path) -> str:
-    """Write a mixture that passes the check; return in words what it leaves out, if anything.
+    """Write the mixture without its faulty data; return in words what it leaves out, if anything.
 
     It works from any folder: `$ref`s are resolved and roots made absolute. Each entry keeps its
     name and its weight.
@@ -86,6 +87,7 @@ def write_mended(result: Result, path: Path) -> str:
         config = parse(MixtureConfig, document, path)
         result = check_mixture(config, LocalEngine(), images=result.images, quick=True)
     atomic.write_text(path, document_text(document, path))
+    warn_if_refused(result.findings, path)
     parts = [counted(episodes, "bad episode")] if episodes else []
     if removed := given - len(document["datasets"]):
         parts.append(counted(removed, "unusable dataset"))

@@ -34,7 +34,7 @@ from robomix.mixture import (
     text_oddities,
     warn_about_separate_heads,
 )
-from robomix.pooling import LoadedMixture, examples
+from robomix.pooling import LoadedMixture, examples, without_entries
 from robomix.records import CheckReport, Severity
 from robomix.sources import Fault, Oddity
 from robomix.stream import require_slots
@@ -113,9 +113,7 @@ def survey_entries(
 ) -> tuple[list[Opening], dict[str, Survey]]:
     """Each entry over its sound episodes; and by name, what it shows alone. No image is decoded."""
     openings = open_entries(config, engine, mend=True)
-    # A task needs the mixture's settings, and not its thousands of other entries.
-    settings = config.model_copy(update={"datasets": [], "weights": None, "stages": None})
-    done = engine.map(partial(_survey, settings, images), openings)
+    done = engine.map(partial(_survey, without_entries(config), images), openings)
     surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
     return openings, surveys
 

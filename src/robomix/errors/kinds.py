@@ -11,7 +11,8 @@ from typing import NamedTuple
 class Kind(NamedTuple):
     # Whether `robomix check` reports it.
     is_checked: bool
-    # Whether an entry's `accept` may name it. That never silences an error of the same kind.
+    # Whether an entry's `accept` may name it. That overrules a refusal to pool the entry, but never
+    # silences another error of the same kind.
     is_acceptable: bool
     # The warnings of all kinds with one topic share a line.
     topic: str | None = None
@@ -59,7 +60,8 @@ _COLUMNS = ("inferred_columns", "non_colour_camera", "unused_fps")
 
 _FLAT_DIMENSIONS = ("constant", "nearly_constant")
 
-# The other warnings and notes of `robomix check`. Those about videos can be errors too.
+# The other warnings and notes of `robomix check`. Those about videos can be errors too, and so
+# can the mismatches within a head.
 _FINDINGS = (
     "outlier",
     "idle",
@@ -88,7 +90,7 @@ _FINDINGS = (
     "videos_unchecked",
 )
 
-# Warnings about entries that are not findings of `robomix check`.
+# Warnings and refusals about entries that are not findings of `robomix check`.
 _MIXTURE = (
     "no_episodes",
     "small_split",
@@ -98,6 +100,7 @@ _MIXTURE = (
     "similar_heads",
     "unshared_groups",
     "absent_extra_column",
+    "was_constant",
 )
 
 _TOKENS_OF_AN_ENTRY = ("coarse_tokens", "token_limit", "clipped_tokens")

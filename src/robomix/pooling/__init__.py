@@ -1,12 +1,20 @@
 """Whether datasets may share statistics: the evidence against it, and the lines that fix it."""
 
 from robomix.pooling.declarations import FIELDS, quaternion_order
-from robomix.pooling.measuring import LoadedMixture, Measurements
+from robomix.pooling.frozen import require_extendable
+from robomix.pooling.measuring import LoadedMixture, Measurements, without_entries
 from robomix.pooling.members import Member, Mismatch, gripper_places
 from robomix.pooling.mismatches import find_mismatches
 from robomix.pooling.motion import judged_fps
-from robomix.pooling.units import MOST_RADIANS, names_a_length
-from robomix.pooling.wording import SEPARATE, dimension_label, examples, fields_text
+from robomix.pooling.refusals import require_poolable
+from robomix.pooling.scales import MOST_RADIANS, names_a_length, names_an_euler_angle
+from robomix.pooling.wording import (
+    SEPARATE,
+    accept_sentence,
+    dimension_label,
+    examples,
+    fields_text,
+)
 from robomix.pooling.wraps import TURNS, quaternions_in, warn_about_wraps
 
 __all__ = [
@@ -18,6 +26,7 @@ __all__ = [
     "Measurements",
     "Member",
     "Mismatch",
+    "accept_sentence",
     "dimension_label",
     "examples",
     "fields_text",
@@ -25,7 +34,11 @@ __all__ = [
     "gripper_places",
     "judged_fps",
     "names_a_length",
+    "names_an_euler_angle",
     "quaternion_order",
     "quaternions_in",
+    "require_extendable",
+    "require_poolable",
     "warn_about_wraps",
+    "without_entries",
 ]

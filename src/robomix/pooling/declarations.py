@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robomix.pooling.members import Change, Member
-from robomix.pooling.units import DEGREE
+from robomix.pooling.scales import DEGREE
 from robomix.pooling.wraps import Wrap, quaternions_in
 from robomix.storage import Json
 from robomix.transforms import ROLES, Floats

@@ -1,7 +1,9 @@
 """What is measured on one entry alone, so that it can be compared with the rest of its head."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from robomix.config import MixtureConfig
 from robomix.engine import Engine, LocalEngine
@@ -9,7 +11,11 @@ from robomix.errors import DataError
 from robomix.mixture import Mixture, RobotEntry
 from robomix.pooling.motion import Motion, measure_motion
 from robomix.pooling.wraps import Wrap, find_wraps
-from robomix.stats import Summary, compute_statistics
+from robomix.stats import Summary, compute_statistics, moments_of, sorted_quantiles
+from robomix.transforms import ROLES
+
+# The most frames that the sampled statistics are taken over.
+_SAMPLE = 1000
 
 
 class LoadedMixture(Mixture):
@@ -23,22 +29,39 @@ class LoadedMixture(Mixture):
 class Measurements:
     """Of the frames, before any step on samples, over all of the entry's episodes."""
 
-    # Of "actions" and "state". Empty if the values are too large to have statistics.
+    # Of "actions" and "state", over a sample of the frames. Refusals rest on these.
+    sampled: dict[str, Summary] = field(default_factory=dict)
+    wraps: list[Wrap] = field(default_factory=list)
+    # The same over all frames. Empty if the values are too large to have statistics.
     summaries: dict[str, Summary] = field(default_factory=dict)
     # None if there are no summaries.
     motion: Motion | None = None
-    wraps: list[Wrap] = field(default_factory=list)
+
+    def screen(self, entry: RobotEntry, *, with_ranges: bool = True) -> None:
+        """Fill in what is quick to measure, and enough to see that nothing will be refused."""
+        self.wraps = list(find_wraps(entry))
+        for role in ROLES if with_ranges else ():
+            values = entry.values(role)
+            rows = np.ascontiguousarray(values[:: -(-len(values) // _SAMPLE)])
+            self.sampled[role] = Summary.of(moments_of(rows), sorted_quantiles(rows))
 
     def measure(self, entry: RobotEntry, config: MixtureConfig) -> None:
         """Fill in every field, from an entry that has frames."""
-        self.summaries = _summaries(entry, config)
+        self.screen(entry)
+        frames = replace(entry.as_frames, held_out=np.zeros_like(entry.held_out))
+        self.summaries = summaries_of(frames, config)
         if self.summaries:
             self.motion = measure_motion(entry.as_frames, self.summaries)
-        self.wraps = list(find_wraps(entry))
 
 
-def _summaries(entry: RobotEntry, config: MixtureConfig) -> dict[str, Summary]:
-    alone = LoadedMixture(config.model_copy(update={"weights": None}), [entry.as_frames], {})
+def without_entries(config: MixtureConfig) -> MixtureConfig:
+    """A task needs the mixture's settings, and not its thousands of other entries."""
+    return config.model_copy(update={"datasets": [], "weights": None, "stages": None})
+
+
+def summaries_of(entry: RobotEntry, config: MixtureConfig) -> dict[str, Summary]:
+    """By role, the exact statistics of the entry's training samples, as if it were alone."""
+    alone = LoadedMixture(without_entries(config), [entry], {})
     # Values too large to square have no statistics; they are reported as too_large.
     with suppress(DataError):
         # This task already has its share of the machine.

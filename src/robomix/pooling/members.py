@@ -39,6 +39,9 @@ class Member:
     def summary(self, role: str) -> Summary:
         return self.survey.summaries[role]
 
+    def sampled(self, role: str) -> Summary:
+        return self.survey.sampled[role]
+
     def levels(self, role: str) -> Levels:
         return self.motion.levels[role]
 

@@ -15,7 +15,8 @@ from robomix.pooling.grippers import Reversal, find_reversals, polarity
 from robomix.pooling.measuring import Measurements
 from robomix.pooling.members import Change, Member, Mismatch, doubt, gripper_places, vote
 from robomix.pooling.motion import judged_fps
-from robomix.pooling.units import angles_beyond_radians, unlike_ranges
+from robomix.pooling.scales import scale_conflicts
+from robomix.pooling.units import angles_beyond_radians, unlike_ranges, wrong_units
 from robomix.pooling.wording import SEPARATE, dimension_label, examples, fields_text
 from robomix.transforms import ROLES
 
@@ -58,23 +59,48 @@ def find_mismatches(
 
 
 def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> list[Mismatch]:
-    """One cause gives one finding: deltas and reversed grippers have other ranges too."""
-    found = list(_forms(members))
-    unlike = {mismatch.member for mismatch in found}
-    alike = [member for member in members if member not in unlike]
+    """One cause gives one mismatch: deltas and reversed grippers have other ranges too.
+
+    Each scale conflict makes the mismatch that explains it a strong one.
+    """
+    forms = {mismatch.member: mismatch for mismatch in _forms(members)}
+    similar = [member for member in members if member not in forms]
+    conflicts = {role: list(scale_conflicts(members, role)) for role in ROLES}
+    for conflict in conflicts["actions"]:
+        for member in forms.keys() & {conflict.comparison.member, conflict.comparison.peer}:
+            forms[member] = replace(forms[member], is_strong=True)
+    conflicts["actions"] = [
+        conflict
+        for conflict in conflicts["actions"]
+        if conflict.comparison.member not in forms and conflict.comparison.peer not in forms
+    ]
+    in_conflict = {conflict.comparison.member for role in ROLES for conflict in conflicts[role]}
+    ranges: list[Mismatch] = []
     reversals: dict[Member, list[Reversal]] = defaultdict(list)
-    factors: dict[Member, list[float]] = defaultdict(list)
+    strongly_reversed = set()
     for role in ROLES:
-        compared = alike if role == "actions" else members
+        compared = similar if role == "actions" else members
         explained = defaultdict(list)
         for reversal in find_reversals(compared, role, grippers[role]):
             reversals[reversal.member].append(reversal)
             explained[reversal.member].append(reversal.dim)
-        for mismatch in unlike_ranges(compared, role, grippers[role], explained):
-            factors[mismatch.member] += [1 / change.scale for change in mismatch.changes]
-            found.append(mismatch)
-    found += [polarity(own, np.array(factors[member])) for member, own in reversals.items()]
-    return [*found, *_lags(alike)]
+        refused = set()
+        for conflict in conflicts[role]:
+            refused.add(conflict.comparison.member)
+            if mismatch := wrong_units(conflict, grippers[role], explained):
+                ranges.append(mismatch)
+            else:
+                strongly_reversed.add(conflict.comparison.member)
+        others = [member for member in compared if member not in refused]
+        ranges += unlike_ranges(others, role, grippers[role], explained, in_conflict)
+    factors: dict[Member, list[float]] = defaultdict(list)
+    for mismatch in ranges:
+        factors[mismatch.member] += [1 / change.scale for change in mismatch.changes]
+    polarities = [
+        replace(polarity(found, np.array(factors[member])), is_strong=member in strongly_reversed)
+        for member, found in reversals.items()
+    ]
+    return [*forms.values(), *ranges, *polarities, *_lags(similar)]
 
 
 def _forms(members: Sequence[Member]) -> Iterator[Mismatch]:
@@ -161,7 +187,9 @@ def _wraps(member: Member, declarations: Declarations, elsewhere: str) -> Iterat
         )
         episodes = tuple(sorted({episode for wrap in wraps for episode in wrap.episodes}))
         message = f"{examples(wrap.evidence for wrap in wraps)}."
-        mismatch = Mismatch(member, "angle_wrap", place, message, fix, episodes=episodes)
+        mismatch = Mismatch(
+            member, "angle_wrap", place, message, fix, episodes=episodes, is_strong=True
+        )
         yield _with_lines(mismatch, declarations, elsewhere) if is_covered else mismatch
 
 

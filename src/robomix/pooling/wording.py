@@ -22,6 +22,12 @@ def fields_text(fields: Json) -> str:
     return json.dumps(fields)[1:-1]
 
 
+def accept_sentence(entry: RobotEntry, kind: str) -> str:
+    """How to overrule a refusal. An entry's list replaces that of the defaults, so it has both."""
+    kinds = [*(entry.config.accept or ()), kind]
+    return f"If the data is right as it is, give the entry {fields_text({'accept': kinds})}."
+
+
 def examples(details: Iterable[str]) -> str:
     """The first few details of a finding that covers many episodes."""
     texts = list(details)

@@ -16,13 +16,13 @@ from robomix.pooling import (
     Member,
     gripper_places,
     names_a_length,
+    names_an_euler_angle,
     quaternion_order,
     quaternions_in,
 )
 from robomix.storage import Json
 from robomix.transforms import ROLES
 
-_EULER = re.compile(r"roll|pitch|yaw|rot|euler|ori|(^|[\W_])r[xyz]$", re.IGNORECASE)
 _POSITION = re.compile(r"(eef|ee|tcp|cartesian|end_effector)[\W_]*pos", re.IGNORECASE)
 
 _Guess = tuple[Json, str]
@@ -88,9 +88,9 @@ class _Values:
 
     def _is_named_a_pose(self, first: int) -> bool:
         names, columns = self._names[first : first + 6], self._columns[first : first + 6]
-        if all(map(names_a_length, names[:3])) and all(map(_EULER.search, names[3:])):
+        if all(map(names_a_length, names[:3])) and all(map(names_an_euler_angle, names[3:])):
             return True
-        is_own_column = self._columns.count(columns[3]) == 3 and _EULER.search(columns[3])
+        is_own_column = self._columns.count(columns[3]) == 3 and names_an_euler_angle(columns[3])
         is_one_column = self._columns.count(columns[0]) == columns.count(columns[0]) == 6
         return all(map(_POSITION.search, columns[:3])) and bool(is_own_column or is_one_column)
 
