@@ -119,8 +119,9 @@ def test_data_that_strays_is_measured_and_its_head_can_be_refitted(old, parent):
 
 def test_a_constant_dimension_that_starts_to_move_is_not_lost_in_silence():
     parent = fit(opened(robot("a", change=lambda values: values * [1, 0, 1])))
-    with pytest.warns(RobomixWarning, match=r"now move: b \(actions 1, state 1\)"):
-        bundle = robomix.fit(opened(robot("b")), extend=parent)
+    with pytest.raises(robomix.DataError, match="b: was_constant, actions dimension 1"):
+        robomix.fit(opened(robot("b")), extend=parent)
+    bundle = robomix.fit(opened(robot("b") | {"accept": ["was_constant"]}), extend=parent)
     assert bundle.report["extension"]["heads_due"] == ["arm::joint"]
 
 

@@ -5,7 +5,6 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from robomix import Mixture, RobomixWarning
-from robomix.pooling import warn_about_wraps
 from tests.checks.arms import arm, mended, mismatches, mixture, named, picks
 
 LINEAR = {"action_freq": 47, "vector_resample_strategy": "linear"}
@@ -127,14 +126,6 @@ def test_a_wrap_that_no_step_minds_is_quiet(entry, fields):
 def test_other_jumps_are_quiet(stored):
     entry = arm("a", picks(0, count=6), stored, lead=0, **deltas(0, 1, 2, 3))
     assert mismatches(mixture(entry, **LINEAR)) == []
-
-
-def test_the_warning_for_a_fit_names_every_entry_and_reads_no_other():
-    entries = [arm(name, picks(0), yawing(), **deltas(2)) for name in "ab"]
-    opened = Mixture.open(mixture(*entries, arm("c", picks(7), yawing(), control_mode="other")))
-    with pytest.warns(RobomixWarning, match=r"^a: angle_wrap: actions dimension 2 .* in b\."):
-        warn_about_wraps(opened.robots)
-    assert not opened.entry("c").columns.verified
 
 
 def test_the_shared_fault(shared):

@@ -20,6 +20,7 @@ from robomix.integrations.launching import (
 )
 from robomix.runs import Origin, find_launched, lineage_of, read_launched
 from robomix.validation import read_metrics
+from tests.checks.arms import arm, picks
 from tests.support.cameras import add_embedded_images, add_video, video_file
 from tests.support.datasets import episode_file, make_dataset, set_column
 from tests.support.streams import places, samples
@@ -245,3 +246,10 @@ def test_the_command_says_what_is_wrong(cli, monkeypatch, args, advice):
     outcome = cli("launch", *args)
     assert outcome.code == 2
     assert advice in outcome.err
+
+
+def test_a_mismatch_is_reported_with_the_other_problems(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "fit", None)
+    datasets = [arm("a", picks(0)), arm("b", picks(1), np.degrees)]
+    with pytest.raises(ConfigError, match=r"(?s)for 2 reasons.*action_chunk 50.*b: head_ranges"):
+        started({"datasets": datasets, "action_chunk": 50}, tmp_path)

@@ -9,7 +9,8 @@ from robomix.weighing import examples, proxies, weigh
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.spoilt import spoil
 
-HEAD = {"robot_type": "arm", "control_mode": "step"}
+# A test spoils held-out episodes with huge values.
+HEAD = {"robot_type": "arm", "control_mode": "step", "accept": ["head_ranges"]}
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,6 @@ from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture, RobotEntry
-from robomix.pooling import warn_about_wraps
 from robomix.stats import Statistics, compute_statistics
 from robomix.tokenizer import Block, Tokenizer, check_encoding, check_scale
 
@@ -77,7 +76,6 @@ def fit_heads(
         "Choose a smaller chunk size or action_dim.",
     )
     statistics = compute_statistics(mixture, engine)
-    warn_about_wraps(mixture.robots)
     heads = make_heads(mixture, statistics.heads, profile, mode, engine)
     if settings.action_dim:
         values = padding(heads, profile, mode, settings.action_dim)

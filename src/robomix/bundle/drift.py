@@ -17,7 +17,7 @@ from robomix.bundle.draws import fit_shares, judged_draws, part_of
 from robomix.bundle.heads import Head
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
-from robomix.errors import ConfigError, listing, warn, without_any_warning
+from robomix.errors import ConfigError, without_any_warning
 from robomix.mixture import Mixture, Part, RobotEntry, members_by_head
 from robomix.records import ExtensionReport, NewData
 from robomix.tokenizer import Tokenizer
@@ -52,12 +52,6 @@ def extension_report(
         for entry in progress.track(trial, "New data", len(trial))
     ]
     frozen = [row for row in rows if row["head"] in parent.heads and row["head"] not in refitted]
-    if lost := [f"{row['name']} ({listing(row['lost'])})" for row in frozen if row["lost"]]:
-        warn(
-            f"These dimensions were constant when their head was fitted, and now move: "
-            f"{listing(lost, most=4)}. They become 0, so a policy neither sees nor learns them. "
-            "Renew the head with --refit-head."
-        )
     strayed = (row["head"] for row in frozen if row["lost"] or row["most_outside"] > _MOST_OUTSIDE)
     return {
         "parent": parent.fingerprint,

@@ -19,7 +19,7 @@ from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing, numbered, warn
 from robomix.mixture import Mixture, RobotEntry
-from robomix.pooling import warn_about_wraps
+from robomix.pooling import require_extendable
 from robomix.records import DatasetStats
 from robomix.stats import compute_statistics
 from robomix.transforms import (
@@ -87,7 +87,7 @@ def extended(
     was, now = parent.manifest.datasets, manifest.datasets
     changed = [e for e in mixture.robots if e.head not in frozen or _differs(now, was, e.name)]
     _warn_about_leaks(now, was)
-    warn_about_wraps(changed)
+    require_extendable(mixture, changed, {key: parent.heads[key].stats for key in frozen}, engine)
 
     heads, member_stats = _fitted(parent, mixture, changed, frozen, profile, engine)
     kept = _kept(parent, manifest, heads, forms, refitted)

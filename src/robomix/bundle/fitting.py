@@ -17,6 +17,7 @@ from robomix.bundle.profiles import Profile, find_profile
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError
 from robomix.mixture import Mixture
+from robomix.pooling import require_poolable
 from robomix.tokenizer import Tokenizer, check_encoding
 from robomix.transforms import normalization_mode
 
@@ -105,6 +106,7 @@ def fit(
         chosen |= own
     options: dict[str, Any] = _DEFAULTS | chosen
     settings = _with_limit(checked_settings(mixture, rules, **options), max_tokens)
+    require_poolable(mixture, engine)
     fitted = fit_heads(mixture, rules, settings, engine)
     if bounds:
         return fit_within(bounds, fitted, engine)

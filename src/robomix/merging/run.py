@@ -28,6 +28,7 @@ from robomix.merging.videos import (
     write_videos,
 )
 from robomix.mixture import Mixture
+from robomix.pooling import require_poolable
 from robomix.sources.lerobot import writer
 from robomix.storage import atomic
 from robomix.stream import checked_size
@@ -150,6 +151,7 @@ class Merge:
         )
         self._engine, self._output = engine, Output(out, mixture)
         self._members = members = choose_members(mixture, head)
+        require_poolable(mixture, engine, together=[member.entry for member in members])
         _require_memory(members)
         self._recording = _recording(members, version)
         self._cameras, notes = plan_cameras(members, choices, engine) if images else ([], [])

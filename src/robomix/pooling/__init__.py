@@ -15,7 +15,7 @@ from robomix.pooling.wording import (
     examples,
     fields_text,
 )
-from robomix.pooling.wraps import TURNS, quaternions_in, warn_about_wraps
+from robomix.pooling.wraps import TURNS, quaternions_in
 
 __all__ = [
     "FIELDS",
@@ -39,6 +39,5 @@ __all__ = [
     "quaternions_in",
     "require_extendable",
     "require_poolable",
-    "warn_about_wraps",
     "without_entries",
 ]

@@ -5,14 +5,13 @@ large, and a blend across it is a value that the robot never had.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from robomix.errors import listing, warn
 from robomix.mixture import RobotEntry
 from robomix.transforms import ROLES, Floats, Groups, Ints, RelativeGroups
 
@@ -41,21 +40,6 @@ class Wrap(NamedTuple):
     @property
     def dims(self) -> range:
         return range(self.dim, self.dim + (1 if self.turn else 4))
-
-
-def warn_about_wraps(entries: Sequence[RobotEntry]) -> None:
-    """One warning for all entries. Those without deltas or linear resampling are not read."""
-    entries = [entry for entry in entries if not entry.accepts("angle_wrap")]
-    found = [(entry, wrap) for entry in entries if (wrap := next(find_wraps(entry), None))]
-    if found:
-        (entry, wrap), others = found[0], [entry.name for entry, _ in found[1:]]
-        also = f" So it is in {listing(others)}." if others else ""
-        warn(
-            f"{entry.name}: angle_wrap: {wrap.evidence}.{also} Declare a pose, or joints with "
-            '"wraps"; `robomix check` gives the lines to write.',
-            "angle_wrap",
-            None if others else entry.name,
-        )
 
 
 def find_wraps(entry: RobotEntry) -> Iterator[Wrap]:

@@ -11,6 +11,7 @@ from robomix.checks import entry_fields
 from robomix.config import MixtureSource, document_text
 from robomix.errors import ConfigError, listing, require_extra, warn
 from robomix.mixture import Mixture, RobotEntry
+from robomix.pooling import require_poolable
 from robomix.records import RankedEpisode, WeighedDataset, WeighReport
 from robomix.report import write_report
 from robomix.storage import atomic
@@ -34,6 +35,7 @@ def weigh(
 
     mixture = mixture if isinstance(mixture, Mixture) else Mixture.open(mixture)
     targets = _checked(mixture, [targets] if isinstance(targets, str) else targets)
+    require_poolable(mixture)
     examples = gather(mixture, targets, every_episode=episodes)
     sources, frames = examples.sources, {e.name: float(e.train.frames) for e in mixture.robots}
 

@@ -25,6 +25,7 @@ from robomix.integrations.launching.problems import Problems
 from robomix.integrations.launching.request import Needs, Request
 from robomix.integrations.launching.summary import summary
 from robomix.media import Size
+from robomix.pooling import require_poolable
 from robomix.runs import (
     FOLDER,
     VAL_SAMPLES,
@@ -90,6 +91,9 @@ class Feed:
         with problems.collecting():
             checked_size(request.image_size or 1)
         problems.add(bundle_problems(bundle, self.mixture, needs) if bundle else ())
+        if not bundle and not inherited:
+            with problems.collecting():
+                require_poolable(self.mixture)
         problems.add(video_faults(self.mixture.robots))
         problems.require_none()
         self.bundle = keep_bundle(self.bundle_folder, self.mixture, needs, bundle, inherited)
