@@ -19,9 +19,9 @@ class S3:
     """moto, behind a layer that counts what is sent and can misbehave."""
 
     def __init__(self, app):
-        self._app, self._faults, self.client = app, [], None
-        # (key, bytes) of every answer to a read.
-        self.sent = []
+        self._app, self.client = app, None
+        self._is_reset = threading.Event()
+        self.reset()
 
     def bucket(self):
         self.client.create_bucket(Bucket=(name := f"b{uuid.uuid4().hex}"))
@@ -39,11 +39,15 @@ class S3:
         self.client.put_object(Bucket=bucket, Key=key, Body=data)
 
     def fail(self, times, how, matching=""):
-        """For the next reads of such keys: answer with a status, or "cut" or "shorten" the body."""
+        """For the next reads of such keys: a status, "stall", or "cut" or "shorten" the body."""
         self._faults += [(matching, how)] * times
 
     def reset(self):
-        self._faults, self.sent = [], []
+        self._faults = []
+        # (key, bytes) of every answer to a read.
+        self.sent = []
+        self._is_reset.set()
+        self._is_reset, self.is_stalled = threading.Event(), threading.Event()
 
     def __call__(self, request, respond):
         if "HTTP_RANGE" not in request:
@@ -54,6 +58,9 @@ class S3:
         if isinstance(how := fault and fault[1], int):
             respond(f"{how} No", [])
             return [f"<Error><Code>No</Code><Message>{KEY} {SECRET}</Message></Error>".encode()]
+        if how == "stall":
+            self.is_stalled.set()
+            self._is_reset.wait()
         start = []
         body = b"".join(
             self._app(request, lambda *given: start.extend(given) or io.BytesIO().write)

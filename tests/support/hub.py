@@ -74,6 +74,7 @@ class MockHub:
         self.downloads = []  # the path in its repo of every file that was sent
         self.page_size = 1000
         self.hang_up = False  # close every connection without an answer
+        self.is_stalled = threading.Event()  # set once a request gets no answer
         self._faults = []
         self._lock = threading.Lock()
 
@@ -241,6 +242,7 @@ class _Handler(BaseHTTPRequestHandler):
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         reply = self.server.hub.answer(self.command, self.path, token, sent, self.headers["Range"])
         if reply.status == _STALL:
+            self.server.hub.is_stalled.set()
             self.rfile.read()  # until the client gives up
         if reply.status in (_DROP, _STALL):
             return

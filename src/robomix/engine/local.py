@@ -1,13 +1,13 @@
 """Run tasks on threads. The heavy work in pyarrow, PyAV and our kernels releases the GIL."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
 from robomix.errors import ConfigError
+from robomix.threads import Pool, result_of, run_here
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -37,22 +37,19 @@ class LocalEngine:
 def in_order(task: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Generator[R]:
     """Yield `task(item)` in order, while `threads` (may be 0) prepare `ahead` more results."""
     if not threads:
-        yield from (task(item) for item in items)
+        yield from (run_here(task, item) for item in items)
         return
-    process, thread = os.getpid(), threading.get_ident()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="robomix")
+    pool = Pool(threads)
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(task, item))
             if len(pending) > ahead:
-                yield pending.popleft().result()
+                yield result_of(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield result_of(pending.popleft())
     finally:
-        # A forked child has none of these threads, and the garbage collector may run on one.
-        if os.getpid() == process:
-            pool.shutdown(wait=threading.get_ident() == thread, cancel_futures=True)
+        pool.close()
 
 
 def thread_count() -> int:

@@ -158,7 +158,8 @@ def _row_group_starts(path: AnyPath, version: tuple[int, int]) -> NDArray[np.int
 # Parquet cannot give less than a row group, so the latest stay in memory: one at least.
 @bounded_cache(_ROW_GROUP_BYTES, lambda cells: min(cells.nbytes, _ROW_GROUP_BYTES))
 def _row_group(path: AnyPath, version: tuple[int, int], column: str, group: int) -> pa.ChunkedArray:
-    with pq.ParquetFile(natively(path)) as file:
+    # With `pre_buffer`, Arrow would read on its own threads, which Ctrl-C cannot stop.
+    with pq.ParquetFile(natively(path), pre_buffer=False) as file:
         return file.read_row_group(group, columns=[column], use_threads=False)[column]
 
 

@@ -7,7 +7,6 @@ share the blocks, and no read relies on one staying: what has gone is fetched ag
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from itertools import groupby
@@ -19,6 +18,7 @@ from robomix.storage.caches import cache_dir, writing_cache
 from robomix.storage.documents import digest
 from robomix.storage.space import CacheSpace
 from robomix.storage.stores import Object, open_store
+from robomix.threads import Pool, result_of, wait_for
 
 # Small enough to pass over pictures that lie between columns, and large beside a request's delay.
 BLOCK = 2**18
@@ -127,8 +127,9 @@ class Blocks:
         try:
             runs = list(_runs(own))
             if len(runs) > 1:
-                with ThreadPoolExecutor(_REQUESTS_PER_READ) as pool:
-                    replies = list(pool.map(self._request, runs))
+                with Pool(_REQUESTS_PER_READ) as pool:
+                    requests = [pool.submit(self._request, run) for run in runs]
+                    replies = list(map(result_of, requests))
             else:
                 replies = list(map(self._request, runs))
             fetched = {n: data for reply in replies for n, data in reply.items()}
@@ -140,7 +141,7 @@ class Blocks:
                     del disk.coming[self._path(n)]
             done.set()
         for event in set(events.values()):
-            event.wait()
+            wait_for(event)
         return fetched
 
     def _request(self, run: list[int]) -> dict[int, memoryview]:

@@ -9,7 +9,6 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -19,6 +18,7 @@ from pathlib import Path
 from robomix import progress
 from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.storage import atomic, hub_client
+from robomix.threads import Pool, result_of
 
 # Downloads wait on the network, not on a core.
 PARALLEL_DOWNLOADS = hub_client.PARALLEL_REQUESTS
@@ -49,13 +49,10 @@ class Snapshot:
         wanted = [path for path in absent if path in in_repo]
         if not wanted:
             return
-        pool = ThreadPoolExecutor(PARALLEL_DOWNLOADS)
-        try:
-            downloads = pool.map(self._download, wanted)
-            for _ in progress.track(downloads, "Downloading from the Hub", len(wanted)):
-                pass
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with Pool(PARALLEL_DOWNLOADS) as pool:
+            downloads = [pool.submit(self._download, path) for path in wanted]
+            for download in progress.track(downloads, "Downloading from the Hub", len(wanted)):
+                result_of(download)
 
     def listing(self) -> list[str]:
         """The repo's files at `commit`, sorted. Only the first call ever made needs the Hub."""

@@ -6,6 +6,7 @@ behind every call, and the client's own retries only make a try last longer.
 
 import errno
 import functools
+import os
 import re
 import socket
 import threading
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
 from robomix.errors import DataError, warn
+from robomix.threads import AbandonedError, interruptibly, require_needed
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
@@ -34,7 +36,8 @@ _SLOWEST_BYTES_PER_S = 20_000
 _NO_ROUTE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
-_slots = threading.BoundedSemaphore(PARALLEL_REQUESTS)
+# By process, since a forked child has none of the threads that hold its parent's slots.
+_slots: dict[int, threading.BoundedSemaphore] = {}
 
 
 class OfflineError(DataError):
@@ -190,7 +193,9 @@ def _hide_bars_per_file() -> None:
 
 def _ask(subject: str, request: Callable[[], T]) -> T:
     try:
-        return _retried(request)
+        return interruptibly(lambda: _retried(request))
+    except AbandonedError:
+        raise
     # The client's transport, and with it the base class of its errors, differs by version.
     except Exception as error:
         kind, message = _explain(error)
@@ -208,11 +213,12 @@ def _retried(request: Callable[[], T]) -> T:
         ),
         wait=lambda state: max(backoff(state), _asked_wait(_error_of(state))),
         retry=tenacity.retry_if_exception_type(Exception),
+        before=lambda _: require_needed(),
         before_sleep=_announce,
         reraise=True,
     )
     # The limit is per user. A request keeps its slot while it waits, so that all slow down.
-    with _slots:
+    with _slots.setdefault(os.getpid(), threading.BoundedSemaphore(PARALLEL_REQUESTS)):
         return retrying(request)
 
 
@@ -233,6 +239,7 @@ def _tries_for(error: BaseException) -> int:
 
 
 def _announce(state: "RetryCallState") -> None:
+    require_needed()
     status = _status(_error_of(state))
     trouble = f"The Hub is busy (HTTP {status})" if status else "A request to the Hub broke off"
     warn(f"{trouble}; waiting, then going on.", "hub_wait", at_once=True)

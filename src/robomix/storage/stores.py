@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from robomix.errors import ConfigError, DataError, RobomixError, require_extra
 from robomix.storage import hub, hub_client
 from robomix.storage.caches import changed
+from robomix.threads import interruptibly, require_needed
 
 T = TypeVar("T")
 
@@ -98,10 +99,11 @@ class _Bucket:
             retry=tenacity.retry_if_exception(self._may_pass),
             stop=tenacity.stop_after_attempt(_TRIES),
             wait=tenacity.wait_random_exponential(_FIRST_WAIT_S, _LONGEST_WAIT_S),
+            before=lambda _: require_needed(),
             reraise=True,
         )
         try:
-            return retrying(request)
+            return interruptibly(lambda: retrying(request))
         except RobomixError:
             raise
         except Exception as error:  # Each client and its transport have classes of their own.

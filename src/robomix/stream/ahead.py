@@ -8,7 +8,6 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -21,6 +20,7 @@ from robomix.media import Canvases, Pixels
 from robomix.storage import PARALLEL_REQUESTS
 from robomix.stream.cameras import Decoded, ImageReader, Stretch
 from robomix.stream.order import WINDOW
+from robomix.threads import Pool
 from robomix.transforms import Ints
 
 # Few, so that a small limit on downloads does not drop them before they are used.
@@ -37,8 +37,8 @@ class Downloads:
 
     def __init__(self, images: ImageReader) -> None:
         self._images = images
-        self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS, thread_name_prefix="robomix")
-        weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
+        self._pool = Pool(PARALLEL_REQUESTS)
+        weakref.finalize(self, self._pool.close, wait=False)
 
     def start(self, stretches: Iterable[Stretch]) -> None:
         for stretch in stretches:
