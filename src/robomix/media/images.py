@@ -18,7 +18,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from robomix import limits
 from robomix.errors import DataError, listing
 from robomix.media.resize import Pixels, Size, centre, centred, fit, fitted_size, resize
-from robomix.storage import AnyPath, RemotePath, bounded_cache, natively, stamp
+from robomix.storage import AnyPath, RemotePath, Stamp, bounded_cache, natively, stamp
 
 # Left to itself, Pillow would also hand a dataset's PostScript to an interpreter.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
@@ -149,7 +149,7 @@ def parquet_cells(path: AnyPath, column: str, rows: Iterable[int]) -> Iterator[A
 
 
 @lru_cache(maxsize=4096)
-def _row_group_starts(path: AnyPath, version: tuple[int, int]) -> NDArray[np.int64]:
+def _row_group_starts(path: AnyPath, version: Stamp) -> NDArray[np.int64]:
     metadata = pq.read_metadata(natively(path))
     counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     return np.cumsum([0, *counts[:-1]])
@@ -157,7 +157,7 @@ def _row_group_starts(path: AnyPath, version: tuple[int, int]) -> NDArray[np.int
 
 # Parquet cannot give less than a row group, so the latest stay in memory: one at least.
 @bounded_cache(_ROW_GROUP_BYTES, lambda cells: min(cells.nbytes, _ROW_GROUP_BYTES))
-def _row_group(path: AnyPath, version: tuple[int, int], column: str, group: int) -> pa.ChunkedArray:
+def _row_group(path: AnyPath, version: Stamp, column: str, group: int) -> pa.ChunkedArray:
     # With `pre_buffer`, Arrow would read on its own threads, which Ctrl-C cannot stop.
     with pq.ParquetFile(natively(path), pre_buffer=False) as file:
         return file.read_row_group(group, columns=[column], use_threads=False)[column]

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from robomix.errors import DataError
 from robomix.media.resize import Pixels, Size, fit
 from robomix.properties import cached_property
-from robomix.storage import AnyPath, bounded_cache, natively, prefetch, stamp
+from robomix.storage import AnyPath, Stamp, bounded_cache, natively, prefetch, stamp
 
 # LeRobot allows only PyAV 15, so the versions before 17 must give the same pixels as the later.
 _IS_OLD_PYAV = int(av.__version__.split(".")[0]) < 17
@@ -151,7 +151,7 @@ def opened(path: AnyPath) -> Any:
 
 
 @bounded_cache(_INDEX_BYTES, lambda index: min(2000 + 36 * len(index.shows), _INDEX_BYTES))
-def _read_index(path: AnyPath, version: tuple[int, int]) -> VideoIndex:
+def _read_index(path: AnyPath, version: Stamp) -> VideoIndex:
     with opened(path) as container:
         if not container.streams.video:
             raise DataError(f"{path} holds no video stream. Restore it.")

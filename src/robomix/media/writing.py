@@ -18,7 +18,7 @@ from robomix.errors import DataError
 from robomix.media.clips import VideoClip
 from robomix.media.resize import Pixels, Size
 from robomix.media.video import opened, pixel_format, read_packets, video_index
-from robomix.storage import AnyPath, bounded_cache, stamp
+from robomix.storage import AnyPath, Stamp, bounded_cache, stamp
 
 
 class VideoFormat(NamedTuple):
@@ -166,7 +166,7 @@ def frame_rate(fps: float) -> Fraction:
 
 
 @bounded_cache(4096, lambda _: 1)
-def _stream(path: AnyPath, version: tuple[int, int]) -> tuple[VideoFormat, tuple[int, ...]]:
+def _stream(path: AnyPath, version: Stamp) -> tuple[VideoFormat, tuple[int, ...]]:
     """A video's format, and how its colours are to be read."""
     with opened(path) as container:
         codec = container.streams.video[0].codec_context

@@ -1,15 +1,7 @@
 """Where bytes live: atomic writes, caches, versioned documents, buckets and the Hub."""
 
 from robomix.storage import atomic, hub
-from robomix.storage.caches import (
-    bounded_cache,
-    cache_dir,
-    has_stamp,
-    mapped,
-    require_stamp,
-    stamp,
-    writing_cache,
-)
+from robomix.storage.caches import bounded_cache, cache_dir, mapped, writing_cache
 from robomix.storage.documents import Json, digest, read_json_object, reader_of
 from robomix.storage.downloads import download_limit, download_space
 from robomix.storage.remote import (
@@ -26,6 +18,7 @@ from robomix.storage.remote import (
     relative,
 )
 from robomix.storage.space import CachedFile, CacheSpace, sources_of
+from robomix.storage.stamps import Stamp, has_stamp, require_stamp, stamp
 from robomix.storage.stores import PARALLEL_REQUESTS
 
 __all__ = [
@@ -36,6 +29,7 @@ __all__ = [
     "CachedFile",
     "Json",
     "RemotePath",
+    "Stamp",
     "atomic",
     "bounded_cache",
     "cache_dir",

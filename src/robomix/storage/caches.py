@@ -4,15 +4,15 @@ import mmap
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import cachetools
 
-from robomix.errors import DataError, RobomixError
+from robomix.errors import RobomixError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,37 +40,6 @@ def writing_cache() -> Iterator[None]:
             f"Cannot write to the cache {cache_dir()} ({error}). "
             "Set ROBOMIX_CACHE to a writable folder with room."
         ) from None
-
-
-class _File(Protocol):
-    def stat(self) -> Any: ...
-
-
-def stamp(file: _File) -> tuple[int, int]:
-    """A file's size and time of change, which differ once it is rewritten."""
-    status = file.stat()
-    return status.st_size, status.st_mtime_ns
-
-
-def has_stamp(path: _File, expected: Sequence[int]) -> bool:
-    """False also for a file that is gone."""
-    try:
-        return stamp(path) == tuple(expected)
-    except OSError:
-        return False
-
-
-def require_stamp(path: _File, expected: Sequence[int]) -> None:
-    """Raise a `DataError` unless a dataset's file still has the `stamp` that it was opened with."""
-    if not has_stamp(path, expected):
-        raise changed(path)
-
-
-def changed(path: object) -> DataError:
-    return DataError(
-        f"{path} changed after the mixture was opened, so old and new data would be mixed. "
-        "Open the mixture again."
-    )
 
 
 def bounded_cache(

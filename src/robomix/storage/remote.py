@@ -101,6 +101,11 @@ class _Status(NamedTuple):
     st_size: int
     # Stands in for the time, so that a `stamp` changes with the object's version and only then.
     st_mtime_ns: int
+    st_ctime_ns: int = 0
+    st_mode: int = 0
+    st_uid: int = 0
+    st_gid: int = 0
+    st_nlink: int = 1
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from robomix.errors import DataError
 from robomix.storage import atomic
-from robomix.storage.caches import stamp
 from robomix.storage.documents import read_json_object
+from robomix.storage.stamps import stamp
 
 _LIMIT_FILE = "limit.json"
 # A live writer touches its file all the time.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from robomix.errors import ConfigError, DataError, RobomixError, require_extra
 from robomix.storage import hub, hub_client
-from robomix.storage.caches import changed
+from robomix.storage.stamps import changed
 from robomix.threads import interruptibly, require_needed
 
 T = TypeVar("T")

@@ -35,6 +35,7 @@ from robomix.mixture import Entry, RobotEntry, VqaEntry
 from robomix.sources import MissingClip
 from robomix.storage import (
     AnyPath,
+    Stamp,
     bounded_cache,
     cache_dir,
     download_space,
@@ -334,7 +335,7 @@ class RobotCamera:
         self._entry = entry
         self._key = key
         # Each file as it was when first read, and the episodes that are known to be on disk.
-        self._stamps: dict[AnyPath, tuple[int, int]] = {}
+        self._stamps: dict[AnyPath, Stamp] = {}
         self._present: set[int] = set()
         # By episode: its file in the frame cache, and the dataset's files that this came from.
         self._cached: dict[int, CachedClip | None] = {}

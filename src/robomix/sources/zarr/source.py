@@ -26,7 +26,7 @@ from robomix.sources.files import across
 from robomix.sources.source import Fault, MissingClip, Oddity, Rows, SourceInfo
 from robomix.sources.zarr.array import Array
 from robomix.sources.zarr.stores import ENDS, METADATA, Folder, Store, Zip
-from robomix.storage import AnyPath, Json, bounded_cache, digest, require_stamp, stamp
+from robomix.storage import AnyPath, Json, Stamp, bounded_cache, digest, require_stamp, stamp
 
 _BUFFER = "replay_buffer.zarr"
 _CHUNK_BYTES = 2**30
@@ -82,7 +82,7 @@ class ZarrSource:
     # The arrays under `meta/` with a value for each episode.
     _fields: dict[str, Array]
     # Files that change when the buffer is written again, with their stamps.
-    _stamps: dict[AnyPath, tuple[int, int]] = field(repr=False)
+    _stamps: dict[AnyPath, Stamp] = field(repr=False)
 
     @staticmethod
     def recognizes(root: AnyPath) -> bool:
@@ -191,7 +191,7 @@ class _Pictures(StillClip):
 
     @cached_property
     def files(self) -> list[AnyPath]:
-        """Its first and last stand for all, since there may be one for each image."""
+        """Its first and last stand for all while it is read, as each image may have one."""
         array = self.stored.array
         rows = self.start, max(self.start, self.stop - 1)
         keys = [array.keys(row // array.chunks[0])[0] for row in rows]
@@ -202,6 +202,17 @@ class _Pictures(StillClip):
         return ascii(
             (str(self.stored.array.store.root), self.stored.array.name, self.start, self.stop)
         )
+
+    def version(self, with_timestamps: bool) -> object:
+        return [stamp(path) for path in self.files], self._version_of_chunks
+
+    @cached_property
+    def _version_of_chunks(self) -> str:
+        """Taken once for each clip, so that a stream does not look at all files for each sample."""
+        array = self.stored.array
+        keys = (key for n in array.numbers(self.start, self.stop) for key in array.keys(n))
+        files = dict.fromkeys(map(array.store.file, dict.fromkeys(keys)))
+        return digest(self.stored.version, [file and stamp(file) for file in files])
 
     def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
         return (self.stored.rows(self.start + n, self.start + n + 1)[0] for n in numbers)

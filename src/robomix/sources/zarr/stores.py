@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from robomix.errors import DataError
-from robomix.storage import AnyPath, bounded_cache, prefetch, read_span, stamp
+from robomix.storage import AnyPath, Stamp, bounded_cache, prefetch, read_span, stamp
 
 METADATA = (".zarray", "zarr.json")
 ENDS = "meta/episode_ends"
@@ -84,7 +84,7 @@ class _Member(NamedTuple):
 @dataclass(frozen=True)
 class Zip:
     root: AnyPath
-    stamp: tuple[int, int]
+    stamp: Stamp
 
     def get(self, key: str, part: slice | None = None) -> bytes | None:
         if (member := _members(self).get(key)) is None:
