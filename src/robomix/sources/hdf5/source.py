@@ -25,7 +25,7 @@ from robomix.sources.arrays import (
 from robomix.sources.files import across, keep_index, naturally, recall_index
 from robomix.sources.hdf5.scan import Demo, FileScan, opened, scan_file, stored_array
 from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo
-from robomix.storage import AnyPath, Json, digest, prefetch, require_stamp, stamp
+from robomix.storage import AnyPath, Json, Stamp, digest, prefetch, require_stamp, stamp
 
 # Raise this when a rule of scanning changes: older indexes are then rebuilt.
 _FORMAT = "hdf5 2"
@@ -39,7 +39,7 @@ _EPISODES_AT_ONCE = 64
 
 class _File(NamedTuple):
     path: AnyPath
-    stamp: tuple[int, int]
+    stamp: Stamp
     # Or why it cannot be read.
     scan: FileScan | str
 

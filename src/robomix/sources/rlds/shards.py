@@ -24,6 +24,7 @@ from robomix.sources.rlds.schema import Feature
 from robomix.sources.source import cache_folder
 from robomix.storage import (
     AnyPath,
+    Stamp,
     atomic,
     bounded_cache,
     digest,
@@ -60,7 +61,7 @@ class Shard:
     """A file as it was when its `stamp` was taken. Any process can find or rebuild its index."""
 
     path: AnyPath
-    stamp: tuple[int, int]
+    stamp: Stamp
     tensors: tuple[Feature, ...]
     cameras: tuple[Feature, ...]
 
