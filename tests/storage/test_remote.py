@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.storage import download_space, downloads, locate, parse_address, stores
+from robomix.storage import download_space, downloads, locate, parse_address
+from robomix.storage.s3 import S3
 from tests.support.buckets import KEY, SECRET, serving_gcs
 from tests.support.datasets import write_mixture
 from tests.support.hub import mock_hub
@@ -63,10 +64,11 @@ def test_a_block_that_a_crash_cut_short_is_fetched_again(file):
     assert file.read_bytes() == DATA
 
 
-@pytest.mark.parametrize("how", [429, 500, 503, "cut", "shorten"])
+@pytest.mark.parametrize("how", [429, 500, 503, (400, "RequestTimeout"), "cut", "shorten"])
 def test_throttling_and_short_answers_are_tried_again(s3, file, how):
     s3.fail(3, how)
-    assert file.read_bytes() == DATA
+    with pytest.warns(robomix.RobomixWarning, match=r"request to s3://\w+ failed .*trying again"):
+        assert file.read_bytes() == DATA
 
 
 @pytest.mark.parametrize(("how", "said"), [(503, "10 requests failed"), (403, "was refused")])
@@ -210,12 +212,12 @@ def test_a_file_goes_to_other_processes_without_its_neighbours(s3, tmp_path):
 
 
 def test_long_listings_come_in_pages(s3, monkeypatch):
-    bucket, page = s3.bucket(), stores._S3._page
+    bucket, page = s3.bucket(), S3._page
     for number in range(5):
         s3.put(f"{bucket}/a/{number}", b"x")
     s3.put(f"{bucket}/ab", b"x")
     monkeypatch.setattr(
-        stores._S3, "_page", lambda self, prefix, _, token: page(self, prefix, 2, token)
+        S3, "_page", lambda *given, **options: page(*given, **options | {"most": 2})
     )
     assert [path.name for path in locate(parse_address(f"{bucket}/a")).iterdir()] == list("01234")
 

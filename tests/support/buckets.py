@@ -7,10 +7,11 @@ import re
 import threading
 import uuid
 from contextlib import contextmanager
+from urllib.parse import parse_qsl
 
 import pytest
 
-from robomix.storage import stores
+from robomix.storage import buckets, stores
 
 KEY, SECRET = "AKIADUMMYKEY", "dummy-secret-value"
 
@@ -39,25 +40,35 @@ class S3:
         self.client.put_object(Bucket=bucket, Key=key, Body=data)
 
     def fail(self, times, how, matching=""):
-        """For the next reads of such keys: a status, "stall", or "cut" or "shorten" the body."""
+        """For the next reads of such keys: answer with a status or a (status, code), "stall", or
+        "cut" or "shorten" the body."""
         self._faults += [(matching, how)] * times
 
     def reset(self):
         self._faults = []
         # (key, bytes) of every answer to a read.
         self.sent = []
+        # The query of every listing.
+        self.listings = []
+        # Takes a request's WSGI environment, and gives a (status, code) to refuse it with, or None.
+        self.refusal = lambda request: None
         self._is_reset.set()
         self._is_reset, self.is_stalled = threading.Event(), threading.Event()
 
     def __call__(self, request, respond):
+        if refusal := self.refusal(request):
+            return _refuse(respond, *refusal)
+        if "list-type" in request["QUERY_STRING"]:
+            self.listings.append(dict(parse_qsl(request["QUERY_STRING"])))
         if "HTTP_RANGE" not in request:
             return self._app(request, respond)
         fault = next((f for f in self._faults if re.search(f[0], request["PATH_INFO"])), None)
         if fault:
             self._faults.remove(fault)
         if isinstance(how := fault and fault[1], int):
-            respond(f"{how} No", [])
-            return [f"<Error><Code>No</Code><Message>{KEY} {SECRET}</Message></Error>".encode()]
+            return _refuse(respond, how, "No")
+        if isinstance(how, tuple):
+            return _refuse(respond, *how)
         if how == "stall":
             self.is_stalled.set()
             self._is_reset.wait()
@@ -73,6 +84,11 @@ class S3:
         return [body]
 
 
+def _refuse(respond, status, code):
+    respond(f"{status} No", [])
+    return [f"<Error><Code>{code}</Code><Message>{KEY} {SECRET}</Message></Error>".encode()]
+
+
 @contextmanager
 def _pointing(variables):
     with pytest.MonkeyPatch.context() as patch:
@@ -80,9 +96,9 @@ def _pointing(variables):
             patch.delenv(name)
         for name, value in variables.items():
             patch.setenv(name, value)
-        patch.setattr(stores, "_FIRST_WAIT_S", 0.0001)
+        patch.setattr(buckets, "_FIRST_WAIT_S", 0.0001)
         yield
-    stores._store.cache_clear()
+    stores._stores.clear()
 
 
 def aws_variables(port):

@@ -15,6 +15,7 @@ import hashlib
 import json
 import re
 import threading
+import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -66,6 +67,37 @@ def _blob_id(content):
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
+def _part(reply, span):
+    if reply.status == 200 and span and (ends := re.fullmatch(r"bytes=(\d+)-(\d+)", span)):
+        return Reply(206, reply.body[int(ends[1]) : int(ends[2]) + 1], reply.headers)
+    return reply
+
+
+class FileServer:
+    """Gives files by signed addresses, until `expire` is called."""
+
+    hang_up = False
+
+    def __init__(self):
+        self.url = ""
+        self.tokens = []  # that of every request, or ""
+        self._signed = {}
+
+    def sign(self, content):
+        target = f"/file?Signature={uuid.uuid4().hex}"
+        self._signed[target] = content
+        return self.url + target
+
+    def expire(self):
+        self._signed.clear()
+
+    def answer(self, method, target, token, body, span=None):
+        self.tokens.append(token)
+        return (
+            _part(Reply(200, self._signed[target]), span) if target in self._signed else Reply(403)
+        )
+
+
 class MockHub:
     def __init__(self):
         self.url = ""
@@ -75,6 +107,8 @@ class MockHub:
         self.page_size = 1000
         self.hang_up = False  # close every connection without an answer
         self.is_stalled = threading.Event()  # set once a request gets no answer
+        # With `redirects`, files come from a second server, as the Hub's large files do.
+        self.redirects, self.file_server = False, FileServer()
         self._faults = []
         self._lock = threading.Lock()
 
@@ -108,10 +142,7 @@ class MockHub:
             self.requests.append((method, unquote(url.path)))
             try:
                 self._raise_planned_fault(f"{method} {url.path}")
-                reply = self._route(method, url, token, body)
-                if span and (ends := re.fullmatch(r"bytes=(\d+)-(\d+)", span)):
-                    return Reply(206, reply.body[int(ends[1]) : int(ends[2]) + 1], reply.headers)
-                return reply
+                return _part(self._route(method, url, token, body), span)
             except Reply as refusal:
                 return refusal
 
@@ -176,7 +207,11 @@ class MockHub:
         if call.method == "GET":
             self.downloads.append(call.path)
         content = files[call.path]
-        return Reply(200, content, {"X-Repo-Commit": commit, "ETag": f'"{_blob_id(content)}"'})
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{_blob_id(content)}"'}
+        if self.redirects:
+            linked = {"X-Linked-Etag": headers["ETag"], "X-Linked-Size": len(content)}
+            return Reply(302, b"", headers | linked | {"Location": self.file_server.sign(content)})
+        return Reply(200, content, headers)
 
     def _create(self, call):
         call.require_token()
@@ -265,25 +300,30 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
+def _serving(service):
+    server = _Server(("127.0.0.1", 0), _Handler)
+    server.hub, service.url = service, f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+@contextmanager
 def mock_hub(folder, *, logged_in=False):
     """Serve an empty `MockHub`, and point this process and its children at it.
 
     The Hugging Face, LeRobot and OpenTau caches move to `folder`/hf/{hub,lerobot,opentau}.
     Uploads and private or gated repos need `logged_in`, or HF_TOKEN set to `TOKEN`.
     """
-    server = _Server(("127.0.0.1", 0), _Handler)
-    hub = server.hub = MockHub()
-    hub.url = f"http://127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    try:
-        with pytest.MonkeyPatch.context() as patch:
-            _redirect_client(patch, hub.url, Path(folder) / "hf")
-            if logged_in:
-                patch.setenv("HF_TOKEN", TOKEN)
-            yield hub
-    finally:
-        server.shutdown()
-        server.server_close()
+    hub = MockHub()
+    with _serving(hub), _serving(hub.file_server), pytest.MonkeyPatch.context() as patch:
+        _redirect_client(patch, hub.url, Path(folder) / "hf")
+        if logged_in:
+            patch.setenv("HF_TOKEN", TOKEN)
+        yield hub
 
 
 def _redirect_client(patch, url, home):

@@ -4,6 +4,8 @@ from robomix.storage import atomic, hub
 from robomix.storage.caches import bounded_cache, cache_dir, mapped, writing_cache
 from robomix.storage.documents import Json, digest, read_json_object, reader_of
 from robomix.storage.downloads import download_limit, download_space
+from robomix.storage.objects import PARALLEL_REQUESTS
+from robomix.storage.patterns import remote_matches
 from robomix.storage.remote import (
     Address,
     AnyPath,
@@ -19,7 +21,6 @@ from robomix.storage.remote import (
 )
 from robomix.storage.space import CachedFile, CacheSpace, sources_of
 from robomix.storage.stamps import Stamp, has_stamp, require_stamp, stamp
-from robomix.storage.stores import PARALLEL_REQUESTS
 
 __all__ = [
     "PARALLEL_REQUESTS",
@@ -49,6 +50,7 @@ __all__ = [
     "read_span",
     "reader_of",
     "relative",
+    "remote_matches",
     "require_stamp",
     "sources_of",
     "stamp",

@@ -4,20 +4,27 @@ A block is named for its object's version, so it is never out of date. All proce
 share the blocks, and no read relies on one staying: what has gone is fetched again.
 """
 
+import errno
+import gzip
+import io
 import os
 import threading
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
+from robomix.errors import DataError
 from robomix.properties import cached_property
 from robomix.storage import atomic
 from robomix.storage.caches import cache_dir, writing_cache
 from robomix.storage.documents import digest
+from robomix.storage.objects import Object
 from robomix.storage.space import CacheSpace
-from robomix.storage.stores import Object, open_store
+from robomix.storage.stores import open_store
 from robomix.threads import Pool, result_of, wait_for
 
 # Small enough to pass over pictures that lie between columns, and large beside a request's delay.
@@ -73,15 +80,23 @@ def _disk(_process: int, _cache: Path) -> _Disk:
     return _Disk()
 
 
+def _this_disk() -> _Disk:
+    return _disk(os.getpid(), cache_dir())
+
+
 class Blocks:
     """One version of one object. Threads and forked processes may share it."""
 
     def __init__(self, store: str, key: str, stored: Object) -> None:
         self._store, self._key, self._stored = store, key, stored
 
+    @property
+    def size(self) -> int:
+        return self._stored.size
+
     def read(self, start: int, stop: int) -> bytes:
         """The bytes from `start` to `stop`, or to the object's end."""
-        if (stop := min(stop, self._stored.size)) <= start:
+        if (stop := min(stop, self.size)) <= start:
             return b""
         numbers = range(start // BLOCK, -(-stop // BLOCK))
         cuts = {n: (max(start - n * BLOCK, 0), min(stop - n * BLOCK, BLOCK)) for n in numbers}
@@ -96,13 +111,13 @@ class Blocks:
 
     def fetch(self, spans: Iterable[tuple[int, int]]) -> None:
         """Bring these (start, stop) to the disk, with neighbours in one request."""
-        size = self._stored.size
+        size = self.size
         wanted = {n for a, b in spans for n in range(a // BLOCK, -(-min(b, size) // BLOCK))}
         self._fetch([n for n in sorted(wanted) if self._from_disk(n, 0, 0) is None])
 
     @cached_property
     def _stem(self) -> str:
-        name = digest(self._store, self._key, *self._stored)
+        name = digest(self._store, self._key, self._stored.size, self._stored.version)
         return f"{download_space().folder}/{name[:2]}/{name}"
 
     def _path(self, number: int) -> str:
@@ -111,7 +126,7 @@ class Blocks:
     def _from_disk(self, number: int, start: int, stop: int) -> bytes | memoryview | None:
         with suppress(OSError), open(self._path(number), "rb", buffering=0) as file:  # noqa: PTH123
             # A power cut may have left it short.
-            if os.fstat(file.fileno()).st_size == min(BLOCK, self._stored.size - number * BLOCK):
+            if os.fstat(file.fileno()).st_size == min(BLOCK, self.size - number * BLOCK):
                 with suppress(OSError):
                     os.utime(self._path(number))
                 file.seek(start)
@@ -120,21 +135,12 @@ class Blocks:
 
     def _fetch(self, numbers: list[int]) -> dict[int, memoryview]:
         """Request those that no other thread is fetching, and wait for the rest."""
-        disk, done = _disk(os.getpid(), cache_dir()), threading.Event()
+        disk, done = _this_disk(), threading.Event()
         with disk.lock:
             events = {n: disk.coming.setdefault(self._path(n), done) for n in numbers}
         own = [n for n, event in events.items() if event is done]
         try:
-            runs = list(_runs(own))
-            if len(runs) > 1:
-                with Pool(_REQUESTS_PER_READ) as pool:
-                    requests = [pool.submit(self._request, run) for run in runs]
-                    replies = list(map(result_of, requests))
-            else:
-                replies = list(map(self._request, runs))
-            fetched = {n: data for reply in replies for n, data in reply.items()}
-            for n, data in fetched.items():
-                disk.store(self._path(n), data)
+            fetched = self._download(own) if own else {}
         finally:
             with disk.lock:
                 for n in own:
@@ -144,12 +150,97 @@ class Blocks:
             wait_for(event)
         return fetched
 
+    def _download(self, numbers: list[int]) -> dict[int, memoryview]:
+        """These blocks, which are also kept on the disk."""
+        runs = list(_runs(numbers))
+        if len(runs) > 1:
+            with Pool(_REQUESTS_PER_READ) as pool:
+                requests = [pool.submit(self._request, run) for run in runs]
+                replies = list(map(result_of, requests))
+        else:
+            replies = list(map(self._request, runs))
+        fetched = {n: data for reply in replies for n, data in reply.items()}
+        for n, data in fetched.items():
+            _this_disk().store(self._path(n), data)
+        return fetched
+
     def _request(self, run: list[int]) -> dict[int, memoryview]:
-        start, stop = run[0] * BLOCK, min((run[-1] + 1) * BLOCK, self._stored.size)
+        start, stop = run[0] * BLOCK, min((run[-1] + 1) * BLOCK, self.size)
         data = memoryview(
             open_store(self._store).read(self._key, self._stored.version, start, stop)
         )
         return {n: data[place * BLOCK :][:BLOCK] for place, n in enumerate(run)}
+
+
+class UnpackedBlocks(Blocks):
+    """The contents of an object that is stored with gzip, which can be read only from its start."""
+
+    def __init__(self, store: str, key: str, stored: Object) -> None:
+        super().__init__(store, key, stored)
+        self._packed = Blocks(store, key, stored)
+
+    @cached_property
+    def size(self) -> int:
+        """No listing gives it, and gzip's own record wraps at 4 GiB. So it is measured and kept."""
+        note = f"{self._stem}-size.block"
+        with suppress(OSError, ValueError):
+            return int(Path(note).read_bytes())
+        size = sum(map(len, self._unpack()))
+        _this_disk().store(note, b"%d" % size)
+        return size
+
+    @cached_property
+    def _stem(self) -> str:
+        return f"{self._packed._stem}-unpacked"
+
+    def _download(self, numbers: list[int]) -> dict[int, memoryview]:
+        wanted = set(numbers)
+        return {n: memoryview(data) for n, data in enumerate(self._unpack()) if n in wanted}
+
+    def _unpack(self) -> Iterator[bytes]:
+        """Yield each block, and keep it on the disk."""
+        packed = io.BufferedReader(BlockReader(self._packed), _BLOCKS_PER_REQUEST * BLOCK)
+        try:
+            with gzip.open(packed) as file:
+                for number, data in enumerate(iter(lambda: file.read(BLOCK), b"")):
+                    _this_disk().store(self._path(number), data)
+                    yield data
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DataError(
+                f"{self._store}/{self._key} has Content-Encoding: gzip, but cannot be unpacked "
+                f"({error}). Upload it again."
+            ) from None
+
+
+class BlockReader(io.RawIOBase):
+    """An object as an open file."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks, self._size, self._place = blocks, blocks.size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (place := int(offset) + (0, self._place, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._place = place
+        return place
+
+    def read(self, size: int | None = -1) -> bytes:
+        stop = self._size if size is None or size < 0 else self._place + size
+        data = self._blocks.read(self._place, stop)
+        self._place += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
 
 
 def _runs(numbers: list[int]) -> Iterator[list[int]]:

@@ -11,11 +11,13 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from robomix.errors import DataError, warn
+from robomix.storage.caches import bounded_cache
 from robomix.threads import AbandonedError, interruptibly, require_needed
 
 if TYPE_CHECKING:
@@ -26,6 +28,9 @@ T = TypeVar("T")
 PARALLEL_REQUESTS = 16
 ROOM_ADVICE = "Make room there, or set HF_HUB_CACHE to a writable folder."
 _BUSY = (408, 429, 500, 502, 503, 504)
+# What a file server may answer to a signed address that is no longer valid.
+_EXPIRED = (400, 401, 403, 404, 410)
+_MOST_SIGNED_ADDRESSES = 20_000
 # The Hub counts requests in windows of five minutes, and the waits between ten tries outlast one.
 _TRIES_WHEN_BUSY = 10
 _TRIES_WHEN_DROPPED = 4
@@ -112,7 +117,8 @@ def read_range(repo_id: str, commit: str, path: str, start: int, stop: int) -> b
 
     def request() -> bytes:
         url = hf_hub_url(repo_id, path, repo_type="dataset", revision=commit)
-        response = _get(url, {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"})
+        headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        response = _signed_address(url).get(headers)
         # A mirror may know no ranges, and send the whole file.
         data = response.content if response.status_code == 206 else response.content[start:stop]
         if len(data) != stop - start:
@@ -120,6 +126,36 @@ def read_range(repo_id: str, commit: str, path: str, start: int, stop: int) -> b
         return data
 
     return _ask(f"{repo_id} ({path})", request)
+
+
+@dataclass
+class _SignedAddress:
+    """Where the Hub sends the readers of a large file. Its rate limit does not apply there."""
+
+    hub_url: str
+    signed_url: str | None = None
+
+    def get(self, headers: dict[str, str]) -> Any:
+        from huggingface_hub import get_hf_file_metadata
+
+        if self.signed_url is None:
+            response = _get(self.hub_url, headers)
+            if not _is_on_hub(str(response.url)):
+                self.signed_url = str(response.url)
+            return response
+        try:
+            return _get(self.signed_url, headers)
+        except Exception as error:
+            if _status(error) not in _EXPIRED:
+                raise
+        # Asked for without a range, so that the signature cannot be limited to one.
+        self.signed_url = get_hf_file_metadata(self.hub_url, timeout=_patience()).location
+        return _get(self.signed_url, headers)
+
+
+@bounded_cache(_MOST_SIGNED_ADDRESSES, lambda _: 1)
+def _signed_address(hub_url: str) -> _SignedAddress:
+    return _SignedAddress(hub_url)
 
 
 def send(request: Callable[[], T], size: int = 0) -> T:
@@ -163,19 +199,35 @@ def _patience() -> float:
     return _LISTING_PATIENCE * constants.HF_HUB_DOWNLOAD_TIMEOUT
 
 
+def _is_on_hub(url: str) -> bool:
+    from huggingface_hub import constants
+
+    def origin(address: str) -> tuple[str, str | None, int]:
+        parts = urlsplit(address)
+        return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+    return origin(url) == origin(constants.ENDPOINT)
+
+
 def _get(url: str, headers: dict[str, str] | None = None) -> Any:
-    """`HfApi`'s methods for refs and listings take no timeout, and would hang on a dead link."""
+    """`HfApi`'s methods for refs and listings take no timeout, and would hang on a dead link.
+
+    The token goes to the Hub alone. The client drops it when it is redirected to another host.
+    """
     from huggingface_hub import utils
 
     client: Any = utils
+    is_on_hub = _is_on_hub(url)
+    usual = client.build_hf_headers(token=None if is_on_hub else False, library_name="robomix")
     response = client.http_backoff(
         "GET",
         url,
-        headers=client.build_hf_headers(library_name="robomix") | (headers or {}),
+        headers=usual | (headers or {}),
         timeout=_patience(),
         max_retries=1,
         retry_on_exceptions=(),
-        retry_on_status_codes=_BUSY,
+        # The client logs the address that it tries again, and a signed one gives access.
+        retry_on_status_codes=_BUSY if is_on_hub else (),
     )
     client.hf_raise_for_status(response)
     return response

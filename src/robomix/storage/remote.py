@@ -6,7 +6,6 @@ see the objects as they were then, and reading one that has changed since is an 
 """
 
 import errno
-import io
 import os
 import re
 from collections import defaultdict
@@ -21,8 +20,9 @@ import xxhash
 from robomix.errors import ConfigError
 from robomix.properties import cached_property
 from robomix.storage import hub
-from robomix.storage.downloads import Blocks
-from robomix.storage.stores import Object, open_store
+from robomix.storage.downloads import BlockReader, Blocks, UnpackedBlocks
+from robomix.storage.objects import Object
+from robomix.storage.stores import open_store
 
 # One slash will do, since that is what `Path` leaves of an address.
 _SCHEME = re.compile(r"\s*(?:(s3a?|gs|gcs|hf):/+|([a-z][a-z0-9+.-]+)://)", re.IGNORECASE)
@@ -184,16 +184,16 @@ class RemotePath:
                 yield from child.glob(rest) if rest else [child]
 
     def stat(self) -> _Status:
-        size, version = self._stored
-        return _Status(size, xxhash.xxh3_64_intdigest(version.encode()) >> 1)
+        version = xxhash.xxh3_64_intdigest(self._stored.version.encode()) >> 1
+        return _Status(self._blocks.size, version)
 
     def open(self, mode: str = "rb", buffering: int = 0) -> IO[bytes]:
         """To read. No read is short, but at the end."""
         assert mode == "rb"
-        return _Reader(self._blocks, self._stored.size)  # type: ignore[return-value]
+        return BlockReader(self._blocks)  # type: ignore[return-value]
 
     def read_bytes(self) -> bytes:
-        return self._blocks.read(0, self._stored.size)
+        return self._blocks.read(0, self._blocks.size)
 
     def write_bytes(self, data: bytes) -> None:
         """The listing stays as it was."""
@@ -207,39 +207,11 @@ class RemotePath:
 
     @cached_property
     def _blocks(self) -> Blocks:
-        return Blocks(self.store, self.key, self._stored)
+        kind = UnpackedBlocks if self._stored.is_gzip else Blocks
+        return kind(self.store, self.key, self._stored)
 
 
 AnyPath = Path | RemotePath
-
-
-class _Reader(io.RawIOBase):
-    def __init__(self, blocks: Blocks, size: int) -> None:
-        self._blocks, self._size, self._place = blocks, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (place := int(offset) + (0, self._place, self._size)[whence]) < 0:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-        self._place = place
-        return place
-
-    def read(self, size: int | None = -1) -> bytes:
-        stop = self._size if size is None or size < 0 else self._place + size
-        data = self._blocks.read(self._place, stop)
-        self._place += len(data)
-        return data
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
 
 
 def relative(path: AnyPath, root: AnyPath) -> PurePath:
