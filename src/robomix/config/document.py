@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from robomix import limits
 from robomix.config.syntax import read_values, too_deep
 from robomix.errors import ConfigError
-from robomix.storage import Address, locate, parse_address
+from robomix.storage import Address, parse_address, remote_matches
 
 # Of the datasets that are one file.
 DATASET_SUFFIXES = (".hdf5", ".h5", ".hdf", ".zip")
@@ -57,12 +57,9 @@ class WrittenPath:
         """
         takes_files = self.text.strip().lower().endswith(DATASET_SUFFIXES)
         if address := self.address:
-            parts = address.key.split("/")
-            fixed = list(takewhile(lambda part: glob.escape(part) == part, parts))
-            top = locate(address._replace(key="/".join(fixed)))
-            for path in top.glob("/".join(parts[len(fixed) :])):
-                if (takes_files or path.is_dir()) and not path.name.startswith("."):
-                    yield WrittenPath(str(path))
+            for match in remote_matches(address, with_files=takes_files):
+                if not match.rpartition("/")[2].startswith("."):
+                    yield WrittenPath(match)
             return
         for base, text in self._places():
             # A final separator matches folders alone.
