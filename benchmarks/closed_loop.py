@@ -81,7 +81,7 @@ def record(data, share):
 
 def fit_bundles(folder):
     mixture = robomix.Mixture.open(folder / "data" / "mixture.json", CHUNK_SIZE)
-    ours = robomix.fit(mixture, vocab_size=VOCAB_SIZE)
+    ours = robomix.fit(mixture, vocab_size=VOCAB_SIZE, scale=10)
     bundles = {
         "ours": ours,
         "reference": with_reference_tokenizer(mixture, ours, folder / "reference" / "fast"),

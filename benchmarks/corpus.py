@@ -36,7 +36,7 @@ def real_chunks(normalization: str = "min_max") -> tuple[Chunks, Chunks]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", robomix.RobomixWarning)
         mixture = robomix.Mixture.open(SHARED / "mixtures" / "real.json", 50, seed=0)
-        bundle = robomix.fit(mixture, total_chunks=1000, normalization=normalization)
+        bundle = robomix.fit(mixture, total_chunks=1000, scale=10, normalization=normalization)
     datasets = mixture.plan()["datasets"]
 
     def chunks_of(side: str, bound: float) -> Iterator[np.ndarray]:

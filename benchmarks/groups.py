@@ -72,7 +72,7 @@ def _measure(source: robomix.MemorySource, space: dict | None) -> tuple[float, f
         warnings.simplefilter("ignore", robomix.RobomixWarning)
         start = time.perf_counter()
         mixture = robomix.Mixture.open(config)
-        bundle = robomix.fit(mixture)
+        bundle = robomix.fit(mixture, scale=10)
         seconds = time.perf_counter() - start
         stream = robomix.Stream(mixture, bundle, 64, image_size=None)
         return seconds, samples_per_second(stream, 64, 0, 1.5)

@@ -27,7 +27,7 @@ def fitted(path):
     import robomix
 
     mixture = robomix.Mixture.open(path)
-    return mixture, robomix.fit(mixture, total_chunks=20_000)
+    return mixture, robomix.fit(mixture, total_chunks=20_000, scale=10)
 
 
 def importing() -> float:

@@ -23,7 +23,7 @@ SETTINGS = {"steps": 1500, "val_every": 1500, "batch_size": 64, "val_samples": 1
 
 def losses(seed: int, shuffle: str) -> list[float]:
     mixture = robomix.Mixture.open(SHARED / "mixtures/real.json", 16, seed)
-    bundle = robomix.fit(mixture, total_chunks=20_000, vocab_size=512)
+    bundle = robomix.fit(mixture, total_chunks=20_000, vocab_size=512, scale=10)
     with tempfile.TemporaryDirectory() as out:
         config = EXAMPLE / "train.json"
         run = robomix.train(mixture, out, config=config, bundle=bundle, shuffle=shuffle, **SETTINGS)

@@ -53,7 +53,7 @@ def run(quick: bool = False) -> list[Row]:
 
 def _rows(scratch: Path, seconds: float, memory_samples: int) -> list[Row]:
     mixture = _open()
-    bundle = robomix.fit(mixture, total_chunks=20_000)
+    bundle = robomix.fit(mixture, total_chunks=20_000, scale=10)
     bundle.save(scratch / "bundle")
     label, theirs = _peer_rates(mixture, scratch, seconds / 4)
     ours = []

@@ -254,10 +254,14 @@ class Precision(TypedDict):
     bound: float
     # The error over the dimension's range.
     error_share: float
-    # Per held-out chunk, weighted by the mixture. None where the default needs a larger vocabulary.
+    # Per held-out chunk, weighted by the mixture. None where FAST's scale needs a larger vocabulary.
     tokens: float
     default_scale: float
     default_tokens: float | None
+
+
+ScaleLimit = Literal["tokens", "vocab_size", "max_tokens"]
+"""What kept a default scale below what the data needs: its cost in tokens, or that setting."""
 
 
 class FitReport(TypedDict):
@@ -276,6 +280,8 @@ class FitReport(TypedDict):
     plan: Plan
     extension: NotRequired[ExtensionReport]
     precision: NotRequired[Precision]
+    # Only where the scale was chosen by default. None if nothing limited it.
+    scale_limited_by: NotRequired[ScaleLimit | None]
 
 
 Severity = Literal["error", "warning", "note"]

@@ -33,7 +33,7 @@ from tests.support.video import read_number, write_video
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 FITS = {
-    "min_max padded": {"normalization": "min_max", "action_dim": 30},
+    "min_max padded": {"normalization": "min_max", "action_dim": 30, "scale": 10},
     "short": {"encoding": "short", "scale": 12},
     "opentau": {"profile": "opentau"},
     "opentau 0": {"profile": "opentau", "config_version": 0},
@@ -60,7 +60,7 @@ def generated(folder, trains=True):
     outputs = {"findings": _findings(_write_faulty_mixture(folder))}
     for path in (plain, resampled):
         mixture = robomix.Mixture.open(path)
-        bundle = robomix.fit(mixture, total_chunks=400, vocab_size=600)
+        bundle = robomix.fit(mixture, total_chunks=400, vocab_size=600, scale=10)
         outputs[path.stem] = _fitted(mixture, bundle) | {
             "report": bundle.report,
             "pictures": _pictures(mixture, bundle, _generated_images),
@@ -76,7 +76,7 @@ def shared(folder):
         path = SHARED / f"mixtures/{name}.json"
         path = _with_first_conventions(path, folder)
         mixture = robomix.Mixture.open(path, chunk_size=20)
-        bundle = robomix.fit(mixture, total_chunks=5000)
+        bundle = robomix.fit(mixture, total_chunks=5000, scale=10)
         outputs[name] = _fitted(mixture, bundle) | {"report": bundle.report}
     outputs["video"]["pictures"] = _pictures(mixture, bundle, _shades)
     outputs["video"]["run"] = _run(path, bundle, folder / "run")
@@ -84,7 +84,7 @@ def shared(folder):
     roots = sorted((SHARED / "datasets").iterdir())
     everything = write_mixture(folder / "all.json", roots, skip_broken=True, **FIRST)
     mixture = robomix.Mixture.open(everything, chunk_size=10)
-    outputs["all"] = _fitted(mixture, robomix.fit(mixture, total_chunks=5000))
+    outputs["all"] = _fitted(mixture, robomix.fit(mixture, total_chunks=5000, scale=10))
     outputs["findings"] = _findings(everything)
     return outputs | _profiles(folder / "real.json", folder, total_chunks=2000)
 

@@ -1,6 +1,6 @@
 """A fit from nothing, in its two halves: the heads, and then the tokenizer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -60,6 +60,9 @@ class FittedHeads:
     # How many chunks each dataset gives the tokenizer.
     counts: dict[str, int]
 
+    def at_scale(self, scale: float) -> "FittedHeads":
+        return replace(self, settings=self.settings.model_copy(update={"scale": float(scale)}))
+
     def head_of(self, entry: RobotEntry) -> Head:
         return self.heads[entry.head].of_member({role: entry.layout(role) for role in entry.among})
 
@@ -90,6 +93,17 @@ def fit_tokenizer(fitted: FittedHeads, engine: Engine) -> Bundle:
 
 
 def learn_tokenizer(fitted: FittedHeads, engine: Engine, more: Sequence[Block] = ()) -> Tokenizer:
+    return tokenizer_of(chain(training_blocks(fitted, engine), more), fitted.settings)
+
+
+def tokenizer_of(blocks: Iterable[Block], settings: Settings) -> Tokenizer:
+    return Tokenizer.fit_blocks(
+        blocks, settings.vocab_size, settings.scale, encoding=settings.encoding
+    )
+
+
+def training_blocks(fitted: FittedHeads, engine: Engine) -> Iterable[Block]:
+    """The quantized chunks that the tokenizer is fitted on."""
     mixture, settings = fitted.mixture, fitted.settings
     tasks = [
         (draw, head, settings.scale)
@@ -97,10 +111,7 @@ def learn_tokenizer(fitted: FittedHeads, engine: Engine, more: Sequence[Block] =
         for head in [fitted.head_of(entry)]
         for draw in draws(entry, entry.train, fitted.counts[entry.name], settings.seed)
     ]
-    blocks = progress.track(engine.map(_quantize, tasks), "Quantizing chunks", len(tasks))
-    return Tokenizer.fit_blocks(
-        chain(blocks, more), settings.vocab_size, settings.scale, encoding=settings.encoding
-    )
+    return progress.track(engine.map(_quantize, tasks), "Quantizing chunks", len(tasks))
 
 
 def with_tokenizer(fitted: FittedHeads, tokenizer: Tokenizer) -> Bundle:

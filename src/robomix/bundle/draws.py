@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.mixture import Mixture, Part, RobotEntry, scores
+from robomix.transforms import Floats
 
 # A block of this many float64 values stays in the processor's cache through the whole path.
 _BLOCK_VALUES = 1 << 19
@@ -52,6 +53,20 @@ def draws(entry: RobotEntry, part: Part, total: int, seed: int) -> Iterator[Draw
 def judged_draws(entry: RobotEntry, part: Part, datasets: int, seed: int) -> Iterator[Draw]:
     """The frames of `part` that a report on that many `datasets` measures, each once."""
     return draws(entry, part, min(part.frames, max(_FEWEST, _MOST_JUDGED // datasets)), seed)
+
+
+def judged_chunks(mixture: Mixture, entry: RobotEntry) -> Iterator[Floats]:
+    """In blocks, the entry's chunks that the mixture's report measures, in robot units."""
+    for draw in judged_draws(entry, judged_part(entry), len(mixture.robots), mixture.seed):
+        yield entry.chunks(draw.rows_and_counts()[0])[0]
+
+
+def sample_chunks(
+    entry: RobotEntry, part: Part, count: int, seed: int
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """`entry.chunks` of at most `count` frames, which are spread evenly over `part`."""
+    rows = [draw.rows_and_counts()[0] for draw in draws(entry, part, count, seed)]
+    return entry.chunks(np.concatenate(rows))
 
 
 def judged_part(entry: RobotEntry) -> Part:

@@ -30,7 +30,7 @@ from robomix.transforms import Floats
 
 _EXAMPLES = 6
 # On Push-T, an error of more than this share of the movement within a chunk costs success.
-_COARSE = 0.1
+COARSE = 0.1
 # Neighbouring chunks are nearly copies, so about this many of a block give its movement.
 _MOVEMENT_CHUNKS = 64
 # The trade between scales: the multiples to try, on this many chunks of this many datasets.
@@ -91,6 +91,17 @@ def fit_report(
     }
 
 
+def chunk_variance(chunks: Floats) -> Floats:
+    """Each dimension's mean variance within one of these `(n, steps, dims)` chunks."""
+    # From the first step, so that a dimension at rest has exactly 0.
+    return (chunks - chunks[:, :1]).var(axis=1).mean(axis=0)
+
+
+def error_ratios(rms: Floats, movement: Floats) -> Floats:
+    """Each dimension's error as a share of its movement within a chunk; 0 for one at rest."""
+    return rms / np.where(movement > 0, movement, np.inf)
+
+
 def _judge(bundle: Bundle, draw: Draw) -> _Judged:
     actions, is_pad = draw.entry.chunks(draw.rows_and_counts()[0])
     packed, restored = bundle.round_trip(actions, draw.entry.name)
@@ -103,8 +114,7 @@ def _judge(bundle: Bundle, draw: Draw) -> _Judged:
         steps=int((~is_pad).sum()),
         squared_error=np.einsum("nsd,nsd->d", error, error),
         max_error=error.max(axis=0).max(axis=0),
-        # From the first step, so that a dimension at rest has exactly 0.
-        variance=(some - some[:, :1]).var(axis=1).mean(axis=0) * len(actions),
+        variance=chunk_variance(some) * len(actions),
     )
 
 
@@ -143,19 +153,19 @@ def _warn_if_coarse(bundle: Bundle, measured: Sequence[tuple[RobotEntry, Dataset
         if entry.accepts("coarse_tokens"):
             continue
         movement = np.array(row["movement"])
-        ratios = row["round_trip_error"]["rms"] / np.where(movement > 0, movement, np.inf)
-        if ratios[worst := int(ratios.argmax())] > _COARSE:
+        ratios = error_ratios(np.array(row["round_trip_error"]["rms"]), movement)
+        if ratios[worst := int(ratios.argmax())] > COARSE:
             coarse.append((ratios[worst], entry.name, entry.action_labels[worst], movement[worst]))
     if coarse:
         coarse.sort(reverse=True)
         places = (f"{dataset} dimension {name} ({ratio:.0%})" for ratio, dataset, name, _ in coarse)
         _, _, name, usual = coarse[0]
-        bound = shlex.quote(f"{name}={_COARSE * usual / 2:.2g}")
+        bound = shlex.quote(f"{name}={COARSE * usual / 2:.2g}")
         warn(
             f"At scale {bundle.tokenizer.scale:g}, the tokens' error is a large part of the usual "
             f"movement within a chunk in {listing(places, most=3)}. A policy that acts by tokens "
             "will miss fine motions. For the first of these, a bundle from "
-            f"`robomix fit --max-error {bound} MIXTURE` leaves {_COARSE / 2:.0%}.",
+            f"`robomix fit --max-error {bound} MIXTURE` leaves {COARSE / 2:.0%}.",
             "coarse_tokens",
         )
 

@@ -9,6 +9,7 @@ from typing import Any
 from robomix import limits
 from robomix.bundle.afresh import checked_settings, fit_heads, fit_tokenizer, with_tokenizer
 from robomix.bundle.bundle import Bundle
+from robomix.bundle.default_scale import FAST_SCALE, fit_at_default_scale
 from robomix.bundle.extension import extended
 from robomix.bundle.folder import is_bundle
 from robomix.bundle.manifest import Settings
@@ -21,7 +22,12 @@ from robomix.pooling import require_poolable
 from robomix.tokenizer import Tokenizer, check_encoding
 from robomix.transforms import normalization_mode
 
-_DEFAULTS = {"total_chunks": 100_000, "vocab_size": 2048, "scale": 10, "encoding": "nearest"}
+_DEFAULTS = {
+    "total_chunks": 100_000,
+    "vocab_size": 2048,
+    "scale": FAST_SCALE,
+    "encoding": "nearest",
+}
 
 
 def fit(
@@ -50,14 +56,16 @@ def fit(
     Args:
         total_chunks: how many chunks to fit the tokenizer on (100,000), drawn by the shares.
         vocab_size: the number of token ids (2,048).
-        scale: coefficients are rounded to 1 / scale (10). More gives less error and more tokens.
+        scale: coefficients are rounded to 1 / scale. More gives less error and more tokens. By
+            default it is chosen from 10 to 40 by what the data needs, and is 10 with a profile.
         max_error: choose the smallest scale whose RMS error is within this. A number is a share of
             each dimension's range. `{"hand": 0.001}` is in robot units, for a group or a dimension
             by its name or number. A list gives several. `report["precision"]` has the result.
         normalization: "quantile" (the default), "min_max" or "mean_std".
         action_dim: pad chunks to this width before tokenizing; by default each keeps its own.
         encoding: "nearest" as in FAST (the default), or "short", which rounds so as to save tokens.
-        max_tokens: your policy's token limit, to learn what share of chunks would exceed it.
+        max_tokens: your policy's token limit, to learn what share of chunks would exceed it. A
+            default scale rises above 10 only as far as no chunk does.
         profile: "opentau", "lerobot" or "openpi", to normalize and pad as that trainer does. It
             sets the defaults of the four arguments above. You may choose any value that the
             trainer can be set to; one that it cannot is refused.
@@ -110,6 +118,8 @@ def fit(
     fitted = fit_heads(mixture, rules, settings, engine)
     if bounds:
         return fit_within(bounds, fitted, engine)
+    if given is None and scale is None and rules.name is None:
+        return fit_at_default_scale(fitted, engine)
     if given is None:
         return fit_tokenizer(fitted, engine)
     return with_tokenizer(replace(fitted, counts=dict.fromkeys(fitted.counts, 0)), given)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from robomix import limits, progress
 from robomix.bundle.afresh import FittedHeads, learn_tokenizer, with_tokenizer
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import Draw, fit_shares, judged_draws, judged_part
+from robomix.bundle.draws import Draw, fit_shares, judged_chunks, judged_draws
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.mixture import RobotEntry
@@ -91,7 +91,7 @@ class Bounds:
 
 
 def fit_within(bounds: Bounds, fitted: FittedHeads, engine: Engine) -> Bundle:
-    """The bundle of the smallest scale that keeps `bounds`. `fitted` has the default scale."""
+    """The bundle of the smallest scale that keeps `bounds`. `fitted` has FAST's scale."""
     search = _Search(fitted, bounds.normalized(fitted), engine)
     scale = search.smallest_scale()
     try:
@@ -106,7 +106,7 @@ def fit_within(bounds: Bounds, fitted: FittedHeads, engine: Engine) -> Bundle:
             f"goes further. Try `robomix fit --vocab-size {min(2 * size, limits.VOCAB_SIZE)}`.",
             "small_vocabulary",
         )
-    bundle = with_tokenizer(_at(fitted, tokenizer.scale), tokenizer)
+    bundle = with_tokenizer(fitted.at_scale(tokenizer.scale), tokenizer)
     return replace(bundle, report={**bundle.report, "precision": search.summary(scale)})
 
 
@@ -186,7 +186,7 @@ class _Search:
             head = self._fitted.head_of(draw.entry)
             return head.quantize(self._normalized(draw)[0], scale).extremes()
 
-        fitted = _at(self._fitted, scale)
+        fitted = self._fitted.at_scale(scale)
         tokenizer = learn_tokenizer(fitted, self._engine)
         blocks = LocalEngine().map(extremes, [d for own in self._draws.values() for d in own])
         low, high = tokenizer.min_token, tokenizer.max_token
@@ -220,14 +220,10 @@ class _Search:
         mixture, means = self._fitted.mixture, []
         for entry in mixture.robots:
             head = self._fitted.head_of(entry)
-            draws = judged_draws(entry, judged_part(entry), len(mixture.robots), mixture.seed)
-            lengths = [head.encode(self._normalized(d)[0], tokenizer).lengths for d in draws]
+            blocks = map(head.actions.normalize, judged_chunks(mixture, entry))
+            lengths = [head.encode(chunks, tokenizer).lengths for chunks in blocks]
             means.append(np.concatenate(lengths).mean())
         return float(np.average(means, weights=list(fit_shares(mixture).values())))
-
-
-def _at(fitted: FittedHeads, scale: float) -> FittedHeads:
-    return replace(fitted, settings=fitted.settings.model_copy(update={"scale": scale}))
 
 
 def _names(entry: RobotEntry) -> Iterator[tuple[str, int]]:

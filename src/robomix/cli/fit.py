@@ -13,6 +13,12 @@ from robomix.errors import ConfigError, flush_warnings, listing
 from robomix.records import ExtensionReport, FitReport, Precision
 
 _MOST_ROWS = 30
+_SCALE_REASONS = {
+    None: "On training episodes, the error is small beside the movement within a chunk.",
+    "tokens": "The finest motions would need a higher one, at more tokens: see --max-error.",
+    "vocab_size": "The finest motions would need a higher one, and so a larger --vocab-size.",
+    "max_tokens": "The finest motions would need a higher one, and so a larger --max-tokens.",
+}
 
 
 def fit(
@@ -28,7 +34,8 @@ def fit(
         int | None, Option(help="Number of token ids.", show_default="2048")
     ] = None,
     scale: Annotated[
-        float | None, Option(help="More gives less error and more tokens.", show_default="10")
+        float | None,
+        Option(help="More gives less error and more tokens.", show_default="10 to 40, by the data"),
     ] = None,
     max_error: Annotated[
         list[str] | None,
@@ -44,7 +51,7 @@ def fit(
     ] = None,
     action_dim: Annotated[int | None, Option(help="Pad chunks to this width for tokens.")] = None,
     encoding: Annotated[
-        str | None, Option(help="nearest, or short (with --scale 12).", show_default="nearest")
+        str | None, Option(help="nearest, or short for fewer tokens.", show_default="nearest")
     ] = None,
     max_tokens: Annotated[int | None, Option(help="Report chunks over this limit.")] = None,
     profile: Annotated[
@@ -182,6 +189,9 @@ def print_fit(report: FitReport, out: Path) -> None:
         terminal.say(f"Skipped as broken: {skipped['name']}")
     if "precision" in report:
         terminal.say(_chosen_scale(report["precision"]))
+    if "scale_limited_by" in report:
+        reason = _SCALE_REASONS[report["scale_limited_by"]]
+        terminal.say(f"Scale {report['settings']['scale']:g} was chosen from the data. {reason}")
     terminal.say(_token_advice(report))
     if "extension" in report:
         _print_extension(report["extension"])

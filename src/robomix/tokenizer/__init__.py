@@ -7,6 +7,7 @@ from robomix.tokenizer.arrays import Packed, check_scale
 from robomix.tokenizer.blocks import Block, quantize_block
 from robomix.tokenizer.core import Tokenizer
 from robomix.tokenizer.dct import round_trip
+from robomix.tokenizer.fitting import alphabet_of, with_reach_of
 from robomix.tokenizer.folder import check_encoding
 from robomix.tokenizer.processor import FastProcessor
 
@@ -15,8 +16,10 @@ __all__ = [
     "FastProcessor",
     "Packed",
     "Tokenizer",
+    "alphabet_of",
     "check_encoding",
     "check_scale",
     "quantize_block",
     "round_trip",
+    "with_reach_of",
 ]

@@ -39,6 +39,12 @@ class Block:
     chunk_size: int
     scale: float
 
+    def mean_bits(self) -> float:
+        """Roughly the information in a chunk. Across scales, its tokens are in proportion to it."""
+        values = np.where(self.codes < RUNGS, 0, np.abs(self.codes.astype(np.int64) - ZERO_CODE))
+        weights = np.repeat(self.counts, self.lengths)
+        return float((np.log2(1 + values) * weights).sum() / self.counts.sum())
+
     def extremes(self) -> "Block":
         """With no chunk, so that a fit gives its coefficients ids but learns nothing from them."""
         none = {name: getattr(self, name)[:0].copy() for name in ("codes", "lengths", "counts")}

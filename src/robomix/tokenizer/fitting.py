@@ -7,6 +7,7 @@ of the chunks nor the number of threads.
 import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def fit_vocabulary(source: Iterable[Block], vocab_size: int, scale: float) -> Vo
     if others := {block.scale for block in blocks} - {scale}:
         raise ConfigError(f"A block was quantized at scale {others.pop()}, not at {scale}.")
     rungs = max(block.longest_rung for block in blocks)
-    lowest, highest = _alphabet(blocks, scale, vocab_size, rungs)
+    lowest, highest = alphabet_of(blocks, vocab_size)
     letters = highest - lowest + 1
 
     ladder = [-lowest, *range(letters, letters + rungs)]
@@ -50,8 +51,9 @@ def fit_vocabulary(source: Iterable[Block], vocab_size: int, scale: float) -> Vo
     return Vocabulary(tuple(tokens + [""] * (vocab_size - len(tokens))), tuple(merges), lowest)
 
 
-def _alphabet(blocks: list[Block], scale: float, vocab_size: int, rungs: int) -> tuple[int, int]:
-    """The extreme coefficients that get an id."""
+def alphabet_of(blocks: list[Block], vocab_size: int) -> tuple[int, int]:
+    """The extreme coefficients that get an id. Raises `ConfigError` if there are too few ids."""
+    scale, rungs = blocks[0].scale, max(block.longest_rung for block in blocks)
     # The DCT is orthonormal, so no coefficient of a chunk within [-1, 1] exceeds sqrt(steps).
     reach = math.ceil(scale * math.sqrt(max(block.chunk_size for block in blocks)))
     lowest = min(-reach, *(block.lowest for block in blocks))
@@ -61,6 +63,23 @@ def _alphabet(blocks: list[Block], scale: float, vocab_size: int, rungs: int) ->
     # New episodes go a little past the fitted ones. Each id spent on that is a merge less.
     spare = (vocab_size - needed) // _SPARE_IDS_PER_HEADROOM
     return lowest - min(-lowest // 2, spare), highest + min(highest // 2, spare)
+
+
+def with_reach_of(scale: float, blocks: Iterable[Block], vocab_size: int) -> Iterator[Block]:
+    """`blocks`, and then an empty one that makes their alphabet reach as far as at a lower `scale`.
+
+    Headroom is a number of ids, so it covers less motion at a higher scale. Without this, a higher
+    scale would clip new episodes that the lower one encodes.
+    """
+    extremes = []
+    for block in blocks:
+        factor = block.scale / scale
+        lowest, highest = math.floor(block.lowest / factor), math.ceil(block.highest / factor)
+        extremes.append(replace(block.extremes(), lowest=lowest, highest=highest, scale=scale))
+        yield block
+    if extremes and factor > 1:
+        lowest, highest = (round(end * factor) for end in alphabet_of(extremes, vocab_size))
+        yield replace(block.extremes(), lowest=lowest, highest=highest)
 
 
 def _require_room(vocab_size: int, needed: int, lowest: int, highest: int) -> None:
