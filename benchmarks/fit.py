@@ -46,6 +46,8 @@ def _ours(mixture: Path, folder: Path, chunks: int, env: dict[str, str]) -> Fini
         folder / "out",
         "--chunk-size",
         50,
+        "--scale",
+        10,
         "--total-chunks",
         chunks,
     ]

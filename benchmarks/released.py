@@ -59,13 +59,15 @@ def _works(folder: Path) -> list[Work]:
         return ["-m", "benchmarks.released_jobs", *arguments]
 
     out = ["--out", folder / "out"]
+    # The released commit does not choose a scale, and both must do the same work.
+    fit = ["fit", "--scale", 10]
     return [
         Work("`import robomix`", job("importing")),
-        Work("Whole `fit`, real.json", command("fit", REAL, *out), is_first=True),
+        Work("Whole `fit`, real.json", command(*fit, REAL, *out), is_first=True),
         Work("First `plan`, 400 datasets", command("plan", many, "--json"), is_first=True),
         Work("Second `plan`, 400 datasets", command("plan", many, "--json")),
-        Work("First `fit`, 400 datasets", command("fit", many, *out), is_first=True),
-        Work("First `fit`, 5.5 million frames", command("fit", large, *out), is_first=True),
+        Work("First `fit`, 400 datasets", command(*fit, many, *out), is_first=True),
+        Work("First `fit`, 5.5 million frames", command(*fit, large, *out), is_first=True),
         Work("`check`, 400 datasets", job("check", many), is_first=True),
         Work("`check`, 100,000 episodes", job("check", short), is_first=True, gain=4, turns=2),
         Work("Encode, real chunks padded to 32", job("encode"), gain=1.3),

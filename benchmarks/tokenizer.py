@@ -130,7 +130,7 @@ def _large_fits(work: Path, count: int, real: int) -> Iterator[Row]:
 
     options = f"--total-chunks {10 * count} --chunk-size 50 --action-dim 32 --normalization min_max"
     command = [sys.executable, "-m", "robomix", "fit", SHARED / "mixtures" / "real.json"]
-    done = run_process([*command, "--out", work / "bundle", *options.split()])
+    done = run_process([*command, "--out", work / "bundle", "--scale", "10", *options.split()])
     figures = f"{done.seconds:.1f} s, {done.peak_gib:.2f} GiB"
     work_done = f"`robomix fit --total-chunks {10 * count}` on real.json, padded"
     yield Row(work_done, figures, target="2 GiB", met=done.peak_gib <= 2)

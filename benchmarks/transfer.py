@@ -62,7 +62,8 @@ class Lab:
         settings = {"datasets": datasets, "action_chunk": CHUNK_SIZE, "seed": seed}
         atomic.write_json(path, mixture | settings)
         if not start:
-            command("robomix", "fit", path, "--out", own / "bundle", "--vocab-size", VOCAB_SIZE)
+            settings = ["--vocab-size", VOCAB_SIZE, "--scale", 10]
+            command("robomix", "fit", path, "--out", own / "bundle", *settings)
             start = ["--bundle", own / "bundle"]
         shutil.rmtree(own / "run", ignore_errors=True)
         options = ["--config", EXAMPLE / "train.json", "--steps", steps, *start]

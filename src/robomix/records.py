@@ -254,7 +254,7 @@ class Precision(TypedDict):
     bound: float
     # The error over the dimension's range.
     error_share: float
-    # Per held-out chunk, weighted by the mixture. None where FAST's scale needs a larger vocabulary.
+    # Per held-out chunk, weighted by the mixture. None where scale 10 needs a larger vocabulary.
     tokens: float
     default_scale: float
     default_tokens: float | None

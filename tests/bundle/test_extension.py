@@ -152,7 +152,7 @@ def test_only_what_changed_is_read(monkeypatch):
             "n: it has action width 3 and state width 3, with .*but arm::joint has",
         ),
         (robot("a", "other"), {}, "a: head is other::joint, but was arm::joint"),
-        (robot("a"), {"scale": 12}, "has scale 10.0, which cannot become 12"),
+        (robot("a"), {"scale": 12.5}, r"has scale \d+.0, which cannot become 12.5"),
         (robot("a"), {"normalization": "min-max"}, "has normalization quantile"),
         (robot("a"), {"profile": "openpi"}, "has profile None"),
         (robot("a"), {"tokenizer": "any"}, "keeps its bundle's tokenizer"),
@@ -241,7 +241,7 @@ def test_a_given_tokenizer_is_used_as_it_is(tmp_path, old, parent):
         assert bundle.tokenizer.fingerprint == parent.tokenizer.fingerprint
     assert bundle.stats == fit(other).stats
     assert bundle.report["settings"]["vocab_size"] == parent.tokenizer.vocab_size
-    with pytest.raises(ConfigError, match="The tokenizer has scale 10, which cannot become 5"):
+    with pytest.raises(ConfigError, match=r"The tokenizer has scale \d+, which cannot become 5"):
         robomix.fit(other, scale=5, tokenizer=tmp_path)
 
 

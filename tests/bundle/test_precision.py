@@ -122,7 +122,7 @@ def test_a_slow_dimension_is_warned_about_until_its_advice_is_taken():
         own[:, 1] = np.linspace(-1, 1, len(own))
     mixture = opened([entry("arm", slow)], action_chunk=30)
     with pytest.warns(RobomixWarning, match=r"arm dimension 1 \(\d+%\).*--max-error 1=") as caught:
-        bundle = robomix.fit(mixture, **SMALL)
+        bundle = robomix.fit(mixture, scale=10, **SMALL)
     step = 2 / 599
     assert bundle.report["datasets"][0]["movement"][1] == pytest.approx(
         step * 30 / 12**0.5, rel=0.05
