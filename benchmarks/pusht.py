@@ -51,8 +51,8 @@ TRUE_TO = 3
 _FINE = ["--max-error", MAX_ERROR, "--vocab-size", VOCAB_SIZE]
 # The options of `robomix fit` for each bundle. Two more are made from "fine-2048".
 BUNDLES = {
-    "default": [],
-    "coarse": ["--vocab-size", VOCAB_SIZE],
+    "default": ["--scale", 10],
+    "coarse": ["--scale", 10, "--vocab-size", VOCAB_SIZE],
     "fine": _FINE,
     "fine-2048": ["--max-error", MAX_ERROR],
     "short": ["--max-error", MAX_ERROR, "--encoding", "short"],
