@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -90,14 +91,18 @@ def test_umis_pictures_as_jpeg_xl(tmp_path):
     )
 
 
-def test_videos_beside_the_buffer_are_matched_by_the_clock(tmp_path):
+@pytest.mark.parametrize("suffix", [".mp4", ".MP4"])
+def test_videos_beside_the_buffer_are_matched_by_the_clock(tmp_path, suffix):
     steps = np.array([0, 1, 2, 4, 5, 6])
     rows = {"action": np.ones((6, 2)), "timestamp": 1.7e9 + steps / 10}
     write_zarr(
         tmp_path / "replay_buffer.zarr", [rows, rows | {"timestamp": rows["timestamp"] + 50}]
     )
     for episode in (0, 1):
-        write_video(tmp_path / f"videos/{episode}/0.mp4", 100 * episode + np.arange(22), fps=30)
+        path = tmp_path / f"videos/{episode}/0.mp4"
+        write_video(path, 100 * episode + np.arange(22), fps=30)
+        path.rename(path.with_suffix(suffix))
+    assert list(opened(tmp_path).cameras.values()) == ["camera_0"]
     clip = opened(tmp_path).source.clip(1, "camera_0")
     assert [read_number(image) for image in clip.read(range(6), (48, 64))] == list(100 + 3 * steps)
     assert clip.caveat() is None
@@ -138,11 +143,50 @@ def test_a_chunk_that_is_lost_or_cut_short_is_no_zeros(tmp_path, compressor, kee
     assert len(opened(tmp_path, excluded_episodes=[2]).values("actions")) == 39
 
 
-def test_chunks_that_the_writer_left_out_are_the_fill_value(tmp_path):
-    given = [{"action": np.tile([0.0, 2.0], (9, 1)), "reward": np.zeros(9)}]
-    root = write_zarr(tmp_path, given, version=3, chunks=lambda shape: (4, 1)[: len(shape)])
-    [rows] = open_root(root).read([0], ["action", "reward"])
-    assert (rows.columns["action"][8].tolist(), rows.columns["reward"].any()) == ([0, 2], False)
+@pytest.mark.parametrize(
+    ("shape", "chunks", "lost"), [((), (4,), "1"), ((1,), (4, 1), "1.0"), ((3,), (4, 1), "1.2")]
+)
+def test_a_lost_chunk_of_any_width_is_an_error(tmp_path, cli, shape, chunks, lost):
+    root = write_zarr(tmp_path / "a.zarr", [{"action": np.ones((9, *shape))}], chunks=chunks)
+    (root / "data/action" / lost).unlink()
+    outcome = cli("check", root, "--json")
+    assert outcome.code == 1 and f"data/action/{lost} is missing" in outcome.out
+
+
+def test_the_shared_lost_chunk(shared):
+    mapping = {"actions": ["eef_pos", "gripper_width"]}
+    with pytest.raises(robomix.DataError, match=r"gripper_width/2\.0 is missing"):
+        opened(shared / "faults/lost_chunk.zarr", data_features_name_mapping=mapping).values(
+            "actions"
+        )
+
+
+@pytest.mark.parametrize(
+    "options", [{"version": 2}, {"version": 3}, {"version": 3, "shards": (8, 1)}]
+)
+def test_the_fix_for_chunks_that_the_writer_left_out_works(tmp_path, options):
+    actions = np.stack([np.zeros(9), np.arange(9.0)], axis=1)
+    root = write_zarr(tmp_path / "it's.zarr", [{"action": actions}], chunks=(4, 1), **options)
+    with pytest.raises(robomix.DataError, match="is missing") as raised:
+        opened(root).values("actions")
+    with zarr.config.set({"array.write_empty_chunks": False}):  # Undoes the fix's own setting.
+        exec(re.search("`(import zarr.*?)`", str(raised.value))[1])
+    np.testing.assert_equal(opened(root).values("actions"), actions)
+
+
+def test_a_chunk_that_its_shard_marks_as_empty_is_the_fill_value(tmp_path):
+    actions = np.repeat([[0.0, 0.0], [1.0, 2.0]], 4, axis=0)
+    root = write_zarr(tmp_path, [{"action": actions}], version=3, rows=4, shards=(8, 2))
+    np.testing.assert_equal(opened(root).values("actions"), actions)
+
+
+def test_a_missing_chunk_of_an_episode_field_stops_only_its_own_filter(tmp_path):
+    group = zarr.open_group(write_zarr(tmp_path, episodes()))
+    group.create_array("meta/score", data=np.arange(5))
+    group.create_array("meta/failed", data=np.zeros(5, bool))
+    assert opened(tmp_path, keep={"where": {"score": 3}}).whole.episodes.tolist() == [3]
+    with pytest.raises(robomix.DataError, match="meta/failed/0 is missing"):
+        opened(tmp_path, keep={"where": {"failed": False}})
 
 
 @pytest.mark.parametrize(

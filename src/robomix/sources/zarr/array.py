@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,16 +75,12 @@ class Array:
     def rows(self, number: int) -> NDArray[Any]:
         """All rows of the chunks with this number along the first axis.
 
-        Writers may leave out a chunk that holds only the fill value, and so it reads as that. But
-        rows of several values that have no chunk at all are taken to be lost.
+        A file that is absent is an error. Writers may leave out a chunk that holds only the fill
+        value, but they keep no record of that, so it cannot be told from a lost one. Only a shard's
+        table does mark such chunks, and those read as the fill value.
         """
         count = min(self.chunks[0], self.shape[0] - number * self.chunks[0])
         parts = {corner: self._chunk(corner) for corner in self._corners(number)}
-        if all(part is None for part in parts.values()) and self._width > 1:
-            raise DataError(
-                f"{self._key(next(iter(parts)))} is missing from {self.store.root}. Restore it; if "
-                "it held only the fill value, write the array with write_empty_chunks=True."
-            )
         if self.chunks[1:] == self.shape[1:] and (whole := next(iter(parts.values()))) is not None:
             return whole[:count]
         rows = np.full((count, *self.shape[1:]), self.fill, self.dtype)
@@ -132,9 +129,10 @@ class Array:
         return f"{self.name}/{self.prefix}{self.separator.join(map(str, numbers))}"
 
     def _chunk(self, corner: _Corner) -> NDArray[Any] | None:
+        """None for a chunk that its shard marks as empty."""
         key = self._key(corner)
         try:
-            data = self._from_shard(key, corner) if self.sharding else self.store.get(key)
+            data = self._from_shard(key, corner) if self.sharding else self._bytes(key)
             return None if data is None else decode(data, self.codecs, self.chunks, self.dtype)
         except RobomixError:
             raise
@@ -144,20 +142,30 @@ class Array:
                 "array again."
             ) from None
 
+    def _bytes(self, key: str, part: slice | None = None) -> bytes:
+        data = self.store.get(key, part)
+        if data is None:
+            root = self.store.root
+            is_folder = isinstance(root, Path) and root.is_dir()
+            place = f"{root if is_folder else 'COPY'}/{self.name}"
+            copy = "" if is_folder else " on a local, unpacked COPY"
+            raise DataError(
+                f"{key} is missing from {root}. Restore it. Zarr also leaves out chunks that hold "
+                f"only the fill value ({self.fill}). If you are sure that no file was lost, write "
+                f"those chunks with Zarr 3{copy}: `import zarr; "
+                "zarr.config.set({'array.write_empty_chunks': True}); "
+                f"a = zarr.open_array({place!r}, mode='r+'); a[:] = a[:]`"
+            )
+        return data
+
     def _from_shard(self, key: str, corner: _Corner) -> bytes | None:
         assert self.sharding is not None
         counts, codecs = self.sharding.chunks_per_file, self.sharding.codecs
         size = 16 * math.prod(counts) + 4 * sum(codec["id"] == "crc32c" for codec in codecs)
-        table = self.store.get(
-            key, slice(size) if self.sharding.is_at_start else slice(-size, None)
-        )
-        if table is None:
-            return None
+        table = self._bytes(key, slice(size) if self.sharding.is_at_start else slice(-size, None))
         places = decode(table, codecs, (*counts, 2), np.dtype(np.uint64))
         start, length = places[tuple(np.mod(corner, counts))].tolist()
-        return (
-            None if start == _NOT_IN_A_SHARD else self.store.get(key, slice(start, start + length))
-        )
+        return None if start == _NOT_IN_A_SHARD else self._bytes(key, slice(start, start + length))
 
 
 def _version_2(store: Store, name: str, raw: Json) -> Array:

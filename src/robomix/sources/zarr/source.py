@@ -1,8 +1,8 @@
 """A replay buffer as an `EpisodeSource`: arrays under `data/`, cut at `meta/episode_ends`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,12 @@ from robomix.sources.files import across
 from robomix.sources.source import Fault, MissingClip, Oddity, Rows, SourceInfo
 from robomix.sources.zarr.array import Array
 from robomix.sources.zarr.stores import ENDS, METADATA, Folder, Store, Zip
-from robomix.storage import AnyPath, Json, Stamp, bounded_cache, digest, require_stamp, stamp
+from robomix.storage import AnyPath, Stamp, bounded_cache, digest, require_stamp, stamp
 
 _BUFFER = "replay_buffer.zarr"
 _CHUNK_BYTES = 2**30
+# Cameras such as GoPros write the suffix in upper case.
+_VIDEO_SUFFIXES = (".mp4", ".MP4", ".Mp4", ".mP4")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +91,7 @@ class ZarrSource:
         if root.is_file():
             return root.suffix.lower() == ".zip"
         places = (f"{top}{ENDS}/{name}" for top in ("", f"{_BUFFER}/") for name in METADATA)
-        return root.suffix == ".zarr" or any((root / place).is_file() for place in places)
+        return root.suffix.lower() == ".zarr" or any((root / place).is_file() for place in places)
 
     @classmethod
     def open(cls, root: AnyPath) -> "ZarrSource":
@@ -135,7 +137,8 @@ class ZarrSource:
         start, stop = self._starts[episode : episode + 2]
         if (stored := self._arrays.get(camera)) and stored.is_camera:
             return _Pictures(stored, start, max(start, min(stop, stored.array.shape[0])))
-        if not (path := self._videos / f"{episode}/{camera.removeprefix('camera_')}.mp4").is_file():
+        path = _video_path(self._videos / str(episode), camera.removeprefix("camera_"))
+        if not path.is_file():
             return MissingClip(str(path))
         # A video starts with its episode's first row, and has a rate of its own.
         rows = self._episode(["timestamp"], episode) if "timestamp" in self.info.columns else None
@@ -154,9 +157,9 @@ class ZarrSource:
             path, stop - start, float(1 / period), times=tuple((times - times[0]).tolist())
         )
 
-    def episode_metadata(self) -> dict[int, Json]:
-        values = {name: array.whole().tolist() for name, array in self._fields.items()}
-        return {e: {name: own[e] for name, own in values.items()} for e in self.info.lengths}
+    def episode_metadata(self) -> dict[int, Mapping[str, Any]]:
+        values_of = cache(lambda name: self._fields[name].whole().tolist())
+        return {e: _EpisodeFields(list(self._fields), values_of, e) for e in self.info.lengths}
 
     def require_unchanged(self, episode: int) -> None:
         for path, known in self._stamps.items():
@@ -177,6 +180,24 @@ class ZarrSource:
             except ValueError as error:
                 return malformed(episode, stored.array.name, error, self.info.location)
         return Rows(episode, cells)
+
+
+@dataclass(frozen=True, eq=False)
+class _EpisodeFields(Mapping[str, Any]):
+    """Each field is read when it is asked for, so a missing chunk stops only its own filter."""
+
+    names: list[str]
+    values_of: Callable[[str], list[Any]]
+    episode: int
+
+    def __getitem__(self, name: str) -> Any:
+        return self.values_of(name)[self.episode]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
 
 
 @dataclass(frozen=True)
@@ -236,18 +257,21 @@ def _episode_ends(array: Array) -> list[int]:
     place = f"{ENDS} in {array.store.root}"
     if len(array.shape) != 1 or array.dtype.kind not in "iu" or array.shape[0] > limits.EPISODES:
         raise DataError(f"{place} must be a list of whole numbers, one for each episode. Mend it.")
-    numbers = array.numbers(0, array.shape[0])
-    if lost := [key for n in numbers for key in array.keys(n) if not array.store.file(key)]:
-        raise DataError(f"{listing(lost, 3)} is missing from {array.store.root}. Restore it.")
     ends = array.whole().astype(np.int64)
     if len(falls := np.flatnonzero(np.diff(ends, prepend=0) < 0)):
         raise DataError(f"{place} falls at episode {falls[0]}. Each must be a later row. Mend it.")
     return ends.tolist()
 
 
+def _video_path(folder: AnyPath, name: str) -> AnyPath:
+    """The video with this name, or where it should be."""
+    paths = [folder / f"{name}{suffix}" for suffix in _VIDEO_SUFFIXES]
+    return next((path for path in paths if path.is_file()), paths[0])
+
+
 def _filmed(videos: AnyPath) -> set[str]:
     """The cameras with a video in some episode, named as Diffusion Policy names them."""
-    names = {path.stem for path in videos.glob("[0-9]*/[!.]*.mp4")}
+    names = {path.stem for path in videos.glob("[0-9]*/[!.]*") if path.suffix in _VIDEO_SUFFIXES}
     return {f"camera_{name}" for name in names}
 
 
