@@ -21,6 +21,7 @@ from robomix.integrations.lerobot.processors import on_device
 from robomix.integrations.lerobot.statistics import IMAGENET
 from robomix.torch import to_tensors
 from robomix.training import PolicyRequest, load_checkpoint, train
+from robomix.transforms import Values
 
 MEAN, STD = (torch.tensor(IMAGENET[name]) for name in ("mean", "std"))
 
@@ -28,7 +29,10 @@ MEAN, STD = (torch.tensor(IMAGENET[name]) for name in ("mean", "std"))
 def raw_observation(entry, episode, frame):
     """As a robot gives it: the state in its own units, and images at their recorded size."""
     row = entry.whole.first_rows[entry.whole.episodes == episode][0] + frame
-    observation = {"observation.state": torch.tensor(entry.values("state")[row]), "task": "task"}
+    state = entry.pipeline.on_frames.inverse(
+        Values(entry.values("actions"), entry.values("state"))
+    ).state
+    observation = {"observation.state": torch.tensor(state[row]), "task": "task"}
     for key in entry.cameras.values():
         [image] = entry.source.clip(episode, key).read([frame], entry.info.cameras[key])
         observation[key] = torch.tensor(np.asarray(image)).permute(2, 0, 1) / 255
@@ -70,13 +74,14 @@ def run(job):
         own = np.array(batch["head"]) == key
         real = ~batch["action_is_pad"][own]
         wanted, got = (x[own][real][:, : theirs.shape[1]] for x in (batch["actions"], ours))
+        stored_order = np.argsort(bundle.manifest.datasets[batch["dataset"][row]].actions.kept)
         heads[key] = {
             "error": float(np.abs(got - wanted).mean()),
             "best_constant_error": float(np.abs(np.median(wanted, axis=0) - wanted).mean()),
-            "ours": bundle.unnormalize(ours[row], key).tolist(),
+            "ours": bundle.unnormalize(ours[row], key)[:, stored_order].tolist(),
             "theirs": theirs.tolist(),
             "image_gap": image_gap,
-            "spread": bundle.head(key).actions.spread.tolist(),
+            "spread": bundle.head(key).actions.spread[stored_order].tolist(),
             "export_is_same": all(
                 (checkpoint.folder / "lerobot" / path).read_bytes() == content
                 for path, content in exported.items()
