@@ -1,13 +1,17 @@
 """The real LeRobot loads what `merge` writes, with equal frames, and trains on it."""
 
+import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.measure import peer
 from robomix import MemorySource
-from tests.support.merged import TOP, filmed, merged, opened, pictures, prompts
+from tests.support.cameras import add_embedded_images
+from tests.support.datasets import make_dataset, set_column
+from tests.support.merged import TOP, annotated, filmed, merged, opened, pictures, prompts
 from tests.support.peers import run_peer
 
 pytestmark = pytest.mark.skipif(not peer("lerobot"), reason="needs LeRobot: run `make interop`")
@@ -54,9 +58,26 @@ def test_copied_encoded_and_lossless_frames_are_equal(tmp_path):
     mixtures["stills"] = opened({"source": MemorySource([episode] * 2, 10)})
     for name, ours, theirs in load_in_lerobot(tmp_path, mixtures):
         if name == "stills":
-            np.testing.assert_array_equal(theirs[TOP], noise[theirs["frame_index"]])
+            np.testing.assert_allclose(theirs[TOP], 1.0 * noise[theirs["frame_index"]], atol=2)
         else:
             np.testing.assert_array_equal(theirs[TOP], ours[TOP])
+
+
+def test_lerobot_edits_the_default_output_of_stills(tmp_path):
+    lengths = (6, 5, 7)
+    rewards = [np.arange(length, dtype=np.float32)[:, None] for length in lengths]
+    root = make_dataset(tmp_path / "a", lengths=lengths, columns={"next.reward": rewards}, fps=10)
+    add_embedded_images(annotated(root), TOP, size=(33, 47))
+    plain = {"action": np.ones((4, 3)), "observation.state": np.ones((4, 3)), "task": "go"}
+    memory = MemorySource([plain | {TOP: np.zeros((4, 33, 47, 3), np.uint8)}], 10)
+    mixture = opened({"source": memory, "name": "m"}, {"root": root, "episodes": [0, 2]})
+    _, entry = merged(mixture, tmp_path / "out")
+    printed = run_peer("lerobot", tmp_path, SCRIPT.with_stem("lerobot_editing"), tmp_path / "out")
+    results = json.loads(printed.splitlines()[-1])
+    assert [result["episodes"] for result in results.values()] == [3, 2, 2, 6, 3]
+    for result in results.values():
+        assert result["brightness"] == pytest.approx(pictures(entry)[-1].mean(), abs=2)
+        assert (result["reward"], result["said"]) == (6, ["wait", "reach", "grasp"])
 
 
 def test_real_videos_are_equal(shared, tmp_path):
@@ -69,6 +90,9 @@ def test_real_videos_are_equal(shared, tmp_path):
 
 def test_lerobot_trains_on_it(tmp_path):
     roots = [filmed(tmp_path / str(seed), seed) for seed in (0, 1)]
+    # Only the first has these columns, so the second gets NaN and no messages.
+    for path in annotated(roots[0]).glob("data/*/*.parquet"):
+        set_column(path, "observation.effort", [[1.0, 2.0]] * pq.read_metadata(path).num_rows)
     merged(opened(*roots), tmp_path / "out")
     policy = {"type": "act", "device": "cpu", "push_to_hub": "false", "dim_model": 32}
     policy |= {"pretrained_backbone_weights": "null", "chunk_size": 4, "n_action_steps": 4}

@@ -55,6 +55,21 @@ def test_nothing_that_a_merge_did_not_write_is_replaced(tmp_path):
         robomix.merge(root, out)
 
 
+def test_a_dataset_of_other_data_is_replaced_only_by_force(tmp_path, cli):
+    a, b = (make_dataset(tmp_path / f"{seed}/data", seed=seed) for seed in (0, 1))
+    robomix.merge(a, out := tmp_path / "out")
+    before = contents(out)
+    for other in (b, opened(a, b), opened({"root": a, "episodes": [0]})):
+        with pytest.raises(ConfigError, match=r"merged from other data.*--force"):
+            robomix.merge(other, out)
+    robomix.merge(b, out, dry_run=True)
+    robomix.merge(a, out)
+    assert contents(out) == before
+    assert "Wrote 5 episodes" in cli("merge", b, "--out", out, "--force").out
+    assert contents(out) != before
+    robomix.merge(b, out)
+
+
 def test_too_little_room_and_a_second_merge_are_refused_at_once(tmp_path, monkeypatch):
     root, out = filmed(tmp_path / "a"), tmp_path / "out"
     with monkeypatch.context() as patch:
@@ -77,7 +92,7 @@ def test_only_the_videos_that_changed_are_written_again(tmp_path, joined):
     video_file(out, TOP, 0).unlink()
     write_video(video_file(a, TOP, 2), [7, 7, 7, 7])
     mixture = opened({"root": b, "episodes": [0]}, a, {"root": a, "episodes": [1]})
-    _, entry = merged(mixture, out, format="v2.1")
+    _, entry = merged(mixture, out, format="v2.1", force=True)
     assert len(joined) == 3 + 4
     expected = [read_number(image) for member in mixture.entries for image in pictures(member)]
     assert [read_number(image) for image in pictures(entry)] == expected
@@ -92,7 +107,7 @@ def test_a_merge_that_fails_leaves_the_earlier_dataset(tmp_path):
     data[start:stop] = bytes(stop - start)
     path.write_bytes(data)
     with pytest.raises(DataError, match=r"^b, episode 1, observation\.images\.top: "):
-        robomix.merge(opened(b, a), out)
+        robomix.merge(opened(b, a), out, force=True)
     assert contents(out) == before
 
 
@@ -113,7 +128,7 @@ def test_a_kill_before_any_rename_or_removal_is_resumed(tmp_path, joined):
         if (out / "meta/info.json").exists():
             assert contents(out) in (old, new)
         joined.clear()
-        robomix.merge(mixture, out, engine=engine)
+        robomix.merge(mixture, out, engine=engine, force=True)
         assert contents(out) == new
         assert sorted(p.name for p in (out / ".robomix-merge").iterdir())[-1] != "work"
         assert kept_labels.isdisjoint(joined)
@@ -133,7 +148,7 @@ def _merge_until(moment, mixture, out, engine):
 
     try:
         Path.replace, shutil.rmtree = mortal(Path.replace), mortal(shutil.rmtree)
-        robomix.merge(mixture, out, engine=engine)
+        robomix.merge(mixture, out, engine=engine, force=True)
         os._exit(0)
     finally:
         os._exit(1)

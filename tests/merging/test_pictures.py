@@ -100,18 +100,28 @@ def test_sizes_codecs_and_rates_become_those_of_most(tmp_path):
     assert "pictures of odd are fitted" in record["notes"][-1]
 
 
-def test_stills_stay_exact_unless_a_codec_is_asked_for(tmp_path):
+def test_stills_lose_only_rounding_unless_a_codec_is_asked_for(tmp_path):
     table = add_embedded_images(make_dataset(tmp_path / "a", lengths=(3, 2)), TOP, size=(33, 47))
     noise = np.random.default_rng(0).integers(0, 256, (4, 33, 47, 3), np.uint8)
     columns = {"action": np.ones((4, 3)), "observation.state": np.ones((4, 3)), "task": "go"}
     memory = {"source": MemorySource([columns | {"obs/cam 1": noise}], 30), "name": "m"}
     mixture = opened(memory, table)
-    _, entry = merged(mixture, tmp_path / "out")
-    np.testing.assert_array_equal(pictures(entry), [*noise, *pictures(mixture.entries[1])])
+    expected = np.array([*noise, *pictures(mixture.entries[1])], int)
+    _, entry = merged(mixture, tmp_path / "out", codec="lossless")
+    np.testing.assert_array_equal(pictures(entry), expected)
+    # By default even these videos are encoded again, since LeRobot could not edit a copy.
+    assert (
+        robomix.merge(tmp_path / "out", tmp_path / "again")["cameras"][0]["pixel_format"] != "gbrp"
+    )
+    record, entry = merged(mixture, tmp_path / "out")
+    assert record["cameras"][0]["pixel_format"] == "yuv444p"
+    np.testing.assert_allclose(pictures(entry), expected, atol=2)
     assert entry.cameras == {0: "observation.images.cam_1"}
     # Nothing but the pixels tells that they changed.
     noise[:] = np.array([200, 30, 90])
-    np.testing.assert_array_equal(pictures(merged(mixture, tmp_path / "out")[1])[:4], noise)
+    np.testing.assert_allclose(
+        pictures(merged(mixture, tmp_path / "out")[1])[:4], 1.0 * noise, atol=2
+    )
     with pytest.raises(ConfigError, match=r"33x47, but h264 needs even sides"):
         robomix.merge(mixture, tmp_path / "out", codec="h264")
     for codec in ("h264", "av1"):
@@ -124,16 +134,37 @@ def test_a_camera_that_some_lack_is_refused_dropped_or_black(tmp_path):
     two = filmed(tmp_path / "two", 0, lengths=[3], keys=(TOP, WRIST))
     one = filmed(tmp_path / "one", 1, lengths=[2], keys=[WRIST])
     mixture, out = opened(two, one), tmp_path / "out"
-    with pytest.raises(ConfigError, match=r"one: .* slot 1 \(.*wrist\).*--missing-cameras drop"):
+    with pytest.raises(ConfigError, match=r"one: .* the camera .*top.*--missing-cameras drop"):
         robomix.merge(mixture, out)
     record, entry = merged(mixture, out, missing_cameras="drop")
-    assert (entry.cameras, shown(entry)) == ({0: TOP}, [0, 1, 2, 20_000, 20_001])
-    assert "wrist has slot 1 in two, 0 in one" in record["notes"][1]
-    mapped = {"root": one, "data_features_name_mapping": {"camera1": WRIST}}
-    record, entry = merged(opened(two, mapped), out, missing_cameras="black")
+    assert (entry.cameras, shown(entry)) == ({0: WRIST}, [10_000, 10_001, 10_002, 20_000, 20_001])
+    record, entry = merged(mixture, out, missing_cameras="black")
     assert shown(entry, 1) == [10_000, 10_001, 10_002, 20_000, 20_001]
     assert not np.any(pictures(entry)[3:])
     assert record["datasets"][1]["cameras"] == {TOP: None, WRIST: WRIST}
+
+
+@pytest.mark.parametrize(
+    ("stored", "listed", "joined"),
+    [
+        (["wrist", "top"], False, ["top", "wrist"]),
+        (["wrist", "top"], True, ["top", "wrist"]),
+        (["wrist", "front"], False, ["front", "wrist"]),
+        (["eye_in_hand", "agentview"], False, ["agentview", "eye_in_hand"]),
+        (["side", "top"], False, ["top", None, "side"]),
+        (["cam0", "cam1"], True, ["cam0", "cam1"]),
+    ],
+)
+def test_cameras_are_joined_by_name_whatever_their_slots(tmp_path, stored, listed, joined):
+    entries = []
+    for seed, names in enumerate((["top", "wrist"], stored)):
+        keys = [f"observation.images.{name}" for name in names]
+        entries.append({"root": filmed(tmp_path / str(seed), seed, lengths=[2], keys=keys)})
+        entries[-1] |= {"cameras": names} if listed else {}
+    record, entry = merged(opened(*entries), tmp_path / "out", missing_cameras="black")
+    keys = record["datasets"][1]["cameras"].values()
+    assert [key and key.rpartition(".")[2] for key in keys] == joined
+    assert shown(entry)[-1] == frame_number(0, 1, 2 + stored.index(joined[0]))
 
 
 def test_absent_videos(tmp_path):

@@ -3,6 +3,8 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import robomix
 from robomix import Mixture
@@ -10,8 +12,9 @@ from robomix.checks import check_mixture
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.media import recorded_size
+from robomix.sources.lerobot.language import TYPES
 from tests.support.cameras import add_video
-from tests.support.datasets import make_dataset
+from tests.support.datasets import edit_info, make_dataset, set_column
 
 TOP, WRIST = "observation.images.top", "observation.images.wrist"
 TAGS = {"robot_type": "arm", "control_mode": "joint"}
@@ -22,6 +25,24 @@ def filmed(root, seed=0, lengths=(6, 8, 4), version="v2.1", fps=10, keys=(TOP,),
     make_dataset(root, lengths=lengths, seed=seed, version=version, fps=fps)
     for camera, key in enumerate(keys):
         add_video(root, key, 2 * seed + camera, **video)
+    return root
+
+
+def message(style, content, **more):
+    fields = {"role": "user", "content": content, "style": style, **more}
+    return fields | {"camera": None, "tool_calls": ['{"name": "say"}'] if not more else None}
+
+
+def annotated(root):
+    """Give each episode three subtasks and, in frame 3, an event."""
+    starts = {"wait": 0, "reach": 0.1, "grasp": 0.5}
+    subtasks = [message("subtask", text, timestamp=start) for text, start in starts.items()]
+    for path in root.glob("data/*/*.parquet"):
+        frames = pq.read_table(path)["frame_index"].to_pylist()
+        events = [[message("interjection", "stop")] * (frame == 3) for frame in frames]
+        for name, cells in zip(TYPES, ([subtasks] * len(frames), events), strict=True):
+            set_column(path, name, pa.array(cells, TYPES[name]))
+    edit_info(root, features={name: {"dtype": "language", "shape": [1]} for name in TYPES})
     return root
 
 

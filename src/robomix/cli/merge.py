@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 
 def merge(
     mixture: options.MixtureArgument,
-    out: Annotated[
-        Path, Option(metavar="DIR", help="A new folder, or that of a merge to resume or replace.")
-    ],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of a merge to resume.")],
     version: Annotated[
         str, Option("--format", help="v3.0; or v2.1 with modality.json, for openpi and GR00T.")
     ] = "v3.0",
@@ -29,13 +27,18 @@ def merge(
     ] = None,
     codec: Annotated[
         str | None,
-        Option(help="h264, av1 or lossless.", show_default="the one that copies most frames"),
+        Option(
+            help="h264, av1, h264-444 or lossless.", show_default="the one that copies most frames"
+        ),
     ] = None,
     missing_cameras: Annotated[
         str, Option(help="For a camera that some entries lack: refuse, drop or black.")
     ] = "refuse",
     dry_run: Annotated[
         bool, Option("--dry-run", help="Say the disk cost, and write nothing.")
+    ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Replace a dataset in --out that was merged from other data.")
     ] = False,
     as_json: options.JsonFlag = False,
     seed: options.Seed = None,
@@ -52,7 +55,18 @@ def merge(
     say = terminal.note if as_json else terminal.say
     with options.open_engine(engine, ray_address) as runner:
         opened = Mixture.open(mixture, seed=seed, skip_broken=skip_broken, engine=runner)
-        planned = Merge(opened, out, runner, version, head, images, size, codec, missing_cameras)
+        planned = Merge(
+            opened,
+            out,
+            runner,
+            version,
+            head,
+            images,
+            size,
+            codec,
+            missing_cameras,
+            force or dry_run,
+        )
         flush_warnings()
         record = planned.record
         if not as_json:

@@ -27,8 +27,13 @@ class VideoFormat(NamedTuple):
     codec: str
     pixel_format: str
 
+    @property
+    def is_editable(self) -> bool:
+        """Whether LeRobot can encode it, as it must to delete or split episodes."""
+        return self.codec in ("av1", "h264", "hevc") and self != CODECS["lossless"]
+
     def can_encode(self, size: Size) -> bool:
-        if self == CODECS["lossless"]:
+        if self in (CODECS["h264-444"], CODECS["lossless"]):
             return True
         # Colours are stored for squares of four pixels, and SVT-AV1 has a least size.
         least = 64 if self.codec == "av1" else 2
@@ -38,6 +43,7 @@ class VideoFormat(NamedTuple):
 CODECS = {
     "av1": VideoFormat("av1", "yuv420p"),
     "h264": VideoFormat("h264", "yuv420p"),
+    "h264-444": VideoFormat("h264", "yuv444p"),
     "lossless": VideoFormat("h264", "gbrp"),
 }
 # The encoder, the pixels that it takes, and its options. At preset 10, the SVT-AV1 of PyAV 15
@@ -45,6 +51,7 @@ CODECS = {
 _ENCODERS = {
     CODECS["av1"]: ("libsvtav1", "yuv420p", {"crf": "25", "preset": "8", "svtav1-params": "lp=1"}),
     CODECS["h264"]: ("libx264", "yuv420p", {"crf": "18", "preset": "veryfast", "bf": "0"}),
+    CODECS["h264-444"]: ("libx264", "yuv444p", {"qp": "0", "preset": "veryfast", "bf": "0"}),
     CODECS["lossless"]: ("libx264rgb", "rgb24", {"qp": "0", "preset": "veryfast", "bf": "0"}),
 }
 # Those that an MP4 file can hold and loaders read. A MOV file, which looks alike, may have others.

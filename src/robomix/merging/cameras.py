@@ -1,13 +1,13 @@
 """The cameras of the merged dataset: their names, sizes and codecs, and what can be copied.
 
-Cameras are aligned by slot, as in a batch. Each has one size and one codec in all episodes, since
-LeRobot's tools join a camera's files without looking into them.
+Each has one size and one codec in all episodes, since LeRobot's tools join a camera's files without
+looking into them.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from robomix import progress
@@ -26,14 +26,12 @@ from robomix.media import (
     recorded_size,
 )
 from robomix.merging.members import Member
+from robomix.merging.views import View, find_views, last_word, notes_on_names
 from robomix.sources import MissingClip
 from robomix.storage import digest
 from robomix.stream import fetch_missing, named_clip, require_image_count
 
 _USUAL_KEY = re.compile(r"observation\.images?(\.[\w.-]+)?", re.ASCII)
-
-# For each member: slot to the source's name for the camera, if that has any pictures.
-_Keys = dict[Member, dict[int, str]]
 
 
 class Choices(NamedTuple):
@@ -84,9 +82,8 @@ def plan_cameras(
     members: Sequence[Member], choices: Choices, engine: Engine
 ) -> tuple[list[Camera], list[str]]:
     """The cameras to write, and notes on them. This fetches the videos that are on the Hub."""
-    keys = {member: _present(member) for member in members}
-    slots, notes = _slots(keys, choices.missing)
-    pairs = [(member, own.get(slot)) for slot in slots for member, own in keys.items()]
+    views, notes = _choose_views(members, choices.missing)
+    pairs = [(member, view.keys.get(member)) for view in views for member in members]
     fetch_missing(
         (member.name, clip)
         for member, key in pairs
@@ -96,10 +93,10 @@ def plan_cameras(
     surveys = progress.track(engine.map(_survey, pairs), "Finding videos", len(pairs))
     tracks = [Track(*pair, shots) for pair, shots in zip(pairs, surveys, strict=True)]
     cameras: list[Camera] = []
-    for number, slot in enumerate(slots):
+    for number, view in enumerate(views):
         own = tracks[number * len(members) : (number + 1) * len(members)]
-        cameras.append(_camera(_name(own, slot, [c.name for c in cameras]), own, choices))
-    return cameras, [*notes, *_misaligned(keys, slots), *_notes(cameras)]
+        cameras.append(_camera(_name(own, view.slot, [c.name for c in cameras]), own, choices))
+    return cameras, [*notes, *_notes(cameras)]
 
 
 def clip_of(member: Member, key: str, episode: int) -> NamedClip:
@@ -122,8 +119,8 @@ def version_of(clip: Clip) -> str | None:
     return digest(clip.address, clip.version(clip.needs_timestamps())) if clip.files else None
 
 
-def _present(member: Member) -> dict[int, str]:
-    """Slot to key, for the cameras with images in some episode, here or to be fetched."""
+def _present(member: Member) -> set[str]:
+    """The cameras with images in some episode, here or to be fetched."""
     entry = member.entry
 
     def exists(key: str) -> bool:
@@ -131,36 +128,38 @@ def _present(member: Member) -> dict[int, str]:
         return any(not isinstance(clip, MissingClip) or clip.can_fetch() for clip in clips)
 
     with naming(entry.name):
-        return {slot: key for slot, key in entry.cameras.items() if exists(key)}
+        return set(filter(exists, entry.cameras.values()))
 
 
-def _slots(keys: _Keys, missing: str) -> tuple[list[int], list[str]]:
-    """The slots to write, and a note on each that some member lacks."""
-    blind = [m.name for m, own in keys.items() if m.entry.cameras and not own]
-    if blind and (missing != "black" or not any(keys.values())):
+def _choose_views(members: Sequence[Member], missing: str) -> tuple[list[View], list[str]]:
+    """The views to write, with the members that have images of them; and notes on them."""
+    present = {member: _present(member) for member in members}
+    blind = [member.name for member in members if member.entry.cameras and not present[member]]
+    if blind and (missing != "black" or not any(present.values())):
         raise DataError(
-            f"{listing(blind)}: there are no videos. Download them, or merge without pictures: "
+            f"{listing(blind)}: there are no videos. Download them, or merge without images: "
             "pass --no-images."
         )
-    slots, notes = [], []
-    for slot in sorted({slot for member in keys for slot in member.entry.cameras}):
-        lacking = [m.name for m, own in keys.items() if slot not in own]
-        declared = (member.entry.cameras.get(slot) for member in keys)
-        key = next(filter(None, [*(own.get(slot) for own in keys.values()), *declared]))
-        gap = f"{listing(lacking)}: there are no pictures for camera slot {slot} ({key})"
-        if len(lacking) == len(keys) or (lacking and missing == "drop"):
+    views, notes = [], []
+    for view in find_views(members):
+        keys = {member: key for member, key in view.keys.items() if key in present[member]}
+        lacking = [member.name for member in members if member not in keys]
+        camera = next(iter((keys or view.keys).values()))
+        gap = f"{listing(lacking)}: there are no images for the camera {camera}"
+        if not keys or (lacking and missing == "drop"):
             notes.append(f"{gap}, so it is left out.")
             continue
         if lacking and missing == "refuse":
             raise ConfigError(
                 f"{gap}, and one dataset has no mask to hide a camera. Pass --missing-cameras drop "
-                "to leave it out for all, or --missing-cameras black to write black pictures; or "
-                'choose each entry\'s "cameras".'
+                "to leave it out for all, or --missing-cameras black to write black images. If "
+                'it has another name there, list the "cameras" of all entries in the same order.'
             )
         if lacking:
             notes.append(f"{gap}, so they are black, and nothing masks them.")
-        slots.append(slot)
-    return slots, notes
+        notes += notes_on_names(keys)
+        views.append(replace(view, keys=keys))
+    return views, notes
 
 
 def _survey(pair: tuple[Member, str | None]) -> list[Shot]:
@@ -196,15 +195,11 @@ def _shot(member: Member, key: str, episode: int) -> Shot:
 def _name(tracks: Sequence[Track], slot: int, taken: Sequence[str]) -> str:
     """The first member's, in the form by which LeRobot's policies know a camera."""
     key = next(track.key for track in tracks if track.key)
-    word = re.sub(r"[^\w-]+", "_", _last_word(key), flags=re.ASCII).strip("_") or "camera"
+    word = re.sub(r"[^\w-]+", "_", last_word(key), flags=re.ASCII).strip("_") or "camera"
     name = key if _USUAL_KEY.fullmatch(key) else f"observation.images.{word}"
     while name.lower() in map(str.lower, taken):
         name += f"_{slot}"
     return name
-
-
-def _last_word(key: str) -> str:
-    return re.split(r"[./]", key)[-1]
 
 
 def _camera(name: str, tracks: list[Track], choices: Choices) -> Camera:
@@ -228,33 +223,17 @@ def _format(name: str, shots: Sequence[Shot], size: Size, asked: VideoFormat | N
     for shot in shots:
         if shot.packets and shot.size == size:
             copied[shot.packets.format] += shot.frames
-    choices = [kind for kind, _ in copied.most_common()]
-    # Stills have not been through a video codec, and so come out equal.
-    choices += [CODECS["h264"]] * any(shot.is_video for shot in shots) + [CODECS["lossless"]]
+    choices = [kind for kind, _ in copied.most_common() if kind.is_editable]
+    # Stills have not been through a video codec, and so lose no more than rounding.
+    choices += [CODECS["h264"]] * any(shot.is_video for shot in shots) + [CODECS["h264-444"]]
     frames = sum(shot.frames for shot in shots)
     for kind in [asked] if asked else choices:
         if kind.can_encode(size) or copied[kind] == frames:
             return kind
     raise ConfigError(
         f"{name} is {size[0]}x{size[1]}, but h264 needs even sides, and av1 even ones of 64 or "
-        "more. Choose such an --image-size, or --codec lossless."
+        "more. Choose such an --image-size, or --codec h264-444."
     )
-
-
-def _misaligned(keys: _Keys, slots: Sequence[int]) -> Iterator[str]:
-    places: dict[str, dict[int, str]] = defaultdict(dict)
-    for member, own in keys.items():
-        words = [_last_word(key) for key in own.values()]
-        for slot, word in zip(own, words, strict=True):
-            if words.count(word) == 1:
-                places[word].setdefault(slot, member.name)
-    for word, found in places.items():
-        if len(found) > 1 and found.keys() & slots:
-            where = listing(f"{slot} in {name}" for slot, name in found.items())
-            yield (
-                f"Cameras are joined by slot, but {word} has slot {where}. If it is one view, "
-                'write each entry\'s "cameras" in the same order.'
-            )
 
 
 def _notes(cameras: Sequence[Camera]) -> Iterator[str]:

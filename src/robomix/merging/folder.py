@@ -26,9 +26,14 @@ _LITTER = (".DS_Store", "Thumbs.db", "lost+found")
 
 
 class Output:
-    """A folder that is empty, or that only a merge has written to. Making this changes nothing."""
+    """A folder that is empty, or that only a merge has written to. Making this changes nothing.
 
-    def __init__(self, path: Path, mixture: Mixture) -> None:
+    `inputs` stands for the data that is merged. Only with `force` does it replace a dataset that
+    was merged from other data.
+    """
+
+    def __init__(self, path: Path, mixture: Mixture, inputs: str, force: bool) -> None:
+        self._inputs, self._force = inputs, force
         self.path = path.expanduser().absolute()
         self._ours = self.path / _OURS
         self._work = self._ours / "work"
@@ -72,8 +77,9 @@ class Output:
         videos = list(videos)
         self._require_nothing_to_lose()
         new = _marks(self.draft) | {_mark(name, path) for _, path, name in videos}
-        self._claim(_marks(self.path) | new)
+        self._claim(_marks(self.path) | new, self._claimed().get("inputs"))
         (self.path / "meta/info.json").unlink(missing_ok=True)
+        self._claim(set(self._claimed()["files"]), self._inputs)
         for label, path, _ in videos:
             path.replace(self.video_path(label))
         for part in _PARTS:
@@ -83,15 +89,21 @@ class Output:
             self.video_path(label).replace(self.path / name)
         for part in ("data", "meta"):
             (self.draft / part).replace(self.path / part)
-        self._claim(new)
+        self._claim(new, self._inputs)
         _remove(self._work)
 
     def _leftovers(self, labels: Collection[str]) -> list[Path]:
         return [p for p in self._work.glob("*") if p.suffix != ".mp4" or p.stem not in labels]
 
-    def _claim(self, marks: set[str]) -> None:
-        """Note that these files are a merge's own, and so may be replaced."""
-        atomic.write_json(self._ours / _CLAIMED, {"format_version": 1, "files": sorted(marks)})
+    def _claim(self, marks: set[str], inputs: str | None) -> None:
+        """Note that these files are a merge's own, and which data the dataset is made of."""
+        claim = {"format_version": 1, "files": sorted(marks), "inputs": inputs}
+        atomic.write_json(self._ours / _CLAIMED, claim)
+
+    def _claimed(self) -> Json:
+        with suppress(DataError):
+            return read_json_object(self._ours / _CLAIMED)
+        return {}
 
     def _require_no_input(self, mixture: Mixture) -> None:
         out = self.path.resolve()
@@ -114,14 +126,18 @@ class Output:
                 f"{self.path} holds {listing(held)}, which no merge wrote. "
                 "Choose an empty or a new folder as --out."
             )
-        claimed: Json = {}
-        with suppress(DataError):
-            claimed = read_json_object(self._ours / _CLAIMED)
+        claimed = self._claimed()
         if edits := sorted(_marks(self.path).difference(claimed.get("files", ()))):
             names = listing((mark.rpartition(" ")[0] for mark in edits), most=3)
             raise ConfigError(
                 f"{self.path} has changed since it was merged, and {names} would be lost. "
                 "Move such files away, or choose another --out."
+            )
+        is_dataset = (self.path / "meta/info.json").exists()
+        if is_dataset and claimed.get("inputs") != self._inputs and not self._force:
+            raise ConfigError(
+                f"{self.path} holds a dataset that was merged from other data, which this merge "
+                "would delete. Choose another --out, or pass --force to replace it."
             )
 
 

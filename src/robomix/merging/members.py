@@ -69,6 +69,10 @@ class Member:
         """For each written frame, the recorded one whose picture and texts it has. They ascend."""
         return self.entry.locate(self._source_rows(episode))[1]
 
+    def kept_frames(self, episode: int) -> Ints:
+        """The recorded frames that the entry's filters leave."""
+        return self.entry.locate(self._kept_rows(episode))[1]
+
     def dtype(self, role: str) -> str:
         """The narrowest type that holds the values of "actions" or "state" exactly."""
         pipeline = self.entry.pipeline
@@ -208,8 +212,6 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
     for field in ("prompt_substitutions", "image_transforms"):
         if asking := [entry.name for entry in entries if getattr(entry.config, field)]:
             yield f"{field} apply as samples are drawn, and are not written: {listing(asking)}."
-    if asking := [entry.name for entry in entries if entry.roles.extras]:
-        yield f"One dataset has no masks, so extra_columns are not written: {listing(asking)}."
     yield from _repeats(entries)
     yield from _unlike_names(members)
 

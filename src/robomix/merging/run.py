@@ -30,7 +30,7 @@ from robomix.merging.videos import (
 from robomix.mixture import Mixture
 from robomix.pooling import require_poolable
 from robomix.sources.lerobot import writer
-from robomix.storage import atomic
+from robomix.storage import atomic, digest
 from robomix.stream import checked_size
 
 _FORMATS = ("v3.0", "v2.1")
@@ -97,6 +97,7 @@ def merge(
     codec: str | None = None,
     missing_cameras: str = "refuse",
     dry_run: bool = False,
+    force: bool = False,
     engine: Engine | None = None,
 ) -> MergeRecord:
     """Write the mixture's selected episodes, in entry order, as one LeRobot dataset in `out`.
@@ -113,15 +114,26 @@ def merge(
         images: False leaves out all cameras.
         image_size: (height, width), or one side of a square, for every camera. By default each has
             the size of most of its pictures.
-        codec: "h264", "av1" or "lossless". By default, the one in which most frames can be copied.
+        codec: "h264", "av1", "h264-444" or "lossless". By default, the one in which most frames can
+            be copied, among those that LeRobot can edit.
         missing_cameras: for a camera that some entries lack: "refuse", "drop" or "black".
         dry_run: only plan, and write nothing.
+        force: replace a dataset in `out` that was merged from other data.
     """
     engine = engine or LocalEngine()
     if not isinstance(mixture, Mixture):
         mixture = Mixture.open(mixture, engine=engine)
     planned = Merge(
-        mixture, Path(out), engine, format, head, images, image_size, codec, missing_cameras
+        mixture,
+        Path(out),
+        engine,
+        format,
+        head,
+        images,
+        image_size,
+        codec,
+        missing_cameras,
+        force or dry_run,
     )
     if not dry_run:
         planned.run()
@@ -142,6 +154,7 @@ class Merge:
         image_size: object,
         codec: str | None,
         missing_cameras: str,
+        force: bool,
     ) -> None:
         version = _choice("format", f"v{str(format).strip().lower().removeprefix('v')}", _FORMATS)
         choices = Choices(
@@ -149,15 +162,20 @@ class Merge:
             None if codec is None else CODECS[_choice("codec", codec, list(CODECS))],
             _choice("way with missing cameras", missing_cameras, ("refuse", "drop", "black")),
         )
-        self._engine, self._output = engine, Output(out, mixture)
+        self._engine = engine
         self._members = members = choose_members(mixture, head)
+        inputs = digest([(member.name, member.identity) for member in members])
+        self._output = Output(out, mixture, inputs, force)
         require_poolable(mixture, engine, together=[member.entry for member in members])
         _require_memory(members)
-        self._recording = _recording(members, version)
+        self._schema = Schema.of(members, version)
+        self._recording = _recording(members, self._schema, version)
         self._cameras, notes = plan_cameras(members, choices, engine) if images else ([], [])
         self._files = plan_files(self._cameras, are_shared=self._recording.shares_files)
         sizes = _sizes(self._files, engine)
-        self.record = self._record(mixture, sizes, [*losses(mixture, members), *notes])
+        self.record = self._record(
+            mixture, sizes, [*losses(mixture, members), *self._schema.notes, *notes]
+        )
         with grouped_warnings():
             for note in self.record["notes"]:
                 warn(note)
@@ -179,9 +197,15 @@ class Merge:
                 "or --no-images."
             )
         output, recording, files = self._output, self._recording, self._files
+        cameras = {
+            dataset["name"]: {key: name for name, key in dataset["cameras"].items() if key}
+            for dataset in self.record["datasets"]
+        }
         with output.opened(self._labels):
             # The numbers come first, because a fault in them shows within seconds.
-            tables = write_tables(output.draft, self._members, recording, self._engine)
+            tables = write_tables(
+                output.draft, self._members, self._schema, cameras, recording, self._engine
+            )
             found = output.videos()
             jobs = [Job(file, output.video_path(file.label), _found(file, found)) for file in files]
             measured = write_videos(jobs, self._engine)
@@ -228,7 +252,7 @@ class Merge:
         writer.write_metadata(draft, recording, contents)
 
     def _record(self, mixture: Mixture, sizes: Sequence[int], notes: list[str]) -> MergeRecord:
-        schema, first = Schema.of(self._members), 0
+        schema, first = self._schema, 0
         datasets: dict[str, MergedDataset] = {}
         for number, member in enumerate(self._members):
             datasets[member.name] = MergedDataset(
@@ -277,10 +301,11 @@ def _require_memory(members: Sequence[Member]) -> None:
         limits.require_memory(what, _BYTES_PER_VALUE * values, 'Choose a lower "action_freq".')
 
 
-def _recording(members: Sequence[Member], version: str) -> writer.Recording:
+def _recording(members: Sequence[Member], schema: Schema, version: str) -> writer.Recording:
     fps = members[0].fps
     robot_type = "".join(tag_of([member.entry for member in members], "robot_type"))
     names = {column: dimension_names(members, role) or () for role, column in COLUMNS.items()}
+    names |= {column.name: list(column.names) for column in schema.carried}
     # LeRobot's own rates are whole numbers, and some of its code needs them to be.
     return writer.Recording(
         int(fps) if fps == int(fps) else fps, robot_type or None, version, names

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,16 @@ from numpy.typing import NDArray
 
 from robomix import progress
 from robomix.engine import Engine
+from robomix.errors import listing
+from robomix.merging.carried import CarriedColumn, carried_cells, plan_columns
+from robomix.merging.language import language_cells
 from robomix.merging.members import COLUMNS, Member
 from robomix.mixture import Mixture, RobotEntry
+from robomix.sources import pooled
 from robomix.sources.lerobot import writer
-from robomix.stats import compute_statistics
+from robomix.sources.lerobot.language import language_columns
+from robomix.sources.lerobot.parquet import to_matrix
+from robomix.stats import QUANTILES, compute_statistics
 from robomix.storage import Json
 from robomix.transforms import ROLES
 
@@ -27,6 +33,8 @@ _GROWTH = 4 / 3
 _BYTES_PER_ROW = 20
 _BYTES_PER_EPISODE, _BYTES_PER_FILE = 4000, 3000
 _FILES_PER_TASK = 500
+# The quantiles of a carried column with more values come from evenly spaced frames.
+_MOST_QUANTILE_VALUES = 2**23
 
 
 class Tables(NamedTuple):
@@ -45,17 +53,30 @@ class Schema:
     # By role, for those that have any dimension.
     dtypes: Mapping[str, str]
     has_responses: bool
+    carried: Sequence[CarriedColumn]
+    language: Sequence[str]
     row_bytes: int
+    # On the columns that have gaps or are left out.
+    notes: Sequence[str]
 
     @classmethod
-    def of(cls, members: Sequence[Member]) -> "Schema":
+    def of(cls, members: Sequence[Member], version: str) -> "Schema":
         widths = members[0].entry.widths
         dtypes = {role: max(m.dtype(role) for m in members) for role in ROLES if widths[role]}
         size = sum(widths[role] * np.dtype(dtype).itemsize for role, dtype in dtypes.items())
+        carried, notes = plan_columns(members)
+        size += sum(column.row_bytes for column in carried)
+        language = list(dict.fromkeys(n for m in members for n in language_columns(m.entry.source)))
+        if language and version != "v3.0":
+            notes.append(f"These columns are left out, as only v3.0 has them: {listing(language)}.")
+            language = []
         return cls(
             dtypes,
             any(m.entry.roles.response for m in members),
+            carried,
+            language,
             round(size * _GROWTH) + _BYTES_PER_ROW,
+            notes,
         )
 
     def bytes_of(self, member: Member, recording: writer.Recording) -> int:
@@ -67,6 +88,8 @@ class Schema:
 class _Task(NamedTuple):
     """Consecutive episodes of one member: one file, or a file for each."""
 
+    member: Member
+    # The member as it is written.
     entry: RobotEntry
     # Their places among the member's episodes.
     slots: range
@@ -77,27 +100,66 @@ class _Task(NamedTuple):
 
 
 def write_tables(
-    root: Path, members: Sequence[Member], recording: writer.Recording, engine: Engine
+    root: Path,
+    members: Sequence[Member],
+    schema: Schema,
+    cameras: Mapping[str, Mapping[str, str]],
+    recording: writer.Recording,
+    engine: Engine,
 ) -> Tables:
-    """Write `data/` under `root`. The statistics are those of all written frames."""
-    schema = Schema.of(members)
+    """Write `data/` under `root`. The statistics are those of all written frames.
+
+    `cameras` has, by member, the written name of each of its cameras.
+    """
     with _converted(members, engine) as mixture:
         [summaries] = compute_statistics(mixture, engine).heads.values()
         prompts = list(engine.map(_prompts, mixture.robots))
         joined = list(dict.fromkeys(prompt for own in prompts for prompt in own))
         ids = {prompt: number for number, prompt in enumerate(joined)}
         own_ids = [{prompt: ids[prompt] for prompt in own} for own in prompts]
-        tasks = list(enumerate(_tasks(mixture.robots, own_ids, schema, recording)))
-        written = engine.map(partial(_write, root, recording, schema), tasks)
+        tasks = list(enumerate(_tasks(members, mixture.robots, own_ids, schema, recording)))
+        written = engine.map(partial(_write, root, recording, schema, cameras), tasks)
         episodes = [e for own in progress.track(written, "Writing rows", len(tasks)) for e in own]
     held_out = (flag for member in members for flag in member.entry.held_out.tolist())
     episodes = [e._replace(more=e.more | {"held_out": next(held_out)}) for e in episodes]
-    stats: writer.Stats = {
+    stats: dict[str, Any] = {
         COLUMNS[role]: {**summaries[role].arrays, "count": [summaries[role].count]}
         for role in schema.dtypes
     }
+    for column in schema.carried:
+        if column.dtype != "text":
+            stats |= _carried_stats(column, episodes, root, recording)
+    # LeRobot needs every episode to have the statistics of the same columns.
+    partial_stats = {c.name for c in schema.carried if any(c.name not in e.stats for e in episodes)}
+    episodes = [
+        e._replace(stats={name: e.stats[name] for name in e.stats if name not in partial_stats})
+        for e in episodes
+    ]
     features = writer.column_features(pq.read_schema(root / recording.data_path(0)), recording)
     return Tables(episodes, joined, features, stats)
+
+
+def _carried_stats(
+    column: CarriedColumn,
+    episodes: Sequence[writer.Written],
+    root: Path,
+    recording: writer.Recording,
+) -> writer.Stats:
+    """The column's statistics over the frames that have it; none if no frame does."""
+    measured = [episode for episode in episodes if column.name in episode.stats]
+    if not measured:
+        return {}
+    parts = [{k: np.asarray(v) for k, v in e.stats[column.name].items()} for e in measured]
+    counts = [int(part["count"][0]) for part in parts]
+    stats: dict[str, Any] = {**pooled(parts, counts), "count": [sum(counts)]}
+    stride, samples = -(-sum(counts) * column.width // _MOST_QUANTILE_VALUES), []
+    for file in dict.fromkeys(episode.file for episode in measured):
+        with pq.ParquetFile(root / recording.data_path(file)) as parquet:
+            cells = parquet.read([column.name], use_threads=False).column(0)
+        values = to_matrix(cells, column.width).astype(np.float64)
+        samples.append(values[np.isfinite(values).all(axis=1)][::stride].copy())
+    quantiles = np.quantile(np.concatenate(samples), list(QUANTILES.values()), axis=0)
+    return {column.name: stats | dict(zip(QUANTILES, quantiles, strict=True))}
 
 
 @contextmanager
@@ -133,6 +195,7 @@ def _prompts(entry: RobotEntry) -> list[str]:
 
 
 def _tasks(
+    members: Sequence[Member],
     entries: Sequence[RobotEntry],
     task_ids: Sequence[Mapping[str, int]],
     schema: Schema,
@@ -140,24 +203,35 @@ def _tasks(
 ) -> Iterator[_Task]:
     most = writer.DATA_FILE_MB * 2**20 // schema.row_bytes
     episode = row = 0
-    for entry, ids in zip(entries, task_ids, strict=True):
+    for member, entry, ids in zip(members, entries, task_ids, strict=True):
         ends, first = np.cumsum(entry.whole.lengths), 0
         while first < len(ends):
             stop = int(ends.searchsorted(entry.whole.first_rows[first] + most, side="right"))
             stop = stop if recording.shares_files else min(stop, first + _FILES_PER_TASK)
-            yield _Task(entry, range(first, first := max(stop, first + 1)), episode, row, ids)
+            slots = range(first, max(stop, first + 1))
+            yield _Task(member, entry, slots, episode, row, ids)
+            first = slots.stop
         episode, row = episode + len(ends), row + entry.whole.frames
 
 
 def _write(
-    root: Path, recording: writer.Recording, schema: Schema, numbered: tuple[int, _Task]
+    root: Path,
+    recording: writer.Recording,
+    schema: Schema,
+    cameras: Mapping[str, Mapping[str, str]],
+    numbered: tuple[int, _Task],
 ) -> list[writer.Written]:
-    """The engine's task. One episode at a time is in memory, and becomes a row group."""
+    """The engine's task. Each episode becomes a row group. The carried columns are read at once."""
     (number, task), written = numbered, []
+    member, episodes = task.member, task.entry.whole.episodes[task.slots].tolist()
+    carried = carried_cells(member, episodes, schema.carried)
+    language = language_cells(member, episodes, schema.language, cameras[member.name])
 
     def tables(file: int, slots: Sequence[int]) -> Iterator[pa.Table]:
         for slot in slots:
-            table, described = _episode(task, slot, schema, recording.fps, file)
+            table, described = _episode(
+                task, slot, schema, next(carried), next(language), recording.fps, file
+            )
             written.append(described)
             yield table
 
@@ -170,14 +244,24 @@ def _write(
 
 
 def _episode(
-    task: _Task, slot: int, schema: Schema, fps: float, file: int
+    task: _Task,
+    slot: int,
+    schema: Schema,
+    carried: Mapping[str, NDArray[Any]],
+    language: Mapping[str, pa.Array],
+    fps: float,
+    file: int,
 ) -> tuple[pa.Table, writer.Written]:
     entry, rows = task.entry, _rows(task.entry, slot)
     vectors = {COLUMNS[r]: entry.values(r)[rows].astype(kind) for r, kind in schema.dtypes.items()}
+    vectors |= {name: values for name, values in carried.items() if values.ndim == 2}
     origin = {"source": entry.name, "source_episode": int(entry.whole.episodes[slot])}
     # LeRobot takes a feature of one number for a plain column, not for one of lists.
     columns = {name: v[:, 0] if v.shape[1] == 1 else v for name, v in vectors.items()}
     columns |= {name: np.full(len(rows), value) for name, value in origin.items()}
+    columns |= {name: values for name, values in carried.items() if values.ndim == 1} | dict(
+        language
+    )
     if schema.has_responses:
         columns["response"] = np.array(entry.responses(rows), object)
     prompts = entry.prompts(rows)

@@ -16,11 +16,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike, NDArray
 
-from robomix.sources.lerobot import metadata
+from robomix.sources.lerobot import language, metadata
 from robomix.storage import Json, atomic
 
 # The sizes at which v3.0 starts a new file.
 DATA_FILE_MB, VIDEO_FILE_MB = 100, 200
+# The columns that `episode_table` adds.
+BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _FILES_PER_CHUNK = 1000
 _EPISODES_PER_ROW_GROUP = 1000
 # LeRobot reads the tasks with pandas, and takes their texts from its index.
@@ -127,28 +129,27 @@ def write_dataset(root: Path, episodes: Sequence[Episode], recording: Recording)
 
 
 def episode_table(
-    columns: Mapping[str, NDArray[Any]], number: int, start: int, tasks: ArrayLike, fps: float
+    columns: Mapping[str, NDArray[Any] | pa.Array],
+    number: int,
+    start: int,
+    tasks: ArrayLike,
+    fps: float,
 ) -> pa.Table:
     """The rows of episode `number`, the first of which is row `start` of the dataset.
 
-    A column is `(frames, width)`, or `(frames,)` for single numbers or texts. `tasks` is the id of
-    each frame's task, or one id for all.
+    A column is `(frames, width)`, or `(frames,)` for single numbers or texts, or an Arrow array.
+    `tasks` is the id of each frame's task, or one id for all.
     """
     frames = np.arange(len(next(iter(columns.values()))))
     cells = {
         name: values
-        if values.ndim == 1
+        if isinstance(values, pa.Array) or values.ndim == 1
         else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         for name, values in columns.items()
     }
-    bookkeeping = {
-        "timestamp": (frames / fps).astype(np.float32),
-        "frame_index": frames,
-        "episode_index": np.full_like(frames, number),
-        "index": start + frames,
-        "task_index": np.full_like(frames, tasks),
-    }
-    return pa.table(cells | bookkeeping)
+    times, episode = (frames / fps).astype(np.float32), np.full_like(frames, number)
+    bookkeeping = times, frames, episode, start + frames, np.full_like(frames, tasks)
+    return pa.table(cells | dict(zip(BOOKKEEPING, bookkeeping, strict=True)))
 
 
 def write_rows(path: Path, tables: Iterable[pa.Table]) -> None:
@@ -165,8 +166,9 @@ def column_features(schema: pa.Schema, recording: Recording) -> Json:
     for column in schema:
         is_vector = pa.types.is_fixed_size_list(column.type)
         kind = column.type.value_type if is_vector else column.type
+        dtype = f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)
         features[column.name] = {
-            "dtype": f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind),
+            "dtype": "language" if column.name in language.TYPES else dtype,
             "shape": [column.type.list_size if is_vector else 1],
             "names": list(recording.names.get(column.name, ())) or None,
         }
