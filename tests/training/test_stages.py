@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from robomix import ConfigError
-from robomix.training import train, validate
+from robomix.training import load_checkpoint, train, validate
 from robomix.validation import metric_key
 from tests.support.policies import LinearPolicy, losses
 
@@ -60,3 +60,8 @@ def test_best_is_chosen_among_aggregates_of_the_same_shares(
     mixture = staged(STAGE | {"weights": weights})
     run = quick_train(tmp_path, mixture, policy=Worsening, val_every=1, images=False, steps=5)
     assert run.best_step == best
+    # The best of the first stage stays, and loads as any checkpoint does.
+    kept = list(tmp_path.glob("checkpoints/best-*"))
+    assert [folder.name for folder in kept] == ["best-step-00000001"] * (best != 1)
+    for folder in kept:
+        assert load_checkpoint(folder, policy=Worsening).step == 1

@@ -315,6 +315,8 @@ class Trainer:
 
     def _write_checkpoint(self, record: CheckpointRecord) -> None:
         record.trained_on = trained_data(self.mixture, self.stream.position)
+        if record.best:
+            self.folder.keep_best_of_stage(record.best.shares)
         with self.folder.new_checkpoint(
             self.state.recorded_in(record).model_dump(mode="json"),
             record.step,

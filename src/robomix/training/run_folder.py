@@ -9,6 +9,7 @@ current. Replacing that file is the commit. Readers take no lock and write nothi
         step-00000500/   renamed into place when whole, and renamed away before it is deleted
         current.json     the pointer
         last/, best/     aliases for people and other programs, renewed after each commit
+        best-step-00000200/   the best checkpoint of an earlier stage
 
 An alias is a folder of hard links. A symbolic link would be simpler, but `cp -r best elsewhere`
 would copy the link and none of the weights. When a trainer ends it removes the pointer and the
@@ -186,6 +187,18 @@ class RunFolder:
             self._known = written
             self._renew_aliases()
 
+    def keep_best_of_stage(self, shares: str | None) -> None:
+        """Keep `best` under a name of its own, if other shares than these chose it."""
+        folder = _resolve(self._root, "best")
+        record = _record_bytes(folder) if folder else None
+        if folder is None or record is None:
+            return
+        best = json.loads(record)["best"]
+        if best.get("shares") != shares:
+            self._require_no_rival()
+            with located_write_errors(self.path):
+                self._link(folder, self._root / f"best-step-{best['step']:08d}")
+
     def tidy(self, step: int, keep: int) -> None:
         """Leave a run that ends at `step` with its aliases and its newest `keep` step folders."""
         if self._last_record() == self._known:
@@ -205,10 +218,13 @@ class RunFolder:
         for which in get_args(Which):
             current, alias = _resolve(self._root, which), self._root / which
             if current and _record_bytes(current) != _record_bytes(alias):
-                with _scratch(self._root) as scratch:
-                    shutil.copytree(current, scratch, copy_function=atomic.link, dirs_exist_ok=True)
-                    _replace(alias, scratch)
+                self._link(current, alias)
         _remove(self._root / _RELEASED_COMMIT)
+
+    def _link(self, folder: Path, alias: Path) -> None:
+        with _scratch(self._root) as scratch:
+            shutil.copytree(folder, scratch, copy_function=atomic.link, dirs_exist_ok=True)
+            _replace(alias, scratch)
 
     def _prune(self, keep: int, before: int) -> None:
         # What killed runs left is as large as checkpoints, so it goes before more is written.
