@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import robomix
+from robomix.report import write_report
 from robomix.weighing import examples, proxies, weigh
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.spoilt import spoil
@@ -96,6 +97,34 @@ def test_without_a_target_the_worst_off_gains():
     report = weigh(mixture({"big": reaching(20, 0), "small": other}, weights=[99, 1]))
     assert shares(report)["small"] > 0.1
     assert report["datasets"][1]["verdict"] == "behind"
+
+
+@pytest.mark.parametrize("fault", ["mirrored", "shuffled"])
+def test_without_a_target_spoilt_data_never_gains(fault):
+    opened = mixture(
+        {"a": reaching(20, 0), "b": reaching(20, 1), "bad": spoilt(fault, 2)}, weights=[5, 4, 1]
+    )
+    report = weigh(opened)
+    assert shares(report)["bad"] <= 0.1 + 1e-9
+    assert report["datasets"][2]["verdict"] == "conflicts"
+    assert "--target" in report["conclusion"]
+
+
+def test_the_headline_says_so_where_the_target_alone_does_better():
+    other = [episode | {"task": "go around"} for episode in reaching(20, 1, turn=2)]
+    report = weigh(mixture({"t": reaching(30, 0), "other": other}, weights=[1, 9]), ["t"])
+    errors = {row["weights"]: row["effect"] for row in report["comparisons"]}
+    assert errors["the target alone"] < errors["learned"]
+    assert report["conclusion"].startswith("Proxies do best on the target alone")
+
+
+def test_the_command_keeps_a_page_that_it_did_not_write(tmp_path, cli):
+    root, page = make_dataset(tmp_path / "a"), tmp_path / "notes.html"
+    for write in (lambda: page.write_text("mine"), lambda: write_report(page, title="A run")):
+        write()
+        before = page.read_bytes()
+        assert "would replace" in cli("weigh", root, "--out", tmp_path / "notes.yaml").err
+        assert page.read_bytes() == before and not (tmp_path / "notes.yaml").exists()
 
 
 def test_many_datasets_of_several_robots_are_judged_in_groups(monkeypatch):

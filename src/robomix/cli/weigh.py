@@ -50,6 +50,7 @@ def weigh(
     if page == out:
         raise ConfigError("--out names the mixture to write, such as weighed.yaml.")
     require_not_input([out, page], mixture, opened.config)
+    weighing.require_free_page(page)
     flush_warnings()
     report = weighing.weigh(opened, target or (), episodes=episodes)
     weighing.write_weights(opened, report, out, page)
@@ -67,7 +68,7 @@ def _print_weights(report: WeighReport) -> None:
             [
                 d["name"],
                 d["verdict"],
-                change(d.get("conflict", d)),
+                change(d.get("conflict", d) if report["targets"] else d),
                 percent(d["own_share"]),
                 percent(d["share"]),
             ]
@@ -78,7 +79,7 @@ def _print_weights(report: WeighReport) -> None:
     terminal.say("")
     rows = [(own["weights"], change(own)) for own in report["comparisons"][1:]]
     terminal.print_table(["weights", "error, against its own"], rows)
-    terminal.say(f"\n{report['conclusion']} They see no pictures.")
+    terminal.say(f"\n{report['conclusion']} The proxies see no images.")
     ranked = {d["name"]: d["episodes"] for d in report["datasets"] if "episodes" in d}
     worst = {
         name: sorted(e["episode"] for e in own if e["is_outlier"]) for name, own in ranked.items()

@@ -2,13 +2,14 @@
 
 from robomix.report.baselines import verdicts
 from robomix.report.numbers import change, counted, difference, percent, setting, short
-from robomix.report.page import write_report
+from robomix.report.page import report_title, write_report
 
 __all__ = [
     "change",
     "counted",
     "difference",
     "percent",
+    "report_title",
     "setting",
     "short",
     "verdicts",

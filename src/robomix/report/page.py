@@ -7,7 +7,9 @@ and the page's own policy forbids it to load anything.
 import base64
 import functools
 import hashlib
+import html
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -91,6 +93,14 @@ def write_report(
     )
     # A file name that is not UTF-8 reaches Python as lone surrogates.
     atomic.write_text(Path(path), page.encode(errors="replace").decode())
+
+
+def report_title(path: Path) -> str | None:
+    """The `title` that `write_report` gave a page; None for any other file."""
+    with path.open("rb") as file:
+        start = file.read(4096).decode(errors="replace")
+    found = re.search(r"^<title>(.*) · robomix</title>", start, re.MULTILINE)
+    return html.unescape(found[1]) if found else None
 
 
 def _mixture(plan: Plan) -> MixtureSection:

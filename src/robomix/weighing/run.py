@@ -13,12 +13,20 @@ from robomix.errors import ConfigError, listing, require_extra, warn
 from robomix.mixture import Mixture, RobotEntry
 from robomix.pooling import require_poolable
 from robomix.records import RankedEpisode, WeighedDataset, WeighReport
-from robomix.report import write_report
+from robomix.report import report_title, write_report
 from robomix.storage import atomic
+from robomix.transforms import Floats
 from robomix.weighing.examples import FOLDS, MOST_SOURCES, gather
 
 # An outlier's error lies this many robust deviations above its dataset's median, and this far.
 _DEVIATIONS, _LEAST_EXCESS = 3, 0.4
+_TITLE = "Learned weights"
+_ALONE = "the target alone"
+_RIVALS = {_ALONE: _ALONE, "by frames": "weights by frames", "uniform": "uniform weights"}
+_DISPUTE = (
+    "Some datasets contradict each other, so none of those was raised. To learn which are spoilt, "
+    "name one that you trust with --target."
+)
 
 
 def weigh(
@@ -31,7 +39,7 @@ def weigh(
     >>> {d["name"]: d["share"] for d in weigh("mixture.yaml", ["pour"])["datasets"]}
     """
     require_extra("train", "torch")
-    from robomix.weighing.search import Search, proxies_needed
+    from robomix.weighing.search import Estimate, Search, proxies_needed
 
     mixture = mixture if isinstance(mixture, Mixture) else Mixture.open(mixture)
     targets = _checked(mixture, [targets] if isinstance(targets, str) else targets)
@@ -53,11 +61,12 @@ def weigh(
         )
         candidates = {"its own weights": own, "learned": shares, "by frames": of_sources(frames)}
         candidates["uniform"] = of_sources(dict.fromkeys(frames, 1))
-        candidates |= {"the target alone": of_sources(dict.fromkeys(targets, 1))} if targets else {}
-        compared = search.compare(list(candidates.values()))
-        # The worst-off dataset may be a spoilt one, which must not teach the others.
+        candidates |= {_ALONE: of_sources(dict.fromkeys(targets, 1))} if targets else {}
+        scores = search.compare(list(candidates.values()))
+        # Without a target, nothing says which datasets are fit to teach the others.
         beside = shares if targets else own
         ranked = _ranked(mixture, search.episode_scores(beside)) if episodes else {}
+    compared, rivals = Estimate.against(scores, 0), Estimate.against(scores, 1)
     places = {name: place for place, source in enumerate(sources) for name in source.names}
 
     def weighed(name: str) -> WeighedDataset:
@@ -75,6 +84,11 @@ def weigh(
             found["episodes"] = ranked[name]
         return found
 
+    conclusion = [
+        _better_rival(list(candidates), *rivals),
+        _conclusion(np.allclose(shares, own), compared.beyond_doubt()[1], bool(targets)),
+        _DISPUTE if not targets and "conflicts" in verdicts else "",
+    ]
     return WeighReport(
         targets=targets,
         folds=FOLDS,
@@ -83,12 +97,22 @@ def weigh(
             {"weights": name, "effect": float(mean), "margin": float(margin)}
             for name, mean, margin in zip(candidates, *compared, strict=True)
         ],
-        conclusion=_conclusion(np.allclose(shares, own), compared.beyond_doubt()[1], bool(targets)),
+        conclusion=" ".join(filter(None, conclusion)),
     )
+
+
+def require_free_page(page: Path) -> None:
+    """The user names only the mixture, so the page beside it may replace only an earlier one."""
+    if page.exists() and report_title(page) != _TITLE:
+        raise ConfigError(
+            f"The page of reasons would replace {page}, which `robomix weigh` did not write. "
+            "Move that file, or choose another --out."
+        )
 
 
 def write_weights(mixture: Mixture, report: WeighReport, path: Path, page: Path) -> None:
     """The mixture with the report's shares as its weights. It works from any folder."""
+    require_free_page(page)
     config = mixture.config.for_entries([entry.position for entry in mixture.entries])
     if config.stages:
         warn("Only the first stage's weights were learned. The later stages stay as they are.")
@@ -100,7 +124,7 @@ def write_weights(mixture: Mixture, report: WeighReport, path: Path, page: Path)
     atomic.write_text(
         path, document_text({"datasets": entries, "weights": weights, **fields}, path)
     )
-    write_report(page, title="Learned weights", weights=report)
+    write_report(page, title=_TITLE, weights=report)
 
 
 def _checked(mixture: Mixture, targets: Sequence[str]) -> list[str]:
@@ -136,9 +160,26 @@ def _ranked(
     return ranked
 
 
+def _better_rival(names: Sequence[str], means: Floats, margins: Floats) -> str:
+    """A sentence on the simple choice that beat the learned weights, if one did.
+
+    `means` and `margins` are each candidate's error against that of the learned weights.
+    """
+    rivals = sorted(row for row in zip(means, margins, names, strict=True) if row[2] in _RIVALS)
+    for mean, margin, name in rivals:
+        if mean + margin < 0:
+            return (
+                f"Proxies do best on {_RIVALS[name]}, with {-np.expm1(mean):.0%} less error than "
+                "on the weights that are written. Train on both, and compare."
+            )
+        if name == _ALONE and mean < 0:
+            return f"Proxies do at least as well on {_ALONE} as on the weights that are written."
+    return ""
+
+
 def _conclusion(is_unchanged: bool, sure: float, has_targets: bool) -> str:
     if is_unchanged:
-        return "The evidence cannot tell the datasets apart, so the mixture's own weights stay."
+        return "The evidence favours no dataset, so the mixture's own weights stay."
     whom = "the target" if has_targets else "the worst-off dataset"
     if sure < 0:
         return f"For {whom}, proxies do better on the learned weights than on the mixture's own."

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robomix.progress import Advance
 from robomix.properties import cached_property
@@ -44,6 +45,11 @@ class Estimate(NamedTuple):
     def of(cls, by_fold: Sequence[Floats]) -> "Estimate":
         error = np.std(by_fold, axis=0, ddof=1) / np.sqrt(len(by_fold))
         return cls(np.mean(by_fold, axis=0), _STANDARD_ERRORS * error)
+
+    @classmethod
+    def against(cls, scores: Floats, reference: int) -> "Estimate":
+        """Each column of `(folds, candidates)` scores, less the `reference` column."""
+        return cls.of(list(scores - scores[:, [reference]]))
 
     def beyond_doubt(self) -> Floats:
         """The end of each interval that is nearer to 0; 0 if it spans that."""
@@ -102,26 +108,30 @@ class Search:
     def for_the_worst_off(self) -> Outcome:
         """An effect is here how far a source's error exceeded that of its own probe.
 
-        As in Re-Mix, the excess counts and not the error, which noise would keep high.
+        As in Re-Mix, the excess counts and not the error, which noise would keep high. But a
+        spoilt source has an excess too, because the others contradict it. Nothing here tells which
+        side is right, so a source that conflicts with any other is never raised.
         """
         shares, excesses = self._own, []
         for number in range(_WORST_OFF_ROUNDS):
             excesses.append(Estimate.of(list(self._on_each([shares])[:, 0] - self._best)))
             steps = np.maximum(excesses[-1].beyond_doubt(), 0) / _EFFECT_SCALE
+            steps[self._is_disputed] = 0
             # Ever smaller steps, or the shares would swing between the worst two.
             shares = _normalized(shares * np.exp(steps / max(steps.max(), 1) / (1 + number / 2)))
-        verdicts = np.where(excesses[0].beyond_doubt() > 0, "behind", _UNCLEAR).tolist()
-        return Outcome(shares, verdicts, excesses[0])
+        kinds = {"conflicts": self._is_disputed, "behind": excesses[0].beyond_doubt() > 0}
+        verdicts = np.select([*kinds.values()], [*kinds], _UNCLEAR).tolist()
+        return Outcome(shares, verdicts, excesses[0], self._worst_conflicts)
 
-    def compare(self, candidates: Sequence[Floats]) -> Estimate:
-        """Each one's error less the first one's: on the targets, or else its worst excess."""
+    def compare(self, candidates: Sequence[Floats]) -> Floats:
+        """`(folds, candidates)` scores: on the targets, or else each one's worst excess."""
         if self._targets:
             trained = self._trained(np.array(candidates), self._seed + 1)
-            scores = np.array([self._on_targets(own, len(candidates)) for own in trained])
-        else:
-            excess = self._on_each(candidates) - self._best[:, None]
-            scores = excess[:, range(len(candidates)), excess.mean(axis=0).argmax(axis=1)]
-        return Estimate.of(list(scores - scores[:, :1]))
+            return np.array([self._on_targets(own, len(candidates)) for own in trained])
+        excess = self._on_each(candidates) - self._best[:, None]
+        if not self._is_disputed.all():
+            excess = excess[..., ~self._is_disputed]
+        return excess[:, range(len(candidates)), excess.mean(axis=0).argmax(axis=1)]
 
     def episode_scores(self, beside: Floats) -> dict[tuple[int, int], float]:
         """By dataset and episode: the error there of a proxy on its dataset's other episodes.
@@ -144,7 +154,25 @@ class Search:
 
     @cached_property
     def _own_probes(self) -> list[Proxies]:
-        return self._probes(self._own)
+        return self._probes(self._own, with_controls=not self._targets)
+
+    @cached_property
+    def _worst_conflicts(self) -> Estimate:
+        """Each source's conflict with the other source that it contradicts most."""
+        sources = range(count := len(self._own))
+        probes = range(1, 2 * count + 1)
+        scores = np.array([[fold.scores(probes, n) for n in sources] for fold in self._own_probes])
+        # By fold, the source that is scored, and the source that is probed.
+        plain, marked = np.split(scores, 2, axis=2)
+        conflicts = Estimate.of(
+            list((plain - marked) * (1 - np.eye(count)) * (self._own > 0)[:, None])
+        )
+        worst = conflicts.likely().argmax(axis=0)
+        return Estimate(conflicts.mean[worst, sources], conflicts.margin[worst, sources])
+
+    @cached_property
+    def _is_disputed(self) -> NDArray[np.bool_]:
+        return self._worst_conflicts.likely() > _HARMLESS
 
     @cached_property
     def _best(self) -> Floats:
@@ -180,7 +208,7 @@ class Search:
 
 def proxies_needed(sources: int, has_targets: bool, ranks: bool) -> int:
     """For a search, a comparison of the usual weights, and maybe a ranking of episodes."""
-    rounds = _ROUNDS * (sources + 1) + sources if has_targets else sources + _WORST_OFF_ROUNDS
+    rounds = _ROUNDS * (sources + 1) + sources if has_targets else 2 * sources + _WORST_OFF_ROUNDS
     return FOLDS * (rounds + 5 + sources * ranks)
 
 
