@@ -15,6 +15,7 @@ NESTED = ("robomix.integrations", "robomix.sources")
 LOADED_APART = (
     "robomix.serving.protocol",
     "robomix.serving.server",
+    "robomix.sources.lerobot.language",
     "robomix.sources.lerobot.writer",
 )
 

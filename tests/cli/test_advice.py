@@ -41,6 +41,7 @@ SHOWN_BY = {
     "training.checkpoints": ["validate", "serve", "rollout"],
     "training.policies": ["train", "validate", "serve", "rollout"],
     "viewing": ["view"],
+    "weighing": ["weigh"],
 }
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import robomix
 from robomix import MemorySource
-from tests.support.datasets import edit_info, make_dataset
+from tests.support.datasets import edit_info, episode_file, make_dataset, set_column
 from tests.support.merged import annotated, merged, message, meta, opened
 
 EFFORT = "observation.effort"
@@ -84,6 +84,16 @@ def test_a_lower_rate_takes_the_nearest_frames_and_keeps_the_outcome(tmp_path):
     columns = {"count": np.arange(9), "next.reward": np.float32(np.arange(9) == 8)}
     robomix.merge(opened(in_memory("a", 9, 30, **columns), action_freq=10), tmp_path)
     assert (column(tmp_path, "count"), column(tmp_path, "next.reward")) == ([0, 3, 6], [0, 0, 1])
+
+
+def test_a_column_without_a_value_in_each_frame_is_left_out(tmp_path):
+    root = make_dataset(tmp_path / "a", lengths=[3, 3], version="v2.1")
+    for episode, cells in enumerate(([[1.0, 2.0]] * 3, [[1.0, 2.0], [1.0], [1.0, 2.0]])):
+        set_column(episode_file(root, episode), "ragged", cells)
+        set_column(episode_file(root, episode), "grade", [3, None, 5])
+    record = robomix.merge(root, tmp_path / "out")
+    assert any("in some frames of a: ragged" in note for note in record["notes"])
+    np.testing.assert_array_equal(column(tmp_path / "out", "grade"), [3, np.nan, 5] * 2)
 
 
 def test_subtask_ids_become_their_texts(shared, tmp_path):

@@ -46,7 +46,7 @@ def test_check_cache_and_merge(tmp_path, cli, expected, name):
     path = write_mixture(tmp_path / "mixture.json", [entry])
     assert json.loads(cli("check", path, "--json").out)["errors"] == 0
     assert "Clips written: 5" in cli("cache", path).out
-    assert cli("merge", path, "--out", tmp_path / "merged").code == 0
+    assert cli("merge", path, "--out", tmp_path / "merged", "--codec", "lossless").code == 0
     np.testing.assert_equal(streamed(tmp_path / "merged"), expected["frames"])
 
 

@@ -7,7 +7,7 @@ recorded.
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,9 +24,9 @@ _REWRITTEN = (*writer.BOOKKEEPING, "task", "source", "source_episode")
 _WIDEST = 4096
 # LeRobot's policies take this column as an input wherever it exists, so it cannot have gaps.
 _ENVIRONMENT = "observation.environment_state"
+_FLAG = re.compile(r"(.*[._])?(dones?|success|terminal|terminated|truncated|is_(first|last))")
 # These tell how an episode ended, often in its last frame alone.
-_FLAG = re.compile(r"(.*[._])?(dones?|success|terminal|terminated|truncated|is_last)")
-_OUTCOME = re.compile(rf"(.*[._])?rewards?|{_FLAG.pattern}")
+_OUTCOME = re.compile(rf"(.*[._])?rewards?|(?!.*is_first){_FLAG.pattern}")
 _TEXT_BYTES = 8
 
 
@@ -42,6 +42,13 @@ class _Stored(NamedTuple):
         return self.column.kind == "text" or self.column.labels is not None
 
 
+class _Seen(NamedTuple):
+    """Sources call booleans integers, and give NaN for a null. Only the values tell these apart."""
+
+    has_nulls: bool = False
+    is_binary: bool = True
+
+
 @dataclass(frozen=True)
 class CarriedColumn:
     name: str
@@ -51,7 +58,6 @@ class CarriedColumn:
     names: Sequence[str]
     # By the names of the members that have it.
     stored: Mapping[str, _Stored]
-    is_complete: bool
 
     @property
     def row_bytes(self) -> int:
@@ -68,14 +74,27 @@ def plan_columns(members: Sequence[Member]) -> tuple[list[CarriedColumn], list[s
         if name in member.entry.roles.extras or stored.span.column not in _written_already(member)
     )
     taken = [*COLUMNS.values(), *["response"] * any(m.entry.roles.response for m in members)]
+    candidates: dict[str, dict[str, _Stored]] = {}
     columns, left_out, gaps = [], defaultdict(list), defaultdict(list)
     for name in dict.fromkeys(wanted):
         stored = {member: found[name] for member, found in offered.items() if name in found}
-        lacking = [member for member in offered if member not in stored]
-        if reason := _obstacle(name, list(stored.values()), bool(lacking), taken):
+        if reason := _obstacle(name, list(stored.values()), len(stored) < len(members), taken):
             left_out[reason].append(name)
+        else:
+            candidates[name] = stored
+    seen = {}
+    for member in members:
+        parts = (stored[member.name] for stored in candidates.values() if member.name in stored)
+        seen[member.name] = _look_at(member, list(dict.fromkeys(p.span.column for p in parts)))
+    for name, stored in candidates.items():
+        if unreadable := [m for m, part in stored.items() if part.span.column not in seen[m]]:
+            left_out[f"they lack a readable value in some frames of {listing(unreadable)}"].append(
+                name
+            )
             continue
-        columns.append(_joined(name, stored, is_complete=not lacking))
+        lacking = [member for member in offered if member not in stored]
+        values = [seen[member][part.span.column] for member, part in stored.items()]
+        columns.append(_joined(name, stored, values, has_gaps=bool(lacking)))
         if lacking:
             gaps[listing(lacking)].append(name)
     notes = [f"These columns are left out, as {why}: {listing(n)}." for why, n in left_out.items()]
@@ -83,7 +102,7 @@ def plan_columns(members: Sequence[Member]) -> tuple[list[CarriedColumn], list[s
         f"These columns are not in {lacking}, and hold NaN or empty text there: {listing(names)}."
         for lacking, names in gaps.items()
     ]
-    return _with_exact_types(columns, members), notes
+    return columns, notes
 
 
 def carried_cells(
@@ -160,39 +179,38 @@ def _obstacle(name: str, stored: Sequence[_Stored], has_gaps: bool, taken: Seque
     return ""
 
 
-def _joined(name: str, stored: Mapping[str, _Stored], is_complete: bool) -> CarriedColumn:
+def _joined(
+    name: str, stored: Mapping[str, _Stored], seen: Sequence[_Seen], has_gaps: bool
+) -> CarriedColumn:
     columns = [part.column for part in stored.values()]
     kinds = {column.kind for column in columns}
     if any(part.is_text for part in stored.values()):
-        return CarriedColumn(name, "text", 1, (), stored, is_complete)
+        return CarriedColumn(name, "text", 1, (), stored)
     dtype = "float32" if kinds == {"float32"} else "float64"
-    if kinds == {"integer"} and is_complete:
-        dtype = "int64"
+    if kinds == {"integer"} and not (has_gaps or any(values.has_nulls for values in seen)):
+        is_flag = _FLAG.fullmatch(name) and all(values.is_binary for values in seen)
+        dtype = "bool" if is_flag else "int64"
     width = columns[0].width
     names = next((column.names for column in columns if len(column.names) == width), ())
-    return CarriedColumn(name, dtype, width, names, stored, is_complete)
+    return CarriedColumn(name, dtype, width, names, stored)
 
 
-def _with_exact_types(
-    columns: list[CarriedColumn], members: Sequence[Member]
-) -> list[CarriedColumn]:
-    """Sources call booleans integers, and give NaN for a null. Only the values tell these apart."""
-    whole = [column for column in columns if column.dtype == "int64"]
-    has_nulls, has_numbers = set(), set()
-    for member in members if whole else ():
-        spans = {column.name: column.stored[member.name].span.column for column in whole}
-        for block in _blocks(member, list(member.lengths), list(dict.fromkeys(spans.values()))):
-            for name, stored_name in spans.items():
-                values = np.asarray(block.columns[stored_name])
-                if np.isnan(values).any():
-                    has_nulls.add(name)
-                if not (_FLAG.fullmatch(name) and np.isin(values, (0, 1)).all()):
-                    has_numbers.add(name)
-
-    def dtype(name: str) -> str:
-        return "float64" if name in has_nulls else "int64" if name in has_numbers else "bool"
-
-    return [replace(c, dtype=dtype(c.name)) if c.dtype == "int64" else c for c in columns]
+def _look_at(member: Member, names: Sequence[str]) -> dict[str, _Seen]:
+    """What the values of these stored columns show. One that cannot be read is left out."""
+    seen = dict.fromkeys(names, _Seen())
+    try:
+        for block in _blocks(member, list(member.lengths), names) if names else ():
+            for name in names:
+                if member.entry.info.columns[name].kind == "integer":
+                    values = np.asarray(block.columns[name])
+                    seen[name] = _Seen(
+                        seen[name].has_nulls or bool(np.isnan(values).any()),
+                        seen[name].is_binary and bool(np.isin(values, (0, 1)).all()),
+                    )
+    except DataError:
+        halves = (names[: len(names) // 2], names[len(names) // 2 :]) if len(names) > 1 else ()
+        return {name: found for half in halves for name, found in _look_at(member, half).items()}
+    return seen
 
 
 def _converted(values: NDArray[Any], stored: _Stored, column: CarriedColumn) -> NDArray[Any]:

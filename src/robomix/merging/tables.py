@@ -22,7 +22,6 @@ from robomix.mixture import Mixture, RobotEntry
 from robomix.sources import pooled
 from robomix.sources.lerobot import writer
 from robomix.sources.lerobot.language import language_columns
-from robomix.sources.lerobot.parquet import to_matrix
 from robomix.stats import QUANTILES, compute_statistics
 from robomix.storage import Json
 from robomix.transforms import ROLES
@@ -156,7 +155,8 @@ def _carried_stats(
     for file in dict.fromkeys(episode.file for episode in measured):
         with pq.ParquetFile(root / recording.data_path(file)) as parquet:
             cells = parquet.read([column.name], use_threads=False).column(0)
-        values = to_matrix(cells, column.width).astype(np.float64)
+        flat = cells.combine_chunks().flatten() if column.width > 1 else cells
+        values = np.asarray(flat, np.float64).reshape(-1, column.width)
         samples.append(values[np.isfinite(values).all(axis=1)][::stride].copy())
     quantiles = np.quantile(np.concatenate(samples), list(QUANTILES.values()), axis=0)
     return {column.name: stats | dict(zip(QUANTILES, quantiles, strict=True))}
