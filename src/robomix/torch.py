@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, require_extra, warn
+from robomix.errors import ConfigError, require_extra
 from robomix.stream import Stream, ValidationPass
 
 require_extra("train", "torch")
@@ -20,6 +20,9 @@ import torch  # noqa: E402
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noqa: E402
 
 __all__ = ["StreamDataset", "StreamLoader", "to_device", "to_tensors"]
+
+# A worker that gives fewer batches may only be prefetching for a look at the first.
+_BATCHES_OF_A_LOOP = 16
 
 
 def to_tensors(
@@ -62,31 +65,43 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
         self.stream = stream
         # Shared, so that it reaches workers that outlive an epoch. -1: the copy's own position.
         self._start = torch.full((), -1).share_memory_()
-        self._previous_start = torch.full((), -1).share_memory_()
+        # For a `DataLoader` of the user's: where the last long loop over it started.
+        self._used_start = torch.full((), -1).share_memory_()
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if distributed and torch.distributed.get_world_size() > 1 and stream.world_size == 1:
-            warn("Every rank will see the same samples. Give the stream a rank and a world_size.")
+        has_ranks = distributed and torch.distributed.get_world_size() > 1
+        if has_ranks and isinstance(stream, Stream) and stream.world_size == 1:
+            raise ConfigError(
+                "Every rank would train on the same samples. Give the stream a rank and a "
+                "world_size. If that is intended, loop over `map(to_tensors, stream)` instead."
+            )
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         worker = get_worker_info()
         if worker is None:
             return map(to_tensors, self.stream)
-        if isinstance(self.stream, Stream):
-            self._take_up_position(self.stream, announce=worker.id == 0)
-        return map(to_tensors, self.stream.shard(worker.id, worker.num_workers))
+        if isinstance(self.stream, Stream) and self._start >= 0:
+            self.stream.position = int(self._start)
+        batches = map(to_tensors, self.stream.shard(worker.id, worker.num_workers))
+        if isinstance(self.stream, Stream) and self._start < 0 and worker.id == 0:
+            return self._only_once(batches, self.stream.position)
+        return batches
 
     def __len__(self) -> int:
         if isinstance(self.stream, Stream):
             raise TypeError("A training stream is endless, so it has no length.")
         return len(self.stream)
 
-    def _take_up_position(self, stream: Stream, *, announce: bool) -> None:
-        if self._start >= 0:
-            stream.position = int(self._start)
-        elif announce:
-            if self._previous_start == stream.position:
-                warn("This DataLoader repeats its last loop's samples. A StreamLoader goes on.")
-            self._previous_start.fill_(stream.position)
+    def _only_once(self, batches: Iterator[dict[str, Any]], start: int) -> Iterator[dict[str, Any]]:
+        """Refuse a second loop from the same position, which would train on the same samples."""
+        if self._used_start == start:
+            raise ConfigError(
+                "This DataLoader would repeat the samples of its last loop, because its workers "
+                "cannot move the stream's position. Use robomix.torch.StreamLoader, which goes on."
+            )
+        for count, batch in enumerate(batches):
+            if count == _BATCHES_OF_A_LOOP:
+                self._used_start.fill_(start)
+            yield batch
 
 
 class StreamLoader(DataLoader[dict[str, Any]]):

@@ -38,15 +38,21 @@ def test_epochs_never_replay_and_the_state_follows_what_was_handed_out(robots, l
     assert stream.state_dict()["position"] == 36
 
 
-def test_a_plain_data_loader_warns_when_its_workers_would_replay(robots, tmp_path, monkeypatch):
-    warning = tmp_path / "warning"
-    monkeypatch.setattr("robomix.torch.warn", warning.write_text)
+def test_a_plain_data_loader_may_be_looked_at_but_refuses_to_replay_a_loop(robots):
     dataset = StreamDataset(Stream(*robots, **OPTIONS))
     loader = DataLoader(dataset, None, num_workers=1, multiprocessing_context="fork")
     next(iter(loader))
-    assert not warning.exists()
-    next(iter(loader))
-    assert "StreamLoader" in warning.read_text()
+    assert [sample["position"] for sample in samples(loader, 80)] == list(range(80))
+    with pytest.raises(ConfigError, match="StreamLoader"):
+        next(iter(loader))
+
+
+def test_ranks_that_would_train_on_the_same_samples_are_refused(robots, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    assert StreamDataset(Stream(*robots, **OPTIONS, rank=1, world_size=2)).stream.world_size == 2
+    with pytest.raises(ConfigError, match="Give the stream a rank"):
+        StreamDataset(Stream(*robots, **OPTIONS))
 
 
 def test_a_validation_pass_is_finite_and_complete_through_workers(robots):
