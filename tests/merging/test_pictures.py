@@ -190,7 +190,7 @@ def test_pictures_that_may_be_another_episodes_are_refused(tmp_path):
         return table
 
     edit_table(root / "meta/episodes/chunk-000/file-000.parquet", overlapping)
-    with pytest.raises(DataError, match=r"a: the spans of episodes 0 and 1 overlap"):
+    with pytest.raises(DataError, match=r"a, episode 0, .* overlaps that of episode 1"):
         robomix.merge(root, tmp_path / "out")
 
 

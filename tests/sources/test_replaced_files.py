@@ -4,9 +4,13 @@ import os
 import shutil
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import robomix
+from robomix.media import Cells, FrameCache, TableClip
 from tests.support.formats import write_zarr
 from tests.support.sources import CAMERA, ROOTS, episodes
 from tests.support.streams import fitted, samples
@@ -73,6 +77,25 @@ def test_the_frame_cache_follows_a_middle_chunk_of_zarr_images(tmp_path):
     assert any((a["images"] != b["images"]).any() for a, b in zip(after, before, strict=True))
     shutil.rmtree(tmp_path / "cache")
     np.testing.assert_equal(after, samples(stream_of(root), 64))
+
+
+def test_the_frame_cache_follows_an_image_file_that_a_table_names(tmp_path):
+    names = [f"{number}.png" for number in range(3)]
+    for name in names:
+        Image.new("RGB", (8, 8), "black").save(tmp_path / name)
+    table = pa.table({"image": [{"bytes": None, "path": name} for name in names]})
+    pq.write_table(table, tmp_path / "rows.parquet")
+
+    def middle_image():
+        clip = TableClip([Cells(tmp_path / "rows.parquet", "image", range(3))])
+        cache = FrameCache(tmp_path / "cache", (8, 8), "exact")
+        [image] = cache.read(clip, [1])
+        assert cache.find(clip)
+        return image
+
+    assert middle_image().max() == 0
+    Image.new("RGB", (8, 8), "white").save(tmp_path / "1.png")
+    assert middle_image().min() == 255
 
 
 @pytest.mark.parametrize("name", ["lerobot video", "hdf5 file", "rlds", "zarr 2"])

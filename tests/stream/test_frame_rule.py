@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from robomix import DataError, RobomixWarning, Stream
+from robomix import DataError, Stream
 from robomix.media import read_frames
 from tests.support.cameras import add_video, frame_number, video_file
 from tests.support.datasets import episode_file, make_dataset, set_column
@@ -123,10 +123,14 @@ def test_rows_trimmed_in_a_shared_video_count_from_their_span(tmp_path, shown):
     assert shown(root) == {0: [*range(4, 10)], 1: [*range(103, 109)]}
 
 
-def test_a_long_video_beside_useless_timestamps_is_warned_about(tmp_path):
+def test_a_long_video_beside_useless_timestamps_is_refused_until_accepted(tmp_path, cli):
     root = single(tmp_path / "A", np.zeros(10), 30)
-    with pytest.warns(RobomixWarning, match="10 rows, .* 30 frames, and no timestamps say"):
-        next(Stream(*fitted([root]), image_size=SIZE))
+    assert cli("cache", root, "--image-size", "{}x{}".format(*SIZE)).code == 1
+    for cache in (None, "exact"):
+        with pytest.raises(DataError, match=r"10 rows, .* 30 frames, and no timestamps say"):
+            next(Stream(*fitted([root]), image_size=SIZE, cache=cache))
+    accepting = fitted([{"root": root, "accept": ["long_video"]}])
+    assert next(Stream(*accepting, image_size=SIZE))["image_mask"].all()
 
 
 def test_new_timestamps_outdate_the_frames_that_were_cached_by_the_old(tmp_path, shown):
@@ -136,11 +140,11 @@ def test_new_timestamps_outdate_the_frames_that_were_cached_by_the_old(tmp_path,
     assert shown(root) == {0: [*range(15, 25)]}
 
 
-def test_overlapping_spans_are_warned_about(tmp_path):
+def test_overlapping_spans_are_refused(tmp_path):
     root = joined(tmp_path / "A", [10, 10], [10, 10], [0, 10])
     set_column(root / TABLE, "videos/top/from_timestamp", [0.0, 0.0])
     set_column(root / TABLE, "videos/top/to_timestamp", [1.0, 1.0])
-    with pytest.warns(RobomixWarning, match="overlaps that of episode"):
+    with pytest.raises(DataError, match="overlaps that of episode"):
         next(Stream(*fitted([root]), image_size=SIZE))
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import DataError, is_silenced, naming, warn
-from robomix.media.images import Cells, image_size, load_image, parquet_cells
+from robomix.media.images import Cells, image_path, image_size, load_image, parquet_cells
 from robomix.media.resize import Pixels, Size
 from robomix.media.video import VideoIndex, prefetch_frames, read_frames, video_index
 from robomix.properties import cached_property
-from robomix.storage import AnyPath, bounded_cache, is_remote, stamp
+from robomix.storage import AnyPath, bounded_cache, digest, is_remote, stamp
 
 # Cutting a video often gains a frame or two at its ends.
 _SLACK = 2
@@ -22,6 +22,12 @@ _SLACK = 2
 _ON_THE_CLOCK = 0.1
 # A pass over a shared video may end once it is this many times as long as the next one's lead.
 _FRAMES_PER_LEAD = 20
+
+# The caveats under which a row may show another moment or episode, each with its fix.
+_REFUSED_CAVEATS = {
+    "long_video": "Correct the timestamps",
+    "suspect_pointers": "Correct the pointers",
+}
 
 
 class Caveat(NamedTuple):
@@ -60,11 +66,14 @@ class Clip(Protocol):
         return
 
     def version(self, with_timestamps: bool) -> object:
-        """Plain values that change with the images. This opens no file."""
+        """Plain values that change with the images. This opens no video."""
         return [stamp(path) for path in self.files]
 
     def needs_timestamps(self) -> bool:
-        """Whether the table's timestamps decide its images, and so belong to its `version`."""
+        """Whether a table's cells (timestamps, or the paths of images) decide its images.
+
+        They then belong to its `version`, which takes longer to find.
+        """
         return False
 
     def caveat(self) -> Caveat | None:
@@ -134,7 +143,8 @@ class VideoClip(Clip):
         return self.match().present > self.rows
 
     def caveat(self) -> Caveat | None:
-        return Caveat("suspect_pointers", self.doubt) if self.doubt else self.mismatch()
+        mismatch = self.mismatch()
+        return Caveat("suspect_pointers", self.doubt) if self.doubt else mismatch
 
     def mismatch(self) -> Caveat | None:
         """How an unequal count of frames is made up for, where that may be wrong."""
@@ -268,6 +278,23 @@ class TableClip(Clip):
     def address(self) -> str:
         return ascii([(str(path.resolve()), column, rows) for path, column, rows in self.parts])
 
+    def version(self, with_timestamps: bool) -> object:
+        tables = [stamp(path) for path in self.files]
+        return (tables, self._version_of_image_files) if with_timestamps else tables
+
+    def needs_timestamps(self) -> bool:
+        firsts = (parquet_cells(path, column, rows[:1]) for path, column, rows in self.parts)
+        return any(image_path(cell) for cells in firsts for cell in cells)
+
+    @cached_property
+    def _version_of_image_files(self) -> str:
+        files = [
+            (self.folder or part.path.parent) / name
+            for part in self.parts
+            for name in filter(None, map(image_path, parquet_cells(*part)))
+        ]
+        return digest([stamp(file) if file.is_file() else None for file in files])
+
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
         first = 0
         for path, column, rows in self.parts:
@@ -345,8 +372,17 @@ class NamedClip(Clip):
             return self.clip.needs_timestamps()
 
     def caveat(self) -> Caveat | None:
+        """Raises a `DataError` where the rows may get wrong images, unless that is accepted."""
         with naming(self.place):
             caveat = self.clip.caveat()
+        if caveat and caveat.kind in _REFUSED_CAVEATS and caveat.kind not in self.accept:
+            raise DataError(
+                f"{self.place}: {caveat.message} {_REFUSED_CAVEATS[caveat.kind]}, or add the "
+                "episode to excluded_episodes. If you have checked that its images are right, "
+                f'give the entry "accept": ["{caveat.kind}"].',
+                kind=caveat.kind,
+                dataset=self.dataset,
+            )
         if caveat is None or is_silenced(caveat.kind, self.accept):
             return None
         return Caveat(caveat.kind, f"{self.place}: {caveat.message}", self.dataset)

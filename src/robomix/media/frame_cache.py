@@ -103,11 +103,11 @@ class FrameCache:
         if (images := self._from_file(clip, numbers)) is not None:
             yield from images
             return self.find(clip)
+        self._warn_once(clip.caveat())
         for image in clip.read(numbers, self.box):
             # Its pixels must not depend on whether there was room, or on another thread's pace.
             is_lossy = self._fill == "jpeg" and clip.files
             yield _from_jpeg(_frame(image, "jpeg")) if is_lossy else image
-        self._warn_once(clip.caveat())
         return None
 
     def find(self, clip: Clip, *, uses: bool = False) -> CachedClip | None:
@@ -178,6 +178,7 @@ class FrameCache:
         if self._fillers.setdefault(clip.address, claim := object()) is not claim:
             return False
         try:
+            self._warn_once(clip.caveat())
             images = clip.read(range(clip.frames), self.box)
             first = next(images)
             if not self.space.grant(file_bytes(clip.frames, len(encode(first, self._fill)))):
@@ -193,7 +194,6 @@ class FrameCache:
             )
             self._has_room = False
             return False
-        self._warn_once(clip.caveat())
         return True
 
     def _warn_once(self, caveat: Caveat | None) -> None:

@@ -163,9 +163,18 @@ def _row_group(path: AnyPath, version: Stamp, column: str, group: int) -> pa.Chu
         return file.read_row_group(group, columns=[column], use_threads=False)[column]
 
 
+def image_path(cell: Any) -> str | None:
+    """The file that a table's cell names; None if the cell holds the image itself."""
+    content = _content(cell)
+    return content if isinstance(content, str) else None
+
+
+def _content(cell: Any) -> Any:
+    return cell.get("bytes") or cell.get("path") if isinstance(cell, Mapping) else cell
+
+
 def _open(cell: Any, folder: AnyPath | None) -> Image.Image:
-    if isinstance(cell, Mapping):
-        cell = cell.get("bytes") or cell.get("path")
+    cell = _content(cell)
     if cell is None:
         raise ValueError("the cell is empty")
     if isinstance(cell, Image.Image):

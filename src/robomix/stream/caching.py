@@ -208,9 +208,10 @@ def _write(cache: FrameCache, storage: Storage, clips: list[Clip]) -> list[_Writ
     with writing_cache():
         for number, clip in enumerate(clips):
             try:
+                caveat = clip.caveat()
                 images = images or read_pass(clips[number:], cache.box)
                 size = cache.write(clip, storage, islice(images, clip.frames))
-                written.append(_Written(size, clip.caveat()))
+                written.append(_Written(size, caveat))
             except DataError as fault:
                 # Alone, its error names its episode.
                 alone = _write(cache, storage, [clip]) if len(clips) > 1 else []
