@@ -24,6 +24,12 @@ from robomix.storage import Json
 from robomix.transforms import ROLES
 
 _POSITION = re.compile(r"(eef|ee|tcp|cartesian|end_effector)[\W_]*pos", re.IGNORECASE)
+_JOINT = re.compile(r"joint|qpos", re.IGNORECASE)
+_NO_POSITION = re.compile(r"delta|vel|effort|force|torque", re.IGNORECASE)
+# Names that only count the dimensions, and those of a pose.
+_NO_JOINT = re.compile(
+    r"^(action|state|dim)?s?[\W_]*\d+$|^d?(roll|pitch|yaw|r[xyz])$|eef|tcp|cartesian", re.IGNORECASE
+)
 
 _Guess = tuple[Json, str]
 
@@ -128,6 +134,11 @@ class _Values:
         if 99 < reach <= 100:
             return plain, "they stop at 100, as percent of a joint's range does."
         unit = _angle_unit(reach)
+        if not all(map(self._is_named_a_joint, dims)):
+            return plain, (
+                f"they reach {reach:.3g}, and their names do not say that they are joint "
+                f"positions. If they are, write kind: joints and angle_unit: {unit}."
+            )
         group: Json = {"kind": "joints", "dims": dims, "angle_unit": unit}
         reason = f"they reach {reach:.3g}, as {'degrees' if unit == 'deg' else 'radians'} would."
         wraps = np.isclose((self._high - self._low)[dims], TURNS[unit == "deg"], rtol=0.02)
@@ -135,6 +146,13 @@ class _Values:
             group["wraps"] = wraps.tolist()
             reason += " Some span just one turn, and may wrap."
         return group, reason
+
+    def _is_named_a_joint(self, dim: int) -> bool:
+        """Numbers alone do not tell joints from a hand's pose, or from commanded steps."""
+        name, column = self._names[dim], self._columns[dim]
+        if _NO_POSITION.search(f"{column} {name}"):
+            return False
+        return bool(_JOINT.search(f"{column} {name}") or (name and not _NO_JOINT.search(name)))
 
     def _reach(self, dims: list[int]) -> float:
         return float(np.abs([self._low[dims], self._high[dims]]).max())
