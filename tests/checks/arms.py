@@ -14,7 +14,8 @@ from tests.support.datasets import smooth
 ARM = {"robot_type": "arm", "control_mode": "joint"}
 MISMATCHES = {
     "action_form", "action_lag", "angle_unit", "angle_wrap", "gripper_polarity", "head_ranges",
-    "head_widths", "joint_names", "unusable_entry",
+    "head_widths", "joint_names", "unusable_entry", "dimension_order", "dimension_range",
+    "rotation_convention",
 }  # fmt: skip
 
 

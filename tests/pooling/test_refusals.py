@@ -211,3 +211,16 @@ def test_new_data_is_compared_with_a_parent_whose_datasets_are_gone(parent):
     with pytest.raises(DataError, match="another scale than those that the bundle's head"):
         fit(new(DEGREES), extend=parent)
     assert fit(new(2), extend=parent).parent == parent.fingerprint
+
+
+def test_lines_say_that_they_turn_a_gripper_and_do_not_if_that_is_accepted():
+    def stored(values):
+        return values * [DEGREES, DEGREES, DEGREES, -1] + [0, 0, 0, 1]
+
+    def message(**fields):
+        odd = arm("odd", picks(0), stored, **fields)
+        return str(refusal(mixture(arm("a", picks(1)), arm("b", picks(2)), odd)))
+
+    assert "also turn its gripper" in message()
+    assert '"closed": 1, "open": 0' in message()
+    assert '"closed": 0, "open": 1' in message(accept=["gripper_polarity"])

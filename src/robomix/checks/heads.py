@@ -19,12 +19,19 @@ from robomix.transforms import ROLES
 
 
 def disagreements(
-    entries: Sequence[RobotEntry], surveys: Mapping[str, Measurements], config: MixtureConfig
+    entries: Sequence[RobotEntry],
+    surveys: Mapping[str, Measurements],
+    config: MixtureConfig,
+    *,
+    with_hints: bool = False,
 ) -> Iterator[Finding]:
-    """The findings of the members of one head, in time that is linear in their number."""
+    """The findings of the members of one head, in time that is linear in their number.
+
+    `find_mismatches` says what `with_hints` adds.
+    """
     for role in ROLES:
         yield from _names([entry.as_frames for entry in entries], role)
-    for mismatch in find_mismatches(entries, surveys, config):
+    for mismatch in find_mismatches(entries, surveys, config, with_hints=with_hints):
         fix = mismatch.fix
         if mismatch.is_strong:
             fix = f"{accept_sentence(mismatch.member.entry, mismatch.kind)} {fix}"

@@ -88,7 +88,7 @@ def check_mixture(
     findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
     findings += across.duplicates(robots, surveys)
     for members in members_by_head(robots).values():
-        findings += disagreements(members, surveys, config)
+        findings += disagreements(members, surveys, config, with_hints=True)
     findings += across.namesakes(robots)
     findings += across.camera_orders(robots) if images is not False else ()
     configs = {opening.name: opening.config for opening in openings}

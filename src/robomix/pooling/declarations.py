@@ -19,7 +19,7 @@ from robomix.storage import Json
 from robomix.transforms import ROLES, Floats
 
 FIELDS = {"actions": "action_groups", "state": "state_groups"}
-_INDEX = {"actions": "action_index", "state": "state_index"}
+INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
 _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 
 
@@ -99,8 +99,8 @@ class Declarations:
                 if not _convert(group, scale[dims], offset[dims], wraps):
                     return None
             fields[FIELDS[role]] = groups
-            if getattr(config, _INDEX[role]):
-                fields[_INDEX[role]] = None
+            if getattr(config, INDEX_FIELDS[role]):
+                fields[INDEX_FIELDS[role]] = None
         if self._deltas:
             fields |= {"use_delta_joint_actions": False, "delta_action_state_map": None}
         return fields
@@ -144,7 +144,7 @@ class Declarations:
         config = member.entry.config
         if declared := getattr(config, FIELDS[role]):
             return {name: g.model_dump(exclude_unset=True) for name, g in declared.items()}
-        stored = getattr(config, _INDEX[role]) or range(len(member.layout(role)))
+        stored = getattr(config, INDEX_FIELDS[role]) or range(len(member.layout(role)))
         names = member.entry.as_frames.dimension_names(role)
         groups = {}
         for name, dims, fields in self._plain[role]:
@@ -178,6 +178,8 @@ class Declarations:
         }
         # Under a relative action space, joints would become deltas, and the other members not.
         is_free = not (self._is_relative or self._deltas)
+        # Commanded steps are never joints, whatever their unit.
+        is_free &= role == "state" or any(member.motion.form == "absolute" for member in members)
         pairs = self._deltas.items()
         shifts = {(a if role == "actions" else s): s - a for a, s in pairs}
         labels = []

@@ -3,6 +3,7 @@
 Numbers alone do not say which end is closed. Two things hint at it. An object stops the fingers
 short of their command only as they close, which is physics but needs a state that shows it. And
 episodes start with the gripper at one end, which is only habit, and so gives way to the first.
+It counts only if the rest of the episodes is mirrored too.
 """
 
 import math
@@ -86,8 +87,24 @@ def _reversals(dims: dict[Member, int], role: str) -> Iterator[Reversal]:
     for member in outcome.odd:
         by_objects = member in blocked and sure is not None
         if peer := sure if by_objects else starting.get(-starts.get(member, 0)):
-            own = outcome._replace(peer=peer)
-            yield Reversal(member, role, dims[member], dims[peer], own, by_objects)
+            reversal = Reversal(
+                member, role, dims[member], dims[peer], outcome._replace(peer=peer), by_objects
+            )
+            if by_objects or _is_mirrored_throughout(reversal):
+                yield reversal
+
+
+def _is_mirrored_throughout(reversal: Reversal) -> bool:
+    """Rollouts may start at the other end than demonstrations, but then move as those do."""
+    member, role, dim, peer_dim, outcome, _ = reversal
+    here, there = member.levels(role), outcome.peer.levels(role)
+    if here.low[dim] > there.high[peer_dim] or here.high[dim] < there.low[peer_dim]:
+        return True
+    # A gripper that has stopped on objects in the peer would have to do so here, at the other end.
+    if there.blocked_end[peer_dim] and here.blocked_end[dim] != -there.blocked_end[peer_dim]:
+        return False
+    course, peer_course = here.course[:, dim], there.course[:, peer_dim]
+    return bool(2 * np.abs(1 - course - peer_course).sum() < np.abs(course - peer_course).sum())
 
 
 def _ends(reversal: Reversal) -> tuple[int, int]:

@@ -10,11 +10,12 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import DataError
 from robomix.mixture import Mixture, RobotEntry
 from robomix.pooling.motion import Motion, measure_motion
+from robomix.pooling.readings import Reading, pose_readings
 from robomix.pooling.wraps import Wrap, find_wraps
-from robomix.stats import Summary, compute_statistics, moments_of, sorted_quantiles
-from robomix.transforms import ROLES
+from robomix.stats import Summary, compute_statistics
+from robomix.transforms import ROLES, Floats
 
-# The most frames that the sampled statistics are taken over.
+# The most frames that the sampled ranges are taken over.
 _SAMPLE = 1000
 
 
@@ -29,21 +30,26 @@ class LoadedMixture(Mixture):
 class Measurements:
     """Of the frames, before any step on samples, over all of the entry's episodes."""
 
-    # Of "actions" and "state", over a sample of the frames. Refusals rest on these.
-    sampled: dict[str, Summary] = field(default_factory=dict)
+    # Of "actions" and "state": `(2, dims)`, the ends of a sample of the frames without 1% on each
+    # side. Refusals rest on these.
+    sampled_ranges: dict[str, Floats] = field(default_factory=dict)
+    # Empty if the entry accepts them.
     wraps: list[Wrap] = field(default_factory=list)
-    # The same over all frames. Empty if the values are too large to have statistics.
+    # By role, over all frames. Empty if the values are too large to have statistics.
     summaries: dict[str, Summary] = field(default_factory=dict)
     # None if there are no summaries.
     motion: Motion | None = None
+    # By the role and the name of each declared pose.
+    poses: dict[tuple[str, str], list[Reading]] = field(default_factory=dict)
 
     def screen(self, entry: RobotEntry, *, with_ranges: bool = True) -> None:
         """Fill in what is quick to measure, and enough to see that nothing will be refused."""
-        self.wraps = list(find_wraps(entry))
+        self.wraps = [] if entry.accepts("angle_wrap") else list(find_wraps(entry))
         for role in ROLES if with_ranges else ():
             values = entry.values(role)
-            rows = np.ascontiguousarray(values[:: -(-len(values) // _SAMPLE)])
-            self.sampled[role] = Summary.of(moments_of(rows), sorted_quantiles(rows))
+            rows = np.sort(values[:: -(-len(values) // _SAMPLE)], axis=0)
+            margin = len(rows) // 100
+            self.sampled_ranges[role] = rows[[margin, -1 - margin]].astype(np.float64)
 
     def measure(self, entry: RobotEntry, config: MixtureConfig) -> None:
         """Fill in every field, from an entry that has frames."""
@@ -52,6 +58,7 @@ class Measurements:
         self.summaries = summaries_of(frames, config)
         if self.summaries:
             self.motion = measure_motion(entry.as_frames, self.summaries)
+            self.poses = pose_readings(entry)
 
 
 def without_entries(config: MixtureConfig) -> MixtureConfig:

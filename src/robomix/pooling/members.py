@@ -12,7 +12,7 @@ from robomix.pooling.measuring import Measurements
 from robomix.pooling.motion import Levels, Motion
 from robomix.stats import Summary
 from robomix.storage import Json
-from robomix.transforms import ROLES, Ints
+from robomix.transforms import ROLES, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +36,16 @@ class Member:
         """Of two that disagree, the one is believed that declares its groups, or has more data."""
         return self.entry.config.has_groups, self.entry.whole.frames, -self.entry.position
 
+    @property
+    def shows_its_range(self) -> bool:
+        """Whether it has enough episodes to tell its task's range from that of one attempt."""
+        return len(self.entry.whole.episodes) >= 3
+
     def summary(self, role: str) -> Summary:
         return self.survey.summaries[role]
 
-    def sampled(self, role: str) -> Summary:
-        return self.survey.sampled[role]
+    def sampled_range(self, role: str, dims: Ints) -> Floats:
+        return self.survey.sampled_ranges[role][:, dims]
 
     def levels(self, role: str) -> Levels:
         return self.motion.levels[role]

@@ -1,5 +1,6 @@
 """What keeps the members of one head from meaning the same, each with the lines that mend it."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,30 +16,55 @@ from robomix.pooling.grippers import Reversal, find_reversals, polarity
 from robomix.pooling.measuring import Measurements
 from robomix.pooling.members import Change, Member, Mismatch, doubt, gripper_places, vote
 from robomix.pooling.motion import judged_fps
-from robomix.pooling.scales import scale_conflicts
+from robomix.pooling.offsets import odd_dimensions
+from robomix.pooling.order import other_orders
+from robomix.pooling.rotations import contradicted_by_names, other_conventions
+from robomix.pooling.scales import Conflict, scale_conflicts
 from robomix.pooling.units import angles_beyond_radians, unlike_ranges, wrong_units
 from robomix.pooling.wording import SEPARATE, dimension_label, examples, fields_text
 from robomix.transforms import ROLES
 
 # Two leads differ from this many seconds and frames on. Real SO-101 arms lie up to 0.06 s apart.
 _LAG_SECONDS, _LAG_FRAMES = 0.08, 0.8
+# Rates within this share of each other, such as 29.97 and 30, count as one.
+_SAME_RATE = 0.05
 # A fix spells out the lines for so many ways in which other members store their dimensions.
 _MOST_VARIANTS = 4
+_ALSO_TURNS = (
+    "The lines also turn its gripper round, which seems to run the other way. If it does not, "
+    'accept "gripper_polarity" first.'
+)
 _FORMS = {"absolute": "absolute targets", "delta": "deltas or velocities"}
 _FOLLOWED = {"absolute": "the state", "delta": "the state's steps"}
 
 
 def find_mismatches(
-    entries: Sequence[RobotEntry], surveys: Mapping[str, Measurements], config: MixtureConfig
+    entries: Sequence[RobotEntry],
+    surveys: Mapping[str, Measurements],
+    config: MixtureConfig,
+    *,
+    with_hints: bool = False,
 ) -> Iterator[Mismatch]:
-    """The mismatches among the members of one head, in time that is linear in their number."""
+    """The mismatches among the members of one head, in time that is linear in their number.
+
+    Args:
+        with_hints: also give those that deserve a look, but are no reason for a separate head.
+    """
     members = [Member(e, surveys[e.name]) for e in entries if surveys[e.name].motion]
     if not members:
         return
-    for member in members:
-        yield from angles_beyond_radians(member)
+    wrongly_declared = [mismatch for member in members for mismatch in misdeclared(member)]
+    yield from wrongly_declared
+    known = {mismatch.member for mismatch in wrongly_declared}
+    yield from other_conventions([member for member in members if member not in known])
     grippers = gripper_places(members)
     mismatches = _mismatches(members, grippers) if len(members) > 1 else []
+    if with_hints:
+        known |= {mismatch.member for mismatch in mismatches}
+        yield from odd_dimensions([member for member in members if member not in known], grippers)
+        yield from _rates(members, config)
+    # What the user has accepted must not get into the lines for something else.
+    mismatches = [found for found in mismatches if not found.member.entry.accepts(found.kind)]
     changes: dict[Member, list[Change]] = defaultdict(list)
     for mismatch in mismatches:
         changes[mismatch.member] += mismatch.changes
@@ -52,10 +78,19 @@ def find_mismatches(
         and not any(declarations.covers(member, wrap) for wrap in member.survey.wraps)
     ]
     elsewhere = _elsewhere(declarations, untold)
+    reversed_members = {found.member for found in mismatches if found.kind == "gripper_polarity"}
     for mismatch in mismatches:
-        yield _with_lines(mismatch, declarations, elsewhere) if mismatch.changes else mismatch
+        also = mismatch.kind != "gripper_polarity" and mismatch.member in reversed_members
+        noted = replace(mismatch, fix=f"{mismatch.fix} {_ALSO_TURNS}") if also else mismatch
+        yield _with_lines(noted, declarations, elsewhere) if mismatch.changes else mismatch
     for member in members:
         yield from _wraps(member, declarations, elsewhere)
+
+
+def misdeclared(member: Member) -> Iterator[Mismatch]:
+    """Groups that the dataset's names or ranges contradict. This needs no measurements."""
+    yield from angles_beyond_radians(member)
+    yield from contradicted_by_names(member)
 
 
 def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> list[Mismatch]:
@@ -63,23 +98,18 @@ def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> 
 
     Each scale conflict makes the mismatch that explains it a strong one.
     """
-    forms = {mismatch.member: mismatch for mismatch in _forms(members)}
-    similar = [member for member in members if member not in forms]
-    conflicts = {role: list(scale_conflicts(members, role)) for role in ROLES}
-    for conflict in conflicts["actions"]:
-        for member in forms.keys() & {conflict.comparison.member, conflict.comparison.peer}:
-            forms[member] = replace(forms[member], is_strong=True)
-    conflicts["actions"] = [
-        conflict
-        for conflict in conflicts["actions"]
-        if conflict.comparison.member not in forms and conflict.comparison.peer not in forms
-    ]
+    causes = {
+        role: {found.member: found for found in other_orders(members, role)} for role in ROLES
+    }
+    ordered = [member for member in members if all(member not in causes[role] for role in ROLES)]
+    causes["actions"] |= {found.member: found for found in _forms(ordered)}
+    conflicts = {role: list(_unexplained(members, role, causes[role])) for role in ROLES}
     in_conflict = {conflict.comparison.member for role in ROLES for conflict in conflicts[role]}
     ranges: list[Mismatch] = []
     reversals: dict[Member, list[Reversal]] = defaultdict(list)
     strongly_reversed = set()
     for role in ROLES:
-        compared = similar if role == "actions" else members
+        compared = [member for member in members if member not in causes[role]]
         explained = defaultdict(list)
         for reversal in find_reversals(compared, role, grippers[role]):
             reversals[reversal.member].append(reversal)
@@ -100,7 +130,20 @@ def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> 
         replace(polarity(found, np.array(factors[member])), is_strong=member in strongly_reversed)
         for member, found in reversals.items()
     ]
-    return [*forms.values(), *ranges, *polarities, *_lags(similar)]
+    lags = _lags([member for member in ordered if member not in causes["actions"]])
+    return [*causes["actions"].values(), *causes["state"].values(), *ranges, *polarities, *lags]
+
+
+def _unexplained(
+    members: Sequence[Member], role: str, causes: dict[Member, Mismatch]
+) -> Iterator[Conflict]:
+    """The scale conflicts without one of `causes`. Those that do explain one become strong."""
+    for conflict in scale_conflicts(members, role):
+        explaining = causes.keys() & {conflict.comparison.member, conflict.comparison.peer}
+        for member in explaining:
+            causes[member] = replace(causes[member], is_strong=True)
+        if not explaining:
+            yield conflict
 
 
 def _forms(members: Sequence[Member]) -> Iterator[Mismatch]:
@@ -118,6 +161,29 @@ def _forms(members: Sequence[Member]) -> Iterator[Mismatch]:
         )
         fix = f"No conversion makes them one. {_own_head(member, own.form)}"
         yield Mismatch(member, "action_form", "actions", message, fix)
+
+
+def _rates(members: Sequence[Member], config: MixtureConfig) -> Iterator[Mismatch]:
+    rates = {member: member.entry.fps for member in members if member.entry.fps}
+    outcome = vote(rates)
+    if outcome is None or config.action_freq is not None:
+        return
+    usual, steps = rates[outcome.peer], config.action_chunk
+    for member in outcome.odd:
+        if math.isclose(rates[member], usual, rel_tol=_SAME_RATE):
+            continue
+        message = (
+            f"it has {rates[member]:g} frames a second, but {outcome.peer.name} in the head "
+            f"{member.entry.head} has {usual:g}. A chunk of {steps} steps lasts "
+            f"{steps / rates[member]:.3g} s here and {steps / usual:.3g} s there, and a policy "
+            "cannot tell which is meant."
+        )
+        if member.motion.form == "delta":
+            # Resampling picks steps, and does not add them up.
+            fix = f"Its actions are steps. {_own_head(member, f'{rates[member]:g}hz')}"
+        else:
+            fix = f"Set in the mixture: {fields_text({'action_freq': min(rates.values())})}."
+        yield Mismatch(member, "frame_rates", "fps", message, fix)
 
 
 def _lags(members: Sequence[Member]) -> Iterator[Mismatch]:

@@ -24,17 +24,21 @@ _SECONDS, _SHIFTS = 1.0, 30
 # Correlations from which the state follows the actions' levels, and their steps.
 _FOLLOWS, _IN_STEP = 0.75, 0.6
 _USUAL_FPS = 10
+# The parts of an episode in `Levels.course`.
+_PHASES = 10
 
 
 @dataclass(frozen=True)
 class Levels:
-    """Where each dimension of one role dwells. Arrays are `(dims,)`."""
+    """Where each dimension of one role dwells. Arrays are `(dims,)`, unless they say otherwise."""
 
     # Its two ends, which leave out 1% of the frames on each side.
     low: Floats
     high: Floats
     # The mean of the episodes' first frames.
     start: Floats
+    # `(phases, dims)`: the mean in each part of an episode, from 0 at `low` to 1 at `high`.
+    course: Floats
     moves: NDArray[np.bool_]
     # Whether it is named as a gripper or declared one; and whether it switches between its ends.
     is_gripper: NDArray[np.bool_]
@@ -63,7 +67,9 @@ class Motion:
 
 def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
     """`entry` is without its steps on samples, and `summaries` are its own."""
-    dims, state_dims = (paired[:: -(-len(paired) // _DIMS) or 1] for paired in _pairs(entry))
+    dims, state_dims = (
+        paired[:: -(-len(paired) // _DIMS) or 1] for paired in paired_dimensions(entry)
+    )
     stride = max(1, math.ceil(judged_fps(entry) * _SECONDS / _SHIFTS))
     reach = int(min(judged_fps(entry) * _SECONDS, np.median(entry.whole.lengths) / 4) // stride)
     rows = _inner_rows(entry, (reach + 1) * stride)
@@ -89,7 +95,7 @@ def judged_fps(entry: RobotEntry) -> float:
     return entry.fps or _USUAL_FPS
 
 
-def _pairs(entry: RobotEntry) -> tuple[list[int], list[int]]:
+def paired_dimensions(entry: RobotEntry) -> tuple[list[int], list[int]]:
     """Action dimensions and those of the state that may answer them: by name, else by place."""
     names, state_names = (entry.dimension_names(role) or [] for role in ROLES)
     places = {name: dim for dim, name in enumerate(state_names)}
@@ -195,4 +201,15 @@ def _levels(entry: RobotEntry, role: str, summary: Summary, blocked: Ints) -> Le
     moves = high - low > np.maximum(np.abs(low), np.abs(high)) / 50
     start = np.clip(values[entry.whole.first_rows], low, high).mean(axis=0)
     is_switch = switches(sample, low, high) & ~is_angle & moves
-    return Levels(low, high, start, moves, named_grippers(entry, role), is_switch, blocked * moves)
+    course = (np.clip(_by_phase(entry, role), low, high) - low) / np.maximum(high - low, 1e-300)
+    is_gripper = named_grippers(entry, role)
+    return Levels(
+        low, high, start, course.mean(axis=0), moves, is_gripper, is_switch, blocked * moves
+    )
+
+
+def _by_phase(entry: RobotEntry, role: str) -> Floats:
+    """`(episodes, phases, dims)`: the values in the middle of each part of some episodes."""
+    chosen = slice(None, None, -(-len(entry.whole.lengths) * _PHASES // _SAMPLE))
+    frames = entry.whole.lengths[chosen, None] * (2 * np.arange(_PHASES) + 1) // (2 * _PHASES)
+    return entry.values(role)[entry.whole.first_rows[chosen, None] + frames].astype(np.float64)

@@ -11,9 +11,8 @@ from robomix.errors import DataError, listing
 from robomix.mixture import Mixture, RobotEntry, members_by_head
 from robomix.pooling.measuring import Measurements, without_entries
 from robomix.pooling.members import Member, Mismatch
-from robomix.pooling.mismatches import find_mismatches
+from robomix.pooling.mismatches import find_mismatches, misdeclared
 from robomix.pooling.scales import scale_conflicts
-from robomix.pooling.units import angles_beyond_radians
 from robomix.pooling.wording import accept_sentence
 from robomix.transforms import ROLES
 
@@ -86,8 +85,7 @@ def _suspects(members: Sequence[Member]) -> set[str]:
     # The cause may turn out to lie with the peer.
     suspects = {m for c in conflicts for m in (c.comparison.member, c.comparison.peer)}
     for member in members:
-        has_wraps = member.survey.wraps and not member.entry.accepts("angle_wrap")
-        if has_wraps or any(mismatch.is_strong for mismatch in angles_beyond_radians(member)):
+        if member.survey.wraps or any(mismatch.is_strong for mismatch in misdeclared(member)):
             suspects.add(member)
     return {member.name for member in suspects}
 

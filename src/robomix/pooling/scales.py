@@ -58,25 +58,30 @@ class Conflict(NamedTuple):
 
 
 def comparisons(members: Sequence[Member], role: str) -> Iterator[Comparison]:
-    """A member that accepts `head_ranges` is neither compared nor a measure for the others."""
+    """A member that accepts `head_ranges` is neither compared nor a measure for the others.
+
+    The rotations of declared poses are left out, since the sizes of their numbers mean nothing.
+    """
     compared = [member for member in members if not member.entry.accepts("head_ranges")]
     for part in shared_dimensions(compared, role):
         peer = _typical(part, role)
+        declaring = next((member for member in part if member.entry.config.has_groups), peer)
+        kept = ~np.isin(part[declaring], _rotation_dims(declaring.entry.as_frames, role))
         for member, dims in part.items():
-            if member is not peer:
-                yield Comparison(member, dims, peer, part[peer], role, len(part))
+            if member is not peer and kept.any():
+                yield Comparison(member, dims[kept], peer, part[peer][kept], role, len(part))
 
 
 def scale_conflicts(members: Sequence[Member], role: str) -> Iterator[Conflict]:
-    """The members that are out of scale. This needs only their `sampled` statistics."""
+    """The members that are out of scale. This needs only their sampled ranges."""
     for comparison in comparisons(members, role):
         member, dims, peer, peer_dims, _, _ = comparison
         far = out_of_scale(
             member.entry.as_frames,
             role,
             dims,
-            usual_range(member.sampled(role), dims),
-            usual_range(peer.sampled(role), peer_dims),
+            member.sampled_range(role, dims),
+            peer.sampled_range(role, peer_dims),
             is_tagged=member.entry.head == peer.entry.head,
         )
         if len(far):
@@ -160,15 +165,23 @@ def _may_be_grippers(entry: RobotEntry, role: str) -> NDArray[np.bool_]:
     return found
 
 
+def _rotation_dims(entry: RobotEntry, role: str) -> list[int]:
+    dims: list[int] = []
+    start = 0
+    for group in entry.groups(role):
+        dims += range(start + 3, start + group.width) if group.kind == "pose" else ()
+        start += group.width
+    return dims
+
+
 def _typical(part: Mapping[Member, Ints], role: str) -> Member:
-    """The member whose sizes are nearest to the median ones; of two, that of better standing."""
-    ranges = np.array([usual_range(member.sampled(role), dims) for member, dims in part.items()])
+    """The member whose ranges are nearest to the median ones; of two, that of better standing."""
+    ranges = np.array([member.sampled_range(role, dims) for member, dims in part.items()])
     sizes = np.log(np.maximum(np.abs(ranges).max(axis=1), 1e-9))
     distances = np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1)
-    centres = np.array([member.sampled(role).q50[dims] for member, dims in part.items()])
-    spread = np.maximum(np.ptp(centres, axis=0), 1e-300)
-    # Another zero need not change the size.
-    distances += (np.abs(centres - np.median(centres, axis=0)) / spread).sum(axis=1)
+    # Another zero or order need not change the sizes.
+    spread = np.maximum(np.ptp(ranges, axis=(0, 1)), 1e-300)
+    distances += (np.abs(ranges - np.median(ranges, axis=0)) / spread).sum(axis=(1, 2))
     least = distances.min() + 1e-6
     nearest = [member for member, far in zip(part, distances, strict=True) if far < least]
     return max(nearest, key=lambda member: member.standing)

@@ -22,7 +22,7 @@ from robomix.transforms import ROLES, Floats, Ints, Select
 
 # How many times larger a member's values must be than its peer's: in half of the dimensions,
 # or in any one. One robot at different tasks differs by up to about 4.
-_BROADLY, _ANYWHERE = 10, 30
+_BROADLY, _ANYWHERE = 10, 25
 # Each factor, with the larger and the smaller number's unit.
 _UNITS = {
     1 / DEGREE: ("degrees", "radians"),

@@ -1,7 +1,6 @@
 """Exact statistics per head."""
 
-from robomix.stats.compute import Statistics, compute_statistics, moments_of
-from robomix.stats.quantiles import sorted_quantiles
+from robomix.stats.compute import Statistics, compute_statistics
 from robomix.stats.summary import QUANTILES, Moments, Summary
 from robomix.transforms import MODES, ROLES, Normalizer, normalization_mode
 
@@ -14,7 +13,5 @@ __all__ = [
     "Statistics",
     "Summary",
     "compute_statistics",
-    "moments_of",
     "normalization_mode",
-    "sorted_quantiles",
 ]

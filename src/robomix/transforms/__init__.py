@@ -25,6 +25,7 @@ from robomix.transforms.pad import Pad
 from robomix.transforms.pipeline import Pipeline
 from robomix.transforms.relative import Relative
 from robomix.transforms.resample import Resample
+from robomix.transforms.rotations import RotationForm
 from robomix.transforms.select import Select
 from robomix.transforms.step import ROLES, Anchors, Floats, Ints, Setup, Step, Values
 
@@ -45,6 +46,7 @@ __all__ = [
     "Relative",
     "RelativeGroups",
     "Resample",
+    "RotationForm",
     "Rotations",
     "Select",
     "Setup",

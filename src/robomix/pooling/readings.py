@@ -1,0 +1,76 @@
+"""The orientations that a declared pose's stored numbers would be under each convention."""
+
+from collections.abc import Iterator
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from robomix.mixture import RobotEntry
+from robomix.storage import Json
+from robomix.transforms import ROLES, Floats, Groups, RotationForm, placed
+
+_SAMPLE = 200
+_AXES = ["".join(axes) for letters in ("xyz", "XYZ") for axes in permutations(letters)]
+# The conventions that store equally many numbers.
+_RIVALS = (
+    [RotationForm("quat_xyzw"), RotationForm("quat_wxyz")],
+    [RotationForm("rot6d"), RotationForm("rot6d_columns")],
+    [RotationForm("rotvec"), *(RotationForm("euler", axes) for axes in _AXES)],
+)
+
+
+class Reading(NamedTuple):
+    """One way to read the rotations of a pose."""
+
+    # The group's fields that would declare it; None removes one. Empty for the declared reading.
+    fields: Json
+    # `(3, 3)`: the mean of its rotation matrices.
+    mean: Floats
+    # For actions: their median distance from the state's pose of the same name, if there is one.
+    from_state: float | None
+
+
+def distance(first: Floats, second: Floats) -> Floats:
+    """Between `(..., 3, 3)` matrices. It is 0.73 for 30 degrees, and 2.83 for half a turn."""
+    return np.asarray(np.linalg.norm(first - second, axis=(-2, -1)))
+
+
+def pose_readings(entry: RobotEntry) -> dict[tuple[str, str], list[Reading]]:
+    """By role and name of each pose, the declared reading and then the other possible ones."""
+    step = entry.restoring_pipeline.find(Groups)
+    if step is None:
+        return {}
+    matrices: dict[tuple[str, str], list[tuple[Json, Floats]]] = {}
+    for role in ROLES:
+        values = entry.values(role)
+        sample = values[:: -(-len(values) // _SAMPLE)].astype(np.float64)
+        for conversion, (group, dims) in zip(
+            getattr(step, role), placed(step.groups(role)), strict=True
+        ):
+            if conversion.form is not None:
+                stored = conversion.inverse(sample[:, dims])[:, 3:]
+                radians = conversion.scale[-1]
+                matrices[role, group.name] = list(_read(stored, conversion.form, radians))
+    readings = {}
+    for (role, name), candidates in matrices.items():
+        state = matrices.get(("state", name)) if role == "actions" else None
+        readings[role, name] = [
+            Reading(
+                fields,
+                rotations.mean(axis=0),
+                float(np.median(distance(rotations, state[0][1]))) if state else None,
+            )
+            for fields, rotations in candidates
+        ]
+    return readings
+
+
+def _read(stored: Floats, declared: RotationForm, radians: float) -> Iterator[tuple[Json, Floats]]:
+    """`radians` is what one stored unit is declared to be."""
+    yield {}, declared.matrices(stored * radians)
+    for form in next((forms for forms in _RIVALS if forms[0].width == declared.width), ()):
+        if form != declared:
+            yield {"rotation": form.name, "axes": form.axes}, form.matrices(stored * radians)
+    if radians != 1:
+        yield {"angle_unit": "rad"}, declared.matrices(stored)
