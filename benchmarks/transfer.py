@@ -83,9 +83,11 @@ def one_head(lab, seed):
         {"root": entry["root"], "weight": entry["weight"], "state_index": STATE}
         for entry in declared["datasets"]
     ]
+    # robomix refuses this pool unless told otherwise. The study shows what that spares a user.
+    accepted = [entry | {"accept": ["head_ranges"]} for entry in stored]
     mixtures = {
         "declared, one head": declared,
-        "pooled as stored": declared | {"datasets": stored},
+        "pooled as stored": declared | {"datasets": accepted},
         "separate heads": {"datasets": stored, "defaults": {"control_mode": "step"}},
         "the small robot alone": {"datasets": stored[1:]},
     }
