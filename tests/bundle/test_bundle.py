@@ -20,7 +20,14 @@ from robomix import (
 )
 from tests.support.datasets import edit_info, make_dataset, smooth
 
-FILES = ["fit_report.json", "manifest.json", "report.html", "stats.json", "tokenizer"]
+FILES = [
+    "episodes.bin",
+    "fit_report.json",
+    "manifest.json",
+    "report.html",
+    "stats.json",
+    "tokenizer",
+]
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +99,8 @@ def test_bad_actions_are_refused(bundle, actions, error, message):
 
 def test_the_report_describes_the_held_out_round_trip(mixture, bundle):
     report = bundle.report["datasets"][1]
-    actions, is_pad = mixture.chunks("large", mixture.entry("large").val.episodes[0])
+    chunks = [mixture.chunks("large", episode) for episode in mixture.entry("large").val.episodes]
+    actions, is_pad = map(np.concatenate, zip(*chunks, strict=True))
     packed, restored = bundle.round_trip(actions, "large")
     error = (restored - actions)[~is_pad]
     lengths = packed.lengths
@@ -117,11 +125,10 @@ def test_chunks_over_a_token_limit_are_reported_per_dataset(mixture):
 
 
 def test_held_out_values_beyond_the_alphabet_are_clipped_and_counted(tmp_path):
-    episodes = [smooth(20, 1), smooth(20, 1)]
-    (held,) = Mixture.open(make_dataset(tmp_path / "A", episodes)).entry("A").val.episodes
-    episodes[held] += 1000
+    root = make_dataset(tmp_path / "A", [smooth(20, 1), smooth(20, 1) + 1000])
+    mixture = Mixture.open({"datasets": [{"root": root, "val_episodes": [1]}]}, 1)
     with pytest.warns(RobomixWarning, match=r"clipped in A \(20\)"):
-        (report,) = fit(Mixture.open(make_dataset(tmp_path / "A", episodes), 1)).report["datasets"]
+        (report,) = fit(mixture).report["datasets"]
     assert report["round_trip_error"]["max"][0] > 900
 
 

@@ -136,7 +136,7 @@ def test_only_what_changed_is_read(monkeypatch):
     )
     many[7] = robot("d7", episodes=6)
     bundle = robomix.fit(opened(*many), extend=parent)
-    assert read == [many[7]["source"]]
+    assert set(read) == {many[7]["source"]}
     assert "d7" in cut
     assert len(cut) <= 50
     assert bundle.report["datasets"][8:] == parent.report["datasets"][8:]
@@ -183,9 +183,11 @@ def test_a_head_refitted_to_another_width_drops_the_datasets_that_it_leaves_behi
     assert bundle.action_dim == 4
 
 
-def test_a_training_episode_that_is_now_held_out_is_named(old, parent):
+def test_a_training_episode_that_is_now_held_out_is_refused(old, parent):
     episode = old.plan()["datasets"][0]["train_episodes"][0]
-    with pytest.warns(RobomixWarning, match=rf"now held out: a \(episode {episode}\)"):
+    with pytest.raises(
+        ConfigError, match=f"a: val_episodes names episode {episode}, which an earlier"
+    ):
         robomix.fit(opened(robot("a", val_episodes=[episode])), extend=parent)
 
 

@@ -103,9 +103,11 @@ def test_a_wider_or_narrower_robot_keeps_the_weights_that_both_have(kind, dims, 
 def test_a_policy_that_robomix_trained_passes_on_its_bundle_and_its_episodes():
     entry = arm("arm", episodes=4)
     base = pretrained(ACT, entry | {"val_episodes": [3]}, is_ours=True, image_size=32)
-    with pytest.warns(robomix.RobomixWarning, match="trained on the held-out episode 0"):
-        checkpoint = launch([entry | {"val_episodes": [0]}, arm("other", seed=1)], base)
+    with pytest.raises(robomix.ConfigError, match="names episode 0, which an earlier bundle"):
+        launch([entry | {"val_episodes": [0]}], base)
+    checkpoint = launch([entry, arm("other", seed=1)], base, fields={"val_split_ratio": 0.9})
     record, bundle = read_launched(checkpoint)
+    assert bundle.manifest.datasets["arm"].val_episodes == [3]
     assert (
         bundle.normalization["arm"]
         == robomix.Bundle.load("base/robomix/bundle").normalization["arm"]

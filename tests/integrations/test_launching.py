@@ -214,10 +214,10 @@ def test_a_fine_tune_keeps_its_parents_statistics_and_knows_what_it_trained_on(m
     same = started(mixture | {"datasets": [arm], "weights": [1]}, tmp_path / "same", parent=parent)
     assert same.mixture.entry("arm").split_digest == first.mixture.entry("arm").split_digest
     trained = first.mixture.entry("arm").train.episodes[:1].tolist()
-    with pytest.warns(RobomixWarning, match="trained on the held-out episode"):
-        tuned = started(
-            {"datasets": [arm | {"val_episodes": trained}]}, tmp_path / "tuned", parent=parent
-        )
+    with pytest.raises(ConfigError, match="which an earlier bundle or run trained on"):
+        started({"datasets": [arm | {"val_episodes": trained}]}, tmp_path / "leaky", parent=parent)
+    tuned = started({"datasets": [arm], "val_split_ratio": 0.9}, tmp_path / "tuned", parent=parent)
+    assert tuned.mixture.entry("arm").split_digest == first.mixture.entry("arm").split_digest
     assert tuned.bundle.normalization["arm"] == first.bundle.normalization["arm"]
     assert tuned.save(tmp_path / "next", step=1).ancestors == parent.lineage
 

@@ -189,7 +189,8 @@ def test_steps_that_never_pause_can_be_declared(said):
 
 @pytest.mark.parametrize("shuffle", ["frames", "blocks"])
 def test_everything_sees_the_same_kept_frames(tmp_path, shuffle):
-    given = [paused(PAUSES), paused([0] * 9), paused([1] * 6 + [0] * 9), paused(PAUSES[5:])]
+    given = [paused(PAUSES), paused([0] * 9), paused([1] * 6 + [0] * 9)]
+    given.append(paused(PAUSES[5:], gripper=np.ones(19)))
     for number, episode in enumerate(given):
         frames = np.array([frame_number(number, n) for n in range(len(episode["action"]))])
         episode["observation.images.top"] = (

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from robomix import ConfigError, DataError, Mixture, RobomixWarning
 from robomix.mixture import Part
-from robomix.mixture.split import Claim, held_out
+from robomix.mixture.numbered_split import Claim, held_out
 from tests.support.datasets import make_dataset
 
 
@@ -51,7 +51,7 @@ def test_an_empty_entry_has_no_share(roots):
 @pytest.mark.parametrize(("ratio", "count"), [(0, 0), (0.001, 1), (0.1, 2), (0.5, 10), (1, 19)])
 def test_a_positive_ratio_holds_out_at_least_one_and_keeps_at_least_one(roots, ratio, count):
     entry = {"root": roots[0], "val_split_ratio": ratio}
-    assert len(val_episodes([entry], val_split_ratio=0.3)[0]) == count
+    assert len(val_episodes([entry], val_split_ratio=0.3, split="ranked")[0]) == count
 
 
 def test_a_single_episode_trains_with_a_note(roots):
@@ -76,7 +76,7 @@ def test_the_split_is_the_same_in_every_release():
 
 def test_one_folder_under_two_ids_does_not_leak(roots):
     entries = [{"repo_id": name, "root": roots[0]} for name in ("lab/a", "lab/b")]
-    first, second = val_episodes(entries, val_split_ratio=0.2)
+    first, second = val_episodes(entries, val_split_ratio=0.2, split="ranked")
     assert first == second
     assert len(first) == 4
 
@@ -86,7 +86,7 @@ def test_an_entry_with_ratio_zero_keeps_its_episodes_where_others_can_spare_them
         {"root": roots[0], "episodes": list(range(15)), "val_split_ratio": 0},
         {"root": roots[0]},
     ]
-    first, second = val_episodes(entries, val_split_ratio=0.2)
+    first, second = val_episodes(entries, val_split_ratio=0.2, split="ranked")
     assert first == []
     assert len(second) == 4
 

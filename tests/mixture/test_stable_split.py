@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robomix import ConfigError, MemorySource, Mixture, RobomixWarning
-from robomix.mixture.split import Claim, below, held_out, held_out_stably
+from robomix.mixture.numbered_split import Claim, below, held_out, held_out_stably
 from tests.support.datasets import make_dataset, smooth
 from tests.support.video import numbered_png
 
@@ -43,21 +43,19 @@ def test_other_episodes_and_entries_move_nothing(arm, seed):
         [episode for episode in whole if episode < 25]
     ]
     assert held({"root": arm, "excluded_episodes": whole[:2]}, seed=seed) == [whole[2:]]
-    with pytest.warns(RobomixWarning, match="keep the side that another entry .*: arm#1"):
-        assert held({"root": arm}, {"root": arm, "val_split_ratio": 0.9}, seed=seed) == [whole] * 2
-    with pytest.warns(RobomixWarning, match="arm, a/b are one dataset"):
-        assert held({"root": arm}, {"root": arm, "repo_id": "a/b"}, seed=seed) == [whole] * 2
+    assert held({"root": arm}, {"root": arm, "repo_id": "a/b"}, seed=seed) == [whole] * 2
+    with pytest.warns(RobomixWarning, match="despite val_split_ratio 0: arm#0"):
+        assert held({"root": arm, "val_split_ratio": 0}, {"root": arm}, seed=seed) == [whole] * 2
 
 
-def test_a_source_is_split_as_a_folder_of_its_name(arm):
-    episodes = [{"action": smooth(3, 2), "observation.state": smooth(3, 2), "task": "go"}] * 40
-    assert held({"source": MemorySource(episodes, fps=10), "name": "arm"}) == held({"root": arm})
+def test_a_source_is_split_as_a_folder_of_its_episodes(arm):
+    episodes = [{"action": smooth(3, 3, [0, n]), "task": "go"} for n in range(40)]
+    assert held({"source": MemorySource(episodes, fps=10), "name": "other"}) == held({"root": arm})
 
 
-@pytest.mark.parametrize(("ratio", "count", "side"), [(1e-9, 1, "held-out"), (1, 39, "training")])
-def test_a_dataset_without_a_side_gets_one_episode_and_says_so(arm, ratio, count, side):
-    with pytest.warns(RobomixWarning, match=f"gives no {side} episode.*: arm"):
-        assert len(held({"root": arm}, val_split_ratio=ratio)[0]) == count
+@pytest.mark.parametrize(("ratio", "count"), [(1e-9, 1), (1, 39)])
+def test_a_dataset_without_a_side_gets_one_episode(arm, ratio, count):
+    assert len(held({"root": arm}, val_split_ratio=ratio)[0]) == count
 
 
 def test_the_usual_case_is_quiet(arm):

@@ -41,6 +41,7 @@ FITS = {
     "openpi": {"profile": "openpi"},
 }
 _CORRECTED = {
+    "duplicate": ["message"],
     "head_ranges": ["fix", "severity"],
     "missing_video": ["message", "fix"],
     "short_video": ["message"],

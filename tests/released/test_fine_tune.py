@@ -7,10 +7,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import robomix
-from robomix.runs import warn_about_leaks
+from robomix.runs import recorded_for_run
 from robomix.training import read_record
 from tests.support.datasets import make_dataset
 from tests.support.streams import places, samples
@@ -34,7 +33,11 @@ def test_its_stream_goes_on_with_the_same_samples(tmp_path):
     assert places(samples(stream, len(expected))) == list(map(tuple, expected))
 
 
-def test_its_lineage_still_tells_a_leak(tmp_path):
-    mixture = stored_mixture(tmp_path, val_split_ratio=0.9)
-    with pytest.warns(robomix.RobomixWarning, match="arm: parent trained on the held-out"):
-        warn_about_leaks(mixture, read_record(STORED).ancestors)
+def test_its_lineage_still_prevents_a_leak(tmp_path):
+    other = {"root": make_dataset(tmp_path / "other"), "conventions": 1}
+    bundle = robomix.fit(robomix.Mixture.open({"datasets": [other]}, 4), 100, 128)
+    (parent,) = read_record(STORED).ancestors
+    recorded = recorded_for_run(None, bundle, [parent])
+    arm = {"root": make_dataset(tmp_path / "moved/arm", lengths=[6] * 8, seed=1)}
+    tuned = robomix.Mixture.open({"datasets": [arm], "val_split_ratio": 1}, recorded=recorded)
+    assert tuned.entry("arm").val.episodes.tolist() == [5, 7]

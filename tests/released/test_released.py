@@ -67,3 +67,13 @@ def test_a_version_1_checkpoint_resumes_with_the_same_loss(mixture, expected, tm
     run = shutil.copytree(V1 / "run", tmp_path / "run")
     result = robomix.train(mixture, run, resume=True, steps=4)
     assert result.metrics[-1]["Validation/Loss"] == pytest.approx(expected["loss"], rel=1e-3)
+
+
+def test_a_fine_tune_of_a_version_1_checkpoint_keeps_its_split(bundle, tmp_path):
+    mixture = json.loads(released_mixture(tmp_path).read_text()) | {"val_split_ratio": 0.9}
+    robomix.train(
+        mixture, tmp_path / "tuned", init=V1 / "run/checkpoints/last", steps=1, batch_size=2
+    )
+    tuned = robomix.load_checkpoint(tmp_path / "tuned").bundle.manifest.datasets
+    for name, dataset in bundle.manifest.datasets.items():
+        assert (tuned[name].val_episodes, tuned[name].conventions) == (dataset.val_episodes, 1)

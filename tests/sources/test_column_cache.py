@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,12 @@ def reads(monkeypatch):
     return seen
 
 
+def repeated(reads):
+    """The columns that were read again. The split reads the actions before they are decoded."""
+    counts = Counter(reads)
+    return {column for (path, column), n in counts.items() if n > 1 + (column == "action")}
+
+
 def open_roots(*roots):
     return Mixture.open({"datasets": [{"root": root} for root in roots]}, chunk_size=4)
 
@@ -59,7 +66,7 @@ def test_a_fit_reads_only_the_columns_it_needs_once(tmp_path, reads):
     columns = {"depth": [np.zeros((5, 9))] * 2}
     root = make_dataset(tmp_path / "A", lengths=[5, 5], version="v2.1", columns=columns)
     robomix.fit(open_roots(root), total_chunks=50)
-    assert len(reads) == len(set(reads))
+    assert not repeated(reads)
     needed = {"action", "observation.state", "episode_index", "frame_index", "task_index"}
     assert {column for _, column in reads} == needed
 
@@ -68,7 +75,7 @@ def test_entries_with_the_same_columns_read_them_once(tmp_path, reads):
     root = make_dataset(tmp_path / "A")
     with pytest.warns(robomix.RobomixWarning):
         open_roots(root, root).load(LocalEngine(threads=2))
-    assert len(reads) == len(set(reads))
+    assert not repeated(reads)
 
 
 def test_datasets_are_decoded_side_by_side(tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 import json
 import shutil
-import warnings
 
 import numpy as np
 import pytest
@@ -8,8 +7,8 @@ import torch
 
 import robomix
 from robomix import ConfigError, RobomixWarning
-from robomix.runs.lineage import _read, _written
-from robomix.training import load_checkpoint, read_record, train
+from robomix.mixture.history import read_ids, written_ids
+from robomix.training import load_checkpoint, read_record, train, validate
 from tests.support.cameras import add_embedded_images
 from tests.support.datasets import make_dataset
 from tests.support.policies import TINY, TINY_EXPERT, LinearPolicy, losses, save_tiny_vlm
@@ -207,23 +206,19 @@ def test_a_users_own_policy_carries_over_as_far_as_shapes_match(mixed, tmp_path)
     assert wider.policy.norm.running_mean.equal(first.policy.norm.running_mean)
 
 
-def leaks(mixture, out, init):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        train(mixture, out, init=init, **QUICK | {"steps": 1})
-    return [str(w.message) for w in caught if "trained on the held-out" in str(w.message)]
-
-
-def test_a_held_out_episode_that_any_ancestor_trained_on_is_warned_of(
-    parent, child, mixed, roots, tmp_path
-):
-    assert leaks(mixed("zarm", "hand"), tmp_path / "sound", child.folder) == []
+def test_an_episode_that_any_ancestor_trained_on_is_never_held_out(child, mixed, roots, tmp_path):
     # The child only watched zarm, so this comes from the lineage. The dataset has moved since.
-    moved = shutil.copytree(roots["zarm"]["root"], tmp_path / "renamed")
-    mixture = mixed({"root": moved, "name": "zarm", "val_episodes": [1, 3]})
-    (message,) = leaks(mixture, tmp_path / "leaky", child.folder)
-    assert message.startswith(f"zarm: {parent.folder} trained on the held-out episode 3,")
-    assert '"val_episodes": [1]' in message
+    moved = {"root": shutil.copytree(roots["zarm"]["root"], tmp_path / "renamed"), "name": "zarm"}
+    settings = QUICK | {"steps": 1, "init": child.folder}
+    with pytest.raises(ConfigError, match=r"zarm: val_episodes names episode 3,.* among episode 1"):
+        train(mixed(moved | {"val_episodes": [1, 3]}), tmp_path / "refused", **settings)
+    rows = roots["rows"] | {"val_split_ratio": 0.99}
+    mixture, run = mixed(moved, rows, val_split_ratio=0.9), tmp_path / "run"
+    with pytest.raises(ConfigError, match="zarm: the bundle holds out"):
+        train(mixture, tmp_path / "refused", bundle=small_bundle(mixture), **settings)
+    train(mixture, run, **settings)
+    train(mixture, run, resume=True, steps=2)
+    assert list(validate(run, mixture=mixture).by_episode("Loss", "zarm")) == [1]
 
 
 def test_a_checkpoint_without_a_lineage_is_judged_by_its_bundle(parent, mixed, roots, tmp_path):
@@ -231,10 +226,10 @@ def test_a_checkpoint_without_a_lineage_is_judged_by_its_bundle(parent, mixed, r
     record = json.loads((old / "checkpoint.json").read_text()) | {"format_version": 2}
     del record["trained_on"], record["ancestors"]
     (old / "checkpoint.json").write_text(json.dumps(record))
-    (message,) = leaks(mixed(roots["zarm"] | {"val_episodes": [0]}), tmp_path / "run", old)
-    assert "episode 0," in message and '"val_episodes": [1]' in message
+    with pytest.raises(ConfigError, match=r"episode 0,.* among episode 1"):
+        train(mixed(roots["zarm"] | {"val_episodes": [0]}), tmp_path / "run", init=old, **QUICK)
 
 
 @pytest.mark.parametrize("ids", [[], [4], [0, 1, 2, 5, 7, 8]])
 def test_episode_ids_are_stored_as_runs(ids):
-    assert _read(_written(np.array(ids, np.int64))) == set(ids)
+    assert read_ids(written_ids(np.array(ids, np.int64))).tolist() == ids

@@ -131,20 +131,22 @@ class Bundle(files.Contents):
     def as_recorded(self, mixture: Mixture) -> Mixture:
         """`mixture` with the conventions and the split that this bundle recorded for its entries.
 
-        That is `mixture` itself, unless the defaults have changed since the bundle was fitted.
+        That is `mixture` itself, unless the defaults have changed since the bundle was fitted, or
+        its split kept the sides of an earlier bundle.
         """
         return mixture.following(self.recorded)
 
-    @property
+    @cached_property
     def recorded(self) -> Recorded:
         """For `Mixture.open(file, recorded=...)`, which gives `as_recorded` in one step."""
         return self.manifest.recorded
 
     def for_training(self, mixture: Mixture) -> "Bundle":
-        """This bundle as a run on `mixture` must save it, so that serving fills the same slots."""
+        """This bundle as a run on `mixture` must save it, with that mixture's cameras and split."""
         mixture = self.as_recorded(mixture)
         self.require_match(mixture)
-        return replace(self, manifest=self.manifest.with_cameras_of(mixture))
+        manifest = self.manifest.with_split_of(mixture, self.manifest.history)
+        return replace(self, manifest=manifest.with_cameras_of(mixture))
 
     def head(self, key: str) -> Head:
         """The statistics and normalizers of a dataset or a head."""

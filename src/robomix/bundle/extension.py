@@ -17,7 +17,7 @@ from robomix.bundle.heads import Head, make_heads
 from robomix.bundle.manifest import DatasetRecord, Manifest, Parent, Settings
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
-from robomix.errors import ConfigError, listing, numbered, warn
+from robomix.errors import ConfigError, listing, warn
 from robomix.mixture import Mixture, RobotEntry
 from robomix.pooling import require_extendable
 from robomix.records import DatasetStats
@@ -73,7 +73,7 @@ def extended(
     engine: Engine,
 ) -> Bundle:
     """`parent` with the datasets of `mixture`. Its heads come first, in their order."""
-    mixture = parent.as_recorded(mixture)
+    mixture = mixture.following(parent.manifest.inherited)
     refitted = _refitted(parent, mixture, refit_heads)
     forms = _Form.of_each_head(parent.manifest, parent.heads)
     frozen = {key: form for key, form in forms.items() if key not in refitted}
@@ -82,11 +82,10 @@ def extended(
     if any(form.groups[role] for form in frozen.values() for role in ROLES):
         placed = {e.name: frozen[e.head].placed(e) for e in mixture.robots if e.head in frozen}
         entries = [placed.get(entry.name, entry) for entry in mixture.entries]
-        mixture = Mixture(mixture.config, entries, mixture.skipped)
+        mixture = mixture.with_entries(entries)
     manifest = Manifest.of(mixture, settings.model_copy(update={"seed": mixture.seed}))
     was, now = parent.manifest.datasets, manifest.datasets
     changed = [e for e in mixture.robots if e.head not in frozen or _differs(now, was, e.name)]
-    _warn_about_leaks(now, was)
     require_extendable(mixture, changed, {key: parent.heads[key].stats for key in frozen}, engine)
 
     heads, member_stats = _fitted(parent, mixture, changed, frozen, profile, engine)
@@ -97,8 +96,13 @@ def extended(
         refitted=refitted,
     )
     datasets = kept | now
+    update = {
+        "datasets": datasets,
+        "parent": origin,
+        "splits": parent.manifest.splits | manifest.splits,
+    }
     bundle = Bundle(
-        manifest=manifest.model_copy(update={"datasets": datasets, "parent": origin}),
+        manifest=manifest.model_copy(update=update),
         heads=heads,
         tokenizer=parent.tokenizer,
         member_stats={name: member_stats[name] for name in datasets},
@@ -197,17 +201,3 @@ def _kept(
             "dimensions or steps. To keep them, add them to the mixture."
         )
     return {name: dataset for name, dataset in was.items() if name not in lost}
-
-
-def _warn_about_leaks(now: Mapping[str, DatasetRecord], was: Mapping[str, DatasetRecord]) -> None:
-    moved = [
-        f"{name} ({numbered('episode', episodes)})"
-        for name in now
-        if name in was and (episodes := {*now[name].val_episodes} & {*was[name].train_episodes})
-    ]
-    if moved:
-        warn(
-            f"Training episodes of the bundle are now held out: {listing(moved, most=4)}. A policy "
-            "that was trained on them validates too well. Name the held-out ones in "
-            '"val_episodes"; for a new mixture, "split": "stable" keeps every episode on its side.'
-        )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import numpy as np
+import xxhash
 
 from robomix import __version__
 from robomix.bundle.heads import Head
@@ -42,7 +43,8 @@ FORMAT = "robomix-bundle"
 
 C = TypeVar("C", bound="Contents")
 
-_ITEMS = ("manifest.json", "stats.json", "tokenizer", "fit_report.json", "report.html")
+_SIGNATURES = "episodes.bin"
+_ITEMS = ("manifest.json", "stats.json", _SIGNATURES, "tokenizer", "fit_report.json", "report.html")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -160,7 +162,12 @@ def write(folder: Path, bundle: Contents) -> None:
         **bundle.manifest.model_dump(mode="json", by_alias=True),
         "heads": bundle.normalization,
     }
+    signatures = bundle.manifest.signatures
+    if signatures:
+        manifest["episodes_checksum"] = xxhash.xxh3_64_hexdigest(signatures)
     with atomic.new_contents(folder) as scratch:
+        if signatures:
+            (scratch / _SIGNATURES).write_bytes(signatures)
         atomic.write_json(scratch / "manifest.json", manifest)
         atomic.write_json(scratch / "stats.json", stats)
         atomic.write_json(scratch / "fit_report.json", bundle.report)
@@ -176,7 +183,7 @@ def write(folder: Path, bundle: Contents) -> None:
 
 
 def _oldest_version(manifest: Manifest) -> int:
-    if max(manifest.conventions.values()) > 1:
+    if manifest.signatures:
         return 3
     rates = [dataset.fps for dataset in manifest.datasets.values()]
     return 2 if manifest.extensions or None in rates else 1
@@ -233,8 +240,9 @@ def _read(folder: Path, kind: type[C]) -> C:
         raise DataError(f"{folder} lacks its tokenizer folder. Restore it, or fit again.")
     tokenizer = Tokenizer.load(folder / "tokenizer")
     report = cast(FitReport, read_json_object(folder / "fit_report.json"))
+    signatures = _read_signatures(folder, stored.get("episodes_checksum"))
     try:
-        manifest = Manifest.model_validate(upgrade(stored))
+        manifest = Manifest.model_validate(upgrade(stored) | {"signatures": signatures})
         heads = {
             key: _head(key, fields, stats, manifest) for key, fields in stored["heads"].items()
         }
@@ -249,6 +257,16 @@ def _read(folder: Path, kind: type[C]) -> C:
             "was edited, or comes from another fit. Restore it, or fit again."
         )
     return contents
+
+
+def _read_signatures(folder: Path, checksum: str | None) -> bytes:
+    if checksum is None:
+        return b""
+    path = folder / _SIGNATURES
+    signatures = path.read_bytes() if path.is_file() else b""
+    if xxhash.xxh3_64_hexdigest(signatures) != checksum:
+        raise DataError(f"{path} is missing or damaged. Restore it, or fit again.")
+    return signatures
 
 
 def _head(key: str, fields: Json, stats: Json, manifest: Manifest) -> Head:

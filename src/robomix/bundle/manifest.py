@@ -1,13 +1,27 @@
 """What a bundle records about how, and from what, it was fitted."""
 
 from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_serializer
 
+from robomix.engine import LocalEngine
 from robomix.errors import ConfigError
-from robomix.mixture import Entry, Mixture, Recorded, RobotEntry, find_root
+from robomix.mixture import (
+    Entry,
+    History,
+    Mixture,
+    NumberedSplit,
+    Recorded,
+    RobotEntry,
+    SplitRecord,
+    find_root,
+    signatures_of,
+    written_ids,
+)
 from robomix.properties import cached_property
 from robomix.storage import Json
 from robomix.transforms import (
@@ -157,6 +171,10 @@ class DatasetRecord(Record):
     pipeline: _StoredPipeline
     # The version of the conventions that it was read with.
     conventions: int = 1
+    # The key of each of `val_episodes`, which identifies it by its content. From format version 3.
+    val_keys: list[str] = []
+
+    _rare = ("val_keys",)
 
     @classmethod
     def of(cls, entry: RobotEntry) -> "DatasetRecord":
@@ -177,6 +195,16 @@ class DatasetRecord(Record):
             content=entry.content_digest,
             pipeline=entry.restoring_pipeline,
             conventions=entry.config.conventions,
+        )
+
+    def numbered_split(self, name: str, root: str | None) -> NumberedSplit:
+        """Its sides by number, given its entry's name and root."""
+        identity = self.repo_id or (Path(root).name if root else name)
+        return NumberedSplit(
+            marks=tuple(mark for mark in (identity, root, self.content) if mark),
+            trained=written_ids(np.array(self.train_episodes, np.int64)),
+            held_out=written_ids(np.array(self.val_episodes, np.int64)),
+            content=self.content,
         )
 
     @property
@@ -266,12 +294,17 @@ class Manifest(Record):
     skipped: dict[str, str]
     mixture: MixtureRecord = Field(alias="recipe")
     parent: Parent | None = None
+    # By name, how each entry was split, VQA entries too. From format version 3.
+    splits: dict[str, SplitRecord] = {}
+    # The two parts of its `History`. The signatures are stored in a file beside the manifest.
+    signatures: bytes = Field(default=b"", exclude=True, repr=False)
+    numbered_splits: tuple[NumberedSplit, ...] = ()
 
-    _rare = ("parent",)
+    _rare = ("parent", "splits", "numbered_splits")
 
     @classmethod
     def of(cls, mixture: Mixture, settings: Settings) -> "Manifest":
-        return cls(
+        manifest = cls(
             mixture_fingerprint=mixture.fingerprint,
             chunking=Chunking.of(mixture),
             settings=settings,
@@ -279,18 +312,55 @@ class Manifest(Record):
             skipped=mixture.skipped,
             recipe=MixtureRecord.of(mixture),
         )
+        return manifest.with_split_of(mixture, History())
 
-    @cached_property
+    @property
     def conventions(self) -> dict[str, int]:
         """By name, the version that each entry was read with."""
         versions = {entry.name: entry.conventions for entry in self.mixture.entries}
         return versions | {name: dataset.conventions for name, dataset in self.datasets.items()}
 
-    @cached_property
+    @property
     def recorded(self) -> Recorded:
         """What its mixture must be opened with, whatever the defaults have become."""
-        oldest = min(self.conventions.values())
-        return Recorded(dict.fromkeys(self.skipped, oldest) | self.conventions, oldest)
+        conventions = self.conventions
+        oldest = min(conventions.values())
+        return Recorded(dict.fromkeys(self.skipped, oldest) | conventions, oldest, self.splits)
+
+    @property
+    def inherited(self) -> Recorded:
+        """What a later mixture keeps: the conventions, and the sides of the episodes."""
+        return replace(self.recorded, splits=None, history=self.history)
+
+    @property
+    def history(self) -> History:
+        """The episodes that this bundle and its ancestors trained on or held out."""
+        if self.signatures:
+            return History(self.signatures, self.numbered_splits)
+        roots = {entry.name: entry.fields.get("root") for entry in self.mixture.entries}
+        numbered = [d.numbered_split(name, roots.get(name)) for name, d in self.datasets.items()]
+        return History(numbered=tuple(numbered))
+
+    def with_split_of(self, mixture: Mixture, earlier: History) -> "Manifest":
+        """With the split and the history of a matching mixture, which come after `earlier`."""
+        is_newer = any(entry.config.conventions > 1 for entry in mixture.entries)
+        if not (is_newer or mixture.history):
+            # The mixture file alone gives this split, and older releases can read the bundle.
+            return self
+        robots, datasets = mixture.robots, dict(self.datasets)
+        signatures = signatures_of(robots, LocalEngine())
+        for entry, found in zip(robots, signatures, strict=True):
+            keys = [f"{key:016x}" for key in found["key"][entry.held_out].tolist()]
+            datasets[entry.name] = datasets[entry.name].model_copy(update={"val_keys": keys})
+        history = (mixture.history | earlier).after(robots, signatures)
+        splits = {entry.name: SplitRecord.of(entry, mixture.config) for entry in mixture.entries}
+        update = {
+            "datasets": datasets,
+            "splits": self.splits | splits,
+            "signatures": history.packed,
+            "numbered_splits": history.numbered,
+        }
+        return self.model_copy(update=update)
 
     @cached_property
     def head_steps(self) -> dict[str, Pipeline]:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, count
 
 from robomix.checks.finding import Finding, Survey, episodes_text
+from robomix.engine import Engine
 from robomix.errors import listing
-from robomix.mixture import RobotEntry, is_blank
+from robomix.mixture import RobotEntry, find_copies, is_blank
 from robomix.pooling import fields_text
 from robomix.storage import Json
 
@@ -29,10 +30,43 @@ def duplicates(entries: Sequence[RobotEntry], surveys: dict[str, Survey]) -> Ite
         for name, pairs in copies.items():
             message = (
                 f"the actions duplicate those of {episodes_text(pairs.values())} of {name}. "
-                "One copy can be trained on while the other is held out, which flatters validation."
+                "Copies stay on one side of the split, but each is drawn as often as any episode."
             )
             fix = "Keep one copy; --write excludes these."
             yield Finding.at(pairs, "warning", "duplicate", message, fix).excluding().of(entry.name)
+
+
+def near_copies(
+    entries: Sequence[RobotEntry], surveys: dict[str, Survey], engine: Engine
+) -> Iterator[Finding]:
+    """Episodes that repeat an earlier one, but rounded, trimmed or with other columns."""
+    first: dict[int, tuple[RobotEntry, int]] = {}
+    digests: set[int | None] = set()
+    copies = find_copies(entries, engine)
+    for entry, recordings, signatures in zip(
+        entries, copies.recordings, copies.signatures, strict=True
+    ):
+        survey = surveys[entry.name]
+        excluded = survey.excluded
+        repeats: dict[str, dict[int, int]] = defaultdict(dict)
+        moves = signatures["span"] > 0
+        episodes = entry.whole.episodes[moves].tolist()
+        for episode, recording in zip(episodes, recordings[moves].tolist(), strict=True):
+            if episode in excluded:
+                continue
+            owner, original = first.setdefault(recording, (entry, episode))
+            # `duplicates` reports the equal ones.
+            is_new = survey.digests.get(episode) not in digests
+            digests.add(survey.digests.get(episode))
+            if is_new and not (original == episode and _same_dataset(owner, entry)):
+                repeats[owner.name][episode] = original
+        for name, pairs in repeats.items():
+            message = (
+                f"the actions repeat those of {episodes_text(pairs.values())} of {name}, but "
+                "rounded, trimmed or rearranged. Copies stay on one side of the split."
+            )
+            fix = 'To draw each recording once, list one copy under "excluded_episodes".'
+            yield Finding.at(pairs, "warning", "duplicate", message, fix).of(entry.name)
 
 
 def _same_dataset(a: RobotEntry, b: RobotEntry) -> bool:

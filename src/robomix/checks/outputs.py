@@ -21,7 +21,7 @@ from robomix.config import (
 )
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing
-from robomix.mixture import Entry, Mixture, RobotEntry, base_name
+from robomix.mixture import EPISODE_FIELDS, Entry, Mixture, RobotEntry, base_name, lasting_ids
 from robomix.records import Stats
 from robomix.report import counted, write_report
 from robomix.stats import compute_statistics
@@ -160,9 +160,13 @@ def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
         assert isinstance(entry, RobotEntry)
         fields = _without_cameras(fields, entry, exclusions.cameras)
     if exclusions and exclusions.episodes:
-        fields["excluded_episodes"] = sorted(
-            exclusions.episodes.union(config.excluded_episodes or ())
-        )
+        fields["excluded_episodes"] = [*(config.excluded_episodes or ()), *exclusions.episodes]
+    for field in (field for field in EPISODE_FIELDS if fields.get(field)):
+        ids = fields[field]
+        if isinstance(entry, RobotEntry):
+            fields[field] = lasting_ids(entry.source, ids)
+        else:
+            fields[field] = sorted(set(ids))
     return {key: fields[key] for key in EntryConfig.model_fields if key in fields}
 
 

@@ -87,6 +87,7 @@ def check_mixture(
         decode_all(usable, surveys, engine, remote=bool(images))
     findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
     findings += across.duplicates(robots, surveys)
+    findings += across.near_copies(robots, surveys, engine)
     for members in members_by_head(robots).values():
         findings += disagreements(members, surveys, config, with_hints=True)
     findings += across.namesakes(robots)
@@ -97,7 +98,9 @@ def check_mixture(
 
     mixture = None
     try:
-        mixture = LoadedMixture(config, split_entries(usable, config), {}) if usable else None
+        mixture = (
+            LoadedMixture(config, split_entries(usable, config, engine), {}) if usable else None
+        )
         if mixture:
             mixture.require_actions()
     except RobomixError as error:

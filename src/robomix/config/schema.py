@@ -74,6 +74,11 @@ def _weights_form(value: Any) -> str:
     return "<power>" if isinstance(value, dict | PowerWeights) else "<list>"
 
 
+def _episode_form(value: Any) -> str:
+    is_name = isinstance(value, str) and not re.fullmatch(r"[\s\d.+_-]*", value)
+    return "<name>" if is_name else "<number>"
+
+
 def _stage_keys_only(value: Any) -> Any:
     if not isinstance(value, dict):
         raise ValueError('a stage is an object like {"from": 100000, "weights": [1, 9]}.')
@@ -88,6 +93,9 @@ Ratio = Annotated[float, Field(ge=0, le=1), Number]
 Weight = Annotated[float, Field(ge=0, le=1e100), Number]
 Indices = Annotated[list[Index], Field(min_length=1), AfterValidator(_distinct)]
 Text = Annotated[str, Field(min_length=1), Stripped]
+EpisodeId = Annotated[
+    Annotated[Index, Tag("<number>")] | Annotated[Text, Tag("<name>")], Discriminator(_episode_form)
+]
 Texts = Annotated[list[str], Field(min_length=1), Listed]
 Strategy = Annotated[Literal["nearest", "linear"], Folded]
 Kinds = Annotated[list[Annotated[str, AfterValidator(_acceptable), Folded]], Listed]
@@ -124,16 +132,16 @@ class EntryConfig(Section):
     split: Text | None = None
     # Ours: frames per second, for a dataset that does not say.
     fps: Annotated[float, Field(ge=1e-3, le=1e6), Number] | None = None
-    # The episodes to use; all by default. An exclusion wins.
-    episodes: list[Index] | None = None
-    excluded_episodes: list[Index] | None = None
+    # The episodes to use, by number or by name; all by default. An exclusion wins.
+    episodes: list[EpisodeId] | None = None
+    excluded_episodes: list[EpisodeId] | None = None
     # Ours: conditions on those episodes, what to cut from their ends, and whether frames at rest
     # start no sample.
     keep: Keep | None = None
     trim: Trim | None = None
     skip_idle: Annotated[SkipIdle | None, BeforeValidator(switched)] = None
     # Role to column. Ours: `actions` and `state` may list several, which are joined in order.
-    data_features_name_mapping: dict[str, Texts] | None = None
+    data_features_name_mapping: dict[str, Annotated[list[str], Listed]] | None = None
     # Ours: the cameras to use, by name and in the order of their slots; [] for none.
     cameras: Annotated[list[Text], Listed] | None = None
     # Ours: further columns for the batch, as a list or from their name there to the column.
@@ -153,7 +161,7 @@ class EntryConfig(Section):
     # Overrides the mixture's ratio.
     val_split_ratio: Ratio | None = None
     # Ours: the episodes to hold out, in place of any ratio.
-    val_episodes: list[Index] | None = None
+    val_episodes: list[EpisodeId] | None = None
     # Task to the wordings that replace it.
     prompt_substitutions: dict[str, Texts] | None = None
     # Augmentation of this entry's images, which the stream checks and applies.
@@ -195,6 +203,8 @@ class EntryConfig(Section):
         for role, columns in (mapping or {}).items():
             if role not in _ROLES and not CAMERA_ROLE.fullmatch(role):
                 raise ValueError(f"unknown role {role!r}. {nearest(role, _ROLES)}")
+            if not columns and role != "state":
+                raise ValueError(f"{role} needs a column; only the state can be empty.")
             if len(columns) > 1 and role not in ("actions", "state"):
                 raise ValueError(f"{role} takes one column; only actions and state join several.")
         return mapping
@@ -226,6 +236,9 @@ class EntryConfig(Section):
     def _require_fitting_columns(self) -> None:
         if self.extra_columns and self.is_vqa:
             raise ValueError("VQA data has no extra_columns. Remove them; its rows are masked.")
+        ids = [*(self.episodes or ()), *(self.excluded_episodes or ()), *(self.val_episodes or ())]
+        if self.is_vqa and any(isinstance(row, str) for row in ids):
+            raise ValueError("VQA rows have no names. List them by number.")
         self._require_groups_alone()
         if self.use_delta_joint_actions != bool(self.delta_action_state_map):
             raise ValueError(
@@ -292,7 +305,7 @@ class MixtureConfig(Section):
     # The share of each entry's episodes to hold out.
     val_split_ratio: Ratio = 0.05
     # Ours: how they are chosen. With "stable", no episode's side depends on the others.
-    split: Annotated[Literal["ranked", "stable"], Folded] = "ranked"
+    split: Annotated[Literal["ranked", "stable"], Folded] = "stable"
     # Steps of state and images in a sample, ending at its frame.
     n_obs_history: Annotated[int, Field(ge=1, le=limits.HISTORY), Number] | None = None
     # Take delta statistics from at most this many evenly spaced chunks of each dataset.

@@ -97,6 +97,7 @@ _FINDINGS = (
 # Warnings and refusals about entries that are not findings of `robomix check`.
 _MIXTURE = (
     "no_episodes",
+    "episode_ids",
     "small_split",
     "shared_split",
     "separate_head",

@@ -1,27 +1,35 @@
 """Names, heads, shares, the split, and each entry's samples in robot units."""
 
+from robomix.mixture.copies import find_copies, signatures_of
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
+from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids
 from robomix.mixture.finding import find_root
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
+from robomix.mixture.history import History, NumberedSplit, marks_of, written_ids
 from robomix.mixture.mixture import Mixture
 from robomix.mixture.mounts import Mount, mount_of
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
+from robomix.mixture.numbered_split import scores
 from robomix.mixture.opening import Opening, open_entries
-from robomix.mixture.recorded import Recorded
+from robomix.mixture.recorded import Recorded, SplitRecord
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
 from robomix.mixture.roles import Vector, body_part, candidate_columns
-from robomix.mixture.split import scores, split_entries
+from robomix.mixture.split import split_entries
 from robomix.mixture.texts import text_oddities, texts_digest
 
 __all__ = [
+    "EPISODE_FIELDS",
     "Entry",
+    "History",
     "Mixture",
     "Mount",
+    "NumberedSplit",
     "Opening",
     "Part",
     "Recorded",
     "RobotEntry",
+    "SplitRecord",
     "Vector",
     "VqaEntry",
     "all_accept",
@@ -31,10 +39,13 @@ __all__ = [
     "column_names",
     "customary_state",
     "entry_names",
+    "find_copies",
     "find_root",
     "head_key",
     "is_blank",
     "is_simulated",
+    "lasting_ids",
+    "marks_of",
     "members_by_head",
     "mount_of",
     "named_grippers",
@@ -42,9 +53,11 @@ __all__ = [
     "open_entries",
     "robot_positions",
     "scores",
+    "signatures_of",
     "split_entries",
     "switches",
     "text_oddities",
     "texts_digest",
     "warn_about_separate_heads",
+    "written_ids",
 ]

@@ -113,7 +113,8 @@ def _open_remote(address: Address, split: str | None) -> EpisodeSource:
 def _wanted(users: list[EntryConfig]) -> set[int] | None:
     """The episodes that any of these entries names, or None if one takes them all."""
     chosen = [user.episodes for user in users]
-    return None if None in chosen else {episode for ids in chosen for episode in ids or ()}
+    listed = {episode for ids in chosen for episode in ids or () if isinstance(episode, int)}
+    return None if None in chosen else listed
 
 
 def attempt(task: tuple[Callable[..., T], Unpack[tuple[object, ...]]]) -> T | RobomixError:

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,10 @@ from robomix.errors import (
     without_any_warning,
 )
 from robomix.mixture.entries import Entry, RobotEntry
+from robomix.mixture.episode_names import warn_about_unreliable_ids
 from robomix.mixture.extras import extra_widths, warn_about_absent_extras
 from robomix.mixture.heads import warn_about_separate_heads
+from robomix.mixture.history import History
 from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
 from robomix.mixture.recorded import Recorded
@@ -68,11 +71,17 @@ class Mixture:
     """
 
     def __init__(
-        self, config: MixtureConfig, entries: Sequence[Entry], skipped: Mapping[str, str]
+        self,
+        config: MixtureConfig,
+        entries: Sequence[Entry],
+        skipped: Mapping[str, str],
+        history: History | None = None,
     ) -> None:
         self.config = config
         self.entries = list(entries)
         self.skipped = dict(skipped)
+        # The sides that earlier bundles and runs gave to episodes, which this split keeps.
+        self.history = history or History()
         self.chunk_size = config.action_chunk
         self.seed = config.seed
         self.names = [entry.name for entry in entries]
@@ -98,7 +107,8 @@ class Mixture:
         >>> Mixture.open({"datasets": [{"root": "data/fold"}, {"repo_id": "lab/stack"}]}, 50)
 
         Raises `ConfigError` for a wrong mixture, and `DataError` for a dataset that cannot be
-        opened. Rows are read, and their faults raised, on first use.
+        opened. The split reads each dataset's actions once, and caches what identifies them. Faults
+        in the rows are raised on first use.
 
         Args:
             chunk_size: steps per action chunk; the file's `action_chunk`, else 50.
@@ -109,26 +119,41 @@ class Mixture:
         """
         config = _with_options(load_mixture(source), chunk_size, seed, skip_broken)
         config = recorded.applied_to(config) if recorded else config
-        openings = open_entries(config, engine or LocalEngine())
-        entries = split_entries([o.entry for o in openings if o.entry and not o.error], config)
+        engine = engine or LocalEngine()
+        openings = open_entries(config, engine)
+        usable = [opening.entry for opening in openings if opening.entry and not opening.error]
+        entries = split_entries(usable, config, engine, recorded)
         skipped = {opening.name: str(opening.error) for opening in openings if opening.error}
         _warn_about_skips(skipped)
         if not entries:
             raise DataError(f"Every entry is broken: {listing(skipped)}. Run `robomix check`.")
-        mixture = cls(config, entries, skipped)
+        mixture = cls(config, entries, skipped, recorded.history if recorded else None)
         _ = mixture.stages  # One with nothing to train on is refused now.
         _warn_about_oddities(mixture.robots)
         warn_about_separate_heads(mixture.robots)
         warn_about_absent_extras(mixture.robots)
+        for entry in mixture.robots:
+            warn_about_unreliable_ids(entry)
         return mixture
 
     def following(self, recorded: Recorded) -> "Mixture":
         """This mixture as if it had been opened with `recorded`; itself if that changes nothing."""
         datasets = recorded.applied_to(self.config).datasets
-        if all(datasets[e.position].conventions == e.config.conventions for e in self.entries):
+        merged = recorded.after(self.history)
+        if any(datasets[e.position].conventions != e.config.conventions for e in self.entries):
+            # Opening this mixture has given the warnings already.
+            with without_any_warning():
+                return Mixture.open(self.config, recorded=merged)
+        masks = ((e.held_out, recorded.held_out(e, self.config)) for e in self.entries)
+        if not recorded.history and all(was is None or (now == was).all() for now, was in masks):
             return self
-        with without_any_warning():
-            return Mixture.open(self.config, recorded=recorded)
+        with nullcontext() if recorded.history else without_any_warning():
+            entries = split_entries(self.entries, self.config, LocalEngine(), merged)
+        return Mixture(self.config, entries, self.skipped, merged.history)
+
+    def with_entries(self, entries: Sequence[Entry]) -> "Mixture":
+        """This mixture with fewer or changed entries, which keep their split."""
+        return Mixture(self.config, entries, self.skipped, self.history)
 
     def __repr__(self) -> str:
         return f"<Mixture of {listing(self.names)}; chunk_size={self.chunk_size}, seed={self.seed}>"
@@ -168,7 +193,7 @@ class Mixture:
         return self.shares_at(max(position - 1, 0))
 
     def plan(self, samples: int | None = None) -> Plan:
-        """What `robomix plan --json` prints. Only filters read rows for it.
+        """What `robomix plan --json` prints.
 
         With `samples`, each dataset has the `passes` over it that so many samples make.
         """

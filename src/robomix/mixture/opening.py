@@ -19,6 +19,7 @@ from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate
+from robomix.mixture.episode_names import episode_numbers
 from robomix.mixture.extras import extra_misfits
 from robomix.mixture.finding import Opened, attempt, find_root, open_sources
 from robomix.mixture.heads import assemble_heads
@@ -133,7 +134,7 @@ def _open_robot(opening: Opening, source: Opened, mixture: MixtureConfig, mend: 
         raise source
     info = opening.info = source.info
     known = {*info.lengths, *(fault.episode for fault in info.faults)}
-    selected = _selection(opening.config, known - set(info.unlisted), known)
+    selected = _selection(opening.config, source, known - set(info.unlisted), known)
     opening.readable = [episode for episode in selected if episode in info.lengths]
     if broken := set(selected).difference(opening.readable):
         opening.faults = [fault for fault in info.faults if fault.episode in broken]
@@ -281,7 +282,9 @@ def _vqa_entry(opening: Opening) -> VqaEntry:
     from robomix.sources.vqa import open_vqa, wrap_dataset
 
     config, name = opening.config, opening.name
-    mapping = {role: names[0] for role, names in (config.data_features_name_mapping or {}).items()}
+    mapping = {
+        role: names[0] for role, names in (config.data_features_name_mapping or {}).items() if names
+    }
     if config.dataset is not None:
         source = wrap_dataset(config.dataset, mapping, name)
     else:
@@ -291,15 +294,22 @@ def _vqa_entry(opening: Opening) -> VqaEntry:
     rows = np.arange(len(source))
     if config.episodes is not None or config.excluded_episodes:
         known = set(range(len(source)))
-        rows = np.array(_selection(config, known, known), np.int64)
+        rows = np.array(_selection(config, None, known, known), np.int64)
     whole = Part(episodes=rows, lengths=np.ones_like(rows), first_rows=rows)
     return VqaEntry(name, opening.position, config, whole, np.zeros(len(rows), bool), source)
 
 
-def _selection(config: EntryConfig, default: set[int], known: set[int]) -> list[int]:
-    """The ids that an entry asks for, sorted."""
-    chosen = default if config.episodes is None else set(config.episodes)
-    chosen = chosen - set(config.excluded_episodes or ())
+def _selection(
+    config: EntryConfig, source: EpisodeSource | None, default: set[int], known: set[int]
+) -> list[int]:
+    """The numbers of the episodes that an entry asks for, sorted. VQA rows have no `source`."""
+
+    def listed(field: str) -> set[int]:
+        ids = getattr(config, field) or ()
+        return set(ids if source is None else episode_numbers(source, ids, field))
+
+    chosen = default if config.episodes is None else listed("episodes")
+    chosen = chosen - listed("excluded_episodes")
     if absent := sorted(chosen - known):
         has = f"{len(known)}, from {min(known)} to {max(known)}" if known else "none"
         raise ConfigError(

@@ -1,10 +1,30 @@
 """What a bundle has recorded about a mixture, and what opening that mixture again must follow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from pydantic import BaseModel
 
 from robomix.config import CONVENTIONS, EntryConfig, MixtureConfig
+from robomix.mixture.claims import claim_digest
+from robomix.mixture.entries import Entry
+from robomix.mixture.history import History, Mask, read_ids, written_ids
 from robomix.mixture.names import entry_names
+
+
+class SplitRecord(BaseModel):
+    """How an entry was split. That can depend on earlier runs, which its file knows nothing of."""
+
+    # The record holds for as long as the entry has this `claim_digest`.
+    claim: str
+    # As `written_ids` gives them.
+    held_out: str
+
+    @classmethod
+    def of(cls, entry: Entry, config: MixtureConfig) -> "SplitRecord":
+        held_out = entry.whole.episodes[entry.held_out]
+        return cls(claim=claim_digest(entry, config), held_out=written_ids(held_out))
 
 
 @dataclass(frozen=True)
@@ -15,6 +35,20 @@ class Recorded:
     conventions: Mapping[str, int]
     # The version for other VQA entries. A run may add these to the mixture of its bundle.
     vqa_conventions: int = CONVENTIONS
+    # By entry name, the splits to repeat exactly. None for a mixture that comes after the bundle's.
+    splits: Mapping[str, SplitRecord] | None = None
+    history: History = field(default_factory=History)
+
+    def after(self, history: History) -> "Recorded":
+        """For a mixture that must also keep the sides in `history`."""
+        return replace(self, history=self.history | history)
+
+    def held_out(self, entry: Entry, config: MixtureConfig) -> Mask | None:
+        """The recorded split, unless the entry has other episodes now or asks for another."""
+        record = (self.splits or {}).get(entry.name)
+        if record is None or record.claim != claim_digest(entry, config):
+            return None
+        return np.isin(entry.whole.episodes, read_ids(record.held_out))
 
     def applied_to(self, config: MixtureConfig) -> MixtureConfig:
         """`config` with the recorded conventions, in each entry that states none itself."""

@@ -97,7 +97,9 @@ def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
         said = f'the dataset stores {info.fps:g} frames a second, so "fps" is not used.'
         oddities.append(Oddity("unused_fps", said, "Remove it from the entry."))
     actions = config.columns("actions") or _infer(info, config, "actions", oddities)
-    state = config.columns("state") or _infer(info, config, "state", oddities)
+    state = config.columns("state")
+    if state is None:
+        state = _infer(info, config, "state", oddities)
     return Roles(
         actions=_vector(info, "actions", actions),
         state=_vector(info, "state", state),

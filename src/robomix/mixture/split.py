@@ -1,267 +1,249 @@
 """Which episodes are held out.
 
-Each episode has a score that depends only on the seed, the dataset's identity and its id. In the
-ranked split an entry holds out its lowest-scoring episodes, which gives an exact count. In the
-stable split it holds out those below a fixed score, so no episode's side depends on the others.
-The difficulty is entries that overlap in one dataset: they are settled together, so that no
-episode is on both sides.
+A side belongs to a *recording*: an episode with all of its copies, in whichever entries they are.
+By default it follows from the seed and the recording's content alone, so it stays the same when
+datasets grow, shrink, or are copied, renamed or reordered. Anything that knows better overrules
+that, in the order of `_Reason`.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import IntEnum, auto
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from robomix.config import MixtureConfig
+from robomix.engine import Engine
 from robomix.errors import ConfigError, listing, numbered, warn
-from robomix.mixture.entries import Entry, VqaEntry
-from robomix.mixture.names import source_name
+from robomix.mixture.claims import holds_out_all, named_episodes, ratio_of, split_kind
+from robomix.mixture.copies import find_copies
+from robomix.mixture.entries import Entry, RobotEntry, VqaEntry
+from robomix.mixture.history import History, Mask
+from robomix.mixture.numbered_split import fractions, scores, split_by_number
+from robomix.mixture.recorded import Recorded
+from robomix.sources import stored_split
 from robomix.transforms import Ints
 
-Mask = NDArray[np.bool_]
+
+class _Reason(IntEnum):
+    """Why a recording is on its side, weakest first. Between equals, holding out wins."""
+
+    SCORE = auto()
+    # `split: ranked`, or the first conventions.
+    NUMBER = auto()
+    # An HDF5 file's mask, or the record of a merge.
+    DATASET = auto()
+    HELD_OUT_BEFORE = auto()
+    VAL_EPISODES = auto()
+    # The entry's split is that of a stored bundle.
+    FIXED = auto()
+    TRAINED_BEFORE = auto()
 
 
-@dataclass(frozen=True)
-class Claim:
-    """An entry's distinct episode ids, and the share of them that it wants held out."""
+class _Sides:
+    """The side of each recording, and the strongest reason that was given for it."""
 
-    episodes: Ints
-    ratio: float
-    # Those that its `val_episodes` names. The ratio is then 0.
-    named: Ints | None = None
+    def __init__(self, keys: NDArray[np.uint64], seed: int) -> None:
+        self.scores = fractions(keys, seed, "content")
+        self.held_out = np.zeros(len(keys), bool)
+        self.reasons = np.zeros(len(keys), np.uint8)
 
-
-class _Note(NamedTuple):
-    """What is unusual about an entry's split."""
-
-    kind: str
-    # A sentence without its full stop, to be followed by the names of the entries.
-    text: str
+    def vote(self, recordings: Ints, held_out: Mask | bool, reason: _Reason) -> None:
+        self.held_out[recordings[self.reasons[recordings] < reason]] = False
+        self.reasons[recordings] = np.maximum(self.reasons[recordings], reason)
+        self.held_out[recordings[held_out & (self.reasons[recordings] == reason)]] = True
 
 
-def split_entries(entries: list[Entry], config: MixtureConfig) -> list[Entry]:
+def split_entries(
+    entries: Sequence[Entry],
+    config: MixtureConfig,
+    engine: Engine,
+    recorded: Recorded | None = None,
+) -> list[Entry]:
     """The same entries, with their held-out episodes marked."""
-    split: dict[str, Entry] = {}
-    notes: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for members in _by_dataset(entries):
-        for entry, note in _split_dataset(members, config):
-            split[entry.name] = entry
-            if note and not entry.accepts(note.kind):
-                notes[note.kind].setdefault(note.text, []).append(entry.name)
-    for kind, by_text in notes.items():
-        sentences = (f"{text}: {listing(names, most=4)}." for text, names in by_text.items())
-        warn(" ".join(sentences), kind)
-    return [split[entry.name] for entry in entries]
-
-
-def held_out(claims: Sequence[Claim], identity: str, seed: int) -> list[Mask]:
-    """The ranked split. For each claim on one dataset, a mask: true for a held-out episode.
-
-    A positive ratio holds out `round(ratio * n)` episodes, at least one, and every claim keeps at
-    least one that is not named. What one claim holds out, all do, so overlapping claims may get
-    more than they ask.
-    """
-    orders = [np.argsort(scores(claim.episodes, seed, identity)) for claim in claims]
-    if len(claims) == 1 and claims[0].named is None:
-        mask = np.zeros(len(claims[0].episodes), bool)
-        mask[orders[0][: _wanted(claims[0])]] = True
-        return [mask]
-    ranked = [claim.episodes[order] for claim, order in zip(claims, orders, strict=True)]
-    named = _named(claims)
-    kept = _union([claim.episodes for claim in claims if len(claim.episodes) == 1])
-    spared = _union([claim.episodes for claim in claims if claim.ratio == 0])
-    while True:
-        picks = [
-            _pick(ids, _wanted(c), kept, spared) for c, ids in zip(claims, ranked, strict=True)
-        ]
-        held = _union([named, *picks])
-        masks = [np.isin(claim.episodes, held) for claim in claims]
-        emptied = [ids for ids, mask in zip(ranked, masks, strict=True) if mask.all()]
-        if not (free := [own[-1] for ids in emptied if len(own := _outside(ids, named))]):
-            return masks
-        kept = np.append(kept, free[0])
-
-
-def held_out_stably(claims: Sequence[Claim], identity: str, seed: int) -> list[Mask]:
-    """The stable split, as `held_out` gives the ranked one.
-
-    Claims that name their episodes come first. Then each decides, by `below`, the episodes that no
-    earlier one has, so a claim that is added moves nothing. Only if that leaves it without a side,
-    its lowest new episode is held out, or its highest trains.
-    """
-    held = named = _named(claims)
-    decided = _union([claim.episodes for claim in claims if claim.named is not None])
-    for claim in claims:
-        ranked = claim.episodes[np.argsort(scores(claim.episodes, seed, identity))]
-        new = _outside(ranked, decided)
-        held = _union([held, new[below(new, claim.ratio, identity, seed)]])
-        decided = _union([decided, new])
-        if claim.ratio and not np.isin(ranked, held).any():
-            held = _union([held, new[:1]])
-        if np.isin(ranked, held).all():
-            held = _outside(held, (new if len(new) else _outside(ranked, named))[-1:])
-    return [np.isin(claim.episodes, held) for claim in claims]
-
-
-def below(episodes: Ints, ratio: float, identity: str, seed: int) -> Mask:
-    """The stable rule: true for the episodes whose score, as a fraction, is below `ratio`."""
-    return (scores(episodes, seed, identity) >> np.uint64(11)) / 2.0**53 < ratio
-
-
-def scores(numbers: Ints, seed: int, label: str) -> NDArray[np.uint64]:
-    """A score for each number, by SplitMix64. Distinct numbers never tie.
-
-    Unlike the draws of NumPy's generators, these are the same in every release.
-    """
-    key = np.uint64(xxhash.xxh3_64_intdigest(f"{seed}:{label}".encode(errors="replace")))
-    score = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
-    score = (score ^ (score >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    score = (score ^ (score >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return score ^ (score >> np.uint64(31))
-
-
-def _wanted(claim: Claim) -> int:
-    count = len(claim.episodes)
-    if claim.ratio == 0 or count < 2:
-        return 0
-    return min(max(int(claim.ratio * count + 0.5), 1), count - 1)
-
-
-def _pick(ranked: Ints, count: int, kept: Ints, spared: Ints) -> Ints:
-    """The first `count` that may be held out, sparing those of a ratio-0 claim where possible."""
-    allowed = _outside(ranked, kept)
-    preferred = _outside(allowed, spared)
-    return (preferred if len(preferred) else allowed)[:count]
-
-
-def _named(claims: Sequence[Claim]) -> Ints:
-    return _union([claim.named for claim in claims if claim.named is not None])
-
-
-def _union(groups: list[Ints]) -> Ints:
-    return np.unique(np.concatenate([np.empty(0, np.int64), *groups]))
-
-
-def _outside(ids: Ints, others: Ints) -> Ints:
-    return ids[~np.isin(ids, others)]
-
-
-def _split_dataset(
-    members: list[Entry], config: MixtureConfig
-) -> Iterator[tuple[Entry, _Note | None]]:
-    """Each entry of one dataset with its split, and what is unusual about that, if anything."""
-    if is_stable := config.split == "stable":
-        members = sorted(members, key=lambda entry: entry.position)
-    names = list(dict.fromkeys(source_name(entry.config) for entry in members))
-    identity = names[0] if is_stable else min(names)
-    if is_stable and len(names) > 1:
-        message = f"{listing(names)} are one dataset. Its split follows the first name."
-        warn(f"{message} Keep it first.", "split_order", names[0])
-    is_split = any(_ratio(entry, config) or entry.config.val_episodes for entry in members)
-    units = [_units(entry) if is_split else entry.whole.episodes for entry in members]
-    claims = [_claim(entry, own, config) for entry, own in zip(members, units, strict=True)]
-    masks = (held_out_stably if is_stable else held_out)(claims, identity, config.seed)
-    for entry, own, claim, mask in zip(members, units, claims, masks, strict=True):
-        if len(mask) and mask.all():
-            raise ConfigError(
-                f"{entry.name}: val_episodes holds out all of its episodes, and its statistics "
-                "need one that trains. Name fewer. To validate on it only, give it weight 0."
-            )
-        note = _note(claim, mask)
-        if is_stable and claim.named is None and len(mask) > 1:
-            note = _stable_note(mask, below(claim.episodes, claim.ratio, identity, config.seed))
-            note = note or _note(claim, mask)
-        held = mask if own is claim.episodes else np.isin(own, claim.episodes[mask])
-        yield replace(entry, held_out=held), note
-
-
-def _claim(entry: Entry, units: Ints, config: MixtureConfig) -> Claim:
-    distinct = np.unique(units) if isinstance(entry, VqaEntry) else units
-    if (named := entry.config.val_episodes) is None:
-        return Claim(distinct, _ratio(entry, config))
-    if strays := sorted(set(named) - _nameable(entry)):
-        raise ConfigError(
-            f"{entry.name}: val_episodes names {numbered('episode', strays)}, which the entry does "
-            'not have. Correct it, or add that to "episodes".'
-        )
-    return Claim(distinct, 0, units[np.isin(entry.whole.episodes, named)])
-
-
-def _nameable(entry: Entry) -> set[int]:
-    """An episode that is left out, by the file or as faulty, is on neither side."""
-    own, excluded = entry.config.episodes, entry.config.excluded_episodes or ()
-    if own is not None:
-        return {*own, *excluded}
-    if isinstance(entry, VqaEntry):
-        return set(range(len(entry.source)))
-    known = {*entry.info.lengths, *(fault.episode for fault in entry.info.faults)}
-    return known.difference(entry.info.unlisted).union(excluded)
-
-
-def _ratio(entry: Entry, config: MixtureConfig) -> float:
-    if entry.config.val_episodes is not None:
-        return 0
-    own = entry.config.val_split_ratio
-    return config.val_split_ratio if own is None else own
-
-
-def _units(entry: Entry) -> Ints:
-    """What is held out whole: an episode, or all the questions on one image."""
-    groups = entry.source.groups if isinstance(entry, VqaEntry) else None
-    return entry.whole.episodes if groups is None else groups[entry.whole.episodes]
-
-
-def _by_dataset(entries: list[Entry]) -> list[list[Entry]]:
-    """Entries that share a folder or a repo_id."""
-    groups: dict[Hashable, list[Entry]] = {}
+    recorded = recorded or Recorded({})
+    by_number = split_by_number([e for e in entries if _goes_by_number(e, config)], config)
+    fixed = {}
     for entry in entries:
-        keys = _dataset_keys(entry)
-        joined = {id(group): group for key in keys if (group := groups.get(key))}
-        group, *others = [*joined.values(), [entry]]
-        for member in (member for other in others for member in other):
-            group.append(member)
-            groups.update(dict.fromkeys(_dataset_keys(member), group))
-        groups.update(dict.fromkeys(keys, group))
-    distinct = {id(group): group for group in groups.values()}.values()
-    return list(distinct)
+        mask = recorded.held_out(entry, config)
+        is_bound = recorded.splits is not None or not recorded.history
+        if mask is None and is_bound and entry.config.conventions < 2:
+            mask = by_number[entry.name]
+        if mask is not None:
+            fixed[entry.name] = mask
+    masks: dict[str, Mask] = {}
+    for kind in (RobotEntry, VqaEntry):
+        members = [entry for entry in entries if isinstance(entry, kind)]
+        if all(entry.name in fixed for entry in members) and not recorded.history:
+            masks |= {entry.name: fixed[entry.name] for entry in members}
+        elif any(ratio_of(entry, config) or entry.config.val_episodes for entry in members):
+            masks |= _settle(members, config, engine, recorded.history, by_number, fixed)
+    split = [
+        replace(entry, held_out=masks.get(entry.name, np.zeros_like(entry.held_out)))
+        for entry in entries
+    ]
+    _warn_about_odd_splits(split, config)
+    return split
 
 
-def _dataset_keys(entry: Entry) -> list[Hashable]:
-    if isinstance(entry, VqaEntry):
-        return [("vqa", entry.source.identity)]
-    return [("origin", entry.origin), *([entry.config.repo_id] if entry.config.repo_id else [])]
+def _goes_by_number(entry: Entry, config: MixtureConfig) -> bool:
+    return entry.config.conventions < 2 or split_kind(entry, config) == "ranked"
 
 
-def _note(claim: Claim, held: Mask) -> _Note | None:
-    if not len(held):
-        return _Note("no_episodes", "No episode is selected, so the share is 0")
-    if claim.ratio and not held.any():
-        outcome = "so nothing is held out for validation"
-        if len(held) == 1:
-            return _Note("small_split", f"A single episode trains, {outcome}")
-        return _Note("shared_split", f"Other entries need these episodes, {outcome}")
-    if not claim.ratio and len(_outside(claim.episodes[held], _named([claim]))):
-        asked = "val_split_ratio 0" if claim.named is None else "val_episodes"
-        return _Note(
-            "shared_split",
-            "Episodes that another entry of the same dataset holds out are held out here too, "
-            f"despite {asked}",
+def _settle(
+    entries: Sequence[Entry],
+    config: MixtureConfig,
+    engine: Engine,
+    history: History,
+    by_number: dict[str, Mask],
+    fixed: dict[str, Mask],
+) -> dict[str, Mask]:
+    """By name, the held-out mask of entries that are all robots or all VQA."""
+    robots = [entry for entry in entries if isinstance(entry, RobotEntry)]
+    if robots:
+        copies = find_copies(robots, engine, history.signatures)
+        recordings, sides = copies.recordings, _Sides(copies.keys, config.seed)
+        sides.vote(copies.earlier[~history.held_out], False, _Reason.TRAINED_BEFORE)
+        held_before = copies.earlier[history.held_out]
+    else:
+        recordings, keys = _images([entry for entry in entries if isinstance(entry, VqaEntry)])
+        sides, held_before = _Sides(keys, config.seed), np.empty(0, np.int64)
+    was_held_out = np.zeros_like(sides.held_out)
+    was_held_out[held_before] = True
+    pairs = list(zip(entries, recordings, strict=True))
+    for entry, ids in pairs:
+        for trained, held_out in history.sides_by_number(entry):
+            sides.vote(ids[trained], False, _Reason.TRAINED_BEFORE)
+            was_held_out[ids[held_out]] = True
+    for entry, ids in pairs:
+        if entry.name in fixed:
+            sides.vote(ids, fixed[entry.name], _Reason.FIXED)
+        elif (named := named_episodes(entry)) is not None:
+            sides.vote(ids, np.isin(entry.whole.episodes, named), _Reason.VAL_EPISODES)
+        elif ratio := ratio_of(entry, config):
+            sides.vote(ids, sides.scores[ids] < ratio, _Reason.SCORE)
+            if entry.name in by_number:
+                sides.vote(ids, by_number[entry.name], _Reason.NUMBER)
+            if isinstance(entry, RobotEntry):
+                _follow_dataset(sides, entry, ids)
+            if history:
+                sides.vote(ids[was_held_out[ids]], True, _Reason.HELD_OUT_BEFORE)
+    for entry, ids in pairs:
+        _require_no_leak(entry, sides.reasons[ids] == _Reason.TRAINED_BEFORE, fixed.get(entry.name))
+    free = [(entry, ids) for entry, ids in pairs if entry.name not in fixed and len(ids)]
+    _hold_out_one_where_none_is(sides, free, config)
+    for entry, ids in free:
+        _keep_one_for_training(sides, entry, ids)
+    return {entry.name: fixed.get(entry.name, sides.held_out[ids]) for entry, ids in pairs}
+
+
+def _images(entries: Sequence[VqaEntry]) -> tuple[list[Ints], NDArray[np.uint64]]:
+    """The recording of each row, and their keys. All questions on one image are one recording."""
+    keys, labels = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
+    for entry in entries:
+        rows, hashes = entry.whole.episodes, entry.source.image_hashes
+        # Where the images are too slow to read, a row is known by its number in its source.
+        keys.append(rows.astype(np.uint64) if hashes is None else hashes[rows])
+        labels.append(scores(rows, 0, entry.source.identity) if hashes is None else keys[-1])
+    _, firsts, ids = np.unique(np.concatenate(labels), return_index=True, return_inverse=True)
+    return np.split(ids, np.cumsum(list(map(len, keys[1:-1])), dtype=int)), np.concatenate(keys)[
+        firsts
+    ]
+
+
+def _follow_dataset(sides: _Sides, entry: RobotEntry, ids: Ints) -> None:
+    """Follow a split that the dataset stores, unless the entry selects only one side of it."""
+    stored = stored_split(entry.source)
+    if not stored.held_out:
+        return
+    held_out = np.isin(entry.whole.episodes, stored.held_out)
+    if held_out.any() and not held_out.all():
+        is_stored = held_out | np.isin(entry.whole.episodes, stored.trained)
+        sides.vote(ids[is_stored], held_out[is_stored], _Reason.DATASET)
+
+
+def _require_no_leak(entry: Entry, trained_before: Mask, fixed: Mask | None) -> None:
+    if not trained_before.any():
+        return
+    episodes = entry.whole.episodes
+    if leaked := episodes[trained_before & np.isin(episodes, named_episodes(entry) or [])].tolist():
+        unseen = episodes[~trained_before].tolist()
+        choice = f"Choose among {numbered('episode', unseen)}" if unseen else "Record new episodes"
+        raise ConfigError(
+            f"{entry.name}: val_episodes names {numbered('episode', leaked)}, which an earlier "
+            f"bundle or run trained on. {choice}, or remove val_episodes."
         )
-    return None
-
-
-def _stable_note(held: Mask, by_rule: Mask) -> _Note | None:
-    moved = np.count_nonzero(held != by_rule)
-    if moved == 1 and (by_rule.all() or not by_rule.any()):
-        lacking, side = ("training", "trains") if by_rule.all() else ("held-out", "is held out")
-        return _Note(
-            "small_split",
-            f"The stable split gives no {lacking} episode, so one {side} that may change sides as "
-            "episodes are added (val_episodes would fix it in place)",
+    if fixed is not None and (leaked := episodes[trained_before & fixed].tolist()):
+        raise ConfigError(
+            f"{entry.name}: the bundle holds out {numbered('episode', leaked)}, which an earlier "
+            "run trained on. Give no bundle, or one that `robomix fit --extend` has made from the "
+            "bundle of that run."
         )
-    text = "Episodes keep the side that another entry of the dataset gave them"
-    return _Note("shared_split", text) if moved else None
+
+
+def _hold_out_one_where_none_is(
+    sides: _Sides, pairs: Sequence[tuple[Entry, Ints]], config: MixtureConfig
+) -> None:
+    """An entry with no score below its ratio holds out its lowest that nothing has trained on.
+
+    A recording that is added can take that role only if it is lower still, so growth never moves
+    a training episode into validation. For the same reason, a recording that several entries have
+    is taken only if all of them would take it.
+    """
+    wanting = [ids for entry, ids in pairs if ratio_of(entry, config)]
+    takers: Counter[int] = Counter()
+    for ids in wanting:
+        free = ids[sides.reasons[ids] <= _Reason.NUMBER]
+        if len(free) and not sides.held_out[ids].any() and (ids != ids[0]).any():
+            takers[int(free[sides.scores[free].argmin()])] += 1
+    if takers:
+        users = np.bincount(np.concatenate([np.unique(ids) for ids in wanting]))
+        sides.held_out[[chosen for chosen, count in takers.items() if count == users[chosen]]] = (
+            True
+        )
+
+
+def _keep_one_for_training(sides: _Sides, entry: Entry, ids: Ints) -> None:
+    """An entry's statistics need a training episode, so its highest score trains if none does."""
+    if not sides.held_out[ids].all():
+        return
+    weakest = ids[sides.reasons[ids] == sides.reasons[ids].min()]
+    if sides.reasons[weakest[0]] >= _Reason.VAL_EPISODES:
+        raise holds_out_all(entry)
+    sides.held_out[weakest[sides.scores[weakest].argmax()]] = False
+
+
+def _warn_about_odd_splits(entries: Sequence[Entry], config: MixtureConfig) -> None:
+    names: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for entry in entries:
+        for kind, text in _oddities(entry, config):
+            if not entry.accepts(kind):
+                names[kind][text].append(entry.name)
+    for kind, by_text in names.items():
+        warn(
+            " ".join(f"{text}: {listing(found, most=4)}." for text, found in by_text.items()), kind
+        )
+
+
+def _oddities(entry: Entry, config: MixtureConfig) -> Iterator[tuple[str, str]]:
+    """A kind of warning, and a sentence that the names of the entries will follow."""
+    ratio, held_out = ratio_of(entry, config), entry.held_out
+    outcome = "so nothing is held out for validation"
+    if not len(held_out):
+        yield "no_episodes", "No episode is selected, so the share is 0"
+    elif ratio and len(held_out) == 1:
+        yield "small_split", f"A single episode trains, {outcome}"
+    elif ratio and not held_out.any():
+        cause = "Other entries need these episodes, or they are copies, or were trained on before"
+        yield "shared_split", f"{cause}, {outcome}"
+    elif not ratio and held_out.any():
+        named = named_episodes(entry)
+        asked = np.isin(entry.whole.episodes, named or [])
+        if isinstance(entry, VqaEntry) and (groups := entry.source.groups) is not None:
+            asked = np.isin(groups[entry.whole.episodes], groups[entry.whole.episodes[asked]])
+        if (held_out & ~asked).any():
+            setting = "val_split_ratio 0" if named is None else "val_episodes"
+            text = "Episodes that are held out as a copy or in another entry are held out here too"
+            yield "shared_split", f"{text}, despite {setting}"

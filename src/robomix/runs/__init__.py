@@ -13,8 +13,8 @@ from robomix.runs.lineage import (
     TrainedData,
     lineage_of,
     mixture_address,
+    recorded_for_run,
     trained_data,
-    warn_about_leaks,
 )
 from robomix.runs.origin import Origin, read_origin, write_origin
 
@@ -34,8 +34,8 @@ __all__ = [
     "mixture_address",
     "read_launched",
     "read_origin",
+    "recorded_for_run",
     "trained_data",
-    "warn_about_leaks",
     "write_launched",
     "write_origin",
 ]

@@ -1,20 +1,17 @@
-"""What a run and its ancestors trained on, so that a fine-tune can tell if its validation leaks.
+"""What a run and its ancestors trained on, so that a fine-tune never holds that out.
 
-A checkpoint holds its whole lineage, since the ancestors' folders may be gone by then.
+A checkpoint holds its whole lineage, since the ancestors' folders may be gone by then. The records
+here go by episode number. They cover VQA entries, and runs whose bundle has no signatures.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
 from pydantic import BaseModel
 
 from robomix.bundle import Bundle
-from robomix.errors import listing, numbered, warn
-from robomix.mixture import Entry, Mixture, RobotEntry
-from robomix.transforms import Ints
+from robomix.mixture import History, Mixture, NumberedSplit, Recorded, marks_of, written_ids
 
 
 class TrainedData(BaseModel):
@@ -64,7 +61,7 @@ def trained_data(mixture: Mixture, position: int) -> list[TrainedData]:
     """The entries that have had a share before this position of the stream."""
     draws = mixture.expected_draws(position)
     return [
-        TrainedData(marks=_marks(mixture, entry), episodes=_written(entry.train.episodes))
+        TrainedData(marks=marks_of(entry), episodes=written_ids(entry.train.episodes))
         for entry in mixture.entries
         if draws[entry.name]
     ]
@@ -72,57 +69,27 @@ def trained_data(mixture: Mixture, position: int) -> list[TrainedData]:
 
 def _fitted_data(bundle: Bundle) -> list[TrainedData]:
     """For a checkpoint that records no more: all the training episodes of its bundle's robots."""
-    roots = {entry.name: entry.fields.get("root") for entry in bundle.manifest.mixture.entries}
-    found = []
-    for name, dataset in bundle.manifest.datasets.items():
-        root = roots.get(name)
-        identity = dataset.repo_id or (Path(root).name if root else name)
-        marks = [mark for mark in (identity, root, dataset.content) if mark]
-        found.append(TrainedData(marks=marks, episodes=_written(np.array(dataset.train_episodes))))
-    return found
+    splits = bundle.manifest.history.numbered
+    return [TrainedData(marks=list(split.marks), episodes=split.trained) for split in splits]
 
 
-def warn_about_leaks(mixture: Mixture, ancestors: Sequence[Ancestor]) -> None:
-    """Warn for each entry that holds out an episode which an ancestor trained on."""
-    by_mark = defaultdict(list)
-    for ancestor in ancestors:
-        for data in ancestor.trained_on:
-            for mark in data.marks:
-                by_mark[mark].append((ancestor.path, data.episodes))
-    for entry in (entry for entry in mixture.entries if entry.val.frames):
-        found = dict.fromkeys(pair for mark in _marks(mixture, entry) for pair in by_mark[mark])
-        if message := _leak(entry, [(path, _read(episodes)) for path, episodes in found]):
-            warn(f"{entry.name}: {message}", "ancestor_leak", entry.name)
+def recorded_for_run(
+    bundle: Bundle | None, parent: Bundle | None = None, ancestors: Sequence[Ancestor] = ()
+) -> Recorded | None:
+    """What a run opens its mixture with.
 
-
-def _leak(entry: Entry, trained: list[tuple[str, set[int]]]) -> str | None:
-    held = set(entry.val.episodes.tolist())
-    if not (runs := dict.fromkeys(path for path, episodes in trained if held & episodes)):
-        return None
-    seen = set().union(*(episodes for _, episodes in trained))
-    if unseen := sorted(held - seen) or sorted(set(entry.train.episodes.tolist()) - seen):
-        choice = f'give the entry "val_episodes": [{listing(unseen[: len(held)], 100)}]'
-    else:
-        choice = 'record new episodes, and name those in the entry\'s "val_episodes"'
-    return (
-        f"{listing(runs)} trained on the held-out {numbered('episode', held & seen)}, so "
-        f"validation will look better than it is. To hold out only what no ancestor saw, {choice}. "
-        'With "split": "stable" and one seed from the first run on, episodes keep their side.'
+    Args:
+        bundle: the one that the run is given or resumes with, whose split it must repeat.
+        parent: for a fine-tune that is starting, the bundle of the weights that it starts from.
+        ancestors: the lineage of those weights.
+    """
+    if parent is None:
+        return bundle.recorded if bundle else None
+    covers_robots = not parent.manifest.signatures
+    numbered = tuple(
+        NumberedSplit(marks=tuple(data.marks), trained=data.episodes, covers_robots=covers_robots)
+        for ancestor in ancestors
+        for data in ancestor.trained_on
     )
-
-
-def _marks(mixture: Mixture, entry: Entry) -> list[str]:
-    place = entry.info.location if isinstance(entry, RobotEntry) else None
-    return [mark for mark in (mixture.identity(entry.name), place, entry.content_digest) if mark]
-
-
-def _written(ids: Ints) -> str:
-    """Of ids in rising order."""
-    breaks = np.flatnonzero(np.diff(ids) != 1)
-    firsts, lasts = np.r_[ids[:1], ids[breaks + 1]], np.r_[ids[breaks], ids[-1:]]
-    return ",".join(map("{}-{}".format, firsts.tolist(), lasts.tolist()))
-
-
-def _read(text: str) -> set[int]:
-    runs = (run.split("-") for run in text.split(",") if run)
-    return {episode for first, last in runs for episode in range(int(first), int(last) + 1)}
+    recorded = bundle.recorded if bundle else parent.manifest.inherited
+    return recorded.after(parent.manifest.history | History(numbered=numbered))

@@ -16,10 +16,12 @@ from robomix.sources.source import (
     Rows,
     Slice,
     SourceInfo,
+    StoredSplit,
     Suspicion,
     by_episode,
     cache_folder,
     equal_spans,
+    stored_split,
     within_episodes,
 )
 from robomix.sources.stored import Stored, StoredStatistics, pooled, stored_statistics
@@ -36,6 +38,7 @@ __all__ = [
     "Slice",
     "SourceInfo",
     "Stored",
+    "StoredSplit",
     "StoredStatistics",
     "Suspicion",
     "by_episode",
@@ -47,6 +50,7 @@ __all__ = [
     "open_on_hub",
     "open_root",
     "pooled",
+    "stored_split",
     "stored_statistics",
     "within_episodes",
 ]

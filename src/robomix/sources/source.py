@@ -67,6 +67,16 @@ class Suspicion(NamedTuple):
     message: str
 
 
+@dataclass(frozen=True)
+class StoredSplit:
+    """The sides that a dataset gives to its episodes. It need not give one to all."""
+
+    trained: Sequence[int] = ()
+    held_out: Sequence[int] = ()
+    # For a merge, by the name of each of its entries: an episode's id here, to its id there.
+    merged_from: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SourceInfo:
     """What a dataset holds. Only the first three fields are needed."""
@@ -95,6 +105,10 @@ class SourceInfo:
     slices: Mapping[str, Slice] = field(default_factory=dict)
     # Readable episodes that are used only when an entry names them.
     unlisted: Collection[int] = ()
+    # Names by which a mixture file may list episodes, such as a file and a group in it.
+    episode_names: Mapping[int, str] = field(default_factory=dict)
+    # The ids that can come to mean other episodes, as when files are added or written again.
+    movable: Collection[int] = ()
     # Episodes that should be there and cannot be read; they are not in `lengths`.
     faults: Sequence[Fault] = ()
     oddities: Sequence[Oddity] = ()
@@ -152,6 +166,7 @@ class EpisodeSource(Protocol):
     - `suspicions(camera)` yields each `Suspicion` for `robomix check`;
     - `stored_statistics()` returns a `StoredStatistics`, for profiles;
     - `episode_metadata()` maps each episode's id to its fields, for an entry's `keep`;
+    - `stored_split()` returns the `StoredSplit` that the dataset itself records;
     - `with_conventions(version)` returns the source as an older version of the conventions read it.
     """
 
@@ -176,6 +191,11 @@ class EpisodeSource(Protocol):
     def clip(self, episode: int, camera: str) -> "Clip | MissingClip":
         """The images of one of `info.cameras`, one for each frame. Nothing is decoded yet."""
         ...
+
+
+def stored_split(source: EpisodeSource) -> StoredSplit:
+    """The split that `source` records, which is empty for most."""
+    return getattr(source, "stored_split", StoredSplit)()
 
 
 def cache_folder(location: str) -> str:

@@ -24,7 +24,7 @@ from robomix.errors import (
     without_warnings,
 )
 from robomix.mixture import Mixture
-from robomix.runs import mixture_address, warn_about_leaks
+from robomix.runs import mixture_address, recorded_for_run
 from robomix.stream import ChangedPastError, Stream
 from robomix.training import checkpoints, policies
 from robomix.training.checkpoints import CheckpointRecord
@@ -119,8 +119,6 @@ def train(
             cameras=stream.cameras,
             ancestors=start.lineage if start else [],
         )
-        if ranks.is_main and record.ancestors:
-            warn_about_leaks(opened, record.ancestors)
         record = record.model_copy(update={"settings": chosen, "mixture": mixture_address(mixture)})
         torch.manual_seed(opened.seed)
         request = record.request(fitted, opened, last, start.parent if start else None)
@@ -268,8 +266,8 @@ def _open(
                         f"The mixture's {field} is {own}, but the fine-tune keeps its parent's "
                         f"{inherited[key]}. To change it, pass --{key.replace('_', '-')} {own}."
                     )
-    earlier = bundle or (start.parent.bundle if start else None)
-    mixture = open_mixture(source, settings, earlier.recorded if earlier else None)
+    parent, ancestors = (start.parent.bundle, start.lineage) if start else (None, [])
+    mixture = open_mixture(source, settings, recorded_for_run(bundle, parent, ancestors))
     actual = {"chunk_size": mixture.chunk_size, "seed": mixture.seed}
     for key, value in asked.items():
         if value != actual[key]:

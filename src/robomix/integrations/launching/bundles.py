@@ -111,9 +111,9 @@ def _is_this_runs(kept: Bundle, mixture: Mixture, needs: Needs, parent: Bundle |
 
 
 def _as_trained(bundle: Bundle) -> object:
-    datasets = bundle.manifest.datasets
-    cameras = {name: dataset.cameras for name, dataset in datasets.items()}
-    return bundle.fingerprint, bundle.manifest.mixture_fingerprint, cameras
+    manifest = bundle.manifest
+    cameras = {name: dataset.cameras for name, dataset in manifest.datasets.items()}
+    return bundle.fingerprint, manifest.mixture_fingerprint, cameras, manifest.signatures
 
 
 def _warn_about_differences(bundle: Bundle, needs: Needs) -> None:

@@ -33,8 +33,8 @@ from robomix.runs import (
     Origin,
     mixture_address,
     read_launched,
+    recorded_for_run,
     trained_data,
-    warn_about_leaks,
     write_launched,
 )
 from robomix.stream import Batch, Stream, ValidationPass, checked_size, video_faults
@@ -84,7 +84,8 @@ class Feed:
         if record:
             needs = replace(needs, camera_slots=partial(recorded_slots, record.cameras))
         inherited = parent.bundle if parent else None
-        self._opened = open_for(needs, request.mixture, bundle or inherited, problems)
+        recorded = recorded_for_run(bundle, None if record else inherited, self._ancestors)
+        self._opened = open_for(needs, request.mixture, bundle or inherited, problems, recorded)
         self.mixture = self._opened.mixture
         with problems.collecting():
             problems.add(needs.problems(self.mixture))
@@ -97,7 +98,6 @@ class Feed:
         problems.add(video_faults(self.mixture.robots))
         problems.require_none()
         self.bundle = keep_bundle(self.bundle_folder, self.mixture, needs, bundle, inherited)
-        warn_about_leaks(self.mixture, self._ancestors)
 
     @property
     def bundle_folder(self) -> Path:

@@ -9,7 +9,7 @@ from robomix.config import MixtureConfig, MixtureSource, load_mixture
 from robomix.errors import ConfigError, DataError, listing, without_any_warning
 from robomix.integrations.launching.problems import Problems
 from robomix.integrations.launching.request import Needs, Slots
-from robomix.mixture import Entry, Mixture, RobotEntry
+from robomix.mixture import Entry, Mixture, Recorded, RobotEntry
 
 
 class LeftOut(NamedTuple):
@@ -29,11 +29,16 @@ class Opened(NamedTuple):
 
 
 def open_for(
-    needs: Needs, source: MixtureSource | Mixture, bundle: Bundle | None, problems: Problems
+    needs: Needs,
+    source: MixtureSource | Mixture,
+    bundle: Bundle | None,
+    problems: Problems,
+    recorded: Recorded | None = None,
 ) -> Opened:
     """The mixture with the trainer's chunk size and history. Broken entries become `problems`.
 
-    A `bundle` gives the seed, and so the split, unless the mixture states one.
+    A `bundle` gives the seed, unless the mixture states one. It gives the conventions and the
+    split too, unless `recorded` does.
     """
     with problems.stopping():
         config = source.config if isinstance(source, Mixture) else load_mixture(source)
@@ -42,11 +47,11 @@ def open_for(
         fields = {"action_chunk": needs.chunk_size, "n_obs_history": needs.history}
         if bundle and "seed" not in config.model_fields_set:
             fields["seed"] = bundle.manifest.settings.seed
-        config = bundle.recorded.applied_to(config) if bundle else config
-        mixture = _open(config.model_copy(update=fields), problems)
+        recorded = recorded or (bundle.recorded if bundle else None)
+        mixture = _open(config.model_copy(update=fields), recorded, problems)
         with problems.collecting():
             if rewritten := needs.rewritten(mixture):
-                mixture = _open(rewritten, problems)
+                mixture = _open(rewritten, recorded, problems)
         if questions := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
             message = (
                 f"`robomix launch` cannot give {needs.trainer} the VQA rows of "
@@ -64,7 +69,7 @@ def open_for(
         }
     if moved:
         entries = [_with_cameras(entry, moved) for entry in mixture.entries]
-        mixture = Mixture(mixture.config, entries, mixture.skipped)
+        mixture = mixture.with_entries(entries)
     return Opened(mixture, left_out, moved)
 
 
@@ -90,15 +95,15 @@ def _conflicts(config: MixtureConfig, needs: Needs) -> Iterator[str]:
             )
 
 
-def _open(config: MixtureConfig, problems: Problems) -> Mixture:
+def _open(config: MixtureConfig, recorded: Recorded | None, problems: Problems) -> Mixture:
     """After a broken entry, it goes on with the others so that their problems show too."""
     try:
-        mixture = Mixture.open(config)
+        mixture = Mixture.open(config, recorded=recorded)
         mixture.load()
     except (ConfigError, DataError) as first:
         problems.add([first])
         with without_any_warning():
-            mixture = Mixture.open(config, skip_broken=True)
+            mixture = Mixture.open(config, skip_broken=True, recorded=recorded)
         problems.add(DataError(reason) for reason in mixture.skipped.values())
     return mixture
 
@@ -115,7 +120,7 @@ def _without_untrainable(mixture: Mixture, needs: Needs) -> tuple[Mixture, list[
             "or choose another policy."
         )
     kept = [entry for entry in mixture.entries if not reasons.get(entry.name)]
-    return Mixture(mixture.config, kept, mixture.skipped), left_out
+    return mixture.with_entries(kept), left_out
 
 
 def _with_cameras(entry: Entry, moved: Mapping[str, Slots]) -> Entry:

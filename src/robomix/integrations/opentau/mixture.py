@@ -140,7 +140,9 @@ def _column(role: str, layout: Layout) -> _Column:
 def _mapping(given: Json, dataset: DatasetRecord, columns: dict[str, _Column]) -> dict[str, str]:
     """OpenTau infers no role, and reads the task table under the name "task"."""
     mapping = {
-        role: names[0] for role, names in given.get("data_features_name_mapping", {}).items()
+        role: names[0]
+        for role, names in given.get("data_features_name_mapping", {}).items()
+        if names
     }
     mapping |= {f"camera{slot}": key for slot, key in dataset.cameras.items()}
     return mapping | {

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, product
@@ -24,13 +24,15 @@ from robomix.sources.arrays import (
 )
 from robomix.sources.files import across, keep_index, naturally, recall_index
 from robomix.sources.hdf5.scan import Demo, FileScan, opened, scan_file, stored_array
-from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo
+from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo, StoredSplit
 from robomix.storage import AnyPath, Json, Stamp, digest, prefetch, require_stamp, stamp
 
 # Raise this when a rule of scanning changes: older indexes are then rebuilt.
 _FORMAT = "hdf5 2"
 _SUFFIXES = (".hdf5", ".h5", ".hdf")
 _EPISODE_FILE = re.compile(r"episode[_-]?\d+", re.IGNORECASE)
+# The names that an HDF5 file gives to its list of validation episodes, under `mask/`.
+_HELD_OUT_MASKS = ("valid", "val", "validation")
 _NUMBER = re.compile(r"(\d{1,15})$")
 # A read holds a lock that all of h5py shares, so it takes only this many images at a time.
 _IMAGES_AT_ONCE = 32
@@ -49,6 +51,21 @@ class _Episode(NamedTuple):
     # None if the file cannot be read.
     demo: Demo | None
 
+    @property
+    def group(self) -> str:
+        """Its group's name within `data`; empty where the file is one episode."""
+        return self.demo["group"].removeprefix("data").lstrip("/") if self.demo else ""
+
+    @property
+    def number(self) -> int | None:
+        """The number in which its name ends."""
+        found = _NUMBER.search(self.group or self.file.path.stem)
+        return int(found[1]) if found else None
+
+    @property
+    def is_episode_file(self) -> bool:
+        return not self.group and bool(_EPISODE_FILE.fullmatch(self.file.path.stem))
+
 
 @dataclass(frozen=True, eq=False)
 class Hdf5Source:
@@ -57,6 +74,9 @@ class Hdf5Source:
     _episodes: dict[int, _Episode]
     # Each column's and camera's path within an episode.
     _keys: dict[str, str]
+    # What it was opened with.
+    _root: AnyPath
+    _split: str | None
 
     @staticmethod
     def recognizes(root: AnyPath) -> bool:
@@ -75,9 +95,25 @@ class Hdf5Source:
     @classmethod
     def open_split(cls, root: AnyPath, split: str | None) -> "Hdf5Source":
         """With `split`, only the episodes in `mask/SPLIT` are used, unless others are named."""
-        files = _scanned(root)
+        return cls._of(root, split, _scanned(root), _numbered)
+
+    def with_conventions(self, version: int) -> "Hdf5Source":
+        """Under version 1, one file with an unusual name made all of a folder count from 0."""
+        if not self._episodes:
+            return self
+        files = _scanned(self._root)
+        return self._of(self._root, self._split, files, partial(_numbered, keeps_numbers=False))
+
+    @classmethod
+    def _of(
+        cls,
+        root: AnyPath,
+        split: str | None,
+        files: list[_File],
+        numbered: Callable[[list[_File]], dict[int, _Episode]],
+    ) -> "Hdf5Source":
         scans = [file.scan for file in files if not isinstance(file.scan, str)]
-        episodes = _numbered(files)
+        episodes = numbered(files)
         demos = {number: demo for number, (_, demo) in episodes.items() if demo}
         keys = {_name(key): key for scan in scans for key in [*scan["columns"], *scan["cameras"]]}
         columns = _columns(scans)
@@ -86,6 +122,7 @@ class Hdf5Source:
         cameras = in_slot_order(name for name in sizes if not name.startswith("next_obs."))
         oddities = list(_oddities(demos))
         unlisted = [] if split is None else _outside_mask(root, episodes, split, oddities)
+        names = {number: _episode_name(root, episode) for number, episode in episodes.items()}
         info = SourceInfo(
             fps=_one_rate(root, scans),
             lengths={number: demo["frames"] for number, demo in demos.items() if demo["frames"]},
@@ -95,6 +132,14 @@ class Hdf5Source:
             tasks={number: demo["task"] for number, demo in demos.items() if demo["task"]},
             usual=_usual_columns(columns),
             unlisted=unlisted,
+            episode_names=names,
+            # In a folder, another file may bring a demo of the same number.
+            movable={
+                number
+                for number, episode in episodes.items()
+                if number != episode.number
+                or not (episode.is_episode_file or episode.file.path == root)
+            },
             faults=[
                 Fault(number, "unreadable_file", file.scan)
                 for number, (file, _) in episodes.items()
@@ -104,7 +149,8 @@ class Hdf5Source:
             location=str(root),
             metadata="attributes",
         )
-        return cls(info, digest(_FORMAT, [(f.path.name, f.stamp) for f in files]), episodes, keys)
+        identity = digest(_FORMAT, [(f.path.name, f.stamp) for f in files], names)
+        return cls(info, identity, episodes, keys, root, split)
 
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
         runs = [list(run) for _, run in groupby(episodes, lambda e: self._episodes[e].file.path)]
@@ -123,6 +169,19 @@ class Hdf5Source:
 
     def episode_metadata(self) -> dict[int, Json]:
         return {number: demo["fields"] for number, (_, demo) in self._episodes.items() if demo}
+
+    def stored_split(self) -> StoredSplit:
+        """In a file with `mask/valid`, the listed demos are held out and the others train."""
+        listed: dict[str, set[str]] = {}
+        trained, held_out = list[int](), list[int]()
+        for number, episode in self._episodes.items():
+            path, _, scan = episode.file
+            if path.name not in listed:
+                masks = {} if isinstance(scan, str) else scan["masks"]
+                listed[path.name] = {g for name in _HELD_OUT_MASKS for g in masks.get(name, ())}
+            if listed[path.name]:
+                (held_out if episode.group in listed[path.name] else trained).append(number)
+        return StoredSplit(trained, held_out)
 
     def require_unchanged(self, episode: int) -> None:
         require_stamp(*self._episodes[episode].file[:2])
@@ -243,23 +302,35 @@ def _file(known: dict[str, Any], path: AnyPath) -> _File:
     return _File(path, own, scan)
 
 
-def _numbered(files: list[_File]) -> dict[int, _Episode]:
-    """By the numbers in their names, if those differ; or else from 0, in the order of the names."""
-    episodes, numbers = [], []
+def _numbered(files: list[_File], keeps_numbers: bool = True) -> dict[int, _Episode]:
+    """By the numbers in their names, if those differ; or else from 0, in the order of the names.
+
+    With `keeps_numbers`, files like `episode_7.hdf5` keep their number whatever lies beside them,
+    and the other episodes follow the last of them.
+    """
+    episodes = []
     for file in files:
         # Without knowing its episodes, those after it would get the ids of others.
         if isinstance(file.scan, str) and (
             len(files) == 1 or not _EPISODE_FILE.fullmatch(file.path.stem)
         ):
             raise DataError(file.scan)
-        for demo in [None] if isinstance(file.scan, str) else file.scan["demos"]:
-            found = _NUMBER.search(
-                demo["group"] if demo and demo["group"] != "/" else file.path.stem
-            )
-            episodes.append(_Episode(file, demo))
-            numbers.append(int(found[1]) if found else -1)
-    are_ids = len(set(numbers) - {-1}) == len(numbers)
-    return dict(sorted(zip(numbers, episodes, strict=True)) if are_ids else enumerate(episodes))
+        demos = [None] if isinstance(file.scan, str) else file.scan["demos"]
+        episodes += [_Episode(file, demo) for demo in demos]
+    by_number = {e.number: e for e in episodes if e.number is not None}
+    if len(by_number) < len(episodes):
+        usual = [e for e in reversed(episodes) if keeps_numbers and e.is_episode_file]
+        by_number = {e.number: e for e in usual if e.number is not None}
+        others = [e for e in episodes if e.number is None or by_number.get(e.number) is not e]
+        by_number |= dict(enumerate(others, max(by_number, default=-1) + 1))
+    return dict(sorted(by_number.items()))
+
+
+def _episode_name(root: AnyPath, episode: _Episode) -> str:
+    """`lift.hdf5/demo_3`. The file is left out if it is the root, and the demo if there is none."""
+    if episode.file.path == root and episode.group:
+        return episode.group
+    return f"{episode.file.path.name}/{episode.group}".rstrip("/")
 
 
 def _name(key: str) -> str:

@@ -9,6 +9,7 @@ from robomix.properties import cached_property
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.hub import locate
 from robomix.sources.lerobot.index import DatasetIndex, cached_index
+from robomix.sources.lerobot.merge_record import read_merge_record
 from robomix.sources.source import (
     NUMERIC,
     Column,
@@ -18,6 +19,7 @@ from robomix.sources.source import (
     Rows,
     Slice,
     SourceInfo,
+    StoredSplit,
     Suspicion,
 )
 from robomix.sources.stored import StoredStatistics
@@ -108,6 +110,13 @@ class LeRobotSource:
     @cached_property
     def identity(self) -> str:
         return digest(self.index.stamps)
+
+    def stored_split(self) -> StoredSplit:
+        return self._stored_split
+
+    @cached_property
+    def _stored_split(self) -> StoredSplit:
+        return read_merge_record(self.root, self.info.lengths)
 
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
         from robomix.sources.lerobot.rows import read_rows

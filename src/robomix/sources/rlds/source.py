@@ -77,6 +77,8 @@ class RldsSource:
             non_colour=[name for name, shape in shapes.items() if shape[2] == 1],
             prompt=prompt_column(columns),
             usual=_usual_columns(list(columns)),
+            # Another version of the dataset may store them in another order.
+            movable=range(firsts[-1]),
             faults=faults,
             oddities=list(_oddities(folder, older, empty)),
             # Each split numbers its own episodes.

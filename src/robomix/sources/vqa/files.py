@@ -129,10 +129,13 @@ class VqaFiles:
         return len(self._kept)
 
     @cached_property
-    def groups(self) -> NDArray[np.int64]:
+    def image_hashes(self) -> NDArray[np.uint64]:
         tables = progress.track(self._tables, "Finding repeated images", len(self._tables))
-        hashes = np.concatenate([table.image_hashes() for table in tables])[self._kept]
-        _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+        return np.concatenate([table.image_hashes() for table in tables])[self._kept]
+
+    @cached_property
+    def groups(self) -> NDArray[np.int64]:
+        _, first, inverse = np.unique(self.image_hashes, return_index=True, return_inverse=True)
         return first[inverse]
 
     def texts(self, rows: Sequence[int]) -> tuple[list[str], list[str]]:

@@ -30,6 +30,11 @@ class VqaSource(Protocol):
         """For each row, the first row with the same image; None if that is unknown."""
         ...
 
+    @property
+    def image_hashes(self) -> NDArray[np.uint64] | None:
+        """For each row, a hash of its image's bytes or path; None if that is unknown."""
+        ...
+
     def __len__(self) -> int: ...
 
     def texts(self, rows: Sequence[int]) -> tuple[list[str], list[str]]:
@@ -135,7 +140,7 @@ class _Shades:
 class _Object:
     """A map-style dataset. Reading it all could take hours, so a few rows fingerprint it."""
 
-    groups = None
+    groups = image_hashes = None
     _PROBES = 16
 
     def __init__(self, dataset: Any, mapping: Mapping[str, str], name: str) -> None:

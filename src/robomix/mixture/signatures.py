@@ -1,0 +1,195 @@
+"""An episode's signature: what identifies it, and its rounded or trimmed copies, by content.
+
+A signature comes from the action columns as the dataset stores them, so no entry's choice of
+columns, dimensions, groups or trim changes it. It has two parts:
+
+- The *key* is a hash of all frames. It decides the episode's side in the split.
+- A *sketch* holds the lowest few hashes of short windows of frames, each with its position. Most of
+  them survive a trim. There is a sketch for each *level* to which a copy may have been rounded,
+  since rounding the original in the same way gives exactly the copy.
+
+Bundles store signatures, so a change to anything here needs a new version of their format.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from robomix import progress
+from robomix.engine import Engine
+from robomix.errors import DataError
+from robomix.mixture.roles import candidate_columns
+from robomix.sources import NUMERIC, EpisodeSource, Fault, cache_folder, within_episodes
+from robomix.storage import atomic, digest, writing_cache
+
+# The levels are 0 to `_DECIMAL_LEVELS - 1` decimals, then float16, then float32.
+_DECIMAL_LEVELS = 7
+_HALF, _SINGLE = _DECIMAL_LEVELS, _DECIMAL_LEVELS + 1
+LEVELS = _DECIMAL_LEVELS + 2
+FRAME_BITS = 20
+_SKETCH_ITEMS = 8
+# A window has about this many values, so that equal windows are no accident.
+_WINDOW_VALUES = 12
+# With fewer changes than this, different recordings can be equal: an arm at rest, for example.
+_FEWEST_CHANGES = 3
+# Beyond this many rounding steps from zero, programs that round in float32 disagree on some values.
+_MOST_STEPS = 2e4
+_CHECKSUM_BYTES = 8
+
+SIGNATURE = np.dtype(
+    [
+        ("key", "<u8"),
+        ("frames", "<i8"),
+        # The frames in a window. 0 for an episode that is too plain to be identified by content.
+        ("span", "u1"),
+        # Higher for values with more digits.
+        ("precision", "u1"),
+        # A bit for each level at which this episode's own values are complete.
+        ("levels", "<u2"),
+        ("sketches", "<u8", (LEVELS, _SKETCH_ITEMS)),
+    ]
+)
+Signatures = NDArray[np.void]
+# A source, and some of its episodes in ascending order.
+Selection = tuple[EpisodeSource, Sequence[int]]
+
+
+def find_signatures(selections: Sequence[Selection], engine: Engine) -> list[Signatures]:
+    """For each selection, one signature per episode. Only those not in the cache are read."""
+    paths = [_cache_path(selection) for selection in selections]
+    found = {path: _from_cache(path) for path in paths}
+    missing = {path: s for path, s in zip(paths, selections, strict=True) if found[path] is None}
+    computed = engine.map(_compute, missing.values())
+    tracked = progress.track(computed, "Identifying episodes", len(missing))
+    found |= dict(zip(missing, tracked, strict=True))
+    return [np.frombuffer(found[path] or b"", SIGNATURE) for path in paths]
+
+
+def signature_of(values: NDArray[Any], name: str) -> Signatures:
+    """The signature, of shape `()`, of an episode with these `(frames, dims)` actions.
+
+    An episode that barely moves is identified by its `name` within its dataset too.
+    """
+    from robomix.mixture import kernels
+
+    with np.errstate(over="ignore"):
+        # Adding zero turns -0.0 into 0.0.
+        exact = np.nan_to_num(np.ascontiguousarray(values, np.float64)) + 0.0
+        single, half = exact.astype(np.float32), exact.astype(np.float16)
+    hashes = [kernels.frame_hashes(exact, 10.0**decimals) for decimals in range(_DECIMAL_LEVELS)]
+    for bits in (half.view(np.uint16), single.view(np.uint32)):
+        hashes.append(kernels.frame_hashes(bits.astype(np.float64), 1.0))
+    content = hashes[_SINGLE].astype("<u8").tobytes()
+    if np.count_nonzero(np.diff(hashes[_SINGLE])) < _FEWEST_CHANGES:
+        return _by_name(content, name, len(exact))
+    span = max(2, -(-_WINDOW_VALUES // exact.shape[1]))
+    sketches = np.empty(SIGNATURE["sketches"].shape, np.uint64)
+    for level in range(LEVELS):
+        kernels.fill_sketch(hashes[level], span, FRAME_BITS, sketches[level])
+    decimals = next((n for n in range(_DECIMAL_LEVELS) if kernels.has_decimals(exact, n)), None)
+    precision, levels = _rounding(decimals, np.array_equal(half, exact), float(abs(exact).max()))
+    key = xxhash.xxh3_64_intdigest(content)
+    return np.array((key, len(exact), span, precision, levels, sketches), SIGNATURE)
+
+
+def _rounding(decimals: int | None, is_half: bool, peak: float) -> tuple[int, int]:
+    """A signature's `precision` and `levels`. Float16 ranks between two and three decimals."""
+    if decimals is None:
+        return (5, 1 << _HALF) if is_half else (255, 1 << _SINGLE)
+    levels = 1 << decimals | is_half << _HALF
+    if decimals and peak * 10**decimals > _MOST_STEPS:
+        # Such a copy still agrees with its original at most of the coarser levels.
+        levels |= sum(1 << level for level in range(max(decimals - 3, 1), decimals)) | 1 << _SINGLE
+    return min(2 * decimals, 5) if is_half else 2 * decimals, levels
+
+
+def _by_name(content: bytes, name: str, frames: int) -> Signatures:
+    key = xxhash.xxh3_64_intdigest(content + name.encode(errors="replace"))
+    return np.array((key, frames, 0, 0, 0, 0), SIGNATURE)
+
+
+def _identifying_columns(source: EpisodeSource) -> list[str]:
+    """All columns that could be the actions, or else all that hold numbers."""
+    info = source.info
+    numeric = [name for name, column in info.columns.items() if column.kind in NUMERIC]
+    candidates, _ = candidate_columns(info, "actions")
+    stored = {name if name in info.columns else info.slices[name].column for name in candidates}
+    floats = [name for name in numeric if info.columns[name].kind != "integer"]
+    return sorted(stored.intersection(numeric) or floats or numeric)
+
+
+def _cache_path(selection: Selection) -> str:
+    source, episodes = selection
+    info = source.info
+    identity = digest(type(source).__qualname__, source.identity)
+    lengths = [info.lengths[episode] for episode in episodes]
+    choice = digest(list(episodes), lengths, _identifying_columns(source))
+    return f"{cache_folder(info.location or identity)}/{identity}-{choice}.signatures"
+
+
+def _from_cache(path: str) -> bytes | None:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        checksum, data = file.read(_CHECKSUM_BYTES), file.read()
+        if checksum == xxhash.xxh3_64_digest(data):
+            return data
+    return None
+
+
+def _compute(selection: Selection) -> bytes:
+    """The engine's task. Faults are left for the column cache to report."""
+    source, episodes = selection
+    info = source.info
+    found = {}
+    with suppress(DataError, OSError):
+        for episode, values in _whole_episodes(source, episodes):
+            found[episode] = signature_of(values, info.episode_names.get(episode, str(episode)))
+    signatures = np.empty(len(episodes), SIGNATURE)
+    for index, episode in enumerate(episodes):
+        if episode in found:
+            signatures[index] = found[episode]
+        else:
+            signatures[index] = _by_name(source.identity.encode(), str(episode), 0)
+    data = signatures.tobytes()
+    if len(found) == len(episodes):
+        _keep(Path(_cache_path(selection)), data)
+    return data
+
+
+def _keep(path: Path, data: bytes) -> None:
+    identity = path.name.partition("-")[0]
+    with writing_cache(), atomic.new_file(path) as scratch:
+        scratch.write_bytes(xxhash.xxh3_64_digest(data) + data)
+        for other in path.parent.glob("*.signatures"):
+            if not other.name.startswith(identity):
+                other.unlink(missing_ok=True)
+
+
+def _whole_episodes(
+    source: EpisodeSource, episodes: Sequence[int]
+) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Each episode that the source gives in full, with its identifying columns side by side."""
+    info, columns, wanted = source.info, _identifying_columns(source), set(episodes)
+    widths = [info.columns[name].width for name in columns]
+    blocks = (
+        block
+        for block in (source.read(episodes, columns) if episodes else ())
+        if not isinstance(block, Fault) and block.episode in wanted
+        for shapes in [[getattr(block.columns.get(name), "shape", (0,)) for name in columns]]
+        if shapes == [(shapes[0][0], width) for width in widths]
+    )
+    pieces: dict[int, dict[int, NDArray[Any]]] = defaultdict(dict)
+    frames: dict[int, int] = defaultdict(int)
+    for block in within_episodes(blocks, info, episodes):
+        assert not isinstance(block, Fault)
+        values = np.hstack([block.columns[name] for name in columns])
+        pieces[block.episode][block.frame] = values
+        frames[block.episode] += len(values)
+        if frames[block.episode] == info.lengths[block.episode]:
+            parts = pieces.pop(block.episode)
+            yield block.episode, np.concatenate([parts[first] for first in sorted(parts)])
