@@ -5,6 +5,7 @@ tell runs apart. The difference within each episode does. But it means something
 figures measure the same thing, so each is first checked for what it rests on.
 """
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -63,9 +64,10 @@ class Run:
         """By name, the fields that the mixture gave."""
         return {entry["name"]: entry["fields"] for entry in self.validated["mixture"]["entries"]}
 
-    def held_out(self, name: str) -> set[int | None]:
-        """The episodes that were measured."""
-        return set(self.validation.by_episode("Loss", name))
+    def keys(self, name: str) -> dict[int, str]:
+        """By number, what identifies each held-out episode by content; empty in older bundles."""
+        dataset = self.bundle.manifest.datasets.get(name)
+        return dict(zip(dataset.val_episodes, dataset.val_keys, strict=False)) if dataset else {}
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ class _Pair:
                 row
                 for name in self._unlike
                 if self._compares(metric, name)
-                for sums in [[run.validation.by_episode(metric, name) for run in self._runs]]
+                for sums in [self._by_episode(metric, name)]
                 if (row := _paired(name, metric, *sums))
             ]
             odds = [shares[row["name"] or ""] for row in rows]
@@ -183,7 +185,7 @@ class _Pair:
                     {e["episode"]: (e["sums"][at], e["samples"]) for e in own["episodes"]}
                     for own in both
                 ]
-                if row := _paired(name, "Error", *sums):
+                if row := _paired(name, "Error", *self._by_content(name, sums)):
                     yield {**row, "joint": joint}
 
     def rollouts(self) -> Iterator[Difference]:
@@ -209,7 +211,7 @@ class _Pair:
         if self._same_rollouts and _outcomes(first).keys() == _outcomes(other).keys():
             keys += map(rollout_key, ROLLOUT_METRICS)
         names = first.entries | other.entries
-        is_same_split = all(first.held_out(name) == other.held_out(name) for name in names)
+        is_same_split = all(operator.eq(*self._held_out(name)) for name in names)
         if first.validated["shares"] == other.validated["shares"]:
             for metric in dict.fromkeys([_L1, *METRICS, *first.validation.metrics]):
                 if metric not in _BASELINES and all(self._compares(metric, n) for n in names):
@@ -218,6 +220,23 @@ class _Pair:
         points = {k: [[r["step"], r[k]] for r in other.metrics if k in r] for k in keys}
         return {key: own for key, own in points.items() if own}
 
+    def _by_episode(self, metric: str, name: str) -> list[_Sums]:
+        return self._by_content(name, [r.validation.by_episode(metric, name) for r in self._runs])
+
+    def _by_content(self, name: str, sums: Sequence[_Sums]) -> list[_Sums]:
+        """Each run's sums under the episodes' keys if both have those, since numbers can move."""
+        keys = [run.keys(name) for run in self._runs]
+        if not all(keys):
+            return list(sums)
+        return [
+            {by_number.get(episode, episode): value for episode, value in by_episode.items()}
+            for by_number, by_episode in zip(keys, sums, strict=True)
+        ]
+
+    def _held_out(self, name: str) -> list[set[object]]:
+        """The episodes that each run measured."""
+        return [set(sums) for sums in self._by_episode("Loss", name)]
+
     def _examine(self, name: str) -> None:
         if not all(name in run.entries for run in self._runs):
             return self.obstacles["only one of the runs has {}."].append(name)
@@ -225,7 +244,7 @@ class _Pair:
             return self.obstacles["{} is another dataset by that name, and is left out."].append(
                 name
             )
-        first, other = (run.held_out(name) for run in self._runs)
+        first, other = self._held_out(name)
         if first != other:
             outcome = "only the common ones are compared" if first & other else "none is common"
             self.obstacles[
@@ -249,7 +268,7 @@ class _Pair:
         for run in self._runs:
             fields, dataset = run.entries[name], run.bundle.manifest.datasets.get(name)
             own = dataset and dataset.content, *map(fields.get, ("repo_id", "root", "vqa"))
-            marks.append(set(filter(None, own)))
+            marks.append({*filter(None, own), *run.keys(name).values()})
         return bool(marks[0] & marks[1])
 
     def _compares(self, metric: str | None, name: str) -> bool:
