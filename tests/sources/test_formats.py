@@ -51,15 +51,16 @@ def test_check_cache_and_merge(tmp_path, cli, expected, name):
 
 
 def test_init_finds_every_format_beside_stray_files(tmp_path):
-    for name, write in ROOTS.items():
-        write(tmp_path / "data" / name, episodes())
+    for seed, (name, write) in enumerate(ROOTS.items()):
+        write(tmp_path / "data" / name, episodes(seed))
     (tmp_path / "data/weights.h5").write_bytes(b"no dataset")
     (tmp_path / "data/lerobot v3.0/demos/notes.hdf5").touch()
     report = robomix.init(tmp_path / "data", tmp_path / "mixture.yaml")
+    assert len(report["datasets"]) == len(ROOTS)
     # The zip lies beside the folder that it was made of.
-    assert len(report["datasets"]) == len(ROOTS) + 1
+    assert sum("is a copy" in skipped["reason"] for skipped in report["skipped"]) == 1
     assert "weights.h5" in [skipped["name"] for skipped in report["skipped"]]
-    assert len(robomix.Mixture.open(tmp_path / "mixture.yaml").robots) == len(ROOTS) + 1
+    assert len(robomix.Mixture.open(tmp_path / "mixture.yaml").robots) == len(ROOTS)
 
 
 def test_the_rate_is_asked_for_only_when_it_is_needed(tmp_path, cli):

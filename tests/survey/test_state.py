@@ -52,10 +52,11 @@ def test_push_t_loses_the_pose_of_its_block(tmp_path):
     np.testing.assert_allclose(entry.values("state"), values["state"][:, :2])
 
 
-def test_a_dataset_whose_only_state_is_an_objects_pose_is_left_out(tmp_path):
+def test_a_dataset_whose_only_state_is_an_objects_pose_gets_no_state(tmp_path):
     values = {"actions": picks(0)[0], "state.cube_pose": picks(1)[0]}
-    with pytest.raises(robomix.DataError, match=r"state\.cube_pose, which a real robot cannot"):
-        robomix.init(write_hdf5(tmp_path / "demo.hdf5", [values]), tmp_path / "m.yaml")
+    robomix.init(write_hdf5(tmp_path / "demo.hdf5", [values]), tmp_path / "m.yaml")
+    [entry] = opened_quietly(tmp_path / "m.yaml").entries
+    assert (entry.config.columns("state"), entry.state_dim) == ([], 0)
 
 
 def test_an_absent_state_an_inferred_prompt_and_an_absent_robot_are_confirmed(record, tmp_path):

@@ -34,7 +34,9 @@ def choose_columns(draft: Draft, info: SourceInfo, config: EntryConfig) -> bool:
     inferred, state_is_unclear = candidate_columns(info, "state")
     must_choose = actions_are_unclear or state_is_unclear
     state = (
-        _choose_state(draft, info, inferred, must_choose) if not config.columns("state") else None
+        _choose_state(draft, info, inferred, must_choose)
+        if config.columns("state") is None
+        else None
     )
     # Naming the actions also confirms that there is no state.
     if actions and not config.columns("actions") and (actions != ["action"] or state == []):
@@ -66,6 +68,8 @@ def _choose_state(
     if chosen:
         _write_choice(draft, "state", chosen, candidates)
     else:
+        if inferred:
+            draft.set({MAPPING: {"state": []}})
         draft.choices.append(
             "state: none, because no column is known to hold the robot's position."
         )

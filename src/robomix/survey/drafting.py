@@ -18,6 +18,7 @@ from robomix.records import SkippedDataset
 from robomix.sources import is_dataset
 from robomix.storage import AnyPath, atomic, locate, parse_address
 from robomix.survey.cameras import assign_slots
+from robomix.survey.copies import whole_copies
 from robomix.survey.draft import Draft
 from robomix.survey.existing import ExistingFile
 from robomix.survey.extending import extend
@@ -35,7 +36,7 @@ class WrittenDataset(TypedDict):
     head: str
     episodes: int
     frames: int
-    excluded_episodes: list[int]
+    excluded_episodes: list[int | str]
     # The kinds of fault that those episodes have, as `robomix check` names them.
     faults: list[str]
     # The cameras that are used, and those that are left out because they have no video.
@@ -76,7 +77,8 @@ def init(
     Datasets share a head only if `check` finds no mismatch between them. Nothing is converted:
     what their numbers may mean is written as comments. Broken episodes are excluded, and so are
     those whose video is missing, too short or suspect. Cameras without any video are left out.
-    Broken datasets are left out with a warning. Videos are judged by their index of frames.
+    Broken datasets are left out with a warning. A dataset that only repeats the episodes of others
+    is left out too. Videos are judged by their index of frames.
 
     If `out` exists, the datasets that are new are added to it, and all of its text stays as it is.
 
@@ -102,7 +104,7 @@ def init(
     broken = {draft.name: draft.error for draft in drafts if draft.error}
     usable, left_out = [draft for draft in drafts if not draft.error], broken | passed_over
     if existing:
-        heads = _add(usable, existing, measurer) if usable else []
+        heads = _add(usable, left_out, existing, measurer) if usable else []
         # Those that the file does not explain yet come first.
         left_out = dict(sorted(left_out.items(), key=lambda item: existing.leaves_out(item[0])))
     else:
@@ -125,6 +127,7 @@ def _create(
     if not drafts:
         name, reason = next(iter(left_out.items()), ("", ""))
         raise DataError(f"No usable dataset was found, so nothing was written. {name}: {reason}")
+    drafts = _without_copies(drafts, [], left_out, measurer.engine)
     heads = form_heads(drafts, measurer.config(drafts[:1]))
     for draft in drafts:
         explain_exclusions(draft)
@@ -136,11 +139,18 @@ def _create(
     return heads
 
 
-def _add(drafts: list[Draft], file: ExistingFile, measurer: Measurer) -> list[Head]:
+def _add(
+    drafts: list[Draft], left_out: dict[str, str], file: ExistingFile, measurer: Measurer
+) -> list[Head]:
     """Add the drafts to the file. Returns their heads, without the members that it had."""
     openings, surveys = survey_entries(file.config, measurer.engine, images=False)
     listed = [opening.entry for opening in openings if isinstance(opening.entry, RobotEntry)]
     members = [Member(e, surveys[e.name]) for e in listed if surveys[e.name].is_usable]
+    drafts = _without_copies(
+        drafts, [member.entry for member in members], left_out, measurer.engine
+    )
+    if not drafts:
+        return []
     heads = join_heads(drafts, members, measurer, file.config)
     joined = {draft.name for head in heads for draft in head.drafts}
     heads += form_heads([d for d in drafts if d.name not in joined], file.config, listed)
@@ -152,6 +162,15 @@ def _add(drafts: list[Draft], file: ExistingFile, measurer: Measurer) -> list[He
     assign_slots(added, listed)
     extend(file, heads, {o.name for o in openings if o.error}, measurer.engine)
     return heads
+
+
+def _without_copies(
+    drafts: list[Draft], listed: list[RobotEntry], left_out: dict[str, str], engine: Engine
+) -> list[Draft]:
+    """The drafts that have episodes of their own. The others are added to `left_out`."""
+    copies = whole_copies(drafts, listed, engine)
+    left_out.update(copies)
+    return [draft for draft in drafts if draft.name not in copies]
 
 
 def _require_yaml_file(path: Path) -> None:

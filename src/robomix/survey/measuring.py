@@ -6,7 +6,7 @@ from robomix.checks import Survey, find_exclusions, survey_entries
 from robomix.config import MixtureConfig, load_mixture
 from robomix.engine import Engine
 from robomix.errors import listing, numbered, without_any_warning
-from robomix.mixture import Opening, RobotEntry, is_simulated
+from robomix.mixture import Opening, RobotEntry, lasting_ids
 from robomix.pooling import Member
 from robomix.storage import Json
 from robomix.survey.columns import choose_columns, confirm_prompt, order_joints
@@ -45,7 +45,6 @@ class Measurer:
         self.measure([draft for robot in robots for draft in order_joints(robot)])
         for draft in drafts:
             if not draft.error:
-                _require_real_state(draft)
                 confirm_prompt(draft)
 
     def measure(self, drafts: list[Draft]) -> list[Opening]:
@@ -102,21 +101,9 @@ def _exclude(draft: Draft, episodes_by_kind: dict[str, set[int]]) -> None:
         draft.faults[kind] = episodes.union(draft.faults.get(kind, ()))
     if draft.faults:
         # The entry's list replaces that of the file's defaults.
-        excluded = set(draft.entry.config.excluded_episodes or ())
-        draft.set({"excluded_episodes": sorted(excluded.union(*draft.faults.values()))})
-
-
-def _require_real_state(draft: Draft) -> None:
-    """A mapping cannot ask for an empty state, so these columns would be inferred."""
-    entry = draft.entry
-    columns = [span.name for span in entry.roles.state.columns]
-    if not entry.config.columns("state") and any(
-        is_simulated(name, entry.info) for name in columns
-    ):
-        draft.error = (
-            f"its only state is {listing(columns)}, which a real robot cannot send. To train on "
-            'that anyway, add an entry for it, with its "state" in data_features_name_mapping.'
-        )
+        excluded = list(draft.entry.config.excluded_episodes or ())
+        excluded += [episode for episodes in draft.faults.values() for episode in episodes]
+        draft.set({"excluded_episodes": lasting_ids(draft.entry.source, excluded)})
 
 
 def _reason(survey: Survey) -> str:

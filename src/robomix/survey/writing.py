@@ -24,7 +24,6 @@ _OPENING = """\
 # CHOICE marks what is in force and could be otherwise. GUESS marks what is not in force.
 # A control_mode that the dataset does not state is only a name for its head.
 
-split: stable
 # action_space: {rotation: rot6d, relative: true}  # What declared groups become.
 """
 _ABOUT_ADDED = (
