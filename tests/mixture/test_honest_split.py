@@ -247,6 +247,36 @@ def test_names_mean_the_same_demos_after_a_file_is_added(tmp_path):
         lengths({"root": tmp_path, "episodes": [0]})
 
 
+def test_an_extension_refuses_a_number_that_has_come_to_mean_another_demo(tmp_path):
+    def mixture(excluded):
+        entry = {"root": tmp_path, "excluded_episodes": [excluded]}
+        return Mixture.open({"datasets": [entry]}, 4)
+
+    write_hdf5(tmp_path / "m.hdf5", [episode(n) for n in range(3)])
+    bundle = fit(mixture(1))
+    write_hdf5(tmp_path / "a.hdf5", [episode(3)])
+    with pytest.raises(ConfigError, match=r"1 was m\.hdf5/demo_1, and is now m\.hdf5/demo_0"):
+        fit(mixture(1), extend=bundle)
+    extension = fit(mixture("m.hdf5/demo_1"), extend=bundle)
+    (dataset,) = extension.manifest.datasets.values()
+    assert sorted(dataset.train_episodes + dataset.val_episodes) == [0, 1, 3]
+
+
+def test_an_old_bundles_numbers_are_trusted_only_while_they_give_its_data(tmp_path):
+    def held_out(bundle):
+        mixture = Mixture.open({"datasets": [{"root": tmp_path}], "val_split_ratio": 0.9}, 4)
+        entry = fit(mixture, extend=bundle).as_recorded(mixture).entries[0]
+        return set(entry.val.lengths.tolist())
+
+    write_hdf5(tmp_path / "m.hdf5", [episode(n) for n in range(4)])
+    old = Mixture.open({"datasets": [{"root": tmp_path, "conventions": 1}]}, 4)
+    bundle, trained = fit(old), set(old.entries[0].train.lengths.tolist())
+    write_hdf5(tmp_path / "z.hdf5", [episode(4)])
+    assert held_out(bundle) == {50, 51, 52, 53, 54} - trained
+    write_hdf5(tmp_path / "a.hdf5", [episode(5)])
+    assert held_out(bundle) == set()
+
+
 def test_a_stray_file_renumbers_no_aloha_episode(tmp_path):
     write_hdf5_files(tmp_path, [episode(n) for n in range(4)])
     (tmp_path / "episode_3.hdf5").rename(tmp_path / "episode_0_retry.hdf5")

@@ -85,6 +85,7 @@ def extended(
         mixture = mixture.with_entries(entries)
     manifest = Manifest.of(mixture, settings.model_copy(update={"seed": mixture.seed}))
     was, now = parent.manifest.datasets, manifest.datasets
+    _require_same_episodes(now, was)
     changed = [e for e in mixture.robots if e.head not in frozen or _differs(now, was, e.name)]
     require_extendable(mixture, changed, {key: parent.heads[key].stats for key in frozen}, engine)
 
@@ -157,6 +158,23 @@ def _require_room(parent: Bundle, mixture: Mixture, frozen: Mapping[str, _Form])
             f"so change its ids, with --refit-head {misfits[0][0].head}."
         )
         raise matching.mismatch("extend to", [f"{e.name}: {line}" for e, line in misfits], fix)
+
+
+def _require_same_episodes(
+    now: Mapping[str, DatasetRecord], was: Mapping[str, DatasetRecord]
+) -> None:
+    """Raise if a number that an entry lists has come to mean another episode."""
+    lines = [
+        f"{name}: episode {number} was {earlier}, and is now {current}"
+        for name in now
+        if name in was
+        for number, earlier in was[name].listed_episodes.items()
+        for current in [now[name].listed_episodes.get(number, earlier)]
+        if current != earlier
+    ]
+    if lines:
+        fix = "In that entry, replace those numbers by the names of the episodes that you mean."
+        raise matching.mismatch("extend to", lines, fix)
 
 
 def _differs(now: Mapping[str, DatasetRecord], was: Mapping[str, DatasetRecord], name: str) -> bool:

@@ -19,6 +19,7 @@ from robomix.mixture import (
     RobotEntry,
     SplitRecord,
     find_root,
+    names_of_listed_numbers,
     signatures_of,
     written_ids,
 )
@@ -173,8 +174,10 @@ class DatasetRecord(Record):
     conventions: int = 1
     # The key of each of `val_episodes`, which identifies it by its content. From format version 3.
     val_keys: list[str] = []
+    # The episode that each movable number in its entry stood for. From format version 3.
+    listed_episodes: dict[int, str] = {}
 
-    _rare = ("val_keys",)
+    _rare = ("val_keys", "listed_episodes")
 
     @classmethod
     def of(cls, entry: RobotEntry) -> "DatasetRecord":
@@ -195,6 +198,7 @@ class DatasetRecord(Record):
             content=entry.content_digest,
             pipeline=entry.restoring_pipeline,
             conventions=entry.config.conventions,
+            listed_episodes=names_of_listed_numbers(entry),
         )
 
     def numbered_split(self, name: str, root: str | None) -> NumberedSplit:

@@ -2,7 +2,7 @@
 
 from robomix.mixture.copies import find_copies, signatures_of
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
-from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids
+from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids, names_of_listed_numbers
 from robomix.mixture.finding import find_root
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
@@ -50,6 +50,7 @@ __all__ = [
     "mount_of",
     "named_grippers",
     "names_a_gripper",
+    "names_of_listed_numbers",
     "open_entries",
     "robot_positions",
     "scores",

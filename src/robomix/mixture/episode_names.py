@@ -87,3 +87,11 @@ def warn_about_unreliable_ids(entry: RobotEntry) -> None:
                 f"{field} has {listing(absent)}, which the dataset lacks. Correct or remove it."
             )
             entry.warn(message, "episode_ids")
+
+
+def names_of_listed_numbers(entry: RobotEntry) -> dict[int, str]:
+    """For each number in the entry's lists of episodes that can move: the name that it has now."""
+    listed = (episode for field in EPISODE_FIELDS for episode in getattr(entry.config, field) or ())
+    numbers = sorted({e for e in listed if isinstance(e, int) and e in entry.info.movable})
+    names = episode_names(entry.source) if numbers and entry.config.conventions >= 2 else {}
+    return {number: names[number] for number in numbers if number in names}
