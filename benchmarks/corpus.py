@@ -8,6 +8,7 @@ import numpy as np
 
 import robomix
 from benchmarks.measure import SHARED
+from tests.support.datasets import ranked
 
 WIDTH = 32
 _BLOCK = 1000
@@ -35,7 +36,7 @@ def real_chunks(normalization: str = "min_max") -> tuple[Chunks, Chunks]:
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", robomix.RobomixWarning)
-        mixture = robomix.Mixture.open(SHARED / "mixtures" / "real.json", 50, seed=0)
+        mixture = robomix.Mixture.open(ranked(SHARED / "mixtures" / "real.json"), 50, seed=0)
         bundle = robomix.fit(mixture, total_chunks=1000, scale=10, normalization=normalization)
     datasets = mixture.plan()["datasets"]
 

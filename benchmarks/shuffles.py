@@ -15,6 +15,7 @@ import numpy as np
 import robomix
 from benchmarks.closed_loop import EXAMPLE
 from benchmarks.measure import SHARED, Row, publish
+from tests.support.datasets import ranked
 
 SEEDS = [0, 1, 2]
 METRICS = ["Loss", "L1 Loss"]
@@ -22,7 +23,7 @@ SETTINGS = {"steps": 1500, "val_every": 1500, "batch_size": 64, "val_samples": 1
 
 
 def losses(seed: int, shuffle: str) -> list[float]:
-    mixture = robomix.Mixture.open(SHARED / "mixtures/real.json", 16, seed)
+    mixture = robomix.Mixture.open(ranked(SHARED / "mixtures/real.json"), 16, seed)
     bundle = robomix.fit(mixture, total_chunks=20_000, vocab_size=512, scale=10)
     with tempfile.TemporaryDirectory() as out:
         config = EXAMPLE / "train.json"

@@ -59,7 +59,12 @@ class Lab:
     def _train(self, own, seed, mixture, steps, start):
         datasets = [e | {"root": str(self.data / e["root"])} for e in mixture["datasets"]]
         path, steps = own / "mixture.json", max(2, round(self._share * steps))
-        settings = {"datasets": datasets, "action_chunk": CHUNK_SIZE, "seed": seed}
+        settings = {
+            "datasets": datasets,
+            "action_chunk": CHUNK_SIZE,
+            "seed": seed,
+            "split": "ranked",
+        }
         atomic.write_json(path, mixture | settings)
         if not start:
             settings = ["--vocab-size", VOCAB_SIZE, "--scale", 10]

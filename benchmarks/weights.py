@@ -81,7 +81,12 @@ def one_seed(lab, task):
     datasets, folder = pool(name, seed, lab.data), lab.folder / f"{name}-{seed}"
 
     def learned():
-        settings = {"datasets": datasets, "action_chunk": CHUNK_SIZE, "seed": seed}
+        settings = {
+            "datasets": datasets,
+            "action_chunk": CHUNK_SIZE,
+            "seed": seed,
+            "split": "ranked",
+        }
         atomic.write_json(folder / "mixture.json", settings)
         options = ["--target", "target", "--out", folder / "weighed.json", "--json"]
         return json.loads(command("robomix", "weigh", folder / "mixture.json", *options).stdout)

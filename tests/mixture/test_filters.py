@@ -212,7 +212,9 @@ def test_everything_sees_the_same_kept_frames(tmp_path, shuffle):
     held = samples(robomix.Stream.validation(mixture, bundle, image_size=None))
     assert [int(sample["frame"]) for sample in held] == kept[3]
 
-    robomix.merge({"datasets": [filtered], "action_chunk": 4}, tmp_path / "merged")
+    robomix.merge(
+        {"datasets": [filtered], "action_chunk": 4}, tmp_path / "merged", codec="lossless"
+    )
     merged = entry_of(tmp_path / "merged")
     assert merged.whole.lengths.tolist() == [len(frames) for frames in kept.values()]
     np.testing.assert_array_equal(merged.values("actions")[: len(train)], actions)

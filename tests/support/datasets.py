@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robomix.config import load_mixture
 from robomix.demo.writer import Episode, Recording, write_dataset
 
 
@@ -47,6 +48,11 @@ def write_mixture(path, datasets, **fields):
     entries = [entry if isinstance(entry, dict) else {"root": entry} for entry in datasets]
     Path(path).write_text(json.dumps({"datasets": entries, **fields}, default=str))
     return Path(path)
+
+
+def ranked(path):
+    """A mixture file with the ranked split, which holds out an exact number of episodes."""
+    return load_mixture(path).model_copy(update={"split": "ranked"})
 
 
 def episode_file(root, episode):

@@ -65,6 +65,8 @@ def four_entry_mixture(folder):
         {"vqa": "questions", "root": folder / "questions.jsonl"},
     ]
     fields = {"weights": [4, 3, 1, 2], "val_split_ratio": 0.5, "action_chunk": 4}
+    # A standard error needs two held-out episodes of each entry.
+    fields["split"] = "ranked"
     return write_mixture(folder / "mixture.json", entries, **fields)
 
 

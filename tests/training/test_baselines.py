@@ -96,7 +96,8 @@ def test_trimmed_episodes_and_quaternions_hold_the_step_before(tmp_path):
     angles = np.linspace(0, 2 * np.pi, 41)
     poses = np.c_[angles, angles, angles, Rotation.from_euler("z", angles[:, None]).as_quat()]
     groups = {"hand": {"kind": "pose", "dims": list(range(7)), "rotation": "quat_xyzw"}}
-    entry = {"root": make_dataset(tmp_path / "arm", [poses] * 2), "action_groups": groups}
+    shifted = poses + np.eye(7)[0]
+    entry = {"root": make_dataset(tmp_path / "arm", [poses, shifted]), "action_groups": groups}
     fields = {"action_space": {"rotation": "quat_xyzw"}, "defaults": {"trim": {"start": 3}}}
     mixture = write_mixture(tmp_path / "mixture.json", [entry], **fields)
     [own] = train(
