@@ -33,7 +33,21 @@ def test_unused_fields_are_listed_once():
     entry = ENTRY | {"video_backend": "pyav"}
     with pytest.warns(RobomixWarning) as caught:
         load_mixture({"datasets": [entry, entry], "emit_fps": True})
-    assert [str(w.message).split("unused: ")[1] for w in caught] == ["emit_fps, video_backend."]
+    (warning,) = caught
+    assert "only under `robomix launch opentau`: emit_fps. " in str(warning.message)
+    assert str(warning.message).endswith("accepted but unused: video_backend.")
+
+
+def test_opentau_sequence_fields_are_accepted_at_their_defaults_only():
+    defaults = {"sequence_length": 1, "sequence_stride": None, "pair_episodes": False}
+    saved = {"datasets": [ENTRY | {"ambiguous_prompt": None}], **defaults}
+    assert len(load_mixture({"dataset_mixture": saved}).datasets) == 1
+    others = {"sequence_length": 4, "sequence_stride": 50, "pair_episodes": True}
+    for field, value in others.items():
+        with pytest.raises(ConfigError, match=f"{field}: robomix cannot make"):
+            load_mixture(saved | {field: value})
+    with pytest.raises(ConfigError, match=r"ambiguous_prompt: .* set it to null"):
+        load_mixture({"datasets": [ENTRY | {"ambiguous_prompt": "Open the drawer."}]})
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.schema import (
     CAMERA_ROLE,
     CONVENTIONS,
+    OPENTAU_LAUNCH_FIELDS,
     EntryConfig,
     MixtureConfig,
     PowerWeights,
@@ -18,6 +19,7 @@ from robomix.config.syntax import document_text, read_values
 __all__ = [
     "CAMERA_ROLE",
     "CONVENTIONS",
+    "OPENTAU_LAUNCH_FIELDS",
     "ROTATION_WIDTHS",
     "Condition",
     "EntryConfig",

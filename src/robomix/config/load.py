@@ -9,7 +9,13 @@ from typing import Any
 from robomix import limits
 from robomix.config.document import DATASET_SUFFIXES, WrittenPath, read_document
 from robomix.config.groups import ActionSpace
-from robomix.config.schema import EntryConfig, MixtureConfig, is_source
+from robomix.config.schema import (
+    OPENTAU_LAUNCH_FIELDS,
+    UNUSED,
+    EntryConfig,
+    MixtureConfig,
+    is_source,
+)
 from robomix.config.section import parse
 from robomix.config.shorthand import too_many_entries, with_defaults, written_out
 from robomix.errors import ConfigError, listing, warn
@@ -39,13 +45,27 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
         raise too_many_entries(label)
     as_written = parse(MixtureConfig, with_defaults(data, label), label)
     config = written_out(as_written, label)
-    if unused := config.unused_fields():
-        warn(f"{label}: these OpenTau fields are accepted but unused: {', '.join(unused)}.")
+    _warn_about_opentau_fields(config, label)
     if config.action_space != ActionSpace():
         entries = enumerate(as_written.datasets)
         if plain := [f"datasets[{n}]" for n, e in entries if not (e.action_groups or e.is_vqa)]:
             warn(f"{label}: action_space leaves {listing(plain)} as stored. Give it action_groups.")
     return config
+
+
+def _warn_about_opentau_fields(config: MixtureConfig, label: str) -> None:
+    remarks = {
+        "take effect only under `robomix launch opentau`": OPENTAU_LAUNCH_FIELDS,
+        "are accepted but unused": UNUSED,
+    }
+    given = {remark: config.given_among(fields) for remark, fields in remarks.items()}
+    sentences = [
+        f"these OpenTau fields {remark}: {', '.join(fields)}."
+        for remark, fields in given.items()
+        if fields
+    ]
+    if sentences:
+        warn(f"{label}: {' Also, '.join(sentences)}")
 
 
 def _read(text: str) -> Any:

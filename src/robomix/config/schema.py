@@ -1,8 +1,9 @@
 """The fields of a mixture file: OpenTau's, and a few of our own, marked as such."""
 
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -43,6 +44,20 @@ def _acceptable(kind: str) -> str:
             "exclude the episodes, as `robomix check --write` does."
         )
     return kind
+
+
+def _only_default(default: object) -> AfterValidator:
+    """For a field that OpenTau writes into every config, and whose feature robomix lacks."""
+
+    def checked(value: object) -> object:
+        if value != default:
+            raise ValueError(
+                "robomix cannot make OpenTau's sequences or pairs of episodes. Remove this field, "
+                f"or set it to {json.dumps(default)}."
+            )
+        return value
+
+    return AfterValidator(checked)
 
 
 def _under_own_names(value: Any) -> Any:
@@ -177,6 +192,7 @@ class EntryConfig(Section):
     stats: dict[str, Any] | None = None
     use_imagenet_stats: bool = True
     video_backend: str | None = None
+    ambiguous_prompt: Annotated[str | None, _only_default(None)] = None
 
     @property
     def is_vqa(self) -> bool:
@@ -321,7 +337,7 @@ class MixtureConfig(Section):
     action_chunk: Annotated[int, Field(ge=1, le=limits.CHUNK_SIZE), Number] = 50
     seed: Annotated[int, Field(ge=0, le=limits.SEED), Number] = 0
 
-    # Accepted for OpenTau's sake; see UNUSED.
+    # Accepted for OpenTau's sake; see UNUSED and OPENTAU_LAUNCH_FIELDS.
     image_resample_strategy: Strategy = "nearest"
     tolerance_s: float = 1e-4
     skip_timestamp_check: bool = False
@@ -333,6 +349,9 @@ class MixtureConfig(Section):
     metadata_drop_each_prob: Ratio = 0.05
     val_enable_optional_key_dropout: bool = False
     emit_fps: bool = False
+    sequence_length: Annotated[int, Number, _only_default(1)] = 1
+    sequence_stride: Annotated[int | None, Number, _only_default(None)] = None
+    pair_episodes: Annotated[bool, _only_default(False)] = False
 
     @model_validator(mode="after")
     def _one_weight_each(self) -> Self:
@@ -369,31 +388,33 @@ class MixtureConfig(Section):
             update["stages"] = [s | {"weights": picked(s["weights"])} for s in self.stages]
         return self.model_copy(update=update)
 
-    def unused_fields(self) -> list[str]:
-        """The fields and roles given here that change nothing in robomix, each once."""
+    def given_among(self, names: Iterable[str]) -> list[str]:
+        """Those of these fields and roles that the mixture or an entry gives, sorted."""
         given = set(self.model_fields_set)
         for entry in self.datasets:
             given.update(entry.model_fields_set, entry.data_features_name_mapping or ())
-        return sorted(given & UNUSED)
+        return sorted(given.intersection(names))
 
 
-UNUSED = frozenset(
-    {
-        "emit_fps",
-        "history_state_drop_prob",
-        "image_resample_strategy",
-        "metadata_drop_all_prob",
-        "metadata_drop_each_prob",
-        "mistake",
-        "response_drop_prob",
-        "skip_timestamp_check",
-        "stats",
-        "subgoal_drop_prob",
-        "subgoal_end_of_segment_prob",
-        "success",
-        "tolerance_s",
-        "use_imagenet_stats",
-        "val_enable_optional_key_dropout",
-        "video_backend",
-    }
+# OpenTau's fields and roles that change nothing in robomix.
+UNUSED = (
+    "mistake",
+    "response_drop_prob",
+    "skip_timestamp_check",
+    "stats",
+    "subgoal_drop_prob",
+    "subgoal_end_of_segment_prob",
+    "success",
+    "tolerance_s",
+    "use_imagenet_stats",
+    "video_backend",
+)
+# The fields that only `robomix launch opentau` reads. Its train config may set them too.
+OPENTAU_LAUNCH_FIELDS = (
+    "emit_fps",
+    "history_state_drop_prob",
+    "image_resample_strategy",
+    "metadata_drop_all_prob",
+    "metadata_drop_each_prob",
+    "val_enable_optional_key_dropout",
 )

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robomix.config import MixtureConfig, load_mixture
+from robomix.config import OPENTAU_LAUNCH_FIELDS, MixtureConfig, load_mixture
 from robomix.errors import ConfigError, listing, warn, without_any_warning
 from robomix.integrations.launching import Needs
 from robomix.integrations.unmaskable import leaving_out
@@ -30,15 +30,6 @@ _MIXTURE_FIELDS = (
     "require_non_empty_robot_type",
     "require_non_empty_control_mode",
     "delta_stats_max_rows",
-)
-# Fields that the launcher applies to the stream's batches. Either file may set them.
-_BATCH_FIELDS = (
-    "emit_fps",
-    "history_state_drop_prob",
-    "metadata_drop_all_prob",
-    "metadata_drop_each_prob",
-    "val_enable_optional_key_dropout",
-    "image_resample_strategy",
 )
 
 
@@ -72,7 +63,7 @@ def keep_trained_interval(cfg: Any, checkpoint: Path) -> None:
 
 
 def batch_setting(name: str, cfg: Any, mixture: MixtureConfig) -> Any:
-    """One of `_BATCH_FIELDS`: the mixture's value if it sets one, else the train config's."""
+    """One of `OPENTAU_LAUNCH_FIELDS`, from the mixture if it sets it, else the train config."""
     return getattr(mixture if name in mixture.model_fields_set else cfg.dataset_mixture, name)
 
 
@@ -165,7 +156,7 @@ def _conflicts_with_config(
     stated = [f.name for f in fields(section) if getattr(section, f.name) != f.default]
     for name in stated:
         is_decided = name in _MIXTURE_FIELDS or (
-            name in _BATCH_FIELDS and name in mixture.model_fields_set
+            name in OPENTAU_LAUNCH_FIELDS and name in mixture.model_fields_set
         )
         if is_decided and getattr(section, name) != getattr(mixture, name):
             yield (
