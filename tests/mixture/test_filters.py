@@ -53,6 +53,7 @@ def labelled():
         ({"where": {"force": {"dim": 1, "at_least": 0.1, "at_most": 0.3}}}, [1, 2, 3]),
         ({"where": {"operator": ["li", "bo"], "success": 1}}, [1, 3]),
         ({"where": {"operator": {"none_of": "ana"}}}, [1, 3, 4]),
+        ({"where": {"operator": {"matches": "^(l|b)", "none_of": "bo"}}}, [1, 4]),
     ],
 )
 def test_keep(keep, expected):
@@ -94,6 +95,9 @@ def test_conditions_on_the_metadata_of_episodes(tmp_path):
         ({"keep": {"where": {"force": 1}}}, 'is 2 wide .* "dim"'),
         ({"keep": {"where": {"success": "__import__('os')"}}}, "it holds numbers"),
         ({"keep": {"where": {"operator": {"above": 1}}}}, "it holds texts"),
+        ({"keep": {"where": {"success": {"matches": "1"}}}}, "matches does not apply"),
+        ({"keep": {"where": {"operator": {"matches": "a{99999}"}}}}, "counted repeats"),
+        ({"keep": {"task": "(?x)a{9 999 999}"}}, "counted repeats"),
         ({"keep": {"where": {"success": {}}}}, "tests nothing"),
         ({"keep": {"task": "pick ("}}, "is no regular expression"),
         ({"keep": {"task": "((a{999}){999}){999}"}}, "counted repeats"),
@@ -112,6 +116,40 @@ def test_a_slow_pattern_is_stopped(monkeypatch):
     monkeypatch.setattr("robomix.mixture.keeping._PATTERN_SECONDS", 0.05)
     with pytest.raises(robomix.ConfigError, match=r"keep\.task takes too long"):
         entry_of([episodes()[0] | {"task": "a" * 5000 + "!"}], keep={"task": "^(a|aa)+$"})
+    with pytest.raises(robomix.ConfigError, match=r"keep\.where\.note takes too long"):
+        where = {"note": {"matches": "^(a|aa)+$"}}
+        entry_of([episodes()[0] | {"note": "a" * 5000 + "!"}], keep={"where": where})
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ({"collision": False}, [0, 2, 4]),
+        ({"collision": "false"}, [0, 2, 4]),
+        ({"collision": [0]}, [0, 2, 4]),
+        ({"collision": {"none_of": True}}, [0, 2, 4]),
+        ({"pose_valid": True}, [0, 2, 4]),
+        ({"force": {"at_most": 50}}, [0, 2, 4]),
+        ({"force": {"at_least": 0, "below": 50}}, [0, 2, 4]),
+        ({"force": {"above": 50}}, [1, 3]),
+        ({"collision": True}, [1, 3]),
+        ({"force": {"at_most": 50, "frames": "any"}}, [0, 1, 2, 3, 4]),
+    ],
+)
+def test_a_condition_that_rules_something_out_must_hold_in_all_frames(where, expected):
+    data = []
+    for number, (episode, frames) in enumerate(zip(episodes(), LENGTHS, strict=True)):
+        hits = (np.arange(frames) == 2) & bool(number % 2)
+        data.append(episode | {"collision": hits, "pose_valid": ~hits, "force": 80.0 * hits})
+    assert entry_of(data, keep={"where": where}).whole.episodes.tolist() == expected
+    earlier = entry_of(data, keep={"where": where}, conventions=1).whole.episodes.tolist()
+    assert earlier == ([1, 3] if expected == [1, 3] else [0, 1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("name", ["file_path", "episode_metadata.file_path"])
+def test_successes_are_found_by_a_word_in_their_path(shared, name):
+    entry = entry_of(shared / "faults/last_step", keep={"where": {name: {"matches": "/success/"}}})
+    assert entry.whole.episodes.tolist() == [0, 2, 3, 5]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The fields that choose among an entry's episodes and frames. They are data, and never code."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -14,11 +15,11 @@ def _checked_pattern(pattern: str) -> str:
     import regex
 
     # Counted repeats are written out as the pattern compiles, and nested ones multiply.
-    repeats = 1
-    for count in regex.findall(r"\{\s*(\d+)", pattern):
-        repeats *= max(int(count), 1)
-    if repeats > _MOST_REPEATS:
-        raise ValueError(f"its counted repeats multiply to over {_MOST_REPEATS:,}. Use + or *.")
+    # In a verbose pattern, spaces and comments may stand between the digits of a count.
+    for spelling in (pattern, regex.sub(r"#.*|\s", "", pattern)):
+        counts = regex.findall(r"\{\s*(\d+)", spelling)
+        if math.prod(max(int(count), 1) for count in counts) > _MOST_REPEATS:
+            raise ValueError(f"its counted repeats multiply to over {_MOST_REPEATS:,}. Use + or *.")
     try:
         regex.compile(pattern)
     except (regex.error, RecursionError) as error:
@@ -37,6 +38,7 @@ _Bound = Annotated[float, Number] | None
 _Frames = Annotated[int, Field(ge=0, lt=2**53), Number]
 _Seconds = Annotated[float, Field(ge=0, le=1e9), Number]
 _Share = Annotated[float, Field(ge=0, le=1), Number]
+_Pattern = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_checked_pattern)]
 _Place = Annotated[Literal["start", "end", "anywhere"], Folded]
 
 
@@ -50,8 +52,10 @@ class Condition(Section):
     below: _Bound = None
     at_least: _Bound = None
     at_most: _Bound = None
-    # For a column: in which of an episode's frames.
-    frames: Annotated[Literal["any", "all", "first", "last"], Folded] = "any"
+    # A regular expression, which is searched for in a text.
+    matches: _Pattern | None = None
+    # For a column: in which of an episode's frames. By default that follows from the tests.
+    frames: Annotated[Literal["any", "all", "first", "last"], Folded] | None = None
     # For a column of several values: which one.
     dim: _Frames | None = None
 
@@ -66,10 +70,7 @@ class Keep(Section):
     """An episode is kept if it meets all of these."""
 
     # Searched for in its prompts.
-    task: (
-        Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_checked_pattern)]
-        | None
-    ) = None
+    task: _Pattern | None = None
     # Of its length as stored.
     min_frames: _Frames | None = None
     max_frames: _Frames | None = None

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.config import Condition, Keep
+from robomix.config import Condition, EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.sources import EpisodeSource, Fault, SourceInfo, by_episode, cache_folder
 from robomix.storage import atomic, digest, writing_cache
@@ -27,16 +28,21 @@ _BOUNDS = {
     "at_least": operator.ge,
     "at_most": operator.le,
 }
+_ZEROS = ("false", "0", "0.0")
+# The names of flags that are true for as long as all is well.
+_ALL_IS_WELL = re.compile(r"(?<![a-z])(valid|ok|okay|safe|healthy|tracked|tracking)(?![a-z])")
 
 Verdicts = tuple[list[int], list[Fault]]
 """The episodes that pass, and the faults of those that could not be judged."""
 
 
 def filters_of(
-    keep: Keep, source: EpisodeSource, info: SourceInfo, prompt: str | None
+    config: EntryConfig, source: EpisodeSource, info: SourceInfo, prompt: str | None
 ) -> Iterator[tuple[str, Callable[[list[int]], Verdicts]]]:
     """Each condition's name and its test, the cheapest first. `prompt` is that role's column."""
-    judge = _Judge(source, info)
+    if (keep := config.keep) is None:
+        return
+    judge = _Judge(config, source, info)
     if (least := keep.min_frames) is not None:
         yield "keep.min_frames", lambda ids: ([e for e in ids if info.lengths[e] >= least], [])
     if (most := keep.max_frames) is not None:
@@ -48,11 +54,11 @@ def filters_of(
 
 
 class _Judge:
-    def __init__(self, source: EpisodeSource, info: SourceInfo) -> None:
-        self._source, self._info = source, info
+    def __init__(self, config: EntryConfig, source: EpisodeSource, info: SourceInfo) -> None:
+        self._config, self._source, self._info = config, source, info
 
     def by_task(self, pattern: str, column: str | None, episodes: list[int]) -> Verdicts:
-        matches = _matcher(pattern)
+        matches = _matcher(pattern, "keep.task")
         if column is None:
             return [e for e in episodes if matches(self._info.tasks.get(e, ""))], []
         labels = self._info.columns[column].labels
@@ -63,7 +69,8 @@ class _Judge:
 
         return self._by_column(column, ("task", pattern), passes, episodes)
 
-    def by_value(self, name: str, condition: Condition, episodes: list[int]) -> Verdicts:
+    def by_value(self, written: str, condition: Condition, episodes: list[int]) -> Verdicts:
+        name = self._whole_name(written)
         if (column := self._info.columns.get(name)) is None:
             return self._by_metadata(name, condition, episodes), []
         dim = condition.dim or 0
@@ -77,13 +84,24 @@ class _Judge:
                 'condition takes texts or one number a frame; choose that with "dim", from 0.'
             )
 
+        default = "any" if self._config.conventions < 2 else _usual_frames(name, condition)
+        frames, test = condition.frames or default, _Test(name, condition)
+        rows = {"first": slice(1), "last": slice(-1, None)}.get(frames, slice(None))
+        labels = column.labels if condition.matches else None
+
         def passes(cells: Any) -> bool:
             values = np.array(cells, object) if column.kind == "text" else cells[:, dim]
-            frames = {"first": slice(1), "last": slice(-1, None)}.get(condition.frames, slice(None))
-            met = _met(values[frames], condition, name)
-            return bool(met.all() if condition.frames == "all" else met.any())
+            if labels is not None:
+                values = np.array([labels.get(value, "") for value in values.tolist()], object)
+            met = test.met(values[rows])
+            return bool(met.all() if frames == "all" else met.any())
 
-        return self._by_column(name, condition.model_dump(), passes, episodes)
+        return self._by_column(name, condition.model_dump() | {"frames": frames}, passes, episodes)
+
+    def _whole_name(self, name: str) -> str:
+        """RLDS has the fields of an episode's metadata as columns, under a prefix."""
+        prefixed, columns = f"episode_metadata.{name}", self._info.columns
+        return prefixed if name not in columns and prefixed in columns else name
 
     def _by_metadata(self, name: str, condition: Condition, episodes: list[int]) -> list[int]:
         described: Mapping[int, Mapping[str, Any]] = getattr(
@@ -106,7 +124,8 @@ class _Judge:
         arrays = {
             e: np.array([v], object if isinstance(v, str) else float) for e, v in values.items()
         }
-        return [episode for episode, value in arrays.items() if _met(value, condition, name)[0]]
+        test = _Test(name, condition)
+        return [episode for episode, value in arrays.items() if test.met(value)[0]]
 
     def _by_column(
         self, name: str, test: object, passes: Callable[[Any], bool], episodes: list[int]
@@ -129,7 +148,20 @@ class _Judge:
         return sorted(kept), faults
 
 
-def _matcher(pattern: str) -> Callable[[str], bool]:
+def _usual_frames(name: str, condition: Condition) -> str:
+    """Which frames a condition that does not say is meant for.
+
+    One that rules something out, such as `collision: false` or an upper limit, must hold in "all"
+    of them. One that asks for something to happen, such as `success: true`, may hold in "any".
+    """
+    limits = (condition.below, condition.at_most, condition.none_of)
+    allowed = [condition.equals, *(condition.one_of or ())]
+    allows_zero = any(value == 0 or str(value).strip().lower() in _ZEROS for value in allowed)
+    rules_out = allows_zero or any(limit is not None for limit in limits)
+    return "all" if rules_out or _ALL_IS_WELL.search(name.lower()) else "any"
+
+
+def _matcher(pattern: str, field: str) -> Callable[[str], bool]:
     import regex
 
     compiled, allowed = regex.compile(pattern), _PATTERN_SECONDS
@@ -140,9 +172,9 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
         start = time.monotonic()
         try:
             return compiled.search(text, timeout=max(allowed, 1e-3)) is not None
-        except TimeoutError:
+        except (TimeoutError, MemoryError):
             raise ConfigError(
-                f"keep.task takes too long on {text!r:.80}. Avoid a repeat within a repeat."
+                f"{field} takes too long on {text!r:.80}. Avoid a repeat within a repeat."
             ) from None
         finally:
             allowed += _SECONDS_PER_TEXT - (time.monotonic() - start)
@@ -150,26 +182,37 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
     return matches
 
 
-def _met(values: NDArray[Any], condition: Condition, name: str) -> NDArray[np.bool_]:
-    """For each of `values`, which are numbers, or else texts as objects."""
-    is_text = values.dtype == object
+class _Test:
+    """One condition on the column or field `name`. Its pattern has one time limit for all texts."""
 
-    def among(given: Sequence[Any]) -> NDArray[np.bool_]:
-        return np.isin(values, [_like(own, values, name) for own in given])
+    def __init__(self, name: str, condition: Condition) -> None:
+        self._name, self._condition, self._field = name, condition, f"keep.where.{name}"
+        self._matches = _matcher(condition.matches, self._field) if condition.matches else None
 
-    met = np.ones(len(values), bool)
-    if condition.equals is not None:
-        met &= among([condition.equals])
-    if condition.one_of is not None:
-        met &= among(condition.one_of)
-    if condition.none_of is not None:
-        met &= ~among(condition.none_of)
-    for field, compare in _BOUNDS.items():
-        if (bound := getattr(condition, field)) is not None:
-            if is_text:
-                raise ConfigError(f"keep.where.{name}: it holds texts, so {field} does not apply.")
-            met &= compare(values, _like(bound, values, name))
-    return met
+    def met(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """For each of `values`, which are numbers, or else texts as objects."""
+        name, condition, is_text = self._name, self._condition, values.dtype == object
+
+        def among(given: Sequence[Any]) -> NDArray[np.bool_]:
+            return np.isin(values, [_like(value, values, name) for value in given])
+
+        met = np.ones(len(values), bool)
+        if condition.equals is not None:
+            met &= among([condition.equals])
+        if condition.one_of is not None:
+            met &= among(condition.one_of)
+        if condition.none_of is not None:
+            met &= ~among(condition.none_of)
+        if self._matches is not None:
+            if not is_text:
+                raise ConfigError(f"{self._field}: it holds numbers, so matches does not apply.")
+            met &= np.array([self._matches(str(text)) for text in values], bool)
+        for field, compare in _BOUNDS.items():
+            if (bound := getattr(condition, field)) is not None:
+                if is_text:
+                    raise ConfigError(f"{self._field}: it holds texts, so {field} does not apply.")
+                met &= compare(values, _like(bound, values, name))
+        return met
 
 
 def _like(given: Any, values: NDArray[Any], name: str) -> Any:

@@ -161,7 +161,7 @@ def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) 
     config = opening.config
     if config.keep:
         prompt = resolve_roles(info, config).prompt
-        for name, test in filters_of(config.keep, source, info, prompt):
+        for name, test in filters_of(config, source, info, prompt):
             kept, faults = test(opening.readable)
             opening.faults += faults
             unjudged = {fault.episode for fault in faults}
@@ -179,8 +179,10 @@ def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) 
 def _removed(name: str, before: dict[int, int], after: dict[int, int]) -> Filtered:
     """From the frames of each episode."""
     if before and not after:
+        frames_hint = ' If one frame that meets it is enough, give it "frames": "any".'
         raise ConfigError(
             f"{name} leaves nothing of {len(before):,} episodes. Loosen or remove it."
+            + frames_hint * name.startswith("keep.where")
         )
     frames = sum(before.values()) - sum(after.values())
     return Filtered(filter=name, episodes=len(before) - len(after), frames=frames)
