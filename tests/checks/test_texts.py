@@ -22,7 +22,10 @@ def test_blank_prompts_are_listed_by_episode(check, tmp_path, version, blank):
     )
     assert summary(check(root)) == [("warning", "blank_prompt", [1, 3])]
     assert check({"root": root, "excluded_episodes": [1, 3]}) == []
-    assert check({"root": root, "prompt_substitutions": {blank: ["tidy up"]}}) == []
+    assert check({"root": root, "prompt_corrections": {blank: "tidy up"}}) == []
+    # Validation would still get the blank prompt.
+    (finding,) = check({"root": root, "prompt_substitutions": {blank: ["tidy up"]}})
+    assert f'"prompt_corrections": {{"{blank}": "THE TASK"}}' in finding["fix"]
 
 
 def test_a_blank_prompt_is_said_once_and_its_episode_is_kept(cli, mend, tmp_path):

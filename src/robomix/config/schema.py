@@ -177,7 +177,9 @@ class EntryConfig(Section):
     val_split_ratio: Ratio | None = None
     # Ours: the episodes to hold out, in place of any ratio.
     val_episodes: list[EpisodeId] | None = None
-    # Task to the wordings that replace it.
+    # Ours: a stored prompt to the right one, which replaces it wherever prompts are read.
+    prompt_corrections: dict[str, Text] | None = None
+    # A prompt, as corrected, to the wordings of which each training sample gets one.
     prompt_substitutions: dict[str, Texts] | None = None
     # Augmentation of this entry's images, which the stream checks and applies.
     image_transforms: dict[str, Any] | None = None
@@ -205,6 +207,10 @@ class EntryConfig(Section):
     def columns(self, role: str) -> list[str] | None:
         """The columns mapped to `role`, or None if they are to be inferred."""
         return (self.data_features_name_mapping or {}).get(role)
+
+    def corrected(self, prompt: str) -> str:
+        """A stored prompt after `prompt_corrections`."""
+        return self.prompt_corrections.get(prompt, prompt) if self.prompt_corrections else prompt
 
     @property
     def mapped_cameras(self) -> dict[int, str]:
@@ -244,6 +250,8 @@ class EntryConfig(Section):
             raise ValueError("VQA data has no fps, and its root is on this machine.")
         if self.is_vqa and (self.keep or self.trim or self.skip_idle):
             raise ValueError("keep, trim and skip_idle are for a robot's episodes. Remove them.")
+        if self.is_vqa and self.prompt_corrections:
+            raise ValueError("prompt_corrections is for a robot's tasks. Remove it.")
         if self.split and (self.is_vqa or not self.root):
             raise ValueError("split goes with the root of an RLDS or HDF5 dataset. Remove it.")
         self._require_fitting_columns()

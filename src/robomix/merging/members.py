@@ -93,7 +93,8 @@ class Member:
         # The cache's file is named by all that decides it, so nothing is decoded for this.
         entry = self.entry
         tasks, steps = dict(entry.info.tasks), entry.pipeline.to_json()
-        return digest(entry.columns.path.name, tasks, steps, self.fps, self.cuts)
+        corrections = filter(None, [entry.config.prompt_corrections])
+        return digest(entry.columns.path.name, tasks, steps, self.fps, self.cuts, *corrections)
 
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows]:
         entry = self.entry

@@ -374,7 +374,10 @@ class RobotEntry(_Entry):
         return self.pipeline.resample.history_rows(self._anchors(rows, self.history))
 
     def prompts(self, rows: ArrayLike) -> list[str]:
-        """The task of each row, as stored."""
+        """The task of each row, after the entry's `prompt_corrections`."""
+        return list(map(self.config.corrected, self.stored_prompts(rows)))
+
+    def stored_prompts(self, rows: ArrayLike) -> list[str]:
         if self.roles.prompt is not None:
             return self._texts("prompt", rows)
         return [self.info.tasks.get(episode, "") for episode in self.locate(rows)[0].tolist()]

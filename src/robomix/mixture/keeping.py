@@ -58,7 +58,11 @@ class _Judge:
         self._config, self._source, self._info = config, source, info
 
     def by_task(self, pattern: str, column: str | None, episodes: list[int]) -> Verdicts:
-        matches = _matcher(pattern, "keep.task")
+        config, found_in = self._config, _matcher(pattern, "keep.task")
+
+        def matches(stored: str) -> bool:
+            return found_in(config.corrected(stored))
+
         if column is None:
             return [e for e in episodes if matches(self._info.tasks.get(e, ""))], []
         labels = self._info.columns[column].labels
@@ -67,7 +71,8 @@ class _Judge:
             texts = set(cells) if labels is None else map(labels.get, np.unique(cells).tolist())
             return any(matches(text or "") for text in texts)
 
-        return self._by_column(column, ("task", pattern), passes, episodes)
+        test = ("task", pattern, config.prompt_corrections)
+        return self._by_column(column, test, passes, episodes)
 
     def by_value(self, written: str, condition: Condition, episodes: list[int]) -> Verdicts:
         name = self._whole_name(written)

@@ -1,5 +1,6 @@
 """What an entry's prompts and responses say over all of its frames, and what is amiss in that."""
 
+import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class _Runs(NamedTuple):
 
 def texts_digest(entry: RobotEntry) -> str:
     """Follows each frame's prompt and response, not the ids or the columns that hold them."""
-    runs = [_runs(entry, role) for role in ("prompt", "response")]
+    runs = [_corrected(entry, _runs(entry, "prompt")), _runs(entry, "response")]
     return digest([(starts.tolist(), texts) for starts, texts in runs])
 
 
@@ -29,18 +30,19 @@ def text_oddities(entry: RobotEntry) -> Iterator[tuple[Oddity, list[int]]]:
     """Each, with the episodes that show it. This decodes the entry's columns if need be."""
     with naming(entry.name):
         stored = entry.columns.load()["texts"]
-    wordings = entry.config.prompt_substitutions or {}
+    has_keys = entry.config.prompt_corrections or entry.config.prompt_substitutions
     # Most entries have no blank text at all, and their rows need no look.
-    if entry.roles.prompt is None or wordings or any(map(_is_blank, stored)):
+    if entry.roles.prompt is None or has_keys or any(map(_is_blank, stored)):
         prompts = _runs(entry, "prompt")
-        yield from _blank_prompts(entry, prompts)
-        yield from _idle_wordings(entry, prompts)
+        yield from _blank_prompts(entry, _corrected(entry, prompts))
+        yield from _unmatched_keys(entry, prompts)
     if entry.roles.response and not any(_runs(entry, "response").texts):
         message = f"the response column {entry.roles.response} is empty in every frame."
         yield Oddity("blank_response", message, "Map response to another column, or to none."), []
 
 
 def _runs(entry: RobotEntry, role: str) -> _Runs:
+    """As they are stored."""
     if role in entry.columns.worded:
         with naming(entry.name):
             codes, known = entry.columns.array(role)[:, 0], entry.columns.load()["texts"]
@@ -48,9 +50,15 @@ def _runs(entry: RobotEntry, role: str) -> _Runs:
         return _Runs(
             starts, [known[code] if code >= 0 else None for code in codes[starts].tolist()]
         )
-    texts = (entry.prompts if role == "prompt" else entry.responses)(entry.whole.first_rows)
+    read = entry.stored_prompts if role == "prompt" else entry.responses
+    texts = read(entry.whole.first_rows)
     firsts = [n for n, text in enumerate(texts) if not n or text != texts[n - 1]]
     return _Runs(entry.whole.first_rows[firsts], [texts[n] for n in firsts])
+
+
+def _corrected(entry: RobotEntry, prompts: _Runs) -> _Runs:
+    texts = [None if text is None else entry.config.corrected(text) for text in prompts.texts]
+    return prompts._replace(texts=texts)
 
 
 def _is_blank(text: str | None) -> bool:
@@ -59,8 +67,7 @@ def _is_blank(text: str | None) -> bool:
 
 
 def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, list[int]]]:
-    wordings, whole = entry.config.prompt_substitutions or {}, entry.whole
-    is_blank = np.array([_is_blank(text) and text not in wordings for text in prompts.texts])
+    whole, is_blank = entry.whole, np.array([_is_blank(text) for text in prompts.texts])
     if not is_blank.any():
         return
     # The count of blank runs up to each run tells whether any lies between an episode's ends.
@@ -70,7 +77,8 @@ def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, 
         for rows in (whole.first_rows, whole.first_rows + whole.lengths - 1)
     )
     episodes = whole.episodes[before[last + 1] > before[first]].tolist()
-    fix = 'Give them a task, reword it with "prompt_substitutions", or exclude them.'
+    corrections = json.dumps({prompts.texts[is_blank.argmax()]: "THE TASK"})
+    fix = f'Give them a task with "prompt_corrections": {corrections}, or exclude them.'
     texts = [
         n for n, c in entry.info.columns.items() if c.kind == "text" and n != entry.roles.prompt
     ]
@@ -80,14 +88,18 @@ def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, 
     yield Oddity("blank_prompt", message, fix), episodes
 
 
-def _idle_wordings(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, list[int]]]:
+def _unmatched_keys(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, list[int]]]:
+    """Corrections apply to the stored `prompts`, and substitutions to the corrected ones."""
     column = entry.info.columns.get(entry.roles.prompt or "")
     # A task of episodes that this entry leaves out is no mistake.
     others = column.labels if column and column.labels else entry.info.tasks
-    tasks = {*others.values(), *(text for text in prompts.texts if text is not None)}
-    if unmatched := [key for key in entry.config.prompt_substitutions or () if key not in tasks]:
-        keys = listing((f"{key!r:.80}" for key in unmatched), most=3)
-        message = f"prompt_substitutions has {keys}, which is no task here, and so rewords nothing."
-        hint = nearest(unmatched[0][:200], sorted(tasks)[:1000])
-        fix = f"A key must equal its task exactly. {hint}"
-        yield Oddity("unused_substitution", message, fix), []
+    stored = {*others.values(), *(text for text in prompts.texts if text is not None)}
+    corrected = set(map(entry.config.corrected, stored))
+    for field, tasks in (("prompt_corrections", stored), ("prompt_substitutions", corrected)):
+        if unmatched := [key for key in getattr(entry.config, field) or () if key not in tasks]:
+            keys = listing((f"{key!r:.80}" for key in unmatched), most=3)
+            message = f"{field} has {keys}, which is no task here, and so rewords nothing."
+            hint = nearest(unmatched[0][:200], sorted(tasks)[:1000])
+            after = ", after prompt_corrections" * (tasks != stored)
+            fix = f"A key must equal its task exactly{after}. {hint}"
+            yield Oddity("unused_substitution", message, fix), []

@@ -19,7 +19,7 @@ _DATA_SETTINGS = {
     "extra_delta_transform": "use_delta_joint_actions",
     "use_delta_joint_actions": "use_delta_joint_actions",
     "adapt_to_pi": "action_groups and state_groups",
-    "default_prompt": "prompt_substitutions",
+    "default_prompt": "prompt_corrections",
 }
 
 

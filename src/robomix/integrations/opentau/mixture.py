@@ -22,6 +22,7 @@ _NOT_IN_AN_ENTRY = (
     "trim",
     "skip_idle",
     "accept",
+    "prompt_corrections",
 )
 _VQA_IDS = ("clevr", "cocoqa", "vsr", "dummy")
 _VQA_FIELDS = ("vqa", "val_split_ratio", "image_transforms")
@@ -111,6 +112,11 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
             str(columns["actions"].places[int(action)]): columns["state"].places[state]
             for action, state in pairs.items()
         }
+    if corrections := entry.fields.get("prompt_corrections"):
+        wordings = given.get("prompt_substitutions", {})
+        fields["prompt_substitutions"] = wordings | {
+            stored: wordings.get(right, [right]) for stored, right in corrections.items()
+        }
     if entry.fields.get("keep"):
         fields["episodes"] = sorted(dataset.train_episodes + dataset.val_episodes)
     if hold_out and dataset.val_episodes:
@@ -161,6 +167,12 @@ def _warn_about_differences(
     renamed = [f"{e.name} is {n}" for (e, _), n in zip(entries, names, strict=True) if e.name != n]
     if renamed:
         warn(f"OpenTau names entries by repo_id, so there {listing(renamed)}.")
+    corrected = [entry.name for entry, _ in entries if entry.fields.get("prompt_corrections")]
+    if corrected and not bundle.manifest.mixture.fields.get("val_enable_prompt_substitution"):
+        warn(
+            f"The prompt_corrections of {listing(corrected)} are written as prompt_substitutions. "
+            "For OpenTau's validation to apply them, set val_enable_prompt_substitution."
+        )
     if len(set(bundle.manifest.head_steps.values())) > 1:
         warn("OpenTau will refuse this mixture: it needs the same delta actions in every robot.")
     held = any(dataset.val_episodes for dataset in bundle.manifest.datasets.values())
