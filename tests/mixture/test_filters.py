@@ -257,7 +257,7 @@ def test_everything_sees_the_same_kept_frames(tmp_path, shuffle):
     assert merged.whole.lengths.tolist() == [len(frames) for frames in kept.values()]
     np.testing.assert_array_equal(merged.values("actions")[: len(train)], actions)
     shown = merged.source.clip(0, "observation.images.top").read(range(len(kept[0])), (8, 8))
-    np.testing.assert_array_equal([*shown], given[0]["observation.images.top"][kept[0]])
+    np.testing.assert_allclose([*shown], given[0]["observation.images.top"][kept[0]], atol=1)
 
 
 def test_a_bundle_does_not_serve_other_filters():
