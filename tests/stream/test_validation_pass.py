@@ -63,10 +63,8 @@ def test_every_loop_gives_the_same_samples_with_any_workers(robots):
 
 
 def test_held_out_values_beyond_the_alphabet_are_clipped_and_counted(tmp_path):
-    probe, _ = fitted([make_dataset(tmp_path / "a" / "arm", lengths=(9, 9))], val_split_ratio=0.5)
-    [episode] = probe.entries[0].val.episodes
-    actions = [np.linspace(0, 1, 9)[:, None] + 1000 * (e == episode) for e in range(2)]
-    entry = {"root": make_dataset(tmp_path / "b" / "arm", actions)}
-    [batch] = Stream.validation(*fitted([entry], val_split_ratio=0.5), image_size=None)
-    assert batch["episode"][0] == episode
+    actions = [np.linspace(0, 1, 9)[:, None] + 1000 * episode for episode in range(2)]
+    entry = {"root": make_dataset(tmp_path / "arm", actions), "val_episodes": [1]}
+    [batch] = Stream.validation(*fitted([entry]), image_size=None)
+    assert batch["episode"][0] == 1
     assert batch["clipped"].min() >= 1

@@ -69,7 +69,8 @@ def test_rows_mix_in_by_weight_with_all_actions_masked(tmp_path, entry):
 
 
 def test_a_batch_of_dummy_rows_alone_has_no_tokens(tmp_path):
-    pair = fitted([make_dataset(tmp_path / "arm"), {"vqa": "dummy"}], val_split_ratio=0.01)
+    dummy = {"vqa": "dummy", "val_episodes": list(range(10))}
+    pair = fitted([make_dataset(tmp_path / "arm"), dummy])
     [batch] = Stream.validation(*pair, dataset="dummy", image_size=SMALL)
     assert batch["tokens"].shape == (10, 0)
     for image, response in zip(batch["images"], batch["response"], strict=True):
