@@ -177,8 +177,8 @@ def test_cached_frames_need_no_download_and_survive_pruning(s3, tmp_path, cli):
 
 
 def test_patterns_init_and_merge_in_a_bucket(s3, tmp_path, cli):
-    for name in ("a", "b"):
-        ROOTS["lerobot video"](tmp_path / "data" / name, episodes())
+    for seed, name in enumerate("ab"):
+        ROOTS["lerobot video"](tmp_path / "data" / name, episodes(seed))
     data = s3.upload(tmp_path / "data")
     assert len(robomix.Mixture.open({"datasets": [{"root": f"{data}/*/demos"}]}).robots) == 2
     assert cli("init", data, "--out", tmp_path / "mixture.yaml").code == 0
@@ -194,7 +194,7 @@ def test_a_bundle_in_a_bucket(s3, tmp_path, cli):
         assert f"Saved the bundle in {out}." in cli("fit", root, "--out", out).out
     assert robomix.Bundle.load(out).manifest.mixture.entries[0].fields["root"] == root
     stored = [path.read_bytes() for path in locate(parse_address(out)).glob("*.*")]
-    assert len(stored) == 4 and not any(KEY.encode() in data for data in stored)
+    assert len(stored) == 5 and not any(KEY.encode() in data for data in stored)
     s3.put(f"{out}2/stats.json", b"another's")
     assert "would replace its stats.json" in cli("fit", root, "--out", f"{out}2").err
     with pytest.raises(robomix.ConfigError, match=f"{out}2 is no bundle"):
