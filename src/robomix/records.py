@@ -24,6 +24,16 @@ class Filtered(TypedDict):
     steps: NotRequired[bool]
 
 
+class Aligned(TypedDict, total=False):
+    """What was moved to match the names in other entries, in the form of an entry's fields."""
+
+    action_index: list[int]
+    state_index: list[int]
+    delta_action_state_map: dict[str, int]
+    # Each camera's slot.
+    camera_slots: dict[str, int]
+
+
 class PlannedDataset(TypedDict):
     """One entry of a mixture. For VQA data, a frame is a row."""
 
@@ -46,6 +56,8 @@ class PlannedDataset(TypedDict):
     cameras: NotRequired[list[str]]
     # Only if it has any, in the order in which they apply.
     filters: NotRequired[list[Filtered]]
+    # Only if its joints or cameras are not in their stored order, although it states none.
+    aligned: NotRequired[Aligned]
 
 
 class SkippedDataset(TypedDict):

@@ -20,6 +20,10 @@ def filmed(tmp_path):
     return make
 
 
+def stated(root, layout):
+    return {"root": root, "cameras": layout.split()}
+
+
 def orders(findings):
     """Each dataset that is warned of, with the field that its fix says to write."""
     fixes = {f["dataset"]: f["fix"] for f in findings if f["kind"] == "camera_order"}
@@ -37,7 +41,9 @@ def orders(findings):
     ],
 )
 def test_the_odd_order_is_named_with_the_line_that_aligns_it(check, filmed, layouts, odd, slots):
-    entries = [{"root": root} for root in filmed(*layouts)]
+    roots = filmed(*layouts)
+    assert orders(check(*roots)) == {}
+    entries = list(map(stated, roots, layouts))
     [(name, line)] = orders(check(*entries)).items()
     assert name == f"d{odd}"
     entries[odd] |= line
@@ -47,10 +53,6 @@ def test_the_odd_order_is_named_with_the_line_that_aligns_it(check, filmed, layo
 
 
 def test_other_cameras_and_runs_without_images_are_quiet(check, filmed):
-    *unlike, swapped = filmed("top wrist", "top wrist side", "front top", "wrist", "", "wrist top")
+    layouts = ["top wrist", "top wrist side", "front top", "wrist", "", "wrist top"]
+    *unlike, swapped = map(stated, filmed(*layouts), layouts)
     assert orders(check(*unlike)) == orders(check(*unlike, swapped, flags=["--no-images"])) == {}
-
-
-def test_the_shared_pair(check, shared):
-    found = check(*(shared / f"faults/cameras_{name}_first" for name in ("top", "wrist")))
-    assert orders(found) == {"cameras_wrist_first": {"cameras": ["top", "wrist"]}}

@@ -220,7 +220,8 @@ def test_reordered_joints_come_with_the_index_that_mends_them(check, tmp_path):
         {"root": make_dataset(tmp_path / n, seed=ord(n), names={"action": list(order)}), **ARM}
         for n, order in orders.items()
     )
-    (finding,) = check(a, b, c)
+    assert check(a, b, c) == []
+    (finding,) = check(*(entry | {"action_index": [0, 1, 2]} for entry in (a, b, c)))
     assert (finding["dataset"], finding["kind"]) == ("c", "joint_names")
     assert '"action_index": [1, 2, 0]' in finding["fix"]
     assert check(a, b, c | {"action_index": [1, 2, 0]}) == []

@@ -140,7 +140,7 @@ def test_several_heads_are_refused_unless_one_is_picked_or_only_tags_are_lacking
 
 def test_it_says_what_is_lost(tmp_path):
     a = make_dataset(tmp_path / "a", names={"action": ["x", "y", "z"]})
-    b = make_dataset(tmp_path / "b", seed=1, names={"action": ["y", "x", "z"]})
+    b = make_dataset(tmp_path / "b", seed=1, names={"action": ["u", "v", "z"]})
     delta = TAGS | {"use_delta_joint_actions": True, "delta_action_state_map": {"0": 0}}
     image = np.zeros((8, 8, 3), np.uint8)
     entries = [

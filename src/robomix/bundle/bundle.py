@@ -129,10 +129,10 @@ class Bundle(files.Contents):
         matching.require_match(self.manifest, self.as_recorded(mixture))
 
     def as_recorded(self, mixture: Mixture) -> Mixture:
-        """`mixture` with the conventions and the split that this bundle recorded for its entries.
+        """`mixture` with the conventions, the split and the orders that this bundle recorded.
 
-        That is `mixture` itself, unless the defaults have changed since the bundle was fitted, or
-        its split kept the sides of an earlier bundle.
+        That is `mixture` itself, unless the defaults have changed since the bundle was fitted, its
+        split kept the sides of an earlier bundle, or it aligned joints or cameras differently.
         """
         return mixture.following(self.recorded)
 

@@ -16,6 +16,7 @@ from robomix.mixture import (
     Mixture,
     NumberedSplit,
     Recorded,
+    RecordedOrder,
     RobotEntry,
     SplitRecord,
     find_root,
@@ -212,6 +213,11 @@ class DatasetRecord(Record):
         )
 
     @property
+    def order(self) -> RecordedOrder:
+        joints = {role: getattr(self, role).names for role in ROLES}
+        return RecordedOrder(self.head, joints, self.pipeline.delta_pairs, self.cameras)
+
+    @property
     def interface(self) -> Hashable:
         """Equal for datasets whose robots send and take values in the same order and units."""
         kept = tuple(self.actions.kept), tuple(self.state.kept)
@@ -329,11 +335,13 @@ class Manifest(Record):
         """What its mixture must be opened with, whatever the defaults have become."""
         conventions = self.conventions
         oldest = min(conventions.values())
-        return Recorded(dict.fromkeys(self.skipped, oldest) | conventions, oldest, self.splits)
+        versions = dict.fromkeys(self.skipped, oldest) | conventions
+        orders = {name: dataset.order for name, dataset in self.datasets.items()}
+        return Recorded(versions, oldest, self.splits, orders=orders)
 
     @property
     def inherited(self) -> Recorded:
-        """What a later mixture keeps: the conventions, and the sides of the episodes."""
+        """What a later mixture keeps: the conventions, the orders and the episodes' sides."""
         return replace(self.recorded, splits=None, history=self.history)
 
     @property

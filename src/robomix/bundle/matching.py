@@ -79,6 +79,7 @@ def dataset_differences(
     for what, value in compared(now).items():
         if value != before[what]:
             yield f"{what} is {value}, but was {before[what]}"
+    layouts = [("actions", now.actions, was.actions), ("state", now.state, was.state)]
     if (now.train_episodes, now.val_episodes) != (was.train_episodes, was.val_episodes):
         changed = {*now.train_episodes} ^ {*was.train_episodes}
         changed |= {*now.val_episodes} ^ {*was.val_episodes}
@@ -94,9 +95,15 @@ def dataset_differences(
             else "other columns are chosen"
         )
         yield f"its actions or states differ: {cause}"
+        for role, a, b in layouts:
+            if a.stored_names and b.stored_names and a.stored_names != b.stored_names:
+                yield (
+                    f"it stores its {role} as {listing(a.stored_names)}, but stored them as "
+                    f"{listing(b.stored_names)}"
+                )
     else:
         # The numbers are the same, but a served robot would get them in the wrong places.
-        for role, a, b in (("actions", now.actions, was.actions), ("state", now.state, was.state)):
+        for role, a, b in layouts:
             if (a.stored_width, a.kept) != (b.stored_width, b.kept):
                 yield (
                     f"the layout of its {role} is dimensions {a.kept} of {a.stored_width}, but was "

@@ -1,6 +1,6 @@
 """Every fault in a mixture's data, found in one pass that never stops at the first."""
 
-from robomix.checks.across import camera_fields, camera_slots, namesakes, plain_spelling
+from robomix.checks.across import camera_fields, namesakes, plain_spelling
 from robomix.checks.exclusions import Exclusions, find_exclusions
 from robomix.checks.finding import Finding, Survey
 from robomix.checks.heads import disagreements
@@ -12,7 +12,6 @@ __all__ = [
     "Finding",
     "Survey",
     "camera_fields",
-    "camera_slots",
     "check_mixture",
     "disagreements",
     "entry_fields",

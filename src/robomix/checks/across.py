@@ -9,7 +9,7 @@ from itertools import combinations, count
 from robomix.checks.finding import Finding, Survey, episodes_text
 from robomix.engine import Engine
 from robomix.errors import listing
-from robomix.mixture import RobotEntry, find_copies, is_blank
+from robomix.mixture import RobotEntry, camera_names, find_copies, is_blank
 from robomix.pooling import fields_text
 from robomix.storage import Json
 
@@ -96,11 +96,12 @@ def namesakes(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
 def camera_orders(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
     """Entries that share two cameras or more with a more usual layout, but not their slots.
 
-    A policy knows a camera only by its slot, whatever the head.
+    A policy knows a camera only by its slot, whatever the head. Opening has aligned the entries
+    that state no slots, so these differences are written in the mixture file.
     """
     users: dict[tuple[tuple[str, int], ...], list[RobotEntry]] = defaultdict(list)
     for entry in entries:
-        users[tuple(camera_slots(entry).items())].append(entry)
+        users[tuple(_slots_by_name(entry).items())].append(entry)
     accepted: list[tuple[dict[str, int], RobotEntry]] = []
     for layout, members in sorted(users.items(), key=lambda pair: -len(pair[1])):
         own = dict(layout)
@@ -119,20 +120,19 @@ def camera_orders(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
             accepted.append((own, members[0]))
 
 
-def camera_slots(entry: RobotEntry) -> dict[str, int]:
-    """By the last part of each camera's name, or by all of it where that part repeats."""
-    names = {slot: key.rpartition(".")[2] for slot, key in entry.cameras.items()}
-    counts = Counter(names.values())
-    return {name if counts[name] == 1 else entry.cameras[s]: s for s, name in names.items()}
+def _slots_by_name(entry: RobotEntry) -> dict[str, int]:
+    return {name: slot for slot, name in camera_names(entry.cameras).items()}
 
 
 def aligned_cameras(entry: RobotEntry, usual: dict[str, int]) -> Json:
     """The field that puts the entry's cameras in their `usual` slots, and its others between."""
-    own = camera_slots(entry)
+    own = _slots_by_name(entry)
     names = {usual[name]: name for name in own if name in usual}
     free = (slot for slot in count() if slot not in names)
     names |= {next(free): name for name in own if name not in usual}
-    return camera_fields(entry, {slot: entry.cameras[own[names[slot]]] for slot in sorted(names)})
+    fields = camera_fields(entry, {slot: entry.cameras[own[names[slot]]] for slot in sorted(names)})
+    # A mapping cannot stand beside a list of cameras.
+    return ({} if entry.config.cameras is None else {"cameras": None}) | fields
 
 
 def camera_fields(entry: RobotEntry, keys: dict[int, str]) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from robomix.checks.finding import Finding
-from robomix.config import MixtureConfig
+from robomix.config import INDEX_FIELDS, MixtureConfig
 from robomix.errors import listing, warn
 from robomix.mixture import RobotEntry
 from robomix.pooling import (
@@ -31,6 +31,7 @@ def disagreements(
     """
     for role in ROLES:
         yield from _names([entry.as_frames for entry in entries], role)
+        yield from _grouped_orders(entries, role)
     for mismatch in find_mismatches(entries, surveys, config, with_hints=with_hints):
         fix = mismatch.fix
         if mismatch.is_strong:
@@ -76,9 +77,28 @@ def _names(members: Sequence[RobotEntry], role: str) -> Iterator[Finding]:
             yield Finding("warning", "joint_names", place, message, fix).of(member.name)
 
 
+def _grouped_orders(members: Sequence[RobotEntry], role: str) -> Iterator[Finding]:
+    """Groups that pick the same named joints in different orders, as numbers in `dims` can."""
+    firsts: dict[object, tuple[RobotEntry, list[str]]] = {}
+    for member in members:
+        groups, names = member.as_frames.groups(role), member.kept_names(role)
+        # A pose may store its rotation in any order that it declares.
+        if not (groups and names) or any(group.kind == "pose" for group in groups):
+            continue
+        names = [name.lower() for name in names]
+        peer, usual = firsts.setdefault((groups, *sorted(names)), (member, names))
+        if names != usual:
+            message = (
+                f"its groups take the joints in the order {listing(names)}, but those of "
+                f"{peer.name} in the head {member.head} take {listing(usual)}."
+            )
+            fix = "Write the joints' names in the groups' \"dims\", in the same order for both."
+            yield Finding("warning", "joint_names", role, message, fix).of(member.name)
+
+
 def _fix_names(member: RobotEntry, role: str, names: Sequence[str], usual: Sequence[str]) -> str:
     if sorted(names) != sorted(usual) or len(set(names)) < len(names):
         return f"If these are other joints, and not other spellings: {SEPARATE}"
-    field = "action_index" if role == "actions" else "state_index"
+    field = INDEX_FIELDS[role]
     stored = getattr(member.config, field) or range(len(names))
     return f'Reorder them with "{field}": {[stored[names.index(name)] for name in usual]}.'

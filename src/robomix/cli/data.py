@@ -85,8 +85,20 @@ def print_plan(planned: Plan) -> None:
             ],
             left=2,
         )
+    _print_aligned(datasets)
     for skipped in planned["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
+
+
+def _print_aligned(datasets: list[PlannedDataset]) -> None:
+    rows = [
+        [dataset["name"], field, json.dumps(value, ensure_ascii=False)]
+        for dataset in datasets
+        for field, value in dataset.get("aligned", {}).items()
+    ]
+    if rows:
+        terminal.say("\nAligned by name with the other datasets:")
+        terminal.print_table(["dataset", "what", "now"], rows, left=3)
 
 
 def _percent(share: float) -> str:

@@ -7,6 +7,7 @@ from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.schema import (
     CAMERA_ROLE,
     CONVENTIONS,
+    INDEX_FIELDS,
     OPENTAU_LAUNCH_FIELDS,
     EntryConfig,
     MixtureConfig,
@@ -19,6 +20,7 @@ from robomix.config.syntax import document_text, read_values
 __all__ = [
     "CAMERA_ROLE",
     "CONVENTIONS",
+    "INDEX_FIELDS",
     "OPENTAU_LAUNCH_FIELDS",
     "ROTATION_WIDTHS",
     "Condition",

@@ -119,6 +119,7 @@ Groups = Annotated[dict[Text, GroupConfig], Field(min_length=1)]
 # The newest version of the defaults by which an entry is read and split. A bundle records each
 # entry's version, so that a changed default does not change what the bundle was fitted on.
 CONVENTIONS = 2
+INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
 CAMERA_ROLE = re.compile(r"camera(0|[1-9][0-9]?)")
 _STAGE_KEYS = ["from", "weights"]
 _ROLES = ["actions", "state", "prompt", "response", "camera0", "mistake", "success"]
@@ -211,6 +212,10 @@ class EntryConfig(Section):
     def corrected(self, prompt: str) -> str:
         """A stored prompt after `prompt_corrections`."""
         return self.prompt_corrections.get(prompt, prompt) if self.prompt_corrections else prompt
+
+    @property
+    def states_cameras(self) -> bool:
+        return self.cameras is not None or bool(self.mapped_cameras)
 
     @property
     def mapped_cameras(self) -> dict[int, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import ConfigError, listing, nearest, numbered
-from robomix.mixture import Mixture, RobotEntry, VqaEntry, is_blank, members_by_head
+from robomix.mixture import Mixture, RobotEntry, VqaEntry, align_joints, is_blank, members_by_head
 from robomix.properties import cached_property
 from robomix.sources import Column, MissingClip, Rows, SourceInfo
 from robomix.storage import digest
@@ -163,6 +163,8 @@ def choose_members(mixture: Mixture, head: str | None) -> list[Member]:
             raise ConfigError(f"The mixture has no robot dataset or head {head!r}. {hint}")
         entries = [entry for entry in entries if entry.head == heads[head]]
     _require_one_robot(entries)
+    if len(members_by_head(entries)) > 1:
+        entries = align_joints(entries, mixture.config, {})
     for role in ROLES:
         _require_same_groups(entries, role)
     rates = _apart(entries, lambda entry: entry.known_fps("merge"))

@@ -5,13 +5,12 @@ joined only if no member has both, and if their names or their entries suggest t
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from robomix.errors import listing
 from robomix.merging.members import Member
-from robomix.mixture import Mount, mount_of
+from robomix.mixture import Mount, camera_names, mount_of
 
 
 @dataclass
@@ -27,8 +26,7 @@ class View:
     @property
     def is_placed(self) -> bool:
         """Whether the mixture file gives its cameras their slots."""
-        configs = [member.entry.config for member in self.keys]
-        return all(config.cameras is not None or config.mapped_cameras for config in configs)
+        return all(member.entry.config.states_cameras for member in self.keys)
 
     def can_take(self, other: "View") -> bool:
         if self.keys.keys() & other.keys.keys():
@@ -42,7 +40,8 @@ def find_views(members: Sequence[Member]) -> list[View]:
     """The views of all the members' cameras, in the order in which they first appear."""
     by_name: dict[str, View] = {}
     for member in members:
-        for name, (slot, key) in _named(member.entry.cameras).items():
+        for slot, name in camera_names(member.entry.cameras).items():
+            key = member.entry.cameras[slot]
             by_name.setdefault(name, View(slot, mount_of(key))).keys[member] = key
     views: list[View] = []
     for view in by_name.values():
@@ -68,13 +67,3 @@ def notes_on_names(keys: Mapping[Member, str]) -> Iterator[str]:
 
 def last_word(key: str) -> str:
     return re.split(r"[./]", key)[-1]
-
-
-def _named(cameras: Mapping[int, str]) -> dict[str, tuple[int, str]]:
-    """Each camera's slot and key, by the last part of the key; or by all of it, if that repeats."""
-    words = {slot: last_word(key).lower() for slot, key in cameras.items()}
-    counts = Counter(words.values())
-    return {
-        words[slot] if counts[words[slot]] == 1 else key: (slot, key)
-        for slot, key in sorted(cameras.items())
-    }

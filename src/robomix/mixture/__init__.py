@@ -1,5 +1,7 @@
 """Names, heads, shares, the split, and each entry's samples in robot units."""
 
+from robomix.mixture.alignment import align_joints
+from robomix.mixture.camera_slots import CameraSlots, camera_names
 from robomix.mixture.copies import find_copies, signatures_of
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
 from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids, names_of_listed_numbers
@@ -7,12 +9,13 @@ from robomix.mixture.finding import find_root
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
 from robomix.mixture.history import History, NumberedSplit, marks_of, written_ids
+from robomix.mixture.joint_order import joint_fields
 from robomix.mixture.mixture import Mixture
 from robomix.mixture.mounts import Mount, mount_of
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.numbered_split import scores
 from robomix.mixture.opening import Opening, open_entries
-from robomix.mixture.recorded import Recorded, SplitRecord
+from robomix.mixture.recorded import Recorded, RecordedOrder, SplitRecord
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
 from robomix.mixture.roles import Vector, body_part, candidate_columns
 from robomix.mixture.split import split_entries
@@ -20,6 +23,7 @@ from robomix.mixture.texts import text_oddities, texts_digest
 
 __all__ = [
     "EPISODE_FIELDS",
+    "CameraSlots",
     "Entry",
     "History",
     "Mixture",
@@ -28,13 +32,16 @@ __all__ = [
     "Opening",
     "Part",
     "Recorded",
+    "RecordedOrder",
     "RobotEntry",
     "SplitRecord",
     "Vector",
     "VqaEntry",
+    "align_joints",
     "all_accept",
     "base_name",
     "body_part",
+    "camera_names",
     "candidate_columns",
     "column_names",
     "customary_state",
@@ -44,6 +51,7 @@ __all__ = [
     "head_key",
     "is_blank",
     "is_simulated",
+    "joint_fields",
     "lasting_ids",
     "marks_of",
     "members_by_head",

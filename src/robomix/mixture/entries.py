@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robomix.config import EntryConfig
+from robomix.config import EntryConfig, MixtureConfig
 from robomix.errors import ConfigError, is_silenced, named, naming, warn
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
@@ -25,6 +25,7 @@ from robomix.transforms import (
     Ints,
     Pipeline,
     Select,
+    Setup,
     Values,
     describe_shape,
     head_groups,
@@ -187,6 +188,29 @@ class RobotEntry(_Entry):
     active: Ints | None = None
     # What each of its filters took away.
     filtered: Sequence[Filtered] = ()
+    # If its joints were put in its head's order: `config` without the fields that do so.
+    unaligned_config: EntryConfig | None = None
+    # Whether a trainer has chosen its cameras' slots.
+    has_fixed_cameras: bool = False
+
+    @property
+    def written_config(self) -> EntryConfig:
+        return self.unaligned_config or self.config
+
+    @property
+    def may_move_cameras(self) -> bool:
+        """Whether its cameras are aligned with those of other entries."""
+        is_chosen = self.has_fixed_cameras or self.config.states_cameras
+        return self.config.conventions > 1 and not is_chosen
+
+    def with_cameras(self, cameras: Mapping[int, str]) -> "RobotEntry":
+        """This entry with these cameras, by slot."""
+        if cameras == self.cameras:
+            return self
+        roles = replace(self.roles, cameras=dict(sorted(cameras.items())))
+        columns = replace(self.columns, roles=roles)
+        columns.verified.update(self.columns.verified)
+        return replace(self, columns=columns)
 
     @cached_property
     def kept(self) -> Part:
@@ -416,6 +440,14 @@ class RobotEntry(_Entry):
 
 
 Entry = RobotEntry | VqaEntry
+
+
+def pipeline_of(
+    config: EntryConfig, mixture: MixtureConfig, info: SourceInfo, roles: Roles, fps: float | None
+) -> Pipeline:
+    """The steps that the mixture file gives an entry with these columns."""
+    names = {role: getattr(roles, role).names(info) for role in ROLES if config.has_groups}
+    return Pipeline.of(Setup(config, mixture, fps, roles.actions.width, roles.state.width, names))
 
 
 def lacks_rate(need: str) -> ConfigError:

@@ -23,6 +23,7 @@ from robomix.errors import (
     warn,
     without_any_warning,
 )
+from robomix.mixture.alignment import align, what_was_aligned
 from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.episode_names import warn_about_unreliable_ids
 from robomix.mixture.extras import extra_widths, warn_about_absent_extras
@@ -120,7 +121,7 @@ class Mixture:
         config = _with_options(load_mixture(source), chunk_size, seed, skip_broken)
         config = recorded.applied_to(config) if recorded else config
         engine = engine or LocalEngine()
-        openings = open_entries(config, engine)
+        openings = open_entries(config, engine, recorded=recorded)
         usable = [opening.entry for opening in openings if opening.entry and not opening.error]
         entries = split_entries(usable, config, engine, recorded)
         skipped = {opening.name: str(opening.error) for opening in openings if opening.error}
@@ -144,16 +145,21 @@ class Mixture:
             # Opening this mixture has given the warnings already.
             with without_any_warning():
                 return Mixture.open(self.config, recorded=merged)
+        robots = [entry for entry in self.entries if isinstance(entry, RobotEntry)]
+        aligned = {entry.name: entry for entry in align(robots, self.config, recorded)}
+        entries = [aligned.get(entry.name, entry) for entry in self.entries]
         masks = ((e.held_out, recorded.held_out(e, self.config)) for e in self.entries)
         if not recorded.history and all(was is None or (now == was).all() for now, was in masks):
-            return self
+            return self if entries == self.entries else self.with_entries(entries)
         with nullcontext() if recorded.history else without_any_warning():
-            entries = split_entries(self.entries, self.config, LocalEngine(), merged)
+            entries = split_entries(entries, self.config, LocalEngine(), merged)
         return Mixture(self.config, entries, self.skipped, merged.history)
 
     def with_entries(self, entries: Sequence[Entry]) -> "Mixture":
         """This mixture with fewer or changed entries, which keep their split."""
-        return Mixture(self.config, entries, self.skipped, self.history)
+        mixture = Mixture(self.config, entries, self.skipped, self.history)
+        mixture._texts_were_checked = self._texts_were_checked
+        return mixture
 
     def __repr__(self) -> str:
         return f"<Mixture of {listing(self.names)}; chunk_size={self.chunk_size}, seed={self.seed}>"
@@ -366,6 +372,8 @@ def _planned(entry: Entry, share: float) -> PlannedDataset:
         return planned
     if entry.filtered:
         planned["filters"] = list(entry.filtered)
+    if aligned := what_was_aligned(entry):
+        planned["aligned"] = aligned
     return {
         **planned,
         "kind": "robot",

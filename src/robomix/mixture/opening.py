@@ -17,8 +17,9 @@ from robomix import progress
 from robomix.config import EntryConfig, MixtureConfig
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
+from robomix.mixture.alignment import align
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
-from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate
+from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate, pipeline_of
 from robomix.mixture.episode_names import episode_numbers
 from robomix.mixture.extras import extra_misfits
 from robomix.mixture.finding import Opened, attempt, find_root, open_sources
@@ -26,10 +27,10 @@ from robomix.mixture.heads import assemble_heads
 from robomix.mixture.idle import Activity, find_activity
 from robomix.mixture.keeping import filters_of
 from robomix.mixture.names import entry_names
+from robomix.mixture.recorded import Recorded
 from robomix.mixture.roles import resolve_roles
 from robomix.records import Filtered
 from robomix.sources import EpisodeSource, Fault, SourceInfo
-from robomix.transforms import ROLES, Pipeline, Setup
 
 
 @dataclass
@@ -70,11 +71,14 @@ def _collecting_rarely() -> Iterator[None]:
 
 
 @_collecting_rarely()
-def open_entries(config: MixtureConfig, engine: Engine, *, mend: bool = False) -> list[Opening]:
+def open_entries(
+    config: MixtureConfig, engine: Engine, *, mend: bool = False, recorded: Recorded | None = None
+) -> list[Opening]:
     """Open every item of `config.datasets`, reading each dataset once however many share it.
 
     A fault in an episode is an error of its entry. With `mend`, the entry goes on without that
     episode. Unless `mend` or `skip_broken` is set, the first error is raised, and no row is read.
+    Joints and cameras are aligned by name, in the orders that a bundle has `recorded`, if any.
     """
     items = zip(entry_names(config.datasets), config.datasets, strict=True)
     openings = [Opening(name, position, item) for position, (name, item) in enumerate(items)]
@@ -96,7 +100,7 @@ def open_entries(config: MixtureConfig, engine: Engine, *, mend: bool = False) -
     _skip_idle(openings, config, engine, goes_on)
     sound = [o.entry for o in openings if isinstance(o.entry, RobotEntry) and not o.error]
     by_name = {opening.name: opening for opening in openings}
-    placed, misfits = assemble_heads(sound)
+    placed, misfits = assemble_heads(align(sound, config, recorded))
     for entry in placed:
         by_name[entry.name].entry = entry
     for kind, errors in (("unusable_entry", extra_misfits(sound)), ("head_widths", misfits)):
@@ -260,9 +264,7 @@ def _robot_entry(
         raise lacks_rate("action_freq")
     if not (fps is None or 0 < fps < np.inf) or not (lengths > 0).all():
         raise DataError("the source's fps and lengths must all be above 0. Correct its info.")
-    names = {role: getattr(roles, role).names(info) for role in ROLES if config.has_groups}
-    setup = Setup(config, mixture, fps, roles.actions.width, roles.state.width, names)
-    pipeline = Pipeline.of(setup)
+    pipeline = pipeline_of(config, mixture, info, roles, fps)
     whole = Part(np.array(episodes, np.int64), lengths, np.cumsum(lengths) - lengths)
     return RobotEntry(
         name=opening.name,

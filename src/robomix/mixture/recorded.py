@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -27,6 +28,16 @@ class SplitRecord(BaseModel):
         return cls(claim=claim_digest(entry, config), held_out=written_ids(held_out))
 
 
+class RecordedOrder(NamedTuple):
+    """The order in which one of a bundle's datasets has its joints and its cameras."""
+
+    head: str
+    # By role, the names of the dimensions in the order of their use, where they are known.
+    joints: Mapping[str, list[str] | None]
+    delta_pairs: tuple[tuple[int, int], ...]
+    cameras: Mapping[int, str]
+
+
 @dataclass(frozen=True)
 class Recorded:
     """The choices that a mixture file leaves to the defaults, as they were once made."""
@@ -38,6 +49,8 @@ class Recorded:
     # By entry name, the splits to repeat exactly. None for a mixture that comes after the bundle's.
     splits: Mapping[str, SplitRecord] | None = None
     history: History = field(default_factory=History)
+    # By entry name. The mixture's other entries are aligned with these.
+    orders: Mapping[str, RecordedOrder] = field(default_factory=dict)
 
     def after(self, history: History) -> "Recorded":
         """For a mixture that must also keep the sides in `history`."""

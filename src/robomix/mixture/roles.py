@@ -269,12 +269,17 @@ def _cameras(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> d
             if key not in info.cameras:
                 raise _no_such(f"camera{slot}", key, list(info.cameras) or ["(no cameras)"])
         return mapped
-    colour = [key for key in info.cameras if _is_colour(info, key)]
+    colour = colour_cameras(info)
     if others := [key for key in info.cameras if key not in colour]:
         message = f"{listing(others)} is not a colour camera, and takes no slot."
         fix = f'To choose the cameras, write "cameras": {json.dumps(colour)}, with any others.'
         oddities.append(Oddity("non_colour_camera", message, fix))
     return dict(enumerate(colour))
+
+
+def colour_cameras(info: SourceInfo) -> list[str]:
+    """The cameras of an entry that chooses none, in their stored order."""
+    return [key for key in info.cameras if _is_colour(info, key)]
 
 
 def _is_colour(info: SourceInfo, key: str) -> bool:

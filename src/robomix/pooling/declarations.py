@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robomix.config import INDEX_FIELDS
 from robomix.pooling.members import Change, Member
 from robomix.pooling.scales import DEGREE
 from robomix.pooling.wraps import Wrap, quaternions_in
@@ -19,7 +20,6 @@ from robomix.storage import Json
 from robomix.transforms import ROLES, Floats
 
 FIELDS = {"actions": "action_groups", "state": "state_groups"}
-INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
 _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from robomix.pooling.declarations import INDEX_FIELDS
+from robomix.config import INDEX_FIELDS
 from robomix.pooling.members import Member, Mismatch, doubt
 from robomix.pooling.scales import Comparison, comparisons
 from robomix.pooling.wording import dimension_label, fields_text

@@ -1,10 +1,10 @@
 """Choosing each dataset's columns and the order of its joints."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
-from robomix.config import EntryConfig
+from robomix.config import INDEX_FIELDS, EntryConfig
 from robomix.errors import listing
 from robomix.mixture import (
     RobotEntry,
@@ -12,13 +12,13 @@ from robomix.mixture import (
     candidate_columns,
     customary_state,
     is_simulated,
+    joint_fields,
     names_a_gripper,
     robot_positions,
 )
 from robomix.sources import SourceInfo
 from robomix.survey.draft import MAPPING, Draft
-
-INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
+from robomix.transforms import ROLES
 
 _STEPS = re.compile(r"delta|rel(ative)?\b|vel|effort|torque")
 _JOINTS = re.compile(r"joint|qpos")
@@ -128,22 +128,17 @@ def _width(name: str, info: SourceInfo) -> int:
 
 def order_joints(drafts: Sequence[Draft]) -> list[Draft]:
     """Give one robot's datasets that list the same joints its usual order. Returns those moved."""
-    moved: dict[Draft, None] = {}
-    for role, field in INDEX_FIELDS.items():
-        alike = defaultdict(list)
-        for draft in drafts:
-            names, config = joint_names(draft.entry, role), draft.entry.config
-            is_as_stored = not (config.has_groups or getattr(config, field))
-            if is_as_stored and names and len(set(names)) == len(names):
-                alike[frozenset(names)].append((draft, names))
-        for members in alike.values():
-            usual = Counter(names for _, names in members).most_common(1)[0][0]
-            for draft, names in members:
-                if names != usual:
-                    draft.set({field: [names.index(name) for name in usual]})
-                    draft.choices.append(f"{field} gives the usual order: {listing(usual)}.")
-                    moved[draft] = None
-    return list(moved)
+    orders = {draft: tuple(joint_names(draft.entry, role) for role in ROLES) for draft in drafts}
+    counts = Counter(orders.values())
+    commonest_first = sorted(drafts, key=lambda draft: -counts[orders[draft]])
+    fields = joint_fields([draft.entry for draft in commonest_first], {})
+    for draft in drafts:
+        draft.set(fields[draft.entry.name])
+        for role, field in INDEX_FIELDS.items():
+            if index := fields[draft.entry.name].get(field):
+                usual = listing(joint_names(draft.entry, role)[dim] for dim in index)
+                draft.choices.append(f"{field} gives the usual order: {usual}.")
+    return [draft for draft in drafts if fields[draft.entry.name]]
 
 
 def joint_names(entry: RobotEntry, role: str) -> tuple[str, ...]:

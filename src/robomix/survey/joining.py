@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from robomix.checks import disagreements, plain_spelling
-from robomix.config import MixtureConfig
+from robomix.config import INDEX_FIELDS, MixtureConfig
 from robomix.errors import listing
 from robomix.mixture import RobotEntry, is_blank
 from robomix.pooling import Member
 from robomix.storage import Json
-from robomix.survey.columns import INDEX_FIELDS, joint_names
+from robomix.survey.columns import joint_names
 from robomix.survey.draft import MAPPING, Draft
 from robomix.survey.grouping import Head
 from robomix.survey.measuring import Measurer

@@ -67,9 +67,7 @@ def open_for(
             for entry in mixture.robots
             if wanted.get(entry.name, entry.cameras) != entry.cameras
         }
-    if moved:
-        entries = [_with_cameras(entry, moved) for entry in mixture.entries]
-        mixture = mixture.with_entries(entries)
+    mixture = mixture.with_entries([_with_cameras(entry, moved) for entry in mixture.entries])
     return Opened(mixture, left_out, moved)
 
 
@@ -124,9 +122,7 @@ def _without_untrainable(mixture: Mixture, needs: Needs) -> tuple[Mixture, list[
 
 
 def _with_cameras(entry: Entry, moved: Mapping[str, Slots]) -> Entry:
-    if entry.name not in moved or not isinstance(entry, RobotEntry):
+    """The slots are then final, whatever a bundle from an earlier run has recorded."""
+    if not isinstance(entry, RobotEntry):
         return entry
-    roles = replace(entry.roles, cameras=dict(sorted(moved[entry.name].items())))
-    columns = replace(entry.columns, roles=roles)
-    columns.verified.update(entry.columns.verified)
-    return replace(entry, columns=columns)
+    return replace(entry.with_cameras(moved.get(entry.name, entry.cameras)), has_fixed_cameras=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from robomix.bundle import Bundle, DatasetRecord, EntryRecord, Layout
-from robomix.config import EntryConfig
+from robomix.config import INDEX_FIELDS, EntryConfig
 from robomix.errors import ConfigError, listing, warn
 from robomix.export import Export, as_json, tokenizer_files, warn_unless_fitted_for
 from robomix.mixture import entry_names
@@ -26,7 +26,6 @@ _NOT_IN_AN_ENTRY = (
 )
 _VQA_IDS = ("clevr", "cocoqa", "vsr", "dummy")
 _VQA_FIELDS = ("vqa", "val_split_ratio", "image_transforms")
-_INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
 
 
 class _InexpressibleError(Exception):
@@ -104,9 +103,9 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
     fields = {"repo_id": _base_name(entry)} | given
     if dataset.commit and "root" not in fields:
         fields["revision"] = dataset.commit
-    columns = {role: _column(role, getattr(dataset, role)) for role in _INDEX_FIELDS}
+    columns = {role: _column(role, getattr(dataset, role)) for role in INDEX_FIELDS}
     fields["data_features_name_mapping"] = _mapping(given, dataset, columns)
-    fields |= {_INDEX_FIELDS[role]: c.index for role, c in columns.items() if c.index is not None}
+    fields |= {INDEX_FIELDS[role]: c.index for role, c in columns.items() if c.index is not None}
     if pairs := given.get("delta_action_state_map"):
         fields["delta_action_state_map"] = {
             str(columns["actions"].places[int(action)]): columns["state"].places[state]
