@@ -132,7 +132,7 @@ def test_a_cache_file_of_another_version_is_passed_over(arm, cache, own_cache):
     decoded = images(pair)
     cache(arm, "--storage", "jpeg")
     for path in cached_files(own_cache):
-        path.write_bytes(path.read_bytes().replace(b"robomixF\2", b"robomixF\1"))
+        path.write_bytes(path.read_bytes().replace(b"robomixF\3", b"robomixF\2"))
     with pytest.warns(RobomixWarning, match="out of date"):
         np.testing.assert_array_equal(images(pair), decoded)
 

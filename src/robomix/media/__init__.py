@@ -14,6 +14,7 @@ from robomix.media.clips import (
     TableClip,
     VideoClip,
     frames_per_seek,
+    holds_depth,
     in_passes,
     is_local,
     read_pass,
@@ -29,6 +30,7 @@ from robomix.media.frame_cache import (
     storage_in,
 )
 from robomix.media.images import Cells, letterbox, load_image, parquet_cells
+from robomix.media.orientation import turned_size
 from robomix.media.resize import Pixels, Size, centre, centred, fitted_size
 from robomix.media.video import pixel_format, read_frames, video_index
 from robomix.media.writing import (
@@ -73,6 +75,7 @@ __all__ = [
     "fitted_size",
     "frame_rate",
     "frames_per_seek",
+    "holds_depth",
     "in_passes",
     "is_local",
     "join_videos",
@@ -85,6 +88,7 @@ __all__ = [
     "read_pass",
     "recorded_size",
     "storage_in",
+    "turned_size",
     "video_index",
     "video_label",
 ]

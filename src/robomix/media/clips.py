@@ -10,9 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import DataError, is_silenced, naming, warn
-from robomix.media.images import Cells, image_path, image_size, load_image, parquet_cells
-from robomix.media.resize import Pixels, Size
-from robomix.media.video import VideoIndex, prefetch_frames, read_frames, video_index
+from robomix.media.images import (
+    Cells,
+    image_path,
+    image_size,
+    is_deep_grey,
+    load_image,
+    parquet_cells,
+)
+from robomix.media.orientation import corrected, turned_size
+from robomix.media.resize import Pixels, Size, fit
+from robomix.media.video import VideoIndex, pixel_format, prefetch_frames, read_frames, video_index
 from robomix.properties import cached_property
 from robomix.storage import AnyPath, bounded_cache, digest, is_remote, stamp
 
@@ -22,6 +30,8 @@ _SLACK = 2
 _ON_THE_CLOCK = 0.1
 # A pass over a shared video may end once it is this many times as long as the next one's lead.
 _FRAMES_PER_LEAD = 20
+# LeRobot's depth videos spread their values over 12 bits, and so make usable grey images.
+_DEEP_GREY_FORMATS = ("gray14", "gray16", "gray32", "grayf")
 
 # The caveats under which a row may show another moment or episode, each with its fix.
 _REFUSED_CAVEATS = {
@@ -127,7 +137,7 @@ class VideoClip(Clip):
         start = round(self.span[0] * self.fps) if self.span else 0
         return ascii((str(self.path.resolve()), start, self.rows))
 
-    def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
+    def read(self, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
         matched = self.match().numbers
         yield from _read_repeating(self.path, [matched[number] for number in numbers], box)
 
@@ -209,7 +219,7 @@ class VideoClip(Clip):
         return 0
 
 
-def _read_repeating(path: AnyPath, numbers: Iterable[Any], box: Size) -> Iterator[Pixels]:
+def _read_repeating(path: AnyPath, numbers: Iterable[Any], box: Size | None) -> Iterator[Pixels]:
     """As `read_frames`, for `numbers` of which some may repeat."""
     repeats = Counter(map(int, numbers))
     for image, count in zip(read_frames(path, list(repeats), box), repeats.values(), strict=True):
@@ -295,7 +305,7 @@ class TableClip(Clip):
         ]
         return digest([stamp(file) if file.is_file() else None for file in files])
 
-    def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
+    def read(self, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
         first = 0
         for path, column, rows in self.parts:
             wanted = [rows[number - first] for number in numbers if 0 <= number - first < len(rows)]
@@ -312,7 +322,7 @@ class StillClip(Clip):
         """The images `numbers` as `load_image` takes them."""
         raise NotImplementedError
 
-    def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
+    def read(self, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
         where = "".join(f" in {path}" for path in self.files[:1])
         for number, cell in zip(numbers, self.cells(numbers), strict=True):
             yield load_image(cell, box, folder=None, place=f"frame {number}{where}")
@@ -337,13 +347,20 @@ class ImageClip(StillClip):
 
 @dataclass(frozen=True)
 class NamedClip(Clip):
-    """A clip whose errors and caveats begin with `place`, such as "lab/arm, episode 3, wrist"."""
+    """A source's clip as an entry reads it: upright and RGB.
+
+    Its errors and caveats begin with `place`, such as "lab/arm, episode 3, wrist".
+    """
 
     place: str
     clip: Clip
     # The name of its entry, and the kinds of caveat that this accepts.
     dataset: str | None = None
     accept: tuple[str, ...] = ()
+    # The clockwise degrees to turn the stored images by. None follows a video's rotation tag.
+    rotate: int | None = 0
+    # Whether red and blue are exchanged in the stored images.
+    is_bgr: bool = False
 
     @property
     def frames(self) -> int:
@@ -355,21 +372,49 @@ class NamedClip(Clip):
 
     @property
     def address(self) -> str:
+        if self.rotate or self.is_bgr:
+            return ascii((self.clip.address, self.rotate or 0, self.is_bgr))
         return self.clip.address
+
+    @property
+    def rotation(self) -> int:
+        """The clockwise degrees by which its images are turned. This may open its video."""
+        return self._rotation_tag() if self.rotate is None else self.rotate
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether its images differ from the stored ones."""
+        return bool(self.is_bgr or self.rotation)
 
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
         with naming(self.place):
-            yield from self.clip.read(numbers, box)
+            if not self.is_corrected:
+                yield from self.clip.read(numbers, box)
+            elif isinstance(self.clip, VideoClip | TableClip | StillClip):
+                yield from self.correct(self.clip.read(numbers, None), box)
+            else:
+                # Any other kind of clip gives only resized images.
+                yield from self.correct(self.clip.read(numbers, turned_size(box, self.rotation)))
+
+    def correct(self, stored: Iterable[Pixels], box: Size | None = None) -> Iterator[Pixels]:
+        """Turn first and resize last, so that an upright live frame gets the very same pixels."""
+        rotation = self.rotation
+        return (fit(corrected(image, rotation, is_bgr=self.is_bgr), box) for image in stored)
 
     def prefetch(self, numbers: Sequence[int]) -> None:
         self.clip.prefetch(numbers)
 
     def version(self, with_timestamps: bool) -> object:
-        return self.clip.version(with_timestamps)
+        version = self.clip.version(with_timestamps)
+        # The address cannot tell whether a tag is followed, since it must open no video.
+        return (version, self.rotation) if with_timestamps and self._rotation_tag() else version
 
     def needs_timestamps(self) -> bool:
         with naming(self.place):
-            return self.clip.needs_timestamps()
+            return self.clip.needs_timestamps() or bool(self._rotation_tag())
+
+    def _rotation_tag(self) -> int:
+        return video_index(self.clip.path).rotation if isinstance(self.clip, VideoClip) else 0
 
     def caveat(self) -> Caveat | None:
         """Raises a `DataError` where the rows may get wrong images, unless that is accepted."""
@@ -402,10 +447,11 @@ def in_passes(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
     shared = defaultdict(list)
     for clip in clips:
         if (video := _video(clip)) and video.span:
-            shared[video.path].append((video.span[0], video, clip))
+            correction = (clip.rotate, clip.is_bgr) if isinstance(clip, NamedClip) else None
+            shared[video.path, correction].append((video.span[0], video, clip))
         else:
             yield [clip]
-    for path, members in shared.items():
+    for (path, _), members in shared.items():
         together: list[Clip] = []
         frames, last = 0, 0
         for _, video, clip in sorted(members, key=lambda member: member[0]):
@@ -426,7 +472,10 @@ def read_pass(clips: Sequence[Clip], box: Size) -> Iterator[Pixels]:
     if len(clips) == 1:
         return clips[0].read(range(clips[0].frames), box)
     videos = [video for clip in clips if (video := _video(clip))]
-    return _read_repeating(videos[0].path, (n for v in videos for n in v.match().numbers), box)
+    numbers = (number for video in videos for number in video.match().numbers)
+    if isinstance(clips[0], NamedClip) and clips[0].is_corrected:
+        return clips[0].correct(_read_repeating(videos[0].path, numbers, None), box)
+    return _read_repeating(videos[0].path, numbers, box)
 
 
 def frames_per_seek(clip: Clip) -> float:
@@ -440,7 +489,10 @@ def _video(clip: Clip) -> VideoClip | None:
 
 
 def recorded_size(clip: Clip) -> Size | None:
-    """The size of a clip's first image as it is stored. None for a clip of a source's own kind."""
+    """The size of a clip's first image before any resize. None for a source's own kind of clip."""
+    if isinstance(clip, NamedClip):
+        stored = recorded_size(clip.clip)
+        return stored and turned_size(stored, clip.rotation)
     if isinstance(clip, VideoClip):
         return video_index(clip.path).size
     if isinstance(clip, TableClip):
@@ -451,3 +503,17 @@ def recorded_size(clip: Clip) -> Size | None:
         [cell] = clip.cells([0])
         return image_size(cell, folder=None, place="frame 0")
     return None
+
+
+def holds_depth(clip: Clip) -> bool:
+    """Whether its first image has one channel of 16 bits or more, as depth in millimetres has."""
+    if isinstance(clip, VideoClip):
+        return (pixel_format(clip.path) or "").startswith(_DEEP_GREY_FORMATS)
+    if isinstance(clip, TableClip):
+        path, column, rows = clip.parts[0]
+        [cell] = parquet_cells(path, column, rows[:1])
+        return is_deep_grey(cell, folder=clip.folder or path.parent)
+    if isinstance(clip, StillClip):
+        [cell] = clip.cells([0])
+        return is_deep_grey(cell, folder=None)
+    return False

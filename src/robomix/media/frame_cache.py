@@ -30,7 +30,7 @@ STORAGES: tuple[Storage, ...] = get_args(Storage)
 
 _MAGIC = b"robomixF"
 # Raise this when the layout, or the pixels that a clip gives, change.
-_VERSION = 2
+_VERSION = 3
 # Magic, version, storage, whether timestamps count, and a hash of the clip's version.
 _HEADER = struct.Struct("<8sHH?Q")
 _RECORD = struct.Struct("<QIHHQ")  # offset, length, height, width, checksum

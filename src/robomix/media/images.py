@@ -24,6 +24,7 @@ from robomix.storage import AnyPath, RemotePath, Stamp, bounded_cache, natively,
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 
 _ORIENTED = re.compile(rb"Exif\0|tiff:Orientation")
+_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 _ROW_GROUP_BYTES = 256 * 2**20
 
 
@@ -35,7 +36,7 @@ class Cells(NamedTuple):
     rows: Sequence[int]
 
 
-def load_image(cell: Any, box: Size, *, folder: AnyPath | None, place: str) -> Pixels:
+def load_image(cell: Any, box: Size | None, *, folder: AnyPath | None, place: str) -> Pixels:
     """Decode `cell` and resize it to fit `box`; `place` names it in errors.
 
     A cell is an encoded file's bytes, a path relative to `folder`, a `{bytes, path}` record, a
@@ -47,6 +48,13 @@ def load_image(cell: Any, box: Size, *, folder: AnyPath | None, place: str) -> P
 def image_size(cell: Any, *, folder: AnyPath | None, place: str) -> Size:
     """The height and width of what `load_image` would resize."""
     return _pixels(cell, folder, place).shape[:2]
+
+
+def is_deep_grey(cell: Any, *, folder: AnyPath | None) -> bool:
+    """Whether a cell is an image file or a Pillow image with one channel of 16 bits or more."""
+    with suppress(*_UNREADABLE):  # Loading it says what is wrong with it.
+        return _open(cell, folder).mode.startswith(("I", "F"))
+    return False
 
 
 def _pixels(cell: Any, folder: AnyPath | None, place: str) -> Pixels:
@@ -61,7 +69,7 @@ def _pixels(cell: Any, folder: AnyPath | None, place: str) -> Pixels:
         return plain
     try:
         return np.asarray(_as_rgb(_open(cell, folder)))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except _UNREADABLE as error:
         reason = (
             f"not one of {listing(_FORMATS)}"
             if isinstance(error, UnidentifiedImageError)

@@ -35,9 +35,9 @@ def fitted_size(source: Size, box: Size) -> Size:
     return max(1, round(source[0] * scale)), max(1, round(source[1] * scale))
 
 
-def fit(image: Pixels, box: Size) -> Pixels:
-    """`image` at its `fitted_size`. One that has that size is returned as it is."""
-    return resize(image, fitted_size(image.shape[:2], box))
+def fit(image: Pixels, box: Size | None) -> Pixels:
+    """`image` at its `fitted_size`. It is returned as it is if it has that size, or has no box."""
+    return image if box is None else resize(image, fitted_size(image.shape[:2], box))
 
 
 def resize(image: Pixels, size: Size) -> Pixels:

@@ -36,6 +36,8 @@ _DEEPEST_REORDER = 16
 _INDEX_BYTES = 256 * 2**20
 # These containers do not store when each packet is shown.
 _UNTIMED = ("avi", "h264", "hevc", "m4v")
+# The matrix in the header of an MP4 file, and of each of its tracks, that turns nothing.
+_IDENTITY = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 
 _per_thread = threading.local()
 
@@ -76,6 +78,8 @@ class VideoIndex:
     keyframes: NDArray[np.int32]
     # Whether only decoding from the start tells which frame is which.
     needs_counting: bool
+    # The clockwise degrees by which its tag asks to turn it. `size` and the frames are as stored.
+    rotation: int
     # The first of `_ATTEMPTS` that is worth making. It changes the time of a read, not its pixels.
     first_attempt: int = 0
 
@@ -101,8 +105,8 @@ def video_index(path: AnyPath) -> VideoIndex:
         raise DataError(f"Cannot open the video {path}: {error.strerror}. Restore it.") from error
 
 
-def read_frames(path: AnyPath, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
-    """Yield the frames `numbers`, which ascend strictly, resized to fit `box`."""
+def read_frames(path: AnyPath, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
+    """Yield the frames `numbers`, which ascend strictly, resized to fit `box` if there is one."""
     index = video_index(path)
     if numbers[-1] >= index.frames:
         raise DataError(f"{path} has {index.frames} frames, so no frame {numbers[-1]}.")
@@ -192,7 +196,27 @@ def _read_index(path: AnyPath, version: Stamp) -> VideoIndex:
         keyframe_of=keyframe_of.astype(np.int32),
         keyframes=keyframes,
         needs_counting=not is_timed and depth > 0,
+        rotation=_rotation_tag(path, is_mp4),
     )
+
+
+def _rotation_tag(path: AnyPath, is_mp4: bool) -> int:
+    """In clockwise degrees, to the nearest quarter turn, as torchcodec rounds it.
+
+    PyAV shows the tag only on a decoded frame. Most MP4 files need none, as they have the identity
+    matrix in every header.
+    """
+    movie = _movie_box(path) if is_mp4 else None
+    if movie and movie.count(_IDENTITY) > movie.count(b"tkhd"):
+        return 0
+    with opened(path) as container:
+        stream = container.streams.video[0]
+        stream.codec_context.thread_count = 1
+        for packet in container.demux(stream):
+            with suppress(av.FFmpegError):  # A damaged frame is reported when it is read.
+                for frame in packet.decode():
+                    return -90 * round(frame.rotation / 90) % 360
+    return 0
 
 
 def _list_packets(

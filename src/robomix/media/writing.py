@@ -81,7 +81,8 @@ def packets_of(clip: VideoClip) -> Packets | None:
     """
     frames = np.asarray(clip.match().numbers)
     index = video_index(clip.path)
-    if index.offsets is None or (np.diff(frames) != 1).any():
+    # A copy would keep a rotation tag, which some loaders apply and others ignore.
+    if index.offsets is None or index.rotation or (np.diff(frames) != 1).any():
         return None
     first = int(index.packet_of[frames[0]])
     numbers = range(first, first + len(frames))
