@@ -34,6 +34,15 @@ class Aligned(TypedDict, total=False):
     camera_slots: dict[str, int]
 
 
+class Correction(TypedDict, total=False):
+    """What makes a camera's stored images upright and RGB, in the form of `camera_options`."""
+
+    # Clockwise degrees: 0, 90, 180 or 270.
+    rotate: int
+    # The order of the stored colours.
+    channels: Literal["rgb", "bgr"]
+
+
 class PlannedDataset(TypedDict):
     """One entry of a mixture. For VQA data, a frame is a row."""
 
@@ -54,6 +63,8 @@ class PlannedDataset(TypedDict):
     state_dim: NotRequired[int]
     action_names: NotRequired[list[str] | None]
     cameras: NotRequired[list[str]]
+    # Only for those cameras that the dataset's files or the entry correct.
+    camera_options: NotRequired[dict[str, Correction]]
     # Only if it has any, in the order in which they apply.
     filters: NotRequired[list[Filtered]]
     # Only if its joints or cameras are not in their stored order, although it states none.

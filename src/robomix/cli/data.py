@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from robomix.cli import options, terminal
-from robomix.records import Plan, PlannedDataset
+from robomix.records import Correction, Plan, PlannedDataset
 
 
 def plan(
@@ -86,6 +86,7 @@ def print_plan(planned: Plan) -> None:
             left=2,
         )
     _print_aligned(datasets)
+    _print_corrections(datasets)
     for skipped in planned["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
 
@@ -99,6 +100,26 @@ def _print_aligned(datasets: list[PlannedDataset]) -> None:
     if rows:
         terminal.say("\nAligned by name with the other datasets:")
         terminal.print_table(["dataset", "what", "now"], rows, left=3)
+
+
+def _print_corrections(datasets: list[PlannedDataset]) -> None:
+    corrected = [
+        [dataset["name"], camera, _described(correction)]
+        for dataset in datasets
+        for camera, correction in dataset.get("camera_options", {}).items()
+    ]
+    if corrected:
+        terminal.say("\nCorrected images:")
+        terminal.print_table(["dataset", "camera", "correction"], corrected, left=3)
+
+
+def _described(correction: Correction) -> str:
+    changes = []
+    if degrees := correction.get("rotate"):
+        changes.append(f"turned {degrees} degrees clockwise")
+    if correction.get("channels") == "bgr":
+        changes.append("red and blue exchanged")
+    return ", ".join(changes) or "none, as camera_options asks"
 
 
 def _percent(share: float) -> str:

@@ -20,6 +20,7 @@ from pydantic import (
 from typing_extensions import Self, TypedDict
 
 from robomix import limits
+from robomix.config.cameras import CameraOptions
 from robomix.config.document import WrittenPath
 from robomix.config.filters import Keep, SkipIdle, Trim, switched
 from robomix.config.groups import ActionSpace, GroupConfig
@@ -160,6 +161,8 @@ class EntryConfig(Section):
     data_features_name_mapping: dict[str, Annotated[list[str], Listed]] | None = None
     # Ours: the cameras to use, by name and in the order of their slots; [] for none.
     cameras: Annotated[list[Text], Listed] | None = None
+    # Ours: by camera, how to make its images upright and RGB, in place of what the files say.
+    camera_options: dict[Text, CameraOptions] | None = None
     # Ours: further columns for the batch, as a list or from their name there to the column.
     extra_columns: Annotated[dict[Text, Text], BeforeValidator(_under_own_names)] | None = None
     # These override meta/info.json, even with "". Together they make the head.
@@ -251,6 +254,8 @@ class EntryConfig(Section):
             raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
         if self.cameras is not None and (self.mapped_cameras or self.is_vqa):
             raise ValueError("cameras goes with neither mapped cameras nor VQA data. Remove one.")
+        if self.is_vqa and self.camera_options:
+            raise ValueError("camera_options is for a robot's cameras, not VQA data. Remove it.")
         if self.is_vqa and (self.fps or (self.root and self.root.address)):
             raise ValueError("VQA data has no fps, and its root is on this machine.")
         if self.is_vqa and (self.keep or self.trim or self.skip_idle):

@@ -13,7 +13,7 @@ from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
 from robomix.properties import cached_property
-from robomix.records import Filtered
+from robomix.records import Correction, Filtered
 from robomix.sources import EpisodeSource, SourceInfo
 from robomix.storage import digest
 from robomix.transforms import (
@@ -263,6 +263,27 @@ class RobotEntry(_Entry):
     def cameras(self) -> dict[int, str]:
         """Camera slot to the source's name for it."""
         return self.roles.cameras
+
+    def correction(self, camera: str, episode: int) -> Correction:
+        """What the dataset's files say of those images, overridden by `camera_options`."""
+        marked = self.info.corrections.get(camera, {}).get(episode, Correction())
+        return marked | self.roles.camera_options.get(camera, Correction())
+
+    def rotation(self, camera: str, episode: int) -> int | None:
+        """The clockwise degrees to turn those images by; None to follow a video's rotation tag."""
+        # The first conventions ignored the tag.
+        default = 0 if self.config.conventions < 2 else None
+        return self.correction(camera, episode).get("rotate", default)
+
+    @cached_property
+    def corrections(self) -> dict[str, Correction]:
+        """For each of `cameras` that has any, the corrections of all its episodes together."""
+        corrected = self.info.corrections.keys() | self.roles.camera_options.keys()
+        found = {camera: Correction() for camera in self.cameras.values() if camera in corrected}
+        for camera, correction in found.items():
+            for episode in self.whole.episodes.tolist():
+                correction.update(self.correction(camera, episode))
+        return {camera: correction for camera, correction in found.items() if correction}
 
     @property
     def action_dim(self) -> int:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -374,6 +375,8 @@ def _planned(entry: Entry, share: float) -> PlannedDataset:
         planned["filters"] = list(entry.filtered)
     if aligned := what_was_aligned(entry):
         planned["aligned"] = aligned
+    if entry.corrections:
+        planned["camera_options"] = deepcopy(entry.corrections)
     return {
         **planned,
         "kind": "robot",

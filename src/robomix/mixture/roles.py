@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from robomix.config import EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
+from robomix.records import Correction
 from robomix.sources import NUMERIC, Oddity, SourceInfo
 
 _USUAL = {
@@ -85,6 +86,8 @@ class Roles:
     response: str | None
     # Camera slot to the source's name for it.
     cameras: dict[int, str]
+    # The entry's `camera_options`, by the source's name for each camera.
+    camera_options: dict[str, Correction]
     # Of the entry's extra columns, those that the source has, by their name in a batch.
     extras: dict[str, Vector]
     oddities: tuple[Oddity, ...]
@@ -106,6 +109,7 @@ def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
         prompt=_prompt(info, config, oddities),
         response=_response(info, config),
         cameras=_cameras(info, config, oddities),
+        camera_options=_camera_options(info, config),
         extras={
             name: _vector(info, "extra_columns", [column])
             for name, column in (config.extra_columns or {}).items()
@@ -151,7 +155,9 @@ def _infer(info: SourceInfo, config: EntryConfig, role: str, oddities: list[Oddi
             f"there is no action column among {listing(info.columns, most=40)}. "
             f"Name it with {_mapping_line(role, ['COLUMN'])}."
         )
-    said = f"there is no {usual[0]} column; {' + '.join(found)} is read as the {role}."
+    said = f"{' + '.join(found)} is read as the {role}."
+    if usual[0] not in found:
+        said = f"there is no {usual[0]} column; {said}"
     oddities.append(Oddity("inferred_columns", said, _to_confirm(role, found)))
     return found
 
@@ -288,14 +294,24 @@ def _is_colour(info: SourceInfo, key: str) -> bool:
     return key not in info.non_colour and (words.isdisjoint(_NOT_COLOUR) or bool(words & _COLOUR))
 
 
-def _camera_named(info: SourceInfo, name: str) -> str:
-    """The camera with that name, or with that last part of its name."""
+def _camera_options(info: SourceInfo, config: EntryConfig) -> dict[str, Correction]:
+    by_camera: dict[str, Correction] = {}
+    for name, options in (config.camera_options or {}).items():
+        key = _camera_named(info, name, "camera_options")
+        if key in by_camera:
+            raise ConfigError(f"camera_options names the camera {key} twice. Join the two.")
+        by_camera[key] = cast(Correction, options.model_dump(exclude_none=True))
+    return by_camera
+
+
+def _camera_named(info: SourceInfo, name: str, field: str = "cameras") -> str:
+    """The camera with that name, or with that last part of its name, as listed in `field`."""
     found = [name] if name in info.cameras else [k for k in info.cameras if k.endswith(f".{name}")]
     if len(found) > 1:
-        raise ConfigError(f"cameras has {name!r}, which could be {listing(found)}. Write it whole.")
+        raise ConfigError(f"{field} has {name!r}, which could be {listing(found)}. Write it whole.")
     if not found:
         hint = nearest(name, [key.rpartition(".")[2] for key in info.cameras] or ["(no cameras)"])
-        raise DataError(f"cameras has {name!r}, which the dataset lacks. {hint}")
+        raise DataError(f"{field} has {name!r}, which the dataset lacks. {hint}")
     return found[0]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from robomix.records import Correction
 from robomix.storage import cache_dir
 
 if TYPE_CHECKING:
@@ -90,6 +91,8 @@ class SourceInfo:
     cameras: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
     # The cameras that are known to hold depth or the like. They take no slot unless asked to.
     non_colour: Collection[str] = ()
+    # By camera and episode, where the files say that the stored images are not upright RGB.
+    corrections: Mapping[str, Mapping[int, Correction]] = field(default_factory=dict)
     # A frame's prompt is in the column `prompt`, else in one named "task", else in `tasks`, by
     # episode.
     prompt: str | None = None
