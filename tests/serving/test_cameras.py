@@ -97,6 +97,22 @@ def test_the_metadata_lists_chosen_joints_in_the_order_of_the_replies(tmp_path):
     assert (metadata["cameras"], metadata["fps"]) == ([], 15)
 
 
+def test_a_policy_takes_upright_images_and_says_what_training_corrected(rigs, tmp_path):
+    options = {"rotate": 90, "channels": "bgr"}
+    entry = filmed(tmp_path / "arm", WRIST) | {"camera_options": {"wrist": options}}
+    file = write_mixture(tmp_path / "m.json", [entry])
+    policy = Policy.load(tiny_run(file, tmp_path / "run", image_size=list(TRAINED)))
+    assert policy.metadata["image_convention"] == "upright_rgb"
+    assert policy.metadata["camera_options"] == {"arm": {WRIST: options}}
+    assert rigs[0].metadata["camera_options"] == {}
+    mixture = Mixture.open(file, chunk_size=CHUNK)
+    trained, upright = (
+        next(Stream(mixture, policy.bundle, batch_size=1, image_size=size))["images"][0, 0]
+        for size in (TRAINED, RECORDED[::-1])
+    )
+    np.testing.assert_array_equal(given(policy, {"wrist": upright})[0][0], trained)
+
+
 def test_served_pictures_are_the_streams(rigs):
     policy, file = rigs
     mixture = Mixture.open(file, chunk_size=CHUNK)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_serializer
 
+from robomix.bundle.cameras import camera_fields
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError
 from robomix.mixture import (
@@ -25,6 +26,7 @@ from robomix.mixture import (
     written_ids,
 )
 from robomix.properties import cached_property
+from robomix.records import Correction
 from robomix.storage import Json
 from robomix.transforms import (
     ROLES,
@@ -161,8 +163,10 @@ class DatasetRecord(Record):
     actions: Layout
     state: Layout
     cameras: dict[int, str]
-    # The height and width that each of those records at, where known.
+    # The height and width that each of those records at, once upright, where known.
     camera_sizes: dict[str, tuple[int, int]] = {}
+    # What was done to the stored images of those that were corrected.
+    camera_options: dict[str, Correction] = {}
     prompt: str | None
     response: str | None
     train_episodes: list[int]
@@ -178,7 +182,7 @@ class DatasetRecord(Record):
     # The episode that each movable number in its entry stood for. From format version 3.
     listed_episodes: dict[int, str] = {}
 
-    _rare = ("val_keys", "listed_episodes")
+    _rare = ("camera_options", "val_keys", "listed_episodes")
 
     @classmethod
     def of(cls, entry: RobotEntry) -> "DatasetRecord":
@@ -191,7 +195,7 @@ class DatasetRecord(Record):
             fps=entry.fps,
             actions=Layout.of(entry, "actions"),
             state=Layout.of(entry, "state"),
-            **_cameras_of(entry),
+            **camera_fields(entry, opens_videos=False),
             prompt=entry.roles.prompt,
             response=entry.roles.response,
             train_episodes=entry.train.episodes.tolist(),
@@ -388,15 +392,12 @@ class Manifest(Record):
     def with_cameras_of(self, mixture: Mixture) -> "Manifest":
         """With the cameras that a matching mixture gives its datasets. No statistic has them."""
         datasets = {
-            entry.name: self.datasets[entry.name].model_copy(update=_cameras_of(entry))
+            entry.name: self.datasets[entry.name].model_copy(
+                update=camera_fields(entry, opens_videos=True)
+            )
             for entry in mixture.robots
         }
         return self.model_copy(update={"datasets": self.datasets | datasets})
-
-
-def _cameras_of(entry: RobotEntry) -> Json:
-    sizes = {key: size for key in entry.cameras.values() if (size := entry.info.cameras[key])}
-    return {"cameras": entry.cameras, "camera_sizes": sizes}
 
 
 def _given(config: BaseModel, but: set[str]) -> Json:

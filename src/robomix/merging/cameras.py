@@ -24,12 +24,13 @@ from robomix.media import (
     VideoFormat,
     packets_of,
     recorded_size,
+    turned_size,
 )
 from robomix.merging.members import Member
 from robomix.merging.views import View, find_views, last_word, notes_on_names
 from robomix.sources import MissingClip
 from robomix.storage import digest
-from robomix.stream import fetch_missing, named_clip, require_image_count
+from robomix.stream import fetch_missing, named_clip, require_image_count, require_no_depth
 
 _USUAL_KEY = re.compile(r"observation\.images?(\.[\w.-]+)?", re.ASCII)
 
@@ -168,8 +169,10 @@ def _survey(pair: tuple[Member, str | None]) -> list[Shot]:
     if key is None:
         return [Shot(episode, frames) for episode, frames in member.lengths.items()]
     shots = [_shot(member, key, episode) for episode in member.lengths]
-    # Once they are merged, nothing would show that pictures are those of another episode.
+    first = clip_of(member, key, shots[0].episode)
     with naming(member.name):
+        require_no_depth(member.entry, key, first.clip)
+        # Once they are merged, nothing would show that pictures are those of another episode.
         for suspicion in getattr(member.entry.source, "suspicions", lambda _: ())(key):
             if episodes := member.lengths.keys() & suspicion.episodes:
                 raise DataError(
@@ -186,7 +189,9 @@ def _shot(member: Member, key: str, episode: int) -> Shot:
         size = recorded_size(clip) or member.entry.info.cameras[key]
         if size is None:
             raise DataError("the source does not say how large its images are. Add it to its info.")
-        if isinstance(clip, VideoClip) and not (member.is_resampled or member.cuts):
+        size = turned_size(size, named.rotation)
+        is_changed = member.is_resampled or member.cuts or named.is_corrected
+        if isinstance(clip, VideoClip) and not is_changed:
             packets = packets_of(clip)
     is_video, frames = isinstance(clip, VideoClip), member.lengths[episode]
     return Shot(episode, frames, size, is_video, packets, version_of(named), named.caveat())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
@@ -15,6 +16,7 @@ from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, nearest, require_extra
 from robomix.mixture import head_key, is_blank
+from robomix.records import Correction
 from robomix.serving.model import Model, Training
 from robomix.serving.observations import Observation, Sender, as_batch, text
 from robomix.transforms import Floats, Values
@@ -61,6 +63,10 @@ class Metadata(Interface):
     action_freq: float | None
     history: int
     image_size: list[int] | None
+    # "upright_rgb" or "as_stored": how training saw the images, and so how to send them.
+    image_convention: str | None
+    # By dataset and camera, what training did to the stored images. Serving does none of it.
+    camera_options: dict[str, dict[str, Correction]]
     method: str
     step: int
     interfaces: dict[str, Interface]
@@ -156,6 +162,7 @@ class Policy:
         The observation has `state` and `prompt`, and optionally `images` and `dataset`. State and
         actions have the units and column order of that dataset's files, and actions are absolute
         even if training made them relative. The method "tokens" also gives its `tokens`.
+        Send images as training saw them, which `metadata` states: upright and RGB, as a rule.
 
         Raises `ConfigError` for a malformed observation, and `DataError` if a value going in or
         coming out is not finite.
@@ -187,6 +194,7 @@ class Policy:
         run, manifest = self._run, self.bundle.manifest
         interfaces = {name: _interface(record, run) for name, record in manifest.datasets.items()}
         served = self._robots[self._head].members if self._head else interfaces
+        conventions = {_image_convention(manifest.datasets[name]) for name in served}
         return {
             **_common([interfaces[name] for name in served]),
             "head": self._head and self._robots[self._head].head,
@@ -196,6 +204,12 @@ class Policy:
             "action_freq": manifest.chunking.action_freq,
             "history": run.history or 1,
             "image_size": list(run.image_size) if run.image_size and run.cameras else None,
+            "image_convention": conventions.pop() if len(conventions) == 1 else None,
+            "camera_options": {
+                name: deepcopy(record.camera_options)
+                for name, record in manifest.datasets.items()
+                if record.camera_options
+            },
             "method": self._network.method,
             "step": run.step,
             "interfaces": interfaces,
@@ -261,6 +275,14 @@ def _interface(record: DatasetRecord, run: Training) -> Interface:
         "cameras": [key for slot, key in sorted(record.cameras.items()) if slot < slots],
         "fps": record.pipeline.resample.action_freq or record.fps,
     }
+
+
+def _image_convention(record: DatasetRecord) -> str:
+    options = record.camera_options.values()
+    is_changed = any(option.get("rotate") or option.get("channels") == "bgr" for option in options)
+    # Options that change nothing undo what the files say. The first conventions never asked them.
+    is_undone = bool(options) or record.conventions < 2
+    return "as_stored" if is_undone and not is_changed else "upright_rgb"
 
 
 def _common(interfaces: Sequence[Mapping[str, Any]]) -> Interface:

@@ -14,6 +14,7 @@ from robomix.stream.cameras import (
     fetch_missing,
     named_clip,
     require_image_count,
+    require_no_depth,
     require_slots,
 )
 from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
@@ -44,6 +45,7 @@ __all__ = [
     "prune_cache",
     "read_samples",
     "require_image_count",
+    "require_no_depth",
     "require_slots",
     "set_download_limit",
     "set_limit",

@@ -3,6 +3,7 @@
 Each distinct frame is read once, in the order of its file, and put in all of its places.
 """
 
+import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,8 +28,10 @@ from robomix.media import (
     Size,
     Storage,
     TableClip,
+    VideoClip,
     blacken_around,
     centred,
+    holds_depth,
     is_local,
 )
 from robomix.mixture import Entry, RobotEntry, VqaEntry
@@ -302,9 +305,36 @@ def require_image_count(entry: RobotEntry, episode: int, key: str, clip: Clip) -
 
 
 def named_clip(entry: RobotEntry, episode: int, key: str, clip: Clip) -> NamedClip:
-    """The source's `clip`, whose errors and caveats name the entry, the episode and the camera."""
+    """The source's `clip` with the entry's corrections. Its errors name the entry and the place."""
     place = f"{entry.name}, episode {episode}, {key}"
-    return NamedClip(place, clip, entry.name, tuple(entry.config.accept or ()))
+    return NamedClip(
+        place,
+        clip,
+        entry.name,
+        tuple(entry.config.accept or ()),
+        rotate=entry.rotation(key, episode),
+        is_bgr=entry.correction(key, episode).get("channels") == "bgr",
+    )
+
+
+def require_no_depth(entry: RobotEntry, key: str, clip: Clip) -> None:
+    """Raise if the source's `clip` is 16-bit depth, which the first conventions cut to 8 bits."""
+    # Sources look at the pixel format of videos already, and remote images cost a download.
+    is_worth_a_look = key in entry.info.non_colour or (
+        is_local(clip) and not isinstance(clip, VideoClip)
+    )
+    if entry.config.conventions < 2 or not is_worth_a_look:
+        return
+    is_depth = False
+    with suppress(DataError):  # An unreadable image is reported when a sample needs it.
+        is_depth = holds_depth(clip)
+    if is_depth:
+        others = [camera for camera in entry.cameras.values() if camera != key]
+        raise DataError(
+            f"{key} holds 16-bit depth, which would become a few grey levels in an 8-bit image. "
+            f'Leave it out: give the entry "cameras": {json.dumps(others)}, and map no camera.',
+            kind="unusable_entry",
+        )
 
 
 def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
@@ -340,6 +370,7 @@ class RobotCamera:
         # By episode: its file in the frame cache, and the dataset's files that this came from.
         self._cached: dict[int, CachedClip | None] = {}
         self._files: dict[int, Sequence[AnyPath]] = {}
+        self._may_be_depth = True
         self.token = object()
         self.is_remote = False
 
@@ -440,6 +471,9 @@ class RobotCamera:
                     )
                 clip = fetched
             require_image_count(entry, episode, key, clip)
+            if self._may_be_depth:
+                require_no_depth(entry, key, clip)
+                self._may_be_depth = False
         return named_clip(entry, episode, key, clip)
 
 

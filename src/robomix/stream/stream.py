@@ -531,7 +531,11 @@ class Stream(_Batches):
             for entry in self._mixture.entries
         ]
         order = [self._order.fingerprint] if self._order.fingerprint else []
-        return digest(self._mixture.fingerprint, json.dumps(shown, sort_keys=True), *order)
+        corrections = {e.name: e.corrections for e in self._mixture.robots if e.corrections}
+        corrected = [json.dumps(corrections, sort_keys=True)] if corrections else []
+        return digest(
+            self._mixture.fingerprint, json.dumps(shown, sort_keys=True), *order, *corrected
+        )
 
 
 def _cameras(entry: Entry, every: bool) -> dict[int, str] | None:
