@@ -15,13 +15,16 @@ from typing_extensions import TypedDict
 
 from robomix import limits
 from robomix.errors import DataError, require_extra
+from robomix.records import Correction
 from robomix.sources.arrays import as_text, colour_size, column_of, prompt_among
 from robomix.sources.files import naturally
+from robomix.sources.hdf5.writers import image_corrections
 from robomix.storage import AnyPath, Json
 
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 _LEAST_ENCODED_BYTES = 64
 _RATES = ("control_freq", "fps", "frame_rate")
+TOO_LARGE = "Split the recording into shorter episodes, or use a machine with more memory."
 
 
 class Demo(TypedDict):
@@ -43,6 +46,8 @@ class FileScan(TypedDict):
     columns: dict[str, list[Any]]
     # The same, to [height, width], or to None for encoded images.
     cameras: dict[str, list[int] | None]
+    # For those of the cameras that are not stored as upright RGB.
+    corrections: dict[str, Correction]
     fps: float | None
     # The names of the groups that each `mask/NAME` lists.
     masks: dict[str, list[str]]
@@ -57,6 +62,8 @@ def opened(path: AnyPath) -> Iterator[Any]:
     try:
         with path.open("rb", buffering=0) as raw, h5py.File(raw, "r") as file:
             yield file
+    except MemoryError:
+        raise DataError(f"{path} has an array that does not fit in memory. {TOO_LARGE}") from None
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         raise DataError(f"{path} is unreadable ({reason}). Restore it from its source.") from None
@@ -86,6 +93,7 @@ def scan_file(path: AnyPath) -> FileScan:
             demos=[_demo(file, group, columns, cameras, about, path) for group in groups],
             columns=columns,
             cameras=cameras,
+            corrections=image_corrections(about, columns, cameras),
             fps=next(filter(_is_rate, map(about.get, _RATES)), None),
             masks={
                 name: [as_text(cell) for cell in np.ravel(array[()]).tolist()]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, product
@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robomix import limits
+from robomix.config import CONVENTIONS
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.media import StillClip
 from robomix.properties import cached_property
+from robomix.records import Correction
 from robomix.sources.arrays import (
     as_bytes,
     as_cells,
@@ -23,20 +25,25 @@ from robomix.sources.arrays import (
     runs_to_255,
 )
 from robomix.sources.files import across, keep_index, naturally, recall_index
-from robomix.sources.hdf5.scan import Demo, FileScan, opened, scan_file, stored_array
+from robomix.sources.hdf5.scan import TOO_LARGE, Demo, FileScan, opened, scan_file, stored_array
+from robomix.sources.hdf5.writers import usual_columns
 from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo, StoredSplit
 from robomix.storage import AnyPath, Json, Stamp, digest, prefetch, require_stamp, stamp
 
 # Raise this when a rule of scanning changes: older indexes are then rebuilt.
-_FORMAT = "hdf5 2"
+_FORMAT = "hdf5 3"
 _SUFFIXES = (".hdf5", ".h5", ".hdf")
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _EPISODE_FILE = re.compile(r"episode[_-]?\d+", re.IGNORECASE)
 # The names that an HDF5 file gives to its list of validation episodes, under `mask/`.
 _HELD_OUT_MASKS = ("valid", "val", "validation")
 _NUMBER = re.compile(r"(\d{1,15})$")
 # A read holds a lock that all of h5py shares, so it takes only this many images at a time.
 _IMAGES_AT_ONCE = 32
-_EPISODES_AT_ONCE = 64
+# Episodes are read together up to these counts.
+_EPISODES_AT_ONCE, _FRAMES_AT_ONCE = 64, 100_000
+# Each value is copied a few times on its way into the column cache, some of them as float64.
+_WORKING_BYTES_PER_VALUE = 32
 
 
 class _File(NamedTuple):
@@ -58,8 +65,9 @@ class _Episode(NamedTuple):
 
     @property
     def number(self) -> int | None:
-        """The number in which its name ends."""
-        found = _NUMBER.search(self.group or self.file.path.stem)
+        """The number in which its name ends. A file without a suffix is named by a hash."""
+        path = self.file.path
+        found = _NUMBER.search(self.group or (path.stem if path.suffix else ""))
         return int(found[1]) if found else None
 
     @property
@@ -95,14 +103,16 @@ class Hdf5Source:
     @classmethod
     def open_split(cls, root: AnyPath, split: str | None) -> "Hdf5Source":
         """With `split`, only the episodes in `mask/SPLIT` are used, unless others are named."""
-        return cls._of(root, split, _scanned(root), _numbered)
+        return cls._of(root, split, _scanned(root), CONVENTIONS)
 
     def with_conventions(self, version: int) -> "Hdf5Source":
-        """Under version 1, one file with an unusual name made all of a folder count from 0."""
+        """Version 1 corrected no images, and knew neither Isaac Lab's nor Mobile ALOHA's columns.
+
+        One file with an unusual name also made all of a folder count from 0.
+        """
         if not self._episodes:
             return self
-        files = _scanned(self._root)
-        return self._of(self._root, self._split, files, partial(_numbered, keeps_numbers=False))
+        return self._of(self._root, self._split, _scanned(self._root), version)
 
     @classmethod
     def _of(
@@ -110,10 +120,10 @@ class Hdf5Source:
         root: AnyPath,
         split: str | None,
         files: list[_File],
-        numbered: Callable[[list[_File]], dict[int, _Episode]],
+        conventions: int,
     ) -> "Hdf5Source":
         scans = [file.scan for file in files if not isinstance(file.scan, str)]
-        episodes = numbered(files)
+        episodes = _numbered(files, keeps_numbers=conventions >= 2)
         demos = {number: demo for number, (_, demo) in episodes.items() if demo}
         keys = {_name(key): key for scan in scans for key in [*scan["columns"], *scan["cameras"]]}
         columns = _columns(scans)
@@ -128,9 +138,10 @@ class Hdf5Source:
             lengths={number: demo["frames"] for number, demo in demos.items() if demo["frames"]},
             columns=columns,
             cameras={name: (s[0], s[1]) if (s := sizes[name]) else None for name in cameras},
+            corrections=_corrections(episodes) if conventions >= 2 else {},
             prompt=prompt_column(columns),
             tasks={number: demo["task"] for number, demo in demos.items() if demo["task"]},
-            usual=_usual_columns(columns),
+            usual=usual_columns(columns, conventions),
             unlisted=unlisted,
             episode_names=names,
             # In a folder, another file may bring a demo of the same number.
@@ -155,8 +166,10 @@ class Hdf5Source:
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
         runs = [list(run) for _, run in groupby(episodes, lambda e: self._episodes[e].file.path)]
         for run in runs:
-            for first in range(0, len(run), _EPISODES_AT_ONCE):
-                yield from self._blocks(run[first : first + _EPISODES_AT_ONCE], columns)
+            longest = max(self.info.lengths.get(episode, 1) for episode in run)
+            at_once = min(max(_FRAMES_AT_ONCE // longest, 1), _EPISODES_AT_ONCE)
+            for first in range(0, len(run), at_once):
+                yield from self._blocks(run[first : first + at_once], columns)
 
     def clip(self, episode: int, camera: str) -> "_Pictures | MissingClip":
         file, demo = self._episodes[episode]
@@ -206,10 +219,14 @@ class Hdf5Source:
         for name in columns:
             key, column = f"{demo['group']}/{self._keys[name]}".lstrip("/"), self.info.columns[name]
             array = stored_array(file, key, path)
+            size = 0 if array is None else max(array.nbytes, array.size * _WORKING_BYTES_PER_VALUE)
+            try:
+                limits.require_memory(f"episode {episode}: {key} in {path}", size, TOO_LARGE)
+            except ConfigError as error:
+                return Fault(episode, "unreadable_file", str(error))
             try:
                 if array is None:
                     raise ValueError("is absent")
-                limits.require_memory(f"{key} in {path}", array.nbytes, "Mend the file.")
                 values = np.asarray(array[()])
                 if array.ndim == 0 or (column.kind == "text" and array.size == 1):
                     values = np.broadcast_to(values.reshape(1), frames)
@@ -274,7 +291,12 @@ def _spans(array: Any, rows: Sequence[int]) -> Iterator[tuple[int, int]]:
 
 
 def _files(root: AnyPath) -> list[AnyPath]:
-    paths = root.iterdir() if root.is_dir() else [root]
+    is_folder = root.is_dir()
+    # The Hub's cache links each name to a file without a suffix, and a root is free of links.
+    if not is_folder and not root.suffix and root.is_file():
+        with root.open("rb") as file:
+            return [root] if file.read(len(_SIGNATURE)) == _SIGNATURE else []
+    paths = root.iterdir() if is_folder else [root]
     named = (path for path in paths if path.suffix.lower() in _SUFFIXES and path.name[0] != ".")
     return sorted((path for path in named if path.is_file()), key=lambda p: naturally(p.name))
 
@@ -302,7 +324,7 @@ def _file(known: dict[str, Any], path: AnyPath) -> _File:
     return _File(path, own, scan)
 
 
-def _numbered(files: list[_File], keeps_numbers: bool = True) -> dict[int, _Episode]:
+def _numbered(files: list[_File], *, keeps_numbers: bool) -> dict[int, _Episode]:
     """By the numbers in their names, if those differ; or else from 0, in the order of the names.
 
     With `keeps_numbers`, files like `episode_7.hdf5` keep their number whatever lies beside them,
@@ -351,11 +373,14 @@ def _columns(scans: list[FileScan]) -> dict[str, Column]:
     return columns
 
 
-def _usual_columns(columns: dict[str, Column]) -> dict[str, list[str]]:
-    if "observations.qpos" in columns:
-        return {"state": ["observations.qpos"]}
-    # That is all of the simulator, which no robot could observe.
-    return {"state": []} if "states" in columns and "observation.state" not in columns else {}
+def _corrections(episodes: dict[int, _Episode]) -> dict[str, dict[int, Correction]]:
+    """Each file speaks for itself, since a folder may hold compressed files beside raw ones."""
+    corrections: dict[str, dict[int, Correction]] = {}
+    for number, (file, _) in episodes.items():
+        if not isinstance(file.scan, str):
+            for key, correction in file.scan["corrections"].items():
+                corrections.setdefault(_name(key), {})[number] = correction
+    return corrections
 
 
 def _one_rate(root: AnyPath, scans: list[FileScan]) -> float | None:
