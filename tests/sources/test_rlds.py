@@ -1,9 +1,11 @@
 import contextlib
 import io
 import json
+import os
 import struct
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import robomix
-from robomix.sources import Fault, open_root
+from robomix.sources import Fault, cache_folder, open_root
 from robomix.sources.rlds import records, shards
 from tests.support import formats
 from tests.support.formats import example, record, tensor, write_rlds, write_shards
@@ -90,6 +92,16 @@ def test_shards_are_scanned_once_and_a_picture_is_read_alone(tmp_path, monkeypat
     assert cell == formats.encoded(episodes()[3][CAMERA][4])
 
 
+def test_indexing_lists_no_folder_for_each_shard_and_keeps_one_index_of_it(tmp_path, monkeypatch):
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    for value in (1, 2):
+        root = write_rlds(tmp_path, [{"action": np.full((value, 2), 1.0)}] * 20, per_shard=1)
+        assert set(open_root(root).info.lengths.values()) == {value}
+    assert len(listed) < 20
+    assert len(list(Path(cache_folder(str(root))).glob("*.npz"))) == 20
+
+
 @pytest.mark.parametrize(
     ("damage", "lost", "said"),
     [
@@ -151,6 +163,8 @@ def test_lengths_and_zlib_buffers_allocate_nothing(tmp_path):
     [
         ({"filepathTemplate": "../{SHARD_INDEX}"}, "a file in this folder"),
         ({"shardLengths": ["99999999999"]}, "10,000,000 at most"),
+        ({"shardLengths": ["9999996", "2", "1"]}, "claims 9,999,999 episodes, and the shards lack"),
+        ({"shardLengths": ["1"] * 100_001}, "100,000 shards at most"),
         ({"shardLengths": ["1", "1", "1"]}, "has 2 records, and dataset_info.json gives it 1"),
         ({"shardLengths": None}, "dataset_info.json is unreadable"),
     ],

@@ -17,6 +17,7 @@ from robomix.sources.source import Column
 from robomix.storage import AnyPath, Json, hub, read_json_object
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_MOST_SHARDS = 100_000
 
 
 class Feature(NamedTuple):
@@ -110,6 +111,8 @@ def read_shards(folder: AnyPath, split: str) -> dict[str, int]:
     with _reading(path := folder / "dataset_info.json") as raw:
         splits = {str(own["name"]): own for own in raw.get("splits", ())}
         if chosen := splits.get(split):
+            if len(chosen["shardLengths"]) > _MOST_SHARDS:
+                raise ValueError(f"shardLengths may list {_MOST_SHARDS:,} shards at most")
             lengths = [int(length) for length in chosen["shardLengths"]]
             if min(lengths) < 0 or sum(lengths) > limits.EPISODES:
                 raise ValueError(f"shardLengths must add up to {limits.EPISODES:,} at most")

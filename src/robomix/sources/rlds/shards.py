@@ -96,20 +96,19 @@ class Shard:
     key=lambda shard: shard.identity,
 )
 def _index(shard: Shard) -> ShardIndex:
-    name = digest(shard.path.name)
-    file = Path(cache_folder(str(shard.path.parent)), f"{name}-{shard.identity}.npz")
+    # A new index replaces the old one by name. Searching the folder for it would be quadratic.
+    file = Path(cache_folder(str(shard.path.parent)), f"{digest(shard.path.name)}.npz")
     damaged = suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
     with damaged, file.open("rb") as opened, np.load(opened) as stored:
-        return ShardIndex(*(stored[field] for field in ShardIndex._fields))
+        if stored["identity"].item() == shard.identity:
+            return ShardIndex(*(stored[field] for field in ShardIndex._fields))
     try:
         index = _scan(shard)
     except OSError as error:
         raise DataError(f"Cannot read {shard.path}: {error.strerror}. Restore it.") from None
     require_stamp(shard.path, shard.stamp)
     with writing_cache(), atomic.new_file(file) as scratch, scratch.open("wb") as out:
-        for outdated in file.parent.glob(f"{name}-*.npz"):
-            outdated.unlink(missing_ok=True)
-        np.savez(out, **index._asdict())
+        np.savez(out, identity=shard.identity, **index._asdict())
     return index
 
 

@@ -33,6 +33,8 @@ _ACTION_PARTS = (
     "action.base_displacement_vertical_rotation",
     "action.terminate_episode",
 )
+# Each absent episode becomes a fault. The largest Open X dataset has fewer episodes than this.
+_MOST_ABSENT = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,6 +191,7 @@ def _episodes(
     """The lengths of the readable episodes, the faults of others, and those without a step."""
     lengths, faults, empty = {}, [], []
     indexes = LocalEngine().map(lambda shard: shard.index() if shard else None, shards)
+    absent = 0
     for path, index, first, stop in zip(paths, indexes, firsts, firsts[1:], strict=False):
         steps, problems = (index.steps.tolist(), index.problems.tolist()) if index else ([], [])
         if len(steps) > stop - first:
@@ -196,12 +199,20 @@ def _episodes(
                 f"{path} has {len(steps):,} records, and dataset_info.json gives it "
                 f"{stop - first:,}. Restore both from one source."
             )
+        absent += stop - first - len(steps)
+        if absent > _MOST_ABSENT:
+            raise DataError(
+                f"{path.parent}/dataset_info.json claims {firsts[-1]:,} episodes, and the shards "
+                f"lack more than {_MOST_ABSENT:,} of them. Download the rest, or correct "
+                "shardLengths."
+            )
         ending = problems.pop() if index else "is missing"
         problems += [ending or f"ends after {len(steps):,} records"] * (stop - first - len(steps))
+        kind = "unreadable_file" if index else "missing_file"
+        messages = {problem: f"{path} {problem}. Restore it." for problem in set(problems)}
         for record, problem in enumerate(problems):
             if problem:
-                kind = "unreadable_file" if index else "missing_file"
-                faults.append(Fault(first + record, kind, f"{path} {problem}. Restore it."))
+                faults.append(Fault(first + record, kind, messages[problem]))
             elif steps[record]:
                 lengths[first + record] = steps[record]
             else:
