@@ -45,6 +45,25 @@ def test_the_parent_folder_gives_its_newest_version(tmp_path):
         assert len(opened(tmp_path / "a").whole.episodes) == 3
 
 
+@pytest.mark.parametrize("version", ["", "1.0.0"])
+@pytest.mark.parametrize(
+    "absent", [["dataset_info.json"], ["features.json"], ["features.json", "dataset_info.json"]]
+)
+def test_an_incomplete_download_is_told_what_it_lacks(tmp_path, version, absent):
+    folder = write_rlds(tmp_path / "a" / version, episodes())
+    for name in absent:
+        (folder / name).unlink()
+    with pytest.raises(robomix.DataError, match=rf"{folder} .* lacks {' and '.join(absent)}\. "):
+        opened(tmp_path / "a")
+
+
+def test_init_says_what_an_incomplete_download_lacks(tmp_path):
+    write_rlds(tmp_path / "data/a", episodes())
+    (write_rlds(tmp_path / "data/b/1.0.0", episodes(1)) / "dataset_info.json").unlink()
+    [skipped] = robomix.init(tmp_path / "data", tmp_path / "m.yaml")["skipped"]
+    assert "lacks dataset_info.json" in skipped["reason"]
+
+
 def test_parts_of_an_action_are_joined_in_the_usual_order(tmp_path):
     parts = {"terminate_episode": 1, "gripper_closedness_action": 1, "world_vector": 3}
     steps = {f"action.{n}": np.full((4, w), len(n), np.float32) for n, w in parts.items()}

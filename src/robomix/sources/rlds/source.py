@@ -1,6 +1,5 @@
 """One split of an RLDS dataset as an `EpisodeSource`. Episodes are numbered in stored order."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,13 +14,13 @@ from robomix.errors import DataError, listing
 from robomix.media import StillClip
 from robomix.properties import cached_property
 from robomix.sources.arrays import as_cells, in_slot_order, malformed, prompt_column
-from robomix.sources.files import across, naturally
+from robomix.sources.files import across
 from robomix.sources.rlds.schema import Feature, read_features, read_shards
 from robomix.sources.rlds.shards import Shard
+from robomix.sources.rlds.versions import find_remnant, find_versions, require_metadata
 from robomix.sources.source import Fault, MissingClip, Oddity, Rows, SourceInfo, image_shape
 from robomix.storage import AnyPath, digest, prefetch, require_stamp, stamp
 
-_VERSION = re.compile(r"\d+\.\d+\.\d+")
 # The parts of RT-1's action, in the order in which Open X joins them. No others are known to belong
 # together: some datasets store one motion in several forms.
 _ACTION_PARTS = (
@@ -46,7 +45,12 @@ class RldsSource:
 
     @staticmethod
     def recognizes(root: AnyPath) -> bool:
-        return bool(_versions(root))
+        return bool(find_versions(root))
+
+    @staticmethod
+    def may_open(root: AnyPath) -> bool:
+        """An incomplete download is taken only to say what it lacks."""
+        return find_remnant(root) is not None
 
     @classmethod
     def open(cls, root: AnyPath) -> "RldsSource":
@@ -55,7 +59,8 @@ class RldsSource:
     @classmethod
     def open_split(cls, root: AnyPath, split: str) -> "RldsSource":
         """Index each shard, or take its index from the cache."""
-        *older, folder = _versions(root)
+        *older, folder = find_versions(root) or [find_remnant(root) or root]
+        require_metadata(folder)
         features, counts = _by_name(read_features(folder)), read_shards(folder, split)
         cameras = in_slot_order(name for name, own in features.items() if own.is_camera)
         others = {name: own for name, own in features.items() if not own.is_camera}
@@ -165,18 +170,6 @@ class _Pictures(StillClip):
         return self.shard.pictures(self.record, self.camera)[list(numbers)].tolist()
 
 
-def _versions(root: AnyPath) -> list[AnyPath]:
-    """`root` if it is a version's folder, or else those in it, oldest first."""
-
-    def is_version(folder: AnyPath) -> bool:
-        return all((folder / name).is_file() for name in ("features.json", "dataset_info.json"))
-
-    if not root.is_dir() or is_version(root):
-        return [root] * root.is_dir()
-    inner = [path for path in root.iterdir() if _VERSION.fullmatch(path.name) and is_version(path)]
-    return sorted(inner, key=lambda path: naturally(path.name))
-
-
 def _by_name(features: list[Feature]) -> dict[str, Feature]:
     """A step's feature hides an episode's of the same name."""
     named: dict[str, Feature] = {}
@@ -244,4 +237,4 @@ def _oddities(folder: AnyPath, older: list[AnyPath], empty: list[int]) -> Iterat
         yield Oddity("several_versions", message, "To keep one, set root to its folder.")
     if empty:
         message = f"episodes with no steps are skipped: {listing(empty)}."
-        yield Oddity("empty_episode", message, "Nothing needs mending.")
+        yield Oddity("empty_episode", message, "Nothing needs fixing.")
