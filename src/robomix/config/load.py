@@ -74,7 +74,9 @@ def _read(text: str) -> Any:
             raise ConfigError(f"{text}: a mixture file must be on this machine. Copy it here.")
         return {"datasets": [{"root": text}]}
     path = WrittenPath(text).find() if text.strip() else None
-    if path is not None and (path.is_dir() or path.suffix.lower() in DATASET_SUFFIXES):
+    # In the Hub's cache, only the link has the suffix.
+    suffixes = {Path(text.strip()).suffix.lower(), path and path.suffix.lower()}
+    if path is not None and (path.is_dir() or suffixes.intersection(DATASET_SUFFIXES)):
         return {"datasets": [{"root": text}]}
     if path is not None:
         # As typed where possible: messages stay short, and a link keeps its own neighbours.

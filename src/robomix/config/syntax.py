@@ -1,12 +1,19 @@
 """One JSON or YAML file as plain values, however an editor saved it, and values as such a file."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from robomix import limits
 from robomix.errors import ConfigError
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_SAMPLE_BYTES = 4096
+_IF_DATASET = (
+    "If you meant a dataset, give its folder, its HDF5 file (.hdf5, .h5) or its zipped Zarr (.zip)."
+)
 
 
 def read_values(path: Path) -> Any:
@@ -51,13 +58,27 @@ def _read_text(path: Path) -> str:
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     if len(data) > limits.MIXTURE_BYTES:
-        raise ConfigError(f"{path} is over the limit of {limits.MIXTURE_BYTES >> 20} MiB.")
+        limit = f"{limits.MIXTURE_BYTES >> 20} MiB"
+        raise ConfigError(f"{path} is over the limit of {limit} for JSON or YAML. {_IF_DATASET}")
+    if _is_binary(data[:_SAMPLE_BYTES]):
+        raise ConfigError(f"{path} is a binary file, not JSON or YAML. {_IF_DATASET}")
     try:
         # YAML 1.2 takes its encodings from JSON, but ruamel.yaml's reader lacks UTF-32.
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+
+
+def _is_binary(start: bytes) -> bool:
+    """Whether a file that starts so is no text in any encoding. A stray character or two is."""
+    encoding = json.detect_encoding(start)
+    text = start.decode(encoding, errors="replace")
+    suspicious = len(_CONTROL_CHARACTER.findall(text))
+    # Text in a legacy encoding fails as UTF-8, but only zero bytes suggest UTF-16 or UTF-32.
+    if not encoding.startswith("utf-8"):
+        suspicious += text.count("\N{REPLACEMENT CHARACTER}")
+    return suspicious > 2 + len(text) // 100
 
 
 def _from_json(text: str, path: Path) -> Any:

@@ -95,6 +95,12 @@ def _willing(root: AnyPath) -> Format:
     for kind in map(_imported, FORMATS):
         if getattr(kind, "may_open", lambda _: False)(root):
             return kind
+    if root.is_file():
+        raise DataError(
+            f"{root} is not a dataset that robomix reads. A dataset in one file is HDF5 (.hdf5, "
+            ".h5) or zipped Zarr (.zip). For a file within a dataset, set root to the dataset's "
+            "folder."
+        )
     below = islice(_below(root), _MOST_LOOKED_AT)
     if inner := [relative(path, root) for path in below if is_dataset(path)]:
         raise DataError(
@@ -103,8 +109,8 @@ def _willing(root: AnyPath) -> Format:
         )
     raise DataError(
         f"{root}/meta/info.json is missing, so this is no LeRobot dataset, nor is it RLDS (with "
-        "features.json), Zarr (with meta/episode_ends) or HDF5. Set root to a dataset's own folder "
-        "or file."
+        "features.json and dataset_info.json), Zarr (with meta/episode_ends) or HDF5. Set root to "
+        "a dataset's own folder or file."
     )
 
 
