@@ -149,3 +149,13 @@ def test_a_note_that_needs_nothing_offers_no_fix(cli, tmp_path):
     data.film(1, frames={1: 20})
     note = cli("check", write_mixture(tmp_path / "mix.json", [data.root])).out.splitlines()[0]
     assert note.startswith("note: a: episode 1:") and note.endswith("the nearest in time.")
+
+
+@VERSIONS
+def test_videos_with_an_upper_case_suffix_are_found(check, tmp_path, version):
+    data = Filmed(tmp_path / "a", [5, 6, 7, 8], version=version)
+    for path in list(data.root.rglob("*.mp4")):
+        path.rename(path.with_suffix(".MP4"))
+    assert check(data.root) == []
+    shown = streamed(tmp_path / "mix.json")
+    assert (shown["a", 3, 1], wrong_pictures(shown)) == ({0: 301}, {})

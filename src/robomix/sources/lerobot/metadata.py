@@ -160,7 +160,10 @@ def data_paths(info: Info, episode: int, file: Sequence[int] | None) -> list[str
 def video_paths(info: Info, episode: int, key: str, file: Sequence[int] | None) -> list[str]:
     """Where an episode's video of camera `key` may be, likeliest first."""
     templates = [info.video_path, VIDEO_SHARED, VIDEO_PER_EPISODE, _VIDEO_HYBRID]
-    return _filled(templates, {**_fields(info, episode, file), "video_key": key})
+    paths = _filled(templates, {**_fields(info, episode, file), "video_key": key})
+    # Some cameras and copying tools write the suffix in upper case.
+    other_case = [path[:-4] + path[-4:].swapcase() for path in paths if path[-4:].lower() == ".mp4"]
+    return list(dict.fromkeys([*paths, *other_case]))
 
 
 def declared_data_path(info: Info, episode: int, file: Sequence[int] | None) -> str | None:
