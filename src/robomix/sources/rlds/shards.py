@@ -34,11 +34,12 @@ from robomix.storage import (
 )
 
 # Raise this when a rule of indexing changes: older indexes are then no longer found.
-_FORMAT = 1
+_FORMAT = 2
 _PLACE = np.dtype([("start", "<i8"), ("size", "<u4"), ("checksum", "<u4")])
 _ABSENT = (-1, 0, 0)
 _INDEX_BYTES = 2**30
 _REMOTE_BUFFER = 32 * 2**20
+_USUAL_CLOSING_STEPS = 2
 
 Place = tuple[int, int, int]
 """Some bytes of a shard: their start, size and checksum."""
@@ -47,6 +48,9 @@ Place = tuple[int, int, int]
 class ShardIndex(NamedTuple):
     # (records,): each one's steps; 0 if it has none, or a problem.
     steps: NDArray[np.int64]
+    # (records,): how many of its final steps are marked `is_last`, and whether any other is.
+    closing_steps: NDArray[np.int64]
+    has_early_end: NDArray[np.bool_]
     # (records, tensors) places.
     tensors: NDArray[Any]
     # Places, record after record and camera after camera; and where each such run ends.
@@ -116,6 +120,8 @@ class _Episode(NamedTuple):
     steps: int
     tensors: list[Place]
     pictures: list[list[Place]]
+    closing_steps: int = 0
+    has_early_end: bool = False
     problem: str = ""
 
 
@@ -132,6 +138,8 @@ def _scan(shard: Shard) -> ShardIndex:
     tensors = np.array([place for episode in episodes for place in episode.tensors], _PLACE)
     return ShardIndex(
         steps=np.array([episode.steps for episode in episodes], np.int64),
+        closing_steps=np.array([episode.closing_steps for episode in episodes], np.int64),
+        has_early_end=np.array([episode.has_early_end for episode in episodes], bool),
         tensors=tensors.reshape(len(episodes), len(shard.tensors)),
         pictures=np.array([place for run in runs for place in run], _PLACE),
         picture_ends=np.cumsum([0, *map(len, runs)]),
@@ -153,14 +161,16 @@ def _episode(shard: Shard, start: int, data: bytes | None) -> _Episode:
             records.items(data, found.get(c.key, (0, 0)), records.BYTES) for c in shard.cameras
         ]
         tensors = [place(found.get(tensor.key)) for tensor in shard.tensors]
-        return _Episode(_steps(shard, data, found), tensors, [[*map(place, own)] for own in cells])
+        images, steps = [[*map(place, spans)] for spans in cells], _steps(shard, data, found)
+        return _Episode(steps, tensors, images, *_ending(_last_flags(shard, data, found, steps)))
     except ValueError as error:
         problem = f"has a record at byte {start:,} that {error}"
-        return _Episode(0, [_ABSENT] * len(shard.tensors), [[]] * len(shard.cameras), problem)
+        tensors = [_ABSENT] * len(shard.tensors)
+        return _Episode(0, tensors, [[]] * len(shard.cameras), problem=problem)
 
 
 def _steps(shard: Shard, data: bytes, found: dict[str, records.Span]) -> int:
-    """What most features say. Flags such as `is_last` are not reliable."""
+    """What most features say. `is_last` cannot tell, since some files never set it."""
     votes: Counter[int] = Counter()
     for tensor in shard.tensors:
         if tensor.is_per_step and tensor.key in found:
@@ -170,6 +180,27 @@ def _steps(shard: Shard, data: bytes, found: dict[str, records.Span]) -> int:
     if not votes:
         raise ValueError("has none of the steps in features.json")
     return votes.most_common(1)[0][0]
+
+
+def _last_flags(
+    shard: Shard, data: bytes, found: dict[str, records.Span], steps: int
+) -> list[bool]:
+    """Each step's `is_last`. Empty if the record has no such flag for each step."""
+    for tensor in shard.tensors:
+        if tensor.key == "steps/is_last" and tensor.key in found and tensor.dtype != "str":
+            with suppress(ValueError):
+                flags = tensor.values(data[slice(*found[tensor.key])])
+                return flags.reshape(steps).astype(bool).tolist()
+    return []
+
+
+def _ending(flags: list[bool]) -> tuple[int, bool]:
+    """A record's `closing_steps` and `has_early_end`."""
+    first = flags.index(True) if any(flags) else len(flags)
+    # Flags that are set from the first step of a real episode on say nothing about its end.
+    if not all(flags[first:]) or (first == 0 and len(flags) > _USUAL_CLOSING_STEPS):
+        return 0, True
+    return len(flags) - first, False
 
 
 def _checksum(data: bytes | memoryview) -> int:

@@ -1,11 +1,15 @@
-"""One split of an RLDS dataset as an `EpisodeSource`. Episodes are numbered in stored order."""
+"""One split of an RLDS dataset as an `EpisodeSource`. Episodes are numbered in stored order.
+
+The action of a step that is marked `is_last` is invalid by the specification, and is often zeros.
+So an episode's frames are the steps before its closing steps, which have that mark.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +20,7 @@ from robomix.properties import cached_property
 from robomix.sources.arrays import as_cells, in_slot_order, malformed, prompt_column
 from robomix.sources.files import across
 from robomix.sources.rlds.schema import Feature, read_features, read_shards
-from robomix.sources.rlds.shards import Shard
+from robomix.sources.rlds.shards import Shard, ShardIndex
 from robomix.sources.rlds.versions import find_remnant, find_versions, require_metadata
 from robomix.sources.source import Fault, MissingClip, Oddity, Rows, SourceInfo, image_shape
 from robomix.storage import AnyPath, digest, prefetch, require_stamp, stamp
@@ -36,12 +40,28 @@ _ACTION_PARTS = (
 _MOST_ABSENT = 1_000_000
 
 
+class _Episodes(NamedTuple):
+    """What the shards' indexes say of the episodes."""
+
+    # Of each readable episode that has a step: all of its steps, and those before the closing ones.
+    steps: dict[int, int]
+    valid_steps: dict[int, int]
+    # Those with an `is_last` step before their end.
+    ending_early: set[int]
+    empty: list[int]
+    faults: list[Fault]
+
+
 @dataclass(frozen=True, eq=False)
 class RldsSource:
     info: SourceInfo
     # None for one that is missing. Each holds the episodes from its `_firsts` on.
     _shards: list[Shard | None]
     _firsts: list[int]
+    # Each episode's stored steps, of which `info.lengths` may leave out the closing ones.
+    _steps: dict[int, int]
+    # The episodes that are refused when they are read, since their `is_last` flags make no sense.
+    _ending_early: set[int]
 
     @staticmethod
     def recognizes(root: AnyPath) -> bool:
@@ -73,12 +93,12 @@ class RldsSource:
         if not any(shards):
             raise _no_shards(folder, paths[0])
         firsts = list(accumulate(counts.values(), initial=0))
-        lengths, faults, empty = _episodes(paths, shards, firsts)
+        episodes = _episodes(paths, shards, firsts)
         columns = {name: own.column for name, own in others.items()}
         shapes = {name: image_shape(features[name].shape) or (0, 0, 0) for name in cameras}
         info = SourceInfo(
             fps=None,
-            lengths=lengths,
+            lengths=episodes.valid_steps,
             columns=columns,
             cameras={name: s[:2] if min(s[:2]) > 0 else None for name, s in shapes.items()},
             non_colour=[name for name, shape in shapes.items() if shape[2] == 1],
@@ -86,16 +106,25 @@ class RldsSource:
             usual=_usual_columns(list(columns)),
             # Another version of the dataset may store them in another order.
             movable=range(firsts[-1]),
-            faults=faults,
-            oddities=list(_oddities(folder, older, empty)),
+            faults=episodes.faults,
+            oddities=list(_oddities(folder, older, episodes.empty)),
             # Each split numbers its own episodes.
             location=str(folder) if split == "train" else f"{folder} ({split})",
         )
-        return cls(info, shards, firsts)
+        return cls(info, shards, firsts, episodes.steps, episodes.ending_early)
+
+    def with_closing_steps(self) -> "RldsSource":
+        """The dataset with every stored step as a frame."""
+        return replace(self, info=replace(self.info, lengths=self._steps), _ending_early=set())
+
+    def with_conventions(self, version: int) -> "RldsSource":
+        """Under version 1, `is_last` was ignored."""
+        return self.with_closing_steps()
 
     @cached_property
     def identity(self) -> str:
-        return digest(self._firsts, [shard and shard.identity for shard in self._shards])
+        shards = [shard and shard.identity for shard in self._shards]
+        return digest(self._firsts, shards, sorted(self._ending_early))
 
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
         shard = next(filter(None, self._shards))
@@ -104,7 +133,8 @@ class RldsSource:
 
     def clip(self, episode: int, camera: str) -> "_Pictures | MissingClip":
         shard, record = self._find(episode)
-        clip = _Pictures(shard, record, list(self.info.cameras).index(camera))
+        closing_steps = self._steps[episode] - self.info.lengths[episode]
+        clip = _Pictures(shard, record, list(self.info.cameras).index(camera), closing_steps)
         return clip if clip.frames else MissingClip(f"{camera} in record {record} of {shard.path}")
 
     def require_unchanged(self, episode: int) -> None:
@@ -118,7 +148,10 @@ class RldsSource:
         return shard, episode - self._firsts[number]
 
     def _rows(self, slots: list[int], episode: int) -> Rows | Fault:
-        (shard, record), frames, cells = self._find(episode), self.info.lengths[episode], {}
+        shard, record = self._find(episode)
+        if episode in self._ending_early:
+            return _early_end(episode, f"record {record} of {shard.path}")
+        steps, frames, cells = self._steps[episode], self.info.lengths[episode], {}
         for slot, place in zip(slots, shard.index().tensors[record, slots].tolist(), strict=True):
             tensor = shard.tensors[slot]
             try:
@@ -126,8 +159,10 @@ class RldsSource:
                     raise ValueError("is absent")
                 values = tensor.values(*shard.read([place]))
                 if not tensor.is_per_step and len(values) == 1:
-                    values = np.broadcast_to(values, (frames, *tensor.shape))
-                cells[tensor.name] = as_cells(values, self.info.columns[tensor.name], frames)
+                    values = np.broadcast_to(values, (steps, *tensor.shape))
+                cells[tensor.name] = as_cells(values, self.info.columns[tensor.name], steps)[
+                    :frames
+                ]
             except DataError as error:
                 return Fault(episode, "unreadable_file", str(error))
             except ValueError as error:
@@ -140,10 +175,12 @@ class _Pictures(StillClip):
     shard: Shard
     record: int
     camera: int
+    # How many images at the end belong to no frame.
+    closing_steps: int
 
     @cached_property
     def frames(self) -> int:
-        return len(self.shard.pictures(self.record, self.camera))
+        return max(0, len(self.shard.pictures(self.record, self.camera)) - self.closing_steps)
 
     @property
     def files(self) -> list[AnyPath]:
@@ -151,7 +188,8 @@ class _Pictures(StillClip):
 
     @cached_property
     def address(self) -> str:
-        return ascii((str(self.shard.path), self.record, self.shard.cameras[self.camera].key))
+        place = str(self.shard.path), self.record, self.shard.cameras[self.camera].key
+        return ascii((*place, self.frames) if self.closing_steps else place)
 
     def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
         camera = self.shard.cameras[self.camera]
@@ -180,9 +218,8 @@ def _by_name(features: list[Feature]) -> dict[str, Feature]:
 
 def _episodes(
     paths: Sequence[AnyPath], shards: Sequence[Shard | None], firsts: list[int]
-) -> tuple[dict[int, int], list[Fault], list[int]]:
-    """The lengths of the readable episodes, the faults of others, and those without a step."""
-    lengths, faults, empty = {}, [], []
+) -> _Episodes:
+    found = _Episodes({}, {}, set(), [], [])
     indexes = LocalEngine().map(lambda shard: shard.index() if shard else None, shards)
     absent = 0
     for path, index, first, stop in zip(paths, indexes, firsts, firsts[1:], strict=False):
@@ -203,14 +240,38 @@ def _episodes(
         problems += [ending or f"ends after {len(steps):,} records"] * (stop - first - len(steps))
         kind = "unreadable_file" if index else "missing_file"
         messages = {problem: f"{path} {problem}. Restore it." for problem in set(problems)}
-        for record, problem in enumerate(problems):
-            if problem:
-                faults.append(Fault(first + record, kind, messages[problem]))
-            elif steps[record]:
-                lengths[first + record] = steps[record]
-            else:
-                empty.append(first + record)
-    return lengths, faults, empty
+        found.faults.extend(
+            Fault(first + record, kind, messages[problem])
+            for record, problem in enumerate(problems)
+            if problem
+        )
+        if index:
+            _add_readable(found, index, first)
+    return found
+
+
+def _add_readable(found: _Episodes, index: ShardIndex, first: int) -> None:
+    """Add the episodes of a shard that starts with episode `first`."""
+    for record in np.flatnonzero(index.problems[:-1] == "").tolist():
+        episode, steps = first + record, int(index.steps[record])
+        valid_steps = steps - int(index.closing_steps[record])
+        if steps:
+            found.steps[episode] = steps
+        if valid_steps:
+            found.valid_steps[episode] = valid_steps
+        else:
+            found.empty.append(episode)
+        if index.has_early_end[record]:
+            found.ending_early.add(episode)
+
+
+def _early_end(episode: int, place: str) -> Fault:
+    message = (
+        f"episode {episode}: is_last marks a step before the end, so it is unclear which actions "
+        f"are valid. Fix {place}, or list the episode under excluded_episodes. If all of its "
+        'actions are valid, "conventions": 1 reads every step.'
+    )
+    return Fault(episode, "malformed_rows", message)
 
 
 def _no_shards(folder: AnyPath, first: AnyPath) -> DataError:
@@ -236,5 +297,5 @@ def _oddities(folder: AnyPath, older: list[AnyPath], empty: list[int]) -> Iterat
         message = f"{folder.name} is used, and not {listing(path.name for path in older)}."
         yield Oddity("several_versions", message, "To keep one, set root to its folder.")
     if empty:
-        message = f"episodes with no steps are skipped: {listing(empty)}."
+        message = f"episodes with no steps before is_last are skipped: {listing(empty)}."
         yield Oddity("empty_episode", message, "Nothing needs fixing.")
