@@ -1,10 +1,12 @@
 """Which frames are an episode's own: spans that are short, long, crossed or beside stray files."""
 
 import shutil
+from itertools import accumulate
 
 import pytest
 
 import robomix
+from robomix.stream.cameras import cameras_of
 from tests.checks.rig import SIZE, TOP, WRIST, Filmed, excluded, streamed, summary, wrong_pictures
 from tests.support.datasets import write_mixture
 from tests.support.video import write_video
@@ -15,6 +17,26 @@ VERSIONS = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 def suspects(findings):
     found = [f for f in findings if (f["severity"], f["kind"]) == ("error", "suspect_pointers")]
     return sorted({episode for finding in found for episode in finding["episodes"]})
+
+
+def drafted(folder):
+    """By dataset, the episodes that `init` keeps."""
+    robomix.init(folder, folder.parent / "drafted.yaml")
+    entries = robomix.Mixture.open(folder.parent / "drafted.yaml").entries
+    return {entry.name: entry.whole.episodes.tolist() for entry in entries}
+
+
+def refused(root, kind="suspect_pointers", **fields):
+    """The episodes whose images the stream refuses to read, with an error of this kind."""
+    [entry] = robomix.Mixture.open({"datasets": [{"root": root, **fields}]}).entries
+    found = set()
+    for camera in cameras_of(entry, None).values():
+        for episode in camera.clip_numbers():
+            try:
+                camera.inspect(episode)
+            except robomix.DataError as error:
+                found |= {episode} if error.kind == kind else set()
+    return sorted(found)
 
 
 @VERSIONS
@@ -67,11 +89,16 @@ def test_trimmed_rows_are_a_note_and_keep_their_pictures(check, tmp_path, versio
     assert [shown["a", 1, row][0] for row in range(len(keep))] == [100 + frame for frame in keep]
 
 
-def test_a_long_video_beside_unusable_timestamps_is_a_warning(check, tmp_path):
+def test_a_long_video_beside_unusable_timestamps_is_excluded_unless_accepted(check, mend, tmp_path):
     data = Filmed(tmp_path / "a", [9, 12])
     data.film(1, frames={1: 20})
     data.edit_rows(1, "timestamp", lambda times: [time + 1e6 for time in times])
-    assert summary(check(data.root)) == [("warning", "long_video", [1])]
+    assert summary(check(data.root)) == [("error", "long_video", [1])]
+    assert refused(data.root, "long_video") == [1]
+    assert excluded(mend(data.root)) == {"a": [1]}
+    assert drafted(data.root) == {"a": [0]}
+    accepting = {"root": data.root, "accept": ["long_video"]}
+    assert (check(accepting), excluded(mend(accepting))) == ([], {"a": []})
 
 
 @pytest.mark.parametrize("span", [(0, 0, 10), (0, 5, 15)])
@@ -104,7 +131,38 @@ def test_episodes_that_would_fit_a_stray_file_as_well_are_suspect(check, mend, t
     (finding,) = check(data.root)
     assert summary([finding]) == [("error", "suspect_pointers", [3, 4])]
     assert "file-002.mp4" in finding["message"]
+    assert refused(data.root) == [3, 4]
     assert wrong_pictures(streamed(mend(data.root))) == {}
+    accepting = {"root": data.root, "accept": ["suspect_pointers"]}
+    assert (check(accepting), refused(**accepting)) == ([], [])
+    assert excluded(mend(accepting)) == {"a": []}
+
+
+def pointing_to_one_file(root, lengths, file):
+    data, ends = Filmed(root, lengths), list(accumulate(lengths))
+    data.point(TOP, {e: (file, end - lengths[e], end) for e, end in enumerate(ends)})
+    return data
+
+
+@pytest.mark.parametrize("lengths", [[10] * 6, [4, 5, 4, 6, 5, 7, 20, 9, 30]])
+@pytest.mark.parametrize("are_others_there", [True, False])
+def test_pointers_that_all_name_the_last_file_keep_no_episode(
+    check, tmp_path, lengths, are_others_there
+):
+    last, episodes = len(lengths) // 3 - 1, list(range(len(lengths)))
+    data = pointing_to_one_file(tmp_path / "data/a", lengths, last)
+    for file in () if are_others_there else range(last):
+        data.video(3 * file).unlink()
+    assert suspects(check(data.root)) == episodes
+    assert sorted(refused(data.root) + refused(data.root, "short_video")) == episodes
+    Filmed(tmp_path / "data/b", [8, 9], seed=1)
+    assert drafted(tmp_path / "data") == {"b": [0, 1]}
+
+
+def test_pointers_that_all_name_the_first_file_keep_its_episodes(mend, tmp_path):
+    data = pointing_to_one_file(tmp_path / "a", [10] * 6, 0)
+    shown = streamed(mend(data.root))
+    assert (len(shown), wrong_pictures(shown)) == (30, {})
 
 
 @VERSIONS
@@ -131,6 +189,7 @@ def test_an_episode_with_the_frames_that_another_lacks_is_not_taken_for_trimmed(
     data.point(TOP, spans)
     assert suspects(check(data.root)) == long
     assert suspects(check({"root": data.root, "excluded_episodes": short})) == long
+    assert refused(data.root, excluded_episodes=short) == long
     assert wrong_pictures(streamed(mend(data.root))) == {}
 
 

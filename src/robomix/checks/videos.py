@@ -1,8 +1,8 @@
-"""Hold each episode against its pictures, by the rules of the stream."""
+"""Hold each episode against its images, by the rules of the stream."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from robomix.checks.decoding import BOX
 from robomix.checks.finding import EXCLUDE, NO_FIX, Finding, Survey, by_message, episodes_text
@@ -10,12 +10,9 @@ from robomix.errors import DataError, listing
 from robomix.media import VideoClip, is_local, video_index
 from robomix.mixture import RobotEntry
 from robomix.records import Severity
-from robomix.sources import MissingClip, Suspicion
+from robomix.sources import MissingClip, Suspicion, misplaced_videos, surplus_frames
 from robomix.storage import AnyPath
 from robomix.stream import require_image_count
-
-# Mixed-up videos leave about as many episodes short as long. Trimming rows leaves only long ones.
-_LONG_PER_SHORT = 4
 
 
 def check_videos(
@@ -67,7 +64,7 @@ def check_videos(
 
 def unchecked(episodes: Sequence[int], severity: Severity, error: DataError) -> Finding:
     message = f"the videos could not be checked: {error}"
-    fix = "Mend that before training with images."
+    fix = "Fix that before training with images."
     return Finding.at(episodes, severity, "videos_unchecked", message, fix)
 
 
@@ -117,50 +114,28 @@ def _missing(
 
 
 def _misplaced(entry: RobotEntry, key: str, selected: dict[int, VideoClip]) -> Iterator[Suspicion]:
-    """Episodes that have just the frames that others lack.
-
-    Of two episodes whose videos were exchanged, the longer one fails. The shorter one would pass
-    for an episode with trimmed rows, and show the other's pictures.
-    """
-    if not any(_surplus(clip) > 1 for clip in selected.values()):
-        return
-    # Excluding the short episode by hand must not hide the evidence.
-    found = {episode: entry.source.clip(episode, key) for episode in entry.info.lengths}
-    clips = {episode: clip for episode, clip in found.items() if isinstance(clip, VideoClip)}
-    surplus = {episode: _surplus(clip) for episode, clip in clips.items()}
-    short, long = ([e for e, count in surplus.items() if sign * count > 1] for sign in (-1, 1))
-    if not short:
-        return
-    unfit = short if len(long) > _LONG_PER_SHORT * len(short) else short + long
-    lengths = {clips[episode].rows for episode in unfit}
-    # In a shared file, the boundary between two neighbours may have moved instead.
-    lacks = {(clips[e].path, e + side, -surplus[e]) for e in short for side in (-1, 1)}
-    if suspects := [
-        e
-        for e in long
-        if clips[e].rows + surplus[e] in lengths or (clips[e].path, e, surplus[e]) in lacks
-    ]:
-        yield Suspicion(
-            suspects,
-            f"{key} has too few frames for {episodes_text(short)}, and for "
-            f"{episodes_text(suspects)} just the frames that another episode needs.",
-        )
-
-
-def _surplus(clip: VideoClip) -> int:
-    """Its frames less its rows; 0 for a file that does not open, which `_lengths` reports."""
-    with suppress(DataError):
-        return clip.present() - clip.rows
-    return 0
+    if any(surplus_frames(clip) > 1 for clip in selected.values()):
+        # Excluding the short episode by hand must not hide the evidence.
+        found = {episode: entry.source.clip(episode, key) for episode in entry.info.lengths}
+        clips = {episode: clip for episode, clip in found.items() if isinstance(clip, VideoClip)}
+        yield from misplaced_videos(key, clips)
 
 
 def _suspect(suspicion: Suspicion, clips: dict[int, VideoClip]) -> Finding:
     if episodes := clips.keys() & suspicion.episodes:
-        message = f"{suspicion.message} The pictures may be another episode's."
-        fix = "Correct the pointers or the videos, or exclude the episodes, as --write does."
-        return Finding.at(episodes, "error", "suspect_pointers", message, fix)
+        message = f"{suspicion.message} The images may be another episode's."
+        return _refused(episodes, "suspect_pointers", message, "the pointers or the videos")
     fix = "No selected episode seems to be affected. Correct the pointers, or delete stray files."
     return Finding("warning", "suspect_pointers", "videos/", suspicion.message, fix)
+
+
+def _refused(episodes: Iterable[int], kind: str, message: str, culprit: str) -> Finding:
+    """An error for episodes that the stream refuses unless their entry accepts `kind`."""
+    fix = (
+        f"Correct {culprit}, or exclude the episodes, as --write does. If you have checked that "
+        f'their images are right, give the entry "accept": ["{kind}"].'
+    )
+    return replace(Finding.at(episodes, "error", kind, message, fix), is_refusal=True).excluding()
 
 
 def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
@@ -196,8 +171,7 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
     if one_short:
         yield Finding.at(one_short, "warning", "short_video", _first(one_short), NO_FIX)
     if guessed:
-        fix = "Rows are taken to start with the video. If they do not, correct the timestamps."
-        yield Finding.at(guessed, "warning", "long_video", _first(guessed), fix)
+        yield _refused(guessed, "long_video", _first(guessed), "the timestamps")
     if timed:
         yield Finding.at(timed, "note", "long_video", _first(timed), NO_FIX)
 

@@ -6,6 +6,7 @@ whose datasets are already indexed loads neither pyarrow nor PyAV.
 
 from robomix.sources.formats import is_dataset, is_foreign, open_cached, open_on_hub, open_root
 from robomix.sources.memory import MemorySource
+from robomix.sources.misplaced import misplaced_videos, surplus_frames
 from robomix.sources.source import (
     NUMERIC,
     Column,
@@ -46,11 +47,13 @@ __all__ = [
     "equal_spans",
     "is_dataset",
     "is_foreign",
+    "misplaced_videos",
     "open_cached",
     "open_on_hub",
     "open_root",
     "pooled",
     "stored_split",
     "stored_statistics",
+    "surplus_frames",
     "within_episodes",
 ]

@@ -1,7 +1,7 @@
 """One LeRobot dataset, on disk or on the Hub, as an `EpisodeSource`."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from robomix import storage
@@ -124,7 +124,7 @@ class LeRobotSource:
         return read_rows(self.root, self.index, episodes, columns)
 
     def clip(self, episode: int, camera: str) -> "Clip | MissingClip":
-        from robomix.media import Cells, TableClip, VideoClip
+        from robomix.media import Cells, TableClip
 
         index, slot = self.index, self.index.slots[episode]
 
@@ -138,16 +138,8 @@ class LeRobotSource:
         if (path := videos.path(episode)) is None:
             names = videos.names(episode)
             return _MissingVideo(str(self.root / names[0]), self, episode, camera, names)
-        pointer = videos.pointers.get(episode)
-        return VideoClip(
-            path,
-            index.lengths[slot],
-            index.info.fps,
-            span=pointer and (pointer.start, pointer.end),
-            timestamps=cells("timestamp"),
-            extent=pointer and videos.extents[pointer.file],
-            doubt=videos.doubt(episode),
-        )
+        clip = videos.clip(episode, path)
+        return replace(clip, timestamps=cells("timestamp"), doubt=videos.doubt(episode, path))
 
     def require_unchanged(self, episode: int) -> None:
         """Raise unless the episode's rows, and all that points to its videos, are as indexed."""

@@ -1,8 +1,9 @@
 """Where the metadata says that each episode's video lies, and when not to believe it.
 
 Tools that merge, split or delete episodes rewrite the pointers into shared video files, and often
-get them wrong. A wrong pointer still leads to frames, so nothing fails: the pictures are just
-another episode's. Two traces give it away: spans that overlap, and files that nothing points to.
+get them wrong. A wrong pointer still leads to frames, so nothing fails: the images are just
+another episode's. These traces give it away: spans that overlap, files that nothing points to, and
+spans that have just the frames that others lack.
 """
 
 import filecmp
@@ -14,10 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robomix.errors import DataError, listing
-from robomix.media import video_index
+from robomix.media import VideoClip, video_index
 from robomix.properties import cached_property
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.index import DatasetIndex
+from robomix.sources.misplaced import misplaced_videos
 from robomix.sources.source import Suspicion
 from robomix.storage import AnyPath, in_order_of_names, is_remote, relative, stamp
 
@@ -28,6 +30,10 @@ class Pointer(NamedTuple):
     file: tuple[int, int]
     start: float
     end: float | None
+
+
+# In frame periods: how far a video's length may be from that of its spans.
+_SLACK = 2.5
 
 
 class CameraVideos:
@@ -61,13 +67,37 @@ class CameraVideos:
         paths = (root / name for root in roots for name in self.names(episode))
         return next((path for path in paths if path.is_file()), None)
 
-    def doubt(self, episode: int) -> str | None:
-        if episode not in self.overlaps:
-            return None
-        return (
-            f"its span of the shared video overlaps that of episode {self.overlaps[episode]}, so "
-            "it may show another episode's pictures. Run `robomix check`."
+    def clip(self, episode: int, path: AnyPath) -> VideoClip:
+        """The episode's span of the video at `path`, without its timestamps or any doubt."""
+        pointer = self.pointers.get(episode)
+        return VideoClip(
+            path,
+            self._index.lengths[self._index.slots[episode]],
+            self._index.info.fps,
+            span=pointer and (pointer.start, pointer.end),
+            extent=pointer and self.extents[pointer.file],
         )
+
+    def doubt(self, episode: int, path: AnyPath) -> str | None:
+        """Why the episode's span of the shared video at `path` may be another episode's.
+
+        For a tidy dataset this lists the camera's folders once, and opens no video.
+        """
+        if episode not in self.pointers:
+            return None
+        if episode in self.overlaps:
+            reason = (
+                f"its span of the shared video overlaps that of episode {self.overlaps[episode]}"
+            )
+        elif self._is_misnumbered(self.pointers[episode].file, path):
+            reason = f"the pointers skip a file, and run past the end of {path.name}"
+        elif episode in self._may_belong_in_strays:
+            reason = f"it could as well be in {self._stray_names}, which no episode points to"
+        elif episode in self._misplaced:
+            reason = "its span has just the frames that another episode lacks"
+        else:
+            return None
+        return f"{reason}, so it may show another episode's images. Run `robomix check`."
 
     def suspicions(self) -> Iterator[Suspicion]:
         """This lists the camera's folders, and opens the videos that nothing points to."""
@@ -75,10 +105,15 @@ class CameraVideos:
             pairs = dict.fromkeys(f"{min(p)} and {max(p)}" for p in sorted(self.overlaps.items()))
             message = f"the spans of episodes {listing(pairs, most=3)} overlap in {self._camera}."
             yield Suspicion(sorted(self.overlaps), message)
-        if strays := self._strays():
-            names = listing((relative(path, self._root) for path in strays), most=3)
+        for file, episodes in self._episodes.items():
+            path = self.path(episodes[0])
+            if path and self._is_misnumbered(file, path):
+                message = f"the pointers of {self._camera} skip a file, and run past {path.name}."
+                yield Suspicion(sorted(episodes), message)
+        if self._strays:
+            names = self._stray_names
             message = f"no episode points to {names}, so the pointers of {self._camera} may be off."
-            yield Suspicion(sorted(self._may_belong_in(strays)), message)
+            yield Suspicion(sorted(self._may_belong_in_strays), message)
 
     def _survey(self, file: tuple[int, int], episodes: list[int]) -> None:
         """`episodes` are in the order of their starts."""
@@ -105,29 +140,78 @@ class CameraVideos:
                 reach, furthest = end, episode
         self.extents[file] = self.pointers[episodes[0]].start, reach
 
+    def _follows_a_gap(self, file: tuple[int, int]) -> bool:
+        """Whether no episode points to the file before this one."""
+        chunk, number = file
+        if number:
+            return (chunk, number - 1) not in self._episodes
+        return chunk > 0 and (chunk - 1, 0) not in self._episodes
+
+    def _is_misnumbered(self, file: tuple[int, int], path: AnyPath) -> bool:
+        """Whether the spans of earlier files seem to name this one, so that they run past its end.
+
+        That needs no sight of the skipped files, which a download from the Hub leaves out.
+        """
+        if not self._follows_a_gap(file) or path != self.path(self._episodes[file][-1]):
+            return False
+        earliest, latest = self.extents[file]
+        return 0 < self._seconds(path) < latest - earliest - _SLACK / self._index.info.fps
+
+    @cached_property
+    def _misplaced(self) -> set[int]:
+        """Videos are opened only if the pointers already give some episode too few frames."""
+        index = self._index
+        spans = {e: pointer for e, pointer in self.pointers.items() if e in index.slots}
+        if all(
+            end is None
+            or round((end - start) * index.info.fps) >= index.lengths[index.slots[e]] - 1
+            for e, (_, start, end) in spans.items()
+        ):
+            return set()
+        paths = {episode: self.path(episode) for episode in spans}
+        clips = {episode: self.clip(episode, path) for episode, path in paths.items() if path}
+        return {e for found in misplaced_videos(self._camera, clips) for e in found.episodes}
+
     @cached_property
     def _homes(self) -> dict[AnyPath, list[int]]:
         """Each video on disk that an episode leads to, with those episodes."""
-        homes = defaultdict(list)
-        for episode in {*self._index.episodes, *(fault[0] for fault in self._index.faults)}:
-            if (path := self.path(episode)) and is_remote(path) == is_remote(self._root):
-                homes[path].append(episode)
+        known = {*self._index.episodes, *(fault[0] for fault in self._index.faults)}
+        groups = [[episode] for episode in known - self.pointers.keys()]
+        for episodes in self._episodes.values():
+            is_shared = self.path(episodes[0]) == self.path(episodes[-1])
+            groups += [episodes] if is_shared else [[episode] for episode in episodes]
+        homes: dict[AnyPath, list[int]] = defaultdict(list)
+        for episodes in groups:
+            path = self.path(episodes[0])
+            if path and is_remote(path) == is_remote(self._root):
+                homes[path] += episodes
         return homes
 
+    @cached_property
     def _strays(self) -> list[AnyPath]:
         # The same place in every chunk's folder, with any number in the name.
         patterns = {metadata.any_number(relative(p, self._root), self._camera) for p in self._homes}
         found = {path for pattern in patterns for path in self._root.glob(pattern)}
+        # A video that has been downloaded since `_homes` was made is no stray.
+        expected = {self._root / self.names(episodes[0])[0] for episodes in self._episodes.values()}
         return in_order_of_names(
-            path for path in found - self._homes.keys() if not path.name.startswith(".")
+            path for path in found - self._homes.keys() - expected if not path.name.startswith(".")
         )
+
+    @property
+    def _stray_names(self) -> str:
+        return listing((relative(path, self._root) for path in self._strays), most=3)
+
+    @cached_property
+    def _may_belong_in_strays(self) -> set[int]:
+        return set(self._may_belong_in(self._strays)) if self._strays else set()
 
     def _may_belong_in(self, strays: list[AnyPath]) -> Iterator[int]:
         """The episodes whose frames could as well be in one of `strays` as where they point."""
         seconds = {path: self._seconds(path) for path in strays}
-        slack = 2.5 / self._index.info.fps
+        slack = _SLACK / self._index.info.fps
         for home, episodes in self._homes.items():
-            # An exact copy would show the same pictures.
+            # An exact copy would show the same images.
             others = [s for path, s in seconds.items() if not _are_copies(path, home)]
             own = self._seconds(home)
             if (pointer := self.pointers.get(episodes[0])) is None:
