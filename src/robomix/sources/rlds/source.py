@@ -183,6 +183,12 @@ class _Pictures(StillClip):
         return max(0, len(self.shard.pictures(self.record, self.camera)) - self.closing_steps)
 
     @property
+    def distinct_numbers(self) -> list[int]:
+        """The first of each set of images that are stored identically, by their checksums."""
+        places = self.shard.pictures(self.record, self.camera)[: self.frames]
+        return sorted(np.unique(places["checksum"], return_index=True)[1].tolist())
+
+    @property
     def files(self) -> list[AnyPath]:
         return [self.shard.path]
 
