@@ -47,6 +47,7 @@ from robomix.storage import (
     require_stamp,
     stamp,
 )
+from robomix.stream.blank_cameras import BlankCameras
 from robomix.transforms import Ints
 
 _VQA_CLIP_ROWS = 512
@@ -120,6 +121,7 @@ class ImageReader:
             entries, used if augment else ()
         )
         self._canvases = Canvases()
+        self._blank = BlankCameras(entries, self._cameras)
         self.is_remote = any(c.is_remote for own in self._cameras.values() for c in own.values())
 
     def read(
@@ -160,6 +162,7 @@ class ImageReader:
                         images[sample, step, slot, down, across] = image
                         boxes[sample, step, slot] = down.start, across.start, *image.shape[:2]
         blacken_around(images, boxes)
+        self._blank.hide(images, boxes, datasets, rows)
         self._augment(images, boxes, datasets, keys)
         return images, boxes[:, 0, :, 2] > 0
 
