@@ -112,7 +112,7 @@ def test_opentau_is_not_handed_another_format(tmp_path):
     [
         ("pusht.zarr", (206, 25_650, 2), 228.2396),
         ("bridge_rlds", (25, 250, 7), 0.0015925),
-        ("bridge_rlds_fake", (1, 3, 8), None),
+        ("bridge_rlds_fake", (1, 2, 8), None),
         ("robomimic_lift", (2, 117, 7), 0.16537),
         ("robomimic_lift_image/lift_image.hdf5", (1, 48, 7), 0.12833),
     ],
@@ -182,6 +182,7 @@ def _example_class():
 def test_real_pictures_equal_protobufs(shared, name, cameras):
     pytest.importorskip("google.protobuf")
     source, kind = open_root(root := shared / "other-formats" / name), _example_class()
+    source = source.with_closing_steps()
     assert len(source.info.cameras) == cameras
     with next(root.glob("*-train.tfrecord*")).open("rb") as file:
         for episode in source.info.lengths:

@@ -282,6 +282,8 @@ def test_generated_episodes_of_every_open_x_schema(shared, tmp_path):
         values = {
             k: _generated(own, 1 + k.startswith("steps/"), random) for k, own in leaves.items()
         }
+        if "steps/is_last" in values:
+            values["steps/is_last"][:] = 0
         stored = example({key: formats.stored(values[key], leaves[key]) for key in leaves})
         root = write_shards(tmp_path / f"{number}", schema, {"train": [[stored]]})
         info = json.loads(path.with_name("dataset_info.json").read_text())
