@@ -116,14 +116,15 @@ def test_tokens_that_are_not_one_whole_chunk_raise(decoder):
 
 
 @pytest.mark.parametrize(
-    ("model", "masks"), [(FlowConfig(), [True, False, False]), (FastConfig(), [True] * 3)]
+    ("model", "masks"), [(FlowConfig(), [False, True, False]), (FastConfig(), [True] * 3)]
 )
 def test_an_empty_slot_is_black_and_masked_except_for_pi0_fast(fast_run, tmp_path, model, masks):
     feed, batch, _ = fast_run
     setup = ModelSetup.for_new_run(config_of(model), tmp_path)
     observation = observation_of(batch, batch["dataset"].index("delta"), feed.bundle, setup)
     assert list(observation["image_mask"].values()) == masks
-    assert [image.any() for image in observation["image"].values()] == [True, False, False]
+    # Its one camera is in the slot that another entry gives that name.
+    assert [image.any() for image in observation["image"].values()] == [False, True, False]
 
 
 def test_a_checkpoint_supplies_the_models_settings_and_tokenizer(fast_run):
