@@ -7,7 +7,6 @@ import pytest
 
 import robomix
 from robomix import MemorySource, Mixture
-from tests.support.datasets import ranked
 
 
 def episodes(amplitude, noise=0.0):
@@ -108,5 +107,5 @@ def test_profiles_extensions_and_given_tokenizers_keep_their_scale():
 
 
 def test_real_datasets_get_no_warning_about_their_tokens(shared):
-    bundle, warned = fitted(Mixture.open(ranked(shared / "mixtures/real.json")))
+    bundle, warned = fitted(Mixture.open(shared / "mixtures/real.json"))
     assert not warned and bundle.tokenizer.scale > 20

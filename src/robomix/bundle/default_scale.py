@@ -29,7 +29,7 @@ _AIM = 0.8 * COARSE
 # A chunk may take this many times the tokens that it takes at FAST's scale.
 _MOST_TOKENS = 2
 # The share of the vocabulary that single coefficients and their headroom may take.
-_MOST_ALPHABET = 0.6
+_MOST_ALPHABET = 2 / 3
 # The `short` encoding errs as much as plain rounding does at a scale that is this much lower.
 _SHORT_FACTOR = 1.2
 _SAMPLE_CHUNKS, _FEWEST_CHUNKS, _MOST_DATASETS = 1500, 32, 128
