@@ -1,5 +1,6 @@
 """Datasets and bundles in S3, in GCS and on the Hub."""
 
+import gc
 import json
 import multiprocessing
 import pickle
@@ -10,7 +11,8 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.storage import download_space, downloads, locate, parse_address
+from robomix.sources.hdf5.scan import scan_file
+from robomix.storage import buckets, download_space, downloads, locate, parse_address
 from robomix.storage.s3 import S3
 from tests.support.buckets import KEY, SECRET, serving_gcs
 from tests.support.datasets import write_mixture
@@ -148,6 +150,21 @@ def test_plan_fit_and_check_pass_over_the_pictures(s3, tmp_path, cli, name):
     assert cli("plan", root).code == 0
     assert s3.sent == []
     assert json.loads(cli("check", root, "--images", "--json").out)["errors"] == 0
+
+
+def test_no_garbage_is_collected_while_h5py_waits_for_a_request(s3, tmp_path, monkeypatch):
+    """The request's thread would wait for h5py's lock to free one of its objects."""
+    path, collecting = locate(parse_address(s3.upload(ROOTS["hdf5 file"](tmp_path, noisy())))), []
+    path.stat()
+    interruptibly = buckets.interruptibly
+    monkeypatch.setattr(
+        buckets,
+        "interruptibly",
+        lambda call: collecting.append(gc.isenabled()) or interruptibly(call),
+    )
+    scan_file(path)
+    assert collecting and not any(collecting)
+    assert gc.isenabled()
 
 
 @pytest.mark.parametrize("shuffle", ["frames", "blocks"])

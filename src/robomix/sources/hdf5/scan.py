@@ -4,6 +4,7 @@ A file is open only for as long as one read takes. So a fork inherits none, and 
 into the folder meets no lock.
 """
 
+import gc
 import json
 import math
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from robomix.records import Correction
 from robomix.sources.arrays import as_text, colour_size, column_of, prompt_among
 from robomix.sources.files import naturally
 from robomix.sources.hdf5.writers import image_corrections
-from robomix.storage import AnyPath, Json
+from robomix.storage import AnyPath, Json, is_remote
 
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 _LEAST_ENCODED_BYTES = 64
@@ -53,6 +54,29 @@ class FileScan(TypedDict):
     masks: dict[str, list[str]]
 
 
+class _Uncollected:
+    """A remote file for h5py, during whose reads no garbage is collected.
+
+    h5py holds its one lock while it reads, and the read waits for another thread's request. If that
+    thread collected an h5py object, it would wait for the lock, and neither could go on.
+    """
+
+    def __init__(self, raw: Any) -> None:
+        self._raw = raw
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._raw, name)
+
+    def readinto(self, buffer: Any) -> int:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return self._raw.readinto(buffer)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
 @contextmanager
 def opened(path: AnyPath) -> Iterator[Any]:
     """An `h5py.File`. A failure to read it, at any time in the block, is a `DataError`."""
@@ -60,7 +84,10 @@ def opened(path: AnyPath) -> Iterator[Any]:
     import h5py
 
     try:
-        with path.open("rb", buffering=0) as raw, h5py.File(raw, "r") as file:
+        with (
+            path.open("rb", buffering=0) as raw,
+            h5py.File(_Uncollected(raw) if is_remote(path) else raw, "r") as file,
+        ):
             yield file
     except MemoryError:
         raise DataError(f"{path} has an array that does not fit in memory. {TOO_LARGE}") from None
