@@ -17,7 +17,7 @@ from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.media import Pixels, Size, encode
 from robomix.mixture import Entry, Mixture, RobotEntry, named_grippers, switches
 from robomix.records import Trace, View, ViewedDataset, ViewedSample
-from robomix.report import write_report
+from robomix.report import require_replaceable, write_report
 from robomix.stream import Batch, order_of, read_samples
 from robomix.transforms import Ints
 
@@ -68,6 +68,7 @@ def view(
     )
     page = Path(out).expanduser()
     require_not_input([page], mixture, opened.config)
+    require_replaceable(page)
     names = [datasets] if isinstance(datasets, str) else datasets
     seen = look(opened, bundle, Choice(names, episode, position, samples, shuffle), image_size)
     write_report(page, title="What the model gets", view=seen)

@@ -199,3 +199,15 @@ def test_numbers_read_well():
     values = [0.012345, -45.678, 7890.1, 120_000, 3.4e6, -0.0, math.nan]
     assert [short(v) for v in values] == ["0.0123", "-45.7", "7,890", "120k", "3.4M", "0", "\u2013"]
     assert [percent(share) for share in (0.273, 0.000031, 0)] == ["27.3%", "0.0031%", "0%"]
+
+
+@pytest.mark.parametrize("command", ["view", "check", "compare"])
+def test_a_page_of_somebody_else_is_never_replaced(command, cli, tmp_path):
+    page, root = tmp_path / "notes.html", make_dataset(tmp_path / "arm")
+    page.write_text("<p>Mine</p>")
+    args = {"view": [root, "--out"], "check": [root, "--report"], "compare": [root, root, "--out"]}
+    if command == "compare":
+        pytest.importorskip("torch")
+    outcome = cli(command, *args[command], page)
+    assert (outcome.code, page.read_text()) == (2, "<p>Mine</p>")
+    assert "not a page that robomix wrote" in outcome.err

@@ -153,9 +153,12 @@ def check(
     """Find every fault in the data, before training. Exits with 1 if any is an error."""
     from robomix.checks import check_mixture, lines, require_not_input, write_mended, write_page
     from robomix.config import load_mixture
+    from robomix.report import require_replaceable
 
     config = load_mixture(mixture)
     require_not_input([path for path in (write, report) if path], mixture, config)
+    if report is not None:
+        require_replaceable(report)
     with options.open_engine(engine, ray_address) as runner:
         result = check_mixture(config, runner, images=images, quick=quick)
         if as_json:

@@ -9,7 +9,7 @@ from robomix.bundle import Bundle
 from robomix.comparing.pairing import Run, beside
 from robomix.errors import ConfigError, RobomixError, warn
 from robomix.records import Differing, RunComparison, ValidationRecord
-from robomix.report import write_report
+from robomix.report import require_replaceable, write_report
 from robomix.runs import FOLDER, find_launched
 from robomix.storage import Json, digest
 from robomix.training import (
@@ -48,6 +48,8 @@ def compare(
         raise ConfigError(f"compare takes from 2 to {_MOST_RUNS} runs.")
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"The page needs a name that ends in .html, not {os.fspath(out)!r}.")
+    if out is not None:
+        require_replaceable(Path(out).expanduser())
     paths = [Path(run).expanduser() for run in runs]
     read = [
         _read(path, name, which, trust_factory)

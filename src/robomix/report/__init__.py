@@ -2,7 +2,7 @@
 
 from robomix.report.baselines import verdicts
 from robomix.report.numbers import change, counted, difference, percent, setting, short
-from robomix.report.page import report_title, write_report
+from robomix.report.page import report_title, require_replaceable, write_report
 
 __all__ = [
     "change",
@@ -10,6 +10,7 @@ __all__ = [
     "difference",
     "percent",
     "report_title",
+    "require_replaceable",
     "setting",
     "short",
     "verdicts",

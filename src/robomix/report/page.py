@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from robomix.errors import ConfigError
 from robomix.records import (
     CheckReport,
     DatasetErrors,
@@ -93,6 +94,14 @@ def write_report(
     )
     # A file name that is not UTF-8 reaches Python as lone surrogates.
     atomic.write_text(Path(path), page.encode(errors="replace").decode())
+
+
+def require_replaceable(path: Path) -> None:
+    """Raise if a page at `path` would replace a file that robomix did not write."""
+    if path.is_file() and path.stat().st_size and report_title(path) is None:
+        raise ConfigError(
+            f"{path} is not a page that robomix wrote. Move it, or name another file."
+        )
 
 
 def report_title(path: Path) -> str | None:
