@@ -30,11 +30,11 @@ from robomix.merging.videos import (
 from robomix.mixture import Mixture
 from robomix.pooling import require_poolable
 from robomix.sources.lerobot import writer
+from robomix.sources.lerobot.merge_record import MERGE_RECORD
 from robomix.storage import atomic, digest
 from robomix.stream import checked_size
 
 _FORMATS = ("v3.0", "v2.1")
-_RECORD = "meta/robomix-merge.json"
 # An episode is resampled whole, in float64, and blending holds several such arrays.
 _BYTES_PER_VALUE = 64
 
@@ -243,7 +243,7 @@ class Merge:
             for note in dict.fromkeys(result.note for result in measured if result.note):
                 self.record["notes"].append(note)
                 warn(note, "reencoded_video")
-        atomic.write_json(draft / _RECORD, self.record)
+        atomic.write_json(draft / MERGE_RECORD, self.record)
         if not recording.shares_files:
             names = [camera.name for camera in self._cameras]
             atomic.write_json(draft / "meta/modality.json", modality(self._members, names))
