@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import robomix
+from robomix.mixture.episode_names import episode_names
 from tests.support.formats import write_rlds
 
 STEPS = 8
@@ -65,3 +66,21 @@ def test_an_episode_of_only_its_last_step_is_skipped(tmp_path):
     write_rlds(tmp_path, [episode([0], steps=1), episode([7])])
     with pytest.warns(robomix.RobomixWarning, match="no steps before is_last are skipped: 0"):
         assert opened(tmp_path).robots[0].whole.episodes.tolist() == [1]
+
+
+@pytest.mark.parametrize("conventions", [1, 2])
+@pytest.mark.parametrize("condition", [1, {"at_least": 1, "frames": "last"}])
+def test_a_filter_sees_the_reward_of_a_closing_step(root, conventions, condition):
+    [entry] = opened(root, conventions=conventions, keep={"where": {"reward": condition}}).robots
+    assert entry.whole.episodes.tolist() == [1, 3]
+
+
+def test_a_filter_sees_no_invalid_action(root):
+    keep = {"where": {"action": {"dim": 0, "above": 2, "frames": "all"}}}
+    assert opened(root, keep=keep, conventions=1).robots[0].whole.episodes.tolist() == [2]
+    assert opened(root, keep=keep).robots[0].whole.episodes.tolist() == [0, 1, 2, 3]
+
+
+def test_an_episode_has_one_name_under_all_conventions(root):
+    names = [episode_names(opened(root, conventions=n).robots[0].source) for n in (1, 2)]
+    assert len(names[0]) == 4 and names[0] == names[1]

@@ -15,7 +15,15 @@ from numpy.typing import NDArray
 
 from robomix.config import Condition, EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
-from robomix.sources import EpisodeSource, Fault, SourceInfo, by_episode, cache_folder
+from robomix.mixture.roles import candidate_columns
+from robomix.sources import (
+    EpisodeSource,
+    Fault,
+    SourceInfo,
+    by_episode,
+    cache_folder,
+    with_closing_steps,
+)
 from robomix.storage import atomic, digest, writing_cache
 
 # Raise this when a rule changes: older answers are then no longer found.
@@ -137,7 +145,12 @@ class _Judge:
     ) -> Verdicts:
         """The answer is cached, so that opening the mixture again reads no rows."""
         source, info = self._source, self._info
-        key = digest(_FORMAT, type(source).__qualname__, source.identity, name, test, episodes)
+        # An episode's outcome is often recorded only in a closing step, whose action is invalid.
+        complete = with_closing_steps(source)
+        if complete is not source and name not in candidate_columns(info, "actions")[0]:
+            source, info = complete, complete.info
+        lengths = {episode: info.lengths[episode] for episode in episodes}
+        key = digest(_FORMAT, type(source).__qualname__, source.identity, name, test, lengths)
         path = Path(cache_folder(info.location or key), f"{key}.kept")
         with suppress(OSError, ValueError):
             return json.loads(path.read_bytes()), []

@@ -25,7 +25,14 @@ from robomix import progress
 from robomix.engine import Engine
 from robomix.errors import DataError
 from robomix.mixture.roles import candidate_columns
-from robomix.sources import NUMERIC, EpisodeSource, Fault, cache_folder, within_episodes
+from robomix.sources import (
+    NUMERIC,
+    EpisodeSource,
+    Fault,
+    cache_folder,
+    with_closing_steps,
+    within_episodes,
+)
 from robomix.storage import atomic, digest, writing_cache
 
 # The levels are 0 to `_DECIMAL_LEVELS - 1` decimals, then float16, then float32.
@@ -62,6 +69,7 @@ Selection = tuple[EpisodeSource, Sequence[int]]
 
 def find_signatures(selections: Sequence[Selection], engine: Engine) -> list[Signatures]:
     """For each selection, one signature per episode. Only those not in the cache are read."""
+    selections = [(with_closing_steps(source), episodes) for source, episodes in selections]
     paths = [_cache_path(selection) for selection in selections]
     found = {path: _from_cache(path) for path in paths}
     missing = {path: s for path, s in zip(paths, selections, strict=True) if found[path] is None}

@@ -23,6 +23,7 @@ from robomix.sources.source import (
     cache_folder,
     equal_spans,
     stored_split,
+    with_closing_steps,
     within_episodes,
 )
 from robomix.sources.stored import Stored, StoredStatistics, pooled, stored_statistics
@@ -55,5 +56,6 @@ __all__ = [
     "stored_split",
     "stored_statistics",
     "surplus_frames",
+    "with_closing_steps",
     "within_episodes",
 ]

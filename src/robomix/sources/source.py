@@ -170,6 +170,8 @@ class EpisodeSource(Protocol):
     - `stored_statistics()` returns a `StoredStatistics`, for profiles;
     - `episode_metadata()` maps each episode's id to its fields, for an entry's `keep`;
     - `stored_split()` returns the `StoredSplit` that the dataset itself records;
+    - `with_closing_steps()` returns the source with the final steps that are no frames, since
+      they have no valid action;
     - `with_conventions(version)` returns the source as an older version of the conventions read it.
     """
 
@@ -199,6 +201,11 @@ class EpisodeSource(Protocol):
 def stored_split(source: EpisodeSource) -> StoredSplit:
     """The split that `source` records, which is empty for most."""
     return getattr(source, "stored_split", StoredSplit)()
+
+
+def with_closing_steps(source: EpisodeSource) -> EpisodeSource:
+    """`source` with every step that it stores, which for most is `source` itself."""
+    return getattr(source, "with_closing_steps", lambda: source)()
 
 
 def cache_folder(location: str) -> str:

@@ -17,6 +17,7 @@ from robomix.survey.grouping import by_robot
 _FAULTS = {
     "missing_video": "a video is missing",
     "short_video": "a video is too short",
+    "long_video": "a video is too long, and no timestamps match it to the rows",
     "unreadable_video": "a video cannot be read",
     "suspect_pointers": "the images may be another episode's",
     "not_finite": "the values hold NaN or infinity",
