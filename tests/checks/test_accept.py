@@ -84,13 +84,12 @@ def test_an_error_of_an_accepted_kind_still_stops_the_work(tmp_path, check):
     assert summary(check(entry)) == [("error", "short_video", [2])]
 
 
-def test_a_stream_warns_of_overlapping_spans_whatever_is_accepted(tmp_path, issued):
+def test_a_stream_is_quiet_about_overlapping_spans_that_are_accepted(tmp_path, issued):
     data = Filmed(tmp_path / "a", [8, 8, 8])
     data.point(data.cameras[0], {1: (0, 4, 12)})
     mixture = Mixture.open({"datasets": [{"root": data.root, "accept": ["suspect_pointers"]}]}, 4)
     Stream(mixture, robomix.fit(mixture, 100, 1200)).require_videos()
-    [text] = [str(w.message) for w in issued if w.message.kind == "suspect_pointers"]
-    assert "accept" not in text
+    assert "suspect_pointers" not in [w.message.kind for w in issued]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from robomix.errors.exceptions import (
     naming,
     require_extra,
 )
-from robomix.errors.kinds import KINDS, TOKEN_WARNINGS, is_silenced
+from robomix.errors.kinds import KINDS, TOKEN_WARNINGS
 from robomix.errors.warning import (
     RobomixWarning,
     flush_warnings,
@@ -30,7 +30,6 @@ __all__ = [
     "TokenError",
     "flush_warnings",
     "grouped_warnings",
-    "is_silenced",
     "listing",
     "named",
     "naming",

@@ -4,7 +4,6 @@ docs/check.md says what each kind means. A warning may also have a kind that is 
 which then only groups its repeats.
 """
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 
@@ -16,8 +15,6 @@ class Kind(NamedTuple):
     is_acceptable: bool
     # The warnings of all kinds with one topic share a line.
     topic: str | None = None
-    # Whether other commands warn about just the cases that `robomix check` reports as errors.
-    warns_of_errors: bool = False
 
 
 # What stops or spoils training.
@@ -91,6 +88,7 @@ _FINDINGS = (
     "missing_video",
     "short_video",
     "long_video",
+    "suspect_pointers",
     "videos_unchecked",
 )
 
@@ -127,11 +125,5 @@ KINDS = {
     **dict.fromkeys(_COLUMNS, _FINDING._replace(topic="columns")),
     **dict.fromkeys(_FLAT_DIMENSIONS, _FINDING._replace(topic="flat dimensions")),
     **dict.fromkeys(_FINDINGS, _FINDING),
-    "suspect_pointers": _FINDING._replace(warns_of_errors=True),
     **dict.fromkeys([*_MIXTURE, *_TOKENS_OF_AN_ENTRY], Kind(is_checked=False, is_acceptable=True)),
 }
-
-
-def is_silenced(kind: str, accept: Collection[str]) -> bool:
-    """Whether an entry whose `accept` has these kinds gets no warning of `kind`."""
-    return kind in accept and not KINDS[kind].warns_of_errors

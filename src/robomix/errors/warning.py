@@ -169,7 +169,7 @@ def _summary(group: Sequence[RobomixWarning]) -> RobomixWarning:
     if kind := KINDS.get(first.kind or ""):
         if kind.is_checked:
             sentences.append("See `robomix check`.")
-        if kind.is_acceptable and not kind.warns_of_errors:
+        if kind.is_acceptable:
             sentences.append(f'An entry\'s "accept": {json.dumps(kinds)} silences this.')
     dataset = datasets[0] if len(datasets) == 1 else None
     return RobomixWarning(" ".join(sentences), first.kind, dataset)

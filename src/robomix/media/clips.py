@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError, is_silenced, naming, warn
+from robomix.errors import DataError, naming, warn
 from robomix.media.images import (
     Cells,
     image_path,
@@ -428,7 +428,7 @@ class NamedClip(Clip):
                 kind=caveat.kind,
                 dataset=self.dataset,
             )
-        if caveat is None or is_silenced(caveat.kind, self.accept):
+        if caveat is None or caveat.kind in self.accept:
             return None
         return Caveat(caveat.kind, f"{self.place}: {caveat.message}", self.dataset)
 

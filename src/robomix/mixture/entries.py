@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.config import EntryConfig, MixtureConfig
-from robomix.errors import ConfigError, is_silenced, named, naming, warn
+from robomix.errors import ConfigError, named, naming, warn
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
@@ -134,7 +134,7 @@ class _Entry:
 
     def accepts(self, kind: str) -> bool:
         """Whether its `accept` silences the warnings of this kind."""
-        return is_silenced(kind, self.config.accept or ())
+        return kind in (self.config.accept or ())
 
     def warn(self, message: str, kind: str) -> None:
         """Warn about this entry, with its name in front, unless it accepts that kind."""
