@@ -5,6 +5,7 @@ import pytest
 
 import robomix
 from robomix import limits
+from robomix.cli import main
 from robomix.sources import open_root
 from tests.support.formats import encoded, write_hdf5, write_hdf5_files
 from tests.support.sources import episodes
@@ -147,6 +148,16 @@ def test_an_episode_that_memory_cannot_work_on_is_a_fault(tmp_path, monkeypatch)
     [fault] = open_root(tmp_path / "a.hdf5").read([0], ["action"])
     assert "data/demo_0/action" in fault.message
     assert "GiB of memory" in fault.message
+
+
+def test_a_command_that_runs_out_of_memory_says_so(tmp_path, monkeypatch, capsys):
+    def exhausted(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(robomix.Mixture, "open", exhausted)
+    with pytest.raises(SystemExit, match="1"):
+        main(["plan", str(tmp_path)])
+    assert "ran out of memory" in capsys.readouterr().err
 
 
 def test_running_out_of_memory_while_reading_is_a_fault(tmp_path, monkeypatch):

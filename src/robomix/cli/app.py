@@ -70,6 +70,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     except RobomixError as error:
         terminal.print_error(str(error))
         sys.exit(error.exit_code)
+    except MemoryError:
+        terminal.print_error(
+            "The command ran out of memory. Use fewer workers, shorter episodes or a smaller "
+            "batch, or a machine with more memory."
+        )
+        sys.exit(1)
     except OSError as error:
         # A full disk or a folder without permission is the user's to mend too.
         terminal.print_error(_explained(error))
