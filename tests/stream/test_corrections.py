@@ -9,7 +9,12 @@ from PIL import Image
 
 import robomix
 from robomix import ConfigError, DataError, Stream
+from robomix.checks import check_mixture
 from robomix.cli.data import print_plan
+from robomix.config import load_mixture
+from robomix.engine import LocalEngine
+from robomix.integrations.camera_sizes import camera_size
+from robomix.integrations.opentau.mixture import plain_mixture
 from robomix.media import Clip, NamedClip, VideoClip, in_passes, read_pass, video_index
 from robomix.media.resize import fit
 from robomix.stream import letterbox
@@ -119,6 +124,15 @@ def test_options_are_in_the_plan_the_bundle_and_the_fingerprint(tmp_path, capsys
         Stream(corrected, bundle).load_state_dict(Stream(plain, bundle).state_dict())
 
 
+def test_other_trainers_get_the_upright_size_or_a_refusal(tmp_path):
+    root, _ = recording(tmp_path / "arm", 90)
+    assert camera_size(opened(root).robots[0], TOP) == STORED[::-1]
+    mixture, bundle = fitted([{"root": root, "camera_options": {"top": {"rotate": 180}}}])
+    assert camera_size(mixture.robots[0], TOP) == STORED
+    with pytest.raises(ConfigError, match="no camera_options"):
+        plain_mixture(bundle, hold_out=False, partial=False)
+
+
 def test_a_run_records_the_upright_size_of_a_tagged_video(tmp_path):
     mixture, bundle = fitted([recording(tmp_path / "arm", 90)[0]])
     assert bundle.for_training(mixture).manifest.datasets["arm"].camera_sizes == {TOP: STORED[::-1]}
@@ -165,6 +179,8 @@ def test_16_bit_depth_is_refused_as_a_camera(tmp_path):
         next(Stream(*fitted([path]), image_size=BOX))
     with pytest.raises(DataError, match=said):
         robomix.merge(opened(path), tmp_path / "out")
+    findings = check_mixture(load_mixture(path), LocalEngine(1)).to_json()["findings"]
+    assert ["16-bit depth" in f["message"] for f in findings if f["severity"] == "error"] == [True]
     earlier = Stream(*fitted([{"root": path, "conventions": 1}]), image_size=BOX)
     assert (next(earlier)["images"] == 700 >> 8).all()
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from robomix.checks.decoding import BOX
 from robomix.checks.finding import EXCLUDE, NO_FIX, Finding, Survey, by_message, episodes_text
 from robomix.errors import DataError, listing
-from robomix.media import VideoClip, is_local, video_index
+from robomix.media import Clip, VideoClip, is_local, video_index
 from robomix.mixture import RobotEntry
 from robomix.records import Severity
 from robomix.sources import MissingClip, Suspicion, misplaced_videos, surplus_frames
 from robomix.storage import AnyPath
-from robomix.stream import require_image_count
+from robomix.stream import require_image_count, require_no_depth
 
 
 def check_videos(
@@ -28,6 +28,7 @@ def check_videos(
     miscounted: dict[int, str] = {}
     is_spared = False
     for key in dict.fromkeys(entry.cameras.values()):
+        is_first = True
         for episode in episodes:
             clip = entry.source.clip(episode, key)
             if isinstance(clip, MissingClip):
@@ -39,6 +40,9 @@ def check_videos(
                 require_image_count(entry, episode, key, clip)
             except DataError as error:
                 miscounted.setdefault(episode, str(error))
+            if is_first and is_read and episode not in miscounted:
+                survey.findings += _depth(entry, key, clip)
+                is_first = False
             if isinstance(clip, VideoClip) and is_read:
                 videos[key][episode] = clip
     survey.findings += by_message("image_count", miscounted)
@@ -66,6 +70,13 @@ def unchecked(episodes: Sequence[int], severity: Severity, error: DataError) -> 
     message = f"the videos could not be checked: {error}"
     fix = "Fix that before training with images."
     return Finding.at(episodes, severity, "videos_unchecked", message, fix)
+
+
+def _depth(entry: RobotEntry, key: str, clip: Clip) -> Iterator[Finding]:
+    try:
+        require_no_depth(entry, key, clip)
+    except DataError as error:
+        yield Finding("error", "unusable_entry", key, str(error), "Then check again.")
 
 
 def _check_absent(

@@ -1,18 +1,22 @@
 """The size that a dataset's camera records at."""
 
 from robomix.errors import naming
-from robomix.media import Size, is_local, recorded_size
+from robomix.media import Size, is_local, recorded_size, turned_size
 from robomix.mixture import RobotEntry
 from robomix.sources import MissingClip
+from robomix.stream import named_clip
 
 
 def camera_size(entry: RobotEntry, camera: str) -> Size | None:
-    """That of its first image, since not every format states a size, or states it truly."""
-    stated = entry.info.cameras[camera]
+    """That of its first image once upright, since not every format states a true size."""
+    stated, episode = entry.info.cameras[camera], int(entry.whole.episodes[0])
+    stated = stated and turned_size(stated, entry.rotation(camera, episode) or 0)
     with naming(entry.name):
-        clip = entry.source.clip(int(entry.whole.episodes[0]), camera)
+        clip = entry.source.clip(episode, camera)
         if isinstance(clip, MissingClip) or (stated and not is_local(clip)):
             return stated
-        # A source's own kind of clip shows only the shape of its images.
-        height, width = recorded_size(clip) or stated or next(clip.read([0], (224, 224))).shape[:2]
+        named = named_clip(entry, episode, camera, clip)
+        size = recorded_size(named) or stated
+    # A source's own kind of clip shows only the shape of its images.
+    height, width = size or next(named.read([0], (224, 224))).shape[:2]
     return height, width

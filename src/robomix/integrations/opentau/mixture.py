@@ -15,6 +15,7 @@ _NOT_IN_A_MIXTURE = ("skip_broken", "action_space", "split", "stages", "action_c
 _NOT_IN_AN_ENTRY = (
     "name",
     "cameras",
+    "camera_options",
     "val_episodes",
     "extra_columns",
     "fps",
@@ -98,6 +99,8 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
         raise _InexpressibleError(f"it has no {listing(frames)}")
     if "root" in entry.fields and is_foreign(entry.fields["root"]):
         raise _InexpressibleError("it is no LeRobot folder; `robomix merge` makes one of it")
+    if dataset.camera_options:
+        raise _InexpressibleError("it has no camera_options; `robomix merge` applies them")
     given = {name: value for name, value in entry.fields.items() if name not in _NOT_IN_AN_ENTRY}
     # With a root, OpenTau takes repo_id only as the entry's name.
     fields = {"repo_id": _base_name(entry)} | given
