@@ -9,13 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError
+from robomix.errors import ConfigError
 from robomix.media import Size
 from robomix.runs.lineage import Ancestor, TrainedData
-from robomix.storage import Json, atomic, read_json_object, reader_of
+from robomix.storage import Json, atomic, read_record
 
 FOLDER = "robomix"
 BUNDLE = "bundle"
@@ -81,12 +81,9 @@ def read_launched(checkpoint: Path) -> LaunchedCheckpoint:
             f"{checkpoint} has no {FOLDER}/{_RECORD}, so `robomix launch` did not finish writing "
             "it. Resume from a checkpoint that has, or start a new run from its weights."
         )
-    stored = read_json_object(path)
-    read = reader_of(stored.get("format_version"), _READERS, str(path))
-    try:
-        return LaunchedCheckpoint(read(stored), Bundle.load(checkpoint / FOLDER / BUNDLE))
-    except ValidationError:
-        raise DataError(f"{path} is damaged. Copy the checkpoint again.") from None
+    return LaunchedCheckpoint(
+        read_record(path, _READERS), Bundle.load(checkpoint / FOLDER / BUNDLE)
+    )
 
 
 def is_launched(checkpoint: Path) -> bool:

@@ -7,14 +7,13 @@ FOLDER/robomix/bundle
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from robomix.bundle import Bundle
-from robomix.errors import DataError
 from robomix.media import Size
 from robomix.runs.launched import BUNDLE, FOLDER, is_launched, link_bundle, read_launched
 from robomix.runs.lineage import Ancestor, lineage_of
-from robomix.storage import atomic, read_json_object, reader_of
+from robomix.storage import atomic, read_record
 
 _RECORD = "origin.json"
 
@@ -49,12 +48,7 @@ def read_origin(folder: Path) -> Origin | None:
     path = folder / FOLDER / _RECORD
     if not path.is_file():
         return _of_checkpoint(folder.resolve())
-    stored = read_json_object(path)
-    read = reader_of(stored.get("format_version"), {1: _Record.model_validate}, str(path))
-    try:
-        record = read(stored)
-    except ValidationError:
-        raise DataError(f"{path} is damaged. Copy the folder again.") from None
+    record = read_record(path, {1: _Record.model_validate})
     bundle = Bundle.load(folder / FOLDER / BUNDLE)
     return Origin(bundle, record.lineage, record.image_size, record.slots)
 

@@ -2,7 +2,7 @@
 
 from robomix.storage import atomic, hub
 from robomix.storage.caches import bounded_cache, cache_dir, mapped, writing_cache
-from robomix.storage.documents import Json, digest, read_json_object, reader_of
+from robomix.storage.documents import Json, digest, read_json_object, read_record, reader_of
 from robomix.storage.downloads import download_limit, download_space
 from robomix.storage.objects import PARALLEL_REQUESTS
 from robomix.storage.patterns import remote_matches
@@ -47,6 +47,7 @@ __all__ = [
     "parse_address",
     "prefetch",
     "read_json_object",
+    "read_record",
     "read_span",
     "reader_of",
     "relative",

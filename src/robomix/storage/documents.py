@@ -5,14 +5,16 @@ reader. A new version adds a row and removes none, and an old version's reader r
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 import xxhash
+from pydantic import ValidationError
 
 from robomix.errors import DataError, listing
 
 Reader = TypeVar("Reader")
+Record = TypeVar("Record")
 
 Json = dict[str, Any]
 """A JSON object whose keys have not been checked yet, or which another program defines."""
@@ -50,3 +52,13 @@ def reader_of(version: object, readers: Mapping[int, Reader], subject: str) -> R
             "Upgrade robomix."
         )
     return readers[version]
+
+
+def read_record(path: _File, readers: Mapping[int, Callable[[Any], Record]]) -> Record:
+    """The JSON file at `path`, validated by the reader of its `format_version`."""
+    stored = read_json_object(path)
+    read = reader_of(stored.get("format_version"), readers, str(path))
+    try:
+        return read(stored)
+    except ValidationError:
+        raise DataError(f"{path} is damaged. Copy its checkpoint again.") from None

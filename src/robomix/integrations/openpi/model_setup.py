@@ -10,12 +10,12 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from robomix.errors import ConfigError, DataError
+from robomix.errors import ConfigError
 from robomix.properties import cached_property
 from robomix.runs import FOLDER
-from robomix.storage import atomic, read_json_object, reader_of
+from robomix.storage import atomic, read_record
 from robomix.tokenizer import Tokenizer
 
 ASSETS = "assets"
@@ -75,12 +75,7 @@ class ModelSetup:
         if not path.is_file():
             # Checkpoints without this record were trained with every absent camera masked.
             return replace(cls.for_new_run(config, assets), masks_cameras=True)
-        stored = read_json_object(path)
-        read = reader_of(stored.get("format_version"), {1: _Record.model_validate}, str(path))
-        try:
-            record = read(stored)
-        except ValidationError:
-            raise DataError(f"{path} is damaged. Copy the checkpoint again.") from None
+        record = read_record(path, {1: _Record.model_validate})
         if record.model_class != type(config.model).__name__:
             raise ConfigError(
                 f"{assets.parent} was trained with a {record.model_class}, but the config "
