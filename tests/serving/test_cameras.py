@@ -78,6 +78,12 @@ def test_extra_cameras_are_ignored_with_a_warning(rigs):
         assert slots(rigs[0], "cam_low", "front", "wrist") == ["front", "wrist"]
 
 
+def test_an_unknown_camera_in_place_of_a_trained_one_is_refused(rigs):
+    with pytest.raises(ConfigError, match=rf"trained with {WRIST}, but .* has 'hand' instead"):
+        slots(rigs[0], "front", "hand")
+    assert slots(rigs[0], "front") == ["front", None]
+
+
 def test_the_metadata_names_joints_cameras_and_the_rate(rigs):
     policy, mixture = rigs
     lab = {"action_names": JOINTS, "state_names": JOINTS, "cameras": [FRONT, WRIST], "fps": 30}

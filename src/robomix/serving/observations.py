@@ -203,9 +203,17 @@ def _images(sent: Any, robot: Sender, run: Training) -> dict[int, Pixels]:
         key, steps = f"images[{name!r}]", run.history or 1
         images[slot] = _frames(named[name], key, run.image_size, recorded, steps)
     cameras = {slot: key for slot, key in record.cameras.items() if slot < run.cameras}
-    if missing := [key for slot, key in cameras.items() if slot not in images]:
+    missing = [key for slot, key in cameras.items() if slot not in images]
+    extra = [f"{name!r:.60}" for name in named if name not in slots]
+    if missing and extra:
+        raise ConfigError(
+            f"{dataset} was trained with {listing(missing)}, but the observation has "
+            f"{listing(extra)} instead. Send each image under its trained name. To act without a "
+            "trained camera, leave the unknown ones out."
+        )
+    if missing:
         warn(f"{dataset} was trained with {listing(missing)}; the observation has no image.")
-    if cameras and (extra := [f"{name!r:.60}" for name in named if name not in slots]):
+    if cameras and extra:
         warn(f"The policy was not trained with the cameras {listing(extra)}, and ignores them.")
     return images
 
