@@ -8,8 +8,10 @@ import pytest
 from lerobot.policies.act.modeling_act import ACTPolicy
 
 import robomix
+from robomix import Stream
 from robomix.integrations.launching import bundles
 from robomix.integrations.lerobot.settings import keep_logs_local
+from robomix.runs import read_launched
 from tests.in_lerobot import support
 from tests.in_lerobot.support import ACT, POLICIES, arm, launch, policy
 from tests.support.datasets import episode_file, set_column
@@ -56,6 +58,21 @@ def test_an_unreadable_held_out_image_costs_no_step():
     with pytest.raises(robomix.DataError, match="checkpoints are whole"):
         launch([entry], [*ACT, "--eval_steps=1"], image_size=32)
     assert robomix.load_checkpoint("out").step == 2
+
+
+def test_an_unreadable_training_image_saves_the_steps_before_it():
+    read, positions = Stream.__next__, []
+
+    def failing(stream):
+        positions.append(stream.position)
+        if len(positions) == 4:
+            raise robomix.DataError("arm: a damaged image.")
+        return read(stream)
+
+    with patch.object(Stream, "__next__", failing), pytest.raises(robomix.DataError, match="arm"):
+        launch([arm("arm")], [*ACT, "--steps=9"], image_size=32)
+    record, _ = read_launched(Path("out/checkpoints/last"))
+    assert (record.step, record.stream["position"]) == (3, positions[3])
 
 
 def test_the_checkpoint_is_saved_before_its_validation():

@@ -84,6 +84,16 @@ def test_ranks_share_the_stream_and_a_resume_goes_on_with_other_sizes(mixture, t
     assert places(samples(resumed.stream, 16)) == whole[8:]
 
 
+def test_a_trainer_that_reads_ahead_resumes_where_a_stage_begins(mixture, tmp_path):
+    mixture["stages"] = [{"from": 4, "weights": [0, 1]}]
+    whole = places(samples(started(mixture, tmp_path / "one").stream, 8))
+    feed = started(mixture, tmp_path / "two")
+    next(feed.read_ahead(feed.stream))
+    feed.save(tmp_path / "checkpoint", step=1)
+    resumed = started(mixture, tmp_path / "two", tmp_path / "checkpoint")
+    assert places(samples(resumed.stream, 4)) == whole[4:]
+
+
 def test_validation_is_weighted_logged_and_the_same_on_any_number_of_ranks(mixture, tmp_path):
     alone = started(mixture, tmp_path / "one")
     row = alone.validate(5, frame_as_loss)

@@ -417,16 +417,20 @@ class Stream(_Batches):
         )
         return self._batches(range(first, 2**63, shards * self.stride), self._seed)
 
-    def state_dict(self) -> StreamState:
-        """What resuming needs, as plain JSON values. It is the same on every rank."""
+    def state_dict(self, position: int | None = None) -> StreamState:
+        """What resuming needs, as plain JSON values. It is the same on every rank.
+
+        A loop that reads ahead gives the `position` of the first sample that it has not used.
+        """
+        position = self._position if position is None else position
         state: StreamState = {
             "version": 1,
             "fingerprint": self._fingerprint(),
             "seed": self._seed,
-            "position": self._position,
+            "position": position,
             "contents": self._contents,
         }
-        if begun := self._stages_before(self._position):
+        if begun := self._stages_before(position):
             state["stages"] = begun
         if self._conventions > 1:
             state["conventions"] = self._conventions

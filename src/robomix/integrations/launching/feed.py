@@ -18,7 +18,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from robomix.errors import ConfigError, DataError, flush_warnings, warn
+from robomix.errors import ConfigError, DataError, RobomixError, flush_warnings, warn
 from robomix.integrations.launching.bundles import bundle_problems, given_bundle, keep_bundle
 from robomix.integrations.launching.opening import open_for, recorded_slots
 from robomix.integrations.launching.problems import Problems
@@ -56,6 +56,7 @@ class Feed:
         step: that of the checkpoint, or 0.
         saved_image_size: that of the checkpoint, or None.
         notes: further lines for the summary that `start` prints.
+        fault: the error that `read_ahead` will raise in place of the next batch, or None.
     """
 
     def __init__(
@@ -79,6 +80,8 @@ class Feed:
         self.step = record.step if record else 0
         self.saved_image_size = record.image_size if record else None
         self.notes: list[str] = []
+        self.fault: RobomixError | None = None
+        self._used: int | None = None
         self._run_id = (record and record.run_id) or uuid.uuid4().hex
         self._ancestors = record.ancestors if record else parent.lineage if parent else []
         if record:
@@ -152,6 +155,26 @@ class Feed:
             logging.info("robomix:\n  %s", "\n  ".join(lines))
         return self.stream
 
+    def read_ahead(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """The stream's `batches`, each given only once the next one has been read.
+
+        A trainer thus learns of a `fault` a step early, and can still save the steps so far.
+        """
+        coming = next(batches)
+        while not self.fault:
+            batch, self._used = coming, self.stream.position
+            try:
+                coming = next(batches)
+            except RobomixError as error:
+                self.fault = error
+            yield batch
+        raise self.fault
+
+    @property
+    def position(self) -> int:
+        """That of the first sample that the trainer has not been given."""
+        return self.stream.position if self._used is None else self._used
+
     def validate(
         self,
         step: int,
@@ -170,7 +193,7 @@ class Feed:
         """
         if not self._held_out.samples:
             return {}
-        shares = self.mixture.shares_at(self.stream.position)
+        shares = self.mixture.shares_at(self.position)
         measured, merged, faults = Validation(shares), Validation(shares), list[str]()
         for batch, counts in self._validation_batches(faults):
             metrics = measure(batch)
@@ -196,11 +219,11 @@ class Feed:
 
         A trainer that prefetches gives the `position` of the first sample that it has not used.
         """
-        position = self.stream.position if position is None else position
+        position = self.position if position is None else position
         record = LaunchRecord(
             step=step,
             image_size=self._image_size,
-            stream={**self.stream.state_dict(), "position": position},
+            stream=dict(self.stream.state_dict(position)),
             run_id=self._run_id,
             mixture=mixture_address(self._request.mixture),
             cameras=self._opened.moved_cameras,

@@ -145,7 +145,7 @@ class _Run:
             max_per_dataset=most if cfg.max_eval_samples > 0 else None,
         )
         batches = map(self._checked, self._hooks.enter_context(stream).watched())
-        return ({_STREAM: batch} for batch in batches)
+        return ({_STREAM: batch} for batch in self.feed.read_ahead(batches))
 
     def update_policy(self, call: Call, policy: Any, accelerator: Any) -> Any:
         self._hooks.require_called("cycle")
@@ -161,7 +161,8 @@ class _Run:
     def should_save_checkpoint(self, call: Call, step: int) -> bool:
         """The one call with the step's number, after the step was timed and before it is saved."""
         self._hooks.require_called("update_policy")
-        self._step, every, is_saved = step, self._cfg.eval_steps, call()
+        self._step, every = step, self._cfg.eval_steps
+        is_saved = call() or self._is_fault_next()
         self._is_validation_due = step == self._cfg.steps or (every > 0 and step % every == 0)
         # Where a checkpoint is due too, that comes first, so that no failure can lose it.
         if not (is_saved and self._cfg.save_checkpoint):
@@ -187,6 +188,11 @@ class _Run:
     def require_validated(self) -> None:
         if self._is_validation_due:
             raise self._hooks.moved("its script no longer waits for all ranks after a checkpoint")
+
+    def _is_fault_next(self) -> bool:
+        """Whether any rank cannot read its next batch. All ranks have to save together."""
+        own = torch.tensor(float(self.feed.fault is not None), device=self._accelerator.device)
+        return bool(self._accelerator.reduce(own, "sum"))
 
     def _checked(self, batch: Batch) -> Batch:
         slots = [camera.slot for camera in self._folders.network.cameras]
