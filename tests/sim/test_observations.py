@@ -11,6 +11,7 @@ from robomix import Policy
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.runs import tiny_run
+from tests.support.video import plain_decode
 
 ENV = "tests.support.environments:Watched-v0"
 KEYS = {"state": ["arm/joints", "arm/grip"], "camera0": "top"}
@@ -67,7 +68,7 @@ def test_other_processes_change_no_result_and_film_the_chosen_episodes(roll, tmp
     assert [path.name for path in films] == ["1-up-b-1.mp4", "1-up-b-4.mp4"]
     with av.open(films[0]) as video:
         assert video.streams.video[0].average_rate == 5
-        shades = [frame.to_ndarray(format="rgb24").mean() for frame in video.decode(video=0)]
+    shades = [image.mean() for image in plain_decode(films[0])]
     np.testing.assert_allclose(shades, 20 * np.arange(7), atol=3)
 
 

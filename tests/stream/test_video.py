@@ -1,4 +1,3 @@
-import av
 import numpy as np
 import psutil
 import pytest
@@ -6,7 +5,7 @@ import pytest
 from robomix import DataError
 from robomix.media import video
 from robomix.media.video import read_frames, video_index
-from tests.support.video import ENCODERS, read_number, write_video
+from tests.support.video import ENCODERS, plain_decode, read_number, write_video
 
 BOX = (32, 32)
 
@@ -51,8 +50,7 @@ def test_frames_are_counted_not_timed(tmp_path):
 
 def test_frames_that_an_edit_list_hides_are_not_counted(tmp_path):
     path = write_video(tmp_path / "v.mp4", range(30), ticks=range(-3, 27))
-    with av.open(str(path)) as container:
-        played = [read_number(f.to_ndarray(format="rgb24")) for f in container.decode(video=0)]
+    played = [read_number(image) for image in plain_decode(path)]
     assert played[0] == 3
     assert shown(path, range(video_index(path).frames)) == played
 

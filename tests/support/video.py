@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 GRID = 4
@@ -46,8 +47,10 @@ def read_number(image):
 
 def plain_decode(path):
     """Every frame in RGB, as PyAV gives them from start to end."""
+    # PyAV's shared converter outlives the call, and its threads would hang a later test's fork.
+    convert = VideoReformatter().reformat
     with av.open(str(path)) as container:
-        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+        return [convert(frame, format="rgb24").to_ndarray() for frame in container.decode(video=0)]
 
 
 def write_video(
