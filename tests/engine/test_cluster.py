@@ -107,7 +107,8 @@ def test_a_fit_that_loses_workers_gives_the_local_bytes(
         unlucky = KillingHalfway(engine)
         mixture = robomix.Mixture.open(mixture_file, engine=unlucky)
         robomix.fit(mixture, 1000, 300, engine=unlucky).save(tmp_path / "ray")
-    assert (len(nodes), unlucky.kills) == (2, 3)
+    # One kill in each pass over the datasets, with those for the split and for mismatches.
+    assert (len(nodes), unlucky.kills) == (2, 5)
     assert saved_bytes(tmp_path / "ray") == saved_bytes(tmp_path / "local")
 
 
