@@ -29,8 +29,7 @@ from robomix.merging.videos import (
 )
 from robomix.mixture import Mixture
 from robomix.pooling import require_poolable
-from robomix.sources.lerobot import writer
-from robomix.sources.lerobot.merge_record import MERGE_RECORD
+from robomix.sources.lerobot import MERGE_RECORD, writer
 from robomix.storage import atomic, digest
 from robomix.stream import checked_size
 
