@@ -128,6 +128,8 @@ def _for_shared_network(feed: Feed, folders: Folders) -> Processors:
     names = folders.names(folders.in_a_checkpoint).values()
     paths = [f"{FOLDER}/{HEADS}/{name}" for name in names]
     feed.notes.append(f"In each checkpoint, the policies that act are {', '.join(paths)}.")
+    if len(paths) < len(folders.chosen(None)):
+        feed.notes.append("For another robot, run `robomix export RUN --to lerobot --head NAME`.")
     if folders.config.push_to_hub:
         warn(
             "LeRobot will push the network that all robots share, which cannot act. The policies "
