@@ -84,9 +84,11 @@ def test_padding_stays_out_of_the_loss(name, entries, small_models):
     if name != "pi0_fast":
         row = batch["dataset"].index("narrow")
         loss = policy({key: values[row : row + 1] for key, values in batch.items()})["Loss"]
-        ends = ("action_head.bias", "final_conv.1.bias", "action_out_proj.bias")
-        [bias] = [weight for key, weight in policy.named_parameters() if key.endswith(ends)]
-        assert torch.autograd.grad(loss, bias)[0].nonzero().flatten().tolist() == [0, 1, 2]
+        # Not the bias, whose gradient under an L1 loss is a sum of signs that can cancel.
+        ends = ("action_head.weight", "final_conv.1.weight", "action_out_proj.weight")
+        [last] = [weight for key, weight in policy.named_parameters() if key.endswith(ends)]
+        by_dimension = torch.autograd.grad(loss, last)[0].flatten(1).abs().sum(1)
+        assert by_dimension.nonzero().flatten().tolist() == [0, 1, 2]
 
 
 def test_pi0_fast_trains_on_the_bundles_ids_and_a_moved_folder_decodes_them(
