@@ -82,7 +82,8 @@ def runs(request, shared, tmp_path_factory):
 
 
 def test_the_drawn_shares_are_the_weights(runs):
-    names = [name for rank in (0, 1) for batch in runs.drawn("two", rank) for name, *_ in batch]
+    # The launcher reads one batch more than the six steps use.
+    names = [name for rank in (0, 1) for batch in runs.drawn("two", rank)[:6] for name, *_ in batch]
     assert Counter(names) == {"narrow": 30, "cr5": 12, "piper": 6}
 
 
@@ -111,7 +112,8 @@ def test_two_processes_train_with_datasets_that_lack_cameras_or_a_state(runs, sh
     """A batch of one sample often has no image at all, and all ranks must still agree."""
     mixture = three_robots()
     mixture["datasets"][0] |= {"cameras": []}
-    mixture["datasets"].append({"root": str(shared / "other-formats/robosuite_demos/lift")})
+    stateless = shared / "other-formats/robosuite_demos/lift/panda/demo.hdf5"
+    mixture["datasets"].append({"root": str(stateless)})
     mixture["weights"].append(2)
     (runs.folder / "masked.json").write_text(json.dumps(mixture))
     for name, args in (("act", ACT), ("diffusion", DIFFUSION)):
@@ -134,5 +136,7 @@ def test_other_formats_with_filters_in_cached_blocks_under_accelerate(runs, shar
     launch = ["launch", "lerobot", "formats.json", "--image-size=32", "--shuffle=blocks"]
     own = [*DIFFUSION, *runs.common, "--steps=2", "--batch_size=8", "--output_dir=formats"]
     command = [*accelerate, "-m", "robomix", *launch, "--cache=jpeg", "--", *own]
-    run_peer(runs.peer, runs.folder, *command, env=offline_env(runs.peer, runs.folder))
+    # A cache of its own, so that no other test reads these JPEG frames.
+    env = offline_env(runs.peer, runs.folder) | {"ROBOMIX_CACHE": str(runs.folder / "cache")}
+    run_peer(runs.peer, runs.folder, *command, env=env)
     assert any("bridge_rlds" in key for key in runs.validations("formats")[-1])
