@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 import xxhash
-from pydantic import ValidationError
 
 from robomix.errors import DataError, listing
 
@@ -60,5 +59,5 @@ def read_record(path: _File, readers: Mapping[int, Callable[[Any], Record]]) -> 
     read = reader_of(stored.get("format_version"), readers, str(path))
     try:
         return read(stored)
-    except ValidationError:
+    except ValueError:  # Pydantic raises one, and importing it here would slow every command down.
         raise DataError(f"{path} is damaged. Copy its checkpoint again.") from None
