@@ -46,6 +46,7 @@ def test_episodes_that_share_a_scripted_start_or_few_values_are_distinct():
 
 
 def test_real_episodes_are_distinct_and_their_copies_are_found(shared):
+    pytest.importorskip("zarr")
     sources = [open_root(root) for root in sorted((shared / "datasets").iterdir())]
     sources.append(open_root(shared / "other-formats/pusht.zarr"))
     found = find_signatures([(s, sorted(s.info.lengths)) for s in sources], LocalEngine())

@@ -70,6 +70,7 @@ def test_a_version_1_checkpoint_resumes_with_the_same_loss(mixture, expected, tm
 
 
 def test_a_fine_tune_of_a_version_1_checkpoint_keeps_its_split(bundle, tmp_path):
+    pytest.importorskip("torch")
     mixture = json.loads(released_mixture(tmp_path).read_text()) | {"val_split_ratio": 0.9}
     robomix.train(
         mixture, tmp_path / "tuned", init=V1 / "run/checkpoints/last", steps=1, batch_size=2
