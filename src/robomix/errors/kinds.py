@@ -10,8 +10,8 @@ from typing import NamedTuple
 class Kind(NamedTuple):
     # Whether `robomix check` reports it.
     is_checked: bool
-    # Whether an entry's `accept` may name it. That overrules a refusal to pool the entry, but never
-    # silences another error of the same kind.
+    # Whether an entry's `accept` may name it. That overrules a refusal to pool the entry or to
+    # read its suspect videos, but never silences another error of the same kind.
     is_acceptable: bool
     # The warnings of all kinds with one topic share a line.
     topic: str | None = None
