@@ -84,11 +84,11 @@ def test_ranks_share_the_stream_and_a_resume_goes_on_with_other_sizes(mixture, t
     assert places(samples(resumed.stream, 16)) == whole[8:]
 
 
-def test_a_trainer_that_reads_ahead_resumes_where_a_stage_begins(mixture, tmp_path):
+def test_a_trainer_that_prefetches_resumes_where_a_stage_begins(mixture, tmp_path):
     mixture["stages"] = [{"from": 4, "weights": [0, 1]}]
     whole = places(samples(started(mixture, tmp_path / "one").stream, 8))
     feed = started(mixture, tmp_path / "two")
-    next(feed.read_ahead(feed.stream))
+    next(feed.prefetch(feed.stream))
     feed.save(tmp_path / "checkpoint", step=1)
     resumed = started(mixture, tmp_path / "two", tmp_path / "checkpoint")
     assert places(samples(resumed.stream, 4)) == whole[4:]

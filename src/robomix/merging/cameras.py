@@ -172,7 +172,7 @@ def _survey(pair: tuple[Member, str | None]) -> list[Shot]:
     first = clip_of(member, key, shots[0].episode)
     with naming(member.name):
         require_no_depth(member.entry, key, first.clip)
-        # Once they are merged, nothing would show that pictures are those of another episode.
+        # Once they are merged, nothing would show that images are those of another episode.
         for suspicion in getattr(member.entry.source, "suspicions", lambda _: ())(key):
             if episodes := member.lengths.keys() & suspicion.episodes:
                 raise DataError(

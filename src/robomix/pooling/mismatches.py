@@ -1,4 +1,4 @@
-"""What keeps the members of one head from meaning the same, each with the lines that mend it."""
+"""What keeps the members of one head from meaning the same, each with the lines that fix it."""
 
 import math
 import statistics

@@ -420,7 +420,7 @@ class Stream(_Batches):
     def state_dict(self, position: int | None = None) -> StreamState:
         """What resuming needs, as plain JSON values. It is the same on every rank.
 
-        A loop that reads ahead gives the `position` of the first sample that it has not used.
+        A loop that prefetches gives the `position` of the first sample that it has not used.
         """
         position = self._position if position is None else position
         state: StreamState = {

@@ -56,7 +56,7 @@ class Feed:
         step: that of the checkpoint, or 0.
         saved_image_size: that of the checkpoint, or None.
         notes: further lines for the summary that `start` prints.
-        fault: the error that `read_ahead` will raise in place of the next batch, or None.
+        fault: the error that `prefetch` will raise in place of the next batch, or None.
     """
 
     def __init__(
@@ -155,7 +155,7 @@ class Feed:
             logging.info("robomix:\n  %s", "\n  ".join(lines))
         return self.stream
 
-    def read_ahead(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def prefetch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """The stream's `batches`, each given only once the next one has been read.
 
         A trainer thus learns of a `fault` a step early, and can still save the steps so far.

@@ -145,7 +145,7 @@ class _Run:
             max_per_dataset=most if cfg.max_eval_samples > 0 else None,
         )
         batches = map(self._checked, self._hooks.enter_context(stream).watched())
-        return ({_STREAM: batch} for batch in self.feed.read_ahead(batches))
+        return ({_STREAM: batch} for batch in self.feed.prefetch(batches))
 
     def update_policy(self, call: Call, policy: Any, accelerator: Any) -> Any:
         self._hooks.require_called("cycle")

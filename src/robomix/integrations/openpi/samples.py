@@ -1,4 +1,4 @@
-"""One row of a batch as openpi's model transforms take it, in training and in serving alike."""
+"""One row of a batch as openpi's model transforms take it, in both training and serving."""
 
 from typing import Any
 
