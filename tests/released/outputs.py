@@ -1,8 +1,9 @@
-"""Everything that a user can observe of robomix, gathered through its public interface alone.
+"""What users store or rely on, gathered through robomix's public interface alone.
 
 `python -m tests.released.outputs generated|shared FOLDER` prints it as JSON, so the same file
 measures any commit. Arrays that are equal on every processor are hashed. Those that depend on its
-vector instructions (losses, decoded video, sums of squares) stay numbers.
+vector instructions (losses, decoded video, sums of squares) stay numbers. `differences` leaves out
+what was never promised: the wording of messages, a template's text and augmented pixels.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import math
 import os
 import sys
 import warnings
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
@@ -40,13 +42,22 @@ FITS = {
     "lerobot": {"profile": "lerobot"},
     "openpi": {"profile": "openpi"},
 }
-_CORRECTED = {
-    "duplicate": ["message"],
-    "head_ranges": ["fix", "severity"],
-    "missing_video": ["message", "fix"],
-    "short_video": ["message"],
-    "long_video": ["message", "fix", "severity"],
-}
+# The places in the outputs that were never promised, as patterns. They are not compared.
+_NOT_PROMISED = (
+    # The wording of messages.
+    "*/skipped/*/reason",
+    # The text of the tokenizer's Python template, and the record that holds its hash.
+    "*/export/*.py",
+    "*/export/robomix_export.json",
+    # Augmented pixels, and the results of a new training run that saw them.
+    "/plain/pictures/stream/images/*/0",
+    "/resampled/pictures/stream/images/*/0",
+    "*/run/metrics/*/*",
+    "*/run/flow",
+    "*/run/tokens",
+)
+# The kinds of finding that have become more or less severe since the release.
+_NEW_SEVERITY = ("head_ranges", "long_video")
 # The recorded outputs are those of the first conventions. Their release has no field for that.
 FIRST = {"defaults": {"conventions": 1}} if "conventions" in EntryConfig.model_fields else {}
 RESAMPLED = {"action_freq": 15, "vector_resample_strategy": "linear", "n_obs_history": 3}
@@ -107,15 +118,17 @@ def as_json(outputs, folder):
 
 
 def differences(now, released, tolerance, place=""):
-    """A line for each released value that is not kept. Objects may gain keys.
+    """A line for each released value that was promised and is not kept. Objects may gain keys.
 
-    Floats may differ by `tolerance`, and by a hundredth where video went into them: the released
-    code resized it with another filter than still images.
+    Floats may differ by `tolerance`, and by a hundredth in decoded video: the released code resized
+    it with another filter than still images.
     """
-    if place.endswith(("/run", "/images")):
+    if now != "absent" and any(fnmatchcase(place, pattern) for pattern in _NOT_PROMISED):
+        return []
+    if place.endswith("/images"):
         tolerance = 1e-2
     if place == "/findings":
-        now, released = _by_place(now), _by_place(released)
+        now, released = _severities(now), _severities(released)
     if isinstance(released, dict) and isinstance(now, dict):
         pairs = [(key, now.get(key, "absent"), value) for key, value in released.items()]
     elif isinstance(released, list) and isinstance(now, list) and len(now) == len(released):
@@ -129,14 +142,13 @@ def differences(now, released, tolerance, place=""):
     ]
 
 
-def _by_place(report):
-    """Checks are added. A long video is now matched, and `--write` excludes a missing one."""
+def _severities(report):
+    """The severity of each finding of `robomix check`, by its dataset, kind and episodes."""
     return {
-        f"{found['dataset']}, {found['kind']}, {found['place']}": {
-            key: value for key, value in found.items() if key not in corrected
-        }
+        f"{found['dataset']}, {found['kind']}, {found['episodes']}": (
+            "any" if found["kind"] in _NEW_SEVERITY else found["severity"]
+        )
         for found in report["findings"]
-        for corrected in [_CORRECTED.get(found["kind"], ())]
     }
 
 

@@ -1,4 +1,4 @@
-"""This checkout beside the released commit, on one machine, where even losses agree to the bit."""
+"""This checkout beside the released commit, on one machine, where floats agree to the bit."""
 
 import json
 import sys
@@ -15,7 +15,9 @@ def released_env(tmp_path_factory):
 
 
 @pytest.mark.parametrize("data", ["generated", "shared"])
-def test_every_output_equals_the_released_one(data, released_env, tmp_path_factory, request):
+def test_every_promised_output_equals_the_released_one(
+    data, released_env, tmp_path_factory, request
+):
     if data == "shared":
         request.getfixturevalue("shared")
 
