@@ -1,5 +1,6 @@
 """The errors that robomix raises."""
 
+import copy
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,17 +11,27 @@ from robomix.errors.wording import listing
 class RobomixError(Exception):
     """A problem that the user can fix. The command prints it without a traceback.
 
+    Programs can test the attributes in place of the message. They survive pickling.
+
     Attributes:
-        kind: the word that `robomix check` has for this fault, where that is known.
-        dataset: the name of the entry, where that is known.
+        kind: a word for the fault, such as "not_finite", or None. docs/check.md lists the kinds.
+        dataset: the name of the entry, if the error is about exactly one.
+        episode: the number of the episode, or of the first one if the fault affects several.
     """
 
     exit_code = 1
 
-    def __init__(self, *args: object, kind: str | None = None, dataset: str | None = None) -> None:
+    def __init__(
+        self,
+        *args: object,
+        kind: str | None = None,
+        dataset: str | None = None,
+        episode: int | None = None,
+    ) -> None:
         super().__init__(*args)
         self.kind = kind
         self.dataset = dataset
+        self.episode = None if episode is None else int(episode)
 
 
 class ConfigError(RobomixError, ValueError):
@@ -37,23 +48,42 @@ class TokenError(RobomixError, ValueError):
     """A chunk that cannot be encoded, or ids that are not one whole chunk."""
 
 
-def named(name: str, error: RobomixError) -> RobomixError:
-    """`error` with an entry's name in front, unless it starts with that already."""
-    is_named = str(error).startswith((f"{name}:", f"{name},"))
-    if is_named:
-        return error
-    renamed = type(error)(f"{name}: {error}")
-    renamed.kind, renamed.dataset = error.kind, error.dataset
-    return renamed
+def named(
+    dataset: str | None,
+    error: RobomixError,
+    *,
+    episode: int | None = None,
+    place: str | None = None,
+) -> RobomixError:
+    """Return `error` with its `dataset` set, and with a message that starts with that name.
+
+    Args:
+        dataset: the name of the entry, or None if the error is not about a dataset.
+        error: the error, which is copied if its message has to change.
+        episode: the episode that was being read, unless the error gives one itself.
+        place: what the message starts with instead, such as "lab/arm, episode 3, wrist".
+    """
+    prefix = place or dataset
+    if not str(error).startswith((f"{prefix}:", f"{prefix},")):
+        message = f"{prefix}: {error}"
+        error = copy.copy(error)
+        error.args = (message,)
+    error.dataset = dataset or error.dataset
+    if error.episode is None and episode is not None:
+        error.episode = int(episode)
+    return error
 
 
 @contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Put an entry's name in front of any of our errors raised in the block."""
+def naming(
+    dataset: str | None, *, episode: int | None = None, place: str | None = None
+) -> Iterator[None]:
+    """Apply `named` to any `RobomixError` that the block raises."""
     try:
         yield
     except RobomixError as error:
-        if (renamed := named(name, error)) is error:
+        renamed = named(dataset, error, episode=episode, place=place)
+        if renamed is error:
             raise
         raise renamed from None
 

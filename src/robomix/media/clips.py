@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -361,6 +361,12 @@ class NamedClip(Clip):
     rotate: int | None = 0
     # Whether red and blue are exchanged in the stored images.
     is_bgr: bool = False
+    # The number of its episode, if it has exactly one.
+    episode: int | None = None
+
+    def naming_errors(self) -> AbstractContextManager[None]:
+        """Give the errors of a block this clip's place, dataset and episode."""
+        return naming(self.dataset, episode=self.episode, place=self.place)
 
     @property
     def frames(self) -> int:
@@ -387,7 +393,7 @@ class NamedClip(Clip):
         return bool(self.is_bgr or self.rotation)
 
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
-        with naming(self.place):
+        with self.naming_errors():
             if not self.is_corrected:
                 yield from self.clip.read(numbers, box)
             elif isinstance(self.clip, VideoClip | TableClip | StillClip):
@@ -410,7 +416,7 @@ class NamedClip(Clip):
         return (version, self.rotation) if with_timestamps and self._rotation_tag() else version
 
     def needs_timestamps(self) -> bool:
-        with naming(self.place):
+        with self.naming_errors():
             return self.clip.needs_timestamps() or bool(self._rotation_tag())
 
     def _rotation_tag(self) -> int:
@@ -418,7 +424,7 @@ class NamedClip(Clip):
 
     def caveat(self) -> Caveat | None:
         """Raises a `DataError` where the rows may get wrong images, unless that is accepted."""
-        with naming(self.place):
+        with self.naming_errors():
             caveat = self.clip.caveat()
         if caveat and caveat.kind in _REFUSED_CAVEATS and caveat.kind not in self.accept:
             raise DataError(
@@ -427,6 +433,7 @@ class NamedClip(Clip):
                 f'give the entry "accept": ["{caveat.kind}"].',
                 kind=caveat.kind,
                 dataset=self.dataset,
+                episode=self.episode,
             )
         if caveat is None or caveat.kind in self.accept:
             return None

@@ -185,7 +185,7 @@ def _survey(pair: tuple[Member, str | None]) -> list[Shot]:
 def _shot(member: Member, key: str, episode: int) -> Shot:
     named = clip_of(member, key, episode)
     clip, packets = named.clip, None
-    with naming(named.place):
+    with named.naming_errors():
         size = recorded_size(clip) or member.entry.info.cameras[key]
         if size is None:
             raise DataError("the source does not say how large its images are. Add it to its info.")

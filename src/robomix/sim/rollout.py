@@ -75,7 +75,7 @@ def roll_out(
             max_steps=schedule.max_steps,
             videos=_video_files(schedule, f"{number}-{task.label}"),
         )
-        with naming(task.label):
+        with naming(None, place=task.label):
             episodes = _play(policy, rules, schedule, on_chunk)
             played = progress.track(episodes, task.label, schedule.episodes)
             by_task[task.label] = sorted(played, key=lambda outcome: outcome["seed"])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from robomix import limits, progress
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError, DataError, listing, named, naming
+from robomix.errors import ConfigError, DataError, listing, naming
 from robomix.media import (
     Augmentation,
     CachedClip,
@@ -317,6 +317,7 @@ def named_clip(entry: RobotEntry, episode: int, key: str, clip: Clip) -> NamedCl
         tuple(entry.config.accept or ()),
         rotate=entry.rotation(key, episode),
         is_bgr=entry.correction(key, episode).get("channels") == "bgr",
+        episode=episode,
     )
 
 
@@ -511,17 +512,16 @@ class _VqaCamera:
     def find(self, number: int) -> NamedClip | None:
         rows = range(len(self._entry.source))[number * _VQA_CLIP_ROWS :][:_VQA_CLIP_ROWS]
         parts = self._entry.source.embedded(rows)
-        return NamedClip(self._entry.name, TableClip(parts)) if parts else None
+        return NamedClip(self._entry.name, TableClip(parts), self._entry.name) if parts else None
 
 
 @contextmanager
 def _reading(clip: NamedClip) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise named(clip.place, error) from None
-    except OSError as error:
-        raise DataError(f"{clip.place}: cannot read {error.filename}. Restore it.") from None
+    with clip.naming_errors():
+        try:
+            yield
+        except OSError as error:
+            raise DataError(f"cannot read {error.filename}. Restore it.") from None
 
 
 def _clip_bytes(clip: NamedClip | None) -> int:
