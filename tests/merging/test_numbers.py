@@ -13,7 +13,7 @@ from robomix.sources.lerobot import writer
 from robomix.storage import cache_dir
 from tests.support import motions
 from tests.support.datasets import make_dataset, smooth, write_mixture
-from tests.support.merged import TAGS, contents, merged, meta, opened, prompts
+from tests.support.merged import TAGS, contents, filmed, merged, meta, opened, pictures, prompts
 
 
 def notes(record):
@@ -222,3 +222,26 @@ def test_real_arms_merge_with_equal_frames(shared, tmp_path):
     assert len(members) > 1
     expected = np.concatenate([member.values("actions") for member in members])
     np.testing.assert_array_equal(entry.values("actions"), expected)
+
+
+def test_an_entry_that_never_trains_is_left_out(tmp_path):
+    a, b = (make_dataset(tmp_path / name, seed=seed) for seed, name in enumerate("ab"))
+    wide = {"root": make_dataset(tmp_path / "wide", dims=4), "robot_type": "wide"}
+    mixture = opened(a, b, wide, weights=[1, 0, 0])
+    record, _ = merged(mixture, tmp_path / "out")
+    assert [dataset["name"] for dataset in record["datasets"]] == ["a"]
+    assert "left out: b, wide" in notes(record)
+    asked_for = robomix.merge(mixture, tmp_path / "other", head="wide", dry_run=True)
+    assert [dataset["name"] for dataset in asked_for["datasets"]] == ["wide"]
+
+
+def test_the_held_out_episodes_can_be_left_out(tmp_path):
+    mixture = opened({"root": filmed(tmp_path / "a"), "val_episodes": [1]})
+    _, whole = merged(mixture, tmp_path / "all")
+    record, entry = merged(mixture, tmp_path / "train", train_only=True)
+    assert (record["datasets"][0]["source_episodes"], record["val_episodes"]) == ([0, 2], [])
+    rows = np.r_[:6, 14:18]
+    np.testing.assert_array_equal(entry.values("actions"), whole.values("actions")[rows])
+    np.testing.assert_array_equal(pictures(entry), np.array(pictures(whole))[rows])
+    with pytest.raises(ConfigError, match="--force"):
+        robomix.merge(mixture, tmp_path / "all", train_only=True)

@@ -34,6 +34,9 @@ def merge(
     missing_cameras: Annotated[
         str, Option(help="For a camera that some entries lack: refuse, drop or black.")
     ] = "refuse",
+    train_only: Annotated[
+        bool, Option("--train-only", help="Leave out the held-out episodes.")
+    ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Say the disk cost, and write nothing.")
     ] = False,
@@ -65,6 +68,7 @@ def merge(
             size,
             codec,
             missing_cameras,
+            train_only,
             force or dry_run,
         )
         flush_warnings()

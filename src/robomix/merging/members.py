@@ -94,7 +94,8 @@ class Member:
         entry = self.entry
         tasks, steps = dict(entry.info.tasks), entry.pipeline.to_json()
         corrections = filter(None, [entry.config.prompt_corrections])
-        return digest(entry.columns.path.name, tasks, steps, self.fps, self.cuts, *corrections)
+        frames = self.fps, self.cuts, list(self.lengths)
+        return digest(entry.columns.path.name, tasks, steps, *frames, *corrections)
 
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows]:
         entry = self.entry
@@ -151,8 +152,11 @@ class Member:
         return whole.forward(Values(frames, frames, anchors)).actions[0]
 
 
-def choose_members(mixture: Mixture, head: str | None) -> list[Member]:
-    """The robot entries, or those of one head. Raises unless one dataset can hold them all."""
+def choose_members(mixture: Mixture, head: str | None, train_only: bool) -> list[Member]:
+    """The robot entries that train, or those of one head.
+
+    Raises unless one dataset can hold them all.
+    """
     entries = mixture.robots
     if not entries:
         raise ConfigError("The mixture has no episodes with actions to merge. Add a robot dataset.")
@@ -162,6 +166,9 @@ def choose_members(mixture: Mixture, head: str | None) -> list[Member]:
             hint = nearest(str(head), list(heads))
             raise ConfigError(f"The mixture has no robot dataset or head {head!r}. {hint}")
         entries = [entry for entry in entries if entry.head == heads[head]]
+    # Where all of them have weight 0, `head` has asked for exactly those.
+    switched_off = _switched_off(mixture)
+    entries = [entry for entry in entries if entry.name not in switched_off] or entries
     _require_one_robot(entries)
     if len(members_by_head(entries)) > 1:
         entries = align_joints(entries, mixture.config, {})
@@ -174,7 +181,21 @@ def choose_members(mixture: Mixture, head: str | None) -> list[Member]:
             f"One dataset has one rate of frames, but {found} a second. To resample them, write "
             f'"action_freq": {min(rates):g} in the mixture.'
         )
+    if train_only:
+        entries = [_without_held_out(entry) for entry in entries]
     return [Member(e, mixture.config.action_freq or e.known_fps("merge")) for e in entries]
+
+
+def _switched_off(mixture: Mixture) -> list[str]:
+    """The robot entries that have weight 0 in every stage."""
+    names = (entry.name for entry in mixture.robots)
+    return [name for name in names if not any(stage.shares[name] for stage in mixture.stages)]
+
+
+def _without_held_out(entry: RobotEntry) -> RobotEntry:
+    whole = entry.whole.subset(~entry.held_out)
+    held_out = np.zeros(len(whole.episodes), bool)
+    return replace(entry, whole=whole, held_out=held_out, active=entry.train.runs)
 
 
 def tag_of(entries: Sequence[RobotEntry], field: str) -> list[str]:
@@ -194,6 +215,9 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
     entries = [member.entry for member in members]
     if vqa := [entry.name for entry in mixture.entries if isinstance(entry, VqaEntry)]:
         yield f"VQA data has no episodes of actions, and is left out: {listing(vqa)}."
+    written = {member.name for member in members}
+    if switched_off := [name for name in _switched_off(mixture) if name not in written]:
+        yield f"Entries of weight 0 never train, and are left out: {listing(switched_off)}."
     if len(heads := members_by_head(entries)) > 1:
         yield (
             f"One dataset has one set of statistics, so the heads {listing(heads)} are pooled. If "
@@ -203,8 +227,8 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
     if held_out := sum(int(entry.held_out.sum()) for entry in entries):
         yield (
             f"The held-out episodes ({held_out:,}) are written too, and count in the statistics. "
-            "To keep them out of training, give your trainer the train_episodes of "
-            "meta/robomix-merge.json."
+            "To keep them out of training, pass --train-only, or give your trainer the "
+            "train_episodes of meta/robomix-merge.json."
         )
     steps = (s for e in entries for s in e.pipeline.on_samples.steps if type(s) is not Rotations)
     if names := dict.fromkeys(step.name for step in steps):

@@ -95,6 +95,7 @@ def merge(
     image_size: int | Size | None = None,
     codec: str | None = None,
     missing_cameras: str = "refuse",
+    train_only: bool = False,
     dry_run: bool = False,
     force: bool = False,
     engine: Engine | None = None,
@@ -116,6 +117,7 @@ def merge(
         codec: "h264", "av1", "h264-444" or "lossless". By default, the one in which most frames can
             be copied, among those that LeRobot can edit.
         missing_cameras: for a camera that some entries lack: "refuse", "drop" or "black".
+        train_only: leave out the held-out episodes.
         dry_run: only plan, and write nothing.
         force: replace a dataset in `out` that was merged from other data.
     """
@@ -132,6 +134,7 @@ def merge(
         image_size,
         codec,
         missing_cameras,
+        train_only,
         force or dry_run,
     )
     if not dry_run:
@@ -153,6 +156,7 @@ class Merge:
         image_size: object,
         codec: str | None,
         missing_cameras: str,
+        train_only: bool,
         force: bool,
     ) -> None:
         version = _choice("format", f"v{str(format).strip().lower().removeprefix('v')}", _FORMATS)
@@ -162,7 +166,7 @@ class Merge:
             _choice("way with missing cameras", missing_cameras, ("refuse", "drop", "black")),
         )
         self._engine = engine
-        self._members = members = choose_members(mixture, head)
+        self._members = members = choose_members(mixture, head, train_only)
         inputs = digest([(member.name, member.identity) for member in members])
         self._output = Output(out, mixture, inputs, force)
         require_poolable(mixture, engine, together=[member.entry for member in members])
