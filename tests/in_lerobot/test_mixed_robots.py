@@ -44,9 +44,10 @@ def noise_of_one_seed():
     return patch.multiple(torch, randn=drawn, normal=drawn)
 
 
-def as_observation(recording, history=1):
+def as_observation(recording):
+    """The first step of an episode."""
     sent = recording.arrays(0)
-    return {"state": sent.pop(STATE), "images": sent, "prompt": "move the block"}
+    return {"state": [sent.pop(STATE)], "images": sent, "prompt": "move the block"}
 
 
 @pytest.mark.parametrize("name", list(VARIANTS))

@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 
 import robomix
 from robomix import ConfigError, Mixture, RobomixWarning, Stream
-from robomix.serving import Policy
+from robomix.serving import KeyMap, Policy
 from robomix.serving.protocol import pack
 from robomix.serving.server import Server
 from tests.support.cameras import add_embedded_images, add_video
@@ -53,9 +53,10 @@ def given(policy, images, **more):
     return np.asarray(seen["images"][0]), np.asarray(seen["image_mask"][0])
 
 
-def slots(policy, *names, **more):
+def slots(policy, *names, without=(), **more):
     """The camera whose picture each slot got."""
     images = {name: numbered_frame(NUMBERS.get(name, 9), RECORDED) for name in names}
+    images |= dict.fromkeys(without)
     shown = {number: name for name, number in NUMBERS.items()}
     pictures, mask = given(policy, images, **more)
     return [shown[read_number(p)] if used else None for p, used in zip(pictures, mask, strict=True)]
@@ -69,8 +70,8 @@ def test_by_head_cameras_take_the_slots_of_the_dataset_that_has_them(rigs, wante
 def test_a_camera_that_could_take_two_slots_needs_its_dataset(rigs):
     with pytest.raises(ConfigError, match=r"different slots.*lab, home"):
         slots(rigs[0], "wrist")
-    assert slots(rigs[0], "wrist", dataset="lab") == [None, "wrist"]
-    assert slots(rigs[0], "wrist", dataset="home") == ["wrist", None]
+    assert slots(rigs[0], "wrist", without=["front"], dataset="lab") == [None, "wrist"]
+    assert slots(rigs[0], "wrist", without=["side"], dataset="home") == ["wrist", None]
 
 
 def test_extra_cameras_are_ignored_with_a_warning(rigs):
@@ -81,7 +82,22 @@ def test_extra_cameras_are_ignored_with_a_warning(rigs):
 def test_an_unknown_camera_in_place_of_a_trained_one_is_refused(rigs):
     with pytest.raises(ConfigError, match=rf"trained with {WRIST}, but .* has 'hand' instead"):
         slots(rigs[0], "front", "hand")
-    assert slots(rigs[0], "front") == ["front", None]
+
+
+def test_a_trained_camera_is_masked_only_when_the_client_says_so(rigs):
+    with pytest.raises(ConfigError, match=rf"trained with {WRIST}.*--key camera1=none"):
+        slots(rigs[0], "front")
+    with pytest.raises(ConfigError, match=rf"trained with {FRONT}, {WRIST}"):
+        slots(rigs[0], dataset="lab")
+    assert slots(rigs[0], "front", without=["wrist"]) == ["front", None]
+    keys = KeyMap.parse(["camera0=top", "camera1=none"])
+    images = keys.apply({"top": numbered_frame(1, RECORDED)})["images"]
+    assert given(rigs[0], images, dataset="lab")[1].tolist() == [True, False]
+
+
+def test_a_black_placeholder_is_masked_as_in_training(rigs):
+    images = {"front": numbered_frame(1, RECORDED), "wrist": np.zeros((*RECORDED, 3), np.uint8)}
+    assert given(rigs[0], images)[1].tolist() == [True, False]
 
 
 def test_the_metadata_names_joints_cameras_and_the_rate(rigs):

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from robomix import ConfigError, DataError, Mixture, RobomixWarning, Stream
+from robomix import ConfigError, DataError, Mixture, Stream
 from robomix.serving import Policy
 from tests.support.cameras import add_embedded_images, frame_number
 from tests.support.datasets import make_dataset, write_mixture
@@ -202,11 +202,13 @@ def test_histories_and_images_reach_the_network_as_in_training(watching, arrange
         np.testing.assert_array_equal(seen[key], batch[key])
 
 
-def test_a_missing_camera_or_history_is_warned_about(watching):
-    with pytest.warns(RobomixWarning) as caught:
-        watching[0].infer(ARM | {"images": {"front": picture(0, 0, 0)}})
-    history, camera = (str(warning.message) for warning in caught)
-    assert "3 steps of history" in history and "observation.images.wrist" in camera
+def test_a_history_is_not_left_out_by_mistake(watching):
+    policy, seen = watching[0], ARM | {"images": [picture(0, 0, 0), picture(0, 0, 1)]}
+    with pytest.raises(ConfigError, match=r"3 steps of history.*\(1, dims\)"):
+        policy.infer(seen)
+    with pytest.raises(ConfigError, match=r"history of 3, but images\['camera0'\] has one of 1"):
+        policy.infer(seen | {"state": [ARM["state"]] * 3})
+    assert policy.infer(seen | {"state": [ARM["state"]]})["actions"].shape == (CHUNK, 3)
 
 
 @pytest.mark.parametrize(
@@ -221,4 +223,4 @@ def test_a_missing_camera_or_history_is_warned_about(watching):
 )
 def test_a_bad_image_is_refused_by_name(watching, images, words):
     with pytest.raises((ConfigError, DataError), match=words):
-        watching[0].infer(ARM | {"images": images})
+        watching[0].infer(ARM | {"state": [ARM["state"]], "images": images})

@@ -159,9 +159,10 @@ class Policy:
     def infer(self, observation: Mapping[str, Any]) -> Reply:
         """The next actions for one observation: `{"actions": (chunk, dims) float32}`.
 
-        The observation has `state` and `prompt`, and optionally `images` and `dataset`. State and
-        actions have the units and column order of that dataset's files, and actions are absolute
-        even if training made them relative. The method "tokens" also gives its `tokens`.
+        The observation has `state`, `prompt`, the `images` of the trained cameras, and optionally
+        `dataset`. An image of None masks its camera. State and actions have the units and column
+        order of that dataset's files, and actions are absolute even if training made them
+        relative. The method "tokens" also gives its `tokens`.
         Send images as training saw them, which `metadata` states: upright and RGB, as a rule.
 
         Raises `ConfigError` for a malformed observation, and `DataError` if a value going in or

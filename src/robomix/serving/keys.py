@@ -11,6 +11,8 @@ from robomix.errors import ConfigError, listing, nearest
 from robomix.serving.observations import numbers
 
 _ROLES = ["state", "prompt", "dataset", "images", "camera0"]
+# In place of a camera's key, this says that the robot acts without that camera.
+_NO_CAMERA = "none"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class KeyMap:
         observation = dict(sent)
         cameras: dict[str, Any] = {}
         for role, keys in self.sources.items():
+            if role.startswith("camera") and keys[0] == _NO_CAMERA:
+                cameras[role] = None
+                continue
             values = [_lookup(sent, key, role) for key in keys]
             if one_step and role == "state":
                 values = [numbers(own, key).ravel() for own, key in zip(values, keys, strict=True)]

@@ -14,7 +14,7 @@ from robomix.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.media import Pixels, Size, letterbox
 from robomix.properties import cached_property
 from robomix.serving.model import Training
-from robomix.stream import Group, Observations, Samples, collate_observations
+from robomix.stream import Group, Observations, Samples, collate_observations, is_blank_image
 from robomix.transforms import Anchors, Floats, Normalize, Pipeline, Values
 
 # Attention is quadratic in a prompt's length, and one client must not stall the others.
@@ -104,10 +104,10 @@ class Observation:
 
     @classmethod
     def checked(cls, sent: Mapping[str, Any], robot: Sender, run: Training) -> "Observation":
-        state = robot.stored_state(_state(_required(sent, "state"), run.history or 1))
+        state = robot.stored_state(_state(_required(sent, "state"), robot, run.history or 1))
         robot.record.require_rotations(state, robot.dataset)
         prompt = text(_required(sent, "prompt"), "prompt")
-        return cls(robot, prompt, state, _images(sent.get("images"), robot, run))
+        return cls(robot, prompt, state, _images(sent.get("images"), robot, run, len(state)))
 
     def trace(self, history: int) -> list[Values]:
         """The state after each step of the robot's pipeline. The last is what the model gets."""
@@ -174,7 +174,14 @@ def _required(sent: Mapping[str, Any], key: str) -> Any:
     return sent[key]
 
 
-def _state(value: object, most_steps: int) -> Floats:
+def _refuse_incomplete(record: DatasetRecord, message: str) -> None:
+    """A run that recorded the first conventions still answers its clients, with a warning."""
+    if record.conventions >= 2:
+        raise ConfigError(message)
+    warn(message)
+
+
+def _state(value: object, robot: Sender, most_steps: int) -> Floats:
     state = numbers(value, "state")
     if state.ndim > 2 or (state.ndim == 2 and not 1 <= len(state) <= most_steps):
         history = f", or (up to {most_steps} steps, dims)" * (most_steps > 1)
@@ -183,36 +190,53 @@ def _state(value: object, most_steps: int) -> Floats:
         place = np.argwhere(~np.isfinite(np.atleast_1d(state)))[0].tolist()
         raise DataError(f"state has NaN or infinity at index {place}. Check that sensor.")
     if state.ndim < 2 and most_steps > 1:
-        warn(
-            f"This policy was trained on {most_steps} steps of history but got one state, which "
-            "it takes for the start of an episode. Send (steps, dims), oldest first."
+        _refuse_incomplete(
+            robot.record,
+            f"This policy was trained on {most_steps} steps of history, but state has shape "
+            f"{state.shape}. Send the latest steps as (steps, dims), oldest first. At the start of "
+            "an episode, that is (1, dims).",
         )
     return np.atleast_2d(state).astype(np.float64)
 
 
-def _images(sent: Any, robot: Sender, run: Training) -> dict[int, Pixels]:
+def _images(sent: Any, robot: Sender, run: Training, steps: int) -> dict[int, Pixels]:
+    """By slot, the images that are not masked. `steps` is the length of the state's history."""
     if run.image_size is None or not run.cameras:
         return {}
     named = _named(sent, run.history)
     dataset, slots = _slots(list(named), robot, run.cameras)
     record, images = robot.members[dataset], {}
+    given: set[int] = set()
     for name, slot in slots.items():
-        if slot in images:
+        if slot in given:
             raise ConfigError(f"images has camera{slot} twice, the second time as {name!r}.")
-        recorded = record.camera_sizes.get(record.cameras[slot])
-        key, steps = f"images[{name!r}]", run.history or 1
-        images[slot] = _frames(named[name], key, run.image_size, recorded, steps)
+        given.add(slot)
+        if named[name] is None:
+            continue
+        key, recorded = f"images[{name!r}]", record.camera_sizes.get(record.cameras[slot])
+        frames = _frames(named[name], key, run.image_size, recorded, run.history or 1)
+        if len(frames) != steps:
+            _refuse_incomplete(
+                record,
+                f"state has a history of {steps}, but {key} has one of {len(frames)}. Send the "
+                "images of the same steps, as (steps, height, width, 3), oldest first.",
+            )
+        # Training masked a black placeholder too, except under the first conventions.
+        if record.conventions < 2 or not is_blank_image(frames):
+            images[slot] = frames
     cameras = {slot: key for slot, key in record.cameras.items() if slot < run.cameras}
-    missing = [key for slot, key in cameras.items() if slot not in images]
+    missing = {slot: key for slot, key in cameras.items() if slot not in given}
     extra = [f"{name!r:.60}" for name in named if name not in slots]
-    if missing and extra:
-        raise ConfigError(
-            f"{dataset} was trained with {listing(missing)}, but the observation has "
-            f"{listing(extra)} instead. Send each image under its trained name. To act without a "
-            "trained camera, leave the unknown ones out."
-        )
     if missing:
-        warn(f"{dataset} was trained with {listing(missing)}; the observation has no image.")
+        found = f"{listing(extra)} instead" if extra else "no such image"
+        message = (
+            f"{dataset} was trained with {listing(missing.values())}, but the observation has "
+            f"{found}. Send each image under its trained name. To act without a camera, send None "
+            f"as its image, or pass --key camera{min(missing)}=none beside the other cameras' keys."
+        )
+        if extra:
+            raise ConfigError(message)
+        _refuse_incomplete(record, message)
     if cameras and extra:
         warn(f"The policy was not trained with the cameras {listing(extra)}, and ignores them.")
     return images

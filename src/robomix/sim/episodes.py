@@ -52,9 +52,13 @@ class Episode:
     def observation(self) -> dict[str, Any]:
         """For `Policy.infer`: the latest steps, oldest first."""
         seen, now = self._seen, self._seen[-1]
+        images = {
+            name: None if image is None else np.stack([step["images"][name] for step in seen])
+            for name, image in now["images"].items()
+        }
         return {
             "state": np.stack([step["state"] for step in seen]),
-            "images": {name: np.stack([s["images"][name] for s in seen]) for name in now["images"]},
+            "images": images,
             "prompt": now["prompt"],
             "dataset": self._task.dataset,
         }
@@ -99,7 +103,10 @@ class Episode:
         self._seen.append(
             {
                 "state": numbers(mapped.get("state", []), "state").flatten(),
-                "images": {name: np.array(image) for name, image in images.items()},
+                "images": {
+                    name: None if image is None else np.array(image)
+                    for name, image in images.items()
+                },
                 "prompt": mapped["prompt"] if "prompt" in self._task.keys else self._task.prompt,
             }
         )

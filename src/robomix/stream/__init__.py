@@ -1,6 +1,7 @@
 """From a position to a batch in three stages (order, read, collate), and filling the cache."""
 
 from robomix.media import letterbox
+from robomix.stream.blank_cameras import is_blank_image
 from robomix.stream.cache_status import (
     CacheStatus,
     cache_status,
@@ -39,6 +40,7 @@ __all__ = [
     "checked_storage",
     "collate_observations",
     "fetch_missing",
+    "is_blank_image",
     "letterbox",
     "named_clip",
     "order_of",

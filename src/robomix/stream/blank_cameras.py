@@ -71,8 +71,13 @@ class BlankCameras:
                 images[sample, :, slot], boxes[sample, :, slot] = 0, 0
 
 
+def is_blank_image(pixels: Pixels) -> bool:
+    """Whether an image, or each of several, is black."""
+    return bool(pixels.max() <= _BLANK)
+
+
 def _is_blank(clip: NamedClip, box: Size) -> bool:
     """This stops at the first image that shows anything."""
     # A clip that knows which of its images are stored identically spares decoding the repeats.
     numbers = getattr(clip.clip, "distinct_numbers", range(clip.frames))
-    return all(image.max() <= _BLANK for image in clip.read(numbers, box))
+    return all(map(is_blank_image, clip.read(numbers, box)))
