@@ -10,7 +10,7 @@ from robomix.errors import DataError, listing
 from robomix.media import Clip, VideoClip, is_local, video_index
 from robomix.mixture import RobotEntry
 from robomix.records import Severity
-from robomix.sources import MissingClip, Suspicion, misplaced_videos, surplus_frames
+from robomix.sources import MissingClip, Suspicion, misplaced_videos, surplus_frames, suspicions
 from robomix.storage import AnyPath
 from robomix.stream import require_image_count, require_no_depth
 
@@ -59,11 +59,8 @@ def check_videos(
         survey.findings.append(unchecked(episodes, "warning", error))
     for key, clips in videos.items():
         survey.findings += _lengths(clips)
-        suspicions = [
-            *getattr(entry.source, "suspicions", lambda _: ())(key),
-            *_misplaced(entry, key, clips),
-        ]
-        survey.findings += [_suspect(suspicion, clips) for suspicion in suspicions]
+        signs = [*suspicions(entry.source, key), *_misplaced(entry, key, clips)]
+        survey.findings += [_suspect(suspicion, clips) for suspicion in signs]
 
 
 def unchecked(episodes: Sequence[int], severity: Severity, error: DataError) -> Finding:

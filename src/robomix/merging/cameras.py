@@ -28,7 +28,7 @@ from robomix.media import (
 )
 from robomix.merging.members import Member
 from robomix.merging.views import View, find_views, last_word, notes_on_names
-from robomix.sources import MissingClip
+from robomix.sources import MissingClip, require_unchanged, suspicions
 from robomix.storage import digest
 from robomix.stream import fetch_missing, named_clip, require_image_count, require_no_depth
 
@@ -111,7 +111,7 @@ def clip_of(member: Member, key: str, episode: int) -> NamedClip:
                 "exclude such episodes with `robomix check --write`, or pass --no-images."
             )
         require_image_count(entry, episode, key, clip)
-        getattr(entry.source, "require_unchanged", lambda _: None)(episode)
+        require_unchanged(entry.source, episode)
     return named_clip(entry, episode, key, clip)
 
 
@@ -173,7 +173,7 @@ def _survey(pair: tuple[Member, str | None]) -> list[Shot]:
     with naming(member.name):
         require_no_depth(member.entry, key, first.clip)
         # Once they are merged, nothing would show that images are those of another episode.
-        for suspicion in getattr(member.entry.source, "suspicions", lambda _: ())(key):
+        for suspicion in suspicions(member.entry.source, key):
             if episodes := member.lengths.keys() & suspicion.episodes:
                 raise DataError(
                     f"{suspicion.message} The pictures of {numbered('episode', episodes)} may be "

@@ -11,7 +11,7 @@ from robomix import progress
 from robomix.config import CONVENTIONS, EntryConfig, WrittenPath
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import DataError, RobomixError, listing
-from robomix.sources import EpisodeSource, open_cached, open_on_hub, open_root
+from robomix.sources import EpisodeSource, open_cached, open_on_hub, open_root, with_conventions
 from robomix.storage import Address, AnyPath, hub, locate
 
 T = TypeVar("T")
@@ -81,10 +81,9 @@ def open_sources(items: Mapping[str, EntryConfig], engine: Engine) -> dict[str, 
 
 
 def _as_read_by(item: EntryConfig, source: Opened) -> Opened:
-    with_conventions = getattr(source, "with_conventions", None)
-    if item.conventions == CONVENTIONS or with_conventions is None:
+    if item.conventions == CONVENTIONS or isinstance(source, RobomixError):
         return source
-    return attempt((with_conventions, item.conventions))
+    return attempt((with_conventions, source, item.conventions))
 
 
 def _from_disk(places: list[_AtRoot], engine: Engine) -> dict[_Place, Opened]:

@@ -4,7 +4,7 @@ import json
 import operator
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from robomix.sources import (
     SourceInfo,
     by_episode,
     cache_folder,
+    episode_metadata,
     with_closing_steps,
 )
 from robomix.storage import atomic, digest, writing_cache
@@ -117,9 +118,7 @@ class _Judge:
         return prefixed if name not in columns and prefixed in columns else name
 
     def _by_metadata(self, name: str, condition: Condition, episodes: list[int]) -> list[int]:
-        described: Mapping[int, Mapping[str, Any]] = getattr(
-            self._source, "episode_metadata", dict
-        )()
+        described = episode_metadata(self._source)
         values = {episode: described.get(episode, {}).get(name) for episode in episodes}
         if all(value is None for value in values.values()):
             known = [*self._info.columns, *{key: None for own in described.values() for key in own}]

@@ -7,6 +7,22 @@ whose datasets are already indexed loads neither pyarrow nor PyAV.
 from robomix.sources.formats import is_dataset, is_foreign, open_cached, open_on_hub, open_root
 from robomix.sources.memory import MemorySource
 from robomix.sources.misplaced import misplaced_videos, surplus_frames
+from robomix.sources.optional_methods import (
+    DetectsChanges,
+    HasClosingSteps,
+    HasConventions,
+    HasEpisodeMetadata,
+    HasStoredSplit,
+    HasStoredStatistics,
+    HasSuspicions,
+    episode_metadata,
+    require_unchanged,
+    stored_split,
+    stored_statistics,
+    suspicions,
+    with_closing_steps,
+    with_conventions,
+)
 from robomix.sources.source import (
     NUMERIC,
     Column,
@@ -22,17 +38,22 @@ from robomix.sources.source import (
     by_episode,
     cache_folder,
     equal_spans,
-    stored_split,
-    with_closing_steps,
     within_episodes,
 )
-from robomix.sources.stored import Stored, StoredStatistics, pooled, stored_statistics
+from robomix.sources.stored import Stored, StoredStatistics, pooled
 
 __all__ = [
     "NUMERIC",
     "Column",
+    "DetectsChanges",
     "EpisodeSource",
     "Fault",
+    "HasClosingSteps",
+    "HasConventions",
+    "HasEpisodeMetadata",
+    "HasStoredSplit",
+    "HasStoredStatistics",
+    "HasSuspicions",
     "MemorySource",
     "MissingClip",
     "Oddity",
@@ -45,6 +66,7 @@ __all__ = [
     "Suspicion",
     "by_episode",
     "cache_folder",
+    "episode_metadata",
     "equal_spans",
     "is_dataset",
     "is_foreign",
@@ -53,9 +75,12 @@ __all__ = [
     "open_on_hub",
     "open_root",
     "pooled",
+    "require_unchanged",
     "stored_split",
     "stored_statistics",
     "surplus_frames",
+    "suspicions",
     "with_closing_steps",
+    "with_conventions",
     "within_episodes",
 ]

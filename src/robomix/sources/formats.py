@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from robomix.errors import ConfigError, DataError, listing
 from robomix.sources.source import EpisodeSource
@@ -23,15 +23,7 @@ _MOST_LOOKED_AT = 1000
 
 
 class Format(Protocol):
-    """A source's class, for datasets that live at a path, which may be remote.
-
-    It may add:
-
-    - `from_cache(root)`: as `open`, but None where that would scan;
-    - `open_split(root, name)`: as `open`, for an entry's `split`;
-    - `may_open(root)`: whether it takes a folder that no format recognizes, and that a search for
-      datasets should look into.
-    """
+    """A source's class, for datasets that live at a path, which may be remote."""
 
     def recognizes(self, root: AnyPath) -> bool:
         """Whether the file or folder looks like this format, by a quick look."""
@@ -39,6 +31,20 @@ class Format(Protocol):
 
     def open(self, root: AnyPath) -> EpisodeSource:
         """The dataset at an absolute path. This may take long, and run on another machine."""
+        ...
+
+
+@runtime_checkable
+class _CachesIndex(Protocol):
+    def from_cache(self, root: AnyPath) -> EpisodeSource | None:
+        """As `open`, but None where that would have to scan the files."""
+        ...
+
+
+@runtime_checkable
+class _TakesUnclearFolders(Protocol):
+    def may_open(self, root: AnyPath) -> bool:
+        """Whether it takes a folder that no format recognizes. A search for datasets does not."""
         ...
 
 
@@ -58,10 +64,10 @@ def open_root(root: AnyPath, split: str | None = None) -> EpisodeSource:
 def open_cached(root: AnyPath) -> EpisodeSource | None:
     """As `open_root`, if that is known to be quick."""
     try:
-        from_cache = getattr(_recognized(root), "from_cache", None)
+        kind = _recognized(root)
     except OSError:
         return None
-    return from_cache(root) if from_cache else None
+    return kind.from_cache(root) if isinstance(kind, _CachesIndex) else None
 
 
 def open_on_hub(
@@ -93,7 +99,7 @@ def _willing(root: AnyPath) -> Format:
     if not root.exists():
         raise DataError(f"there is nothing at {root}. Correct the root.")
     for kind in map(_imported, FORMATS):
-        if getattr(kind, "may_open", lambda _: False)(root):
+        if isinstance(kind, _TakesUnclearFolders) and kind.may_open(root):
             return kind
     if root.is_file():
         raise DataError(

@@ -163,16 +163,7 @@ class EpisodeSource(Protocol):
     it must be picklable. It raises a `DataError` with the place and the fix for data that it
     cannot read, and leaves it to the caller to name the entry.
 
-    A format may add these methods, which are called if they are there:
-
-    - `require_unchanged(episode)` raises if the episode's files are no longer those of `info`;
-    - `suspicions(camera)` yields each `Suspicion` for `robomix check`;
-    - `stored_statistics()` returns a `StoredStatistics`, for profiles;
-    - `episode_metadata()` maps each episode's id to its fields, for an entry's `keep`;
-    - `stored_split()` returns the `StoredSplit` that the dataset itself records;
-    - `with_closing_steps()` returns the source with the final steps that are no frames, since
-      they have no valid action;
-    - `with_conventions(version)` returns the source as an older version of the conventions read it.
+    It may also have any of the methods in `robomix.sources.optional_methods`.
     """
 
     @property
@@ -196,16 +187,6 @@ class EpisodeSource(Protocol):
     def clip(self, episode: int, camera: str) -> "Clip | MissingClip":
         """The images of one of `info.cameras`, one for each frame. Nothing is decoded yet."""
         ...
-
-
-def stored_split(source: EpisodeSource) -> StoredSplit:
-    """The split that `source` records, which is empty for most."""
-    return getattr(source, "stored_split", StoredSplit)()
-
-
-def with_closing_steps(source: EpisodeSource) -> EpisodeSource:
-    """`source` with every step that it stores, which for most is `source` itself."""
-    return getattr(source, "with_closing_steps", lambda: source)()
 
 
 def cache_folder(location: str) -> str:

@@ -9,8 +9,6 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.sources.source import EpisodeSource
-
 STATISTICS = ("min", "max", "mean", "std", "q01", "q10", "q50", "q90", "q99")
 
 Stored = dict[str, NDArray[np.float64]]
@@ -31,11 +29,6 @@ class StoredStatistics(Protocol):
         A statistic that is absent, or of the wrong width, is left out.
         """
         ...
-
-
-def stored_statistics(source: EpisodeSource) -> StoredStatistics | None:
-    """The source's own, if its format stores any."""
-    return getattr(source, "stored_statistics", lambda: None)()
 
 
 def pooled(parts: Sequence[Stored], weights: Sequence[int]) -> Stored:

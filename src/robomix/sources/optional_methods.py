@@ -1,0 +1,89 @@
+"""The methods that a source may add to `EpisodeSource`.
+
+Each has a protocol, which gives its signature, and a function that calls it. For a source that
+lacks the method, the function gives the neutral answer, so callers never test for it themselves.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, runtime_checkable
+
+from robomix.sources.source import EpisodeSource, StoredSplit, Suspicion
+from robomix.sources.stored import StoredStatistics
+
+
+@runtime_checkable
+class HasEpisodeMetadata(Protocol):
+    def episode_metadata(self) -> Mapping[int, Mapping[str, Any]]:
+        """The fields of each episode, by its id. An entry's `keep` can test them."""
+        ...
+
+
+@runtime_checkable
+class HasStoredSplit(Protocol):
+    def stored_split(self) -> StoredSplit:
+        """The split that the dataset itself records."""
+        ...
+
+
+@runtime_checkable
+class HasStoredStatistics(Protocol):
+    def stored_statistics(self) -> StoredStatistics | None:
+        """The statistics in the dataset's metadata, which other trainers normalize with."""
+        ...
+
+
+@runtime_checkable
+class HasClosingSteps(Protocol):
+    def with_closing_steps(self) -> EpisodeSource:
+        """The source with the final steps of each episode, which have no valid action."""
+        ...
+
+
+@runtime_checkable
+class HasConventions(Protocol):
+    def with_conventions(self, version: int) -> EpisodeSource:
+        """The source as an older version of the conventions read it."""
+        ...
+
+
+@runtime_checkable
+class HasSuspicions(Protocol):
+    def suspicions(self, camera: str) -> Iterable[Suspicion]:
+        """The signs that this camera's clips belong to other episodes."""
+        ...
+
+
+@runtime_checkable
+class DetectsChanges(Protocol):
+    def require_unchanged(self, episode: int) -> None:
+        """Raise a `DataError` if the episode's files have changed since `info` was read."""
+        ...
+
+
+def episode_metadata(source: EpisodeSource) -> Mapping[int, Mapping[str, Any]]:
+    return source.episode_metadata() if isinstance(source, HasEpisodeMetadata) else {}
+
+
+def stored_split(source: EpisodeSource) -> StoredSplit:
+    return source.stored_split() if isinstance(source, HasStoredSplit) else StoredSplit()
+
+
+def stored_statistics(source: EpisodeSource) -> StoredStatistics | None:
+    return source.stored_statistics() if isinstance(source, HasStoredStatistics) else None
+
+
+def with_closing_steps(source: EpisodeSource) -> EpisodeSource:
+    return source.with_closing_steps() if isinstance(source, HasClosingSteps) else source
+
+
+def with_conventions(source: EpisodeSource, version: int) -> EpisodeSource:
+    return source.with_conventions(version) if isinstance(source, HasConventions) else source
+
+
+def suspicions(source: EpisodeSource, camera: str) -> Iterable[Suspicion]:
+    return source.suspicions(camera) if isinstance(source, HasSuspicions) else ()
+
+
+def require_unchanged(source: EpisodeSource, episode: int) -> None:
+    if isinstance(source, DetectsChanges):
+        source.require_unchanged(episode)
