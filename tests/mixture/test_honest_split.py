@@ -12,6 +12,7 @@ import robomix
 from robomix import ConfigError, MemorySource, Mixture, RobomixWarning, Stream
 from tests.support.datasets import make_dataset, smooth, write_mixture
 from tests.support.formats import write_hdf5, write_hdf5_files, write_rlds
+from tests.support.old_bundles import as_version_2
 
 COPIES = {
     "equal": lambda values: values,
@@ -262,7 +263,9 @@ def test_an_extension_refuses_a_number_that_has_come_to_mean_another_demo(tmp_pa
     assert sorted(dataset.train_episodes + dataset.val_episodes) == [0, 1, 3]
 
 
-def test_an_old_bundles_numbers_are_trusted_only_while_they_give_its_data(tmp_path):
+def test_an_old_bundles_numbers_are_trusted_only_while_they_give_its_data(
+    tmp_path, tmp_path_factory
+):
     def held_out(bundle):
         mixture = Mixture.open({"datasets": [{"root": tmp_path}], "val_split_ratio": 0.9}, 4)
         entry = fit(mixture, extend=bundle).as_recorded(mixture).entries[0]
@@ -270,7 +273,8 @@ def test_an_old_bundles_numbers_are_trusted_only_while_they_give_its_data(tmp_pa
 
     write_hdf5(tmp_path / "m.hdf5", [episode(n) for n in range(4)])
     old = Mixture.open({"datasets": [{"root": tmp_path, "conventions": 1}]}, 4)
-    bundle, trained = fit(old), set(old.entries[0].train.lengths.tolist())
+    bundle = as_version_2(fit(old), tmp_path_factory.mktemp("bundle"))
+    trained = set(old.entries[0].train.lengths.tolist())
     write_hdf5(tmp_path / "z.hdf5", [episode(4)])
     assert held_out(bundle) == {50, 51, 52, 53, 54} - trained
     write_hdf5(tmp_path / "a.hdf5", [episode(5)])

@@ -12,6 +12,7 @@ import robomix
 from robomix.runs import recorded_for_run
 from robomix.training import read_record
 from tests.support.datasets import make_dataset
+from tests.support.old_bundles import as_version_2
 from tests.support.streams import places, samples
 
 STORED = Path(__file__).parent / "fine_tune"
@@ -35,7 +36,10 @@ def test_its_stream_goes_on_with_the_same_samples(tmp_path):
 
 def test_its_lineage_still_prevents_a_leak(tmp_path):
     other = {"root": make_dataset(tmp_path / "other"), "conventions": 1}
-    bundle = robomix.fit(robomix.Mixture.open({"datasets": [other]}, 4), 100, 128)
+    mixture = robomix.Mixture.open({"datasets": [other]}, 4)
+    bundle = as_version_2(robomix.fit(mixture, 100, 128), tmp_path / "bundle")
+    # Resuming the run must not make its fine-tunes forget its ancestors.
+    bundle = bundle.for_training(mixture)
     (parent,) = read_record(STORED).ancestors
     recorded = recorded_for_run(None, bundle, [parent])
     arm = {"root": make_dataset(tmp_path / "moved/arm", lengths=[6] * 8, seed=1)}

@@ -1,13 +1,9 @@
-"""A bundle's folder, in each version of its format.
-
-Version 1 spells a dataset's pipeline as fields: `index`, `chunking` and its head's `delta`. Version
-2 lists the steps, and so can hold any. Both forms are written. Version 3 records how each entry
-was read and split. A bundle is marked with the oldest version whose reader gets it right.
-"""
+"""Writing and reading a bundle's folder. `migrations` converts the older versions."""
 
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -19,6 +15,7 @@ import xxhash
 from robomix import __version__
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Manifest
+from robomix.bundle.migrations import MIGRATIONS
 from robomix.errors import ConfigError, DataError, RobomixError, listing
 from robomix.properties import cached_property
 from robomix.records import DatasetStats, FitReport, Stats
@@ -33,11 +30,10 @@ from robomix.storage import (
     locate,
     parse_address,
     read_json_object,
-    reader_of,
     relative,
 )
 from robomix.tokenizer import Tokenizer
-from robomix.transforms import Normalize, Pipeline, Relative, Resample, Select, Step
+from robomix.transforms import Normalize
 
 FORMAT = "robomix-bundle"
 
@@ -156,7 +152,7 @@ def write(folder: Path, bundle: Contents) -> None:
     stats = bundle.stats
     manifest = {
         "format": FORMAT,
-        "format_version": _oldest_version(bundle.manifest),
+        "format_version": MIGRATIONS.newest,
         "robomix_version": __version__,
         "fingerprint": bundle.fingerprint,
         **bundle.manifest.model_dump(mode="json", by_alias=True),
@@ -180,13 +176,6 @@ def write(folder: Path, bundle: Contents) -> None:
             stats=stats,
             fit=bundle.report,
         )
-
-
-def _oldest_version(manifest: Manifest) -> int:
-    if manifest.signatures:
-        return 3
-    rates = [dataset.fps for dataset in manifest.datasets.values()]
-    return 2 if manifest.extensions or None in rates else 1
 
 
 def read(folder: Path, kind: type[C]) -> C:
@@ -234,29 +223,36 @@ def _read(folder: Path, kind: type[C]) -> C:
     stored = read_json_object(folder / "manifest.json")
     if stored.get("format") != FORMAT:
         raise ConfigError(f"{folder} is no bundle: its manifest.json is another program's.")
-    upgrade = reader_of(stored.get("format_version"), _UPGRADES, f"The bundle {folder}")
+    with _reporting_damage(folder):
+        stored = MIGRATIONS.apply(stored, f"The bundle {folder}")
     stats = read_json_object(folder / "stats.json")
     if not (folder / "tokenizer").is_dir():
         raise DataError(f"{folder} lacks its tokenizer folder. Restore it, or fit again.")
     tokenizer = Tokenizer.load(folder / "tokenizer")
     report = cast(FitReport, read_json_object(folder / "fit_report.json"))
     signatures = _read_signatures(folder, stored.get("episodes_checksum"))
-    try:
-        manifest = Manifest.model_validate(upgrade(stored) | {"signatures": signatures})
+    with _reporting_damage(folder):
+        manifest = Manifest.model_validate(stored | {"signatures": signatures})
         heads = {
             key: _head(key, fields, stats, manifest) for key, fields in stored["heads"].items()
         }
         contents = kind(manifest, heads, tokenizer, stats["datasets"], report)
         intact = contents.fingerprint == stored["fingerprint"]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        reason = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
-        raise DataError(f"The bundle {folder} is damaged ({reason}). Fit it again.") from None
     if not intact:
         raise DataError(
             f"The bundle {folder} does not match its fingerprint: manifest.json or the tokenizer "
             "was edited, or comes from another fit. Restore it, or fit again."
         )
     return contents
+
+
+@contextmanager
+def _reporting_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        reason = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+        raise DataError(f"The bundle {folder} is damaged ({reason}). Fit it again.") from None
 
 
 def _read_signatures(folder: Path, checksum: str | None) -> bytes:
@@ -280,22 +276,3 @@ def _head(key: str, fields: Json, stats: Json, manifest: Manifest) -> Head:
             for role, stored in stats.get("trainer", {}).get(key, {}).items()
         },
     )
-
-
-def _from_version_1(stored: Json) -> Json:
-    """Each dataset's pipeline, from the fields that spell it."""
-    chunking, datasets = stored["chunking"], {}
-    timing = (chunking["action_freq"], chunking["vector_resample_strategy"])
-    for name, dataset in stored["datasets"].items():
-        steps: list[Step] = [Resample(chunking["chunk_size"], dataset["fps"], *timing)]
-        indices = {role: dataset[role]["index"] for role in ("actions", "state")}
-        if any(indices.values()):
-            steps.insert(0, Select.from_json(indices))
-        if pairs := stored["heads"][dataset["head"]]["delta"]:
-            steps.append(Relative.from_json({"pairs": pairs}))
-        datasets[name] = dataset | {"pipeline": Pipeline(tuple(steps))}
-    return stored | {"datasets": datasets}
-
-
-# Each version, to what makes the newest version's manifest of its own.
-_UPGRADES: dict[int, Callable[[Json], Json]] = {1: _from_version_1, 2: dict, 3: dict}

@@ -2,11 +2,10 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
 from robomix.bundle.cameras import camera_fields
 from robomix.engine import LocalEngine
@@ -23,7 +22,6 @@ from robomix.mixture import (
     find_root,
     names_of_listed_numbers,
     signatures_of,
-    written_ids,
 )
 from robomix.properties import cached_property
 from robomix.records import Correction
@@ -52,12 +50,6 @@ _StoredPipeline = Annotated[
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, populate_by_name=True, ignored_types=(cached_property,))
-    # Fields that are written only where they are set, so that other bundles keep their bytes.
-    _rare: ClassVar[tuple[str, ...]] = ()
-
-    @model_serializer(mode="wrap")
-    def _without_rare(self, serialize: Any) -> Any:
-        return {k: v for k, v in serialize(self).items() if v or k not in self._rare}
 
 
 class Chunking(Record):
@@ -117,8 +109,6 @@ class Layout(Record):
     # All the groups of its head, if it lacks some.
     among: HeadGroups = ()
 
-    _rare = ("among",)
-
     @classmethod
     def of(cls, entry: RobotEntry, role: str) -> "Layout":
         vector = getattr(entry.roles, role)
@@ -176,13 +166,11 @@ class DatasetRecord(Record):
     # Its own steps. Those of its head follow them.
     pipeline: _StoredPipeline
     # The version of the conventions that it was read with.
-    conventions: int = 1
-    # The key of each of `val_episodes`, which identifies it by its content. From format version 3.
+    conventions: int
+    # The key of each of `val_episodes`, which identifies it by its content.
     val_keys: list[str] = []
-    # The episode that each movable number in its entry stood for. From format version 3.
+    # The episode that each movable number in its entry stood for.
     listed_episodes: dict[int, str] = {}
-
-    _rare = ("camera_options", "val_keys", "listed_episodes")
 
     @classmethod
     def of(cls, entry: RobotEntry) -> "DatasetRecord":
@@ -204,16 +192,6 @@ class DatasetRecord(Record):
             pipeline=entry.restoring_pipeline,
             conventions=entry.config.conventions,
             listed_episodes=names_of_listed_numbers(entry),
-        )
-
-    def numbered_split(self, name: str, root: str | None) -> NumberedSplit:
-        """Its sides by number, given its entry's name and root."""
-        identity = self.repo_id or (Path(root).name if root else name)
-        return NumberedSplit(
-            marks=tuple(mark for mark in (identity, root, self.content) if mark),
-            trained=written_ids(np.array(self.train_episodes, np.int64)),
-            held_out=written_ids(np.array(self.val_episodes, np.int64)),
-            content=self.content,
         )
 
     @property
@@ -259,7 +237,7 @@ class EntryRecord(Record):
     share: float
     # The fields that were given, with `root` made absolute and Python objects left out.
     fields: Json
-    conventions: int = 1
+    conventions: int
 
     @classmethod
     def of(cls, entry: Entry, share: float) -> "EntryRecord":
@@ -308,13 +286,11 @@ class Manifest(Record):
     skipped: dict[str, str]
     mixture: MixtureRecord = Field(alias="recipe")
     parent: Parent | None = None
-    # By name, how each entry was split, VQA entries too. From format version 3.
+    # By name, how each entry was split, VQA entries too.
     splits: dict[str, SplitRecord] = {}
     # The two parts of its `History`. The signatures are stored in a file beside the manifest.
     signatures: bytes = Field(default=b"", exclude=True, repr=False)
     numbered_splits: tuple[NumberedSplit, ...] = ()
-
-    _rare = ("parent", "splits", "numbered_splits")
 
     @classmethod
     def of(cls, mixture: Mixture, settings: Settings) -> "Manifest":
@@ -351,17 +327,13 @@ class Manifest(Record):
     @property
     def history(self) -> History:
         """The episodes that this bundle and its ancestors trained on or held out."""
-        if self.signatures:
-            return History(self.signatures, self.numbered_splits)
-        roots = {entry.name: entry.fields.get("root") for entry in self.mixture.entries}
-        numbered = [d.numbered_split(name, roots.get(name)) for name, d in self.datasets.items()]
-        return History(numbered=tuple(numbered))
+        return History(self.signatures, self.numbered_splits)
 
     def with_split_of(self, mixture: Mixture, earlier: History) -> "Manifest":
         """With the split and the history of a matching mixture, which come after `earlier`."""
-        is_newer = any(entry.config.conventions > 1 for entry in mixture.entries)
-        if not (is_newer or mixture.history):
-            # The mixture file alone gives this split, and older releases can read the bundle.
+        if earlier.numbered and not (earlier.packed or mixture.history):
+            # A migrated bundle has no signatures. If a resumed run added some, its fine-tunes would
+            # rely on those alone, and they do not cover the data of that run's ancestors.
             return self
         robots, datasets = mixture.robots, dict(self.datasets)
         signatures = signatures_of(robots, LocalEngine())

@@ -2,7 +2,14 @@
 
 from robomix.storage import atomic, hub
 from robomix.storage.caches import bounded_cache, cache_dir, mapped, writing_cache
-from robomix.storage.documents import Json, digest, read_json_object, read_record, reader_of
+from robomix.storage.documents import (
+    Json,
+    Migrations,
+    digest,
+    read_json_object,
+    read_record,
+    reader_of,
+)
 from robomix.storage.downloads import download_limit, download_space
 from robomix.storage.objects import PARALLEL_REQUESTS
 from robomix.storage.patterns import remote_matches
@@ -29,6 +36,7 @@ __all__ = [
     "CacheSpace",
     "CachedFile",
     "Json",
+    "Migrations",
     "RemotePath",
     "Stamp",
     "atomic",

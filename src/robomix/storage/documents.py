@@ -1,11 +1,12 @@
-"""Stored documents: reading JSON, fingerprints, and the reader of each version of a format.
+"""Stored documents: reading JSON, fingerprints, and the versions of a format.
 
-What a released robomix stored opens in every later one. So a format keeps a table from version to
-reader. A new version adds a row and removes none, and an old version's reader returns today's type.
+What a released robomix stored opens in every later one. Only the newest version of a format is
+written. A format that has older versions converts them in the `migrations.py` beside it.
 """
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import xxhash
@@ -51,6 +52,34 @@ def reader_of(version: object, readers: Mapping[int, Reader], subject: str) -> R
             "Upgrade robomix."
         )
     return readers[version]
+
+
+@dataclass(frozen=True)
+class Migrations:
+    """The conversions that take each older version of a JSON format to the newest one.
+
+    Attributes:
+        steps: by version, from 1 on, the function that returns a document of the next version.
+        key: where a document states its version.
+    """
+
+    steps: Mapping[int, Callable[[Json], Json]]
+    key: str = "format_version"
+
+    @property
+    def newest(self) -> int:
+        """The version that is written."""
+        return len(self.steps) + 1
+
+    def apply(self, stored: Json, subject: str) -> Json:
+        """Return `stored` in the newest version, without changing it.
+
+        An unknown version raises a `DataError` whose message starts with `subject`.
+        """
+        remaining = {first: range(first, self.newest) for first in range(1, self.newest + 1)}
+        for version in reader_of(stored.get(self.key), remaining, subject):
+            stored = self.steps[version](stored)
+        return stored | {self.key: self.newest}
 
 
 def read_record(path: _File, readers: Mapping[int, Callable[[Any], Record]]) -> Record:
