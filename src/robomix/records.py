@@ -41,6 +41,8 @@ class Correction(TypedDict, total=False):
     rotate: int
     # The order of the stored colours.
     channels: Literal["rgb", "bgr"]
+    # For depth: the metres in one stored unit.
+    depth_scale: float
 
 
 class PlannedDataset(TypedDict):

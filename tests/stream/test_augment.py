@@ -153,3 +153,40 @@ def test_a_crop_needs_ranges(kwargs):
         ConfigError, match=f"arm: image_transforms.tfs.c: {next(iter(kwargs))} needs"
     ):
         Augmentation({"tfs": {"c": {"type": "RandomResizedCrop", "kwargs": kwargs}}}, "arm")
+
+
+@given(KEYS, st.booleans(), st.integers(1, 7))
+def test_depth_moves_with_its_colour_image_and_is_never_blended(key, random_order, count):
+    """Red and green hold each pixel's place, and so does its distance."""
+    down, across = np.mgrid[:60, :80]
+    colour = np.zeros((1, 64, 80, 3), np.uint8)
+    colour[0, 2:62] = np.stack([3 * across, 3 * down, np.full_like(down, 255)], axis=-1)
+    depth = np.zeros((1, 64, 80), np.float32)
+    depth[0, 2:62] = 1 + 80 * down + across
+    # The colour changes take part in the draws, and change nothing.
+    tfs = {
+        name: {"type": kind, "kwargs": kwargs}
+        if kind.startswith("Random")
+        else {"type": "ColorJitter", "kwargs": {"brightness": [1, 1]}}
+        for name, (kind, kwargs) in TRANSFORMS.items()
+    }
+    settings = {"tfs": tfs, "max_num_transforms": count, "random_order": random_order}
+    arguments = np.array([[0, 2, 0, 60, 80]]), np.array(key[:1], np.uint64), key[1]
+    Augmentation(settings, "arm").apply(colour, *arguments)
+    Augmentation(settings, "arm").apply_to_depth(depth, *arguments)
+
+    assert (depth == depth.round()).all()
+    assert not depth[0, :2].any() and not depth[0, 62:].any()
+    has_colour, has_depth = colour[..., 2] > 127, depth > 0
+    assert (has_colour != has_depth).mean() < 0.02
+    inside = has_depth & (colour[..., 2] == 255)
+    places = np.stack(np.divmod(depth[inside] - 1, 80)[::-1], axis=-1)
+    assert np.abs(colour[inside][:, :2] / 3 - places).max(initial=0) < 1.2
+
+
+def test_colour_changes_leave_depth_as_it_is():
+    augmentation, depth = Augmentation({}, "arm"), noise(0, (4, 9)).astype(np.float32)
+    before, boxes = depth.copy(), np.array([[number, 0, 0, 9, 3] for number in range(4)])
+    augmentation.apply_to_depth(depth, boxes, np.arange(4, dtype=np.uint64), 0)
+    np.testing.assert_array_equal(depth, before)
+    assert not augmentation.is_geometric

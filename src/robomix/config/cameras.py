@@ -1,8 +1,8 @@
-"""An entry's `camera_options`: how a camera's stored images differ from upright RGB."""
+"""An entry's `camera_options`: how a camera's stored images differ from upright RGB or metres."""
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from robomix.config.section import Folded, Number, Section
 
@@ -20,3 +20,5 @@ class CameraOptions(Section):
     rotate: Annotated[int, AfterValidator(_quarter_turns), Number] | None = None
     # The order of the colours in the stored images.
     channels: Annotated[Literal["rgb", "bgr"], Folded] | None = None
+    # For depth: the metres in one stored unit, such as 0.001 for millimetres.
+    depth_scale: Annotated[float, Field(gt=0), Number] | None = None

@@ -20,6 +20,8 @@ from robomix.media.clips import (
     read_pass,
     recorded_size,
 )
+from robomix.media.depth import Depth, read_depth, resize_depth
+from robomix.media.depth_units import MILLIMETRE, DepthUnit, Quantization
 from robomix.media.frame_cache import (
     STORAGES,
     CachedClip,
@@ -47,6 +49,7 @@ from robomix.media.writing import (
 
 __all__ = [
     "CODECS",
+    "MILLIMETRE",
     "STORAGES",
     "Augmentation",
     "CachedClip",
@@ -54,11 +57,14 @@ __all__ = [
     "Caveat",
     "Cells",
     "Clip",
+    "Depth",
+    "DepthUnit",
     "FrameCache",
     "ImageClip",
     "NamedClip",
     "Packets",
     "Pixels",
+    "Quantization",
     "Size",
     "StillClip",
     "Storage",
@@ -84,9 +90,11 @@ __all__ = [
     "packets_of",
     "parquet_cells",
     "pixel_format",
+    "read_depth",
     "read_frames",
     "read_pass",
     "recorded_size",
+    "resize_depth",
     "storage_in",
     "turned_size",
     "video_index",

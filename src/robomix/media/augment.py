@@ -107,11 +107,37 @@ class Augmentation:
         A row of `boxes` is a canvas's flat number, then its picture's top, left, height and width.
         Its key and the camera's `slot` select its changes, whatever the picture shows.
         """
-        choice = self._odds, self._count, self._settings.random_order
-        steps, amounts = draw_steps(keys, slot, *choice, self._firsts, self._ranges)
         height, width, _ = canvases.shape[-3:]
         rows = canvases.reshape(-1, height, 3 * width)
-        changes.change_pictures(rows, boxes, self._kinds[steps], amounts)
+        changes.change_pictures(rows, boxes, *self.draw(keys, slot))
+
+    @property
+    def is_geometric(self) -> bool:
+        """Whether it may turn, shift or crop an image."""
+        return self._count > 0 and bool((self._kinds >= changes.TURN).any())
+
+    def apply_to_depth(
+        self,
+        canvases: NDArray[np.float32],
+        boxes: NDArray[np.int64],
+        keys: NDArray[np.uint64],
+        slot: int,
+    ) -> None:
+        """Turn, shift and crop depth images as `apply` does the colour images of the same `slot`.
+
+        `canvases` is a contiguous `(..., height, width)`, and the other arguments are those of
+        `apply`. No two readings are blended, and a pixel that comes from outside the image is 0.
+        """
+        images = canvases.reshape(-1, *canvases.shape[-2:])
+        changes.move_depth(images, boxes, *self.draw(keys, slot))
+
+    def draw(
+        self, keys: NDArray[np.uint64], slot: int
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Two `(keys, steps)` arrays: the kinds of change in order, then -1; and their amounts."""
+        choice = self._odds, self._count, self._settings.random_order
+        steps, amounts = draw_steps(keys, slot, *choice, self._firsts, self._ranges)
+        return self._kinds[steps], amounts
 
 
 def _steps(transform: _Transform, place: str) -> list[_Step]:

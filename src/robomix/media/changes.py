@@ -52,8 +52,33 @@ def change_pictures(canvases: _Bytes, boxes: _Ints, kinds: _Ints, amounts: _Floa
             elif own[first] == SHARPNESS:
                 _sharpen(picture, float32(amounts[number, first]))
             else:
-                _warp(picture, _inverses(own[first:stop], amounts[number, first:stop], picture))
+                maps = _inverses(own[first:stop], amounts[number, first:stop], box[3], box[4])
+                _warp(picture, maps)
             first = stop
+
+
+@kernel
+def move_depth(canvases: _Plane, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
+    """The turns, shifts and crops of `change_pictures`, for `canvases` of `(count, height, width)`.
+
+    Each pixel becomes the one under its middle, or 0 if that lies outside the image. All steps are
+    one resampling, so that their roundings do not add up.
+    """
+    for number, box in enumerate(boxes):
+        is_geometric = kinds[number] >= TURN
+        if not is_geometric.any():
+            continue
+        top, left, height, width = box[1], box[2], box[3], box[4]
+        image = canvases[box[0], top : top + height, left : left + width]
+        maps = _inverses(kinds[number][is_geometric], amounts[number][is_geometric], height, width)
+        before, to = image.copy(), maps[-1]
+        image[:] = 0
+        for y in range(height):
+            first, stop = _inside(maps, y + 0.5, height, width)
+            for x in range(first, stop):
+                across = int(to[0, 0] * (x + 0.5) + to[0, 1] * (y + 0.5) + to[0, 2])
+                down = int(to[1, 0] * (x + 0.5) + to[1, 1] * (y + 0.5) + to[1, 2])
+                image[y, x] = before[min(down, height - 1), min(across, width - 1)]
 
 
 @kernel
@@ -198,10 +223,9 @@ def _sharpen(picture: _Picture, factor: np.float32) -> None:
 
 
 @kernel
-def _inverses(kinds: _Ints, amounts: _Floats, picture: _Picture) -> _Floats:
+def _inverses(kinds: _Ints, amounts: _Floats, height: int, width: int) -> _Floats:
     """`(steps, 2, 3)`: from a place `(x, y, 1)` of the result to its place before the last step,
     before the last but one, and so on. Pixel 0 reaches from 0 to 1."""
-    height, width = picture[3:]
     maps = np.zeros((len(kinds) + 1, 2, 3))
     maps[0, 0, 0] = maps[0, 1, 1] = 1
     for done, step in enumerate(range(len(kinds) - 1, -1, -1)):

@@ -1,26 +1,36 @@
 """Runs of images that are read and cached together: one camera in one episode, as a rule."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import DataError, naming, warn
+from robomix.media.depth_units import Channel, DepthUnit
 from robomix.media.images import (
     Cells,
     image_path,
     image_size,
     is_deep_grey,
+    load_channel,
     load_image,
     parquet_cells,
 )
 from robomix.media.orientation import corrected, turned_size
 from robomix.media.resize import Pixels, Size, fit
-from robomix.media.video import VideoIndex, pixel_format, prefetch_frames, read_frames, video_index
+from robomix.media.video import (
+    VideoIndex,
+    pixel_format,
+    prefetch_frames,
+    read_frames,
+    read_grey_frames,
+    video_index,
+)
 from robomix.properties import cached_property
 from robomix.storage import AnyPath, bounded_cache, digest, is_remote, stamp
 
@@ -38,6 +48,8 @@ _REFUSED_CAVEATS = {
     "long_video": "Correct the timestamps",
     "suspect_pointers": "Correct the pointers",
 }
+
+_Image = TypeVar("_Image")
 
 
 class Caveat(NamedTuple):
@@ -123,6 +135,8 @@ class VideoClip(Clip):
     doubt: str | None = None
     # In place of `timestamps`, the seconds themselves.
     times: tuple[float, ...] = ()
+    # For depth: what the values mean, if the dataset says so.
+    depth_unit: DepthUnit | None = None
 
     @property
     def frames(self) -> int:
@@ -140,6 +154,11 @@ class VideoClip(Clip):
     def read(self, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
         matched = self.match().numbers
         yield from _read_repeating(self.path, [matched[number] for number in numbers], box)
+
+    def read_channel(self, numbers: Sequence[int]) -> Iterator[Channel]:
+        """Yield the images `numbers` of a camera with one channel, as they are stored."""
+        matched = self.match().numbers
+        yield from _repeating(partial(read_grey_frames, self.path), (matched[n] for n in numbers))
 
     def prefetch(self, numbers: Sequence[int]) -> None:
         matched = self.match().numbers
@@ -221,8 +240,14 @@ class VideoClip(Clip):
 
 def _read_repeating(path: AnyPath, numbers: Iterable[Any], box: Size | None) -> Iterator[Pixels]:
     """As `read_frames`, for `numbers` of which some may repeat."""
+    return _repeating(partial(read_frames, path, box=box), numbers)
+
+
+def _repeating(
+    read: Callable[[list[int]], Iterator[_Image]], numbers: Iterable[Any]
+) -> Iterator[_Image]:
     repeats = Counter(map(int, numbers))
-    for image, count in zip(read_frames(path, list(repeats), box), repeats.values(), strict=True):
+    for image, count in zip(read(list(repeats)), repeats.values(), strict=True):
         yield from [image] * count
 
 
@@ -275,6 +300,8 @@ class TableClip(Clip):
 
     parts: Sequence[Cells]
     folder: AnyPath | None = None
+    # For depth: what the values mean, if the dataset says so.
+    depth_unit: DepthUnit | None = None
 
     @property
     def frames(self) -> int:
@@ -306,26 +333,43 @@ class TableClip(Clip):
         return digest([stamp(file) if file.is_file() else None for file in files])
 
     def read(self, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
+        return self._load(numbers, partial(load_image, box=box))
+
+    def read_channel(self, numbers: Sequence[int]) -> Iterator[Channel]:
+        """Yield the images `numbers` of a camera with one channel, as they are stored."""
+        return self._load(numbers, load_channel)
+
+    def _load(self, numbers: Sequence[int], load: Callable[..., _Image]) -> Iterator[_Image]:
         first = 0
         for path, column, rows in self.parts:
             wanted = [rows[number - first] for number in numbers if 0 <= number - first < len(rows)]
             for row, cell in zip(wanted, parquet_cells(path, column, wanted), strict=True):
                 place = f"row {row} of {path}"
-                yield load_image(cell, box, folder=self.folder or path.parent, place=place)
+                yield load(cell, folder=self.folder or path.parent, place=place)
             first += len(rows)
 
 
 class StillClip(Clip):
     """Images that are stored one by one. A format's own clip derives from this."""
 
+    # For depth: what the values mean, if the dataset says so.
+    depth_unit: DepthUnit | None = None
+
     def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
         """The images `numbers` as `load_image` takes them."""
         raise NotImplementedError
 
     def read(self, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
+        return self._load(numbers, partial(load_image, box=box))
+
+    def read_channel(self, numbers: Sequence[int]) -> Iterator[Channel]:
+        """Yield the images `numbers` of a camera with one channel, as they are stored."""
+        return self._load(numbers, load_channel)
+
+    def _load(self, numbers: Sequence[int], load: Callable[..., _Image]) -> Iterator[_Image]:
         where = "".join(f" in {path}" for path in self.files[:1])
         for number, cell in zip(numbers, self.cells(numbers), strict=True):
-            yield load_image(cell, box, folder=None, place=f"frame {number}{where}")
+            yield load(cell, folder=None, place=f"frame {number}{where}")
 
 
 @dataclass(frozen=True)
@@ -336,6 +380,8 @@ class ImageClip(StillClip):
     """
 
     images: Any
+    # For depth: the metres in one unit. 16-bit integers are millimetres without it.
+    depth_unit: DepthUnit | None = None
 
     @property
     def frames(self) -> int:
@@ -361,6 +407,9 @@ class NamedClip(Clip):
     rotate: int | None = 0
     # Whether red and blue are exchanged in the stored images.
     is_bgr: bool = False
+    # For depth: the entry's metres in one stored unit, and the camera's name in `camera_options`.
+    depth_scale: float | None = None
+    camera: str = "CAMERA"
     # The number of its episode, if it has exactly one.
     episode: int | None = None
 

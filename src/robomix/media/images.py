@@ -17,6 +17,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from robomix import limits
 from robomix.errors import DataError, listing
+from robomix.media.depth_units import Channel
 from robomix.media.resize import Pixels, Size, centre, centred, fit, fitted_size, resize
 from robomix.storage import AnyPath, RemotePath, Stamp, bounded_cache, natively, stamp
 
@@ -51,10 +52,38 @@ def image_size(cell: Any, *, folder: AnyPath | None, place: str) -> Size:
 
 
 def is_deep_grey(cell: Any, *, folder: AnyPath | None) -> bool:
-    """Whether a cell is an image file or a Pillow image with one channel of 16 bits or more."""
+    """Whether a cell has one channel, with more in it than the grey levels of an 8-bit image."""
     with suppress(*_UNREADABLE):  # Loading it says what is wrong with it.
-        return _open(cell, folder).mode.startswith(("I", "F"))
+        image = _decoded(cell, folder)
+        if isinstance(image, Image.Image):
+            return image.mode.startswith(("I", "F"))
+        values = _one_channel(image)
+        is_float = values.dtype.kind == "f"
+        is_16_bit = not is_float and values.itemsize == 2
+        return is_16_bit or not values.max() <= (1 if is_float else 255)
     return False
+
+
+def load_channel(cell: Any, *, folder: AnyPath | None, place: str) -> Channel:
+    """The stored values of a cell with one channel. The arguments are those of `load_image`."""
+    try:
+        image = _decoded(cell, folder)
+        if isinstance(image, Image.Image) and image.mode == "P":
+            raise ValueError("it has a palette of colours, and depth has one channel")
+        # Older versions of Pillow widen a 16-bit PNG.
+        is_16_bit = isinstance(image, Image.Image) and (image.mode, image.format) == ("I", "PNG")
+        values = _one_channel(np.asarray(image, np.uint16 if is_16_bit else None))
+        return Channel(values, 8 * values.itemsize)
+    except _UNREADABLE as error:
+        raise _unreadable(place, error) from error
+
+
+def _one_channel(array: NDArray[Any]) -> NDArray[Any]:
+    if array.ndim == 3 and 1 in (array.shape[0], array.shape[2]):
+        array = array[..., 0] if array.shape[2] == 1 else array[0]
+    if array.ndim != 2 or not array.size or array.dtype.kind not in "fiu":
+        raise ValueError(f"it is {array.dtype} with shape {array.shape}, and depth has one channel")
+    return array
 
 
 def _pixels(cell: Any, folder: AnyPath | None, place: str) -> Pixels:
@@ -70,14 +99,13 @@ def _pixels(cell: Any, folder: AnyPath | None, place: str) -> Pixels:
     try:
         return np.asarray(_as_rgb(_open(cell, folder)))
     except _UNREADABLE as error:
-        reason = (
-            f"not one of {listing(_FORMATS)}"
-            if isinstance(error, UnidentifiedImageError)
-            else error
-        )
-        raise DataError(
-            f"{place}: cannot read the image ({reason}). Mend or remove that row."
-        ) from error
+        raise _unreadable(place, error) from error
+
+
+def _unreadable(place: str, error: Exception) -> DataError:
+    is_unknown = isinstance(error, UnidentifiedImageError)
+    reason = f"not one of {listing(_FORMATS)}" if is_unknown else error
+    return DataError(f"{place}: cannot read the image ({reason}). Fix or remove that row.")
 
 
 def _plain_jpeg(data: bytes) -> Pixels | None:
@@ -182,6 +210,11 @@ def _content(cell: Any) -> Any:
 
 
 def _open(cell: Any, folder: AnyPath | None) -> Image.Image:
+    image = _decoded(cell, folder)
+    return image if isinstance(image, Image.Image) else _from_array(image)
+
+
+def _decoded(cell: Any, folder: AnyPath | None) -> Image.Image | NDArray[Any]:
     cell = _content(cell)
     if cell is None:
         raise ValueError("the cell is empty")
@@ -195,7 +228,7 @@ def _open(cell: Any, folder: AnyPath | None) -> Image.Image:
         return _decode(Path(str(folder or ""), cell))
     if isinstance(cell, bytes | bytearray | memoryview):
         return _decode(io.BytesIO(cell))
-    return _from_array(np.asarray(cell))
+    return np.asarray(cell)
 
 
 def _decode(file: Path | io.BytesIO) -> Image.Image:

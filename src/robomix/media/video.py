@@ -10,13 +10,14 @@ parameters that an earlier packet carried. A read that fails is therefore tried 
 back, and at last as a plain decode. Only a frame that this cannot give intact is damaged.
 """
 
+import re
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import av
 import numpy as np
@@ -24,6 +25,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from robomix.errors import DataError
+from robomix.media.depth_units import Channel
 from robomix.media.resize import Pixels, Size, fit
 from robomix.properties import cached_property
 from robomix.storage import AnyPath, Stamp, bounded_cache, natively, prefetch, stamp
@@ -40,6 +42,7 @@ _UNTIMED = ("avi", "h264", "hevc", "m4v")
 _IDENTITY = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 
 _per_thread = threading.local()
+_Image = TypeVar("_Image")
 
 
 class _Attempt(NamedTuple):
@@ -107,6 +110,17 @@ def video_index(path: AnyPath) -> VideoIndex:
 
 def read_frames(path: AnyPath, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
     """Yield the frames `numbers`, which ascend strictly, resized to fit `box` if there is one."""
+    return _read(path, numbers, lambda frame: fit(_rgb(frame), box))
+
+
+def read_grey_frames(path: AnyPath, numbers: Sequence[int]) -> Iterator[Channel]:
+    """The same frames of a video with one channel, with the values that it stores."""
+    return _read(path, numbers, _grey)
+
+
+def _read(
+    path: AnyPath, numbers: Sequence[int], convert: Callable[[av.VideoFrame], _Image]
+) -> Iterator[_Image]:
     index = video_index(path)
     if numbers[-1] >= index.frames:
         raise DataError(f"{path} has {index.frames} frames, so no frame {numbers[-1]}.")
@@ -118,7 +132,7 @@ def read_frames(path: AnyPath, numbers: Sequence[int], box: Size | None) -> Iter
                     break
                 # What one odd frame needed is not worth paying on every read.
                 index.first_attempt = max(index.first_attempt, min(level, 2))
-                yield fit(_rgb(frame), box)
+                yield convert(frame)
                 done += 1
                 if done == len(numbers):
                     return
@@ -396,6 +410,24 @@ def _rgb(frame: av.VideoFrame) -> Pixels:
     # Newer PyAV starts a thread per core for each scaler unless told otherwise.
     options = _stated_colours(frame) if _IS_OLD_PYAV else {"threads": 1}
     return _per_thread.converter.reformat(frame, format="rgb24", **options).to_ndarray()
+
+
+def _grey(frame: av.VideoFrame) -> Channel:
+    """The plane is read as it is, since FFmpeg's conversions rescale the values."""
+    parts = re.fullmatch(r"gray(?:(f?)(\d+)(le|be))?", frame.format.name)
+    if not parts:
+        raise DataError(
+            f"the video's pixels are {frame.format.name}, which is a format for colour and does "
+            "not keep distances. Choose a camera whose video has one channel, such as gray12le.",
+            kind="unusable_entry",
+        )
+    is_float, bits, order = parts.groups()
+    width = -(-int(bits or 8) // 8)
+    dtype = np.dtype(f"{'>' if order == 'be' else '<'}{'f' if is_float else 'u'}{width}")
+    plane = frame.planes[0]
+    strides = plane.line_size, width
+    values = np.ndarray((frame.height, frame.width), dtype, memoryview(plane), strides=strides)
+    return Channel(values.astype(dtype.newbyteorder("=")), int(bits or 8))
 
 
 def _stated_colours(frame: av.VideoFrame) -> dict[str, int]:

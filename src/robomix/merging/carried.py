@@ -131,7 +131,9 @@ def carried_cells(
 def _offered(member: Member) -> Iterator[tuple[str, _Stored]]:
     """Each column of the source, and each of the entry's `extra_columns`, by its written name."""
     info = member.entry.info
-    skipped = {*_REWRITTEN, *info.cameras}
+    # An array of depth images is both a camera and a column of numbers.
+    numeric = {name for name, column in info.columns.items() if column.kind in NUMERIC}
+    skipped = {*_REWRITTEN, *(info.cameras.keys() - numeric)}
     if language.language_columns(member.entry.source):
         skipped.update(language.SOURCE_COLUMNS)
     for name, column in info.columns.items():

@@ -23,6 +23,8 @@ _PROMPTS = (
     "lang",
 )
 _ON_THE_ARM = re.compile(r"wrist|hand|gripper")
+# Isaac Lab calls depth `distance_to_image_plane` or `distance_to_camera`.
+_DEPTH = re.compile(r"depth|distance_to_(image_plane|camera)", re.IGNORECASE)
 # A smaller array with three axes is more likely a stack of matrices.
 _LEAST_SIDE = 8
 
@@ -45,6 +47,17 @@ def colour_size(shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, int] |
     if not found or found[2] not in (3, 4) or min(found[:2]) < _LEAST_SIDE:
         return None
     return found[:2] if dtype == np.uint8 or dtype.kind == "f" else None
+
+
+def depth_size(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, int] | None:
+    """The height and width, if frames of this `shape` are depth images.
+
+    A matrix of numbers could be anything, so its name or its 16 unsigned bits must say so.
+    """
+    found = image_shape(tuple(shape))
+    if not found or found[2] != 1 or min(found[:2]) < _LEAST_SIDE or dtype.kind not in "iuf":
+        return None
+    return found[:2] if _DEPTH.search(name) or (dtype.kind, dtype.itemsize) == ("u", 2) else None
 
 
 def in_slot_order(cameras: Iterable[str]) -> list[str]:

@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from robomix.errors import ConfigError, DataError, listing
+from robomix.sources.arrays import depth_size
 from robomix.sources.source import Column, Rows, SourceInfo, image_shape
 
 if TYPE_CHECKING:
@@ -30,7 +31,9 @@ class MemorySource:
             numbers as `(frames, ...)` arrays, lists or tensors; text as one string for the
             episode or one per frame; and images. A column holds images if it has four axes, or
             if its name starts with `observation.image`. Those may also be Pillow images, encoded
-            bytes or paths. Numbers and texts are copied; images are not.
+            bytes or paths. Numbers and texts are copied; images are not. Depth images have one
+            channel, and are floats in metres or 16-bit integers in millimetres. They may also be
+            a `(frames, height, width)` array with `depth` in its name.
         fps: frames per second.
         robot_type: with the entry's `control_mode`, decides which datasets share statistics.
     """
@@ -49,9 +52,10 @@ class MemorySource:
             raise ConfigError(f"robot_type must be text, not {robot_type!r:.80}.")
         given = _checked(episodes)
         cameras = [name for name, values in given[0].items() if _holds_images(name, values)]
-        self._images = [{name: episode[name] for name in cameras} for episode in given]
         self._tables = [_table(n, episode, cameras) for n, episode in enumerate(given)]
         columns = {name: _column(name, self._tables) for name in self._tables[0]}
+        cameras += [name for name in columns if _holds_depth(name, given[0][name])]
+        self._images = [{name: episode[name] for name in cameras} for episode in given]
         shapes = {name: _image_shape(given[0][name][0]) for name in cameras}
         self.info = SourceInfo(
             fps=float(fps),
@@ -70,7 +74,9 @@ class MemorySource:
     def clip(self, episode: int, camera: str) -> "Clip":
         from robomix.media import ImageClip
 
-        return ImageClip(self._images[episode][camera])
+        images = self._images[episode][camera]
+        is_metres = camera in self.info.non_colour and np.asarray(images[0]).dtype.kind == "f"
+        return ImageClip(images, depth_unit=1.0 if is_metres else None)
 
     def __repr__(self) -> str:
         return f"<MemorySource of {len(self._tables):,} episodes: {listing(self.info.columns)}>"
@@ -97,6 +103,12 @@ def _holds_images(name: str, values: Any) -> bool:
     # A list of frames is judged by its first, so as not to copy them all into one array.
     is_list = isinstance(values, list | tuple) and len(values) > 0
     return (np.ndim(values[0]) + 1 if is_list else np.ndim(values)) == 4
+
+
+def _holds_depth(name: str, values: Any) -> bool:
+    """For a column of numbers or texts, which also stays a column."""
+    first = np.asarray(values if isinstance(values, str) else values[0])
+    return depth_size(str(name), first.shape, first.dtype) is not None
 
 
 def _image_shape(image: Any) -> tuple[int, int, int] | None:

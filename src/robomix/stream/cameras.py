@@ -317,6 +317,8 @@ def named_clip(entry: RobotEntry, episode: int, key: str, clip: Clip) -> NamedCl
         tuple(entry.config.accept or ()),
         rotate=entry.rotation(key, episode),
         is_bgr=entry.correction(key, episode).get("channels") == "bgr",
+        depth_scale=entry.correction(key, episode).get("depth_scale"),
+        camera=key,
         episode=episode,
     )
 

@@ -17,7 +17,7 @@ from typing_extensions import TypedDict
 from robomix import limits
 from robomix.errors import DataError, require_extra
 from robomix.records import Correction
-from robomix.sources.arrays import as_text, colour_size, column_of, prompt_among
+from robomix.sources.arrays import as_text, colour_size, column_of, depth_size, prompt_among
 from robomix.sources.files import naturally
 from robomix.sources.hdf5.writers import image_corrections
 from robomix.storage import AnyPath, Json, is_remote
@@ -45,7 +45,8 @@ class FileScan(TypedDict):
     demos: list[Demo]
     # An array's path within an episode, to [kind, width].
     columns: dict[str, list[Any]]
-    # The same, to [height, width], or to None for encoded images.
+    # The same, to [height, width], or to None for encoded images. An array of depth images is both
+    # a column and a camera.
     cameras: dict[str, list[int] | None]
     # For those of the cameras that are not stored as upright RGB.
     corrections: dict[str, Correction]
@@ -167,6 +168,8 @@ def _arrays(file: Any, group: str, path: AnyPath) -> tuple[Json, Json]:
         else:
             is_ragged = array.dtype.kind == "O" and not _is_text(array)
             columns[name] = ["other", 1] if is_ragged else list(column[:2])
+            if depth := depth_size(name, array.shape[1:], array.dtype):
+                cameras[name] = list(depth)
     return columns, cameras
 
 

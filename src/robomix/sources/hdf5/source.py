@@ -31,7 +31,7 @@ from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, Sou
 from robomix.storage import AnyPath, Json, Stamp, digest, prefetch, require_stamp, stamp
 
 # Raise this when a rule of scanning changes: older indexes are then rebuilt.
-_FORMAT = "hdf5 3"
+_FORMAT = "hdf5 4"
 _SUFFIXES = (".hdf5", ".h5", ".hdf")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _EPISODE_FILE = re.compile(r"episode[_-]?\d+", re.IGNORECASE)
@@ -138,6 +138,7 @@ class Hdf5Source:
             lengths={number: demo["frames"] for number, demo in demos.items() if demo["frames"]},
             columns=columns,
             cameras={name: (s[0], s[1]) if (s := sizes[name]) else None for name in cameras},
+            non_colour=[name for name in cameras if name in columns],
             corrections=_corrections(episodes) if conventions >= 2 else {},
             prompt=prompt_column(columns),
             tasks={number: demo["task"] for number, demo in demos.items() if demo["task"]},
@@ -177,7 +178,7 @@ class Hdf5Source:
         counts = dict(zip(file.scan["cameras"], demo["images"], strict=True))
         name = f"{demo['group']}/{self._keys[camera]}".lstrip("/")
         if count := counts.get(self._keys[camera]):
-            return _Pictures(file.path, name, count)
+            return _Pictures(file.path, name, count, is_depth=camera in self.info.non_colour)
         return MissingClip(f"{name} in {file.path}")
 
     def episode_metadata(self) -> dict[int, Json]:
@@ -241,6 +242,7 @@ class _Pictures(StillClip):
     path: AnyPath
     name: str
     count: int
+    is_depth: bool
 
     @property
     def frames(self) -> int:
@@ -262,8 +264,10 @@ class _Pictures(StillClip):
             for cell in cells:
                 if cell.ndim < 2:
                     yield cell.tobytes()
+                elif cell.dtype.kind == "f" and not self.is_depth:
+                    yield as_bytes(cell, self._top)
                 else:
-                    yield as_bytes(cell, self._top) if cell.dtype.kind == "f" else cell
+                    yield cell
 
     def prefetch(self, numbers: Sequence[int]) -> None:
         # Downloading under h5py's lock would make all threads take turns.

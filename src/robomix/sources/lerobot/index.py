@@ -11,7 +11,7 @@ from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES, Info
 from robomix.storage import AnyPath, is_remote, stamp
 
 # Raise this when a rule of indexing changes: older indexes are then rebuilt.
-_FORMAT = 2
+_FORMAT = 3
 
 
 @dataclass(frozen=True)

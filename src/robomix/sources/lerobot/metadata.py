@@ -31,6 +31,14 @@ LANGUAGE_STYLES = {LANGUAGE: "subtask"} | {
     f"{LANGUAGE}.{style}": style for style in ("subtask", "plan", "memory", "motion", "task_aug")
 }
 
+# The fields of a depth video's quantization, each with the value that LeRobot takes in its absence.
+_QUANTIZATION = {
+    "video.depth_min": 0.01,
+    "video.depth_max": 10.0,
+    "video.shift": 3.5,
+    "video.use_log": True,
+}
+
 DATA_PER_EPISODE = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 DATA_SHARED = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PER_EPISODE = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
@@ -54,6 +62,9 @@ class Info:
     # Feature key to ["video" or "image", [height, width], is colour], in the file's order. The last
     # two are None where the file does not say.
     cameras: dict[str, list[Any]]
+    # For the cameras that state it: "m" or "mm" for depth images, and for a depth video the
+    # [least metres, greatest metres, shift, is logarithmic] of its quantization.
+    depth_units: dict[str, str | list[Any]]
     # Every feature key, in the file's order, to the names of its dimensions (often none).
     features: dict[str, list[str]]
     # From modality.json: "action.left_arm" to [column, start, end].
@@ -94,6 +105,9 @@ def read_info(root: AnyPath) -> Info:
             key: _camera(feature)
             for key, feature in features.items()
             if feature.get("dtype") in ("video", "image")
+        },
+        depth_units={
+            key: unit for key, feature in features.items() if (unit := _depth_unit(feature))
         },
         features={key: _names(feature.get("names")) for key, feature in features.items()},
         parts=_modality_parts(root / "meta" / "modality.json"),
@@ -216,12 +230,34 @@ def _names(names: object) -> list[str]:
 
 def _camera(feature: Json) -> list[Any]:
     shape = image_shape(feature.get("shape"))
-    about = feature | _object(feature.get("video_info")) | _object(feature.get("info"))
+    about = _about(feature)
     is_colour = is_colour_format(_text(about.get("video.pix_fmt")))
-    is_flagged = about.get("is_depth_map") is True or about.get("video.is_depth_map") is True
-    if is_flagged or (shape and shape[2] == 1):
+    if _is_depth_map(about) or (shape and shape[2] == 1):
         is_colour = False
     return [feature["dtype"], shape and list(shape[:2]), is_colour]
+
+
+def _about(feature: Json) -> Json:
+    """A feature's fields, from all the places in which versions of LeRobot have put them."""
+    return feature | _object(feature.get("video_info")) | _object(feature.get("info"))
+
+
+def _is_depth_map(about: Json) -> bool:
+    return about.get("is_depth_map") is True or about.get("video.is_depth_map") is True
+
+
+def _depth_unit(feature: Json) -> str | list[Any] | None:
+    about = _about(feature)
+    if feature.get("dtype") == "image":
+        return about["depth_unit"] if about.get("depth_unit") in ("m", "mm") else None
+    stated = {key: about[key] for key in _QUANTIZATION if about.get(key) is not None}
+    is_quantized = stated or about.get("video.pix_fmt", "gray12le") == "gray12le"
+    if not (_is_depth_map(about) and is_quantized):
+        return None
+    *metres, is_logarithmic = (_QUANTIZATION | stated).values()
+    # Anything but a number is refused when the depth is read.
+    numbers = [n if isinstance(n, int | float) and abs(n) < 1e30 else math.nan for n in metres]
+    return [*numbers, bool(is_logarithmic)]
 
 
 def _modality_parts(path: AnyPath) -> dict[str, list[Any]]:

@@ -26,7 +26,7 @@ from robomix.sources.stored import StoredStatistics
 from robomix.storage import Address, AnyPath, Json, digest, download_space, hub, require_stamp
 
 if TYPE_CHECKING:
-    from robomix.media import Clip
+    from robomix.media import Clip, DepthUnit
     from robomix.sources.lerobot.videos import CameraVideos
 
 _TASK_IDS = "task_index"
@@ -133,13 +133,18 @@ class LeRobotSource:
             return tuple(Cells(self.root / f, column, range(row, row + n)) for f, row, n in runs)
 
         if self._is_in_table(camera):
-            return TableClip(cells(camera), self.root)
+            return TableClip(cells(camera), self.root, self._depth_unit(camera))
         videos = self._videos(camera)
         if (path := videos.path(episode)) is None:
             names = videos.names(episode)
             return _MissingVideo(str(self.root / names[0]), self, episode, camera, names)
         clip = videos.clip(episode, path)
-        return replace(clip, timestamps=cells("timestamp"), doubt=videos.doubt(episode, path))
+        return replace(
+            clip,
+            timestamps=cells("timestamp"),
+            doubt=videos.doubt(episode, path),
+            depth_unit=self._depth_unit(camera),
+        )
 
     def require_unchanged(self, episode: int) -> None:
         """Raise unless the episode's rows, and all that points to its videos, are as indexed."""
@@ -178,6 +183,14 @@ class LeRobotSource:
     def _is_in_table(self, camera: str) -> bool:
         is_stored = self.index.columns.get(camera, [""])[0] == "other"
         return is_stored or self.index.info.cameras[camera][0] == "image"
+
+    def _depth_unit(self, camera: str) -> "DepthUnit | None":
+        from robomix.media import MILLIMETRE, Quantization
+
+        stated = self.index.info.depth_units.get(camera)
+        if isinstance(stated, list):
+            return Quantization(*stated)
+        return {"m": 1.0, "mm": MILLIMETRE, None: None}[stated]
 
     def _videos(self, camera: str) -> "CameraVideos":
         from robomix.sources.lerobot.videos import CameraVideos

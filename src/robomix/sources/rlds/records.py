@@ -7,6 +7,7 @@ anything is allocated. Damage is a `ValueError` that says what is wrong.
 import struct
 import zlib
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import IO, Any
 
 import google_crc32c
@@ -80,9 +81,25 @@ def count(data: bytes, feature: Span, kind: int) -> int:
     return len(spans) if kind == BYTES else sum(stop - start for start, stop in spans) // 4
 
 
+def split_run(data: bytes, run: Span, kind: int, size: int) -> list[Span]:
+    """Where each group of `size` numbers lies in a run of packed floats or integers."""
+    start, stop = run
+    if kind == INTEGERS:
+        last_bytes = np.flatnonzero(np.frombuffer(data, np.uint8, stop - start, start) < 0x80)
+        ends = (start + 1 + last_bytes[size - 1 :: size]).tolist()
+    else:
+        ends = list(range(start + 4 * size, stop + 1, 4 * size))
+    return list(pairwise([start, *ends]))
+
+
 def numbers(feature: bytes, kind: int) -> NDArray[Any]:
     """The flat float32 or int64 values of a whole `Feature`."""
-    packed = b"".join(feature[a:b] for a, b in items(feature, (0, len(feature)), kind))
+    runs = items(feature, (0, len(feature)), kind)
+    return unpacked(b"".join(feature[a:b] for a, b in runs), kind)
+
+
+def unpacked(packed: bytes, kind: int) -> NDArray[Any]:
+    """The float32 or int64 values of a run of packed numbers."""
     if kind == INTEGERS:
         return _varints(np.frombuffer(packed, np.uint8))
     if len(packed) % 4:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,17 @@ from numpy.typing import NDArray
 
 from robomix import limits
 from robomix.errors import ConfigError, DataError, nearest
-from robomix.sources.arrays import as_text, colour_size, column_of
+from robomix.sources.arrays import as_text, colour_size, column_of, depth_size
 from robomix.sources.rlds import records
 from robomix.sources.source import Column
 from robomix.storage import AnyPath, Json, hub, read_json_object
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _MOST_SHARDS = 100_000
+# As in ManiSkill's "Divide the depth value by 2**10 to get the depth in meters."
+_DIVISOR = re.compile(
+    r"divide [\w ]{0,40}?by (2\*\*)?([1-9]\d{0,5}) to get [\w ]{0,40}?\bmet(er|re)s", re.IGNORECASE
+)
 
 
 class Feature(NamedTuple):
@@ -49,6 +53,28 @@ class Feature(NamedTuple):
             return self.is_per_step and self.dtype.startswith("uint")
         is_buffer = self.is_per_step and self.encoding != "none" and self.dtype == "uint8"
         return is_buffer and colour_size(self.shape, np.dtype(self.dtype)) is not None
+
+    @property
+    def is_depth_array(self) -> bool:
+        """Whether it is depth that is stored as numbers. It is then a column as well."""
+        if not self.is_per_step or self.kind == "other" or self.dtype == "str":
+            return False
+        if self.kind == "image":
+            return self.dtype == "float32"
+        return depth_size(self.name, self.shape, np.dtype(self.dtype)) is not None
+
+    def image_spans(self, data: bytes, feature: records.Span) -> list[records.Span]:
+        """Where each step's image lies in a record. Raises a `ValueError`."""
+        if self.is_camera:
+            return records.items(data, feature, records.BYTES)
+        # Damaged depth must not cost its episode to an entry that does not read it.
+        with suppress(ValueError):
+            spans = records.items(data, feature, self.stored_as)
+            if self.stored_as == records.BYTES:
+                return spans
+            [run] = spans
+            return records.split_run(data, run, self.stored_as, self.items_per_step)
+        return []
 
     @property
     def column(self) -> Column:
@@ -86,7 +112,9 @@ class Feature(NamedTuple):
         return flat.reshape(-1, *self.shape)
 
     def step(self, cell: bytes) -> NDArray[Any]:
-        """One step's tensor from its buffer. Raises a `ValueError`."""
+        """One step's tensor from its buffer or its packed numbers. Raises a `ValueError`."""
+        if self.stored_as != records.BYTES:
+            return records.unpacked(cell, self.stored_as).astype(self.dtype).reshape(self.shape)
         cell = records.inflated(cell, self._step_bytes) if self.encoding == "zlib" else cell
         if len(cell) != self._step_bytes:
             raise ValueError(f"has {len(cell):,} bytes in a step, not {self._step_bytes:,}")
@@ -100,10 +128,21 @@ class Feature(NamedTuple):
 def read_features(folder: AnyPath) -> list[Feature]:
     """Those of the steps first, and by name: the file's own order is arbitrary."""
     with _reading(path := folder / "features.json") as raw:
-        leaves = sorted(_leaves(raw, ""), key=lambda leaf: (not leaf.is_per_step, leaf.key))
+        leaves = [_feature(key, leaf) for key, leaf in _leaves(raw, "")]
+    leaves.sort(key=lambda leaf: (not leaf.is_per_step, leaf.key))
     if not any(leaf.is_per_step for leaf in leaves):
         raise DataError(f"{path} has no steps, so this is no RLDS dataset. Set root to one.")
     return leaves
+
+
+def read_depth_scales(folder: AnyPath) -> dict[str, float]:
+    """The metres in one stored unit, by the key of each feature whose description states them."""
+    scales = {}
+    with _reading(folder / "features.json") as raw:
+        for key, leaf in _leaves(raw, ""):
+            if found := _DIVISOR.search(str(leaf.get("description", ""))):
+                scales[key] = 0.5 ** int(found[2]) if found[1] else 1 / int(found[2])
+    return scales
 
 
 def read_shards(folder: AnyPath, split: str) -> dict[str, int]:
@@ -149,20 +188,23 @@ def _shard_name(template: str, fields: dict[str, str], number: int, count: int) 
     return re.sub(r"\{(\w+)\}", lambda field: (fields | numbers)[field[1]], template)
 
 
-def _leaves(feature: Json, key: str) -> Iterator[Feature]:
+def _leaves(feature: Json, key: str) -> Iterator[tuple[str, Json]]:
     if "featuresDict" in feature:
         for name, inner in feature["featuresDict"].get("features", {}).items():
             yield from _leaves(inner, f"{key}/{name}" if key else name)
     elif key == "steps" and "sequence" in feature:
         yield from _leaves(feature["sequence"]["feature"], key)
-    elif "text" in feature:
-        yield Feature(key, "tensor")
-    elif "classLabel" in feature:
-        yield Feature(key, "tensor", dtype="int64")
-    elif kind := next((kind for kind in ("tensor", "image") if kind in feature), None):
-        yield _array(key, kind, feature[kind])
     else:
-        yield Feature(key, "other")
+        yield key, feature
+
+
+def _feature(key: str, leaf: Json) -> Feature:
+    if "text" in leaf:
+        return Feature(key, "tensor")
+    if "classLabel" in leaf:
+        return Feature(key, "tensor", dtype="int64")
+    kind = next((kind for kind in ("tensor", "image") if kind in leaf), None)
+    return _array(key, kind, leaf[kind]) if kind else Feature(key, "other")
 
 
 def _array(key: str, kind: str, described: Json) -> Feature:

@@ -158,7 +158,7 @@ def _episode(shard: Shard, start: int, data: bytes | None) -> _Episode:
             raise ValueError("fails its checksum")
         view, found = memoryview(data), records.features(data)
         cells = [
-            records.items(data, found.get(c.key, (0, 0)), records.BYTES) for c in shard.cameras
+            camera.image_spans(data, found.get(camera.key, (0, 0))) for camera in shard.cameras
         ]
         tensors = [place(found.get(tensor.key)) for tensor in shard.tensors]
         images, steps = [[*map(place, spans)] for spans in cells], _steps(shard, data, found)

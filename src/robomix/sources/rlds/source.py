@@ -4,6 +4,7 @@ The action of a step that is marked `is_last` is invalid by the specification, a
 So an episode's frames are the steps before its closing steps, which have that mark.
 """
 
+import io
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from robomix.engine import LocalEngine
 from robomix.errors import DataError, listing
@@ -19,7 +22,7 @@ from robomix.media import StillClip
 from robomix.properties import cached_property
 from robomix.sources.arrays import as_cells, in_slot_order, malformed, prompt_column
 from robomix.sources.files import across
-from robomix.sources.rlds.schema import Feature, read_features, read_shards
+from robomix.sources.rlds.schema import Feature, read_depth_scales, read_features, read_shards
 from robomix.sources.rlds.shards import Shard, ShardIndex
 from robomix.sources.rlds.versions import find_remnant, find_versions, require_metadata
 from robomix.sources.source import Fault, MissingClip, Oddity, Rows, SourceInfo, image_shape
@@ -62,6 +65,8 @@ class RldsSource:
     _steps: dict[int, int]
     # The episodes that are refused when they are read, since their `is_last` flags make no sense.
     _ending_early: set[int]
+    # By the key of a feature.
+    _depth_scales: dict[str, float]
 
     @staticmethod
     def recognizes(root: AnyPath) -> bool:
@@ -82,7 +87,11 @@ class RldsSource:
         *older, folder = find_versions(root) or [find_remnant(root) or root]
         require_metadata(folder)
         features, counts = _by_name(read_features(folder)), read_shards(folder, split)
-        cameras = in_slot_order(name for name, own in features.items() if own.is_camera)
+        cameras = in_slot_order(
+            name
+            for name, feature in features.items()
+            if feature.is_camera or feature.is_depth_array
+        )
         others = {name: own for name, own in features.items() if not own.is_camera}
         kept = (
             tuple(own for own in others.values() if own.column.kind != "other"),
@@ -101,7 +110,11 @@ class RldsSource:
             lengths=episodes.valid_steps,
             columns=columns,
             cameras={name: s[:2] if min(s[:2]) > 0 else None for name, s in shapes.items()},
-            non_colour=[name for name, shape in shapes.items() if shape[2] == 1],
+            non_colour=[
+                name
+                for name, shape in shapes.items()
+                if shape[2] == 1 or features[name].is_depth_array
+            ],
             prompt=prompt_column(columns),
             usual=_usual_columns(list(columns)),
             # Another version of the dataset may store them in another order.
@@ -111,7 +124,9 @@ class RldsSource:
             # Each split numbers its own episodes.
             location=str(folder) if split == "train" else f"{folder} ({split})",
         )
-        return cls(info, shards, firsts, episodes.steps, episodes.ending_early)
+        return cls(
+            info, shards, firsts, episodes.steps, episodes.ending_early, read_depth_scales(folder)
+        )
 
     def with_closing_steps(self) -> "RldsSource":
         """The dataset with every stored step as a frame."""
@@ -134,7 +149,9 @@ class RldsSource:
     def clip(self, episode: int, camera: str) -> "_Pictures | MissingClip":
         shard, record = self._find(episode)
         closing_steps = self._steps[episode] - self.info.lengths[episode]
-        clip = _Pictures(shard, record, list(self.info.cameras).index(camera), closing_steps)
+        number = list(self.info.cameras).index(camera)
+        depth_unit = self._depth_scales.get(shard.cameras[number].key)
+        clip = _Pictures(shard, record, number, closing_steps, depth_unit)
         return clip if clip.frames else MissingClip(f"{camera} in record {record} of {shard.path}")
 
     def require_unchanged(self, episode: int) -> None:
@@ -177,6 +194,7 @@ class _Pictures(StillClip):
     camera: int
     # How many images at the end belong to no frame.
     closing_steps: int
+    depth_unit: float | None = None
 
     @cached_property
     def frames(self) -> int:
@@ -201,7 +219,10 @@ class _Pictures(StillClip):
         camera = self.shard.cameras[self.camera]
         for number, cell in zip(numbers, self.shard.read(self._places(numbers)), strict=True):
             try:
-                yield cell if camera.kind == "image" else camera.step(cell)
+                if camera.kind != "image":
+                    yield camera.step(cell)
+                else:
+                    yield _float_image(cell) if camera.is_depth_array else cell
             except ValueError as error:
                 raise DataError(
                     f"frame {number} in {self.shard.path} {error}. Restore it."
@@ -212,6 +233,17 @@ class _Pictures(StillClip):
 
     def _places(self, numbers: Sequence[int]) -> list[Any]:
         return self.shard.pictures(self.record, self.camera)[list(numbers)].tolist()
+
+
+def _float_image(png: bytes) -> NDArray[np.float32]:
+    """TensorFlow Datasets stores the four bytes of each float as the four channels of a PNG."""
+    try:
+        with Image.open(io.BytesIO(png), formats=["PNG"]) as image:
+            if image.mode == "RGBA":
+                return np.asarray(image).view("<f4")
+    except (OSError, SyntaxError, Image.DecompressionBombError):
+        raise ValueError("is a damaged PNG") from None
+    raise ValueError("is not a PNG of floats")
 
 
 def _by_name(features: list[Feature]) -> dict[str, Feature]:

@@ -17,6 +17,7 @@ from robomix.sources.arrays import (
     as_cells,
     colour_size,
     column_of,
+    depth_size,
     in_slot_order,
     malformed,
     prompt_column,
@@ -40,6 +41,7 @@ class _Stored:
 
     array: Array
     version: str
+    # Whether it holds colour images. An array of depth images is read as a column is.
     is_camera: bool
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
@@ -110,14 +112,16 @@ class ZarrSource:
         shapes = {name: (own.array.shape[1:], own.array.dtype) for name, own in arrays.items()}
         columns = {name: column_of(*shapes[name]) for name in arrays if not arrays[name].is_camera}
         sizes = {name: colour_size(*shapes[name]) for name in arrays if arrays[name].is_camera}
+        depth = {name: size for name in columns if (size := depth_size(name, *shapes[name]))}
         lengths = np.diff(ends, prepend=0).tolist()
         videos = root / "videos"
-        sizes = dict.fromkeys(_filmed(videos) if buffer != root else ()) | sizes
+        sizes = dict.fromkeys(_filmed(videos) if buffer != root else ()) | sizes | depth
         info = SourceInfo(
             fps=None,
             lengths={episode: length for episode, length in enumerate(lengths) if length},
             columns=columns,
             cameras={name: sizes[name] for name in in_slot_order(sizes)},
+            non_colour=list(depth),
             prompt=prompt_column(columns),
             oddities=list(_oddities(arrays, lengths)),
             location=str(root),
@@ -135,7 +139,9 @@ class ZarrSource:
 
     def clip(self, episode: int, camera: str) -> Clip | MissingClip:
         start, stop = self._starts[episode : episode + 2]
-        if (stored := self._arrays.get(camera)) and stored.is_camera:
+        if (stored := self._arrays.get(camera)) and (
+            stored.is_camera or camera in self.info.non_colour
+        ):
             return _Pictures(stored, start, max(start, min(stop, stored.array.shape[0])))
         path = _video_path(self._videos / str(episode), camera.removeprefix("camera_"))
         if not path.is_file():
