@@ -5,7 +5,6 @@ CHECKPOINT/robomix/bundle
 """
 
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,25 +14,23 @@ from robomix.bundle import Bundle
 from robomix.errors import ConfigError
 from robomix.media import Size
 from robomix.runs.lineage import Ancestor, TrainedData
+from robomix.runs.migrations import MIGRATIONS
 from robomix.storage import Json, atomic, read_record
 
 FOLDER = "robomix"
 BUNDLE = "bundle"
 _RECORD = "launch.json"
-_FORMAT_VERSION = 2
 
 
 class LaunchRecord(BaseModel):
     """Where a checkpoint stands, and what it was trained on."""
 
-    format_version: int = _FORMAT_VERSION
+    format_version: int = MIGRATIONS.newest
     # The optimizer's or the loop's steps that are done, as the trainer counts them.
     step: int
     image_size: Size
     # `Stream.state_dict()`
     stream: Json
-
-    # Version 1 lacks the fields below.
     run_id: str = ""
     # How to open the mixture again; None if it was built in Python.
     mixture: str | None = None
@@ -41,19 +38,10 @@ class LaunchRecord(BaseModel):
     cameras: dict[str, dict[int, str]] = {}
     # Held-out samples per dataset in the run's validations.
     val_samples: int | None = None
+    # None in a record that was migrated from version 1.
     trained_on: list[TrainedData] | None = None
     # For a fine-tune: the checkpoints that its weights came through, oldest first.
     ancestors: list[Ancestor] = []
-
-
-def _from_version_1(stored: Json) -> LaunchRecord:
-    return LaunchRecord.model_validate(stored | {"format_version": _FORMAT_VERSION})
-
-
-_READERS: dict[int, Callable[[Json], LaunchRecord]] = {
-    1: _from_version_1,
-    2: LaunchRecord.model_validate,
-}
 
 
 class LaunchedCheckpoint(NamedTuple):
@@ -81,9 +69,8 @@ def read_launched(checkpoint: Path) -> LaunchedCheckpoint:
             f"{checkpoint} has no {FOLDER}/{_RECORD}, so `robomix launch` did not finish writing "
             "it. Resume from a checkpoint that has, or start a new run from its weights."
         )
-    return LaunchedCheckpoint(
-        read_record(path, _READERS), Bundle.load(checkpoint / FOLDER / BUNDLE)
-    )
+    record = read_record(path, LaunchRecord.model_validate, MIGRATIONS)
+    return LaunchedCheckpoint(record, Bundle.load(checkpoint / FOLDER / BUNDLE))
 
 
 def is_launched(checkpoint: Path) -> bool:

@@ -48,7 +48,7 @@ def read_origin(folder: Path) -> Origin | None:
     path = folder / FOLDER / _RECORD
     if not path.is_file():
         return _of_checkpoint(folder.resolve())
-    record = read_record(path, {1: _Record.model_validate})
+    record = read_record(path, _Record.model_validate)
     bundle = Bundle.load(folder / FOLDER / BUNDLE)
     return Origin(bundle, record.lineage, record.image_size, record.slots)
 

@@ -43,7 +43,7 @@ def digest(*values: object) -> str:
 def reader_of(version: object, readers: Mapping[int, Reader], subject: str) -> Reader:
     """The reader of `version`, or else a `DataError` that starts with `subject`.
 
-    >>> read = reader_of(stored.get("format_version"), {1: _from_v1, 2: _from_v2}, "The bundle")
+    >>> read = reader_of(stored.get("format_version"), {1: _read_version_1}, "The tokenizer")
     """
     if type(version) is not int or version not in readers:
         known = f"version{'s' * (len(readers) > 1)} {listing(readers)}"
@@ -82,11 +82,15 @@ class Migrations:
         return stored | {self.key: self.newest}
 
 
-def read_record(path: _File, readers: Mapping[int, Callable[[Any], Record]]) -> Record:
-    """The JSON file at `path`, validated by the reader of its `format_version`."""
-    stored = read_json_object(path)
-    read = reader_of(stored.get("format_version"), readers, str(path))
+def read_record(
+    path: _File, validate: Callable[[Json], Record], migrations: Migrations | None = None
+) -> Record:
+    """Read the JSON file at `path`, convert it to the newest version, and `validate` it.
+
+    A format without `migrations` has only version 1.
+    """
+    stored = (migrations or Migrations({})).apply(read_json_object(path), str(path))
     try:
-        return read(stored)
+        return validate(stored)
     except ValueError:  # Pydantic raises one, and importing it here would slow every command down.
         raise DataError(f"{path} is damaged. Copy its checkpoint again.") from None

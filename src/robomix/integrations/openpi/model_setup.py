@@ -75,7 +75,7 @@ class ModelSetup:
         if not path.is_file():
             # Checkpoints without this record were trained with every absent camera masked.
             return replace(cls.for_new_run(config, assets), masks_cameras=True)
-        record = read_record(path, {1: _Record.model_validate})
+        record = read_record(path, _Record.model_validate)
         if record.model_class != type(config.model).__name__:
             raise ConfigError(
                 f"{assets.parent} was trained with a {record.model_class}, but the config "
