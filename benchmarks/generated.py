@@ -15,7 +15,7 @@ import numpy as np
 
 import robomix
 from benchmarks.measure import SHARED
-from robomix.demo.writer import Episode, Recording, write_dataset
+from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 from tests.support.datasets import write_mixture
 
 

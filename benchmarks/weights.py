@@ -28,7 +28,7 @@ import robomix
 from benchmarks.closed_loop import CHUNK_SIZE, command, kept
 from benchmarks.measure import RESULTS, SHARED, Row, publish
 from benchmarks.transfer import SEEDS, STATE, TASKS, Lab
-from robomix.demo.writer import Episode, Recording, write_dataset
+from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 from robomix.storage import atomic
 from robomix.weighing import weigh
 from tests.support.spoilt import FAULTS, recorded, spoil

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from robomix import DataError, Mixture, RobomixWarning, Stream, fit
-from robomix.bundle import TOKEN_WARNINGS
 from robomix.errors import (
+    TOKEN_WARNINGS,
     flush_warnings,
     grouped_warnings,
     warn,

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from examples.metaworld.second_robot import STATE_UNITS, to_command, to_step
-from robomix.demo.writer import Episode, Recording, write_dataset
 from robomix.sim.metaworld import MetaWorld, scripted_expert
+from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 
 HERE = Path(__file__).parent
 # Goals come from the seeds 0, 1, 2 and so on. Rollouts start at seed 1,000,000.

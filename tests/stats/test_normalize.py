@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from robomix import ConfigError
-from robomix.stats import MODES, Normalizer, Summary, normalization_mode
+from robomix.stats import Summary
 from robomix.stats.compute import moments_of
 from robomix.stats.quantiles import sorted_quantiles
+from robomix.transforms import MODES, Normalizer, normalization_mode
 
 # An ordinary dimension, a constant one, and one that is constant except in 0.5% of the frames.
 VALUES = np.column_stack([np.linspace(-30, 70, 1000), np.full(1000, 0.1), np.arange(1000) < 5])

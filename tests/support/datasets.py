@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robomix.config import load_mixture
-from robomix.demo.writer import Episode, Recording, write_dataset
+from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 
 
 def smooth(frames, dims, seed=0):

@@ -38,7 +38,8 @@ def validate(
     as_json: options.JsonFlag = False,
 ) -> None:
     """Measure a trained policy on the held-out episodes, per dataset and for the mixture."""
-    from robomix.training import is_main_process, load_checkpoint, validate, validation_row
+    from robomix.training import is_main_process, load_checkpoint, validate
+    from robomix.validation import validation_row
 
     checkpoint = load_checkpoint(
         run, "last" if last else "best", policy=policy, trust_factory=trust_factory

@@ -18,12 +18,12 @@ from robomix.training import (
     load_checkpoint,
     policy_options,
     read_bundle,
-    read_metrics,
     read_record,
     read_validation,
     read_whole,
     validate,
 )
+from robomix.validation import read_metrics
 
 _MOST_RUNS = 64
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from robomix.demo.writer import Episode, Recording, write_dataset
 from robomix.errors import ConfigError, listing
+from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 from robomix.storage import atomic
 from robomix.transforms import Floats
 

@@ -21,7 +21,6 @@ from robomix.training.policies import Factory, PolicyRequest, policy_objective, 
 from robomix.training.run import train
 from robomix.training.run_folder import find_checkpoint, read_whole
 from robomix.training.settings import RolloutSettings, TrainSettings
-from robomix.validation import read_metrics, validation_row
 
 __all__ = [
     "Checkpoint",
@@ -36,12 +35,10 @@ __all__ = [
     "policy_objective",
     "policy_options",
     "read_bundle",
-    "read_metrics",
     "read_record",
     "read_validation",
     "read_whole",
     "train",
     "validate",
-    "validation_row",
     "write_tensors",
 ]
