@@ -10,6 +10,7 @@ from lerobot.policies.act.modeling_act import ACTPolicy
 import robomix
 from robomix import Stream
 from robomix.integrations.launching import bundles
+from robomix.integrations.lerobot import tokenizer
 from robomix.integrations.lerobot.settings import keep_logs_local
 from robomix.runs import read_launched
 from tests.in_lerobot import support
@@ -102,3 +103,15 @@ def test_trackio_stays_local_unless_asked(space, args, is_pushed):
             launch([arm("arm")], ACT, image_size=32) / "pretrained_model", "train_config.json"
         )
         assert saved["trackio"]["push_to_hub"] is False
+
+
+def test_pi0_fast_never_learns_from_cut_chunks(small_models, monkeypatch):
+    entry, limits = arm("arm"), ("max_action_tokens", "max_decoding_steps")
+    args = [arg for arg in POLICIES["pi0_fast"] if not any(name in arg for name in limits)]
+    with pytest.raises(robomix.ConfigError, match=r"Pass --policy\.max_action_tokens=\d+"):
+        launch([entry], [*args, "--policy.max_action_tokens=7"])
+    assert not Path("out").exists()
+    monkeypatch.setattr(tokenizer, "longest_chunks", lambda *_: {"arm": 260})
+    checkpoint = launch([entry], [*args, "--steps=1", "--batch_size=2"], val_samples=1)
+    saved = support.saved(checkpoint / "pretrained_model")
+    assert [saved[name] for name in limits] == [293, 293]

@@ -9,6 +9,7 @@ import pytest
 
 import robomix
 from robomix import ConfigError, DataError, RobomixWarning
+from robomix.bundle import longest_chunks
 from robomix.integrations.launching import (
     Feed,
     Hooks,
@@ -16,6 +17,7 @@ from robomix.integrations.launching import (
     Request,
     bundles,
     launching,
+    sufficient_limit,
     warn_unless_known,
 )
 from robomix.runs import Origin, find_launched, lineage_of, read_launched
@@ -263,3 +265,25 @@ def test_a_mismatch_is_reported_with_the_other_problems(tmp_path, monkeypatch):
     datasets = [arm("a", picks(0)), arm("b", picks(1), np.degrees)]
     with pytest.raises(ConfigError, match=r"(?s)for 2 reasons.*action_chunk 50.*b: head_ranges"):
         started({"datasets": datasets, "action_chunk": 50}, tmp_path)
+
+
+def test_a_token_limit_is_raised_or_refused_and_never_cuts_by_default(mixture, tmp_path):
+    feed = started(mixture, tmp_path / "out", needs=replace(NEEDS, uses_tokens=True))
+    lengths = longest_chunks(feed.mixture, feed.bundle)
+    drawn = next(robomix.Stream(feed.mixture, feed.bundle, 4096, image_size=None))
+    longest = max(lengths.values())
+    assert longest >= drawn["token_mask"].sum(axis=1).max() > 0
+    assert sufficient_limit(feed, lengths, longest, "--most") == longest
+    needed = sufficient_limit(feed, lengths, 1, "--most", may_raise=True)
+    assert needed > longest and f"--most is {needed}" in feed.notes[0]
+    with pytest.raises(ConfigError, match=f"Pass --most={needed}") as caught:
+        sufficient_limit(feed, lengths, 1, "--most")
+    assert caught.value.kind == "token_limit"
+
+    feed.save(tmp_path / "checkpoint", step=1)
+    resumed = started(mixture, tmp_path / "out", tmp_path / "checkpoint")
+    accepting = started(mixture | {"defaults": {"accept": ["token_limit"]}}, tmp_path / "other")
+    assert [sufficient_limit(kept, lengths, 1, "--most") for kept in (resumed, accepting)] == [1, 1]
+    earlier = started(mixture | {"defaults": {"conventions": 1}}, tmp_path / "earlier")
+    with pytest.warns(RobomixWarning, match="would cut"):
+        assert sufficient_limit(earlier, lengths, 1, "--most") == 1

@@ -2,6 +2,7 @@
 
 from robomix.bundle.afresh import FittedHeads, checked_settings, fit_heads, fit_tokenizer
 from robomix.bundle.bundle import Bundle
+from robomix.bundle.evaluate import longest_chunks
 from robomix.bundle.fitting import fit
 from robomix.bundle.folder import is_bundle, require_free
 from robomix.bundle.heads import Head
@@ -24,5 +25,6 @@ __all__ = [
     "fit_heads",
     "fit_tokenizer",
     "is_bundle",
+    "longest_chunks",
     "require_free",
 ]

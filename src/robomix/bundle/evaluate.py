@@ -91,6 +91,21 @@ def fit_report(
     }
 
 
+def longest_chunks(mixture: Mixture, bundle: Bundle) -> dict[str, int]:
+    """By robot entry, the most tokens that one of a large sample of its chunks takes."""
+
+    def longest(draw: Draw) -> int:
+        head = bundle.head(draw.entry.name)
+        actions, _ = draw.entry.chunks(draw.rows_and_counts()[0])
+        return int(head.encode(head.actions.normalize(actions), bundle.tokenizer).lengths.max())
+
+    count, engine = len(mixture.robots), LocalEngine()
+    return {
+        e.name: max(engine.map(longest, judged_draws(e, e.kept, count, mixture.seed)))
+        for e in mixture.robots
+    }
+
+
 def chunk_variance(chunks: Floats) -> Floats:
     """Each dimension's mean variance within one of these `(n, steps, dims)` chunks."""
     # From the first step, so that a dimension at rest has exactly 0.

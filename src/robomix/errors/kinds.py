@@ -10,8 +10,8 @@ from typing import NamedTuple
 class Kind(NamedTuple):
     # Whether `robomix check` reports it.
     is_checked: bool
-    # Whether an entry's `accept` may name it. That overrules a refusal to pool the entry or to
-    # read its suspect videos, but never silences another error of the same kind.
+    # Whether an entry's `accept` may name it. That silences its warning and overrules its refusal,
+    # but never an error that keeps the data from being read.
     is_acceptable: bool
     # The warnings of all kinds with one topic share a line.
     topic: str | None = None
@@ -104,6 +104,7 @@ _MIXTURE = (
     "unshared_groups",
     "absent_extra_column",
     "was_constant",
+    "dropped_cameras",
 )
 
 _TOKENS_OF_AN_ENTRY = ("coarse_tokens", "token_limit", "clipped_tokens")

@@ -1,5 +1,6 @@
 """A mixture's entries: which episodes each has on either side of the split, and their samples."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.config import EntryConfig, MixtureConfig
-from robomix.errors import ConfigError, named, naming, warn
+from robomix.errors import ConfigError, ConfigError, named, naming, warn
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
@@ -140,6 +141,21 @@ class _Entry:
         """Warn about this entry, with its name in front, unless it accepts that kind."""
         if not self.accepts(kind):
             warn(f"{self.name}: {message}", kind, self.name)
+
+    def refuse(self, message: str, kind: str) -> None:
+        """Raise for what would give a wrong result, unless the entry accepts that kind.
+
+        Under the first conventions this was a warning, and it stays one.
+        """
+        if self.config.conventions < 2 or self.accepts(kind):
+            self.warn(message, kind)
+            return
+        accepted = json.dumps([*(self.config.accept or ()), kind])
+        raise ConfigError(
+            f'{self.name}: {message} To go on as it is, give the entry "accept": {accepted}.',
+            kind=kind,
+            dataset=self.name,
+        )
 
     def locate(self, rows: ArrayLike) -> tuple[Ints, Ints]:
         """The episode id of each row, and its frame within that episode."""

@@ -11,6 +11,7 @@ from robomix.integrations.launching.hooks import (
 from robomix.integrations.launching.opening import open_for, recorded_slots
 from robomix.integrations.launching.problems import Problems
 from robomix.integrations.launching.request import Needs, Request, Slots
+from robomix.integrations.launching.token_limits import sufficient_limit
 
 __all__ = [
     "Feed",
@@ -24,5 +25,6 @@ __all__ = [
     "open_for",
     "recorded_slots",
     "require_installed",
+    "sufficient_limit",
     "warn_unless_known",
 ]

@@ -1,7 +1,6 @@
 """The bundle of a launched run: one that is given, the parent's extended, or a new one."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
 
 from filelock import FileLock
@@ -67,7 +66,8 @@ def keep_bundle(
 
 
 def _fit(mixture: Mixture, needs: Needs, parent: Bundle | None) -> Bundle:
-    with nullcontext() if needs.uses_tokens else without_warnings(*TOKEN_WARNINGS):
+    # The launchers check the trainer's actual limit, of which a profile knows only the default.
+    with without_warnings(*(["token_limit"] if needs.uses_tokens else TOKEN_WARNINGS)):
         if parent:
             return _extended(parent, mixture, needs)
         options: Json = {**needs.fit, **({} if needs.uses_tokens else _IDLE_TOKENIZER)}

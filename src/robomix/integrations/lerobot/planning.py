@@ -21,7 +21,7 @@ from robomix.integrations.lerobot.processors import (
 )
 from robomix.integrations.lerobot.robots import Robots, is_one_robot, network_of, robots_of
 from robomix.integrations.lerobot.sampling import as_sampled_by
-from robomix.integrations.lerobot.tokenizer import name_as_saved, takes_our_tokenizer, tokenizer_at
+from robomix.integrations.lerobot.tokenizer import make_room_for_tokens, name_as_saved, takes_our_tokenizer, tokenizer_at
 from robomix.media import Size
 from robomix.mixture import Mixture
 from robomix.runs import FOLDER
@@ -62,6 +62,7 @@ def plan_run(request: Request, cfg: Any) -> Plan:
         network = next(robot for robot in robots.values() if robot.shape == network.shape)
     set_features(config, network, image_size)
     widen_clipping(config, feed.bundle)
+    make_room_for_tokens(config, feed)
     with tokenizer_at(config, feed.tokenizer_folder):
         processors = new_processors(config, network)
     name_as_saved(processors, config)

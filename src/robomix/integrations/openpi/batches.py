@@ -1,5 +1,6 @@
 """The stream's batches as openpi's models take them, through openpi's own model transforms."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,7 +11,11 @@ from openpi.training import config as configs
 from robomix.bundle import Bundle
 from robomix.integrations.openpi.model_setup import ModelSetup
 from robomix.integrations.openpi.samples import observation_of
-from robomix.stream import Batch
+from robomix.mixture import Mixture
+from robomix.stream import Batch, read_samples
+
+# The length of a sample's tokens is measured on so many samples of each dataset, under this limit.
+_MEASURED, _NO_LIMIT = 256, 16384
 
 
 class Converter:
@@ -26,10 +31,10 @@ class Converter:
         self._transform = transforms.compose(configs.ModelTransformFactory()(setup.model).inputs)
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
-        samples = [self._sample(batch, row) for row in range(len(batch["dataset"]))]
+        samples = [self.sample(batch, row) for row in range(len(batch["dataset"]))]
         return jax.tree.map(lambda *values: np.stack(values), *samples)
 
-    def _sample(self, batch: Batch, row: int) -> dict[str, Any]:
+    def sample(self, batch: Batch, row: int) -> dict[str, Any]:
         observation = observation_of(batch, row, self._bundle, self._setup)
         actions = batch["actions"][row, :, : self._bundle.head(batch["head"][row]).action_dim]
         sample = self._transform(observation | {"actions": actions})
@@ -37,3 +42,18 @@ class Converter:
         return sample | {
             key: transforms.pad_to_dim(sample[key], self._width) for key in ("state", "actions")
         }
+
+
+def longest_samples(
+    setup: ModelSetup, mixture: Mixture, bundle: Bundle, widest: int
+) -> dict[str, int]:
+    """By entry, the most tokens that openpi makes of a prompt, with any state and actions in it."""
+    unlimited = replace(setup, model=replace(setup.model, max_token_len=_NO_LIMIT))
+    convert, longest = Converter(unlimited, bundle, widest), {}
+    for entry in mixture.robots:
+        frames = entry.train.frames
+        numbers = np.linspace(0, frames - 1, min(frames, _MEASURED)).astype(np.int64)
+        batch = read_samples(mixture, bundle, entry.name, "train", numbers, numbers, None)
+        samples = (convert.sample(batch, row) for row in range(len(numbers)))
+        longest[entry.name] = max(int(sample["tokenized_prompt_mask"].sum()) for sample in samples)
+    return longest

@@ -24,10 +24,10 @@ from openpi.training import config as configs
 
 from robomix.errors import ConfigError, warn
 from robomix.export import folder_names
-from robomix.integrations.launching import Feed, Hooks, Problems, Request, warn_unless_known
+from robomix.integrations.launching import Feed, Hooks, Problems, Request, sufficient_limit, warn_unless_known
 from robomix.integrations.noise import seeded
 from robomix.integrations.openpi import settings
-from robomix.integrations.openpi.batches import Converter
+from robomix.integrations.openpi.batches import Converter, longest_samples
 from robomix.integrations.openpi.model_setup import ASSETS, ModelSetup, is_fast
 from robomix.integrations.openpi.samples import IMAGE_SIZE
 from robomix.integrations.openpi.statistics import FILE, affine_stats
@@ -123,7 +123,11 @@ class _Run:
                 "openpi's flow models cannot keep padding out of their loss. As on its own data, "
                 f"they learn zeros up to {config.model.action_dim} dimensions."
             )
-        self._convert = Converter(self._setup, feed.bundle, settings.widest(feed.mixture))
+        widest = settings.widest(feed.mixture)
+        lengths = longest_samples(self._setup, feed.mixture, feed.bundle, widest)
+        # The script has its config already, so the limit cannot be raised here.
+        sufficient_limit(feed, lengths, config.model.max_token_len, "--model.max-token-len")
+        self._convert = Converter(self._setup, feed.bundle, widest)
         stream = feed.start(
             batch_size=self._batch_size,
             seed=config.seed,

@@ -70,6 +70,7 @@ class _Run:
         self._layout = Layout(cfg, feed.mixture, feed.bundle)
         if needs.uses_tokens:
             setattr(policy, settings.TOKENIZER, str(feed.tokenizer_folder))
+            settings.make_room_for_tokens(policy, feed)
         if policy.pretrained_path and not cfg.resume:
             # Or it would go on with the statistics of the robots that it saw before.
             policy.skip_normalization_weights = True

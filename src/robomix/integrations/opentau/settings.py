@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from robomix.bundle import longest_chunks
 from robomix.config import OPENTAU_LAUNCH_FIELDS, MixtureConfig, load_mixture
 from robomix.errors import ConfigError, listing, warn, without_any_warning
-from robomix.integrations.launching import Needs
+from robomix.integrations.launching import Feed, Needs, sufficient_limit
 from robomix.integrations.unmaskable import leaving_out
 from robomix.mixture import Mixture
 from robomix.runs import read_launched
@@ -95,6 +96,18 @@ def uses_bundle_tokenizer(policy: Any) -> bool:
     """A pretrained policy keeps the tokenizer that it knows, and so does one that names one."""
     has_default = getattr(policy, TOKENIZER, "") == getattr(type(policy), TOKENIZER, None)
     return has_default and not policy.pretrained_path
+
+
+def make_room_for_tokens(policy: Any, feed: Feed) -> None:
+    """Raise OpenTau's default limit, or refuse a chosen one, where it would cut chunks."""
+    limit = policy.discrete_action_max_length
+    policy.discrete_action_max_length = sufficient_limit(
+        feed,
+        longest_chunks(feed.mixture, feed.bundle),
+        limit,
+        "--policy.discrete_action_max_length",
+        may_raise=limit == type(policy).discrete_action_max_length,
+    )
 
 
 def _with_history_span(cfg: Any, mixture: Mixture) -> MixtureConfig | None:
