@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomix.config import EntryConfig, MixtureConfig
-from robomix.errors import ConfigError, ConfigError, named, naming, warn
+from robomix.errors import ConfigError, named, naming, warn
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles

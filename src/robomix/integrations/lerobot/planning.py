@@ -21,7 +21,12 @@ from robomix.integrations.lerobot.processors import (
 )
 from robomix.integrations.lerobot.robots import Robots, is_one_robot, network_of, robots_of
 from robomix.integrations.lerobot.sampling import as_sampled_by
-from robomix.integrations.lerobot.tokenizer import make_room_for_tokens, name_as_saved, takes_our_tokenizer, tokenizer_at
+from robomix.integrations.lerobot.tokenizer import (
+    make_room_for_tokens,
+    name_as_saved,
+    takes_our_tokenizer,
+    tokenizer_at,
+)
 from robomix.media import Size
 from robomix.mixture import Mixture
 from robomix.runs import FOLDER

@@ -24,7 +24,14 @@ from openpi.training import config as configs
 
 from robomix.errors import ConfigError, warn
 from robomix.export import folder_names
-from robomix.integrations.launching import Feed, Hooks, Problems, Request, sufficient_limit, warn_unless_known
+from robomix.integrations.launching import (
+    Feed,
+    Hooks,
+    Problems,
+    Request,
+    sufficient_limit,
+    warn_unless_known,
+)
 from robomix.integrations.noise import seeded
 from robomix.integrations.openpi import settings
 from robomix.integrations.openpi.batches import Converter, longest_samples
