@@ -174,3 +174,14 @@ def test_settings_for_its_own_reader_are_refused_where_they_would_change_samples
     }
     expected = "image_resample_strategy linear, a dataset's stats, use_imagenet_stats false"
     assert expected in problems_of(config_of(policy=policy), mixture)
+
+
+def test_cameras_beyond_num_cams_are_refused_unless_that_is_accepted():
+    mixture = robots.mixture_of(["plain"])
+    with pytest.raises(
+        ConfigError, match=r"leave out observation\.images\.top\. Pass --num_cams=2"
+    ):
+        problems_of(config_of(num_cams=1), mixture)
+    assert not problems_of(config_of(num_cams=1, resume=True), mixture)
+    mixture["datasets"][0]["accept"] = ["dropped_cameras"]
+    assert not problems_of(config_of(num_cams=1), mixture)

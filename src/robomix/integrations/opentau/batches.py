@@ -34,7 +34,7 @@ class Layout:
         # The stream's history spans the policy's, which has only these of its steps.
         self._history = slice(None, None, history_interval(cfg))
         self._recorded_size = cache(camera_size)
-        self._warn_about_losses()
+        self._warn_about_gaps()
 
     def metadata(self) -> SimpleNamespace:
         """What `make_policy` reads of a `DatasetMixtureMetadata`."""
@@ -143,12 +143,8 @@ class Layout:
         """It is the same for all robots, or the launch was refused."""
         return dict(self._mixture.robots[0].pipeline.delta_pairs) or None
 
-    def _warn_about_losses(self) -> None:
+    def _warn_about_gaps(self) -> None:
         entries = self._entries.values()
-        if cut := [e.name for e in entries if max(e.cameras, default=0) >= self._cfg.num_cams]:
-            warn(
-                f"OpenTau's num_cams of {self._cfg.num_cams} leaves out cameras of {listing(cut)}."
-            )
         if gaps := [e.name for e in entries if not self._bundle.head(e.name).actions.present.all()]:
             warn(
                 f"OpenTau cannot keep the groups that {listing(gaps)} lack out of its loss. It "

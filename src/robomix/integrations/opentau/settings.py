@@ -131,6 +131,19 @@ def _problems(cfg: Any, config_path: str | None, mixture: Mixture) -> Iterator[s
         yield from _conflicts_with_config(cfg.dataset_mixture, mixture.config, config_path)
     yield from _too_wide(cfg, mixture)
     yield from _delta_problems(cfg.policy, mixture)
+    if not cfg.resume:
+        _require_camera_slots(cfg.num_cams, mixture)
+
+
+def _require_camera_slots(slots: int, mixture: Mixture) -> None:
+    needed = max(max(entry.cameras, default=0) for entry in mixture.robots) + 1
+    for entry in mixture.robots:
+        if dropped := [camera for slot, camera in entry.cameras.items() if slot >= slots]:
+            entry.refuse(
+                f"OpenTau's num_cams of {slots} would leave out {listing(dropped)}. Pass "
+                f"--num_cams={needed}, or choose the entry's `cameras`.",
+                "dropped_cameras",
+            )
 
 
 def _unsupported(cfg: Any, mixture: MixtureConfig) -> list[str]:
