@@ -10,7 +10,7 @@ from lerobot.policies.act.modeling_act import ACTPolicy
 import robomix
 from robomix import Stream
 from robomix.integrations.launching import bundles
-from robomix.integrations.lerobot import tokenizer
+from robomix.integrations.lerobot import planning, tokenizer
 from robomix.integrations.lerobot.settings import keep_logs_local
 from robomix.runs import read_launched
 from tests.in_lerobot import support
@@ -115,3 +115,19 @@ def test_pi0_fast_never_learns_from_cut_chunks(small_models, monkeypatch):
     checkpoint = launch([entry], [*args, "--steps=1", "--batch_size=2"], val_samples=1)
     saved = support.saved(checkpoint / "pretrained_model")
     assert [saved[name] for name in limits] == [293, 293]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "wanted"),
+    [
+        ([(16, 16), (48, 64)], (48, 64)),
+        ([(48, 64), (16, 16)], (48, 64)),
+        ([(16, 16), (60, 120)], (32, 64)),
+        ([(60, 120), (48, 64)], (60, 120)),
+    ],
+)
+def test_small_images_do_not_shrink_those_of_other_robots(sizes, wanted, monkeypatch):
+    monkeypatch.setattr(planning, "_LONGEST_SIDE", 64)
+    entries = [arm(f"arm{n}", ["top"], size=size, seed=n) for n, size in enumerate(sizes)]
+    checkpoint = launch(entries, [*ACT, "--steps=1"], fields={"weights": [9, 1]}, val_samples=1)
+    assert tuple(read_launched(checkpoint).record.image_size) == wanted

@@ -1,5 +1,6 @@
 """From LeRobot's settings and a mixture to a run: its data, its network and its folders."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -27,10 +28,12 @@ from robomix.integrations.lerobot.tokenizer import (
     takes_our_tokenizer,
     tokenizer_at,
 )
-from robomix.media import Size
+from robomix.media import Size, fitted_size
 from robomix.mixture import Mixture
 from robomix.runs import FOLDER
 from robomix.stream import checked_size
+
+_LONGEST_SIDE = 640
 
 
 class Plan(NamedTuple):
@@ -116,10 +119,24 @@ def _open_feed(request: Request, cfg: Any, base: Base | None, listed: list[str])
 
 
 def _default_image_size(config: Any, base: Base | None, robots: Robots) -> Size | list[int] | int:
-    """The size that the policy knows, or else that of the largest robot's first camera."""
+    """The size that the policy knows, or else that of the largest camera."""
     inherited = base.image_size if base else None
-    recorded = next(robot for robot in robots.values() if robot.cameras).cameras[0].size
-    return inherited or getattr(config, "image_resolution", None) or recorded or 224
+    return inherited or getattr(config, "image_resolution", None) or _largest_camera(robots) or 224
+
+
+def _largest_camera(robots: Robots) -> Size | None:
+    """Only the largest dataset's first camera counts with more than `_LONGEST_SIDE` pixels.
+
+    So a dataset of small images does not shrink the others, and one very large camera does not
+    multiply the cost of all.
+    """
+    cameras = (camera for robot in robots.values() for camera in robot.cameras)
+    sizes = [(camera.size[0], camera.size[1]) for camera in cameras if camera.size]
+    limited = [
+        size if max(size) <= _LONGEST_SIDE else fitted_size(size, (_LONGEST_SIDE, _LONGEST_SIDE))
+        for size in sizes
+    ]
+    return max([*sizes[:1], *limited], key=math.prod, default=None)
 
 
 def _describe_fine_tune(base: Base, folders: Folders) -> Iterator[str]:
