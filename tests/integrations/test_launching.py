@@ -163,14 +163,16 @@ def test_an_entry_that_the_policy_cannot_learn_from_is_left_out_and_named(
     mixture, tmp_path, caplog
 ):
     caplog.set_level("INFO")
-    needs = replace(
-        NEEDS, cannot_train=lambda entry: "it is wide" if entry.action_dim > 3 else None
-    )
+    needs = replace(NEEDS, cannot_train=lambda _: {"crane": "it is wide"})
     feed = started(mixture, tmp_path / "out", needs=needs)
     assert feed.mixture.shares == {"arm": 1}
     assert "Left out, with 25.0% of the mixture: crane (25.0%). Reason: it is wide." in caplog.text
     with pytest.raises(ConfigError, match=r"none of the datasets: arm \(no\), crane"):
-        started(mixture, tmp_path / "other", needs=replace(NEEDS, cannot_train=lambda _: "no"))
+        started(
+            mixture,
+            tmp_path / "other",
+            needs=replace(NEEDS, cannot_train=lambda opened: dict.fromkeys(opened.names, "no")),
+        )
 
 
 def test_a_failed_launch_frees_its_folder_unless_that_holds_results(mixture, tmp_path):

@@ -107,17 +107,17 @@ def _open(config: MixtureConfig, recorded: Recorded | None, problems: Problems) 
 
 
 def _without_untrainable(mixture: Mixture, needs: Needs) -> tuple[Mixture, list[LeftOut]]:
-    reasons = {entry.name: needs.cannot_train(entry) for entry in mixture.robots}
-    left_out = [LeftOut(name, mixture.shares[name], why) for name, why in reasons.items() if why]
+    reasons = needs.cannot_train(mixture)
+    left_out = [LeftOut(name, mixture.shares[name], why) for name, why in reasons.items()]
     if not left_out:
         return mixture, []
-    if not any(mixture.shares[name] for name, why in reasons.items() if not why):
+    if not any(mixture.shares[e.name] for e in mixture.robots if e.name not in reasons):
         causes = listing(f"{name} ({reason})" for name, _, reason in left_out)
         raise ConfigError(
             f"The policy can learn from none of the datasets: {causes}. Add what they lack, "
             "or choose another policy."
         )
-    kept = [entry for entry in mixture.entries if not reasons.get(entry.name)]
+    kept = [entry for entry in mixture.entries if entry.name not in reasons]
     return mixture.with_entries(kept), left_out
 
 

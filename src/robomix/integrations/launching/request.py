@@ -9,7 +9,7 @@ from typing import Any
 from robomix.bundle import Bundle
 from robomix.config import MixtureConfig, MixtureSource
 from robomix.media import Size
-from robomix.mixture import Mixture, RobotEntry
+from robomix.mixture import Mixture
 
 Slots = dict[int, str]
 """The name of a dataset's camera in each slot."""
@@ -52,8 +52,8 @@ class Needs:
     # The functions below are called in this order, and before anything is fitted.
     # The mixture to open in place of the user's, if a setting changes what its actions are.
     rewritten: Callable[[Mixture], MixtureConfig | None] = lambda mixture: None
-    # Why the policy cannot learn from an entry, which is then left out.
-    cannot_train: Callable[[RobotEntry], str | None] = lambda entry: None
+    # By name, why the policy cannot learn from some entries, which are then left out.
+    cannot_train: Callable[[Mixture], Mapping[str, str]] = lambda mixture: {}
     # By entry, the slots in which the policy expects its cameras, if not the mixture's.
     camera_slots: Callable[[Mixture], Mapping[str, Slots]] = lambda mixture: {}
     # A message for each reason why the run cannot start.

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from robomix.errors import listing, warn
 from robomix.integrations.launching import Hooks
-from robomix.mixture import Mixture, RobotEntry
+from robomix.mixture import Mixture
 
 # Those of LeRobot whose insides robomix is tested with.
 VERSIONS = ("0.6.1", "0.7.1")
@@ -36,12 +36,16 @@ class Masks:
     reached_loss = False
 
 
-def cannot_train(config: Any, entry: RobotEntry) -> str | None:
-    """Why this type of policy cannot learn from `entry`, if so."""
-    lacking = "camera" if not entry.cameras else "state" if not entry.state_dim else None
-    if lacking is None or config.type in _KINDS:
-        return None
-    return f"it has no {lacking}, and LeRobot's {config.type} cannot mask that"
+def cannot_train(config: Any, mixture: Mixture) -> dict[str, str]:
+    """By name, why this type of policy cannot learn from some of the entries."""
+    reasons = {}
+    for entry in mixture.robots:
+        lacking = "camera" if not entry.cameras else "state" if not entry.state_dim else None
+        if lacking and config.type not in _KINDS:
+            reasons[entry.name] = (
+                f"it has no {lacking}, and LeRobot's {config.type} cannot mask that"
+            )
+    return reasons
 
 
 def padding_problems(config: Any, mixture: Mixture) -> Iterator[str]:

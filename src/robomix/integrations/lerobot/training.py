@@ -150,9 +150,8 @@ def _require_trainable(config: Any, bundle: Bundle, mixture: Mixture | None) -> 
         )
     if needs.rewritten(mixture):
         problems.add(["use_relative_actions needs relative actions in every entry of the mixture."])
-    for entry in mixture.robots:
-        if reason := needs.cannot_train(entry):
-            problems.add([f"{entry.name}: {reason}. Remove it, or use the policy lerobot:act."])
+    for name, reason in needs.cannot_train(mixture).items():
+        problems.add([f"{name}: {reason}. Remove it, or use the policy lerobot:act."])
     problems.add(needs.problems(mixture))
     problems.require_none()
 

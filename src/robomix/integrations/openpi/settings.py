@@ -9,7 +9,7 @@ from robomix.errors import ConfigError, listing, warn
 from robomix.integrations.launching import Needs, has_option
 from robomix.integrations.openpi.model_setup import can_mask_cameras, is_fast, uses_bundle_tokenizer
 from robomix.integrations.openpi.samples import camera_slots
-from robomix.integrations.unmaskable import leaving_out
+from robomix.integrations.unmaskable import lacking_inputs
 from robomix.mixture import Mixture
 from robomix.transforms import ROLES
 
@@ -51,18 +51,20 @@ def needs_of(config: Any, checkpoint: Path | None) -> Needs:
     """`checkpoint` is the `assets` folder of the one that the run resumes from."""
     model = config.model
     is_pi0 = model.model_type.name == "PI0"
-    needs = Needs(
+    # pi0 always has a token for the state. The others write the state into the prompt.
+    can_mask = {"cameras": can_mask_cameras(model), "state": not is_pi0}
+    unmaskable = [kind for kind, can in can_mask.items() if not can]
+    return Needs(
         trainer="openpi",
         chunk_size=model.action_horizon,
         chunk_setting="--model.action-horizon",
         normalization="mean_std" if is_pi0 else "quantile",
         uses_tokens=uses_bundle_tokenizer(config),
+        cannot_train=partial(
+            lacking_inputs, "pi0" if is_pi0 else "pi0-FAST", unmaskable, checkpoint
+        ),
         problems=partial(_problems, model),
     )
-    # pi0 always has a token for the state. The others write the state into the prompt.
-    can_mask = {"cameras": can_mask_cameras(model), "state": not is_pi0}
-    unmaskable = [kind for kind, can in can_mask.items() if not can]
-    return leaving_out(needs, "pi0" if is_pi0 else "pi0-FAST", unmaskable, checkpoint)
 
 
 def widest(mixture: Mixture) -> int:

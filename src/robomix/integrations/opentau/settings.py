@@ -13,7 +13,7 @@ from robomix.bundle import longest_chunks
 from robomix.config import OPENTAU_LAUNCH_FIELDS, MixtureConfig, load_mixture
 from robomix.errors import ConfigError, listing, warn, without_any_warning
 from robomix.integrations.launching import Feed, Needs, sufficient_limit
-from robomix.integrations.unmaskable import leaving_out
+from robomix.integrations.unmaskable import lacking_inputs
 from robomix.mixture import Mixture
 from robomix.runs import read_launched
 
@@ -73,7 +73,7 @@ def needs_of(cfg: Any, config_path: str | None, checkpoint: Path | None) -> Need
     policy = cfg.policy
     if policy.type not in _PLAIN_POLICIES:
         warn(f"{policy.type} gets no subgoals, memory or quality labels under `robomix launch`.")
-    needs = Needs(
+    return Needs(
         trainer="opentau",
         chunk_size=cfg.action_chunk,
         chunk_setting="action_chunk",
@@ -86,10 +86,12 @@ def needs_of(cfg: Any, config_path: str | None, checkpoint: Path | None) -> Need
             "max_tokens": getattr(policy, "discrete_action_max_length", None),
         },
         rewritten=partial(_with_history_span, cfg),
+        # None of its policies reads `img_is_pad`, and none has a mask for the state.
+        cannot_train=partial(
+            lacking_inputs, f"OpenTau's {policy.type}", ["cameras", "state"], checkpoint
+        ),
         problems=partial(_problems, cfg, config_path),
     )
-    # None of its policies reads `img_is_pad`, and none has a mask for the state.
-    return leaving_out(needs, f"OpenTau's {policy.type}", ["cameras", "state"], checkpoint)
 
 
 def uses_bundle_tokenizer(policy: Any) -> bool:
