@@ -57,6 +57,8 @@ class Feed:
         saved_image_size: that of the checkpoint, or None.
         notes: further lines for the summary that `start` prints.
         fault: the error that `prefetch` will raise in place of the next batch, or None.
+        is_batch_ahead: whether the stream's latest batch has been read but not yet trained on.
+            `prefetch` sets this, and so does a launcher whose trainer prefetches by itself.
     """
 
     def __init__(
@@ -81,7 +83,7 @@ class Feed:
         self.saved_image_size = record.image_size if record else None
         self.notes: list[str] = []
         self.fault: RobomixError | None = None
-        self._used: int | None = None
+        self.is_batch_ahead = False
         self._run_id = (record and record.run_id) or uuid.uuid4().hex
         self._ancestors = record.ancestors if record else parent.lineage if parent else []
         if record:
@@ -162,18 +164,19 @@ class Feed:
         """
         coming = next(batches)
         while not self.fault:
-            batch, self._used = coming, self.stream.position
+            batch = coming
             try:
                 coming = next(batches)
             except RobomixError as error:
                 self.fault = error
+            self.is_batch_ahead = not self.fault
             yield batch
         raise self.fault
 
     @property
     def position(self) -> int:
-        """That of the first sample that the trainer has not been given."""
-        return self.stream.position if self._used is None else self._used
+        """That of the first sample that the trainer has not trained on."""
+        return self.stream.position - (self.stream.stride if self.is_batch_ahead else 0)
 
     def validate(
         self,
@@ -217,7 +220,7 @@ class Feed:
     def save(self, checkpoint: Path, step: int, position: int | None = None) -> LaunchRecord:
         """Add the bundle and the stream's position to a checkpoint. One rank calls this.
 
-        A trainer that prefetches gives the `position` of the first sample that it has not used.
+        A trainer that saves in the background gives the `position` that it had at that step.
         """
         position = self.position if position is None else position
         record = LaunchRecord(

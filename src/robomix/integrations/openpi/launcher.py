@@ -189,6 +189,8 @@ class _Jax(_Run):
             raise ConfigError("openpi's train.py runs in one process, which uses all devices.")
         self._sharding = sharding
         self._open(config, self._resumed, rank=0, world_size=1)
+        # Its loop fetches the next step's batch before it saves or validates.
+        self.feed.is_batch_ahead = True
         return self
 
     def init_train_state(self, call: Call) -> Any:
@@ -196,8 +198,7 @@ class _Jax(_Run):
         return call()
 
     def save_state(self, call: Call, checkpoint_manager: Any, state: Any, step: int) -> None:
-        # The loop has fetched the next step's batch already.
-        position = self._stream.position - self._stream.stride
+        position = self.feed.position
 
         def save(step: int, items: dict[str, Any]) -> None:
             """Orbax calls back for the assets, and publishes the checkpoint once all is written."""
@@ -272,7 +273,7 @@ class _Torch(_Run):
         call()
         folder = config.checkpoint_dir / str(step)
         if is_main and folder.is_dir():
-            self._save_assets(folder / ASSETS, step, self._stream.position)
+            self._save_assets(folder / ASSETS, step, self.feed.position)
         if step % config.save_interval == 0 or step == config.num_train_steps:
             self._validate(getattr(model, "module", model), step, is_main)
 
