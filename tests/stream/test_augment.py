@@ -1,23 +1,25 @@
-"""The kernels of augmentation against the plain version, on Pillow and NumPy's generator."""
+"""The kernels of augmentation against a plain version on Pillow, and the random draws."""
 
 import math
+from collections import Counter
+from itertools import permutations
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
+from scipy import stats
 from scipy.ndimage import gaussian_filter
 
 from robomix import ConfigError
-from robomix.media import Augmentation
-from robomix.media.draws import draw_steps
+from robomix.media import Augmentation, changes
 
 ENHANCERS = {
-    "brightness": ImageEnhance.Brightness,
-    "contrast": ImageEnhance.Contrast,
-    "saturation": ImageEnhance.Color,
-    "sharpness": ImageEnhance.Sharpness,
+    changes.BRIGHTNESS: ImageEnhance.Brightness,
+    changes.CONTRAST: ImageEnhance.Contrast,
+    changes.SATURATION: ImageEnhance.Color,
+    changes.SHARPNESS: ImageEnhance.Sharpness,
 }
 TRANSFORMS = {
     "light": ("ColorJitter", {"brightness": [0.6, 1.4], "contrast": [0.6, 1.4]}),
@@ -30,53 +32,54 @@ TRANSFORMS = {
 }
 
 
+def augmentation_of(names, count=3, random_order=False):
+    tfs = {name: dict(zip(("type", "kwargs"), TRANSFORMS[name], strict=True)) for name in names}
+    settings = {"tfs": tfs, "max_num_transforms": count, "random_order": random_order}
+    return Augmentation(settings, "arm")
+
+
 def plainly(pixels, names, key, count=3, random_order=False):
-    random, image = np.random.default_rng(key), Image.fromarray(pixels)
-    odds = np.ones(len(names)) / len(names)
-    chosen = random.choice(len(names), min(count, len(names)), replace=False, p=odds)
-    for number in random.permutation(chosen) if random_order else sorted(chosen):
-        kwargs = TRANSFORMS[names[number]][1]
-        if "scale" in kwargs:
-            image = cropped(image, random, **kwargs)
-            continue
-        for keyword, amounts in sorted(kwargs.items()):
-            image = changed(image, random, keyword, amounts)
+    image, keys = Image.fromarray(pixels), np.array(key[:1], np.uint64)
+    [kinds], [amounts] = augmentation_of(names, count, random_order).draw(keys, key[1])
+    for step, kind in enumerate(kinds.tolist()):
+        if kind == changes.CROP:
+            image = cropped(image, *amounts[step : step + 4])
+        elif kind not in (-1, changes.CROP_DETAIL):
+            image = changed(image, kind, amounts[step])
     return np.asarray(image)
 
 
-def changed(image, random, keyword, amounts):
-    if keyword == "translate":
-        across, down = (random.uniform(-most, most) for most in amounts)
-        return image.rotate(0, translate=(round(across * image.width), round(down * image.height)))
-    amount = random.uniform(*amounts)
-    if keyword == "degrees":
+def changed(image, kind, amount):
+    if kind == changes.SHIFT_ACROSS:
+        return image.rotate(0, translate=(round(amount * image.width), 0))
+    if kind == changes.SHIFT_DOWN:
+        return image.rotate(0, translate=(0, round(amount * image.height)))
+    if kind == changes.TURN:
         return image.rotate(-amount, Image.Resampling.BILINEAR)
-    if keyword == "hue":
+    if kind == changes.HUE:
         hue, *others = image.convert("HSV").split()
         turned = hue.point([(level + round(amount * 256)) % 256 for level in range(256)])
         return Image.merge("HSV", (turned, *others)).convert("RGB")
-    return ENHANCERS[keyword](image).enhance(amount)
+    return ENHANCERS[kind](image).enhance(amount)
 
 
-def cropped(image, random, scale, ratio):
-    area, stretch = random.uniform(*scale), math.exp(random.uniform(*np.log(ratio)))
+def cropped(image, area, log_ratio, *place):
+    stretch = math.exp(log_ratio)
     sides = np.minimum(np.sqrt([area * stretch, area / stretch]), 1) * image.size
-    corner = random.uniform(size=2) * (image.size - sides)
+    corner = np.array(place) * (image.size - sides)
     box = (*corner, *(corner + sides))
     return image.transform(image.size, Image.Transform.EXTENT, box, Image.Resampling.BILINEAR)
 
 
 def by_kernel(pixels, names, key, count=3, random_order=False):
     """The picture lies in a larger canvas, whose other pixels must stay."""
-    tfs = {name: dict(zip(("type", "kwargs"), TRANSFORMS[name], strict=True)) for name in names}
-    settings = {"tfs": tfs, "max_num_transforms": count, "random_order": random_order}
     height, width, _ = pixels.shape
     left = key[0] % 3
     canvases = np.full((2, height + 3, width + 2 * left, 3), 7, np.uint8)
     picture = canvases[1, 1 : 1 + height, left : left + width]
     picture[:] = pixels
     boxes, keys = np.array([[1, 1, left, height, width]]), np.array(key[:1], np.uint64)
-    Augmentation(settings, "arm").apply(canvases, boxes, keys, key[1])
+    augmentation_of(names, count, random_order).apply(canvases, boxes, keys, key[1])
     result, picture[:] = picture.copy(), 7
     assert (canvases == 7).all()
     return result
@@ -95,17 +98,46 @@ KEYS = st.tuples(st.integers(0, 2**64 - 1), st.integers(0, 99))
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 70)) | st.just((3, 1100))
 
 
-@given(KEYS, st.lists(st.floats(0.01, 9), min_size=1, max_size=9), st.integers(0, 9), st.booleans())
-def test_a_key_draws_what_numpys_generator_does(key, weights, count, shuffles):
-    odds, count = np.array(weights) / sum(weights), min(count, len(weights))
-    ranges = np.arange(len(odds))[:, None] * [-1.0, 3.0]
-    random = np.random.default_rng(key)
-    chosen = random.choice(len(odds), count, replace=False, p=odds)
-    chosen = list(random.permutation(chosen) if shuffles else sorted(chosen))
-    keys, firsts = np.array(key[:1], np.uint64), np.arange(len(odds) + 1)
-    [steps], [amounts] = draw_steps(keys, key[1], odds, count, shuffles, firsts, ranges)
-    assert steps.tolist() == chosen + [-1] * (len(odds) - count)
-    assert amounts[:count].tolist() == [random.uniform(*ranges[step]) for step in chosen]
+# Neighbouring keys are the hardest case for a hash.
+MANY_KEYS = np.arange(20_000, dtype=np.uint64)
+
+
+@pytest.mark.parametrize("random_order", [False, True])
+def test_transforms_are_drawn_by_weight_without_replacement(random_order):
+    weights = {"brightness": 0.1, "contrast": 0.2, "saturation": 0.7, "hue": 0}
+    tfs = {
+        name: {"type": "ColorJitter", "kwargs": {name: 0.1}, "weight": 30 * weight}
+        for name, weight in weights.items()
+    }
+    settings = {"tfs": tfs, "max_num_transforms": 2, "random_order": random_order}
+    kinds, _ = Augmentation(settings, "arm").draw(MANY_KEYS, 0)
+    chances, expected = list(weights.values()), Counter()
+    for first, second in permutations(range(3), 2):
+        chance = chances[first] * chances[second] / (1 - chances[first])
+        for order in [(first, second), (second, first)]:
+            expected[(*(order if random_order else sorted(order)), -1)] += chance / 2
+    found = Counter(map(tuple, kinds.tolist()))
+    assert found.keys() == expected.keys()
+    counts = [(found[order], chance * len(MANY_KEYS)) for order, chance in expected.items()]
+    assert stats.chisquare(*np.transpose(counts)).pvalue > 0.001
+
+
+def test_amounts_are_uniform_and_independent_between_steps_slots_and_keys():
+    augmentation = augmentation_of(["light", "affine", "crop"])
+    # Brightness, contrast; degrees, across, down; area, log of the ratio, across, down.
+    low = np.array([0.6, 0.6, -100, -0.1, -0.1, 0.3, math.log(0.7), 0, 0])
+    high = np.array([1.4, 1.4, 100, 0.1, 0.1, 1, math.log(1.3), 1, 1])
+    first, second = ((augmentation.draw(MANY_KEYS, s)[1] - low) / (high - low) for s in (0, 1))
+    assert 0 <= first.min() <= first.max() <= 1
+    assert min(stats.kstest(column, "uniform").pvalue for column in first.T) > 0.001
+    correlations = np.corrcoef(np.hstack([first[1:], second[1:], first[:-1]]).T)
+    assert np.abs(correlations - np.eye(27)).max() < 0.03
+
+
+def test_a_keys_draws_do_not_depend_on_the_other_keys():
+    augmentation = augmentation_of(TRANSFORMS, random_order=True)
+    together, alone = augmentation.draw(MANY_KEYS[:9], 2), augmentation.draw(MANY_KEYS[5:6], 2)
+    np.testing.assert_array_equal(np.array(together)[:, 5:6], alone)
 
 
 @given(KEYS, SIZES, st.booleans())

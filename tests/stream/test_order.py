@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomix.stream.order import WINDOW, FrameOrder, _mix, _spread, random_keys, shuffled
+from robomix.random_numbers import mix
+from robomix.stream.order import WINDOW, FrameOrder, _spread, random_keys, shuffled
 
 
 def draw(odds, sizes, count, *, start=0, seed=0):
@@ -59,7 +60,7 @@ def test_the_shuffling_kernel_equals_its_plain_version(seed, number, size):
 
 
 def test_the_hash_is_splitmix64():
-    assert _mix(0, 0) == 0xE220A8397B1DCDAF
+    assert mix(0, 0) == 0xE220A8397B1DCDAF
 
 
 @given(

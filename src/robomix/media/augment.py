@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from robomix.errors import ConfigError, listing, warn
 from robomix.media import changes
-from robomix.media.draws import draw_steps
+from robomix.random_numbers import uniform
 
 # A kind of change, and the least and the greatest amount of it.
 _Step = tuple[int, float, float]
@@ -74,15 +74,13 @@ class Augmentation:
             field = ".".join(map(str, ("image_transforms", *first["loc"])))
             raise ConfigError(f"{name}: {field}: {first['msg']}.") from None
         used = {label: tf for label, tf in self._settings.tfs.items() if tf.weight}
-        weights = np.array([transform.weight for transform in used.values()])
         steps = [_steps(tf, f"{name}: image_transforms.tfs.{label}") for label, tf in used.items()]
-        self._odds = weights / weights.sum()
-        # A weight may be too small beside the others to be a number.
-        self._count = min(self._settings.max_num_transforms, int((self._odds > 0).sum()))
-        self._firsts = np.cumsum([0, *map(len, steps)])
-        table = np.array([step for own in steps for step in own], np.float64).reshape(-1, 3)
-        # With a last for the -1 that fills up a row of steps.
-        self._kinds, self._ranges = np.append(table[:, 0], -1).astype(np.int64), table[:, 1:].copy()
+        self._log_weights = np.log([transform.weight for transform in used.values()])
+        self._count = min(self._settings.max_num_transforms, len(used))
+        # For each step of all transforms: the number of its transform, its kind and its range.
+        self._owners = np.array([n for n, group in enumerate(steps) for _ in group], np.int64)
+        table = np.array([step for group in steps for step in group], np.float64).reshape(-1, 3)
+        self._kinds, self._ranges = table[:, 0].astype(np.int64), table[:, 1:]
 
     @classmethod
     def of(cls, settings: Mapping[str, Any] | None, name: str) -> "Augmentation | None":
@@ -135,9 +133,20 @@ class Augmentation:
         self, keys: NDArray[np.uint64], slot: int
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Two `(keys, steps)` arrays: the kinds of change in order, then -1; and their amounts."""
-        choice = self._odds, self._count, self._settings.random_order
-        steps, amounts = draw_steps(keys, slot, *choice, self._firsts, self._ranges)
-        return self._kinds[steps], amounts
+        transforms = len(self._log_weights)
+        numbers = uniform(keys, slot, 2 * transforms + len(self._kinds))
+        for_choice, for_order, for_amounts = np.split(numbers, [transforms, 2 * transforms], axis=1)
+        # Each transform waits for an exponential time, at the rate of its weight. To take the first
+        # that arrive is to draw by weight without replacement.
+        log_waits = np.log(-np.log(for_choice)) - self._log_weights
+        is_chosen = log_waits.argsort(axis=1).argsort(axis=1) < self._count
+        turns = np.where(is_chosen, for_order if self._settings.random_order else 0, np.inf)
+        steps = turns[:, self._owners].argsort(axis=1, kind="stable")
+        kinds = np.where(is_chosen[:, self._owners], self._kinds, -1)
+        low, high = self._ranges.T
+        amounts = low + (high - low) * for_amounts
+        rows = np.arange(len(keys))[:, None]
+        return np.ascontiguousarray(kinds[rows, steps]), np.ascontiguousarray(amounts[rows, steps])
 
 
 def _steps(transform: _Transform, place: str) -> list[_Step]:

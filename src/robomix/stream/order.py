@@ -16,6 +16,7 @@ from typing_extensions import Self
 from robomix.errors import ConfigError
 from robomix.kernels import kernel
 from robomix.mixture import Mixture
+from robomix.random_numbers import mix
 from robomix.transforms import Ints
 
 WINDOW = 8192
@@ -230,7 +231,7 @@ def shuffled(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
     for sample in range(len(draws)):
         size = sizes[datasets[sample]]
         epoch, frame = divmod(draws[sample], size)
-        key = _mix(_mix(_mix(_mix(0, seed), Purpose.SHUFFLE.value), datasets[sample]), epoch)
+        key = mix(mix(mix(mix(0, seed), Purpose.SHUFFLE.value), datasets[sample]), epoch)
         bits = 2
         while 1 << 2 * bits < size:
             bits += 1
@@ -238,7 +239,7 @@ def shuffled(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
         while True:
             left, right = frame >> bits, frame & mask
             for turn in range(_ROUNDS):
-                left, right = right, left ^ (np.int64(_mix(key, right * _ROUNDS + turn)) & mask)
+                left, right = right, left ^ (np.int64(mix(key, right * _ROUNDS + turn)) & mask)
             frame = left << bits | right
             if frame < size:
                 break
@@ -248,17 +249,8 @@ def shuffled(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
 
 @kernel
 def _hashes(seed: int, purpose: int, variant: int, values: Ints) -> NDArray[np.uint64]:
-    key = _mix(_mix(_mix(0, seed), purpose), variant)
+    key = mix(mix(mix(0, seed), purpose), variant)
     mixed = np.empty(len(values), np.uint64)
     for number in range(len(values)):
-        mixed[number] = _mix(key, values[number])
+        mixed[number] = mix(key, values[number])
     return mixed
-
-
-@kernel
-def _mix(key: int | np.uint64, value: int) -> np.uint64:
-    """Output number `value` of the SplitMix64 generator whose state is `key`."""
-    z = np.uint64(key) + (np.uint64(value) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
