@@ -101,6 +101,8 @@ def test_implausible_distances_are_refused_unless_accepted(tmp_path, scale):
     with pytest.raises(DataError, match="depth_scale") as refusal:
         depth_of(where, episode=1, **scaled(scale))
     assert refusal.value.kind == "implausible_depth"
+    accepted = depth_of(where, episode=1, accept="implausible_depth", **scaled(scale))
+    np.testing.assert_allclose(accepted, MILLIMETRES * scale, rtol=1e-6)
 
 
 def test_a_blind_frame_or_a_far_background_is_plausible():

@@ -90,6 +90,7 @@ _FINDINGS = (
     "long_video",
     "suspect_pointers",
     "videos_unchecked",
+    "implausible_depth",
 )
 
 # Warnings and refusals about entries that are not findings of `robomix check`.
