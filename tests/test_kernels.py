@@ -53,8 +53,10 @@ def test_a_kernel_runs_on_a_full_disk_and_leaves_no_stale_code(tmp_path, monkeyp
     monkeypatch.setattr(kernels, "_warn_once", kernels._warn_once.__wrapped__)
     path = tmp_path / "answers.py"
     assert module_with_kernel(path, 1).answer() == 1
-    changed = module_with_kernel(path, 200)
+    kernels._has_room.cache_clear()
     # Room for Numba's index, but not for the machine code.
     with no_room(beyond=2000), pytest.warns(robomix.RobomixWarning, match="NUMBA_CACHE_DIR"):
+        changed = module_with_kernel(path, 200)
         assert changed.answer() == 200
+    kernels._has_room.cache_clear()
     assert changed.kernel(changed.answer.py_func)() == 200

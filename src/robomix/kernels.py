@@ -1,23 +1,25 @@
 """The one way in which robomix compiles a function with Numba."""
 
 import functools
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
 
 from robomix.errors import warn
+
+# More than the machine code of any one kernel.
+_ROOM_NEEDED = 2**20
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """`numba.njit` that releases the GIL, and keeps its machine code on disk where it can.
 
-    Numba's own `cache=True` raises at import if neither the install nor the home is writable, as
-    in many containers, and at the first call if the disk is full. Then each process compiles for
-    itself, after one warning.
+    Numba's `cache=True` raises at import if neither the install nor the home is writable, as in
+    many containers, and at the first call if the disk is full. In both cases the cache is left
+    off, and each process compiles for itself after one warning.
 
     >>> @kernel
     ... def total(values): ...
@@ -26,26 +28,24 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return functools.partial(kernel, **options)
-    compiled: Any = numba.njit(nogil=True, **options)(function)
+    with suppress(RuntimeError):
+        cached: Any = numba.njit(nogil=True, cache=True, **options)(function)
+        # With NUMBA_DISABLE_JIT, Numba gives the function itself back.
+        if cached is function or _has_room(cached.stats.cache_path):
+            return cached
+    _warn_once()
+    return numba.njit(nogil=True, **options)(function)
+
+
+@functools.cache
+def _has_room(folder: str) -> bool:
+    """This tries a write, because a disk's free space does not show a user's quota."""
     try:
-        # All that `cache=True` does, but it offers no choice of class.
-        compiled._cache = _OptionalCache(function)
-    except RuntimeError:
-        _warn_once()
-    return compiled
-
-
-class _OptionalCache(FunctionCache):
-    """A kernel that has been compiled runs, whether or not it can be saved."""
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except OSError:
-            # The index is written first, and may now point to an older source's machine code.
-            with suppress(OSError):
-                Path(self._cache_file._index_path).unlink()
-            _warn_once()
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(_ROOM_NEEDED))
+    except OSError:
+        return False
+    return True
 
 
 @functools.cache
