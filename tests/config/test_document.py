@@ -140,15 +140,38 @@ def test_only_the_plainest_spellings_are_numbers_and_flags(tmp_path, header):
 @pytest.mark.parametrize(
     ("text", "value"),
     [
-        ("{episodes:[1, 2], map:{0: 1}, name:}", {"episodes": [1, 2], "map": {0: 1}, "name": None}),
-        ("[a:]", [{"a": None}]),
+        ('{"episodes":[1],"map":{"a":1}}', {"episodes": [1], "map": {"a": 1}}),
+        (
+            "{root: s3://lab/arm, name: , 'a:b'}",
+            {"root": "s3://lab/arm", "name": None, "a:b": None},
+        ),
+        ("[C:/data, 'a:']", ["C:/data", "a:"]),
         ("a:: 1", {"a:": 1}),
-        ("a: &task lift\n*task: [raise]", {"a": "lift", "lift": ["raise"]}),
+        ("a: &task lift\n*task : [raise]", {"a": "lift", "lift": ["raise"]}),
         ("a: !!timestamp 2024-05-01", {"a": "2024-05-01"}),
     ],
 )
 def test_yaml_reads_as_people_type_it(tmp_path, text, value):
     assert read_yaml(tmp_path, text) == value
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "b: {episodes:[1]}",
+        "b: {map:{0: 1}}",
+        "b: [episodes:[1]]",
+        "b: {weight:2}",
+        "b: {name:}",
+        "b: {name:, weight: 2}",
+        "b: [name:]",
+        "*task: [raise]",
+        "b: {*task: [raise]}",
+    ],
+)
+def test_a_missing_space_in_yaml_is_named(tmp_path, line):
+    with pytest.raises(ConfigError, match=r"line 2, .*a space is missing after"):
+        read_yaml(tmp_path, f"a: &task lift\n{line}\nc: 1\n")
 
 
 @pytest.mark.parametrize("name", ["m.json", "m.yaml"])

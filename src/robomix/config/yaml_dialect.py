@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.docinfo import DocInfo
-from ruamel.yaml.loader import SafeLoader
-from ruamel.yaml.nodes import MappingNode, ScalarNode
+from ruamel.yaml.constructor import ConstructorError, SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tag import Tag
 
 KeyCheck = Callable[[Iterable[tuple[Any, Any]]], object]
@@ -34,11 +35,21 @@ _CONVERT: dict[str, Callable[[str], Any]] = {
     "float": float,
     "bool": lambda text: text.lower() == "true",
 }
+_MISSING_SPACE = "a space is missing after the colon"
+_ALIAS_WITH_COLON = re.compile(r"\*[^\s,\[\]{}]+:")
 
 
 def load(text: str, check_keys: KeyCheck) -> Any:
     """The one document in `text`. `check_keys` sees each mapping's own pairs, as written."""
-    return _Loader(text, check_keys).get_single_data()
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver, yaml.Constructor = _Resolver, _Constructor
+    yaml.constructor.check_keys = check_keys
+    yaml.composer.warn_double_anchors = False  # YAML allows them: an alias means the latest.
+    try:
+        return yaml.load(text)
+    except MarkedYAMLError as error:
+        _name_missing_space(error, text)
+        raise
 
 
 def dump(value: Any) -> str:
@@ -54,74 +65,76 @@ def dump(value: Any) -> str:
     return text.getvalue().removeprefix("%YAML 1.1\n---").lstrip()
 
 
+def _name_missing_space(error: MarkedYAMLError, text: str) -> None:
+    """The library's own errors for `{episodes:[1]}` and `*task: [lift]` hide the cause."""
+    for mark in filter(None, (error.problem_mark, error.context_mark)):
+        if text.endswith(":", 0, mark.index) and text.startswith(("[", "{"), mark.index):
+            error.problem, error.problem_mark = _MISSING_SPACE, mark
+        elif _ALIAS_WITH_COLON.match(text, mark.index):
+            error.problem, error.problem_mark = "a space is missing after the alias", mark
+
+
 def _type_of(word: str) -> str:
     typed = _TYPED.fullmatch(word)
     return str(typed.lastgroup) if typed else "str"
 
 
-class _Loader(SafeLoader):
-    processing_version = scanner_processing_version = (1, 2)
-    max_depth = 0
-    # ruamel.yaml's stages look each other up for every token, which is slow. Here they are one.
-    reader = scanner = parser = resolver = None
-
-    def __init__(self, text: str, check_keys: KeyCheck) -> None:
-        self.reader = self.scanner = self.parser = self.resolver = self
-        self.doc_infos = [DocInfo()]
-        self._check_keys = check_keys
-        self._flattened: set[MappingNode] = set()
-        super().__init__(text)
-        self.warn_double_anchors = False  # YAML allows them: an alias means the latest.
+class _Resolver(VersionedResolver):
+    # Also under a `%YAML 1.1` header.
+    processing_version = (1, 2)
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is not ScalarNode or not implicit[0]:
             return super().resolve(kind, value, implicit)
         return _TAGS[_type_of(value)]
 
+
+class _Constructor(SafeConstructor):
+    check_keys: KeyCheck
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._flattened: set[MappingNode] = set()
+
     def construct_by_spelling(self, node: ScalarNode) -> Any:
         text = self.construct_scalar(node)
         return _CONVERT.get(_type_of(text), str)(text)
+
+    def construct_sequence(self, node: Any, deep: bool = False) -> Any:
+        if isinstance(node, SequenceNode) and node.flow_style:
+            for item in node.value:
+                if _bare_word(item).endswith(":"):
+                    raise _missing_space_in(item)
+        return super().construct_sequence(node, deep)
 
     def flatten_mapping(self, node: MappingNode) -> None:
         if node in self._flattened:
             return
         self._flattened.add(node)
+        if node.flow_style:
+            for key, value in node.value:
+                has_no_value = value.value == "" and value.style is None
+                if has_no_value and ":" in _bare_word(key):
+                    raise _missing_space_in(key)
         # The library's own check skips any mapping with a merge key.
-        self._check_keys((key.value, None) for key, _ in node.value if key.id == "scalar")
+        self.check_keys((key.value, None) for key, _ in node.value if key.id == "scalar")
         super().flatten_mapping(node)
         # Merge keys that repeat one anchor would double the pairs at every level.
         node.value = list({id(key): (key, value) for key, value in node.value}.values())
         node.merge = []  # type: ignore[assignment]
 
-    def need_more_tokens(self) -> bool:
-        # Asked many times for each token, and mostly with no key in sight.
-        if self.tokens and not self.possible_simple_keys:
-            return False
-        return super().need_more_tokens()
 
-    def check_value(self) -> bool:
-        # The library misses a key's colon just before a bracket or a comma: `{episodes:[1, 2]}`.
-        return (self.flow_level > 0 and self.peek(1) in ",[]{}") or super().check_value()
+def _bare_word(node: Node) -> str:
+    """The text of a scalar that is not in quotes. Empty for any other node."""
+    return node.value if isinstance(node, ScalarNode) and node.style is None else ""
 
-    def scan_plain(self) -> Any:
-        token = super().scan_plain()
-        # It takes that colon into the word before it.
-        ends_at_bracket = self.flow_context and token.end_mark.index == self.index
-        return self._without_colon(token) if ends_at_bracket and self.peek() != ":" else token
 
-    def scan_anchor(self, kind: Any) -> Any:
-        # And into the alias in `*task: [...]`.
-        return self._without_colon(super().scan_anchor(kind))
-
-    def _without_colon(self, token: Any) -> Any:
-        if token.value.endswith(":") and token.value != ":":
-            token.value = token.value[:-1].rstrip()
-            self.pointer -= 1
-            self.index -= 1
-            self.column -= 1
-        return token
+def _missing_space_in(node: Node) -> ConstructorError:
+    """The library would read `{weight:2}` as a key without a value, and `[weight:]` as text."""
+    problem = f"{_MISSING_SPACE} in {node.value!r:.80}"
+    return ConstructorError(problem=problem, problem_mark=node.start_mark)
 
 
 # The spelling decides even under an explicit tag such as `!!timestamp`.
 for _name in (*_CONVERT, "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_name}", _Loader.construct_by_spelling)
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_name}", _Constructor.construct_by_spelling)
