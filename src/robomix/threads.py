@@ -164,19 +164,24 @@ def interruptibly(request: Callable[[], T]) -> T:
     if not _context.pools:
         return request()  # Ctrl-C reaches the main thread by itself.
     require_needed()
-    task, done = _Task.of(request), threading.Event()
+    outcome, done = start_daemon(_Task.of(request).run), threading.Event()
+    outcome.add_done_callback(lambda _: done.set())
+    wait_for(done)
+    return outcome.result()
+
+
+def start_daemon(work: Callable[[], T]) -> "Future[T]":
+    """Run `work` in a thread that, unlike a pool's, does not keep the process from ending."""
     outcome: Future[T] = Future()
 
     def run() -> None:
         try:
-            outcome.set_result(task.run())
+            outcome.set_result(work())
         except BaseException as error:
             outcome.set_exception(error)
-        done.set()
 
     threading.Thread(target=run, name="robomix-request", daemon=True).start()
-    wait_for(done)
-    return outcome.result()
+    return outcome
 
 
 def _before_fork(event: str, _arguments: tuple[object, ...]) -> None:

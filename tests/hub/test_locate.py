@@ -136,6 +136,15 @@ def test_a_listing_follows_every_page(hub):
     assert locate("lab/arm", None).listing() == sorted(files())
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_listing_is_whole_though_a_later_page_fails(hub, status):
+    hub.add("lab/arm", files())
+    hub.page_size = 2
+    hub.fail(2, status=status, matching="cursor=4", headers=NO_WAIT)
+    assert locate("lab/arm", None).listing() == sorted(files())
+    assert sum("/tree/" in path for _, path in hub.requests) >= 4 + 2
+
+
 @pytest.mark.parametrize("tool", ["lerobot", "opentau"])
 def test_a_plain_copy_wins_untouched_and_without_a_request(hub, tmp_path, tool):
     root = write(tmp_path / "hf" / tool / "lab/arm", files())

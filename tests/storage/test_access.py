@@ -142,7 +142,9 @@ def test_a_pattern_lists_neither_its_parent_nor_its_matches(s3):
 
 
 def test_the_hubs_signed_address_is_reused_and_renewed_and_gets_no_token(tmp_path):
-    with mock_hub(tmp_path, logged_in=True) as hub:
+    with mock_hub(tmp_path, logged_in=True) as hub, pytest.MonkeyPatch.context() as patch:
+        # With Xet, newer clients ask for a file's description and are not redirected.
+        patch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
         hub.add("lab/all", {"sim/file": DATA}, private=True)
         hub.redirects = True
         file = at("hf://datasets/lab/all/sim/file")

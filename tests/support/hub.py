@@ -91,7 +91,7 @@ class FileServer:
     def expire(self):
         self._signed.clear()
 
-    def answer(self, method, target, token, body, span=None):
+    def answer(self, method, target, token, body, span=None, accept=None):
         self.tokens.append(token)
         return (
             _part(Reply(200, self._signed[target]), span) if target in self._signed else Reply(403)
@@ -136,13 +136,13 @@ class MockHub:
         """As `fail`, with no answer: the connection closes, or with `stall` stays silent."""
         self._faults += [(matching, Reply(_STALL if stall else _DROP))] * times
 
-    def answer(self, method, target, token, body, span=None):
+    def answer(self, method, target, token, body, span=None, accept=None):
         url = urlsplit(target)
         with self._lock:
             self.requests.append((method, unquote(url.path)))
             try:
-                self._raise_planned_fault(f"{method} {url.path}")
-                return _part(self._route(method, url, token, body), span)
+                self._raise_planned_fault(f"{method} {target}")
+                return _part(self._route(method, url, token, body, accept), span)
             except Reply as refusal:
                 return refusal
 
@@ -151,11 +151,11 @@ class MockHub:
             if re.search(matching, request):
                 raise self._faults.pop(number)[1]
 
-    def _route(self, method, url, token, body):
+    def _route(self, method, url, token, body, accept):
         for name, pattern in _ROUTES:
             if match := re.fullmatch(pattern, url.path):
                 parts = {key: unquote(value) for key, value in match.groupdict().items() if value}
-                call = _Call(method, url.path, parse_qs(url.query), token, body, **parts)
+                call = _Call(method, url.path, parse_qs(url.query), token, body, accept, **parts)
                 return getattr(self, f"_{name}")(call)
         return Reply(404, {"error": "no such route"})
 
@@ -208,6 +208,8 @@ class MockHub:
             self.downloads.append(call.path)
         content = files[call.path]
         headers = {"X-Repo-Commit": commit, "ETag": f'"{_blob_id(content)}"'}
+        if self.redirects and call.accept == "application/vnd.xet-fileinfo+json":
+            return Reply(200, {"size": len(content)}, headers)
         if self.redirects:
             linked = {"X-Linked-Etag": headers["ETag"], "X-Linked-Size": len(content)}
             return Reply(302, b"", headers | linked | {"Location": self.file_server.sign(content)})
@@ -259,6 +261,7 @@ class _Call:
     query: dict
     token: str
     body: bytes
+    accept: str | None
     kind: str = "model"
     repo_id: str = ""
     revision: str = "main"
@@ -275,7 +278,9 @@ class _Handler(BaseHTTPRequestHandler):
             return
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        reply = self.server.hub.answer(self.command, self.path, token, sent, self.headers["Range"])
+        reply = self.server.hub.answer(
+            self.command, self.path, token, sent, self.headers["Range"], self.headers["Accept"]
+        )
         if reply.status == _STALL:
             self.server.hub.is_stalled.set()
             self.rfile.read()  # until the client gives up

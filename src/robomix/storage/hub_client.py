@@ -1,7 +1,8 @@
-"""Every request to the Hub: few at once, timed out, tried again, and failing in plain words.
+"""Calls to huggingface_hub: few at once, timed out, tried again, and failing in plain words.
 
-Which calls huggingface_hub retries, and for which errors, differs by version. So tenacity stands
-behind every call, and the client's own retries only make a try last longer.
+The library makes the requests and retries some of them. No version retries its call for refs or
+gives a listing a timeout, and the versions that transformers 4 needs give up at a rate limit. So
+every call goes through `_ask`, which covers those gaps.
 """
 
 import errno
@@ -11,17 +12,16 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote, urlsplit
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from robomix.errors import DataError, warn
 from robomix.storage.caches import bounded_cache
-from robomix.threads import AbandonedError, interruptibly, require_needed
-
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
+from robomix.threads import AbandonedError, interruptibly, require_needed, start_daemon
 
 T = TypeVar("T")
 
@@ -32,11 +32,13 @@ _BUSY = (408, 429, 500, 502, 503, 504)
 _EXPIRED = (400, 401, 403, 404, 410)
 _MOST_SIGNED_ADDRESSES = 20_000
 # The Hub counts requests in windows of five minutes, and the waits between ten tries outlast one.
+_RATE_WINDOW_S = 300
 _TRIES_WHEN_BUSY = 10
 _TRIES_WHEN_DROPPED = 4
 _LAST_TRY_AFTER_S = 900
 # The Hub may think longer about a page of a large listing than about a file.
 _LISTING_PATIENCE = 3
+_FILES_PER_PAGE = 1000
 _SLOWEST_BYTES_PER_S = 20_000
 _NO_ROUTE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -55,12 +57,9 @@ class AbsentError(DataError):
 
 def list_refs(repo_id: str) -> dict[str, str]:
     """The commit of each branch and tag. A tag hides a branch of the same name, as in git."""
-
-    def request() -> dict[str, str]:
-        refs = _get(_api_url(repo_id, "refs")).json()
-        return {ref["name"]: ref["targetCommit"] for ref in [*refs["branches"], *refs["tags"]]}
-
-    return _ask(repo_id, request)
+    request = functools.partial(_api().list_repo_refs, repo_id, repo_type="dataset")
+    refs = _ask(repo_id, lambda: _in_time(request))
+    return {ref.name: ref.target_commit for ref in [*refs.branches, *refs.tags]}
 
 
 def find_commit(repo_id: str, revision: str) -> str | None:
@@ -69,7 +68,7 @@ def find_commit(repo_id: str, revision: str) -> str | None:
 
     def request() -> str | None:
         try:
-            return _get(_api_url(repo_id, f"revision/{quote(revision, safe='')}")).json()["sha"]
+            return _commit_of(repo_id, revision)
         except RevisionNotFoundError:
             return None
 
@@ -77,20 +76,21 @@ def find_commit(repo_id: str, revision: str) -> str | None:
 
 
 def list_files(repo_id: str, commit: str) -> dict[str, tuple[int, str]]:
-    """The size and hash of every file at `commit`. A page that fails is asked for again alone."""
+    """The size and hash of every file at `commit`."""
+    from huggingface_hub.hf_api import RepoFile
 
-    def page(url: str) -> tuple[dict[str, tuple[int, str]], str | None]:
-        response = _get(url)
-        items = (item for item in response.json() if item["type"] == "file")
-        paths = {item["path"]: (item["size"], item["oid"]) for item in items}
-        return paths, response.links.get("next", {}).get("url")
+    def request() -> list[Any]:
+        # The listing retries by itself, also without a network. This call fails at once instead.
+        _commit_of(repo_id, commit)
+        tree = _api().list_repo_tree(repo_id, recursive=True, revision=commit, repo_type="dataset")
+        items = _in_time(lambda: list(islice(tree, 1)))
+        # A new try would start at the first page, so the library may wait out a rate limit here.
+        while page := _in_time(lambda: list(islice(tree, _FILES_PER_PAGE)), _RATE_WINDOW_S):
+            items += page
+        return items
 
-    files: dict[str, tuple[int, str]] = {}
-    url: str | None = _api_url(repo_id, f"tree/{commit}?recursive=true")
-    while url:
-        paths, url = _ask(repo_id, functools.partial(page, url))
-        files |= paths
-    return files
+    files = (item for item in _ask(repo_id, request) if isinstance(item, RepoFile))
+    return {file.path: (file.size, file.blob_id) for file in files}
 
 
 def download(
@@ -149,7 +149,9 @@ class _SignedAddress:
             if _status(error) not in _EXPIRED:
                 raise
         # Asked for without a range, so that the signature cannot be limited to one.
-        self.signed_url = get_hf_file_metadata(self.hub_url, timeout=_patience()).location
+        # Newer clients ask for a Xet file's description in place of its address, unless told.
+        found = get_hf_file_metadata(self.hub_url, timeout=_patience(), headers={"Accept": "*/*"})
+        self.signed_url = found.location
         return _get(self.signed_url, headers)
 
 
@@ -161,23 +163,9 @@ def _signed_address(hub_url: str) -> _SignedAddress:
 def send(request: Callable[[], T], size: int = 0) -> T:
     """A call of `HfApi` that sends about `size` bytes. It raises the last try's own error.
 
-    Those calls take no timeout, so each try runs in a thread that can be left behind. A try that
-    was given up may yet arrive: `request` must be safe to repeat.
+    A try that timed out may yet arrive, so `request` must be safe to repeat.
     """
-    from multiprocessing import TimeoutError as NoResultError
-    from multiprocessing.pool import ThreadPool
-
-    seconds = _patience() + size / _SLOWEST_BYTES_PER_S
-
-    def attempt() -> T:
-        # Unlike an executor's, this pool's thread does not keep the process from ending.
-        with ThreadPool(1) as pool:
-            try:
-                return pool.apply_async(request).get(seconds)
-            except NoResultError:
-                raise TimeoutError(f"The Hub gave no answer in {seconds:.0f} seconds.") from None
-
-    return _retried(attempt)
+    return _retried(lambda: _in_time(request, size / _SLOWEST_BYTES_PER_S))
 
 
 def first_line(error: BaseException) -> str:
@@ -187,10 +175,22 @@ def first_line(error: BaseException) -> str:
     return re.sub(r"(https?://[^\s?]+)\?[^\s']+", r"\1", line)
 
 
-def _api_url(repo_id: str, route: str) -> str:
-    from huggingface_hub import constants
+def _api() -> Any:
+    from huggingface_hub import HfApi
 
-    return f"{constants.ENDPOINT}/api/datasets/{repo_id}/{route}"
+    return HfApi(library_name="robomix")
+
+
+def _commit_of(repo_id: str, revision: str) -> str:
+    return _api().dataset_info(repo_id, revision=revision, expand=["sha"], timeout=_patience()).sha
+
+
+def _in_time(request: Callable[[], T], extra_seconds: float = 0) -> T:
+    """Make a call that takes no timeout, in a thread that is left behind if the Hub is silent."""
+    outcome, seconds = start_daemon(request), _patience() + extra_seconds
+    if not futures.wait([outcome], seconds).done:
+        raise TimeoutError(f"The Hub gave no answer in {seconds:.0f} seconds.")
+    return outcome.result()
 
 
 def _patience() -> float:
@@ -209,26 +209,15 @@ def _is_on_hub(url: str) -> bool:
     return origin(url) == origin(constants.ENDPOINT)
 
 
-def _get(url: str, headers: dict[str, str] | None = None) -> Any:
-    """`HfApi`'s methods for refs and listings take no timeout, and would hang on a dead link.
-
-    The token goes to the Hub alone. The client drops it when it is redirected to another host.
-    """
+def _get(url: str, headers: dict[str, str]) -> Any:
+    """The token goes to the Hub alone. The client drops it when it is redirected elsewhere."""
     from huggingface_hub import utils
 
     client: Any = utils
-    is_on_hub = _is_on_hub(url)
-    usual = client.build_hf_headers(token=None if is_on_hub else False, library_name="robomix")
-    response = client.http_backoff(
-        "GET",
-        url,
-        headers=usual | (headers or {}),
-        timeout=_patience(),
-        max_retries=1,
-        retry_on_exceptions=(),
-        # The client logs the address that it tries again, and a signed one gives access.
-        retry_on_status_codes=_BUSY if is_on_hub else (),
-    )
+    token = None if _is_on_hub(url) else False
+    headers = client.build_hf_headers(token=token, library_name="robomix") | headers
+    # Not `http_backoff`, which logs the address that it retries. A signed one gives access.
+    response = client.get_session().get(url, headers=headers, timeout=_patience())
     client.hf_raise_for_status(response)
     return response
 
@@ -257,14 +246,18 @@ def _ask(subject: str, request: Callable[[], T]) -> T:
 def _retried(request: Callable[[], T]) -> T:
     import tenacity
 
-    backoff = tenacity.wait_exponential(max=128)
+    def wait(state: Any) -> float:
+        return max(
+            tenacity.wait_exponential(max=128)(state), _asked_wait(state.outcome.exception())
+        )
+
+    def is_out_of_tries(state: Any) -> bool:
+        is_late = state.seconds_since_start > _LAST_TRY_AFTER_S
+        return is_late or state.attempt_number >= _tries_for(state.outcome.exception())
+
     retrying = tenacity.Retrying(
-        stop=lambda state: (
-            state.attempt_number >= _tries_for(_error_of(state))
-            or (state.seconds_since_start or 0) > _LAST_TRY_AFTER_S
-        ),
-        wait=lambda state: max(backoff(state), _asked_wait(_error_of(state))),
-        retry=tenacity.retry_if_exception_type(Exception),
+        stop=is_out_of_tries,
+        wait=wait,
         before=lambda _: require_needed(),
         before_sleep=_announce,
         reraise=True,
@@ -272,12 +265,6 @@ def _retried(request: Callable[[], T]) -> T:
     # The limit is per user. A request keeps its slot while it waits, so that all slow down.
     with _slots.setdefault(os.getpid(), threading.BoundedSemaphore(PARALLEL_REQUESTS)):
         return retrying(request)
-
-
-def _error_of(state: "RetryCallState") -> BaseException:
-    error = state.outcome.exception() if state.outcome else None
-    assert error is not None
-    return error
 
 
 def _tries_for(error: BaseException) -> int:
@@ -290,9 +277,9 @@ def _tries_for(error: BaseException) -> int:
     return 1 if is_hopeless else _TRIES_WHEN_DROPPED
 
 
-def _announce(state: "RetryCallState") -> None:
+def _announce(state: Any) -> None:
     require_needed()
-    status = _status(_error_of(state))
+    status = _status(state.outcome.exception())
     trouble = f"The Hub is busy (HTTP {status})" if status else "A request to the Hub broke off"
     warn(f"{trouble}; waiting, then going on.", "hub_wait", at_once=True)
 
