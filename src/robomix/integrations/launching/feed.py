@@ -18,7 +18,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from robomix.errors import ConfigError, DataError, RobomixError, flush_warnings, warn
+from robomix.errors import DataError, RobomixError, flush_warnings, warn
 from robomix.integrations.launching.bundles import bundle_problems, given_bundle, keep_bundle
 from robomix.integrations.launching.opening import open_for, recorded_slots
 from robomix.integrations.launching.problems import Problems
@@ -31,6 +31,7 @@ from robomix.runs import (
     VAL_SAMPLES,
     LaunchRecord,
     Origin,
+    load_stream_state,
     mixture_address,
     read_launched,
     recorded_for_run,
@@ -140,7 +141,7 @@ class Feed:
         shuffle = self._request.shuffle or (resumed and resumed.stream.get("shuffle")) or "frames"
         self.stream = Stream(self.mixture, self.bundle, seed=seed, shuffle=shuffle, **options)
         if resumed:
-            self._resume(resumed.stream)
+            load_stream_state(self.stream.load_state_dict, resumed.stream, self.mixture)
         limit = self._request.val_samples or max_per_dataset or (resumed and resumed.val_samples)
         options["max_per_dataset"] = self._val_samples = limit or VAL_SAMPLES
         self._held_out = ValidationPass(self.mixture, self.bundle, **options)
@@ -236,16 +237,6 @@ class Feed:
         )
         write_launched(checkpoint, record, self.bundle_folder)
         return record
-
-    def _resume(self, state: Mapping[str, Any]) -> None:
-        try:
-            self.stream.load_state_dict(state)
-        except ConfigError:
-            # A record of version 1, of a run with a given bundle, has the fingerprint of the
-            # samples as the trainer cuts them, and not that of the user's mixture.
-            if vars(self.mixture).pop("fingerprint", None) is None:
-                raise
-            self.stream.load_state_dict(state)
 
     def _validation_batches(self, faults: list[str]) -> Iterator[tuple[Batch, bool]]:
         """Batches of one dataset each, and whether they count. Errors are added to `faults`.
