@@ -8,10 +8,8 @@ from robomix.bundle.folder import is_bundle, require_free
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import DatasetRecord, EntryRecord, Layout, MixtureRecord
 from robomix.bundle.profiles import find_profile
-from robomix.errors import TOKEN_WARNINGS
 
 __all__ = [
-    "TOKEN_WARNINGS",
     "Bundle",
     "DatasetRecord",
     "EntryRecord",
