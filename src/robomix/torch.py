@@ -1,13 +1,14 @@
 """Streams and validation passes for PyTorch. Nothing in the core imports this module."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, require_extra
+from robomix.errors import ConfigError, RobomixError, require_extra
 from robomix.stream import Stream, ValidationPass
 
 require_extra("train", "torch")
@@ -104,6 +105,19 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
             yield batch
 
 
+class _ErrorsAsItems(StreamDataset):
+    """Yields a worker's error as its last item, so that it is pickled with its attributes.
+
+    If the worker raised it, PyTorch would build a new error from the text of its traceback.
+    """
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            yield from super().__iter__()
+        except RobomixError as error:
+            yield error
+
+
 class StreamLoader(DataLoader[dict[str, Any]]):
     """A `DataLoader` that keeps the stream's position, and that Accelerate leaves alone.
 
@@ -125,10 +139,11 @@ class StreamLoader(DataLoader[dict[str, Any]]):
     ) -> None:
         if options.pop("batch_size", None) is not None or not options.get("in_order", True):
             raise ConfigError("The stream sets the batch size and the order; leave both out here.")
-        self._batches = StreamDataset(stream)
+        self._batches = _ErrorsAsItems(stream)
         self._device = device
         # A generator of its own, or each loop would draw from the one that training relies on.
-        options = {"collate_fn": _unchanged, "generator": torch.Generator(), **options}
+        options = {"generator": torch.Generator(), **options}
+        options["collate_fn"] = partial(_collate, options.get("collate_fn"))
         super().__init__(self._batches, batch_size=None, **options)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
@@ -136,10 +151,13 @@ class StreamLoader(DataLoader[dict[str, Any]]):
         if isinstance(stream, Stream):
             self._batches._start.fill_(stream.position)
         for batch in super().__iter__():
+            if isinstance(batch, RobomixError):
+                raise batch
             if isinstance(stream, Stream) and self.num_workers:
                 stream.position += stream.stride
             yield batch if self._device is None else to_tensors(batch, self._device)
 
 
-def _unchanged(batch: dict[str, Any]) -> dict[str, Any]:
-    return batch
+def _collate(collate_fn: Callable[[Any], Any] | None, item: Any) -> Any:
+    """Apply the user's `collate_fn`, if there is one, to a batch but not to an error."""
+    return item if collate_fn is None or isinstance(item, RobomixError) else collate_fn(item)

@@ -128,7 +128,11 @@ def _of_episode(entry: Entry, episode: int, count: int) -> _Picked:
             numbers = _spread(int(part.counts[:slot].sum()), int(part.counts[slot]), count)
             return _Picked(name, numbers, np.arange(len(numbers)))
     ids = listing(entry.whole.episodes.tolist()) or "none"
-    raise ConfigError(f"{entry.name} has no episode {episode} selected and kept. It has {ids}.")
+    raise ConfigError(
+        f"{entry.name} has no episode {episode} selected and kept. It has {ids}.",
+        dataset=entry.name,
+        episode=episode,
+    )
 
 
 def _spread(first: int, frames: int, count: int) -> Ints:

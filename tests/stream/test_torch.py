@@ -8,7 +8,7 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from torch.utils.data import DataLoader
 
-from robomix import ConfigError, Stream
+from robomix import ConfigError, DataError, Stream
 from robomix.demo.mixture import write_demo
 from robomix.torch import StreamDataset, StreamLoader
 from tests.support.streams import samples
@@ -75,6 +75,18 @@ def test_loading_leaves_the_global_random_state_alone(robots):
     before = torch.get_rng_state()
     next(iter(StreamLoader(Stream(*robots, **OPTIONS))))
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_error_keeps_its_attributes_through_a_worker(robots, monkeypatch, workers):
+    def fail(batch):
+        raise DataError("It is broken.", kind="unreadable_video", dataset="arm", episode=2)
+
+    monkeypatch.setattr("robomix.torch.to_tensors", fail)
+    options = {"num_workers": workers, "multiprocessing_context": "fork" if workers else None}
+    with pytest.raises(DataError) as raised:
+        next(iter(StreamLoader(Stream(*robots, **OPTIONS), collate_fn=dict, **options)))
+    assert raised.value.attributes == {"kind": "unreadable_video", "dataset": "arm", "episode": 2}
 
 
 def test_a_second_batch_size_is_refused(robots):

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from robomix.errors.wording import listing
 
@@ -11,12 +12,13 @@ from robomix.errors.wording import listing
 class RobomixError(Exception):
     """A problem that the user can fix. The command prints it without a traceback.
 
-    Programs can test the attributes in place of the message. They survive pickling.
+    Programs can test the attributes in place of the message. They survive pickling. An error that
+    reports several faults has the attributes of the first.
 
     Attributes:
         kind: a word for the fault, such as "not_finite", or None. docs/check.md lists the kinds.
-        dataset: the name of the entry, if the error is about exactly one.
-        episode: the number of the episode, or of the first one if the fault affects several.
+        dataset: the name of the entry, or None if the error is not about a dataset.
+        episode: the number of the episode, or None if the error is not about an episode.
     """
 
     exit_code = 1
@@ -32,6 +34,11 @@ class RobomixError(Exception):
         self.kind = kind
         self.dataset = dataset
         self.episode = None if episode is None else int(episode)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """`kind`, `dataset` and `episode`, as the keywords of an error that reports this one."""
+        return {"kind": self.kind, "dataset": self.dataset, "episode": self.episode}
 
 
 class ConfigError(RobomixError, ValueError):

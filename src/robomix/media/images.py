@@ -105,7 +105,10 @@ def _pixels(cell: Any, folder: AnyPath | None, place: str) -> Pixels:
 def _unreadable(place: str, error: Exception) -> DataError:
     is_unknown = isinstance(error, UnidentifiedImageError)
     reason = f"not one of {listing(_FORMATS)}" if is_unknown else error
-    return DataError(f"{place}: cannot read the image ({reason}). Fix or remove that row.")
+    return DataError(
+        f"{place}: cannot read the image ({reason}). Fix or remove that row.",
+        kind="unreadable_image",
+    )
 
 
 def _plain_jpeg(data: bytes) -> Pixels | None:
@@ -180,7 +183,8 @@ def parquet_cells(path: AnyPath, column: str, rows: Iterable[int]) -> Iterator[A
             yield cells[int(row - starts[group])].as_py()
     except (OSError, KeyError, IndexError, pa.ArrowException) as error:
         raise DataError(
-            f"Cannot read the column {column!r} of {path}: {error}. Restore the file."
+            f"Cannot read the column {column!r} of {path}: {error}. Restore the file.",
+            kind="unreadable_image",
         ) from error
 
 

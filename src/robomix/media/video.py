@@ -105,7 +105,9 @@ def video_index(path: AnyPath) -> VideoIndex:
     try:
         return _read_index(path, stamp(path))
     except (OSError, av.FFmpegError) as error:
-        raise DataError(f"Cannot open the video {path}: {error.strerror}. Restore it.") from error
+        raise DataError(
+            f"Cannot open the video {path}: {error.strerror}. Restore it.", kind="unreadable_video"
+        ) from error
 
 
 def read_frames(path: AnyPath, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
@@ -123,7 +125,9 @@ def _read(
 ) -> Iterator[_Image]:
     index = video_index(path)
     if numbers[-1] >= index.frames:
-        raise DataError(f"{path} has {index.frames} frames, so no frame {numbers[-1]}.")
+        raise DataError(
+            f"{path} has {index.frames} frames, so no frame {numbers[-1]}.", kind="short_video"
+        )
     done, reason = 0, ""
     for level in range(index.first_attempt, len(_ATTEMPTS)):
         try:
@@ -141,7 +145,8 @@ def _read(
             reason = getattr(error, "strerror", None) or str(error)
     raise DataError(
         f"Cannot decode frame {numbers[done]} of {path} ({index.codec}): {reason}. "
-        "Restore or re-encode the video."
+        "Restore or re-encode the video.",
+        kind="unreadable_video",
     )
 
 
@@ -172,11 +177,14 @@ def opened(path: AnyPath) -> Any:
 def _read_index(path: AnyPath, version: Stamp) -> VideoIndex:
     with opened(path) as container:
         if not container.streams.video:
-            raise DataError(f"{path} holds no video stream. Restore it.")
+            raise DataError(f"{path} holds no video stream. Restore it.", kind="unreadable_video")
         stream = container.streams.video[0]
         codec = stream.codec_context
         if codec is None:
-            raise DataError(f"PyAV has no decoder for {path}. Re-encode it as AV1 or H.264.")
+            raise DataError(
+                f"PyAV has no decoder for {path}. Re-encode it as AV1 or H.264.",
+                kind="unreadable_video",
+            )
         is_mp4, is_timed = "mp4" in container.format.name, container.format.name not in _UNTIMED
         packets = np.array(_list_packets(path, container, stream, is_mp4), np.int64).reshape(-1, 5)
         settings = codec.name, codec.extradata, (codec.height, codec.width)
@@ -189,7 +197,7 @@ def _read_index(path: AnyPath, version: Stamp) -> VideoIndex:
     in_time = np.argsort(ticks, kind="stable").astype(np.int32)
     packet_of = in_time[is_hidden[in_time] == 0]
     if not len(packet_of):
-        raise DataError(f"{path} holds no frames. Restore it.")
+        raise DataError(f"{path} holds no frames. Restore it.", kind="unreadable_video")
     times, shows = ticks[packet_of] * tick, np.full(len(ticks), -1, np.int32)
     shows[packet_of] = np.arange(len(packet_of))
     keyframes = np.union1d(np.flatnonzero(is_key), [0]).astype(np.int32)

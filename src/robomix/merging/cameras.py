@@ -108,7 +108,9 @@ def clip_of(member: Member, key: str, episode: int) -> NamedClip:
         if isinstance(clip, MissingClip):
             raise DataError(
                 f"episode {episode} has no video of {key}: {clip.path} is missing. Restore it, "
-                "exclude such episodes with `robomix check --write`, or pass --no-images."
+                "exclude such episodes with `robomix check --write`, or pass --no-images.",
+                kind="missing_video",
+                episode=episode,
             )
         require_image_count(entry, episode, key, clip)
         require_unchanged(entry.source, episode)
@@ -139,7 +141,9 @@ def _choose_views(members: Sequence[Member], missing: str) -> tuple[list[View], 
     if blind and (missing != "black" or not any(present.values())):
         raise DataError(
             f"{listing(blind)}: there are no videos. Download them, or merge without images: "
-            "pass --no-images."
+            "pass --no-images.",
+            kind="no_videos",
+            dataset=blind[0],
         )
     views, notes = [], []
     for view in find_views(members):
@@ -154,7 +158,8 @@ def _choose_views(members: Sequence[Member], missing: str) -> tuple[list[View], 
             raise ConfigError(
                 f"{gap}, and one dataset has no mask to hide a camera. Pass --missing-cameras drop "
                 "to leave it out for all, or --missing-cameras black to write black images. If "
-                'it has another name there, list the "cameras" of all entries in the same order.'
+                'it has another name there, list the "cameras" of all entries in the same order.',
+                dataset=lacking[0],
             )
         if lacking:
             notes.append(f"{gap}, so they are black, and nothing masks them.")
@@ -177,7 +182,10 @@ def _survey(pair: tuple[Member, str | None]) -> list[Shot]:
             if episodes := member.lengths.keys() & suspicion.episodes:
                 raise DataError(
                     f"{suspicion.message} The pictures of {numbered('episode', episodes)} may be "
-                    "another's. Correct the pointers, or exclude them with `robomix check --write`."
+                    "another's. Correct the pointers, or exclude them with "
+                    "`robomix check --write`.",
+                    kind="suspect_pointers",
+                    episode=min(episodes),
                 )
     return shots
 

@@ -114,7 +114,8 @@ class Output:
             if root and (out.is_relative_to(root) or any(map(root.is_relative_to, replaced))):
                 raise ConfigError(
                     f"{self.path} would write into {entry.name}, which the mixture reads. "
-                    "Choose another --out."
+                    "Choose another --out.",
+                    dataset=entry.name,
                 )
 
     def _require_nothing_to_lose(self) -> None:

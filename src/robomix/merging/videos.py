@@ -260,7 +260,11 @@ def _require_unchanged(file: VideoFile) -> None:
         assert file.key is not None
         clip = clip_of(file.member, file.key, shot.episode)
         if version_of(clip) != shot.version:
-            raise DataError(f"{clip.place}: the pictures changed during the merge. Merge again.")
+            raise DataError(
+                f"{clip.place}: the pictures changed during the merge. Merge again.",
+                dataset=clip.dataset,
+                episode=shot.episode,
+            )
 
 
 def _measured(file: VideoFile, path: Path) -> Measured:

@@ -39,7 +39,10 @@ def named_episodes(entry: Entry) -> list[int] | None:
     if strays := sorted(set(named) - nameable - set(_numbers(entry, "excluded_episodes"))):
         raise ConfigError(
             f"{entry.name}: val_episodes names {numbered('episode', strays)}, which the entry does "
-            'not have. Correct it, or add that to "episodes".'
+            'not have. Correct it, or add that to "episodes".',
+            dataset=entry.name,
+            episode=strays[0],
+            kind="unusable_entry",
         )
     return named
 
@@ -47,7 +50,9 @@ def named_episodes(entry: Entry) -> list[int] | None:
 def holds_out_all(entry: Entry) -> ConfigError:
     return ConfigError(
         f"{entry.name}: val_episodes holds out all of its episodes or their copies, and its "
-        "statistics need one that trains. Name fewer. To validate on it only, give it weight 0."
+        "statistics need one that trains. Name fewer. To validate on it only, give it weight 0.",
+        dataset=entry.name,
+        kind="unusable_entry",
     )
 
 

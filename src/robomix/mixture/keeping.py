@@ -131,7 +131,8 @@ class _Judge:
         ]:
             raise DataError(
                 f"keep.where.{name}: the metadata of episode {listing(odd)} has no single value "
-                "for it. Add it, or list them under excluded_episodes."
+                "for it. Add it, or list them under excluded_episodes.",
+                episode=odd[0],
             )
         arrays = {
             e: np.array([v], object if isinstance(v, str) else float) for e, v in values.items()

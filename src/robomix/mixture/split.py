@@ -173,13 +173,19 @@ def _require_no_leak(entry: Entry, trained_before: Mask, fixed: Mask | None) -> 
         choice = f"Choose among {numbered('episode', unseen)}" if unseen else "Record new episodes"
         raise ConfigError(
             f"{entry.name}: val_episodes names {numbered('episode', leaked)}, which an earlier "
-            f"bundle or run trained on. {choice}, or remove val_episodes."
+            f"bundle or run trained on. {choice}, or remove val_episodes.",
+            dataset=entry.name,
+            episode=leaked[0],
+            kind="unusable_entry",
         )
     if fixed is not None and (leaked := episodes[trained_before & fixed].tolist()):
         raise ConfigError(
             f"{entry.name}: the bundle holds out {numbered('episode', leaked)}, which an earlier "
             "run trained on. Give no bundle, or one that `robomix fit --extend` has made from the "
-            "bundle of that run."
+            "bundle of that run.",
+            dataset=entry.name,
+            episode=leaked[0],
+            kind="unusable_entry",
         )
 
 

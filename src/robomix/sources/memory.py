@@ -92,7 +92,9 @@ def _checked(episodes: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
         if odd := sorted(map(str, episode.keys() ^ given[0].keys())):
             raise DataError(
                 f"MemorySource: only one of episodes 0 and {number} has {listing(odd)}. "
-                "Give every episode the same columns."
+                "Give every episode the same columns.",
+                kind="malformed_rows",
+                episode=number,
             )
     return given
 
@@ -124,30 +126,45 @@ def _table(number: int, episode: Mapping[str, Any], cameras: list[str]) -> dict[
         counts = {name: len(values) for name, values in per_frame.items()}
     except TypeError:
         name = next(name for name, values in per_frame.items() if np.ndim(values) == 0)
-        raise DataError(f"{place}: {name} is one value. Give one for each frame.") from None
+        raise DataError(
+            f"{place}: {name} is one value. Give one for each frame.",
+            kind="malformed_rows",
+            episode=number,
+        ) from None
     if len(set(counts.values())) != 1 or 0 in counts.values() or counts.keys() <= set(cameras):
         found = listing(f"{name} has {count}" for name, count in counts.items()) or "it has none"
         raise DataError(
             f"{place} needs actions, and the same number of frames, at least one, in every "
-            f"column, but {found}."
+            f"column, but {found}.",
+            kind="malformed_rows",
+            episode=number,
         )
     frames = next(iter(counts.values()))
     return {
-        name: [values] * frames if isinstance(values, str) else _cells(values, f"{place}: {name}")
+        name: [values] * frames if isinstance(values, str) else _cells(values, number, name)
         for name, values in episode.items()
         if name not in cameras
     }
 
 
-def _cells(values: Any, place: str) -> _Cells:
+def _cells(values: Any, episode: int, name: str) -> _Cells:
+    place = f"MemorySource, episode {episode}: {name}"
     if all(isinstance(value, str) for value in values):
         return list(map(str, values))
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise DataError(f"{place} is not an array ({error}). Give (frames, width).") from None
+        raise DataError(
+            f"{place} is not an array ({error}). Give (frames, width).",
+            kind="malformed_rows",
+            episode=episode,
+        ) from None
     if array.dtype.kind not in "biuf":
-        raise DataError(f"{place} holds {array.dtype.name}, not numbers or text. Leave it out.")
+        raise DataError(
+            f"{place} holds {array.dtype.name}, not numbers or text. Leave it out.",
+            kind="malformed_rows",
+            episode=episode,
+        )
     return array.reshape(len(array), array.size // len(array)).copy()
 
 
@@ -159,7 +176,9 @@ def _column(name: str, tables: list[dict[str, _Cells]]) -> Column:
         if column.width != first.width or (column.kind == "text") != (first.kind == "text"):
             raise DataError(
                 f"MemorySource, episode {number}: {name} is {column.width} wide ({column.kind}), "
-                f"but in episode 0 it is {first.width} wide ({first.kind}). Make them alike."
+                f"but in episode 0 it is {first.width} wide ({first.kind}). Make them alike.",
+                kind="malformed_rows",
+                episode=number,
             )
     return first if len(set(found)) == 1 else first._replace(kind="float64")
 

@@ -53,7 +53,9 @@ def require_videos(entries: Iterable[Entry], max_cameras: int | None = None) -> 
         raise faults[0] from None
     if faults:
         lines = "".join(f"\n- {fault}" for fault in faults)
-        raise DataError(f"The videos have {len(faults):,} faults:{lines}") from None
+        raise DataError(
+            f"The videos have {len(faults):,} faults:{lines}", **faults[0].attributes
+        ) from None
 
 
 def _inspect_all(
@@ -81,4 +83,4 @@ def _inspect(task: tuple[str, RobotCamera, int]) -> Caveat | DataError | None:
 def _summary(name: str, kind: str, by_episode: dict[int, str]) -> DataError:
     episodes = numbered("episode", by_episode)
     message = f"{by_episode[min(by_episode)]} This fault affects {episodes}. {_ADVICE}"
-    return DataError(message, kind=kind, dataset=name)
+    return DataError(message, kind=kind, dataset=name, episode=min(by_episode))

@@ -136,7 +136,8 @@ def _checked(mixture: Mixture, targets: Sequence[str]) -> list[str]:
         if not isinstance(entry, RobotEntry) or len(entry.train.episodes) < 2:
             raise ConfigError(
                 f"{entry.name}: a target needs actions and two training episodes, to learn from "
-                "one and be scored on the other. Record more, or hold out fewer."
+                "one and be scored on the other. Record more, or hold out fewer.",
+                dataset=entry.name,
             )
     if idle := [name for name in targets if not mixture.shares[name]]:
         warn(f"{listing(idle)} has weight 0, and keeps it. The others are weighed to serve it.")

@@ -102,7 +102,10 @@ def _open(config: MixtureConfig, recorded: Recorded | None, problems: Problems) 
         problems.add([first])
         with without_any_warning():
             mixture = Mixture.open(config, skip_broken=True, recorded=recorded)
-        problems.add(DataError(reason) for reason in mixture.skipped.values())
+        problems.add(
+            DataError(reason, kind="unusable_entry", dataset=name)
+            for name, reason in mixture.skipped.items()
+        )
     return mixture
 
 

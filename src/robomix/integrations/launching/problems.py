@@ -45,5 +45,6 @@ class Problems:
                 lines.append(f"- and {len(errors) - _MOST_SHOWN:,} more. Run `robomix check`.")
             is_call_wrong = any(isinstance(error, ConfigError) for error in errors)
             raise (ConfigError if is_call_wrong else DataError)(
-                "\n".join([f"The run cannot start, for {len(errors):,} reasons:", *lines])
+                "\n".join([f"The run cannot start, for {len(errors):,} reasons:", *lines]),
+                **errors[0].attributes,
             ) from None

@@ -126,7 +126,8 @@ class ExpectedCameras:
             if twice := [key for key, times in renamed.items() if times > 1]:
                 raise ConfigError(
                     f"{entry.name}: --rename_map leaves two of its cameras with the name "
-                    f"{twice[0]}. Rename the other one too."
+                    f"{twice[0]}. Rename the other one too.",
+                    dataset=entry.name,
                 )
 
 

@@ -108,7 +108,8 @@ def _with_deltas(entry: RobotEntry, excluded: list[str]) -> EntryConfig:
         raise ConfigError(
             f"{entry.name}: the policy has relative actions, but there are {entry.action_dim} "
             f"action dimensions and {entry.state_dim} of state. Pair them with the entry's "
-            '"delta_action_state_map", or pass --policy.use_relative_actions=false.'
+            '"delta_action_state_map", or pass --policy.use_relative_actions=false.',
+            dataset=entry.name,
         )
     actions = entry.config.action_index or range(entry.action_dim)
     state = entry.config.state_index or range(entry.state_dim)

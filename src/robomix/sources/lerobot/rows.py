@@ -122,7 +122,11 @@ class _Selection:
             )
         except pa.ArrowException:
             fault = f"{name} holds no numbers in {path}. Mend it, or list the file's episodes"
-        raise DataError(f"episode {episode}, frame {frame}: {fault} under excluded_episodes.")
+        raise DataError(
+            f"episode {episode}, frame {frame}: {fault} under excluded_episodes.",
+            kind="malformed_rows",
+            episode=episode,
+        )
 
 
 def _in_force(language: pa.Array, timestamps: pa.Array, style: str) -> list[str]:

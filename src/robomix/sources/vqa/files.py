@@ -17,7 +17,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from robomix import progress
-from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.errors import ConfigError, DataError, listing, naming, nearest
 from robomix.media import Cells, Pixels, Size, load_image, parquet_cells
 from robomix.properties import cached_property
 from robomix.storage import atomic, cache_dir, stamp
@@ -146,10 +146,15 @@ class VqaFiles:
         return prompts, list(map(self._tidy_answer or str, responses))
 
     def images(self, rows: Sequence[int], box: Size) -> Iterator[Pixels]:
+        numbers = iter(rows)
         for table, places in self._places(rows):
-            for place, cell in zip(places, table.cells(places), strict=True):
+            with naming(self._name):
+                cells = table.cells(places)
+            for place, cell in zip(places, cells, strict=True):
                 where = f"{self._name}, row {place} of {table.path}"
-                yield load_image(cell, box, folder=table.path.parent, place=where)
+                with naming(self._name, episode=next(numbers)):
+                    image = load_image(cell, box, folder=table.path.parent, place=where)
+                yield image
 
     def embedded(self, rows: Sequence[int]) -> list[Cells] | None:
         places = list(self._places(rows))

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, DataError
+from robomix.errors import ConfigError, DataError, naming
 from robomix.media import Cells, Pixels, Size, load_image
 from robomix.sources.vqa.files import VqaFiles, answer_text, choose_columns, find_files
 from robomix.storage import hub
@@ -162,7 +162,9 @@ class _Object:
     def images(self, rows: Sequence[int], box: Size) -> Iterator[Pixels]:
         for row in rows:
             [cell] = self._cells(row, "camera0")
-            yield load_image(cell, box, folder=None, place=f"{self._name}, row {row}")
+            with naming(self._name, episode=row):
+                image = load_image(cell, box, folder=None, place=f"{self._name}, row {row}")
+            yield image
 
     def embedded(self, rows: Sequence[int]) -> None:
         return None
@@ -172,7 +174,10 @@ class _Object:
         for role in roles:
             if item.get(self._columns[role]) is None:
                 raise DataError(
-                    f"{self._name}, row {row}: no {self._columns[role]!r}. Mend or remove that row."
+                    f"{self._name}, row {row}: no {self._columns[role]!r}. Fix or remove that row.",
+                    kind="malformed_rows",
+                    dataset=self._name,
+                    episode=row,
                 )
         return [item[self._columns[role]] for role in roles]
 
@@ -187,6 +192,9 @@ class _Object:
         if not isinstance(item, Mapping):
             raise ConfigError(
                 f"{self._name}: items must be dicts with an image, a question and an answer, "
-                f"but row {row} is a {type(item).__name__}."
+                f"but row {row} is a {type(item).__name__}.",
+                kind="malformed_rows",
+                dataset=self._name,
+                episode=row,
             )
         return item

@@ -153,12 +153,18 @@ class ZarrSource:
                 rows.message
                 if rows
                 else "there is no data/timestamp, by which rows are matched to the videos. Add "
-                'it, or write "cameras": [].'
+                'it, or write "cameras": [].',
+                kind=rows.kind if rows else "unreadable_video",
+                episode=episode,
             )
         times = np.asarray(rows.columns["timestamp"], np.float64)[:, 0]
         period = np.median(np.diff(times)) if len(times) > 1 else 1
         if not period > 0:
-            raise DataError(f"the timestamps of episode {episode} do not rise. Exclude it.")
+            raise DataError(
+                f"the timestamps of episode {episode} do not rise. Exclude it.",
+                kind="timestamp_order",
+                episode=episode,
+            )
         return VideoClip(
             path, stop - start, float(1 / period), times=tuple((times - times[0]).tolist())
         )
