@@ -193,6 +193,15 @@ def test_an_episode_with_the_frames_that_another_lacks_is_not_taken_for_trimmed(
     assert wrong_pictures(streamed(mend(data.root))) == {}
 
 
+def test_a_file_that_was_exchanged_is_refused_also_once_its_short_partner_is_excluded(tmp_path):
+    data = Filmed(tmp_path / "a", [8, 12, 16], version="v2.1")
+    first, second = data.video(0).read_bytes(), data.video(1).read_bytes()
+    data.video(0).write_bytes(second)
+    data.video(1).write_bytes(first)
+    assert refused(data.root, excluded_episodes=[1]) == [0]
+    assert refused(data.root, excluded_episodes=[1], accept=["suspect_pointers"]) == []
+
+
 def test_one_short_video_casts_no_doubt_on_a_dataset_that_was_trimmed(check, tmp_path):
     data = Filmed(tmp_path / "a", [5, 7, 9, 11, 13, 30], version="v2.1")
     for episode, frames in enumerate([9, 11, 13, 15, 17, 20]):
@@ -201,6 +210,7 @@ def test_one_short_video_casts_no_doubt_on_a_dataset_that_was_trimmed(check, tmp
         ("error", "short_video", [5]),
         ("note", "long_video", [0, 1, 2, 3, 4]),
     ]
+    assert refused(data.root) == []
 
 
 def test_a_note_that_needs_nothing_offers_no_fix(cli, tmp_path):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -43,10 +43,10 @@ _FRAMES_PER_LEAD = 20
 # LeRobot's depth videos spread their values over 12 bits, and so make usable grey images.
 _DEEP_GREY_FORMATS = ("gray14", "gray16", "gray32", "grayf")
 
-# The caveats under which a row may show another moment or episode, each with its fix.
+# The caveats under which a row may show another moment or episode, each with what to correct.
 _REFUSED_CAVEATS = {
-    "long_video": "Correct the timestamps",
-    "suspect_pointers": "Correct the pointers",
+    "long_video": "the timestamps",
+    "suspect_pointers": "the pointers or the videos",
 }
 
 _Image = TypeVar("_Image")
@@ -133,6 +133,8 @@ class VideoClip(Clip):
     extent: tuple[float, float] | None = None
     # Why the span may be another episode's.
     doubt: str | None = None
+    # The same for a video with too many frames. It is asked only then, as it opens other videos.
+    doubt_if_long: Callable[[], str | None] | None = field(default=None, compare=False)
     # In place of `timestamps`, the seconds themselves.
     times: tuple[float, ...] = ()
     # For depth: what the values mean, if the dataset says so.
@@ -172,8 +174,10 @@ class VideoClip(Clip):
         return self.match().present > self.rows
 
     def caveat(self) -> Caveat | None:
-        mismatch = self.mismatch()
-        return Caveat("suspect_pointers", self.doubt) if self.doubt else mismatch
+        mismatch, doubt = self.mismatch(), self.doubt
+        if not doubt and self.doubt_if_long and self.present() > self.rows + 1:
+            doubt = self.doubt_if_long()
+        return Caveat("suspect_pointers", doubt) if doubt else mismatch
 
     def mismatch(self) -> Caveat | None:
         """How an unequal count of frames is made up for, where that may be wrong."""
@@ -477,9 +481,7 @@ class NamedClip(Clip):
             caveat = self.clip.caveat()
         if caveat and caveat.kind in _REFUSED_CAVEATS and caveat.kind not in self.accept:
             raise DataError(
-                f"{self.place}: {caveat.message} {_REFUSED_CAVEATS[caveat.kind]}, or add the "
-                "episode to excluded_episodes. If you have checked that its images are right, "
-                f'give the entry "accept": ["{caveat.kind}"].',
+                f"{self.place}: {caveat.message} {suspect_video_fix(caveat.kind)}",
                 kind=caveat.kind,
                 dataset=self.dataset,
                 episode=self.episode,
@@ -487,6 +489,15 @@ class NamedClip(Clip):
         if caveat is None or caveat.kind in self.accept:
             return None
         return Caveat(caveat.kind, f"{self.place}: {caveat.message}", self.dataset)
+
+
+def suspect_video_fix(kind: str) -> str:
+    """What to do about episodes whose images are refused for a caveat of this `kind`."""
+    return (
+        f"Correct {_REFUSED_CAVEATS[kind]}, or list the episodes under excluded_episodes, as "
+        "`robomix check --write` does. If you have checked that their images are right, give the "
+        f'entry "accept": ["{kind}"].'
+    )
 
 
 def is_local(clip: Clip) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from robomix import storage
@@ -23,13 +24,24 @@ from robomix.sources.source import (
     Suspicion,
 )
 from robomix.sources.stored import StoredStatistics
-from robomix.storage import Address, AnyPath, Json, digest, download_space, hub, require_stamp
+from robomix.storage import (
+    Address,
+    AnyPath,
+    Json,
+    bounded_cache,
+    digest,
+    download_space,
+    hub,
+    is_remote,
+    require_stamp,
+)
 
 if TYPE_CHECKING:
     from robomix.media import Clip, DepthUnit
     from robomix.sources.lerobot.videos import CameraVideos
 
 _TASK_IDS = "task_index"
+_REMEMBERED_CAMERAS = 4096
 
 
 # The modules that need pyarrow or PyAV are imported where they are used: a dataset that is already
@@ -139,6 +151,11 @@ class LeRobotSource:
             names = videos.names(episode)
             return _MissingVideo(str(self.root / names[0]), self, episode, camera, names)
         clip = videos.clip(episode, path)
+        # Without pointers, only the videos themselves show a mix-up. Remote ones are left to
+        # `robomix check --images`, since opening them all would stall a stream.
+        if clip.span is None and not is_remote(path):
+            doubt = partial(_doubt_about_long_video, self.root, self.identity, camera, episode)
+            clip = replace(clip, doubt_if_long=doubt)
         return replace(
             clip,
             timestamps=cells("timestamp"),
@@ -229,6 +246,21 @@ class LeRobotSource:
             # Ids mean nothing without a task table; keep them only to report that none is known.
             usual = ["task"] if any(index.episode_tasks) else ["task", _TASK_IDS]
         return next((column for column in usual if column in index.columns), None)
+
+
+def _doubt_about_long_video(root: AnyPath, identity: str, camera: str, episode: int) -> str | None:
+    """It takes no source, so that a clip stays small enough to be sent to another machine."""
+    if episode not in _misplaced_episodes(root, identity, camera):
+        return None
+    return (
+        "its video has just the frames that another episode lacks, so it may show that episode's "
+        "images. Run `robomix check`."
+    )
+
+
+@bounded_cache(_REMEMBERED_CAMERAS, lambda _: 1)
+def _misplaced_episodes(root: AnyPath, _identity: str, camera: str) -> set[int]:
+    return LeRobotSource.open(root)._videos(camera).misplaced
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class CameraVideos:
             reason = f"the pointers skip a file, and run past the end of {path.name}"
         elif episode in self._may_belong_in_strays:
             reason = f"it could as well be in {self._stray_names}, which no episode points to"
-        elif episode in self._misplaced:
+        elif self._has_short_span and episode in self.misplaced:
             reason = "its span has just the frames that another episode lacks"
         else:
             return None
@@ -158,17 +158,20 @@ class CameraVideos:
         return 0 < self._seconds(path) < latest - earliest - _SLACK / self._index.info.fps
 
     @cached_property
-    def _misplaced(self) -> set[int]:
-        """Videos are opened only if the pointers already give some episode too few frames."""
+    def _has_short_span(self) -> bool:
+        """Whether the pointers alone give some episode too few frames."""
         index = self._index
-        spans = {e: pointer for e, pointer in self.pointers.items() if e in index.slots}
-        if all(
-            end is None
-            or round((end - start) * index.info.fps) >= index.lengths[index.slots[e]] - 1
-            for e, (_, start, end) in spans.items()
-        ):
-            return set()
-        paths = {episode: self.path(episode) for episode in spans}
+        return any(
+            end is not None
+            and round((end - start) * index.info.fps) < index.lengths[index.slots[e]] - 1
+            for e, (_, start, end) in self.pointers.items()
+            if e in index.slots
+        )
+
+    @cached_property
+    def misplaced(self) -> set[int]:
+        """The episodes with just the frames that another one lacks. This opens all videos."""
+        paths = {episode: self.path(episode) for episode in self._index.episodes}
         clips = {episode: self.clip(episode, path) for episode, path in paths.items() if path}
         return {e for found in misplaced_videos(self._camera, clips) for e in found.episodes}
 
