@@ -10,20 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from robomix.records import (
-    DatasetFit,
-    ExampleChunk,
-    ExtensionReport,
-    FitReport,
-    FitSettings,
-    FlatDimensions,
-    MomentsRecord,
-    PlannedDataset,
-    Stats,
-    SummaryRecord,
-    TradePoint,
-)
 from robomix.report.charts import COLOURS, Axis, Chart, Mark, bars, thinned
+from robomix.report.document import Document
 from robomix.report.numbers import short
 
 STRIP_WIDTH = 160
@@ -31,7 +19,7 @@ _ROW = 5
 # A mixture of thousands lists its other heads in a table.
 _MOST_DRAWN = 16
 
-Planned = Mapping[str, PlannedDataset]
+Planned = Mapping[str, Document]
 
 HISTOGRAM_SIZE = 300, 26
 _BINS = 50
@@ -63,13 +51,13 @@ class HeadRanges:
 
 
 def heads(
-    stats: Stats, planned: Planned, flat: Mapping[str, Mapping[str, FlatDimensions]]
+    stats: Document, planned: Planned, flat: Mapping[str, Mapping[str, Document]]
 ) -> list[HeadRanges]:
     """Every head, largest share first. Only the first few have strips.
 
     `flat` is the fit report's `heads`, which lists the nearly constant dimensions.
     """
-    members: dict[str, dict[str, MomentsRecord]] = defaultdict(dict)
+    members: dict[str, dict[str, Document]] = defaultdict(dict)
     shares: dict[str, float] = defaultdict(float)
     for name, dataset in stats.get("datasets", {}).items():
         members[dataset["head"]][name] = dataset["actions"]
@@ -87,12 +75,12 @@ def heads(
     return found
 
 
-def _places(member: MomentsRecord) -> Sequence[int]:
+def _places(member: Document) -> Sequence[int]:
     """Where each of a member's dimensions stands in its head."""
     return member.get("places") or range(len(member["min"]))
 
 
-def _head_names(members: Mapping[str, MomentsRecord], planned: Planned) -> dict[int, str]:
+def _head_names(members: Mapping[str, Document], planned: Planned) -> dict[int, str]:
     """Each dimension's name, from the first member that has it."""
     names: dict[int, str] = {}
     for name, own in members.items():
@@ -102,14 +90,12 @@ def _head_names(members: Mapping[str, MomentsRecord], planned: Planned) -> dict[
     return names
 
 
-def _dimension_names(dataset: PlannedDataset | None, width: int) -> list[str]:
+def _dimension_names(dataset: Document | None, width: int) -> list[str]:
     names = (dataset.get("action_names") if dataset else None) or []
     return list(names) if len(names) == width else [f"dim {d}" for d in range(width)]
 
 
-def _most_unusual(
-    members: dict[str, MomentsRecord], pooled: SummaryRecord
-) -> dict[str, MomentsRecord]:
+def _most_unusual(members: dict[str, Document], pooled: Document) -> dict[str, Document]:
     """As many members as there are colours: those furthest from the head, in its deviations."""
     if len(members) <= COLOURS:
         return members
@@ -125,9 +111,7 @@ def _most_unusual(
     return {name: members[name] for name in sorted(members, key=distance, reverse=True)[:COLOURS]}
 
 
-def _strip(
-    name: str, d: int, pooled: SummaryRecord, members: Mapping[str, MomentsRecord]
-) -> DimensionRange:
+def _strip(name: str, d: int, pooled: Document, members: Mapping[str, Document]) -> DimensionRange:
     low, high = pooled["min"][d], pooled["max"][d]
     x = Axis.covering([low, high], 2, STRIP_WIDTH - 2)
     height = _ROW * max(len(members), 1) + 9
@@ -151,7 +135,7 @@ def _span(low: float, high: float) -> str:
 class TokenRow:
     """One dataset's row in the table of token lengths."""
 
-    dataset: DatasetFit
+    dataset: Document
     histogram: list[Mark]
     # The dimension with the largest round-trip error, and that error in the robot's units.
     worst: str
@@ -162,7 +146,7 @@ class TokenRow:
 class RoundTrip:
     """A recorded chunk beside its decoded tokens, for the dimensions that move most."""
 
-    chunk: ExampleChunk
+    chunk: Document
     width: int
     charts: list[Chart]
 
@@ -171,7 +155,7 @@ class RoundTrip:
 class TokenSection:
     """All that templates/tokens.html shows."""
 
-    settings: FitSettings
+    settings: Document
     # Over the datasets, weighed by their shares.
     mean: float
     # The limit that was asked for, if any, and the one that would cut nothing.
@@ -184,10 +168,10 @@ class TokenSection:
     trade: Chart | None
     lengths: Chart
     examples: list[RoundTrip]
-    extension: ExtensionReport | None
+    extension: Document | None
 
 
-def tokens(fit: FitReport, planned: Planned) -> TokenSection:
+def tokens(fit: Document, planned: Planned) -> TokenSection:
     """Lengths, round trips and the choice of scale. Without a plan, datasets weigh the same."""
     datasets = sorted(fit["datasets"], key=lambda dataset: -dataset["tokens"]["max"])
     shares = [planned[d["name"]]["share"] if d["name"] in planned else 1.0 for d in datasets]
@@ -214,13 +198,13 @@ def tokens(fit: FitReport, planned: Planned) -> TokenSection:
     )
 
 
-def _row(dataset: DatasetFit, planned: Planned, histogram: list[Mark]) -> TokenRow:
+def _row(dataset: Document, planned: Planned, histogram: list[Mark]) -> TokenRow:
     errors = dataset["round_trip_error"]["rms"]
     names = _dimension_names(planned.get(dataset["name"]), len(errors))
     return TokenRow(dataset, histogram, names[errors.index(max(errors))], max(errors))
 
 
-def _binned(dataset: DatasetFit, step: int) -> Counter[int]:
+def _binned(dataset: Document, step: int) -> Counter[int]:
     binned: Counter[int] = Counter()
     histogram = dataset["token_histogram"]
     for length, count in zip(histogram["lengths"], histogram["counts"], strict=True):
@@ -232,7 +216,7 @@ def _spans(heights: Mapping[int, float], step: int) -> list[tuple[float, float, 
     return [(n * step, (n + 0.85) * step, height) for n, height in sorted(heights.items())]
 
 
-def _histogram(dataset: DatasetFit, step: int, limit: int | None) -> list[Mark]:
+def _histogram(dataset: Document, step: int, limit: int | None) -> list[Mark]:
     width, height = HISTOGRAM_SIZE
     binned = _binned(dataset, step)
     x, y = Axis(0, _BINS * step, 0, width), Axis(0, max(binned.values()), height, 0)
@@ -244,7 +228,7 @@ def _histogram(dataset: DatasetFit, step: int, limit: int | None) -> list[Mark]:
 
 
 def _lengths(
-    datasets: Sequence[DatasetFit], shares: Sequence[float], step: int, limit: int | None
+    datasets: Sequence[Document], shares: Sequence[float], step: int, limit: int | None
 ) -> Chart:
     heights = dict.fromkeys(range(_BINS), 0.0)
     for dataset, share in zip(datasets, shares, strict=True):
@@ -259,7 +243,7 @@ def _lengths(
     return chart
 
 
-def _trade(trade: Sequence[TradePoint], chosen: float) -> Chart:
+def _trade(trade: Sequence[Document], chosen: float) -> Chart:
     points = [(point["tokens"], point["error"]) for point in trade]
     corner = 1.18 * max(x for x, _ in points), 1.15 * max(y for _, y in points)
     chart = Chart.covering("The choice of scale", [(0, 0), corner], width=520, height=190)
@@ -275,7 +259,7 @@ def _trade(trade: Sequence[TradePoint], chosen: float) -> Chart:
     return chart
 
 
-def _example(chunk: ExampleChunk, dataset: DatasetFit, planned: Planned) -> RoundTrip:
+def _example(chunk: Document, dataset: Document, planned: Planned) -> RoundTrip:
     real = list(zip(*chunk["actions"], strict=True))
     restored = list(zip(*chunk["reconstruction"], strict=True))
     names = _dimension_names(planned.get(chunk["dataset"]), len(real))

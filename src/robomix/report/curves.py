@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from robomix.records import ComparedRun
 from robomix.report.charts import COLOURS, Chart, Point, thinned
+from robomix.report.document import Document
 from robomix.report.numbers import is_finite, short
 
 _MOST_POINTS = 400
@@ -120,7 +120,7 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
     )
 
 
-def overlaid(runs: Sequence[ComparedRun]) -> list[Chart]:
+def overlaid(runs: Sequence[Document]) -> list[Chart]:
     """A chart for each curve that the first run shares with another."""
     charts = []
     for key in runs[0]["curves"]:

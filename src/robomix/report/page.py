@@ -16,20 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from robomix.errors import ConfigError
-from robomix.records import (
-    CheckReport,
-    DatasetErrors,
-    FitReport,
-    Plan,
-    PlannedDataset,
-    PlannedStage,
-    RunComparison,
-    SkippedDataset,
-    Stats,
-    View,
-    WeighReport,
-)
 from robomix.report import actions, baselines, charts, curves, numbers, samples
+from robomix.report.document import Document
 from robomix.storage import atomic
 
 if TYPE_CHECKING:
@@ -42,29 +30,29 @@ class MixtureSection(NamedTuple):
     """All that templates/mixture.html shows."""
 
     # Largest share first.
-    datasets: list[PlannedDataset]
-    skipped: list[SkippedDataset]
+    datasets: list[Document]
+    skipped: list[Document]
     heads: int
     train_frames: int
     val_frames: int
     # Empty unless the shares change.
-    stages: list[PlannedStage]
+    stages: list[Document]
 
 
 def write_report(
     path: str | os.PathLike[str],
     *,
     title: str,
-    plan: Plan | None = None,
-    stats: Stats | None = None,
-    fit: FitReport | None = None,
-    findings: CheckReport | None = None,
+    plan: Document | None = None,
+    stats: Document | None = None,
+    fit: Document | None = None,
+    findings: Document | None = None,
     metrics: Sequence[curves.MetricsRow] | None = None,
     batch_size: int | None = None,
-    errors: Sequence[DatasetErrors] | None = None,
-    comparison: RunComparison | None = None,
-    weights: WeighReport | None = None,
-    view: View | None = None,
+    errors: Sequence[Document] | None = None,
+    comparison: Document | None = None,
+    weights: Document | None = None,
+    view: Document | None = None,
 ) -> None:
     """Write the page, with a section for each kind of data given. Equal data gives equal bytes.
 
@@ -112,7 +100,7 @@ def report_title(path: Path) -> str | None:
     return html.unescape(found[1]) if found else None
 
 
-def _mixture(plan: Plan) -> MixtureSection:
+def _mixture(plan: Document) -> MixtureSection:
     datasets = sorted(plan["datasets"], key=lambda dataset: -dataset["share"])
     return MixtureSection(
         datasets=datasets,

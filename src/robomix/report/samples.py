@@ -1,12 +1,12 @@
 """The charts of `robomix view`."""
 
-from robomix.records import Trace, ViewedDataset, ViewedSample
 from robomix.report.charts import Chart, thinned
+from robomix.report.document import Document
 
 _MOST_POINTS = 100
 
 
-def chunk_charts(sample: ViewedSample, dataset: ViewedDataset) -> list[Chart]:
+def chunk_charts(sample: Document, dataset: Document) -> list[Chart]:
     """One for each dimension, over its head's usual range, so that datasets can be compared."""
     charts = []
     series = zip(sample["actions"], sample["round_trip"], dataset["ranges"], strict=True)
@@ -23,7 +23,7 @@ def chunk_charts(sample: ViewedSample, dataset: ViewedDataset) -> list[Chart]:
     return charts
 
 
-def trace_chart(trace: Trace) -> Chart:
+def trace_chart(trace: Document) -> Chart:
     points = list(zip(map(float, trace["frames"]), trace["values"], strict=True))
     chart = Chart.covering(trace["name"], points, width=240, height=120)
     chart.line(points, "c0")

@@ -1,17 +1,17 @@
 """A run's metrics.jsonl, whichever trainer makes its rows."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from robomix.errors import DataError
-from robomix.records import RolloutReport
 from robomix.storage import atomic
 from robomix.validation.metrics import Validation, error_key
 
 METRICS_FILE = "metrics.jsonl"
 
-# Each with its key in a `Score`.
+# Each with its key in the report of a rollout.
 ROLLOUT_METRICS = {"Success": "success_rate", "Score": "score"}
 
 MetricsRow = dict[str, Any]
@@ -28,7 +28,7 @@ def rollout_key(metric: str, task: str | None = None) -> str:
     return f"Rollout/{metric}" if task is None else f"Rollout/{task}/{metric}"
 
 
-def rollout_row(report: RolloutReport) -> dict[str, float]:
+def rollout_row(report: Mapping[str, Any]) -> dict[str, float]:
     """The success and the score of all tasks and of each, under the keys of metrics.jsonl."""
     scores: dict[str | None, Any] = {
         None: report["mean"],
