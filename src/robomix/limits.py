@@ -20,6 +20,9 @@ POSITION = 2**62
 CHUNK_SIZE = 4096
 ACTION_DIM = 4096
 HISTORY = 1024
+FEATURES = 256
+# Steps between a sample's frame and one of its features.
+OFFSET = 1_000_000
 CAMERAS = 100
 IMAGE_SIDE = 8192
 VOCAB_SIZE = 32_768

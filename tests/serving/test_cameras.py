@@ -181,7 +181,7 @@ FLOODS = {
 @pytest.mark.parametrize("words", FLOODS)
 def test_too_many_or_too_long_images_are_refused_before_any_is_resized(rigs, monkeypatch, words):
     resized = []
-    monkeypatch.setattr("robomix.serving.observations.letterbox", lambda *a: resized.append(a))
+    monkeypatch.setattr("robomix.serving.arrays.letterbox", lambda *a: resized.append(a))
     with running(Server(rigs[0])) as address, connect(address) as client:
         client.recv(30)
         client.send(pack(ARM | {"images": FLOODS[words]()}))

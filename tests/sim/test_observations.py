@@ -43,7 +43,8 @@ def test_the_policy_gets_the_mapped_state_and_pictures_of_the_latest_steps(cli, 
     played = ["--episodes", 1, "--seed", 0, "--execute", 2]
     outcome = cli("rollout", run, "--env", ENV, "--prompt", "move", *keys, *played)
     assert outcome.code == 0 and "warning" not in outcome.err
-    steps = [[0], [1, 2], [3, 4]]
+    steps = [[0, 0], [1, 2], [3, 4]]
+    assert [own["state_is_pad"] for own in seen] == [[True, False], [False, False], [False, False]]
     assert [own["state"].tolist() for own in seen] == [
         [[step / 10, step / 10, 0.5] for step in history] for history in steps
     ]

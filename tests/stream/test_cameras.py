@@ -123,7 +123,7 @@ def test_more_cameras_than_slots_are_refused_by_count(tmp_path):
 
 def test_sizes_that_exhaust_memory_together_are_refused_with_the_figure(tmp_path):
     pair = fitted([filmed(tmp_path / "arm", "top", "wrist")], n_obs_history=100)
-    with pytest.raises(ConfigError, match=r"history of 100 and 2 camera.* about 19,2\d\d\.\d GiB"):
+    with pytest.raises(ConfigError, match=r"history of 100 and 200 image.* about 19,2\d\d\.\d GiB"):
         Stream(*pair, batch_size=4096, image_size=(2048, 2048))
 
 

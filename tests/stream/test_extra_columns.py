@@ -106,7 +106,7 @@ def test_nan_is_a_fault_of_its_episode():
         return np.where((episode == 2) & (frames == 5), np.nan, 1.0)
 
     config = {"datasets": [entry("arm", ["force"], force=gap)]}
-    with pytest.raises(DataError, match="arm: episode 2, frame 5: extra column force dimension 0"):
+    with pytest.raises(DataError, match="arm: episode 2, frame 5: force dimension 0"):
         Mixture.open(config).load()
     findings = check_mixture(load_mixture(config), LocalEngine(1)).to_json()["findings"]
     assert [f["episodes"] for f in findings if f["kind"] == "not_finite"] == [[2]]

@@ -128,7 +128,7 @@ def test_selecting_in_the_column_cache_equals_the_plain_route(strategy):
     stored = (
         np.concatenate([e[name] for e in episodes()]) for name in ("action", "observation.state")
     )
-    anchors = Anchors(first_rows, rows - first_rows, lengths, history=3)
+    anchors = Anchors(first_rows, rows - first_rows, lengths, (-2, -1, 0))
     np.testing.assert_equal(opened.samples(rows), opened.pipeline.forward(Values(*stored, anchors)))
 
 

@@ -8,6 +8,7 @@ from robomix import limits, progress
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import Draw, draws, quotas
 from robomix.bundle.evaluate import fit_report
+from robomix.bundle.features import with_features
 from robomix.bundle.heads import Head, make_heads, padding
 from robomix.bundle.manifest import Manifest, Settings
 from robomix.bundle.profiles import Profile
@@ -80,6 +81,7 @@ def fit_heads(
     )
     statistics = compute_statistics(mixture, engine)
     heads = make_heads(mixture, statistics.heads, profile, mode, engine)
+    heads = with_features(heads, mixture, engine)
     if settings.action_dim:
         values = padding(heads, profile, mode, settings.action_dim)
         settings = settings.model_copy(update={"padding": values})

@@ -126,7 +126,7 @@ class Bundle(files.Contents):
 
         It serves any subset of its datasets, with any weights and VQA entries.
         """
-        matching.require_match(self.manifest, self.as_recorded(mixture))
+        matching.require_match(self.manifest, self.heads, self.as_recorded(mixture))
 
     def as_recorded(self, mixture: Mixture) -> Mixture:
         """`mixture` with the conventions, the split and the orders that this bundle recorded.
@@ -142,11 +142,11 @@ class Bundle(files.Contents):
         return self.manifest.recorded
 
     def for_training(self, mixture: Mixture) -> "Bundle":
-        """This bundle as a run on `mixture` must save it, with that mixture's cameras and split."""
+        """This bundle as a run on `mixture` must save it, with that mixture's inputs and split."""
         mixture = self.as_recorded(mixture)
         self.require_match(mixture)
         manifest = self.manifest.with_split_of(mixture, self.manifest.history)
-        return replace(self, manifest=manifest.with_cameras_of(mixture))
+        return replace(self, manifest=manifest.with_inputs_of(mixture))
 
     def head(self, key: str) -> Head:
         """The statistics and normalizers of a dataset or a head."""

@@ -14,7 +14,8 @@ def camera_fields(entry: RobotEntry, *, opens_videos: bool) -> Json:
         opens_videos: whether to look for a rotation tag in each camera's first video. Only a run
             needs that, and fitting reads no videos.
     """
-    sizes = {key: _upright_size(entry, key, opens_videos) for key in entry.cameras.values()}
+    cameras = [*entry.cameras.values(), *entry.roles.feature_cameras.values()]
+    sizes = {key: _upright_size(entry, key, opens_videos) for key in cameras}
     return {
         "cameras": entry.cameras,
         "camera_sizes": {key: size for key, size in sizes.items() if size},

@@ -117,7 +117,7 @@ def _new_data(
     moves = {role: np.zeros(entry.widths[role], bool) for role in ROLES}
     chunks = clipped = coefficients = 0
     for draw in judged_draws(entry, new, datasets, seed):
-        samples = entry.samples(draw.rows_and_counts()[0], history=1)
+        samples = entry.samples(draw.rows_and_counts()[0], (0,))
         for role in ROLES:
             values, own, stats = (
                 getattr(samples, role),

@@ -7,12 +7,14 @@ few in the report.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from robomix.bundle import matching
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import part_of
 from robomix.bundle.drift import extension_report
 from robomix.bundle.evaluate import fit_report
+from robomix.bundle.features import feature_differences, with_features
 from robomix.bundle.heads import Head, make_heads
 from robomix.bundle.manifest import DatasetRecord, Manifest, Parent, Settings
 from robomix.bundle.profiles import Profile
@@ -90,6 +92,7 @@ def extended(
     require_extendable(mixture, changed, {key: parent.heads[key].stats for key in frozen}, engine)
 
     heads, member_stats = _fitted(parent, mixture, changed, frozen, profile, engine)
+    heads = with_features(heads, mixture, engine)
     kept = _kept(parent, manifest, heads, forms, refitted)
     origin = Parent(
         fingerprint=parent.fingerprint,
@@ -150,7 +153,10 @@ def _require_room(parent: Bundle, mixture: Mixture, frozen: Mapping[str, _Form])
         (entry, line)
         for entry in mixture.robots
         if entry.head in frozen
-        for line in frozen[entry.head].differences(entry)
+        for line in chain(
+            frozen[entry.head].differences(entry),
+            feature_differences(entry, parent.heads[entry.head], may_add=True),
+        )
     ]
     if misfits:
         fix = (

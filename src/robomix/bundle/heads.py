@@ -41,7 +41,7 @@ class Head:
     tokenizer goes through `quantize`, `encode` and `decode`, so that all of them pad alike.
     """
 
-    # Of "actions" and "state".
+    # Of "actions", "state" and the column features that any member has.
     stats: dict[str, Summary]
     normalize: Normalize
     pad: Pad
@@ -73,8 +73,8 @@ class Head:
         """As a member sees it whose actions or state have only the dimensions at `places`."""
         if not places:
             return self
-        own = (replace(getattr(self, role), places=places.get(role)) for role in ROLES)
-        return replace(self, normalize=Normalize(*own))
+        actions, state = (replace(getattr(self, role), places=places.get(role)) for role in ROLES)
+        return replace(self, normalize=replace(self.normalize, actions=actions, state=state))
 
     def stats_in_use(self, role: str) -> Summary:
         """The statistics behind the normalizer of "actions" or "state"."""
@@ -146,7 +146,12 @@ def _head(
             used[role] = _widened(stats[role], ours, mode)
         normalizer = profile.formula.normalizer(stats[role].arrays | used.get(role, {}), mode)
         normalizers[role] = replace(normalizer, nearly_constant=widened)
-    return Head(stats, Normalize(**normalizers), Pad(len(stats["actions"].min)), used)
+    return Head(
+        stats,
+        Normalize(normalizers["actions"], normalizers["state"]),
+        Pad(len(stats["actions"].min)),
+        used,
+    )
 
 
 def _widened(stats: Summary, ours: Normalizer, mode: str) -> Stored:

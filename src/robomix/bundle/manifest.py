@@ -140,6 +140,23 @@ class Layout(Record):
         return self.index is None and self.spans == whole
 
 
+class FeatureRecord(Record):
+    """Where one dataset stores a named feature."""
+
+    # Its columns, or its one camera.
+    stored_as: list[str]
+    # For columns: a hash of their values.
+    content: str | None = None
+
+    @classmethod
+    def of_each(cls, entry: RobotEntry) -> dict[str, "FeatureRecord"]:
+        roles, digests = entry.roles, entry.feature_digests
+        return {name: cls(stored_as=[key]) for name, key in roles.feature_cameras.items()} | {
+            name: cls(stored_as=[column.name for column in vector.columns], content=digests[name])
+            for name, vector in roles.feature_columns.items()
+        }
+
+
 class DatasetRecord(Record):
     """One robot entry of the mixture, or of one that an ancestor was fitted on."""
 
@@ -157,6 +174,8 @@ class DatasetRecord(Record):
     camera_sizes: dict[str, tuple[int, int]] = {}
     # What was done to the stored images of those that were corrected.
     camera_options: dict[str, Correction] = {}
+    # By name, the named features that it has.
+    features: dict[str, FeatureRecord] = {}
     prompt: str | None
     response: str | None
     train_episodes: list[int]
@@ -184,6 +203,7 @@ class DatasetRecord(Record):
             actions=Layout.of(entry, "actions"),
             state=Layout.of(entry, "state"),
             **camera_fields(entry, opens_videos=False),
+            features=FeatureRecord.of_each(entry),
             prompt=entry.roles.prompt,
             response=entry.roles.response,
             train_episodes=entry.train.episodes.tolist(),
@@ -361,11 +381,12 @@ class Manifest(Record):
         found = {name: dataset.pipeline.extensions for name, dataset in self.datasets.items()}
         return {name: pipeline for name, pipeline in found.items() if pipeline.steps}
 
-    def with_cameras_of(self, mixture: Mixture) -> "Manifest":
-        """With the cameras that a matching mixture gives its datasets. No statistic has them."""
+    def with_inputs_of(self, mixture: Mixture) -> "Manifest":
+        """With the cameras and features that a matching mixture gives its datasets."""
         datasets = {
             entry.name: self.datasets[entry.name].model_copy(
                 update=camera_fields(entry, opens_videos=True)
+                | {"features": FeatureRecord.of_each(entry)}
             )
             for entry in mixture.robots
         }

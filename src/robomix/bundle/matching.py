@@ -1,7 +1,9 @@
-"""Whether a bundle serves a mixture: what differs, and the command that mends it."""
+"""Whether a bundle serves a mixture: what differs, and the command that fixes it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from robomix.bundle.features import feature_differences
+from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Chunking, DatasetRecord, Manifest
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture
@@ -15,7 +17,7 @@ _EXTEND = (
 )
 
 
-def require_match(manifest: Manifest, mixture: Mixture) -> None:
+def require_match(manifest: Manifest, heads: Mapping[str, Head], mixture: Mixture) -> None:
     """Raise unless each robot entry of `mixture` is as `manifest` has it. It may have more."""
     mixture.load()
     chunking, changes, unknown = chunking_differences(manifest, mixture), [], []
@@ -23,7 +25,10 @@ def require_match(manifest: Manifest, mixture: Mixture) -> None:
     for entry in mixture.robots:
         now = DatasetRecord.of(entry)
         if entry.name in manifest.datasets:
-            found = dataset_differences(now, manifest.datasets[entry.name], seeds)
+            was = manifest.datasets[entry.name]
+            found = list(dataset_differences(now, was, seeds))
+            found = found or list(feature_differences(entry, heads[was.head]))
+            found = found or list(_changed_features(now, was, heads[was.head]))
             changes += [f"{entry.name}: {line}" for line in found]
         else:
             unknown.append((entry.name, now.content))
@@ -44,6 +49,16 @@ def chunking_differences(manifest: Manifest, mixture: Mixture) -> list[str]:
         for name, value in Chunking.of(mixture).model_dump().items()
         if value != fitted[name]
     ]
+
+
+def _changed_features(now: DatasetRecord, was: DatasetRecord, head: Head) -> Iterator[str]:
+    """Features that are not normalized need no statistics, and so may change freely."""
+    for name, feature in now.features.items():
+        fitted = was.features.get(name)
+        if name in head.normalize.features and (
+            fitted is None or fitted.content != feature.content
+        ):
+            yield f"the statistics of {name} were fitted on other values"
 
 
 def _unknown(

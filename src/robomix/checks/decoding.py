@@ -43,7 +43,7 @@ _Task = tuple[_Label, int, Clip] | tuple[_Label, list[int], VqaEntry]
 
 
 def _pictures(entry: Entry) -> int:
-    return entry.whole.frames * (len(entry.cameras) if isinstance(entry, RobotEntry) else 1)
+    return entry.whole.frames * (len(entry.used_cameras) if isinstance(entry, RobotEntry) else 1)
 
 
 def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey], remote: bool) -> Iterator[_Task]:
@@ -55,7 +55,7 @@ def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey], remote: bool) -
                 rows = episodes[first : first + _VQA_ROWS_PER_TASK]
                 yield _Label(entry.name, "unreadable_image", len(rows)), rows, entry
             continue
-        for key in dict.fromkeys(entry.cameras.values()):
+        for key in entry.used_cameras:
             for episode in episodes:
                 clip = entry.source.clip(episode, key)
                 if not isinstance(clip, MissingClip) and (remote or is_local(clip)):

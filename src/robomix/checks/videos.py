@@ -27,7 +27,7 @@ def check_videos(
     absent: dict[str, dict[int, MissingClip]] = defaultdict(dict)
     miscounted: dict[int, str] = {}
     is_spared = False
-    for key in dict.fromkeys(entry.cameras.values()):
+    for key in entry.used_cameras:
         is_first = True
         for episode in episodes:
             clip = entry.source.clip(episode, key)

@@ -65,6 +65,7 @@ def serve(
         raise ConfigError("--host is empty. To listen on every interface, give 0.0.0.0.")
     keys = KeyMap.parse(key or [], prompt)
     loaded = _load_policy(run, head, method, temperature, seed, last, device, trust_factory, policy)
+    keys.require_roles(loaded.metadata["features"])
     if head is None and len(heads := loaded.bundle.head_keys) > 1:
         terminal.note(f"No --head, so observations need a `dataset`. Heads: {listing(heads)}.")
     loaded.warm_up()

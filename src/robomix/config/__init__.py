@@ -1,6 +1,7 @@
 """The mixture file: reading it, resolving `$ref`, and checking it against the schema."""
 
 from robomix.config.document import WrittenPath, read_document
+from robomix.config.features import BUILT_IN_FEATURES, FeatureConfig
 from robomix.config.filters import Condition, Keep, SkipIdle, Trim
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
@@ -18,6 +19,7 @@ from robomix.config.section import Folded, Listed, Number, Section, parse
 from robomix.config.syntax import document_text, read_values
 
 __all__ = [
+    "BUILT_IN_FEATURES",
     "CAMERA_ROLE",
     "CONVENTIONS",
     "INDEX_FIELDS",
@@ -25,6 +27,7 @@ __all__ = [
     "ROTATION_WIDTHS",
     "Condition",
     "EntryConfig",
+    "FeatureConfig",
     "Folded",
     "GroupConfig",
     "Keep",

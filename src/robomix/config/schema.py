@@ -22,6 +22,7 @@ from typing_extensions import Self, TypedDict
 from robomix import limits
 from robomix.config.cameras import CameraOptions
 from robomix.config.document import WrittenPath
+from robomix.config.features import BUILT_IN_FEATURES, FeatureConfigs
 from robomix.config.filters import Keep, SkipIdle, Trim, switched
 from robomix.config.groups import ActionSpace, GroupConfig
 from robomix.config.section import Folded, Listed, Number, Section, Stripped
@@ -157,7 +158,8 @@ class EntryConfig(Section):
     keep: Keep | None = None
     trim: Trim | None = None
     skip_idle: Annotated[SkipIdle | None, BeforeValidator(switched)] = None
-    # Role to column. Ours: `actions` and `state` may list several, which are joined in order.
+    # Role to column. Ours: a feature's name is a role too. Numbers may list several columns,
+    # which are joined in order.
     data_features_name_mapping: dict[str, Annotated[list[str], Listed]] | None = None
     # Ours: the cameras to use, by name and in the order of their slots; [] for none.
     cameras: Annotated[list[Text], Listed] | None = None
@@ -226,18 +228,6 @@ class EntryConfig(Section):
         roles = (self.data_features_name_mapping or {}).items()
         found = ((CAMERA_ROLE.fullmatch(role), columns) for role, columns in roles)
         return dict(sorted((int(match[1]), columns[0]) for match, columns in found if match))
-
-    @field_validator("data_features_name_mapping")
-    @classmethod
-    def _known_roles(cls, mapping: dict[str, list[str]] | None) -> dict[str, list[str]] | None:
-        for role, columns in (mapping or {}).items():
-            if role not in _ROLES and not CAMERA_ROLE.fullmatch(role):
-                raise ValueError(f"unknown role {role!r}. {nearest(role, _ROLES)}")
-            if not columns and role != "state":
-                raise ValueError(f"{role} needs a column; only the state can be empty.")
-            if len(columns) > 1 and role not in ("actions", "state"):
-                raise ValueError(f"{role} takes one column; only actions and state join several.")
-        return mapping
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -332,6 +322,8 @@ class MixtureConfig(Section):
     stages: Stages | None = None
     # Ours: what the entries' groups become.
     action_space: ActionSpace = ActionSpace()
+    # Ours: further parts of a sample, and the time offsets of the actions, state and images.
+    features: FeatureConfigs | None = None
     # Steps per second in a chunk; each dataset's own rate by default.
     action_freq: Annotated[float, Field(ge=1e-3, le=1e6), Number] | None = None
     # How a step between two frames gets its action and state.
@@ -382,6 +374,25 @@ class MixtureConfig(Section):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _known_roles(self) -> Self:
+        features = {n: f for n, f in (self.features or {}).items() if n not in BUILT_IN_FEATURES}
+        for name in features:
+            if name in _ROLES or CAMERA_ROLE.fullmatch(name):
+                raise ValueError(f"features.{name}: that name has a meaning already. Use another.")
+        for number, entry in enumerate(self.datasets):
+            label = entry.name or entry.repo_id
+            place = f"datasets[{number}]" + (f" ({label:.80})" if label else "")
+            for role, columns in (entry.data_features_name_mapping or {}).items():
+                if problem := _role_problem(role, columns, features):
+                    raise ValueError(f"{place}.data_features_name_mapping: {problem}")
+            for name in features.keys() & (entry.extra_columns or {}).keys():
+                raise ValueError(
+                    f"{place}.extra_columns: {name} is among the mixture's features already. "
+                    "To read it from another column, use data_features_name_mapping."
+                )
+        return self
+
     @field_validator("stages")
     @classmethod
     def _ascending(cls, stages: list[StageConfig] | None) -> list[StageConfig] | None:
@@ -412,6 +423,20 @@ class MixtureConfig(Section):
         for entry in self.datasets:
             given.update(entry.model_fields_set, entry.data_features_name_mapping or ())
         return sorted(given.intersection(names))
+
+
+def _role_problem(role: str, columns: list[str], features: FeatureConfigs) -> str | None:
+    """What is wrong with one item of a `data_features_name_mapping`, if anything."""
+    if role in features:
+        has_too_many = features[role].camera and len(columns) > 1
+        return f"{role} takes one camera." if has_too_many else None
+    if role not in _ROLES and not CAMERA_ROLE.fullmatch(role):
+        return f"unknown role {role!r}. {nearest(role, [*_ROLES, *features])}"
+    if not columns and role != "state":
+        return f"{role} needs a column; only the state can be empty."
+    if len(columns) > 1 and role not in ("actions", "state"):
+        return f"{role} takes one column; only actions and state join several."
+    return None
 
 
 # OpenTau's fields and roles that change nothing in robomix.

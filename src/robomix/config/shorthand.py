@@ -44,7 +44,7 @@ def with_defaults(data: dict[str, Any], label: str) -> dict[str, Any]:
 
 def written_out(config: MixtureConfig, label: str) -> MixtureConfig:
     """`config` with an entry for each folder that a root matches, and weights only as a list."""
-    config = _with_own_weights(config, label)
+    config = _with_chunk_size(_with_own_weights(config, label))
     entries: list[EntryConfig] = []
     places = []
     for place, entry in enumerate(config.datasets):
@@ -103,6 +103,14 @@ def _with_own_weights(config: MixtureConfig, label: str) -> MixtureConfig:
             'Give each one, or write "defaults": {"weight": 1}.'
         )
     return config.model_copy(update={"weights": own})
+
+
+def _with_chunk_size(config: MixtureConfig) -> MixtureConfig:
+    """The offsets of the actions give the chunk size, unless the file states one."""
+    actions = (config.features or {}).get("actions")
+    if not (actions and actions.offsets) or "action_chunk" in config.model_fields_set:
+        return config
+    return config.model_copy(update={"action_chunk": len(actions.offsets)})
 
 
 def _matches(entry: EntryConfig, most: int, place: str) -> list[EntryConfig]:

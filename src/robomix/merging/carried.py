@@ -71,7 +71,8 @@ def plan_columns(members: Sequence[Member]) -> tuple[list[CarriedColumn], list[s
         name
         for member in members
         for name, stored in offered[member.name].items()
-        if name in member.entry.roles.extras or stored.span.column not in _written_already(member)
+        if name in member.entry.roles.feature_columns
+        or stored.span.column not in _written_already(member)
     )
     taken = [*COLUMNS.values(), *["response"] * any(m.entry.roles.response for m in members)]
     candidates: dict[str, dict[str, _Stored]] = {}
@@ -129,7 +130,7 @@ def carried_cells(
 
 
 def _offered(member: Member) -> Iterator[tuple[str, _Stored]]:
-    """Each column of the source, and each of the entry's `extra_columns`, by its written name."""
+    """Each column of the source, and each of the entry's column features, by its written name."""
     info = member.entry.info
     # An array of depth images is both a camera and a column of numbers.
     numeric = {name for name, column in info.columns.items() if column.kind in NUMERIC}
@@ -152,9 +153,10 @@ def _offered(member: Member) -> Iterator[tuple[str, _Stored]]:
         elif stored.is_text and written.startswith(("observation", "action")):
             written = f"text.{written}"
         yield written, stored
-    for name, vector in member.entry.roles.extras.items():
-        [span] = vector.columns
-        if name not in info.columns and name not in skipped:
+    for name, vector in member.entry.roles.feature_columns.items():
+        # The columns of a feature that joins several are carried under their own names.
+        span, *others = vector.columns
+        if not others and name not in info.columns and name not in skipped:
             column = Column(info.columns[span.name].kind, vector.width, vector.names(info) or ())
             yield name, _Stored(Slice(span.name, span.start, span.stop), column)
 

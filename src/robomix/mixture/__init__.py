@@ -5,6 +5,7 @@ from robomix.mixture.camera_slots import CameraSlots, camera_names
 from robomix.mixture.copies import find_copies, signatures_of
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
 from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids, names_of_listed_numbers
+from robomix.mixture.features import Feature, Features
 from robomix.mixture.finding import find_root
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
@@ -25,6 +26,8 @@ __all__ = [
     "EPISODE_FIELDS",
     "CameraSlots",
     "Entry",
+    "Feature",
+    "Features",
     "History",
     "Mixture",
     "Mount",

@@ -96,8 +96,9 @@ class ColumnCache:
     verified: Verified = field(default_factory=dict, init=False, repr=False)
 
     def array(self, role: str) -> NDArray[Any]:
-        """The read-only `(rows, width)` array of "actions" or "state", in the stored precision.
+        """The read-only `(rows, width)` array of "actions", "state" or a column feature.
 
+        Features are float32, and the other two have their stored precision.
         Index it and let it go: holding it keeps its pages in this process's memory.
         """
         return self.arrays(role)[0]
@@ -120,10 +121,6 @@ class ColumnCache:
         texts = trailer["texts"]
         return [texts[code] for code in self.array(role)[rows, 0].tolist()]
 
-    def extra(self, name: str) -> NDArray[np.float32]:
-        """As `array`, for the extra column with this name in a batch."""
-        return self.array(_extra_role(name))
-
     def load(self) -> Trailer:
         """Decode the columns unless they are cached. Raises `FaultyEpisodesError`."""
         return next(iter(self.verified.values()), None) or self._intact()[1]
@@ -136,7 +133,8 @@ class ColumnCache:
         probe = self.steps.forward(Values(actions, state))
         arrays = {role: getattr(probe, role) for role in ROLES}
         arrays |= {role: np.empty((0, 1), np.int32) for role in self.worded}
-        arrays |= {role: np.empty((0, v.width), np.float32) for role, v in self.extras.items()}
+        for name, vector in self.roles.feature_columns.items():
+            arrays[name] = np.empty((0, vector.width), np.float32)
         layout, offset = {}, 0
         for role, array in arrays.items():
             dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
@@ -155,10 +153,6 @@ class ColumnCache:
         return {role: name for role in _TEXT_ROLES if (name := getattr(self.roles, role))}
 
     @property
-    def extras(self) -> dict[str, Vector]:
-        return {_extra_role(name): vector for name, vector in self.roles.extras.items()}
-
-    @property
     def data_bytes(self) -> int:
         return max(array.offset + self.rows * array.row_bytes for array in self.layout.values())
 
@@ -171,7 +165,7 @@ class ColumnCache:
             roles.actions,
             roles.state,
             self.worded,
-            *self.extras.items(),
+            *roles.feature_columns.items(),
             *[self.trim] * any(self.trim),
         )
         choice = digest(list(self.episodes), lengths, columns, self.steps.to_json())
@@ -238,7 +232,7 @@ class _Decoder:
 
     def write(self) -> Trailer:
         cache = self._cache
-        vectors = (cache.roles.actions, cache.roles.state, *cache.extras.values())
+        vectors = (cache.roles.actions, cache.roles.state, *cache.roles.feature_columns.values())
         names = [column.name for vector in vectors for column in vector.columns]
         names = list(dict.fromkeys([*names, *cache.worded.values()]))
         blocks = _blocks(cache.source, cache.episodes, names)
@@ -295,7 +289,7 @@ class _Decoder:
         with np.errstate(all="ignore"):  # What is not finite is reported below, with its place.
             values = cache.steps.forward(Values(actions, state))
             arrays = {role: getattr(values, role) for role in ROLES}
-            for role, vector in cache.extras.items():
+            for role, vector in cache.roles.feature_columns.items():
                 arrays[role] = _joined(block, vector, len(rows)).astype(np.float32)
         for role, array in arrays.items():
             if not np.isfinite(array).all():
@@ -370,10 +364,6 @@ class _Decoder:
                     "Correct its read() or its lengths."
                 )
             row = stop
-
-
-def _extra_role(name: str) -> str:
-    return f"extra column {name}"
 
 
 def _version(status: os.stat_result) -> _Version:

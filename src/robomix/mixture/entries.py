@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from robomix.config import EntryConfig, MixtureConfig
 from robomix.errors import ConfigError, named, naming, warn
 from robomix.mixture.columns import ColumnCache
+from robomix.mixture.features import Feature, Features
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
 from robomix.properties import cached_property
@@ -24,10 +25,12 @@ from robomix.transforms import (
     Groups,
     HeadGroups,
     Ints,
+    Offsets,
     Pipeline,
     Select,
     Setup,
     Values,
+    Window,
     describe_shape,
     head_groups,
     places,
@@ -184,6 +187,11 @@ class VqaEntry(_Entry):
     def content_digest(self) -> str:
         return self.source.fingerprint
 
+    def rows_around(self, rows: Ints, offsets: Offsets) -> Window:
+        """`(n, offsets)`: each row itself, since it is the only frame of its episode."""
+        is_pad = [offset not in (0, "last") for offset in offsets]
+        return Window(np.tile(rows[:, None], len(offsets)), np.tile(is_pad, (len(rows), 1)))
+
 
 @dataclass(frozen=True, eq=False)
 class RobotEntry(_Entry):
@@ -194,8 +202,8 @@ class RobotEntry(_Entry):
     pipeline: Pipeline
     robot_type: str
     control_mode: str
-    # Steps of state and images in a sample.
-    history: int
+    # The mixture's features. `roles` says which of the named ones this entry has.
+    features: Features
     # Equal for entries that read the same folder or the same object.
     origin: str
     # By role, where it lacks some of its head's groups: all of those.
@@ -280,6 +288,13 @@ class RobotEntry(_Entry):
         """Camera slot to the source's name for it."""
         return self.roles.cameras
 
+    @property
+    def used_cameras(self) -> list[str]:
+        """The source's name for each camera that a slot or a feature shows."""
+        features = self.roles.feature_cameras
+        shown = (features.get(f.name) for f in self.features.cameras if f.kind == "camera")
+        return list(dict.fromkeys([*self.cameras.values(), *filter(None, shown)]))
+
     def correction(self, camera: str, episode: int) -> Correction:
         """What the dataset's files say of those images, overridden by `camera_options`."""
         marked = self.info.corrections.get(camera, {}).get(episode, Correction())
@@ -293,9 +308,10 @@ class RobotEntry(_Entry):
 
     @cached_property
     def corrections(self) -> dict[str, Correction]:
-        """For each of `cameras` that has any, the corrections of all its episodes together."""
+        """For each camera in use that has any, the corrections of all its episodes together."""
         corrected = self.info.corrections.keys() | self.roles.camera_options.keys()
-        found = {camera: Correction() for camera in self.cameras.values() if camera in corrected}
+        cameras = [*self.cameras.values(), *self.roles.feature_cameras.values()]
+        found = {camera: Correction() for camera in cameras if camera in corrected}
         for camera, correction in found.items():
             for episode in self.whole.episodes.tolist():
                 correction.update(self.correction(camera, episode))
@@ -311,10 +327,11 @@ class RobotEntry(_Entry):
 
     @cached_property
     def widths(self) -> dict[str, int]:
-        """Those of the "actions" and the "state" at the end of `pipeline`."""
+        """Those of the "actions", the "state" and its column features, at the end of `pipeline`."""
         actions, state = self.roles.actions.width, self.roles.state.width
         probe = self.pipeline.forward(Values(np.empty((0, 1, actions)), np.empty((0, 1, state))))
-        return {"actions": probe.actions.shape[-1], "state": probe.state.shape[-1]}
+        features = {name: vector.width for name, vector in self.roles.feature_columns.items()}
+        return {"actions": probe.actions.shape[-1], "state": probe.state.shape[-1], **features}
 
     def dimension_names(self, role: str) -> list[str] | None:
         """The joint names of "actions" or "state", or None unless all of them are known."""
@@ -396,25 +413,36 @@ class RobotEntry(_Entry):
         return digest(digests["actions"], digests["state"], self.whole.lengths.tolist(), *active)
 
     def values(self, role: str) -> NDArray[Any]:
-        """Every row of "actions" or "state", `(rows, dims)`, after `pipeline.on_frames`."""
+        """`(rows, dims)` of "actions", "state" or a column feature, after `pipeline.on_frames`."""
         with naming(self.name):
             return self.columns.array(role)
 
-    def samples(self, rows: ArrayLike, history: int | None = None) -> Values:
+    def samples(self, rows: ArrayLike, state_steps: Offsets | None = None) -> Values:
         """The sample at each row, at the end of `pipeline`: the only place where any is made.
 
-        Actions are `(n, chunk, dims)` and the state `(n, history, dims)`, float64 in robot units.
+        Actions are `(n, chunk, dims)` and the state `(n, steps, dims)`, float64 in robot units.
+
+        Args:
+            state_steps: where to cut the state, in place of the mixture's offsets. The column
+                features are then left out.
         """
-        anchors = self._anchors(rows, history or self.history)
+        anchors = self._anchors(rows, state_steps or self.features.state_steps)
+        columns = () if state_steps else self._column_features
         with naming(self.name):
-            actions, state = self.columns.arrays(*ROLES)
-        return self._on_samples.forward(
-            self.pipeline.resample.forward(Values(actions, state, anchors))
-        )
+            actions, state, *frames = self.columns.arrays(*ROLES, *(f.name for f, _ in columns))
+        resample = self.pipeline.resample
+        samples = self._on_samples.forward(resample.forward(Values(actions, state, anchors)))
+        if not columns:
+            return samples
+        windows = {
+            feature.name: resample.column(values, anchors, feature.offsets, may_blend=may_blend)
+            for (feature, may_blend), values in zip(columns, frames, strict=True)
+        }
+        return samples._replace(features=windows)
 
     def chunks(self, rows: ArrayLike) -> tuple[Floats, NDArray[np.bool_]]:
         """The actions of `samples`, and `(n, chunk)`: true for steps past the episode's end."""
-        samples = self.samples(rows, history=1)
+        samples = self.samples(rows, (0,))
         assert samples.action_is_pad is not None
         return samples.actions, samples.action_is_pad
 
@@ -425,14 +453,14 @@ class RobotEntry(_Entry):
         """
         with naming(self.name):
             actions, state = self.columns.arrays(*ROLES)
-        frames = Values(actions, state, self._anchors(rows, 1))
+        frames = Values(actions, state, self._anchors(rows, (0,)))
         # A chunk's first step decides the sign of its quaternions, so that one comes along.
         samples = self.pipeline.resample.cut(frames, range(0, -2, -1))
         return self._on_samples.forward(samples).actions[:, 1:]
 
-    def history_rows(self, rows: ArrayLike) -> Ints:
-        """`(n, history)`: the row whose image goes with each step of a sample's state."""
-        return self.pipeline.resample.history_rows(self._anchors(rows, self.history))
+    def rows_around(self, rows: ArrayLike, offsets: Offsets) -> Window:
+        """`(n, offsets)`: the row whose image each sample shows at those offsets."""
+        return self.pipeline.resample.rows(self._anchors(rows, (0,)), offsets)
 
     def prompts(self, rows: ArrayLike) -> list[str]:
         """The task of each row, after the entry's `prompt_corrections`."""
@@ -449,17 +477,22 @@ class RobotEntry(_Entry):
             return self._texts("response", rows)
         return [""] * np.size(rows)
 
-    def extras(self, rows: Ints) -> dict[str, NDArray[np.float32]]:
-        """`(n, width)` of each extra column that its dataset has, as stored at those rows."""
-        with naming(self.name):
-            return {name: self.columns.extra(name)[rows] for name in self.roles.extras}
-
     @cached_property
-    def extras_digests(self) -> list[tuple[str, str]]:
-        """Follows the names and the values of those columns."""
+    def feature_digests(self) -> dict[str, str]:
+        """By name, a hash of the values of each column feature that it has."""
         with naming(self.name):
             digests = self.columns.load()["digests"]
-        return [(role, digests[role]) for role in sorted(self.columns.extras)]
+        return {name: digests[name] for name in sorted(self.roles.feature_columns)}
+
+    @cached_property
+    def _column_features(self) -> list[tuple[Feature, bool]]:
+        """Those that it has, each with whether it is stored as floats, which may be blended."""
+        vectors, columns = self.roles.feature_columns, self.info.columns
+        return [
+            (feature, all(columns[c.name].kind != "integer" for c in vectors[feature.name].columns))
+            for feature in self.features.columns
+            if feature.name in vectors
+        ]
 
     @cached_property
     def _on_samples(self) -> Pipeline:
@@ -469,11 +502,17 @@ class RobotEntry(_Entry):
         with naming(self.name):
             return self.columns.texts(role, np.asarray(rows, np.int64))
 
-    def _anchors(self, rows: ArrayLike, history: int) -> Anchors:
+    def _anchors(self, rows: ArrayLike, state_steps: Offsets) -> Anchors:
         slots = self._slots(rows)
         first_rows = self.whole.first_rows[slots]
         frames = np.asarray(rows, np.int64) - first_rows
-        return Anchors(first_rows, frames, self.whole.lengths[slots], history)
+        return Anchors(
+            first_rows, frames, self.whole.lengths[slots], state_steps, self._first_action
+        )
+
+    @cached_property
+    def _first_action(self) -> int:
+        return -self.features.actions.past_steps
 
 
 Entry = RobotEntry | VqaEntry

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,8 @@ from robomix.errors import (
 from robomix.mixture.alignment import align, what_was_aligned
 from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.episode_names import warn_about_unreliable_ids
-from robomix.mixture.extras import extra_widths, warn_about_absent_extras
+from robomix.mixture.feature_sources import feature_widths, warn_about_absent_features
+from robomix.mixture.features import Features
 from robomix.mixture.heads import warn_about_separate_heads
 from robomix.mixture.history import History
 from robomix.mixture.names import source_name
@@ -133,7 +135,7 @@ class Mixture:
         _ = mixture.stages  # One with nothing to train on is refused now.
         _warn_about_oddities(mixture.robots)
         warn_about_separate_heads(mixture.robots)
-        warn_about_absent_extras(mixture.robots)
+        warn_about_absent_features(mixture.robots)
         for entry in mixture.robots:
             warn_about_unreliable_ids(entry)
         return mixture
@@ -241,10 +243,13 @@ class Mixture:
         """The entries that have actions: neither VQA nor empty."""
         return [e for e in self.entries if isinstance(e, RobotEntry) and e.whole.frames]
 
-    @property
-    def extra_widths(self) -> dict[str, int]:
-        """The name in a batch of each of the entries' `extra_columns`, to its width."""
-        return extra_widths(self.robots)
+    @cached_property
+    def features(self) -> Features:
+        """The parts of a sample. A named feature that no entry has is left out."""
+        robots, features = self.robots, Features.of(self.config)
+        stored = {name for entry in robots for name in entry.roles.features}
+        named = tuple(feature for feature in features.named if feature.name in stored)
+        return replace(features, named=named).with_widths(feature_widths(robots))
 
     def require_actions(self) -> None:
         """Raise unless some entry with actions has a share, as a bundle needs."""
@@ -271,6 +276,12 @@ class Mixture:
 
         The odds are those of the first stage, so that later ones can be added to a running stream.
         """
+        further = _features_in_a_fingerprint(self.features, self.robots)
+        return digest(self.data_fingerprint, further) if further else self.data_fingerprint
+
+    @cached_property
+    def data_fingerprint(self) -> str:
+        """`fingerprint` without what only the `features` field can express."""
         self.load()
         # Stream states and bundles store this value, so its inputs are fixed.
         drawn = [
@@ -322,9 +333,30 @@ def _odds(entry: Entry, weights: Weights | None) -> float:
 def _steps_in_a_fingerprint(entry: RobotEntry) -> tuple[object, ...]:
     """In format version 1's form, to which a pipeline that needs more adds its whole self."""
     pipeline, resample = entry.pipeline, entry.pipeline.resample
-    timing = (resample.chunk_size, resample.action_freq, resample.strategy, entry.history)
+    timing = (
+        resample.chunk_size,
+        resample.action_freq,
+        resample.strategy,
+        entry.features.state.span,
+    )
     more = [pipeline.to_json()] if pipeline.extensions.steps else []
     return timing, pipeline.delta_pairs, resample.fps, *more
+
+
+def _features_in_a_fingerprint(features: Features, entries: Sequence[RobotEntry]) -> list[object]:
+    """Offsets other than the usual ones, and what each named feature reads."""
+    usual = Features.usual(len(features.actions.offsets), features.state.span)
+    parts: list[object] = [
+        (feature.name, feature.offsets)
+        for feature, usual_feature in zip(features, usual, strict=False)
+        if feature.offsets != usual_feature.offsets
+    ]
+    # An entry's `extra_columns` have no source of the mixture's. A stream's state covers those.
+    for feature in (feature for feature in features.named if feature.source):
+        name = feature.name
+        read = [e.feature_digests.get(name) or e.roles.feature_cameras.get(name) for e in entries]
+        parts.append((name, feature.kind, feature.offsets, feature.normalize, read))
+    return parts
 
 
 def _warn_about_skips(skipped: Mapping[str, str]) -> None:

@@ -21,7 +21,8 @@ from robomix.mixture.alignment import align
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate, pipeline_of
 from robomix.mixture.episode_names import episode_numbers
-from robomix.mixture.extras import extra_misfits
+from robomix.mixture.feature_sources import feature_misfits
+from robomix.mixture.features import Features
 from robomix.mixture.finding import Opened, attempt, find_root, open_sources
 from robomix.mixture.heads import assemble_heads
 from robomix.mixture.idle import Activity, find_activity
@@ -41,6 +42,7 @@ class Opening:
     # Its place in the file, which stays the same when others are left out.
     position: int
     config: EntryConfig
+    features: Features
     info: SourceInfo | None = None
     # The kept episodes that the source can read, whatever their rows then turn out to hold.
     readable: list[int] = field(default_factory=list)
@@ -81,7 +83,10 @@ def open_entries(
     Joints and cameras are aligned by name, in the orders that a bundle has `recorded`, if any.
     """
     items = zip(entry_names(config.datasets), config.datasets, strict=True)
-    openings = [Opening(name, position, item) for position, (name, item) in enumerate(items)]
+    features = Features.of(config)
+    openings = [
+        Opening(name, position, item, features) for position, (name, item) in enumerate(items)
+    ]
     goes_on = mend or config.skip_broken
     sources = open_sources({o.name: o.config for o in openings if not o.config.is_vqa}, engine)
     for opening in openings:
@@ -103,7 +108,7 @@ def open_entries(
     placed, misfits = assemble_heads(align(sound, config, recorded))
     for entry in placed:
         by_name[entry.name].entry = entry
-    for kind, errors in (("unusable_entry", extra_misfits(sound)), ("head_widths", misfits)):
+    for kind, errors in (("unusable_entry", feature_misfits(sound)), ("head_widths", misfits)):
         for name, misfit in errors.items():
             by_name[name].error, by_name[name].error_kind = named(name, misfit), kind
             if not goes_on:
@@ -256,7 +261,7 @@ def _robot_entry(
 ) -> RobotEntry:
     config, info = opening.config, opening.info
     assert info is not None
-    roles = resolve_roles(info, config)
+    roles = resolve_roles(info, config, opening.features.named)
     lengths = np.array([info.lengths[episode] for episode in episodes], np.int64)
     lengths -= sum(trim := _trim(config, info))
     fps = config.fps if info.fps is None else float(info.fps)
@@ -276,7 +281,7 @@ def _robot_entry(
         pipeline=pipeline,
         robot_type=info.robot_type if config.robot_type is None else config.robot_type,
         control_mode=info.control_mode if config.control_mode is None else config.control_mode,
-        history=mixture.n_obs_history or 1,
+        features=opening.features,
         origin=info.location or f"the {type(source).__name__} at {id(source):#x}",
         filtered=tuple(opening.filtered),
     )

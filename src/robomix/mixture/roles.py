@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 from robomix.config import EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.mixture.features import Feature
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
 from robomix.records import Correction
 from robomix.sources import NUMERIC, Oddity, SourceInfo
@@ -88,12 +89,22 @@ class Roles:
     cameras: dict[int, str]
     # The entry's `camera_options`, by the source's name for each camera.
     camera_options: dict[str, Correction]
-    # Of the entry's extra columns, those that the source has, by their name in a batch.
-    extras: dict[str, Vector]
+    # By name, the mixture's features that this source has: their columns, or their camera.
+    feature_columns: dict[str, Vector]
+    feature_cameras: dict[str, str]
     oddities: tuple[Oddity, ...]
 
+    @property
+    def features(self) -> list[str]:
+        """The names of the named features that it has."""
+        return [*self.feature_columns, *self.feature_cameras]
 
-def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
+    def vector(self, name: str) -> Vector:
+        """The stored columns of "actions", "state" or a column feature."""
+        return {"actions": self.actions, "state": self.state, **self.feature_columns}[name]
+
+
+def resolve_roles(info: SourceInfo, config: EntryConfig, features: Sequence[Feature] = ()) -> Roles:
     """Apply the entry's own mapping, and infer each role that it leaves out."""
     oddities: list[Oddity] = []
     if config.fps and info.fps and config.fps != info.fps:
@@ -103,6 +114,7 @@ def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
     state = config.columns("state")
     if state is None:
         state = _infer(info, config, "state", oddities)
+    stored = [(f, names) for f in features if (names := _stored_sources(info, config, f))]
     return Roles(
         actions=_vector(info, "actions", actions),
         state=_vector(info, "state", state),
@@ -110,13 +122,35 @@ def resolve_roles(info: SourceInfo, config: EntryConfig) -> Roles:
         response=_response(info, config),
         cameras=_cameras(info, config, oddities),
         camera_options=_camera_options(info, config),
-        extras={
-            name: _vector(info, "extra_columns", [column])
-            for name, column in (config.extra_columns or {}).items()
-            if column in info.columns or column in info.slices
+        feature_columns={
+            f.name: _vector(info, f.name, names) for f, names in stored if f.is_column
+        },
+        feature_cameras={
+            feature.name: _camera_named(info, names[0], f"the feature {feature.name}")
+            for feature, names in stored
+            if not feature.is_column
         },
         oddities=tuple(oddities),
     )
+
+
+def feature_sources(feature: Feature, config: EntryConfig) -> list[str]:
+    """The columns or the camera from which an entry wants a named feature; empty for none."""
+    mapped = config.columns(feature.name)
+    if mapped is not None:
+        return mapped
+    source = feature.source or (config.extra_columns or {}).get(feature.name)
+    return [source] if source else []
+
+
+def _stored_sources(info: SourceInfo, config: EntryConfig, feature: Feature) -> list[str]:
+    """`feature_sources`, or none if the dataset lacks them. What an entry maps must be there."""
+    wanted = feature_sources(feature, config)
+    if not wanted or config.columns(feature.name):
+        return wanted
+    if feature.is_column:
+        return wanted if wanted[0] in info.columns or wanted[0] in info.slices else []
+    return wanted if _cameras_named(info, wanted[0]) else []
 
 
 def candidate_columns(info: SourceInfo, role: str) -> tuple[list[str], bool]:
@@ -306,13 +340,17 @@ def _camera_options(info: SourceInfo, config: EntryConfig) -> dict[str, Correcti
 
 def _camera_named(info: SourceInfo, name: str, field: str = "cameras") -> str:
     """The camera with that name, or with that last part of its name, as listed in `field`."""
-    found = [name] if name in info.cameras else [k for k in info.cameras if k.endswith(f".{name}")]
+    found = _cameras_named(info, name)
     if len(found) > 1:
         raise ConfigError(f"{field} has {name!r}, which could be {listing(found)}. Write it whole.")
     if not found:
         hint = nearest(name, [key.rpartition(".")[2] for key in info.cameras] or ["(no cameras)"])
         raise DataError(f"{field} has {name!r}, which the dataset lacks. {hint}")
     return found[0]
+
+
+def _cameras_named(info: SourceInfo, name: str) -> list[str]:
+    return [name] if name in info.cameras else [k for k in info.cameras if k.endswith(f".{name}")]
 
 
 def _no_such(role: str, name: str, choices: Sequence[str]) -> DataError:

@@ -95,7 +95,7 @@ def _blended(entry: RobotEntry, role: str) -> set[int]:
     """The dimensions that resampling takes along a straight line between two frames."""
     resample = entry.pipeline.resample
     stride = resample.stride
-    steps = resample.chunk_size if role == "actions" else entry.history
+    steps = resample.chunk_size if role == "actions" else len(entry.features.state.offsets)
     if resample.strategy != "linear" or stride == round(stride) or steps == 1:
         return set()
     step = entry.pipeline.find(Groups)

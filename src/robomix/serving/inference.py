@@ -1,9 +1,10 @@
 """`Policy`: a trained run that takes and gives robot units."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import fields
+from dataclasses import fields, replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -15,11 +16,18 @@ from typing_extensions import NotRequired, TypedDict
 from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, nearest, require_extra
-from robomix.mixture import head_key, is_blank
+from robomix.mixture import Feature, head_key, is_blank
 from robomix.records import Correction
+from robomix.serving.features import (
+    FeatureMetadata,
+    feature_metadata,
+    lacks_feature,
+    typical_features,
+)
 from robomix.serving.model import Model, Training
 from robomix.serving.observations import Observation, Sender, as_batch, text
-from robomix.transforms import Floats, Values
+from robomix.stream import feature_keys
+from robomix.transforms import Floats, Values, Window
 
 if TYPE_CHECKING:
     import torch
@@ -62,6 +70,8 @@ class Metadata(Interface):
     chunk_size: int
     action_freq: float | None
     history: int
+    # By name, the state, the images and the other inputs, with the offsets to send them at.
+    features: dict[str, FeatureMetadata]
     image_size: list[int] | None
     # "upright_rgb" or "as_stored": how training saw the images, and so how to send them.
     image_convention: str | None
@@ -160,9 +170,10 @@ class Policy:
         """The next actions for one observation: `{"actions": (chunk, dims) float32}`.
 
         The observation has `state`, `prompt`, the `images` of the trained cameras, and optionally
-        `dataset`. An image of None masks its camera. State and actions have the units and column
-        order of that dataset's files, and actions are absolute even if training made them
-        relative. The method "tokens" also gives its `tokens`.
+        `dataset`. Each input feature of the mixture goes under its own name. None masks a camera
+        or a feature. State and actions have the units and column order of that dataset's files,
+        and actions are absolute even if training made them relative. The method "tokens" also
+        gives its `tokens`.
         Send images as training saw them, which `metadata` states: upright and RGB, as a rule.
 
         Raises `ConfigError` for a malformed observation, and `DataError` if a value going in or
@@ -173,16 +184,35 @@ class Policy:
     def infer_batch(self, observations: Sequence[Mapping[str, Any]]) -> list[Reply]:
         """`infer` for several observations in one pass. They may come from different robots."""
         seen = [Observation.checked(sent, self._sender(sent), self._run) for sent in observations]
-        return self._replies(seen) if seen else []
+        unsent = {
+            feature: sent
+            for feature in self._run.features.inputs
+            for sent, one in zip(observations, seen, strict=True)
+            if feature.name in one.robot.record.features and feature.name not in sent
+            if not feature.source
+        }
+        try:
+            return self._replies(seen, unsent) if seen else []
+        except KeyError as error:
+            # The policy reads one of the `extra_columns`, which a client may otherwise leave out.
+            for feature, sent in unsent.items():
+                if error.args and error.args[0] in feature_keys(feature):
+                    raise lacks_feature(feature, sent) from None
+            raise
 
     def warm_up(self) -> None:
         """Pay the first call's compilation and allocation now, before a robot is waiting."""
         robot, run = Sender.find(self.bundle, next(iter(self.bundle.manifest.datasets))), self._run
-        images = {}
+        state = robot.typical_state().repeat(run.features.state.observed_steps, axis=0)
+        sent = {"state": state, "prompt": "", **typical_features(robot.record, run)}
+        seen = Observation.checked(sent, robot, replace(run, cameras=0))
         if run.image_size and run.cameras:
-            images[0] = np.zeros((1, *run.image_size, 3), np.uint8)
+            steps = len(run.features.images.offsets)
+            seen.images[0] = Window(
+                np.zeros((steps, *run.image_size, 3), np.uint8), np.zeros(steps, bool)
+            )
         with self._network.keeping_random_state():
-            self._replies([Observation(robot, "", robot.typical_state(), images)])
+            self._replies([seen])
 
     @property
     def bundle(self) -> Bundle:
@@ -201,9 +231,10 @@ class Policy:
             "head": self._head and self._robots[self._head].head,
             "heads": self.bundle.head_keys,
             "datasets": {name: record.head for name, record in manifest.datasets.items()},
-            "chunk_size": self.bundle.chunk_size - run.past_steps,
+            "chunk_size": self.bundle.chunk_size - run.features.actions.past_steps,
             "action_freq": manifest.chunking.action_freq,
-            "history": run.history or 1,
+            "history": run.features.state.observed_steps,
+            "features": feature_metadata(run),
             "image_size": list(run.image_size) if run.image_size and run.cameras else None,
             "image_convention": conventions.pop() if len(conventions) == 1 else None,
             "camera_options": {
@@ -228,11 +259,14 @@ class Policy:
             self._robots[key] = Sender.find(self.bundle, key)
         return self._robots[key]
 
-    def _replies(self, seen: Sequence[Observation]) -> list[Reply]:
+    def _replies(self, seen: Sequence[Observation], unsent: Iterable[Feature] = ()) -> list[Reply]:
+        """The batch has no keys for the `unsent` features, so no policy can take them for zeros."""
         # What overflows float32 on the way is caught at the end, by name.
         with np.errstate(over="ignore", invalid="ignore"):
-            traces = [one.trace(self._run.history or 1) for one in seen]
+            traces = [one.trace(self._run) for one in seen]
             batch = as_batch(seen, [trace[-1] for trace in traces], self._run)
+            for key in chain(*map(feature_keys, unsent)):
+                del cast(dict[str, Any], batch)[key]
             if self._network.method == "flow":
                 chunks = zip(seen, traces, self._network.sample(batch), strict=True)
                 return [{"actions": self._restored(*answer)} for answer in chunks]
@@ -256,14 +290,13 @@ class Policy:
             raise ConfigError(
                 f"{seen.robot.head} has {width} action dimensions; the policy gave {chunk.shape}."
             )
-        actions = np.ascontiguousarray(
-            seen.robot.pipeline.restore(chunk[None, self._run.past_steps :], trace)[0], np.float32
-        )
+        coming = chunk[None, self._run.features.actions.past_steps :]
+        actions = np.ascontiguousarray(seen.robot.pipeline.restore(coming, trace)[0], np.float32)
         if not np.isfinite(actions).all():
             raise DataError(
                 f"The policy's actions for {seen.robot.dataset} are not finite. Check the state's "
-                f"units (it reaches {np.abs(seen.state).max():.3g}), and that training did not "
-                "diverge."
+                f"units (it reaches {np.abs(seen.state.values).max():.3g}), and that training did "
+                "not diverge."
             )
         return actions
 

@@ -1,6 +1,6 @@
 """From the keys that a client or a simulator uses to those of an observation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from robomix.config import CAMERA_ROLE
 from robomix.errors import ConfigError, listing, nearest
-from robomix.serving.observations import numbers
+from robomix.serving.arrays import numbers
 
 _ROLES = ["state", "prompt", "dataset", "images", "camera0"]
-# In place of a camera's key, this says that the robot acts without that camera.
-_NO_CAMERA = "none"
+# In place of a key, this says that the robot acts without that camera or feature.
+_NOTHING = "none"
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,6 @@ class KeyMap:
 
     def __post_init__(self) -> None:
         for role, keys in self.sources.items():
-            if role not in _ROLES and not CAMERA_ROLE.fullmatch(role):
-                raise ConfigError(f"The keys name no role {role!r}. {nearest(role, _ROLES)}")
             if not keys:
                 raise ConfigError(f"{role} has no key. Give it one, or leave it out.")
             if role != "state" and len(keys) > 1:
@@ -44,6 +42,13 @@ class KeyMap:
             sources.setdefault(role, []).extend(keys.split(","))
         return cls(sources, prompt)
 
+    def require_roles(self, features: Collection[str]) -> None:
+        """Raise for a role that is neither a usual one nor among a policy's input `features`."""
+        known = list(dict.fromkeys([*_ROLES, *features]))
+        for role in self.sources:
+            if role not in known and not CAMERA_ROLE.fullmatch(role):
+                raise ConfigError(f"The keys name no role {role!r}. {nearest(role, known)}")
+
     def apply(self, sent: Any, *, one_step: bool = False) -> Any:
         """The observation in what a client `sent`. Mapped cameras replace its `images`.
 
@@ -54,14 +59,14 @@ class KeyMap:
         observation = dict(sent)
         cameras: dict[str, Any] = {}
         for role, keys in self.sources.items():
-            if role.startswith("camera") and keys[0] == _NO_CAMERA:
-                cameras[role] = None
+            target = cameras if CAMERA_ROLE.fullmatch(role) else observation
+            if role not in ("state", "prompt", "dataset", "images") and keys[0] == _NOTHING:
+                target[role] = None
                 continue
             values = [_lookup(sent, key, role) for key in keys]
             if one_step and role == "state":
                 values = [numbers(own, key).ravel() for own, key in zip(values, keys, strict=True)]
-            value = values[0] if len(values) == 1 else _joined(values, keys)
-            (cameras if role.startswith("camera") else observation)[role] = value
+            target[role] = values[0] if len(values) == 1 else _joined(values, keys)
         if cameras:
             observation["images"] = cameras
         if self.prompt is not None and observation.get("prompt") is None:

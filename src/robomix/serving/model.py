@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError
 from robomix.media import Size
+from robomix.mixture import Features
 from robomix.stream import Observations
 
 
@@ -22,8 +23,7 @@ class Training:
     step: int
     image_size: Size | None
     cameras: int
-    history: int | None
-    past_steps: int = 0
+    features: Features
 
 
 class Model(ABC):

@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
-from robomix.errors import ConfigError, DataError, listing, nearest, warn
-from robomix.media import Pixels, Size, letterbox
+from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.properties import cached_property
+from robomix.serving.arrays import image_steps, numbers, require_finite, resized
+from robomix.serving.features import sent_features
 from robomix.serving.model import Training
-from robomix.stream import Group, Observations, Samples, collate_observations, is_blank_image
-from robomix.transforms import Anchors, Floats, Normalize, Pipeline, Values
+from robomix.serving.windows import window_of
+from robomix.stream import Group, Observations, Samples, Shown, collate_observations, is_blank_image
+from robomix.transforms import Floats, Normalize, Pipeline, Values, Window
 
 # Attention is quadratic in a prompt's length, and one client must not stall the others.
 LONGEST_PROMPT = 4096
@@ -93,52 +94,73 @@ class Sender:
 
 @dataclass(frozen=True)
 class Observation:
-    """One checked observation. Histories are oldest first, and may be shorter than the run's."""
+    """One checked observation. Each window has one step for each of its feature's offsets."""
 
     robot: Sender
     prompt: str
     # (steps, dims), as the robot's dataset stores it.
-    state: Floats
+    state: Window
     # Camera slot to (steps, height, width, 3).
-    images: dict[int, Pixels]
+    images: dict[int, Window]
+    # By name, the other input features that are not masked.
+    features: dict[str, Window]
 
     @classmethod
     def checked(cls, sent: Mapping[str, Any], robot: Sender, run: Training) -> "Observation":
-        state = robot.stored_state(_state(_required(sent, "state"), robot, run.history or 1))
-        robot.record.require_rotations(state, robot.dataset)
+        steps = _state(_required(sent, "state"), robot, run.features.state.observed_steps)
+        state = window_of(robot.stored_state(steps), run.features.state, sent, "state")
+        robot.record.require_rotations(state.values, robot.dataset)
         prompt = text(_required(sent, "prompt"), "prompt")
-        return cls(robot, prompt, state, _images(sent.get("images"), robot, run, len(state)))
+        images = _images(sent, robot, run, len(steps))
+        return cls(robot, prompt, state, images, sent_features(sent, robot.members, run))
 
-    def trace(self, history: int) -> list[Values]:
-        """The state after each step of the robot's pipeline. The last is what the model gets."""
-        stored = np.empty((0, self.robot.record.actions.stored_width))
-        return self.robot.pipeline.trace(
-            Values(stored, self.state, Anchors.live(len(self.state), history))
+    def trace(self, run: Training) -> list[Values]:
+        """The values after each step of the robot's pipeline. The last is what the model gets."""
+        features = run.features
+        steps = [features.state.offsets.index(offset) for offset in features.state_steps]
+        sample = Values(
+            actions=np.empty((1, 0, self.robot.record.actions.stored_width)),
+            state=self.state.values[None, steps],
+            history_is_pad=self.state.is_pad[None, steps],
+            features={
+                name: Window(values[None], is_pad[None])
+                for name, (values, is_pad) in self.features.items()
+                if features[name].is_column
+            },
         )
+        return self.robot.pipeline.trace(sample)
 
 
 def as_batch(
     observations: Sequence[Observation], values: Sequence[Values], run: Training
 ) -> Observations:
-    """The observations, whose normalized states are `values`, as a stream would give them."""
-    count, steps = len(observations), run.history or 1
-    images = np.zeros((count, steps, run.cameras, *(run.image_size or (0, 0)), 3), np.uint8)
-    image_mask = np.zeros((count, run.cameras), bool)
-    for row, seen in enumerate(observations):
-        for slot, frames in seen.images.items():
-            [shown] = seen.robot.pipeline.resample.history_rows(Anchors.live(len(frames), steps))
-            images[row, :, slot], image_mask[row, slot] = frames[shown], True
+    """The observations, whose normalized numbers are `values`, as a stream would give them."""
+    features = replace(run.features, named=tuple(run.features.inputs))
+    images, images_are_pad = {}, {}
+    for feature in (features.images, *features.cameras):
+        slots = run.cameras if feature is features.images else 1
+        shape = (len(observations), len(feature.offsets), slots)
+        pixels = np.zeros((*shape, *(run.image_size or (0, 0)), 3), np.uint8)
+        mask, is_pad = np.zeros(shape[::2], bool), np.zeros(shape[:2], bool)
+        for row, seen in enumerate(observations):
+            if feature.offsets == features.state.offsets:
+                is_pad[row] = seen.state.is_pad
+            named = {0: seen.features[feature.name]} if feature.name in seen.features else {}
+            for slot, window in (seen.images if feature is features.images else named).items():
+                pixels[row, :, slot], is_pad[row] = window
+                mask[row, slot] = True
+        images[feature.name], images_are_pad[feature.name] = Shown(pixels, mask), is_pad
     names = [seen.robot.dataset for seen in observations]
     heads = [run.bundle.head(name) for name in names]
     samples = Samples(
         dataset=names,
         head=[seen.robot.head for seen in observations],
         prompt=[seen.prompt for seen in observations],
-        groups=[Group(np.array([row]), heads[row], own) for row, own in enumerate(values)],
+        groups=[Group(np.array([row]), heads[row], sample) for row, sample in enumerate(values)],
         images=images,
-        image_mask=image_mask,
+        images_are_pad=images_are_pad,
     )
-    return collate_observations(samples, run.bundle, run.history)
+    return collate_observations(samples, run.bundle, features)
 
 
 def text(value: object, key: str) -> str:
@@ -154,17 +176,6 @@ def text(value: object, key: str) -> str:
     if len(value) > LONGEST_PROMPT:
         raise ConfigError(f"{key} has {len(value):,} characters; the most is {LONGEST_PROMPT:,}.")
     return value
-
-
-def numbers(value: object, key: str) -> NDArray[Any]:
-    """`value` as an array of real numbers. NumPy alone would also turn text into numbers."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ConfigError(f"{key} must be an array of numbers ({error}).") from None
-    if array.dtype.kind not in "biuf":
-        raise ConfigError(f"{key} must be an array of numbers, but it holds {array.dtype.name}.")
-    return array
 
 
 def _required(sent: Mapping[str, Any], key: str) -> Any:
@@ -183,12 +194,14 @@ def _refuse_incomplete(record: DatasetRecord, message: str) -> None:
 
 def _state(value: object, robot: Sender, most_steps: int) -> Floats:
     state = numbers(value, "state")
-    if state.ndim > 2 or (state.ndim == 2 and not 1 <= len(state) <= most_steps):
+    if (
+        state.ndim > 2
+        or (state.ndim == 2 and not len(state))
+        or len(np.atleast_2d(state)) > most_steps == 1
+    ):
         history = f", or (up to {most_steps} steps, dims)" * (most_steps > 1)
         raise ConfigError(f"state has shape {state.shape}; send one of shape (dims,){history}.")
-    if not np.isfinite(state).all():
-        place = np.argwhere(~np.isfinite(np.atleast_1d(state)))[0].tolist()
-        raise DataError(f"state has NaN or infinity at index {place}. Check that sensor.")
+    require_finite(state, "state")
     if state.ndim < 2 and most_steps > 1:
         _refuse_incomplete(
             robot.record,
@@ -199,14 +212,18 @@ def _state(value: object, robot: Sender, most_steps: int) -> Floats:
     return np.atleast_2d(state).astype(np.float64)
 
 
-def _images(sent: Any, robot: Sender, run: Training, steps: int) -> dict[int, Pixels]:
-    """By slot, the images that are not masked. `steps` is the length of the state's history."""
+def _images(
+    sent: Mapping[str, Any], robot: Sender, run: Training, state_steps: int
+) -> dict[int, Window]:
+    """By slot, the images that are not masked. The client has sent `state_steps` states."""
     if run.image_size is None or not run.cameras:
         return {}
-    named = _named(sent, run.history)
+    feature = run.features.images
+    named = _named(sent.get("images"), feature.has_time_axis)
     dataset, slots = _slots(list(named), robot, run.cameras)
     record, images = robot.members[dataset], {}
     given: set[int] = set()
+    has_other_offsets = feature.offsets != run.features.state.offsets
     for name, slot in slots.items():
         if slot in given:
             raise ConfigError(f"images has camera{slot} twice, the second time as {name!r}.")
@@ -214,16 +231,24 @@ def _images(sent: Any, robot: Sender, run: Training, steps: int) -> dict[int, Pi
         if named[name] is None:
             continue
         key, recorded = f"images[{name!r}]", record.camera_sizes.get(record.cameras[slot])
-        frames = _frames(named[name], key, run.image_size, recorded, run.history or 1)
-        if len(frames) != steps:
+        frames = image_steps(named[name], key)
+        shown, is_pad = window_of(frames, feature, sent, key)
+        if not has_other_offsets and len(frames) != state_steps:
             _refuse_incomplete(
                 record,
-                f"state has a history of {steps}, but {key} has one of {len(frames)}. Send the "
-                "images of the same steps, as (steps, height, width, 3), oldest first.",
+                f"state has a history of {state_steps}, but {key} has one of {len(frames)}. Send "
+                "the images of the same steps, as (steps, height, width, 3), oldest first.",
             )
+        elif np.ndim(named[name]) == 3 and feature.observed_steps > 1 and has_other_offsets:
+            _refuse_incomplete(
+                record,
+                f"This policy was trained on {feature.observed_steps} steps of images, but {key} "
+                "is one image. Send (steps, height, width, 3), oldest first.",
+            )
+        pixels = resized(shown, key, run.image_size, recorded)
         # Training masked a black placeholder too, except under the first conventions.
-        if record.conventions < 2 or not is_blank_image(frames):
-            images[slot] = frames
+        if record.conventions < 2 or not is_blank_image(pixels):
+            images[slot] = Window(pixels, is_pad)
     cameras = {slot: key for slot, key in record.cameras.items() if slot < run.cameras}
     missing = {slot: key for slot, key in cameras.items() if slot not in given}
     extra = [f"{name!r:.60}" for name in named if name not in slots]
@@ -242,13 +267,13 @@ def _images(sent: Any, robot: Sender, run: Training, steps: int) -> dict[int, Pi
     return images
 
 
-def _named(images: Any, history: int | None) -> Mapping[Any, Any]:
+def _named(images: Any, has_time_axis: bool) -> Mapping[Any, Any]:
     """Images by camera name, from a mapping, a list in slot order, or an array like a batch's."""
     if images is None:
         return {}
     if not isinstance(images, Mapping | list | tuple):
         array = numbers(images, "images")
-        if history and array.ndim == 5:
+        if has_time_axis and array.ndim == 5:
             array = array.swapaxes(0, 1)
         images = array if array.ndim > 3 else [array]
     # Counted first: a few bytes can describe millions, and one client must not stall the others.
@@ -288,21 +313,6 @@ def _aliases(record: DatasetRecord, most: int) -> dict[str, int]:
     slots = {key.rpartition(".")[2]: slot for slot, key in cameras}
     slots = {end: slot for end, slot in slots.items() if ends[end] == 1}
     return slots | {key: slot for slot, key in cameras} | {f"camera{s}": s for s, _ in cameras}
-
-
-def _frames(image: object, key: str, size: Size, recorded: Size | None, most_steps: int) -> Pixels:
-    """`(steps, *size, 3)` from one image or a history of them."""
-    # Only arrays may go on: `letterbox` would take text for the path of a file.
-    sent = numbers(image, key)
-    frames = sent[None] if sent.ndim == 3 else sent
-    if frames.ndim != 4 or not 1 <= len(frames) <= most_steps:
-        raise ConfigError(f"{key} has shape {sent.shape}; send RGB of shape (height, width, 3).")
-    if max(frames.shape[1:]) > limits.IMAGE_SIDE:
-        raise ConfigError(f"{key} has shape {sent.shape}; a side is at most {limits.IMAGE_SIDE:,}.")
-    try:
-        return np.stack([letterbox(frame, size, recorded) for frame in frames])
-    except DataError as error:
-        raise DataError(f"{key}: {error.__cause__}. Send uint8 (height, width, 3).") from None
 
 
 def _only_head(bundle: Bundle) -> str:

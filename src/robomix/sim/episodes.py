@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,8 @@ class Rules:
     """What all episodes of a task share."""
 
     task: Task
-    history: int
+    # By name, the offsets at which the policy takes its state, its images and its other inputs.
+    offsets: Mapping[str, Sequence[int | str]]
     max_steps: int
     # The file to write, for each seed that is filmed.
     videos: Mapping[int, Path]
@@ -41,7 +42,8 @@ class Episode:
         self._task = rules.task
         self._keys = KeyMap(rules.task.keys)
         self._seed = seed
-        self._seen: deque[dict[str, Any]] = deque(maxlen=rules.history)
+        past = [o for offsets in rules.offsets.values() for o in offsets if isinstance(o, int)]
+        self._seen: deque[dict[str, Any]] = deque(maxlen=1 - min(0, *past))
         self._video: VideoWriter | None = None
         self._steps = 0
         self._reward = 0.0
@@ -50,18 +52,22 @@ class Episode:
         self._observe(env.reset(seed=seed)[0])
 
     def observation(self) -> dict[str, Any]:
-        """For `Policy.infer`: the latest steps, oldest first."""
-        seen, now = self._seen, self._seen[-1]
-        images = {
-            name: None if image is None else np.stack([step["images"][name] for step in seen])
-            for name, image in now["images"].items()
-        }
-        return {
-            "state": np.stack([step["state"] for step in seen]),
-            "images": images,
-            "prompt": now["prompt"],
-            "dataset": self._task.dataset,
-        }
+        """For `Policy.infer`: each input at its offsets, oldest first."""
+        now = self._seen[-1]
+        observation = {"prompt": now["prompt"], "dataset": self._task.dataset}
+        for name, offsets in self._rules.offsets.items():
+            if name not in now:
+                continue
+            # What lies in the future, such as a goal, is taken as the environment gives it now.
+            ages = [-offset if isinstance(offset, int) and offset < 0 else 0 for offset in offsets]
+            steps = [self._seen[-1 - min(age, len(self._seen) - 1)][name] for age in ages]
+            observation[f"{name}_is_pad"] = [age > self._steps for age in ages]
+            observation[name] = (
+                {camera: _stacked([step[camera] for step in steps]) for camera in now[name]}
+                if name == "images"
+                else _stacked(steps)
+            )
+        return observation
 
     def execute(self, actions: NDArray[np.float32]) -> Outcome | None:
         """Step through `(steps, dims)` actions. Returns the outcome if the episode ends."""
@@ -99,14 +105,13 @@ class Episode:
         images = mapped.get("images", {})
         if not isinstance(images, Mapping):
             images = {f"camera{slot}": image for slot, image in enumerate(images)}
+        named = self._rules.offsets.keys() & mapped.keys() - {"state", "images"}
         # Copies, because an environment may reuse its arrays.
         self._seen.append(
-            {
+            {name: _copied(mapped[name]) for name in named}
+            | {
                 "state": numbers(mapped.get("state", []), "state").flatten(),
-                "images": {
-                    name: None if image is None else np.array(image)
-                    for name, image in images.items()
-                },
+                "images": {name: _copied(image) for name, image in images.items()},
                 "prompt": mapped["prompt"] if "prompt" in self._task.keys else self._task.prompt,
             }
         )
@@ -179,3 +184,11 @@ class Episode:
                 f"threshold. Give --success-return; an episode's return was {self._reward:.4g}."
             )
         return self._reward >= needed
+
+
+def _copied(value: Any) -> NDArray[Any] | None:
+    return None if value is None else np.array(value)
+
+
+def _stacked(steps: Sequence[NDArray[Any] | None]) -> NDArray[Any] | None:
+    return None if steps[-1] is None else np.array(steps)

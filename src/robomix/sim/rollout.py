@@ -15,7 +15,7 @@ from statistics import NormalDist, fmean, stdev
 from robomix import limits, progress
 from robomix.errors import naming
 from robomix.records import Outcome, RolloutReport, Score
-from robomix.serving import Policy
+from robomix.serving import KeyMap, Policy
 from robomix.sim.environments import Order, Report, environments
 from robomix.sim.episodes import Rules
 from robomix.sim.tasks import Task
@@ -69,9 +69,10 @@ def roll_out(
     """
     by_task = {}
     for number, task in enumerate(tasks, start=1):
+        KeyMap(task.keys).require_roles(policy.metadata["features"])
         rules = Rules(
             task=task,
-            history=policy.metadata["history"],
+            offsets={name: sent["offsets"] for name, sent in policy.metadata["features"].items()},
             max_steps=schedule.max_steps,
             videos=_video_files(schedule, f"{number}-{task.label}"),
         )

@@ -34,7 +34,7 @@ class Task(Section):
     dataset: str | None = None
     # For an environment that reports no success: the return that counts as one.
     success_return: float | None = None
-    # For observations that are dicts: the keys of `state`, `camera0` and so on, as for the server.
+    # For observations that are dicts: the keys of `state`, `camera0` or a feature, as in serving.
     keys: dict[str, Annotated[list[str], Listed]] = Field(default_factory=dict)
     # An episode's score is the highest value that this reaches: the reward, or a key of the info.
     score: str = Field(default="reward", min_length=1)

@@ -33,7 +33,7 @@ _PerDimension = TypeVar("_PerDimension", Moments, Summary)
 
 @dataclass(frozen=True)
 class Statistics:
-    """Each maps to "actions" and "state"."""
+    """Each maps to the features that were measured, such as "actions" and "state"."""
 
     # Over the dimensions that any of the members has, each from those that have it.
     heads: dict[str, dict[str, Summary]]
@@ -85,7 +85,7 @@ class Piece:
         entry, frames = self.entry, self.frames
         if self.is_over_samples:
             rows = entry.train.rows(np.arange(frames.start, frames.stop, frames.step))
-            values = np.ascontiguousarray(getattr(entry.samples(rows, history=1), self.role))
+            values = np.ascontiguousarray(getattr(entry.samples(rows, (0,)), self.role))
             blocks = [values.reshape(len(rows) * values.shape[1], values.shape[2])]
         else:
             stored = entry.values(self.role)
@@ -95,17 +95,28 @@ class Piece:
 
 @dataclass(frozen=True)
 class _Pool:
-    """The dimensions of a head's actions or state that the same members have, and their values."""
+    """The dimensions of a head's feature that the same members have, and their values."""
 
     dims: list[int]
     batches: list[list[Piece]]
 
 
-def compute_statistics(mixture: Mixture, engine: Engine) -> Statistics:
-    """The exact statistics of every head, in memory that does not grow with the data."""
+def compute_statistics(
+    mixture: Mixture, engine: Engine, features: Sequence[str] = ROLES
+) -> Statistics:
+    """The exact statistics of every head, in memory that does not grow with the data.
+
+    Args:
+        features: the column features to measure. Each is pooled over the members that have it.
+    """
     mixture.load(engine)
     most, heads = mixture.config.delta_stats_max_rows, members_by_head(mixture.robots)
-    pools = {(key, role): _pools(own, role, most) for key, own in heads.items() for role in ROLES}
+    having = {
+        (key, role): [entry for entry in members if role in entry.widths]
+        for key, members in heads.items()
+        for role in features
+    }
+    pools = {place: _pools(members, place[1], most) for place, members in having.items() if members}
     tasks = [
         (batch, step)
         for pool in chain(*pools.values())
@@ -121,7 +132,7 @@ def compute_statistics(mixture: Mixture, engine: Engine) -> Statistics:
             summaries.append((pool.dims, summary))
             for name, moments in members.items():
                 by_member[name].append((pool.dims, moments))
-        for entry in heads[head]:
+        for entry in having[head, role]:
             statistics.members.setdefault(entry.name, {})[role] = _joined(by_member[entry.name])
             places = statistics.places.setdefault(entry.name, {})
             if role in entry.among:
@@ -144,7 +155,7 @@ def moments_of(values: NDArray[Any]) -> Moments:
 def _pools(members: Sequence[RobotEntry], role: str, most_chunks: int | None) -> list[_Pool]:
     # For all members alike, or those taken by frames would weigh a chunk's length less.
     is_over_samples = any(
-        role == "actions" or step.changes_state
+        role == "actions" or (role == "state" and step.changes_state)
         for entry in members
         for step in entry.pipeline.on_samples.steps
     )

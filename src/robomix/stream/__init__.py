@@ -18,7 +18,17 @@ from robomix.stream.cameras import (
     require_no_depth,
     require_slots,
 )
-from robomix.stream.collate import Batch, Group, Observations, Samples, collate_observations
+from robomix.stream.collate import (
+    Batch,
+    Group,
+    Observations,
+    Samples,
+    collate_observations,
+    feature_keys,
+    observation_keys,
+    without_future,
+)
+from robomix.stream.images import Shown
 from robomix.stream.order import FrameOrder, Order
 from robomix.stream.stream import ChangedPastError, Stream, ValidationPass, order_of, read_samples
 from robomix.stream.video_faults import video_faults
@@ -33,16 +43,19 @@ __all__ = [
     "Observations",
     "Order",
     "Samples",
+    "Shown",
     "Stream",
     "ValidationPass",
     "cache_status",
     "checked_size",
     "checked_storage",
     "collate_observations",
+    "feature_keys",
     "fetch_missing",
     "is_blank_image",
     "letterbox",
     "named_clip",
+    "observation_keys",
     "order_of",
     "prune_cache",
     "read_samples",
@@ -52,4 +65,5 @@ __all__ = [
     "set_download_limit",
     "set_limit",
     "video_faults",
+    "without_future",
 ]

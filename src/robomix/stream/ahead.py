@@ -18,7 +18,7 @@ from robomix import limits
 from robomix.errors import RobomixError
 from robomix.media import Canvases, Pixels
 from robomix.storage import PARALLEL_REQUESTS
-from robomix.stream.cameras import Decoded, ImageReader, Stretch
+from robomix.stream.images import Decoded, ImageReader, Stretch
 from robomix.stream.order import WINDOW
 from robomix.threads import Pool
 from robomix.transforms import Ints
@@ -68,7 +68,7 @@ class _Window:
 class ReadAhead:
     """For the batches of `size` that start at `firsts`. Threads may take them in any order.
 
-    `rows_at` gives the entry at each position, and `(positions, history)` rows of its images. A
+    `rows_at` gives the entry at each position, and `(positions, steps)` rows of its images. A
     window whose frames could exceed the memory allowed is read in halves, or quarters, and so on.
     """
 
@@ -82,7 +82,7 @@ class ReadAhead:
         self._downloads = Downloads(images) if images.is_remote else None
         self._images, self._rows_at, self._firsts, self._size = images, rows_at, firsts, size
         allowed = min(_MOST_BYTES, limits.memory() * _MOST_OF_MEMORY)
-        position_bytes = images.slots * 3 * images.size[0] * images.size[1] * size / firsts.step
+        position_bytes = images.new_bytes * size / firsts.step
         self._span = WINDOW
         while self._span > 1 and self._span * position_bytes > allowed:
             self._span //= 2
@@ -161,12 +161,12 @@ class ReadAhead:
     def _deal(self, task: _Task, window: _Window) -> None:
         if task.is_done:
             return
-        dataset, slot, places = task.stretch
+        dataset, camera, places = task.stretch
         # All at once, since a reader says only at its end that the file has changed.
-        images = list(map(self._held, self._images.frames(dataset, slot, list(places))))
+        images = list(map(self._held, self._images.frames(dataset, camera, list(places))))
         for (row, own), image in zip(places.items(), images, strict=True):
             for sample, _ in own:
-                window.frames[window.firsts[sample // self._size]][dataset, slot, row] = image
+                window.frames[window.firsts[sample // self._size]][dataset, camera, row] = image
 
     def _held(self, image: Pixels) -> Pixels:
         copy = self._memory[image.shape].take(image.shape)

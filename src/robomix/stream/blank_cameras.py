@@ -30,7 +30,7 @@ class BlankCameras:
     """Finds the blank images of batches. Threads can share it.
 
     Args:
-        cameras: by the number of their entry, and then by slot.
+        cameras: by the number of their entry, and then by their own number.
     """
 
     def __init__(
@@ -45,13 +45,14 @@ class BlankCameras:
         self._cameras = cameras
         self._verdicts: dict[tuple[int, int, int], bool] = {}
 
-    def hide(self, images: Pixels, boxes: Ints, datasets: Ints, rows: Ints) -> None:
+    def hide(self, images: Pixels, boxes: Ints, datasets: Ints, cameras: Ints, rows: Ints) -> None:
         """Make each blank image absent: its pixels and its box become zeros.
 
         Args:
             images: (n, history, slots, height, width, 3), black around the boxes.
             boxes: (n, history, slots, 4), each image's top, left, height and width.
             datasets: (n,), each sample's entry.
+            cameras: (n, slots), the number of the camera in each slot.
             rows: (n, history), the rows of that entry.
         """
         height, width = images.shape[3:5]
@@ -62,10 +63,10 @@ class BlankCameras:
             if dataset not in self._entries or images[sample, 0, slot].max() >= _DARK:
                 continue
             episodes, _ = self._entries[dataset].locate(rows[sample, :1])
-            episode = int(episodes[0])
-            place = dataset, slot, episode
+            camera, episode = int(cameras[sample, slot]), int(episodes[0])
+            place = dataset, camera, episode
             if place not in self._verdicts:
-                clip = self._cameras[dataset][slot].clip(episode)
+                clip = self._cameras[dataset][camera].clip(episode)
                 self._verdicts[place] = clip is not None and _is_blank(clip, (height, width))
             if self._verdicts[place]:
                 images[sample, :, slot], boxes[sample, :, slot] = 0, 0

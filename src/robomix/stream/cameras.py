@@ -1,36 +1,27 @@
-"""The images of a batch: which cameras an entry has, and where the image of each row lies.
-
-Each distinct frame is read once, in the order of its file, and put in all of its places.
-"""
+"""The cameras of an entry: which of them are read, and where the image of each row lies."""
 
 import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, groupby
-from typing import NamedTuple, Protocol
+from itertools import groupby
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robomix import limits, progress
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, DataError, listing, naming
 from robomix.media import (
-    Augmentation,
     CachedClip,
-    Canvases,
     Caveat,
     Clip,
     FrameCache,
     NamedClip,
     Pixels,
     Size,
-    Storage,
     TableClip,
     VideoClip,
-    blacken_around,
-    centred,
     holds_depth,
     is_local,
 )
@@ -40,34 +31,16 @@ from robomix.storage import (
     AnyPath,
     Stamp,
     bounded_cache,
-    cache_dir,
     download_space,
     has_stamp,
     hub,
     require_stamp,
     stamp,
 )
-from robomix.stream.blank_cameras import BlankCameras
 from robomix.transforms import Ints
 
 _VQA_CLIP_ROWS = 512
 _CLIP_BYTES = 64 * 2**20
-# Rows that are further apart, or more, are read apart, so that threads can share the work evenly.
-_STRETCH_GAP, _STRETCH_ROWS = 64, 256
-
-# Each distinct row of an entry, in ascending order, with the samples and history steps that show
-# it.
-_Places = dict[int, list[tuple[int, int]]]
-Decoded = dict[tuple[int, int, int], Pixels]
-"""Images by the number of their entry, their slot and their row."""
-
-
-class Stretch(NamedTuple):
-    """Rows of one camera that lie close together."""
-
-    dataset: int
-    slot: int
-    places: _Places
 
 
 def checked_size(image_size: object) -> Size:
@@ -87,159 +60,8 @@ def checked_cameras(max_cameras: object) -> int | None:
     return limits.whole_number("max_cameras", max_cameras, 1, limits.CAMERAS)
 
 
-class ImageReader:
-    """Reads the cameras of the entries numbered `used`, or none with an `image_size` of None.
-
-    The slots cover all of `entries`, so that training and validation have the same shape.
-    """
-
-    def __init__(
-        self,
-        entries: Sequence[Entry],
-        used: Sequence[int],
-        image_size: object,
-        max_cameras: int | None,
-        *,
-        augment: bool,
-        min_cameras: int = 0,
-        fill: Storage | None = None,
-    ) -> None:
-        self.size, self.slots = (0, 0), 0
-        self._cameras: dict[int, dict[int, Camera]] = {}
-        # Whether some images are read in place, in a bucket or on the Hub.
-        self.is_remote = False
-        if image_size is None:
-            return
-        self.size, max_cameras = checked_size(image_size), checked_cameras(max_cameras)
-        last_slots = [0 if isinstance(e, VqaEntry) else max(e.cameras, default=-1) for e in entries]
-        least = limits.whole_number("min_cameras", min_cameras, 0, limits.CAMERAS)
-        self.slots = min(max(max(last_slots) + 1, least), max_cameras or limits.CAMERAS)
-        self._are_on_hub = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
-        self.cache = FrameCache(cache_dir(), self.size, fill)
-        self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}
-        self._augmentations, self._augmented_by = _augmentations_of(
-            entries, used if augment else ()
-        )
-        self._canvases = Canvases()
-        self._blank = BlankCameras(entries, self._cameras)
-        self.is_remote = any(c.is_remote for own in self._cameras.values() for c in own.values())
-
-    def read(
-        self, datasets: Ints, rows: Ints, keys: NDArray[np.uint64], decoded: Decoded
-    ) -> tuple[Pixels, NDArray[np.bool_]]:
-        """Images (n, history, camera, height, width, 3) of `rows` (n, history), and their mask.
-
-        `keys` seed the augmentation, which is the same along a sample's history. What is among
-        `decoded` is not read again.
-        """
-        shape = (*rows.shape, self.slots)
-        if not self.slots:
-            return np.zeros((*shape, *self.size, 3), np.uint8), np.zeros((len(rows), 0), bool)
-        by_dataset = _places(datasets, rows)
-        if self._are_on_hub:
-            fetch_clips(
-                (camera, camera.clips_of(np.array(list(places))))
-                for dataset, places in by_dataset.items()
-                for camera in self._cameras[dataset].values()
-            )
-        images, boxes = (
-            self._canvases.take((*shape, *self.size, 3)),
-            np.zeros((*shape, 4), np.int64),
-        )
-        for dataset, places in by_dataset.items():
-            for slot in self._cameras[dataset]:
-                ready = [row for row in places if (dataset, slot, row) in decoded]
-                unread = [row for row in places if (dataset, slot, row) not in decoded]
-                found = (decoded[dataset, slot, row] for row in ready)
-                canvases = [images[(*places[row][0], slot)] for row in unread]
-                frames = chain(
-                    found, self.frames(dataset, slot, unread, canvases) if unread else ()
-                )
-                for row, image in zip([*ready, *unread], frames, strict=True):
-                    down, across = centred(image.shape[:2], self.size)
-                    for sample, step in places[row]:
-                        # NumPy copies nothing where the image lies there already.
-                        images[sample, step, slot, down, across] = image
-                        boxes[sample, step, slot] = down.start, across.start, *image.shape[:2]
-        blacken_around(images, boxes)
-        self._blank.hide(images, boxes, datasets, rows)
-        self._augment(images, boxes, datasets, keys)
-        return images, boxes[:, 0, :, 2] > 0
-
-    def frames(
-        self, dataset: int, slot: int, rows: Sequence[int], canvases: Sequence[Pixels] = ()
-    ) -> Iterator[Pixels]:
-        """`Camera.read` of one entry's slot."""
-        return self._cameras[dataset][slot].read(np.array(rows), self.cache, canvases)
-
-    def prefetch(self, stretch: Stretch) -> None:
-        """Download what its images are read from, unless they are in the frame cache."""
-        if (camera := self._cameras[stretch.dataset][stretch.slot]).is_remote:
-            assert isinstance(camera, RobotCamera)
-            camera.prefetch(np.array(list(stretch.places)), self.cache)
-
-    def stretches(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
-        """All images of the samples with `rows` (n, history), in parts that are best read whole."""
-        for dataset, places in _places(datasets, rows).items():
-            distinct = np.array(list(places))
-            is_far = np.diff(distinct) > _STRETCH_GAP
-            for run in np.split(distinct, np.flatnonzero(is_far) + 1):
-                for part in np.array_split(run, -(-len(run) // _STRETCH_ROWS)):
-                    own = {row: places[row] for row in part.tolist()}
-                    yield from (Stretch(dataset, slot, own) for slot in self._cameras[dataset])
-
-    def some_clips(self, most: int) -> list[NamedClip]:
-        """A few of those that are on this machine, spread over the cameras and their episodes."""
-        cameras = [camera for own in self._cameras.values() for camera in own.values()]
-        cameras, clips = cameras[:: -(-len(cameras) // most) or 1], []
-        for camera in cameras:
-            numbers = camera.clip_numbers()
-            for number in numbers[:: -(-len(numbers) * len(cameras) // most)]:
-                with suppress(DataError):
-                    clips += [] if any(camera.missing([number])) else [camera.clip(number)]
-        return [clip for clip in clips if clip and clip.files]
-
-    def _augment(
-        self, images: Pixels, boxes: Ints, datasets: Ints, keys: NDArray[np.uint64]
-    ) -> None:
-        if not self._augmentations:
-            return
-        numbers = np.arange(boxes[..., 0].size).reshape(*boxes.shape[:-1], 1)
-        numbered, kinds = np.concatenate([numbers, boxes], axis=-1), self._augmented_by[datasets]
-        for kind, augmentation in enumerate(self._augmentations):
-            for slot in range(self.slots):
-                samples = (kinds == kind) & (boxes[:, 0, slot, 2] > 0)
-                own = numbered[samples, :, slot].reshape(-1, 5)
-                if len(own):
-                    augmentation.apply(images, own, keys[samples].repeat(boxes.shape[1]), slot)
-
-
-def _places(datasets: Ints, rows: Ints) -> dict[int, _Places]:
-    """By dataset, for samples with `rows` (n, history)."""
-    order = np.lexsort((rows.ravel(), datasets.repeat(rows.shape[1])))
-    samples, steps = np.divmod(order, rows.shape[1])
-    columns = (datasets[samples], rows.ravel()[order], samples, steps)
-    places: dict[int, _Places] = {}
-    for dataset, row, sample, step in zip(*(column.tolist() for column in columns), strict=True):
-        places.setdefault(dataset, {}).setdefault(row, []).append((sample, step))
-    return places
-
-
-def _augmentations_of(
-    entries: Sequence[Entry], used: Iterable[int]
-) -> tuple[list[Augmentation], Ints]:
-    """Each distinct one, and for each entry the number of its own, or -1."""
-    numbers = np.full(len(entries), -1)
-    distinct: dict[str, tuple[int, Augmentation]] = {}
-    for place in used:
-        settings = entries[place].config.image_transforms
-        if augmentation := Augmentation.of(settings, entries[place].name):
-            numbers[place] = distinct.setdefault(repr(settings), (len(distinct), augmentation))[0]
-    return [augmentation for _, augmentation in distinct.values()], numbers
-
-
 class Camera(Protocol):
-    """One slot of one entry. Its images are divided into numbered clips."""
+    """One camera of one entry. Its images are divided into numbered clips."""
 
     is_remote: bool
 
@@ -343,11 +165,29 @@ def require_no_depth(entry: RobotEntry, key: str, clip: Clip) -> None:
         )
 
 
+def camera_numbers(entry: Entry) -> dict[str, int]:
+    """The name of each of the entry's colour features, to the number of its camera.
+
+    A camera in a slot has that slot's number, and the other cameras come after all possible slots.
+    """
+    if isinstance(entry, VqaEntry):
+        return {}
+    numbers = {key: limits.CAMERAS + place for place, key in enumerate(entry.used_cameras)}
+    numbers |= {key: slot for slot, key in reversed(entry.cameras.items())}
+    shown = entry.roles.feature_cameras
+    colour = (feature.name for feature in entry.features.cameras if feature.kind == "camera")
+    return {name: numbers[shown[name]] for name in colour if name in shown}
+
+
 def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
-    """The entry's cameras in the first `slots` slots, but for those that have no video at all."""
+    """By number, the cameras of the entry's features and of its first `slots` slots.
+
+    A camera that has no video at all is left out.
+    """
     if isinstance(entry, VqaEntry):
         return {0: _VqaCamera(entry)}
     asked = require_slots(entry, slots)
+    asked |= {n: entry.roles.feature_cameras[name] for name, n in camera_numbers(entry).items()}
     cameras = {slot: RobotCamera(entry, key) for slot, key in asked.items()}
     absent = [asked[slot] for slot, camera in cameras.items() if not camera.exists()]
     if absent and len(absent) == len(asked):

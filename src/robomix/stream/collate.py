@@ -3,7 +3,7 @@
 Training and serving both lay out what a model sees with `collate_observations`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -14,6 +14,8 @@ from typing_extensions import NotRequired, TypedDict
 from robomix.bundle import Bundle, Head
 from robomix.errors import ConfigError, warn
 from robomix.media import Pixels
+from robomix.mixture import Feature, Features
+from robomix.stream.images import Shown
 from robomix.tokenizer import Packed
 from robomix.transforms import Ints, Values
 
@@ -23,26 +25,26 @@ Mask = NDArray[np.bool_]
 class Observations(TypedDict):
     """What a model is given, with one item per sample. docs/stream.md has each key's meaning.
 
-    B is the batch size, and S and A the bundle's `state_dim` and `action_dim`. With a history of
-    T steps, `state` and `images` have an axis of T after B.
+    B is the batch size, and S and A the bundle's `state_dim` and `action_dim`. With T offsets,
+    `state` and `images` have an axis of T after B. Each named feature adds the keys that
+    `feature_keys` lists.
     """
 
     dataset: list[str]
     head: list[str]
     state: NDArray[np.float32]  # (B, S), normalized
     state_dim_mask: Mask  # (B, S)
-    history_is_pad: NotRequired[Mask]  # (B, T); only with a history
+    state_is_pad: NotRequired[Mask]  # (B, T); only with offsets
+    history_is_pad: NotRequired[Mask]  # the same as state_is_pad
     action_dim_mask: Mask  # (B, A)
     prompt: list[str]
     images: Pixels  # (B, cameras, height, width, 3)
     image_mask: Mask  # (B, cameras)
+    images_is_pad: NotRequired[Mask]  # (B, T); only with offsets
 
 
 class Batch(Observations):
-    """A plain dict: `Observations`, what the model is to predict, and where each sample is from.
-
-    A mixture's `extra_columns` add keys of their own; see `Extra`.
-    """
+    """A plain dict: `Observations`, what the model is to predict, and where each sample is from."""
 
     episode: Ints  # (B,)
     frame: Ints  # (B,)
@@ -66,13 +68,6 @@ class Group(NamedTuple):
     tokens: Packed | None = None
 
 
-class Extra(NamedTuple):
-    """An extra column. In a batch, these are under its name and under `NAME_mask`."""
-
-    values: NDArray[np.float32]  # (B, width), 0 where the dataset lacks the column
-    mask: Mask  # (B,)
-
-
 @dataclass(frozen=True)
 class Samples:
     """What was read for some samples. Those in no group are VQA rows, with no robot."""
@@ -81,9 +76,10 @@ class Samples:
     head: list[str]
     prompt: list[str]
     groups: Sequence[Group]
-    # (samples, history, cameras, height, width, 3), and (samples, cameras).
-    images: Pixels
-    image_mask: Mask
+    # By name, for the images and each feature that shows a camera: those images, and the
+    # `(samples, offsets)` that lie outside the episode.
+    images: Mapping[str, Shown]
+    images_are_pad: Mapping[str, Mask]
 
 
 @dataclass(frozen=True)
@@ -92,52 +88,92 @@ class TrainingSamples(Samples):
     frame: Ints
     position: Ints
     response: list[str]
-    extras: Mapping[str, Extra]
 
 
-def require_free_keys(extra_names: Iterable[str]) -> None:
-    """Raise for an extra column that would take the place of something else in a batch."""
+def feature_keys(feature: Feature) -> tuple[str, ...]:
+    """The keys of a named feature in a batch: its values, its mask and its padding, if any."""
+    keys = feature.name, f"{feature.name}_mask", f"{feature.name}_is_pad"
+    return keys if feature.has_time_axis else keys[:2]
+
+
+def observation_keys(features: Features) -> set[str]:
+    """The keys of a batch that a policy also gets at inference."""
+    return {*Observations.__annotations__}.union(*map(feature_keys, features.inputs))
+
+
+def without_future(batch: Mapping[str, Any], features: Features) -> dict[str, Any]:
+    """`batch` as a robot could send it, of arrays or of tensors.
+
+    Steps of the state and the images that lie in the future repeat the latest observed step, and
+    are marked as padding.
+    """
+    observed = dict(batch)
+    pad_keys = {"state": ["state_is_pad", "history_is_pad"], "images": ["images_is_pad"]}
+    for feature in (features.state, features.images):
+        seen, steps = feature.observed_steps, range(len(feature.offsets))
+        if seen == len(steps):
+            continue
+        latest = [min(step, seen - 1) for step in steps]
+        observed[feature.name] = batch[feature.name][:, latest]
+        for key in pad_keys[feature.name]:
+            observed[key] = batch[key][:, latest]
+            observed[key][:, seen:] = True
+    return observed
+
+
+def require_free_keys(features: Features) -> None:
+    """Raise for a named feature that would take the place of something else in a batch."""
     # Training adds each sample's seed.
     taken = {*Batch.__annotations__, "seed"}
-    for name in extra_names:
-        if clash := taken.intersection(_keys_of(name)):
+    for feature in features.named:
+        if clash := taken.intersection(feature_keys(feature)):
+            how = "" if feature.source else ': "extra_columns": {"NAME": "COLUMN"}'
             raise ConfigError(
-                f"The extra column {name!r} would replace a batch's {min(clash)!r}. Give it "
-                'another name there: "extra_columns": {"NAME": "COLUMN"}.'
+                f"The feature {feature.name!r} would replace a batch's {min(clash)!r}. Give it "
+                f"another name{how}."
             )
-        taken.update(_keys_of(name))
+        taken.update(feature_keys(feature))
 
 
-def collate_observations(samples: Samples, bundle: Bundle, history: int | None) -> Observations:
-    """`history` is the mixture's `n_obs_history`; with None there is no axis for it."""
-    count, steps = len(samples.dataset), history or 1
-    state = np.zeros((count, steps, bundle.state_dim), np.float32)
+def collate_observations(samples: Samples, bundle: Bundle, features: Features) -> Observations:
+    """The state, the images and the named `features` of the samples, each with its masks."""
+    count, offsets = len(samples.dataset), features.state.offsets
+    state = np.zeros((count, len(offsets), bundle.state_dim), np.float32)
     state_dim_mask = np.zeros((count, bundle.state_dim), bool)
     action_dim_mask = np.zeros((count, bundle.action_dim), bool)
     # A VQA row is an episode of one frame.
-    history_is_pad = np.tile(np.arange(steps) < steps - 1, (count, 1))
+    state_is_pad = np.tile([offset not in (0, "last") for offset in offsets], (count, 1))
     for places, head, values, _ in samples.groups:
-        state[places, :, : head.state_dim] = values.state
+        assert values.history_is_pad is not None
+        state[places, :, : head.state_dim] = values.state[:, : len(offsets)]
         state_dim_mask[places, : head.state_dim] = head.state.present
         action_dim_mask[places, : head.action_dim] = head.actions.present
-        history_is_pad[places] = values.history_is_pad
+        state_is_pad[places] = values.history_is_pad[:, : len(offsets)]
+    images = samples.images["images"]
     observations = Observations(
         dataset=samples.dataset,
         head=samples.head,
-        state=state if history else state[:, 0],
+        state=state if features.state.has_time_axis else state[:, 0],
         state_dim_mask=state_dim_mask,
         action_dim_mask=action_dim_mask,
         prompt=samples.prompt,
-        images=samples.images if history else samples.images[:, 0],
-        image_mask=samples.image_mask,
+        images=images.pixels if features.images.has_time_axis else images.pixels[:, 0],
+        image_mask=images.mask,
     )
-    if history:
-        observations["history_is_pad"] = history_is_pad
+    if features.state.has_time_axis:
+        observations["state_is_pad"] = state_is_pad
+        observations["history_is_pad"] = state_is_pad.copy()
+    if features.images.has_time_axis:
+        observations["images_is_pad"] = samples.images_are_pad["images"]
+    for feature in features.named:
+        values_of, mask, is_pad = (_column if feature.is_column else _camera)(samples, feature)
+        arrays = (values_of, mask, is_pad) if feature.has_time_axis else (values_of[:, 0], mask)
+        cast(dict[str, Any], observations).update(zip(feature_keys(feature), arrays, strict=True))
     return observations
 
 
 def collate(
-    samples: TrainingSamples, bundle: Bundle, history: int | None, max_tokens: int | None
+    samples: TrainingSamples, bundle: Bundle, features: Features, max_tokens: int | None
 ) -> Batch:
     """Tokens are padded with 0 to the longest, or else padded or cut to `max_tokens`."""
     count = len(samples.dataset)
@@ -160,8 +196,8 @@ def collate(
             "and a batch's `cut` says by how many.",
             "cut_tokens",
         )
-    batch = Batch(
-        **collate_observations(samples, bundle, history),
+    return Batch(
+        **collate_observations(samples, bundle, features),
         episode=samples.episode,
         frame=samples.frame,
         position=samples.position,
@@ -173,9 +209,6 @@ def collate(
         cut=np.maximum(lengths - length, 0),
         response=samples.response,
     )
-    for name, extra in samples.extras.items():
-        cast(dict[str, Any], batch).update(zip(_keys_of(name), extra, strict=True))
-    return batch
 
 
 def split_batch(batch: Batch, size: int, max_tokens: int | None) -> Iterator[Batch]:
@@ -191,5 +224,19 @@ def split_batch(batch: Batch, size: int, max_tokens: int | None) -> Iterator[Bat
         yield cast(Batch, own)
 
 
-def _keys_of(extra_name: str) -> tuple[str, str]:
-    return extra_name, f"{extra_name}_mask"
+def _column(samples: Samples, feature: Feature) -> tuple[NDArray[Any], Mask, Mask]:
+    """Values (B, T, width), mask and padding. A sample that lacks the feature is all padding."""
+    count, steps = len(samples.dataset), len(feature.offsets)
+    values = np.zeros((count, steps, feature.width or 0), np.float32)
+    mask, is_pad = np.zeros(count, bool), np.ones((count, steps), bool)
+    for places, _, group_values, _ in samples.groups:
+        if feature.name in group_values.features:
+            values[places], is_pad[places] = group_values.features[feature.name]
+            mask[places] = True
+    return values, mask, is_pad
+
+
+def _camera(samples: Samples, feature: Feature) -> tuple[NDArray[Any], Mask, Mask]:
+    """As `_column`, with images (B, T, height, width, 3)."""
+    pixels, mask = samples.images[feature.name]
+    return pixels[:, :, 0], mask[:, 0], samples.images_are_pad[feature.name] | ~mask

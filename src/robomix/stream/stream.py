@@ -24,8 +24,8 @@ from robomix.storage import digest, reader_of
 from robomix.stream.ahead import Downloads, ReadAhead
 from robomix.stream.blocks import BlockOrder
 from robomix.stream.caching import checked_storage
-from robomix.stream.cameras import ImageReader
 from robomix.stream.collate import Batch, collate, split_batch
+from robomix.stream.images import ImageReader
 from robomix.stream.order import FrameOrder, Order, SequentialOrder
 from robomix.stream.reading import Reader
 from robomix.stream.video_faults import require_videos
@@ -111,7 +111,7 @@ class _Batches(ABC):
         self._max_cameras = max_cameras
         try:
             self._images = ImageReader(
-                mixture.entries,
+                mixture,
                 order.entries,
                 image_size,
                 max_cameras,
@@ -147,7 +147,7 @@ class _Batches(ABC):
             self._bundle,
             self._max_tokens,
         )
-        sharding, sizes, history = self._sharding, self._sizes, self._mixture.config.n_obs_history
+        sharding, sizes, features = self._sharding, self._sizes, self._mixture.features
 
         # These hold no reference to `self`, so a stream that is dropped stops its workers at once.
         def rows_at(positions: Ints) -> tuple[Ints, Ints]:
@@ -155,7 +155,7 @@ class _Batches(ABC):
             return datasets, reader.image_rows(datasets, numbers)
 
         images, ahead, downloads = self._images, None, None
-        if isinstance(order, BlockOrder) and self.cameras:
+        if isinstance(order, BlockOrder) and images.has_images:
             ahead = ReadAhead(self._images, rows_at, firsts, sharding.batch_size)
         elif images.is_remote:
             downloads = Downloads(images)
@@ -170,7 +170,7 @@ class _Batches(ABC):
             samples = reader.read(
                 datasets, numbers, positions, seed, ahead.take(run[0]) if ahead else {}
             )
-            whole = collate(samples, bundle, history, max_tokens)
+            whole = collate(samples, bundle, features, max_tokens)
             return list(split_batch(whole, sharding.batch_size, max_tokens))
 
         remaining, per_run = iter(firsts), self._batches_per_run()
@@ -184,7 +184,7 @@ class _Batches(ABC):
         The error reports all faults together. This reads the index of every video on this machine,
         and decodes none.
         """
-        if self.cameras:
+        if self._images.has_images:
             self._require_videos()
 
     def _require_videos(self) -> None:
@@ -192,34 +192,36 @@ class _Batches(ABC):
         require_videos(entries, self._max_cameras)
 
     def _require_memory(self) -> None:
-        bundle, sharding, history = self._bundle, self._sharding, self._mixture.config.n_obs_history
-        (height, width), history = self._images.size, history or 1
-        pixels = history * self.cameras * height * width * 3
+        sharding, pixels = self._sharding, self._images.sample_bytes
         # On its way into a batch, a value is float64 three times over.
-        values = bundle.chunk_size * bundle.action_dim + history * bundle.state_dim
-        values += sum(self._mixture.extra_widths.values())
-        sample = pixels + 28 * values + 18 * (self._max_tokens or 0)
+        sample = pixels + 28 * self._values_per_sample() + 18 * (self._max_tokens or 0)
         # One that the caller holds, and those under way.
         held = 2 + sharding.workers
-        shape = f"chunks of {bundle.chunk_size:,} steps, a history of {history:,}"
-        images = f" and {self.cameras} camera(s) at {height} x {width}" if pixels else ""
+        history = self._mixture.features.history or 1
+        shape = f"chunks of {self._bundle.chunk_size:,} steps, a history of {history:,}"
+        height, width = self._images.size
+        count = pixels // (3 * height * width) if pixels else 0
+        images = f" and {count:,} image(s) at {height} x {width}" if count else ""
         limits.require_memory(
             f"{held} batches of {sharding.batch_size:,} samples, with {shape}{images},",
             held * min(sharding.batch_size, self._most_samples()) * sample,
             "Lower the batch size, the workers, the history or the image size.",
         )
 
+    def _values_per_sample(self) -> int:
+        """The numbers of its actions, its state and its column features."""
+        bundle, features = self._bundle, self._mixture.features
+        widths = {"actions": bundle.action_dim, "state": bundle.state_dim}
+        return sum(len(f.offsets) * (f.width or widths.get(f.name, 0)) for f in features)
+
     def _most_samples(self) -> int:
         return limits.POSITION
 
     def _batches_per_run(self) -> int:
         """Enough to spread each dataset's fixed cost thinly. With images, one is work enough."""
-        if self.cameras:
+        if self._images.has_images:
             return 1
-        floats = self._bundle.chunk_size * self._bundle.action_dim
-        floats += (self._mixture.config.n_obs_history or 1) * self._bundle.state_dim
-        floats += sum(self._mixture.extra_widths.values())
-        sample_bytes = 4 * floats + 8 * (self._max_tokens or 64)
+        sample_bytes = 4 * self._values_per_sample() + 8 * (self._max_tokens or 64)
         samples = max(_RUN_SAMPLES, _RUN_SAMPLES_PER_DATASET * len(self._order.entries))
         return max(1, min(samples, _RUN_BYTES // sample_bytes) // self._sharding.batch_size)
 
@@ -319,7 +321,7 @@ class Stream(_Batches):
 
     Images are fitted to `image_size` (height, width), or left out with None; `max_cameras` keeps
     only the first slots, and `min_cameras` adds empty ones. Tokens are padded to a batch's longest,
-    or padded or cut to `max_tokens`. `raw` gives the same samples with actions and state not
+    or padded or cut to `max_tokens`. `raw` gives the same samples with no feature
     normalized; tokens are unchanged.
     Like a file, a stream keeps its place: a second loop goes on where the first one stopped.
 
@@ -519,10 +521,11 @@ class Stream(_Batches):
     @cached_property
     def _contents(self) -> str:
         """Apart from `_fingerprint`, whose inputs are fixed by the states that exist."""
-        robots = self._mixture.robots
-        return digest(
-            [(texts_digest(e), *map(e.column_order, ROLES), *e.extras_digests) for e in robots]
-        )
+        contents = []
+        for entry in self._mixture.robots:
+            features = ((f"extra column {name}", d) for name, d in entry.feature_digests.items())
+            contents.append((texts_digest(entry), *map(entry.column_order, ROLES), *features))
+        return digest(contents)
 
     def _fingerprint(self, *, with_every_camera: bool = False) -> str:
         """The mixture's own, which covers numbers and odds, and what decides texts and images."""
@@ -561,10 +564,10 @@ def read_samples(
 ) -> Batch:
     """Chosen frames of one entry's `part`, as a stream gives them at these `positions`."""
     place = mixture.names.index(name)
-    images = ImageReader(mixture.entries, [place], image_size, None, augment=part == "train")
+    images = ImageReader(mixture, [place], image_size, None, augment=part == "train")
     reader, datasets = Reader(mixture, bundle, part, images), np.full(len(numbers), place)
     samples = reader.read(datasets, numbers, positions, mixture.seed, {})
-    whole = collate(samples, bundle, mixture.config.n_obs_history, None)
+    whole = collate(samples, bundle, mixture.features, None)
     return next(split_batch(whole, len(numbers), None))
 
 

@@ -11,7 +11,7 @@ from robomix.errors import DataError, readable, warn
 from robomix.media import NamedClip, encode, frames_per_seek
 from robomix.mixture import Mixture
 from robomix.stream.blocks import BLOCK_FRAMES
-from robomix.stream.cameras import ImageReader
+from robomix.stream.images import ImageReader
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ def _against_decoding(
     mixture: Mixture, images: ImageReader, clips: list[NamedClip], share: float, shuffle: str
 ) -> Iterator[str]:
     cache, (height, width) = images.cache, images.size
-    frames = sum(entry.whole.frames * len(entry.cameras) for entry in mixture.robots)
+    frames = sum(entry.whole.frames * len(entry.used_cameras) for entry in mixture.robots)
     firsts = (next(clip.read([0], images.size)) for clip in clips)
     size = share * frames * fmean(len(encode(image, "jpeg")) for image in firsts)
     lead = fmean(map(frames_per_seek, clips))

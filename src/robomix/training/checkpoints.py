@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from robomix.bundle import Bundle
 from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError
-from robomix.mixture import Mixture
+from robomix.mixture import Features, Mixture
 from robomix.policy import Parent
 from robomix.records import ValidationRecord
 from robomix.runs import Ancestor, TrainedData, find_launched
@@ -38,7 +38,7 @@ from robomix.training.policies import (
 from robomix.training.run_folder import RECORD, Which, read_whole
 from robomix.training.settings import PolicySettings, TrainSettings
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 VALIDATION_VERSION = 1
 MODEL = "model.safetensors"
 TRAINING = "training.safetensors"
@@ -67,7 +67,7 @@ class CheckpointRecord(BaseModel):
     settings: TrainSettings
     mixture: str | None  # how to open the mixture again; None if it was built in Python
     bundle_fingerprint: str
-    history: int | None
+    features: Features
     cameras: int
     step: int = 0
     stream: Json = {}  # `Stream.state_dict()`
@@ -96,7 +96,7 @@ class CheckpointRecord(BaseModel):
             options=self.settings.policy.options,
             bundle=bundle,
             image_size=self.settings.frame_size,
-            history=self.history,
+            features=self.features,
             cameras=self.cameras,
             mixture=mixture,
             checkpoint=checkpoint,
@@ -106,14 +106,17 @@ class CheckpointRecord(BaseModel):
 
 def _from_earlier(stored: Json) -> CheckpointRecord:
     # Versions 2 to 4 only added fields and tensors. Their absence means what was done before.
-    return CheckpointRecord.model_validate(stored | {"format_version": FORMAT_VERSION})
+    features = Features.usual(stored["settings"]["chunk_size"], stored["history"])
+    newest = {"format_version": FORMAT_VERSION, "features": features}
+    return CheckpointRecord.model_validate(stored | newest)
 
 
 _READERS: dict[int, Callable[[Json], CheckpointRecord]] = {
     1: _from_earlier,
     2: _from_earlier,
     3: _from_earlier,
-    4: CheckpointRecord.model_validate,
+    4: _from_earlier,
+    5: CheckpointRecord.model_validate,
 }
 _VALIDATION_READERS = {1: lambda stored: cast(ValidationRecord, stored)}
 
@@ -127,14 +130,18 @@ class Checkpoint:
     settings: TrainSettings
     step: int
     image_size: tuple[int, int] | None  # None: trained without images
-    history: int | None  # observation steps per sample; None: no history axis
+    features: Features  # the parts of its samples, with their offsets
     cameras: int
     mixture: str | None  # the mixture file, folder or Hub id that it was trained on
     folder: Path  # while the run is training, a later checkpoint removes this folder
     position: int = 0  # the samples that it was trained on, not counting an ancestor's
-    past_steps: int = 0  # the steps at the start of its chunks that lie before the observation
     # For a run of `launch`: opens a mixture as that trainer needed it.
     open_mixture: Callable[[MixtureSource | Mixture], Mixture] | None = None
+
+    @property
+    def history(self) -> int | None:
+        """The steps of state in a sample; None if the state has no time axis."""
+        return self.features.history
 
     @classmethod
     def of(
@@ -146,7 +153,7 @@ class Checkpoint:
             settings=record.settings,
             step=record.step,
             image_size=record.settings.frame_size,
-            history=record.history,
+            features=record.features,
             cameras=record.cameras,
             mixture=record.mixture,
             folder=folder,

@@ -13,7 +13,7 @@ from torch import nn
 from robomix.bundle import Bundle, MixtureRecord
 from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError
-from robomix.mixture import Mixture, Recorded, RobotEntry
+from robomix.mixture import Features, Mixture, Recorded, RobotEntry
 from robomix.policy import Batch
 from robomix.records import DatasetErrors, ValidationRecord
 from robomix.stream import ValidationPass
@@ -65,7 +65,8 @@ class Evaluation(Validation):
         torch.manual_seed(0)
         for batch in batches:
             seeds = map(seed_for, batch["dataset"], batch["episode"], batch["frame"])
-            output, predicted = measure(policy, policy_input(policy, batch, seeds, device))
+            given = policy_input(policy, batch, seeds, device)
+            output, predicted = measure(policy, given, self._mixture.features)
             metrics, masks = sample_metrics(output, batch)
             own.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
             if L1_METRICS[POLICY] in metrics:
@@ -149,6 +150,7 @@ def validate(
     )
     opened = reopen(source)
     checkpoint.bundle.require_match(opened)
+    _require_same_features(opened.features, checkpoint.features)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
     batches = validation_pass(
         opened, checkpoint.bundle, settings, accelerator, max_per_dataset, checkpoint.cameras
@@ -157,6 +159,18 @@ def validate(
     with Ranks(accelerator) as ranks:
         evaluation.run(checkpoint.policy.to(accelerator.device), batches, accelerator.device, ranks)
     return evaluation
+
+
+def _require_same_features(given: Features, trained: Features) -> None:
+    """The mixture may have further features, and may take each from other columns or cameras."""
+    for feature in trained:
+        found = given.get(feature.name)
+        if found is None or (found.kind, found.offsets) != (feature.kind, feature.offsets):
+            has = f"the offsets {list(found.offsets)!s:.80}" if found else "no such feature"
+            raise ConfigError(
+                f"The policy was trained with {feature.name} at the offsets "
+                f"{list(feature.offsets)!s:.80}, but the mixture has {has}. Restore its features."
+            )
 
 
 def open_mixture(

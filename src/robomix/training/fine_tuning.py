@@ -12,10 +12,12 @@ from torch import Tensor, nn
 from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.policy import Parent
 from robomix.runs import Ancestor, lineage_of
+from robomix.storage import Json
 from robomix.training import checkpoints
 from robomix.training.checkpoints import CheckpointRecord
 from robomix.training.policies import FROM_PYTHON, PolicyRequest, is_user_code
 from robomix.training.run_folder import read_whole
+from robomix.transforms import ROLES
 
 # With these the parent's predictions, and their validation, are the same in the new run.
 _INHERITED = {"policy", "images", "image_size", "val_samples"}
@@ -39,7 +41,7 @@ class Start:
                 weights=checkpoints.read_tensors(folder / checkpoints.MODEL),
                 bundle=checkpoints.read_bundle(folder, record),
                 type=record.settings.policy.type,
-                history=record.history,
+                history=record.features.history,
                 cameras=record.cameras,
                 folder=folder,
             )
@@ -95,6 +97,12 @@ class Start:
         ]:
             if now != was:
                 yield f"{what} is {now}, but was {was}"
+        for earlier in self.record.features:
+            offsets = (request.features.get(earlier.name) or earlier).offsets
+            # Other lengths of the chunk and of the state's history are reported above.
+            is_reported = earlier.name in ROLES and len(offsets) != len(earlier.offsets)
+            if offsets != earlier.offsets and not is_reported:
+                yield f"{earlier.name} is at {list(offsets)}, but was at {list(earlier.offsets)}"
         if new.tokenizer.fingerprint != old.tokenizer.fingerprint:
             yield "the tokenizer has another vocabulary"
         if gone := [key for key in old.heads if key not in new.heads]:
@@ -102,7 +110,9 @@ class Start:
         elif not by_key and new.head_keys[: len(old.heads)] != old.head_keys:
             yield "the bundle has the heads in another order"
         kept = [key for key in old.heads if key in new.heads]
-        if refitted := [key for key in kept if new.normalization[key] != old.normalization[key]]:
+        if refitted := [
+            k for k in kept if _is_refitted(old.normalization[k], new.normalization[k])
+        ]:
             yield f"these heads have other statistics: {listing(refitted)}"
 
     def _warn_about_cameras(self, request: PolicyRequest) -> None:
@@ -146,3 +156,9 @@ def _with_a_gradient(policy: nn.Module, _: object, output: object) -> dict[str, 
     assert isinstance(output, Mapping)
     free = (weight for weight in policy.parameters() if weight.requires_grad)
     return {**output, "Loss": loss + 0 * next(free, loss).sum()}
+
+
+def _is_refitted(was: Json, now: Json) -> bool:
+    """Whether a head normalizes differently. It may have gained features."""
+    kept = {name: now.get("features", {}).get(name) for name in was.get("features", {})}
+    return was | {"features": was.get("features", {})} != now | {"features": kept}

@@ -28,8 +28,8 @@ from torch import Tensor, nn
 
 from robomix.bundle import Bundle
 from robomix.config import parse
-from robomix.errors import ConfigError, nearest
-from robomix.mixture import Mixture
+from robomix.errors import ConfigError, listing, nearest, warn
+from robomix.mixture import Features, Mixture
 from robomix.policy import (
     Batch,
     Parent,
@@ -40,7 +40,7 @@ from robomix.policy import (
     SmallOptions,
     has_actions,
 )
-from robomix.stream import Observations
+from robomix.stream import observation_keys, without_future
 from robomix.torch import to_tensors
 from robomix.training.settings import PolicySettings
 
@@ -64,11 +64,16 @@ class PolicyRequest:
     options: Mapping[str, Any]
     bundle: Bundle
     image_size: tuple[int, int] | None  # None: no images
-    history: int | None  # the mixture's n_obs_history
+    features: Features  # the parts of a sample, with their offsets and widths
     cameras: int  # length of a batch's camera axis
     mixture: Mixture | None  # None when a checkpoint is loaded without its datasets
     checkpoint: Path | None  # the checkpoint being loaded or resumed, with `save_extra`'s files
     parent: Parent | None = None  # as a fine-tune starts: whose weights the policy will get
+
+    @property
+    def history(self) -> int | None:
+        """The steps of state in a sample; None if the state has no time axis."""
+        return self.features.history
 
 
 Factory = Callable[[PolicyRequest], nn.Module]
@@ -126,6 +131,24 @@ def build_policy(source: nn.Module | Factory, request: PolicyRequest) -> nn.Modu
     return policy
 
 
+def require_usable_features(policy: nn.Module, features: Features) -> None:
+    """Refuse to show a built-in policy the future, which it would not get from a robot."""
+    if type(policy) is not Policy:
+        return
+    for feature in (features.state, features.images):
+        if feature.observed_steps < len(feature.offsets):
+            raise ConfigError(
+                f"features.{feature.name} has offsets in the future. The built-in policy would "
+                "learn to act from them, and a robot cannot send them. Remove those offsets, or "
+                "train a policy of your own with --policy package.module:factory."
+            )
+    if unused := [feature.name for feature in features.inputs if feature.source]:
+        warn(
+            f"The built-in policy does not read {listing(unused)}. To use features, train a "
+            "policy of your own with --policy package.module:factory."
+        )
+
+
 def equivalent_type(
     source: nn.Module | Factory, policy: nn.Module, request: PolicyRequest
 ) -> PolicySettings | None:
@@ -157,26 +180,29 @@ def policy_input(
     return seeded if type(policy) is Policy else to_tensors(seeded, device)
 
 
-def measure(policy: nn.Module, batch: Batch) -> tuple[object, NDArray[np.float64] | None]:
+def measure(
+    policy: nn.Module, batch: Batch, features: Features
+) -> tuple[object, NDArray[np.float64] | None]:
     """In eval mode: the policy's metrics, and its normalized chunks if it can sample any."""
     if type(policy) is Policy:
         output = policy({**batch, "with_chunks": True})
         chunks = output.pop("chunks", None)
     else:
-        output, chunks = policy(batch), _sampled(policy, batch)
+        output, chunks = policy(batch), _sampled(policy, batch, features)
     return output, None if chunks is None else chunks.cpu().double().numpy()
 
 
-def _sampled(policy: nn.Module, batch: Batch) -> Tensor | None:
-    """As serving would ask: without the targets, and for robots alone. VQA rows get zeros."""
+def _sampled(policy: nn.Module, batch: Batch, features: Features) -> Tensor | None:
+    """As serving would ask: for robots alone, without targets or future steps. VQA rows get 0."""
     rows = has_actions(batch).nonzero()[:, 0]
     sample_actions: Any = getattr(policy, "sample_actions", None)
     if sample_actions is None or not len(rows):
         return None
+    keys = observation_keys(features)
     observation = {
         key: values[rows] if isinstance(values, Tensor) else [values[r] for r in rows.tolist()]
-        for key, values in batch.items()
-        if key in Observations.__annotations__
+        for key, values in without_future(batch, features).items()
+        if key in keys
     }
     generator = torch.Generator(rows.device).manual_seed(int(batch["seed"][0]))
     # Its own use of torch's generator must not change the next batch's metrics.

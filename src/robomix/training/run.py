@@ -115,14 +115,16 @@ def train(
             settings=chosen,
             mixture=None,
             bundle_fingerprint=fitted.fingerprint,
-            history=opened.config.n_obs_history,
+            features=opened.features,
             cameras=stream.cameras,
             ancestors=start.lineage if start else [],
         )
-        record = record.model_copy(update={"settings": chosen, "mixture": mixture_address(mixture)})
+        now = {"settings": chosen, "mixture": mixture_address(mixture), "features": opened.features}
+        record = record.model_copy(update=now)
         torch.manual_seed(opened.seed)
         request = record.request(fitted, opened, last, start.parent if start else None)
         module = policies.build_policy(source, request)
+        policies.require_usable_features(module, opened.features)
         if request.type == FROM_PYTHON:
             record.equivalent_policy = policies.equivalent_type(source, module, request)
         if start:

@@ -27,7 +27,17 @@ from robomix.transforms.relative import Relative
 from robomix.transforms.resample import Resample
 from robomix.transforms.rotations import RotationForm
 from robomix.transforms.select import Select
-from robomix.transforms.step import ROLES, Anchors, Floats, Ints, Setup, Step, Values
+from robomix.transforms.step import (
+    ROLES,
+    Anchors,
+    Floats,
+    Ints,
+    Offsets,
+    Setup,
+    Step,
+    Values,
+    Window,
+)
 
 __all__ = [
     "MODES",
@@ -41,6 +51,7 @@ __all__ = [
     "Ints",
     "Normalize",
     "Normalizer",
+    "Offsets",
     "Pad",
     "Pipeline",
     "Relative",
@@ -52,6 +63,7 @@ __all__ = [
     "Setup",
     "Step",
     "Values",
+    "Window",
     "describe_groups",
     "describe_shape",
     "head_groups",

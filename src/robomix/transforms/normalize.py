@@ -1,7 +1,7 @@
 """Robot units to about [-1, 1], and back: by robomix's rule, or exactly as a trainer rounds."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -126,31 +126,50 @@ class Normalizer:
 
 @dataclass(frozen=True)
 class Normalize(Step):
-    """A head's two normalizers, as a step."""
+    """A head's normalizers, as a step."""
 
     name = "normalize"
 
     actions: Normalizer
     state: Normalizer
+    # By name, for the column features that are normalized: their normalizers, and their modes.
+    features: Mapping[str, Normalizer] = field(default_factory=dict)
+    feature_modes: Mapping[str, str] = field(default_factory=dict)
 
     def forward(self, values: Values) -> Values:
-        return values._replace(
-            actions=self.actions.normalize(values.actions), state=self.state.normalize(values.state)
-        )
+        return self._applied(Normalizer.normalize, values)
 
     def inverse(self, values: Values) -> Values:
-        return values._replace(
-            actions=self.actions.unnormalize(values.actions),
-            state=self.state.unnormalize(values.state),
-        )
+        return self._applied(Normalizer.unnormalize, values)
 
     def to_json(self) -> Json:
-        return {"actions": self.actions.to_json(), "state": self.state.to_json()}
+        stored: Json = {"actions": self.actions.to_json(), "state": self.state.to_json()}
+        features = {
+            name: normalizer.to_json() | {"mode": self.feature_modes[name]}
+            for name, normalizer in self.features.items()
+        }
+        # Checkpoints hold a hash of this, so the key is left out where it would be empty.
+        return stored | ({"features": features} if features else {})
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         # Centers and spreads are stored, not derived again, so that no later rule can move them.
-        return cls(*(Normalizer.from_json(fields[role]) for role in ROLES))
+        actions, state = (Normalizer.from_json(fields[role]) for role in ROLES)
+        stored = fields.get("features", {})
+        features = {name: Normalizer.from_json(stored[name]) for name in stored}
+        return cls(actions, state, features, {name: stored[name]["mode"] for name in stored})
+
+    def _applied(self, scale: Callable[[Normalizer, ArrayLike], Floats], values: Values) -> Values:
+        scaled = {
+            name: window._replace(values=scale(self.features[name], window.values))
+            for name, window in values.features.items()
+            if name in self.features
+        }
+        return values._replace(
+            actions=scale(self.actions, values.actions),
+            state=scale(self.state, values.state),
+            features={**values.features, **scaled},
+        )
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Pipeline:
     """Steps in order. An entry's pipeline ends in robot units, and a bundle's in a model's.
 
     >>> pipeline = bundle.pipeline("lab/arm")
-    >>> trace = pipeline.trace(Values(np.empty((0, 7)), states, Anchors.live(len(states), 1)))
+    >>> trace = pipeline.trace(Values(np.empty((1, 0, 7)), states[None]))  # (steps, dims) states
     >>> pipeline.restore(model(trace[-1].state), trace)  # the actions as that robot stores them
     """
 

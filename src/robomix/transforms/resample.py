@@ -1,6 +1,8 @@
-"""From frames to samples: a chunk of actions from each sample's frame on, and its history."""
+"""From frames to samples: cutting each feature at its time offsets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from typing_extensions import Self
 
 from robomix.storage import Json
 from robomix.transforms.groups import Group, groups_of, placed
-from robomix.transforms.step import Anchors, Floats, Ints, Setup, Step, Values
+from robomix.transforms.step import Anchors, Floats, Ints, Offsets, Setup, Step, Values, Window
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,14 @@ class Resample(Step):
     def forward(self, values: Values) -> Values:
         if values.anchors is None:
             return values
-        return self.cut(values, range(0 if values.anchors.is_live else self.chunk_size))
+        first = values.anchors.first_action
+        return self.cut(values, range(first, first + self.chunk_size))
 
     def cut(self, values: Values, steps: range) -> Values:
         """Samples whose actions are those of any `steps`, counted from each sample's own frame."""
         assert values.anchors is not None
-        chunk, history = self._window(values.anchors, steps), self._history(values.anchors)
+        chunk = self._moments(values.anchors, steps)
+        history = self._moments(values.anchors, values.anchors.state_steps)
         return Values(
             actions=chunk.sample(values.actions, self.strategy, self.groups[0]),
             state=history.sample(values.state, self.strategy, self.groups[1]),
@@ -68,24 +72,42 @@ class Resample(Step):
         """Frames from one step to the next."""
         return self.fps / self.action_freq if self.fps and self.action_freq else 1
 
-    def history_rows(self, anchors: Anchors) -> Ints:
-        """`(n, history)`: the row nearest to each step of the state, whose image goes with it."""
-        return self._history(anchors).nearest_rows()
+    def rows(self, anchors: Anchors, offsets: Offsets) -> Window:
+        """The row that is nearest to each of `offsets`, `(n, offsets)`. Images are read there."""
+        moments = self._moments(anchors, offsets)
+        return Window(moments.nearest_rows(), moments.is_pad)
 
-    def _history(self, anchors: Anchors) -> "_Window":
-        return self._window(anchors, range(1 - anchors.history, 1))
+    def column(
+        self, frames: NDArray[Any], anchors: Anchors, offsets: Offsets, *, may_blend: bool
+    ) -> Window:
+        """`(n, offsets, dims)` values from a column's `(rows, dims)`.
 
-    def _window(self, anchors: Anchors, steps: range) -> "_Window":
-        offsets: NDArray[Any] = np.arange(steps.start, steps.stop, steps.step)
-        if not anchors.is_live and self.fps and self.action_freq and self.stride != 1:
-            offsets = offsets * self.fps / self.action_freq
-        positions, lengths = anchors.frames[:, None] + offsets, anchors.lengths[:, None]
+        Args:
+            may_blend: false for flags and counts, which take the nearest frame in any strategy.
+        """
+        moments = self._moments(anchors, offsets)
+        strategy = self.strategy if may_blend else "nearest"
+        return Window(moments.sample(frames, strategy, ()), moments.is_pad)
+
+    def _moments(self, anchors: Anchors, offsets: Offsets | range) -> "_Moments":
+        steps: NDArray[Any] = _as_array(offsets)
+        if self.fps and self.action_freq and self.stride != 1:
+            steps = steps * self.fps / self.action_freq
+        positions, lengths = anchors.frames[:, None] + steps, anchors.lengths[:, None]
+        if isinstance(offsets, tuple) and "last" in offsets:
+            positions[:, offsets.index("last")] = anchors.lengths - 1
         is_pad = (positions >= lengths) | (positions < 0)
         inside = np.minimum(np.maximum(positions, 0), lengths - 1)
-        return _Window(anchors.first_rows[:, None], inside, is_pad)
+        return _Moments(anchors.first_rows[:, None], inside, is_pad)
 
 
-class _Window(NamedTuple):
+@lru_cache(maxsize=1024)
+def _as_array(offsets: Sequence[int | str]) -> Ints:
+    """With 0 in the place of "last"."""
+    return np.array([0 if offset == "last" else offset for offset in offsets], np.int64)
+
+
+class _Moments(NamedTuple):
     """Moments around each of `n` frames, as `(n, steps)` positions within its own episode.
 
     Positions count from the episode's first frame, so that a chunk, ties included, depends on

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ from robomix.storage import Json
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
+Offsets = tuple[int | Literal["last"], ...]
+"""Steps from a sample's frame. "last" is the last frame of its episode."""
+
 ROLES = ("actions", "state")
 
 
@@ -27,16 +30,19 @@ class Anchors(NamedTuple):
     first_rows: Ints
     frames: Ints
     lengths: Ints
-    # Steps of state in a sample, ending at its frame.
-    history: int = 1
-    # A live robot sends its states at the rate of the steps, and has no actions yet.
-    is_live: bool = False
+    # Where the state is cut. The last offset is 0, since relative actions refer to that step.
+    state_steps: Offsets = (0,)
+    # The offset of the first action of a chunk.
+    first_action: int = 0
 
-    @classmethod
-    def live(cls, frames: int, history: int) -> "Anchors":
-        """One sample, at the last of the `frames` that a robot has sent. Its chunk has no steps."""
-        count = np.array([frames])
-        return cls(np.zeros_like(count), count - 1, count, history, is_live=True)
+
+class Window(NamedTuple):
+    """One feature of `n` samples, at each of its offsets."""
+
+    # `(n, offsets, ...)`.
+    values: NDArray[Any]
+    # `(n, offsets)`: true for steps outside the episode, which repeat its edge.
+    is_pad: NDArray[np.bool_]
 
 
 class Values(NamedTuple):
@@ -53,6 +59,8 @@ class Values(NamedTuple):
     # `(n, chunk)` and `(n, history)`: true for steps outside the episode, which repeat its edge.
     action_is_pad: NDArray[np.bool_] | None = None
     history_is_pad: NDArray[np.bool_] | None = None
+    # By name, the column features of the samples. Of the steps, only `Normalize` changes them.
+    features: Mapping[str, Window] = {}
 
 
 class Setup(NamedTuple):

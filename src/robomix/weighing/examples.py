@@ -121,7 +121,7 @@ def _sample(entry: RobotEntry, count: int, every_episode: bool) -> _Sample:
     rows = train.rows(numbers)
     # Close together at first, where a delay shows.
     steps = np.rint(np.linspace(0, 1, _STEPS) ** 2 * (entry.pipeline.resample.chunk_size - 1))
-    parts = [entry.samples(part, history=2) for part in np.array_split(rows, len(rows) // 500 + 1)]
+    parts = [entry.samples(part, (-1, 0)) for part in np.array_split(rows, len(rows) // 500 + 1)]
     state = _placed(entry, "state", np.concatenate([part.state for part in parts]))
     actions = np.concatenate([part.actions[:, steps.astype(int)] for part in parts])
     episodes, prompts = entry.locate(rows)[0], entry.prompts(rows)

@@ -17,7 +17,7 @@ from robomix.integrations.lerobot.needs import needs_of
 from robomix.integrations.lerobot.policies import Wrapped
 from robomix.integrations.lerobot.sampling import as_sampled_by
 from robomix.integrations.lerobot.tokenizer import tokenizer_at
-from robomix.mixture import Mixture
+from robomix.mixture import Features, Mixture
 from robomix.runs import VAL_SAMPLES, LaunchRecord
 from robomix.storage import read_json_object
 from robomix.training import Checkpoint, TrainSettings
@@ -31,18 +31,20 @@ def load_launched(checkpoint: Path, device: str | torch.device, *, is_trusted: b
         config.pretrained_backbone_weights = None  # The saved weights replace those.
     with tokenizer_at(config, bundle_folder(checkpoint) / "tokenizer"):
         policy = make_policy(config, ds_meta=metadata_of(network, record.image_size))
+    usual = Features.usual(bundle.chunk_size, needs_of(config).history)
+    chunk = replace(usual.actions, offsets=tuple(config.action_delta_indices))
+    features = replace(usual, actions=chunk)
     return Checkpoint(
         policy=Wrapped(policy, folders).to(device).eval(),
         bundle=bundle,
         settings=_settings(model_folder(checkpoint), record, bundle),
         step=record.step,
         image_size=record.image_size,
-        history=needs_of(config).history,
+        features=features,
         cameras=network.cameras[-1].slot + 1,
         mixture=record.mixture,
         folder=checkpoint,
         position=record.stream["position"],
-        past_steps=-config.action_delta_indices[0],
         open_mixture=partial(_open_as_launched, config, record, bundle),
     )
 

@@ -15,6 +15,7 @@ from robomix.bundle import Bundle
 from robomix.errors import TokenError, listing
 from robomix.integrations.openpi.model_setup import ModelSetup
 from robomix.integrations.openpi.samples import IMAGE_SIZE, camera_slots, observation_of
+from robomix.mixture import Features
 from robomix.serving import Model, Policy, Training
 from robomix.stream import Observations
 from robomix.tokenizer import Tokenizer
@@ -27,7 +28,10 @@ def robot_policy(
     bundle: Bundle, step: int, setup: ModelSetup, predict: Predict, head: str | None
 ) -> Policy:
     cameras = len(camera_slots(setup.model))
-    training = Training(bundle=bundle, step=step, image_size=IMAGE_SIZE, cameras=cameras, history=1)
+    features = Features.usual(bundle.chunk_size, history=1)
+    training = Training(
+        bundle=bundle, step=step, image_size=IMAGE_SIZE, cameras=cameras, features=features
+    )
     return Policy(training, _Network(bundle, setup, predict), head)
 
 

@@ -1,0 +1,77 @@
+"""Features across a mixture: each has some dataset that stores it, and a column has one width."""
+
+from collections.abc import Sequence
+
+from robomix.errors import ConfigError, grouped_warnings, listing, nearest, warn
+from robomix.mixture.entries import RobotEntry
+from robomix.mixture.features import Feature
+from robomix.mixture.roles import feature_sources
+
+
+def feature_widths(entries: Sequence[RobotEntry]) -> dict[str, int]:
+    """The name of each column feature, to its width in the first entry that has it."""
+    widths: dict[str, int] = {}
+    for entry in entries:
+        for name, vector in entry.roles.feature_columns.items():
+            widths.setdefault(name, vector.width)
+    return widths
+
+
+def feature_misfits(entries: Sequence[RobotEntry]) -> dict[str, ConfigError]:
+    """By entry name, why one of its features cannot go into a batch with the other entries'."""
+    widths, misfits = feature_widths(entries), {}
+    stored = {name for entry in entries for name in entry.roles.features}
+    for entry in entries:
+        for feature in entry.features.named:
+            wanted = feature_sources(feature, entry.config)
+            vector = entry.roles.feature_columns.get(feature.name)
+            if wanted and feature.name not in stored:
+                misfits[entry.name] = _stored_nowhere(feature, wanted[0], entries)
+            elif vector and vector.width != widths[feature.name]:
+                misfits[entry.name] = ConfigError(
+                    f"its feature {feature.name!r} is {vector.width} wide, and an earlier entry's "
+                    f"is {widths[feature.name]}. Read {listing(wanted)} as a feature of another "
+                    f"name.{_to_leave_out(feature)}"
+                )
+    return misfits
+
+
+@grouped_warnings()
+def warn_about_absent_features(entries: Sequence[RobotEntry]) -> None:
+    """A dataset that lacks a feature may only call its column or camera something else."""
+    for feature in entries[0].features.named if entries else ():
+        lacking = {
+            entry.name: wanted[0]
+            for entry in entries
+            if feature.name not in entry.roles.features and not entry.accepts("absent_extra_column")
+            for wanted in [feature_sources(feature, entry.config)]
+            if wanted
+        }
+        if lacking:
+            warn(
+                f"The {_noun(feature)} {next(iter(lacking.values()))!r} is not in "
+                f"{listing(lacking)}, so {feature.name} is masked there.{_to_leave_out(feature)}",
+                "absent_extra_column",
+            )
+
+
+def _stored_nowhere(feature: Feature, wanted: str, entries: Sequence[RobotEntry]) -> ConfigError:
+    known = (e.info.columns if feature.is_column else e.info.cameras for e in entries)
+    choices = list(dict.fromkeys(name for names in known for name in names))
+    return ConfigError(
+        f"the feature {feature.name} reads the {_noun(feature)} {wanted!r}, which no dataset "
+        f"stores. {nearest(wanted, choices or ['(no cameras)'])}"
+    )
+
+
+def _noun(feature: Feature) -> str:
+    return "column" if feature.is_column else "camera"
+
+
+def _to_leave_out(feature: Feature) -> str:
+    if feature.source is None:
+        return ""
+    return (
+        f' In the entry\'s data_features_name_mapping, give "{feature.name}" its {_noun(feature)}, '
+        "or [] for none."
+    )

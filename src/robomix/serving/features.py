@@ -1,0 +1,114 @@
+"""The named features in what a robot sends, such as a force history or a goal image."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import TypedDict
+
+from robomix.bundle import DatasetRecord
+from robomix.errors import ConfigError, listing
+from robomix.mixture import Feature
+from robomix.serving.arrays import image_steps, numbers, require_finite, resized
+from robomix.serving.model import Training
+from robomix.serving.windows import sent_offsets, window_of
+from robomix.stream import is_blank_image
+from robomix.transforms import Window
+
+
+class FeatureMetadata(TypedDict):
+    """How a client sends one input of the policy."""
+
+    # "column", "camera" or "depth".
+    kind: str
+    # It sends one value for each of these steps from the present.
+    offsets: list[int | str]
+    # The values per step, for a named column feature.
+    width: int | None
+
+
+def feature_metadata(run: Training) -> dict[str, FeatureMetadata]:
+    """By name, the state, the images and the other inputs of the policy."""
+    features = run.features
+    return {
+        feature.name: {
+            "kind": feature.kind,
+            "offsets": sent_offsets(feature),
+            "width": feature.width,
+        }
+        for feature in (features.state, features.images, *features.inputs)
+        if feature.is_column or run.image_size
+    }
+
+
+def sent_features(
+    observation: Mapping[str, Any], members: Mapping[str, DatasetRecord], run: Training
+) -> dict[str, Window]:
+    """By name, the input features of one observation. Those that are masked are left out.
+
+    Args:
+        members: the datasets that the robot may be. It must send the features that all of them
+            had in training, and may send those that some had.
+    """
+    windows = {}
+    for feature in run.features.inputs:
+        name = feature.name
+        having = [record for record in members.values() if name in record.features]
+        if not having or not (feature.is_column or run.image_size):
+            continue
+        # An entry's `extra_columns` are often targets, so only a policy that reads one needs it.
+        if name not in observation and len(having) == len(members) and feature.source:
+            raise lacks_feature(feature, observation)
+        if observation.get(name) is None:
+            continue
+        if feature.is_column:
+            windows[name] = window_of(
+                _column(observation[name], feature), feature, observation, name
+            )
+            continue
+        assert run.image_size is not None
+        frames, is_pad = window_of(image_steps(observation[name], name), feature, observation, name)
+        recorded = having[0].camera_sizes.get(having[0].features[name].stored_as[0])
+        pixels = resized(frames, name, run.image_size, recorded)
+        if not is_blank_image(pixels):
+            windows[name] = Window(pixels, is_pad)
+    return windows
+
+
+def typical_features(record: DatasetRecord, run: Training) -> dict[str, Any]:
+    """Values that a robot could send for the input features."""
+    image = np.full((*(run.image_size or (1, 1)), 3), 128, np.uint8)
+    return {
+        feature.name: [np.zeros(feature.width or 0) if feature.is_column else image]
+        * len(feature.offsets)
+        for feature in run.features.inputs
+        if feature.name in record.features
+    }
+
+
+def lacks_feature(feature: Feature, observation: Mapping[str, Any]) -> ConfigError:
+    step = f"{feature.width}" if feature.is_column else "height, width, 3"
+    found = listing(f"{key!r:.60}" for key in observation) or "none"
+    return ConfigError(
+        f"The policy takes {feature.name!r}, but the observation has only {found}. Send it with "
+        f"the shape ({len(feature.offsets)}, {step}), for the offsets "
+        f"{list(feature.offsets)!s:.200}. To act without it, send None."
+    )
+
+
+def _column(value: object, feature: Feature) -> NDArray[np.float32]:
+    """`(steps, width)`, in the precision that training read it in."""
+    sent, steps = numbers(value, feature.name), len(feature.offsets)
+    require_finite(sent, feature.name)
+    values = sent
+    if sent.ndim < 2 and steps == 1:
+        values = sent.reshape(1, -1)
+    elif sent.ndim == 1 and feature.width == 1:
+        values = sent[:, None]
+    if values.ndim != 2 or values.shape[1] != feature.width:
+        raise ConfigError(
+            f"{feature.name} has shape {sent.shape}. Send ({steps}, {feature.width}), with one "
+            "row for each offset, oldest first."
+        )
+    return values.astype(np.float32)

@@ -1,0 +1,327 @@
+"""The images of a batch: the cameras' slots, and the features that show a camera.
+
+Each distinct frame is read once, in the order of its file, and put in all of its places.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomix import limits
+from robomix.errors import DataError
+from robomix.media import (
+    Augmentation,
+    Canvases,
+    FrameCache,
+    NamedClip,
+    Pixels,
+    Storage,
+    blacken_around,
+    centred,
+)
+from robomix.mixture import Entry, Feature, Mixture, RobotEntry, VqaEntry
+from robomix.storage import cache_dir
+from robomix.stream.blank_cameras import BlankCameras
+from robomix.stream.cameras import (
+    Camera,
+    RobotCamera,
+    camera_numbers,
+    cameras_of,
+    checked_cameras,
+    checked_size,
+    fetch_clips,
+)
+from robomix.transforms import Ints, Window
+
+# Rows that are further apart, or more, are read apart, so that threads can share the work evenly.
+_STRETCH_GAP, _STRETCH_ROWS = 64, 256
+
+# Each distinct row of an entry, in ascending order, with the samples and steps that show it.
+_Places = dict[int, list[tuple[int, int]]]
+Decoded = dict[tuple[int, int, int], Pixels]
+"""Images by the number of their entry, the number of their camera and their row."""
+
+
+class Stretch(NamedTuple):
+    """Rows of one camera that lie close together."""
+
+    dataset: int
+    camera: int
+    places: _Places
+
+
+class Shown(NamedTuple):
+    """The images of one feature."""
+
+    # (samples, offsets, slots, height, width, 3). A named feature has one slot.
+    pixels: Pixels
+    # (samples, slots): true where the sample has that camera.
+    mask: NDArray[np.bool_]
+
+
+class _View(NamedTuple):
+    """A feature that holds images."""
+
+    feature: Feature
+    # Its part of a sample's steps, which are the offsets of all views laid end to end.
+    steps: slice
+    # (entries, slots): the number of the camera that each entry shows in each slot, or -1.
+    cameras: Ints
+
+
+class _Spot(NamedTuple):
+    """Where a camera's image goes at one of a sample's steps."""
+
+    view: int
+    step: int
+    slot: int
+
+
+class ImageReader:
+    """Reads the cameras of the entries numbered `used`, or none with an `image_size` of None.
+
+    The slots cover all of the mixture's entries, so that training and validation have the same
+    shape. Threads can share one reader.
+    """
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        used: Sequence[int],
+        image_size: object,
+        max_cameras: int | None,
+        *,
+        augment: bool,
+        min_cameras: int = 0,
+        fill: Storage | None = None,
+    ) -> None:
+        entries, features = mixture.entries, mixture.features
+        self.size, self.slots = (0, 0), 0
+        self._cameras: dict[int, dict[int, Camera]] = {}
+        if image_size is not None:
+            self.size, max_cameras = checked_size(image_size), checked_cameras(max_cameras)
+            last = [0 if isinstance(e, VqaEntry) else max(e.cameras, default=-1) for e in entries]
+            least = limits.whole_number("min_cameras", min_cameras, 0, limits.CAMERAS)
+            self.slots = min(max(max(last) + 1, least), max_cameras or limits.CAMERAS)
+            self.cache = FrameCache(cache_dir(), self.size, fill)
+            self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}
+        self._views = self._views_of(entries, [features.images, *features.cameras])
+        self._spots = {
+            dataset: {number: self._spots_of(dataset, number) for number in cameras}
+            for dataset, cameras in self._cameras.items()
+        }
+        self._are_on_hub = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
+        augmented = used if augment and image_size is not None else ()
+        self._augmentations, self._augmented_by = _augmentations_of(entries, augmented)
+        self._canvases = [Canvases() for _ in self._views]
+        self._blank = BlankCameras(entries, self._cameras)
+        self.has_images = image_size is not None and bool(self.slots or features.cameras)
+        # Whether some images are read in place, in a bucket or on the Hub.
+        self.is_remote = any(camera.is_remote for camera in self._all_cameras())
+
+    @property
+    def steps(self) -> int:
+        """The offsets of all features with images together."""
+        return self._views[-1].steps.stop
+
+    @property
+    def sample_bytes(self) -> int:
+        """The memory that one sample's images take."""
+        images = sum(len(view.feature.offsets) * view.cameras.shape[1] for view in self._views)
+        return images * 3 * self.size[0] * self.size[1]
+
+    @property
+    def new_bytes(self) -> int:
+        """The memory of a sample's images that the sample at the frame before does not show."""
+        images = sum(_runs_in(view.feature) * view.cameras.shape[1] for view in self._views)
+        return images * 3 * self.size[0] * self.size[1]
+
+    def rows_of(self, entry: Entry, rows: Ints) -> Window:
+        """`(n, steps)`: the rows whose images the samples at these `rows` show."""
+        windows = [entry.rows_around(rows, view.feature.offsets) for view in self._views]
+        return (
+            windows[0] if len(windows) == 1 else Window(*map(np.hstack, zip(*windows, strict=True)))
+        )
+
+    def by_feature(self, steps: NDArray[np.bool_]) -> dict[str, NDArray[np.bool_]]:
+        """Each feature's part of an `(n, steps)` array."""
+        return {view.feature.name: steps[:, view.steps].copy() for view in self._views}
+
+    def read(
+        self, datasets: Ints, rows: Ints, keys: NDArray[np.uint64], decoded: Decoded
+    ) -> dict[str, Shown]:
+        """By feature, the images of the samples of these entries, with `rows` (n, steps).
+
+        `keys` seed the augmentation, which is the same for all images that a sample has of one
+        camera. What is among `decoded` is not read again.
+        """
+        shapes = [(len(rows), len(v.feature.offsets), v.cameras.shape[1]) for v in self._views]
+        if not self.has_images:
+            return {
+                view.feature.name: Shown(
+                    np.zeros((*shape, *self.size, 3), np.uint8), np.zeros(shape[::2], bool)
+                )
+                for view, shape in zip(self._views, shapes, strict=True)
+            }
+        wanted = list(self._wanted(datasets, rows))
+        if self._are_on_hub:
+            cameras = ((self._cameras[s.dataset][s.camera], list(s.places)) for s in wanted)
+            fetch_clips((camera, camera.clips_of(np.array(rows))) for camera, rows in cameras)
+        images = [
+            pool.take((*shape, *self.size, 3))
+            for pool, shape in zip(self._canvases, shapes, strict=True)
+        ]
+        boxes = [np.zeros((*shape, 4), np.int64) for shape in shapes]
+        for stretch in wanted:
+            self._place(stretch, decoded, images, boxes)
+        for view, pixels, box in zip(self._views, images, boxes, strict=True):
+            if pixels.size:
+                cameras_shown = view.cameras[datasets]
+                blacken_around(pixels, box)
+                self._blank.hide(pixels, box, datasets, cameras_shown, rows[:, view.steps])
+                self._augment(pixels, box, datasets, cameras_shown, keys)
+        return {
+            view.feature.name: Shown(pixels, box[:, 0, :, 2] > 0)
+            for view, pixels, box in zip(self._views, images, boxes, strict=True)
+        }
+
+    def frames(
+        self, dataset: int, camera: int, rows: Sequence[int], canvases: Sequence[Pixels] = ()
+    ) -> Iterator[Pixels]:
+        """`Camera.read` of one entry's camera."""
+        return self._cameras[dataset][camera].read(np.array(rows), self.cache, canvases)
+
+    def prefetch(self, stretch: Stretch) -> None:
+        """Download what its images are read from, unless they are in the frame cache."""
+        if (camera := self._cameras[stretch.dataset][stretch.camera]).is_remote:
+            assert isinstance(camera, RobotCamera)
+            camera.prefetch(np.array(list(stretch.places)), self.cache)
+
+    def stretches(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
+        """All images of the samples with `rows` (n, steps), in parts that are best read whole."""
+        for dataset, camera, places in self._wanted(datasets, rows):
+            distinct = np.array(list(places))
+            is_far = np.diff(distinct) > _STRETCH_GAP
+            for run in np.split(distinct, np.flatnonzero(is_far) + 1):
+                for part in np.array_split(run, -(-len(run) // _STRETCH_ROWS)):
+                    yield Stretch(dataset, camera, {row: places[row] for row in part.tolist()})
+
+    def some_clips(self, most: int) -> list[NamedClip]:
+        """A few of those that are on this machine, spread over the cameras and their episodes."""
+        cameras = self._all_cameras()
+        cameras, clips = cameras[:: -(-len(cameras) // most) or 1], []
+        for camera in cameras:
+            numbers = camera.clip_numbers()
+            for number in numbers[:: -(-len(numbers) * len(cameras) // most)]:
+                with suppress(DataError):
+                    clips += [] if any(camera.missing([number])) else [camera.clip(number)]
+        return [clip for clip in clips if clip and clip.files]
+
+    def _all_cameras(self) -> list[Camera]:
+        return [camera for cameras in self._cameras.values() for camera in cameras.values()]
+
+    def _views_of(self, entries: Sequence[Entry], features: Sequence[Feature]) -> list[_View]:
+        views: list[_View] = []
+        for feature in features:
+            slots = 1 if views else self.slots
+            cameras = np.full((len(entries), slots), -1)
+            for dataset, readable in self._cameras.items():
+                numbers = (
+                    [camera_numbers(entries[dataset]).get(feature.name)] if views else range(slots)
+                )
+                cameras[dataset] = [number if number in readable else -1 for number in numbers]
+            first = views[-1].steps.stop if views else 0
+            views.append(_View(feature, slice(first, first + len(feature.offsets)), cameras))
+        return views
+
+    def _spots_of(self, dataset: int, camera: int) -> dict[int, _Spot]:
+        """Where the camera's image goes, for each of a sample's steps that shows it."""
+        return {
+            view.steps.start + step: _Spot(number, step, slot)
+            for number, view in enumerate(self._views)
+            for slot in np.flatnonzero(view.cameras[dataset] == camera).tolist()
+            for step in range(len(view.feature.offsets))
+        }
+
+    def _wanted(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
+        """For each entry and camera, all of the rows that the samples show."""
+        for dataset, places in _places(datasets, rows).items():
+            for camera, spots in self._spots[dataset].items():
+                shown = places if len(spots) == self.steps else _at_steps(places, spots)
+                yield Stretch(dataset, camera, shown)
+
+    def _place(
+        self, stretch: Stretch, decoded: Decoded, images: list[Pixels], boxes: list[Ints]
+    ) -> None:
+        """Read each of the stretch's rows, and put it into the arrays of the views that show it."""
+        dataset, camera, places = stretch
+        spots = self._spots[dataset][camera]
+        ready = [row for row in places if (dataset, camera, row) in decoded]
+        unread = [row for row in places if (dataset, camera, row) not in decoded]
+        firsts = ((sample, spots[step]) for sample, step in (places[row][0] for row in unread))
+        canvases = [images[view][sample, step, slot] for sample, (view, step, slot) in firsts]
+        frames = chain(
+            (decoded[dataset, camera, row] for row in ready),
+            self.frames(dataset, camera, unread, canvases) if unread else (),
+        )
+        for row, image in zip([*ready, *unread], frames, strict=True):
+            down, across = centred(image.shape[:2], self.size)
+            for sample, sample_step in places[row]:
+                view, step, slot = spots[sample_step]
+                # NumPy copies nothing where the image lies there already.
+                images[view][sample, step, slot, down, across] = image
+                boxes[view][sample, step, slot] = down.start, across.start, *image.shape[:2]
+
+    def _augment(
+        self, images: Pixels, boxes: Ints, datasets: Ints, cameras: Ints, keys: NDArray[np.uint64]
+    ) -> None:
+        """`cameras` is (n, slots). A camera's number and a sample's key select the changes."""
+        if not self._augmentations:
+            return
+        numbers = np.arange(boxes[..., 0].size).reshape(*boxes.shape[:-1], 1)
+        numbered = np.concatenate([numbers, boxes], axis=-1)
+        kinds, is_shown = self._augmented_by[datasets, None], boxes[:, 0, :, 2] > 0
+        for kind, augmentation in enumerate(self._augmentations):
+            is_changed = is_shown & (kinds == kind)
+            for camera in np.unique(cameras[is_changed]).tolist():
+                samples, slots = np.nonzero(is_changed & (cameras == camera))
+                changed = numbered[samples, :, slots].reshape(-1, 5)
+                augmentation.apply(images, changed, keys[samples].repeat(boxes.shape[1]), camera)
+
+
+def _places(datasets: Ints, rows: Ints) -> dict[int, _Places]:
+    """By dataset, for samples with `rows` (n, steps)."""
+    order = np.lexsort((rows.ravel(), datasets.repeat(rows.shape[1])))
+    samples, steps = np.divmod(order, rows.shape[1])
+    columns = (datasets[samples], rows.ravel()[order], samples, steps)
+    places: dict[int, _Places] = {}
+    for dataset, row, sample, step in zip(*(column.tolist() for column in columns), strict=True):
+        places.setdefault(dataset, {}).setdefault(row, []).append((sample, step))
+    return places
+
+
+def _at_steps(places: _Places, steps: Mapping[int, object]) -> _Places:
+    kept = {row: [p for p in shown if p[1] in steps] for row, shown in places.items()}
+    return {row: shown for row, shown in kept.items() if shown}
+
+
+def _runs_in(feature: Feature) -> int:
+    """How many runs of consecutive offsets it has."""
+    return sum(offset == "last" or offset - 1 not in feature.offsets for offset in feature.offsets)
+
+
+def _augmentations_of(
+    entries: Sequence[Entry], used: Iterable[int]
+) -> tuple[list[Augmentation], Ints]:
+    """The distinct augmentations, and for each entry the number of its augmentation, or -1."""
+    numbers = np.full(len(entries), -1)
+    distinct: dict[str, tuple[int, Augmentation]] = {}
+    for place in used:
+        settings = entries[place].config.image_transforms
+        if augmentation := Augmentation.of(settings, entries[place].name):
+            numbers[place] = distinct.setdefault(repr(settings), (len(distinct), augmentation))[0]
+    return [augmentation for _, augmentation in distinct.values()], numbers
