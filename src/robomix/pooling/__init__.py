@@ -2,6 +2,7 @@
 
 from robomix.pooling.declarations import FIELDS, quaternion_order
 from robomix.pooling.frozen import require_extendable
+from robomix.pooling.group_layout import Label, propose_layout
 from robomix.pooling.measuring import LoadedMixture, Measurements, without_entries
 from robomix.pooling.members import Member, Mismatch, gripper_places
 from robomix.pooling.mismatches import find_mismatches
@@ -22,6 +23,7 @@ __all__ = [
     "MOST_RADIANS",
     "SEPARATE",
     "TURNS",
+    "Label",
     "LoadedMixture",
     "Measurements",
     "Member",
@@ -35,6 +37,7 @@ __all__ = [
     "judged_fps",
     "names_a_length",
     "names_an_euler_angle",
+    "propose_layout",
     "quaternion_order",
     "quaternions_in",
     "require_extendable",

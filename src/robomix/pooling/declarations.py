@@ -5,14 +5,13 @@ entry's lines then hold all of its changes, and can be pasted in any order.
 """
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from robomix.config import INDEX_FIELDS
+from robomix.pooling.group_layout import Label, propose_layout
 from robomix.pooling.members import Change, Member
 from robomix.pooling.scales import DEGREE
 from robomix.pooling.wraps import Wrap, quaternions_in
@@ -21,17 +20,6 @@ from robomix.transforms import ROLES, Floats
 
 FIELDS = {"actions": "action_groups", "state": "state_groups"}
 _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
-
-
-class _Label(NamedTuple):
-    """Neighbouring dimensions with equal labels make one group."""
-
-    kind: str
-    # For deltas: how much further on the state's dimension lies than the action's.
-    shift: int | None = None
-    # What keeps it apart from its neighbours: a pose's or a gripper's own place.
-    place: int | None = None
-    is_gripper: bool = False
 
 
 class Declarations:
@@ -163,12 +151,11 @@ class Declarations:
                     fields["wraps"] = [n in group.wraps for n in range(group.width)]
                 yield group.name, list(range(start, start := start + group.width)), fields
             return
-        labels = {own: self._labels(own) for own in ROLES}
-        names = _group_names(labels)
-        for label, dims in _runs(labels[role]):
-            yield names[role, dims[0]], dims, _as_it_is(label.kind)
+        layout = propose_layout({labelled: self._labels(labelled) for labelled in ROLES})
+        for name, kind, dims in layout[role]:
+            yield name, dims, _as_it_is(kind)
 
-    def _labels(self, role: str) -> list[_Label]:
+    def _labels(self, role: str) -> list[Label]:
         members = self._members
         angles = {
             change.dim
@@ -185,16 +172,16 @@ class Declarations:
         labels = []
         for dim in range(len(members[0].layout(role))):
             is_joint = dim in shifts or dim in self._turns[role] or (is_free and dim in angles)
-            label = _Label("joints" if is_joint else "values", shifts.get(dim))
+            label = Label("joints" if is_joint else "values", shifts.get(dim))
             if dim in self._grippers[role] and dim not in shifts:
                 kind = "gripper" if self._is_a_fraction(role, dim) else label.kind
-                label = _Label(kind, place=dim, is_gripper=True)
+                label = Label(kind, place=dim, is_gripper=True)
             labels.append(label)
         for start in self._poses[role]:
             shift = next(
                 (shifts[dim] for dim in range(start + 3, start + 7) if dim in shifts), None
             )
-            labels[start : start + 7] = [_Label("pose", shift, start)] * 7
+            labels[start : start + 7] = [Label("pose", shift, start)] * 7
         return labels
 
     def _is_a_fraction(self, role: str, dim: int) -> bool:
@@ -214,27 +201,6 @@ def quaternion_order(names: Sequence[str] | None) -> str:
 def _as_it_is(kind: str) -> Json:
     more: dict[str, Json] = {"pose": {"rotation": "rot6d"}, "gripper": {"closed": 0, "open": 1}}
     return {"kind": kind, **more.get(kind, {})}
-
-
-def _runs(labels: Sequence[_Label]) -> list[tuple[_Label, list[int]]]:
-    return [(label, list(dims)) for label, dims in groupby(range(len(labels)), labels.__getitem__)]
-
-
-def _group_names(labels: Mapping[str, Sequence[_Label]]) -> dict[tuple[str, int], str]:
-    """By role and first dimension. A delta's group and its state's have one name."""
-    names: dict[tuple[str, int], str] = {}
-    taken: dict[str, Counter[str]] = defaultdict(Counter)
-    for role in ROLES:
-        for label, (first, *_) in _runs(labels[role]):
-            if (role, first) in names:
-                continue
-            word = "gripper" if label.is_gripper else label.kind
-            taken[role][word] += 1
-            names[role, first] = f"{word}{taken[role][word]}" if taken[role][word] > 1 else word
-            if role == "actions" and label.shift is not None:
-                names["state", first + label.shift] = names[role, first]
-                taken["state"][word] = taken[role][word]
-    return names
 
 
 def _convert(group: Json, scale: Floats, offset: Floats, wraps: list[bool]) -> bool:

@@ -1,7 +1,6 @@
 """What a head's numbers may mean: groups to propose, each with its evidence. None is applied."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -13,10 +12,12 @@ from robomix.pooling import (
     FIELDS,
     MOST_RADIANS,
     TURNS,
+    Label,
     Member,
     gripper_places,
     names_a_length,
     names_an_euler_angle,
+    propose_layout,
     quaternion_order,
     quaternions_in,
 )
@@ -41,12 +42,13 @@ def propose_groups(members: Sequence[Member]) -> tuple[Json, list[str]]:
     # Relative actions need groups that match the state's.
     if members[0].motion.form == "absolute" and len(set(members[0].entry.widths.values())) == 1:
         grippers["state"] = grippers["actions"]
+    values = {role: _Values(members, role) for role in ROLES}
+    layout = propose_layout({role: values[role].labels(grippers[role]) for role in ROLES})
     for role in ROLES:
         groups: Json = {}
-        seen: Counter[str] = Counter()
-        for group, reason in _Values(members, role).guesses(grippers[role]):
-            seen[kind := group["kind"]] += 1
-            groups[kind if seen[kind] == 1 else f"{kind}{seen[kind]}"] = group
+        for name, kind, dims in layout[role]:
+            group, reason = values[role].described(kind, dims)
+            groups[name] = group
             if group not in fields.get(FIELDS["actions"], {}).values():
                 evidence.append(f"{numbered(f'{role} dimension', group['dims'])}: {reason}")
         if groups:
@@ -66,22 +68,26 @@ class _Values:
         self._names = entry.dimension_names(role) or [""] * len(self._low)
         self._are_steps = role == "actions" and members[0].motion.form == "delta"
 
-    def guesses(self, grippers: set[int]) -> Iterator[_Guess]:
-        found = dict(self._poses())
-        taken = {dim for group, _ in found.values() for dim in group["dims"]}
+    def labels(self, grippers: set[int]) -> list[Label]:
+        labels = {dim: Label("pose", place=dims[0]) for dims in self._poses() for dim in dims}
         # More than two are the joints of a hand.
-        for dim in sorted(grippers - taken) if len(grippers) <= 2 else ():
+        for dim in grippers.difference(labels) if len(grippers) <= 2 else ():
             if any(member.levels(self._role).moves[dim] for member in self._members):
-                found[dim] = self._gripper(dim)
-                taken.add(dim)
-        columns = [None if dim in taken else name for dim, name in enumerate(self._columns)]
+                labels[dim] = Label("gripper", place=dim)
+        columns = [None if dim in labels else name for dim, name in enumerate(self._columns)]
         for column, run in groupby(range(len(columns)), columns.__getitem__):
             if column is not None:
                 dims = list(run)
-                found[dims[0]] = self._joints(dims)
-        return (found[first] for first in sorted(found))
+                labels |= dict.fromkeys(dims, Label(self._joints(dims)[0]["kind"], place=dims[0]))
+        return [labels[dim] for dim in sorted(labels)]
 
-    def _poses(self) -> Iterator[tuple[int, _Guess]]:
+    def described(self, kind: str, dims: list[int]) -> _Guess:
+        """The fields of a group of that kind, and the evidence for them."""
+        if kind == "gripper":
+            return self._gripper(dims[0])
+        return self._pose(dims) if kind == "pose" else self._joints(dims)
+
+    def _poses(self) -> Iterator[range]:
         quaternions = set.intersection(
             *(set(quaternions_in(member.entry.values(self._role))) for member in self._members)
         )
@@ -90,7 +96,7 @@ class _Values:
             is_quaternion = first + 3 in quaternions
             if first >= end and (is_quaternion or self._is_named_a_pose(first)):
                 end = first + 6 + is_quaternion
-                yield first, self._pose(list(range(first, end)))
+                yield range(first, end)
 
     def _is_named_a_pose(self, first: int) -> bool:
         names, columns = self._names[first : first + 6], self._columns[first : first + 6]
