@@ -251,3 +251,22 @@ def test_a_reader_who_cannot_finish_a_write_is_told_who_can(tmp_path, monkeypatc
     monkeypatch.setattr(Path, "rename", read_only)
     with pytest.raises(DataError, match="user who may write"), atomic.reading(tmp_path, ITEMS):
         pass
+
+
+def test_the_newest_folder_is_found_without_a_write_wherever_a_writer_stopped(
+    tmp_path, monkeypatch
+):
+    assert atomic.newest_folder(tmp_path, "folder") is None
+    for number in itertools.count():
+        root = tmp_path / str(number)
+        write_items(root, "old")
+        try:
+            with monkeypatch.context() as patch:
+                before_rename(patch, number, kill)
+                write_items(root, "new")
+            break
+        except Killed:
+            before = files_in(root)
+            found = (atomic.newest_folder(root, "folder") / "b").read_text()
+        assert files_in(root) == before
+        assert atomic.read(root, ITEMS, texts) == {found}

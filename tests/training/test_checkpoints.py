@@ -142,6 +142,20 @@ def test_a_released_run_killed_while_it_settled_loads_untouched_and_resumes(tmp_
     assert listed(run) == ["best", "last"]
 
 
+def test_an_earlier_releases_pointer_wins_over_outdated_folders(quick_train, tmp_path):
+    quick_train(tmp_path, steps=2, checkpoint_every=1, keep_checkpoints=2, **COUNTING)
+    root = tmp_path / "checkpoints"
+    for name in ("last", "best"):
+        shutil.rmtree(root / name)
+    shutil.copytree(root / "step-00000001", root / "last")
+    pointer = {"format_version": 1, "last": "step-00000002", "best": "step-00000002"}
+    (root / "current.json").write_text(json.dumps(pointer))
+    assert saved_step(tmp_path) == saved_step(tmp_path, "best") == 2
+    quick_train(tmp_path, steps=2, resume=True, keep_checkpoints=0, **COUNTING)
+    assert listed(tmp_path) == ["best", "last"]
+    assert saved_step(tmp_path) == saved_step(tmp_path, "best") == 2
+
+
 def test_a_second_trainer_exits_2_before_it_opens_the_mixture(quick_train, cli, tmp_path):
     outcomes = []
 

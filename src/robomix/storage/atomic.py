@@ -118,6 +118,32 @@ def link(source: str, target: str) -> None:
         _flush(Path(target))
 
 
+def remove(folder: Path, via: Path) -> None:
+    """Delete a folder, if it is there. It first moves into `via`, so nobody sees half of it."""
+    aside = _scratch_in(via)
+    with suppress(FileNotFoundError):
+        folder.rename(aside)
+    # NFS keeps a file that is still open. It then stays under its scratch name.
+    shutil.rmtree(aside, ignore_errors=True)
+
+
+def newest_folder(folder: Path, name: str) -> Path | None:
+    """Where the last committed version of `folder / name` is right now, or None if it has none.
+
+    This is for readers that must neither write nor hold a writer up. The folder may be moved or
+    replaced at any time, so they check afterwards that it is still the same.
+    """
+    committed = folder / _COMMITTED
+    # Twice, because a commit may come between the look at the commits and the look at the place.
+    for _ in range(2):
+        waiting = [committed / commit / _ITEMS for commit in _names_in(committed)]
+        # robomix 0.1 put its items directly into `committed`.
+        for parent in (committed, *waiting, folder):
+            if (parent / name).is_dir():
+                return parent / name
+    return None
+
+
 def settle(folder: Path) -> None:
     """Finish a committed write in `folder`, if one is pending. Otherwise this writes nothing."""
     if _is_pending(folder):
@@ -229,10 +255,7 @@ def _settle(folder: Path) -> None:
             with suppress(FileNotFoundError):
                 _waiting_file(folder / name, commit, number).replace(folder / name)
         # Deleting it in place would empty `_REPLACED` while a slow settler can still reach it.
-        finished = _scratch_in(folder)
-        with suppress(FileNotFoundError):
-            commit.rename(finished)
-        shutil.rmtree(finished, ignore_errors=True)
+        remove(commit, via=folder)
     # This fails if it is gone, or if the next commit is there already.
     with suppress(OSError):
         committed.rmdir()
@@ -295,7 +318,7 @@ def _is_pending(folder: Path) -> bool:
 def _names_in(folder: Path) -> list[str]:
     try:
         return sorted(path.name for path in folder.iterdir())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []  # Another process has settled it.
 
 

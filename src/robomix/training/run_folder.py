@@ -1,26 +1,21 @@
 """Where a run's checkpoints lie, and how they change while other processes read them.
 
-A checkpoint is several files, and no portable call replaces one folder by another. Locks cannot
-bridge that gap: some network file systems ignore them, and a reader may not be allowed to write.
-So a checkpoint gets a folder of its own that never changes, and one small file says which is
-current. Replacing that file is the commit. Readers take no lock and write nothing.
-
     RUN/checkpoints/
-        step-00000500/   renamed into place when whole, and renamed away before it is deleted
-        current.json     the pointer
-        last/, best/     aliases for people and other programs, renewed after each commit
+        last/, best/          the checkpoints that people and programs ask for
+        step-00000500/        each recent checkpoint, under the name of its step
         best-step-00000200/   the best checkpoint of an earlier stage
 
-An alias is a folder of hard links. A symbolic link would be simpler, but `cp -r best elsewhere`
-would copy the link and none of the weights. When a trainer ends it removes the pointer and the
-step folders that nobody asked to keep, so a run at rest is just its aliases.
+All names of a new checkpoint are committed together by `atomic.new_contents`. Readers take no lock
+and write nothing: they read again if the checkpoint was replaced meanwhile.
+
+The folders of one checkpoint share their files as hard links. A symbolic link would be simpler, but
+`cp -r best elsewhere` would copy the link and none of the weights. When a trainer ends, it removes
+the step folders that nobody asked to keep.
 """
 
 import json
-import os
 import re
 import shutil
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,19 +37,18 @@ Which = Literal["best", "last"]
 _CHECKPOINTS = "checkpoints"
 _LOCK = ".lock"
 _POINTER = "current.json"
-_POINTER_VERSION = 1
 _STEP_FOLDER = re.compile(r"step-(\d+)")
-# robomix 0.1 committed new aliases into this folder, then moved them out one by one.
-_RELEASED_COMMIT = ".robomix-committed"
 
 _Result = TypeVar("_Result")
 _StepFolder = Annotated[str, Field(pattern=f"^{_STEP_FOLDER.pattern}$")]
 
 
 class _Pointer(BaseModel):
-    """The step folder behind each alias. None: the alias itself is current."""
+    """What a killed trainer of an earlier release left: the step folders of `last` and `best`.
 
-    format_version: int = _POINTER_VERSION
+    They may be newer than the folders of those names. None: the folder of that name is current.
+    """
+
     last: _StepFolder | None = None
     best: _StepFolder | None = None
 
@@ -168,75 +162,63 @@ class RunFolder:
         """
         self._require_no_rival()
         with located_write_errors(self.path):
-            self._renew_aliases()
-            self._prune(max(keep - 1, 0), before=step)
-            with _scratch(self._root) as scratch:
-                atomic.write_json(scratch / RECORD, record)
-                yield scratch
-                # safetensors makes its files private, whatever the umask.
-                for path in scratch.rglob("*.safetensors"):
-                    shutil.copymode(scratch / RECORD, path)
-                _flush(scratch)
+            self._finish_pending_write()
+            self._prune(max(keep - 1, 0), before=step, spared=self._known)
+            with atomic.new_contents(self._root) as scratch:
+                folder = scratch / f"step-{step:08d}"
+                atomic.write_json(folder / RECORD, record)
+                yield folder
                 # A rival that clears away scratch folders may have taken the first files.
-                if (written := _record_bytes(scratch)) is None:
+                if (written := _record_bytes(folder)) is None:
                     raise self._busy()
+                # safetensors makes its files private, whatever the umask.
+                for path in folder.rglob("*.safetensors"):
+                    shutil.copymode(folder / RECORD, path)
+                for name in ("last", "best") if best else ("last",):
+                    _link(folder, scratch / name)
                 self._require_no_rival()
-                name = f"step-{step:08d}"
-                _replace(self._root / name, scratch)
-            self._commit(_Pointer(last=name, best=name if best else None))
             self._known = written
-            self._renew_aliases()
 
     def keep_best_of_stage(self, shares: str | None) -> None:
         """Keep `best` under a name of its own, if other shares than these chose it."""
-        folder = _resolve(self._root, "best")
-        record = _record_bytes(folder) if folder else None
-        if folder is None or record is None:
-            return
-        best = json.loads(record)["best"]
-        if best.get("shares") != shares:
-            self._require_no_rival()
-            with located_write_errors(self.path):
-                self._link(folder, self._root / f"best-step-{best['step']:08d}")
+        self._require_no_rival()
+        with located_write_errors(self.path):
+            self._finish_pending_write()
+            record = _record_bytes(self._root / "best")
+            best = json.loads(record)["best"] if record else None
+            if best and best.get("shares") != shares:
+                with atomic.new_contents(self._root) as scratch:
+                    _link(self._root / "best", scratch / f"best-step-{best['step']:08d}")
 
     def tidy(self, step: int, keep: int) -> None:
-        """Leave a run that ends at `step` with its aliases and its newest `keep` step folders."""
+        """Leave a run that ends at `step` with `last`, `best` and the newest `keep` steps."""
         if self._last_record() == self._known:
             with located_write_errors(self.path):
-                self._renew_aliases()
-                (self._root / _POINTER).unlink(missing_ok=True)
+                self._finish_pending_write()
                 self._prune(keep, before=step + 1)
 
-    def _commit(self, pointer: _Pointer) -> None:
-        with _scratch(self._root) as scratch:
-            atomic.write_json(scratch / _POINTER, pointer.model_dump())
-            _flush(scratch)
-            (scratch / _POINTER).replace(self._root / _POINTER)
+    def _finish_pending_write(self) -> None:
+        """Bring `last` and `best` up to what a killed trainer committed."""
+        atomic.settle(self._root)
+        if (self._root / _POINTER).exists():
+            with atomic.new_contents(self._root) as scratch:
+                for which in get_args(Which):
+                    if folder := _resolve(self._root, which):
+                        _link(folder, scratch / which)
+            (self._root / _POINTER).unlink()
 
-    def _renew_aliases(self) -> None:
-        """Bring the aliases up to the last commit, whether this trainer's or a killed one's."""
-        for which in get_args(Which):
-            current, alias = _resolve(self._root, which), self._root / which
-            if current and _record_bytes(current) != _record_bytes(alias):
-                self._link(current, alias)
-        _remove(self._root / _RELEASED_COMMIT)
-
-    def _link(self, folder: Path, alias: Path) -> None:
-        with _scratch(self._root) as scratch:
-            shutil.copytree(folder, scratch, copy_function=atomic.link, dirs_exist_ok=True)
-            _replace(alias, scratch)
-
-    def _prune(self, keep: int, before: int) -> None:
+    def _prune(self, keep: int, before: int, spared: bytes | None = None) -> None:
+        """Keep the newest `keep` step folders `before` a step, and the one with record `spared`."""
         # What killed runs left is as large as checkpoints, so it goes before more is written.
         for leftover in list(self._root.glob(".*.partial")):
-            _remove(leftover)
+            atomic.remove(leftover, via=self._root)
         steps = {f: n for f in self._root.glob("step-*") if (n := _step_of(f)) is not None}
         # Step 0 has learnt nothing, and later steps than this run's were never committed.
         earlier = [folder for folder, number in steps.items() if 0 < number < before]
         kept = sorted(earlier, key=steps.__getitem__, reverse=True)[:keep]
         for folder in steps:
-            if folder not in kept and folder != self.last:
-                _remove(folder)
+            if folder not in kept and not (spared and _record_bytes(folder) == spared):
+                atomic.remove(folder, via=self._root)
 
     def _last_record(self) -> bytes | None:
         last = self.last
@@ -253,12 +235,10 @@ class RunFolder:
 
 
 def _resolve(root: Path, which: str) -> Path | None:
-    # Twice, because a commit may come between reading the pointer and looking for the alias.
-    for _ in range(2):
-        for name in (getattr(_read_pointer(root), which), f"{_RELEASED_COMMIT}/{which}", which):
-            if name and (root / name).is_dir():
-                return root / name
-    return None
+    step_folder = getattr(_read_pointer(root), which)
+    if step_folder and (root / step_folder).is_dir():
+        return root / step_folder
+    return atomic.newest_folder(root, which)
 
 
 def _read_pointer(root: Path) -> _Pointer:
@@ -267,7 +247,7 @@ def _read_pointer(root: Path) -> _Pointer:
         stored = json.loads(path.read_bytes())
         return reader_of(stored["format_version"], _POINTER_READERS, str(path))(stored)
     except (OSError, ValueError, KeyError, TypeError):
-        # A run at rest has none. If it is damaged, the aliases are still whole.
+        # Few runs have one. If it is damaged, `last` and `best` are still whole.
         return _Pointer()
 
 
@@ -283,48 +263,5 @@ def _step_of(folder: Path) -> int | None:
     return int(match[1]) if match else None
 
 
-def _scratch_path(root: Path) -> Path:
-    return root / f".{uuid.uuid4().hex}.partial"
-
-
-@contextmanager
-def _scratch(root: Path) -> Iterator[Path]:
-    scratch = _scratch_path(root)
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _replace(target: Path, source: Path) -> None:
-    with _set_aside(target):
-        source.rename(target)
-
-
-def _remove(folder: Path) -> None:
-    with _set_aside(folder):
-        pass
-
-
-@contextmanager
-def _set_aside(folder: Path) -> Iterator[None]:
-    """Rename `folder` away and delete it after the block, so that nobody sees half of it."""
-    aside = _scratch_path(folder.parent)
-    with suppress(FileNotFoundError):
-        folder.rename(aside)
-    yield
-    # NFS keeps a file that is still open. The next call of `_prune` tries again.
-    shutil.rmtree(aside, ignore_errors=True)
-
-
-def _flush(folder: Path) -> None:
-    for path in folder.rglob("*"):
-        if path.is_file():
-            _flush_file(path)
-
-
-def _flush_file(path: Path) -> None:
-    # Without this, a power cut could keep a later rename and lose the bytes.
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
+def _link(folder: Path, name: Path) -> None:
+    shutil.copytree(folder, name, copy_function=atomic.link)
