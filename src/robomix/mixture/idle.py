@@ -8,8 +8,6 @@ settled by keeping the frame.
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +16,7 @@ from numpy.typing import NDArray
 from robomix.config import SkipIdle
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.grippers import named_grippers, switches
-from robomix.storage import atomic, digest, writing_cache
+from robomix.storage import CachedResult, digest
 from robomix.transforms import Floats, Ints
 
 # Raise this when a rule changes: older answers are then no longer found.
@@ -47,13 +45,12 @@ def find_activity(entry: RobotEntry) -> Activity:
     key = digest(
         _FORMAT, options.model_dump(), frames, said, named_grippers(entry, "actions").tolist()
     )
-    path = Path(f"{entry.columns.path.with_suffix('')}-{key}.active")
-    with suppress(OSError, ValueError, EOFError):
-        stored = np.load(path)
-        return Activity(stored[1:], bool(stored[0, 0]))
+    # The column cache removes files of this name when the dataset changes.
+    cached = CachedResult(f"{entry.columns.path.with_suffix('')}-{key}.active", key)
+    if stored := cached.read_json():
+        return Activity(np.array(stored["runs"], np.int64).reshape(-1, 3), stored["are_steps"])
     found = _Rest(entry, options, frames).activity(said)
-    with writing_cache(), atomic.new_file(path) as scratch, scratch.open("wb") as file:
-        np.save(file, np.vstack([[int(found.are_steps)] * 3, found.runs]))
+    cached.write_json({"runs": found.runs.tolist(), "are_steps": bool(found.are_steps)})
     return found
 
 

@@ -1,13 +1,10 @@
 """An entry's `keep`: which episodes meet its conditions."""
 
-import json
 import operator
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +22,7 @@ from robomix.sources import (
     episode_metadata,
     with_closing_steps,
 )
-from robomix.storage import atomic, digest, writing_cache
+from robomix.storage import CachedResult, digest
 
 # Raise this when a rule changes: older answers are then no longer found.
 _FORMAT = 1
@@ -151,9 +148,9 @@ class _Judge:
             source, info = complete, complete.info
         lengths = {episode: info.lengths[episode] for episode in episodes}
         key = digest(_FORMAT, type(source).__qualname__, source.identity, name, test, lengths)
-        path = Path(cache_folder(info.location or key), f"{key}.kept")
-        with suppress(OSError, ValueError):
-            return json.loads(path.read_bytes()), []
+        cached = CachedResult(f"{cache_folder(info.location or key)}/{key}.kept", key)
+        if (stored := cached.read_json()) is not None:
+            return stored, []
         kept, faults = [], []
         for found in by_episode(source, info, episodes, name):
             if isinstance(found, Fault):
@@ -161,8 +158,7 @@ class _Judge:
             elif passes(found[1]):
                 kept.append(found[0])
         if not faults:
-            with writing_cache():
-                atomic.write_text(path, json.dumps(sorted(kept)))
+            cached.write_json(sorted(kept))
         return sorted(kept), faults
 
 

@@ -14,7 +14,6 @@ Bundles store signatures, so a change to anything here needs a new version of th
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ from robomix.sources import (
     with_closing_steps,
     within_episodes,
 )
-from robomix.storage import atomic, digest, writing_cache
+from robomix.storage import CachedResult, digest
 
 # The levels are 0 to `_DECIMAL_LEVELS - 1` decimals, then float16, then float32.
 _DECIMAL_LEVELS = 7
@@ -47,7 +46,6 @@ _WINDOW_VALUES = 12
 _FEWEST_CHANGES = 3
 # Beyond this many rounding steps from zero, programs that round in float32 disagree on some values.
 _MOST_STEPS = 2e4
-_CHECKSUM_BYTES = 8
 
 SIGNATURE = np.dtype(
     [
@@ -70,13 +68,14 @@ Selection = tuple[EpisodeSource, Sequence[int]]
 def find_signatures(selections: Sequence[Selection], engine: Engine) -> list[Signatures]:
     """For each selection, one signature per episode. Only those not in the cache are read."""
     selections = [(with_closing_steps(source), episodes) for source, episodes in selections]
-    paths = [_cache_path(selection) for selection in selections]
-    found = {path: _from_cache(path) for path in paths}
-    missing = {path: s for path, s in zip(paths, selections, strict=True) if found[path] is None}
+    caches = [_cache_of(selection) for selection in selections]
+    found = {cache: cache.read() for cache in caches}
+    pairs = zip(caches, selections, strict=True)
+    missing = {cache: selection for cache, selection in pairs if found[cache] is None}
     computed = engine.map(_compute, missing.values())
     tracked = progress.track(computed, "Identifying episodes", len(missing))
     found |= dict(zip(missing, tracked, strict=True))
-    return [np.frombuffer(found[path] or b"", SIGNATURE) for path in paths]
+    return [np.frombuffer(found[cache] or b"", SIGNATURE) for cache in caches]
 
 
 def signature_of(values: NDArray[Any], name: str) -> Signatures:
@@ -132,21 +131,12 @@ def _identifying_columns(source: EpisodeSource) -> list[str]:
     return sorted(stored.intersection(numeric) or floats or numeric)
 
 
-def _cache_path(selection: Selection) -> str:
+def _cache_of(selection: Selection) -> CachedResult:
     source, episodes = selection
     info = source.info
-    identity = digest(type(source).__qualname__, source.identity)
-    lengths = [info.lengths[episode] for episode in episodes]
-    choice = digest(list(episodes), lengths, _identifying_columns(source))
-    return f"{cache_folder(info.location or identity)}/{identity}-{choice}.signatures"
-
-
-def _from_cache(path: str) -> bytes | None:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        checksum, data = file.read(_CHECKSUM_BYTES), file.read()
-        if checksum == xxhash.xxh3_64_digest(data):
-            return data
-    return None
+    name = digest(type(source).__qualname__, list(episodes), _identifying_columns(source))
+    key = digest(source.identity, [info.lengths[episode] for episode in episodes])
+    return CachedResult(f"{cache_folder(info.location or key)}/{name}.signatures", key)
 
 
 def _compute(selection: Selection) -> bytes:
@@ -165,17 +155,8 @@ def _compute(selection: Selection) -> bytes:
             signatures[index] = _by_name(source.identity.encode(), str(episode), 0)
     data = signatures.tobytes()
     if len(found) == len(episodes):
-        _keep(Path(_cache_path(selection)), data)
+        _cache_of(selection).write(data)
     return data
-
-
-def _keep(path: Path, data: bytes) -> None:
-    identity = path.name.partition("-")[0]
-    with writing_cache(), atomic.new_file(path) as scratch:
-        scratch.write_bytes(xxhash.xxh3_64_digest(data) + data)
-        for other in path.parent.glob("*.signatures"):
-            if not other.name.startswith(identity):
-                other.unlink(missing_ok=True)
 
 
 def _whole_episodes(

@@ -1,6 +1,7 @@
 """Where bytes live: atomic writes, caches, versioned documents, buckets and the Hub."""
 
 from robomix.storage import atomic, hub
+from robomix.storage.cached_results import CachedResult
 from robomix.storage.caches import bounded_cache, cache_dir, mapped, writing_cache
 from robomix.storage.documents import (
     Json,
@@ -35,6 +36,7 @@ __all__ = [
     "AnyPath",
     "CacheSpace",
     "CachedFile",
+    "CachedResult",
     "Json",
     "Migrations",
     "RemotePath",

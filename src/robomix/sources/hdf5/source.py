@@ -24,7 +24,7 @@ from robomix.sources.arrays import (
     prompt_column,
     runs_to_255,
 )
-from robomix.sources.files import across, keep_index, naturally, recall_index
+from robomix.sources.files import across, index_cache, naturally
 from robomix.sources.hdf5.scan import TOO_LARGE, Demo, FileScan, opened, scan_file, stored_array
 from robomix.sources.hdf5.writers import usual_columns
 from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo, StoredSplit
@@ -307,13 +307,13 @@ def _files(root: AnyPath) -> list[AnyPath]:
 
 def _scanned(root: AnyPath) -> list[_File]:
     """Each file's scan, from the cache if the file is as it was."""
-    stored = recall_index(root)
-    known = stored["files"] if stored and stored.get("format") == _FORMAT else {}
+    cached = index_cache(root, f"hdf5-{_FORMAT}")
+    known = cached.read_json() or {}
     files = list(across(root, partial(_file, known), _files(root)))
     # A file that cannot be read is tried again, for that may only be a matter of rights.
     now = {f.path.name: [list(f.stamp), f.scan] for f in files if not isinstance(f.scan, str)}
     if now != known:
-        keep_index(root, {"format": _FORMAT, "files": now})
+        cached.write_json(now)
     return files
 
 

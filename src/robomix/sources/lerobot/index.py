@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from robomix.properties import cached_property
-from robomix.sources.files import keep_index, recall_index
+from robomix.sources.files import index_cache
 from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES, Info
 from robomix.storage import AnyPath, is_remote, stamp
 
@@ -58,8 +58,8 @@ class DatasetIndex:
 def cached_index(root: AnyPath) -> DatasetIndex | None:
     """The stored index, if it is intact and no file that it was built from has changed."""
     try:
-        stored = recall_index(root)
-        if stored["format"] != _FORMAT or stored["index"]["stamps"] != stamps(root, stored["data"]):
+        stored = index_cache(root, f"lerobot-{_FORMAT}").read_json()
+        if stored is None or stored["index"]["stamps"] != stamps(root, stored["data"]):
             return None
         return DatasetIndex(**stored["index"] | {"info": Info(**stored["index"]["info"])})
     except (OSError, ValueError, KeyError, TypeError):
@@ -70,7 +70,7 @@ def store_index(root: AnyPath, data_folder: str, index: DatasetIndex) -> None:
     """Keep `index` for `cached_index` to find."""
     fields = {field: getattr(index, field) for field in index.__dataclass_fields__}
     fields["info"] = vars(index.info)
-    keep_index(root, {"format": _FORMAT, "root": str(root), "data": data_folder, "index": fields})
+    index_cache(root, f"lerobot-{_FORMAT}").write_json({"data": data_folder, "index": fields})
 
 
 def stamps(root: AnyPath, data_folder: str) -> dict[str, list[int]]:

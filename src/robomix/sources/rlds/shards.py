@@ -5,12 +5,10 @@ end. That verifies it, and gives each part a checksum of its own for later reads
 """
 
 import io
-import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -24,13 +22,12 @@ from robomix.sources.rlds.schema import Feature
 from robomix.sources.source import cache_folder
 from robomix.storage import (
     AnyPath,
+    CachedResult,
     Stamp,
-    atomic,
     bounded_cache,
     digest,
     is_remote,
     require_stamp,
-    writing_cache,
 )
 
 # Raise this when a rule of indexing changes: older indexes are then no longer found.
@@ -101,18 +98,19 @@ class Shard:
 )
 def _index(shard: Shard) -> ShardIndex:
     # A new index replaces the old one by name. Searching the folder for it would be quadratic.
-    file = Path(cache_folder(str(shard.path.parent)), f"{digest(shard.path.name)}.npz")
-    damaged = suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-    with damaged, file.open("rb") as opened, np.load(opened) as stored:
-        if stored["identity"].item() == shard.identity:
-            return ShardIndex(*(stored[field] for field in ShardIndex._fields))
+    folder = cache_folder(str(shard.path.parent))
+    cached = CachedResult(f"{folder}/{digest(shard.path.name)}.npz", shard.identity)
+    if stored := cached.read():
+        with np.load(io.BytesIO(stored)) as arrays:
+            return ShardIndex(**arrays)
     try:
         index = _scan(shard)
     except OSError as error:
         raise DataError(f"Cannot read {shard.path}: {error.strerror}. Restore it.") from None
     require_stamp(shard.path, shard.stamp)
-    with writing_cache(), atomic.new_file(file) as scratch, scratch.open("wb") as out:
-        np.savez(out, identity=shard.identity, **index._asdict())
+    packed = io.BytesIO()
+    np.savez(packed, **index._asdict())
+    cached.write(packed.getvalue())
     return index
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +16,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from robomix import progress
-from robomix.errors import ConfigError, DataError, listing, naming, nearest
+from robomix.errors import ConfigError, DataError, RobomixError, listing, naming, nearest
 from robomix.media import Cells, Pixels, Size, load_image, parquet_cells
 from robomix.properties import cached_property
-from robomix.storage import atomic, cache_dir, stamp
+from robomix.storage import CachedResult, cache_dir, digest, stamp
 
 _USUAL_COLUMNS = {
     "camera0": ("image", "camera0", "image_path", "file_name", "img"),
@@ -91,15 +90,15 @@ class _Table:
 
     def image_hashes(self) -> NDArray[np.uint64]:
         """One number per row, equal for equal images. Kept on disk, as it reads every image."""
-        key = ascii((str(self.path), stamp(self.path), self.image_column))
-        kept = cache_dir() / "vqa-v1" / f"{xxhash.xxh3_128_hexdigest(key.encode())}.npz"
-        # A zip, for its checksum: these decide the split.
-        with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(kept) as saved:
-            return saved["hashes"]
+        name = digest(str(self.path), self.image_column)
+        cached = CachedResult(f"{cache_dir()}/vqa/{name}.hashes", digest(stamp(self.path)))
+        if stored := cached.read():
+            return np.frombuffer(stored, np.uint64)
         cells = self.cells(list(range(len(self.prompts)))) if len(self.prompts) else ()
         hashes = np.array([_image_hash(cell) for cell in cells], np.uint64)
-        with suppress(OSError), atomic.new_file(kept) as scratch, scratch.open("wb") as file:
-            np.savez(file, hashes=hashes)
+        # Nothing else of a VQA dataset is cached, so it works without a writable cache.
+        with suppress(RobomixError):
+            cached.write(hashes.tobytes())
         return hashes
 
 
