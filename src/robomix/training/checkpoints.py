@@ -28,6 +28,7 @@ from robomix.policy import Parent
 from robomix.records import ValidationRecord
 from robomix.runs import Ancestor, TrainedData, find_launched
 from robomix.storage import Json, read_json_object, reader_of
+from robomix.training.migrations import MIGRATIONS
 from robomix.training.policies import (
     Factory,
     PolicyRequest,
@@ -38,7 +39,6 @@ from robomix.training.policies import (
 from robomix.training.run_folder import RECORD, Which, read_whole
 from robomix.training.settings import PolicySettings, TrainSettings
 
-FORMAT_VERSION = 5
 VALIDATION_VERSION = 1
 MODEL = "model.safetensors"
 TRAINING = "training.safetensors"
@@ -62,7 +62,7 @@ class Best(BaseModel):
 class CheckpointRecord(BaseModel):
     """Everything in a checkpoint that is not a tensor or the bundle."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = MIGRATIONS.newest
     run_id: str
     settings: TrainSettings
     mixture: str | None  # how to open the mixture again; None if it was built in Python
@@ -104,20 +104,6 @@ class CheckpointRecord(BaseModel):
         )
 
 
-def _from_earlier(stored: Json) -> CheckpointRecord:
-    # Versions 2 to 4 only added fields and tensors. Their absence means what was done before.
-    features = Features.usual(stored["settings"]["chunk_size"], stored["history"])
-    newest = {"format_version": FORMAT_VERSION, "features": features}
-    return CheckpointRecord.model_validate(stored | newest)
-
-
-_READERS: dict[int, Callable[[Json], CheckpointRecord]] = {
-    1: _from_earlier,
-    2: _from_earlier,
-    3: _from_earlier,
-    4: _from_earlier,
-    5: CheckpointRecord.model_validate,
-}
 _VALIDATION_READERS = {1: lambda stored: cast(ValidationRecord, stored)}
 
 
@@ -219,8 +205,8 @@ def read_record(folder: Path) -> CheckpointRecord:
     """The checkpoint.json of a checkpoint folder, of any released version."""
     try:
         stored = json.loads((folder / RECORD).read_bytes())
-        return reader_of(stored["format_version"], _READERS, f"The checkpoint {folder}")(stored)
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        return CheckpointRecord.model_validate(MIGRATIONS.apply(stored, f"The checkpoint {folder}"))
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder / RECORD, error) from error
 
 
