@@ -49,6 +49,8 @@ _NOT_PROMISED = (
     # The text of the tokenizer's Python template, and the record that holds its hash.
     "*/export/*.py",
     "*/export/robomix_export.json",
+    # The version of a new state. Those of older versions are loaded by the other tests here.
+    "*/stream state/version",
     # Augmented pixels, and the results of a new training run that saw them.
     "/plain/pictures/stream/images/*/0",
     "/resampled/pictures/stream/images/*/0",

@@ -139,8 +139,8 @@ def test_a_state_is_refused_for_a_changed_mixture(tmp_path, weights, entry):
 
 def test_a_newer_or_foreign_state_is_refused(robots):
     stream = Stream(*robots, image_size=None)
-    with pytest.raises(DataError, match="version 2"):
-        stream.load_state_dict(stream.state_dict() | {"version": 2})
+    with pytest.raises(DataError, match="version 99"):
+        stream.load_state_dict(stream.state_dict() | {"version": 99})
     with pytest.raises(DataError, match="not a stream's state"):
         stream.load_state_dict({"step": 3})
 

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, Literal, cast
 
 import numpy as np
-from typing_extensions import NotRequired, Self, TypedDict
+from typing_extensions import Self, TypedDict
 
 from robomix import limits
 from robomix.bundle import Bundle
@@ -20,12 +20,13 @@ from robomix.engine import in_order
 from robomix.errors import ConfigError, DataError, grouped_warnings, nearest
 from robomix.mixture import Entry, Mixture, RobotEntry, texts_digest
 from robomix.properties import cached_property
-from robomix.storage import digest, reader_of
+from robomix.storage import digest
 from robomix.stream.ahead import Downloads, ReadAhead
 from robomix.stream.blocks import BlockOrder
 from robomix.stream.caching import checked_storage
 from robomix.stream.collate import Batch, collate, split_batch
 from robomix.stream.images import ImageReader
+from robomix.stream.migrations import MIGRATIONS, earliest_camera_slots
 from robomix.stream.order import FrameOrder, Order, SequentialOrder
 from robomix.stream.reading import Reader
 from robomix.stream.video_faults import require_videos
@@ -55,14 +56,13 @@ class StreamState(TypedDict):
     fingerprint: str
     seed: int
     position: int
-    # Of the texts, the order of the stored columns and any extra ones. Older states lack it.
-    contents: NotRequired[str]
-    # The start and the shares' fingerprint of each later stage that has begun, if any has.
-    stages: NotRequired[list[list[int | str]]]
-    # The newest version of the conventions among the entries, unless that is 1.
-    conventions: NotRequired[int]
-    # Only if it is not "frames".
-    shuffle: NotRequired[str]
+    # A fingerprint of the texts, the order of the stored columns and the column features.
+    contents: str | None
+    # The start and the shares' fingerprint of each later stage that has begun.
+    stages: list[list[int | str]]
+    # The newest version of the conventions among the entries.
+    conventions: int
+    shuffle: str
 
 
 @dataclass(frozen=True)
@@ -425,46 +425,40 @@ class Stream(_Batches):
         A loop that prefetches gives the `position` of the first sample that it has not used.
         """
         position = self._position if position is None else position
-        state: StreamState = {
-            "version": 1,
-            "fingerprint": self._fingerprint(),
+        return {
+            "version": MIGRATIONS.newest,
+            "fingerprint": self._fingerprint(_camera_slots),
             "seed": self._seed,
             "position": position,
             "contents": self._contents,
+            "stages": self._stages_before(position),
+            "conventions": self._conventions,
+            "shuffle": self.shuffle,
         }
-        if begun := self._stages_before(position):
-            state["stages"] = begun
-        if self._conventions > 1:
-            state["conventions"] = self._conventions
-        if self.shuffle != "frames":
-            state["shuffle"] = self.shuffle
-        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the seed and position of `state`, which must come from the same mixture.
 
         Only the stages that start at or after that position may differ.
         """
-        if not isinstance(state, Mapping) or "version" not in state:
-            raise _not_a_state()
-        state = reader_of(state["version"], _STATE_READERS, "The stream's state")(state)
-        if (shuffle := state.get("shuffle", "frames")) != self.shuffle:
+        state = _checked_state(state)
+        if (shuffle := state["shuffle"]) != self.shuffle:
             raise ConfigError(
                 f"This state is of a stream that shuffles {shuffle!s:.20}, not {self.shuffle}. "
                 f"Give that shuffle, or pass start={state['position']} to go on in the new order."
             )
-        saved_conventions = state.get("conventions", 1)
+        saved_conventions = state["conventions"]
         if saved_conventions < self._conventions:
             raise ConfigError(
                 "This state was saved under earlier defaults than its bundle was fitted with. "
                 "Load the bundle that the state was saved with. Or add "
                 f'"defaults": {{"conventions": {saved_conventions}}} to the mixture, and fit again.'
             )
-        fingerprints = [self._fingerprint()]
-        if "contents" not in state:
-            fingerprints.append(self._fingerprint(with_every_camera=True))
+        fingerprints = [self._fingerprint(_camera_slots)]
+        if state["contents"] is None:
+            fingerprints.append(self._fingerprint(earliest_camera_slots))
         changed = state["fingerprint"] not in fingerprints
-        if changed or state.get("contents", self._contents) != self._contents:
+        if changed or state["contents"] not in (None, self._contents):
             what = (
                 "its fingerprint differs"
                 if changed
@@ -477,7 +471,7 @@ class Stream(_Batches):
             )
         seed = limits.whole_number("seed", state["seed"], 0, limits.SEED)
         position = limits.whole_number("position", state["position"], 0, limits.POSITION)
-        self._require_same_past(state.get("stages", []), position)
+        self._require_same_past(state["stages"], position)
         self.position = position
         self._seed = seed
 
@@ -527,13 +521,13 @@ class Stream(_Batches):
             contents.append((texts_digest(entry), *map(entry.column_order, ROLES), *features))
         return digest(contents)
 
-    def _fingerprint(self, *, with_every_camera: bool = False) -> str:
+    def _fingerprint(self, camera_slots: Callable[[Entry], dict[int, str] | None]) -> str:
         """The mixture's own, which covers numbers and odds, and what decides texts and images."""
         shown = [
             (
                 entry.config.prompt_substitutions,
                 entry.config.image_transforms,
-                _cameras(entry, with_every_camera),
+                camera_slots(entry),
             )
             for entry in self._mixture.entries
         ]
@@ -545,12 +539,8 @@ class Stream(_Batches):
         )
 
 
-def _cameras(entry: Entry, every: bool) -> dict[int, str] | None:
-    """With `every`, as in the states of a robomix that gave depth cameras a slot unasked."""
-    if not isinstance(entry, RobotEntry):
-        return None
-    is_chosen = entry.config.cameras is not None or entry.config.mapped_cameras
-    return dict(enumerate(entry.info.cameras)) if every and not is_chosen else entry.cameras
+def _camera_slots(entry: Entry) -> dict[int, str] | None:
+    return entry.cameras if isinstance(entry, RobotEntry) else None
 
 
 def read_samples(
@@ -608,14 +598,10 @@ def _flattened(
             yield from batches
 
 
-def _state_of_version_1(state: Mapping[str, Any]) -> StreamState:
-    if not StreamState.__required_keys__ <= state.keys():
-        raise _not_a_state()
-    return cast(StreamState, state)
-
-
-def _not_a_state() -> DataError:
-    return DataError("This is not a stream's state. Pass what Stream.state_dict() returned.")
-
-
-_STATE_READERS = {1: _state_of_version_1}
+def _checked_state(given: object) -> StreamState:
+    """`given` in the newest version, if it is a stream's state at all."""
+    if isinstance(given, Mapping) and "version" in given:
+        state = MIGRATIONS.apply(dict(given), "The stream's state")
+        if StreamState.__required_keys__ <= state.keys():
+            return cast(StreamState, state)
+    raise DataError("This is not a stream's state. Pass what Stream.state_dict() returned.")
