@@ -142,6 +142,13 @@ def test_a_bad_observation_is_refused_by_name(run, change, error, words):
         Policy.load(run).infer(CRANE | change)
 
 
+@pytest.mark.parametrize("state", [[1, 2], [1, np.nan, 1, 1, 1], [1e300] * 5])
+def test_the_error_of_a_bad_observation_has_its_robots_dataset(run, state):
+    with pytest.raises((ConfigError, DataError)) as raised:
+        Policy.load(run).infer(CRANE | {"state": state})
+    assert raised.value.dataset == "crane"
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -45,18 +45,18 @@ class Bundle(files.Contents):
     def normalize(self, actions: ArrayLike, key: str) -> Floats:
         """`(..., dims)` actions in robot units to float64 values of about -1 to 1."""
         own = self.head(key).actions
-        return own.normalize(_checked(actions, own.present.sum(), "actions", key))
+        return own.normalize(self._checked(actions, own.present.sum(), "actions", key))
 
     def unnormalize(self, normalized: ArrayLike, key: str) -> Floats:
         """The inverse of `normalize`. Dimensions beyond the head's are padding, and are dropped."""
         head = self.head(key)
-        values = _checked(normalized, head.action_dim, "actions", key, padded=True)
+        values = self._checked(normalized, head.action_dim, "actions", key, padded=True)
         return head.actions.unnormalize(values)
 
     def normalize_state(self, state: ArrayLike, key: str) -> Floats:
         """As `normalize`, for `(..., state dims)`."""
         own = self.head(key).state
-        return own.normalize(_checked(state, own.present.sum(), "state", key))
+        return own.normalize(self._checked(state, own.present.sum(), "state", key))
 
     def encode(self, actions: ArrayLike, key: str) -> list[list[int]]:
         """The token ids of each chunk in `(n, chunk, dims)` or `(chunk, dims)` robot units.
@@ -90,16 +90,19 @@ class Bundle(files.Contents):
         range that the dataset keeps them in. Dimensions that the entry does not use stay out.
         """
         trace = self._trace(stored_state, name)
-        actions = _checked(chunks, self.head(name).actions.present.sum(), "actions", name)
+        actions = self._checked(chunks, self.head(name).actions.present.sum(), "actions", name)
         shape = np.shape(stored_state)
         if actions.ndim < 2 or shape[:-1] != actions.shape[:-2]:
             raise ConfigError(
-                f"{name}: give one state for each chunk, not {shape} for {actions.shape}."
+                f"{name}: give one state for each chunk, not {shape} for {actions.shape}.",
+                dataset=name,
             )
         restored = self.manifest.datasets[name].pipeline.restore(actions, trace)
         if not np.isfinite(restored).all():
             raise DataError(
-                f"{name}: some of these actions determine no rotation, as zeros do not."
+                f"{name}: some of these actions determine no rotation, as zeros do not.",
+                dataset=name,
+                kind="not_finite",
             )
         return restored
 
@@ -197,10 +200,36 @@ class Bundle(files.Contents):
         if (dataset := self.manifest.datasets.get(name)) is None:
             members = [n for n, d in self.manifest.datasets.items() if d.head == key]
             raise ConfigError(f"{name} is a head. Name one of its datasets: {listing(members)}.")
-        state = _checked(stored_state, dataset.state.stored_width, "a stored state", name)
+        state = self._checked(stored_state, dataset.state.stored_width, "a stored state", name)
         dataset.require_rotations(state[..., None, :], name)
         none = np.empty((*state.shape[:-1], 0, dataset.actions.stored_width))
         return dataset.pipeline.trace(Values(none, state[..., None, :]))
+
+    def _checked(
+        self, values: ArrayLike, width: int, role: str, key: str, padded: bool = False
+    ) -> Floats:
+        """`values` as float64, if they are finite and `width` wide, or wider if `padded`."""
+        dataset = key if key in self.manifest.datasets else None
+        try:
+            array = np.asarray(values, np.float64)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(
+                f"{key}: {role} must be an array of numbers ({error}).", dataset=dataset
+            ) from None
+        if array.ndim == 0 or array.shape[-1] < width or (array.shape[-1] > width and not padded):
+            raise ConfigError(
+                f"{key} has {role} of width {width}, but the shape given is {array.shape}.",
+                dataset=dataset,
+            )
+        array = array[..., :width]
+        if not np.isfinite(array).all():
+            place = np.argwhere(~np.isfinite(array))[0].tolist()
+            raise DataError(
+                f"{key}: NaN or infinity in the {role} at index {place}.",
+                kind="not_finite",
+                dataset=dataset,
+            )
+        return array
 
     @cached_property
     def _members(self) -> dict[str, Head]:
@@ -214,19 +243,3 @@ class Bundle(files.Contents):
 
     def __repr__(self) -> str:
         return f"<Bundle of {listing(self.heads)}; chunk_size={self.chunk_size}>"
-
-
-def _checked(values: ArrayLike, width: int, role: str, key: str, padded: bool = False) -> Floats:
-    try:
-        array = np.asarray(values, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"{key}: {role} must be an array of numbers ({error}).") from None
-    if array.ndim == 0 or array.shape[-1] < width or (array.shape[-1] > width and not padded):
-        raise ConfigError(
-            f"{key} has {role} of width {width}, but the shape given is {array.shape}."
-        )
-    array = array[..., :width]
-    if not np.isfinite(array).all():
-        place = np.argwhere(~np.isfinite(array))[0].tolist()
-        raise DataError(f"{key}: NaN or infinity in the {role} at index {place}.")
-    return array

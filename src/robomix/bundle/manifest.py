@@ -246,7 +246,8 @@ class DatasetRecord(Record):
             if np.isnan(self.pipeline.on_frames.forward(Values(empty, state)).state).any():
                 raise ConfigError(
                     f"The state holds no rotation of the form that {name} declares in "
-                    "state_groups. Send it as it was recorded."
+                    "state_groups. Send it as it was recorded.",
+                    dataset=name,
                 )
 
 

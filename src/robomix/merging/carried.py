@@ -234,7 +234,7 @@ def _blocks(member: Member, episodes: Sequence[int], names: Sequence[str]) -> It
     with naming(entry.name):
         for block in within_episodes(entry.source.read(ascending, names), entry.info, ascending):
             if isinstance(block, Fault):
-                raise DataError(block.message)
+                raise DataError(block.message, kind=block.kind, episode=block.episode)
             yield block
 
 

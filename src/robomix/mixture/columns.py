@@ -51,6 +51,8 @@ class FaultyEpisodesError(DataError):
 
     def __init__(self, message: str, faults: Sequence[Fault] = ()) -> None:
         super().__init__(message)
+        if faults:
+            self.kind, self.episode = faults[0].kind, int(faults[0].episode)
         self.faults = faults
 
 
@@ -116,7 +118,9 @@ class ColumnCache:
             found = listing((f"{ids} (episode {e}, frame {f})" for e, f, ids in unknown), most=3)
             raise DataError(
                 f"the task table lacks {found}. "
-                "Add the tasks, or list those episodes under excluded_episodes."
+                "Add the tasks, or list those episodes under excluded_episodes.",
+                kind="unknown_task",
+                episode=unknown[0][0],
             )
         texts = trailer["texts"]
         return [texts[code] for code in self.array(role)[rows, 0].tolist()]
@@ -269,11 +273,17 @@ class _Decoder:
                 found = getattr(cells, "shape", type(cells).__name__)
                 raise DataError(
                     f"episode {block.episode}: the source must give {count} {needed} as {name}, "
-                    f"not {found}. Correct its read() or its info."
+                    f"not {found}. Correct its read() or its info.",
+                    kind="malformed_rows",
+                    episode=block.episode,
                 )
         slot = int(self._episodes.searchsorted(block.episode))
         if slot == len(self._episodes) or self._episodes[slot] != block.episode:
-            raise DataError(f"the source gave episode {block.episode} unasked. Correct its read().")
+            raise DataError(
+                f"the source gave episode {block.episode} unasked. Correct its read().",
+                kind="malformed_rows",
+                episode=block.episode,
+            )
         first = int(self._starts[slot]) + block.frame
         self._written.append((first, first + count))
         return range(first, first + count)
@@ -361,7 +371,9 @@ class _Decoder:
                 raise DataError(
                     f"episode {episode}: the source did not give each of the "
                     f"{self._cache.info.lengths[episode]} frames in its info exactly once. "
-                    "Correct its read() or its lengths."
+                    "Correct its read() or its lengths.",
+                    kind="malformed_rows",
+                    episode=episode,
                 )
             row = stop
 
@@ -377,7 +389,9 @@ def _blocks(
     try:
         yield from source.read(episodes, names)
     except OSError as error:
-        raise DataError(f"cannot be read ({error}). Restore its files.") from error
+        raise DataError(
+            f"cannot be read ({error}). Restore its files.", kind="unreadable_file"
+        ) from error
 
 
 def _trimmed(blocks: Iterator[Rows | Fault], cache: ColumnCache) -> Iterator[Rows | Fault]:

@@ -175,11 +175,13 @@ class Mixture:
         """
         entry = self.entry(name)
         if not isinstance(entry, RobotEntry):
-            raise ConfigError(f"{name} is a VQA entry, which has no action chunks.")
+            raise ConfigError(f"{name} is a VQA entry, which has no action chunks.", dataset=name)
         part = entry.whole.subset(np.isin(entry.whole.episodes, episode))
         if len(part.episodes) != 1:
             ids = listing(entry.whole.episodes.tolist()) or "none"
-            raise ConfigError(f"{name} has no episode {episode!r} selected. It has {ids}.")
+            raise ConfigError(
+                f"{name} has no episode {episode!r} selected. It has {ids}.", dataset=name
+            )
         limits.require_memory(
             f"{name}: the chunks of episode {episode}",
             _CHUNK_BYTES_PER_VALUE * part.frames * self.chunk_size * (entry.action_dim + 1),

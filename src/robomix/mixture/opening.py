@@ -58,7 +58,9 @@ class Opening:
         """Keep the first error. Raise one that is not this entry's own, such as a full cache."""
         if not isinstance(error, ConfigError | DataError):
             raise named(self.name, error)
-        self.error = self.error or named(self.name, error)
+        if self.error is None:
+            self.error = named(self.name, error)
+            self.error.kind = error.kind or self.error_kind
 
 
 @contextmanager
@@ -110,6 +112,7 @@ def open_entries(
         by_name[entry.name].entry = entry
     for kind, errors in (("unusable_entry", feature_misfits(sound)), ("head_widths", misfits)):
         for name, misfit in errors.items():
+            misfit.kind = kind
             by_name[name].error, by_name[name].error_kind = named(name, misfit), kind
             if not goes_on:
                 raise named(name, misfit)
@@ -153,7 +156,9 @@ def _open_robot(opening: Opening, source: Opened, mixture: MixtureConfig, mend: 
         broken = {fault.episode for fault in opening.faults}
         raise DataError(
             f"episode {listing(sorted(broken))} cannot be read: {opening.faults[0].message} To go "
-            'on without them, list them under "excluded_episodes", or run `robomix check --write`.'
+            'on without them, list them under "excluded_episodes", or run `robomix check --write`.',
+            kind=opening.faults[0].kind,
+            episode=opening.faults[0].episode,
         )
     if not info.lengths:
         raise DataError(f"{info.location or 'it'} holds no readable episode. Restore its data.")
@@ -322,6 +327,7 @@ def _selection(
     if absent := sorted(chosen - known):
         has = f"{len(known)}, from {min(known)} to {max(known)}" if known else "none"
         raise ConfigError(
-            f'there is no episode {listing(absent)}; the dataset has {has}. Correct "episodes".'
+            f'there is no episode {listing(absent)}; the dataset has {has}. Correct "episodes".',
+            episode=absent[0],
         )
     return sorted(chosen)

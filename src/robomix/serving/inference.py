@@ -15,7 +15,7 @@ from typing_extensions import NotRequired, TypedDict
 
 from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
-from robomix.errors import ConfigError, DataError, nearest, require_extra
+from robomix.errors import ConfigError, DataError, RobomixError, nearest, require_extra
 from robomix.mixture import Feature, head_key, is_blank
 from robomix.records import Correction
 from robomix.serving.features import (
@@ -183,7 +183,7 @@ class Policy:
 
     def infer_batch(self, observations: Sequence[Mapping[str, Any]]) -> list[Reply]:
         """`infer` for several observations in one pass. They may come from different robots."""
-        seen = [Observation.checked(sent, self._sender(sent), self._run) for sent in observations]
+        seen = [self._checked(sent) for sent in observations]
         unsent = {
             feature: sent
             for feature in self._run.features.inputs
@@ -247,6 +247,14 @@ class Policy:
             "interfaces": interfaces,
         }
 
+    def _checked(self, sent: Mapping[str, Any]) -> Observation:
+        robot = self._sender(sent)
+        try:
+            return Observation.checked(sent, robot, self._run)
+        except RobomixError as error:
+            error.dataset = robot.dataset
+            raise
+
     def _sender(self, observation: object) -> Sender:
         if not isinstance(observation, Mapping):
             raise ConfigError(
@@ -288,7 +296,8 @@ class Policy:
         width = self.bundle.head(seen.robot.head).action_dim
         if chunk.ndim != 2 or chunk.shape[1] < width:
             raise ConfigError(
-                f"{seen.robot.head} has {width} action dimensions; the policy gave {chunk.shape}."
+                f"{seen.robot.head} has {width} action dimensions; the policy gave {chunk.shape}.",
+                dataset=seen.robot.dataset,
             )
         coming = chunk[None, self._run.features.actions.past_steps :]
         actions = np.ascontiguousarray(seen.robot.pipeline.restore(coming, trace)[0], np.float32)
@@ -296,7 +305,9 @@ class Policy:
             raise DataError(
                 f"The policy's actions for {seen.robot.dataset} are not finite. Check the state's "
                 f"units (it reaches {np.abs(seen.state.values).max():.3g}), and that training did "
-                "not diverge."
+                "not diverge.",
+                kind="not_finite",
+                dataset=seen.robot.dataset,
             )
         return actions
 

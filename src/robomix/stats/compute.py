@@ -259,7 +259,9 @@ def _pooled(members: dict[str, Moments], role: str, dims: list[int]) -> Moments:
         dim = dims[np.argmin(np.isfinite(pooled.squares))]
         raise DataError(
             f"{listing(members)}: {role} dimension {dim} holds values too large to square. "
-            "Find them with `robomix check`, and exclude them."
+            "Find them with `robomix check`, and exclude them.",
+            kind="too_large",
+            dataset=next(iter(members)) if len(members) == 1 else None,
         )
     return pooled
 

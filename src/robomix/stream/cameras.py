@@ -115,6 +115,7 @@ def require_slots(entry: RobotEntry, slots: int | None = None) -> dict[int, str]
             f"{entry.name}: it has {len(asked)} cameras, and the limit is {limits.CAMERAS}. "
             'Choose some with "cameras".',
             kind="unusable_entry",
+            dataset=entry.name,
         )
     return asked
 
@@ -126,6 +127,7 @@ def require_image_count(entry: RobotEntry, episode: int, key: str, clip: Clip) -
             f"episode {episode} has {rows} frames, but {clip.frames} images of {key}. "
             "Give one for each frame.",
             kind="image_count",
+            episode=episode,
         )
 
 
@@ -314,6 +316,7 @@ class RobotCamera:
                         f"episode {episode} has no video of {key}: {clip.path} is missing. "
                         "Restore it, or add the episode to excluded_episodes.",
                         kind="missing_video",
+                        episode=episode,
                     )
                 clip = fetched
             require_image_count(entry, episode, key, clip)
@@ -363,7 +366,10 @@ def _reading(clip: NamedClip) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise DataError(f"cannot read {error.filename}. Restore it.") from None
+            raise DataError(
+                f"cannot read {error.filename}. Restore it.",
+                kind="missing_file" if isinstance(error, FileNotFoundError) else "unreadable_file",
+            ) from None
 
 
 def _clip_bytes(clip: NamedClip | None) -> int:

@@ -114,10 +114,15 @@ def _require_chunks(chunks: Floats, shape: tuple[int, ...], name: str) -> None:
     if chunks.shape != shape:
         raise ConfigError(
             f"The policy's sample_actions gave {chunks.shape} for {name}, which needs {shape}: "
-            "(batch, chunk, dims)."
+            "(batch, chunk, dims).",
+            dataset=name,
         )
     if not np.isfinite(chunks).all():
-        raise DataError(f"The policy's actions for {name} are not finite; it has diverged.")
+        raise DataError(
+            f"The policy's actions for {name} are not finite; it has diverged.",
+            dataset=name,
+            kind="not_finite",
+        )
 
 
 def validate(
