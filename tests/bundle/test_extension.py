@@ -10,6 +10,7 @@ from robomix import Bundle, ConfigError, MemorySource, Mixture, RobomixWarning, 
 from robomix.mixture import RobotEntry
 from tests.support import motions
 from tests.support.datasets import make_dataset
+from tests.support.errors import raises_fault
 
 CHUNK = 8
 
@@ -185,9 +186,7 @@ def test_a_head_refitted_to_another_width_drops_the_datasets_that_it_leaves_behi
 
 def test_a_training_episode_that_is_now_held_out_is_refused(old, parent):
     episode = old.plan()["datasets"][0]["train_episodes"][0]
-    with pytest.raises(
-        ConfigError, match=f"a: val_episodes names episode {episode}, which an earlier"
-    ):
+    with raises_fault(ConfigError, "unusable_entry", "a", episode, match="val_episodes"):
         robomix.fit(opened(robot("a", val_episodes=[episode])), extend=parent)
 
 

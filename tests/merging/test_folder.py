@@ -15,6 +15,7 @@ from robomix.engine import LocalEngine
 from robomix.merging import videos
 from tests.support.cameras import video_file
 from tests.support.datasets import make_dataset
+from tests.support.errors import raises_fault
 from tests.support.merged import TOP, contents, filmed, merged, opened, pictures
 from tests.support.video import read_number, write_video
 
@@ -106,7 +107,7 @@ def test_a_merge_that_fails_leaves_the_earlier_dataset(tmp_path):
     start, stop = data.index(b"mdat") + 4, data.index(b"moov") - 4
     data[start:stop] = bytes(stop - start)
     path.write_bytes(data)
-    with pytest.raises(DataError, match=r"^b, episode 1, observation\.images\.top: "):
+    with raises_fault(DataError, "unreadable_video", "b", 1, match="images.top"):
         robomix.merge(opened(b, a), out, force=True)
     assert contents(out) == before
 

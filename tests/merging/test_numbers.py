@@ -13,6 +13,7 @@ from robomix.sources.lerobot import writer
 from robomix.storage import cache_dir
 from tests.support import motions
 from tests.support.datasets import make_dataset, smooth, write_mixture
+from tests.support.errors import raises_fault
 from tests.support.merged import TAGS, contents, filmed, merged, meta, opened, pictures, prompts
 
 
@@ -191,7 +192,7 @@ def test_modality_keeps_the_parts_that_the_sources_name(tmp_path):
 
 def test_a_fault_in_the_numbers_is_named_and_no_cache_is_left(tmp_path):
     root = make_dataset(tmp_path / "a", [np.arange(4.0), np.array([0, np.nan, 2])])
-    with pytest.raises(DataError, match=r"^a: episode 1, frame 1: actions dimension 0 is NaN"):
+    with raises_fault(DataError, "not_finite", "a", 1):
         robomix.merge(root, tmp_path / "out")
     assert not contents(tmp_path / "out")
     mixture = opened({"root": root, "episodes": [0]})

@@ -10,6 +10,7 @@ from robomix.media import VideoClip, packets_of
 from robomix.merging import cameras
 from tests.support.cameras import add_embedded_images, frame_number, video_file
 from tests.support.datasets import edit_table, make_dataset
+from tests.support.errors import raises_fault
 from tests.support.hub import mock_hub
 from tests.support.merged import TOP, WRIST, filmed, merged, meta, opened, pictures
 from tests.support.video import read_number, write_video
@@ -170,7 +171,7 @@ def test_cameras_are_joined_by_name_whatever_their_slots(tmp_path, stored, liste
 def test_absent_videos(tmp_path):
     root, out = filmed(tmp_path / "a", keys=(TOP, WRIST)), tmp_path / "out"
     video_file(root, WRIST, 1).unlink()
-    with pytest.raises(DataError, match=r"a: episode 1 has no video of .*wrist.*--no-images"):
+    with raises_fault(DataError, "missing_video", "a", 1, match="wrist.*--no-images"):
         robomix.merge(root, out)
     for episode in (0, 2):
         video_file(root, WRIST, episode).unlink()

@@ -13,6 +13,7 @@ from robomix.engine import LocalEngine
 from robomix.sources import open_root
 from robomix.storage import locate, parse_address
 from tests.support.cameras import frame_number
+from tests.support.errors import raises_fault
 from tests.support.sources import CAMERA, LENGTHS, ROOTS, SOURCES, episodes
 from tests.support.streams import fitted, samples
 from tests.support.video import read_number
@@ -105,5 +106,5 @@ def test_check_and_fit_agree_on_a_fault(make, tmp_path):
     config = {"datasets": [{"source": make(tmp_path, given), "name": "a"}]}
     [finding] = check_mixture(load_mixture(config), LocalEngine(), images=True).findings
     assert (finding.kind, finding.episodes) == ("not_finite", (1, 3))
-    with pytest.raises(robomix.DataError, match=r"^a: episode 1, frame 4: actions dimension 2"):
+    with raises_fault(robomix.DataError, "not_finite", "a", 1, match="frame 4.* dimension 2"):
         robomix.fit(robomix.Mixture.open(config))

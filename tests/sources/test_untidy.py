@@ -18,6 +18,7 @@ from tests.support.datasets import (
     make_dataset,
     set_column,
 )
+from tests.support.errors import raises_fault
 
 # Every value tells its episode and frame.
 ACTIONS = [
@@ -292,7 +293,7 @@ def test_a_bad_value_names_its_place_and_can_be_excluded(v2, column, values, mes
 
 def test_a_column_missing_from_one_file_is_named(v2):
     edit_table(episode_file(v2, 2), lambda table: table.drop_columns("action"))
-    with pytest.raises(DataError, match=r"A: episode 2.*lacks the column 'action'"):
+    with raises_fault(DataError, "malformed_rows", "A", 2, match="'action'"):
         read(v2)
 
 
@@ -313,7 +314,7 @@ def test_without_a_task_table_the_episode_list_gives_the_prompts(v2):
 def test_an_unknown_task_id_is_reported_and_spares_the_actions(v2):
     set_column(episode_file(v2, 1), "task_index", [1, 1, 7, 7, 1, 1])
     assert read(v2)[0] == EXPECTED
-    with pytest.raises(DataError, match=r"A: .*task_index 7 \(episode 1, frame 2\)"):
+    with raises_fault(DataError, "unknown_task", "A", 1, match="task_index 7.* frame 2"):
         open_entry(v2).robots[0].prompts([0])
 
 

@@ -9,6 +9,7 @@ from robomix.media.augment import Augmentation
 from robomix.stream import letterbox
 from tests.support.cameras import add_embedded_images, add_video, frame_number, video_file
 from tests.support.datasets import edit_info, make_dataset
+from tests.support.errors import raises_fault
 from tests.support.hub import mock_hub
 from tests.support.streams import fitted, samples
 from tests.support.video import numbered_frame, read_number, write_video
@@ -147,7 +148,7 @@ def test_a_much_shorter_video_is_an_error_and_the_batch_is_not_lost(tmp_path):
     root = filmed(tmp_path / "arm", "top")
     write_video(video_file(root, "top", 0), range(20))
     stream = Stream(*fitted([root]), workers=2, image_size=SMALL)
-    with pytest.raises(DataError, match=r"arm, episode 0, top: .*30 rows, but .* has 20 frames"):
+    with raises_fault(DataError, "short_video", "arm", 0, match="top.* 30 rows.* 20 frames"):
         next(stream)
     write_video(video_file(root, "top", 0), range(30))
     assert next(stream)["position"][0] == 0
@@ -156,7 +157,7 @@ def test_a_much_shorter_video_is_an_error_and_the_batch_is_not_lost(tmp_path):
 def test_one_missing_video_is_an_error_that_names_the_episode(tmp_path):
     root = filmed(tmp_path / "arm", "top")
     video_file(root, "top", 0).unlink()
-    with pytest.raises(DataError, match="arm: episode 0 has no video of top"):
+    with raises_fault(DataError, "missing_video", "arm", 0, match="top"):
         next(Stream(*fitted([root]), image_size=SMALL))
 
 

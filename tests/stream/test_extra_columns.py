@@ -7,6 +7,7 @@ from robomix import ConfigError, DataError, MemorySource, Mixture, RobomixWarnin
 from robomix.checks import check_mixture
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
+from tests.support.errors import raises_fault
 from tests.support.streams import fitted, samples
 
 
@@ -106,7 +107,7 @@ def test_nan_is_a_fault_of_its_episode():
         return np.where((episode == 2) & (frames == 5), np.nan, 1.0)
 
     config = {"datasets": [entry("arm", ["force"], force=gap)]}
-    with pytest.raises(DataError, match="arm: episode 2, frame 5: force dimension 0"):
+    with raises_fault(DataError, "not_finite", "arm", 2, match="frame 5.* force dimension 0"):
         Mixture.open(config).load()
     findings = check_mixture(load_mixture(config), LocalEngine(1)).to_json()["findings"]
     assert [f["episodes"] for f in findings if f["kind"] == "not_finite"] == [[2]]

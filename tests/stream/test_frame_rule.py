@@ -16,6 +16,7 @@ from robomix import DataError, Stream
 from robomix.media import read_frames
 from tests.support.cameras import add_video, frame_number, video_file
 from tests.support.datasets import episode_file, make_dataset, set_column
+from tests.support.errors import raises_fault
 from tests.support.streams import fitted, samples
 from tests.support.video import read_number, write_video
 
@@ -84,9 +85,7 @@ def test_a_span_one_frame_short_never_reaches_into_the_next(tmp_path, shown):
 @pytest.mark.parametrize("frames", [10, 3])
 def test_a_shorter_span_is_an_error_with_both_counts(tmp_path, shown, frames):
     root = joined(tmp_path / "A", [12, 9], [frames, 9], [0, frames])
-    with pytest.raises(
-        DataError, match=f"A, episode 0, top: .* 12 rows, .* {frames} frames from 0"
-    ):
+    with raises_fault(DataError, "short_video", "A", 0, match=f"12 rows.* {frames} frames"):
         shown(root)
     assert shown(root, excluded_episodes=[0]) == {1: own([0, 9])[1]}
 

@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation, Slerp
 import robomix
 from robomix import ConfigError, DataError, Mixture, RobomixWarning
 from tests.support.datasets import edit_info, make_dataset
+from tests.support.errors import raises_fault
 from tests.support.motions import (
     CHUNK,
     EULER,
@@ -215,7 +216,7 @@ def test_what_does_not_go_together_is_refused():
 def test_numbers_that_are_no_rotation_are_named(form):
     config, actions, states, _ = stored(form)
     actions[5, 5:] *= -0.5 if form != "matrix" else -1
-    with pytest.raises(DataError, match=r"a: episode 0, frame 5: .*hand\.r00 .* no rotation"):
+    with raises_fault(DataError, "not_finite", "a", 0, match=r"frame 5.*hand\.r00"):
         opened(entry(actions, states, config["action_groups"])).load()
 
 
