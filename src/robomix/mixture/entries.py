@@ -216,6 +216,9 @@ class RobotEntry(_Entry):
     unaligned_config: EntryConfig | None = None
     # Whether a trainer has chosen its cameras' slots.
     has_fixed_cameras: bool = False
+    # The frames at the start and at the end of each episode at which no training sample stands.
+    # Unlike trimmed frames, they still appear in the windows of other samples.
+    edge_frames: tuple[int, int] = (0, 0)
 
     @property
     def written_config(self) -> EntryConfig:
@@ -239,6 +242,17 @@ class RobotEntry(_Entry):
     @cached_property
     def kept(self) -> Part:
         return self.whole if self.active is None else replace(self.whole, runs=self.active)
+
+    @cached_property
+    def train(self) -> Part:
+        whole = self.kept.subset(~self.held_out)
+        if not any(self.edge_frames):
+            return whole
+        # An episode that is too short keeps one frame, so that no dataset loses its share.
+        first = np.minimum(self.edge_frames[0], whole.lengths - 1)
+        lengths = np.maximum(whole.lengths - sum(self.edge_frames), 1)
+        inner = whole.narrowed(whole.first_rows + first, lengths)
+        return inner if inner.frames else whole
 
     def locate(self, rows: ArrayLike) -> tuple[Ints, Ints]:
         """Frames are numbered as they are stored, whatever is trimmed."""

@@ -4,7 +4,7 @@
 other code reads those fields.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -102,6 +102,13 @@ class Features:
             Feature("state", "column", offsets=observed, has_time_axis=has_time_axis),
             Feature("images", "camera", offsets=observed, has_time_axis=has_time_axis),
         )
+
+    @classmethod
+    def at(cls, offsets: Mapping[str, Iterable[int]]) -> "Features":
+        """The actions, the state and the images at these offsets, each with a time axis."""
+        usual = cls.usual(1, history=1)
+        actions, state, images = (replace(f, offsets=tuple(offsets[f.name])) for f in usual)
+        return cls(actions, state, images)
 
     def __iter__(self) -> Iterator[Feature]:
         return iter((self.actions, self.state, self.images, *self.named))

@@ -164,6 +164,22 @@ class Mixture:
         mixture._texts_were_checked = self._texts_were_checked
         return mixture
 
+    def without_edge_frames(self, first: int, last: int) -> "Mixture":
+        """This mixture with no training sample at so many frames at each end of an episode.
+
+        The shares and the split stay as they are.
+        """
+        if not (first or last):
+            return self
+        return self.with_entries(
+            [
+                replace(entry, edge_frames=(first, last))
+                if isinstance(entry, RobotEntry)
+                else entry
+                for entry in self.entries
+            ]
+        )
+
     def __repr__(self) -> str:
         return f"<Mixture of {listing(self.names)}; chunk_size={self.chunk_size}, seed={self.seed}>"
 
@@ -283,7 +299,7 @@ class Mixture:
 
     @cached_property
     def data_fingerprint(self) -> str:
-        """`fingerprint` without what only the `features` field can express."""
+        """`fingerprint` without edge frames, and without what only `features` can express."""
         self.load()
         # Stream states and bundles store this value, so its inputs are fixed.
         drawn = [
@@ -323,7 +339,8 @@ def _with_options(
 
 
 def _odds(entry: Entry, weights: Weights | None) -> float:
-    if not (frames := entry.train.frames):
+    # Not `entry.train`, so that leaving out edge frames moves no share.
+    if not (frames := int(entry.kept.counts[~entry.held_out].sum())):
         return 0.0
     if isinstance(weights, list):
         return weights[entry.position]
@@ -346,13 +363,14 @@ def _steps_in_a_fingerprint(entry: RobotEntry) -> tuple[object, ...]:
 
 
 def _features_in_a_fingerprint(features: Features, entries: Sequence[RobotEntry]) -> list[object]:
-    """Offsets other than the usual ones, and what each named feature reads."""
+    """Offsets other than the usual ones, edge frames, and what each named feature reads."""
     usual = Features.usual(len(features.actions.offsets), features.state.span)
     parts: list[object] = [
         (feature.name, feature.offsets)
         for feature, usual_feature in zip(features, usual, strict=False)
         if feature.offsets != usual_feature.offsets
     ]
+    parts += [(entry.name, entry.edge_frames) for entry in entries if any(entry.edge_frames)]
     # An entry's `extra_columns` have no source of the mixture's. A stream's state covers those.
     for feature in (feature for feature in features.named if feature.source):
         name = feature.name

@@ -16,7 +16,7 @@ from robomix.runs.lineage import (
     recorded_for_run,
     trained_data,
 )
-from robomix.runs.migrations import load_stream_state
+from robomix.runs.migrations import load_version_1_state
 from robomix.runs.origin import Origin, read_origin, write_origin
 
 # The held-out samples of each dataset that a run validates on, unless it is told otherwise.
@@ -32,7 +32,7 @@ __all__ = [
     "TrainedData",
     "find_launched",
     "lineage_of",
-    "load_stream_state",
+    "load_version_1_state",
     "mixture_address",
     "read_launched",
     "read_origin",

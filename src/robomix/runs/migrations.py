@@ -5,11 +5,14 @@
 | 2 | Adds the run's id, its mixture, camera slots, validation size, trained episodes and lineage |
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from robomix.errors import ConfigError
-from robomix.mixture import Mixture
+from robomix.mixture import Mixture, RobotEntry
 from robomix.storage import Json, Migrations
+from robomix.transforms import Pipeline, Resample
 
 
 def _version_1_to_2(record: Json) -> Json:
@@ -20,16 +23,38 @@ def _version_1_to_2(record: Json) -> Json:
 MIGRATIONS = Migrations({1: _version_1_to_2})
 
 
-def load_stream_state(load: Callable[[Json], None], state: Json, mixture: Mixture) -> None:
-    """Call `load`, the `load_state_dict` of a stream over `mixture`, with a launch record's state.
+def load_version_1_state(load: Callable[[Json], None], state: Json, mixture: Mixture) -> None:
+    """Call `load`, the `load_state_dict` of a stream over `mixture`, with such a record's state.
 
-    A state normally has the fingerprint of the user's mixture. A run that began with version 1
-    and a given bundle has that of the samples as its trainer cuts them, and keeps it in all of its
-    later checkpoints. `mixture` has the former cached, and computes the latter without the cache.
+    Version 1 left a trainer's offsets and edge frames out of the mixture's fingerprint. The
+    checkpoint's own config fixes those, so the state is held against the fingerprint without them.
     """
+    current = mixture.fingerprint
     try:
-        load(state)
-    except ConfigError:
-        if vars(mixture).pop("fingerprint", None) is None:
-            raise
-        load(state)
+        for fingerprint in _version_1_fingerprints(mixture):
+            mixture.fingerprint = fingerprint
+            with suppress(ConfigError):
+                return load(state)
+    finally:
+        mixture.fingerprint = current
+    return load(state)
+
+
+@dataclass(frozen=True)
+class _EarlyChunks(Resample):
+    """How version 1 described chunks that start `lead` steps before their frame."""
+
+    lead: int = 0
+
+
+def _version_1_fingerprints(mixture: Mixture) -> Iterator[str]:
+    yield mixture.data_fingerprint
+
+    def described(entry: RobotEntry) -> RobotEntry:
+        resample = entry.pipeline.resample
+        early = _EarlyChunks(**vars(resample), lead=entry.features.actions.past_steps)
+        steps = (early if step is resample else step for step in entry.pipeline.steps)
+        return replace(entry, pipeline=Pipeline(tuple(steps)))
+
+    # A run that was given its bundle hashed that description too.
+    yield mixture.with_entries([described(entry) for entry in mixture.robots]).data_fingerprint

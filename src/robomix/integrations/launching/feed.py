@@ -31,7 +31,7 @@ from robomix.runs import (
     VAL_SAMPLES,
     LaunchRecord,
     Origin,
-    load_stream_state,
+    load_version_1_state,
     mixture_address,
     read_launched,
     recorded_for_run,
@@ -140,8 +140,10 @@ class Feed:
         resumed = self._resumed
         shuffle = self._request.shuffle or (resumed and resumed.stream.get("shuffle")) or "frames"
         self.stream = Stream(self.mixture, self.bundle, seed=seed, shuffle=shuffle, **options)
-        if resumed:
-            load_stream_state(self.stream.load_state_dict, resumed.stream, self.mixture)
+        if resumed and resumed.trained_on is None:
+            load_version_1_state(self.stream.load_state_dict, resumed.stream, self.mixture)
+        elif resumed:
+            self.stream.load_state_dict(resumed.stream)
         limit = self._request.val_samples or max_per_dataset or (resumed and resumed.val_samples)
         options["max_per_dataset"] = self._val_samples = limit or VAL_SAMPLES
         self._held_out = ValidationPass(self.mixture, self.bundle, **options)

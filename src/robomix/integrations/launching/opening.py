@@ -43,8 +43,9 @@ def open_for(
     with problems.stopping():
         config = source.config if isinstance(source, Mixture) else load_mixture(source)
         problems.add(_conflicts(config, needs))
-        # There is always a history, so that batches have one shape.
-        fields = {"action_chunk": needs.chunk_size, "n_obs_history": needs.history}
+        # The state and the images always have offsets, so that batches have one shape.
+        features = (config.features or {}) | needs.features
+        fields: dict[str, object] = {"action_chunk": needs.chunk_size, "features": features}
         if bundle and "seed" not in config.model_fields_set:
             fields["seed"] = bundle.manifest.settings.seed
         recorded = recorded or (bundle.recorded if bundle else None)
@@ -86,10 +87,27 @@ def _conflicts(config: MixtureConfig, needs: Needs) -> Iterator[str]:
         "n_obs_history": (needs.history, needs.history_setting),
     }
     for name, (value, setting) in settings.items():
-        if name in config.model_fields_set and getattr(config, name) not in (None, value):
+        is_derived = name == "action_chunk" and "actions" in (config.features or {})
+        if (
+            name in config.model_fields_set
+            and getattr(config, name) not in (None, value)
+            and not is_derived
+        ):
             yield (
                 f"The mixture has {name} {getattr(config, name)}, but {needs.trainer}'s {setting} "
                 f"is {value}. Make them equal, or leave {name} out of the mixture."
+            )
+    for name, feature in (config.features or {}).items():
+        wanted = list(needs.offsets.get(name, ()))
+        if wanted and feature.offsets not in (None, wanted):
+            yield (
+                f"The mixture gives {name} the offsets {feature.offsets!s:.80}, but the policy "
+                f"takes {wanted!s:.80}. Leave features.{name} out of the mixture."
+            )
+        elif not wanted and feature.input:
+            yield (
+                f"`robomix launch` cannot give {needs.trainer}'s policy the input {name}. Remove "
+                "it from the mixture's features, or use `robomix train` with a policy of your own."
             )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robomix.bundle import Bundle
-from robomix.config import MixtureConfig, MixtureSource
+from robomix.config import FeatureConfig, MixtureConfig, MixtureSource
 from robomix.media import Size
 from robomix.mixture import Mixture
 
@@ -42,6 +42,10 @@ class Needs:
     chunk_setting: str
     history: int = 1
     history_setting: str = "its history"
+    # The steps from one observation of the history to the next.
+    history_interval: int = 1
+    # The offset of a chunk's first action. Diffusion's chunk starts with its history.
+    first_action: int = 0
     # None where the trainer normalizes by itself, from the statistics.
     normalization: str | None = None
     # Whether the policy predicts the tokens of the bundle's tokenizer.
@@ -58,3 +62,15 @@ class Needs:
     camera_slots: Callable[[Mixture], Mapping[str, Slots]] = lambda mixture: {}
     # A message for each reason why the run cannot start.
     problems: Callable[[Mixture], Iterable[str]] = lambda mixture: ()
+
+    @property
+    def offsets(self) -> dict[str, range]:
+        """Those of the actions, the state and the images."""
+        observed = range((1 - self.history) * self.history_interval, 1, self.history_interval)
+        chunk = range(self.first_action, self.first_action + self.chunk_size)
+        return {"actions": chunk, "state": observed, "images": observed}
+
+    @property
+    def features(self) -> dict[str, FeatureConfig]:
+        """`offsets`, as a mixture's `features`."""
+        return {name: FeatureConfig(offsets=list(steps)) for name, steps in self.offsets.items()}

@@ -15,7 +15,6 @@ from robomix.integrations.lerobot.checkpoints import bundle_folder, model_folder
 from robomix.integrations.lerobot.dataset import metadata_of
 from robomix.integrations.lerobot.needs import needs_of
 from robomix.integrations.lerobot.policies import Wrapped
-from robomix.integrations.lerobot.sampling import as_sampled_by
 from robomix.integrations.lerobot.tokenizer import tokenizer_at
 from robomix.mixture import Features, Mixture
 from robomix.runs import VAL_SAMPLES, LaunchRecord
@@ -31,16 +30,13 @@ def load_launched(checkpoint: Path, device: str | torch.device, *, is_trusted: b
         config.pretrained_backbone_weights = None  # The saved weights replace those.
     with tokenizer_at(config, bundle_folder(checkpoint) / "tokenizer"):
         policy = make_policy(config, ds_meta=metadata_of(network, record.image_size))
-    usual = Features.usual(bundle.chunk_size, needs_of(config).history)
-    chunk = replace(usual.actions, offsets=tuple(config.action_delta_indices))
-    features = replace(usual, actions=chunk)
     return Checkpoint(
         policy=Wrapped(policy, folders).to(device).eval(),
         bundle=bundle,
         settings=_settings(model_folder(checkpoint), record, bundle),
         step=record.step,
         image_size=record.image_size,
-        features=features,
+        features=Features.at(needs_of(config).offsets),
         cameras=network.cameras[-1].slot + 1,
         mixture=record.mixture,
         folder=checkpoint,
@@ -73,4 +69,4 @@ def _open_as_launched(
     problems = Problems()
     mixture = open_for(needs, source, bundle, problems).mixture
     problems.require_none()
-    return as_sampled_by(config, mixture)
+    return mixture

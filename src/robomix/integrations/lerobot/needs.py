@@ -44,6 +44,7 @@ def needs_of(config: Any) -> Needs:
         trainer="lerobot",
         chunk_size=len(actions),
         chunk_setting=f"--policy.{length}",
+        first_action=actions[0],
         history=len(history),
         history_setting="--policy.n_obs_steps",
         normalization=_normalization(config),
@@ -52,6 +53,12 @@ def needs_of(config: Any) -> Needs:
         cannot_train=partial(cannot_train, config),
         problems=partial(_problems, config),
     )
+
+
+def without_dropped_frames(config: Any, mixture: Mixture) -> Mixture:
+    """`mixture` without the frames at each end of an episode that the policy does not train on."""
+    first, last = (getattr(config, f"drop_n_{end}_frames", 0) or 0 for end in ("first", "last"))
+    return mixture.without_edge_frames(first, last)
 
 
 def widen_clipping(config: Any, bundle: Bundle) -> None:

@@ -13,7 +13,7 @@ from robomix.integrations.lerobot.base import Base, camera_keys
 from robomix.integrations.lerobot.cameras import ExpectedCameras
 from robomix.integrations.lerobot.checkpoints import HEADS
 from robomix.integrations.lerobot.folders import Folders
-from robomix.integrations.lerobot.needs import needs_of, widen_clipping
+from robomix.integrations.lerobot.needs import needs_of, widen_clipping, without_dropped_frames
 from robomix.integrations.lerobot.processors import (
     Processors,
     new_processors,
@@ -21,7 +21,6 @@ from robomix.integrations.lerobot.processors import (
     set_features,
 )
 from robomix.integrations.lerobot.robots import Robots, is_one_robot, network_of, robots_of
-from robomix.integrations.lerobot.sampling import as_sampled_by
 from robomix.integrations.lerobot.tokenizer import (
     make_room_for_tokens,
     name_as_saved,
@@ -84,7 +83,7 @@ def plan_run(request: Request, cfg: Any) -> Plan:
         rename_map=cfg.rename_map,
     )
     feed.notes += _describe_fine_tune(base, folders) if base else ()
-    feed.mixture = as_sampled_by(config, feed.mixture)
+    feed.mixture = without_dropped_frames(config, feed.mixture)
     if is_shared:
         return Plan(feed, folders, _for_shared_network(feed, folders), base)
     feed.notes.append("In each checkpoint, pretrained_model is the policy that acts.")

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from robomix.integrations.lerobot.robots import (
     write_robots,
 )
 from robomix.integrations.lerobot.weights import carried
-from robomix.mixture import Mixture, RobotEntry
+from robomix.mixture import Features, Mixture, RobotEntry
 from robomix.policy import Parent
 from robomix.runs import lineage_of
 from robomix.training import PolicyRequest, read_record
@@ -41,8 +41,14 @@ FOLDER = "lerobot"
 def build(request: PolicyRequest) -> "Trainable":
     if request.image_size is None:
         raise ConfigError("LeRobot's policies learn from images. Leave out --no-images.")
-    if request.history is not None:
-        raise ConfigError("A LeRobot policy gets one observation here. Remove n_obs_history.")
+    usual = Features.usual(request.bundle.chunk_size, history=None)
+    if replace(request.features, named=()) != usual:
+        raise ConfigError(
+            "A LeRobot policy gets one observation here, and the chunk that follows it. Remove "
+            "n_obs_history, and the offsets of the state, the images and the actions."
+        )
+    if inputs := [feature.name for feature in request.features.inputs if feature.source]:
+        raise ConfigError(f"A LeRobot policy cannot take {listing(inputs)}. Remove that feature.")
     bundle, kind = request.bundle, request.type.partition(":")[2]
     config = _make_config(kind, request.options, bundle.chunk_size)
     _require_trainable(config, bundle, request.mixture)

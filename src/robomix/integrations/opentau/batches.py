@@ -11,7 +11,7 @@ from robomix.bundle import Bundle
 from robomix.errors import listing, warn
 from robomix.export import IMAGENET
 from robomix.integrations.camera_sizes import camera_size
-from robomix.integrations.opentau.settings import batch_setting, history_interval
+from robomix.integrations.opentau.settings import batch_setting
 from robomix.media import centred, fitted_size
 from robomix.mixture import Mixture
 from robomix.stream import Batch
@@ -31,8 +31,6 @@ class Layout:
         # In the bundle's order, so that weights and stages cannot move a head to another row.
         used = {entry.head for entry in mixture.robots}
         self._rows = {key: n for n, key in enumerate(k for k in bundle.head_keys if k in used)}
-        # The stream's history spans the policy's, which has only these of its steps.
-        self._history = slice(None, None, history_interval(cfg))
         self._recorded_size = cache(camera_size)
         self._warn_about_gaps()
 
@@ -57,7 +55,6 @@ class Layout:
         count, entries = len(batch["dataset"]), [self._entries[name] for name in batch["dataset"]]
         extra_slots = self._cfg.num_cams - batch["image_mask"].shape[1]
         images, state = self._images(batch), self._vectors(batch, "state", batch["state_dim_mask"])
-        state, history_is_pad = state[:, self._history], batch["history_is_pad"][:, self._history]
         drops_history, drops_robot_type, drops_control_mode = self._dropout(batch, is_training)
         images[drops_history, :-1] = 0
         if self._cfg.dataset_mixture.n_obs_history is None:
@@ -76,7 +73,7 @@ class Layout:
             "actions": self._vectors(batch, "actions", batch["action_dim_mask"]),
             "real_action_dim": np.array([head.action_dim for head in heads]),
             "action_is_pad": batch["action_is_pad"],
-            "obs_history_is_pad": history_is_pad | drops_history[:, None],
+            "obs_history_is_pad": batch["state_is_pad"] | drops_history[:, None],
             "img_is_pad": ~np.pad(batch["image_mask"], ((0, 0), (0, extra_slots))),
             "prompt": batch["prompt"],
             "response": batch["response"],
@@ -118,7 +115,7 @@ class Layout:
 
     def _images(self, batch: Batch) -> NDArray[np.uint8]:
         """OpenTau's resize has its bars above and left of an image, and the stream's around it."""
-        given = batch["images"][:, self._history]
+        given = batch["images"]
         images = np.zeros((*given.shape[:2], self._cfg.num_cams, *given.shape[3:]), np.uint8)
         for row, name in enumerate(batch["dataset"]):
             entry = self._entries[name]

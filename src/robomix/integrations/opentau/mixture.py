@@ -11,7 +11,15 @@ from robomix.sources import is_foreign
 from robomix.storage import Json
 
 # OpenTau refuses keys that it does not know. A train config holds the last two itself.
-_NOT_IN_A_MIXTURE = ("skip_broken", "action_space", "split", "stages", "action_chunk", "seed")
+_NOT_IN_A_MIXTURE = (
+    "skip_broken",
+    "action_space",
+    "split",
+    "stages",
+    "action_chunk",
+    "seed",
+    "features",
+)
 _NOT_IN_AN_ENTRY = (
     "name",
     "cameras",
@@ -75,6 +83,8 @@ def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = Fal
     fields = manifest.mixture.fields
     if fields.get("stages"):
         warn("OpenTau has no stages, so the first weights hold throughout. `launch` follows them.")
+    if features := fields.get("features"):
+        warn(f"An OpenTau mixture has no features, so these are left out: {listing(features)}.")
     return {
         "datasets": [fields for _, fields in entries],
         "weights": [entry.share for entry, _ in entries],
@@ -150,7 +160,7 @@ def _mapping(given: Json, dataset: DatasetRecord, columns: dict[str, _Column]) -
     mapping = {
         role: names[0]
         for role, names in given.get("data_features_name_mapping", {}).items()
-        if names
+        if names and role not in dataset.features
     }
     mapping |= {f"camera{slot}": key for slot, key in dataset.cameras.items()}
     return mapping | {

@@ -79,13 +79,13 @@ def needs_of(cfg: Any, config_path: str | None, checkpoint: Path | None) -> Need
         chunk_setting="action_chunk",
         history=policy.n_obs_steps,
         history_setting="policy.n_obs_steps",
+        history_interval=history_interval(cfg),
         uses_tokens=uses_bundle_tokenizer(policy),
         fit={
             "action_dim": cfg.max_action_dim,
             "config_version": policy.config_version,
             "max_tokens": getattr(policy, "discrete_action_max_length", None),
         },
-        rewritten=partial(_with_history_span, cfg),
         # None of its policies reads `img_is_pad`, and none has a mask for the state.
         cannot_train=partial(
             lacking_inputs, f"OpenTau's {policy.type}", ["cameras", "state"], checkpoint
@@ -110,14 +110,6 @@ def make_room_for_tokens(policy: Any, feed: Feed) -> None:
         "--policy.discrete_action_max_length",
         may_raise=limit == type(policy).discrete_action_max_length,
     )
-
-
-def _with_history_span(cfg: Any, mixture: Mixture) -> MixtureConfig | None:
-    """A stream's history has consecutive steps, so it spans the policy's and is thinned later."""
-    span = (cfg.policy.n_obs_steps - 1) * history_interval(cfg) + 1
-    if span == cfg.policy.n_obs_steps:
-        return None
-    return mixture.config.model_copy(update={"n_obs_history": span})
 
 
 def _problems(cfg: Any, config_path: str | None, mixture: Mixture) -> Iterator[str]:
