@@ -394,6 +394,18 @@ class Trace(TypedDict):
     values: list[float]
 
 
+class ViewedFeature(TypedDict):
+    """One named feature of a sample. Its lists have one item for each offset that is shown."""
+
+    name: str
+    offsets: list[int | str]
+    is_pad: list[bool]
+    # For a camera or depth: JPEGs in base 64.
+    images: list[str]
+    # For a column: each dimension's steps, as the model gets them.
+    values: list[list[float]]
+
+
 class ViewedSample(TypedDict):
     episode: int
     frame: int
@@ -403,6 +415,8 @@ class ViewedSample(TypedDict):
     response: str
     # For each slot, a JPEG in base 64; None where it is masked.
     images: list[str | None]
+    # The named features that its dataset has, and the images at their offsets if there are several.
+    features: list[ViewedFeature]
     tokens: int
     clipped: int
     padded_steps: int

@@ -2,12 +2,13 @@
 
 import base64
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from robomix import limits, progress
 from robomix.bundle import Bundle, fit
@@ -15,14 +16,15 @@ from robomix.checks import require_not_input
 from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.media import Pixels, Size, encode
-from robomix.mixture import Entry, Mixture, RobotEntry, named_grippers, switches
-from robomix.records import Trace, View, ViewedDataset, ViewedSample
+from robomix.mixture import Entry, Feature, Features, Mixture, RobotEntry, named_grippers, switches
+from robomix.records import Trace, View, ViewedDataset, ViewedFeature, ViewedSample
 from robomix.report import require_replaceable, write_report
-from robomix.stream import Batch, order_of, read_samples
+from robomix.stream import Batch, feature_keys, order_of, read_samples
 from robomix.transforms import Ints
 
 _MOST_DATASETS, _MOST_SAMPLES = 40, 1024
 _MOST_DIMS, _TRACE_POINTS = 64, 200
+_MOST_IMAGES, _MOST_FEATURE_DIMS = 8, 12
 _QUICK_FIT = 20_000
 
 
@@ -159,7 +161,9 @@ def _viewed(
         dimensions=[],
         ranges=[],
         grippers=[],
-        samples=[_sample(batch, n, are_drawn) for n in range(len(picked.numbers))],
+        samples=[
+            _sample(batch, mixture.features, n, are_drawn) for n in range(len(picked.numbers))
+        ],
     )
     if isinstance(entry, RobotEntry):
         _add_actions(
@@ -168,9 +172,10 @@ def _viewed(
     return viewed
 
 
-def _sample(batch: Batch, number: int, is_drawn: bool) -> ViewedSample:
-    # Of a history, the present.
-    images = batch["images"][number, -1] if batch["images"].ndim == 6 else batch["images"][number]
+def _sample(batch: Batch, features: Features, number: int, is_drawn: bool) -> ViewedSample:
+    images = batch["images"][number]
+    if features.images.has_time_axis:
+        images = images[features.images.observed_steps - 1]
     shown = zip(images, batch["image_mask"][number], strict=True)
     return ViewedSample(
         episode=int(batch["episode"][number]),
@@ -179,12 +184,46 @@ def _sample(batch: Batch, number: int, is_drawn: bool) -> ViewedSample:
         prompt=batch["prompt"][number],
         response=batch["response"][number],
         images=[_embedded(image) if is_there else None for image, is_there in shown],
+        features=list(_features(batch, features, number)),
         tokens=int(batch["token_mask"][number].sum()),
         clipped=int(batch["clipped"][number]),
-        padded_steps=int(batch["action_is_pad"][number].sum()),
+        padded_steps=int(batch["action_is_pad"][number, features.actions.past_steps :].sum()),
         actions=[],
         round_trip=[],
     )
+
+
+def _features(batch: Mapping[str, Any], features: Features, number: int) -> Iterator[ViewedFeature]:
+    if len(features.images.offsets) > 1:
+        for slot in np.flatnonzero(batch["image_mask"][number]):
+            steps, is_pad = batch["images"][number, :, slot], batch["images_is_pad"][number]
+            yield _feature(replace(features.images, name=f"camera {slot}"), steps, is_pad)
+    for feature in features.named:
+        values, mask, *is_pad = (batch[key][number] for key in feature_keys(feature))
+        if mask:
+            yield _feature(feature, *((values, *is_pad) if is_pad else (values[None], [False])))
+
+
+def _feature(feature: Feature, steps: NDArray[Any], is_pad: ArrayLike) -> ViewedFeature:
+    """`steps` has one item for each offset. Of many images, evenly spaced ones are shown."""
+    count = len(steps) if feature.is_column else min(len(steps), _MOST_IMAGES)
+    shown = np.linspace(0, len(steps) - 1, count).round().astype(int).tolist()
+    images = [] if feature.is_column else [steps[step] for step in shown]
+    return ViewedFeature(
+        name=feature.name,
+        offsets=[feature.offsets[step] for step in shown],
+        is_pad=np.asarray(is_pad)[shown].tolist(),
+        images=[_embedded(_shaded(i) if feature.kind == "depth" else i) for i in images],
+        values=steps.T[:_MOST_FEATURE_DIMS].tolist() if feature.is_column else [],
+    )
+
+
+def _shaded(depth: NDArray[np.float32]) -> Pixels:
+    """Depth as grey levels: the nearest reading is white, and a missing one is black."""
+    has_reading = depth > 0
+    nearest = depth.min(initial=np.inf, where=has_reading)
+    grey = np.divide(nearest, depth, out=np.zeros_like(depth), where=has_reading)
+    return (255 * grey).astype(np.uint8)[..., None].repeat(3, axis=-1)
 
 
 def _add_actions(

@@ -8,8 +8,10 @@ import simplejpeg
 import robomix
 from robomix.viewing import Choice, look
 from tests.support.datasets import write_mixture
+from tests.support.features import TOP, image_number, numbered_entry, wrench
 from tests.support.sources import ROOTS, episodes
 from tests.support.streams import fitted, samples
+from tests.support.video import read_number
 
 SIZE = (48, 64)
 HOSTILE = '<img src=x onerror="document.title=1"></script>'
@@ -96,3 +98,24 @@ def test_in_a_browser_pictures_load_and_text_stays_text(entries, tmp_path, cli, 
     for width in (1200, 400):
         found = browse(page, script, width)
         assert found == [[64] * 8, "What the model gets · robomix", 1, HOSTILE, 18, True]
+
+
+def test_every_feature_is_shown_at_its_offsets(tmp_path):
+    features = {
+        "images": {"offsets": [-2, 0]},
+        HOSTILE: {"column": "wrench", "offsets": [-1, 0, "last"]},
+        "reward": {},
+        "goal": {"camera": "top", "offsets": ["last"]},
+    }
+    mixture = {"datasets": [numbered_entry(cameras=[TOP])], "features": features, "action_chunk": 4}
+    view = robomix.view(mixture, tmp_path / "a.html", episode=1, samples=1, image_size=(32, 32))
+    [sample] = view["datasets"][0]["samples"]
+    shown, frame = {feature["name"]: feature for feature in sample["features"]}, sample["frame"]
+    assert shown[HOSTILE]["values"] == wrench(1, np.array([frame - 1, frame, 8])).T.tolist()
+    assert shown["reward"]["values"] == [[frame % 3]]
+    images = [*shown["camera 0"]["images"], *shown["goal"]["images"]]
+    numbers = [read_number(simplejpeg.decode_jpeg(base64.b64decode(image))) for image in images]
+    assert numbers == [image_number(TOP, 1, step) for step in (frame - 2, frame, 8)]
+    page = (tmp_path / "a.html").read_text()
+    assert "goal at last" in page
+    assert HOSTILE not in page

@@ -139,6 +139,7 @@ def _template() -> "jinja2.Template":
     environment.globals.update(
         style=style,
         chunk_charts=samples.chunk_charts,
+        feature_charts=samples.feature_charts,
         trace_chart=samples.trace_chart,
         overlaid=curves.overlaid,
         effect_axis=charts.effect_axis,

@@ -23,6 +23,19 @@ def chunk_charts(sample: Document, dataset: Document) -> list[Chart]:
     return charts
 
 
+def feature_charts(feature: Document) -> list[Chart]:
+    """One for each dimension of a column feature. `last` is drawn one step after the others."""
+    steps = [offset for offset in feature["offsets"] if offset != "last"]
+    steps += [steps[-1] + 1] * (len(feature["offsets"]) - len(steps))
+    charts = []
+    for dimension, values in enumerate(feature["values"]):
+        points = thinned(list(zip(steps, values, strict=True)), _MOST_POINTS)
+        chart = Chart.covering(f"{feature['name']} {dimension}", points, width=170, height=95)
+        chart.line(points, "c0")
+        charts.append(chart)
+    return charts
+
+
 def trace_chart(trace: Document) -> Chart:
     points = list(zip(map(float, trace["frames"]), trace["values"], strict=True))
     chart = Chart.covering(trace["name"], points, width=240, height=120)
