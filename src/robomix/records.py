@@ -43,6 +43,8 @@ class Correction(TypedDict, total=False):
     channels: Literal["rgb", "bgr"]
     # For depth: the metres in one stored unit.
     depth_scale: float
+    # For depth: the colour camera that shows the same view, or "none".
+    aligned_with: str
 
 
 class PlannedDataset(TypedDict):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import robomix
@@ -42,3 +44,14 @@ def test_cameras_share_as_few_slots_as_their_mounts_allow(tmp_path, layouts, slo
     robomix.init(tmp_path / "data", tmp_path / "mixture.yaml")
     found = slots_of(tmp_path / "mixture.yaml")
     assert (sorted(found) if "a b" in layouts else found) == slots
+
+
+def test_a_comment_gives_the_feature_that_reads_depth(tmp_path):
+    film(tmp_path / "data", ["top top_depth top_mask"])
+    robomix.init(tmp_path / "data", out := tmp_path / "mixture.yaml")
+    comments = " ".join(out.read_text().replace("#", "").split())
+    assert "There is depth in observation.images.top_depth." in comments
+    [line] = re.findall(r'"features": {.*?}}', comments)
+    out.write_text(f"{out.read_text()}\n{line}\n")
+    [entry] = robomix.Mixture.open(out).entries
+    assert entry.roles.depth_cameras == {"observation.images.top_depth": "observation.images.top"}

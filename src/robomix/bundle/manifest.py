@@ -147,11 +147,18 @@ class FeatureRecord(Record):
     stored_as: list[str]
     # For columns: a hash of their values.
     content: str | None = None
+    # For depth: whether its entry accepts `implausible_depth`, so that serving does too.
+    has_any_distance: bool = False
 
     @classmethod
     def of_each(cls, entry: RobotEntry) -> dict[str, "FeatureRecord"]:
         roles, digests = entry.roles, entry.feature_digests
-        return {name: cls(stored_as=[key]) for name, key in roles.feature_cameras.items()} | {
+        accepted = roles.depth_cameras if entry.accepts("implausible_depth") else ()
+        cameras = {
+            name: cls(stored_as=[key], has_any_distance=key in accepted)
+            for name, key in roles.feature_cameras.items()
+        }
+        return cameras | {
             name: cls(stored_as=[column.name for column in vector.columns], content=digests[name])
             for name, vector in roles.feature_columns.items()
         }

@@ -46,7 +46,7 @@ def find_exclusions(entry: Entry, findings: Iterable[Finding], *, images: bool) 
     episodes, cameras = set(entry.whole.episodes.tolist()), []
     if images and not is_broken and isinstance(entry, RobotEntry):
         # Not taken from the findings: `accept` may hide one, and training still needs the video.
-        for camera in entry.used_cameras:
+        for camera in entry.read_cameras:
             lacking = _without_video(entry, camera)
             if lacking == episodes:
                 cameras.append(camera)

@@ -37,7 +37,7 @@ from robomix.mixture import (
 from robomix.pooling import LoadedMixture, examples, without_entries
 from robomix.records import CheckReport, Severity
 from robomix.sources import Fault, Oddity
-from robomix.stream import require_slots
+from robomix.stream import augmentation_numbers, require_slots
 
 FORMAT_VERSION = 1
 
@@ -134,7 +134,8 @@ def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Sur
             # The split reads the stored images. One entry must not fail it for all.
             _ = opening.entry.source.groups
         if opening.entry and images is not False:
-            Augmentation.of(opening.config.image_transforms, opening.name)
+            if augmentation := Augmentation.of(opening.config.image_transforms, opening.name):
+                augmentation_numbers(opening.entry, augmentation)
             survey.has_pictures |= opening.config.is_vqa
     except (RobomixError, OSError) as raised:
         error = error or DataError(str(raised))

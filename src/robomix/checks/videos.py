@@ -12,7 +12,7 @@ from robomix.mixture import RobotEntry
 from robomix.records import Severity
 from robomix.sources import MissingClip, Suspicion, misplaced_videos, surplus_frames, suspicions
 from robomix.storage import AnyPath
-from robomix.stream import require_image_count, require_no_depth
+from robomix.stream import named_clip, require_depth, require_image_count, require_no_depth
 
 
 def check_videos(
@@ -27,7 +27,7 @@ def check_videos(
     absent: dict[str, dict[int, MissingClip]] = defaultdict(dict)
     miscounted: dict[int, str] = {}
     is_spared = False
-    for key in entry.used_cameras:
+    for key in entry.read_cameras:
         is_first = True
         for episode in episodes:
             clip = entry.source.clip(episode, key)
@@ -41,7 +41,7 @@ def check_videos(
             except DataError as error:
                 miscounted.setdefault(episode, str(error))
             if is_first and is_read and episode not in miscounted:
-                survey.findings += _depth(entry, key, clip)
+                survey.findings += _wrong_kind(entry, episode, key, clip)
                 is_first = False
             if isinstance(clip, VideoClip) and is_read:
                 videos[key][episode] = clip
@@ -69,11 +69,15 @@ def unchecked(episodes: Sequence[int], severity: Severity, error: DataError) -> 
     return Finding.at(episodes, severity, "videos_unchecked", message, fix)
 
 
-def _depth(entry: RobotEntry, key: str, clip: Clip) -> Iterator[Finding]:
+def _wrong_kind(entry: RobotEntry, episode: int, key: str, clip: Clip) -> Iterator[Finding]:
+    """Depth that is read as colour, or a depth feature that does not give metres."""
     try:
-        require_no_depth(entry, key, clip)
+        if key in entry.used_cameras:
+            require_no_depth(entry, key, clip)
+        if key in entry.roles.depth_cameras:
+            require_depth(replace(named_clip(entry, episode, key, clip), place=key))
     except DataError as error:
-        yield Finding("error", "unusable_entry", key, str(error), "Then check again.")
+        yield Finding("error", error.kind or "unusable_entry", key, str(error), "Then check again.")
 
 
 def _check_absent(

@@ -119,6 +119,10 @@ def _described(correction: Correction) -> str:
         changes.append(f"turned {degrees} degrees clockwise")
     if correction.get("channels") == "bgr":
         changes.append("red and blue exchanged")
+    if scale := correction.get("depth_scale"):
+        changes.append(f"{scale:g} m per unit")
+    if (camera := correction.get("aligned_with", "none")) != "none":
+        changes.append(f"aligned with {camera}")
     return ", ".join(changes) or "none, as camera_options asks"
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from robomix.config.section import Folded, Number, Section
+from robomix.config.section import Folded, Number, Section, Stripped
 
 
 def _quarter_turns(degrees: int) -> int:
@@ -22,3 +22,5 @@ class CameraOptions(Section):
     channels: Annotated[Literal["rgb", "bgr"], Folded] | None = None
     # For depth: the metres in one stored unit, such as 0.001 for millimetres.
     depth_scale: Annotated[float, Field(gt=0), Number] | None = None
+    # For depth: the colour camera that shows the same view, or "none".
+    aligned_with: Annotated[str, Field(min_length=1), Stripped] | None = None

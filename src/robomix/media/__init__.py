@@ -20,7 +20,7 @@ from robomix.media.clips import (
     read_pass,
     recorded_size,
 )
-from robomix.media.depth import Depth, read_depth, resize_depth
+from robomix.media.depth import Depth, is_plausible_depth, read_depth, resize_depth
 from robomix.media.depth_units import MILLIMETRE, DepthUnit, Quantization
 from robomix.media.frame_cache import (
     STORAGES,
@@ -84,6 +84,7 @@ __all__ = [
     "holds_depth",
     "in_passes",
     "is_local",
+    "is_plausible_depth",
     "join_videos",
     "letterbox",
     "load_image",

@@ -10,7 +10,7 @@ from collections import deque
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from robomix.kernels import kernel
 
@@ -24,9 +24,9 @@ class Canvases:
     def __init__(self, most_idle: int | None = _MOST_IDLE) -> None:
         self._idle: deque[NDArray[np.uint8]] = deque(maxlen=most_idle)
 
-    def take(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    def take(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """An array with any contents. Its memory returns when its last view or tensor is gone."""
-        size = math.prod(shape)
+        size = math.prod(shape) * np.dtype(dtype).itemsize
         try:
             memory = self._idle.pop()
         except IndexError:
@@ -34,7 +34,7 @@ class Canvases:
         if len(memory) != size:
             memory = np.empty(size, np.uint8)
         # NumPy gives every view of this array the array itself as its base, since its own is none.
-        lent = np.frombuffer(memory.data, np.uint8)
+        lent = np.frombuffer(memory.data, dtype)
         weakref.finalize(lent, self._idle.append, memory).atexit = False
         return lent.reshape(shape)
 

@@ -62,6 +62,15 @@ def resize_depth(depth: NDArray[Any], size: Size) -> Depth:
     return _readings(_fit_nearest(depth, size), 1.0)
 
 
+def is_plausible_depth(depth: Depth) -> bool:
+    """False where the distances are ones that no camera measures, as with a wrong unit."""
+    readings = np.count_nonzero(depth)
+    too_near = np.count_nonzero(depth < _NEAREST_PLAUSIBLE) - (depth.size - readings)
+    too_far = np.count_nonzero(depth > _FARTHEST_PLAUSIBLE)
+    has_enough = readings >= _ENOUGH_READINGS * depth.size
+    return not (has_enough and too_near + too_far >= _NEARLY_ALL * readings)
+
+
 def _fit_nearest(image: NDArray[Any], size: Size) -> NDArray[Any]:
     rows, columns = (
         (2 * np.arange(target) + 1) * source // (2 * target)
@@ -110,10 +119,7 @@ def _unknown_unit(stored: NDArray[Any], clip: NamedClip) -> DataError:
 
 
 def _require_plausible(depth: Depth, frame: int, clip: NamedClip) -> None:
-    readings = np.count_nonzero(depth)
-    too_near = np.count_nonzero(depth < _NEAREST_PLAUSIBLE) - (depth.size - readings)
-    too_far = np.count_nonzero(depth > _FARTHEST_PLAUSIBLE)
-    if readings >= _ENOUGH_READINGS * depth.size and too_near + too_far >= _NEARLY_ALL * readings:
+    if not is_plausible_depth(depth):
         raise DataError(
             f"the median distance in frame {frame} is {np.median(depth[depth > 0]):.4g} m, so the "
             f"unit of this depth seems wrong. Give the entry {_scale_line(clip)}. If the distances "

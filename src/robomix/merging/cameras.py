@@ -28,7 +28,8 @@ from robomix.media import (
 )
 from robomix.merging.members import Member
 from robomix.merging.views import View, find_views, last_word, notes_on_names
-from robomix.sources import MissingClip, require_unchanged, suspicions
+from robomix.mixture import depth_streams
+from robomix.sources import NUMERIC, MissingClip, require_unchanged, suspicions
 from robomix.storage import digest
 from robomix.stream import fetch_missing, named_clip, require_image_count, require_no_depth
 
@@ -83,6 +84,7 @@ def plan_cameras(
     members: Sequence[Member], choices: Choices, engine: Engine
 ) -> tuple[list[Camera], list[str]]:
     """The cameras to write, and notes on them. This fetches the videos that are on the Hub."""
+    depth_notes = list(_depth_notes(members))
     views, notes = _choose_views(members, choices.missing)
     pairs = [(member, view.keys.get(member)) for view in views for member in members]
     fetch_missing(
@@ -97,7 +99,7 @@ def plan_cameras(
     for number, view in enumerate(views):
         own = tracks[number * len(members) : (number + 1) * len(members)]
         cameras.append(_camera(_name(own, view.slot, [c.name for c in cameras]), own, choices))
-    return cameras, [*notes, *_notes(cameras)]
+    return cameras, [*notes, *depth_notes, *_notes(cameras)]
 
 
 def clip_of(member: Member, key: str, episode: int) -> NamedClip:
@@ -120,6 +122,24 @@ def clip_of(member: Member, key: str, episode: int) -> NamedClip:
 def version_of(clip: Clip) -> str | None:
     """`Shot.version`."""
     return digest(clip.address, clip.version(clip.needs_timestamps())) if clip.files else None
+
+
+def _depth_notes(members: Sequence[Member]) -> Iterator[str]:
+    """Depth is not written. That is an error where the mixture trains on it, and else a note."""
+    for member in members:
+        entry = member.entry
+        if entry.roles.depth_cameras:
+            raise ConfigError(
+                f"{member.name}: merge cannot write depth, so the merged dataset would lack "
+                f"{listing(entry.roles.depth_cameras)}. Train on the mixture itself, or remove its "
+                "depth features to merge without depth.",
+                dataset=member.name,
+            )
+        # An array of depth is a column too, and is carried or noted as one.
+        columns = {name for name, column in entry.info.columns.items() if column.kind in NUMERIC}
+        written = {*entry.cameras.values(), *columns}
+        if lost := [key for key in depth_streams(entry.info) if key not in written]:
+            yield f"{member.name}: depth is not written, so {listing(lost)} is left out."
 
 
 def _present(member: Member) -> set[str]:

@@ -3,6 +3,7 @@
 from robomix.mixture.alignment import align_joints
 from robomix.mixture.camera_slots import CameraSlots, camera_names
 from robomix.mixture.copies import find_copies, signatures_of
+from robomix.mixture.depth import depth_feature_line, depth_streams
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
 from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids, names_of_listed_numbers
 from robomix.mixture.features import Feature, Features
@@ -48,6 +49,8 @@ __all__ = [
     "candidate_columns",
     "column_names",
     "customary_state",
+    "depth_feature_line",
+    "depth_streams",
     "entry_names",
     "find_copies",
     "find_root",

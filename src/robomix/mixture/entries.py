@@ -309,6 +309,11 @@ class RobotEntry(_Entry):
         shown = (features.get(f.name) for f in self.features.cameras if f.kind == "camera")
         return list(dict.fromkeys([*self.cameras.values(), *filter(None, shown)]))
 
+    @property
+    def read_cameras(self) -> list[str]:
+        """`used_cameras`, which are read as colour, and then the cameras that are read as depth."""
+        return list(dict.fromkeys([*self.used_cameras, *self.roles.depth_cameras]))
+
     def correction(self, camera: str, episode: int) -> Correction:
         """What the dataset's files say of those images, overridden by `camera_options`."""
         marked = self.info.corrections.get(camera, {}).get(episode, Correction())

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 from robomix.config import EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.mixture.depth import colour_camera_of, depth_feature_line, depth_streams
 from robomix.mixture.features import Feature
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
 from robomix.records import Correction
@@ -92,6 +93,9 @@ class Roles:
     # By name, the mixture's features that this source has: their columns, or their camera.
     feature_columns: dict[str, Vector]
     feature_cameras: dict[str, str]
+    # Each camera that a feature reads as depth, to the colour camera that shows the same view. That
+    # is None where it is unknown, and the depth camera itself where the entry says there is none.
+    depth_cameras: dict[str, str | None]
     oddities: tuple[Oddity, ...]
 
     @property
@@ -115,21 +119,26 @@ def resolve_roles(info: SourceInfo, config: EntryConfig, features: Sequence[Feat
     if state is None:
         state = _infer(info, config, "state", oddities)
     stored = [(f, names) for f in features if (names := _stored_sources(info, config, f))]
+    feature_cameras = {
+        feature.name: _camera_named(info, names[0], f"the feature {feature.name}")
+        for feature, names in stored
+        if not feature.is_column
+    }
+    depth = [feature_cameras[feature.name] for feature, _ in stored if feature.kind == "depth"]
+    options = _camera_options(info, config)
+    depth_cameras = _depth_cameras(info, depth, options)
     return Roles(
         actions=_vector(info, "actions", actions),
         state=_vector(info, "state", state),
         prompt=_prompt(info, config, oddities),
         response=_response(info, config),
-        cameras=_cameras(info, config, oddities),
-        camera_options=_camera_options(info, config),
+        cameras=_cameras(info, config, depth, oddities),
+        camera_options=_with_turned_depth(options, depth_cameras),
         feature_columns={
             f.name: _vector(info, f.name, names) for f, names in stored if f.is_column
         },
-        feature_cameras={
-            feature.name: _camera_named(info, names[0], f"the feature {feature.name}")
-            for feature, names in stored
-            if not feature.is_column
-        },
+        feature_cameras=feature_cameras,
+        depth_cameras=depth_cameras,
         oddities=tuple(oddities),
     )
 
@@ -301,7 +310,10 @@ def _text(info: SourceInfo, role: str, name: str) -> str:
     return name
 
 
-def _cameras(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> dict[int, str]:
+def _cameras(
+    info: SourceInfo, config: EntryConfig, depth: Sequence[str], oddities: list[Oddity]
+) -> dict[int, str]:
+    """By slot. `depth` has the cameras that features read as depth."""
     if config.cameras is not None:
         return {slot: _camera_named(info, name) for slot, name in enumerate(config.cameras)}
     if mapped := config.mapped_cameras:
@@ -310,9 +322,11 @@ def _cameras(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> d
                 raise _no_such(f"camera{slot}", key, list(info.cameras) or ["(no cameras)"])
         return mapped
     colour = colour_cameras(info)
-    if others := [key for key in info.cameras if key not in colour]:
+    if others := [key for key in info.cameras if key not in (*colour, *depth)]:
         message = f"{listing(others)} is not a colour camera, and takes no slot."
         fix = f'To choose the cameras, write "cameras": {json.dumps(colour)}, with any others.'
+        if unread := [key for key in depth_streams(info) if key in others]:
+            fix += f" To read depth, give the mixture {depth_feature_line(unread[0])}."
         oddities.append(Oddity("non_colour_camera", message, fix))
     return dict(enumerate(colour))
 
@@ -336,6 +350,32 @@ def _camera_options(info: SourceInfo, config: EntryConfig) -> dict[str, Correcti
             raise ConfigError(f"camera_options names the camera {key} twice. Join the two.")
         by_camera[key] = cast(Correction, options.model_dump(exclude_none=True))
     return by_camera
+
+
+def _depth_cameras(
+    info: SourceInfo, depth: Sequence[str], options: dict[str, Correction]
+) -> dict[str, str | None]:
+    """`Roles.depth_cameras`."""
+    colour = [key for key in colour_cameras(info) if key not in depth]
+    cameras: dict[str, str | None] = {}
+    for key in depth:
+        stated = options.get(key, {}).get("aligned_with")
+        if stated is None:
+            cameras[key] = colour_camera_of(key, colour)
+        else:
+            cameras[key] = key if stated == "none" else _camera_named(info, stated, "aligned_with")
+    return cameras
+
+
+def _with_turned_depth(
+    options: dict[str, Correction], depth_cameras: dict[str, str | None]
+) -> dict[str, Correction]:
+    """Depth is turned as its colour camera is, unless it has a `rotate` of its own."""
+    turned = dict(options)
+    for key, colour in depth_cameras.items():
+        if colour in options and "rotate" in options[colour]:
+            turned[key] = Correction(rotate=options[colour]["rotate"]) | options.get(key, {})
+    return turned
 
 
 def _camera_named(info: SourceInfo, name: str, field: str = "cameras") -> str:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from robomix import limits
 from robomix.errors import ConfigError, DataError
-from robomix.media import Pixels, Size, letterbox
+from robomix.media import Pixels, Size, centred, letterbox, resize_depth
 
 
 def numbers(value: object, key: str) -> NDArray[Any]:
@@ -34,9 +34,38 @@ def image_steps(image: object, key: str) -> NDArray[Any]:
     frames = sent[None] if sent.ndim == 3 else sent
     if frames.ndim != 4 or not len(frames):
         raise ConfigError(f"{key} has shape {sent.shape}; send RGB of shape (height, width, 3).")
+    _require_small_sides(frames, sent, key)
+    return frames
+
+
+def depth_steps(depth: object, key: str) -> NDArray[Any]:
+    """One depth image or several, as `(steps, height, width)` floats."""
+    sent = numbers(depth, key)
+    frames = sent[..., 0] if sent.ndim > 2 and sent.shape[-1] == 1 else sent
+    frames = frames[None] if frames.ndim == 2 else frames
+    # A last axis of 3 is a colour image's, and would otherwise pass for a width.
+    if frames.ndim != 3 or not frames.size or frames.shape[-1] == 3:
+        raise ConfigError(f"{key} has shape {sent.shape}; send depth of shape (height, width).")
+    _require_small_sides(frames, sent, key)
+    if frames.dtype.kind != "f":
+        raise ConfigError(
+            f"{key} holds {frames.dtype.name}. Send floats in metres: divide millimetres by 1000."
+        )
+    return frames
+
+
+def _require_small_sides(frames: NDArray[Any], sent: NDArray[Any], key: str) -> None:
     if max(frames.shape[1:]) > limits.IMAGE_SIDE:
         raise ConfigError(f"{key} has shape {sent.shape}; a side is at most {limits.IMAGE_SIDE:,}.")
-    return frames
+
+
+def resized_depth(frames: NDArray[Any], size: Size) -> NDArray[np.float32]:
+    """`(steps, *size)`: each depth image as training would show it, with zeros around it."""
+    canvases = np.zeros((len(frames), *size), np.float32)
+    for canvas, frame in zip(canvases, frames, strict=True):
+        depth = resize_depth(frame, size)
+        canvas[centred(depth.shape, size)] = depth
+    return canvases
 
 
 def resized(frames: NDArray[Any], key: str, size: Size, recorded: Size | None) -> Pixels:

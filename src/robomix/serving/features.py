@@ -8,9 +8,17 @@ from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
 from robomix.bundle import DatasetRecord
-from robomix.errors import ConfigError, listing
+from robomix.errors import ConfigError, DataError, listing
+from robomix.media import is_plausible_depth
 from robomix.mixture import Feature
-from robomix.serving.arrays import image_steps, numbers, require_finite, resized
+from robomix.serving.arrays import (
+    depth_steps,
+    image_steps,
+    numbers,
+    require_finite,
+    resized,
+    resized_depth,
+)
 from robomix.serving.model import Training
 from robomix.serving.windows import sent_offsets, window_of
 from robomix.stream import is_blank_image
@@ -68,6 +76,13 @@ def sent_features(
             )
             continue
         assert run.image_size is not None
+        if feature.kind == "depth":
+            steps = depth_steps(observation[name], name)
+            frames, is_pad = window_of(steps, feature, observation, name)
+            windows[name] = Window(resized_depth(frames, run.image_size), is_pad)
+            if not any(record.features[name].has_any_distance for record in having):
+                _require_metres(windows[name].values, name)
+            continue
         frames, is_pad = window_of(image_steps(observation[name], name), feature, observation, name)
         recorded = having[0].camera_sizes.get(having[0].features[name].stored_as[0])
         pixels = resized(frames, name, run.image_size, recorded)
@@ -79,8 +94,9 @@ def sent_features(
 def typical_features(record: DatasetRecord, run: Training) -> dict[str, Any]:
     """Values that a robot could send for the input features."""
     image = np.full((*(run.image_size or (1, 1)), 3), 128, np.uint8)
+    images = {"camera": image, "depth": np.ones((*image.shape[:2], 1), np.float32)}
     return {
-        feature.name: [np.zeros(feature.width or 0) if feature.is_column else image]
+        feature.name: [np.zeros(feature.width or 0) if feature.is_column else images[feature.kind]]
         * len(feature.offsets)
         for feature in run.features.inputs
         if feature.name in record.features
@@ -88,13 +104,23 @@ def typical_features(record: DatasetRecord, run: Training) -> dict[str, Any]:
 
 
 def lacks_feature(feature: Feature, observation: Mapping[str, Any]) -> ConfigError:
-    step = f"{feature.width}" if feature.is_column else "height, width, 3"
+    step = {"camera": "height, width, 3", "depth": "height, width"}.get(feature.kind, feature.width)
     found = listing(f"{key!r:.60}" for key in observation) or "none"
     return ConfigError(
         f"The policy takes {feature.name!r}, but the observation has only {found}. Send it with "
         f"the shape ({len(feature.offsets)}, {step}), for the offsets "
         f"{list(feature.offsets)!s:.200}. To act without it, send None."
     )
+
+
+def _require_metres(frames: NDArray[np.float32], name: str) -> None:
+    for depth in frames:
+        if not is_plausible_depth(depth):
+            raise DataError(
+                f"The median distance in {name} is {np.median(depth[depth > 0]):.4g} m, so its "
+                "unit seems wrong. Send metres.",
+                kind="implausible_depth",
+            )
 
 
 def _column(value: object, feature: Feature) -> NDArray[np.float32]:

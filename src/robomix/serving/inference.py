@@ -323,7 +323,7 @@ def _interface(record: DatasetRecord, run: Training) -> Interface:
 
 
 def _image_convention(record: DatasetRecord) -> str:
-    options = record.camera_options.values()
+    options = [o for o in record.camera_options.values() if "rotate" in o or "channels" in o]
     is_changed = any(option.get("rotate") or option.get("channels") == "bgr" for option in options)
     # Options that change nothing undo what the files say. The first conventions never asked them.
     is_undone = bool(options) or record.conventions < 2

@@ -15,7 +15,15 @@ from robomix.serving.arrays import image_steps, numbers, require_finite, resized
 from robomix.serving.features import sent_features
 from robomix.serving.model import Training
 from robomix.serving.windows import window_of
-from robomix.stream import Group, Observations, Samples, Shown, collate_observations, is_blank_image
+from robomix.stream import (
+    Group,
+    Observations,
+    Samples,
+    Shown,
+    collate_observations,
+    image_layout,
+    is_blank_image,
+)
 from robomix.transforms import Floats, Normalize, Pipeline, Values, Window
 
 # Attention is quadratic in a prompt's length, and one client must not stall the others.
@@ -140,7 +148,8 @@ def as_batch(
     for feature in (features.images, *features.cameras):
         slots = run.cameras if feature is features.images else 1
         shape = (len(observations), len(feature.offsets), slots)
-        pixels = np.zeros((*shape, *(run.image_size or (0, 0)), 3), np.uint8)
+        image_shape, dtype = image_layout(feature, run.image_size or (0, 0))
+        pixels = np.zeros(shape + image_shape, dtype)
         mask, is_pad = np.zeros(shape[::2], bool), np.zeros(shape[:2], bool)
         for row, seen in enumerate(observations):
             if feature.offsets == features.state.offsets:

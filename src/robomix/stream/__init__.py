@@ -11,9 +11,12 @@ from robomix.stream.cache_status import (
 )
 from robomix.stream.caching import CacheBuild, checked_storage
 from robomix.stream.cameras import (
+    JUDGED_DEPTH_SIZE,
+    augmentation_numbers,
     checked_size,
     fetch_missing,
     named_clip,
+    require_depth,
     require_image_count,
     require_no_depth,
     require_slots,
@@ -28,12 +31,13 @@ from robomix.stream.collate import (
     observation_keys,
     without_future,
 )
-from robomix.stream.images import Shown
+from robomix.stream.images import Shown, image_layout
 from robomix.stream.order import FrameOrder, Order
 from robomix.stream.stream import ChangedPastError, Stream, ValidationPass, order_of, read_samples
 from robomix.stream.video_faults import video_faults
 
 __all__ = [
+    "JUDGED_DEPTH_SIZE",
     "Batch",
     "CacheBuild",
     "CacheStatus",
@@ -46,12 +50,14 @@ __all__ = [
     "Shown",
     "Stream",
     "ValidationPass",
+    "augmentation_numbers",
     "cache_status",
     "checked_size",
     "checked_storage",
     "collate_observations",
     "feature_keys",
     "fetch_missing",
+    "image_layout",
     "is_blank_image",
     "letterbox",
     "named_clip",
@@ -59,6 +65,7 @@ __all__ = [
     "order_of",
     "prune_cache",
     "read_samples",
+    "require_depth",
     "require_image_count",
     "require_no_depth",
     "require_slots",

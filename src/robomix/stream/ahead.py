@@ -16,8 +16,9 @@ import numpy as np
 
 from robomix import limits
 from robomix.errors import RobomixError
-from robomix.media import Canvases, Pixels
+from robomix.media import Canvases
 from robomix.storage import PARALLEL_REQUESTS
+from robomix.stream.cameras import Frame
 from robomix.stream.images import Decoded, ImageReader, Stretch
 from robomix.stream.order import WINDOW
 from robomix.threads import Pool
@@ -168,8 +169,8 @@ class ReadAhead:
             for sample, _ in own:
                 window.frames[window.firsts[sample // self._size]][dataset, camera, row] = image
 
-    def _held(self, image: Pixels) -> Pixels:
-        copy = self._memory[image.shape].take(image.shape)
+    def _held(self, image: Frame) -> Frame:
+        copy = self._memory[image.shape].take(image.shape, image.dtype)
         copy[:] = image
         return copy
 

@@ -87,6 +87,8 @@ class CacheBuild:
         self._storage = storage
         self._cache = FrameCache(cache_dir(), checked_size(image_size))
         self._jobs: list[_Job] = []
+        # The cache holds colour alone, so the videos of these are only downloaded.
+        self._depth: list[Camera] = []
         self.folder, self.space = self._cache.folder, self._cache.space
         self.costs: list[Cost] = []
         self.faults: list[str] = []
@@ -138,7 +140,9 @@ class CacheBuild:
         return outcome
 
     def _plan(self, entry: Entry, slots: int | None) -> None:
-        jobs = [_Job(entry.name, c, self._probe(c)) for c in cameras_of(entry, slots).values()]
+        cameras = cameras_of(entry, slots).values()
+        self._depth += [camera for camera in cameras if camera.is_depth]
+        jobs = [_Job(entry.name, c, self._probe(c)) for c in cameras if not c.is_depth]
         jobs = [job for job in jobs if job.frame_bytes]
         size = entry.whole.frames * sum(job.frame_bytes for job in jobs)
         self.costs.append(Cost(entry.name, len(jobs), entry.whole.frames * len(jobs), size))
@@ -163,7 +167,8 @@ class CacheBuild:
         lacking, seen = [], set()
         # A download that fails is tried again below, where it is noted as that clip's fault.
         with suppress(DataError):
-            fetch_clips((job.camera, job.camera.clip_numbers()) for job in self._jobs)
+            cameras = [*(job.camera for job in self._jobs), *self._depth]
+            fetch_clips((camera, camera.clip_numbers()) for camera in cameras)
         for job in progress.track(self._jobs, "Finding videos", len(self._jobs)):
             for clip in _clips(job.camera, job.camera.clip_numbers(), outcome.faults):
                 if clip.address in seen:

@@ -5,14 +5,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robomix import limits, progress
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, DataError, listing, naming
 from robomix.media import (
+    Augmentation,
     CachedClip,
     Caveat,
     Clip,
@@ -24,8 +26,9 @@ from robomix.media import (
     VideoClip,
     holds_depth,
     is_local,
+    read_depth,
 )
-from robomix.mixture import Entry, RobotEntry, VqaEntry
+from robomix.mixture import Entry, RobotEntry, VqaEntry, depth_feature_line
 from robomix.sources import MissingClip
 from robomix.storage import (
     AnyPath,
@@ -41,6 +44,11 @@ from robomix.transforms import Ints
 
 _VQA_CLIP_ROWS = 512
 _CLIP_BYTES = 64 * 2**20
+# Enough pixels to tell whether a depth image's distances are plausible.
+JUDGED_DEPTH_SIZE = (64, 64)
+
+Frame = NDArray[Any]
+"""One image of a camera: `Pixels`, or `Depth` for a camera that is read as depth."""
 
 
 def checked_size(image_size: object) -> Size:
@@ -64,6 +72,7 @@ class Camera(Protocol):
     """One camera of one entry. Its images are divided into numbered clips."""
 
     is_remote: bool
+    is_depth: bool
 
     def clip_numbers(self) -> list[int]:
         """The clips that training or validation reads."""
@@ -81,7 +90,7 @@ class Camera(Protocol):
         """None for images that are not in any file of their own."""
         ...
 
-    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Pixels]) -> Iterator[Pixels]:
+    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Frame]) -> Iterator[Frame]:
         """Yield the image of each of the entry's `rows`, which ascend strictly.
 
         `canvases` is empty, or has one for each row, in whose middle its image may be made.
@@ -160,25 +169,71 @@ def require_no_depth(entry: RobotEntry, key: str, clip: Clip) -> None:
         is_depth = holds_depth(clip)
     if is_depth:
         others = [camera for camera in entry.cameras.values() if camera != key]
+        fixes = []
+        if key in entry.cameras.values():
+            fixes.append(f'Give the entry "cameras": {json.dumps(others)}, and map no camera.')
+        if key not in entry.roles.depth_cameras:
+            fixes.append(f"To read it as depth, give the mixture {depth_feature_line(key)}.")
         raise DataError(
             f"{key} holds 16-bit depth, which would become a few grey levels in an 8-bit image. "
-            f'Leave it out: give the entry "cameras": {json.dumps(others)}, and map no camera.',
+            + (" ".join(fixes) or 'Give all of its features "kind": "depth".'),
             kind="unusable_entry",
         )
 
 
-def camera_numbers(entry: Entry) -> dict[str, int]:
-    """The name of each of the entry's colour features, to the number of its camera.
+def require_depth(clip: NamedClip) -> None:
+    """Raise if the first image of a depth feature's `clip` does not give plausible metres."""
+    try:
+        deque(read_depth(clip, [0], JUDGED_DEPTH_SIZE), maxlen=0)
+    except DataError as error:
+        # An unreadable image is reported when a sample needs it.
+        if error.kind in ("unusable_entry", "implausible_depth"):
+            raise
+
+
+def _numbers(entry: RobotEntry) -> tuple[dict[str, int], dict[str, int]]:
+    """The number of each colour camera in use, and of each depth camera.
 
     A camera in a slot has that slot's number, and the other cameras come after all possible slots.
     """
+    colour = {key: number for number, key in enumerate(entry.used_cameras, limits.CAMERAS)}
+    depth = enumerate(entry.roles.depth_cameras, limits.CAMERAS + len(colour))
+    colour |= {key: slot for slot, key in reversed(entry.cameras.items())}
+    return colour, {key: number for number, key in depth}
+
+
+def camera_numbers(entry: Entry) -> dict[str, int]:
+    """The name of each of the entry's camera and depth features, to the number of its camera."""
     if isinstance(entry, VqaEntry):
         return {}
-    numbers = {key: limits.CAMERAS + place for place, key in enumerate(entry.used_cameras)}
-    numbers |= {key: slot for slot, key in reversed(entry.cameras.items())}
-    shown = entry.roles.feature_cameras
-    colour = (feature.name for feature in entry.features.cameras if feature.kind == "camera")
-    return {name: numbers[shown[name]] for name in colour if name in shown}
+    colour, depth = _numbers(entry)
+    return {
+        name: (depth if entry.features[name].kind == "depth" else colour)[key]
+        for name, key in entry.roles.feature_cameras.items()
+    }
+
+
+def augmentation_numbers(entry: Entry, augmentation: Augmentation) -> dict[int, int]:
+    """By number, for each depth camera: the camera whose turns, shifts and crops it gets.
+
+    Raises:
+        ConfigError: if that could be any of several colour cameras.
+    """
+    if isinstance(entry, VqaEntry) or not augmentation.is_geometric:
+        return {}
+    (colour, depth), numbers = _numbers(entry), {}
+    for key, aligned_with in entry.roles.depth_cameras.items():
+        if aligned_with is None and len(colour) > 1:
+            line = json.dumps({key: {"aligned_with": next(iter(colour))}})
+            raise ConfigError(
+                f"{entry.name}: image_transforms turns, shifts or crops images, and {key} must "
+                f"move with its colour camera, which could be {listing(colour)}. Name that camera, "
+                f'as in "camera_options": {line}, or write "none" if it has none.',
+                kind="unusable_entry",
+                dataset=entry.name,
+            )
+        numbers[depth[key]] = colour.get(aligned_with or next(iter(colour), key), depth[key])
+    return numbers
 
 
 def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
@@ -190,7 +245,10 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
         return {0: _VqaCamera(entry)}
     asked = require_slots(entry, slots)
     asked |= {n: entry.roles.feature_cameras[name] for name, n in camera_numbers(entry).items()}
-    cameras = {slot: RobotCamera(entry, key) for slot, key in asked.items()}
+    depth = _numbers(entry)[1].values()
+    cameras = {
+        n: (_DepthCamera if n in depth else RobotCamera)(entry, key) for n, key in asked.items()
+    }
     absent = [asked[slot] for slot, camera in cameras.items() if not camera.exists()]
     if absent and len(absent) == len(asked):
         raise DataError(
@@ -209,6 +267,8 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
 class RobotCamera:
     """A clip is an episode."""
 
+    is_depth = False
+
     def __init__(self, entry: RobotEntry, key: str) -> None:
         self._entry = entry
         self._key = key
@@ -218,7 +278,7 @@ class RobotCamera:
         # By episode: its file in the frame cache, and the dataset's files that this came from.
         self._cached: dict[int, CachedClip | None] = {}
         self._files: dict[int, Sequence[AnyPath]] = {}
-        self._may_be_depth = True
+        self._is_kind_checked = False
         self.token = object()
         self.is_remote = False
 
@@ -257,7 +317,7 @@ class RobotCamera:
         assert clip is not None
         return clip
 
-    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Pixels]) -> Iterator[Pixels]:
+    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Frame]) -> Iterator[Frame]:
         # Cached bytes are all read before any is decoded, so threads seldom wait for the GIL.
         done, runs = 0, []
         for episode, frames in _runs(*self._entry.locate(rows)):
@@ -320,14 +380,35 @@ class RobotCamera:
                     )
                 clip = fetched
             require_image_count(entry, episode, key, clip)
-            if self._may_be_depth:
-                require_no_depth(entry, key, clip)
-                self._may_be_depth = False
-        return named_clip(entry, episode, key, clip)
+            named = named_clip(entry, episode, key, clip)
+            if not self._is_kind_checked:
+                self._require_kind(named)
+                self._is_kind_checked = True
+        return named
+
+    def _require_kind(self, clip: NamedClip) -> None:
+        require_no_depth(self._entry, self._key, clip.clip)
+
+
+class _DepthCamera(RobotCamera):
+    """Its images are metres, and never go into the frame cache."""
+
+    is_depth = True
+
+    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Frame]) -> Iterator[Frame]:
+        for episode, frames in _runs(*self._entry.locate(rows)):
+            clip = self.clip(episode)
+            with self._unchanged(episode, clip):
+                yield from read_depth(clip, frames, cache.box)
+
+    def _require_kind(self, clip: NamedClip) -> None:
+        require_depth(clip)
 
 
 class _VqaCamera:
     """A clip is a fixed number of consecutive rows."""
+
+    is_depth = False
 
     def __init__(self, entry: VqaEntry) -> None:
         self._entry = entry

@@ -237,6 +237,6 @@ def _column(samples: Samples, feature: Feature) -> tuple[NDArray[Any], Mask, Mas
 
 
 def _camera(samples: Samples, feature: Feature) -> tuple[NDArray[Any], Mask, Mask]:
-    """As `_column`, with images (B, T, height, width, 3)."""
+    """As `_column`, with images (B, T, height, width, 3) or depth (B, T, height, width)."""
     pixels, mask = samples.images[feature.name]
     return pixels[:, :, 0], mask[:, 0], samples.images_are_pad[feature.name] | ~mask

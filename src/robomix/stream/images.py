@@ -1,4 +1,4 @@
-"""The images of a batch: the cameras' slots, and the features that show a camera.
+"""The images of a batch: the cameras' slots, and the features that show a camera or depth.
 
 Each distinct frame is read once, in the order of its file, and put in all of its places.
 """
@@ -18,7 +18,7 @@ from robomix.media import (
     Canvases,
     FrameCache,
     NamedClip,
-    Pixels,
+    Size,
     Storage,
     blacken_around,
     centred,
@@ -28,7 +28,9 @@ from robomix.storage import cache_dir
 from robomix.stream.blank_cameras import BlankCameras
 from robomix.stream.cameras import (
     Camera,
+    Frame,
     RobotCamera,
+    augmentation_numbers,
     camera_numbers,
     cameras_of,
     checked_cameras,
@@ -42,7 +44,7 @@ _STRETCH_GAP, _STRETCH_ROWS = 64, 256
 
 # Each distinct row of an entry, in ascending order, with the samples and steps that show it.
 _Places = dict[int, list[tuple[int, int]]]
-Decoded = dict[tuple[int, int, int], Pixels]
+Decoded = dict[tuple[int, int, int], Frame]
 """Images by the number of their entry, the number of their camera and their row."""
 
 
@@ -57,10 +59,16 @@ class Stretch(NamedTuple):
 class Shown(NamedTuple):
     """The images of one feature."""
 
-    # (samples, offsets, slots, height, width, 3). A named feature has one slot.
-    pixels: Pixels
+    # (samples, offsets, slots, height, width, 3). A named feature has one slot, and depth has no
+    # last axis of 3.
+    pixels: Frame
     # (samples, slots): true where the sample has that camera.
     mask: NDArray[np.bool_]
+
+
+def image_layout(feature: Feature, size: Size) -> tuple[tuple[int, ...], type[np.generic]]:
+    """The shape and the type of one of the feature's images in a batch."""
+    return (size, np.float32) if feature.kind == "depth" else ((*size, 3), np.uint8)
 
 
 class _View(NamedTuple):
@@ -71,6 +79,10 @@ class _View(NamedTuple):
     steps: slice
     # (entries, slots): the number of the camera that each entry shows in each slot, or -1.
     cameras: Ints
+
+    @property
+    def pixel_bytes(self) -> int:
+        return 4 if self.feature.kind == "depth" else 3
 
 
 class _Spot(NamedTuple):
@@ -117,6 +129,12 @@ class ImageReader:
         self._are_on_hub = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
         augmented = used if augment and image_size is not None else ()
         self._augmentations, self._augmented_by = _augmentations_of(entries, augmented)
+        # By entry and depth camera: the camera whose turns, shifts and crops it gets.
+        self._moves_with = {
+            number: augmentation_numbers(entries[number], self._augmentations[kind])
+            for number, kind in enumerate(self._augmented_by.tolist())
+            if kind >= 0
+        }
         self._canvases = [Canvases() for _ in self._views]
         self._blank = BlankCameras(entries, self._cameras)
         self.has_images = image_size is not None and bool(self.slots or features.cameras)
@@ -131,14 +149,16 @@ class ImageReader:
     @property
     def sample_bytes(self) -> int:
         """The memory that one sample's images take."""
-        images = sum(len(view.feature.offsets) * view.cameras.shape[1] for view in self._views)
-        return images * 3 * self.size[0] * self.size[1]
+        pixel = sum(
+            len(v.feature.offsets) * v.cameras.shape[1] * v.pixel_bytes for v in self._views
+        )
+        return pixel * self.size[0] * self.size[1]
 
     @property
     def new_bytes(self) -> int:
         """The memory of a sample's images that the sample at the frame before does not show."""
-        images = sum(_runs_in(view.feature) * view.cameras.shape[1] for view in self._views)
-        return images * 3 * self.size[0] * self.size[1]
+        pixel = sum(_runs_in(v.feature) * v.cameras.shape[1] * v.pixel_bytes for v in self._views)
+        return pixel * self.size[0] * self.size[1]
 
     def rows_of(self, entry: Entry, rows: Ints) -> Window:
         """`(n, steps)`: the rows whose images the samples at these `rows` show."""
@@ -160,38 +180,42 @@ class ImageReader:
         camera. What is among `decoded` is not read again.
         """
         shapes = [(len(rows), len(v.feature.offsets), v.cameras.shape[1]) for v in self._views]
+        layouts = [image_layout(view.feature, self.size) for view in self._views]
         if not self.has_images:
             return {
-                view.feature.name: Shown(
-                    np.zeros((*shape, *self.size, 3), np.uint8), np.zeros(shape[::2], bool)
-                )
-                for view, shape in zip(self._views, shapes, strict=True)
+                view.feature.name: Shown(np.zeros(shape + image, dtype), np.zeros(shape[::2], bool))
+                for view, shape, (image, dtype) in zip(self._views, shapes, layouts, strict=True)
             }
         wanted = list(self._wanted(datasets, rows))
         if self._are_on_hub:
             cameras = ((self._cameras[s.dataset][s.camera], list(s.places)) for s in wanted)
             fetch_clips((camera, camera.clips_of(np.array(rows))) for camera, rows in cameras)
         images = [
-            pool.take((*shape, *self.size, 3))
-            for pool, shape in zip(self._canvases, shapes, strict=True)
+            pool.take(shape + image, dtype)
+            for pool, shape, (image, dtype) in zip(self._canvases, shapes, layouts, strict=True)
         ]
+        for view, pixels in zip(self._views, images, strict=True):
+            if view.feature.kind == "depth":
+                pixels.fill(0)
         boxes = [np.zeros((*shape, 4), np.int64) for shape in shapes]
         for stretch in wanted:
             self._place(stretch, decoded, images, boxes)
         for view, pixels, box in zip(self._views, images, boxes, strict=True):
-            if pixels.size:
-                cameras_shown = view.cameras[datasets]
+            if not pixels.size:
+                continue
+            cameras_shown = view.cameras[datasets]
+            if view.feature.kind != "depth":
                 blacken_around(pixels, box)
                 self._blank.hide(pixels, box, datasets, cameras_shown, rows[:, view.steps])
-                self._augment(pixels, box, datasets, cameras_shown, keys)
+            self._augment(view, pixels, box, datasets, keys)
         return {
             view.feature.name: Shown(pixels, box[:, 0, :, 2] > 0)
             for view, pixels, box in zip(self._views, images, boxes, strict=True)
         }
 
     def frames(
-        self, dataset: int, camera: int, rows: Sequence[int], canvases: Sequence[Pixels] = ()
-    ) -> Iterator[Pixels]:
+        self, dataset: int, camera: int, rows: Sequence[int], canvases: Sequence[Frame] = ()
+    ) -> Iterator[Frame]:
         """`Camera.read` of one entry's camera."""
         return self._cameras[dataset][camera].read(np.array(rows), self.cache, canvases)
 
@@ -211,8 +235,8 @@ class ImageReader:
                     yield Stretch(dataset, camera, {row: places[row] for row in part.tolist()})
 
     def some_clips(self, most: int) -> list[NamedClip]:
-        """A few of those that are on this machine, spread over the cameras and their episodes."""
-        cameras = self._all_cameras()
+        """A few of those that are on this machine, spread over the colour cameras' episodes."""
+        cameras = [camera for camera in self._all_cameras() if not camera.is_depth]
         cameras, clips = cameras[:: -(-len(cameras) // most) or 1], []
         for camera in cameras:
             numbers = camera.clip_numbers()
@@ -255,7 +279,7 @@ class ImageReader:
                 yield Stretch(dataset, camera, shown)
 
     def _place(
-        self, stretch: Stretch, decoded: Decoded, images: list[Pixels], boxes: list[Ints]
+        self, stretch: Stretch, decoded: Decoded, images: list[Frame], boxes: list[Ints]
     ) -> None:
         """Read each of the stretch's rows, and put it into the arrays of the views that show it."""
         dataset, camera, places = stretch
@@ -277,20 +301,25 @@ class ImageReader:
                 boxes[view][sample, step, slot] = down.start, across.start, *image.shape[:2]
 
     def _augment(
-        self, images: Pixels, boxes: Ints, datasets: Ints, cameras: Ints, keys: NDArray[np.uint64]
+        self, view: _View, images: Frame, boxes: Ints, datasets: Ints, keys: NDArray[np.uint64]
     ) -> None:
-        """`cameras` is (n, slots). A camera's number and a sample's key select the changes."""
+        """A camera's number and a sample's key select the changes."""
         if not self._augmentations:
             return
+        cameras, is_depth = view.cameras[datasets], view.feature.kind == "depth"
+        if is_depth:
+            pairs = zip(datasets.tolist(), cameras[:, 0].tolist(), strict=True)
+            cameras[:, 0] = [self._moves_with.get(d, {}).get(camera, -1) for d, camera in pairs]
         numbers = np.arange(boxes[..., 0].size).reshape(*boxes.shape[:-1], 1)
         numbered = np.concatenate([numbers, boxes], axis=-1)
         kinds, is_shown = self._augmented_by[datasets, None], boxes[:, 0, :, 2] > 0
         for kind, augmentation in enumerate(self._augmentations):
-            is_changed = is_shown & (kinds == kind)
+            is_changed = is_shown & (kinds == kind) & (cameras >= 0)
+            apply = augmentation.apply_to_depth if is_depth else augmentation.apply
             for camera in np.unique(cameras[is_changed]).tolist():
                 samples, slots = np.nonzero(is_changed & (cameras == camera))
                 changed = numbered[samples, :, slots].reshape(-1, 5)
-                augmentation.apply(images, changed, keys[samples].repeat(boxes.shape[1]), camera)
+                apply(images, changed, keys[samples].repeat(boxes.shape[1]), camera)
 
 
 def _places(datasets: Ints, rows: Ints) -> dict[int, _Places]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from robomix import limits
 from robomix.checks import camera_fields
 from robomix.errors import listing
-from robomix.mixture import CameraSlots, RobotEntry
+from robomix.mixture import CameraSlots, RobotEntry, depth_feature_line, depth_streams
 from robomix.pooling import fields_text
 from robomix.survey.draft import MAPPING, Draft
 
@@ -41,6 +41,11 @@ def _write(draft: Draft, used: dict[int, str], declared: dict[int, str]) -> None
     if others := [key for key in entry.info.cameras if key not in entry.cameras.values()]:
         draft.choices.append(
             f"{listing(others)} takes no slot. Only colour cameras get one, unless you list others."
+        )
+    if depth := [key for key in depth_streams(entry.info) if key not in entry.roles.depth_cameras]:
+        draft.choices.append(
+            f"There is depth in {listing(depth)}. To train on it, give the mixture "
+            f"{depth_feature_line(depth[0])}."
         )
     if draft.cameras_without_videos:
         absent = listing(draft.cameras_without_videos)
