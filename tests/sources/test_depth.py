@@ -13,7 +13,14 @@ from robomix.stream import named_clip
 from tests.support.cameras import add_video
 from tests.support.datasets import edit_info, episode_file, make_dataset, set_column
 from tests.support.depth import dataset_with_depth_video, millimetres
-from tests.support.formats import encoded, tensor, write_hdf5, write_rlds, write_zarr
+from tests.support.formats import (
+    encoded,
+    tensor,
+    write_hdf5,
+    write_hdf5_files,
+    write_rlds,
+    write_zarr,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::robomix.RobomixWarning")
 
@@ -123,6 +130,12 @@ def test_16_bit_png_in_hdf5(tmp_path):
     pngs = np.array([encoded(frame) for frame in MILLIMETRES])
     path = write_hdf5(tmp_path / "a.hdf5", [{"action": ACTIONS, KEY: pngs}])
     np.testing.assert_allclose(depth_of(path), METRES, rtol=1e-7)
+
+
+def test_an_hdf5_file_without_frames_does_not_make_a_colour_camera_depth(tmp_path):
+    jpegs = np.array([encoded(np.zeros((8, 8, 3), np.uint8), "jpeg")] * 5)
+    given = [{"action": ACTIONS[:count], "obs.top": jpegs[:count]} for count in (5, 0)]
+    assert entry_of(write_hdf5_files(tmp_path / "arm", given)).cameras == {0: "obs.top"}
 
 
 def test_liberos_depth_is_turned_as_its_images_are(tmp_path):

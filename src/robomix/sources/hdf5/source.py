@@ -130,6 +130,7 @@ class Hdf5Source:
         sizes = {_name(key): size for scan in scans for key, size in scan["cameras"].items()}
         # robomimic stores each observation again, one step on.
         cameras = in_slot_order(name for name in sizes if not name.startswith("next_obs."))
+        depth = {_name(key) for scan in scans for key in scan["cameras"] if key in scan["columns"]}
         oddities = list(_oddities(demos))
         unlisted = [] if split is None else _outside_mask(root, episodes, split, oddities)
         names = {number: _episode_name(root, episode) for number, episode in episodes.items()}
@@ -138,7 +139,7 @@ class Hdf5Source:
             lengths={number: demo["frames"] for number, demo in demos.items() if demo["frames"]},
             columns=columns,
             cameras={name: (s[0], s[1]) if (s := sizes[name]) else None for name in cameras},
-            non_colour=[name for name in cameras if name in columns],
+            non_colour=[name for name in cameras if name in depth],
             corrections=_corrections(episodes) if conventions >= 2 else {},
             prompt=prompt_column(columns),
             tasks={number: demo["task"] for number, demo in demos.items() if demo["task"]},
