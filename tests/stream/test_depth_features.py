@@ -169,6 +169,13 @@ def test_the_colour_camera_is_found_by_name(depth, colour, expected):
     assert colour_camera_of(depth, colour) == (None if expected is None else colour[expected])
 
 
+def test_a_scale_on_the_colour_camera_is_refused():
+    options = {"top": {"depth_scale": 0.00025}}
+    entry = in_memory({"top": PLACES, "top_depth": DISTANCES}, camera_options=options)
+    with pytest.raises(ConfigError, match="Give it to top_depth"):
+        Mixture.open(mixture_of(entry))
+
+
 def test_a_state_resumes_only_with_the_same_scale():
     def scaled(scale):
         options = {"top_depth": {"depth_scale": scale}}

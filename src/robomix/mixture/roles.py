@@ -357,6 +357,12 @@ def _depth_cameras(
 ) -> dict[str, str | None]:
     """`Roles.depth_cameras`."""
     colour = [key for key in colour_cameras(info) if key not in depth]
+    for key in colour if depth else ():
+        if misplaced := options.get(key, {}).keys() & {"depth_scale", "aligned_with"}:
+            raise ConfigError(
+                f"camera_options gives {min(misplaced)} to the colour camera {key}, where it has "
+                f"no effect. Give it to {listing(dict.fromkeys(depth))}."
+            )
     cameras: dict[str, str | None] = {}
     for key in depth:
         stated = options.get(key, {}).get("aligned_with")
