@@ -7,7 +7,7 @@ from dataclasses import replace
 from robomix.checks.decoding import BOX
 from robomix.checks.finding import EXCLUDE, NO_FIX, Finding, Survey, by_message, episodes_text
 from robomix.errors import DataError, listing
-from robomix.media import Clip, VideoClip, is_local, video_index
+from robomix.media import Clip, VideoClip, is_local, suspect_video_fix, video_index
 from robomix.mixture import RobotEntry
 from robomix.records import Severity
 from robomix.sources import MissingClip, Suspicion, misplaced_videos, surplus_frames, suspicions
@@ -136,17 +136,14 @@ def _misplaced(entry: RobotEntry, key: str, selected: dict[int, VideoClip]) -> I
 def _suspect(suspicion: Suspicion, clips: dict[int, VideoClip]) -> Finding:
     if episodes := clips.keys() & suspicion.episodes:
         message = f"{suspicion.message} The images may be another episode's."
-        return _refused(episodes, "suspect_pointers", message, "the pointers or the videos")
+        return _refused(episodes, "suspect_pointers", message)
     fix = "No selected episode seems to be affected. Correct the pointers, or delete stray files."
     return Finding("warning", "suspect_pointers", "videos/", suspicion.message, fix)
 
 
-def _refused(episodes: Iterable[int], kind: str, message: str, culprit: str) -> Finding:
+def _refused(episodes: Iterable[int], kind: str, message: str) -> Finding:
     """An error for episodes that the stream refuses unless their entry accepts `kind`."""
-    fix = (
-        f"Correct {culprit}, or exclude the episodes, as --write does. If you have checked that "
-        f'their images are right, give the entry "accept": ["{kind}"].'
-    )
+    fix = suspect_video_fix(kind)
     return replace(Finding.at(episodes, "error", kind, message, fix), is_refusal=True).excluding()
 
 
@@ -183,7 +180,7 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
     if one_short:
         yield Finding.at(one_short, "warning", "short_video", _first(one_short), NO_FIX)
     if guessed:
-        yield _refused(guessed, "long_video", _first(guessed), "the timestamps")
+        yield _refused(guessed, "long_video", _first(guessed))
     if timed:
         yield Finding.at(timed, "note", "long_video", _first(timed), NO_FIX)
 

@@ -19,6 +19,7 @@ from robomix.media.clips import (
     is_local,
     read_pass,
     recorded_size,
+    suspect_video_fix,
 )
 from robomix.media.depth import Depth, is_plausible_depth, read_depth, resize_depth
 from robomix.media.depth_units import MILLIMETRE, DepthUnit, Quantization
@@ -97,6 +98,7 @@ __all__ = [
     "recorded_size",
     "resize_depth",
     "storage_in",
+    "suspect_video_fix",
     "turned_size",
     "video_index",
     "video_label",
