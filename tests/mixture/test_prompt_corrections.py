@@ -66,3 +66,16 @@ def test_keys_that_match_no_prompt_are_named(root):
     assert first.message.startswith("prompt_corrections has 'Push'")
     assert second.message.startswith("prompt_substitutions has 'lfit'")
     assert "after prompt_corrections" in second.fix
+
+
+def test_a_correction_that_matches_in_no_entry_is_refused(root, tmp_path):
+    mistyped = {"prompt_corrections": {"lfitt": "lift"}}
+    mixture = opened(root, **mistyped)
+    for _ in range(2):
+        with pytest.raises(robomix.ConfigError, match=r"'lfitt', which is no task.*'lfit'"):
+            mixture.load()
+    opened(root, accept=["unused_substitution"], **mistyped).load()
+    other = make_dataset(tmp_path / "b", seed=1, tasks=["wipe"] * 5)
+    datasets = [{"root": other}, {"root": root}]
+    shared = {"datasets": datasets, "defaults": {"prompt_corrections": CORRECTIONS}}
+    robomix.Mixture.open(shared).load()

@@ -235,3 +235,12 @@ def test_frankas_euler_angles_and_quaternions_give_equal_chunks_with_no_jump(sha
         euler, quaternion = (mixture.chunks(name, episode)[0] for name in mixture.names)
         np.testing.assert_allclose(euler, quaternion, atol=1e-6)
         assert np.abs(euler).max() < 0.5
+
+
+def test_an_action_space_that_would_change_nothing_is_refused():
+    plain = stored("rotvec")[0] | {"action_groups": None, "state_groups": None}
+    with pytest.raises(ConfigError, match="no entry has any"):
+        opened(plain, action_space={"relative": True})
+    for fields in ({"accept": ["no_groups"]}, {"conventions": 1}):
+        (kept,) = opened(plain | fields, action_space={"relative": True}).robots
+        assert not kept.groups("actions")

@@ -106,6 +106,7 @@ _MIXTURE = (
     "absent_extra_column",
     "was_constant",
     "dropped_cameras",
+    "no_groups",
 )
 
 _TOKENS_OF_AN_ENTRY = ("coarse_tokens", "token_limit", "clipped_tokens")

@@ -13,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix import limits
-from robomix.config import MixtureConfig, MixtureSource, PowerWeights, Weights, load_mixture
+from robomix.config import (
+    MixtureConfig,
+    MixtureSource,
+    PowerWeights,
+    Weights,
+    load_mixture,
+)
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import (
     ConfigError,
@@ -36,7 +42,7 @@ from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
 from robomix.mixture.recorded import Recorded
 from robomix.mixture.split import split_entries
-from robomix.mixture.texts import text_oddities
+from robomix.mixture.texts import require_matching_corrections, text_oddities
 from robomix.properties import cached_property
 from robomix.records import Plan, PlannedDataset
 from robomix.storage import digest
@@ -133,6 +139,7 @@ class Mixture:
             raise DataError(f"Every entry is broken: {listing(skipped)}. Run `robomix check`.")
         mixture = cls(config, entries, skipped, recorded.history if recorded else None)
         _ = mixture.stages  # One with nothing to train on is refused now.
+        _require_groups_for_action_space(mixture.robots, config)
         _warn_about_oddities(mixture.robots)
         warn_about_separate_heads(mixture.robots)
         warn_about_absent_features(mixture.robots)
@@ -285,6 +292,7 @@ class Mixture:
             if error is not None:
                 raise named(entry.name, error)
         if not self._texts_were_checked:
+            require_matching_corrections(robots, self.config)
             self._texts_were_checked = True
             _warn_about_texts(robots)
 
@@ -377,6 +385,20 @@ def _features_in_a_fingerprint(features: Features, entries: Sequence[RobotEntry]
         read = [e.feature_digests.get(name) or e.roles.feature_cameras.get(name) for e in entries]
         parts.append((name, feature.kind, feature.offsets, feature.normalize, read))
     return parts
+
+
+def _require_groups_for_action_space(entries: Sequence[RobotEntry], config: MixtureConfig) -> None:
+    """Refuse an `action_space` that changes nothing. Loading warns of entries that it leaves."""
+    is_asked = config.action_space.model_dump(exclude_defaults=True)
+    if not is_asked or any(item.has_groups for item in config.datasets):
+        return
+    for entry in entries:
+        if entry.config.conventions >= 2 and not entry.config.use_delta_joint_actions:
+            entry.refuse(
+                "action_space applies only to groups, and no entry has any, so the actions would "
+                "stay as stored. Declare action_groups and state_groups, or remove action_space.",
+                "no_groups",
+            )
 
 
 def _warn_about_skips(skipped: Mapping[str, str]) -> None:

@@ -1,11 +1,12 @@
 """What an entry's prompts and responses say over all of its frames, and what is amiss in that."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from robomix.config import MixtureConfig
 from robomix.errors import listing, naming, nearest, numbered
 from robomix.mixture.entries import RobotEntry
 from robomix.sources import Oddity
@@ -39,6 +40,28 @@ def text_oddities(entry: RobotEntry) -> Iterator[tuple[Oddity, list[int]]]:
     if entry.roles.response and not any(_runs(entry, "response").texts):
         message = f"the response column {entry.roles.response} is empty in every frame."
         yield Oddity("blank_response", message, "Map response to another column, or to none."), []
+
+
+def require_matching_corrections(entries: Sequence[RobotEntry], config: MixtureConfig) -> None:
+    """Refuse a key of `prompt_corrections` that corrects nothing, as the wrong prompt would stay.
+
+    Entries may share their corrections, so a key has to match in only one of those that have it.
+    """
+    correcting = [entry for entry in entries if entry.config.prompt_corrections]
+    tasks = {entry: _stored_tasks(entry, _runs(entry, "prompt")) for entry in correcting}
+    settled = {k for e in correcting for k in e.config.prompt_corrections or () if k in tasks[e]}
+    # It may match in an entry that is skipped or left out here.
+    for position in set(range(len(config.datasets))) - {entry.position for entry in entries}:
+        settled.update(config.datasets[position].prompt_corrections or ())
+    for entry in correcting:
+        unmatched = [key for key in entry.config.prompt_corrections or () if key not in settled]
+        if unmatched:
+            hint = nearest(unmatched[0][:200], sorted(tasks[entry])[:1000])
+            entry.refuse(
+                f"prompt_corrections has {unmatched[0]!r:.80}, which is no task. Make it equal its "
+                f"task exactly, or remove it. {hint}",
+                "unused_substitution",
+            )
 
 
 def _runs(entry: RobotEntry, role: str) -> _Runs:
@@ -88,12 +111,16 @@ def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, 
     yield Oddity("blank_prompt", message, fix), episodes
 
 
+def _stored_tasks(entry: RobotEntry, prompts: _Runs) -> set[str]:
+    """With those of episodes that the entry leaves out, where the dataset lists them."""
+    column = entry.info.columns.get(entry.roles.prompt or "")
+    others = column.labels if column and column.labels else entry.info.tasks
+    return {*others.values(), *(text for text in prompts.texts if text is not None)}
+
+
 def _unmatched_keys(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, list[int]]]:
     """Corrections apply to the stored `prompts`, and substitutions to the corrected ones."""
-    column = entry.info.columns.get(entry.roles.prompt or "")
-    # A task of episodes that this entry leaves out is no mistake.
-    others = column.labels if column and column.labels else entry.info.tasks
-    stored = {*others.values(), *(text for text in prompts.texts if text is not None)}
+    stored = _stored_tasks(entry, prompts)
     corrected = set(map(entry.config.corrected, stored))
     for field, tasks in (("prompt_corrections", stored), ("prompt_substitutions", corrected)):
         if unmatched := [key for key in getattr(entry.config, field) or () if key not in tasks]:
