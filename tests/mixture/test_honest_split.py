@@ -248,9 +248,29 @@ def test_names_mean_the_same_demos_after_a_file_is_added(tmp_path):
         lengths({"root": tmp_path, "episodes": [0]})
 
 
+def test_an_exclusion_never_comes_to_drop_another_demo_or_none(tmp_path):
+    write_hdf5(tmp_path / "m.hdf5", [episode(n) for n in range(3)])
+    by_number, by_name = (
+        {"root": tmp_path, "excluded_episodes": [e]} for e in (1, "m.hdf5/demo_1")
+    )
+    assert lengths(by_number)[0] == [50, 52]
+    write_hdf5(tmp_path / "z.hdf5", [episode(3)])
+    assert lengths(by_number)[0] == [50, 52, 53]
+    write_hdf5(tmp_path / "a.hdf5", [episode(4)])
+    for _ in range(2):
+        with pytest.raises(ConfigError, match=r'write "excluded_episodes": \["m.hdf5/demo_1"\]'):
+            lengths(by_number)
+    assert lengths(by_name)[0] == [50, 52, 53, 54]
+    (tmp_path / "m.hdf5").rename(tmp_path / "n.hdf5")
+    with pytest.raises(ConfigError, match=r"m\.hdf5/demo_1, which the dataset lacks"):
+        lengths(by_name)
+    assert lengths(by_name | {"accept": ["episode_ids"]})[0] == [50, 51, 52, 53, 54]
+
+
 def test_an_extension_refuses_a_number_that_has_come_to_mean_another_demo(tmp_path):
     def mixture(excluded):
-        entry = {"root": tmp_path, "excluded_episodes": [excluded]}
+        # With this, only the bundle knows what the number meant, as on another machine.
+        entry = {"root": tmp_path, "excluded_episodes": [excluded], "accept": ["episode_ids"]}
         return Mixture.open({"datasets": [entry]}, 4)
 
     write_hdf5(tmp_path / "m.hdf5", [episode(n) for n in range(3)])

@@ -172,9 +172,19 @@ def test_an_episode_split_over_two_files_is_joined(v3):
     assert read(v3, episodes=[3])[0] == {3: EXPECTED[3]}
 
 
-def test_missing_frames_are_said(v2):
-    set_column(episode_file(v2, 0), "frame_index", [0, 1, 5, 6])
+def test_a_later_first_frame_is_harmless(v2):
+    set_column(episode_file(v2, 0), "frame_index", [3, 4, 5, 6])
     assert_read_with_one_warning(v2, "does not count up from 0 in episodes 0")
+
+
+def test_rows_are_not_joined_across_missing_frames(v2, cli, tmp_path):
+    set_column(episode_file(v2, 0), "frame_index", [0, 1, 5, 6])
+    with pytest.raises(DataError, match=r"episode 0 .* frames are missing"):
+        read(v2)
+    assert read(v2, accept=["frame_gaps"]) == (EXPECTED, [])
+    assert read(v2, conventions=1)[0] == EXPECTED
+    assert cli("check", v2, "--write", tmp_path / "clean.json").code == 1
+    assert Mixture.open(tmp_path / "clean.json").entries[0].whole.episodes.tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,15 @@ number can move is named for its content.
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError, listing, nearest
+from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture.entries import RobotEntry
+from robomix.mixture.finding import find_root
 from robomix.mixture.signatures import find_signatures
 from robomix.sources import EpisodeSource
+from robomix.storage import atomic, cache_dir, digest, read_json_object
 
 EPISODE_FIELDS = ("episodes", "excluded_episodes", "val_episodes")
 
@@ -35,7 +38,7 @@ def episode_names(source: EpisodeSource) -> Mapping[int, str]:
 def episode_numbers(source: EpisodeSource, ids: Iterable[int | str], field: str) -> list[int]:
     """The numbers of the episodes that an entry's `field` lists.
 
-    An exclusion may name an episode that has since been deleted, so it is then passed over.
+    An exclusion that names no episode is passed over here, and judged by `require_reliable_ids`.
     """
     ids = list(ids)
     numbers = [episode for episode in ids if isinstance(episode, int)]
@@ -68,8 +71,50 @@ def lasting_ids(source: EpisodeSource, ids: Iterable[int | str]) -> list[int | s
     )
 
 
+def require_reliable_ids(entry: RobotEntry) -> None:
+    """Refuse an exclusion that matches no episode, and numbers whose episodes have moved."""
+    if entry.config.conventions < 2 or entry.accepts("episode_ids"):
+        return
+    excluded = {name for name in entry.config.excluded_episodes or () if isinstance(name, str)}
+    known = list(episode_names(entry.source).values()) if excluded else []
+    if absent := sorted(excluded.difference(known)):
+        entry.refuse(
+            f"excluded_episodes has {listing(absent)}, which the dataset lacks. If that episode "
+            f"was renamed, correct it. If it was deleted, remove it. {nearest(absent[0], known)}",
+            "episode_ids",
+        )
+    for field in EPISODE_FIELDS:
+        _require_same_meaning(entry, field)
+
+
+def _require_same_meaning(entry: RobotEntry, field: str) -> None:
+    """The cache remembers which episodes a list of numbers meant when it was first read."""
+    ids = getattr(entry.config, field) or []
+    numbers = sorted({e for e in ids if isinstance(e, int) and e in entry.info.movable})
+    if not numbers or entry.config.root is None:
+        return
+    names = episode_names(entry.source)
+    key = digest(str(find_root(entry.config)), entry.config.split, field, numbers)
+    path = cache_dir() / "episode-numbers" / f"{key}.json"
+    first: dict[int, str] = {}
+    with suppress(DataError, OSError):
+        first = {int(number): name for number, name in read_json_object(path).items()}
+    present = set(names.values())
+    if moved := [n for n, name in first.items() if name in present and name != names.get(n)]:
+        entry.refuse(
+            f"the dataset's files have changed, so {moved[0]} in {field} was {first[moved[0]]}, "
+            f"and is now {names.get(moved[0], 'another episode')}. To keep the earlier episodes, "
+            f'write "{field}": {json.dumps([first.get(e, e) for e in ids])}.',
+            "episode_ids",
+        )
+    current = {number: names[number] for number in numbers if number in names}
+    if current != first:
+        with suppress(OSError):  # A cache that others have filled may be read-only.
+            atomic.write_json(path, {str(number): name for number, name in current.items()})
+
+
 def warn_about_unreliable_ids(entry: RobotEntry) -> None:
-    """Warn about numbers that can come to mean other episodes, and exclusions that match none."""
+    """Warn about numbers that can come to mean other episodes."""
     for field in EPISODE_FIELDS if entry.config.conventions >= 2 else ():
         ids = getattr(entry.config, field) or []
         if not ids or entry.accepts("episode_ids"):
@@ -79,12 +124,6 @@ def warn_about_unreliable_ids(entry: RobotEntry) -> None:
             message = (
                 f"the numbers in {field} will mean other episodes if the dataset's files change. "
                 f'Write "{field}": {json.dumps(lasting):.400}, as `robomix check --write` does.'
-            )
-            entry.warn(message, "episode_ids")
-        names = {episode for episode in ids if isinstance(episode, str)}
-        if names and (absent := sorted(names.difference(episode_names(entry.source).values()))):
-            message = (
-                f"{field} has {listing(absent)}, which the dataset lacks. Correct or remove it."
             )
             entry.warn(message, "episode_ids")
 

@@ -20,7 +20,7 @@ from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.alignment import align
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate, pipeline_of
-from robomix.mixture.episode_names import episode_numbers
+from robomix.mixture.episode_names import episode_numbers, require_reliable_ids
 from robomix.mixture.feature_sources import feature_misfits
 from robomix.mixture.features import Features
 from robomix.mixture.finding import Opened, attempt, find_root, open_sources
@@ -152,6 +152,7 @@ def _open_robot(opening: Opening, source: Opened, mixture: MixtureConfig, mend: 
         opening.faults = [fault for fault in info.faults if fault.episode in broken]
     if opening.readable and (mend or not opening.faults):
         _filter_episodes(opening, source, info)
+    _fault_gaps(opening, info)
     if opening.faults and not mend:
         broken = {fault.episode for fault in opening.faults}
         raise DataError(
@@ -163,11 +164,26 @@ def _open_robot(opening: Opening, source: Opened, mixture: MixtureConfig, mend: 
     if not info.lengths:
         raise DataError(f"{info.location or 'it'} holds no readable episode. Restore its data.")
     entry = opening.entry = _robot_entry(opening, source, opening.readable, mixture)
+    require_reliable_ids(entry)
     for tag in ("robot_type", "control_mode"):
         if getattr(mixture, f"require_non_empty_{tag}") and not getattr(entry, tag).strip():
             raise ConfigError(
                 f'{tag} is empty, and require_non_empty_{tag} is set. Give this entry a "{tag}".'
             )
+
+
+def _fault_gaps(opening: Opening, info: SourceInfo) -> None:
+    """An episode that lacks frames in the middle is a fault, unless the entry accepts that."""
+    config = opening.config
+    if not info.with_gaps or config.conventions < 2 or "frame_gaps" in (config.accept or ()):
+        return
+    message = (
+        "frames are missing in the middle, so its chunks would jump there. To read the rows as "
+        'consecutive frames, give the entry "accept": ["frame_gaps"].'
+    )
+    gapped = set(info.with_gaps).intersection(opening.readable)
+    opening.faults += [Fault(episode, "frame_gaps", message) for episode in sorted(gapped)]
+    opening.readable = [episode for episode in opening.readable if episode not in gapped]
 
 
 def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) -> None:

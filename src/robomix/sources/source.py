@@ -108,6 +108,8 @@ class SourceInfo:
     slices: Mapping[str, Slice] = field(default_factory=dict)
     # Readable episodes that are used only when an entry names them.
     unlisted: Collection[int] = ()
+    # Readable episodes that lack frames in the middle, so that a chunk would jump there.
+    with_gaps: Collection[int] = ()
     # Names by which a mixture file may list episodes, such as a file and a group in it.
     episode_names: Mapping[int, str] = field(default_factory=dict)
     # The ids that can come to mean other episodes, as when files are added or written again.

@@ -20,6 +20,7 @@ _FAULTS = {
     "long_video": "a video is too long, and no timestamps match it to the rows",
     "unreadable_video": "a video cannot be read",
     "suspect_pointers": "the images may be another episode's",
+    "frame_gaps": "frames are missing in the middle",
     "not_finite": "the values hold NaN or infinity",
 }
 

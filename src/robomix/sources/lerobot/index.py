@@ -11,7 +11,7 @@ from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES, Info
 from robomix.storage import AnyPath, is_remote, stamp
 
 # Raise this when a rule of indexing changes: older indexes are then rebuilt.
-_FORMAT = 3
+_FORMAT = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class DatasetIndex:
     segments: list[list[list[Any]]]
     # Readable episodes that the metadata does not list. They are used only when named.
     unlisted: list[int]
+    # Readable episodes whose frame_index skips numbers between its first and its last.
+    with_gaps: list[int]
     # [episode, kind, message] for each listed episode that cannot be read.
     faults: list[list[Any]]
     # [kind, message, fix] each.

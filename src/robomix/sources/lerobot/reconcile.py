@@ -71,9 +71,8 @@ _ODDITIES = {
         "Sort the rows.",
     ),
     "frame_gaps": (
-        "frame_index does not count up from 0 in episodes {}; the rows are taken as consecutive "
-        "frames.",
-        "If rows were removed from the middle, chunks jump there: exclude those episodes.",
+        "frame_index does not count up from 0 in episodes {}.",
+        "A later start is harmless. Where rows were removed from the middle, exclude the episode.",
     ),
 }
 
@@ -126,6 +125,7 @@ class _Reconciler:
             lengths=list(lengths.values()),
             segments=[[[h.file, *run] for h in held for run in h.runs] for held in chosen.values()],
             unlisted=[episode for episode in chosen if self.listed and episode not in self.listed],
+            with_gaps=[episode for episode, held in chosen.items() if _has_gaps(held)],
             faults=[list(fault) for fault in sorted(self.faults.values())],
             oddities=[list(self._oddity(kind)) for kind in _ODDITIES if self.seen.get(kind)],
             columns=columns,
@@ -301,6 +301,11 @@ class _Reconciler:
     def _oddity(self, kind: str) -> Oddity:
         message, fix = _ODDITIES[kind]
         return Oddity(kind, message.format(listing(self.seen[kind], most=3)), fix)
+
+
+def _has_gaps(held: list[Holding]) -> bool:
+    first, last = held[0].frames, held[-1].frames
+    return bool(first and last and last[1] - first[0] >= sum(part.length for part in held))
 
 
 def _named_episode(file: str) -> int | None:

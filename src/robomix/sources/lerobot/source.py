@@ -112,6 +112,7 @@ class LeRobotSource:
             control_mode=declared.control_mode,
             slices={name: Slice(*part) for name, part in declared.parts.items()},
             unlisted=index.unlisted,
+            with_gaps=index.with_gaps,
             faults=[Fault(*fault) for fault in index.faults],
             oddities=[Oddity(*oddity) for oddity in index.oddities],
             location=str(self.root),
