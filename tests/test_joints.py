@@ -9,8 +9,10 @@ import robomix
 from robomix import ConfigError, DataError, MemorySource, Mixture
 from robomix.sources import Column, Rows, SourceInfo, formats
 from robomix.stream import FrameOrder
+from robomix.stream.ahead import ReadAhead
 from tests.support import steps
-from tests.support.datasets import write_mixture
+from tests.support.cameras import add_video
+from tests.support.datasets import make_dataset, write_mixture
 from tests.support.runs import CHUNK, replaying, tiny_run
 from tests.support.sources import CAMERA, LENGTHS, ROOTS, documented_source, episodes, write_npz
 from tests.support.streams import fitted, places, samples
@@ -153,6 +155,22 @@ def test_a_new_order_is_streamed_and_resumes_only_as_itself():
     np.testing.assert_equal(next(stream(FrameOrder.of(mixture))), next(stream(None)))
     with pytest.raises(ConfigError, match=r"Backwards\.at must give"):
         next(stream(Backwards(10**6)))
+
+
+def test_an_order_can_ask_for_its_images_to_be_decoded_together(tmp_path, monkeypatch):
+    root = add_video(make_dataset(tmp_path / "a", lengths=(6, 8)), "observation.images.top")
+    mixture, bundle = fitted([{"root": root, "val_split_ratio": 0}])
+    order, taken, take = Backwards(14), [], ReadAhead.take
+    monkeypatch.setattr(ReadAhead, "take", lambda *args: taken.append(args[1]) or take(*args))
+
+    def first_batch():
+        return next(robomix.Stream(mixture, bundle, 4, image_size=(16, 16), order=order))
+
+    plain = first_batch()
+    assert not taken
+    order.decode_window = 16
+    np.testing.assert_equal(first_batch(), plain)
+    assert taken == [0]
 
 
 class Careless:

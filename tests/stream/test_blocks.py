@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from robomix import ConfigError, DataError, Stream, limits
 from robomix.media import clips
 from robomix.stream.blocks import BlockOrder
-from robomix.stream.order import WINDOW, FrameOrder
+from robomix.stream.order import FrameOrder
+from robomix.stream.schedule import WINDOW, Schedule
 from tests.support.cameras import add_video, video_file
 from tests.support.datasets import make_dataset
 from tests.support.streams import fitted, places, samples
@@ -31,8 +32,8 @@ POSITIONS = np.arange(4 * WINDOW)
 def test_datasets_come_as_under_the_frame_shuffle_and_each_frame_once_a_pass(
     shares, sizes, stages, seed
 ):
-    datasets, frames = BlockOrder(shares, sizes, stages).at(POSITIONS, seed)
-    assert (datasets == FrameOrder(shares, sizes, stages).at(POSITIONS, seed)[0]).all()
+    datasets, frames = BlockOrder(Schedule(shares, sizes, stages)).at(POSITIONS, seed)
+    assert (datasets == FrameOrder(Schedule(shares, sizes, stages)).at(POSITIONS, seed)[0]).all()
     for dataset, size in enumerate(sizes):
         own = frames[datasets == dataset]
         assert ((own >= 0) & (own < size)).all()
@@ -44,17 +45,17 @@ def test_datasets_come_as_under_the_frame_shuffle_and_each_frame_once_a_pass(
 def test_a_sample_follows_from_its_position_and_from_no_later_stage(
     shares, sizes, stages, seed, some
 ):
-    whole = np.stack(BlockOrder(shares, sizes, stages).at(POSITIONS, seed))
-    used = BlockOrder(shares, sizes, stages)
+    whole = np.stack(BlockOrder(Schedule(shares, sizes, stages)).at(POSITIONS, seed))
+    used = BlockOrder(Schedule(shares, sizes, stages))
     used.at(np.array(some), seed ^ 1)
     assert (np.stack(used.at(np.array(some), seed)) == whole[:, some]).all()
     for count, (start, _) in enumerate(stages):
-        before = BlockOrder(shares, sizes, stages[:count]).at(POSITIONS[:start], seed)
+        before = BlockOrder(Schedule(shares, sizes, stages[:count])).at(POSITIONS[:start], seed)
         assert (np.stack(before) == whole[:, :start]).all()
 
 
 def test_the_order_is_the_one_that_saved_states_rely_on():
-    order = BlockOrder([0.75, 0.25], [100_000, 3000], [(5000, [0.5, 0.5])])
+    order = BlockOrder(Schedule([0.75, 0.25], [100_000, 3000], [(5000, [0.5, 0.5])]))
     _, frames = order.at(np.array([0, 1, 256, 4999, 5000, 9000, 10**12]), 7)
     assert frames.tolist() == [10756, 63803, 10740, 90056, 58842, 95886, 1667]
 
@@ -65,14 +66,14 @@ def runs_in(frames):
 
 @pytest.mark.parametrize(("batch_size", "ranks"), [(64, 1), (64, 4), (8, 8), (32, 8), (64, 16)])
 def test_a_rank_has_whole_runs_of_its_own_and_a_batch_a_frame_of_each(batch_size, ranks):
-    _, frames = BlockOrder([1.0], [10**7]).at(POSITIONS[WINDOW : 2 * WINDOW], 0)
+    _, frames = BlockOrder(Schedule([1.0], [10**7])).at(POSITIONS[WINDOW : 2 * WINDOW], 0)
     for own in frames.reshape(-1, ranks, batch_size).swapaxes(0, 1):
         assert own.size / runs_in(own.ravel()) >= 32 / max(1, batch_size * ranks / 256)
         assert all(runs_in(batch) >= batch_size - 1 for batch in own)
 
 
 def test_a_small_dataset_is_mixed_as_well_as_a_large_one():
-    _, frames = BlockOrder([1.0], [2000]).at(POSITIONS[:1984], 0)
+    _, frames = BlockOrder(Schedule([1.0], [2000])).at(POSITIONS[:1984], 0)
     assert np.mean([len(set(batch // 50)) for batch in frames.reshape(-1, 64)]) > 28
 
 

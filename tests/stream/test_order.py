@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robomix.random_numbers import mix
-from robomix.stream.order import WINDOW, FrameOrder, _spread, random_keys, shuffled
+from robomix.stream.order import FrameOrder, random_keys, shuffled
+from robomix.stream.schedule import WINDOW, Schedule, _spread
 
 
 def draw(odds, sizes, count, *, start=0, seed=0):
-    order = FrameOrder(np.divide(odds, np.sum(odds)), sizes)
+    order = FrameOrder(Schedule(np.divide(odds, np.sum(odds)), sizes))
     return order.at(np.arange(start, start + count), seed)
 
 
@@ -100,8 +101,8 @@ def test_neighbouring_seeds_and_duplicate_entries_share_no_order():
 def test_positions_give_the_same_samples_in_any_order_and_far_out():
     positions = 10**15 + np.arange(0, 5 * WINDOW, 13)
     shuffled = np.random.default_rng(0).permutation(len(positions))
-    forward = FrameOrder([0.7, 0.3], [10**8, 5]).at(positions, 3)
-    jumping = FrameOrder([0.7, 0.3], [10**8, 5]).at(positions[shuffled], 3)
+    forward = FrameOrder(Schedule([0.7, 0.3], [10**8, 5])).at(positions, 3)
+    jumping = FrameOrder(Schedule([0.7, 0.3], [10**8, 5])).at(positions[shuffled], 3)
     np.testing.assert_array_equal(np.stack(forward)[:, shuffled], jumping)
 
 

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robomix import ConfigError, Mixture, Stream
-from robomix.stream.order import WINDOW, FrameOrder
+from robomix.stream.order import FrameOrder
+from robomix.stream.schedule import WINDOW, Schedule
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.streams import fitted, places, samples
@@ -27,7 +28,7 @@ def staged(starts):
 
 def order(first, stages):
     later = [(start, np.divide(weights, sum(weights))) for start, weights in stages]
-    return FrameOrder(np.divide(first, sum(first)), SIZES, later)
+    return FrameOrder(Schedule(np.divide(first, sum(first)), SIZES, later))
 
 
 @given(WEIGHTS, staged(STARTS), SEEDS)

@@ -20,7 +20,6 @@ from robomix.media import Canvases
 from robomix.storage import PARALLEL_REQUESTS
 from robomix.stream.cameras import Frame
 from robomix.stream.images import Decoded, ImageReader, Stretch
-from robomix.stream.order import WINDOW
 from robomix.threads import Pool
 from robomix.transforms import Ints
 
@@ -70,7 +69,8 @@ class ReadAhead:
     """For the batches of `size` that start at `firsts`. Threads may take them in any order.
 
     `rows_at` gives the entry at each position, and `(positions, steps)` rows of its images. A
-    window whose frames could exceed the memory allowed is read in halves, or quarters, and so on.
+    `window` of positions whose frames could exceed the memory allowed is read in halves, or
+    quarters, and so on.
     """
 
     def __init__(
@@ -79,12 +79,13 @@ class ReadAhead:
         rows_at: Callable[[Ints], tuple[Ints, Ints]],
         firsts: range,
         size: int,
+        window: int,
     ) -> None:
         self._downloads = Downloads(images) if images.is_remote else None
         self._images, self._rows_at, self._firsts, self._size = images, rows_at, firsts, size
         allowed = min(_MOST_BYTES, limits.memory() * _MOST_OF_MEMORY)
         position_bytes = images.new_bytes * size / firsts.step
-        self._span = WINDOW
+        self._span = window
         while self._span > 1 and self._span * position_bytes > allowed:
             self._span //= 2
         self._windows: dict[int, _Window] = {}

@@ -10,12 +10,13 @@ out column by column. A batch is part of a row, so it meets a new block in every
 the batches of all ranks together divide a row, a rank has the same columns in every row.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from robomix.stream.order import WINDOW, FrameOrder, Purpose, hashes, shuffled
+from robomix.stream.hashing import Purpose, hashes
+from robomix.stream.order import Shuffle, shuffled
+from robomix.stream.schedule import WINDOW, Schedule
 from robomix.transforms import Ints
 
 _COLUMNS = 256
@@ -33,7 +34,7 @@ class _Window(NamedTuple):
     places: Ints
 
 
-class BlockOrder(FrameOrder):
+class BlockOrder(Shuffle):
     """A dataset's passes are one endless line of shuffled blocks. Its draws in a window take the
     places of their own numbers on that line, in another order, and none of another pass.
 
@@ -41,27 +42,24 @@ class BlockOrder(FrameOrder):
     it was laid out, before it joins those of the new stage.
     """
 
-    fingerprint = "blocks"
+    name = fingerprint = "blocks"
+    decode_window = WINDOW
 
-    def __init__(
-        self,
-        shares: Sequence[float],
-        sizes: Sequence[int],
-        stages: Sequence[tuple[int, Sequence[float]]] = (),
-    ) -> None:
-        super().__init__(shares, sizes, stages)
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__(schedule)
+        self._sizes = schedule.sizes
         # A pass that lasts only a few rows has blocks as short, or a batch would be a few blocks.
         # Later stages may not change earlier samples, so only the first one's shares count.
-        rows = self._sizes / np.maximum(np.array(shares) * _COLUMNS, 1 / _ROWS)
+        rows = self._sizes / np.maximum(schedule.shares * _COLUMNS, 1 / _ROWS)
         self._lengths = np.clip(np.minimum(rows, self._sizes), 1, BLOCK_FRAMES).astype(np.int64)
         self._windows: dict[tuple[int, int, int], _Window] = {}
         self._known_floors: tuple[int, Ints] | None = None
 
     def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
-        stages, datasets, draws = self._draws(positions, seed)
+        stages, datasets, draws = self._schedule.draws(positions, seed)
         windows, floors = positions // WINDOW, self._floors(seed)
         while (is_left_over := draws < floors[stages, datasets]).any():
-            windows = np.where(is_left_over, (self._starts[stages] - 1) // WINDOW, windows)
+            windows = np.where(is_left_over, (self._schedule.starts[stages] - 1) // WINDOW, windows)
             stages = stages - is_left_over
         places = np.empty_like(draws)
         for stage, number in set(zip(stages.tolist(), windows.tolist(), strict=True)):
@@ -88,8 +86,8 @@ class BlockOrder(FrameOrder):
     def _laid(self, stage: int, number: int, seed: int) -> _Window:
         known = self._windows  # One read, as other threads may replace it.
         if (window := known.get((stage, number, seed))) is None:
-            datasets, draws = self._schedule(stage, number, seed)
-            draws = draws + self._offsets(seed)[stage, datasets]
+            datasets, draws = self._schedule.window(stage, number, seed)
+            draws = draws + self._schedule.offsets(seed)[stage, datasets]
             slots = np.flatnonzero(draws >= self._floors(seed)[stage, datasets])
             datasets, draws, (rows, columns) = (
                 datasets[slots],
@@ -110,8 +108,9 @@ class BlockOrder(FrameOrder):
         known = self._known_floors
         if known is None or known[0] != seed:
             ends = [
-                self._offsets(seed)[stage] + self._drawn(stage, -(-start // WINDOW) * WINDOW, seed)
-                for stage, start in enumerate(self._starts[1:].tolist())
+                self._schedule.offsets(seed)[stage]
+                + self._schedule.drawn_before(stage, -(-start // WINDOW) * WINDOW, seed)
+                for stage, start in enumerate(self._schedule.starts[1:].tolist())
             ]
             floors = np.maximum.accumulate(np.array([np.zeros_like(self._sizes), *ends]))
             known = self._known_floors = seed, floors

@@ -27,7 +27,7 @@ from robomix.stream.caching import checked_storage
 from robomix.stream.collate import Batch, collate, split_batch
 from robomix.stream.images import ImageReader
 from robomix.stream.migrations import MIGRATIONS, earliest_camera_slots
-from robomix.stream.order import FrameOrder, Order, SequentialOrder
+from robomix.stream.order import FrameOrder, Order, SequentialOrder, Shuffle, StreamOrder, UserOrder
 from robomix.stream.reading import Reader
 from robomix.stream.video_faults import require_videos
 from robomix.stream.waiting import Watched, remedy
@@ -37,7 +37,7 @@ _MOST_SAMPLES = 2**20
 _MOST_RANKS = 2**20
 _MOST_WORKERS = 1024
 _MOST_TOKENS = 2**20
-_SHUFFLES = {"frames": FrameOrder, "blocks": BlockOrder}
+_SHUFFLES: dict[str, type[Shuffle]] = {kind.name: kind for kind in (FrameOrder, BlockOrder)}
 
 # Without images, several batches are read as one run, of about this size.
 _RUN_SAMPLES = 2048
@@ -94,7 +94,7 @@ class _Batches(ABC):
         mixture: Mixture,
         bundle: Bundle,
         part: Literal["train", "val"],
-        order: Order,
+        order: StreamOrder,
         sharding: _Sharding,
         image_size: tuple[int, int] | None,
         max_cameras: int | None,
@@ -107,7 +107,6 @@ class _Batches(ABC):
             limits.whole_number("max_tokens", max_tokens, 1, _MOST_TOKENS)
         self._mixture, self._bundle, self._order, self._sharding = mixture, bundle, order, sharding
         self._max_tokens = max_tokens
-        self._sizes = np.array([getattr(entry, part).frames for entry in mixture.entries])
         self._max_cameras = max_cameras
         try:
             self._images = ImageReader(
@@ -147,16 +146,18 @@ class _Batches(ABC):
             self._bundle,
             self._max_tokens,
         )
-        sharding, sizes, features = self._sharding, self._sizes, self._mixture.features
+        sharding, features = self._sharding, self._mixture.features
 
         # These hold no reference to `self`, so a stream that is dropped stops its workers at once.
         def rows_at(positions: Ints) -> tuple[Ints, Ints]:
-            datasets, numbers = _checked(order, positions, seed, sizes)
+            datasets, numbers = order.at(positions, seed)
             return datasets, reader.image_rows(datasets, numbers)
 
         images, ahead, downloads = self._images, None, None
-        if isinstance(order, BlockOrder) and images.has_images:
-            ahead = ReadAhead(self._images, rows_at, firsts, sharding.batch_size)
+        if order.decode_window and images.has_images:
+            ahead = ReadAhead(
+                self._images, rows_at, firsts, sharding.batch_size, order.decode_window
+            )
         elif images.is_remote:
             downloads = Downloads(images)
 
@@ -166,7 +167,7 @@ class _Batches(ABC):
                 positions = positions[positions < stop]
             if downloads:
                 downloads.start(images.stretches(*rows_at(positions)))
-            datasets, numbers = _checked(order, positions, seed, sizes)
+            datasets, numbers = order.at(positions, seed)
             samples = reader.read(
                 datasets, numbers, positions, seed, ahead.take(run[0]) if ahead else {}
             )
@@ -333,6 +334,8 @@ class Stream(_Batches):
     ...     batch["actions"].shape  # (64, chunk, bundle.action_dim); see `Batch`
     """
 
+    _order: Shuffle | UserOrder
+
     validation = ValidationPass
     """`Stream.validation(mixture, bundle, ...)` is a finite pass over the held-out episodes."""
 
@@ -363,12 +366,12 @@ class Stream(_Batches):
         if order is not None and kind is not FrameOrder:
             raise ConfigError("An order of your own replaces the shuffle. Give only one of them.")
         mixture = bundle.as_recorded(mixture)
-        order = kind.of(mixture) if order is None else order
+        sizes = np.array([entry.train.frames for entry in mixture.entries])
         super().__init__(
             mixture,
             bundle,
             "train",
-            order,
+            kind.of(mixture) if order is None else UserOrder(order, sizes),
             sharding,
             image_size,
             max_cameras,
@@ -387,7 +390,7 @@ class Stream(_Batches):
 
     @property
     def shuffle(self) -> str:
-        return "blocks" if isinstance(self._order, BlockOrder) else "frames"
+        return self._order.name
 
     @property
     def position(self) -> int:
@@ -561,7 +564,7 @@ def read_samples(
     return next(split_batch(whole, len(numbers), None))
 
 
-def order_of(shuffle: str) -> type[FrameOrder]:
+def order_of(shuffle: str) -> type[Shuffle]:
     if (kind := _SHUFFLES.get(str(shuffle).strip().lower())) is None:
         raise ConfigError(
             f"There is no shuffle {shuffle!r}. {nearest(str(shuffle), list(_SHUFFLES))}"
@@ -573,19 +576,6 @@ def _only(order: SequentialOrder, names: list[str], name: str) -> SequentialOrde
     if name not in names:
         raise ConfigError(f"No dataset is named {name!r}. {nearest(str(name), names)}")
     return SequentialOrder(order.counts * (np.arange(len(names)) == names.index(name)), order.sizes)
-
-
-def _checked(order: Order, positions: Ints, seed: int, sizes: Ints) -> tuple[Ints, Ints]:
-    """`order.at`. NumPy would take a negative number for a frame from the end."""
-    datasets, numbers = (np.asarray(part, np.int64) for part in order.at(positions, seed))
-    is_drawn = datasets.shape == numbers.shape == positions.shape
-    is_drawn = is_drawn and bool(np.isin(datasets, order.entries).all())
-    if not (is_drawn and ((numbers >= 0) & (numbers < sizes[datasets])).all()):
-        raise ConfigError(
-            f"{type(order).__name__}.at must give, for each position, one of its `entries` and a "
-            "number below that entry's count of training frames."
-        )
-    return datasets, numbers
 
 
 def _flattened(

@@ -1,0 +1,158 @@
+"""Which dataset a position draws from, by the shares of the stages. An order chooses the frame."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from robomix.errors import ConfigError
+from robomix.kernels import kernel
+from robomix.mixture import Mixture
+from robomix.stream.hashing import Purpose, hashes
+from robomix.transforms import Ints
+
+WINDOW = 8192
+
+
+class Schedule:
+    """The dataset at each position, and how many draws that dataset has had before.
+
+    Drawing datasets at random lets shares drift, and a running schedule must be replayed to resume.
+    Here positions fall into windows. Exact integer arithmetic says how many draws each dataset has
+    had before any window, and Tijdeman's rule (The chairman assignment problem, 1980) spreads a
+    window's draws so that no dataset is ever a whole draw ahead or behind.
+
+    Each stage has the schedule that its shares would give from position 0, and uses its own stretch
+    of that. Only the numbers of the draws are shifted, so that every pass goes on where it stood.
+    So a stage changes nothing before its start, and one with the same shares changes nothing.
+
+    Args:
+        shares: each entry's share in the first stage.
+        sizes: each entry's count of frames. One without any is never drawn.
+        stages: in rising order, each later position at which other shares take over, with those.
+
+    Attributes:
+        starts: the first position of each stage.
+        entries: the places of the entries that are ever drawn.
+    """
+
+    def __init__(
+        self,
+        shares: Sequence[float],
+        sizes: Sequence[int],
+        stages: Sequence[tuple[int, Sequence[float]]] = (),
+    ) -> None:
+        self.shares, self.sizes = np.array(shares), np.array(sizes, np.int64)
+        self.starts = np.array([0, *(start for start, _ in stages)], np.int64)
+        by_stage = [shares, *(later for _, later in stages)]
+        self._odds = [_whole_odds(of_stage, sizes) for of_stage in by_stage]
+        self.entries: list[int] = np.flatnonzero(np.any(self._odds, axis=0)).tolist()
+        self._latest: tuple[tuple[int, int, int], tuple[Ints, Ints]] | None = None
+        self._known_offsets: tuple[int, Ints] | None = None
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "Schedule":
+        """Over a mixture's training frames."""
+        first, *later = [(s.start, [s.shares[n] for n in mixture.names]) for s in mixture.stages]
+        schedule = cls(first[1], [entry.train.frames for entry in mixture.entries], later)
+        if not schedule.entries:
+            raise ConfigError("No dataset has both training frames and a weight above 0.")
+        return schedule
+
+    def draws(self, positions: Ints, seed: int) -> tuple[Ints, Ints, Ints]:
+        """Each position's stage, its dataset, and how many draws that has had before."""
+        datasets, draws = np.empty_like(positions), np.empty_like(positions)
+        stages = self.starts.searchsorted(positions, side="right") - 1
+        windows, slots = np.divmod(positions, WINDOW)
+        for stage in np.unique(stages).tolist():
+            staged = stages == stage
+            for window in np.unique(windows[staged]).tolist():
+                inside = staged & (windows == window)
+                slot_datasets, slot_draws = self.window(stage, window, seed)
+                datasets[inside] = slot_datasets[slots[inside]]
+                draws[inside] = slot_draws[slots[inside]]
+        if stages.any():
+            draws += self.offsets(seed)[stages, datasets]
+        return stages, datasets, draws
+
+    def window(self, stage: int, window: int, seed: int) -> tuple[Ints, Ints]:
+        """For each slot of a stage's window, its dataset and how many draws that had before."""
+        latest = self._latest  # One read, as other threads may replace it.
+        if latest is None or latest[0] != (stage, window, seed):
+            before = _draws_before(self._odds[stage], window * WINDOW)
+            counts = _draws_before(self._odds[stage], (window + 1) * WINDOW) - before
+            # A fresh order of precedence keeps neighbours in the file from sharing every batch.
+            drawn = np.flatnonzero(counts)
+            drawn = drawn[np.argsort(hashes(seed, Purpose.TIES, window, drawn))]
+            picks, draws = _spread(counts[drawn])
+            schedule = drawn[picks], before[drawn[picks]] + draws
+            latest = self._latest = (stage, window, seed), schedule
+        return latest[1]
+
+    def offsets(self, seed: int) -> Ints:
+        """`(stages, datasets)`: the draws really made, less those of each stage's own schedule."""
+        known = self._known_offsets
+        if known is None or known[0] != seed:
+            jumps = [
+                self.drawn_before(stage - 1, start, seed) - self.drawn_before(stage, start, seed)
+                for stage, start in enumerate(self.starts[1:].tolist(), start=1)
+            ]
+            offsets = np.cumsum([np.zeros_like(self.sizes), *jumps], axis=0)
+            known = self._known_offsets = seed, offsets
+        return known[1]
+
+    def drawn_before(self, stage: int, position: int, seed: int) -> Ints:
+        """Each dataset's draws before `position` in a stage's schedule."""
+        window, slot = divmod(position, WINDOW)
+        within = np.bincount(self.window(stage, window, seed)[0][:slot], minlength=len(self.sizes))
+        return _draws_before(self._odds[stage], window * WINDOW) + within
+
+
+def _whole_odds(shares: Sequence[float], sizes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(
+        max(1, round(share * 2**62)) if share > 0 and size else 0
+        for share, size in zip(shares, sizes, strict=True)
+    )
+
+
+@lru_cache(maxsize=4)
+def _draws_before(odds: tuple[int, ...], position: int) -> Ints:
+    """Each dataset in turn, largest first, takes its rounded share of the positions left.
+
+    No count ever falls as `position` grows, so a tiny share gets its turn in the end.
+    """
+    counts = [0] * len(odds)
+    odds_left = sum(odds)
+    for dataset in sorted(range(len(odds)), key=odds.__getitem__, reverse=True):
+        if odds_left:
+            counts[dataset] = (position * odds[dataset] + odds_left // 2) // odds_left
+            position -= counts[dataset]
+            odds_left -= odds[dataset]
+    return np.array(counts, np.int64)
+
+
+def _spread(counts: Ints) -> tuple[Ints, Ints]:
+    """Interleave `counts[d]` draws of each dataset `d`; return each slot's dataset and draw.
+
+    Draws go, most urgent first, to the first free slot at which their dataset would be behind by
+    at least `1 / margin` of a draw.
+    """
+    total, margin = counts.sum(), max(2, 2 * len(counts) - 2)
+    datasets = np.repeat(np.arange(len(counts)), counts)
+    draws = np.arange(total) - (np.cumsum(counts) - counts)[datasets]
+    by_urgency = np.argsort(((draws + 1) * margin - 1) / counts[datasets], kind="stable")
+    earliest = ((draws * margin + 1) * total - 1) // (counts[datasets] * margin)
+    placed = np.empty_like(draws)
+    _seat(by_urgency, earliest, np.arange(total + 1), placed)
+    return datasets[placed], draws[placed]
+
+
+@kernel
+def _seat(items: Ints, earliest: Ints, next_free: Ints, placed: Ints) -> None:
+    for item in items:
+        slot = earliest[item]
+        while next_free[slot] != slot:
+            next_free[slot] = next_free[next_free[slot]]
+            slot = next_free[slot]
+        placed[slot] = item
+        next_free[slot] = slot + 1
