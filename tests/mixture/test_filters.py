@@ -219,6 +219,13 @@ def test_a_steady_velocity_is_no_rest(state):
     assert entry.filtered[0]["steps"]
 
 
+def test_steps_that_never_pause_show_in_the_state():
+    speeds = np.random.default_rng(0).uniform(0.5, 1, (80, 2)) * [1, -1]
+    episode = {"action": speeds, "observation.state": speeds.cumsum(axis=0) - speeds}
+    assert entry_of([episode], skip_idle=True).filtered[0]["steps"]
+    assert not entry_of([episode], skip_idle=True, conventions=1).filtered[0]["steps"]
+
+
 @pytest.mark.parametrize("said", [{"control_mode": "ee_velocity"}, {"skip_idle": {"steps": True}}])
 def test_steps_that_never_pause_can_be_declared(said):
     speeds = np.repeat([[0.5, 0.2], [-0.5, 0.4], [0.1, 0.3]], 10, axis=0)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from robomix.checks.finding import EXCLUDE, Finding
 from robomix.errors import listing
-from robomix.mixture import RobotEntry
-from robomix.pooling import dimension_label, examples, judged_fps
+from robomix.mixture import RobotEntry, judged_fps
+from robomix.pooling import dimension_label, examples
 from robomix.stats import Summary
 from robomix.transforms import Floats, Ints, Normalizer
 

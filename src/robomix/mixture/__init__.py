@@ -1,5 +1,12 @@
 """Names, heads, shares, the split, and each entry's samples in robot units."""
 
+from robomix.mixture.action_form import (
+    Form,
+    judged_fps,
+    measured_form,
+    paired_dimensions,
+    sample_pairs,
+)
 from robomix.mixture.alignment import align_joints
 from robomix.mixture.camera_slots import CameraSlots, camera_names
 from robomix.mixture.copies import find_copies, signatures_of
@@ -29,6 +36,7 @@ __all__ = [
     "Entry",
     "Feature",
     "Features",
+    "Form",
     "History",
     "Mixture",
     "Mount",
@@ -58,15 +66,19 @@ __all__ = [
     "is_blank",
     "is_simulated",
     "joint_fields",
+    "judged_fps",
     "lasting_ids",
     "marks_of",
+    "measured_form",
     "members_by_head",
     "mount_of",
     "named_grippers",
     "names_a_gripper",
     "names_of_listed_numbers",
     "open_entries",
+    "paired_dimensions",
     "robot_positions",
+    "sample_pairs",
     "scores",
     "signatures_of",
     "split_entries",

@@ -6,7 +6,6 @@ settled by keeping the frame.
 """
 
 import math
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.config import SkipIdle
+from robomix.mixture.action_form import has_delta_actions
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.grippers import named_grippers, switches
 from robomix.storage import CachedResult, digest
@@ -22,7 +22,6 @@ from robomix.transforms import Floats, Ints
 # Raise this when a rule changes: older answers are then no longer found.
 _FORMAT = 1
 _SAMPLED_ROWS = 100_000
-_SAYS_STEPS = re.compile(r"vel|delta|twist|step|speed|(?<![a-z])rel", re.IGNORECASE)
 # Poses are seldom 0 in this share of their dimensions at once, and steps are at every pause.
 _MOSTLY = 2 / 3
 
@@ -41,7 +40,7 @@ def find_activity(entry: RobotEntry) -> Activity:
     options, resample = entry.config.skip_idle, entry.pipeline.resample
     assert options is not None
     frames = math.ceil((resample.chunk_size - 1) * resample.stride) + 1
-    said = _said_to_be_steps(entry, options)
+    said = has_delta_actions(entry) if options.steps is None else options.steps
     key = digest(
         _FORMAT, options.model_dump(), frames, said, named_grippers(entry, "actions").tolist()
     )
@@ -52,19 +51,6 @@ def find_activity(entry: RobotEntry) -> Activity:
     found = _Rest(entry, options, frames).activity(said)
     cached.write_json({"runs": found.runs.tolist(), "are_steps": bool(found.are_steps)})
     return found
-
-
-def _said_to_be_steps(entry: RobotEntry, options: SkipIdle) -> bool | None:
-    if options.steps is not None:
-        return options.steps
-    if any(group.kind in ("pose", "joints") for group in entry.as_frames.groups("actions")):
-        return False
-    # Relative actions are made of absolute ones, whatever the mode is called.
-    if entry.config.use_delta_joint_actions:
-        return False
-    names = [column.name for column in entry.roles.actions.columns]
-    names += entry.as_frames.dimension_names("actions") or []
-    return True if any(map(_SAYS_STEPS.search, [entry.control_mode, *names])) else None
 
 
 class _Rest:

@@ -6,7 +6,6 @@ from robomix.pooling.group_layout import Label, propose_layout
 from robomix.pooling.measuring import LoadedMixture, Measurements, without_entries
 from robomix.pooling.members import Member, Mismatch, gripper_places
 from robomix.pooling.mismatches import find_mismatches
-from robomix.pooling.motion import judged_fps
 from robomix.pooling.refusals import require_poolable
 from robomix.pooling.scales import MOST_RADIANS, names_a_length, names_an_euler_angle
 from robomix.pooling.wording import (
@@ -34,7 +33,6 @@ __all__ = [
     "fields_text",
     "find_mismatches",
     "gripper_places",
-    "judged_fps",
     "names_a_length",
     "names_an_euler_angle",
     "propose_layout",

@@ -10,12 +10,11 @@ import numpy as np
 
 from robomix.config import MixtureConfig
 from robomix.errors import listing
-from robomix.mixture import RobotEntry
+from robomix.mixture import RobotEntry, judged_fps
 from robomix.pooling.declarations import Declarations
 from robomix.pooling.grippers import Reversal, find_reversals, polarity
 from robomix.pooling.measuring import Measurements
 from robomix.pooling.members import Change, Member, Mismatch, doubt, gripper_places, vote
-from robomix.pooling.motion import judged_fps
 from robomix.pooling.offsets import odd_dimensions
 from robomix.pooling.order import other_orders
 from robomix.pooling.rotations import contradicted_by_names, other_conventions

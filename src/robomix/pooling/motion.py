@@ -3,27 +3,18 @@
 All of it is measured on the values after conversion, and on a bounded sample of the frames.
 """
 
-import math
 from dataclasses import dataclass
-from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.mixture import RobotEntry, named_grippers, switches
+from robomix.mixture import Form, RobotEntry, measured_form, named_grippers, sample_pairs, switches
 from robomix.pooling.wraps import TURNS, quaternions_in
 from robomix.stats import Summary
 from robomix.transforms import ROLES, Floats, Ints
 
-Form = Literal["absolute", "delta"]
-
-# The most frames and dimensions that are held against the state.
-_SAMPLE, _DIMS = 1500, 64
-# The state is searched this far on either side of an action, in this many steps at most.
-_SECONDS, _SHIFTS = 1.0, 30
-# Correlations from which the state follows the actions' levels, and their steps.
-_FOLLOWS, _IN_STEP = 0.75, 0.6
-_USUAL_FPS = 10
+# The most frames that levels are measured on.
+_SAMPLE = 1500
 # The parts of an episode in `Levels.course`.
 _PHASES = 10
 
@@ -67,103 +58,14 @@ class Motion:
 
 def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
     """`entry` is without its steps on samples, and `summaries` are its own."""
-    dims, state_dims = (
-        paired[:: -(-len(paired) // _DIMS) or 1] for paired in paired_dimensions(entry)
-    )
-    stride = max(1, math.ceil(judged_fps(entry) * _SECONDS / _SHIFTS))
-    reach = int(min(judged_fps(entry) * _SECONDS, np.median(entry.whole.lengths) / 4) // stride)
-    rows = _inner_rows(entry, (reach + 1) * stride)
     blocked = {role: np.zeros(entry.widths[role], np.int64) for role in ROLES}
-    following: tuple[Any, ...] = ()
-    if dims and reach and len(rows) >= 20:
-        around = rows + stride * np.arange(-reach, reach + 2)[:, None]
-        actions = entry.values("actions")[around[reach - 1 : reach + 2, :, None], dims]
-        state = entry.values("state")[around[..., None], state_dims]
-        actions, state = actions.astype(np.float64), state.astype(np.float64)
-        following = _following(actions, state, stride / judged_fps(entry))
-        # Without the rate, there are no seconds to compare.
-        following = following if entry.fps else following[:2]
-        summary = summaries["actions"]
-        ends = _blocked_end(actions, state[reach:], summary.q01[dims], summary.q99[dims])
-        blocked["actions"][dims] = blocked["state"][state_dims] = ends
+    pairs = sample_pairs(entry)
+    if pairs:
+        low, high = summaries["actions"].q01[pairs.dims], summaries["actions"].q99[pairs.dims]
+        ends = _blocked_end(pairs.actions, pairs.later_state, low, high)
+        blocked["actions"][pairs.dims] = blocked["state"][pairs.state_dims] = ends
     levels = {role: _levels(entry, role, summaries[role], blocked[role]) for role in summaries}
-    return Motion(levels, *following)
-
-
-def judged_fps(entry: RobotEntry) -> float:
-    """For how far a check looks, and never for what it reports."""
-    return entry.fps or _USUAL_FPS
-
-
-def paired_dimensions(entry: RobotEntry) -> tuple[list[int], list[int]]:
-    """Action dimensions and those of the state that may answer them: by name, else by place."""
-    names, state_names = (entry.dimension_names(role) or [] for role in ROLES)
-    places = {name: dim for dim, name in enumerate(state_names)}
-    named = [dim for dim, name in enumerate(names) if name in places]
-    if len(places) == len(state_names) and 2 * len(named) > min(entry.widths.values()):
-        return named, [places[names[dim]] for dim in named]
-    both = list(range(min(entry.widths.values())))
-    return both, both
-
-
-def _inner_rows(entry: RobotEntry, margin: int) -> Ints:
-    """Evenly spaced rows that lie `margin` frames or more inside their episodes."""
-    counts = np.maximum(entry.whole.lengths - 2 * margin, 0)
-    ends = np.cumsum(counts)
-    numbers = np.linspace(0, ends[-1] - 1, min(_SAMPLE, ends[-1])).astype(np.int64)
-    slots = ends.searchsorted(numbers, side="right")
-    return entry.whole.first_rows[slots] + margin + numbers - (ends - counts)[slots]
-
-
-def _following(
-    actions: Floats, state: Floats, seconds: float
-) -> tuple[Form | None, float, float | None]:
-    """From `(3, rows, dims)` actions around each row, and the state `seconds` apart around it."""
-    now, steps = actions[1], np.diff(state, axis=0)
-    curves = {"absolute": _correlations(now, state[:-1]), "delta": _correlations(now, steps)}
-    shifts = np.arange(len(steps)) - len(steps) // 2
-    distance = (np.abs(shifts) / shifts[-1])[:, None]
-    # A swing looks like its own steps a quarter of a period later, so the nearer match wins.
-    as_target, as_step = ((curve - 0.1 * distance).max(axis=0) for curve in curves.values())
-    is_target, is_step = (
-        as_target > np.maximum(as_step, _FOLLOWS),
-        as_step > np.maximum(as_target, _FOLLOWS),
-    )
-    form: Form
-    # A gripper is mostly absolute even beside deltas.
-    if is_step.sum() > is_target.sum():
-        form, chosen, timing = "delta", is_step, curves["delta"]
-    elif is_target.sum() > 2 * is_step.sum():
-        # Steps have a sharper peak than levels.
-        form, chosen, timing = "absolute", is_target, _correlations(actions[2] - now, steps)
-    else:
-        return None, 0.0, None
-    correlation = float(np.median(curves[form].max(axis=0)[chosen]))
-    timed = timing[:, chosen & (timing.max(axis=0) > _IN_STEP)]
-    if not timed.size:
-        return form, correlation, None
-    peaks = [_peak(curve) for curve in (timed - 1e-4 * distance).T]
-    return form, correlation, float(np.median(peaks) + shifts[0]) * seconds
-
-
-def _correlations(fixed: Floats, shifted: Floats) -> Floats:
-    """`(shifts, dims)` between `(rows, dims)` and `(shifts, rows, dims)`; 0 where either rests."""
-    fixed, shifted = (v - v.mean(axis=-2, keepdims=True) for v in (fixed, shifted))
-    with np.errstate(all="ignore"):
-        sizes = np.sqrt((fixed**2).sum(axis=0) * np.einsum("krd,krd->kd", shifted, shifted))
-        correlations = np.einsum("rd,krd->kd", fixed, shifted) / sizes
-    # What is left of a constant is the rounding of its mean.
-    moves = (np.ptp(fixed, axis=0) > 0) & (np.ptp(shifted[len(shifted) // 2], axis=0) > 0)
-    return np.where(moves & np.isfinite(correlations), correlations, 0)
-
-
-def _peak(curve: Floats) -> float:
-    """Where the parabola through the highest point and its neighbours has its top."""
-    top = int(curve.argmax())
-    if top in (0, len(curve) - 1):
-        return top
-    before, at, after = curve[top - 1 : top + 2]
-    return top + (before - after) / (2 * (before - 2 * at + after))
+    return Motion(levels, *measured_form(pairs))
 
 
 def _blocked_end(actions: Floats, later: Floats, low: Floats, high: Floats) -> Ints:

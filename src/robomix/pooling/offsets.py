@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.mixture import paired_dimensions
 from robomix.pooling.members import Member, Mismatch, doubt
-from robomix.pooling.motion import paired_dimensions
 from robomix.pooling.scales import Comparison, comparisons, usual_range
 from robomix.pooling.wording import dimension_label
 from robomix.transforms import ROLES, Floats
