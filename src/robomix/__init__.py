@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning, TokenError
 
 if TYPE_CHECKING:
+    from robomix import sources as sources
     from robomix.bundle import Bundle, fit
     from robomix.comparing import compare as compare
     from robomix.integrations import launch
@@ -75,6 +76,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sources":
+        return import_module("robomix.sources")
     if name not in _HOMES:
         raise AttributeError(f"module 'robomix' has no attribute {name!r}")
     return getattr(import_module(f"robomix.{_HOMES[name]}"), name)

@@ -270,6 +270,8 @@ class EntryRecord(Record):
     @classmethod
     def of(cls, entry: Entry, share: float) -> "EntryRecord":
         fields = _given(entry.config, but={"root", "dataset", "source", "stats", "conventions"})
+        if entry.config.source_class:
+            fields["source"] = _given(entry.config.source_class, but=set())
         if root := find_root(entry.config):
             fields["root"] = str(root)
         return cls(

@@ -21,7 +21,15 @@ from robomix.config import (
 )
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing
-from robomix.mixture import EPISODE_FIELDS, Entry, Mixture, RobotEntry, base_name, lasting_ids
+from robomix.mixture import (
+    EPISODE_FIELDS,
+    Entry,
+    Mixture,
+    RobotEntry,
+    base_name,
+    lasting_ids,
+    portable_fields,
+)
 from robomix.records import Stats
 from robomix.report import counted, write_report
 from robomix.stats import compute_statistics
@@ -149,6 +157,8 @@ def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
     fields = config.model_dump(exclude_unset=True, exclude={"root"})
     if config.root is not None:
         fields["root"] = config.root.text if config.root.address else str(_absolute_root(config))
+    if config.source_class:
+        fields["source"] = portable_fields(config.source_class)
     if entry.name != base_name(config):
         # A counter such as #1 would shift if an earlier namesake were removed.
         fields["name"] = entry.name

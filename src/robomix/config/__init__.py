@@ -5,6 +5,7 @@ from robomix.config.features import BUILT_IN_FEATURES, FeatureConfig
 from robomix.config.filters import Condition, Keep, SkipIdle, Trim
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
+from robomix.config.python_code import PythonCode
 from robomix.config.schema import (
     CAMERA_ROLE,
     CONVENTIONS,
@@ -14,6 +15,7 @@ from robomix.config.schema import (
     MixtureConfig,
     PowerWeights,
     Weights,
+    is_source,
 )
 from robomix.config.section import Folded, Listed, Number, Section, parse
 from robomix.config.syntax import document_text, read_values
@@ -36,12 +38,14 @@ __all__ = [
     "MixtureSource",
     "Number",
     "PowerWeights",
+    "PythonCode",
     "Section",
     "SkipIdle",
     "Trim",
     "Weights",
     "WrittenPath",
     "document_text",
+    "is_source",
     "load_mixture",
     "parse",
     "read_document",

@@ -22,6 +22,8 @@ from robomix.errors import ConfigError, listing, warn
 
 MixtureSource = str | os.PathLike[str] | Mapping[str, Any] | MixtureConfig
 
+# What is written under these keys is looked for beside the file that has it.
+_PATH_KEYS = ("root", "python")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_SUFFIXES = (".json", ".yaml", ".yml")
 
@@ -80,7 +82,7 @@ def _read(text: str) -> Any:
         return {"datasets": [{"root": text}]}
     if path is not None:
         # As typed where possible: messages stay short, and a link keeps its own neighbours.
-        return read_document(Path(text) if Path(text).exists() else path, path_keys={"root"})
+        return read_document(Path(text) if Path(text).exists() else path, path_keys=_PATH_KEYS)
     if _HUB_ID.fullmatch(text) and not text.lower().endswith(_FILE_SUFFIXES + DATASET_SUFFIXES):
         return {"datasets": [{"repo_id": text}]}
     raise ConfigError(

@@ -25,6 +25,7 @@ from robomix.config.document import WrittenPath
 from robomix.config.features import BUILT_IN_FEATURES, FeatureConfigs
 from robomix.config.filters import Keep, SkipIdle, Trim, switched
 from robomix.config.groups import ActionSpace, GroupConfig
+from robomix.config.python_code import Arguments, PythonCode
 from robomix.config.section import Folded, Listed, Number, Section, Stripped
 from robomix.errors import KINDS, nearest
 from robomix.storage import parse_address
@@ -85,6 +86,10 @@ def is_source(value: object) -> bool:
     return {"info", "identity", "read"} <= set(dir(value))
 
 
+def _source_form(value: Any) -> str:
+    return "<class>" if isinstance(value, dict | PythonCode) else "<object>"
+
+
 def _weights_form(value: Any) -> str:
     if isinstance(value, str):
         return "<word>"
@@ -113,6 +118,10 @@ Text = Annotated[str, Field(min_length=1), Stripped]
 EpisodeId = Annotated[
     Annotated[Index, Tag("<number>")] | Annotated[Text, Tag("<name>")], Discriminator(_episode_form)
 ]
+Source = Annotated[
+    Annotated[PythonCode, Tag("<class>")] | Annotated[Any, Tag("<object>")],
+    Discriminator(_source_form),
+]
 Texts = Annotated[list[str], Field(min_length=1), Listed]
 Strategy = Annotated[Literal["nearest", "linear"], Folded]
 Kinds = Annotated[list[Annotated[str, AfterValidator(_acceptable), Folded]], Listed]
@@ -138,15 +147,17 @@ class EntryConfig(Section):
     vqa: Text | None = None
     # Ours, from Python only: an object with such rows, which has a length and an index.
     dataset: Any = None
-    # Ours, from Python only: an `EpisodeSource`, such as a `MemorySource`.
-    source: Any = None
+    # Ours: the name of a source's class; or from Python, an object such as a `MemorySource`.
+    source: Source = None
+    # Ours: keyword arguments for the dataset's format, or for that class.
+    source_options: Arguments | None = None
     # The dataset's folder. Ours: a file, or an address. Without it, `repo_id` is looked up.
     root: Annotated[WrittenPath, PlainValidator(_written_path)] | None = None
     # Ours: its odds, in place of the mixture's `weights`, to which loading moves it.
     weight: Weight | None = None
     # A branch, tag or commit on the Hub.
     revision: Text | None = None
-    # Ours: an RLDS dataset's split, or an HDF5 file's mask.
+    # Ours: short for that source option, which is an RLDS dataset's split or an HDF5 file's mask.
     split: Text | None = None
     # Ours: frames per second, for a dataset that does not say.
     fps: Annotated[float, Field(ge=1e-3, le=1e6), Number] | None = None
@@ -207,6 +218,22 @@ class EntryConfig(Section):
         return self.vqa is not None or self.dataset is not None
 
     @property
+    def source_class(self) -> PythonCode | None:
+        return self.source if isinstance(self.source, PythonCode) else None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """All keyword arguments for its source."""
+        arguments = self.source_class.args if self.source_class else {}
+        split = {"split": self.split} if self.split else {}
+        return arguments | split | (self.source_options or {})
+
+    @property
+    def python_code(self) -> list[PythonCode]:
+        """What opening this entry may import."""
+        return [self.source_class] if self.source_class else []
+
+    @property
     def has_groups(self) -> bool:
         return bool(self.action_groups or self.state_groups)
 
@@ -233,13 +260,7 @@ class EntryConfig(Section):
     def _consistent(self) -> Self:
         if self.repo_id and self.is_vqa:
             raise ValueError("is both a robot dataset (repo_id) and VQA data. Remove one.")
-        if self.source is not None and (self.repo_id or self.root or self.is_vqa):
-            raise ValueError("has a source, and names other data too. Keep one, with a name.")
-        if self.source is not None and not is_source(self.source):
-            raise ValueError(
-                "source takes an object with info, identity and read, such as a MemorySource, "
-                "from Python. For a dataset's folder, write root."
-            )
+        self._require_one_source()
         if not (self.repo_id or self.root or self.is_vqa or self.source is not None):
             raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
         if self.cameras is not None and (self.mapped_cameras or self.is_vqa):
@@ -252,10 +273,30 @@ class EntryConfig(Section):
             raise ValueError("keep, trim and skip_idle are for a robot's episodes. Remove them.")
         if self.is_vqa and self.prompt_corrections:
             raise ValueError("prompt_corrections is for a robot's tasks. Remove it.")
-        if self.split and (self.is_vqa or not self.root):
-            raise ValueError("split goes with the root of an RLDS or HDF5 dataset. Remove it.")
         self._require_fitting_columns()
         return self
+
+    def _require_one_source(self) -> None:
+        is_object = self.source is not None and not self.source_class
+        if self.source is not None and (self.repo_id or self.is_vqa or (self.root and is_object)):
+            raise ValueError("has a source, and names other data too. Keep one, with a name.")
+        if is_object and not is_source(self.source):
+            raise ValueError(
+                'source takes a class, as {"python": "my_lab.data:NpzSource"}, or from Python an '
+                "object with info, identity and read. For a dataset's folder, write root."
+            )
+        if self.options and (self.is_vqa or not (self.root or self.source_class)):
+            field = "split" if self.split else "source_options"
+            raise ValueError(
+                f"{field} goes with a robot dataset's root or source class. Remove it."
+            )
+        given = [
+            *(self.source_class.args if self.source_class else ()),
+            *(self.source_options or ()),
+        ]
+        given += ["split"] if self.split else []
+        if repeated := [name for name in self.options if given.count(name) > 1]:
+            raise ValueError(f"gives the source option {repeated[0]} twice. Remove one.")
 
     def _require_fitting_columns(self) -> None:
         if self.extra_columns and self.is_vqa:

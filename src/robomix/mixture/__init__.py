@@ -29,6 +29,7 @@ from robomix.mixture.robot_state import customary_state, is_simulated, robot_pos
 from robomix.mixture.roles import Vector, body_part, candidate_columns
 from robomix.mixture.split import split_entries
 from robomix.mixture.texts import text_oddities, texts_digest
+from robomix.mixture.user_code import portable_fields
 
 __all__ = [
     "EPISODE_FIELDS",
@@ -77,6 +78,7 @@ __all__ = [
     "names_of_listed_numbers",
     "open_entries",
     "paired_dimensions",
+    "portable_fields",
     "robot_positions",
     "sample_pairs",
     "scores",

@@ -33,6 +33,7 @@ from robomix.sources import (
     SourceInfo,
     cache_folder,
     equal_spans,
+    innermost,
     within_episodes,
 )
 from robomix.storage import atomic, digest, mapped, writing_cache
@@ -163,7 +164,10 @@ class ColumnCache:
     @cached_property
     def path(self) -> Path:
         """Named by all that decides its bytes, so a file that exists is never out of date."""
-        identity = digest(_FORMAT, type(self.source).__qualname__, self.source.identity)
+        # Files of another identity are removed, and several wrappers may share one source.
+        reader = innermost(self.source)
+        identity = digest(_FORMAT, type(reader).__qualname__, reader.identity)
+        wrapper = [] if reader is self.source else [self.source.identity]
         roles, lengths = self.roles, self.lengths
         columns = (
             roles.actions,
@@ -172,7 +176,7 @@ class ColumnCache:
             *roles.feature_columns.items(),
             *[self.trim] * any(self.trim),
         )
-        choice = digest(list(self.episodes), lengths, columns, self.steps.to_json())
+        choice = digest(list(self.episodes), lengths, columns, self.steps.to_json(), *wrapper)
         return Path(cache_folder(self.info.location or identity), f"{identity}-{choice}.frames")
 
     def _intact(self) -> tuple[_Version, Trailer]:

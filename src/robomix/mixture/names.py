@@ -42,6 +42,8 @@ def source_name(entry: EntryConfig) -> str:
         # Lexically, so that the name is the same whether or not the folder is there or a link.
         path = os.path.abspath(entry.root.candidates()[0].strip().replace("\\", "/"))  # noqa: PTH100
         return os.path.basename(path) or path  # noqa: PTH119
+    if entry.source_class:
+        return entry.name or entry.source_class.name.partition(":")[2]
     if entry.source is not None:
         # As a folder of that name would be, so that both are split alike.
         return entry.name or type(entry.source).__name__

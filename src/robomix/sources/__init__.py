@@ -4,7 +4,14 @@ A format's own libraries load only when one of its datasets is read, so that ope
 whose datasets are already indexed loads neither pyarrow nor PyAV.
 """
 
-from robomix.sources.formats import is_dataset, is_foreign, open_cached, open_on_hub, open_root
+from robomix.sources.formats import (
+    is_dataset,
+    is_foreign,
+    open,
+    open_cached,
+    open_on_hub,
+    open_root,
+)
 from robomix.sources.memory import MemorySource
 from robomix.sources.misplaced import misplaced_videos, surplus_frames
 from robomix.sources.optional_methods import (
@@ -23,6 +30,7 @@ from robomix.sources.optional_methods import (
     with_closing_steps,
     with_conventions,
 )
+from robomix.sources.options import require_options
 from robomix.sources.source import (
     NUMERIC,
     Column,
@@ -41,6 +49,7 @@ from robomix.sources.source import (
     within_episodes,
 )
 from robomix.sources.stored import Stored, StoredStatistics, pooled
+from robomix.sources.wrapping import WrappedSource, innermost
 
 __all__ = [
     "NUMERIC",
@@ -64,17 +73,21 @@ __all__ = [
     "StoredSplit",
     "StoredStatistics",
     "Suspicion",
+    "WrappedSource",
     "by_episode",
     "cache_folder",
     "episode_metadata",
     "equal_spans",
+    "innermost",
     "is_dataset",
     "is_foreign",
     "misplaced_videos",
+    "open",
     "open_cached",
     "open_on_hub",
     "open_root",
     "pooled",
+    "require_options",
     "require_unchanged",
     "stored_split",
     "stored_statistics",

@@ -1,15 +1,18 @@
 """From an entry's `root` or `repo_id` to its source: the one list of formats."""
 
+import inspect
+import os
 import pkgutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from robomix.errors import ConfigError, DataError, listing
+from robomix.sources.options import require_known
 from robomix.sources.source import EpisodeSource
-from robomix.storage import AnyPath, parse_address, relative
+from robomix.storage import AnyPath, locate, parse_address, relative
 
 _LEROBOT = "robomix.sources.lerobot:LeRobotSource"
 # Asked in this order, and imported only then.
@@ -29,8 +32,13 @@ class Format(Protocol):
         """Whether the file or folder looks like this format, by a quick look."""
         ...
 
-    def open(self, root: AnyPath) -> EpisodeSource:
-        """The dataset at an absolute path. This may take long, and run on another machine."""
+    @property
+    def open(self) -> Callable[..., EpisodeSource]:
+        """`open(root, *, option=default, ...)` gives the dataset at an absolute path.
+
+        Its keyword arguments are the options that an entry may give, and their annotations are
+        checked. It may take long, and run on another machine.
+        """
         ...
 
 
@@ -48,17 +56,32 @@ class _TakesUnclearFolders(Protocol):
         ...
 
 
-def open_root(root: AnyPath, split: str | None = None) -> EpisodeSource:
+def open(root: str | os.PathLike[str], **options: Any) -> EpisodeSource:
+    """Open a dataset in any format that robomix reads.
+
+    >>> source = robomix.sources.open("data/bridge", split="val")
+    >>> for rows in source.read(sorted(source.info.lengths), ["action"]):
+    ...     print(rows.episode, rows.columns["action"].shape)
+
+    Args:
+        root: its folder or file, or a remote address such as `s3://bucket/bridge`.
+        options: those of its format, as in an entry's `source_options`.
+
+    Raises `DataError` if there is no dataset to read, and `ConfigError` for an unknown option.
+    """
+    if not isinstance(root, str | os.PathLike):
+        raise ConfigError(f"root must be a path or an address, not {root!r:.80}.")
+    address = parse_address(os.fspath(root))
+    return open_root(locate(address) if address else Path(root).expanduser().resolve(), options)
+
+
+def open_root(root: AnyPath, options: Mapping[str, Any] | None = None) -> EpisodeSource:
     """The dataset at the absolute path `root`, in whichever format it is."""
     try:
         kind = _recognized(root) or _willing(root)
-        if split is None:
-            return kind.open(root)
-        if open_split := getattr(kind, "open_split", None):
-            return open_split(root, split)
+        return kind.open(root, **_checked(kind, options or {}))
     except OSError as error:
         raise DataError(f"{root} cannot be read ({error}). Check its files and rights.") from None
-    raise ConfigError('"split" is for RLDS and HDF5. Choose this one\'s with "episodes".')
 
 
 def open_cached(root: AnyPath) -> EpisodeSource | None:
@@ -89,6 +112,26 @@ def is_foreign(root: str) -> bool:
     if parse_address(root):
         return True
     return Path(root).exists() and _recognized(Path(root)) is not _imported(_LEROBOT)
+
+
+def _checked(kind: Format, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, as the types that the format's `open` declares for them."""
+    if not options:
+        return {}
+    from pydantic import TypeAdapter, ValidationError
+
+    # Only keyword-only arguments are options: a format may have others for its own use.
+    parameters = inspect.signature(kind.open).parameters.values()
+    types = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
+    require_known(options, list(types), "this dataset's format")
+    checked = {}
+    for name, value in options.items():
+        try:
+            checked[name] = TypeAdapter(types[name]).validate_python(value)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"]
+            raise ConfigError(f"the option {name}: {problem}, not {value!r:.80}.") from None
+    return checked
 
 
 def _recognized(root: AnyPath) -> Format | None:

@@ -29,7 +29,7 @@ from robomix.media import (
     read_depth,
 )
 from robomix.mixture import Entry, RobotEntry, VqaEntry, depth_feature_line
-from robomix.sources import MissingClip
+from robomix.sources import MissingClip, require_unchanged
 from robomix.storage import (
     AnyPath,
     Stamp,
@@ -357,7 +357,7 @@ class RobotCamera:
             for path in clip.files:
                 if path not in self._stamps:
                     new[path] = stamp(path)
-                    getattr(self._entry.source, "require_unchanged", lambda _: None)(episode)
+                    require_unchanged(self._entry.source, episode)
         try:
             yield
         finally:  # A changed file explains a failed read better than the decoder can.

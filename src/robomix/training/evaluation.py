@@ -1,5 +1,6 @@
 """One pass of a policy over the held-out episodes."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
@@ -11,8 +12,8 @@ from accelerate import Accelerator
 from torch import nn
 
 from robomix.bundle import Bundle, MixtureRecord
-from robomix.config import MixtureSource
-from robomix.errors import ConfigError, DataError
+from robomix.config import MixtureConfig, MixtureSource, load_mixture
+from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import Features, Mixture, Recorded, RobotEntry
 from robomix.policy import Batch
 from robomix.records import DatasetErrors, ValidationRecord
@@ -144,12 +145,7 @@ def validate(
     """
     checkpoint = run if isinstance(run, Checkpoint) else load_checkpoint(run, which)
     settings = checkpoint.settings
-    source = mixture or checkpoint.mixture
-    if source is None:
-        raise ConfigError(
-            "This run has no record of a mixture file. Pass its mixture again: with "
-            "`robomix validate --mixture`, or as mixture=... in Python."
-        )
+    source = mixture or _recorded_mixture(checkpoint)
     reopen = checkpoint.open_mixture or partial(
         open_mixture, settings=settings, recorded=checkpoint.bundle.recorded
     )
@@ -176,6 +172,28 @@ def _require_same_features(given: Features, trained: Features) -> None:
                 f"The policy was trained with {feature.name} at the offsets "
                 f"{list(feature.offsets)!s:.80}, but the mixture has {has}. Restore its features."
             )
+
+
+def _recorded_mixture(checkpoint: Checkpoint) -> MixtureConfig:
+    """The mixture file that a run names, unless opening it would import code.
+
+    A run may have been downloaded with that file, so only the user may choose to import from it.
+    """
+    if checkpoint.mixture is None:
+        raise ConfigError(
+            "This run has no record of a mixture file. Pass its mixture again: with "
+            "`robomix validate --mixture`, or as mixture=... in Python."
+        )
+    config = load_mixture(checkpoint.mixture)
+    names = dict.fromkeys(code.name for entry in config.datasets for code in entry.python_code)
+    if names:
+        command = ["robomix", "validate", str(checkpoint.folder), "--mixture", checkpoint.mixture]
+        raise ConfigError(
+            f"This run's mixture would import {listing(names)}, and only a mixture that you give "
+            f"may do that. If you trust that file and its code, run `{shlex.join(command)}`, or "
+            "pass mixture=... in Python.",
+        )
+    return config
 
 
 def open_mixture(

@@ -22,6 +22,7 @@ _NOT_IN_A_MIXTURE = (
 )
 _NOT_IN_AN_ENTRY = (
     "name",
+    "source_options",
     "cameras",
     "camera_options",
     "val_episodes",
@@ -103,7 +104,7 @@ def _vqa(entry: EntryRecord) -> Json:
 def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
     if steps := dataset.pipeline.extensions.steps:
         raise _InexpressibleError(f"it has no step {listing(step.name for step in steps)}")
-    if not entry.fields.keys() & {"root", "repo_id"}:
+    if "source" in entry.fields or not entry.fields.keys() & {"root", "repo_id"}:
         raise _InexpressibleError("its source is a Python object")
     if frames := [name for name in ("trim", "skip_idle") if entry.fields.get(name) is not None]:
         raise _InexpressibleError(f"it has no {listing(frames)}")

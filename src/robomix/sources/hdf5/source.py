@@ -97,11 +97,7 @@ class Hdf5Source:
         return bool(_files(root))
 
     @classmethod
-    def open(cls, root: AnyPath) -> "Hdf5Source":
-        return cls.open_split(root, None)
-
-    @classmethod
-    def open_split(cls, root: AnyPath, split: str | None) -> "Hdf5Source":
+    def open(cls, root: AnyPath, *, split: str | None = None) -> "Hdf5Source":
         """With `split`, only the episodes in `mask/SPLIT` are used, unless others are named."""
         return cls._of(root, split, _scanned(root), CONVENTIONS)
 

@@ -78,11 +78,7 @@ class RldsSource:
         return find_remnant(root) is not None
 
     @classmethod
-    def open(cls, root: AnyPath) -> "RldsSource":
-        return cls.open_split(root, "train")
-
-    @classmethod
-    def open_split(cls, root: AnyPath, split: str) -> "RldsSource":
+    def open(cls, root: AnyPath, *, split: str = "train") -> "RldsSource":
         """Index each shard, or take its index from the cache."""
         *older, folder = find_versions(root) or [find_remnant(root) or root]
         require_metadata(folder)

@@ -1,0 +1,36 @@
+"""The keyword arguments that a mixture file gives to a source or to an episode transform."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from robomix.errors import ConfigError, nearest
+
+
+def require_known(options: Iterable[str], known: Sequence[str], label: str) -> None:
+    """Raise a `ConfigError` with the nearest name for an option that `label` does not take."""
+    for name in options:
+        if name not in known:
+            fix = nearest(name, known) if known else "It takes none, so remove it."
+            raise ConfigError(f"{label} has no option {name!r:.80}. {fix}")
+
+
+def require_options(
+    function: Callable[..., Any], label: str, options: Mapping[str, Any], *, positional: int
+) -> None:
+    """Raise a `ConfigError` unless `function` can be called with these options.
+
+    Args:
+        label: what the message calls the function.
+        positional: how many arguments it gets before the options.
+    """
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    by_keyword = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    known = [p.name for p in parameters[positional:] if p.kind in by_keyword]
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        require_known(options, known, label)
+    try:
+        signature.bind(*[None] * positional, **options)
+    except TypeError as error:
+        raise ConfigError(f"{label}{signature} cannot be called: {error}.") from None
