@@ -24,6 +24,18 @@ class Filtered(TypedDict):
     steps: NotRequired[bool]
 
 
+class AppliedTransform(TypedDict):
+    """An episode transform that a dataset has been through. Nothing is imported by this record."""
+
+    # Such as "my_lab.fixes:relabel".
+    name: str
+    args: dict[str, Any]
+    # A hash of its code and arguments.
+    digest: str
+    # The columns that it added, or gave other values.
+    changed_columns: list[str]
+
+
 class Aligned(TypedDict, total=False):
     """What was moved to match the names in other entries, in the form of an entry's fields."""
 
@@ -67,6 +79,7 @@ class PlannedDataset(TypedDict):
     state_dim: NotRequired[int]
     action_names: NotRequired[list[str] | None]
     cameras: NotRequired[list[str]]
+    transforms: NotRequired[list[AppliedTransform]]
     # Only for those cameras that the dataset's files or the entry correct.
     camera_options: NotRequired[dict[str, Correction]]
     # Only if it has any, in the order in which they apply.

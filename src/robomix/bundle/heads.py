@@ -167,12 +167,13 @@ def _widened(stats: Summary, ours: Normalizer, mode: str) -> Stored:
 
 def _trainer_statistics(mixture: Mixture, profile: Profile, engine: Engine) -> TrainerStats:
     """What the trainer would normalize with. It holds out no episode from its statistics."""
-    stored = {entry.origin: stored_statistics(entry.source) for entry in mixture.robots}
+    stored = {e.origin: stored_statistics(e.source) for e in mixture.robots if not e.transforms}
     trainer: TrainerStats = {}
     unsplit = []
     for key, members in members_by_head(mixture.robots).items():
         # No metadata describes transformed actions, so the trainer computes those from the data.
-        if any(e.pipeline.on_samples.steps or e.pipeline.extensions.steps for e in members):
+        has_steps = any(e.pipeline.on_samples.steps or e.pipeline.extensions.steps for e in members)
+        if has_steps or any(entry.transforms for entry in members):
             unsplit += [replace(e, held_out=np.zeros_like(e.held_out)) for e in members]
         else:
             trainer[key] = {role: _pool(members, role, profile, stored) for role in ROLES}

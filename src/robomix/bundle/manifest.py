@@ -24,7 +24,7 @@ from robomix.mixture import (
     signatures_of,
 )
 from robomix.properties import cached_property
-from robomix.records import Correction
+from robomix.records import AppliedTransform, Correction
 from robomix.storage import Json
 from robomix.transforms import (
     ROLES,
@@ -197,6 +197,8 @@ class DatasetRecord(Record):
     val_keys: list[str] = []
     # The episode that each movable number in its entry stood for.
     listed_episodes: dict[int, str] = {}
+    # Its episode transforms. The columns above are their results, and nothing undoes them.
+    transforms: list[AppliedTransform] = []
 
     @classmethod
     def of(cls, entry: RobotEntry) -> "DatasetRecord":
@@ -219,6 +221,7 @@ class DatasetRecord(Record):
             pipeline=entry.restoring_pipeline,
             conventions=entry.config.conventions,
             listed_episodes=names_of_listed_numbers(entry),
+            transforms=entry.transforms,
         )
 
     @property

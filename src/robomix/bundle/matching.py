@@ -73,6 +73,12 @@ def _unknown(
                 yield f'{name} has the data of the bundle\'s {unused[content]}: give it that "name"'
 
 
+def _transforms_text(dataset: DatasetRecord) -> str:
+    """Each with the start of the hash of its code and arguments, which shows an edit."""
+    versions = [f"{item['name']} (version {item['digest'][:8]})" for item in dataset.transforms]
+    return ", ".join(versions) or "empty"
+
+
 def dataset_differences(
     now: DatasetRecord, was: DatasetRecord, seeds: tuple[int, int]
 ) -> Iterator[str]:
@@ -88,6 +94,7 @@ def dataset_differences(
             "action width": len(dataset.actions.kept),
             "state width": len(dataset.state.kept),
             "the transform": steps.describe(),
+            "the list of episode transforms": _transforms_text(dataset),
         }
 
     before = compared(was)

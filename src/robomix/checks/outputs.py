@@ -159,6 +159,8 @@ def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
         fields["root"] = config.root.text if config.root.address else str(_absolute_root(config))
     if config.source_class:
         fields["source"] = portable_fields(config.source_class)
+    if config.transforms:
+        fields["transforms"] = list(map(portable_fields, config.transforms))
     if entry.name != base_name(config):
         # A counter such as #1 would shift if an earlier namesake were removed.
         fields["name"] = entry.name

@@ -173,7 +173,7 @@ def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
         longest_first = sorted(stretches.items(), key=lambda item: (-len(item[1]), item[0]))
         where = examples(
             (f"{len(frames) / fps:.1f} s" if entry.fps else f"{len(frames)} frames")
-            + f" in episode {episode}, from frame {entry.columns.trim[0] + frames.start}"
+            + f" in episode {episode}, from frame {entry.columns.recorded(episode, frames.start)}"
             for episode, frames in longest_first
         )
         yield Finding.at(

@@ -1,7 +1,7 @@
 """Timestamps. robomix counts frames and never reads them, but they show where frames were lost."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def check_timestamps(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[Fin
     info = entry.info
     if _COLUMN not in info.columns or info.columns[_COLUMN].kind not in NUMERIC:
         return
-    clock = _Clock(entry.fps, info.metadata if info.fps else "fps", entry.columns.trim[0])
+    clock = _Clock(entry.fps, info.metadata if info.fps else "fps", entry.columns.recorded)
     start, end = entry.columns.trim
     for found in by_episode(entry.source, info, episodes, _COLUMN):
         if not isinstance(found, Fault):
@@ -35,8 +35,11 @@ def check_timestamps(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[Fin
 class _Clock:
     """Gathers the timestamps of one dataset, an episode at a time."""
 
-    def __init__(self, fps: float | None, metadata: str, first_frame: int) -> None:
-        self._fps, self._metadata, self._first = fps, metadata, first_frame
+    def __init__(
+        self, fps: float | None, metadata: str, recorded: Callable[[int, int], object]
+    ) -> None:
+        """`recorded(episode, frame)` gives a frame's number for messages."""
+        self._fps, self._metadata, self._recorded = fps, metadata, recorded
         self._periods: list[float] = []
         self._gaps: dict[int, tuple[float, int]] = {}
         self._disordered: dict[int, int] = {}
@@ -64,7 +67,7 @@ class _Clock:
         forward = np.isfinite(steps) & (steps > 0)
         counts, steps = forward.sum(axis=1), np.where(forward, steps, 0)
         for row in np.flatnonzero(counts < steps.shape[1]):
-            self._disordered[int(episodes[row])] = int(forward[row].argmin()) + 1 + self._first
+            self._disordered[int(episodes[row])] = int(forward[row].argmin()) + 1
         # The lower median. Against the episode's own pace, a wrong fps is one finding and not many.
         periods = np.sort(steps)[np.arange(len(steps)), -1 - counts // 2]
         self._periods += periods[counts > 0].tolist()
@@ -74,7 +77,7 @@ class _Clock:
         for row in np.flatnonzero(steps.max(axis=1) > periods * np.where(is_exact, 1.5, _GAP)):
             self._gaps[int(episodes[row])] = (
                 float(steps[row].max()),
-                self._first + int(steps[row].argmax()),
+                int(steps[row].argmax()),
             )
 
     def findings(self) -> Iterator[Finding]:
@@ -83,7 +86,8 @@ class _Clock:
         if self._gaps:
             longest_first = sorted(self._gaps.items(), key=lambda item: (-item[1][0], item[0]))
             where = examples(
-                f"{s:.3g} s in episode {e} after frame {f}" for e, (s, f) in longest_first
+                f"{s:.3g} s in episode {e} after frame {self._recorded(e, f)}"
+                for e, (s, f) in longest_first
             )
             yield Finding.at(
                 self._gaps, "warning", "timestamp_gap",
@@ -92,7 +96,10 @@ class _Clock:
                 "Rows are taken as evenly spaced. Exclude the episodes if such a jump matters.",
             )  # fmt: skip
         if self._disordered:
-            where = examples(f"episode {e}, frame {f}" for e, f in sorted(self._disordered.items()))
+            where = examples(
+                f"episode {e}, frame {self._recorded(e, f)}"
+                for e, f in sorted(self._disordered.items())
+            )
             yield Finding.at(
                 self._disordered, "warning", "timestamp_order",
                 f"timestamps stand still, go back or are missing at {where}.",

@@ -10,7 +10,14 @@ from robomix.errors import DataError, listing
 from robomix.media import Clip, VideoClip, is_local, suspect_video_fix, video_index
 from robomix.mixture import RobotEntry
 from robomix.records import Severity
-from robomix.sources import MissingClip, Suspicion, misplaced_videos, surplus_frames, suspicions
+from robomix.sources import (
+    MissingClip,
+    Suspicion,
+    misplaced_videos,
+    recorded_source,
+    surplus_frames,
+    suspicions,
+)
 from robomix.storage import AnyPath
 from robomix.stream import named_clip, require_depth, require_image_count, require_no_depth
 
@@ -128,7 +135,8 @@ def _missing(
 def _misplaced(entry: RobotEntry, key: str, selected: dict[int, VideoClip]) -> Iterator[Suspicion]:
     if any(surplus_frames(clip) > 1 for clip in selected.values()):
         # Excluding the short episode by hand must not hide the evidence.
-        found = {episode: entry.source.clip(episode, key) for episode in entry.info.lengths}
+        source = recorded_source(entry.source)
+        found = {episode: source.clip(episode, key) for episode in source.info.lengths}
         clips = {episode: clip for episode, clip in found.items() if isinstance(clip, VideoClip)}
         yield from misplaced_videos(key, clips)
 

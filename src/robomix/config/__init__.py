@@ -5,7 +5,7 @@ from robomix.config.features import BUILT_IN_FEATURES, FeatureConfig
 from robomix.config.filters import Condition, Keep, SkipIdle, Trim
 from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
-from robomix.config.python_code import PythonCode
+from robomix.config.python_code import PythonCode, TransformConfig
 from robomix.config.schema import (
     CAMERA_ROLE,
     CONVENTIONS,
@@ -41,6 +41,7 @@ __all__ = [
     "PythonCode",
     "Section",
     "SkipIdle",
+    "TransformConfig",
     "Trim",
     "Weights",
     "WrittenPath",

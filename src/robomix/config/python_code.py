@@ -57,3 +57,13 @@ class PythonCode(Section):
         """Where to look for the module before the installed packages, in order."""
         candidates = WrittenPath(self.folder or ".", self.python.folder).candidates()
         return tuple(dict.fromkeys(Path(candidate).resolve() for candidate in candidates))
+
+
+def _known_transform(value: Any) -> Any:
+    if isinstance(value, PythonCode) or (isinstance(value, dict) and "python" in value):
+        return value
+    raise ValueError(f"a transform is an object like {_EXAMPLE}, not {value!r:.80}.")
+
+
+# One item of an entry's `transforms`. Each kind is told by its key, and "python" is the only one.
+TransformConfig = Annotated[PythonCode, BeforeValidator(_known_transform)]

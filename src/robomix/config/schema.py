@@ -25,7 +25,7 @@ from robomix.config.document import WrittenPath
 from robomix.config.features import BUILT_IN_FEATURES, FeatureConfigs
 from robomix.config.filters import Keep, SkipIdle, Trim, switched
 from robomix.config.groups import ActionSpace, GroupConfig
-from robomix.config.python_code import Arguments, PythonCode
+from robomix.config.python_code import Arguments, PythonCode, TransformConfig
 from robomix.config.section import Folded, Listed, Number, Section, Stripped
 from robomix.errors import KINDS, nearest
 from robomix.storage import parse_address
@@ -164,6 +164,8 @@ class EntryConfig(Section):
     # The episodes to use, by number or by name; all by default. An exclusion wins.
     episodes: list[EpisodeId] | None = None
     excluded_episodes: list[EpisodeId] | None = None
+    # Ours: functions from one episode's columns to new columns. They run before the filters.
+    transforms: list[TransformConfig] | None = None
     # Ours: conditions on those episodes, what to cut from their ends, and whether frames at rest
     # start no sample.
     keep: Keep | None = None
@@ -231,7 +233,8 @@ class EntryConfig(Section):
     @property
     def python_code(self) -> list[PythonCode]:
         """What opening this entry may import."""
-        return [self.source_class] if self.source_class else []
+        named = [self.source_class, *(self.transforms or ())]
+        return [item for item in named if isinstance(item, PythonCode)]
 
     @property
     def has_groups(self) -> bool:
@@ -271,6 +274,8 @@ class EntryConfig(Section):
             raise ValueError("VQA data has no fps, and its root is on this machine.")
         if self.is_vqa and (self.keep or self.trim or self.skip_idle):
             raise ValueError("keep, trim and skip_idle are for a robot's episodes. Remove them.")
+        if self.is_vqa and self.transforms:
+            raise ValueError("transforms are for a robot's episodes, not VQA data. Remove them.")
         if self.is_vqa and self.prompt_corrections:
             raise ValueError("prompt_corrections is for a robot's tasks. Remove it.")
         self._require_fitting_columns()

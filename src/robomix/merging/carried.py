@@ -15,7 +15,16 @@ from numpy.typing import NDArray
 
 from robomix.errors import DataError, listing, naming
 from robomix.merging.members import COLUMNS, Member
-from robomix.sources import NUMERIC, Column, Fault, Rows, Slice, within_episodes
+from robomix.sources import (
+    NUMERIC,
+    Column,
+    Fault,
+    Rows,
+    Slice,
+    frames_at,
+    recorded_source,
+    within_episodes,
+)
 from robomix.sources.lerobot import language, writer
 
 # The merged dataset has its own.
@@ -119,7 +128,8 @@ def carried_cells(
         for column in columns:
             if stored := column.stored.get(member.name):
                 chosen = with_end if _OUTCOME.fullmatch(column.name) else frames
-                values = recorded[episode][stored.span.column][chosen]
+                rows = frames_at(member.entry.source, episode, chosen)
+                values = recorded[episode][stored.span.column][rows]
                 cells[column.name] = _converted(values, stored, column)
             elif column.dtype == "text":
                 cells[column.name] = np.full(len(frames), "", object)
@@ -135,7 +145,7 @@ def _offered(member: Member) -> Iterator[tuple[str, _Stored]]:
     # An array of depth images is both a camera and a column of numbers.
     numeric = {name for name, column in info.columns.items() if column.kind in NUMERIC}
     skipped = {*_REWRITTEN, *(info.cameras.keys() - numeric)}
-    if language.language_columns(member.entry.source):
+    if language.language_columns(recorded_source(member.entry.source)):
         skipped.update(language.SOURCE_COLUMNS)
     for name, column in info.columns.items():
         if name in skipped:

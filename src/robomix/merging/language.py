@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from robomix.merging.members import Member
+from robomix.sources import recorded_source
 from robomix.sources.lerobot import LeRobotSource
 from robomix.sources.lerobot.language import (
     EVENTS,
@@ -25,7 +26,7 @@ def language_cells(
 
     `cameras` maps the source's name for a camera to the written one.
     """
-    source = member.entry.source
+    source = recorded_source(member.entry.source)
     stored = [name for name in language_columns(source) if name in columns]
     reader = LanguageReader(source, stored) if isinstance(source, LeRobotSource) else None
     for episode in episodes:

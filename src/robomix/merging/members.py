@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from robomix.errors import ConfigError, listing, nearest, numbered
 from robomix.mixture import Mixture, RobotEntry, VqaEntry, align_joints, is_blank, members_by_head
 from robomix.properties import cached_property
-from robomix.sources import Column, MissingClip, Rows, SourceInfo
+from robomix.sources import Column, MissingClip, Rows, SourceInfo, recorded_source
 from robomix.storage import digest
 from robomix.transforms import ROLES, Anchors, Floats, Ints, Resample, Rotations, Values
 
@@ -46,13 +46,14 @@ class Member:
 
     @cached_property
     def cuts(self) -> str | None:
-        """Stands for which frames the entry's filters take out of its episodes; None for none."""
-        trim, active = self.entry.columns.trim, self.entry.active
-        return (
-            digest(trim, active is None or active.tolist())
-            if any(trim) or active is not None
-            else None
-        )
+        """Stands for the frames that the entry's filters and transforms take out, if any."""
+        entry = self.entry
+        trim, active = entry.columns.trim, entry.active
+        before = recorded_source(entry.source).info.lengths
+        if any(entry.info.lengths[episode] != before[episode] for episode in self.lengths):
+            return digest(trim, active is None or active.tolist(), entry.source.identity)
+        is_cut = any(trim) or active is not None
+        return digest(trim, active is None or active.tolist()) if is_cut else None
 
     @cached_property
     def lengths(self) -> dict[int, int]:

@@ -19,7 +19,7 @@ from robomix.merging.carried import CarriedColumn, carried_cells, plan_columns
 from robomix.merging.language import language_cells
 from robomix.merging.members import COLUMNS, Member
 from robomix.mixture import Mixture, RobotEntry
-from robomix.sources import pooled
+from robomix.sources import pooled, recorded_source
 from robomix.sources.lerobot import writer
 from robomix.sources.lerobot.language import language_columns
 from robomix.stats import QUANTILES, compute_statistics
@@ -65,7 +65,8 @@ class Schema:
         size = sum(widths[role] * np.dtype(dtype).itemsize for role, dtype in dtypes.items())
         carried, notes = plan_columns(members)
         size += sum(column.row_bytes for column in carried)
-        language = list(dict.fromkeys(n for m in members for n in language_columns(m.entry.source)))
+        sources = [recorded_source(member.entry.source) for member in members]
+        language = list(dict.fromkeys(n for source in sources for n in language_columns(source)))
         if language and version != "v3.0":
             notes.append(f"These columns are left out, as only v3.0 has them: {listing(language)}.")
             language = []

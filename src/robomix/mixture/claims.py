@@ -7,6 +7,7 @@ from robomix.config import MixtureConfig
 from robomix.errors import ConfigError, naming, numbered
 from robomix.mixture.entries import Entry, VqaEntry
 from robomix.mixture.episode_names import episode_numbers
+from robomix.sources import recorded_source
 from robomix.storage import digest
 
 
@@ -34,8 +35,9 @@ def named_episodes(entry: Entry) -> list[int] | None:
     elif isinstance(entry, VqaEntry):
         nameable = set(range(len(entry.source)))
     else:
-        known = {*entry.info.lengths, *(fault.episode for fault in entry.info.faults)}
-        nameable = known.difference(entry.info.unlisted)
+        info = recorded_source(entry.source).info
+        known = {*info.lengths, *(fault.episode for fault in info.faults)}
+        nameable = known.difference(info.unlisted)
     if strays := sorted(set(named) - nameable - set(_numbers(entry, "excluded_episodes"))):
         raise ConfigError(
             f"{entry.name}: val_episodes names {numbered('episode', strays)}, which the entry does "

@@ -20,7 +20,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from typing_extensions import NotRequired, TypedDict
 
 from robomix.errors import DataError, listing
@@ -34,6 +34,7 @@ from robomix.sources import (
     cache_folder,
     equal_spans,
     innermost,
+    recorded_frames,
     within_episodes,
 )
 from robomix.storage import atomic, digest, mapped, writing_cache
@@ -125,6 +126,10 @@ class ColumnCache:
             )
         texts = trailer["texts"]
         return [texts[code] for code in self.array(role)[rows, 0].tolist()]
+
+    def recorded(self, episodes: ArrayLike, frames: ArrayLike) -> Ints:
+        """The numbers that these frames had in their recordings, before any trim or transform."""
+        return recorded_frames(self.source, episodes, np.add(frames, self.trim[0]))
 
     def load(self) -> Trailer:
         """Decode the columns unless they are cached. Raises `FaultyEpisodesError`."""
@@ -327,7 +332,8 @@ class _Decoder:
                 coded[first:end] = codes.setdefault(text, len(codes))
                 continue
             for episode, frame, _ in self._by_episode(rows[first:end]):
-                unknown = self._unknown.setdefault(episode, (frame, {}))[1]
+                recorded = int(self._cache.recorded(episode, frame))
+                unknown = self._unknown.setdefault(episode, (recorded, {}))[1]
                 unknown.setdefault(name, set()).add(ids.item(first))
         return coded
 
@@ -337,7 +343,8 @@ class _Decoder:
                 row, dim = bad[0]
                 value = "NaN" if np.isnan(values[part][row, dim]) else "infinite"
                 others = f" ({len(bad):,} such values)" if len(bad) > 1 else ""
-                where = f"episode {episode}, frame {frame + row}: {role} dimension {dim}"
+                recorded = self._cache.recorded(episode, frame + row)
+                where = f"episode {episode}, frame {recorded}: {role} dimension {dim}"
                 message = f"{where} is {value}{others}"
                 if self._groups and role in ROLES and (labels := self._groups.names(role, [])):
                     message += (
@@ -355,7 +362,7 @@ class _Decoder:
         for slot in range(first, last + 1):
             start, stop = self._starts[slot : slot + 2].tolist()
             part = slice(max(start, rows.start) - rows.start, stop - rows.start)
-            yield int(self._episodes[slot]), self._cache.trim[0] + max(rows.start - start, 0), part
+            yield int(self._episodes[slot]), max(rows.start - start, 0), part
 
     def _require_sound(self) -> None:
         if faults := sorted(self._faults.values()):

@@ -15,8 +15,8 @@ from robomix.mixture.features import Feature, Features
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.roles import Roles
 from robomix.properties import cached_property
-from robomix.records import Correction, Filtered
-from robomix.sources import EpisodeSource, SourceInfo
+from robomix.records import AppliedTransform, Correction, Filtered
+from robomix.sources import EpisodeSource, SourceInfo, frames_at, transforms_of
 from robomix.storage import digest
 from robomix.transforms import (
     ROLES,
@@ -255,14 +255,15 @@ class RobotEntry(_Entry):
         return inner if inner.frames else whole
 
     def locate(self, rows: ArrayLike) -> tuple[Ints, Ints]:
-        """Frames are numbered as they are stored, whatever is trimmed."""
+        """Frames are numbered as they were recorded, whatever is trimmed or dropped."""
         episodes, frames = super().locate(rows)
-        return episodes, frames + self.columns.trim[0]
+        return episodes, self.columns.recorded(episodes, frames)
 
     def rows_at(self, episodes: Ints, frames: Ints) -> Ints:
         """The inverse of `locate`."""
         order = self.whole.episodes.argsort()
         slots = order[self.whole.episodes.searchsorted(episodes, sorter=order)]
+        frames = frames_at(self.source, episodes, frames)
         return self.whole.first_rows[slots] + frames - self.columns.trim[0]
 
     @cached_property
@@ -277,6 +278,11 @@ class RobotEntry(_Entry):
     @property
     def source(self) -> EpisodeSource:
         return self.columns.source
+
+    @property
+    def transforms(self) -> list[AppliedTransform]:
+        """The episode transforms that `source` has been through, in their order."""
+        return transforms_of(self.source)
 
     @property
     def info(self) -> SourceInfo:

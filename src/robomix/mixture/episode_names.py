@@ -14,7 +14,7 @@ from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.finding import find_root
 from robomix.mixture.signatures import find_signatures
-from robomix.sources import EpisodeSource
+from robomix.sources import EpisodeSource, recorded_source
 from robomix.storage import atomic, cache_dir, digest, read_json_object
 
 EPISODE_FIELDS = ("episodes", "excluded_episodes", "val_episodes")
@@ -22,7 +22,7 @@ EPISODE_FIELDS = ("episodes", "excluded_episodes", "val_episodes")
 
 def episode_names(source: EpisodeSource) -> Mapping[int, str]:
     """The name of each episode that has one. This may read the actions of all episodes."""
-    info = source.info
+    info = recorded_source(source).info
     if info.episode_names or not info.movable:
         return info.episode_names
     episodes = sorted(info.lengths)
@@ -94,7 +94,7 @@ def _require_same_meaning(entry: RobotEntry, field: str) -> None:
     if not numbers or entry.config.root is None:
         return
     names = episode_names(entry.source)
-    key = digest(str(find_root(entry.config)), entry.config.split, field, numbers)
+    key = digest(str(find_root(entry.config)), entry.config.options, field, numbers)
     path = cache_dir() / "episode-numbers" / f"{key}.json"
     first: dict[int, str] = {}
     with suppress(DataError, OSError):

@@ -144,7 +144,8 @@ class _Judge:
         source, info = self._source, self._info
         # An episode's outcome is often recorded only in a closing step, whose action is invalid.
         complete = with_closing_steps(source)
-        if complete is not source and name not in candidate_columns(info, "actions")[0]:
+        is_action = name in candidate_columns(info, "actions")[0]
+        if complete is not source and name in complete.info.columns and not is_action:
             source, info = complete, complete.info
         lengths = {episode: info.lengths[episode] for episode in episodes}
         key = digest(_FORMAT, type(source).__qualname__, source.identity, name, test, lengths)

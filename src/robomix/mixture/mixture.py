@@ -366,7 +366,8 @@ def _steps_in_a_fingerprint(entry: RobotEntry) -> tuple[object, ...]:
         resample.strategy,
         entry.features.state.span,
     )
-    more = [pipeline.to_json()] if pipeline.extensions.steps else []
+    more: list[object] = [pipeline.to_json()] if pipeline.extensions.steps else []
+    more += [transform["digest"] for transform in entry.transforms]
     return timing, pipeline.delta_pairs, resample.fps, *more
 
 
@@ -445,6 +446,8 @@ def _planned(entry: Entry, share: float) -> PlannedDataset:
     }
     if not isinstance(entry, RobotEntry):
         return planned
+    if entry.transforms:
+        planned["transforms"] = entry.transforms
     if entry.filtered:
         planned["filters"] = list(entry.filtered)
     if aligned := what_was_aligned(entry):

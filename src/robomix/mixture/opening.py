@@ -21,6 +21,7 @@ from robomix.mixture.alignment import align
 from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate, pipeline_of
 from robomix.mixture.episode_names import episode_numbers, require_reliable_ids
+from robomix.mixture.episode_transforms import run_transforms
 from robomix.mixture.feature_sources import feature_misfits
 from robomix.mixture.features import Features
 from robomix.mixture.finding import Opened, attempt, find_root, open_sources
@@ -30,8 +31,9 @@ from robomix.mixture.keeping import filters_of
 from robomix.mixture.names import entry_names
 from robomix.mixture.recorded import Recorded
 from robomix.mixture.roles import resolve_roles
+from robomix.mixture.user_code import CodeFinder
 from robomix.records import Filtered
-from robomix.sources import EpisodeSource, Fault, SourceInfo
+from robomix.sources import EpisodeSource, Fault, SourceInfo, recorded_source
 
 
 @dataclass
@@ -91,12 +93,16 @@ def open_entries(
     ]
     goes_on = mend or config.skip_broken
     sources = open_sources({o.name: o.config for o in openings if not o.config.is_vqa}, engine)
+    find_code = CodeFinder()
     for opening in openings:
         try:
             if opening.config.is_vqa:
                 opening.entry = _vqa_entry(opening)
             else:
-                _open_robot(opening, sources[opening.name], config, mend)
+                source = _with_episodes(opening, sources[opening.name])
+                if opening.config.transforms and (mend or not opening.faults):
+                    source = _transformed(opening, source, find_code, engine)
+                _open_robot(opening, source, config, mend)
         except RobomixError as error:
             opening.note(error)
         if opening.error and not goes_on:
@@ -141,7 +147,8 @@ def _load(columns: ColumnCache) -> Verified | RobomixError:
     return columns.verified
 
 
-def _open_robot(opening: Opening, source: Opened, mixture: MixtureConfig, mend: bool) -> None:
+def _with_episodes(opening: Opening, source: Opened) -> EpisodeSource:
+    """Note which episodes the entry selects of `source`, and return that. Raises its error."""
     if isinstance(source, RobomixError):
         raise source
     info = opening.info = source.info
@@ -150,6 +157,29 @@ def _open_robot(opening: Opening, source: Opened, mixture: MixtureConfig, mend: 
     opening.readable = [episode for episode in selected if episode in info.lengths]
     if broken := set(selected).difference(opening.readable):
         opening.faults = [fault for fault in info.faults if fault.episode in broken]
+    return source
+
+
+def _transformed(
+    opening: Opening, source: EpisodeSource, find_code: CodeFinder, engine: Engine
+) -> EpisodeSource:
+    """The selected episodes after the entry's `transforms`, which may leave fewer."""
+    selected = set(opening.readable)
+    if not selected:
+        return source
+    items = opening.config.transforms or ()
+    source, filtered = run_transforms(source, items, opening.readable, find_code, engine)
+    opening.info, opening.readable = source.info, list(source.info.lengths)
+    opening.faults += [fault for fault in source.info.faults if fault.episode in selected]
+    opening.filtered += filtered
+    return source
+
+
+def _open_robot(
+    opening: Opening, source: EpisodeSource, mixture: MixtureConfig, mend: bool
+) -> None:
+    info = opening.info
+    assert info is not None
     if opening.readable and (mend or not opening.faults):
         _filter_episodes(opening, source, info)
     _fault_gaps(opening, info)
@@ -292,6 +322,7 @@ def _robot_entry(
         raise DataError("the source's fps and lengths must all be above 0. Correct its info.")
     pipeline = pipeline_of(config, mixture, info, roles, fps)
     whole = Part(np.array(episodes, np.int64), lengths, np.cumsum(lengths) - lengths)
+    recorded = recorded_source(source)
     return RobotEntry(
         name=opening.name,
         position=opening.position,
@@ -303,7 +334,7 @@ def _robot_entry(
         robot_type=info.robot_type if config.robot_type is None else config.robot_type,
         control_mode=info.control_mode if config.control_mode is None else config.control_mode,
         features=opening.features,
-        origin=info.location or f"the {type(source).__name__} at {id(source):#x}",
+        origin=info.location or f"the {type(recorded).__name__} at {id(recorded):#x}",
         filtered=tuple(opening.filtered),
     )
 

@@ -1,7 +1,7 @@
 """An episode's signature: what identifies it, and its rounded or trimmed copies, by content.
 
 A signature comes from the action columns as the dataset stores them, so no entry's choice of
-columns, dimensions, groups or trim changes it. It has two parts:
+columns, dimensions, groups, transforms or trim changes it. It has two parts:
 
 - The *key* is a hash of all frames. It decides the episode's side in the split.
 - A *sketch* holds the lowest few hashes of short windows of frames, each with its position. Most of
@@ -29,6 +29,7 @@ from robomix.sources import (
     EpisodeSource,
     Fault,
     cache_folder,
+    recorded_source,
     with_closing_steps,
     within_episodes,
 )
@@ -67,7 +68,7 @@ Selection = tuple[EpisodeSource, Sequence[int]]
 
 def find_signatures(selections: Sequence[Selection], engine: Engine) -> list[Signatures]:
     """For each selection, one signature per episode. Only those not in the cache are read."""
-    selections = [(with_closing_steps(source), episodes) for source, episodes in selections]
+    selections = [(with_closing_steps(recorded_source(s)), ids) for s, ids in selections]
     caches = [_cache_of(selection) for selection in selections]
     found = {cache: cache.read() for cache in caches}
     pairs = zip(caches, selections, strict=True)

@@ -17,7 +17,7 @@ from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, RobomixError, nearest, require_extra
 from robomix.mixture import Feature, head_key, is_blank
-from robomix.records import Correction
+from robomix.records import AppliedTransform, Correction
 from robomix.serving.features import (
     FeatureMetadata,
     feature_metadata,
@@ -77,6 +77,9 @@ class Metadata(Interface):
     image_convention: str | None
     # By dataset and camera, what training did to the stored images. Serving does none of it.
     camera_options: dict[str, dict[str, Correction]]
+    # By dataset, its episode transforms. Serving neither runs nor undoes them, so the state and
+    # the actions of such a dataset are those of its transformed columns.
+    transforms: dict[str, list[AppliedTransform]]
     method: str
     step: int
     interfaces: dict[str, Interface]
@@ -241,6 +244,11 @@ class Policy:
                 name: deepcopy(record.camera_options)
                 for name, record in manifest.datasets.items()
                 if record.camera_options
+            },
+            "transforms": {
+                name: deepcopy(record.transforms)
+                for name, record in manifest.datasets.items()
+                if record.transforms
             },
             "method": self._network.method,
             "step": run.step,

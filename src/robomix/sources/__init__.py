@@ -49,6 +49,14 @@ from robomix.sources.source import (
     within_episodes,
 )
 from robomix.sources.stored import Stored, StoredStatistics, pooled
+from robomix.sources.transformed import (
+    EpisodeTransform,
+    apply_transform,
+    frames_at,
+    recorded_frames,
+    recorded_source,
+    transforms_of,
+)
 from robomix.sources.wrapping import WrappedSource, innermost
 
 __all__ = [
@@ -56,6 +64,7 @@ __all__ = [
     "Column",
     "DetectsChanges",
     "EpisodeSource",
+    "EpisodeTransform",
     "Fault",
     "HasClosingSteps",
     "HasConventions",
@@ -74,10 +83,12 @@ __all__ = [
     "StoredStatistics",
     "Suspicion",
     "WrappedSource",
+    "apply_transform",
     "by_episode",
     "cache_folder",
     "episode_metadata",
     "equal_spans",
+    "frames_at",
     "innermost",
     "is_dataset",
     "is_foreign",
@@ -87,12 +98,15 @@ __all__ = [
     "open_on_hub",
     "open_root",
     "pooled",
+    "recorded_frames",
+    "recorded_source",
     "require_options",
     "require_unchanged",
     "stored_split",
     "stored_statistics",
     "surplus_frames",
     "suspicions",
+    "transforms_of",
     "with_closing_steps",
     "with_conventions",
     "within_episodes",

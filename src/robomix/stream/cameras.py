@@ -29,7 +29,7 @@ from robomix.media import (
     read_depth,
 )
 from robomix.mixture import Entry, RobotEntry, VqaEntry, depth_feature_line
-from robomix.sources import MissingClip, require_unchanged
+from robomix.sources import MissingClip, recorded_source, require_unchanged
 from robomix.storage import (
     AnyPath,
     Stamp,
@@ -131,7 +131,7 @@ def require_slots(entry: RobotEntry, slots: int | None = None) -> dict[int, str]
 
 def require_image_count(entry: RobotEntry, episode: int, key: str, clip: Clip) -> None:
     """Raise unless the source's `clip` has an image for each of the episode's frames."""
-    if clip.frames != (rows := entry.info.lengths[episode]):
+    if clip.frames != (rows := recorded_source(entry.source).info.lengths[episode]):
         raise DataError(
             f"episode {episode} has {rows} frames, but {clip.frames} images of {key}. "
             "Give one for each frame.",

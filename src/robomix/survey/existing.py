@@ -75,7 +75,8 @@ class ExistingFile:
             self.text = YamlText(self.content)
         except (ConfigError, YAMLError) as error:
             raise self.refusal(f"it cannot be read as a mixture. {error}") from None
-        document = read_document(path)
+        # A transform among the defaults must be found beside the file, for new entries too.
+        document = read_document(path, path_keys={"python"})
         # A train config holds the mixture under one of its keys.
         self.keys = ["dataset_mixture"] if "dataset_mixture" in document else []
         self.values: Json = document[self.keys[0]] if self.keys else document

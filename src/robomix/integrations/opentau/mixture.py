@@ -28,6 +28,7 @@ _NOT_IN_AN_ENTRY = (
     "val_episodes",
     "extra_columns",
     "fps",
+    "transforms",
     "keep",
     "trim",
     "skip_idle",
@@ -110,6 +111,8 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
         raise _InexpressibleError(f"it has no {listing(frames)}")
     if "root" in entry.fields and is_foreign(entry.fields["root"]):
         raise _InexpressibleError("it is no LeRobot folder; `robomix merge` makes one of it")
+    if dataset.transforms:
+        raise _InexpressibleError("it has no episode transforms; `robomix merge` applies them")
     if dataset.camera_options:
         raise _InexpressibleError("it has no camera_options; `robomix merge` applies them")
     given = {name: value for name, value in entry.fields.items() if name not in _NOT_IN_AN_ENTRY}

@@ -1,0 +1,83 @@
+"""From an entry's `transforms` to the source that has their results."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from robomix.config import TransformConfig
+from robomix.engine import Engine
+from robomix.errors import ConfigError, DataError
+from robomix.mixture.user_code import CodeFinder, UserCode
+from robomix.records import Filtered
+from robomix.sources import EpisodeSource, EpisodeTransform, apply_transform, require_options
+from robomix.storage import digest
+
+# Blocks of episodes run on several threads, and a user's function need not be written for that.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class PythonTransform:
+    """An `EpisodeTransform` that calls a user's function. Only a call imports it."""
+
+    code: UserCode
+    arguments: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.code.name
+
+    @property
+    def digest(self) -> str:
+        return digest(self.code.digest, sorted(self.arguments.items()))
+
+    def __call__(self, episode: dict[str, Any]) -> object:
+        function = self.code.load()
+        require_options(function, f"the transform {self.name}", self.arguments, positional=1)
+        try:
+            with _ONE_AT_A_TIME:
+                return function(episode, **deepcopy(self.arguments))
+        except (Exception, SystemExit) as error:
+            raise DataError(
+                f"raised {self.code.describe(error)}\n"
+                "Correct the function, or list the episode under excluded_episodes."
+            ) from error
+
+
+def run_transforms(
+    source: EpisodeSource,
+    items: Sequence[TransformConfig],
+    episodes: Sequence[int],
+    find_code: CodeFinder,
+    engine: Engine,
+) -> tuple[EpisodeSource, list[Filtered]]:
+    """Apply each of `items` in turn to these readable `episodes`.
+
+    Returns:
+        The last one's results, and for each that dropped frames, how many.
+    """
+    filtered: list[Filtered] = []
+    for transform in [_transform_of(item, find_code) for item in items]:
+        before = source.info.lengths
+        source = apply_transform(source, transform, episodes, engine)
+        after = source.info.lengths
+        faulty = {fault.episode for fault in source.info.faults}
+        finished = [episode for episode in episodes if episode not in faulty]
+        if finished and not after:
+            raise ConfigError(
+                f"the transform {transform.name} leaves no frame of {len(finished):,} episodes. "
+                "Correct or remove it."
+            )
+        frames = sum(before[episode] for episode in finished) - sum(after.values())
+        if frames:
+            dropped = len(finished) - len(after)
+            filtered.append(Filtered(filter=transform.name, episodes=dropped, frames=frames))
+        episodes = list(after)
+    return source, filtered
+
+
+def _transform_of(item: TransformConfig, find_code: CodeFinder) -> EpisodeTransform:
+    """The transform that one item of an entry's `transforms` stands for."""
+    return PythonTransform(find_code(item), item.args)

@@ -1,0 +1,237 @@
+"""`TransformedSource`: a dataset as an episode transform leaves it.
+
+Its columns are the transform's results. Its clips are still those of the whole recording, so that
+the frame cache and the checks of videos are shared with the untransformed dataset. As with `trim`,
+a frame keeps its recorded number, and `recorded_frames` gives the image that goes with a row.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robomix import progress
+from robomix.engine import Engine
+from robomix.errors import listing
+from robomix.records import AppliedTransform
+from robomix.sources.optional_methods import with_closing_steps
+from robomix.sources.source import Column, EpisodeSource, Fault, Rows, SourceInfo
+from robomix.sources.transformed.blocks import Block, Summary, plan_blocks, version_of
+from robomix.sources.transformed.episode import (
+    TASK,
+    Cells,
+    ColumnReader,
+    EpisodeTransform,
+    FaultyEpisodeError,
+    given_columns,
+)
+from robomix.sources.transformed.kept_frames import Ints, KeptFrames, runs_of
+from robomix.sources.transformed.results import failure
+from robomix.sources.wrapping import WrappedSource
+from robomix.storage import digest
+
+_USUAL_COLUMNS = {"actions": "action", "state": "observation.state"}
+
+
+@dataclass(frozen=True, eq=False)
+class TransformedSource(WrappedSource):
+    """Make one with `apply_transform`. It has only the episodes that were given to that."""
+
+    source: EpisodeSource
+    transform: EpisodeTransform
+    info: SourceInfo
+    identity: str
+    kept: KeptFrames
+    # The columns that are new, or have other values in some episode.
+    changed: Collection[str]
+    # Each block, with the version of its results.
+    blocks: Mapping[Block, str]
+
+    @property
+    def inner(self) -> EpisodeSource:
+        return self.source
+
+    def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows | Fault]:
+        wanted = set(episodes)
+        for block, version in self.blocks.items():
+            members = [episode for episode in block.episodes if episode in wanted]
+            if not members:
+                continue
+            reader = ColumnReader(self.source, members)
+            changed = {n: block.changed_cells(n, version) for n in columns if n in self.changed}
+            for episode in members:
+                try:
+                    cells = {name: self._cells(episode, name, changed, reader) for name in columns}
+                    yield Rows(episode, cells)
+                except FaultyEpisodeError as error:
+                    yield error.fault
+
+    def with_closing_steps(self) -> EpisodeSource:
+        """The transform never saw those steps, so this has only the columns that it left alone."""
+        complete = with_closing_steps(self.source)
+        if complete is self.source:
+            return self
+        runs, lengths = {}, {}
+        for episode, length in self.info.lengths.items():
+            closing = np.arange(self.source.info.lengths[episode], complete.info.lengths[episode])
+            frames = np.append(self.kept.before(episode, np.arange(length)), closing)
+            runs[episode], lengths[episode] = runs_of(frames), len(frames)
+        columns = {
+            name: column
+            for name, column in self.info.columns.items()
+            if name in complete.info.columns and name not in self.changed
+        }
+        info = replace(self.info, lengths=lengths, columns=columns)
+        return replace(self, source=complete, info=info, kept=KeptFrames(runs))
+
+    def _cells(
+        self,
+        episode: int,
+        name: str,
+        changed: Mapping[str, Mapping[int, Cells]],
+        reader: ColumnReader,
+    ) -> Cells:
+        cells = changed.get(name, {}).get(episode)
+        if cells is None:
+            read = reader.given if name in self.changed else reader.stored
+            frames = self.kept.before(episode, np.arange(self.info.lengths[episode]))
+            cells = read(episode, name)[frames]
+        kind = self.info.columns[name].kind
+        return cells.astype(kind, copy=False) if kind.startswith("float") else cells
+
+
+def apply_transform(
+    source: EpisodeSource, transform: EpisodeTransform, episodes: Sequence[int], engine: Engine
+) -> TransformedSource:
+    """Run `transform` on these readable `episodes`, but for those whose results are cached.
+
+    An episode that it leaves no frame of is not in the result's `info.lengths`, and one whose
+    columns cannot be read is in `info.faults`. Raises a `DataError` if the transform fails.
+    """
+    blocks = list(plan_blocks(source, transform, episodes))
+    runs: dict[int, Ints] = {}
+    changed: set[str] = set()
+    versions, layouts, faults = {}, [], list(source.info.faults)
+    for block, summary in _summaries(blocks, engine):
+        versions[block] = version_of(summary)
+        runs |= {episode: np.array(kept, np.int64) for episode, kept in summary["runs"] if kept}
+        changed.update(summary["changed"])
+        layouts += summary["layouts"]
+        faults += [Fault(*fault) for fault in summary["faults"]]
+    lengths = {episode: int(runs[episode][:, 1].sum()) for episode in sorted(runs)}
+    info = replace(source.info, lengths=lengths, faults=faults)
+    if layouts:
+        returned = _common_columns(transform, sorted(layouts, key=lambda layout: layout[0]))
+        if (info.prompt or TASK) in given_columns(info).keys() - returned.keys():
+            changed.add(TASK)  # The column of the prompt is gone, but `task` still has its texts.
+        info = _with_columns(info, returned, changed)
+    versions = {block: versions[block] for block in blocks}
+    identity = digest([(block.path.name, version) for block, version in versions.items()])
+    return TransformedSource(source, transform, info, identity, KeptFrames(runs), changed, versions)
+
+
+def _summaries(blocks: Sequence[Block], engine: Engine) -> Iterator[tuple[Block, Summary]]:
+    missing = []
+    for block in blocks:
+        summary = block.cached()
+        if summary is None:
+            missing.append(block)
+        else:
+            yield block, summary
+    computed = progress.track(engine.map(Block.run, missing), "Transforming episodes", len(missing))
+    yield from zip(missing, computed, strict=True)
+
+
+def _common_columns(
+    transform: EpisodeTransform, layouts: Sequence[tuple[int, dict[str, tuple[str, int]]]]
+) -> dict[str, Column]:
+    """The kind that holds each column in every episode, and its one width."""
+    first, layout = layouts[0]
+    columns = {name: Column(kind, width) for name, (kind, width) in layout.items()}
+    for episode, layout in layouts[1:]:
+        if odd := sorted(layout.keys() ^ columns.keys()):
+            problem = f"returned {listing(odd)} for only one of episodes {first} and {episode}."
+            raise failure(transform, episode, f"{problem} Return the same columns for all.")
+        for name, (kind, width) in layout.items():
+            column = columns[name]
+            if width != column.width or (kind == "text") != (column.kind == "text"):
+                problem = (
+                    f"returned {name} {width} wide ({kind}), but {column.width} wide "
+                    f"({column.kind}) for episode {first}. Give it one width and type."
+                )
+                raise failure(transform, episode, problem)
+            if kind != column.kind:
+                columns[name] = column._replace(kind="float64")
+    return columns
+
+
+def _with_columns(
+    info: SourceInfo, returned: Mapping[str, Column], changed: Collection[str]
+) -> SourceInfo:
+    """A column that keeps its width keeps the names of its dimensions, its slices and labels."""
+    given = given_columns(info)
+    columns = {n: c for n, c in info.columns.items() if n in returned or n not in given}
+    reshaped = set()
+    for name in (name for name in returned if name in changed):
+        was, now = columns.get(name), returned[name]
+        if was and was.width == now.width and "text" not in (was.kind, now.kind):
+            columns[name] = was._replace(kind=now.kind)
+        else:
+            columns[name] = now
+            reshaped.add(name)
+    slices = {
+        name: part
+        for name, part in info.slices.items()
+        if part.column in columns and part.column not in reshaped
+    }
+    known = {*columns, *slices}
+    # Once the transform has made or removed a likely column, the format's convention says nothing.
+    usual = {
+        role: names
+        for role, names in info.usual.items()
+        if known.issuperset(names) and _USUAL_COLUMNS[role] not in columns.keys() - info.columns
+    }
+    has_new_task = TASK in changed
+    return replace(
+        info,
+        columns=columns,
+        slices=slices,
+        usual=usual,
+        prompt=TASK if has_new_task else info.prompt,
+        other_prompts=() if has_new_task else [n for n in info.other_prompts if n in columns],
+    )
+
+
+def recorded_source(source: EpisodeSource) -> EpisodeSource:
+    """The dataset as it was before any transform. Its recordings decide the split."""
+    while isinstance(source, TransformedSource):
+        source = source.source
+    return source
+
+
+def recorded_frames(source: EpisodeSource, episodes: ArrayLike, frames: ArrayLike) -> Ints:
+    """The numbers in the recording, and so in its clips, of these frames of `source`."""
+    if not isinstance(source, TransformedSource):
+        return np.asarray(frames)
+    return recorded_frames(source.source, episodes, source.kept.before(episodes, frames))
+
+
+def frames_at(source: EpisodeSource, episodes: ArrayLike, recorded: ArrayLike) -> Ints:
+    """The inverse of `recorded_frames`."""
+    if not isinstance(source, TransformedSource):
+        return np.asarray(recorded)
+    return source.kept.after(episodes, frames_at(source.source, episodes, recorded))
+
+
+def transforms_of(source: EpisodeSource) -> list[AppliedTransform]:
+    """What a bundle records of the transforms that `source` has been through, in their order."""
+    if not isinstance(source, TransformedSource):
+        return []
+    applied = AppliedTransform(
+        name=source.transform.name,
+        args=dict(source.transform.arguments),
+        digest=source.transform.digest,
+        changed_columns=sorted(source.changed),
+    )
+    return [*transforms_of(source.source), applied]
