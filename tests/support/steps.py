@@ -1,12 +1,13 @@
 """Two transforms that robomix lacks, written as a contributor would write them.
 
-Each needs two lines elsewhere: its place in `STEPS`, which `listed` gives it, and its field in the
+Each needs its line in `STEPS` and in `BUILDERS`, which `listed` gives it, and its field in the
 mixture file's schema, which `Entry` stands in for.
 """
 
 from dataclasses import dataclass
 
 from robomix.config import EntryConfig
+from robomix.mixture import pipelines
 from robomix.transforms import Step, pipeline
 
 
@@ -23,11 +24,6 @@ class ToRadians(Step):
 
     unit: float
 
-    @classmethod
-    def of(cls, setup):
-        unit = getattr(setup.entry, "units_per_radian", None)
-        return cls(unit) if unit else None
-
     def forward(self, values):
         return values._replace(actions=values.actions / self.unit, state=values.state / self.unit)
 
@@ -41,10 +37,6 @@ class Increments(Step):
 
     name = "increments"
 
-    @classmethod
-    def of(cls, setup):
-        return cls() if getattr(setup.entry, "increments", False) else None
-
     def forward(self, values):
         actions = values.actions.copy()
         actions[..., 1:, :] -= values.actions[..., :-1, :]
@@ -54,7 +46,17 @@ class Increments(Step):
         return values._replace(actions=values.actions.cumsum(axis=-2))
 
 
+def to_radians(setup):
+    unit = getattr(setup.entry, "units_per_radian", None)
+    return ToRadians(unit) if unit else None
+
+
+def increments(setup):
+    return Increments() if getattr(setup.entry, "increments", False) else None
+
+
 def listed(monkeypatch):
-    select, *others, normalize, pad = pipeline.STEPS
-    own = [f"{__name__}:ToRadians", *others, f"{__name__}:Increments"]
-    monkeypatch.setattr(pipeline, "STEPS", [select, *own, normalize, pad])
+    added = [f"{__name__}:ToRadians", f"{__name__}:Increments"]
+    monkeypatch.setattr(pipeline, "STEPS", [*pipeline.STEPS, *added])
+    select, *others = pipelines.BUILDERS
+    monkeypatch.setattr(pipelines, "BUILDERS", [select, to_radians, *others, increments])

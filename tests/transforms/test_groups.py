@@ -46,6 +46,7 @@ def test_every_way_to_store_a_motion_gives_its_chunks_and_comes_back(seed, targe
     first = mixture.chunks(mixture.names[0], 0)[0]
     for form, (config, actions, states, degrees) in ways.items():
         chunks = mixture.chunks(config["name"], 0)[0]
+        assert mixture.entry(config["name"]).pipeline.layout("actions").width == chunks.shape[-1]
         flat = chunks.reshape(len(STEPS), -1)
         np.testing.assert_allclose(flat[:, :3], positions, atol=1e-6)
         np.testing.assert_allclose(read(flat[:, 3:-1], target), rotations.as_matrix(), atol=1e-6)

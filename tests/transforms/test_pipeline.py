@@ -91,6 +91,21 @@ def test_random_pipelines_invert_and_survive_storing(steps, seed):
     np.testing.assert_equal(loaded.forward(values)[:2], steps.forward(values)[:2])
 
 
+@given(PIPELINES)
+def test_the_layout_has_the_width_of_the_values(steps):
+    result = steps.forward(random_values(0))
+    for role, stored_width in (("actions", ACTIONS), ("state", STATE)):
+        assert (steps.layout(role).width or stored_width) == getattr(result, role).shape[-1]
+
+
+@given(st.lists(STEPS[Select], max_size=3))
+def test_the_layout_says_where_each_dimension_was_stored(selections):
+    steps = Pipeline(tuple(selections))
+    numbered = steps.forward(Values(np.arange(ACTIONS), np.arange(STATE)))
+    assert steps.layout("actions").of_kept(range(ACTIONS)) == numbered.actions.tolist()
+    assert steps.layout("state").names(list("abc")) == ["abc"[dim] for dim in numbered.state]
+
+
 @given(PIPELINES, st.integers(0, 99))
 def test_actions_are_restored_from_a_trace_of_the_state_alone(steps, seed):
     values = random_values(seed)

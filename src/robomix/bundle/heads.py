@@ -22,7 +22,6 @@ from robomix.transforms import (
     Normalize,
     Normalizer,
     Pad,
-    Select,
 )
 
 # Head key to role to its statistics: ours, and those that a trainer would use in their place.
@@ -210,7 +209,7 @@ def _selected(
     """The stored statistics of the dimensions that an entry takes, where all are finite."""
     spans = getattr(entry.roles, role).columns
     columns = [(span, statistics.of(span.name, episodes)) for span in spans]
-    index = getattr(entry.pipeline.find(Select), role, None)
+    index = entry.pipeline.layout(role).kept
     selected = {}
     for name in columns[0][1] if columns else ():
         if all(name in stats for _, stats in columns):

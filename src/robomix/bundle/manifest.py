@@ -29,13 +29,10 @@ from robomix.storage import Json
 from robomix.transforms import (
     ROLES,
     Floats,
-    Groups,
     HeadGroups,
     Pad,
     Pipeline,
-    Select,
     Values,
-    head_groups,
     places,
 )
 
@@ -111,12 +108,12 @@ class Layout(Record):
 
     @classmethod
     def of(cls, entry: RobotEntry, role: str) -> "Layout":
-        vector = getattr(entry.roles, role)
+        vector, kept = getattr(entry.roles, role), entry.pipeline.layout(role).kept
         return cls(
             columns=[column.name for column in vector.columns],
             spans=[(column.start, column.stop, column.width) for column in vector.columns],
             stored_width=vector.width,
-            index=getattr(entry.pipeline.find(Select), role, None),
+            index=None if kept is None else list(kept),
             names=entry.kept_names(role),
             among=entry.among.get(role, ()),
         )
@@ -240,18 +237,18 @@ class DatasetRecord(Record):
         """For each role in which it lacks some of its head's dimensions: those that it has."""
         among = {role: getattr(self, role).among for role in ROLES}
         return {
-            role: places(head_groups(self.pipeline, role), own)
+            role: places(self.pipeline.layout(role).groups, own)
             for role, own in among.items()
             if own
         }
 
     def head_groups(self, role: str) -> HeadGroups:
         """The groups of its head's "actions" or "state"; none if it declares none itself."""
-        return getattr(self, role).among or head_groups(self.pipeline, role)
+        return getattr(self, role).among or self.pipeline.layout(role).groups
 
     def require_rotations(self, state: Floats, name: str) -> None:
         """Raise unless finite `(n, stored dims)` states hold rotations where groups declare any."""
-        if self.pipeline.find(Groups):
+        if self.pipeline.layout("state").groups:
             empty = np.empty((0, self.actions.stored_width))
             if np.isnan(self.pipeline.on_frames.forward(Values(empty, state)).state).any():
                 raise ConfigError(

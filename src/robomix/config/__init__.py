@@ -3,7 +3,7 @@
 from robomix.config.document import WrittenPath, read_document
 from robomix.config.features import BUILT_IN_FEATURES, FeatureConfig
 from robomix.config.filters import Condition, Keep, SkipIdle, Trim
-from robomix.config.groups import ROTATION_WIDTHS, GroupConfig
+from robomix.config.groups import GroupConfig
 from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.python_code import PythonCode, TransformConfig
 from robomix.config.schema import (
@@ -26,7 +26,6 @@ __all__ = [
     "CONVENTIONS",
     "INDEX_FIELDS",
     "OPENTAU_LAUNCH_FIELDS",
-    "ROTATION_WIDTHS",
     "Condition",
     "EntryConfig",
     "FeatureConfig",

@@ -7,16 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
 from robomix.config.section import Folded, Listed, Number, Section, Stripped
+from robomix.transforms import ROTATION_WIDTHS
 
-ROTATION_WIDTHS = {
-    "euler": 3,
-    "rotvec": 3,
-    "quat_xyzw": 4,
-    "quat_wxyz": 4,
-    "rot6d": 6,
-    "rot6d_columns": 6,
-    "matrix": 9,
-}
 # The fields of each kind, besides `kind` and `dims`.
 _FIELDS = {
     "pose": {"unit", "rotation", "axes", "angle_unit"},

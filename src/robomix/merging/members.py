@@ -14,7 +14,7 @@ from robomix.mixture import Mixture, RobotEntry, VqaEntry, align_joints, is_blan
 from robomix.properties import cached_property
 from robomix.sources import Column, MissingClip, Rows, SourceInfo, recorded_source
 from robomix.storage import digest
-from robomix.transforms import ROLES, Anchors, Floats, Ints, Resample, Rotations, Values
+from robomix.transforms import ROLES, Anchors, Floats, Ints, Resample, Values
 
 COLUMNS = {"actions": "action", "state": "observation.state"}
 # How far a dataset's part of the frames may be from its share before that is worth a word.
@@ -78,7 +78,7 @@ class Member:
         """The narrowest type that holds the values of "actions" or "state" exactly."""
         pipeline = self.entry.pipeline
         is_blended = self.is_resampled and pipeline.resample.strategy != "nearest"
-        if is_blended or pipeline.find(Rotations):
+        if is_blended or pipeline.per_frame.steps:
             return "float64"
         return self.entry.columns.layout[role].dtype.name
 
@@ -139,11 +139,9 @@ class Member:
             )
             for role, groups in zip(ROLES, pipeline.resample.groups, strict=True)
         )
-        if (rotations := pipeline.find(Rotations)) is None:
-            return Values(actions, state)
         # A quaternion takes its sign at a chunk's first step, and at a history's last. Backwards,
         # the state takes it at the same frame as the actions.
-        turned = rotations.forward(Values(actions, state[::-1]))
+        turned = pipeline.per_frame.forward(Values(actions, state[::-1]))
         return Values(turned.actions, turned.state[::-1])
 
     def _resampled(self, frames: NDArray[Any], episode: int, step: Resample) -> Floats:
@@ -231,7 +229,7 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
             "To keep them out of training, pass --train-only, or give your trainer the "
             "train_episodes of meta/robomix-merge.json."
         )
-    steps = (s for e in entries for s in e.pipeline.on_samples.steps if type(s) is not Rotations)
+    steps = (s for e in entries for s in e.pipeline.per_sample.steps)
     if names := dict.fromkeys(step.name for step in steps):
         yield (
             "Actions are written absolute: a frame cannot hold what depends on a chunk's start "

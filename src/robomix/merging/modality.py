@@ -6,7 +6,6 @@ from itertools import groupby
 from robomix.merging.members import Member
 from robomix.mixture import RobotEntry
 from robomix.storage import Json
-from robomix.transforms import Select
 
 _SECTIONS = {"state": "state", "actions": "action"}
 # Only the forms that GR00T reads as we write them. It takes a quaternion for wxyz.
@@ -67,6 +66,5 @@ def _stored_parts(entry: RobotEntry, role: str) -> list[tuple[str, int, Json]]:
     }
     spans = getattr(entry.roles, role).columns
     names = [owners.get((s.name, dim), "") for s in spans for dim in range(s.start, s.stop)]
-    if select := entry.pipeline.find(Select):
-        names = select.names(role, names)
+    names = entry.pipeline.layout(role).of_kept(names)
     return [(name, len(list(run)), {}) for name, run in groupby(names)] if all(names) else []

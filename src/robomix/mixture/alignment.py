@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from robomix.config import INDEX_FIELDS, MixtureConfig
 from robomix.mixture.camera_slots import aligned_slots, stored_slots
-from robomix.mixture.entries import RobotEntry, pipeline_of
+from robomix.mixture.entries import RobotEntry
 from robomix.mixture.heads import members_by_head
 from robomix.mixture.joint_order import joint_fields
+from robomix.mixture.pipelines import pipeline_of
 from robomix.mixture.recorded import Recorded, RecordedOrder
 from robomix.records import Aligned
 from robomix.storage import Json

@@ -38,7 +38,7 @@ from robomix.sources import (
     within_episodes,
 )
 from robomix.storage import atomic, digest, mapped, writing_cache
-from robomix.transforms import ROLES, Groups, Ints, Pipeline, Values
+from robomix.transforms import ROLES, Ints, Pipeline, Values
 
 # Raise this when the file's layout changes: older files are then no longer found.
 _FORMAT = 2
@@ -239,7 +239,6 @@ class _Decoder:
         self._written: list[tuple[int, int]] = []
         self._faults: dict[tuple[int, str], Fault] = {}
         self._codes: dict[str, int] = {}
-        self._groups = cache.steps.find(Groups)
         self._ranges: dict[str, NDArray[Any]] = {}
         self._unknown: dict[int, tuple[int, dict[str, set[float]]]] = {}
 
@@ -302,9 +301,10 @@ class _Decoder:
         if not rows or rows.stop > cache.rows:
             return
         actions, state = (_joined(block, getattr(cache.roles, role), len(rows)) for role in ROLES)
-        for role, stored in zip(ROLES, (actions, state), strict=True) if self._groups else ():
-            seen = np.vstack([stored, *self._ranges.get(role, ())])
-            self._ranges[role] = np.array([seen.min(axis=0), seen.max(axis=0)])
+        if cache.steps.needs_ranges:
+            for role, stored in zip(ROLES, (actions, state), strict=True):
+                seen = np.vstack([stored, *self._ranges.get(role, ())])
+                self._ranges[role] = np.array([seen.min(axis=0), seen.max(axis=0)])
         with np.errstate(all="ignore"):  # What is not finite is reported below, with its place.
             values = cache.steps.forward(Values(actions, state))
             arrays = {role: getattr(values, role) for role in ROLES}
@@ -346,9 +346,11 @@ class _Decoder:
                 recorded = self._cache.recorded(episode, frame + row)
                 where = f"episode {episode}, frame {recorded}: {role} dimension {dim}"
                 message = f"{where} is {value}{others}"
-                if self._groups and role in ROLES and (labels := self._groups.names(role, [])):
+                layout = self._cache.steps.layout(role) if role in ROLES else None
+                if layout and layout.groups:
+                    label = layout.names([])[dim]
                     message += (
-                        f": what is stored for {labels[dim]} is not finite, or no rotation of the "
+                        f": what is stored for {label} is not finite, or no rotation of the "
                         "form that its group declares"
                     )
                 self._note(Fault(episode, "not_finite", message))

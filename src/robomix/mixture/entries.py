@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robomix.config import EntryConfig, MixtureConfig
+from robomix.config import EntryConfig
 from robomix.errors import ConfigError, named, naming, warn
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.features import Feature, Features
@@ -22,17 +22,13 @@ from robomix.transforms import (
     ROLES,
     Anchors,
     Floats,
-    Groups,
     HeadGroups,
     Ints,
     Offsets,
     Pipeline,
-    Select,
-    Setup,
     Values,
     Window,
     describe_shape,
-    head_groups,
     places,
 )
 
@@ -360,11 +356,11 @@ class RobotEntry(_Entry):
 
     def dimension_names(self, role: str) -> list[str] | None:
         """The joint names of "actions" or "state", or None unless all of them are known."""
-        stored = getattr(self.roles, role).names(self.info)
-        if self.groups(role):  # They name their own dimensions.
-            stored = [""] * getattr(self.roles, role).width
-        names = None if stored is None else self.pipeline.names(role, stored)
-        return names if names is not None and len(names) == self.widths[role] else None
+        stored, layout = getattr(self.roles, role).names(self.info), self.pipeline.layout(role)
+        if stored is None and not layout.groups:
+            return None
+        names = layout.names(stored or [])
+        return names if len(names) == self.widths[role] else None
 
     @property
     def action_labels(self) -> list[str]:
@@ -373,12 +369,12 @@ class RobotEntry(_Entry):
 
     def kept_names(self, role: str) -> list[str] | None:
         """The dataset's own names for the stored dimensions that are used, in the order of use."""
-        stored, select = getattr(self.roles, role).names(self.info), self.pipeline.find(Select)
-        return select.names(role, stored) if select and stored is not None else stored
+        stored = getattr(self.roles, role).names(self.info)
+        return None if stored is None else self.pipeline.layout(role).of_kept(stored)
 
     def groups(self, role: str) -> HeadGroups:
         """The groups of "actions" or "state" at the end of `pipeline`; none if undeclared."""
-        return head_groups(self.pipeline, role)
+        return self.pipeline.layout(role).groups
 
     def layout(self, role: str) -> tuple[int, ...]:
         """For each of its dimensions at the end of `pipeline`, the place in its head. Ascending."""
@@ -406,15 +402,11 @@ class RobotEntry(_Entry):
     @cached_property
     def restoring_pipeline(self) -> Pipeline:
         """`pipeline`, knowing the ranges in which the dataset keeps its angles. This decodes it."""
-        if (groups := self.pipeline.find(Groups)) is None:
+        if not self.pipeline.needs_ranges:
             return self.pipeline
         with naming(self.name):
             stored = self.columns.load()["ranges"]
-        steps = self.pipeline.steps
-        place = steps.index(groups)
-        ranges = Values(np.array(stored["actions"]), np.array(stored["state"]))
-        knowing = groups.within(Pipeline(steps[:place]).forward(ranges))
-        return Pipeline((*steps[:place], knowing, *steps[place + 1 :]))
+        return self.pipeline.within(Values(np.array(stored["actions"]), np.array(stored["state"])))
 
     @cached_property
     def as_frames(self) -> "RobotEntry":
@@ -426,8 +418,7 @@ class RobotEntry(_Entry):
     def column_order(self, role: str) -> tuple[object, ...]:
         """Where each dimension of "actions" or "state" stands in what a robot sends and takes."""
         width = getattr(self.roles, role).width
-        index = getattr(self.pipeline.find(Select), role, None)
-        return width, list(index or range(width)), self.kept_names(role)
+        return width, self.pipeline.layout(role).of_kept(range(width)), self.kept_names(role)
 
     @cached_property
     def content_digest(self) -> str:
@@ -541,14 +532,6 @@ class RobotEntry(_Entry):
 
 
 Entry = RobotEntry | VqaEntry
-
-
-def pipeline_of(
-    config: EntryConfig, mixture: MixtureConfig, info: SourceInfo, roles: Roles, fps: float | None
-) -> Pipeline:
-    """The steps that the mixture file gives an entry with these columns."""
-    names = {role: getattr(roles, role).names(info) for role in ROLES if config.has_groups}
-    return Pipeline.of(Setup(config, mixture, fps, roles.actions.width, roles.state.width, names))
 
 
 def lacks_rate(need: str) -> ConfigError:

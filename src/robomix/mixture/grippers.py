@@ -23,7 +23,9 @@ def names_a_gripper(name: str) -> bool:
 def column_names(entry: RobotEntry, role: str) -> list[str]:
     """The column that each dimension comes from, for an entry without groups."""
     spans = getattr(entry.roles, role).columns
-    return entry.pipeline.names(role, [s.name for s in spans for _ in range(s.start, s.stop)])
+    return entry.pipeline.layout(role).names(
+        [s.name for s in spans for _ in range(s.start, s.stop)]
+    )
 
 
 def named_grippers(entry: RobotEntry, role: str) -> NDArray[np.bool_]:

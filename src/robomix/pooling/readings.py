@@ -8,7 +8,7 @@ import numpy as np
 
 from robomix.mixture import RobotEntry
 from robomix.storage import Json
-from robomix.transforms import ROLES, Floats, Groups, RotationForm, placed
+from robomix.transforms import ROLES, Floats, RotationForm, placed
 
 _SAMPLE = 200
 _AXES = ["".join(axes) for letters in ("xyz", "XYZ") for axes in permutations(letters)]
@@ -38,15 +38,15 @@ def distance(first: Floats, second: Floats) -> Floats:
 
 def pose_readings(entry: RobotEntry) -> dict[tuple[str, str], list[Reading]]:
     """By role and name of each pose, the declared reading and then the other possible ones."""
-    step = entry.restoring_pipeline.find(Groups)
-    if step is None:
-        return {}
     matrices: dict[tuple[str, str], list[tuple[Json, Floats]]] = {}
     for role in ROLES:
+        layout = entry.restoring_pipeline.on_frames.layout(role)
+        if not layout.groups:
+            continue
         values = entry.values(role)
         sample = values[:: -(-len(values) // _SAMPLE)].astype(np.float64)
         for conversion, (group, dims) in zip(
-            getattr(step, role), placed(step.groups(role)), strict=True
+            layout.conversions, placed(layout.groups), strict=True
         ):
             if conversion.form is not None:
                 stored = conversion.inverse(sample[:, dims])[:, 3:]

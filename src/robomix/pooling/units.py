@@ -18,7 +18,7 @@ from robomix.pooling.scales import (
     names_a_length,
 )
 from robomix.pooling.wording import SEPARATE, dimension_label, fields_text
-from robomix.transforms import ROLES, Floats, Ints, Select
+from robomix.transforms import ROLES, Floats, Ints
 
 # How many times larger a member's values must be than its peer's: in half of the dimensions,
 # or in any one. One robot at different tasks differs by up to about 4.
@@ -73,10 +73,10 @@ def angles_beyond_radians(member: Member) -> Iterator[Mismatch]:
         return
     for role, field in zip(ROLES, ("action_groups", "state_groups"), strict=True):
         groups, start = getattr(entry.config, field) or {}, 0
+        kept = entry.pipeline.layout(role).kept or ()
         for name, group in groups.items():
-            dims = getattr(entry.pipeline.find(Select), role)[
-                start : (start := start + len(group.dims))
-            ]
+            dims = kept[start : start + len(group.dims)]
+            start += len(group.dims)
             stored = np.array(entry.columns.load()["ranges"][role])[:, dims]
             is_angle = np.array(group.wraps)
             if group.rotation in ("euler", "rotvec"):

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from robomix.mixture import RobotEntry
-from robomix.transforms import ROLES, Floats, Groups, Ints, RelativeGroups
+from robomix.transforms import ROLES, Floats, Ints
 
 # A full turn in radians and in degrees.
 TURNS = (2 * math.pi, 360.0)
@@ -46,7 +46,7 @@ def find_wraps(entry: RobotEntry) -> Iterator[Wrap]:
     """Those that spoil the entry's samples. Declared poses and wrapping joints have none."""
     if not entry.whole.frames:
         return
-    origins = _origins(entry)
+    origins = dict(entry.pipeline.layout("actions").origins)
     for role in ROLES:
         subtracted = set(origins) if role == "actions" else set()
         if not (exposed := subtracted | _blended(entry, role)):
@@ -81,16 +81,6 @@ def quaternions_in(values: NDArray[Any]) -> list[int]:
     return sorted(found)
 
 
-def _origins(entry: RobotEntry) -> dict[int, int]:
-    """Each action dimension that is plainly subtracted from, to the state's that is subtracted."""
-    origins = dict(entry.pipeline.delta_pairs)
-    relative = entry.pipeline.find(RelativeGroups)
-    for group, first, origin in relative.pairs if relative else ():
-        if group.kind == "joints":
-            origins |= {first + n: origin + n for n in range(group.width) if n not in group.wraps}
-    return origins
-
-
 def _blended(entry: RobotEntry, role: str) -> set[int]:
     """The dimensions that resampling takes along a straight line between two frames."""
     resample = entry.pipeline.resample
@@ -98,10 +88,9 @@ def _blended(entry: RobotEntry, role: str) -> set[int]:
     steps = resample.chunk_size if role == "actions" else len(entry.features.state.offsets)
     if resample.strategy != "linear" or stride == round(stride) or steps == 1:
         return set()
-    step = entry.pipeline.find(Groups)
     is_plain = [
         group.kind in ("joints", "values") and n not in group.wraps
-        for group in (step.groups(role) if step else ())
+        for group in entry.pipeline.on_frames.layout(role).groups
         for n in range(group.width)
     ]
     return set(np.flatnonzero(is_plain or [True] * entry.as_frames.widths[role]).tolist())

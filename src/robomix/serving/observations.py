@@ -24,7 +24,7 @@ from robomix.stream import (
     image_layout,
     is_blank_image,
 )
-from robomix.transforms import Floats, Normalize, Pipeline, Values, Window
+from robomix.transforms import ROLES, Floats, Pipeline, Values, Window
 
 # Attention is quadratic in a prompt's length, and one client must not stall the others.
 LONGEST_PROMPT = 4096
@@ -75,11 +75,10 @@ class Sender:
 
     def typical_state(self) -> Floats:
         """`(1, stored dims)`: a state that this robot could send."""
-        normalize = self.pipeline.find(Normalize)
-        assert normalize is not None
+        action_dim, state_dim = (self.pipeline.layout(role).width or 0 for role in ROLES)
         # Near the middle of the state's range, but not on it, where a rotation may be all zeros.
-        near = np.linspace(0.01, 0.1, len(normalize.state.center))[None, None]
-        middle = Values(np.zeros((1, 0, len(normalize.actions.center))), near)
+        near = np.linspace(0.01, 0.1, state_dim)[None, None]
+        middle = Values(np.zeros((1, 0, action_dim)), near)
         return self.stored_state(self.pipeline.inverse(middle).state[0])
 
     def stored_state(self, state: Floats) -> Floats:

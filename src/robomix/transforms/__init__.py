@@ -4,12 +4,12 @@ They know only arrays. `pipeline.STEPS` lists them in order, and `step.Step` say
 """
 
 from robomix.transforms.action_space import RelativeGroups, Rotations
-from robomix.transforms.groups import Groups, placed
+from robomix.transforms.convert_groups import Groups
+from robomix.transforms.groups import Conversion, Group, placed
 from robomix.transforms.layout import (
     HeadGroups,
+    ValueLayout,
     describe_groups,
-    describe_shape,
-    head_groups,
     in_one_order,
     places,
 )
@@ -22,30 +22,25 @@ from robomix.transforms.normalize import (
     normalization_mode,
 )
 from robomix.transforms.pad import Pad
-from robomix.transforms.pipeline import Pipeline
+from robomix.transforms.pipeline import Pipeline, describe_shape
 from robomix.transforms.relative import Relative
 from robomix.transforms.resample import Resample
-from robomix.transforms.rotations import RotationForm
+from robomix.transforms.rotations import ROT6D, ROTATION_WIDTHS, RotationForm
 from robomix.transforms.select import Select
-from robomix.transforms.step import (
-    ROLES,
-    Anchors,
-    Floats,
-    Ints,
-    Offsets,
-    Setup,
-    Step,
-    Values,
-    Window,
-)
+from robomix.transforms.step import Step
+from robomix.transforms.values import ROLES, Anchors, Floats, Ints, Offsets, Values, Window
 
 __all__ = [
     "MODES",
     "NEEDS",
     "ROLES",
+    "ROT6D",
+    "ROTATION_WIDTHS",
     "Anchors",
+    "Conversion",
     "Floats",
     "Formula",
+    "Group",
     "Groups",
     "HeadGroups",
     "Ints",
@@ -60,13 +55,12 @@ __all__ = [
     "RotationForm",
     "Rotations",
     "Select",
-    "Setup",
     "Step",
+    "ValueLayout",
     "Values",
     "Window",
     "describe_groups",
     "describe_shape",
-    "head_groups",
     "in_one_order",
     "normalization_mode",
     "placed",

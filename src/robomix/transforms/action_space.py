@@ -1,16 +1,16 @@
 """The mixture's `action_space`: groups relative to the state, and the form of rotations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from typing_extensions import Self
 
-from robomix.errors import ConfigError
-from robomix.transforms.groups import Group, groups_of, placed
+from robomix.transforms.groups import Group
+from robomix.transforms.layout import ValueLayout
 from robomix.transforms.rotations import ROT6D, RotationForm, completed
-from robomix.transforms.step import ROLES, Floats, Setup, Step, Values
+from robomix.transforms.step import Step
+from robomix.transforms.values import ROLES, Floats, Values
 
 
 @dataclass(frozen=True)
@@ -22,27 +22,10 @@ class RelativeGroups(Step):
 
     name = "relative_groups"
     changes_state = False
+    is_shown_by_groups = True
 
     # Each pose and joint group, with its first dimension in the actions and in the state.
     pairs: tuple[tuple[Group, int, int], ...]
-
-    @classmethod
-    def of(cls, setup: Setup) -> Self | None:
-        if not setup.mixture.action_space.relative:
-            return None
-        origins = {g.name: (g, dims.start) for g, dims in placed(groups_of(setup, "state"))}
-        pairs = []
-        for group, dims in placed(groups_of(setup, "actions")):
-            if group.kind in ("pose", "joints"):
-                origin, start = origins.get(group.name, (None, 0))
-                if origin is None or (origin.kind, origin.width) != (group.kind, group.width):
-                    raise ConfigError(
-                        f"action_groups.{group.name}: relative actions need a state group of that "
-                        f"name, kind ({group.kind}) and width. Add it to state_groups; or, if "
-                        "these are commanded steps already, write kind: values."
-                    )
-                pairs.append((group, dims.start, start))
-        return cls(tuple(pairs)) if pairs else None
 
     def forward(self, values: Values) -> Values:
         actions = np.array(values.actions, np.float64, order="C")
@@ -68,6 +51,19 @@ class RelativeGroups(Step):
                 own[..., 3:] = ROT6D.values(frame @ ROT6D.matrices(own[..., 3:]))
         return values._replace(actions=actions)
 
+    def layout(self, role: str, before: ValueLayout) -> ValueLayout:
+        if role != "actions":
+            return before
+        moved = {group.name for group, *_ in self.pairs}
+        groups = tuple(replace(group, is_relative=group.name in moved) for group in before.groups)
+        origins = tuple(
+            (first + dim, origin + dim)
+            for group, first, origin in self.pairs
+            for dim in range(group.width)
+            if group.kind == "joints" and dim not in group.wraps
+        )
+        return replace(before, groups=groups, origins=before.origins + origins)
+
     def describe(self) -> str:
         return f"relative {', '.join(group.name for group, *_ in self.pairs)}"
 
@@ -83,21 +79,12 @@ class Rotations(Step):
     """Writes the rotation of every pose in another `form` than rot6d."""
 
     name = "rotations"
+    is_per_frame = True
+    is_shown_by_groups = True
 
     form: RotationForm
     actions: tuple[Group, ...]
     state: tuple[Group, ...]
-
-    @classmethod
-    def of(cls, setup: Setup) -> Self | None:
-        space = setup.mixture.action_space
-        if space.rotation == ROT6D.name:
-            return None
-        actions, state = (groups_of(setup, role) for role in ROLES)
-        if all(group.kind != "pose" for group in actions + state):
-            return None
-        axes = space.axes or ("xyz" if space.rotation == "euler" else None)
-        return cls(RotationForm(space.rotation, axes), actions, state)
 
     def forward(self, values: Values) -> Values:
         return self._rewritten(values, ROT6D, self.form)
@@ -105,10 +92,10 @@ class Rotations(Step):
     def inverse(self, values: Values) -> Values:
         return self._rewritten(values, self.form, ROT6D)
 
-    def names(self, role: str, names: list[str]) -> list[str]:
-        return [
-            label for group in getattr(self, role) for label in group.labels(self.form)
-        ] or names
+    def layout(self, role: str, before: ValueLayout) -> ValueLayout:
+        return before.with_groups(
+            tuple(group.written_as(self.form, group.is_relative) for group in before.groups)
+        )
 
     def describe(self) -> str:
         return f"rotations as {self.form.name} {self.form.axes or ''}".strip()

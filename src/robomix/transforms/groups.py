@@ -1,25 +1,17 @@
 """`action_groups` and `state_groups`: from what a dataset stores to what all datasets share.
 
-A pose becomes metres and rot6d, joints radians, and a gripper 0 closed to 1 open. `Select` has put
-the groups' dimensions side by side before this step, and `action_space` follows after `Resample`.
+A pose becomes metres and rot6d, joints radians, and a gripper 0 closed to 1 open.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
-from typing_extensions import Self
 
-from robomix.config import GroupConfig
-from robomix.errors import ConfigError, nearest
 from robomix.transforms.rotations import ROT6D, RotationForm, along_the_arc, wrapped
-from robomix.transforms.step import ROLES, Floats, Setup, Step, Values
-
-_METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
-_RADIANS = {"rad": 1.0, "deg": np.pi / 180}
-_FIELDS = {"actions": "action_groups", "state": "state_groups"}
+from robomix.transforms.values import Floats
 
 
 @dataclass(frozen=True)
@@ -54,10 +46,10 @@ class Group:
 
 def placed(groups: tuple[Group, ...]) -> Iterator[tuple[Group, slice]]:
     """Each group, with its dimensions among those of all."""
-    return zip(groups, _side_by_side(group.width for group in groups), strict=True)
+    return zip(groups, side_by_side(group.width for group in groups), strict=True)
 
 
-def _side_by_side(widths: Iterable[int]) -> Iterator[slice]:
+def side_by_side(widths: Iterable[int]) -> Iterator[slice]:
     return starmap(slice, pairwise(accumulate(widths, initial=0)))
 
 
@@ -74,20 +66,6 @@ class Conversion:
     # within, and whether Euler angles are the second of the two triples that give a rotation.
     centres: tuple[float, ...] = ()
     is_second: bool = False
-
-    @classmethod
-    def of(cls, name: str, config: GroupConfig) -> "Conversion":
-        width, angle, form = len(config.dims), _RADIANS[config.angle_unit], None
-        scale, offset = np.multiply(config.scale, angle), np.multiply(config.offset, angle)
-        if config.rotation is not None:
-            form = RotationForm(config.rotation, config.axes)
-            scale = np.array([_METRES[config.unit]] * 3 + [angle] * form.width)
-        elif config.open is not None and config.closed is not None:
-            scale = np.array(1 / (config.open - config.closed))
-            offset = -config.closed * scale
-        wraps = tuple(np.flatnonzero(np.broadcast_to(config.wraps, width)).tolist())
-        scales, offsets = (tuple(np.broadcast_to(v, width).tolist()) for v in (scale, offset))
-        return cls(Group(name, config.kind, 9 if form else width, wraps), scales, offsets, form)
 
     def forward(self, stored: Floats) -> Floats:
         """Numbers that are no rotation become NaN, and are then refused with their place."""
@@ -139,98 +117,3 @@ def _centre(low: float, high: float) -> float:
     """The middle of the usual turn that holds these angles, if one does; else their own."""
     usual = (c for c in (0.0, np.pi, -np.pi) if max(c - low, high - c) <= np.pi + 1e-3)
     return next(usual, float(low + high) / 2)
-
-
-@dataclass(frozen=True)
-class Groups(Step):
-    """Converts each group. A role without groups passes as it is.
-
-    The inverse makes rotations orthonormal, and gives angles in the range that the dataset stores.
-    """
-
-    name = "groups"
-
-    actions: tuple[Conversion, ...] = ()
-    state: tuple[Conversion, ...] = ()
-
-    @classmethod
-    def of(cls, setup: Setup) -> Self | None:
-        if not setup.entry.has_groups:
-            return None
-        actions, state = (
-            tuple(Conversion.of(*item) for item in _declared(setup, role).items()) for role in ROLES
-        )
-        return cls(actions, state)
-
-    def forward(self, values: Values) -> Values:
-        return self._each(values, lambda c, stored, _: c.forward(stored))
-
-    def inverse(self, values: Values) -> Values:
-        return self._each(values, lambda c, _, converted: c.inverse(converted))
-
-    def groups(self, role: str) -> tuple[Group, ...]:
-        return tuple(conversion.group for conversion in getattr(self, role))
-
-    def within(self, ranges: Values) -> "Groups":
-        """With what the least and greatest stored values, `(2, dims)`, say about its angles."""
-        actions, state = (
-            tuple(c.within(*getattr(ranges, role)[:, dims]) for c, dims in self._stored(role))
-            for role in ROLES
-        )
-        return Groups(actions, state)
-
-    def names(self, role: str, names: list[str]) -> list[str]:
-        return [label for group in self.groups(role) for label in group.labels()] or names
-
-    def _stored(self, role: str) -> Iterator[tuple[Conversion, slice]]:
-        conversions = getattr(self, role)
-        return zip(conversions, _side_by_side(len(c.scale) for c in conversions), strict=True)
-
-    def _each(self, values: Values, convert: Any) -> Values:
-        arrays: dict[str, Any] = {}
-        for role in ROLES:
-            array = getattr(values, role)
-            pairs = zip(self._stored(role), placed(self.groups(role)), strict=True)
-            parts = [convert(c, array[..., a], array[..., b]) for (c, a), (_, b) in pairs]
-            arrays[role] = np.concatenate(parts, axis=-1) if parts else array
-        return values._replace(**arrays)
-
-
-def groups_of(setup: Setup, role: str) -> tuple[Group, ...]:
-    return tuple(Conversion.of(*item).group for item in _declared(setup, role).items())
-
-
-def grouped_dimensions(setup: Setup, role: str) -> list[int] | None:
-    """The stored dimensions of a role's groups, in their order; None if it has no groups."""
-    width = setup.action_dim if role == "actions" else setup.state_dim
-    owners: dict[int, str] = {}
-    for name, config in _declared(setup, role).items():
-        place = f"{_FIELDS[role]}.{name}"
-        for written in config.dims:
-            dim = _dimension(written, setup.names.get(role), width, place)
-            if dim in owners:
-                raise ConfigError(
-                    f"{place}: dimension {dim} is in {owners[dim]} already. Keep one."
-                )
-            owners[dim] = name
-    return list(owners) or None
-
-
-def _declared(setup: Setup, role: str) -> Mapping[str, GroupConfig]:
-    return getattr(setup.entry, _FIELDS[role]) or {}
-
-
-def _dimension(written: int | str, names: list[str] | None, width: int, place: str) -> int:
-    if isinstance(written, int):
-        if not 0 <= written < width:
-            raise ConfigError(
-                f"{place}: dims has {written}, but there are {width}, counted from 0."
-            )
-        return written
-    if names is None or names.count(written) > 1:
-        raise ConfigError(
-            f"{place}: the dataset gives no one dimension the name {written!r}. Write its index."
-        )
-    if written not in names:
-        raise ConfigError(f"{place}: no dimension is named {written!r}. {nearest(written, names)}")
-    return names.index(written)

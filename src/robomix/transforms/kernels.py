@@ -3,7 +3,7 @@
 import numpy as np
 
 from robomix.kernels import kernel
-from robomix.transforms.step import Floats
+from robomix.transforms.values import Floats
 
 
 @kernel

@@ -1,16 +1,17 @@
-"""The groups of a head, and where those of each member stand among them.
+"""What the dimensions of actions and states are after each step, and their places in a head.
 
 A head has every group that one of its members has. A member that lacks some, as one arm does beside
 two, keeps its own width in robot units, and takes its places in the head as it is normalized.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from robomix.transforms.action_space import RelativeGroups, Rotations
-from robomix.transforms.groups import Group, Groups, placed
-from robomix.transforms.pipeline import Pipeline
+from robomix.transforms.groups import Conversion, Group, placed
 from robomix.transforms.rotations import ROT6D, RotationForm
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,32 @@ class HeadGroup(Group):
 HeadGroups = tuple[HeadGroup, ...]
 
 
-def head_groups(pipeline: Pipeline, role: str) -> HeadGroups:
-    """The groups of "actions" or "state" at the end of `pipeline`; none if none is declared."""
-    if (step := pipeline.find(Groups)) is None:
-        return ()
-    rotations, relative = pipeline.find(Rotations), pipeline.find(RelativeGroups)
-    moved = [group for group, *_ in relative.pairs] if relative and role == "actions" else []
-    return tuple(
-        HeadGroup(**vars(group)).written_as(rotations.form if rotations else ROT6D, group in moved)
-        for group in step.groups(role)
-    )
+@dataclass(frozen=True)
+class ValueLayout:
+    """The dimensions of the actions or of the state after some steps. By default, as stored."""
+
+    # None while it is the stored width.
+    width: int | None = None
+    # The stored dimensions that are used, in the order of their use; None for all of them.
+    kept: tuple[int, ...] | None = None
+    # What the dimensions mean, and how the dataset stores each of those; none if undeclared.
+    groups: HeadGroups = ()
+    conversions: tuple[Conversion, ...] = ()
+    # For actions: each dimension from which a plain subtraction takes one of the state, with that.
+    origins: tuple[tuple[int, int], ...] = ()
+
+    def with_groups(self, groups: HeadGroups) -> "ValueLayout":
+        width = sum(group.width for group in groups) if groups else self.width
+        return replace(self, width=width, groups=groups)
+
+    def of_kept(self, stored: Sequence[T]) -> list[T]:
+        """Of one item for each stored dimension, those of the dimensions that are used."""
+        return list(stored) if self.kept is None else [stored[dim] for dim in self.kept]
+
+    def names(self, stored: Sequence[str]) -> list[str]:
+        """The name of each dimension, given the stored ones. Groups name their own."""
+        labels = [label for group in self.groups for label in group.labels(group.form or ROT6D)]
+        return labels or self.of_kept(stored)
 
 
 def in_one_order(declared: Iterable[HeadGroups]) -> HeadGroups | None:
@@ -76,16 +93,3 @@ def places(own: HeadGroups, among: HeadGroups) -> tuple[int, ...]:
 
 def describe_groups(groups: HeadGroups) -> str:
     return ", ".join(group.describe() for group in groups) or "none"
-
-
-def describe_shape(pipeline: Pipeline, widths: Mapping[str, int], actions: HeadGroups) -> str:
-    """What the members of a head must have in common besides their groups, in words.
-
-    `widths` by role and the groups of the `actions` are the head's, as this member has them. Steps
-    on frames may differ: they are how unlike datasets come to mean the same.
-    """
-    steps = [s for s in pipeline.on_samples.steps if not isinstance(s, RelativeGroups | Rotations)]
-    words = [step.describe() for step in steps]
-    words += ["relative groups"] * any(group.is_relative for group in actions)
-    shape = f"action width {widths['actions']} and state width {widths['state']}"
-    return f"{shape}, with {' and '.join(words)}" if words else shape

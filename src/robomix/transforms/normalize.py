@@ -1,7 +1,7 @@
 """Robot units to about [-1, 1], and back: by robomix's rule, or exactly as a trainer rounds."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -10,7 +10,9 @@ from typing_extensions import Self
 
 from robomix.errors import ConfigError, nearest
 from robomix.storage import Json
-from robomix.transforms.step import ROLES, Floats, Step, Values
+from robomix.transforms.layout import ValueLayout
+from robomix.transforms.step import Step
+from robomix.transforms.values import ROLES, Floats, Values
 
 Precision = Literal["float64", "float32", "bfloat16"]
 
@@ -141,6 +143,10 @@ class Normalize(Step):
 
     def inverse(self, values: Values) -> Values:
         return self._applied(Normalizer.unnormalize, values)
+
+    def layout(self, role: str, before: ValueLayout) -> ValueLayout:
+        """The width is the head's. The groups stay those that this member has of it."""
+        return replace(before, width=len(getattr(self, role).center))
 
     def to_json(self) -> Json:
         stored: Json = {"actions": self.actions.to_json(), "state": self.state.to_json()}

@@ -1,12 +1,14 @@
 """Padding chunks to the width, and the number type, that the tokenizer takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.transforms.step import Step, Values
+from robomix.transforms.layout import ValueLayout
+from robomix.transforms.step import Step
+from robomix.transforms.values import Values
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Pad(Step):
 
     def inverse(self, values: Values) -> Values:
         return values._replace(actions=values.actions[..., : self.dims])
+
+    def layout(self, role: str, before: ValueLayout) -> ValueLayout:
+        return replace(before, width=self.width or self.dims) if role == "actions" else before
 
     def without_zeros(self, actions: NDArray[Any]) -> NDArray[Any]:
         """`forward` for the tokenizer, which takes `width` and is faster for never seeing zeros."""

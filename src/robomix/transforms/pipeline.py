@@ -8,18 +8,20 @@ from typing import Any, TypeVar
 
 from robomix.errors import DataError
 from robomix.storage import Json
+from robomix.transforms.layout import HeadGroups, ValueLayout
 from robomix.transforms.relative import Relative
 from robomix.transforms.resample import Resample
 from robomix.transforms.select import Select
-from robomix.transforms.step import Floats, Setup, Step, Values
+from robomix.transforms.step import Step
+from robomix.transforms.values import Floats, Values
 
 S = TypeVar("S", bound=Step)
 
-# Every step, in the order in which it applies. Those before Normalize follow from the mixture
-# file and belong to an entry. Normalize and Pad are fitted, and belong to a head.
+# Every step, in the order in which it applies. Those before Normalize belong to an entry, and
+# `mixture/pipelines.py` builds them. Normalize and Pad are fitted, and belong to a head.
 STEPS = [
     "robomix.transforms.select:Select",
-    "robomix.transforms.groups:Groups",
+    "robomix.transforms.convert_groups:Groups",
     "robomix.transforms.resample:Resample",
     "robomix.transforms.relative:Relative",
     "robomix.transforms.action_space:RelativeGroups",
@@ -39,11 +41,6 @@ class Pipeline:
     """
 
     steps: tuple[Step, ...] = ()
-
-    @classmethod
-    def of(cls, setup: Setup) -> "Pipeline":
-        """The steps that the mixture file gives one entry."""
-        return cls(tuple(step for kind in map(_kind, STEPS) if (step := kind.of(setup))))
 
     def forward(self, values: Values) -> Values:
         for step in self.steps:
@@ -69,19 +66,33 @@ class Pipeline:
             actions = step.inverse(seen._replace(actions=actions)).actions
         return actions
 
-    def names(self, role: str, names: list[str]) -> list[str]:
-        """The names of the dimensions of "actions" or "state", from those that are stored."""
+    def layout(self, role: str) -> ValueLayout:
+        """What the dimensions of "actions" or "state" are at the end."""
+        layout = ValueLayout()
         for step in self.steps:
-            names = step.names(role, names)
-        return names
+            layout = step.layout(role, layout)
+        return layout
 
-    def find(self, kind: type[S]) -> S | None:
+    @property
+    def needs_ranges(self) -> bool:
+        """Whether its inverse is exact only after `within`."""
+        return any(step.needs_ranges for step in self.steps)
+
+    def within(self, ranges: Values) -> "Pipeline":
+        """This pipeline for a dataset with these least and greatest stored values, `(2, dims)`."""
+        steps = list(self.steps)
+        for place, step in enumerate(self.steps):
+            if step.needs_ranges:
+                steps[place] = step.within(Pipeline(self.steps[:place]).forward(ranges))
+        return Pipeline(tuple(steps))
+
+    def _find(self, kind: type[S]) -> S | None:
         return next((step for step in self.steps if isinstance(step, kind)), None)
 
     @property
     def resample(self) -> Resample:
         """The step that every entry has, at which frames become samples."""
-        found = self.find(Resample)
+        found = self._find(Resample)
         assert found is not None
         return found
 
@@ -96,9 +107,19 @@ class Pipeline:
         return Pipeline(self.steps[self.steps.index(self.resample) + 1 :])
 
     @property
+    def per_frame(self) -> "Pipeline":
+        """The steps after `resample` whose results a dataset's frames could hold."""
+        return Pipeline(tuple(step for step in self.on_samples.steps if step.is_per_frame))
+
+    @property
+    def per_sample(self) -> "Pipeline":
+        """The other steps after `resample`. They may use a sample's state or its first action."""
+        return Pipeline(tuple(step for step in self.on_samples.steps if not step.is_per_frame))
+
+    @property
     def delta_pairs(self) -> tuple[tuple[int, int], ...]:
         """`Relative` as format version 1 spells it, in files and fingerprints."""
-        relative = self.find(Relative)
+        relative = self._find(Relative)
         return relative.pairs if relative else ()
 
     @property
@@ -121,6 +142,19 @@ class Pipeline:
                 raise DataError(f"This robomix lacks the step {name!r:.40}. Upgrade robomix.")
             steps.append(kinds[name].from_json(fields))
         return cls(tuple(steps))
+
+
+def describe_shape(pipeline: Pipeline, widths: Mapping[str, int], actions: HeadGroups) -> str:
+    """What the members of a head must have in common besides their groups, in words.
+
+    `widths` by role and the groups of the `actions` are the head's, as this member has them. Steps
+    on frames may differ: they are how unlike datasets come to mean the same.
+    """
+    steps = [s for s in pipeline.on_samples.steps if not s.is_shown_by_groups]
+    words = [step.describe() for step in steps]
+    words += ["relative groups"] * any(group.is_relative for group in actions)
+    shape = f"action width {widths['actions']} and state width {widths['state']}"
+    return f"{shape}, with {' and '.join(words)}" if words else shape
 
 
 @cache

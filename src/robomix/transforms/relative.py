@@ -1,12 +1,12 @@
 """Delta actions: some action dimensions, less the state at the chunk's start."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from typing_extensions import Self
 
-from robomix.errors import ConfigError
-from robomix.transforms.step import Floats, Setup, Step, Values
+from robomix.transforms.layout import ValueLayout
+from robomix.transforms.step import Step
+from robomix.transforms.values import Floats, Values
 
 
 @dataclass(frozen=True)
@@ -19,23 +19,14 @@ class Relative(Step):
     # (action dimension, state dimension), counted after selection, and sorted.
     pairs: tuple[tuple[int, int], ...]
 
-    @classmethod
-    def of(cls, setup: Setup) -> Self | None:
-        entry = setup.entry
-        pairs = [
-            (
-                _selected("action", action, setup.action_dim, entry.action_index),
-                _selected("state", state, setup.state_dim, entry.state_index),
-            )
-            for action, state in (entry.delta_action_state_map or {}).items()
-        ]
-        return cls(tuple(sorted(pairs))) if pairs else None
-
     def forward(self, values: Values) -> Values:
         return values._replace(actions=values.actions - self._origin(values))
 
     def inverse(self, values: Values) -> Values:
         return values._replace(actions=values.actions + self._origin(values))
+
+    def layout(self, role: str, before: ValueLayout) -> ValueLayout:
+        return replace(before, origins=self.pairs) if role == "actions" else before
 
     def describe(self) -> str:
         return f"delta actions {dict(self.pairs)}"
@@ -46,13 +37,3 @@ class Relative(Step):
         origin = np.zeros((*values.state.shape[:-2], 1, values.actions.shape[-1]))
         origin[..., action_dims] = values.state[..., -1:, state_dims]
         return origin
-
-
-def _selected(role: str, dim: int, width: int, kept: list[int] | None) -> int:
-    """The place after selection of a dimension that the mixture file counts as stored."""
-    if dim >= width:
-        raise ConfigError(
-            f"delta_action_state_map uses {role} dimension {dim}, but there are {width}, "
-            "counted from 0."
-        )
-    return dim if kept is None else kept.index(dim)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import Self
 
 from robomix.storage import Json
-from robomix.transforms.groups import Group, groups_of, placed
-from robomix.transforms.step import Anchors, Floats, Ints, Offsets, Setup, Step, Values, Window
+from robomix.transforms.groups import Group, placed
+from robomix.transforms.step import Step
+from robomix.transforms.values import Anchors, Floats, Ints, Offsets, Values, Window
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,6 @@ class Resample(Step):
     strategy: str = "nearest"
     # For "linear": the groups of the actions and of the state, each of which blends in its own way.
     groups: tuple[tuple[Group, ...], tuple[Group, ...]] = ((), ())
-
-    @classmethod
-    def of(cls, setup: Setup) -> Self:
-        file = setup.mixture
-        timing = file.action_chunk, setup.fps, file.action_freq, file.vector_resample_strategy
-        if file.vector_resample_strategy == "nearest":
-            return cls(*timing)
-        return cls(*timing, (groups_of(setup, "actions"), groups_of(setup, "state")))
 
     def forward(self, values: Values) -> Values:
         if values.anchors is None:

@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from robomix.config import ROTATION_WIDTHS
-from robomix.transforms.step import Floats
+from robomix.transforms.values import Floats
 
+ROTATION_WIDTHS = {
+    "euler": 3,
+    "rotvec": 3,
+    "quat_xyzw": 4,
+    "quat_wxyz": 4,
+    "rot6d": 6,
+    "rot6d_columns": 6,
+    "matrix": 9,
+}
 # Recordings round, and some average their rotations. Numbers further off are something else.
 _TOLERANCE = 0.1
 

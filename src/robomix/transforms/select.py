@@ -1,15 +1,14 @@
 """Which stored dimensions to keep, and in what order: those of an index, or of the groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import Self
 
-from robomix.errors import ConfigError
-from robomix.transforms.groups import grouped_dimensions
-from robomix.transforms.step import Setup, Step, Values
+from robomix.transforms.layout import ValueLayout
+from robomix.transforms.step import Step
+from robomix.transforms.values import Values
 
 Index = tuple[int, ...] | None
 
@@ -27,14 +26,6 @@ class Select(Step):
     actions: Index = None
     state: Index = None
 
-    @classmethod
-    def of(cls, setup: Setup) -> Self | None:
-        actions_kept = setup.entry.action_index or grouped_dimensions(setup, "actions")
-        state_kept = setup.entry.state_index or grouped_dimensions(setup, "state")
-        actions = _checked("action", actions_kept, setup.action_dim)
-        state = _checked("state", state_kept, setup.state_dim)
-        return cls(actions, state) if actions or state else None
-
     def forward(self, values: Values) -> Values:
         return values._replace(
             actions=_taken(values.actions, self.actions), state=_taken(values.state, self.state)
@@ -46,17 +37,12 @@ class Select(Step):
         )
         return Select(actions, state).forward(values)
 
-    def names(self, role: str, names: list[str]) -> list[str]:
+    def layout(self, role: str, before: ValueLayout) -> ValueLayout:
         index = getattr(self, role)
-        return names if index is None else [names[dim] for dim in index]
-
-
-def _checked(role: str, index: list[int] | None, width: int) -> Index:
-    if index and max(index) >= width:
-        raise ConfigError(
-            f"{role}_index asks for dimension {max(index)}, but {role} has {width}, counted from 0."
-        )
-    return tuple(index) if index else None
+        if index is None:
+            return before
+        kept = index if before.kept is None else tuple(before.kept[dim] for dim in index)
+        return replace(before, width=len(kept), kept=kept)
 
 
 def _taken(values: NDArray[Any], index: Index) -> NDArray[Any]:

@@ -21,7 +21,7 @@ from robomix.bundle import DatasetRecord
 from robomix.errors import ConfigError, DataError
 from robomix.serving import Sender
 from robomix.storage import Json
-from robomix.transforms import Floats, Normalize, Pipeline, Rotations, Values
+from robomix.transforms import Floats, Normalize, Pipeline, Values
 
 _STATE = "observation.state"
 # The task of the observation of zeros that `lerobot-policy-server` starts with.
@@ -30,7 +30,7 @@ _WARM_UP = ["warmup"]
 
 def is_relative(pipeline: Pipeline) -> bool:
     """Whether a dataset's actions may depend on its state."""
-    return any(not isinstance(step, Rotations) for step in pipeline.on_samples.steps)
+    return bool(pipeline.per_sample.steps)
 
 
 class ConvertState(RelativeActionsProcessorStep):

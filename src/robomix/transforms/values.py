@@ -1,0 +1,55 @@
+"""The values that pass through the pipeline."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+Offsets = tuple[int | Literal["last"], ...]
+"""Steps from a sample's frame. "last" is the last frame of its episode."""
+
+ROLES = ("actions", "state")
+
+
+class Anchors(NamedTuple):
+    """The frames at which `n` samples stand, among episodes that lie end to end. Each is `(n,)`."""
+
+    # The row of each sample's first frame of its episode, its own frame, and the episode's length.
+    first_rows: Ints
+    frames: Ints
+    lengths: Ints
+    # Where the state is cut. The last offset is 0, since relative actions refer to that step.
+    state_steps: Offsets = (0,)
+    # The offset of the first action of a chunk.
+    first_action: int = 0
+
+
+class Window(NamedTuple):
+    """One feature of `n` samples, at each of its offsets."""
+
+    # `(n, offsets, ...)`.
+    values: NDArray[Any]
+    # `(n, offsets)`: true for steps outside the episode, which repeat its edge.
+    is_pad: NDArray[np.bool_]
+
+
+class Values(NamedTuple):
+    """Actions and state on their way to the model.
+
+    Up to `Resample` they are frames, `(rows, dims)`, and `anchors` says where samples stand. From
+    there on they are float64 samples: `(n, chunk, dims)` and `(n, history, dims)`, oldest first.
+    A step indexes from the last axis, and so works on both.
+    """
+
+    actions: NDArray[Any]
+    state: NDArray[Any]
+    anchors: Anchors | None = None
+    # `(n, chunk)` and `(n, history)`: true for steps outside the episode, which repeat its edge.
+    action_is_pad: NDArray[np.bool_] | None = None
+    history_is_pad: NDArray[np.bool_] | None = None
+    # By name, the column features of the samples. Of the steps, only `Normalize` changes them.
+    features: Mapping[str, Window] = {}
