@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import TypedDict
 
 from robomix import limits, progress
 from robomix.bundle import Bundle, fit
@@ -17,7 +18,6 @@ from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.media import Pixels, Size, encode
 from robomix.mixture import Entry, Feature, Features, Mixture, RobotEntry, named_grippers, switches
-from robomix.records import Trace, View, ViewedDataset, ViewedFeature, ViewedSample
 from robomix.report import require_replaceable, write_report
 from robomix.stream import Batch, feature_keys, order_of, read_samples
 from robomix.transforms import Ints
@@ -26,6 +26,67 @@ _MOST_DATASETS, _MOST_SAMPLES = 40, 1024
 _MOST_DIMS, _TRACE_POINTS = 64, 200
 _MOST_IMAGES, _MOST_FEATURE_DIMS = 8, 12
 _QUICK_FIT = 20_000
+
+
+class Trace(TypedDict):
+    """One dimension over an episode."""
+
+    name: str
+    frames: list[int]
+    values: list[float]
+
+
+class ViewedFeature(TypedDict):
+    """One named feature of a sample. Its lists have one item for each offset that is shown."""
+
+    name: str
+    offsets: list[int | str]
+    is_pad: list[bool]
+    # For a camera or depth: JPEGs in base 64.
+    images: list[str]
+    # For a column: each dimension's steps, as the model gets them.
+    values: list[list[float]]
+
+
+class ViewedSample(TypedDict):
+    episode: int
+    frame: int
+    # In the stream, if it was chosen by that.
+    position: int | None
+    prompt: str
+    response: str
+    # For each slot, a JPEG in base 64; None where it is masked.
+    images: list[str | None]
+    # The named features that its dataset has, and the images at their offsets if there are several.
+    features: list[ViewedFeature]
+    tokens: int
+    clipped: int
+    padded_steps: int
+    # For each dimension, its steps. Empty for VQA data.
+    actions: list[list[float]]
+    round_trip: list[list[float]]
+
+
+class ViewedDataset(TypedDict):
+    name: str
+    head: str
+    share: float
+    is_held_out: bool
+    # Why it is shown without pictures.
+    problem: str | None
+    cameras: list[str | None]
+    dimensions: list[str]
+    # Each dimension's q01 and q99 in its head.
+    ranges: list[list[float]]
+    grippers: list[Trace]
+    samples: list[ViewedSample]
+
+
+class View(TypedDict):
+    """What the page of `robomix view` shows."""
+
+    datasets: list[ViewedDataset]
+    notes: list[str]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from robomix.bundle.afresh import FittedHeads, checked_settings, fit_heads, fit_tokenizer
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.evaluate import longest_chunks
+from robomix.bundle.fit_report import ExtensionReport, FitReport, Precision
 from robomix.bundle.fitting import fit
 from robomix.bundle.folder import is_bundle, require_free
 from robomix.bundle.heads import Head
@@ -13,10 +14,13 @@ __all__ = [
     "Bundle",
     "DatasetRecord",
     "EntryRecord",
+    "ExtensionReport",
+    "FitReport",
     "FittedHeads",
     "Head",
     "Layout",
     "MixtureRecord",
+    "Precision",
     "checked_settings",
     "find_profile",
     "fit",

@@ -16,9 +16,9 @@ from robomix.bundle.afresh import FittedHeads, tokenizer_of, training_blocks, wi
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import fit_shares, judged_chunks, sample_chunks
 from robomix.bundle.evaluate import COARSE, chunk_variance, error_ratios
+from robomix.bundle.fit_report import ScaleLimit
 from robomix.engine import Engine
 from robomix.errors import ConfigError, without_warnings
-from robomix.records import ScaleLimit
 from robomix.tokenizer import Block, Tokenizer, alphabet_of, with_reach_of
 
 # The scale of FAST as published, and the lowest that is chosen.

@@ -14,12 +14,12 @@ from robomix import progress
 from robomix.bundle.afresh import FittedHeads, fit_heads, learn_tokenizer
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import fit_shares, judged_draws, part_of
+from robomix.bundle.fit_report import ExtensionReport, NewData
 from robomix.bundle.heads import Head
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import ConfigError, without_any_warning
 from robomix.mixture import Mixture, Part, RobotEntry, members_by_head
-from robomix.records import ExtensionReport, NewData
 from robomix.tokenizer import Tokenizer
 from robomix.transforms import ROLES, in_one_order
 

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +11,18 @@ from numpy.typing import NDArray
 from robomix import progress
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import Draw, draws, fit_shares, judged_draws, judged_part
+from robomix.bundle.fit_report import (
+    DatasetFit,
+    ExampleChunk,
+    FitReport,
+    FlatDimensions,
+    TradePoint,
+)
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Settings
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, listing, warn
 from robomix.mixture import Mixture, Part, RobotEntry
-from robomix.records import (
-    DatasetFit,
-    ExampleChunk,
-    FitReport,
-    FitSettings,
-    FlatDimensions,
-    TradePoint,
-)
 from robomix.tokenizer import Tokenizer
 from robomix.transforms import Floats
 
@@ -80,7 +78,7 @@ def fit_report(
     _warn_about_losses(measured, limit, limit_setting)
     settings = bundle.manifest.chunking.model_dump() | bundle.manifest.settings.model_dump()
     return {
-        "settings": cast(FitSettings, settings),
+        "settings": settings,
         "alphabet": [bundle.tokenizer.min_token, bundle.tokenizer.max_token],
         "token_limit": max(row["tokens"]["max"] for row in rows.values()),
         "datasets": [rows[entry.name] for entry in mixture.robots],

@@ -22,8 +22,8 @@ from robomix.engine import Engine
 from robomix.errors import ConfigError, listing, warn
 from robomix.mixture import Mixture, RobotEntry
 from robomix.pooling import require_extendable
-from robomix.records import DatasetStats
 from robomix.stats import compute_statistics
+from robomix.storage import Json
 from robomix.transforms import (
     ROLES,
     HeadGroups,
@@ -194,7 +194,7 @@ def _fitted(
     frozen: Mapping[str, _Form],
     profile: Profile,
     engine: Engine,
-) -> tuple[dict[str, Head], dict[str, DatasetStats]]:
+) -> tuple[dict[str, Head], dict[str, Json]]:
     """The parent's heads and its members' own ranges, with those of the `changed` entries."""
     if not changed:
         return parent.heads, parent.member_stats

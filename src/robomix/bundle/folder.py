@@ -13,12 +13,12 @@ import numpy as np
 import xxhash
 
 from robomix import __version__
+from robomix.bundle.fit_report import FitReport
 from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Manifest
 from robomix.bundle.migrations import MIGRATIONS
 from robomix.errors import ConfigError, DataError, RobomixError, listing
 from robomix.properties import cached_property
-from robomix.records import DatasetStats, FitReport, Stats
 from robomix.stats import Summary
 from robomix.storage import (
     Address,
@@ -51,11 +51,11 @@ class Contents:
     heads: dict[str, Head]
     tokenizer: Tokenizer
     # Each dataset's own minimum, maximum, mean and std, as in `stats.json`.
-    member_stats: dict[str, DatasetStats]
+    member_stats: dict[str, Json]
     report: FitReport = field(default_factory=lambda: cast(FitReport, {}))
 
     @property
-    def stats(self) -> Stats:
+    def stats(self) -> Json:
         """The content of `stats.json`.
 
         `heads` is always exact. Where a profile normalizes with other values, `trainer` has those.
@@ -72,7 +72,7 @@ class Contents:
             for key, head in self.heads.items()
             if head.trainer_stats
         }
-        stats = Stats(heads=heads, datasets=self.member_stats)
+        stats = {"heads": heads, "datasets": self.member_stats}
         return {**stats, "trainer": trainer} if trainer else stats
 
     @property

@@ -24,7 +24,7 @@ from robomix.mixture import (
     signatures_of,
 )
 from robomix.properties import cached_property
-from robomix.records import AppliedTransform, Correction
+from robomix.sources import AppliedTransform, Correction
 from robomix.storage import Json
 from robomix.transforms import (
     ROLES,

@@ -20,10 +20,10 @@ from robomix import limits, progress
 from robomix.bundle.afresh import FittedHeads, learn_tokenizer, with_tokenizer
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.draws import Draw, fit_shares, judged_chunks, judged_draws
+from robomix.bundle.fit_report import Precision
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.mixture import RobotEntry
-from robomix.records import Precision
 from robomix.tokenizer import Block, Tokenizer
 from robomix.transforms import Floats, placed
 

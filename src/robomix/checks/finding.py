@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import cast
+from typing import Literal
 
 from robomix.config import EntryConfig
 from robomix.errors import numbered
 from robomix.pooling import Measurements
-from robomix.records import FindingRecord, Severity
 from robomix.storage import Json
+
+Severity = Literal["error", "warning", "note"]
+"""An error stops or spoils training; a warning deserves a look; a note needs no action."""
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
@@ -21,13 +23,14 @@ NO_FIX = "None is needed."
 class Finding:
     """One kind of fault in one dataset, with all the episodes that show it."""
 
-    # `FindingRecord` says what each is.
     severity: Severity
+    # A stable word for programs; docs/check.md lists them.
     kind: str
     place: str
     message: str
     fix: str
     episodes: tuple[int, ...] = ()
+    # The entry's name, or "" for the mixture as a whole.
     dataset: str = ""
     # Whether a mended mixture leaves its episodes out, though it is no error.
     excludes: bool = False
@@ -55,10 +58,10 @@ class Finding:
     def excluding(self) -> "Finding":
         return replace(self, excludes=True)
 
-    def to_json(self) -> FindingRecord:
+    def to_json(self) -> Json:
         fields = {"dataset": self.dataset, **asdict(self), "episodes": list(self.episodes)}
         del fields["excludes"], fields["lines"], fields["is_refusal"]
-        return cast(FindingRecord, fields)
+        return fields
 
     @property
     def excluded(self) -> tuple[int, ...]:

@@ -30,7 +30,6 @@ from robomix.mixture import (
     lasting_ids,
     portable_fields,
 )
-from robomix.records import Stats
 from robomix.report import counted, write_report
 from robomix.stats import compute_statistics
 from robomix.storage import Json, atomic
@@ -126,10 +125,10 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"  {'':<8} Fix: {finding.fix}"
 
 
-def _ranges(mixture: Mixture, engine: Engine) -> Stats:
+def _ranges(mixture: Mixture, engine: Engine) -> Json:
     measured = compute_statistics(mixture, engine)
     heads = {key: {"actions": head["actions"].to_json()} for key, head in measured.heads.items()}
-    return Stats(heads=heads, datasets=measured.of_members(mixture.heads))
+    return {"heads": heads, "datasets": measured.of_members(mixture.heads)}
 
 
 def _mended(result: Result, path: Path) -> tuple[Json, dict[str, Exclusions]]:

@@ -12,6 +12,7 @@ from robomix.checks.finding import (
     EXCLUDE,
     SEVERITIES,
     Finding,
+    Severity,
     Survey,
     by_message,
     episodes_text,
@@ -35,8 +36,8 @@ from robomix.mixture import (
     warn_about_separate_heads,
 )
 from robomix.pooling import LoadedMixture, examples, without_entries
-from robomix.records import CheckReport, Severity
 from robomix.sources import Fault, Oddity
+from robomix.storage import Json
 from robomix.stream import augmentation_numbers, require_slots
 
 FORMAT_VERSION = 1
@@ -56,7 +57,7 @@ class Result:
     def counts(self) -> Counter[str]:
         return Counter(finding.severity for finding in self.findings)
 
-    def to_json(self) -> CheckReport:
+    def to_json(self) -> Json:
         """What `robomix check --json` prints."""
         counts = self.counts
         return {

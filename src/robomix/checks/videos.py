@@ -5,11 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from robomix.checks.decoding import BOX
-from robomix.checks.finding import EXCLUDE, NO_FIX, Finding, Survey, by_message, episodes_text
+from robomix.checks.finding import (
+    EXCLUDE,
+    NO_FIX,
+    Finding,
+    Severity,
+    Survey,
+    by_message,
+    episodes_text,
+)
 from robomix.errors import DataError, listing
 from robomix.media import Clip, VideoClip, is_local, suspect_video_fix, video_index
 from robomix.mixture import RobotEntry
-from robomix.records import Severity
 from robomix.sources import (
     MissingClip,
     Suspicion,

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from robomix.cli import options, terminal
-from robomix.records import ComparedRun, Difference, RunComparison
+
+if TYPE_CHECKING:
+    from robomix.comparing import ComparedRun, Difference, RunComparison
 
 _MOST_ROWS = 40
 
@@ -43,7 +45,7 @@ def compare(
     terminal.say(f"\nCurves, and every metric and joint, are in {out}")
 
 
-def _print_run(first: ComparedRun, run: ComparedRun) -> None:
+def _print_run(first: "ComparedRun", run: "ComparedRun") -> None:
     from robomix.report import difference, short
 
     rows = [*run["rollouts"], *_headline(run["validation"], run["joints"])]
@@ -71,14 +73,16 @@ def _print_run(first: ComparedRun, run: ComparedRun) -> None:
     return terminal.say(f"+/- is the paired standard error over episodes.{more}\n")
 
 
-def _headline(validation: Sequence[Difference], joints: Sequence[Difference]) -> list[Difference]:
+def _headline(
+    validation: "Sequence[Difference]", joints: "Sequence[Difference]"
+) -> "list[Difference]":
     """The first metric, and the joints of those datasets that lack it."""
     rows = [row for row in validation if row["metric"] == validation[0]["metric"]]
     names = {row["name"] for row in rows}
     return rows + [row for row in joints if row["name"] not in names]
 
 
-def _print_differing(comparison: RunComparison) -> None:
+def _print_differing(comparison: "RunComparison") -> None:
     from robomix.report import setting
 
     rows = comparison["differing"]

@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from robomix.cli import options, terminal
-from robomix.records import Correction, Plan, PlannedDataset
+
+if TYPE_CHECKING:
+    from robomix.mixture import Plan, PlannedDataset
+    from robomix.sources import Correction
 
 
 def plan(
@@ -35,7 +38,7 @@ def plan(
         print_plan(opened.plan(size if samples is None else samples))
 
 
-def print_plan(planned: Plan) -> None:
+def print_plan(planned: "Plan") -> None:
     datasets = planned["datasets"]
     frames = sum(dataset["train_frames"] for dataset in datasets)
     samples = planned.get("samples", frames)
@@ -43,7 +46,7 @@ def print_plan(planned: Plan) -> None:
     shares = {f"from {s['start']:,}": s["shares"] for s in planned.get("stages", ())}
     shares = shares or {"share": {dataset["name"]: dataset["share"] for dataset in datasets}}
 
-    def passes(dataset: PlannedDataset) -> float:
+    def passes(dataset: "PlannedDataset") -> float:
         return dataset.get("passes", dataset["share"] * frames / max(1, dataset["train_frames"]))
 
     terminal.print_table(
@@ -91,7 +94,7 @@ def print_plan(planned: Plan) -> None:
         terminal.say(f"Skipped as broken: {skipped['name']}")
 
 
-def _print_aligned(datasets: list[PlannedDataset]) -> None:
+def _print_aligned(datasets: "list[PlannedDataset]") -> None:
     rows = [
         [dataset["name"], field, json.dumps(value, ensure_ascii=False)]
         for dataset in datasets
@@ -102,7 +105,7 @@ def _print_aligned(datasets: list[PlannedDataset]) -> None:
         terminal.print_table(["dataset", "what", "now"], rows, left=3)
 
 
-def _print_corrections(datasets: list[PlannedDataset]) -> None:
+def _print_corrections(datasets: "list[PlannedDataset]") -> None:
     corrected = [
         [dataset["name"], camera, _described(correction)]
         for dataset in datasets
@@ -113,7 +116,7 @@ def _print_corrections(datasets: list[PlannedDataset]) -> None:
         terminal.print_table(["dataset", "camera", "correction"], corrected, left=3)
 
 
-def _described(correction: Correction) -> str:
+def _described(correction: "Correction") -> str:
     changes = []
     if degrees := correction.get("rotate"):
         changes.append(f"turned {degrees} degrees clockwise")

@@ -3,14 +3,16 @@
 import json
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from robomix.cli import options, terminal
 from robomix.cli.data import print_plan
 from robomix.errors import ConfigError, flush_warnings, listing
-from robomix.records import ExtensionReport, FitReport, Precision
+
+if TYPE_CHECKING:
+    from robomix.bundle import ExtensionReport, FitReport, Precision
 
 _MOST_ROWS = 30
 _SCALE_REASONS = {
@@ -156,7 +158,7 @@ def demo(
     terminal.say(f"\nTo train on it: robomix {shlex.join(map(str, train))} --steps 300")
 
 
-def print_fit(report: FitReport, out: Path) -> None:
+def print_fit(report: "FitReport", out: Path) -> None:
     from robomix.storage import parse_address
 
     datasets = report["datasets"]
@@ -200,7 +202,7 @@ def print_fit(report: FitReport, out: Path) -> None:
     terminal.say(f"Saved the bundle in {place}. Its report is {place}/report.html")
 
 
-def _print_extension(report: ExtensionReport) -> None:
+def _print_extension(report: "ExtensionReport") -> None:
     terminal.say(f"\nNew heads: {listing(report['new_heads']) or 'none'}.")
     if report["refitted_heads"]:
         terminal.say(
@@ -240,7 +242,7 @@ def _print_extension(report: ExtensionReport) -> None:
     return None
 
 
-def _chosen_scale(chosen: Precision) -> str:
+def _chosen_scale(chosen: "Precision") -> str:
     before = chosen["default_tokens"]
     return (
         f"Scale {chosen['scale']:g} is the smallest within --max-error. Nearest its "
@@ -250,7 +252,7 @@ def _chosen_scale(chosen: Precision) -> str:
     )
 
 
-def _token_advice(report: FitReport) -> str:
+def _token_advice(report: "FitReport") -> str:
     # Merges learn a small dataset by heart, until each of its chunks is one token.
     advice = []
     if any(dataset["held_out"] for dataset in report["datasets"]):

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from robomix.cli import options, terminal
-from robomix.records import DatasetErrors
+
+if TYPE_CHECKING:
+    from robomix.validation import DatasetErrors
 
 _MOST_DATASETS = 12
 _MOST_STEPS = 8
@@ -62,14 +64,14 @@ def validate(
     print_unbeaten(errors)
 
 
-def print_unbeaten(errors: Sequence[DatasetErrors]) -> None:
+def print_unbeaten(errors: "Sequence[DatasetErrors]") -> None:
     from robomix.report import verdicts
 
     for sentence in verdicts(errors):
         terminal.say(sentence)
 
 
-def _print_errors(dataset: DatasetErrors) -> None:
+def _print_errors(dataset: "DatasetErrors") -> None:
     by_joint, by_step = dataset["by_joint"], dataset["by_step"]
     predictors = [name for name in dataset["l1"] if name in by_joint]
     terminal.say(f"\n{dataset['name']}: mean absolute error")

@@ -2,13 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from robomix.cli import options, terminal
 from robomix.errors import ConfigError, flush_warnings
-from robomix.records import WeighReport
+
+if TYPE_CHECKING:
+    from robomix.weighing import WeighReport
 
 _MOST_ROWS = 40
 
@@ -58,7 +60,7 @@ def weigh(
     terminal.note(f"Wrote {out}, and the reasons in {page}")
 
 
-def _print_weights(report: WeighReport) -> None:
+def _print_weights(report: "WeighReport") -> None:
     from robomix.report import change, percent
 
     datasets = sorted(report["datasets"], key=lambda d: -abs(d["share"] - d["own_share"]))

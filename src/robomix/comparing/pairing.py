@@ -12,16 +12,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import NotRequired, TypedDict
+
 from robomix.bundle import Bundle
 from robomix.errors import listing
 from robomix.properties import cached_property
-from robomix.records import ComparedRun, DatasetErrors, Difference, Outcome, ValidationRecord
-from robomix.training import TrainSettings, policy_objective
+from robomix.storage import Json
+from robomix.training import TrainSettings, ValidationRecord, policy_objective
 from robomix.validation import (
     L1_METRICS,
     METRICS,
     POLICY,
     ROLLOUT_METRICS,
+    DatasetErrors,
     Estimate,
     MetricsRow,
     Validation,
@@ -36,6 +39,37 @@ _Sums = Mapping[Any, tuple[float, int]]
 
 _L1 = L1_METRICS[POLICY]
 _BASELINES = set(L1_METRICS.values()) - {_L1}
+
+
+class Difference(TypedDict):
+    """One figure of two runs, on the episodes that both were measured on."""
+
+    # A dataset, a task, or None for the whole mixture or all tasks.
+    name: str | None
+    metric: str
+    # For an error in robot units.
+    joint: NotRequired[str]
+    first: float
+    other: float
+    # The other's less the first's, and its paired standard error, which takes two episodes.
+    difference: float
+    standard_error: float | None
+    episodes: int
+
+
+class ComparedRun(TypedDict):
+    """One run, beside the first. The first itself has no differences."""
+
+    name: str
+    folder: str
+    step: int
+    validation: list[Difference]
+    joints: list[Difference]
+    rollouts: list[Difference]
+    # What could not be compared, and why.
+    warnings: list[str]
+    # By key of metrics.jsonl, its (step, value) points; only for keys that can be compared.
+    curves: dict[str, list[list[float]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,12 +309,12 @@ class _Pair:
         return name in self._unlike and not any(own.bears(metric) for own in self._unlike[name])
 
 
-def _outcomes(run: Run) -> dict[str, list[Outcome]]:
+def _outcomes(run: Run) -> dict[str, list[Json]]:
     played = run.validated.get("rollouts")
     return {task["name"]: task["outcomes"] for task in played["tasks"]} if played else {}
 
 
-def _by_seed(outcomes: Sequence[Outcome], metric: str) -> _Sums:
+def _by_seed(outcomes: Sequence[Json], metric: str) -> _Sums:
     return {o["seed"]: (o["success"] if metric == "Success" else o["score"], 1) for o in outcomes}
 
 

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from typing_extensions import TypedDict
+
 from robomix.bundle import Bundle
-from robomix.comparing.pairing import Run, beside
+from robomix.comparing.pairing import ComparedRun, Run, beside
 from robomix.errors import ConfigError, RobomixError, warn
-from robomix.records import Differing, RunComparison, ValidationRecord
 from robomix.report import require_replaceable, write_report
 from robomix.runs import FOLDER, find_launched
 from robomix.storage import Json, digest
 from robomix.training import (
     Checkpoint,
     TrainSettings,
+    ValidationRecord,
     load_checkpoint,
     policy_options,
     read_bundle,
@@ -26,6 +28,21 @@ from robomix.training import (
 from robomix.validation import read_metrics
 
 _MOST_RUNS = 64
+
+
+class Differing(TypedDict):
+    """A setting that is not the same in all runs, with its value in each; None where absent."""
+
+    part: Literal["settings", "mixture", "bundle"]
+    key: str
+    values: list[Any]
+
+
+class RunComparison(TypedDict):
+    """What `robomix compare --json` prints."""
+
+    runs: list[ComparedRun]
+    differing: list[Differing]
 
 
 def compare(

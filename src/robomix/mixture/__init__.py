@@ -24,6 +24,7 @@ from robomix.mixture.mounts import Mount, mount_of
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.numbered_split import scores
 from robomix.mixture.opening import Opening, open_entries
+from robomix.mixture.plan import Plan, PlannedDataset, SkippedDataset
 from robomix.mixture.recorded import Recorded, RecordedOrder, SplitRecord
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
 from robomix.mixture.roles import Vector, body_part, candidate_columns
@@ -44,9 +45,12 @@ __all__ = [
     "NumberedSplit",
     "Opening",
     "Part",
+    "Plan",
+    "PlannedDataset",
     "Recorded",
     "RecordedOrder",
     "RobotEntry",
+    "SkippedDataset",
     "SplitRecord",
     "Vector",
     "VqaEntry",

@@ -10,8 +10,8 @@ from robomix.mixture.entries import RobotEntry
 from robomix.mixture.heads import members_by_head
 from robomix.mixture.joint_order import joint_fields
 from robomix.mixture.pipelines import pipeline_of
+from robomix.mixture.plan import Aligned
 from robomix.mixture.recorded import Recorded, RecordedOrder
-from robomix.records import Aligned
 from robomix.storage import Json
 
 

@@ -13,10 +13,17 @@ from robomix.errors import ConfigError, named, naming, warn
 from robomix.mixture.columns import ColumnCache
 from robomix.mixture.features import Feature, Features
 from robomix.mixture.names import head_key, is_blank
+from robomix.mixture.plan import Filtered
 from robomix.mixture.roles import Roles
 from robomix.properties import cached_property
-from robomix.records import AppliedTransform, Correction, Filtered
-from robomix.sources import EpisodeSource, SourceInfo, frames_at, transforms_of
+from robomix.sources import (
+    AppliedTransform,
+    Correction,
+    EpisodeSource,
+    SourceInfo,
+    frames_at,
+    transforms_of,
+)
 from robomix.storage import digest
 from robomix.transforms import (
     ROLES,

@@ -9,8 +9,8 @@ from typing import Any
 from robomix.config import TransformConfig
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError
+from robomix.mixture.plan import Filtered
 from robomix.mixture.user_code import CodeFinder, UserCode
-from robomix.records import Filtered
 from robomix.sources import EpisodeSource, EpisodeTransform, apply_transform, require_options
 from robomix.storage import digest
 

@@ -40,11 +40,11 @@ from robomix.mixture.heads import warn_about_separate_heads
 from robomix.mixture.history import History
 from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
+from robomix.mixture.plan import Plan, PlannedDataset
 from robomix.mixture.recorded import Recorded
 from robomix.mixture.split import split_entries
 from robomix.mixture.texts import require_matching_corrections, text_oddities
 from robomix.properties import cached_property
-from robomix.records import Plan, PlannedDataset
 from robomix.storage import digest
 
 # Chunks are float64, and each step of the pipeline holds its input beside its output.

@@ -30,10 +30,10 @@ from robomix.mixture.idle import Activity, find_activity
 from robomix.mixture.keeping import filters_of
 from robomix.mixture.names import entry_names
 from robomix.mixture.pipelines import pipeline_of
+from robomix.mixture.plan import Filtered
 from robomix.mixture.recorded import Recorded
 from robomix.mixture.roles import resolve_roles
 from robomix.mixture.user_code import CodeFinder
-from robomix.records import Filtered
 from robomix.sources import EpisodeSource, Fault, SourceInfo, recorded_source
 
 

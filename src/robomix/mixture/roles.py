@@ -11,8 +11,7 @@ from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture.depth import colour_camera_of, depth_feature_line, depth_streams
 from robomix.mixture.features import Feature
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
-from robomix.records import Correction
-from robomix.sources import NUMERIC, Oddity, SourceInfo
+from robomix.sources import NUMERIC, Correction, Oddity, SourceInfo
 
 _USUAL = {
     "actions": ("action", "actions"),

@@ -17,7 +17,6 @@ from robomix import limits
 from robomix.bundle import Bundle, DatasetRecord
 from robomix.errors import ConfigError, DataError, RobomixError, nearest, require_extra
 from robomix.mixture import Feature, head_key, is_blank
-from robomix.records import AppliedTransform, Correction
 from robomix.serving.features import (
     FeatureMetadata,
     feature_metadata,
@@ -26,6 +25,7 @@ from robomix.serving.features import (
 )
 from robomix.serving.model import Model, Training
 from robomix.serving.observations import Observation, Sender, as_batch, text
+from robomix.sources import AppliedTransform, Correction
 from robomix.stream import feature_keys
 from robomix.transforms import Floats, Values, Window
 

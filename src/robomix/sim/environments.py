@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.errors import RobomixError
-from robomix.records import Outcome
 from robomix.sim.episodes import Episode, Rules
+from robomix.sim.results import Outcome
 
 # A seed starts an episode, and `(steps, dims)` actions go on with it.
 Order = int | NDArray[np.float32]

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.media import CODECS, VideoWriter
-from robomix.records import Outcome
 from robomix.serving import KeyMap, numbers
+from robomix.sim.results import Outcome
 from robomix.sim.tasks import Task
 
 _SUCCESS_KEYS = ("success", "is_success")

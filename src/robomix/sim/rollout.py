@@ -14,10 +14,10 @@ from statistics import NormalDist, fmean, stdev
 
 from robomix import limits, progress
 from robomix.errors import naming
-from robomix.records import Outcome, RolloutReport, Score
 from robomix.serving import KeyMap, Policy
 from robomix.sim.environments import Order, Report, environments
 from robomix.sim.episodes import Rules
+from robomix.sim.results import Outcome, RolloutReport, Score
 from robomix.sim.tasks import Task
 
 _Z = NormalDist().inv_cdf(0.975)

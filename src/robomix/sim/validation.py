@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import torch
 
-from robomix.records import RolloutReport
 from robomix.serving import Policy
+from robomix.sim.results import RolloutReport
 from robomix.sim.rollout import Schedule, roll_out
 from robomix.sim.tasks import parse_tasks
 from robomix.training import Checkpoint, RolloutSettings

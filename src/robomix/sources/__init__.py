@@ -34,6 +34,7 @@ from robomix.sources.options import require_options
 from robomix.sources.source import (
     NUMERIC,
     Column,
+    Correction,
     EpisodeSource,
     Fault,
     MissingClip,
@@ -50,6 +51,7 @@ from robomix.sources.source import (
 )
 from robomix.sources.stored import Stored, StoredStatistics, pooled
 from robomix.sources.transformed import (
+    AppliedTransform,
     EpisodeTransform,
     apply_transform,
     frames_at,
@@ -61,7 +63,9 @@ from robomix.sources.wrapping import WrappedSource, innermost
 
 __all__ = [
     "NUMERIC",
+    "AppliedTransform",
     "Column",
+    "Correction",
     "DetectsChanges",
     "EpisodeSource",
     "EpisodeTransform",

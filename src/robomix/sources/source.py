@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+from typing_extensions import TypedDict
 
-from robomix.records import Correction
 from robomix.storage import cache_dir
 
 if TYPE_CHECKING:
@@ -19,6 +19,19 @@ if TYPE_CHECKING:
 
 # The kinds of column that can be actions or state.
 NUMERIC = ("float32", "float64", "integer")
+
+
+class Correction(TypedDict, total=False):
+    """What makes a camera's stored images upright and RGB, in the form of `camera_options`."""
+
+    # Clockwise degrees: 0, 90, 180 or 270.
+    rotate: int
+    # The order of the stored colours.
+    channels: Literal["rgb", "bgr"]
+    # For depth: the metres in one stored unit.
+    depth_scale: float
+    # For depth: the colour camera that shows the same view, or "none".
+    aligned_with: str
 
 
 class Column(NamedTuple):

@@ -18,10 +18,10 @@ from robomix import progress
 from robomix.engine import Engine
 from robomix.errors import DataError, listing
 from robomix.mixture import Mixture, RobotEntry, members_by_head
-from robomix.records import DatasetStats, MomentsRecord
 from robomix.stats import kernels
 from robomix.stats.quantiles import Intervals, Search, merge_bins, sorted_quantiles
 from robomix.stats.summary import Moments, Summary
+from robomix.storage import Json
 from robomix.transforms import ROLES, Floats
 
 PIECE_VALUES = 1 << 19
@@ -42,17 +42,19 @@ class Statistics:
     # Where those stand in the head, for the entries and roles that lack some.
     places: dict[str, dict[str, list[int]]]
 
-    def of_members(self, heads: Mapping[str, str]) -> dict[str, DatasetStats]:
+    def of_members(self, heads: Mapping[str, str]) -> dict[str, Json]:
         """`members` as `stats.json` holds them, given each name's head."""
 
-        def record(name: str, role: str) -> MomentsRecord:
+        def record(name: str, role: str) -> Json:
             own, places = self.members[name][role].to_json(), self.places[name].get(role)
             return {**own, "places": places} if places else own
 
         return {
-            name: DatasetStats(
-                head=heads[name], actions=record(name, "actions"), state=record(name, "state")
-            )
+            name: {
+                "head": heads[name],
+                "actions": record(name, "actions"),
+                "state": record(name, "state"),
+            }
             for name in self.members
         }
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from robomix.records import MomentsRecord, SummaryRecord
+from robomix.storage import Json
 from robomix.transforms import Floats
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
@@ -39,9 +39,9 @@ class Moments:
             squares=self.squares + other.squares + gap**2 * (self.count * other.count / count),
         )
 
-    def to_json(self) -> MomentsRecord:
+    def to_json(self) -> Json:
         low, high, mean, std = (a.tolist() for a in (self.min, self.max, self.mean, self.std))
-        return MomentsRecord(min=low, max=high, mean=mean, std=std, count=self.count)
+        return {"min": low, "max": high, "mean": mean, "std": std, "count": self.count}
 
 
 @dataclass(frozen=True)
@@ -81,5 +81,5 @@ class Summary:
         """This summary, with `others` in place of the statistics that they name."""
         return replace(self, count=self.count, **others)
 
-    def to_json(self) -> SummaryRecord:
-        return cast(SummaryRecord, {name: np.asarray(v).tolist() for name, v in vars(self).items()})
+    def to_json(self) -> Json:
+        return {name: np.asarray(values).tolist() for name, values in vars(self).items()}

@@ -12,9 +12,8 @@ from robomix.checks import survey_entries
 from robomix.config import EntryConfig, load_mixture
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, warn
-from robomix.mixture import RobotEntry, base_name
+from robomix.mixture import RobotEntry, SkippedDataset, base_name
 from robomix.pooling import Member
-from robomix.records import SkippedDataset
 from robomix.sources import is_dataset
 from robomix.storage import AnyPath, atomic, locate, parse_address
 from robomix.survey.cameras import assign_slots

@@ -8,6 +8,7 @@ require_extra("train", "torch", "accelerate", "safetensors")
 import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
 from robomix.training.checkpoints import (
     Checkpoint,
+    ValidationRecord,
     load_checkpoint,
     read_bundle,
     read_record,
@@ -29,6 +30,7 @@ __all__ = [
     "RolloutSettings",
     "TrainSettings",
     "TrainingResult",
+    "ValidationRecord",
     "find_checkpoint",
     "is_main_process",
     "load_checkpoint",

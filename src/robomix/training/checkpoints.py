@@ -12,20 +12,20 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from typing_extensions import NotRequired, TypedDict
 
 from robomix.bundle import Bundle
 from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError
 from robomix.mixture import Features, Mixture
 from robomix.policy import Parent
-from robomix.records import ValidationRecord
 from robomix.runs import Ancestor, TrainedData, find_launched
 from robomix.storage import Json, read_json_object, reader_of
 from robomix.training.migrations import MIGRATIONS
@@ -38,6 +38,7 @@ from robomix.training.policies import (
 )
 from robomix.training.run_folder import RECORD, Which, read_whole
 from robomix.training.settings import PolicySettings, TrainSettings
+from robomix.validation import DatasetErrors
 
 VALIDATION_VERSION = 1
 MODEL = "model.safetensors"
@@ -47,6 +48,21 @@ BUNDLE = "bundle"
 
 Sums = dict[str, tuple[float, float]]
 """Per metric, a sum and what to divide it by. Those of several steps or ranks add up."""
+
+
+class ValidationRecord(TypedDict):
+    """The content of a checkpoint's `validation.json`."""
+
+    format_version: int
+    step: int
+    # The mixture's fields and entries, as in a bundle's manifest, and the shares in force.
+    mixture: dict[str, Any]
+    shares: dict[str, float]
+    # `Validation.state_dict()`
+    sums: dict[str, Any]
+    datasets: list[DatasetErrors]
+    # What `robomix rollout --json` prints.
+    rollouts: NotRequired[Json]
 
 
 class Best(BaseModel):

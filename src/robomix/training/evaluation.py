@@ -16,15 +16,19 @@ from robomix.config import MixtureConfig, MixtureSource, load_mixture
 from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import Features, Mixture, Recorded, RobotEntry
 from robomix.policy import Batch
-from robomix.records import DatasetErrors, ValidationRecord
 from robomix.stream import ValidationPass
-from robomix.training.checkpoints import VALIDATION_VERSION, Checkpoint, load_checkpoint
+from robomix.training.checkpoints import (
+    VALIDATION_VERSION,
+    Checkpoint,
+    ValidationRecord,
+    load_checkpoint,
+)
 from robomix.training.distributed import Ranks, make_accelerator, seed_for
 from robomix.training.policies import measure, policy_input, sample_metrics
 from robomix.training.run_folder import Which
 from robomix.training.settings import TrainSettings
 from robomix.transforms import Floats, Ints
-from robomix.validation import L1_METRICS, POLICY, Breakdown, Validation
+from robomix.validation import L1_METRICS, POLICY, Breakdown, DatasetErrors, Validation
 
 
 class Evaluation(Validation):

@@ -21,10 +21,9 @@ from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture import Mixture
 from robomix.policy import Batch
-from robomix.records import DatasetErrors, RolloutReport, ValidationRecord
 from robomix.report import write_report
 from robomix.runs import trained_data
-from robomix.storage import atomic
+from robomix.storage import Json, atomic
 from robomix.stream import Stream
 from robomix.training.checkpoints import (
     BUNDLE,
@@ -33,6 +32,7 @@ from robomix.training.checkpoints import (
     Checkpoint,
     CheckpointRecord,
     Sums,
+    ValidationRecord,
 )
 from robomix.training.distributed import Ranks, StopSignals
 from robomix.training.evaluation import Evaluation, validation_pass
@@ -42,6 +42,7 @@ from robomix.training.train_state import TrainState, add_sums
 from robomix.validation import (
     METRICS,
     ROLLOUT_METRICS,
+    DatasetErrors,
     MetricsRow,
     Validation,
     metric_key,
@@ -274,7 +275,7 @@ class Trainer:
         with self._as_checkpoint() as checkpoint:
             self._scorer.rehearse(checkpoint)
 
-    def _roll_out(self, checkpoint: Checkpoint) -> RolloutReport | None:
+    def _roll_out(self, checkpoint: Checkpoint) -> Json | None:
         assert self._scorer
         try:
             return self._scorer.score(checkpoint, lambda: self._signals.received is not None)

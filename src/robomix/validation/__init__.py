@@ -1,6 +1,6 @@
 """Per-dataset and mixture-weighted metrics and their log, for any training loop."""
 
-from robomix.validation.breakdown import L1_METRICS, POLICY, Breakdown
+from robomix.validation.breakdown import L1_METRICS, POLICY, Breakdown, DatasetErrors
 from robomix.validation.log import (
     METRICS_FILE,
     ROLLOUT_METRICS,
@@ -31,6 +31,7 @@ __all__ = [
     "POLICY",
     "ROLLOUT_METRICS",
     "Breakdown",
+    "DatasetErrors",
     "Estimate",
     "MetricsRow",
     "Validation",

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import TypedDict
 
-from robomix.records import DatasetErrors
 from robomix.validation.metrics import Validation, dataset_key
 
 Floats = NDArray[np.float64]
@@ -18,6 +18,32 @@ Floats = NDArray[np.float64]
 POLICY = "policy"
 # The metric under which each predictor's L1 is logged.
 L1_METRICS = {POLICY: "L1 Loss", "hold": "Hold L1", "mean": "Mean L1"}
+
+
+class EpisodeErrors(TypedDict):
+    """The policy's error in each joint, summed over one held-out episode's samples."""
+
+    episode: int
+    samples: int
+    sums: list[float]
+
+
+class DatasetErrors(TypedDict):
+    """Mean absolute errors on one dataset's held-out episodes, by predictor.
+
+    The predictors are "policy", "hold" (the last action) and "mean" (of its training actions). A
+    policy without `sample_actions` has only its `l1`.
+    """
+
+    name: str
+    # In normalized units. `unbeaten` has the baselines whose L1 is no higher than the policy's.
+    l1: dict[str, float]
+    unbeaten: list[str]
+    joints: list[str]
+    by_joint: dict[str, list[float]]
+    # For each step of the chunk, in normalized units.
+    by_step: dict[str, list[float]]
+    episodes: list[EpisodeErrors]
 
 
 @dataclass

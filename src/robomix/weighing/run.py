@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import NotRequired, TypedDict
 
 from robomix import progress
 from robomix.checks import entry_fields
@@ -12,7 +13,6 @@ from robomix.config import MixtureSource, document_text
 from robomix.errors import ConfigError, listing, require_extra, warn
 from robomix.mixture import Mixture, RobotEntry
 from robomix.pooling import require_poolable
-from robomix.records import RankedEpisode, WeighedDataset, WeighReport
 from robomix.report import report_title, write_report
 from robomix.storage import atomic
 from robomix.transforms import Floats
@@ -27,6 +27,53 @@ _DISPUTE = (
     "Some datasets contradict each other, so none of those was raised. To learn which are spoilt, "
     "name one that you trust with --target."
 )
+
+
+class RankedEpisode(TypedDict):
+    episode: int
+    # The logarithm of a proxy's error on it, less the median of its dataset's.
+    excess: float
+    is_outlier: bool
+
+
+class Effect(TypedDict):
+    """A difference of the logarithm of an error, and half of its 95% interval."""
+
+    effect: float
+    margin: float
+
+
+class WeighedDataset(TypedDict):
+    name: str
+    own_share: float
+    share: float
+    # "helps", "takes room", "conflicts", "behind", "no clear effect" or "not judged".
+    verdict: str
+    # On the targets, of giving it half of all samples. Without targets: its own excess error.
+    effect: NotRequired[float]
+    margin: NotRequired[float]
+    # The part of that which goes away when a proxy is told which samples are its.
+    conflict: NotRequired[Effect]
+    # How many datasets were judged as one with it, itself included.
+    group_size: NotRequired[int]
+    # With --episodes: those that it trains on, worst first.
+    episodes: NotRequired[list[RankedEpisode]]
+
+
+class Comparison(Effect):
+    """Against the mixture's own weights."""
+
+    weights: str
+
+
+class WeighReport(TypedDict):
+    """What `robomix weigh --json` prints."""
+
+    targets: list[str]
+    folds: int
+    datasets: list[WeighedDataset]
+    comparisons: list[Comparison]
+    conclusion: str
 
 
 def weigh(

@@ -16,10 +16,10 @@ from typing_extensions import TypedDict
 
 from robomix import limits
 from robomix.errors import DataError, require_extra
-from robomix.records import Correction
 from robomix.sources.arrays import as_text, colour_size, column_of, depth_size, prompt_among
 from robomix.sources.files import naturally
 from robomix.sources.hdf5.writers import image_corrections
+from robomix.sources.source import Correction
 from robomix.storage import AnyPath, Json, is_remote
 
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")

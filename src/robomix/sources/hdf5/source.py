@@ -15,7 +15,6 @@ from robomix.config import CONVENTIONS
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.media import StillClip
 from robomix.properties import cached_property
-from robomix.records import Correction
 from robomix.sources.arrays import (
     as_bytes,
     as_cells,
@@ -27,7 +26,16 @@ from robomix.sources.arrays import (
 from robomix.sources.files import across, index_cache, naturally
 from robomix.sources.hdf5.scan import TOO_LARGE, Demo, FileScan, opened, scan_file, stored_array
 from robomix.sources.hdf5.writers import usual_columns
-from robomix.sources.source import Column, Fault, MissingClip, Oddity, Rows, SourceInfo, StoredSplit
+from robomix.sources.source import (
+    Column,
+    Correction,
+    Fault,
+    MissingClip,
+    Oddity,
+    Rows,
+    SourceInfo,
+    StoredSplit,
+)
 from robomix.storage import AnyPath, Json, Stamp, digest, prefetch, require_stamp, stamp
 
 # Raise this when a rule of scanning changes: older indexes are then rebuilt.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from robomix.records import Correction
+from robomix.sources.source import Correction
 from robomix.storage import Json
 
 _ALOHA_CAMERA = re.compile(r"observations/images/[^/]+")

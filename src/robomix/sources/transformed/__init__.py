@@ -2,6 +2,7 @@
 
 from robomix.sources.transformed.episode import EpisodeTransform
 from robomix.sources.transformed.source import (
+    AppliedTransform,
     TransformedSource,
     apply_transform,
     frames_at,
@@ -11,6 +12,7 @@ from robomix.sources.transformed.source import (
 )
 
 __all__ = [
+    "AppliedTransform",
     "EpisodeTransform",
     "TransformedSource",
     "apply_transform",

@@ -7,14 +7,15 @@ a frame keeps its recorded number, and `recorded_frames` gives the image that go
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import TypedDict
 
 from robomix import progress
 from robomix.engine import Engine
 from robomix.errors import listing
-from robomix.records import AppliedTransform
 from robomix.sources.optional_methods import with_closing_steps
 from robomix.sources.source import Column, EpisodeSource, Fault, Rows, SourceInfo
 from robomix.sources.transformed.blocks import Block, Summary, plan_blocks, version_of
@@ -32,6 +33,18 @@ from robomix.sources.wrapping import WrappedSource
 from robomix.storage import digest
 
 _USUAL_COLUMNS = {"actions": "action", "state": "observation.state"}
+
+
+class AppliedTransform(TypedDict):
+    """An episode transform that a dataset has been through. Nothing is imported by this record."""
+
+    # Such as "my_lab.fixes:relabel".
+    name: str
+    args: dict[str, Any]
+    # A hash of its code and arguments.
+    digest: str
+    # The columns that it added, or gave other values.
+    changed_columns: list[str]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,3 +1,5 @@
+"""Outside programs read the JSON that commands print and bundles store, so its keys must stay."""
+
 import json
 import types
 import typing
@@ -5,7 +7,8 @@ import typing
 import pytest
 from typing_extensions import get_type_hints, is_typeddict
 
-from robomix import records
+from robomix.bundle import FitReport
+from robomix.mixture import Plan
 from tests.support.datasets import make_dataset, write_mixture
 
 
@@ -32,14 +35,23 @@ def mixture(tmp_path):
 
 
 def test_the_printed_json_has_the_declared_keys_and_types(cli, mixture, tmp_path):
-    assert conforms(json.loads(cli("plan", mixture, "--json").out), records.Plan)
+    assert conforms(json.loads(cli("plan", mixture, "--json").out), Plan)
     broken = write_mixture(tmp_path / "broken.json", ["arm", "absent"])
     checked = json.loads(cli("check", broken, "--json").out)
-    assert checked["findings"] and conforms(checked, records.CheckReport)
+    counts = {"datasets", "errors", "warnings", "notes"}
+    assert checked.keys() == {"format_version", *counts, "findings"}
+    described = {"dataset", "severity", "kind", "place", "message", "fix", "episodes"}
+    assert checked["findings"][0].keys() == described
 
 
 def test_the_stored_json_has_the_declared_keys_and_types(cli, mixture, tmp_path):
     options = ("--chunk-size", 8, "--total-chunks", 200, "--vocab-size", 512)
     assert cli("fit", mixture, "--out", tmp_path / "out", *options).code == 0
-    for name, kind in (("stats.json", records.Stats), ("fit_report.json", records.FitReport)):
-        assert conforms(json.loads((tmp_path / "out" / name).read_bytes()), kind)
+    assert conforms(json.loads((tmp_path / "out/fit_report.json").read_bytes()), FitReport)
+    stats = json.loads((tmp_path / "out/stats.json").read_bytes())
+    member = stats["datasets"]["arm#0"]
+    moments = {"min", "max", "mean", "std", "count"}
+    for role in ("actions", "state"):
+        assert member[role].keys() == moments
+        pooled = stats["heads"][member["head"]][role]
+        assert pooled.keys() == moments | {"q01", "q10", "q50", "q90", "q99"}

@@ -1,0 +1,78 @@
+"""The keys of `Mixture.plan()`. Outside programs read them, so none is renamed or removed."""
+
+from typing import Literal
+
+from typing_extensions import NotRequired, TypedDict
+
+from robomix.sources import AppliedTransform, Correction
+from robomix.storage import Json
+
+
+class Filtered(TypedDict):
+    """What one filter removed of what those before it had left."""
+
+    # Such as "keep.task", "trim" or "skip_idle".
+    filter: str
+    # Whole episodes; and frames, with theirs.
+    episodes: int
+    frames: int
+    # For "skip_idle": whether the actions were taken for velocities or steps.
+    steps: NotRequired[bool]
+
+
+class Aligned(TypedDict, total=False):
+    """What was moved to match the names in other entries, in the form of an entry's fields."""
+
+    action_index: list[int]
+    state_index: list[int]
+    delta_action_state_map: dict[str, int]
+    # Each camera's slot.
+    camera_slots: dict[str, int]
+
+
+class PlannedDataset(TypedDict):
+    """One entry of a mixture. For VQA data, a frame is a row."""
+
+    name: str
+    head: str
+    # The chance that a training sample comes from it, in the first stage.
+    share: float
+    # How often its training frames come in the plan's `samples`, if that is given.
+    passes: NotRequired[float]
+    train_episodes: list[int]
+    val_episodes: list[int]
+    train_frames: int
+    val_frames: int
+    kind: Literal["robot", "vqa"]
+    # Only a robot has the rest.
+    fps: NotRequired[float | None]
+    action_dim: NotRequired[int]
+    state_dim: NotRequired[int]
+    action_names: NotRequired[list[str] | None]
+    cameras: NotRequired[list[str]]
+    transforms: NotRequired[list[AppliedTransform]]
+    # Only for those cameras that the dataset's files or the entry correct.
+    camera_options: NotRequired[dict[str, Correction]]
+    # Only if it has any, in the order in which they apply.
+    filters: NotRequired[list[Filtered]]
+    # Only if its joints or cameras are not in their stored order, although it states none.
+    aligned: NotRequired[Aligned]
+
+
+class SkippedDataset(TypedDict):
+    """An entry that `skip_broken` left out."""
+
+    name: str
+    reason: str
+
+
+class Plan(TypedDict):
+    """What `Mixture.plan` returns and `robomix plan --json` prints."""
+
+    chunk_size: int
+    seed: int
+    datasets: list[PlannedDataset]
+    skipped: list[SkippedDataset]
+    # Only if the shares change: the `start` and the `shares` of each `Stage`.
+    stages: NotRequired[list[Json]]
+    samples: NotRequired[int]

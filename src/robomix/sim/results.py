@@ -1,0 +1,43 @@
+"""The keys of a rollout's results. Outside programs read them, so none is renamed or removed."""
+
+from typing_extensions import NotRequired, TypedDict
+
+
+class Outcome(TypedDict):
+    """How one episode ended."""
+
+    seed: int
+    success: bool
+    # The highest value of the task's `score` at any step.
+    score: float
+    steps: int
+    total_reward: float
+    video: NotRequired[str]
+
+
+class Score(TypedDict):
+    """How some episodes went."""
+
+    episodes: int
+    successes: int
+    success_rate: float
+    # The low and the high end of its 95% interval.
+    interval: list[float]
+    # The mean of their scores, and its 95% interval, which takes two episodes.
+    score: float
+    score_interval: list[float] | None
+    mean_steps: float
+
+
+class TaskScore(Score):
+    """One task's score, with its episodes in order of seed."""
+
+    name: str
+    outcomes: list[Outcome]
+
+
+class RolloutReport(TypedDict):
+    """What `robomix rollout --json` prints. Tasks are equally long, so `mean` pools them."""
+
+    tasks: list[TaskScore]
+    mean: Score
