@@ -77,10 +77,12 @@ class UserCode:
         return self.folder.name in _INSTALL_FOLDERS
 
     def load(self) -> Callable[..., Any]:
-        """Import it, once for each version of the code."""
+        """Import it, unless this version of the code is imported already."""
         with _IMPORTER.lock:
             key = self.folder, self.digest
-            if key not in _IMPORTER.loaded:
+            # An import inside a function would get the modules that were loaded last.
+            is_latest = self.modules.items() <= _IMPORTER.modules.items()
+            if key not in _IMPORTER.loaded or not (is_latest or self.is_installed):
                 _IMPORTER.loaded[key] = self._imported()
             return _IMPORTER.loaded[key]
 
