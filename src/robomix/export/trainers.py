@@ -51,14 +51,15 @@ def _warn_about_transforms(bundle: Bundle, keys: Sequence[str], trainer: str) ->
         # Resampling, the one step that every pipeline has, changes no statistic.
         and (
             len(dataset.pipeline.steps) > 1
+            or dataset.transforms
             or not (dataset.actions.is_plain and dataset.state.is_plain)
         )
     ]
     if changed:
         warn(
             f"The statistics of {listing(changed)} describe the values after the mixture's column "
-            f"choice, delta actions and other steps. Apply the same in {trainer} before it "
-            "normalizes."
+            f"choice, episode transforms, delta actions and other steps. Apply the same in "
+            f"{trainer} before it normalizes."
         )
     resting = [
         f"{key} {role} [{listing(normalizer.nearly_constant)}]"
