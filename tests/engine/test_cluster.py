@@ -17,6 +17,7 @@ from tests.support import motions
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.sources import ROOTS, episodes
+from tests.support.user_code import DROP_EVERY_THIRD, transformed_file
 
 NODE = {"num_cpus": 1, "object_store_memory": 100 << 20}
 
@@ -44,6 +45,18 @@ def mixture_file(tmp_path_factory):
 
 def saved_bytes(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.json")}
+
+
+def test_transforms_run_on_nodes_that_cannot_import_their_module(cluster, tmp_path):
+    make_dataset(tmp_path / "demos")
+    path = transformed_file(tmp_path, 'episode["action"] *= 2\n' + DROP_EVERY_THIRD)
+    with RayEngine(cluster.address) as engine:
+        remote = robomix.Mixture.open(path, engine=engine)
+        remote.load(engine)
+    assert "fixes" not in sys.modules or str(tmp_path) not in sys.modules["fixes"].__file__
+    stored = robomix.Mixture.open(tmp_path / "demos").chunks("demos", 0)[0][:, 0]
+    expected = 2 * np.delete(stored, slice(1, None, 3), axis=0)
+    np.testing.assert_array_equal(remote.chunks("demos", 0)[0][:, 0], expected)
 
 
 def test_check_and_cache_run_on_the_cluster(cluster, cli, tmp_path):

@@ -16,6 +16,7 @@ from robomix.runs import read_launched
 from tests.in_lerobot import support
 from tests.in_lerobot.support import ACT, POLICIES, arm, launch, policy
 from tests.support.datasets import episode_file, set_column
+from tests.support.user_code import DROP_EVERY_THIRD, FIX, write_transform
 
 DELTAS = {"use_delta_joint_actions": True, "delta_action_state_map": {0: 0}}
 REFUSED = {
@@ -50,6 +51,14 @@ def test_the_folder_of_a_killed_start_is_used_again_but_not_that_of_a_run():
     with pytest.raises(robomix.ConfigError, match="already exists"):
         launch([entry], ACT)
     assert Path("out/checkpoints/last/pretrained_model").is_dir()
+
+
+def test_a_launch_trains_on_the_results_of_an_episode_transform():
+    write_transform(Path.cwd(), 'episode["action"] += 1000\n' + DROP_EVERY_THIRD)
+    launch([arm("arm") | {"transforms": [FIX]}], ACT, image_size=32)
+    bundle = read_launched(Path("out/checkpoints/last")).bundle
+    assert min(bundle.member_stats["arm"]["actions"]["min"]) > 500
+    assert robomix.Policy.load("out").metadata["transforms"]["arm"][0]["name"] == "fixes:fix"
 
 
 def test_an_unreadable_held_out_image_costs_no_step():

@@ -258,8 +258,15 @@ def test_an_edit_of_a_helper_reaches_the_results_the_fingerprint_and_the_bundle(
         mixtures.append(Mixture.open(path))
         assert_values(mixtures[-1].entries[0], "actions", [factor * a for a in ACTIONS])
     assert len({mixture.fingerprint for mixture in mixtures}) == 3
+    bundle = robomix.fit(mixtures[1], total_chunks=50)
     with pytest.raises(ConfigError, match=r"episode transforms is my_lab.fixes:fix \(version"):
-        robomix.fit(mixtures[1], total_chunks=50).require_match(mixtures[2])
+        bundle.require_match(mixtures[2])
+    robomix.fit(mixtures[2], extend=bundle).require_match(mixtures[2])
+    (package / "helpers.py").write_text("FACTOR = 2")
+    undone = transformed(lab, transforms=[{"python": "my_lab.fixes:fix"}], episodes=[0])
+    assert_values(undone, "actions", [2 * ACTIONS[0]])
+    (package / "helpers.py").write_text("FACTOR = 2 * 2")
+    path = transformed_file(lab, transforms=[{"python": "my_lab.fixes:fix"}])
     moved = shutil.copytree(lab, lab.with_name(f"{lab.name}-moved"))
     assert Mixture.open(moved / path.name).fingerprint == mixtures[2].fingerprint
 
@@ -424,8 +431,46 @@ def test_the_documented_example(tmp_path):
     assert_values(mixture.entries[0], "actions", expected)
 
 
-def test_opentau_is_not_given_the_untransformed_data(lab, cli):
+def test_a_feature_takes_a_new_column_across_the_dropped_frames(lab):
+    settings = {"features": {"clock": {"column": "clock", "offsets": [0, 1]}}, "val_split_ratio": 0}
+    body = 'episode["clock"] = episode["frame_index"]\n' + DROP_EVERY_THIRD
+    mixture = Mixture.open(transformed_file(lab, body, settings), chunk_size=1)
+    batch = next(Stream(mixture, robomix.fit(mixture, total_chunks=50), 32, workers=0))
+    frames, is_inside = batch["frame"], ~batch["clock_is_pad"][:, 1]
+    np.testing.assert_array_equal(batch["clock"][:, 0, 0], frames)
+    following = frames + np.where(frames % 3 == 0, 2, 1)
+    np.testing.assert_array_equal(batch["clock"][is_inside, 1, 0], following[is_inside])
+
+
+def test_init_adds_a_dataset_under_the_default_transforms(lab, cli):
+    write_transform(lab, DOUBLE)
+    path = lab / "mixture.yaml"
+    path.write_text(
+        'defaults:\n  transforms: [{python: "fixes:fix"}]\ndatasets:\n  - root: demos\n'
+    )
+    added = make_dataset(lab / "more", seed=5)
+    assert cli("init", added, "--out", path).code == 0
+    assert [len(entry.transforms) for entry in Mixture.open(path).entries] == [1, 1]
+
+
+def test_exports_never_pass_the_stored_data_off_as_transformed(lab, cli):
     robomix.fit(Mixture.open(transformed_file(lab, DOUBLE)), total_chunks=50).save(lab / "bundle")
-    outcome = cli("export", lab / "bundle", "--to", "opentau", "--out", lab / "out")
-    assert outcome.code == 2
-    assert "episode transforms" in outcome.err
+    refused = cli("export", lab / "bundle", "--to", "opentau", "--out", lab / "opentau")
+    assert refused.code == 2
+    assert "episode transforms" in refused.err
+    assert (
+        "episode transforms"
+        in cli("export", lab / "bundle", "--to", "lerobot", "--out", lab / "stats").err
+    )
+
+
+def test_real_datasets_pass_through_unchanged(shared, tmp_path):
+    write_transform(tmp_path, "return {name: values[1:] for name, values in episode.items()}")
+    for name in ("datasets/so101_allen", "datasets/gr1_picknplace", "other-formats/bridge_rlds"):
+        ours = transformed(tmp_path, root=shared / name)
+        trimmed = transformed(tmp_path, root=shared / name, transforms=[], trim={"start": 1})
+        rows = np.arange(trimmed.whole.frames)
+        assert ours.transforms[0]["changed_columns"] == []
+        assert ours.content_digest == trimmed.content_digest
+        assert ours.prompts(rows) == trimmed.prompts(rows)
+        np.testing.assert_array_equal(ours.locate(rows), trimmed.locate(rows))

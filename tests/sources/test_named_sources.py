@@ -12,7 +12,6 @@ import robomix
 from robomix import ConfigError, DataError, Mixture
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.formats import write_rlds
-from tests.support.runs import tiny_run
 from tests.support.sources import ROOTS, code_blocks, episodes, write_npz
 
 NPZ = {"python": "lab_data:NpzSource"}
@@ -158,7 +157,7 @@ def test_a_fixed_mixture_finds_the_class_from_any_folder(lab, cli, tmp_path_fact
 
 
 def test_a_run_does_not_import_the_class_that_its_mixture_names(lab, cli):
-    pytest.importorskip("torch")
+    tiny_run = pytest.importorskip("tests.support.runs").tiny_run
     path = write_mixture(lab / "mixture.json", [{"root": "demos", "source": NPZ}])
     run = tiny_run(path, lab / "run", images=False)
     refused = cli("validate", run)
