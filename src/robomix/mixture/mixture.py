@@ -203,7 +203,9 @@ class Mixture:
         if len(part.episodes) != 1:
             ids = listing(entry.whole.episodes.tolist()) or "none"
             raise ConfigError(
-                f"{name} has no episode {episode!r} selected. It has {ids}.", dataset=name
+                f"{name} has no episode {episode!r} selected. It has {ids}.",
+                dataset=name,
+                episode=episode if isinstance(episode, int | np.integer) else None,
             )
         limits.require_memory(
             f"{name}: the chunks of episode {episode}",

@@ -116,7 +116,9 @@ class ColumnReader:
                     dtype = object if column.kind == "text" else None
                     pieces[block.episode][block.frame] = np.asarray(block.columns[name], dtype)
         except OSError as error:
-            raise DataError(f"cannot be read ({error}). Restore its files.") from error
+            raise DataError(
+                f"cannot be read ({error}). Restore its files.", kind="unreadable_file"
+            ) from error
         return {e: faults.get(e) or self._joined(e, name, pieces[e]) for e in self._episodes}
 
     def _joined(self, episode: int, name: str, pieces: Mapping[int, Cells]) -> Cells:
@@ -128,6 +130,7 @@ class ColumnReader:
                 f"episode {episode}: the source must give {name} in the shape {shape}, not "
                 f"{cells.shape}. Correct its read() or its info.",
                 episode=episode,
+                kind="malformed_rows",
             )
         # Sources give floats for a column of integers, so that a null can be NaN.
         if column.kind == "integer" and cells.dtype.kind == "f" and np.isfinite(cells).all():

@@ -271,7 +271,10 @@ def _episode_ends(array: Array) -> list[int]:
         raise DataError(f"{place} must be a list of whole numbers, one for each episode. Mend it.")
     ends = array.whole().astype(np.int64)
     if len(falls := np.flatnonzero(np.diff(ends, prepend=0) < 0)):
-        raise DataError(f"{place} falls at episode {falls[0]}. Each must be a later row. Mend it.")
+        raise DataError(
+            f"{place} falls at episode {falls[0]}. Each must be a later row. Mend it.",
+            episode=falls[0],
+        )
     return ends.tolist()
 
 
