@@ -139,7 +139,7 @@ def test_a_frozen_pretrained_model_carries_over_and_may_then_train(mixed, tmp_pa
     [
         ("vocabulary", "another vocabulary\n.*afresh: action_tokens.bias"),
         ("chunk", "the chunk size is 6, but was 4"),
-        ("history", "n_obs_history is 1, but was 2\n.*afresh: state.state.weight"),
+        ("history", "n_obs_history is 1, but was 2\n.*\n.*afresh: state.state.weight"),
         ("images", r"image size is none, but was \(32, 32\)"),
         ("depth", "afresh: backbone.blocks.1"),
     ],
@@ -223,8 +223,8 @@ def test_an_episode_that_any_ancestor_trained_on_is_never_held_out(child, mixed,
 
 def test_a_checkpoint_without_a_lineage_is_judged_by_its_bundle(parent, mixed, roots, tmp_path):
     old = shutil.copytree(parent.folder / "checkpoints/last", tmp_path / "old")
-    record = json.loads((old / "checkpoint.json").read_text()) | {"format_version": 2}
-    del record["trained_on"], record["ancestors"]
+    record = json.loads((old / "checkpoint.json").read_text()) | {"format_version": 2, "history": 2}
+    del record["trained_on"], record["ancestors"], record["features"]
     (old / "checkpoint.json").write_text(json.dumps(record))
     with pytest.raises(ConfigError, match=r"episode 0,.* among episode 1"):
         train(mixed(roots["zarm"] | {"val_episodes": [0]}), tmp_path / "run", init=old, **QUICK)
