@@ -8,7 +8,6 @@ from robomix.config.load import MixtureSource, load_mixture
 from robomix.config.python_code import PythonCode, TransformConfig
 from robomix.config.schema import (
     CAMERA_ROLE,
-    CONVENTIONS,
     INDEX_FIELDS,
     OPENTAU_LAUNCH_FIELDS,
     EntryConfig,
@@ -23,7 +22,6 @@ from robomix.config.syntax import document_text, read_values
 __all__ = [
     "BUILT_IN_FEATURES",
     "CAMERA_ROLE",
-    "CONVENTIONS",
     "INDEX_FIELDS",
     "OPENTAU_LAUNCH_FIELDS",
     "Condition",

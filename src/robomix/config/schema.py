@@ -27,6 +27,7 @@ from robomix.config.filters import Keep, SkipIdle, Trim, switched
 from robomix.config.groups import ActionSpace, GroupConfig
 from robomix.config.python_code import Arguments, PythonCode, TransformConfig
 from robomix.config.section import Folded, Listed, Number, Section, Stripped
+from robomix.conventions import CONVENTIONS
 from robomix.errors import KINDS, nearest
 from robomix.storage import parse_address
 
@@ -127,9 +128,6 @@ Strategy = Annotated[Literal["nearest", "linear"], Folded]
 Kinds = Annotated[list[Annotated[str, AfterValidator(_acceptable), Folded]], Listed]
 Groups = Annotated[dict[Text, GroupConfig], Field(min_length=1)]
 
-# The newest version of the defaults by which an entry is read and split. A bundle records each
-# entry's version, so that a changed default does not change what the bundle was fitted on.
-CONVENTIONS = 2
 INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
 CAMERA_ROLE = re.compile(r"camera(0|[1-9][0-9]?)")
 _STAGE_KEYS = ["from", "weights"]

@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 from typing_extensions import Unpack
 
 from robomix import progress
-from robomix.config import CONVENTIONS, EntryConfig, PythonCode, WrittenPath
+from robomix.config import EntryConfig, PythonCode, WrittenPath
+from robomix.conventions import CONVENTIONS
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import DataError, RobomixError, listing
 from robomix.mixture.python_source import PythonSource

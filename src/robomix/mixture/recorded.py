@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from robomix.config import CONVENTIONS, EntryConfig, MixtureConfig
+from robomix.config import EntryConfig, MixtureConfig
+from robomix.conventions import CONVENTIONS
 from robomix.mixture.claims import claim_digest
 from robomix.mixture.entries import Entry
 from robomix.mixture.history import History, Mask, read_ids, written_ids

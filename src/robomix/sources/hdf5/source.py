@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robomix import limits
-from robomix.config import CONVENTIONS
+from robomix.conventions import CONVENTIONS
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.media import StillClip
 from robomix.properties import cached_property
