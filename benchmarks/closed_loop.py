@@ -30,7 +30,7 @@ import robomix
 from benchmarks import inference
 from benchmarks.measure import CHECKOUT, RESULTS, Row, publish, run_process
 from benchmarks.reference import Reference
-from robomix.bundle.draws import draws, quotas
+from robomix.bundle.chunk_sampling import draws, quotas
 from robomix.bundle.evaluate import fit_report
 from robomix.storage import atomic
 

@@ -9,7 +9,7 @@ import robomix
 from robomix import ConfigError, DataError, MemorySource, Mixture
 from robomix.sources import Column, Rows, SourceInfo, formats
 from robomix.stream import FrameOrder
-from robomix.stream.ahead import ReadAhead
+from robomix.stream.prefetch import ReadAhead
 from tests.support import steps
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.bundle import heads
+from robomix.bundle import normalization
 from tests.support.datasets import make_dataset
 
 
 @pytest.fixture
 def fitted_on(monkeypatch):
     """Fit a mixture. Returns it, its bundle, and each normalized chunk as often as it counted."""
-    seen, quantize = [], heads.quantize_block
+    seen, quantize = [], normalization.quantize_block
 
     def recording(chunks, scale, counts, **options):
         # The report's small tokenizers give no counts.
@@ -29,7 +29,7 @@ def fitted_on(monkeypatch):
         )
         return mixture, robomix.fit(mixture, total_chunks=total_chunks), seen
 
-    monkeypatch.setattr(heads, "quantize_block", recording)
+    monkeypatch.setattr(normalization, "quantize_block", recording)
     return fit
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.export.folder import Export, folder_names, read_files, write_export
+from robomix.export.output_folder import Export, folder_names, read_files, write_export
 from tests.support.datasets import make_dataset, smooth
 from tests.support.disks import no_room
 from tests.support.hub import mock_hub

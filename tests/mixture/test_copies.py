@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from robomix.engine import LocalEngine
-from robomix.mixture import kernels
+from robomix.mixture import signature_kernels
 from robomix.mixture.copies import group_copies
 from robomix.mixture.signatures import find_signatures, signature_of
 from robomix.sources import by_episode, open_root
@@ -26,16 +26,16 @@ def mixed(value):
 def test_the_kernels_equal_their_plain_versions(frames):
     values = np.random.default_rng(0).integers(-1, 2, (frames, 2)) / 10
     plain = [sum(mixed(round(value * 10) % 2**64) for value in row) % 2**64 for row in values]
-    hashes = kernels.frame_hashes(values, 10.0)
+    hashes = signature_kernels.frame_hashes(values, 10.0)
     assert hashes.tolist() == plain
     windows = {}
     for frame in (n for n in range(1, frames - 1) if plain[n] != plain[n - 1]):
         window = mixed(mixed(plain[frame]) ^ plain[frame + 1]) >> 20
         windows[window] = 2**20 - 1 if window in windows else frame
     items = sorted(window << 20 | frame for window, frame in windows.items())
-    kernels.fill_sketch(hashes, 2, 20, sketch := np.empty(8, np.uint64))
+    signature_kernels.fill_sketch(hashes, 2, 20, sketch := np.empty(8, np.uint64))
     assert sketch.tolist() == (items + [2**64 - 1] * 8)[:8]
-    assert [kernels.has_decimals(values, n) for n in range(3)] == [False, True, True]
+    assert [signature_kernels.has_decimals(values, n) for n in range(3)] == [False, True, True]
 
 
 def test_episodes_that_share_a_scripted_start_or_few_values_are_distinct():

@@ -14,7 +14,7 @@ import pytest
 import robomix
 from robomix import DataError, Mixture, RobomixError
 from robomix.engine import LocalEngine
-from robomix.mixture.columns import ColumnCache
+from robomix.mixture.column_cache import ColumnCache
 from tests.support.datasets import episode_file, make_dataset, set_column
 
 
@@ -167,7 +167,7 @@ def test_emptying_the_cache_under_an_open_mixture_is_harmless(tmp_path, cache):
 def test_a_process_killed_while_decoding_leaves_nothing_that_is_read(tmp_path, cache):
     root = make_dataset(tmp_path / "A", [np.ones(3)])
     script = (
-        "import os, sys, robomix, robomix.mixture.columns as columns\n"
+        "import os, sys, robomix, robomix.mixture.column_cache as columns\n"
         "columns.ColumnCache.digests = lambda *_: os._exit(9)\n"
         "robomix.Mixture.open(sys.argv[1]).load()"
     )

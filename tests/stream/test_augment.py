@@ -13,13 +13,13 @@ from scipy import stats
 from scipy.ndimage import gaussian_filter
 
 from robomix import ConfigError
-from robomix.media import Augmentation, changes
+from robomix.media import Augmentation, augment_kernels
 
 ENHANCERS = {
-    changes.BRIGHTNESS: ImageEnhance.Brightness,
-    changes.CONTRAST: ImageEnhance.Contrast,
-    changes.SATURATION: ImageEnhance.Color,
-    changes.SHARPNESS: ImageEnhance.Sharpness,
+    augment_kernels.BRIGHTNESS: ImageEnhance.Brightness,
+    augment_kernels.CONTRAST: ImageEnhance.Contrast,
+    augment_kernels.SATURATION: ImageEnhance.Color,
+    augment_kernels.SHARPNESS: ImageEnhance.Sharpness,
 }
 TRANSFORMS = {
     "light": ("ColorJitter", {"brightness": [0.6, 1.4], "contrast": [0.6, 1.4]}),
@@ -42,21 +42,21 @@ def plainly(pixels, names, key, count=3, random_order=False):
     image, keys = Image.fromarray(pixels), np.array(key[:1], np.uint64)
     [kinds], [amounts] = augmentation_of(names, count, random_order).draw(keys, key[1])
     for step, kind in enumerate(kinds.tolist()):
-        if kind == changes.CROP:
+        if kind == augment_kernels.CROP:
             image = cropped(image, *amounts[step : step + 4])
-        elif kind not in (-1, changes.CROP_DETAIL):
+        elif kind not in (-1, augment_kernels.CROP_DETAIL):
             image = changed(image, kind, amounts[step])
     return np.asarray(image)
 
 
 def changed(image, kind, amount):
-    if kind == changes.SHIFT_ACROSS:
+    if kind == augment_kernels.SHIFT_ACROSS:
         return image.rotate(0, translate=(round(amount * image.width), 0))
-    if kind == changes.SHIFT_DOWN:
+    if kind == augment_kernels.SHIFT_DOWN:
         return image.rotate(0, translate=(0, round(amount * image.height)))
-    if kind == changes.TURN:
+    if kind == augment_kernels.TURN:
         return image.rotate(-amount, Image.Resampling.BILINEAR)
-    if kind == changes.HUE:
+    if kind == augment_kernels.HUE:
         hue, *others = image.convert("HSV").split()
         turned = hue.point([(level + round(amount * 256)) % 256 for level in range(256)])
         return Image.merge("HSV", (turned, *others)).convert("RGB")

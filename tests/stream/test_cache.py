@@ -9,7 +9,7 @@ import pytest
 
 from robomix import RobomixWarning, Stream
 from robomix.media import clips
-from robomix.stream.caching import CacheBuild
+from robomix.stream.cache_filling import CacheBuild
 from tests.support.cameras import add_embedded_images, add_video, video_file
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.streams import fitted, samples

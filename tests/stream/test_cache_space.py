@@ -10,7 +10,7 @@ import pytest
 
 from robomix import RobomixWarning, Stream
 from robomix.media import clips, video
-from robomix.stream import waiting
+from robomix.stream import slow_loading
 from tests.support.cameras import add_video, video_file
 from tests.support.datasets import make_dataset
 from tests.support.streams import fitted
@@ -157,7 +157,7 @@ def advice(monkeypatch, stream, seconds_of_work):
     """The warnings of a loop in which every batch takes five seconds to come."""
     steps = (seconds for _ in count() for seconds in (seconds_of_work, 5))
     clock = iter(np.cumsum(list(islice(steps, 100))))
-    monkeypatch.setattr(waiting.time, "perf_counter", lambda: next(clock))
+    monkeypatch.setattr(slow_loading.time, "perf_counter", lambda: next(clock))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         list(islice(stream.watched(), 40))

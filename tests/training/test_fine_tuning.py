@@ -7,7 +7,7 @@ import torch
 
 import robomix
 from robomix import ConfigError, RobomixWarning
-from robomix.mixture.history import read_ids, written_ids
+from robomix.mixture.split_history import read_ids, written_ids
 from robomix.training import load_checkpoint, read_record, train, validate
 from tests.support.cameras import add_embedded_images
 from tests.support.datasets import make_dataset

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robomix.bundle import folder as files
 from robomix.bundle import matching
-from robomix.bundle.heads import Head
+from robomix.bundle import saving as files
+from robomix.bundle.normalization import Head
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture import Mixture, Recorded
 from robomix.properties import cached_property

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from robomix import progress
-from robomix.bundle.afresh import FittedHeads, fit_heads, learn_tokenizer
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import fit_shares, judged_draws, part_of
+from robomix.bundle.chunk_sampling import fit_shares, judged_draws, part_of
 from robomix.bundle.fit_report import ExtensionReport, NewData
-from robomix.bundle.heads import Head
+from robomix.bundle.new_bundle import FittedHeads, fit_heads, learn_tokenizer
+from robomix.bundle.normalization import Head
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import ConfigError, without_any_warning

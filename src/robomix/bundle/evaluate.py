@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from robomix import progress
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import Draw, draws, fit_shares, judged_draws, judged_part
+from robomix.bundle.chunk_sampling import Draw, draws, fit_shares, judged_draws, judged_part
 from robomix.bundle.fit_report import (
     DatasetFit,
     ExampleChunk,
@@ -18,8 +18,8 @@ from robomix.bundle.fit_report import (
     FlatDimensions,
     TradePoint,
 )
-from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Settings
+from robomix.bundle.normalization import Head
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, listing, warn
 from robomix.mixture import Mixture, Part, RobotEntry

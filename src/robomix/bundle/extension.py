@@ -11,12 +11,12 @@ from itertools import chain
 
 from robomix.bundle import matching
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import part_of
+from robomix.bundle.chunk_sampling import part_of
 from robomix.bundle.drift import extension_report
 from robomix.bundle.evaluate import fit_report
 from robomix.bundle.features import feature_differences, with_features
-from robomix.bundle.heads import Head, make_heads
 from robomix.bundle.manifest import DatasetRecord, Manifest, Parent, Settings
+from robomix.bundle.normalization import Head, make_heads
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing, warn

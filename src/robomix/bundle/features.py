@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from robomix.bundle.heads import Head
+from robomix.bundle.normalization import Head
 from robomix.engine import Engine
 from robomix.mixture import Mixture, RobotEntry
 from robomix.stats import compute_statistics

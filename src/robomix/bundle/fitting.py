@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from robomix import limits
-from robomix.bundle.afresh import checked_settings, fit_heads, fit_tokenizer, with_tokenizer
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.default_scale import FAST_SCALE, fit_at_default_scale
 from robomix.bundle.extension import extended
-from robomix.bundle.folder import is_bundle
 from robomix.bundle.manifest import Settings
+from robomix.bundle.new_bundle import checked_settings, fit_heads, fit_tokenizer, with_tokenizer
 from robomix.bundle.precision import Bounds, MaxError, fit_within
 from robomix.bundle.profiles import Profile, find_profile
+from robomix.bundle.saving import is_bundle
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError
 from robomix.mixture import Mixture

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from robomix.bundle.features import feature_differences
-from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Chunking, DatasetRecord, Manifest
+from robomix.bundle.normalization import Head
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture
 from robomix.transforms import Pipeline

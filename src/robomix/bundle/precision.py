@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix import limits, progress
-from robomix.bundle.afresh import FittedHeads, learn_tokenizer, with_tokenizer
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import Draw, fit_shares, judged_chunks, judged_draws
+from robomix.bundle.chunk_sampling import Draw, fit_shares, judged_chunks, judged_draws
 from robomix.bundle.fit_report import Precision
+from robomix.bundle.new_bundle import FittedHeads, learn_tokenizer, with_tokenizer
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.mixture import RobotEntry

@@ -1,11 +1,11 @@
 """Every fault in a mixture's data, found in one pass that never stops at the first."""
 
-from robomix.checks.across import camera_fields, namesakes, plain_spelling
+from robomix.checks.checking import check_mixture, survey_entries
+from robomix.checks.cross_dataset import camera_fields, namesakes, plain_spelling
 from robomix.checks.exclusions import Exclusions, find_exclusions
 from robomix.checks.finding import Finding, Survey
-from robomix.checks.heads import disagreements
+from robomix.checks.head_mismatches import disagreements
 from robomix.checks.outputs import entry_fields, lines, require_not_input, write_mended, write_page
-from robomix.checks.run import check_mixture, survey_entries
 
 __all__ = [
     "Exclusions",

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from robomix.checks.across import camera_fields
+from robomix.checks.checking import Result, check_mixture
+from robomix.checks.cross_dataset import camera_fields
 from robomix.checks.exclusions import Exclusions, find_exclusions
 from robomix.checks.finding import NO_FIX, SEVERITIES, Finding
-from robomix.checks.heads import warn_if_refused
-from robomix.checks.run import Result, check_mixture
+from robomix.checks.head_mismatches import warn_if_refused
 from robomix.config import (
     CAMERA_ROLE,
     EntryConfig,

@@ -1,7 +1,7 @@
 """Writing a bundle for other programs. Each trainer's own files are in `integrations`."""
 
 from robomix.export import hub
-from robomix.export.folder import (
+from robomix.export.output_folder import (
     Export,
     as_json,
     folder_names,

@@ -5,7 +5,7 @@ import re
 from robomix import __version__
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, listing
-from robomix.export.folder import RECORD, Files, as_json, tokenizer_files
+from robomix.export.output_folder import RECORD, Files, as_json, tokenizer_files
 from robomix.storage import hub
 
 _MOST_ROWS = 50

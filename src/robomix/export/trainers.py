@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from robomix.bundle import Bundle
 from robomix.errors import listing, warn
-from robomix.export.folder import Export, as_json, folder_names, tokenizer_files
+from robomix.export.output_folder import Export, as_json, folder_names, tokenizer_files
 from robomix.storage import Json
 
 # What trainers give cameras by default, whatever a dataset stores. They need the keys to be there.

@@ -4,7 +4,6 @@ Nothing here knows a dataset: a source hands over a `Clip`, and gets no more tha
 """
 
 from robomix.media.augment import Augmentation
-from robomix.media.canvases import Canvases, blacken_around
 from robomix.media.clips import (
     Caveat,
     Clip,
@@ -32,6 +31,7 @@ from robomix.media.frame_cache import (
     file_bytes,
     storage_in,
 )
+from robomix.media.image_buffers import Canvases, blacken_around
 from robomix.media.images import Cells, letterbox, load_image, parquet_cells
 from robomix.media.orientation import turned_size
 from robomix.media.resize import Pixels, Size, centre, centred, fitted_size

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from robomix.errors import ConfigError, listing, warn
-from robomix.media import changes
+from robomix.media import augment_kernels
 from robomix.random_numbers import uniform
 
 # A kind of change, and the least and the greatest amount of it.
@@ -17,12 +17,12 @@ _Step = tuple[int, float, float]
 
 # Each keyword's change, and the amount at which it changes nothing.
 _CHANGES = {
-    "brightness": (changes.BRIGHTNESS, 1),
-    "contrast": (changes.CONTRAST, 1),
-    "saturation": (changes.SATURATION, 1),
-    "sharpness": (changes.SHARPNESS, 1),
-    "hue": (changes.HUE, 0),
-    "degrees": (changes.TURN, 0),
+    "brightness": (augment_kernels.BRIGHTNESS, 1),
+    "contrast": (augment_kernels.CONTRAST, 1),
+    "saturation": (augment_kernels.SATURATION, 1),
+    "sharpness": (augment_kernels.SHARPNESS, 1),
+    "hue": (augment_kernels.HUE, 0),
+    "degrees": (augment_kernels.TURN, 0),
 }
 _KEYWORDS = {
     "Identity": (),
@@ -107,12 +107,12 @@ class Augmentation:
         """
         height, width, _ = canvases.shape[-3:]
         rows = canvases.reshape(-1, height, 3 * width)
-        changes.change_pictures(rows, boxes, *self.draw(keys, slot))
+        augment_kernels.change_pictures(rows, boxes, *self.draw(keys, slot))
 
     @property
     def is_geometric(self) -> bool:
         """Whether it may turn, shift or crop an image."""
-        return self._count > 0 and bool((self._kinds >= changes.TURN).any())
+        return self._count > 0 and bool((self._kinds >= augment_kernels.TURN).any())
 
     def apply_to_depth(
         self,
@@ -127,7 +127,7 @@ class Augmentation:
         `apply`. No two readings are blended, and a pixel that comes from outside the image is 0.
         """
         images = canvases.reshape(-1, *canvases.shape[-2:])
-        changes.move_depth(images, boxes, *self.draw(keys, slot))
+        augment_kernels.move_depth(images, boxes, *self.draw(keys, slot))
 
     def draw(
         self, keys: NDArray[np.uint64], slot: int
@@ -160,7 +160,10 @@ def _steps(transform: _Transform, place: str) -> list[_Step]:
     for keyword, value in sorted(transform.kwargs.items()):
         if keyword == "translate":
             across, down = map(abs, value if isinstance(value, tuple) else (value, value))
-            steps += [(changes.SHIFT_ACROSS, -across, across), (changes.SHIFT_DOWN, -down, down)]
+            steps += [
+                (augment_kernels.SHIFT_ACROSS, -across, across),
+                (augment_kernels.SHIFT_DOWN, -down, down),
+            ]
             continue
         change, neutral = _CHANGES[keyword]
         low, high = value if isinstance(value, tuple) else (neutral - value, neutral + value)
@@ -179,4 +182,7 @@ def _crop_steps(transform: _Transform, place: str) -> list[_Step]:
     if not (isinstance(ratio, tuple) and 1e-3 <= ratio[0] <= ratio[1] <= 1e3):
         raise ConfigError(f"{place}: ratio needs [low, high] around 1, such as [0.95, 1.05].")
     details = [(math.log(ratio[0]), math.log(ratio[1])), (0, 1), (0, 1)]
-    return [(changes.CROP, *scale), *((changes.CROP_DETAIL, low, high) for low, high in details)]
+    return [
+        (augment_kernels.CROP, *scale),
+        *((augment_kernels.CROP_DETAIL, low, high) for low, high in details),
+    ]

@@ -3,6 +3,6 @@
 It reads through entries and `EpisodeSource` alone, so it converts every format that robomix reads.
 """
 
-from robomix.merging.run import Merge, MergeRecord, merge
+from robomix.merging.merging import Merge, MergeRecord, merge
 
 __all__ = ["Merge", "MergeRecord", "merge"]

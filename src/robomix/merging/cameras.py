@@ -26,8 +26,8 @@ from robomix.media import (
     recorded_size,
     turned_size,
 )
+from robomix.merging.camera_matching import View, find_views, last_word, notes_on_names
 from robomix.merging.members import Member
-from robomix.merging.views import View, find_views, last_word, notes_on_names
 from robomix.mixture import depth_streams
 from robomix.sources import NUMERIC, MissingClip, require_unchanged, suspicions
 from robomix.storage import digest

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from robomix import progress
 from robomix.engine import Engine
 from robomix.errors import listing
-from robomix.merging.carried import CarriedColumn, carried_cells, plan_columns
 from robomix.merging.language import language_cells
 from robomix.merging.members import COLUMNS, Member
+from robomix.merging.other_columns import CarriedColumn, carried_cells, plan_columns
 from robomix.mixture import Mixture, RobotEntry
 from robomix.sources import pooled, recorded_source
 from robomix.sources.lerobot import writer

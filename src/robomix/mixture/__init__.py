@@ -8,28 +8,28 @@ from robomix.mixture.action_form import (
     sample_pairs,
 )
 from robomix.mixture.alignment import align_joints
+from robomix.mixture.camera_mounts import Mount, mount_of
 from robomix.mixture.camera_slots import CameraSlots, camera_names
+from robomix.mixture.column_mapping import Vector, body_part, candidate_columns
 from robomix.mixture.copies import find_copies, signatures_of
 from robomix.mixture.depth import depth_feature_line, depth_streams
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
 from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids, names_of_listed_numbers
 from robomix.mixture.features import Feature, Features
-from robomix.mixture.finding import find_root
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
-from robomix.mixture.history import History, NumberedSplit, marks_of, written_ids
 from robomix.mixture.joint_order import joint_fields
 from robomix.mixture.mixture import Mixture
-from robomix.mixture.mounts import Mount, mount_of
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.numbered_split import scores
 from robomix.mixture.opening import Opening, open_entries
 from robomix.mixture.plan import Plan, PlannedDataset, SkippedDataset
+from robomix.mixture.prompts import text_oddities, texts_digest
 from robomix.mixture.recorded import Recorded, RecordedOrder, SplitRecord
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
-from robomix.mixture.roles import Vector, body_part, candidate_columns
+from robomix.mixture.source_lookup import find_root
 from robomix.mixture.split import split_entries
-from robomix.mixture.texts import text_oddities, texts_digest
+from robomix.mixture.split_history import History, NumberedSplit, marks_of, written_ids
 from robomix.mixture.user_code import portable_fields
 
 __all__ = [

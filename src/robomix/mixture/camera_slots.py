@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
+from robomix.mixture.camera_mounts import Mount, mount_of
+from robomix.mixture.column_mapping import colour_cameras
 from robomix.mixture.entries import RobotEntry
-from robomix.mixture.mounts import Mount, mount_of
 from robomix.mixture.recorded import RecordedOrder
-from robomix.mixture.roles import colour_cameras
 from robomix.mixture.stated_orders import Names, StatedOrder, are_followed
 
 # Slot to the source's name for a camera.

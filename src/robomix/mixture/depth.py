@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from robomix.mixture.mounts import mount_of
+from robomix.mixture.camera_mounts import mount_of
 from robomix.sources import SourceInfo
 
 # Words for what a camera records, and not for which camera it is.

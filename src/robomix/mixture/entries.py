@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from robomix.config import EntryConfig
 from robomix.errors import ConfigError, named, naming, warn
-from robomix.mixture.columns import ColumnCache
+from robomix.mixture.column_cache import ColumnCache
+from robomix.mixture.column_mapping import Roles
 from robomix.mixture.features import Feature, Features
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.plan import Filtered
-from robomix.mixture.roles import Roles
 from robomix.properties import cached_property
 from robomix.sources import (
     AppliedTransform,

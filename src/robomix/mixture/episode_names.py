@@ -12,8 +12,8 @@ from contextlib import suppress
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture.entries import RobotEntry
-from robomix.mixture.finding import find_root
 from robomix.mixture.signatures import find_signatures
+from robomix.mixture.source_lookup import find_root
 from robomix.sources import EpisodeSource, recorded_source
 from robomix.storage import atomic, cache_dir, digest, read_json_object
 

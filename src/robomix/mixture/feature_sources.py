@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from robomix.errors import ConfigError, grouped_warnings, listing, nearest, warn
+from robomix.mixture.column_mapping import feature_sources
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.features import Feature
-from robomix.mixture.roles import feature_sources
 
 
 def feature_widths(entries: Sequence[RobotEntry]) -> dict[str, int]:

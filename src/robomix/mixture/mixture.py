@@ -37,13 +37,13 @@ from robomix.mixture.episode_names import warn_about_unreliable_ids
 from robomix.mixture.feature_sources import feature_widths, warn_about_absent_features
 from robomix.mixture.features import Features
 from robomix.mixture.heads import warn_about_separate_heads
-from robomix.mixture.history import History
 from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
 from robomix.mixture.plan import Plan, PlannedDataset
+from robomix.mixture.prompts import require_matching_corrections, text_oddities
 from robomix.mixture.recorded import Recorded
 from robomix.mixture.split import split_entries
-from robomix.mixture.texts import require_matching_corrections, text_oddities
+from robomix.mixture.split_history import History
 from robomix.properties import cached_property
 from robomix.storage import digest
 

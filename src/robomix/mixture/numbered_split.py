@@ -15,10 +15,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from robomix.config import MixtureConfig
-from robomix.mixture.claims import holds_out_all, named_episodes, ratio_of, split_kind
 from robomix.mixture.entries import Entry, VqaEntry
-from robomix.mixture.history import Mask
 from robomix.mixture.names import source_name
+from robomix.mixture.split_history import Mask
+from robomix.mixture.split_requests import holds_out_all, named_episodes, ratio_of, split_kind
 from robomix.transforms import Ints
 
 

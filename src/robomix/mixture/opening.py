@@ -18,21 +18,21 @@ from robomix.config import EntryConfig, MixtureConfig
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.alignment import align
-from robomix.mixture.columns import ColumnCache, FaultyEpisodesError, Verified
+from robomix.mixture.column_cache import ColumnCache, FaultyEpisodesError, Verified
+from robomix.mixture.column_mapping import resolve_roles
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate
+from robomix.mixture.episode_filters import filters_of
 from robomix.mixture.episode_names import episode_numbers, require_reliable_ids
 from robomix.mixture.episode_transforms import run_transforms
 from robomix.mixture.feature_sources import feature_misfits
 from robomix.mixture.features import Features
-from robomix.mixture.finding import Opened, attempt, find_root, open_sources
 from robomix.mixture.heads import assemble_heads
-from robomix.mixture.idle import Activity, find_activity
-from robomix.mixture.keeping import filters_of
+from robomix.mixture.idle_frames import Activity, find_activity
 from robomix.mixture.names import entry_names
 from robomix.mixture.pipelines import pipeline_of
 from robomix.mixture.plan import Filtered
 from robomix.mixture.recorded import Recorded
-from robomix.mixture.roles import resolve_roles
+from robomix.mixture.source_lookup import Opened, attempt, find_root, open_sources
 from robomix.mixture.user_code import CodeFinder
 from robomix.sources import EpisodeSource, Fault, SourceInfo, recorded_source
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from robomix.config import EntryConfig, GroupConfig, MixtureConfig
 from robomix.errors import ConfigError, nearest
-from robomix.mixture.roles import Roles
+from robomix.mixture.column_mapping import Roles
 from robomix.sources import SourceInfo
 from robomix.transforms import (
     ROLES,

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from robomix.config import EntryConfig, MixtureConfig
 from robomix.conventions import CONVENTIONS
-from robomix.mixture.claims import claim_digest
 from robomix.mixture.entries import Entry
-from robomix.mixture.history import History, Mask, read_ids, written_ids
 from robomix.mixture.names import entry_names
+from robomix.mixture.split_history import History, Mask, read_ids, written_ids
+from robomix.mixture.split_requests import claim_digest
 
 
 class SplitRecord(BaseModel):

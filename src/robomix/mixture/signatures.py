@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from robomix import progress
 from robomix.engine import Engine
 from robomix.errors import DataError
-from robomix.mixture.roles import candidate_columns
+from robomix.mixture.column_mapping import candidate_columns
 from robomix.sources import (
     NUMERIC,
     EpisodeSource,
@@ -84,23 +84,27 @@ def signature_of(values: NDArray[Any], name: str) -> Signatures:
 
     An episode that barely moves is identified by its `name` within its dataset too.
     """
-    from robomix.mixture import kernels
+    from robomix.mixture import signature_kernels
 
     with np.errstate(over="ignore"):
         # Adding zero turns -0.0 into 0.0.
         exact = np.nan_to_num(np.ascontiguousarray(values, np.float64)) + 0.0
         single, half = exact.astype(np.float32), exact.astype(np.float16)
-    hashes = [kernels.frame_hashes(exact, 10.0**decimals) for decimals in range(_DECIMAL_LEVELS)]
+    hashes = [
+        signature_kernels.frame_hashes(exact, 10.0**decimals) for decimals in range(_DECIMAL_LEVELS)
+    ]
     for bits in (half.view(np.uint16), single.view(np.uint32)):
-        hashes.append(kernels.frame_hashes(bits.astype(np.float64), 1.0))
+        hashes.append(signature_kernels.frame_hashes(bits.astype(np.float64), 1.0))
     content = hashes[_SINGLE].astype("<u8").tobytes()
     if np.count_nonzero(np.diff(hashes[_SINGLE])) < _FEWEST_CHANGES:
         return _by_name(content, name, len(exact))
     span = max(2, -(-_WINDOW_VALUES // exact.shape[1]))
     sketches = np.empty(SIGNATURE["sketches"].shape, np.uint64)
     for level in range(LEVELS):
-        kernels.fill_sketch(hashes[level], span, FRAME_BITS, sketches[level])
-    decimals = next((n for n in range(_DECIMAL_LEVELS) if kernels.has_decimals(exact, n)), None)
+        signature_kernels.fill_sketch(hashes[level], span, FRAME_BITS, sketches[level])
+    decimals = next(
+        (n for n in range(_DECIMAL_LEVELS) if signature_kernels.has_decimals(exact, n)), None
+    )
     precision, levels = _rounding(decimals, np.array_equal(half, exact), float(abs(exact).max()))
     key = xxhash.xxh3_64_intdigest(content)
     return np.array((key, len(exact), span, precision, levels, sketches), SIGNATURE)

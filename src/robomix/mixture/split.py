@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from robomix.config import MixtureConfig
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing, numbered, warn
-from robomix.mixture.claims import holds_out_all, named_episodes, ratio_of, split_kind
 from robomix.mixture.copies import find_copies
 from robomix.mixture.entries import Entry, RobotEntry, VqaEntry
-from robomix.mixture.history import History, Mask
 from robomix.mixture.numbered_split import fractions, scores, split_by_number
 from robomix.mixture.recorded import Recorded
+from robomix.mixture.split_history import History, Mask
+from robomix.mixture.split_requests import holds_out_all, named_episodes, ratio_of, split_kind
 from robomix.sources import stored_split
 from robomix.transforms import Ints
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from robomix.policy.config import Shapes
-from robomix.policy.inheritance import Inheritance
+from robomix.policy.weight_transfer import Inheritance
 from robomix.transforms import Floats, Ints, Normalizer
 
 # How far the ends of an action's range may lie from those of the state's, as a share of it.

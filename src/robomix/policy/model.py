@@ -12,16 +12,16 @@ from torch import Tensor, nn
 
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, nearest
+from robomix.policy.action_expert import ActionExpert
 from robomix.policy.anchor import Anchor
 from robomix.policy.backbone import Backbone, Context, Views
 from robomix.policy.batches import Batch, Mask, has_actions, masked_l1, masked_mean, on_host
 from robomix.policy.config import PreciseOptions, PretrainedOptions, Shapes, SmallOptions
-from robomix.policy.expert import ActionExpert
-from robomix.policy.inheritance import Inheritance, Parent
 from robomix.policy.layers import StateEncoder
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
-from robomix.policy.values import ValueTokens
+from robomix.policy.value_tokens import ValueTokens
+from robomix.policy.weight_transfer import Inheritance, Parent
 from robomix.torch import to_device
 
 _ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")

@@ -15,9 +15,9 @@ from robomix.errors import TokenError
 from robomix.policy.backbone import Backbone, Context, pad_ids
 from robomix.policy.batches import Mask
 from robomix.policy.config import Shapes
-from robomix.policy.constraint import ChunkConstraint
-from robomix.policy.inheritance import Inheritance
+from robomix.policy.constrained_decoding import ChunkConstraint
 from robomix.policy.layers import embedding
+from robomix.policy.weight_transfer import Inheritance
 from robomix.torch import to_device
 
 # One more pass through the backbone costs about as much as this many padded tokens.

@@ -1,7 +1,7 @@
 """Whether datasets may share statistics: the evidence against it, and the lines that fix it."""
 
 from robomix.pooling.declarations import FIELDS, quaternion_order
-from robomix.pooling.frozen import require_extendable
+from robomix.pooling.frozen_statistics import require_extendable
 from robomix.pooling.group_layout import Label, propose_layout
 from robomix.pooling.measuring import LoadedMixture, Measurements, without_entries
 from robomix.pooling.members import Member, Mismatch, gripper_places

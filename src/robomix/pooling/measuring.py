@@ -10,7 +10,7 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import DataError
 from robomix.mixture import Mixture, RobotEntry
 from robomix.pooling.motion import Motion, measure_motion
-from robomix.pooling.readings import Reading, pose_readings
+from robomix.pooling.rotation_conventions import Reading, pose_readings
 from robomix.pooling.wraps import Wrap, find_wraps
 from robomix.stats import Summary, compute_statistics
 from robomix.transforms import ROLES, Floats

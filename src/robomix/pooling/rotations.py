@@ -11,7 +11,7 @@ import numpy as np
 
 from robomix.pooling.declarations import FIELDS
 from robomix.pooling.members import Member, Mismatch, doubt
-from robomix.pooling.readings import Reading, distance
+from robomix.pooling.rotation_conventions import Reading, distance
 from robomix.pooling.wording import fields_text
 from robomix.storage import Json
 from robomix.transforms import ROLES

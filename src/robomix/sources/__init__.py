@@ -13,7 +13,7 @@ from robomix.sources.formats import (
     open_root,
 )
 from robomix.sources.memory import MemorySource
-from robomix.sources.misplaced import misplaced_videos, surplus_frames
+from robomix.sources.metadata_statistics import Stored, StoredStatistics, pooled
 from robomix.sources.optional_methods import (
     DetectsChanges,
     HasClosingSteps,
@@ -49,7 +49,7 @@ from robomix.sources.source import (
     equal_spans,
     within_episodes,
 )
-from robomix.sources.stored import Stored, StoredStatistics, pooled
+from robomix.sources.swapped_videos import misplaced_videos, surplus_frames
 from robomix.sources.transformed import (
     AppliedTransform,
     EpisodeTransform,

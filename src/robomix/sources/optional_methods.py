@@ -7,8 +7,8 @@ lacks the method, the function gives the neutral answer, so callers never test f
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
+from robomix.sources.metadata_statistics import StoredStatistics
 from robomix.sources.source import EpisodeSource, StoredSplit, Suspicion
-from robomix.sources.stored import StoredStatistics
 
 
 @runtime_checkable

@@ -3,6 +3,7 @@
 from robomix.storage import atomic, hub
 from robomix.storage.cached_results import CachedResult
 from robomix.storage.caches import bounded_cache, cache_dir, mapped, writing_cache
+from robomix.storage.disk_limit import CachedFile, CacheSpace, sources_of
 from robomix.storage.documents import (
     Json,
     Migrations,
@@ -12,6 +13,7 @@ from robomix.storage.documents import (
     reader_of,
 )
 from robomix.storage.downloads import download_limit, download_space
+from robomix.storage.file_stamps import Stamp, has_stamp, require_stamp, stamp
 from robomix.storage.objects import PARALLEL_REQUESTS
 from robomix.storage.patterns import remote_matches
 from robomix.storage.remote import (
@@ -27,8 +29,6 @@ from robomix.storage.remote import (
     read_span,
     relative,
 )
-from robomix.storage.space import CachedFile, CacheSpace, sources_of
-from robomix.storage.stamps import Stamp, has_stamp, require_stamp, stamp
 
 __all__ = [
     "PARALLEL_REQUESTS",

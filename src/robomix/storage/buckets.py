@@ -13,8 +13,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from robomix.errors import ConfigError, DataError, RobomixError, warn
+from robomix.storage.file_stamps import changed
 from robomix.storage.objects import Object
-from robomix.storage.stamps import changed
 from robomix.threads import interruptibly, require_needed
 
 if TYPE_CHECKING:

@@ -21,9 +21,9 @@ from robomix.errors import DataError
 from robomix.properties import cached_property
 from robomix.storage import atomic
 from robomix.storage.caches import cache_dir, writing_cache
+from robomix.storage.disk_limit import CacheSpace
 from robomix.storage.documents import digest
 from robomix.storage.objects import Object
-from robomix.storage.space import CacheSpace
 from robomix.storage.stores import open_store
 from robomix.threads import Pool, result_of, wait_for
 

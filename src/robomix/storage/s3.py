@@ -5,8 +5,8 @@ from typing import Any
 
 from robomix.errors import require_extra
 from robomix.storage.buckets import TIMEOUT_S, Bucket, Page
+from robomix.storage.file_stamps import changed
 from robomix.storage.objects import PARALLEL_REQUESTS, Object
-from robomix.storage.stamps import changed
 
 _PAID_BUCKETS = "ROBOMIX_REQUESTER_PAYS"
 # These come with HTTP 400 or 409, from S3 or from the service that renews a role's credentials.

@@ -2,6 +2,7 @@
 
 from robomix.media import letterbox
 from robomix.stream.blank_cameras import is_blank_image
+from robomix.stream.cache_filling import CacheBuild, checked_storage
 from robomix.stream.cache_status import (
     CacheStatus,
     cache_status,
@@ -9,7 +10,6 @@ from robomix.stream.cache_status import (
     set_download_limit,
     set_limit,
 )
-from robomix.stream.caching import CacheBuild, checked_storage
 from robomix.stream.cameras import (
     JUDGED_DEPTH_SIZE,
     augmentation_numbers,

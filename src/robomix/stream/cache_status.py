@@ -16,7 +16,7 @@ from robomix.storage import (
     download_space,
     writing_cache,
 )
-from robomix.stream.caching import CacheBuild, Coverage
+from robomix.stream.cache_filling import CacheBuild, Coverage
 
 _OUT_OF_DATE = "out of date"
 

@@ -21,16 +21,16 @@ from robomix.errors import ConfigError, DataError, grouped_warnings, nearest
 from robomix.mixture import Entry, Mixture, RobotEntry, texts_digest
 from robomix.properties import cached_property
 from robomix.storage import digest
-from robomix.stream.ahead import Downloads, ReadAhead
 from robomix.stream.blocks import BlockOrder
-from robomix.stream.caching import checked_storage
+from robomix.stream.cache_filling import checked_storage
 from robomix.stream.collate import Batch, collate, split_batch
 from robomix.stream.images import ImageReader
 from robomix.stream.migrations import MIGRATIONS, earliest_camera_slots
 from robomix.stream.order import FrameOrder, Order, SequentialOrder, Shuffle, StreamOrder, UserOrder
+from robomix.stream.prefetch import Downloads, ReadAhead
 from robomix.stream.reading import Reader
+from robomix.stream.slow_loading import Watched, remedy
 from robomix.stream.video_faults import require_videos
-from robomix.stream.waiting import Watched, remedy
 from robomix.transforms import ROLES, Ints
 
 _MOST_SAMPLES = 2**20

@@ -18,13 +18,13 @@ from robomix.sources import is_dataset
 from robomix.storage import AnyPath, atomic, locate, parse_address
 from robomix.survey.cameras import assign_slots
 from robomix.survey.copies import whole_copies
+from robomix.survey.discovery import Search
 from robomix.survey.draft import Draft
 from robomix.survey.existing import ExistingFile
+from robomix.survey.existing_heads import join_heads
 from robomix.survey.extending import extend
-from robomix.survey.folders import Search
-from robomix.survey.grouping import Head, form_heads
-from robomix.survey.joining import join_heads
 from robomix.survey.measuring import Measurer, explain_exclusions
+from robomix.survey.new_heads import Head, form_heads
 from robomix.survey.writing import mixture_text
 
 _Place = str | os.PathLike[str]

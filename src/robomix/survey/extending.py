@@ -12,7 +12,7 @@ from robomix.mixture import entry_names, open_entries
 from robomix.storage import atomic
 from robomix.survey.draft import Draft
 from robomix.survey.existing import ExistingFile
-from robomix.survey.grouping import Head
+from robomix.survey.new_heads import Head
 from robomix.survey.writing import added_lines, head_lines, value_text
 
 

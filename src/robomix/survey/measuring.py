@@ -11,7 +11,7 @@ from robomix.pooling import Member
 from robomix.storage import Json
 from robomix.survey.columns import choose_columns, confirm_prompt, order_joints
 from robomix.survey.draft import Draft
-from robomix.survey.grouping import by_robot
+from robomix.survey.new_heads import by_robot
 
 # What the other kinds mean is in docs/check.md.
 _FAULTS = {

@@ -14,8 +14,8 @@ from robomix.report import counted
 from robomix.storage import AnyPath, Json
 from robomix.survey.draft import Draft
 from robomix.survey.existing import ADDED
-from robomix.survey.grouping import Head
-from robomix.survey.meanings import propose_groups
+from robomix.survey.group_proposals import propose_groups
+from robomix.survey.new_heads import Head
 
 # Entries are indented by two more columns.
 _WIDTH = 98

@@ -8,8 +8,8 @@ from robomix.tokenizer.blocks import Block, quantize_block
 from robomix.tokenizer.core import Tokenizer
 from robomix.tokenizer.dct import round_trip
 from robomix.tokenizer.fitting import alphabet_of, with_reach_of
-from robomix.tokenizer.folder import check_encoding
 from robomix.tokenizer.processor import FastProcessor
+from robomix.tokenizer.saving import check_encoding
 
 __all__ = [
     "Block",

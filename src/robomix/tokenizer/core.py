@@ -18,7 +18,7 @@ from robomix import limits
 from robomix.engine import LocalEngine
 from robomix.errors import TokenError, listing, warn
 from robomix.properties import cached_property
-from robomix.tokenizer import dct, folder, short
+from robomix.tokenizer import dct, saving, short
 from robomix.tokenizer.arrays import (
     Array,
     Packed,
@@ -44,7 +44,7 @@ class Tokenizer:
     >>> tokenizer.decode(ids, chunk_size=50, action_dim=7)  # (2, 50, 7)
     """
 
-    def __init__(self, contents: folder.Contents) -> None:
+    def __init__(self, contents: saving.Contents) -> None:
         self._contents = contents
         self._vocabulary = contents.vocabulary
 
@@ -68,8 +68,8 @@ class Tokenizer:
     ) -> "Tokenizer":
         """Fit on the results of `quantize_block`, in any order and cut in any way."""
         vocab_size = limits.whole_number("vocab_size", vocab_size, 1, limits.VOCAB_SIZE)
-        scale, encoding = check_scale(scale), folder.check_encoding(encoding)
-        return cls(folder.Contents(fit_vocabulary(blocks, vocab_size, scale), scale, encoding))
+        scale, encoding = check_scale(scale), saving.check_encoding(encoding)
+        return cls(saving.Contents(fit_vocabulary(blocks, vocab_size, scale), scale, encoding))
 
     @classmethod
     def load(cls, source: str | PathLike[str]) -> "Tokenizer":
@@ -77,11 +77,11 @@ class Tokenizer:
 
         Raises `ConfigError` if there is no such folder, and `DataError` if it is damaged.
         """
-        return cls(folder.read(source))
+        return cls(saving.read(source))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a FAST folder, atomically. The same tokenizer always gives the same bytes."""
-        folder.write(Path(path), self._contents)
+        saving.write(Path(path), self._contents)
 
     @property
     def vocab_size(self) -> int:

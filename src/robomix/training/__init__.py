@@ -19,9 +19,9 @@ from robomix.training.distributed import is_main_process
 from robomix.training.evaluation import validate
 from robomix.training.loop import TrainingResult
 from robomix.training.policies import Factory, PolicyRequest, policy_objective, policy_options
-from robomix.training.run import train
 from robomix.training.run_folder import find_checkpoint, read_whole
 from robomix.training.settings import RolloutSettings, TrainSettings
+from robomix.training.starting import train
 
 __all__ = [
     "Checkpoint",

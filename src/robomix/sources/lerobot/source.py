@@ -11,6 +11,7 @@ from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.hub import locate
 from robomix.sources.lerobot.index import DatasetIndex, cached_index
 from robomix.sources.lerobot.merge_record import read_merge_record
+from robomix.sources.metadata_statistics import StoredStatistics
 from robomix.sources.source import (
     NUMERIC,
     Column,
@@ -23,7 +24,6 @@ from robomix.sources.source import (
     StoredSplit,
     Suspicion,
 )
-from robomix.sources.stored import StoredStatistics
 from robomix.storage import (
     Address,
     AnyPath,

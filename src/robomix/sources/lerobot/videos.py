@@ -19,8 +19,8 @@ from robomix.media import VideoClip, video_index
 from robomix.properties import cached_property
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.index import DatasetIndex
-from robomix.sources.misplaced import misplaced_videos
 from robomix.sources.source import Suspicion
+from robomix.sources.swapped_videos import misplaced_videos
 from robomix.storage import AnyPath, in_order_of_names, is_remote, relative, stamp
 
 

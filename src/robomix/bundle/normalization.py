@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from robomix.bundle.draws import part_of
+from robomix.bundle.chunk_sampling import part_of
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import listing, naming, warn

@@ -13,9 +13,9 @@ from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, grouped_warnings, nearest, readable, warn
 from robomix.media import CODECS, Size
 from robomix.merging.cameras import Camera, Choices, caveats_of, plan_cameras
-from robomix.merging.folder import Output
 from robomix.merging.members import COLUMNS, Member, choose_members, dimension_names, losses, tag_of
 from robomix.merging.modality import modality
+from robomix.merging.resumable_output import Output
 from robomix.merging.tables import Schema, Tables, write_tables
 from robomix.merging.videos import (
     Job,

@@ -24,9 +24,9 @@ from robomix.errors import ConfigError
 from robomix.policy.backbone import Backbone, Context
 from robomix.policy.batches import Mask
 from robomix.policy.config import Shapes
-from robomix.policy.inheritance import Inheritance
 from robomix.policy.layers import embedding, feed_forward
 from robomix.policy.tokens import Scores, TokenHead, token_scores
+from robomix.policy.weight_transfer import Inheritance
 from robomix.torch import to_device
 
 # Checkpoints depend on all of these.

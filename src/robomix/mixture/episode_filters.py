@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from robomix.config import Condition, EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
-from robomix.mixture.roles import candidate_columns
+from robomix.mixture.column_mapping import candidate_columns
 from robomix.sources import (
     EpisodeSource,
     Fault,

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from robomix.errors import DataError
 from robomix.storage import atomic
 from robomix.storage.documents import read_json_object
-from robomix.storage.stamps import stamp
+from robomix.storage.file_stamps import stamp
 
 _LIMIT_FILE = "limit.json"
 # A live writer touches its file all the time.

@@ -14,9 +14,9 @@ import xxhash
 
 from robomix import __version__
 from robomix.bundle.fit_report import FitReport
-from robomix.bundle.heads import Head
 from robomix.bundle.manifest import Manifest
 from robomix.bundle.migrations import MIGRATIONS
+from robomix.bundle.normalization import Head
 from robomix.errors import ConfigError, DataError, RobomixError, listing
 from robomix.properties import cached_property
 from robomix.stats import Summary

@@ -24,7 +24,7 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import NotRequired, TypedDict
 
 from robomix.errors import DataError, listing
-from robomix.mixture.roles import Roles, Vector
+from robomix.mixture.column_mapping import Roles, Vector
 from robomix.properties import cached_property
 from robomix.sources import (
     EpisodeSource,

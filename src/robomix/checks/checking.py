@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from robomix import progress
-from robomix.checks import across
+from robomix.checks import cross_dataset
+from robomix.checks.action_values import check_signals, episode_digests
 from robomix.checks.decoding import decode_all
 from robomix.checks.finding import (
     EXCLUDE,
@@ -17,9 +18,8 @@ from robomix.checks.finding import (
     by_message,
     episodes_text,
 )
-from robomix.checks.heads import disagreements
-from robomix.checks.signals import check_signals, episode_digests
-from robomix.checks.timing import check_timestamps
+from robomix.checks.head_mismatches import disagreements
+from robomix.checks.timestamps import check_timestamps
 from robomix.checks.videos import check_videos, unchecked
 from robomix.config import MixtureConfig
 from robomix.engine import Engine
@@ -87,12 +87,12 @@ def check_mixture(
     if has_pictures and not quick:
         decode_all(usable, surveys, engine, remote=bool(images))
     findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
-    findings += across.duplicates(robots, surveys)
-    findings += across.near_copies(robots, surveys, engine)
+    findings += cross_dataset.duplicates(robots, surveys)
+    findings += cross_dataset.near_copies(robots, surveys, engine)
     for members in members_by_head(robots).values():
         findings += disagreements(members, surveys, config, with_hints=True)
-    findings += across.namesakes(robots)
-    findings += across.camera_orders(robots) if images is not False else ()
+    findings += cross_dataset.namesakes(robots)
+    findings += cross_dataset.camera_orders(robots) if images is not False else ()
     configs = {opening.name: opening.config for opening in openings}
     findings = [f for f in findings if not f.is_accepted_by(configs[f.dataset])]
     warn_about_separate_heads(robots)

@@ -6,11 +6,11 @@ from itertools import chain
 
 from robomix import limits, progress
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.draws import Draw, draws, quotas
+from robomix.bundle.chunk_sampling import Draw, draws, quotas
 from robomix.bundle.evaluate import fit_report
 from robomix.bundle.features import with_features
-from robomix.bundle.heads import Head, make_heads, padding
 from robomix.bundle.manifest import Manifest, Settings
+from robomix.bundle.normalization import Head, make_heads, padding
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing

@@ -12,8 +12,8 @@ from robomix.pooling import Member
 from robomix.storage import Json
 from robomix.survey.columns import joint_names
 from robomix.survey.draft import MAPPING, Draft
-from robomix.survey.grouping import Head
 from robomix.survey.measuring import Measurer
+from robomix.survey.new_heads import Head
 from robomix.transforms import ROLES
 
 # The fields that turn an entry's stored columns into the values of its head.
