@@ -30,7 +30,7 @@ from benchmarks.measure import RESULTS, SHARED, Row, publish
 from benchmarks.transfer import SEEDS, STATE, TASKS, Lab
 from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 from robomix.storage import atomic
-from robomix.weighing import weigh
+from robomix.tools.weigh import weigh
 from tests.support.spoilt import FAULTS, recorded, spoil
 
 WORK = RESULTS / "weights"

@@ -10,7 +10,7 @@ from tests.support.datasets import make_dataset
 
 SRC = Path(__file__).parents[1] / "src"
 # Packages of packages: each of their children has an interface of its own.
-NESTED = ("robomix.integrations", "robomix.sources")
+NESTED = ("robomix.integrations", "robomix.sources", "robomix.tools")
 # These need a library that the rest of their package works without, so no `__init__` loads them.
 LOADED_APART = (
     "robomix.serving.protocol",

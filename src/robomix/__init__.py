@@ -12,21 +12,21 @@ from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning,
 if TYPE_CHECKING:
     from robomix import sources as sources
     from robomix.bundle import Bundle, fit
-    from robomix.comparing import compare as compare
     from robomix.integrations import launch
-    from robomix.merging import merge
     from robomix.mixture import Mixture
     from robomix.policy import ChunkLogitsProcessor as ChunkLogitsProcessor
     from robomix.serving import Policy
     from robomix.sources import EpisodeSource, MemorySource
     from robomix.stream import Stream
-    from robomix.survey import init
     from robomix.tokenizer import FastProcessor, Tokenizer
+    from robomix.tools.compare import compare as compare
+    from robomix.tools.init import init
+    from robomix.tools.merge import merge
+    from robomix.tools.view import view
+    from robomix.tools.weigh import weigh as weigh
     from robomix.training import load_checkpoint as load_checkpoint
     from robomix.training import train as train
     from robomix.validation import Validation
-    from robomix.viewing import view
-    from robomix.weighing import weigh as weigh
 
 __version__ = "0.1.0"
 
@@ -63,15 +63,15 @@ _HOMES = {
     "Stream": "stream",
     "Tokenizer": "tokenizer",
     "Validation": "validation",
-    "compare": "comparing",
+    "compare": "tools.compare",
     "fit": "bundle",
-    "init": "survey",
+    "init": "tools.init",
     "launch": "integrations",
     "load_checkpoint": "training",
-    "merge": "merging",
+    "merge": "tools.merge",
     "train": "training",
-    "view": "viewing",
-    "weigh": "weighing",
+    "view": "tools.view",
+    "weigh": "tools.weigh",
 }
 
 

@@ -22,10 +22,10 @@ from robomix.integrations.launching import (
 )
 from robomix.runs import Origin, find_launched, lineage_of, read_launched
 from robomix.validation import read_metrics
-from tests.checks.arms import arm, picks
 from tests.support.cameras import add_embedded_images, add_video, video_file
 from tests.support.datasets import episode_file, make_dataset, set_column
 from tests.support.streams import places, samples
+from tests.tools.check.arms import arm, picks
 
 NEEDS = Needs("lerobot", chunk_size=8, chunk_setting="--policy.chunk_size")
 

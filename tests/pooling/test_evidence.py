@@ -6,12 +6,12 @@ from scipy.spatial.transform import Rotation
 
 import robomix
 from robomix import DataError, Mixture
-from robomix.checks import check_mixture
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.pooling import require_poolable
-from tests.checks.arms import ARM, arm, mended, mismatches, mixture, named, pasted, picks
+from robomix.tools.check import check_mixture
 from tests.support.datasets import make_dataset
+from tests.tools.check.arms import ARM, arm, mended, mismatches, mixture, named, pasted, picks
 
 DEGREES = 180 / np.pi
 

@@ -12,10 +12,10 @@ import pytest
 
 import robomix
 from robomix import Mixture
-from robomix.checks import disagreements, survey_entries
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.pooling import require_poolable
+from robomix.tools.check import disagreements, survey_entries
 
 # Into how many consecutive parts each dataset is cut, if it has so many episodes.
 PARTS = (2, 5)

@@ -9,8 +9,8 @@ import pytest
 import robomix
 from robomix import DataError, Mixture, Stream
 from robomix.pooling import measuring, require_poolable
-from tests.checks.arms import ARM, arm, mismatches, mixture, pasted, picks
 from tests.support.datasets import make_dataset, write_mixture
+from tests.tools.check.arms import ARM, arm, mismatches, mixture, pasted, picks
 
 DEGREES = 180 / np.pi
 POSE = ["x", "y", "z", "roll", "pitch", "yaw", "gripper"]

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.checks import check_mixture
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.sources import open_root
 from robomix.storage import locate, parse_address
+from robomix.tools.check import check_mixture
 from tests.support.cameras import frame_number
 from tests.support.errors import raises_fault
 from tests.support.sources import CAMERA, LENGTHS, ROOTS, SOURCES, episodes

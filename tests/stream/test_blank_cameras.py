@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import robomix
-from tests.checks.rig import FPS, TOP, WRIST, Filmed
 from tests.support.formats import write_rlds
+from tests.tools.check.rig import FPS, TOP, WRIST, Filmed
 
 STEPS = 6
 # By episode: the brightness of the second camera's frames, and whether it counts as present.

@@ -9,7 +9,6 @@ from PIL import Image
 
 import robomix
 from robomix import ConfigError, DataError, Stream
-from robomix.checks import check_mixture
 from robomix.cli.data import print_plan
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
@@ -18,6 +17,7 @@ from robomix.integrations.opentau.mixture import plain_mixture
 from robomix.media import Clip, NamedClip, VideoClip, in_passes, read_pass, video_index
 from robomix.media.resize import fit
 from robomix.stream import letterbox
+from robomix.tools.check import check_mixture
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset
 from tests.support.formats import encoded, write_hdf5

@@ -5,12 +5,12 @@ import pytest
 
 import robomix
 from robomix import ConfigError, DataError, MemorySource, Mixture, Stream
-from robomix.checks import check_mixture
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.media import VideoClip
 from robomix.mixture.depth import colour_camera_of
 from robomix.stream import CacheBuild
+from robomix.tools.check import check_mixture
 from tests.support.cameras import add_video
 from tests.support.datasets import smooth
 from tests.support.depth import dataset_with_depth_video, millimetres

@@ -9,7 +9,7 @@ from accelerate.state import AcceleratorState
 from torch.utils.data import DataLoader
 
 from robomix import ConfigError, DataError, Stream
-from robomix.demo.mixture import write_demo
+from robomix.tools.demo.mixture import write_demo
 from robomix.torch import StreamDataset, StreamLoader
 from tests.support.streams import samples
 

@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 
 import robomix
 from robomix import Mixture
-from robomix.checks import check_mixture
 from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.media import recorded_size
 from robomix.sources.lerobot.language import TYPES
+from robomix.tools.check import check_mixture
 from tests.support.cameras import add_video
 from tests.support.datasets import edit_info, make_dataset, set_column
 

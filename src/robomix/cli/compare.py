@@ -10,7 +10,7 @@ from typer import Argument, Option
 from robomix.cli import options, terminal
 
 if TYPE_CHECKING:
-    from robomix.comparing import ComparedRun, Difference, RunComparison
+    from robomix.tools.compare import ComparedRun, Difference, RunComparison
 
 _MOST_ROWS = 40
 

@@ -158,9 +158,15 @@ def check(
     ray_address: options.RayAddress = None,
 ) -> None:
     """Find every fault in the data, before training. Exits with 1 if any is an error."""
-    from robomix.checks import check_mixture, lines, require_not_input, write_mended, write_page
     from robomix.config import load_mixture
     from robomix.report import require_replaceable
+    from robomix.tools.check import (
+        check_mixture,
+        lines,
+        require_not_input,
+        write_mended,
+        write_page,
+    )
 
     config = load_mixture(mixture)
     require_not_input([path for path in (write, report) if path], mixture, config)

@@ -142,7 +142,7 @@ def demo(
     """Generate small datasets of simulated arms and fit them. Needs no network."""
     import robomix
     from robomix.bundle import require_free
-    from robomix.demo import write_demo
+    from robomix.tools.demo import write_demo
 
     out = out.expanduser()
     require_free(out / "bundle")

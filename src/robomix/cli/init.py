@@ -14,7 +14,7 @@ from robomix.errors import listing
 from robomix.report import counted
 
 if TYPE_CHECKING:
-    from robomix.survey import InitReport
+    from robomix.tools.init import InitReport
 
 
 def init(
@@ -47,10 +47,10 @@ def init(
 
     Run again, it adds the datasets that are new, and keeps your edits and comments.
     """
-    from robomix import survey
+    from robomix.tools import init
 
     with options.open_engine(engine, ray_address) as runner:
-        report = survey.init(folders, out, force=force, images=images, engine=runner)
+        report = init.init(folders, out, force=force, images=images, engine=runner)
     if as_json:
         print(json.dumps(report))
         return

@@ -10,7 +10,7 @@ from robomix.cli import options, terminal
 from robomix.errors import flush_warnings, readable
 
 if TYPE_CHECKING:
-    from robomix.merging import MergeRecord
+    from robomix.tools.merge import MergeRecord
 
 
 def merge(
@@ -50,9 +50,9 @@ def merge(
     ray_address: options.RayAddress = None,
 ) -> None:
     """Write a mixture as one LeRobot dataset, for a trainer that takes only one."""
-    from robomix.merging import Merge
     from robomix.mixture import Mixture
     from robomix.report import counted
+    from robomix.tools.merge import Merge
 
     size = None if image_size is None else options.parse_size(image_size)
     say = terminal.note if as_json else terminal.say

@@ -10,7 +10,7 @@ from robomix.cli import options, terminal
 from robomix.errors import ConfigError, flush_warnings
 
 if TYPE_CHECKING:
-    from robomix.weighing import WeighReport
+    from robomix.tools.weigh import WeighReport
 
 _MOST_ROWS = 40
 
@@ -42,9 +42,9 @@ def weigh(
     as_json: options.JsonFlag = False,
 ) -> None:
     """Learn the weights that serve a dataset, with tiny proxies on states and actions."""
-    from robomix import weighing
-    from robomix.checks import require_not_input
     from robomix.mixture import Mixture
+    from robomix.tools import weigh
+    from robomix.tools.check import require_not_input
 
     opened = Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken)
     out = out.expanduser()
@@ -52,10 +52,10 @@ def weigh(
     if page == out:
         raise ConfigError("--out names the mixture to write, such as weighed.yaml.")
     require_not_input([out, page], mixture, opened.config)
-    weighing.require_free_page(page)
+    weigh.require_free_page(page)
     flush_warnings()
-    report = weighing.weigh(opened, target or (), episodes=episodes)
-    weighing.write_weights(opened, report, out, page)
+    report = weigh.weigh(opened, target or (), episodes=episodes)
+    weigh.write_weights(opened, report, out, page)
     print(json.dumps(report)) if as_json else _print_weights(report)
     terminal.note(f"Wrote {out}, and the reasons in {page}")
 
@@ -119,7 +119,7 @@ def view(
 ) -> None:
     """Write a page of what the model gets: pictures, prompts, chunks and their tokens."""
     import robomix
-    from robomix.checks import require_not_input
+    from robomix.tools.check import require_not_input
 
     fitted = None if bundle is None else robomix.Bundle.load(bundle)
     if fitted:

@@ -1,5 +1,0 @@
-"""Small generated LeRobot datasets, for trying robomix without a download."""
-
-from robomix.demo.mixture import write_demo
-
-__all__ = ["write_demo"]

@@ -1,8 +1,0 @@
-"""`merge`: a mixture as one LeRobot dataset, for trainers that take no other.
-
-It reads through entries and `EpisodeSource` alone, so it converts every format that robomix reads.
-"""
-
-from robomix.merging.merging import Merge, MergeRecord, merge
-
-__all__ = ["Merge", "MergeRecord", "merge"]

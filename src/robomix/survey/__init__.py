@@ -1,5 +1,0 @@
-"""`init`: from a folder of datasets to a mixture file that trains as it is written."""
-
-from robomix.survey.drafting import InitReport, init
-
-__all__ = ["InitReport", "init"]

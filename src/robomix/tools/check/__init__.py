@@ -1,0 +1,32 @@
+"""Every fault in a mixture's data, found in one pass that never stops at the first."""
+
+from robomix.tools.check.checking import check_mixture, survey_entries
+from robomix.tools.check.cross_dataset import camera_fields, namesakes, plain_spelling
+from robomix.tools.check.exclusions import Exclusions, find_exclusions
+from robomix.tools.check.finding import Finding, Survey
+from robomix.tools.check.head_mismatches import disagreements
+from robomix.tools.check.outputs import (
+    entry_fields,
+    lines,
+    require_not_input,
+    write_mended,
+    write_page,
+)
+
+__all__ = [
+    "Exclusions",
+    "Finding",
+    "Survey",
+    "camera_fields",
+    "check_mixture",
+    "disagreements",
+    "entry_fields",
+    "find_exclusions",
+    "lines",
+    "namesakes",
+    "plain_spelling",
+    "require_not_input",
+    "survey_entries",
+    "write_mended",
+    "write_page",
+]

@@ -1,0 +1,204 @@
+"""Check a whole mixture: open it as training does, then look at what would not stop training."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from robomix import progress
+from robomix.config import MixtureConfig
+from robomix.engine import Engine
+from robomix.errors import DataError, RobomixError
+from robomix.media import Augmentation
+from robomix.mixture import (
+    Mixture,
+    Opening,
+    RobotEntry,
+    members_by_head,
+    open_entries,
+    split_entries,
+    text_oddities,
+    warn_about_separate_heads,
+)
+from robomix.pooling import LoadedMixture, examples, without_entries
+from robomix.sources import Fault, Oddity
+from robomix.storage import Json
+from robomix.stream import augmentation_numbers, require_slots
+from robomix.tools.check import cross_dataset
+from robomix.tools.check.action_values import check_signals, episode_digests
+from robomix.tools.check.decoding import decode_all
+from robomix.tools.check.finding import (
+    EXCLUDE,
+    SEVERITIES,
+    Finding,
+    Severity,
+    Survey,
+    by_message,
+    episodes_text,
+)
+from robomix.tools.check.head_mismatches import disagreements
+from robomix.tools.check.timestamps import check_timestamps
+from robomix.tools.check.videos import check_videos, unchecked
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    config: MixtureConfig
+    # Errors first; then in the order of the entries.
+    findings: list[Finding]
+    # The usable entries over their episodes with sound rows; None if nothing is left to train on.
+    mixture: Mixture | None
+    # What `check_mixture` was told about images.
+    images: bool | None = None
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(finding.severity for finding in self.findings)
+
+    def to_json(self) -> Json:
+        """What `robomix check --json` prints."""
+        counts = self.counts
+        return {
+            "format_version": FORMAT_VERSION,
+            "datasets": len(self.config.datasets),
+            "errors": counts["error"],
+            "warnings": counts["warning"],
+            "notes": counts["note"],
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def check_mixture(
+    config: MixtureConfig, engine: Engine, *, images: bool | None = None, quick: bool = False
+) -> Result:
+    """Find every fault in the data. Only a mixture file that is itself wrong raises.
+
+    Args:
+        images: whether training will read them. By default they are checked where they are there,
+            and videos that were left out on purpose are no error.
+        quick: judge videos by their index of frames, and decode no other picture.
+    """
+    openings, surveys = survey_entries(config, engine, images)
+    usable = [o.entry for o in openings if o.entry and surveys[o.name].is_usable]
+    robots = [entry for entry in usable if isinstance(entry, RobotEntry)]
+    has_pictures = any(surveys[entry.name].has_pictures for entry in usable)
+    if has_pictures and not quick:
+        decode_all(usable, surveys, engine, remote=bool(images))
+    findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
+    findings += cross_dataset.duplicates(robots, surveys)
+    findings += cross_dataset.near_copies(robots, surveys, engine)
+    for members in members_by_head(robots).values():
+        findings += disagreements(members, surveys, config, with_hints=True)
+    findings += cross_dataset.namesakes(robots)
+    findings += cross_dataset.camera_orders(robots) if images is not False else ()
+    configs = {opening.name: opening.config for opening in openings}
+    findings = [f for f in findings if not f.is_accepted_by(configs[f.dataset])]
+    warn_about_separate_heads(robots)
+
+    mixture = None
+    try:
+        mixture = (
+            LoadedMixture(config, split_entries(usable, config, engine), {}) if usable else None
+        )
+        if mixture:
+            mixture.require_actions()
+    except RobomixError as error:
+        mixture = None
+        findings.append(Finding("error", "unusable_mixture", "mixture", str(error), "Mend that."))
+    positions = {opening.name: opening.position for opening in openings}
+    findings.sort(key=lambda f: (SEVERITIES.index(f.severity), positions.get(f.dataset, -1)))
+    return Result(config, findings, mixture, images)
+
+
+def survey_entries(
+    config: MixtureConfig, engine: Engine, images: bool | None
+) -> tuple[list[Opening], dict[str, Survey]]:
+    """Each entry over its sound episodes; and by name, what it shows alone. No image is decoded."""
+    openings = open_entries(config, engine, mend=True)
+    done = engine.map(partial(_survey, without_entries(config), images), openings)
+    surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
+    return openings, surveys
+
+
+def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Survey:
+    """All that one entry alone can show: the engine's task. What ends it is a finding too."""
+    survey, error = Survey(opening.name), opening.error
+    survey.findings += _fault_findings(opening.faults)
+    if opening.info:
+        survey.findings += [_odd(oddity, "warning", "metadata") for oddity in opening.info.oddities]
+    try:
+        if isinstance(opening.entry, RobotEntry):
+            _inspect(survey, opening.entry, opening.readable, config, images)
+        elif opening.entry:
+            # The split reads the stored images. One entry must not fail it for all.
+            _ = opening.entry.source.groups
+        if opening.entry and images is not False:
+            if augmentation := Augmentation.of(opening.config.image_transforms, opening.name):
+                augmentation_numbers(opening.entry, augmentation)
+            survey.has_pictures |= opening.config.is_vqa
+    except (RobomixError, OSError) as raised:
+        error = error or DataError(str(raised))
+    if error:
+        message = str(error).removeprefix(f"{opening.name}: ")
+        fix = "Mend the entry, or remove it; --write removes it."
+        survey.findings.append(Finding("error", opening.error_kind, "whole entry", message, fix))
+        survey.is_usable = False
+    # Dropped here already, so that an accepted finding spares no episode from the later checks.
+    survey.findings = [f for f in survey.findings if not f.is_accepted_by(opening.config)]
+    return survey
+
+
+def _inspect(
+    survey: Survey,
+    entry: RobotEntry,
+    readable: list[int],
+    config: MixtureConfig,
+    images: bool | None,
+) -> None:
+    survey.findings += [
+        _odd(oddity, "warning" if oddity.kind == "other_prompt" else "note", "columns")
+        for oddity in entry.roles.oddities
+    ]
+    if entry.whole.frames and (unknown := entry.columns.load()["unknown_ids"]):
+        message = (
+            f"the task table lacks {examples(f'{ids} in episode {e}' for e, _, ids in unknown)}."
+        )
+        episodes = [episode for episode, *_ in unknown]
+        survey.findings.append(Finding.at(episodes, "error", "unknown_task", message, EXCLUDE))
+    survey.findings += check_timestamps(entry, readable)
+    if images is not False:
+        require_slots(entry)
+        try:
+            check_videos(survey, entry, readable, are_needed=bool(images))
+        except DataError as error:
+            survey.findings.append(unchecked(readable, "error", error))
+    if entry.whole.frames:
+        for oddity, episodes in text_oddities(entry):
+            place = episodes_text(episodes) if episodes else "texts"
+            survey.findings.append(
+                replace(_odd(oddity, "warning", place), episodes=tuple(episodes))
+            )
+        survey.measure(entry, config)
+        survey.findings += check_signals(entry.as_frames, survey.summaries)
+        survey.digests = episode_digests(entry)
+
+
+def _fault_findings(faults: Sequence[Fault]) -> Iterator[Finding]:
+    """Whole files first, then rows."""
+    by_kind: dict[str, dict[int, str]] = defaultdict(dict)
+    for episode, kind, message in sorted(faults):
+        by_kind[kind][episode] = message
+    malformed, not_finite = by_kind.pop("malformed_rows", {}), by_kind.pop("not_finite", {})
+    for kind, messages in sorted(by_kind.items()):
+        yield from by_message(kind, messages)
+    if malformed:
+        yield Finding.at(malformed, "error", "malformed_rows", malformed[min(malformed)], EXCLUDE)
+    if not_finite:
+        message = f"{examples(not_finite.values())}."
+        yield Finding.at(not_finite, "error", "not_finite", message, EXCLUDE)
+
+
+def _odd(oddity: Oddity, severity: Severity, place: str) -> Finding:
+    return Finding(severity, oddity.kind, place, oddity.message, oddity.fix)

@@ -1,0 +1,106 @@
+"""Decode every picture: damage inside a frame shows in no other way."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from robomix import progress
+from robomix.engine import Engine
+from robomix.errors import DataError
+from robomix.media import NamedClip, VideoClip, is_local, read_depth
+from robomix.mixture import Entry, VqaEntry
+from robomix.sources import MissingClip
+from robomix.stream import JUDGED_DEPTH_SIZE, named_clip
+from robomix.tools.check.finding import Survey, by_message
+
+# Only whether a picture decodes matters here, and a small one costs least.
+BOX = (8, 8)
+_VQA_ROWS_PER_TASK = 512
+
+
+def decode_all(
+    entries: Sequence[Entry], surveys: dict[str, Survey], engine: Engine, *, remote: bool
+) -> None:
+    """Add a finding to `surveys` for the episodes that fail. Those excluded already are spared."""
+    failures: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    pictured = [entry for entry in entries if surveys[entry.name].has_pictures]
+    with progress.task("Decoding pictures", sum(map(_pictures, pictured))) as advance:
+        for task, failed in engine.map(_decode, _tasks(pictured, surveys, remote)):
+            for episode, error in failed.items():
+                kind = error.kind if error.kind == "implausible_depth" else task.kind
+                failures[task.name, kind].setdefault(episode, str(error))
+            advance(task.pictures)
+    for (name, kind), messages in failures.items():
+        surveys[name].findings += by_message(kind, messages)
+
+
+class _Label(NamedTuple):
+    name: str
+    # The kind of finding that a failure is.
+    kind: str
+    pictures: int
+    is_depth: bool = False
+
+
+_Task = tuple[_Label, int, NamedClip] | tuple[_Label, list[int], VqaEntry]
+
+
+def _pictures(entry: Entry) -> int:
+    if isinstance(entry, VqaEntry):
+        return entry.whole.frames
+    return entry.whole.frames * (len(entry.used_cameras) + len(entry.roles.depth_cameras))
+
+
+def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey], remote: bool) -> Iterator[_Task]:
+    for entry in entries:
+        excluded = surveys[entry.name].excluded
+        episodes = [episode for episode in entry.whole.episodes.tolist() if episode not in excluded]
+        if isinstance(entry, VqaEntry):
+            for first in range(0, len(episodes), _VQA_ROWS_PER_TASK):
+                rows = episodes[first : first + _VQA_ROWS_PER_TASK]
+                yield _Label(entry.name, "unreadable_image", len(rows)), rows, entry
+            continue
+        # Depth whose first image was refused would fail in every episode for the same reason.
+        refused = {
+            f.place
+            for f in surveys[entry.name].findings
+            if f.severity == "error" and not f.episodes
+        }
+        cameras = [(key, False) for key in entry.used_cameras]
+        cameras += [(key, True) for key in entry.roles.depth_cameras if key not in refused]
+        for key, is_depth in cameras:
+            for episode in episodes:
+                clip = entry.source.clip(episode, key)
+                if not isinstance(clip, MissingClip) and (remote or is_local(clip)):
+                    kind = "unreadable_video" if isinstance(clip, VideoClip) else "unreadable_image"
+                    named = (
+                        named_clip(entry, episode, key, clip) if is_depth else NamedClip(key, clip)
+                    )
+                    label = _Label(entry.name, kind, clip.frames, is_depth)
+                    yield label, episode, replace(named, place=key)
+
+
+def _decode(task: _Task) -> tuple[_Label, dict[int, DataError]]:
+    """The engine's task. Returns each episode, or VQA row, that fails, with the reason."""
+    label, which, source = task
+    readers: dict[int, Iterator[object]]
+    if isinstance(source, VqaEntry):
+        assert isinstance(which, list)
+        readers = {row: source.source.images([row], BOX) for row in which}
+    else:
+        assert isinstance(which, int)
+        frames = range(source.frames)
+        readers = {
+            which: read_depth(source, frames, JUDGED_DEPTH_SIZE)
+            if label.is_depth
+            else source.read(frames, BOX)
+        }
+    failed = {}
+    for episode, images in readers.items():
+        try:
+            for _ in images:
+                pass
+        except DataError as error:
+            failed[episode] = error
+    return label, failed

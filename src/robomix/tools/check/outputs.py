@@ -1,0 +1,226 @@
+"""What a check leaves behind: lines for a terminal, a page, and the mended mixture."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from robomix.config import (
+    CAMERA_ROLE,
+    EntryConfig,
+    MixtureConfig,
+    WrittenPath,
+    document_text,
+    parse,
+    read_values,
+)
+from robomix.engine import Engine, LocalEngine
+from robomix.errors import ConfigError, DataError, listing
+from robomix.mixture import (
+    EPISODE_FIELDS,
+    Entry,
+    Mixture,
+    RobotEntry,
+    base_name,
+    lasting_ids,
+    portable_fields,
+)
+from robomix.report import counted, write_report
+from robomix.stats import compute_statistics
+from robomix.storage import Json, atomic
+from robomix.tools.check.checking import Result, check_mixture
+from robomix.tools.check.cross_dataset import camera_fields
+from robomix.tools.check.exclusions import Exclusions, find_exclusions
+from robomix.tools.check.finding import NO_FIX, SEVERITIES, Finding
+from robomix.tools.check.head_mismatches import warn_if_refused
+
+_MOST_OF_A_KIND = 20
+_MAPPING = "data_features_name_mapping"
+
+
+def lines(result: Result) -> Iterator[str]:
+    """Every error, the first warnings of each kind, each distinct note once, and the totals."""
+    seen: Counter[str] = Counter()
+    by_dataset, by_note = defaultdict(list), defaultdict(list)
+    for finding in result.findings:
+        if finding.severity == "note":
+            by_note[finding.message, finding.fix].append(finding.dataset)
+            continue
+        seen[finding.kind] += finding.severity == "warning"
+        if finding.severity == "error" or seen[finding.kind] <= _MOST_OF_A_KIND:
+            by_dataset[finding.dataset].append(finding)
+    for dataset, findings in by_dataset.items():
+        yield dataset or "The mixture"
+        for finding in findings:
+            yield from _finding(finding)
+        yield ""
+    for kind, count in seen.items():
+        if count > _MOST_OF_A_KIND:
+            hidden = counted(count - _MOST_OF_A_KIND, f"more {kind} warning")
+            yield f"{hidden}; --json and --report list them all."
+    for (message, fix), datasets in by_note.items():
+        yield f"note: {listing(datasets)}: {message} {fix}".removesuffix(f" {NO_FIX}")
+    totals = ", ".join(counted(result.counts[severity], severity) for severity in SEVERITIES)
+    yield f"Checked {counted(len(result.config.datasets), 'dataset')}: {totals}."
+
+
+def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
+    """The findings, with the shares and ranges of whatever is usable."""
+    plan = stats = None
+    if result.mixture is not None:
+        plan = result.mixture.plan()
+        # Values too large to have statistics are among the findings already.
+        with suppress(DataError):
+            stats = _ranges(result.mixture, engine)
+    write_report(path, title=title, plan=plan, stats=stats, findings=result.to_json())
+
+
+def write_mended(result: Result, path: Path) -> str:
+    """Write the mixture without its faulty data; return in words what it leaves out, if anything.
+
+    It works from any folder: `$ref`s are resolved and roots made absolute. Each entry keeps its
+    name and its weight.
+    """
+    given, episodes = len(result.config.datasets), 0
+    lacking_videos: set[str] = set()
+    # What is left may have faults of its own, such as another majority in a head.
+    while True:
+        document, exclusions = _mended(result, path)
+        episodes += sum(len(excluded.episodes) for excluded in exclusions.values())
+        lacking_videos.update(name for name, excluded in exclusions.items() if excluded.cameras)
+        is_changed = any(excluded.episodes or excluded.cameras for excluded in exclusions.values())
+        if not is_changed and len(exclusions) == len(result.config.datasets):
+            break
+        config = parse(MixtureConfig, document, path)
+        result = check_mixture(config, LocalEngine(), images=result.images, quick=True)
+    atomic.write_text(path, document_text(document, path))
+    warn_if_refused(result.findings, path)
+    parts = [counted(episodes, "bad episode")] if episodes else []
+    if removed := given - len(document["datasets"]):
+        parts.append(counted(removed, "unusable dataset"))
+    if lacking_videos:
+        parts.append(f"the cameras that have no videos in {listing(sorted(lacking_videos))}")
+    return " and ".join(parts)
+
+
+def require_not_input(outputs: Sequence[Path], source: object, config: MixtureConfig) -> None:
+    """Refuse to replace the mixture file, a file that it includes, or a file of a dataset."""
+    if len({output.resolve() for output in outputs}) < len(outputs):
+        raise ConfigError("--write and --report name the same file. Give each its own.")
+    for output in outputs:
+        if output.is_dir():
+            raise ConfigError(f"{output} is a folder. Name a file to write.")
+        if not output.exists():
+            continue
+        is_config = isinstance(source, str | Path) and _is_config(output, str(source))
+        if is_config or _is_data(output, config):
+            raise ConfigError(f"{output} is an input, which is never replaced. Name another file.")
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    # Many messages open with their own, more exact, place.
+    has_place = finding.message.startswith((f"{finding.place},", f"{finding.place}:"))
+    text = finding.message if has_place else f"{finding.place}: {finding.message}"
+    yield f"  {finding.severity:<8} {text}"
+    yield f"  {'':<8} Fix: {finding.fix}"
+
+
+def _ranges(mixture: Mixture, engine: Engine) -> Json:
+    measured = compute_statistics(mixture, engine)
+    heads = {key: {"actions": head["actions"].to_json()} for key, head in measured.heads.items()}
+    return {"heads": heads, "datasets": measured.of_members(mixture.heads)}
+
+
+def _mended(result: Result, path: Path) -> tuple[Json, dict[str, Exclusions]]:
+    """The mixture without what `result` found bad, and what each remaining entry loses."""
+    findings = defaultdict(list)
+    for finding in result.findings:
+        findings[finding.dataset].append(finding)
+    usable, exclusions = [], {}
+    for entry in result.mixture.entries if result.mixture else []:
+        excluded = find_exclusions(entry, findings[entry.name], images=result.images is not False)
+        if not excluded.is_total:
+            usable.append(entry)
+            exclusions[entry.name] = excluded
+    if not usable:
+        raise DataError(f"No usable episode is left, so {path} was not written.")
+    config = result.config.for_entries([entry.position for entry in usable])
+    entries = [entry_fields(entry, exclusions[entry.name]) for entry in usable]
+    document = {"datasets": entries, **config.model_dump(exclude_unset=True, exclude={"datasets"})}
+    return document, exclusions
+
+
+def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
+    """An entry's fields for a file that works from any folder, without its `exclusions`."""
+    config = entry.config
+    fields = config.model_dump(exclude_unset=True, exclude={"root"})
+    if config.root is not None:
+        fields["root"] = config.root.text if config.root.address else str(_absolute_root(config))
+    if config.source_class:
+        fields["source"] = portable_fields(config.source_class)
+    if config.transforms:
+        fields["transforms"] = list(map(portable_fields, config.transforms))
+    if entry.name != base_name(config):
+        # A counter such as #1 would shift if an earlier namesake were removed.
+        fields["name"] = entry.name
+    if mapping := config.data_features_name_mapping:
+        fields[_MAPPING] = {
+            role: columns[0] if len(columns) == 1 else columns for role, columns in mapping.items()
+        }
+    if exclusions and exclusions.cameras:
+        assert isinstance(entry, RobotEntry)
+        fields = _without_cameras(fields, entry, exclusions.cameras)
+    if exclusions and exclusions.episodes:
+        fields["excluded_episodes"] = [*(config.excluded_episodes or ()), *exclusions.episodes]
+    for field in (field for field in EPISODE_FIELDS if fields.get(field)):
+        ids = fields[field]
+        if isinstance(entry, RobotEntry):
+            fields[field] = lasting_ids(entry.source, ids)
+        else:
+            fields[field] = sorted(set(ids))
+    return {key: fields[key] for key in EntryConfig.model_fields if key in fields}
+
+
+def _without_cameras(fields: Json, entry: RobotEntry, dropped: list[str]) -> Json:
+    """The other cameras keep their slots, which may be aligned with those of other entries."""
+    kept = {slot: key for slot, key in entry.cameras.items() if key not in dropped}
+    cameras = camera_fields(entry, kept)
+    roles = (fields.get(_MAPPING) or {}).items()
+    mapping = {role: columns for role, columns in roles if not CAMERA_ROLE.fullmatch(role)}
+    mapping |= cameras.get(_MAPPING, {})
+    others = {key: value for key, value in fields.items() if key not in ("cameras", _MAPPING)}
+    return others | cameras | ({_MAPPING: mapping} if mapping else {})
+
+
+def _absolute_root(config: EntryConfig) -> Path:
+    """The last part stays as typed, even if it is a link: it may be the entry's name."""
+    assert config.root is not None
+    path = next(path for path in map(Path, config.root.candidates()) if path.exists())
+    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+
+
+def _is_config(output: Path, source: str) -> bool:
+    first = WrittenPath(source).find()
+    pending, seen = [first] if first and first.is_file() else [], set()
+    while pending:
+        if (file := pending.pop()) not in seen:
+            seen.add(file)
+            targets = (WrittenPath(text, file.parent).find() for text in _refs(read_values(file)))
+            pending += [target for target in targets if target]
+    return any(output.samefile(file) for file in seen)
+
+
+def _refs(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        if isinstance(value.get("$ref"), str):
+            yield value["$ref"]
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _refs(item)
+
+
+def _is_data(output: Path, config: MixtureConfig) -> bool:
+    path = output.parent.resolve() / output.name
+    roots = {entry.root.find() for entry in config.datasets if entry.root}
+    # A dataset's own files lie in its subfolders; a VQA entry's root may be one file.
+    return not roots.isdisjoint([path, *path.parent.parents])

@@ -1,0 +1,113 @@
+"""Timestamps. robomix counts frames and never reads them, but they show where frames were lost."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from robomix.mixture import RobotEntry
+from robomix.pooling import examples
+from robomix.sources import NUMERIC, Fault, by_episode
+from robomix.tools.check.finding import Finding
+
+_COLUMN = "timestamp"
+# In frame periods. A real clock jitters, and one late frame is routine; this means two or more.
+_GAP = 2.5
+_RATE_TOLERANCE = 0.1
+_TIMES_AT_ONCE = 2**20
+
+
+def check_timestamps(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[Finding]:
+    """Gaps, disorder and a wrong rate, for a source that has a timestamp column."""
+    info = entry.info
+    if _COLUMN not in info.columns or info.columns[_COLUMN].kind not in NUMERIC:
+        return
+    clock = _Clock(entry.fps, info.metadata if info.fps else "fps", entry.columns.recorded)
+    start, end = entry.columns.trim
+    for found in by_episode(entry.source, info, episodes, _COLUMN):
+        if not isinstance(found, Fault):
+            clock.add(found[0], np.asarray(found[1], np.float64)[start : -end or None, 0])
+        elif found.kind == "malformed_rows":
+            clock.add(found.episode, np.full(info.lengths[found.episode], np.nan))
+    yield from clock.findings()
+
+
+class _Clock:
+    """Gathers the timestamps of one dataset, an episode at a time."""
+
+    def __init__(
+        self, fps: float | None, metadata: str, recorded: Callable[[int, int], object]
+    ) -> None:
+        """`recorded(episode, frame)` gives a frame's number for messages."""
+        self._fps, self._metadata, self._recorded = fps, metadata, recorded
+        self._periods: list[float] = []
+        self._gaps: dict[int, tuple[float, int]] = {}
+        self._disordered: dict[int, int] = {}
+        # By length and episode, and how many that are.
+        self._waiting: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
+        self._count = 0
+
+    def add(self, episode: int, times: np.ndarray) -> None:
+        if len(times) > 1:
+            self._waiting[len(times)][episode] = times
+            self._count += len(times)
+        if self._count > _TIMES_AT_ONCE:
+            self._measure_waiting()
+
+    def _measure_waiting(self) -> None:
+        """Episodes of one length go through NumPy together."""
+        for group in self._waiting.values():
+            with np.errstate(invalid="ignore", divide="ignore"):
+                self._measure(np.array(list(group)), np.diff(np.array(list(group.values()))))
+        self._waiting.clear()
+        self._count = 0
+
+    def _measure(self, episodes: np.ndarray, steps: np.ndarray) -> None:
+        """`steps` are the `(episodes, frames - 1)` seconds from each frame to the next."""
+        forward = np.isfinite(steps) & (steps > 0)
+        counts, steps = forward.sum(axis=1), np.where(forward, steps, 0)
+        for row in np.flatnonzero(counts < steps.shape[1]):
+            self._disordered[int(episodes[row])] = int(forward[row].argmin()) + 1
+        # The lower median. Against the episode's own pace, a wrong fps is one finding and not many.
+        periods = np.sort(steps)[np.arange(len(steps)), -1 - counts // 2]
+        self._periods += periods[counts > 0].tolist()
+        # On an exact grid, even one lost frame shows.
+        multiples = steps / periods[:, None]
+        is_exact = np.abs(multiples - np.round(multiples)).max(axis=1) < 0.02
+        for row in np.flatnonzero(steps.max(axis=1) > periods * np.where(is_exact, 1.5, _GAP)):
+            self._gaps[int(episodes[row])] = (
+                float(steps[row].max()),
+                int(steps[row].argmax()),
+            )
+
+    def findings(self) -> Iterator[Finding]:
+        self._measure_waiting()
+        rate = 1 / float(np.median(self._periods)) if self._periods else self._fps or 1
+        if self._gaps:
+            longest_first = sorted(self._gaps.items(), key=lambda item: (-item[1][0], item[0]))
+            where = examples(
+                f"{s:.3g} s in episode {e} after frame {self._recorded(e, f)}"
+                for e, (s, f) in longest_first
+            )
+            yield Finding.at(
+                self._gaps, "warning", "timestamp_gap",
+                f"frames should be {1 / (self._fps or rate):.3g} s apart, but there are gaps: "
+                f"{where}.",
+                "Rows are taken as evenly spaced. Exclude the episodes if such a jump matters.",
+            )  # fmt: skip
+        if self._disordered:
+            where = examples(
+                f"episode {e}, frame {self._recorded(e, f)}"
+                for e, f in sorted(self._disordered.items())
+            )
+            yield Finding.at(
+                self._disordered, "warning", "timestamp_order",
+                f"timestamps stand still, go back or are missing at {where}.",
+                "Check that these rows are one recording, in order; otherwise exclude them.",
+            )  # fmt: skip
+        if self._fps and abs(rate / self._fps - 1) > _RATE_TOLERANCE:
+            yield Finding(
+                "warning", "wrong_fps", self._metadata,
+                f"fps is {self._fps:g}, but the timestamps give {rate:.3g} frames a second.",
+                "Correct fps, unless the timestamps are not in seconds. Resampling relies on it.",
+            )  # fmt: skip

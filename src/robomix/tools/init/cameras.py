@@ -1,0 +1,60 @@
+"""Writing each draft's cameras in their slots, with comments on those that are left out."""
+
+from collections.abc import Iterable, Sequence
+
+from robomix import limits
+from robomix.errors import listing
+from robomix.mixture import CameraSlots, RobotEntry, depth_feature_line, depth_streams
+from robomix.pooling import fields_text
+from robomix.tools.check import camera_fields
+from robomix.tools.init.draft import MAPPING, Draft
+
+
+def assign_slots(drafts: Sequence[Draft], listed: Iterable[RobotEntry] = ()) -> None:
+    """Write each draft's cameras, leaving out those without videos.
+
+    Args:
+        listed: the entries of an existing file, whose slots are followed.
+    """
+    slots = CameraSlots(entry.cameras for entry in listed)
+    layouts = [slots.layout_of(draft.entry.cameras) for draft in drafts]
+    recorded = [
+        {camera: key for camera, key in layout.items() if key not in draft.cameras_without_videos}
+        for draft, layout in zip(drafts, layouts, strict=True)
+    ]
+    slots.add(recorded)
+    # The others get slots too, for the comments, but take none from a camera that has videos.
+    slots.add(layouts)
+    for draft, layout, used in zip(drafts, layouts, recorded, strict=True):
+        if draft.entry.info.cameras:
+            _write(draft, slots.keys_by_slot(used), slots.keys_by_slot(layout))
+
+
+def _write(draft: Draft, used: dict[int, str], declared: dict[int, str]) -> None:
+    entry = draft.entry
+    fitting = {slot: key for slot, key in used.items() if slot < limits.CAMERAS}
+    draft.set(camera_fields(entry, fitting))
+    if surplus := [key for slot, key in used.items() if slot not in fitting]:
+        draft.choices.append(
+            f"{listing(surplus)} is left out, because a batch has at most {limits.CAMERAS} slots."
+        )
+    if others := [key for key in entry.info.cameras if key not in entry.cameras.values()]:
+        draft.choices.append(
+            f"{listing(others)} takes no slot. Only colour cameras get one, unless you list others."
+        )
+    if depth := [key for key in depth_streams(entry.info) if key not in entry.roles.depth_cameras]:
+        draft.choices.append(
+            f"There is depth in {listing(depth)}. To train on it, give the mixture "
+            f"{depth_feature_line(depth[0])}."
+        )
+    if draft.cameras_without_videos:
+        absent = listing(draft.cameras_without_videos)
+        effect = "that is left out" if used else "the dataset is trained on without images"
+        fields = camera_fields(entry, declared)
+        restored = fields_text(fields.get(MAPPING, fields)) + f" under {MAPPING}" * (
+            MAPPING in fields
+        )
+        draft.choices.append(
+            f"There is no video of {absent}, so {effect}. After restoring the videos, replace "
+            f"the entry's cameras with {restored}."
+        )

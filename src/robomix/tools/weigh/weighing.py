@@ -1,0 +1,237 @@
+"""`robomix weigh`: from a mixture to a report, and from that to a mixture file and a page."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from typing_extensions import NotRequired, TypedDict
+
+from robomix import progress
+from robomix.config import MixtureSource, document_text
+from robomix.errors import ConfigError, listing, require_extra, warn
+from robomix.mixture import Mixture, RobotEntry
+from robomix.pooling import require_poolable
+from robomix.report import report_title, write_report
+from robomix.storage import atomic
+from robomix.tools.check import entry_fields
+from robomix.tools.weigh.examples import FOLDS, MOST_SOURCES, gather
+from robomix.transforms import Floats
+
+# An outlier's error lies this many robust deviations above its dataset's median, and this far.
+_DEVIATIONS, _LEAST_EXCESS = 3, 0.4
+_TITLE = "Learned weights"
+_ALONE = "the target alone"
+_RIVALS = {_ALONE: _ALONE, "by frames": "weights by frames", "uniform": "uniform weights"}
+_DISPUTE = (
+    "Some datasets contradict each other, so none of those was raised. To learn which are spoilt, "
+    "name one that you trust with --target."
+)
+
+
+class RankedEpisode(TypedDict):
+    episode: int
+    # The logarithm of a proxy's error on it, less the median of its dataset's.
+    excess: float
+    is_outlier: bool
+
+
+class Effect(TypedDict):
+    """A difference of the logarithm of an error, and half of its 95% interval."""
+
+    effect: float
+    margin: float
+
+
+class WeighedDataset(TypedDict):
+    name: str
+    own_share: float
+    share: float
+    # "helps", "takes room", "conflicts", "behind", "no clear effect" or "not judged".
+    verdict: str
+    # On the targets, of giving it half of all samples. Without targets: its own excess error.
+    effect: NotRequired[float]
+    margin: NotRequired[float]
+    # The part of that which goes away when a proxy is told which samples are its.
+    conflict: NotRequired[Effect]
+    # How many datasets were judged as one with it, itself included.
+    group_size: NotRequired[int]
+    # With --episodes: those that it trains on, worst first.
+    episodes: NotRequired[list[RankedEpisode]]
+
+
+class Comparison(Effect):
+    """Against the mixture's own weights."""
+
+    weights: str
+
+
+class WeighReport(TypedDict):
+    """What `robomix weigh --json` prints."""
+
+    targets: list[str]
+    folds: int
+    datasets: list[WeighedDataset]
+    comparisons: list[Comparison]
+    conclusion: str
+
+
+def weigh(
+    mixture: Mixture | MixtureSource, targets: Sequence[str] = (), *, episodes: bool = False
+) -> WeighReport:
+    """Shares that serve the `targets`, or else the worst-off dataset. The mixture's seed decides.
+
+    With `episodes`, each dataset's training episodes are ranked too.
+
+    >>> {d["name"]: d["share"] for d in weigh("mixture.yaml", ["pour"])["datasets"]}
+    """
+    require_extra("train", "torch")
+    from robomix.tools.weigh.search import Estimate, Search, proxies_needed
+
+    mixture = mixture if isinstance(mixture, Mixture) else Mixture.open(mixture)
+    targets = _checked(mixture, [targets] if isinstance(targets, str) else targets)
+    require_poolable(mixture)
+    examples = gather(mixture, targets, every_episode=episodes)
+    sources, frames = examples.sources, {e.name: float(e.train.frames) for e in mixture.robots}
+
+    def of_sources(odds: Mapping[str, float]) -> np.ndarray:
+        sums = np.array([sum(odds.get(name, 0) for name in source.names) for source in sources])
+        return sums / sums.sum()
+
+    own = of_sources(mixture.shares)
+    with progress.task(
+        "Training proxies", proxies_needed(len(sources), bool(targets), episodes)
+    ) as advance:
+        search = Search(examples, own, range(len(targets)), mixture.seed, advance)
+        shares, verdicts, effects, conflicts = (
+            search.for_targets() if targets else search.for_the_worst_off()
+        )
+        candidates = {"its own weights": own, "learned": shares, "by frames": of_sources(frames)}
+        candidates["uniform"] = of_sources(dict.fromkeys(frames, 1))
+        candidates |= {_ALONE: of_sources(dict.fromkeys(targets, 1))} if targets else {}
+        scores = search.compare(list(candidates.values()))
+        # Without a target, nothing says which datasets are fit to teach the others.
+        beside = shares if targets else own
+        ranked = _ranked(mixture, search.episode_scores(beside)) if episodes else {}
+    compared, rivals = Estimate.against(scores, 0), Estimate.against(scores, 1)
+    places = {name: place for place, source in enumerate(sources) for name in source.names}
+
+    def weighed(name: str) -> WeighedDataset:
+        before = mixture.shares[name]
+        found = WeighedDataset(name=name, own_share=before, share=before, verdict="not judged")
+        if (place := places.get(name)) is not None:
+            found["share"] = before * shares[place] / own[place] if before else 0.0
+            found["verdict"] = verdicts[place]
+            found["effect"], found["margin"] = (float(own[place]) for own in effects)
+            if conflicts:
+                mean, margin = (float(own[place]) for own in conflicts)
+                found["conflict"] = {"effect": mean, "margin": margin}
+            found["group_size"] = len(sources[place].names)
+        if name in ranked:
+            found["episodes"] = ranked[name]
+        return found
+
+    conclusion = [
+        _better_rival(list(candidates), *rivals),
+        _conclusion(np.allclose(shares, own), compared.beyond_doubt()[1], bool(targets)),
+        _DISPUTE if not targets and "conflicts" in verdicts else "",
+    ]
+    return WeighReport(
+        targets=targets,
+        folds=FOLDS,
+        datasets=[weighed(name) for name in mixture.names],
+        comparisons=[
+            {"weights": name, "effect": float(mean), "margin": float(margin)}
+            for name, mean, margin in zip(candidates, *compared, strict=True)
+        ],
+        conclusion=" ".join(filter(None, conclusion)),
+    )
+
+
+def require_free_page(page: Path) -> None:
+    """The user names only the mixture, so the page beside it may replace only an earlier one."""
+    if page.exists() and report_title(page) != _TITLE:
+        raise ConfigError(
+            f"The page of reasons would replace {page}, which `robomix weigh` did not write. "
+            "Move that file, or choose another --out."
+        )
+
+
+def write_weights(mixture: Mixture, report: WeighReport, path: Path, page: Path) -> None:
+    """The mixture with the report's shares as its weights. It works from any folder."""
+    require_free_page(page)
+    config = mixture.config.for_entries([entry.position for entry in mixture.entries])
+    if config.stages:
+        warn("Only the first stage's weights were learned. The later stages stay as they are.")
+    fields = config.model_dump(exclude_unset=True, exclude={"datasets", "weights"})
+    # One that starts at 0 would replace the learned weights.
+    fields |= {"stages": [s for s in fields["stages"] if s["from"]]} if config.stages else {}
+    entries = [entry_fields(entry) for entry in mixture.entries]
+    weights = [float(f"{dataset['share']:.4g}") for dataset in report["datasets"]]
+    atomic.write_text(
+        path, document_text({"datasets": entries, "weights": weights, **fields}, path)
+    )
+    write_report(page, title=_TITLE, weights=report)
+
+
+def _checked(mixture: Mixture, targets: Sequence[str]) -> list[str]:
+    mixture.require_actions()
+    targets = list(dict.fromkeys(targets))
+    if len(targets) > MOST_SOURCES:
+        raise ConfigError(f"The limit is {MOST_SOURCES} targets. Without any, all are served.")
+    for entry in map(mixture.entry, targets):
+        if not isinstance(entry, RobotEntry) or len(entry.train.episodes) < 2:
+            raise ConfigError(
+                f"{entry.name}: a target needs actions and two training episodes, to learn from "
+                "one and be scored on the other. Record more, or hold out fewer.",
+                dataset=entry.name,
+            )
+    if idle := [name for name in targets if not mixture.shares[name]]:
+        warn(f"{listing(idle)} has weight 0, and keeps it. The others are weighed to serve it.")
+    return targets
+
+
+def _ranked(
+    mixture: Mixture, scores: dict[tuple[int, int], float]
+) -> dict[str, list[RankedEpisode]]:
+    by_dataset: dict[int, dict[int, float]] = defaultdict(dict)
+    for (dataset, episode), score in scores.items():
+        by_dataset[dataset][episode] = score
+    ranked, robots = {}, mixture.robots
+    for dataset, own in by_dataset.items():
+        excess = np.array(list(own.values())) - np.median(list(own.values()))
+        bound = max(_LEAST_EXCESS, _DEVIATIONS * 1.4826 * float(np.median(np.abs(excess))))
+        ranked[robots[dataset].name] = [
+            RankedEpisode(episode=episode, excess=value, is_outlier=value > bound)
+            for value, episode in sorted(zip(excess.tolist(), own, strict=True), reverse=True)
+        ]
+    return ranked
+
+
+def _better_rival(names: Sequence[str], means: Floats, margins: Floats) -> str:
+    """A sentence on the simple choice that beat the learned weights, if one did.
+
+    `means` and `margins` are each candidate's error against that of the learned weights.
+    """
+    rivals = sorted(row for row in zip(means, margins, names, strict=True) if row[2] in _RIVALS)
+    for mean, margin, name in rivals:
+        if mean + margin < 0:
+            return (
+                f"Proxies do best on {_RIVALS[name]}, with {-np.expm1(mean):.0%} less error than "
+                "on the weights that are written. Train on both, and compare."
+            )
+        if name == _ALONE and mean < 0:
+            return f"Proxies do at least as well on {_ALONE} as on the weights that are written."
+    return ""
+
+
+def _conclusion(is_unchanged: bool, sure: float, has_targets: bool) -> str:
+    if is_unchanged:
+        return "The evidence favours no dataset, so the mixture's own weights stay."
+    whom = "the target" if has_targets else "the worst-off dataset"
+    if sure < 0:
+        return f"For {whom}, proxies do better on the learned weights than on the mixture's own."
+    return (
+        f"Some datasets stood out, but for {whom}, proxies do no measurably better on the learned "
+        "weights than on the mixture's own."
+    )

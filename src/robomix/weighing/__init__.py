@@ -1,5 +1,0 @@
-"""Learning a mixture's weights, and ranking its episodes, with tiny proxies. Needs PyTorch."""
-
-from robomix.weighing.weighing import WeighReport, require_free_page, weigh, write_weights
-
-__all__ = ["WeighReport", "require_free_page", "weigh", "write_weights"]
