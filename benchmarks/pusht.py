@@ -35,8 +35,8 @@ import numpy as np
 import robomix
 from benchmarks.closed_loop import ONE_THREAD, command, kept, with_reference_tokenizer
 from benchmarks.measure import CHECKOUT, RESULTS, SHARED, Row, publish
-from robomix.config import read_document
-from robomix.sim.rollout import score
+from robomix.mixture.config import read_document
+from robomix.serving.rollouts.rollout import score
 from robomix.storage import atomic
 
 EXAMPLE = CHECKOUT / "examples" / "pusht"

@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 import robomix
 from benchmarks.generated import scratch, write_generated, write_one_head
 from benchmarks.measure import SHARED, Finished, Row, median_seconds, publish, run_process
+from robomix.bundle.statistics.compute import compute_statistics
 from robomix.engine import LocalEngine, thread_count
-from robomix.stats.compute import compute_statistics
 
 _STREAM = """
 import sys, robomix

@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks.closed_loop import command, kept
 from benchmarks.measure import RESULTS, SHARED, Row, publish
-from robomix.validation import read_metrics
+from robomix.reports.validation import read_metrics
 
 WORK = RESULTS / "training"
 SEEDS = (0, 1, 2)

@@ -23,7 +23,7 @@ from statistics import fmean
 
 from benchmarks.closed_loop import CHUNK_SIZE, EXAMPLE, VOCAB_SIZE, command, kept
 from benchmarks.measure import RESULTS, Row, publish
-from robomix.config import read_document
+from robomix.mixture.config import read_document
 from robomix.storage import atomic
 
 WORK = RESULTS / "transfer"

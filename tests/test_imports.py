@@ -9,8 +9,6 @@ import grimp
 from tests.support.datasets import make_dataset
 
 SRC = Path(__file__).parents[1] / "src"
-# Packages of packages: each of their children has an interface of its own.
-NESTED = ("robomix.integrations", "robomix.sources", "robomix.tools")
 # These need a library that the rest of their package works without, so no `__init__` loads them.
 LOADED_APART = (
     "robomix.serving.protocol",
@@ -24,9 +22,10 @@ def test_other_packages_are_imported_through_their_init():
     graph = grimp.build_graph("robomix", cache_dir=None)
 
     def package(module):
-        parts = module.split(".")
-        top, child = ".".join(parts[:2]), ".".join(parts[:3])
-        return child if top in NESTED and (SRC / child.replace(".", "/")).is_dir() else top
+        return module if graph.find_children(module) or module.count(".") == 1 else parent(module)
+
+    def parent(module):
+        return module.rpartition(".")[0]
 
     def is_offered(module):
         # A module that an `__init__` hands on whole, such as `storage.atomic`.

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from examples.metaworld.second_robot import STATE_UNITS, to_command, to_step
-from robomix.sim.metaworld import MetaWorld, scripted_expert
+from robomix.serving.rollouts.metaworld import MetaWorld, scripted_expert
 from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 
 HERE = Path(__file__).parent

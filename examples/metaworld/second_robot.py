@@ -8,7 +8,7 @@ sibling takes steps as Meta-World does, but in millimetres and with the gripper 
 import gymnasium
 import numpy as np
 
-from robomix.sim.metaworld import MetaWorld
+from robomix.serving.rollouts.metaworld import MetaWorld
 
 # How far a full Meta-World action moves the hand's target in one step.
 STEP_MM = 10

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from robomix.integrations import launch
     from robomix.mixture import Mixture
     from robomix.policy import ChunkLogitsProcessor as ChunkLogitsProcessor
+    from robomix.reports.validation import Validation
     from robomix.serving import Policy
     from robomix.sources import EpisodeSource, MemorySource
     from robomix.stream import Stream
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from robomix.tools.weigh import weigh as weigh
     from robomix.training import load_checkpoint as load_checkpoint
     from robomix.training import train as train
-    from robomix.validation import Validation
 
 __version__ = "0.1.0"
 
@@ -62,7 +62,7 @@ _HOMES = {
     "Policy": "serving",
     "Stream": "stream",
     "Tokenizer": "tokenizer",
-    "Validation": "validation",
+    "Validation": "reports.validation",
     "compare": "tools.compare",
     "fit": "bundle",
     "init": "tools.init",

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import robomix
+from robomix.bundle.statistics import compute
 from robomix.engine.cluster import RayEngine, on_loopback_only
-from robomix.stats import compute
 from tests.support import motions
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture

@@ -11,8 +11,8 @@ import torch
 
 import robomix
 from robomix.integrations.lerobot import export_run
+from robomix.reports.validation import read_metrics
 from robomix.torch import to_tensors
-from robomix.validation import read_metrics
 from tests.in_lerobot import support
 from tests.in_lerobot.support import ACT, CHUNK, POLICIES, STATE, Recording, arm, launch, saved
 from tests.interop.scripts.stand_ins import WORDS

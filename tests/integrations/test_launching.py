@@ -20,8 +20,8 @@ from robomix.integrations.launching import (
     sufficient_limit,
     warn_unless_known,
 )
+from robomix.reports.validation import read_metrics
 from robomix.runs import Origin, find_launched, lineage_of, read_launched
-from robomix.validation import read_metrics
 from tests.support.cameras import add_embedded_images, add_video, video_file
 from tests.support.datasets import episode_file, make_dataset, set_column
 from tests.support.streams import places, samples

@@ -8,7 +8,7 @@ import pytest
 
 import robomix
 from benchmarks.measure import peer
-from robomix.validation import read_metrics
+from robomix.reports.validation import read_metrics
 from tests.support.peers import copy_without_cameras, run_peer
 
 pytestmark = pytest.mark.skipif(not peer("lerobot"), reason="needs LeRobot: run `make interop`")

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from benchmarks.measure import peer
-from robomix.validation import read_metrics
+from robomix.reports.validation import read_metrics
 from tests.interop.test_lerobot import ACT, DIFFUSION
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset

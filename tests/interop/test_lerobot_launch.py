@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from robomix.validation import read_metrics
+from robomix.reports.validation import read_metrics
 from tests.support.peers import LEROBOTS, drawn, offline_env, run_peer, three_robots
 
 SCRIPTS = Path(__file__).parent / "scripts"

@@ -15,7 +15,7 @@ import pytest
 
 import robomix
 from benchmarks.measure import CHECKOUT
-from robomix.validation import read_metrics
+from robomix.reports.validation import read_metrics
 from tests.interop.scripts import recorded_robots as robots
 from tests.support.peers import drawn, three_robots
 

@@ -9,7 +9,7 @@ import pytest
 
 import robomix
 from benchmarks.measure import peer
-from robomix.validation import read_metrics
+from robomix.reports.validation import read_metrics
 from tests.interop.scripts import recorded_robots as robots
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset

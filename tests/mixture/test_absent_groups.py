@@ -5,7 +5,7 @@ import pytest
 
 import robomix
 from robomix import ConfigError, DataError, RobomixWarning, Stream
-from robomix.stats import compute
+from robomix.bundle.statistics import compute
 from tests.support.motions import CHUNK, STEPS, arms, fit, opened
 
 # With quaternions an arm is 7 + 1 wide.

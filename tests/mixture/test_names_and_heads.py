@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import robomix
 from robomix import ConfigError, DataError, Mixture, RobomixWarning
-from robomix.config import EntryConfig
 from robomix.mixture import head_key
+from robomix.mixture.config import EntryConfig
 from robomix.mixture.names import entry_names
 from tests.support.datasets import edit_info, make_dataset
 

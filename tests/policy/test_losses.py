@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from robomix import ConfigError
 from robomix.policy import Policy, PreciseOptions, PretrainedOptions, SmallOptions, masked_mean
-from robomix.validation import METRICS
+from robomix.reports.validation import METRICS
 from tests.support.policies import SHAPES, TINY, TINY_EXPERT, save_tiny_vlm, synthetic_batch
 
 

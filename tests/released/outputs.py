@@ -22,7 +22,7 @@ import numpy as np
 
 import robomix
 from robomix.cli import main
-from robomix.config import EntryConfig
+from robomix.mixture.config import EntryConfig
 from tests.support.cameras import add_embedded_images, add_video, video_file
 from tests.support.datasets import (
     edit_info,

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.config import MixtureConfig
+from robomix.mixture.config import MixtureConfig
 from tests.support import steps
 from tests.support.datasets import make_dataset
 from tests.support.policies import LinearPolicy

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
+from robomix.reports.validation import read_metrics
 from robomix.training import load_checkpoint, train
-from robomix.validation import read_metrics
 from tests.support.policies import StepCounter, losses
 from tests.support.trainers import launched, outcomes, wait_for_a_step
 from tests.training import conftest

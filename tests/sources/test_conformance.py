@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
+from robomix.mixture.config import load_mixture
 from robomix.sources import open_root
 from robomix.storage import locate, parse_address
 from robomix.tools.check import check_mixture

@@ -10,12 +10,12 @@ from PIL import Image
 import robomix
 from robomix import ConfigError, DataError, Stream
 from robomix.cli.data import print_plan
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.integrations.camera_sizes import camera_size
 from robomix.integrations.opentau.mixture import plain_mixture
 from robomix.media import Clip, NamedClip, VideoClip, in_passes, read_pass, video_index
 from robomix.media.resize import fit
+from robomix.mixture.config import load_mixture
 from robomix.stream import letterbox
 from robomix.tools.check import check_mixture
 from tests.support.cameras import add_video

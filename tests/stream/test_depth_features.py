@@ -5,9 +5,9 @@ import pytest
 
 import robomix
 from robomix import ConfigError, DataError, MemorySource, Mixture, Stream
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.media import VideoClip
+from robomix.mixture.config import load_mixture
 from robomix.mixture.depth import colour_camera_of
 from robomix.stream import CacheBuild
 from robomix.tools.check import check_mixture

@@ -4,8 +4,8 @@ import pytest
 
 import robomix
 from robomix import ConfigError, DataError, MemorySource, Mixture, RobomixWarning, Stream
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
+from robomix.mixture.config import load_mixture
 from robomix.tools.check import check_mixture
 from tests.support.errors import raises_fault
 from tests.support.streams import fitted, samples

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robomix.config import load_mixture
+from robomix.mixture.config import load_mixture
 from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 
 

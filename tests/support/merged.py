@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 
 import robomix
 from robomix import Mixture
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.media import recorded_size
+from robomix.mixture.config import load_mixture
 from robomix.sources.lerobot.language import TYPES
 from robomix.tools.check import check_mixture
 from tests.support.cameras import add_video

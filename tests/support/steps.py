@@ -6,8 +6,8 @@ mixture file's schema, which `Entry` stands in for.
 
 from dataclasses import dataclass
 
-from robomix.config import EntryConfig
 from robomix.mixture import pipelines
+from robomix.mixture.config import EntryConfig
 from robomix.transforms import Step, pipeline
 
 

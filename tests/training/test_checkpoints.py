@@ -15,8 +15,8 @@ import torch
 import robomix
 from robomix import ConfigError, DataError, RobomixWarning
 from robomix.policy import Policy, Shapes, SmallOptions
+from robomix.reports.validation import read_metrics
 from robomix.training import load_checkpoint, train
-from robomix.validation import read_metrics
 from tests.released.test_released import V1, released_mixture
 from tests.support.policies import TINY, LinearPolicy, StepCounter, losses
 

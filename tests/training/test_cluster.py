@@ -8,8 +8,8 @@ import pytest
 import robomix
 from robomix import DataError
 from robomix.policy import Policy
+from robomix.reports.validation import read_metrics
 from robomix.training import load_checkpoint
-from robomix.validation import read_metrics
 from tests.support.cameras import add_video, video_file
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.policies import LinearPolicy, losses

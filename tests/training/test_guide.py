@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.validation import read_metrics
+from robomix.reports.validation import read_metrics
 from tests.support.datasets import make_dataset
 from tests.support.policies import TINY
 

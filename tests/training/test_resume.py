@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from robomix import ConfigError, DataError
+from robomix.reports.validation import read_metrics
 from robomix.training import load_checkpoint, train
-from robomix.validation import read_metrics
 from tests.support.policies import LinearPolicy, losses
 from tests.support.trainers import launched, outcomes
 

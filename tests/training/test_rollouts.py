@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from robomix import ConfigError, RobomixError
+from robomix.reports.validation import read_metrics
 from robomix.training import load_checkpoint, read_record, train
-from robomix.validation import read_metrics
 from tests.support import environments
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.policies import TINY, losses

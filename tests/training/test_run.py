@@ -6,8 +6,8 @@ import torch
 
 import robomix
 from robomix import ConfigError, DataError, RobomixWarning
+from robomix.reports.validation import METRICS, read_metrics
 from robomix.training import load_checkpoint, validate
-from robomix.validation import METRICS, read_metrics
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.policies import TINY_EXPERT, LinearPolicy, losses, save_tiny_vlm
 

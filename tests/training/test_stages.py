@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from robomix import ConfigError
+from robomix.reports.validation import metric_key
 from robomix.training import load_checkpoint, train, validate
-from robomix.validation import metric_key
 from tests.support.policies import LinearPolicy, losses
 
 # With batches of 8, this falls within step 4. Validations are at steps 3 and 6.

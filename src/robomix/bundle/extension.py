@@ -17,12 +17,12 @@ from robomix.bundle.evaluate import fit_report
 from robomix.bundle.features import feature_differences, with_features
 from robomix.bundle.manifest import DatasetRecord, Manifest, Parent, Settings
 from robomix.bundle.normalization import Head, make_heads
+from robomix.bundle.pooling import require_extendable
 from robomix.bundle.profiles import Profile
+from robomix.bundle.statistics import compute_statistics
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing, warn
 from robomix.mixture import Mixture, RobotEntry
-from robomix.pooling import require_extendable
-from robomix.stats import compute_statistics
 from robomix.storage import Json
 from robomix.transforms import (
     ROLES,

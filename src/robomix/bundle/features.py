@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from robomix.bundle.normalization import Head
+from robomix.bundle.statistics import compute_statistics
 from robomix.engine import Engine
 from robomix.mixture import Mixture, RobotEntry
-from robomix.stats import compute_statistics
 from robomix.transforms import Normalizer
 
 

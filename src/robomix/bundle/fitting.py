@@ -12,13 +12,13 @@ from robomix.bundle.default_scale import FAST_SCALE, fit_at_default_scale
 from robomix.bundle.extension import extended
 from robomix.bundle.manifest import Settings
 from robomix.bundle.new_bundle import checked_settings, fit_heads, fit_tokenizer, with_tokenizer
+from robomix.bundle.pooling import require_poolable
 from robomix.bundle.precision import Bounds, MaxError, fit_within
 from robomix.bundle.profiles import Profile, find_profile
 from robomix.bundle.saving import is_bundle
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError
 from robomix.mixture import Mixture
-from robomix.pooling import require_poolable
 from robomix.tokenizer import Tokenizer, check_encoding
 from robomix.transforms import normalization_mode
 

@@ -12,10 +12,10 @@ from robomix.bundle.features import with_features
 from robomix.bundle.manifest import Manifest, Settings
 from robomix.bundle.normalization import Head, make_heads, padding
 from robomix.bundle.profiles import Profile
+from robomix.bundle.statistics import Statistics, compute_statistics
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture, RobotEntry
-from robomix.stats import Statistics, compute_statistics
 from robomix.tokenizer import Block, Tokenizer, check_encoding, check_scale
 
 # The report holds a sample of chunks, with their errors, as float64 at the padded width.

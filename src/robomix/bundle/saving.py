@@ -17,9 +17,9 @@ from robomix.bundle.fit_report import FitReport
 from robomix.bundle.manifest import Manifest
 from robomix.bundle.migrations import MIGRATIONS
 from robomix.bundle.normalization import Head
+from robomix.bundle.statistics import Summary
 from robomix.errors import ConfigError, DataError, RobomixError, listing
 from robomix.properties import cached_property
-from robomix.stats import Summary
 from robomix.storage import (
     Address,
     AnyPath,
@@ -143,7 +143,7 @@ def is_bundle(folder: AnyPath) -> bool:
 
 def write(folder: Path, bundle: Contents) -> None:
     """Write all of the bundle's files, or none. Here and in `read`, `folder` may be an address."""
-    from robomix.report import write_report
+    from robomix.reports.html import write_report
 
     if address := parse_address(folder):
         _upload(address, bundle)

@@ -54,7 +54,7 @@ def cache(
 ) -> None:
     """Decode each video once to the training size, so that streams need not decode it again."""
     from robomix.mixture import Mixture
-    from robomix.report import counted
+    from robomix.reports.html import counted
     from robomix.stream import (
         CacheBuild,
         cache_status,

@@ -46,7 +46,7 @@ def compare(
 
 
 def _print_run(first: "ComparedRun", run: "ComparedRun") -> None:
-    from robomix.report import difference, short
+    from robomix.reports.html import difference, short
 
     rows = [*run["rollouts"], *_headline(run["validation"], run["joints"])]
     terminal.say(
@@ -83,7 +83,7 @@ def _headline(
 
 
 def _print_differing(comparison: "RunComparison") -> None:
-    from robomix.report import setting
+    from robomix.reports.html import setting
 
     rows = comparison["differing"]
     if not rows:

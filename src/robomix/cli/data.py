@@ -158,8 +158,8 @@ def check(
     ray_address: options.RayAddress = None,
 ) -> None:
     """Find every fault in the data, before training. Exits with 1 if any is an error."""
-    from robomix.config import load_mixture
-    from robomix.report import require_replaceable
+    from robomix.mixture.config import load_mixture
+    from robomix.reports.html import require_replaceable
     from robomix.tools.check import (
         check_mixture,
         lines,

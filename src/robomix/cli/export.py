@@ -43,8 +43,8 @@ def export(
 ) -> None:
     """Write a bundle's tokenizer, statistics or mixture for another trainer, or push it."""
     from robomix.bundle import Bundle
-    from robomix.export import Export, hub, write_export
     from robomix.integrations import lerobot, openpi, opentau
+    from robomix.integrations.export import Export, hub, write_export
 
     given = {"--head": head, "--hold-out": hold_out, "--partial": partial}
     target = _checked(to, given | {"--repo-id": repo_id, "--public": public})
@@ -83,7 +83,7 @@ def _checked(to: str, given: dict[str, object]) -> str:
 
 
 def _export_policy(run: Path, target: str, out: Path, head: str | None, is_trusted: bool) -> None:
-    from robomix.export import write_export
+    from robomix.integrations.export import write_export
     from robomix.integrations.lerobot import export_run
 
     if target != "lerobot":

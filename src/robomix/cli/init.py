@@ -11,7 +11,7 @@ import typer
 
 from robomix.cli import options, terminal
 from robomix.errors import listing
-from robomix.report import counted
+from robomix.reports.html import counted
 
 if TYPE_CHECKING:
     from robomix.tools.init import InitReport

@@ -51,7 +51,7 @@ def merge(
 ) -> None:
     """Write a mixture as one LeRobot dataset, for a trainer that takes only one."""
     from robomix.mixture import Mixture
-    from robomix.report import counted
+    from robomix.reports.html import counted
     from robomix.tools.merge import Merge
 
     size = None if image_size is None else options.parse_size(image_size)

@@ -11,8 +11,8 @@ from robomix.errors import ConfigError, flush_warnings, listing, require_extra
 
 if TYPE_CHECKING:
     from robomix.serving import Policy
+    from robomix.serving.rollouts import RolloutReport
     from robomix.serving.server import Server
-    from robomix.sim import RolloutReport
 
 Run = Annotated[
     Path, Argument(metavar="RUN", help="A run, or one of its checkpoints.", show_default=False)
@@ -112,9 +112,9 @@ def rollout(
 ) -> None:
     """Run a trained policy in Gymnasium environments, and report success and score per task."""
     require_extra("sim", "torch", "gymnasium")
-    from robomix.config import parse
+    from robomix.mixture.config import parse
     from robomix.serving import KeyMap
-    from robomix.sim import Schedule, Task, read_tasks, roll_out
+    from robomix.serving.rollouts import Schedule, Task, read_tasks, roll_out
 
     given = {
         "env": env,

@@ -92,7 +92,7 @@ def train(
     }
     if rollouts:
         require_extra("sim", "gymnasium")
-        from robomix.sim import read_tasks
+        from robomix.serving.rollouts import read_tasks
 
         tasks = read_tasks(rollouts)
         given["rollouts"] = {"tasks": [task.model_dump(exclude_unset=True) for task in tasks]}

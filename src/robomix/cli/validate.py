@@ -10,7 +10,7 @@ import typer
 from robomix.cli import options, terminal
 
 if TYPE_CHECKING:
-    from robomix.validation import DatasetErrors
+    from robomix.reports.validation import DatasetErrors
 
 _MOST_DATASETS = 12
 _MOST_STEPS = 8
@@ -40,8 +40,8 @@ def validate(
     as_json: options.JsonFlag = False,
 ) -> None:
     """Measure a trained policy on the held-out episodes, per dataset and for the mixture."""
+    from robomix.reports.validation import validation_row
     from robomix.training import is_main_process, load_checkpoint, validate
-    from robomix.validation import validation_row
 
     checkpoint = load_checkpoint(
         run, "last" if last else "best", policy=policy, trust_factory=trust_factory
@@ -65,7 +65,7 @@ def validate(
 
 
 def print_unbeaten(errors: "Sequence[DatasetErrors]") -> None:
-    from robomix.report import verdicts
+    from robomix.reports.html import verdicts
 
     for sentence in verdicts(errors):
         terminal.say(sentence)
@@ -92,7 +92,7 @@ def _print_errors(dataset: "DatasetErrors") -> None:
 
 def print_validation(row: Mapping[str, float]) -> None:
     """Print the validation in a row of metrics.jsonl: datasets, shared heads, then the mixture."""
-    from robomix.validation import BY_HEAD, METRICS, error_key, metric_key
+    from robomix.reports.validation import BY_HEAD, METRICS, error_key, metric_key
 
     # A dataset's name may hold slashes, so the metric is taken from the end.
     paths = [key.removeprefix("Validation/") for key in row if key.startswith("Validation/")]

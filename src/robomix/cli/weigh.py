@@ -61,7 +61,7 @@ def weigh(
 
 
 def _print_weights(report: "WeighReport") -> None:
-    from robomix.report import change, percent
+    from robomix.reports.html import change, percent
 
     datasets = sorted(report["datasets"], key=lambda d: -abs(d["share"] - d["own_share"]))
     terminal.print_table(

@@ -11,8 +11,8 @@ from robomix.errors import ConfigError, nearest
 
 if TYPE_CHECKING:
     from robomix.bundle import Bundle
-    from robomix.config import MixtureSource
     from robomix.mixture import Mixture
+    from robomix.mixture.config import MixtureSource
 
 _TRAINERS = ("lerobot", "openpi", "opentau")
 

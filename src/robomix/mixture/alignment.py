@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from robomix.config import INDEX_FIELDS, MixtureConfig
 from robomix.mixture.camera_slots import aligned_slots, stored_slots
+from robomix.mixture.config import INDEX_FIELDS, MixtureConfig
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.heads import members_by_head
 from robomix.mixture.joint_order import joint_fields

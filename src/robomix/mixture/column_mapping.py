@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from robomix.config import EntryConfig
 from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.mixture.config import EntryConfig
 from robomix.mixture.depth import colour_camera_of, depth_feature_line, depth_streams
 from robomix.mixture.features import Feature
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions

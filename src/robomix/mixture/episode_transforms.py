@@ -6,9 +6,9 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from robomix.config import TransformConfig
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError
+from robomix.mixture.config import TransformConfig
 from robomix.mixture.plan import Filtered
 from robomix.mixture.user_code import CodeFinder, UserCode
 from robomix.sources import EpisodeSource, EpisodeTransform, apply_transform, require_options

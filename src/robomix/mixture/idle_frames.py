@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.config import SkipIdle
 from robomix.mixture.action_form import has_delta_actions
+from robomix.mixture.config import SkipIdle
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.grippers import named_grippers, switches
 from robomix.storage import CachedResult, digest

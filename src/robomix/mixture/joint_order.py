@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from robomix.config import INDEX_FIELDS
+from robomix.mixture.config import INDEX_FIELDS
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.recorded import RecordedOrder
 from robomix.mixture.stated_orders import Names, StatedOrder, are_followed

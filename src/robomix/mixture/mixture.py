@@ -13,13 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix import limits
-from robomix.config import (
-    MixtureConfig,
-    MixtureSource,
-    PowerWeights,
-    Weights,
-    load_mixture,
-)
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import (
     ConfigError,
@@ -32,6 +25,13 @@ from robomix.errors import (
     without_any_warning,
 )
 from robomix.mixture.alignment import align, what_was_aligned
+from robomix.mixture.config import (
+    MixtureConfig,
+    MixtureSource,
+    PowerWeights,
+    Weights,
+    load_mixture,
+)
 from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.episode_names import warn_about_unreliable_ids
 from robomix.mixture.feature_sources import feature_widths, warn_about_absent_features

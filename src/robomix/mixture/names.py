@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
-from robomix.config import EntryConfig
+from robomix.mixture.config import EntryConfig
 
 
 def entry_names(entries: Sequence[EntryConfig]) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix.config import MixtureConfig
+from robomix.mixture.config import MixtureConfig
 from robomix.mixture.entries import Entry, VqaEntry
 from robomix.mixture.names import source_name
 from robomix.mixture.split_history import Mask

@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from robomix import progress
-from robomix.config import EntryConfig, MixtureConfig
 from robomix.engine import Engine
 from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.alignment import align
 from robomix.mixture.column_cache import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.column_mapping import resolve_roles
+from robomix.mixture.config import EntryConfig, MixtureConfig
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate
 from robomix.mixture.episode_filters import filters_of
 from robomix.mixture.episode_names import episode_numbers, require_reliable_ids

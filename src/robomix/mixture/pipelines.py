@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomix.config import EntryConfig, GroupConfig, MixtureConfig
 from robomix.errors import ConfigError, nearest
 from robomix.mixture.column_mapping import Roles
+from robomix.mixture.config import EntryConfig, GroupConfig, MixtureConfig
 from robomix.sources import SourceInfo
 from robomix.transforms import (
     ROLES,

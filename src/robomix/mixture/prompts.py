@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomix.config import MixtureConfig
 from robomix.errors import listing, naming, nearest, numbered
+from robomix.mixture.config import MixtureConfig
 from robomix.mixture.entries import RobotEntry
 from robomix.sources import Oddity
 from robomix.storage import digest

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from robomix.config import is_source
 from robomix.errors import ConfigError, DataError, RobomixError
+from robomix.mixture.config import is_source
 from robomix.mixture.user_code import UserCode
 from robomix.sources import (
     EpisodeSource,

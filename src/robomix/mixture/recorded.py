@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from robomix.config import EntryConfig, MixtureConfig
 from robomix.conventions import CONVENTIONS
+from robomix.mixture.config import EntryConfig, MixtureConfig
 from robomix.mixture.entries import Entry
 from robomix.mixture.names import entry_names
 from robomix.mixture.split_history import History, Mask, read_ids, written_ids

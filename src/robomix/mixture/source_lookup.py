@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 from typing_extensions import Unpack
 
 from robomix import progress
-from robomix.config import EntryConfig, PythonCode, WrittenPath
 from robomix.conventions import CONVENTIONS
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import DataError, RobomixError, listing
+from robomix.mixture.config import EntryConfig, PythonCode, WrittenPath
 from robomix.mixture.python_source import PythonSource
 from robomix.mixture.user_code import CodeFinder, UserCode
 from robomix.sources import EpisodeSource, open_cached, open_on_hub, open_root, with_conventions

@@ -14,9 +14,9 @@ from enum import IntEnum, auto
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.config import MixtureConfig
 from robomix.engine import Engine
 from robomix.errors import ConfigError, listing, numbered, warn
+from robomix.mixture.config import MixtureConfig
 from robomix.mixture.copies import find_copies
 from robomix.mixture.entries import Entry, RobotEntry, VqaEntry
 from robomix.mixture.numbered_split import fractions, scores, split_by_number

@@ -3,8 +3,8 @@
 import numpy as np
 import xxhash
 
-from robomix.config import MixtureConfig
 from robomix.errors import ConfigError, naming, numbered
+from robomix.mixture.config import MixtureConfig
 from robomix.mixture.entries import Entry, VqaEntry
 from robomix.mixture.episode_names import episode_numbers
 from robomix.sources import recorded_source

@@ -20,8 +20,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
-from robomix.config import PythonCode
 from robomix.errors import ConfigError, listing
+from robomix.mixture.config import PythonCode
 from robomix.properties import cached_property
 from robomix.storage import Json, digest
 

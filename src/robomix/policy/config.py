@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from robomix.bundle import Bundle
-from robomix.config import Number, Section
+from robomix.mixture.config import Number, Section
 from robomix.transforms import Normalize
 
 # The width of one attention head. Elsewhere in robomix, a head is a kind of robot.

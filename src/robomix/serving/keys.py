@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from robomix.config import CAMERA_ROLE
 from robomix.errors import ConfigError, listing, nearest
+from robomix.mixture.config import CAMERA_ROLE
 from robomix.serving.arrays import numbers
 
 _ROLES = ["state", "prompt", "dataset", "images", "camera0"]

@@ -22,10 +22,11 @@ from torch import Tensor, nn
 from typing_extensions import NotRequired, TypedDict
 
 from robomix.bundle import Bundle
-from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError
 from robomix.mixture import Features, Mixture
+from robomix.mixture.config import MixtureSource
 from robomix.policy import Parent
+from robomix.reports.validation import DatasetErrors
 from robomix.runs import Ancestor, TrainedData, find_launched
 from robomix.storage import Json, read_json_object, reader_of
 from robomix.training.migrations import MIGRATIONS
@@ -38,7 +39,6 @@ from robomix.training.policies import (
 )
 from robomix.training.run_folder import RECORD, Which, read_whole
 from robomix.training.settings import PolicySettings, TrainSettings
-from robomix.validation import DatasetErrors
 
 VALIDATION_VERSION = 1
 MODEL = "model.safetensors"

@@ -12,10 +12,11 @@ from accelerate import Accelerator
 from torch import nn
 
 from robomix.bundle import Bundle, MixtureRecord
-from robomix.config import MixtureConfig, MixtureSource, load_mixture
 from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import Features, Mixture, Recorded, RobotEntry
+from robomix.mixture.config import MixtureConfig, MixtureSource, load_mixture
 from robomix.policy import Batch
+from robomix.reports.validation import L1_METRICS, POLICY, Breakdown, DatasetErrors, Validation
 from robomix.stream import ValidationPass
 from robomix.training.checkpoints import (
     VALIDATION_VERSION,
@@ -28,7 +29,6 @@ from robomix.training.policies import measure, policy_input, sample_metrics
 from robomix.training.run_folder import Which
 from robomix.training.settings import TrainSettings
 from robomix.transforms import Floats, Ints
-from robomix.validation import L1_METRICS, POLICY, Breakdown, DatasetErrors, Validation
 
 
 class Evaluation(Validation):

@@ -21,7 +21,19 @@ from robomix.bundle import Bundle
 from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture import Mixture
 from robomix.policy import Batch
-from robomix.report import write_report
+from robomix.reports.html import write_report
+from robomix.reports.validation import (
+    METRICS,
+    ROLLOUT_METRICS,
+    DatasetErrors,
+    MetricsRow,
+    Validation,
+    metric_key,
+    read_metrics,
+    rollout_key,
+    rollout_row,
+    validation_row,
+)
 from robomix.runs import trained_data
 from robomix.storage import Json, atomic
 from robomix.stream import Stream
@@ -39,18 +51,6 @@ from robomix.training.evaluation import Evaluation, validation_pass
 from robomix.training.logs import RunLog
 from robomix.training.run_folder import RunFolder, located_write_errors
 from robomix.training.train_state import TrainState, add_sums
-from robomix.validation import (
-    METRICS,
-    ROLLOUT_METRICS,
-    DatasetErrors,
-    MetricsRow,
-    Validation,
-    metric_key,
-    read_metrics,
-    rollout_key,
-    rollout_row,
-    validation_row,
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ class Trainer:
         self._scorer = None
         if settings.rollouts:
             # Simulators lie above training, since they serve what it makes.
-            scorer = pkgutil.resolve_name("robomix.sim.validation:Scorer")
+            scorer = pkgutil.resolve_name("robomix.serving.rollouts.validation:Scorer")
             self._scorer = scorer(settings.rollouts, self.accelerator.device)
             self.ranks.on_main(self._rehearse)
         self._validated: ValidationRecord | None = None

@@ -27,9 +27,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from robomix.bundle import Bundle
-from robomix.config import parse
 from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.mixture import Features, Mixture
+from robomix.mixture.config import parse
 from robomix.policy import (
     Batch,
     Parent,

@@ -8,10 +8,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
 from robomix import limits
-from robomix.config import Folded, Number, Section, parse, read_document
 from robomix.errors import ConfigError
+from robomix.mixture.config import Folded, Number, Section, parse, read_document
+from robomix.reports.validation import ROLLOUT_METRICS
 from robomix.runs import VAL_SAMPLES
-from robomix.validation import ROLLOUT_METRICS
 
 _Steps = Annotated[int, Field(ge=1, le=10**9), Number]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]

@@ -12,7 +12,6 @@ from accelerate import Accelerator
 from torch import nn
 
 from robomix.bundle import Bundle, fit
-from robomix.config import MixtureSource, load_mixture
 from robomix.errors import (
     TOKEN_WARNINGS,
     ConfigError,
@@ -24,6 +23,8 @@ from robomix.errors import (
     without_warnings,
 )
 from robomix.mixture import Mixture
+from robomix.mixture.config import MixtureSource, load_mixture
+from robomix.reports.validation import METRICS_FILE, MetricsRow
 from robomix.runs import mixture_address, recorded_for_run
 from robomix.stream import ChangedPastError, Stream
 from robomix.training import checkpoints, policies
@@ -36,7 +37,6 @@ from robomix.training.policies import FROM_PYTHON, Factory
 from robomix.training.run_folder import RunFolder, read_whole
 from robomix.training.settings import TrainSettings, resolve_settings
 from robomix.training.train_state import TrainState
-from robomix.validation import METRICS_FILE, MetricsRow
 
 
 def train(

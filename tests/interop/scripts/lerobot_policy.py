@@ -15,7 +15,7 @@ from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
 import robomix
-from robomix.export.output_folder import folder_names
+from robomix.integrations.export.output_folder import folder_names
 from robomix.integrations.lerobot import build, export_run
 from robomix.integrations.lerobot.processors import on_device
 from robomix.integrations.lerobot.statistics import IMAGENET

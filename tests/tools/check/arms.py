@@ -6,8 +6,8 @@ import re
 import numpy as np
 
 from robomix import MemorySource, Mixture
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
+from robomix.mixture.config import load_mixture
 from robomix.tools.check import check_mixture
 from tests.support.datasets import smooth
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
+from robomix.mixture.config import load_mixture
 from robomix.tools.check import check_mixture
 from robomix.tools.check.finding import episodes_text
 from tests.support.cameras import add_video

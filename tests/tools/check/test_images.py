@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import robomix
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
 from robomix.media import ImageClip
+from robomix.mixture.config import load_mixture
 from robomix.sources import MissingClip
 from robomix.tools.check import check_mixture
 from tests.support.cameras import add_embedded_images

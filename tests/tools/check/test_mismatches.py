@@ -7,8 +7,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from robomix import Mixture
-from robomix.config import load_mixture
 from robomix.engine import LocalEngine
+from robomix.mixture.config import load_mixture
 from robomix.tools.check import disagreements, survey_entries
 from tests.support.datasets import make_dataset
 from tests.tools.check.arms import (

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.config import load_mixture
+from robomix.mixture.config import load_mixture
 from tests.support.datasets import edit_info
 from tests.support.formats import write_hdf5
 from tests.support.hub import mock_hub

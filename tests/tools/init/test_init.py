@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.config import load_mixture
+from robomix.mixture.config import load_mixture
 from tests.support.datasets import edit_info, episode_file, make_dataset, set_column
 from tests.support.hub import mock_hub
 from tests.tools.check.arms import mismatches, picks

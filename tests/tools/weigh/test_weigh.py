@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix.report import write_report
+from robomix.reports.html import write_report
 from robomix.tools.weigh import examples, proxies, weigh
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.spoilt import spoil

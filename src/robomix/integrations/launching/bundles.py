@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from robomix.bundle import Bundle, fit, is_bundle
 from robomix.errors import TOKEN_WARNINGS, ConfigError, warn, without_warnings
-from robomix.export import warn_unless_fitted_for
+from robomix.integrations.export import warn_unless_fitted_for
 from robomix.integrations.launching.request import Needs, Request
 from robomix.mixture import Mixture
 from robomix.storage import Json

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from robomix.errors import DataError, grouped_warnings
 from robomix.integrations.launching.request import Request
+from robomix.reports.validation import read_metrics
 from robomix.runs import FOLDER
-from robomix.validation import read_metrics
 
 
 @contextmanager

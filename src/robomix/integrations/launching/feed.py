@@ -18,6 +18,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from robomix.bundle.pooling import require_poolable
 from robomix.errors import DataError, RobomixError, flush_warnings, warn
 from robomix.integrations.launching.bundles import bundle_problems, given_bundle, keep_bundle
 from robomix.integrations.launching.opening import open_for, recorded_slots
@@ -25,7 +26,13 @@ from robomix.integrations.launching.problems import Problems
 from robomix.integrations.launching.request import Needs, Request
 from robomix.integrations.launching.summary import summary
 from robomix.media import Size
-from robomix.pooling import require_poolable
+from robomix.reports.validation import (
+    BY_HEAD,
+    Validation,
+    append_metrics,
+    rewind_metrics,
+    validation_row,
+)
 from robomix.runs import (
     FOLDER,
     VAL_SAMPLES,
@@ -39,7 +46,6 @@ from robomix.runs import (
     write_launched,
 )
 from robomix.stream import Batch, Stream, ValidationPass, checked_size, video_faults
-from robomix.validation import BY_HEAD, Validation, append_metrics, rewind_metrics, validation_row
 
 Measure = Callable[[Batch], Mapping[str, ArrayLike]]
 """From a batch of one dataset to each metric's value per sample."""

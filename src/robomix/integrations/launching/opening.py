@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from robomix.bundle import Bundle
-from robomix.config import MixtureConfig, MixtureSource, load_mixture
 from robomix.errors import ConfigError, DataError, listing, without_any_warning
 from robomix.integrations.launching.problems import Problems
 from robomix.integrations.launching.request import Needs, Slots
 from robomix.mixture import Entry, Mixture, Recorded, RobotEntry
+from robomix.mixture.config import MixtureConfig, MixtureSource, load_mixture
 
 
 class LeftOut(NamedTuple):

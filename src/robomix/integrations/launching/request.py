@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from robomix.bundle import Bundle
-from robomix.config import FeatureConfig, MixtureConfig, MixtureSource
 from robomix.media import Size
 from robomix.mixture import Mixture
+from robomix.mixture.config import FeatureConfig, MixtureConfig, MixtureSource
 
 Slots = dict[int, str]
 """The name of a dataset's camera in each slot."""

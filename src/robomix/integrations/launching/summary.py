@@ -6,7 +6,7 @@ from robomix.errors import listing
 from robomix.integrations.launching.opening import LeftOut
 from robomix.media import Size
 from robomix.mixture import Mixture
-from robomix.report import counted
+from robomix.reports.html import counted
 
 
 def summary(mixture: Mixture, left_out: Sequence[LeftOut], image_size: Size) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, require_extra
-from robomix.export import Export, read_files
+from robomix.integrations.export import Export, read_files
 from robomix.integrations.launching import Request
 from robomix.integrations.lerobot.statistics import export_bundle
 from robomix.runs import find_launched, lineage_of

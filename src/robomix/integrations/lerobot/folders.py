@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, listing
-from robomix.export import folder_names
+from robomix.integrations.export import folder_names
 from robomix.integrations.lerobot.conversion import conversion_of
 from robomix.integrations.lerobot.processors import (
     Processors,

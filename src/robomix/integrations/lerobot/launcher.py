@@ -24,8 +24,8 @@ from robomix.integrations.lerobot.padding import VERSIONS
 from robomix.integrations.lerobot.planning import plan_run
 from robomix.integrations.lerobot.tokenizer import tokenizer_at
 from robomix.integrations.noise import seeded
+from robomix.reports.validation import metric_key
 from robomix.stream import Batch
-from robomix.validation import metric_key
 
 # Where a batch keeps the stream's own. LeRobot's loop hands on keys that it does not know.
 _STREAM = "robomix"

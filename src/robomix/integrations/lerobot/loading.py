@@ -9,7 +9,6 @@ import torch
 from lerobot.policies.factory import make_policy
 
 from robomix.bundle import Bundle
-from robomix.config import MixtureSource
 from robomix.integrations.launching import Problems, open_for, recorded_slots
 from robomix.integrations.lerobot.checkpoints import bundle_folder, model_folder, read_checkpoint
 from robomix.integrations.lerobot.dataset import metadata_of
@@ -17,6 +16,7 @@ from robomix.integrations.lerobot.needs import needs_of
 from robomix.integrations.lerobot.policies import Wrapped
 from robomix.integrations.lerobot.tokenizer import tokenizer_at
 from robomix.mixture import Features, Mixture
+from robomix.mixture.config import MixtureSource
 from robomix.runs import VAL_SAMPLES, LaunchRecord
 from robomix.storage import read_json_object
 from robomix.training import Checkpoint, TrainSettings

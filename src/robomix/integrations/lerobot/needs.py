@@ -7,13 +7,13 @@ from typing import Any
 from lerobot.processor import RelativeActionsProcessorStep
 
 from robomix.bundle import Bundle
-from robomix.config import EntryConfig, MixtureConfig
 from robomix.errors import ConfigError, listing
 from robomix.integrations.launching import Needs
 from robomix.integrations.lerobot.padding import cannot_train, padding_problems
 from robomix.integrations.lerobot.steps import is_relative
 from robomix.integrations.lerobot.tokenizer import takes_our_tokenizer
 from robomix.mixture import Mixture, RobotEntry
+from robomix.mixture.config import EntryConfig, MixtureConfig
 from robomix.transforms import MODES
 
 _MODES = {"MEAN_STD": "mean_std", "MIN_MAX": "min_max", "QUANTILES": "quantile"}

@@ -20,7 +20,7 @@ from lerobot.processor import (
 )
 
 from robomix.errors import ConfigError
-from robomix.export import IMAGENET
+from robomix.integrations.export import IMAGENET
 from robomix.integrations.lerobot.conversion import (
     ACTION,
     STATE,

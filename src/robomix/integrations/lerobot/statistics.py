@@ -1,7 +1,7 @@
 """A bundle as LeRobot reads it: the tokenizer, and a `stats.json` for each head."""
 
 from robomix.bundle import Bundle
-from robomix.export import IMAGENET, Export, with_statistics
+from robomix.integrations.export import IMAGENET, Export, with_statistics
 from robomix.storage import Json
 
 __all__ = ["IMAGENET", "export_bundle"]

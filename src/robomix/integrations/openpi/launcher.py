@@ -23,7 +23,7 @@ from openpi.training import checkpoints, data_loader, sharding
 from openpi.training import config as configs
 
 from robomix.errors import ConfigError, warn
-from robomix.export import folder_names
+from robomix.integrations.export import folder_names
 from robomix.integrations.launching import (
     Feed,
     Hooks,

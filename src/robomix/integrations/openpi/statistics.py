@@ -3,7 +3,7 @@
 import numpy as np
 
 from robomix.bundle import Bundle
-from robomix.export import Export, with_statistics
+from robomix.integrations.export import Export, with_statistics
 from robomix.storage import Json
 
 FILE = "norm_stats.json"

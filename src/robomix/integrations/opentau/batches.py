@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from robomix.bundle import Bundle
 from robomix.errors import listing, warn
-from robomix.export import IMAGENET
 from robomix.integrations.camera_sizes import camera_size
+from robomix.integrations.export import IMAGENET
 from robomix.integrations.opentau.settings import batch_setting
 from robomix.media import centred, fitted_size
 from robomix.mixture import Mixture

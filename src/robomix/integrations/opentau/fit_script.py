@@ -18,10 +18,10 @@ from robomix.bundle import (
     is_bundle,
     require_free,
 )
-from robomix.config import read_document
 from robomix.engine import LocalEngine
 from robomix.errors import ConfigError
 from robomix.mixture import Mixture, entry_names
+from robomix.mixture.config import read_document
 from robomix.storage import Json, atomic
 
 BUNDLE = "robomix_bundle"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from robomix.bundle import Bundle, DatasetRecord, EntryRecord, Layout
-from robomix.config import INDEX_FIELDS, EntryConfig
 from robomix.errors import ConfigError, listing, warn
-from robomix.export import Export, as_json, tokenizer_files, warn_unless_fitted_for
+from robomix.integrations.export import Export, as_json, tokenizer_files, warn_unless_fitted_for
 from robomix.mixture import entry_names
+from robomix.mixture.config import INDEX_FIELDS, EntryConfig
 from robomix.sources import is_foreign
 from robomix.storage import Json
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from robomix.bundle import longest_chunks
-from robomix.config import OPENTAU_LAUNCH_FIELDS, MixtureConfig, load_mixture
 from robomix.errors import ConfigError, listing, warn, without_any_warning
 from robomix.integrations.launching import Feed, Needs, sufficient_limit
 from robomix.integrations.unmaskable import lacking_inputs
 from robomix.mixture import Mixture
+from robomix.mixture.config import OPENTAU_LAUNCH_FIELDS, MixtureConfig, load_mixture
 from robomix.runs import read_launched
 
 TOKENIZER = "discrete_action_tokenizer_path"

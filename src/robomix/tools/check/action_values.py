@@ -8,10 +8,10 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from robomix.bundle.pooling import dimension_label, examples
+from robomix.bundle.statistics import Summary
 from robomix.errors import listing
 from robomix.mixture import RobotEntry, judged_fps
-from robomix.pooling import dimension_label, examples
-from robomix.stats import Summary
 from robomix.tools.check.finding import EXCLUDE, Finding
 from robomix.transforms import Floats, Ints, Normalizer
 

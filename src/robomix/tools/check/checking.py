@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from robomix import progress
-from robomix.config import MixtureConfig
+from robomix.bundle.pooling import LoadedMixture, examples, without_entries
 from robomix.engine import Engine
 from robomix.errors import DataError, RobomixError
 from robomix.media import Augmentation
@@ -20,7 +20,7 @@ from robomix.mixture import (
     text_oddities,
     warn_about_separate_heads,
 )
-from robomix.pooling import LoadedMixture, examples, without_entries
+from robomix.mixture.config import MixtureConfig
 from robomix.sources import Fault, Oddity
 from robomix.storage import Json
 from robomix.stream import augmentation_numbers, require_slots

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
-from robomix.config import EntryConfig
+from robomix.bundle.pooling import Measurements
 from robomix.errors import numbered
-from robomix.pooling import Measurements
+from robomix.mixture.config import EntryConfig
 from robomix.storage import Json
 
 Severity = Literal["error", "warning", "note"]

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from robomix.config import INDEX_FIELDS, MixtureConfig
-from robomix.errors import listing, warn
-from robomix.mixture import RobotEntry
-from robomix.pooling import (
+from robomix.bundle.pooling import (
     SEPARATE,
     Measurements,
     accept_sentence,
     dimension_label,
     find_mismatches,
 )
+from robomix.errors import listing, warn
+from robomix.mixture import RobotEntry
+from robomix.mixture.config import INDEX_FIELDS, MixtureConfig
 from robomix.tools.check.finding import Finding
 from robomix.transforms import ROLES
 

@@ -5,15 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from robomix.config import (
-    CAMERA_ROLE,
-    EntryConfig,
-    MixtureConfig,
-    WrittenPath,
-    document_text,
-    parse,
-    read_values,
-)
+from robomix.bundle.statistics import compute_statistics
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import (
@@ -25,8 +17,16 @@ from robomix.mixture import (
     lasting_ids,
     portable_fields,
 )
-from robomix.report import counted, write_report
-from robomix.stats import compute_statistics
+from robomix.mixture.config import (
+    CAMERA_ROLE,
+    EntryConfig,
+    MixtureConfig,
+    WrittenPath,
+    document_text,
+    parse,
+    read_values,
+)
+from robomix.reports.html import counted, write_report
 from robomix.storage import Json, atomic
 from robomix.tools.check.checking import Result, check_mixture
 from robomix.tools.check.cross_dataset import camera_fields

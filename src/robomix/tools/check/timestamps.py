@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from robomix.bundle.pooling import examples
 from robomix.mixture import RobotEntry
-from robomix.pooling import examples
 from robomix.sources import NUMERIC, Fault, by_episode
 from robomix.tools.check.finding import Finding
 

@@ -9,7 +9,8 @@ from typing_extensions import TypedDict
 
 from robomix.bundle import Bundle
 from robomix.errors import ConfigError, RobomixError, warn
-from robomix.report import require_replaceable, write_report
+from robomix.reports.html import require_replaceable, write_report
+from robomix.reports.validation import read_metrics
 from robomix.runs import FOLDER, find_launched
 from robomix.storage import Json, digest
 from robomix.tools.compare.pairing import ComparedRun, Run, beside
@@ -25,7 +26,6 @@ from robomix.training import (
     read_whole,
     validate,
 )
-from robomix.validation import read_metrics
 
 _MOST_RUNS = 64
 

@@ -17,9 +17,7 @@ from typing_extensions import NotRequired, TypedDict
 from robomix.bundle import Bundle
 from robomix.errors import listing
 from robomix.properties import cached_property
-from robomix.storage import Json
-from robomix.training import TrainSettings, ValidationRecord, policy_objective
-from robomix.validation import (
+from robomix.reports.validation import (
     L1_METRICS,
     METRICS,
     POLICY,
@@ -33,6 +31,8 @@ from robomix.validation import (
     rollout_key,
     weighted,
 )
+from robomix.storage import Json
+from robomix.training import TrainSettings, ValidationRecord, policy_objective
 
 # By episode, the sum of a figure and the number of samples.
 _Sums = Mapping[Any, tuple[float, int]]

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from robomix.config import INDEX_FIELDS, EntryConfig
 from robomix.errors import listing
 from robomix.mixture import (
     RobotEntry,
@@ -16,6 +15,7 @@ from robomix.mixture import (
     names_a_gripper,
     robot_positions,
 )
+from robomix.mixture.config import INDEX_FIELDS, EntryConfig
 from robomix.sources import SourceInfo
 from robomix.tools.init.draft import MAPPING, Draft
 from robomix.transforms import ROLES

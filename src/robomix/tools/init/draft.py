@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from robomix.bundle.pooling import Member
 from robomix.mixture import RobotEntry
-from robomix.pooling import Member
 from robomix.storage import Json
 
 MAPPING = "data_features_name_mapping"

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from robomix import limits
-from robomix.config import EntryConfig, load_mixture
+from robomix.bundle.pooling import Member
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.mixture import RobotEntry, SkippedDataset, base_name
-from robomix.pooling import Member
+from robomix.mixture.config import EntryConfig, load_mixture
 from robomix.sources import is_dataset
 from robomix.storage import AnyPath, atomic, locate, parse_address
 from robomix.tools.check import survey_entries

@@ -8,9 +8,9 @@ from pathlib import Path
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from robomix.config import WrittenPath, load_mixture, read_document
 from robomix.errors import ConfigError, without_any_warning
 from robomix.mixture import base_name, entry_names
+from robomix.mixture.config import WrittenPath, load_mixture, read_document
 from robomix.storage import Address, AnyPath, Json, parse_address
 from robomix.tools.init.yaml_text import YamlText
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from robomix.config import INDEX_FIELDS, MixtureConfig
+from robomix.bundle.pooling import Member
 from robomix.errors import listing
 from robomix.mixture import RobotEntry, is_blank
-from robomix.pooling import Member
+from robomix.mixture.config import INDEX_FIELDS, MixtureConfig
 from robomix.storage import Json
 from robomix.tools.check import disagreements, plain_spelling
 from robomix.tools.init.columns import joint_names

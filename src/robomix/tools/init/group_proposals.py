@@ -6,9 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from robomix.errors import numbered
-from robomix.mixture import column_names
-from robomix.pooling import (
+from robomix.bundle.pooling import (
     FIELDS,
     MOST_RADIANS,
     TURNS,
@@ -21,6 +19,8 @@ from robomix.pooling import (
     quaternion_order,
     quaternions_in,
 )
+from robomix.errors import numbered
+from robomix.mixture import column_names
 from robomix.storage import Json
 from robomix.transforms import ROLES
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from robomix.config import MixtureConfig, load_mixture
+from robomix.bundle.pooling import Member
 from robomix.engine import Engine
 from robomix.errors import listing, numbered, without_any_warning
 from robomix.mixture import Opening, RobotEntry, lasting_ids
-from robomix.pooling import Member
+from robomix.mixture.config import MixtureConfig, load_mixture
 from robomix.storage import Json
 from robomix.tools.check import Survey, find_exclusions, survey_entries
 from robomix.tools.init.columns import choose_columns, confirm_prompt, order_joints

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from robomix.config import MixtureConfig
+from robomix.bundle.pooling import Member, names_a_length
 from robomix.mixture import RobotEntry, head_key, is_blank
-from robomix.pooling import Member, names_a_length
+from robomix.mixture.config import MixtureConfig
 from robomix.tools.check import Finding, disagreements, namesakes, plain_spelling
 from robomix.tools.init.columns import joint_names
 from robomix.tools.init.draft import Draft

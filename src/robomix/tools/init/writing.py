@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from robomix.config import EntryConfig, document_text
 from robomix.errors import listing
-from robomix.report import counted
+from robomix.mixture.config import EntryConfig, document_text
+from robomix.reports.html import counted
 from robomix.storage import AnyPath, Json
 from robomix.tools.init.draft import Draft
 from robomix.tools.init.existing import ADDED

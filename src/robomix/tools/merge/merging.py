@@ -8,12 +8,12 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from robomix import limits, progress
-from robomix.config import MixtureSource
+from robomix.bundle.pooling import require_poolable
 from robomix.engine import Engine, LocalEngine
 from robomix.errors import ConfigError, DataError, grouped_warnings, nearest, readable, warn
 from robomix.media import CODECS, Size
 from robomix.mixture import Mixture
-from robomix.pooling import require_poolable
+from robomix.mixture.config import MixtureSource
 from robomix.sources.lerobot import MERGE_RECORD, writer
 from robomix.storage import atomic, digest
 from robomix.stream import checked_size

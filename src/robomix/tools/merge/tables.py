@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robomix import progress
+from robomix.bundle.statistics import QUANTILES, compute_statistics
 from robomix.engine import Engine
 from robomix.errors import listing
 from robomix.mixture import Mixture, RobotEntry
 from robomix.sources import pooled, recorded_source
 from robomix.sources.lerobot import writer
 from robomix.sources.lerobot.language import language_columns
-from robomix.stats import QUANTILES, compute_statistics
 from robomix.storage import Json
 from robomix.tools.merge.language import language_cells
 from robomix.tools.merge.members import COLUMNS, Member

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomix import progress
+from robomix.bundle.statistics import QUANTILES
 from robomix.engine import Engine
 from robomix.errors import DataError
 from robomix.media import (
@@ -29,7 +30,6 @@ from robomix.media import (
 )
 from robomix.properties import cached_property
 from robomix.sources.lerobot.writer import VIDEO_FILE_MB
-from robomix.stats import QUANTILES
 from robomix.storage import atomic, digest
 from robomix.tools.merge.cameras import Camera, Shot, Track, clip_of, version_of
 from robomix.tools.merge.members import Member

@@ -13,11 +13,11 @@ from typing_extensions import TypedDict
 
 from robomix import limits, progress
 from robomix.bundle import Bundle, fit
-from robomix.config import MixtureSource
 from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.media import Pixels, Size, encode
 from robomix.mixture import Entry, Feature, Features, Mixture, RobotEntry, named_grippers, switches
-from robomix.report import require_replaceable, write_report
+from robomix.mixture.config import MixtureSource
+from robomix.reports.html import require_replaceable, write_report
 from robomix.stream import Batch, feature_keys, order_of, read_samples
 from robomix.tools.check import require_not_input
 from robomix.transforms import Ints

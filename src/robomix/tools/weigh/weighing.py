@@ -8,11 +8,11 @@ import numpy as np
 from typing_extensions import NotRequired, TypedDict
 
 from robomix import progress
-from robomix.config import MixtureSource, document_text
+from robomix.bundle.pooling import require_poolable
 from robomix.errors import ConfigError, listing, require_extra, warn
 from robomix.mixture import Mixture, RobotEntry
-from robomix.pooling import require_poolable
-from robomix.report import report_title, write_report
+from robomix.mixture.config import MixtureSource, document_text
+from robomix.reports.html import report_title, write_report
 from robomix.storage import atomic
 from robomix.tools.check import entry_fields
 from robomix.tools.weigh.examples import FOLDS, MOST_SOURCES, gather

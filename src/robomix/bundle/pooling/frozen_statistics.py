@@ -1,0 +1,80 @@
+"""New data under statistics that stay as they are, as in a fine-tune."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from robomix.bundle.pooling.measuring import Measurements, summaries_of, without_entries
+from robomix.bundle.pooling.members import Member, Mismatch
+from robomix.bundle.pooling.refusals import refuse, require_poolable
+from robomix.bundle.pooling.scales import out_of_scale, usual_range
+from robomix.bundle.pooling.wording import dimension_label
+from robomix.bundle.statistics import Summary
+from robomix.engine import Engine
+from robomix.mixture import Mixture, RobotEntry
+
+# Of a constant's size, or of 1. Storing it as float32 moves it by less.
+_ROUNDING = 1e-6
+
+
+def require_extendable(
+    mixture: Mixture,
+    changed: Sequence[RobotEntry],
+    frozen: Mapping[str, Mapping[str, Summary]],
+    engine: Engine,
+) -> None:
+    """Raise a `DataError` if an entry that is new or has `changed` does not fit its head.
+
+    Args:
+        frozen: by head and role, the statistics that are kept.
+    """
+    require_poolable(mixture, engine, only=[entry.name for entry in changed])
+    joining = [entry for entry in changed if entry.head in frozen]
+    measured = engine.map(partial(summaries_of, config=without_entries(mixture.config)), joining)
+    refuse(
+        mismatch
+        for entry, summaries in zip(joining, measured, strict=True)
+        for role, summary in summaries.items()
+        for mismatch in _misfits(entry, role, summary, frozen[entry.head][role])
+    )
+
+
+def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Iterator[Mismatch]:
+    member, places = Member(entry, Measurements()), np.array(entry.layout(role), np.int64)
+    renew = (
+        'give the entry a "name" and a "control_mode" that the bundle has not seen, so that it '
+        "gets new statistics. Or renew the head's with `robomix fit MIXTURE --extend BUNDLE "
+        f"--refit-head {entry.head}`."
+    )
+    dims = np.arange(len(places))
+    here, there = usual_range(new, dims), usual_range(fitted, places)
+    far = out_of_scale(entry, role, dims, here, there).tolist()
+    if far:
+        first = far[0]
+        message = (
+            f"the values have another scale than those that the bundle's head {entry.head} was "
+            f"fitted on. Dimension {first} has the range {here[0, first]:.3g} to "
+            f"{here[1, first]:.3g} here, and {there[0, first]:.3g} to {there[1, first]:.3g} there."
+        )
+        fix = (
+            'Otherwise convert them with "action_groups" and "state_groups". Beside a dataset of '
+            f"that head, `robomix check` gives the lines. If this is another robot, {renew}"
+        )
+        yield Mismatch(
+            member, "head_ranges", dimension_label(entry, role, far), message, fix, is_strong=True
+        )
+    constant = fitted.min[places]
+    distance = np.maximum(new.max - constant, constant - new.min)
+    differs = distance > _ROUNDING * np.maximum(np.abs(constant), 1)
+    lost = np.flatnonzero((fitted.max[places] == constant) & differs).tolist()
+    if lost:
+        first = lost[0]
+        message = (
+            f"the values were constant when the bundle's head {entry.head} was fitted, and are "
+            f"not now. Dimension {first} was {constant[first]:.3g}, and has the range "
+            f"{new.min[first]:.3g} to {new.max[first]:.3g} here. The kept statistics cannot "
+            "normalize that, so a policy would neither see nor learn it."
+        )
+        place = dimension_label(entry, role, lost)
+        yield Mismatch(member, "was_constant", place, message, f"Otherwise {renew}", is_strong=True)

@@ -1,0 +1,12 @@
+"""Exact statistics per head."""
+
+from robomix.bundle.statistics.compute import Statistics, compute_statistics
+from robomix.bundle.statistics.summary import QUANTILES, Moments, Summary
+
+__all__ = [
+    "QUANTILES",
+    "Moments",
+    "Statistics",
+    "Summary",
+    "compute_statistics",
+]

@@ -1,0 +1,51 @@
+"""The mixture file: reading it, resolving `$ref`, and checking it against the schema."""
+
+from robomix.mixture.config.document import WrittenPath, read_document
+from robomix.mixture.config.features import BUILT_IN_FEATURES, FeatureConfig
+from robomix.mixture.config.filters import Condition, Keep, SkipIdle, Trim
+from robomix.mixture.config.groups import GroupConfig
+from robomix.mixture.config.load import MixtureSource, load_mixture
+from robomix.mixture.config.python_code import PythonCode, TransformConfig
+from robomix.mixture.config.schema import (
+    CAMERA_ROLE,
+    INDEX_FIELDS,
+    OPENTAU_LAUNCH_FIELDS,
+    EntryConfig,
+    MixtureConfig,
+    PowerWeights,
+    Weights,
+    is_source,
+)
+from robomix.mixture.config.section import Folded, Listed, Number, Section, parse
+from robomix.mixture.config.syntax import document_text, read_values
+
+__all__ = [
+    "BUILT_IN_FEATURES",
+    "CAMERA_ROLE",
+    "INDEX_FIELDS",
+    "OPENTAU_LAUNCH_FIELDS",
+    "Condition",
+    "EntryConfig",
+    "FeatureConfig",
+    "Folded",
+    "GroupConfig",
+    "Keep",
+    "Listed",
+    "MixtureConfig",
+    "MixtureSource",
+    "Number",
+    "PowerWeights",
+    "PythonCode",
+    "Section",
+    "SkipIdle",
+    "TransformConfig",
+    "Trim",
+    "Weights",
+    "WrittenPath",
+    "document_text",
+    "is_source",
+    "load_mixture",
+    "parse",
+    "read_document",
+    "read_values",
+]

@@ -1,0 +1,26 @@
+"""An entry's `camera_options`: how a camera's stored images differ from upright RGB or metres."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from robomix.mixture.config.section import Folded, Number, Section, Stripped
+
+
+def _quarter_turns(degrees: int) -> int:
+    if degrees % 90:
+        raise ValueError(f"takes 0, 90, 180 or 270 degrees clockwise, not {degrees}.")
+    return degrees % 360
+
+
+class CameraOptions(Section):
+    """Each option that is given replaces what the dataset's files say."""
+
+    # The clockwise degrees that turn the stored images upright.
+    rotate: Annotated[int, AfterValidator(_quarter_turns), Number] | None = None
+    # The order of the colours in the stored images.
+    channels: Annotated[Literal["rgb", "bgr"], Folded] | None = None
+    # For depth: the metres in one stored unit, such as 0.001 for millimetres.
+    depth_scale: Annotated[float, Field(gt=0), Number] | None = None
+    # For depth: the colour camera that shows the same view, or "none".
+    aligned_with: Annotated[str, Field(min_length=1), Stripped] | None = None

@@ -1,0 +1,176 @@
+"""A config file with its `$ref` includes resolved."""
+
+import glob
+import os
+import unicodedata
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from robomix import limits
+from robomix.errors import ConfigError
+from robomix.mixture.config.syntax import read_values, too_deep
+from robomix.storage import Address, parse_address, remote_matches
+
+# Of the datasets that are one file.
+DATASET_SUFFIXES = (".hdf5", ".h5", ".hdf", ".zip")
+
+
+@dataclass(frozen=True)
+class WrittenPath:
+    """A path as typed, and the folder of the file that it was typed in."""
+
+    text: str
+    folder: Path = Path()
+
+    @property
+    def address(self) -> Address | None:
+        """None for a path on this machine."""
+        return parse_address(self.text)
+
+    def candidates(self) -> list[str]:
+        """Where to look, in order: beside the file, then in the working directory.
+
+        Each also with `/` for `\\` and in both Unicode forms, as files move between systems.
+        """
+        return [os.path.join(base, text) for base, text in self._places()]  # noqa: PTH118
+
+    def find(self) -> Path | None:
+        """The first candidate that exists, made absolute and free of links."""
+        for path in self.candidates():
+            with suppress(OSError, ValueError):
+                return Path(os.path.realpath(path, strict=True))
+        return None
+
+    def is_pattern(self) -> bool:
+        """Whether it has a wildcard, and is not the very name of something."""
+        return glob.escape(self.text) != self.text and self.find() is None
+
+    def matches(self) -> Iterator["WrittenPath"]:
+        """What it matches as a pattern, in the first place that has any. None is hidden.
+
+        Files match only if it ends in a dataset's suffix, as `*.hdf5` does.
+        """
+        takes_files = self.text.strip().lower().endswith(DATASET_SUFFIXES)
+        if address := self.address:
+            for match in remote_matches(address, with_files=takes_files):
+                if not match.rpartition("/")[2].startswith("."):
+                    yield WrittenPath(match)
+            return
+        for base, text in self._places():
+            # A final separator matches folders alone.
+            pattern = text if takes_files else os.path.join(text, "")  # noqa: PTH118
+            matches = glob.iglob(pattern, root_dir=base or None)  # noqa: PTH207
+            if first := next(matches, None):
+                for match in chain([first], matches):
+                    yield WrittenPath(match.rstrip(os.sep), Path(base))
+                return
+
+    def _places(self) -> list[tuple[Path | str, str]]:
+        forms = [self.text, self.text.strip().replace("\\", "/")]
+        if not self.text.isascii():
+            forms += [unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD")]
+        texts = [os.path.expanduser(form) for form in dict.fromkeys(forms)]  # noqa: PTH111
+        return [(base, text) for base in (self.folder, "") for text in texts]
+
+
+def read_document(path: Path, *, path_keys: Collection[str] = ()) -> Any:
+    """Read JSON or YAML, replacing each `{"$ref": FILE, ...}` with that file's value.
+
+    FILE is relative to the file that names it. Keys beside `$ref` are merged on top: objects
+    merge, anything else replaces. Text under one of `path_keys` becomes a `WrittenPath`.
+    """
+    return _Resolver(path_keys).read(Path(path), depth=0)
+
+
+class _Resolver:
+    def __init__(self, path_keys: Collection[str]) -> None:
+        self._path_keys = path_keys
+        self._files: dict[Path, Any] = {}
+        self._resolved: dict[tuple[int, Path, int], tuple[Any, int]] = {}
+        self._chain: list[Path] = []
+        self._folder = cache(lambda file: file.absolute().parent)
+        self._values = 0
+
+    def read(self, path: Path, depth: int) -> Any:
+        real = Path(os.path.realpath(path))
+        if real in self._chain:
+            cycle = " -> ".join(file.name for file in [*self._chain, real])
+            raise ConfigError(f"{path}: $ref runs in a cycle ({cycle}). Remove one of them.")
+        if len(self._chain) > limits.REF_DEPTH:
+            raise ConfigError(f"{path}: $ref goes more than {limits.REF_DEPTH} files deep.")
+        if real not in self._files:
+            self._files[real] = read_values(path)
+        self._chain.append(real)
+        value = self._resolve(self._files[real], path, depth)
+        self._chain.pop()
+        return value
+
+    def _resolve(self, value: Any, file: Path, depth: int) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        # What is included again is counted again but not walked, so a blow-up is refused at once.
+        if (id(value), file, depth) in self._resolved:
+            resolved, size = self._resolved[id(value), file, depth]
+            self._count(size, file)
+            return resolved
+        before = self._values
+        resolved = self._walk(value, file, depth)
+        self._resolved[id(value), file, depth] = resolved, self._values - before
+        return resolved
+
+    def _walk(self, value: dict[Any, Any] | list[Any], file: Path, depth: int) -> Any:
+        self._count(len(value), file)
+        if depth > limits.NESTING_DEPTH:
+            raise too_deep(file)
+        if isinstance(value, list):
+            return [self._resolve(item, file, depth + 1) for item in value]
+        own = {
+            key: WrittenPath(item, self._folder(file))
+            if key in self._path_keys and isinstance(item, str)
+            else self._resolve(item, file, depth + 1)
+            for key, item in value.items()
+            if key != "$ref"
+        }
+        return self._include(value["$ref"], own, file, depth) if "$ref" in value else own
+
+    def _include(self, target: object, own: dict[Any, Any], file: Path, depth: int) -> Any:
+        if not isinstance(target, str):
+            raise ConfigError(f"{file}: $ref must be the path of a file, not {target!r:.80}.")
+        # Finding a file costs as much as copying many values.
+        self._count(200, file)
+        found = WrittenPath(target, self._folder(file)).find()
+        if found is None:
+            raise ConfigError(
+                f"{file}: $ref names {target!r}, which does not exist. "
+                "Give the path of a file, relative to this one; URLs and #fragments are not read."
+            )
+        included = self.read(found, depth)
+        if not own:
+            return included
+        if not isinstance(included, dict):
+            raise ConfigError(
+                f"{file}: {target!r} does not hold an object, so $ref can have no keys beside it."
+            )
+        return merged(included, own)
+
+    def _count(self, values: int, file: Path) -> None:
+        self._values += values
+        if self._values > limits.EXPANDED_VALUES:
+            raise ConfigError(
+                f"{file} expands to more than the limit of {limits.EXPANDED_VALUES:,} values. "
+                "Look for a $ref or a YAML alias that is repeated at several levels."
+            )
+
+
+def merged(base: dict[Any, Any], top: dict[Any, Any]) -> dict[Any, Any]:
+    """`top` over `base`: objects merge, and anything else replaces."""
+    result = dict(base)
+    for key, value in top.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both else value
+    return result

@@ -1,0 +1,114 @@
+"""From whatever names a mixture to its checked config."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from robomix import limits
+from robomix.errors import ConfigError, listing, warn
+from robomix.mixture.config.document import DATASET_SUFFIXES, WrittenPath, read_document
+from robomix.mixture.config.groups import ActionSpace
+from robomix.mixture.config.schema import (
+    OPENTAU_LAUNCH_FIELDS,
+    UNUSED,
+    EntryConfig,
+    MixtureConfig,
+    is_source,
+)
+from robomix.mixture.config.section import parse
+from robomix.mixture.config.shorthand import too_many_entries, with_defaults, written_out
+
+MixtureSource = str | os.PathLike[str] | Mapping[str, Any] | MixtureConfig
+
+# What is written under these keys is looked for beside the file that has it.
+_PATH_KEYS = ("root", "python")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FILE_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+def load_mixture(source: MixtureSource) -> MixtureConfig:
+    """Read a mixture file, a train config, one dataset's root or Hub id, or a dict.
+
+    No dataset is opened. Fields that change nothing in robomix are listed in one warning.
+    """
+    if isinstance(source, MixtureConfig):
+        return written_out(source, "mixture")
+    if isinstance(source, Mapping):
+        data, label = _with_objects_as_entries(source), "mixture"
+    elif isinstance(source, str | os.PathLike):
+        label = os.fspath(source)
+        data = _read(label)
+    else:
+        raise ConfigError(f"A mixture is a path, a Hub id or a dict, not {source!r:.80}.")
+    data = _out_of_train_config(data, label)
+    if isinstance(data.get("datasets"), list) and len(data["datasets"]) > limits.ENTRIES:
+        raise too_many_entries(label)
+    as_written = parse(MixtureConfig, with_defaults(data, label), label)
+    config = written_out(as_written, label)
+    _warn_about_opentau_fields(config, label)
+    if config.action_space != ActionSpace():
+        entries = enumerate(as_written.datasets)
+        if plain := [f"datasets[{n}]" for n, e in entries if not (e.action_groups or e.is_vqa)]:
+            warn(f"{label}: action_space leaves {listing(plain)} as stored. Give it action_groups.")
+    return config
+
+
+def _warn_about_opentau_fields(config: MixtureConfig, label: str) -> None:
+    remarks = {
+        "take effect only under `robomix launch opentau`": OPENTAU_LAUNCH_FIELDS,
+        "are accepted but unused": UNUSED,
+    }
+    given = {remark: config.given_among(fields) for remark, fields in remarks.items()}
+    sentences = [
+        f"these OpenTau fields {remark}: {', '.join(fields)}."
+        for remark, fields in given.items()
+        if fields
+    ]
+    if sentences:
+        warn(f"{label}: {' Also, '.join(sentences)}")
+
+
+def _read(text: str) -> Any:
+    if address := WrittenPath(text).address:
+        if address.key.lower().endswith(_FILE_SUFFIXES):
+            raise ConfigError(f"{text}: a mixture file must be on this machine. Copy it here.")
+        return {"datasets": [{"root": text}]}
+    path = WrittenPath(text).find() if text.strip() else None
+    # In the Hub's cache, only the link has the suffix.
+    suffixes = {Path(text.strip()).suffix.lower(), path and path.suffix.lower()}
+    if path is not None and (path.is_dir() or suffixes.intersection(DATASET_SUFFIXES)):
+        return {"datasets": [{"root": text}]}
+    if path is not None:
+        # As typed where possible: messages stay short, and a link keeps its own neighbours.
+        return read_document(Path(text) if Path(text).exists() else path, path_keys=_PATH_KEYS)
+    if _HUB_ID.fullmatch(text) and not text.lower().endswith(_FILE_SUFFIXES + DATASET_SUFFIXES):
+        return {"datasets": [{"repo_id": text}]}
+    raise ConfigError(
+        f"{text} does not exist. Give a mixture file, a dataset's folder or a Hub id (owner/name)."
+    )
+
+
+def _out_of_train_config(data: Any, label: str) -> dict[str, Any]:
+    if isinstance(data, dict) and "dataset_mixture" in data:
+        beside = {key: data[key] for key in ("action_chunk", "seed") if data.get(key) is not None}
+        data = data["dataset_mixture"]
+        data = beside | data if isinstance(data, dict) else data
+    if not isinstance(data, dict):
+        raise ConfigError(f'{label}: a mixture is an object like {{"datasets": [...]}}.')
+    return data
+
+
+def _with_objects_as_entries(source: Mapping[str, Any]) -> dict[str, Any]:
+    def entry(item: Any) -> Any:
+        if isinstance(item, dict | str | EntryConfig):
+            return item
+        if is_source(item):
+            return {"source": item}
+        return {"dataset": item} if hasattr(item, "__getitem__") else item
+
+    data = dict(source)
+    if isinstance(data.get("datasets"), list | tuple):
+        data["datasets"] = [entry(item) for item in data["datasets"]]
+    return data

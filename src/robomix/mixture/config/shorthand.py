@@ -1,0 +1,137 @@
+"""Short ways to write many entries: `defaults`, a `weight` on each, and patterns in `root`.
+
+They are written out as a mixture is read, so all else, stored files too, sees only the long form.
+"""
+
+from itertools import islice
+from typing import Any, TypeVar
+
+from robomix import limits
+from robomix.errors import ConfigError, listing, nearest
+from robomix.mixture.config.document import merged
+from robomix.mixture.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig
+from robomix.mixture.config.section import Section
+
+_Config = TypeVar("_Config", bound=Section)
+
+_MAPPING = "data_features_name_mapping"
+_NAME_ONE_DATASET = ("name", "repo_id", "root", "vqa", "dataset", "source")
+# The others are about a robot's columns and episodes.
+_FOR_VQA_TOO = ("weight", "val_split_ratio", "image_transforms", "accept", "conventions")
+
+
+def with_defaults(data: dict[str, Any], label: str) -> dict[str, Any]:
+    """The unchecked mixture `data`, with its `defaults` merged under each entry."""
+    defaults, entries = data.get("defaults"), data.get("datasets")
+    if not isinstance(defaults, dict) or not isinstance(entries, list):
+        return data
+    allowed = [key for key in EntryConfig.model_fields if key not in _NAME_ONE_DATASET]
+    for key in defaults:
+        if key in _NAME_ONE_DATASET:
+            raise ConfigError(f"{label}: defaults: {key} names one dataset. Move it to an entry.")
+        if key not in allowed:
+            hint = nearest(str(key)[:80], allowed)
+            raise ConfigError(f"{label}: defaults: unknown key {key!r:.80}. {hint}")
+    if _size(defaults) * len(entries) > limits.EXPANDED_VALUES:
+        raise ConfigError(
+            f"{label}: under {len(entries):,} entries, defaults come to more than the limit of "
+            f"{limits.EXPANDED_VALUES:,} values. Move long lists to the entries that need them."
+        )
+    return data | {
+        "datasets": [merged(_under(e, defaults), e) if isinstance(e, dict) else e for e in entries]
+    }
+
+
+def written_out(config: MixtureConfig, label: str) -> MixtureConfig:
+    """`config` with an entry for each folder that a root matches, and weights only as a list."""
+    config = _with_chunk_size(_with_own_weights(config, label))
+    entries: list[EntryConfig] = []
+    places = []
+    for place, entry in enumerate(config.datasets):
+        room = limits.ENTRIES + 1 - len(entries)
+        matches = _matches(_without(entry, "weight"), room, f"{label}: datasets[{place}]")
+        entries += matches
+        places += [place] * len(matches)
+        if len(entries) > limits.ENTRIES:
+            raise too_many_entries(label)
+    if len(config.stages or ()) * len(entries) > limits.EXPANDED_VALUES:
+        raise ConfigError(
+            f"{label}: over {len(entries):,} entries, the stages come to more than the limit of "
+            f"{limits.EXPANDED_VALUES:,} weights. Use fewer stages."
+        )
+    return _without(config, "defaults").for_entries(places).model_copy(update={"datasets": entries})
+
+
+def too_many_entries(label: str) -> ConfigError:
+    return ConfigError(f"{label} has more than the limit of {limits.ENTRIES:,} datasets.")
+
+
+def _size(value: object) -> int:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + sum(map(_size, items))
+
+
+def _under(entry: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that apply to `entry`. Its own choice of cameras, in either form, wins."""
+    if entry.get("vqa") is not None or entry.get("dataset") is not None:
+        return {key: value for key, value in defaults.items() if key in _FOR_VQA_TOO}
+    if _camera_roles(entry):
+        defaults = {key: value for key, value in defaults.items() if key != "cameras"}
+    if entry.get("cameras") is not None and (roles := _camera_roles(defaults)):
+        others = {role: name for role, name in defaults[_MAPPING].items() if role not in roles}
+        defaults = defaults | {_MAPPING: others}
+    return defaults
+
+
+def _camera_roles(fields: dict[str, Any]) -> list[str]:
+    mapping = fields.get(_MAPPING)
+    return (
+        [r for r in mapping if CAMERA_ROLE.fullmatch(str(r))] if isinstance(mapping, dict) else []
+    )
+
+
+def _with_own_weights(config: MixtureConfig, label: str) -> MixtureConfig:
+    """With each entry's `weight`, if they have any, listed as the mixture's `weights`."""
+    own = [entry.weight for entry in config.datasets if entry.weight is not None]
+    if not own:
+        return config
+    if config.weights is not None:
+        raise ConfigError(f"{label} has both weights and a weight on entries. Remove either.")
+    if lacking := [f"datasets[{n}]" for n, e in enumerate(config.datasets) if e.weight is None]:
+        raise ConfigError(
+            f"{label}: some entries have a weight, but not {listing(lacking)}. "
+            'Give each one, or write "defaults": {"weight": 1}.'
+        )
+    return config.model_copy(update={"weights": own})
+
+
+def _with_chunk_size(config: MixtureConfig) -> MixtureConfig:
+    """The offsets of the actions give the chunk size, unless the file states one."""
+    actions = (config.features or {}).get("actions")
+    if not (actions and actions.offsets) or "action_chunk" in config.model_fields_set:
+        return config
+    return config.model_copy(update={"action_chunk": len(actions.offsets)})
+
+
+def _matches(entry: EntryConfig, most: int, place: str) -> list[EntryConfig]:
+    """A pattern that matches nothing stays, and fails as any root does that is not there."""
+    if entry.root is None or entry.is_vqa or not entry.root.is_pattern():
+        return [entry]
+    if "**" in entry.root.text:
+        raise ConfigError(
+            f"{place}: ** would match a dataset's own folders. Write one * per level."
+        )
+    roots = sorted(islice(entry.root.matches(), most), key=lambda root: root.text)
+    if roots and (entry.name or entry.repo_id):
+        raise ConfigError(
+            f"{place}: root is a pattern, whose matches are named for their folders. "
+            "Remove name and repo_id."
+        )
+    return [entry.model_copy(update={"root": root}) for root in roots] or [entry]
+
+
+def _without(config: _Config, field: str) -> _Config:
+    """As if `field` had never been written."""
+    if field not in config.model_fields_set:
+        return config
+    return config.model_construct(config.model_fields_set - {field}, **dict(config) | {field: None})

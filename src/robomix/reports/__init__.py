@@ -1,0 +1,1 @@
+"""Validation metrics, and the HTML pages that commands write. They know only arrays and JSON."""
