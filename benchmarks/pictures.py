@@ -32,7 +32,7 @@ import pyarrow.parquet as pq
 import robomix
 from benchmarks.generated import scratch
 from benchmarks.measure import CHECKOUT, SHARED, Row, peer, publish, released, run_process
-from robomix.properties import cached_property
+from robomix.base.properties import cached_property
 
 ONE_THREAD = {"ROBOMIX_THREADS": "1", "OMP_NUM_THREADS": "1"}
 DOBOT = {"root": SHARED / "datasets/dobot_cr5", "episodes": list(range(10))}

@@ -9,6 +9,8 @@ import grimp
 from tests.support.datasets import make_dataset
 
 SRC = Path(__file__).parents[1] / "src"
+# Each module of these is imported by itself.
+FLAT = ("robomix", "robomix.base")
 # These need a library that the rest of their package works without, so no `__init__` loads them.
 LOADED_APART = (
     "robomix.serving.protocol",
@@ -22,7 +24,7 @@ def test_other_packages_are_imported_through_their_init():
     graph = grimp.build_graph("robomix", cache_dir=None)
 
     def package(module):
-        return module if graph.find_children(module) or module.count(".") == 1 else parent(module)
+        return module if graph.find_children(module) or parent(module) in FLAT else parent(module)
 
     def parent(module):
         return module.rpartition(".")[0]

@@ -7,7 +7,7 @@ extra `train`. Each name loads on first use, so importing robomix costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from robomix.errors import ConfigError, DataError, RobomixError, RobomixWarning, TokenError
+from robomix.base.errors import ConfigError, DataError, RobomixError, RobomixWarning, TokenError
 
 if TYPE_CHECKING:
     from robomix import sources as sources

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, RobomixError, require_extra
+from robomix.base.errors import ConfigError, RobomixError, require_extra
 from robomix.stream import Stream, ValidationPass
 
 require_extra("train", "torch")

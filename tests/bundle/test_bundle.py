@@ -16,8 +16,8 @@ from robomix import (
     RobomixError,
     RobomixWarning,
     TokenError,
-    limits,
 )
+from robomix.base import limits
 from tests.support.datasets import edit_info, make_dataset, smooth
 
 FILES = [

@@ -11,7 +11,8 @@ from contextlib import nullcontext
 import huggingface_hub
 import pytest
 
-from robomix import ConfigError, DataError, RobomixWarning, progress
+from robomix import ConfigError, DataError, RobomixWarning
+from robomix.base import progress
 from robomix.sources.lerobot.hub import locate
 from robomix.storage.hub import download_files
 from tests.support.hub import TOKEN, mock_hub

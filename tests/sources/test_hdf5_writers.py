@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import robomix
-from robomix import limits
+from robomix.base import limits
 from robomix.cli import main
 from robomix.sources import open_root
 from tests.support.formats import encoded, write_hdf5, write_hdf5_files

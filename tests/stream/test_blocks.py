@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robomix import ConfigError, DataError, Stream, limits
+from robomix import ConfigError, DataError, Stream
+from robomix.base import limits
 from robomix.media import clips
 from robomix.stream.blocks import BlockOrder
 from robomix.stream.order import FrameOrder

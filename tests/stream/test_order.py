@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomix.random_numbers import mix
+from robomix.base.random_numbers import mix
 from robomix.stream.order import FrameOrder, random_keys, shuffled
 from robomix.stream.schedule import WINDOW, Schedule, _spread
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from robomix.base.errors import ConfigError, DataError, listing, nearest
+from robomix.base.properties import cached_property
 from robomix.bundle import matching
 from robomix.bundle import saving as files
 from robomix.bundle.normalization import Head
-from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture import Mixture, Recorded
-from robomix.properties import cached_property
 from robomix.tokenizer import Packed
 from robomix.transforms import Floats, Pipeline, Values
 

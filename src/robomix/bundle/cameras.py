@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.mixture import RobotEntry
 from robomix.storage import Json
 

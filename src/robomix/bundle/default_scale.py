@@ -12,13 +12,13 @@ from functools import cache
 
 import numpy as np
 
+from robomix.base.errors import ConfigError, without_warnings
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.chunk_sampling import fit_shares, judged_chunks, sample_chunks
 from robomix.bundle.evaluate import COARSE, chunk_variance, error_ratios
 from robomix.bundle.fit_report import ScaleLimit
 from robomix.bundle.new_bundle import FittedHeads, tokenizer_of, training_blocks, with_tokenizer
 from robomix.engine import Engine
-from robomix.errors import ConfigError, without_warnings
 from robomix.tokenizer import Block, Tokenizer, alphabet_of, with_reach_of
 
 # The scale of FAST as published, and the lowest that is chosen.

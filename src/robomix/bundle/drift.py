@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import ConfigError, without_any_warning
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.chunk_sampling import fit_shares, judged_draws, part_of
 from robomix.bundle.fit_report import ExtensionReport, NewData
@@ -18,7 +19,6 @@ from robomix.bundle.new_bundle import FittedHeads, fit_heads, learn_tokenizer
 from robomix.bundle.normalization import Head
 from robomix.bundle.profiles import Profile
 from robomix.engine import Engine
-from robomix.errors import ConfigError, without_any_warning
 from robomix.mixture import Mixture, Part, RobotEntry, members_by_head
 from robomix.tokenizer import Tokenizer
 from robomix.transforms import ROLES, in_one_order

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import ConfigError, listing, warn
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.chunk_sampling import Draw, draws, fit_shares, judged_draws, judged_part
 from robomix.bundle.fit_report import (
@@ -21,7 +22,6 @@ from robomix.bundle.fit_report import (
 from robomix.bundle.manifest import Settings
 from robomix.bundle.normalization import Head
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError, listing, warn
 from robomix.mixture import Mixture, Part, RobotEntry
 from robomix.tokenizer import Tokenizer
 from robomix.transforms import Floats

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from robomix.base.errors import ConfigError, listing, warn
 from robomix.bundle import matching
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.chunk_sampling import part_of
@@ -21,7 +22,6 @@ from robomix.bundle.pooling import require_extendable
 from robomix.bundle.profiles import Profile
 from robomix.bundle.statistics import compute_statistics
 from robomix.engine import Engine
-from robomix.errors import ConfigError, listing, warn
 from robomix.mixture import Mixture, RobotEntry
 from robomix.storage import Json
 from robomix.transforms import (

@@ -6,7 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from robomix import limits
+from robomix.base import limits
+from robomix.base.errors import ConfigError
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.default_scale import FAST_SCALE, fit_at_default_scale
 from robomix.bundle.extension import extended
@@ -17,7 +18,6 @@ from robomix.bundle.precision import Bounds, MaxError, fit_within
 from robomix.bundle.profiles import Profile, find_profile
 from robomix.bundle.saving import is_bundle
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError
 from robomix.mixture import Mixture
 from robomix.tokenizer import Tokenizer, check_encoding
 from robomix.transforms import normalization_mode

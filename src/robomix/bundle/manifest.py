@@ -7,9 +7,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
+from robomix.base.errors import ConfigError
+from robomix.base.properties import cached_property
 from robomix.bundle.cameras import camera_fields
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError
 from robomix.mixture import (
     Entry,
     History,
@@ -23,7 +24,6 @@ from robomix.mixture import (
     names_of_listed_numbers,
     signatures_of,
 )
-from robomix.properties import cached_property
 from robomix.sources import AppliedTransform, Correction
 from robomix.storage import Json
 from robomix.transforms import (

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from robomix.base.errors import ConfigError, listing
 from robomix.bundle.features import feature_differences
 from robomix.bundle.manifest import Chunking, DatasetRecord, Manifest
 from robomix.bundle.normalization import Head
-from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture
 from robomix.transforms import Pipeline
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from robomix import limits, progress
+from robomix.base import limits, progress
+from robomix.base.errors import ConfigError, listing
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.chunk_sampling import Draw, draws, quotas
 from robomix.bundle.evaluate import fit_report
@@ -14,7 +15,6 @@ from robomix.bundle.normalization import Head, make_heads, padding
 from robomix.bundle.profiles import Profile
 from robomix.bundle.statistics import Statistics, compute_statistics
 from robomix.engine import Engine
-from robomix.errors import ConfigError, listing
 from robomix.mixture import Mixture, RobotEntry
 from robomix.tokenizer import Block, Tokenizer, check_encoding, check_scale
 

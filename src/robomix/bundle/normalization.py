@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from robomix.base.errors import listing, naming, warn
 from robomix.bundle.chunk_sampling import part_of
 from robomix.bundle.profiles import Profile
 from robomix.bundle.statistics import Summary, compute_statistics
 from robomix.engine import Engine
-from robomix.errors import listing, naming, warn
 from robomix.mixture import Mixture, RobotEntry, all_accept, members_by_head
 from robomix.sources import Stored, StoredStatistics, pooled, stored_statistics
 from robomix.tokenizer import Block, Packed, Tokenizer, quantize_block, round_trip

@@ -16,13 +16,13 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits, progress
+from robomix.base import limits, progress
+from robomix.base.errors import ConfigError, listing, nearest, warn
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.chunk_sampling import Draw, fit_shares, judged_chunks, judged_draws
 from robomix.bundle.fit_report import Precision
 from robomix.bundle.new_bundle import FittedHeads, learn_tokenizer, with_tokenizer
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.mixture import RobotEntry
 from robomix.tokenizer import Block, Tokenizer
 from robomix.transforms import Floats, placed

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from robomix.errors import ConfigError, listing, nearest
+from robomix.base.errors import ConfigError, listing, nearest
 from robomix.storage import Json
 from robomix.transforms import MODES, Formula, normalization_mode
 

@@ -13,13 +13,13 @@ import numpy as np
 import xxhash
 
 from robomix import __version__
+from robomix.base.errors import ConfigError, DataError, RobomixError, listing
+from robomix.base.properties import cached_property
 from robomix.bundle.fit_report import FitReport
 from robomix.bundle.manifest import Manifest
 from robomix.bundle.migrations import MIGRATIONS
 from robomix.bundle.normalization import Head
 from robomix.bundle.statistics import Summary
-from robomix.errors import ConfigError, DataError, RobomixError, listing
-from robomix.properties import cached_property
 from robomix.storage import (
     Address,
     AnyPath,

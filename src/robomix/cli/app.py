@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from robomix import __version__
+from robomix.base.errors import RobomixError
 from robomix.cli import terminal
 from robomix.cli.cache import cache
 from robomix.cli.compare import compare
@@ -25,7 +26,6 @@ from robomix.cli.serve import rollout, serve
 from robomix.cli.train import train
 from robomix.cli.validate import validate
 from robomix.cli.weigh import view, weigh
-from robomix.errors import RobomixError
 
 _FIXES = {
     **dict.fromkeys(

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from robomix.base.errors import ConfigError, DataError, flush_warnings, readable
 from robomix.cli import options, terminal
-from robomix.errors import ConfigError, DataError, flush_warnings, readable
 
 if TYPE_CHECKING:
     from robomix.engine import Engine

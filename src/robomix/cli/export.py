@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from robomix.base.errors import ConfigError, nearest
 from robomix.cli import terminal
-from robomix.errors import ConfigError, nearest
 
 # Each target's own options, and the setting that takes its tokenizer.
 _OPTIONS = {

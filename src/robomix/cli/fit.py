@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from robomix.base.errors import ConfigError, flush_warnings, listing
 from robomix.cli import options, terminal
 from robomix.cli.data import print_plan
-from robomix.errors import ConfigError, flush_warnings, listing
 
 if TYPE_CHECKING:
     from robomix.bundle import ExtensionReport, FitReport, Precision

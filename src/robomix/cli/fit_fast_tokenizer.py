@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+from robomix.base.errors import flush_warnings, warn
 from robomix.cli import options, terminal
 from robomix.cli.fit import print_fit
-from robomix.errors import flush_warnings, warn
 
 COMMAND = "fit-fast-tokenizer"
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from robomix.base.errors import listing
 from robomix.cli import options, terminal
-from robomix.errors import listing
 from robomix.reports.html import counted
 
 if TYPE_CHECKING:

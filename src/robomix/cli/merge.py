@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from robomix.base.errors import flush_warnings, readable
 from robomix.cli import options, terminal
-from robomix.errors import flush_warnings, readable
 
 if TYPE_CHECKING:
     from robomix.tools.merge import MergeRecord

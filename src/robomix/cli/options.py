@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robomix.errors import ConfigError, nearest
+from robomix.base.errors import ConfigError, nearest
 
 if TYPE_CHECKING:
     from robomix.engine import Engine

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from robomix.base.errors import ConfigError, flush_warnings, listing, require_extra
 from robomix.cli import options, terminal
-from robomix.errors import ConfigError, flush_warnings, listing, require_extra
 
 if TYPE_CHECKING:
     from robomix.serving import Policy

@@ -12,8 +12,8 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from robomix import progress
-from robomix.errors import RobomixWarning, grouped_warnings
+from robomix.base import progress
+from robomix.base.errors import RobomixWarning, grouped_warnings
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNLIMITED_WIDTH = 10_000

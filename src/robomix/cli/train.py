@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from robomix.base.errors import require_extra
 from robomix.cli import options, terminal
 from robomix.cli.validate import print_unbeaten, print_validation
-from robomix.errors import require_extra
 
 _SHOWN = ("Loss", "MSE Loss", "CE Loss", "Accuracy")
 

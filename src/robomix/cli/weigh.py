@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from robomix.base.errors import ConfigError, flush_warnings
 from robomix.cli import options, terminal
-from robomix.errors import ConfigError, flush_warnings
 
 if TYPE_CHECKING:
     from robomix.tools.weigh import WeighReport

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from typing_extensions import Self
 
-from robomix.errors import ConfigError, RobomixError, require_extra
+from robomix.base.errors import ConfigError, RobomixError, require_extra
 from robomix.storage import cache_dir
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
-from robomix.errors import ConfigError
-from robomix.threads import Pool, result_of, run_here
+from robomix.base.errors import ConfigError
+from robomix.base.threads import Pool, result_of, run_here
 
 T = TypeVar("T")
 R = TypeVar("R")

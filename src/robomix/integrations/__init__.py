@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robomix import limits
-from robomix.errors import ConfigError, nearest
+from robomix.base import limits
+from robomix.base.errors import ConfigError, nearest
 
 if TYPE_CHECKING:
     from robomix.bundle import Bundle

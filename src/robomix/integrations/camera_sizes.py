@@ -1,6 +1,6 @@
 """The size that a dataset's camera records at."""
 
-from robomix.errors import naming
+from robomix.base.errors import naming
 from robomix.media import Size, is_local, recorded_size, turned_size
 from robomix.mixture import RobotEntry
 from robomix.sources import MissingClip

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
-from robomix.errors import ConfigError, listing, warn
+from robomix.base.errors import ConfigError, listing, warn
+from robomix.base.random_numbers import uniform
 from robomix.media import augment_kernels
-from robomix.random_numbers import uniform
 
 # A kind of change, and the least and the greatest amount of it.
 _Step = tuple[int, float, float]

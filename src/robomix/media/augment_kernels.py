@@ -14,7 +14,7 @@ import numpy as np
 from numpy import float32, int32
 from numpy.typing import NDArray
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 
 # A crop is four steps in a row: its area, the log of its ratio, and its place across and down.
 BRIGHTNESS, CONTRAST, SATURATION, HUE, SHARPNESS, TURN, SHIFT_ACROSS, SHIFT_DOWN, CROP = range(9)

@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError, naming, warn
+from robomix.base.errors import DataError, naming, warn
+from robomix.base.properties import cached_property
 from robomix.media.depth_units import Channel, DepthUnit
 from robomix.media.images import (
     Cells,
@@ -31,7 +32,6 @@ from robomix.media.video import (
     read_grey_frames,
     video_index,
 )
-from robomix.properties import cached_property
 from robomix.storage import AnyPath, bounded_cache, digest, is_remote, stamp
 
 # Cutting a video often gains a frame or two at its ends.

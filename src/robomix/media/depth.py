@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError, naming
+from robomix.base.errors import DataError, naming
 from robomix.media.clips import NamedClip, StillClip, TableClip, VideoClip
 from robomix.media.depth_units import (
     CODE_BITS,

@@ -20,7 +20,7 @@ import numpy as np
 import simplejpeg
 import xxhash
 
-from robomix.errors import DataError, warn
+from robomix.base.errors import DataError, warn
 from robomix.media.clips import Caveat, Clip
 from robomix.media.resize import Pixels, Size, centred
 from robomix.storage import CacheSpace, atomic, is_remote, sources_of, stamp

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 
 # Enough for the batches that one loop lets go of together. More are simply freed.
 _MOST_IDLE = 4

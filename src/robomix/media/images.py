@@ -15,8 +15,8 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from robomix import limits
-from robomix.errors import DataError, listing
+from robomix.base import limits
+from robomix.base.errors import DataError, listing
 from robomix.media.depth_units import Channel
 from robomix.media.resize import Pixels, Size, centre, centred, fit, fitted_size, resize
 from robomix.storage import AnyPath, RemotePath, Stamp, bounded_cache, natively, stamp

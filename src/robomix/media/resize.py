@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 
 Size = tuple[int, int]
 """Height, then width."""

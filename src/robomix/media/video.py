@@ -24,10 +24,10 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
+from robomix.base.properties import cached_property
 from robomix.media.depth_units import Channel
 from robomix.media.resize import Pixels, Size, fit
-from robomix.properties import cached_property
 from robomix.storage import AnyPath, Stamp, bounded_cache, natively, prefetch, stamp
 
 # LeRobot allows only PyAV 15, so the versions before 17 must give the same pixels as the later.

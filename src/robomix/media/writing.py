@@ -14,7 +14,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.media.clips import VideoClip
 from robomix.media.resize import Pixels, Size
 from robomix.media.video import opened, pixel_format, read_packets, video_index

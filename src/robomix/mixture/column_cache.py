@@ -23,9 +23,9 @@ import xxhash
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import NotRequired, TypedDict
 
-from robomix.errors import DataError, listing
+from robomix.base.errors import DataError, listing
+from robomix.base.properties import cached_property
 from robomix.mixture.column_mapping import Roles, Vector
-from robomix.properties import cached_property
 from robomix.sources import (
     EpisodeSource,
     Fault,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.base.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture.config import EntryConfig
 from robomix.mixture.depth import colour_camera_of, depth_feature_line, depth_streams
 from robomix.mixture.features import Feature

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robomix.errors import ConfigError, named, naming, warn
+from robomix.base.errors import ConfigError, named, naming, warn
+from robomix.base.properties import cached_property
 from robomix.mixture.column_cache import ColumnCache
 from robomix.mixture.column_mapping import Roles
 from robomix.mixture.config import EntryConfig
 from robomix.mixture.features import Feature, Features
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.plan import Filtered
-from robomix.properties import cached_property
 from robomix.sources import (
     AppliedTransform,
     Correction,

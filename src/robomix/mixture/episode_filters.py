@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.base.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture.column_mapping import candidate_columns
 from robomix.mixture.config import Condition, EntryConfig
 from robomix.sources import (

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from robomix.base.errors import ConfigError, DataError, listing, nearest
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError, DataError, listing, nearest
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.signatures import find_signatures
 from robomix.mixture.source_lookup import find_root

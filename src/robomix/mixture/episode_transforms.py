@@ -6,8 +6,8 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+from robomix.base.errors import ConfigError, DataError
 from robomix.engine import Engine
-from robomix.errors import ConfigError, DataError
 from robomix.mixture.config import TransformConfig
 from robomix.mixture.plan import Filtered
 from robomix.mixture.user_code import CodeFinder, UserCode

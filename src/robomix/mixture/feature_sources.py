@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robomix.errors import ConfigError, grouped_warnings, listing, nearest, warn
+from robomix.base.errors import ConfigError, grouped_warnings, listing, nearest, warn
 from robomix.mixture.column_mapping import feature_sources
 from robomix.mixture.entries import RobotEntry
 from robomix.mixture.features import Feature

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.mixture.config import BUILT_IN_FEATURES, FeatureConfig, MixtureConfig
 from robomix.transforms import Offsets, normalization_mode
 

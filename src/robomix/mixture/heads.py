@@ -5,7 +5,14 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from robomix.errors import ConfigError, DataError, RobomixError, grouped_warnings, listing, warn
+from robomix.base.errors import (
+    ConfigError,
+    DataError,
+    RobomixError,
+    grouped_warnings,
+    listing,
+    warn,
+)
 from robomix.mixture.entries import RobotEntry
 from robomix.transforms import ROLES, HeadGroups, describe_groups, in_one_order
 

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits
-from robomix.engine import Engine, LocalEngine
-from robomix.errors import (
+from robomix.base import limits
+from robomix.base.errors import (
     ConfigError,
     DataError,
     grouped_warnings,
@@ -24,6 +23,8 @@ from robomix.errors import (
     warn,
     without_any_warning,
 )
+from robomix.base.properties import cached_property
+from robomix.engine import Engine, LocalEngine
 from robomix.mixture.alignment import align, what_was_aligned
 from robomix.mixture.config import (
     MixtureConfig,
@@ -44,7 +45,6 @@ from robomix.mixture.prompts import require_matching_corrections, text_oddities
 from robomix.mixture.recorded import Recorded
 from robomix.mixture.split import split_entries
 from robomix.mixture.split_history import History
-from robomix.properties import cached_property
 from robomix.storage import digest
 
 # Chunks are float64, and each step of the pipeline holds its input beside its output.

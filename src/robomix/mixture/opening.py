@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.engine import Engine
-from robomix.errors import ConfigError, DataError, RobomixError, listing, named
 from robomix.mixture.alignment import align
 from robomix.mixture.column_cache import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.column_mapping import resolve_roles

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomix.errors import ConfigError, nearest
+from robomix.base.errors import ConfigError, nearest
 from robomix.mixture.column_mapping import Roles
 from robomix.mixture.config import EntryConfig, GroupConfig, MixtureConfig
 from robomix.sources import SourceInfo

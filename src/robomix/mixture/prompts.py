@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomix.errors import listing, naming, nearest, numbered
+from robomix.base.errors import listing, naming, nearest, numbered
 from robomix.mixture.config import MixtureConfig
 from robomix.mixture.entries import RobotEntry
 from robomix.sources import Oddity

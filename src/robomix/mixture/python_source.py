@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from robomix.errors import ConfigError, DataError, RobomixError
+from robomix.base.errors import ConfigError, DataError, RobomixError
 from robomix.mixture.config import is_source
 from robomix.mixture.user_code import UserCode
 from robomix.sources import (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from robomix.conventions import CONVENTIONS
+from robomix.base.conventions import CONVENTIONS
 from robomix.mixture.config import EntryConfig, MixtureConfig
 from robomix.mixture.entries import Entry
 from robomix.mixture.names import entry_names

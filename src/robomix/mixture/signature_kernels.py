@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 
 _Hashes = NDArray[np.uint64]
 

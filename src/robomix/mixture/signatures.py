@@ -20,9 +20,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import DataError
 from robomix.engine import Engine
-from robomix.errors import DataError
 from robomix.mixture.column_mapping import candidate_columns
 from robomix.sources import (
     NUMERIC,

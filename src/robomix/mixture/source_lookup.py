@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 
 from typing_extensions import Unpack
 
-from robomix import progress
-from robomix.conventions import CONVENTIONS
+from robomix.base import progress
+from robomix.base.conventions import CONVENTIONS
+from robomix.base.errors import DataError, RobomixError, listing
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import DataError, RobomixError, listing
 from robomix.mixture.config import EntryConfig, PythonCode, WrittenPath
 from robomix.mixture.python_source import PythonSource
 from robomix.mixture.user_code import CodeFinder, UserCode

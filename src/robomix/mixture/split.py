@@ -14,8 +14,8 @@ from enum import IntEnum, auto
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.base.errors import ConfigError, listing, numbered, warn
 from robomix.engine import Engine
-from robomix.errors import ConfigError, listing, numbered, warn
 from robomix.mixture.config import MixtureConfig
 from robomix.mixture.copies import find_copies
 from robomix.mixture.entries import Entry, RobotEntry, VqaEntry

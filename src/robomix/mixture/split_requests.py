@@ -3,7 +3,7 @@
 import numpy as np
 import xxhash
 
-from robomix.errors import ConfigError, naming, numbered
+from robomix.base.errors import ConfigError, naming, numbered
 from robomix.mixture.config import MixtureConfig
 from robomix.mixture.entries import Entry, VqaEntry
 from robomix.mixture.episode_names import episode_numbers

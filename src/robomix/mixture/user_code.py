@@ -20,9 +20,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
-from robomix.errors import ConfigError, listing
+from robomix.base.errors import ConfigError, listing
+from robomix.base.properties import cached_property
 from robomix.mixture.config import PythonCode
-from robomix.properties import cached_property
 from robomix.storage import Json, digest
 
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")

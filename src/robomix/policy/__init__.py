@@ -1,7 +1,7 @@
 """The built-in policy: a backbone that predicts tokens, and an insulated flow-matching expert."""
 
 # ruff: noqa: E402
-from robomix.errors import require_extra
+from robomix.base.errors import require_extra
 
 require_extra("train", "torch")
 

@@ -5,8 +5,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from robomix.base.errors import ConfigError, TokenError
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, TokenError
 
 
 class ChunkConstraint:

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from robomix.base.errors import ConfigError, nearest
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, nearest
 from robomix.policy.action_expert import ActionExpert
 from robomix.policy.anchor import Anchor
 from robomix.policy.backbone import Backbone, Context, Views

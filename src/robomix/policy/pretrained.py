@@ -10,7 +10,7 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer, DynamicCache
 from typing_extensions import Self
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.policy.backbone import Backbone, Context, Views, concat_prefix, pad_ids
 from robomix.policy.config import PretrainedOptions
 from robomix.policy.layers import KeysValues

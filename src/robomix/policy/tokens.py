@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from typing_extensions import Self
 
-from robomix.errors import TokenError
+from robomix.base.errors import TokenError
 from robomix.policy.backbone import Backbone, Context, pad_ids
 from robomix.policy.batches import Mask
 from robomix.policy.config import Shapes

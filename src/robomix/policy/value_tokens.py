@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.policy.backbone import Backbone, Context
 from robomix.policy.batches import Mask
 from robomix.policy.config import Shapes

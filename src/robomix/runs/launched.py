@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from robomix.base.errors import ConfigError
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError
 from robomix.media import Size
 from robomix.runs.lineage import Ancestor, TrainedData
 from robomix.runs.migrations import MIGRATIONS

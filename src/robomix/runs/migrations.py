@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.mixture import Mixture, RobotEntry
 from robomix.storage import Json, Migrations
 from robomix.transforms import Pipeline, Resample

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits
-from robomix.errors import ConfigError, DataError
+from robomix.base import limits
+from robomix.base.errors import ConfigError, DataError
 from robomix.media import Pixels, Size, centred, letterbox, resize_depth
 
 

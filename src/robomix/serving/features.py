@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
+from robomix.base.errors import ConfigError, DataError, listing
 from robomix.bundle import DatasetRecord
-from robomix.errors import ConfigError, DataError, listing
 from robomix.media import is_plausible_depth
 from robomix.mixture import Feature
 from robomix.serving.arrays import (

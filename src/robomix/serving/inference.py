@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import NotRequired, TypedDict
 
-from robomix import limits
+from robomix.base import limits
+from robomix.base.errors import ConfigError, DataError, RobomixError, nearest, require_extra
 from robomix.bundle import Bundle, DatasetRecord
-from robomix.errors import ConfigError, DataError, RobomixError, nearest, require_extra
 from robomix.mixture import Feature, head_key, is_blank
 from robomix.serving.features import (
     FeatureMetadata,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robomix.errors import ConfigError, listing, nearest
+from robomix.base.errors import ConfigError, listing, nearest
 from robomix.mixture.config import CAMERA_ROLE
 from robomix.serving.arrays import numbers
 

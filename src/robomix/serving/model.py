@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.base.errors import ConfigError
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError
 from robomix.media import Size
 from robomix.mixture import Features
 from robomix.stream import Observations

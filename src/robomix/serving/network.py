@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.policy import Batch
 from robomix.serving.model import Model
 from robomix.torch import to_tensors

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from robomix import limits
+from robomix.base import limits
+from robomix.base.errors import ConfigError, listing, nearest, warn
+from robomix.base.properties import cached_property
 from robomix.bundle import Bundle, DatasetRecord
-from robomix.errors import ConfigError, listing, nearest, warn
-from robomix.properties import cached_property
 from robomix.serving.arrays import image_steps, numbers, require_finite, resized
 from robomix.serving.features import sent_features
 from robomix.serving.model import Training

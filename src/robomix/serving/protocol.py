@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 
 # One byte of msgpack can become a Python object of sixty, so the size limit alone is too weak.
 MOST_VALUES = 1_000_000

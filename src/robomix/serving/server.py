@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from robomix.errors import ConfigError, RobomixError, warn
+from robomix.base.errors import ConfigError, RobomixError, warn
 from robomix.serving.inference import Policy
 from robomix.serving.keys import KeyMap
 from robomix.serving.protocol import pack, unpack

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.mixture import Feature
 from robomix.serving.arrays import numbers
 from robomix.transforms import Window

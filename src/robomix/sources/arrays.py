@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.sources.files import naturally
 from robomix.sources.source import Column, Fault, image_shape
 

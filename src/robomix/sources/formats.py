@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from robomix.errors import ConfigError, DataError, listing
+from robomix.base.errors import ConfigError, DataError, listing
 from robomix.sources.options import require_known
 from robomix.sources.source import EpisodeSource
 from robomix.storage import AnyPath, locate, parse_address, relative

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, DataError, listing
+from robomix.base.errors import ConfigError, DataError, listing
 from robomix.sources.arrays import depth_size
 from robomix.sources.source import Column, Rows, SourceInfo, image_shape
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from robomix.errors import ConfigError, nearest
+from robomix.base.errors import ConfigError, nearest
 
 
 def require_known(options: Iterable[str], known: Sequence[str], label: str) -> None:

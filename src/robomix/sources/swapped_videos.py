@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from robomix.errors import DataError, numbered
+from robomix.base.errors import DataError, numbered
 from robomix.sources.source import Suspicion
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from robomix.errors import ConfigError, DataError, RobomixError, warn
+from robomix.base.errors import ConfigError, DataError, RobomixError, warn
+from robomix.base.threads import interruptibly, require_needed
 from robomix.storage.file_stamps import changed
 from robomix.storage.objects import Object
-from robomix.threads import interruptibly, require_needed
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import cachetools
 
-from robomix.errors import RobomixError
+from robomix.base.errors import RobomixError
 
 P = ParamSpec("P")
 T = TypeVar("T")

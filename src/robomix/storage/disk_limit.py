@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.storage import atomic
 from robomix.storage.documents import read_json_object
 from robomix.storage.file_stamps import stamp

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import xxhash
 
-from robomix.errors import DataError, listing
+from robomix.base.errors import DataError, listing
 
 Reader = TypeVar("Reader")
 Record = TypeVar("Record")

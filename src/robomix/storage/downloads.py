@@ -17,15 +17,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from robomix.errors import DataError
-from robomix.properties import cached_property
+from robomix.base.errors import DataError
+from robomix.base.properties import cached_property
+from robomix.base.threads import Pool, result_of, wait_for
 from robomix.storage import atomic
 from robomix.storage.caches import cache_dir, writing_cache
 from robomix.storage.disk_limit import CacheSpace
 from robomix.storage.documents import digest
 from robomix.storage.objects import Object
 from robomix.storage.stores import open_store
-from robomix.threads import Pool, result_of, wait_for
 
 # Small enough to pass over pictures that lie between columns, and large beside a request's delay.
 BLOCK = 2**18

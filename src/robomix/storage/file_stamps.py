@@ -7,7 +7,7 @@ fingerprint, which must survive a move or a copy.
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 
 
 class Stamp(NamedTuple):

@@ -15,10 +15,10 @@ from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
 
-from robomix import progress
-from robomix.errors import ConfigError, DataError, listing, nearest, warn
+from robomix.base import progress
+from robomix.base.errors import ConfigError, DataError, listing, nearest, warn
+from robomix.base.threads import Pool, result_of
 from robomix.storage import atomic, hub_client
-from robomix.threads import Pool, result_of
 
 # Downloads wait on the network, not on a core.
 PARALLEL_DOWNLOADS = hub_client.PARALLEL_REQUESTS

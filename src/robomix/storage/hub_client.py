@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from robomix.errors import DataError, warn
+from robomix.base.errors import DataError, warn
+from robomix.base.threads import AbandonedError, interruptibly, require_needed, start_daemon
 from robomix.storage.caches import bounded_cache
-from robomix.threads import AbandonedError, interruptibly, require_needed, start_daemon
 
 T = TypeVar("T")
 

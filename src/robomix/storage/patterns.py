@@ -5,11 +5,11 @@ import re
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
+from robomix.base.threads import Pool, result_of
 from robomix.storage import hub
 from robomix.storage.objects import PARALLEL_REQUESTS
 from robomix.storage.remote import Address, locate
 from robomix.storage.stores import open_store
-from robomix.threads import Pool, result_of
 
 
 def remote_matches(pattern: Address, *, with_files: bool) -> list[str]:

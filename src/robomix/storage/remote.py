@@ -17,8 +17,8 @@ from typing import IO, Any, NamedTuple
 
 import xxhash
 
-from robomix.errors import ConfigError
-from robomix.properties import cached_property
+from robomix.base.errors import ConfigError
+from robomix.base.properties import cached_property
 from robomix.storage import hub
 from robomix.storage.downloads import BlockReader, Blocks, UnpackedBlocks
 from robomix.storage.objects import Object

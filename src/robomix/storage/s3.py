@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from robomix.errors import require_extra
+from robomix.base.errors import require_extra
 from robomix.storage.buckets import TIMEOUT_S, Bucket, Page
 from robomix.storage.file_stamps import changed
 from robomix.storage.objects import PARALLEL_REQUESTS, Object

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from robomix.errors import ConfigError, DataError, RobomixError
+from robomix.base.errors import ConfigError, DataError, RobomixError
 from robomix.storage import hub, hub_client
 from robomix.storage.gcs import Gcs
 from robomix.storage.objects import Object, Store

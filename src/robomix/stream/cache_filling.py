@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import ConfigError, DataError, grouped_warnings, nearest, readable, warn
 from robomix.engine import Engine
-from robomix.errors import ConfigError, DataError, grouped_warnings, nearest, readable, warn
 from robomix.media import (
     STORAGES,
     Caveat,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pydantic import ByteSize, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.media import storage_in
 from robomix.storage import (
     CachedFile,

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits, progress
+from robomix.base import limits, progress
+from robomix.base.errors import ConfigError, DataError, listing, naming
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError, DataError, listing, naming
 from robomix.media import (
     Augmentation,
     CachedClip,

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import NotRequired, TypedDict
 
+from robomix.base.errors import ConfigError, warn
 from robomix.bundle import Bundle, Head
-from robomix.errors import ConfigError, warn
 from robomix.media import Pixels
 from robomix.mixture import Feature, Features
 from robomix.stream.images import Shown

@@ -5,8 +5,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.kernels import kernel
-from robomix.random_numbers import mix
+from robomix.base.jit import kernel
+from robomix.base.random_numbers import mix
 from robomix.transforms import Ints
 
 

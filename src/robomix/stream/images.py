@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits
-from robomix.errors import DataError
+from robomix.base import limits
+from robomix.base.errors import DataError
 from robomix.media import (
     Augmentation,
     Canvases,

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from robomix import limits
-from robomix.errors import ConfigError
-from robomix.kernels import kernel
+from robomix.base import limits
+from robomix.base.errors import ConfigError
+from robomix.base.jit import kernel
+from robomix.base.random_numbers import mix
 from robomix.mixture import Mixture
-from robomix.random_numbers import mix
 from robomix.stream.hashing import Purpose, hashes
 from robomix.stream.schedule import WINDOW, Schedule
 from robomix.transforms import Ints

@@ -14,13 +14,13 @@ from itertools import chain
 
 import numpy as np
 
-from robomix import limits
-from robomix.errors import RobomixError
+from robomix.base import limits
+from robomix.base.errors import RobomixError
+from robomix.base.threads import Pool
 from robomix.media import Canvases
 from robomix.storage import PARALLEL_REQUESTS
 from robomix.stream.cameras import Frame
 from robomix.stream.images import Decoded, ImageReader, Stretch
-from robomix.threads import Pool
 from robomix.transforms import Ints
 
 # Few, so that a small limit on downloads does not drop them before they are used.

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from robomix.errors import ConfigError
-from robomix.kernels import kernel
+from robomix.base.errors import ConfigError
+from robomix.base.jit import kernel
 from robomix.mixture import Mixture
 from robomix.stream.hashing import Purpose, hashes
 from robomix.transforms import Ints

@@ -6,8 +6,8 @@ from contextlib import suppress
 from statistics import fmean
 from typing import TypeVar
 
+from robomix.base.errors import DataError, readable, warn
 from robomix.engine import thread_count
-from robomix.errors import DataError, readable, warn
 from robomix.media import NamedClip, encode, frames_per_seek
 from robomix.mixture import Mixture
 from robomix.stream.blocks import BLOCK_FRAMES

@@ -14,12 +14,12 @@ from typing import Any, Literal, cast
 import numpy as np
 from typing_extensions import Self, TypedDict
 
-from robomix import limits
+from robomix.base import limits
+from robomix.base.errors import ConfigError, DataError, grouped_warnings, nearest
+from robomix.base.properties import cached_property
 from robomix.bundle import Bundle
 from robomix.engine import in_order
-from robomix.errors import ConfigError, DataError, grouped_warnings, nearest
 from robomix.mixture import Entry, Mixture, RobotEntry, texts_digest
-from robomix.properties import cached_property
 from robomix.storage import digest
 from robomix.stream.blocks import BlockOrder
 from robomix.stream.cache_filling import checked_storage

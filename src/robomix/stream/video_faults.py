@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import DataError, RobomixError, grouped_warnings, numbered
 from robomix.engine import LocalEngine
-from robomix.errors import DataError, RobomixError, grouped_warnings, numbered
 from robomix.media import Caveat
 from robomix.mixture import Entry
 from robomix.stream.cameras import RobotCamera, cameras_of, checked_cameras

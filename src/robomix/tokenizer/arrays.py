@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits
+from robomix.base import limits
+from robomix.base.errors import ConfigError, TokenError
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError, TokenError
 
 Array = NDArray[Any]
 R = TypeVar("R")

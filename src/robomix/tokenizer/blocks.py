@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from robomix import limits
-from robomix.errors import ConfigError
+from robomix.base import limits
+from robomix.base.errors import ConfigError
 from robomix.tokenizer import dct
 from robomix.tokenizer.arrays import Array, Packed, as_chunks, check_scale, padded_width, tiles
 from robomix.tokenizer.vocabulary import spell

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from robomix.properties import cached_property
+from robomix.base.properties import cached_property
 from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.vocabulary import Vocabulary, code_points, text_of
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from robomix import limits
+from robomix.base import limits
+from robomix.base.errors import TokenError, listing, warn
+from robomix.base.properties import cached_property
 from robomix.engine import LocalEngine
-from robomix.errors import TokenError, listing, warn
-from robomix.properties import cached_property
 from robomix.tokenizer import dct, saving, short
 from robomix.tokenizer.arrays import (
     Array,

@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 from robomix.tokenizer.arrays import Array, offsets_of
 from robomix.tokenizer.blocks import Block
 from robomix.tokenizer.intrinsics import (

@@ -10,8 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from robomix.errors import TokenError
-from robomix.kernels import kernel
+from robomix.base.errors import TokenError
+from robomix.base.jit import kernel
 from robomix.tokenizer.arrays import Array
 from robomix.tokenizer.intrinsics import LANES, TERMS, dot, lowest_bit, nonzero_mask
 

@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from robomix import limits, progress
+from robomix.base import limits, progress
+from robomix.base.errors import ConfigError
+from robomix.base.jit import kernel
 from robomix.engine import thread_count
-from robomix.errors import ConfigError
-from robomix.kernels import kernel
 from robomix.tokenizer.arrays import Array
 from robomix.tokenizer.blocks import LARGEST_VALUE, ZERO_CODE, Block
 from robomix.tokenizer.corpus import Corpus

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 from robomix.tokenizer.arrays import Array
 
 LANES = 64

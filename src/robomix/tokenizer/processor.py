@@ -4,7 +4,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from robomix.errors import ConfigError, TokenError, warn
+from robomix.base.errors import ConfigError, TokenError, warn
 from robomix.tokenizer.arrays import Array, Packed, as_chunks, check_shape
 from robomix.tokenizer.core import Tokenizer, known_ids
 from robomix.tokenizer.vocabulary import Vocabulary, text_of

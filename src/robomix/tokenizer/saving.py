@@ -16,9 +16,9 @@ from importlib import resources
 from os import PathLike
 from pathlib import Path
 
-from robomix import limits
-from robomix.errors import ConfigError, DataError, nearest
-from robomix.properties import cached_property
+from robomix.base import limits
+from robomix.base.errors import ConfigError, DataError, nearest
+from robomix.base.properties import cached_property
 from robomix.storage import Json, atomic, hub, reader_of
 from robomix.tokenizer.arrays import check_scale, check_shape
 from robomix.tokenizer.bytelevel import CHARACTERS, ByteVocabulary

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.vocabulary import Vocabulary
 

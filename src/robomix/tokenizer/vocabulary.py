@@ -20,8 +20,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from robomix.kernels import kernel
-from robomix.properties import cached_property
+from robomix.base.jit import kernel
+from robomix.base.properties import cached_property
 from robomix.tokenizer.arrays import Array, Packed, offsets_of
 from robomix.tokenizer.intrinsics import LANES, equal_mask, highest_bit, lowest_bit, nonzero_mask
 

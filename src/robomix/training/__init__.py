@@ -1,7 +1,7 @@
 """Co-training a policy on a mixture: the run, its checkpoints and its validation."""
 
 # ruff: noqa: E402
-from robomix.errors import require_extra
+from robomix.base.errors import require_extra
 
 require_extra("train", "torch", "accelerate", "safetensors")
 

@@ -21,8 +21,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from typing_extensions import NotRequired, TypedDict
 
+from robomix.base.errors import ConfigError, DataError
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError
 from robomix.mixture import Features, Mixture
 from robomix.mixture.config import MixtureSource
 from robomix.policy import Parent

@@ -16,7 +16,7 @@ from accelerate.state import AcceleratorState, PartialState
 from accelerate.utils import parse_flag_from_env
 from typing_extensions import Self
 
-from robomix.errors import ConfigError, RobomixError
+from robomix.base.errors import ConfigError, RobomixError
 from robomix.training.settings import TrainSettings
 
 # How `accelerate launch` asks for a model that is split over the processes. The average, the

@@ -11,8 +11,8 @@ import torch
 from accelerate import Accelerator
 from torch import nn
 
+from robomix.base.errors import ConfigError, DataError, listing
 from robomix.bundle import Bundle, MixtureRecord
-from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import Features, Mixture, Recorded, RobotEntry
 from robomix.mixture.config import MixtureConfig, MixtureSource, load_mixture
 from robomix.policy import Batch

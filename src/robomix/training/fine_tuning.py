@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robomix.errors import ConfigError, listing, nearest, warn
+from robomix.base.errors import ConfigError, listing, nearest, warn
 from robomix.policy import Parent
 from robomix.runs import Ancestor, lineage_of
 from robomix.storage import Json

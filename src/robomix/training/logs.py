@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.reports.validation import MetricsRow, append_metrics, rewind_metrics
 from robomix.training.checkpoints import CheckpointRecord
 from robomix.training.run_folder import located_write_errors

@@ -17,8 +17,8 @@ from signal import Signals
 from accelerate import Accelerator
 from torch import nn
 
+from robomix.base.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError, RobomixError, listing, warn
 from robomix.mixture import Mixture
 from robomix.policy import Batch
 from robomix.reports.html import write_report

@@ -26,8 +26,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from robomix.base.errors import ConfigError, listing, nearest, warn
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, listing, nearest, warn
 from robomix.mixture import Features, Mixture
 from robomix.mixture.config import parse
 from robomix.policy import (

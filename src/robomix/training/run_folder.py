@@ -25,7 +25,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
-from robomix.errors import ConfigError, DataError, warn
+from robomix.base.errors import ConfigError, DataError, warn
 from robomix.runs import find_launched
 from robomix.storage import Json, atomic, reader_of
 

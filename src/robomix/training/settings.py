@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
-from robomix import limits
-from robomix.errors import ConfigError
+from robomix.base import limits
+from robomix.base.errors import ConfigError
 from robomix.mixture.config import Folded, Number, Section, parse, read_document
 from robomix.reports.validation import ROLLOUT_METRICS
 from robomix.runs import VAL_SAMPLES

@@ -11,8 +11,7 @@ import torch
 from accelerate import Accelerator
 from torch import nn
 
-from robomix.bundle import Bundle, fit
-from robomix.errors import (
+from robomix.base.errors import (
     TOKEN_WARNINGS,
     ConfigError,
     flush_warnings,
@@ -22,6 +21,7 @@ from robomix.errors import (
     warn,
     without_warnings,
 )
+from robomix.bundle import Bundle, fit
 from robomix.mixture import Mixture
 from robomix.mixture.config import MixtureSource, load_mixture
 from robomix.reports.validation import METRICS_FILE, MetricsRow

@@ -18,7 +18,7 @@ from accelerate import Accelerator
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from robomix.errors import ConfigError, DataError, listing
+from robomix.base.errors import ConfigError, DataError, listing
 from robomix.policy import Batch
 from robomix.training import checkpoints
 from robomix.training.checkpoints import CheckpointRecord, Sums

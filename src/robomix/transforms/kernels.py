@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 from robomix.transforms.values import Floats
 
 

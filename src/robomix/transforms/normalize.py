@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
-from robomix.errors import ConfigError, nearest
+from robomix.base.errors import ConfigError, nearest
 from robomix.storage import Json
 from robomix.transforms.layout import ValueLayout
 from robomix.transforms.step import Step

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.storage import Json
 from robomix.transforms.layout import HeadGroups, ValueLayout
 from robomix.transforms.relative import Relative

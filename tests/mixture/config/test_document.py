@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robomix import ConfigError, limits
+from robomix import ConfigError
+from robomix.base import limits
 from robomix.mixture.config import document_text, read_document, read_values
 
 

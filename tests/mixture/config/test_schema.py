@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomix import ConfigError, Mixture, RobomixError, RobomixWarning, limits
+from robomix import ConfigError, Mixture, RobomixError, RobomixWarning
+from robomix.base import limits
 from robomix.mixture.config import EntryConfig, MixtureConfig, load_mixture, read_document
 from tests.support.datasets import make_dataset, write_mixture
 

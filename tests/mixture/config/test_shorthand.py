@@ -3,7 +3,8 @@ import json
 import pytest
 
 import robomix
-from robomix import ConfigError, DataError, Mixture, limits
+from robomix import ConfigError, DataError, Mixture
+from robomix.base import limits
 from robomix.mixture.config import load_mixture
 from tests.support.datasets import make_dataset, write_mixture
 

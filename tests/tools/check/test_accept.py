@@ -10,7 +10,7 @@ import pytest
 
 import robomix
 from robomix import ConfigError, MemorySource, Mixture, Stream
-from robomix.errors import KINDS
+from robomix.base.errors import KINDS
 from robomix.integrations.opentau.mixture import plain_mixture
 from robomix.sources.lerobot.reconcile import _ODDITIES
 from tests.support.datasets import edit_info, make_dataset, smooth, write_mixture

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from robomix.base.errors import DataError
 from robomix.bundle.pooling.motion import Motion, measure_motion
 from robomix.bundle.pooling.rotation_conventions import Reading, pose_readings
 from robomix.bundle.pooling.wraps import Wrap, find_wraps
 from robomix.bundle.statistics import Summary, compute_statistics
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import DataError
 from robomix.mixture import Mixture, RobotEntry
 from robomix.mixture.config import MixtureConfig
 from robomix.transforms import ROLES, Floats

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from robomix.base.errors import listing
 from robomix.bundle.pooling.declarations import Declarations
 from robomix.bundle.pooling.grippers import Reversal, find_reversals, polarity
 from robomix.bundle.pooling.measuring import Measurements
@@ -18,7 +19,6 @@ from robomix.bundle.pooling.rotations import contradicted_by_names, other_conven
 from robomix.bundle.pooling.scales import Conflict, scale_conflicts
 from robomix.bundle.pooling.units import angles_beyond_radians, unlike_ranges, wrong_units
 from robomix.bundle.pooling.wording import SEPARATE, dimension_label, examples, fields_text
-from robomix.errors import listing
 from robomix.mixture import RobotEntry, judged_fps
 from robomix.mixture.config import MixtureConfig
 from robomix.transforms import ROLES

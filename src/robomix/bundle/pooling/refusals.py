@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import chain
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import DataError, listing
 from robomix.bundle.pooling.measuring import Measurements, without_entries
 from robomix.bundle.pooling.members import Member, Mismatch
 from robomix.bundle.pooling.mismatches import find_mismatches, misdeclared
 from robomix.bundle.pooling.scales import scale_conflicts
 from robomix.bundle.pooling.wording import accept_sentence
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import DataError, listing
 from robomix.mixture import Mixture, RobotEntry, members_by_head
 from robomix.mixture.config import MixtureConfig
 from robomix.transforms import ROLES

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.base.errors import numbered
 from robomix.bundle.pooling.members import Change, Member, Mismatch, doubt
 from robomix.bundle.pooling.scales import (
     DEGREE,
@@ -17,7 +18,6 @@ from robomix.bundle.pooling.scales import (
     names_a_length,
 )
 from robomix.bundle.pooling.wording import SEPARATE, dimension_label, fields_text
-from robomix.errors import numbered
 from robomix.transforms import ROLES, Floats, Ints
 
 # How many times larger a member's values must be than its peer's: in half of the dimensions,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from robomix.errors import listing, numbered
+from robomix.base.errors import listing, numbered
 from robomix.mixture import RobotEntry
 from robomix.storage import Json
 

@@ -14,12 +14,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import DataError, listing
 from robomix.bundle.statistics import kernels
 from robomix.bundle.statistics.quantiles import Intervals, Search, merge_bins, sorted_quantiles
 from robomix.bundle.statistics.summary import Moments, Summary
 from robomix.engine import Engine
-from robomix.errors import DataError, listing
 from robomix.mixture import Mixture, RobotEntry, members_by_head
 from robomix.storage import Json
 from robomix.transforms import ROLES, Floats

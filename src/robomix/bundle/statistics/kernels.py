@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 from robomix.transforms import Floats
 
 # A robot has too few dimensions to fill a vector register, so this many rows are taken as one.

@@ -3,8 +3,8 @@
 import re
 
 from robomix import __version__
+from robomix.base.errors import ConfigError, DataError, listing
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError, listing
 from robomix.integrations.export.output_folder import RECORD, Files, as_json, tokenizer_files
 from robomix.storage import hub
 

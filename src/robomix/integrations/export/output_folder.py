@@ -9,8 +9,8 @@ from pathlib import Path
 
 import xxhash
 
+from robomix.base.errors import ConfigError, DataError, listing, warn
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.storage import atomic
 
 # Relative path to content.

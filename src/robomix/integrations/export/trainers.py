@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from robomix.base.errors import listing, warn
 from robomix.bundle import Bundle
-from robomix.errors import listing, warn
 from robomix.integrations.export.output_folder import Export, as_json, folder_names, tokenizer_files
 from robomix.storage import Json
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from robomix.base.errors import TOKEN_WARNINGS, ConfigError, warn, without_warnings
 from robomix.bundle import Bundle, fit, is_bundle
-from robomix.errors import TOKEN_WARNINGS, ConfigError, warn, without_warnings
 from robomix.integrations.export import warn_unless_fitted_for
 from robomix.integrations.launching.request import Needs, Request
 from robomix.mixture import Mixture

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from robomix.errors import DataError, grouped_warnings
+from robomix.base.errors import DataError, grouped_warnings
 from robomix.integrations.launching.request import Request
 from robomix.reports.validation import read_metrics
 from robomix.runs import FOLDER

@@ -18,8 +18,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from robomix.base.errors import DataError, RobomixError, flush_warnings, warn
 from robomix.bundle.pooling import require_poolable
-from robomix.errors import DataError, RobomixError, flush_warnings, warn
 from robomix.integrations.launching.bundles import bundle_problems, given_bundle, keep_bundle
 from robomix.integrations.launching.opening import open_for, recorded_slots
 from robomix.integrations.launching.problems import Problems

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any
 
-from robomix.errors import ConfigError, listing, warn
+from robomix.base.errors import ConfigError, listing, warn
 
 
 class Hooks(ExitStack):

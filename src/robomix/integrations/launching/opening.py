@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from robomix.base.errors import ConfigError, DataError, listing, without_any_warning
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, DataError, listing, without_any_warning
 from robomix.integrations.launching.problems import Problems
 from robomix.integrations.launching.request import Needs, Slots
 from robomix.mixture import Entry, Mixture, Recorded, RobotEntry

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from robomix.errors import ConfigError, DataError, RobomixError
+from robomix.base.errors import ConfigError, DataError, RobomixError
 
 _MOST_SHOWN = 20
 

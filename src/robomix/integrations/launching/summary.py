@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from robomix.errors import listing
+from robomix.base.errors import listing
 from robomix.integrations.launching.opening import LeftOut
 from robomix.media import Size
 from robomix.mixture import Mixture

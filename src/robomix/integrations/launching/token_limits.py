@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from robomix.errors import listing
+from robomix.base.errors import listing
 from robomix.integrations.launching.feed import Feed
 
 # The lengths are measured on a sample, so a new limit leaves room for longer ones.

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from robomix.base.errors import ConfigError, require_extra
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, require_extra
 from robomix.integrations.export import Export, read_files
 from robomix.integrations.launching import Request
 from robomix.integrations.lerobot.statistics import export_bundle

@@ -10,7 +10,7 @@ from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class
 from safetensors.torch import load_file
 
-from robomix.errors import ConfigError, listing
+from robomix.base.errors import ConfigError, listing
 from robomix.integrations.launching import Hooks, Slots
 from robomix.integrations.lerobot.conversion import ACTION, STATE
 from robomix.integrations.lerobot.images import saved_image_size

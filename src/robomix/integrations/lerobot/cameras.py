@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from robomix.errors import ConfigError, listing, nearest
+from robomix.base.errors import ConfigError, listing, nearest
 from robomix.integrations.launching import Slots
 from robomix.integrations.lerobot.robots import policy_key
 from robomix.mixture import Mixture, Mount, RobotEntry, mount_of

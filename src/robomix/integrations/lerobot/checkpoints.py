@@ -10,7 +10,7 @@ from typing import Any
 
 from lerobot.configs import PreTrainedConfig
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.integrations.launching import Feed
 from robomix.integrations.lerobot.folders import Folders
 from robomix.integrations.lerobot.processors import new_processors

@@ -9,8 +9,8 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
+from robomix.base.errors import ConfigError, listing
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, listing
 from robomix.integrations.export import folder_names
 from robomix.integrations.lerobot.conversion import conversion_of
 from robomix.integrations.lerobot.processors import (

@@ -14,7 +14,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.integrations.launching import Hooks, Request, warn_unless_known
 from robomix.integrations.lerobot import padding, settings
 from robomix.integrations.lerobot.batches import Converter

@@ -6,8 +6,8 @@ from typing import Any
 
 from lerobot.processor import RelativeActionsProcessorStep
 
+from robomix.base.errors import ConfigError, listing
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, listing
 from robomix.integrations.launching import Needs
 from robomix.integrations.lerobot.padding import cannot_train, padding_problems
 from robomix.integrations.lerobot.steps import is_relative

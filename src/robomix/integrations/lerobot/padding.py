@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from robomix.errors import listing, warn
+from robomix.base.errors import listing, warn
 from robomix.integrations.launching import Hooks
 from robomix.mixture import Mixture
 

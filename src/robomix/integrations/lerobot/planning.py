@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from robomix.errors import ConfigError, warn
+from robomix.base.errors import ConfigError, warn
 from robomix.integrations.launching import Feed, Problems, Request
 from robomix.integrations.lerobot import settings
 from robomix.integrations.lerobot.base import Base, camera_keys

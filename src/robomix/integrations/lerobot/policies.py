@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.integrations.launching import Hooks
 from robomix.integrations.lerobot import padding
 from robomix.integrations.lerobot.batches import Converter, rows_of

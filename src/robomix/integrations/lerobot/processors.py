@@ -19,7 +19,7 @@ from lerobot.processor import (
     UnnormalizerProcessorStep,
 )
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.integrations.export import IMAGENET
 from robomix.integrations.lerobot.conversion import (
     ACTION,

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from robomix.base.errors import DataError
 from robomix.bundle import Bundle, DatasetRecord
-from robomix.errors import DataError
 from robomix.integrations.camera_sizes import camera_size
 from robomix.mixture import Mixture, RobotEntry
 from robomix.storage import Json, atomic, read_json_object

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from robomix.errors import ConfigError, listing
+from robomix.base.errors import ConfigError, listing
 from robomix.integrations.launching import has_option
 from robomix.integrations.lerobot.base import Base
 from robomix.integrations.lerobot.conversion import STATE

@@ -17,8 +17,8 @@ from lerobot.processor import (
 )
 from torch import Tensor
 
+from robomix.base.errors import ConfigError, DataError
 from robomix.bundle import DatasetRecord
-from robomix.errors import ConfigError, DataError
 from robomix.serving import Sender
 from robomix.storage import Json
 from robomix.transforms import Floats, Normalize, Pipeline, Values

@@ -13,8 +13,8 @@ from lerobot.policies.factory import make_policy
 from safetensors.torch import save_model
 from torch import Tensor
 
+from robomix.base.errors import ConfigError, listing, nearest
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, listing, nearest
 from robomix.integrations.launching import Problems
 from robomix.integrations.lerobot.dataset import metadata_of
 from robomix.integrations.lerobot.folders import WEIGHTS, Folders

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.base.errors import TokenError, listing
 from robomix.bundle import Bundle
-from robomix.errors import TokenError, listing
 from robomix.integrations.openpi.model_setup import ModelSetup
 from robomix.integrations.openpi.samples import IMAGE_SIZE, camera_slots, observation_of
 from robomix.mixture import Features

@@ -22,7 +22,7 @@ from openpi.models.model import Observation
 from openpi.training import checkpoints, data_loader, sharding
 from openpi.training import config as configs
 
-from robomix.errors import ConfigError, warn
+from robomix.base.errors import ConfigError, warn
 from robomix.integrations.export import folder_names
 from robomix.integrations.launching import (
     Feed,

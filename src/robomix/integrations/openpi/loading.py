@@ -12,7 +12,7 @@ from openpi.shared import download
 from openpi.training import config as configs
 from openpi_client.base_policy import BasePolicy
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.integrations.openpi.inference import FastDecoder, robot_policy
 from robomix.integrations.openpi.model_setup import ASSETS, ModelSetup, is_fast
 from robomix.runs import FOLDER, read_launched

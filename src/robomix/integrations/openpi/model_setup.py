@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from robomix.errors import ConfigError
-from robomix.properties import cached_property
+from robomix.base.errors import ConfigError
+from robomix.base.properties import cached_property
 from robomix.runs import FOLDER
 from robomix.storage import atomic, read_record
 from robomix.tokenizer import Tokenizer

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robomix.errors import ConfigError, listing, warn
+from robomix.base.errors import ConfigError, listing, warn
 from robomix.integrations.launching import Needs, has_option
 from robomix.integrations.openpi.model_setup import can_mask_cameras, is_fast, uses_bundle_tokenizer
 from robomix.integrations.openpi.samples import camera_slots

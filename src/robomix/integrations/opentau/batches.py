@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robomix.base.errors import listing, warn
 from robomix.bundle import Bundle
-from robomix.errors import listing, warn
 from robomix.integrations.camera_sizes import camera_size
 from robomix.integrations.export import IMAGENET
 from robomix.integrations.opentau.settings import batch_setting

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from robomix.base.errors import ConfigError
 from robomix.bundle import (
     Bundle,
     FittedHeads,
@@ -19,7 +20,6 @@ from robomix.bundle import (
     require_free,
 )
 from robomix.engine import LocalEngine
-from robomix.errors import ConfigError
 from robomix.mixture import Mixture, entry_names
 from robomix.mixture.config import read_document
 from robomix.storage import Json, atomic

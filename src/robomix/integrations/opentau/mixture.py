@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from robomix.base.errors import ConfigError, listing, warn
 from robomix.bundle import Bundle, DatasetRecord, EntryRecord, Layout
-from robomix.errors import ConfigError, listing, warn
 from robomix.integrations.export import Export, as_json, tokenizer_files, warn_unless_fitted_for
 from robomix.mixture import entry_names
 from robomix.mixture.config import INDEX_FIELDS, EntryConfig

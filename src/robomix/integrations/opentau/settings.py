@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from robomix.base.errors import ConfigError, listing, warn, without_any_warning
 from robomix.bundle import longest_chunks
-from robomix.errors import ConfigError, listing, warn, without_any_warning
 from robomix.integrations.launching import Feed, Needs, sufficient_limit
 from robomix.integrations.unmaskable import lacking_inputs
 from robomix.mixture import Mixture

@@ -11,8 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from robomix import limits
-from robomix.errors import ConfigError
+from robomix.base import limits
+from robomix.base.errors import ConfigError
 from robomix.mixture.config.syntax import read_values, too_deep
 from robomix.storage import Address, parse_address, remote_matches
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
-from robomix import limits
+from robomix.base import limits
 from robomix.mixture.config.section import Folded, Section, Stripped
 
 # Every sample has these. The `features` field can change only their offsets.

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from robomix import limits
-from robomix.errors import ConfigError, listing, warn
+from robomix.base import limits
+from robomix.base.errors import ConfigError, listing, warn
 from robomix.mixture.config.document import DATASET_SUFFIXES, WrittenPath, read_document
 from robomix.mixture.config.groups import ActionSpace
 from robomix.mixture.config.schema import (

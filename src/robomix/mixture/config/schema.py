@@ -19,9 +19,9 @@ from pydantic import (
 )
 from typing_extensions import Self, TypedDict
 
-from robomix import limits
-from robomix.conventions import CONVENTIONS
-from robomix.errors import KINDS, nearest
+from robomix.base import limits
+from robomix.base.conventions import CONVENTIONS
+from robomix.base.errors import KINDS, nearest
 from robomix.mixture.config.cameras import CameraOptions
 from robomix.mixture.config.document import WrittenPath
 from robomix.mixture.config.features import BUILT_IN_FEATURES, FeatureConfigs

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from robomix.errors import ConfigError, nearest
+from robomix.base.errors import ConfigError, nearest
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -6,8 +6,8 @@ They are written out as a mixture is read, so all else, stored files too, sees o
 from itertools import islice
 from typing import Any, TypeVar
 
-from robomix import limits
-from robomix.errors import ConfigError, listing, nearest
+from robomix.base import limits
+from robomix.base.errors import ConfigError, listing, nearest
 from robomix.mixture.config.document import merged
 from robomix.mixture.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig
 from robomix.mixture.config.section import Section

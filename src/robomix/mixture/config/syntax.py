@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from robomix import limits
-from robomix.errors import ConfigError
+from robomix.base import limits
+from robomix.base.errors import ConfigError
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _SAMPLE_BYTES = 4096

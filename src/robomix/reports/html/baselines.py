@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from robomix.errors import listing
+from robomix.base.errors import listing
 from robomix.reports.html.charts import Chart
 from robomix.reports.html.document import Document
 

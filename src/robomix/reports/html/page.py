@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 from robomix.reports.html import actions, baselines, charts, curves, numbers, samples
 from robomix.reports.html.document import Document
 from robomix.storage import atomic

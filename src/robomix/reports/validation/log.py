@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.reports.validation.metrics import Validation, error_key
 from robomix.storage import atomic
 

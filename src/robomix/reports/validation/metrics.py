@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robomix.errors import ConfigError, DataError, listing, nearest, warn
+from robomix.base.errors import ConfigError, DataError, listing, nearest, warn
 from robomix.storage import reader_of
 
 METRICS = ("Loss", "MSE Loss", "CE Loss", "L1 Loss", "Accuracy")

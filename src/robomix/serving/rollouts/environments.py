@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import RobomixError
+from robomix.base.errors import RobomixError
 from robomix.serving.rollouts.episodes import Episode, Rules
 from robomix.serving.rollouts.results import Outcome
 

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.base.errors import ConfigError, DataError, listing, nearest
 from robomix.media import CODECS, VideoWriter
 from robomix.serving import KeyMap, numbers
 from robomix.serving.rollouts.results import Outcome

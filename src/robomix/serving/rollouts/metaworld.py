@@ -10,7 +10,7 @@ from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, nearest
+from robomix.base.errors import ConfigError, nearest
 
 Vector = NDArray[Any]
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist, fmean, stdev
 
-from robomix import limits, progress
-from robomix.errors import naming
+from robomix.base import limits, progress
+from robomix.base.errors import naming
 from robomix.serving import KeyMap, Policy
 from robomix.serving.rollouts.environments import Order, Report, environments
 from robomix.serving.rollouts.episodes import Rules

@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.spaces import Box, Dict
 from pydantic import Field, field_validator
 
-from robomix.errors import ConfigError, RobomixError, require_extra
+from robomix.base.errors import ConfigError, RobomixError, require_extra
 from robomix.mixture.config import Listed, Section, parse, read_document
 from robomix.serving import KeyMap
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from typing_extensions import TypedDict
 
-from robomix import limits
-from robomix.errors import DataError, require_extra
+from robomix.base import limits
+from robomix.base.errors import DataError, require_extra
 from robomix.sources.arrays import as_text, colour_size, column_of, depth_size, prompt_among
 from robomix.sources.files import naturally
 from robomix.sources.hdf5.writers import image_corrections

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robomix import limits
-from robomix.conventions import CONVENTIONS
-from robomix.errors import ConfigError, DataError, listing, nearest
+from robomix.base import limits
+from robomix.base.conventions import CONVENTIONS
+from robomix.base.errors import ConfigError, DataError, listing, nearest
+from robomix.base.properties import cached_property
 from robomix.media import StillClip
-from robomix.properties import cached_property
 from robomix.sources.arrays import (
     as_bytes,
     as_cells,

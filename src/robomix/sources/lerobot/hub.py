@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from robomix.errors import DataError, listing
+from robomix.base.errors import DataError, listing
 from robomix.storage import hub
 
 # Best first. A v3.0 dataset has far fewer files, and so costs far fewer requests.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from robomix.properties import cached_property
+from robomix.base.properties import cached_property
 from robomix.sources.files import index_cache
 from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES, Info
 from robomix.storage import AnyPath, is_remote, stamp

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.sources.source import StoredSplit
 from robomix.storage import AnyPath, read_json_object
 

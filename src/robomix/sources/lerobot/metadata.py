@@ -16,7 +16,7 @@ from itertools import repeat
 from pathlib import PurePath, PureWindowsPath
 from typing import Any, NamedTuple
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.sources.source import image_shape
 from robomix.storage import AnyPath, Json, in_order_of_names, read_json_object
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.sources.files import across
 from robomix.storage import AnyPath, RemotePath, is_remote, prefetch
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
-from robomix.errors import DataError, listing
+from robomix.base.errors import DataError, listing
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.index import DatasetIndex, stamps, store_index
 from robomix.sources.lerobot.metadata import Info, Listed, read_episodes, read_info, read_tasks

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.lerobot.metadata import LANGUAGE, LANGUAGE_STYLES
 from robomix.sources.lerobot.parquet import RaggedError, fetched_ahead, open_parquet, to_matrix

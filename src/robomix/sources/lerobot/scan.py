@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.sources.lerobot.parquet import (
     RaggedError,
     column_kinds,

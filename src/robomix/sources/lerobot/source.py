@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from robomix import storage
-from robomix.properties import cached_property
+from robomix.base.properties import cached_property
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.hub import locate
 from robomix.sources.lerobot.index import DatasetIndex, cached_index

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from robomix.errors import DataError
-from robomix.properties import cached_property
+from robomix.base.errors import DataError
+from robomix.base.properties import cached_property
 from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.lerobot.parquet import open_parquet
 from robomix.sources.metadata_statistics import STATISTICS, Stored, pooled

@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from robomix.errors import DataError, listing
+from robomix.base.errors import DataError, listing
+from robomix.base.properties import cached_property
 from robomix.media import VideoClip, video_index
-from robomix.properties import cached_property
 from robomix.sources.lerobot import metadata
 from robomix.sources.lerobot.index import DatasetIndex
 from robomix.sources.source import Suspicion

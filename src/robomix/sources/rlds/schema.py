@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits
-from robomix.errors import ConfigError, DataError, nearest
+from robomix.base import limits
+from robomix.base.errors import ConfigError, DataError, nearest
 from robomix.sources.arrays import as_text, colour_size, column_of, depth_size
 from robomix.sources.rlds import records
 from robomix.sources.source import Column

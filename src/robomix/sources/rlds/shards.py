@@ -15,8 +15,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix.errors import DataError
-from robomix.properties import cached_property
+from robomix.base.errors import DataError
+from robomix.base.properties import cached_property
 from robomix.sources.rlds import records
 from robomix.sources.rlds.schema import Feature
 from robomix.sources.source import cache_folder

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from robomix.base.errors import DataError, listing
+from robomix.base.properties import cached_property
 from robomix.engine import LocalEngine
-from robomix.errors import DataError, listing
 from robomix.media import StillClip
-from robomix.properties import cached_property
 from robomix.sources.arrays import as_cells, in_slot_order, malformed, prompt_column
 from robomix.sources.files import across
 from robomix.sources.rlds.schema import Feature, read_depth_scales, read_features, read_shards

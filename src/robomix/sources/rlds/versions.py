@@ -2,7 +2,7 @@
 
 import re
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.sources.files import naturally
 from robomix.storage import AnyPath
 

@@ -17,7 +17,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.sources.source import EpisodeSource, Fault, cache_folder
 from robomix.sources.transformed.episode import (
     Cells,

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError, nearest
+from robomix.base.errors import DataError, nearest
 from robomix.sources.source import (
     NUMERIC,
     Column,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError, RobomixError, listing
+from robomix.base.errors import DataError, RobomixError, listing
 from robomix.sources.source import Column
 from robomix.sources.transformed.episode import (
     ALWAYS_GIVEN,

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import TypedDict
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import listing
 from robomix.engine import Engine
-from robomix.errors import listing
 from robomix.sources.optional_methods import with_closing_steps
 from robomix.sources.source import Column, EpisodeSource, Fault, Rows, SourceInfo
 from robomix.sources.transformed.blocks import Block, Summary, plan_blocks, version_of

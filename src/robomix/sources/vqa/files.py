@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
-from robomix import progress
-from robomix.errors import ConfigError, DataError, RobomixError, listing, naming, nearest
+from robomix.base import progress
+from robomix.base.errors import ConfigError, DataError, RobomixError, listing, naming, nearest
+from robomix.base.properties import cached_property
 from robomix.media import Cells, Pixels, Size, load_image, parquet_cells
-from robomix.properties import cached_property
 from robomix.storage import CachedResult, cache_dir, digest, stamp
 
 _USUAL_COLUMNS = {

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, DataError, naming
+from robomix.base.errors import ConfigError, DataError, naming
 from robomix.media import Cells, Pixels, Size, load_image
 from robomix.sources.vqa.files import VqaFiles, answer_text, choose_columns, find_files
 from robomix.storage import hub

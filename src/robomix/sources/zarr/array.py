@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits
-from robomix.errors import DataError, RobomixError
-from robomix.properties import cached_property
+from robomix.base import limits
+from robomix.base.errors import DataError, RobomixError
+from robomix.base.properties import cached_property
 from robomix.sources.zarr.codecs import decode
 from robomix.sources.zarr.stores import Store
 from robomix.storage import Json

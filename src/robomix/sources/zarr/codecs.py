@@ -13,7 +13,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import require_extra
+from robomix.base.errors import require_extra
 from robomix.storage import Json
 
 _COMPRESSORS = ("blosc", "zstd", "lz4", "bz2", "lzma")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix import limits
-from robomix.errors import DataError, listing
+from robomix.base import limits
+from robomix.base.errors import DataError, listing
+from robomix.base.properties import cached_property
 from robomix.media import Clip, StillClip, VideoClip
-from robomix.properties import cached_property
 from robomix.sources.arrays import (
     as_bytes,
     as_cells,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.storage import AnyPath, Stamp, bounded_cache, prefetch, read_span, stamp
 
 METADATA = (".zarray", "zarr.json")

@@ -8,9 +8,9 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from robomix.base.errors import listing
 from robomix.bundle.pooling import dimension_label, examples
 from robomix.bundle.statistics import Summary
-from robomix.errors import listing
 from robomix.mixture import RobotEntry, judged_fps
 from robomix.tools.check.finding import EXCLUDE, Finding
 from robomix.transforms import Floats, Ints, Normalizer

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import DataError, RobomixError
 from robomix.bundle.pooling import LoadedMixture, examples, without_entries
 from robomix.engine import Engine
-from robomix.errors import DataError, RobomixError
 from robomix.media import Augmentation
 from robomix.mixture import (
     Mixture,

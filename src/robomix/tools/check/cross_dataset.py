@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations, count
 
+from robomix.base.errors import listing
 from robomix.bundle.pooling import fields_text
 from robomix.engine import Engine
-from robomix.errors import listing
 from robomix.mixture import RobotEntry, camera_names, find_copies, is_blank
 from robomix.storage import Json
 from robomix.tools.check.finding import Finding, Survey, episodes_text

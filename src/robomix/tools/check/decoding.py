@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import DataError
 from robomix.engine import Engine
-from robomix.errors import DataError
 from robomix.media import NamedClip, VideoClip, is_local, read_depth
 from robomix.mixture import Entry, VqaEntry
 from robomix.sources import MissingClip

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from robomix.errors import DataError
+from robomix.base.errors import DataError
 from robomix.mixture import Entry, RobotEntry
 from robomix.sources import MissingClip
 from robomix.tools.check.finding import Finding

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
+from robomix.base.errors import numbered
 from robomix.bundle.pooling import Measurements
-from robomix.errors import numbered
 from robomix.mixture.config import EntryConfig
 from robomix.storage import Json
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from robomix.base.errors import listing, warn
 from robomix.bundle.pooling import (
     SEPARATE,
     Measurements,
@@ -11,7 +12,6 @@ from robomix.bundle.pooling import (
     dimension_label,
     find_mismatches,
 )
-from robomix.errors import listing, warn
 from robomix.mixture import RobotEntry
 from robomix.mixture.config import INDEX_FIELDS, MixtureConfig
 from robomix.tools.check.finding import Finding

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from robomix.base.errors import ConfigError, DataError, listing
 from robomix.bundle.statistics import compute_statistics
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, listing
 from robomix.mixture import (
     EPISODE_FIELDS,
     Entry,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from robomix.errors import DataError, listing
+from robomix.base.errors import DataError, listing
 from robomix.media import Clip, VideoClip, is_local, suspect_video_fix, video_index
 from robomix.mixture import RobotEntry
 from robomix.sources import (

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from robomix.base.errors import ConfigError, RobomixError, warn
 from robomix.bundle import Bundle
-from robomix.errors import ConfigError, RobomixError, warn
 from robomix.reports.html import require_replaceable, write_report
 from robomix.reports.validation import read_metrics
 from robomix.runs import FOLDER, find_launched

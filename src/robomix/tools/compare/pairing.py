@@ -14,9 +14,9 @@ from typing import Any
 
 from typing_extensions import NotRequired, TypedDict
 
+from robomix.base.errors import listing
+from robomix.base.properties import cached_property
 from robomix.bundle import Bundle
-from robomix.errors import listing
-from robomix.properties import cached_property
 from robomix.reports.validation import (
     L1_METRICS,
     METRICS,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robomix.errors import ConfigError, listing
+from robomix.base.errors import ConfigError, listing
 from robomix.sources.lerobot.writer import Episode, Recording, write_dataset
 from robomix.storage import atomic
 from robomix.transforms import Floats

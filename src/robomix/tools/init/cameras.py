@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from robomix import limits
+from robomix.base import limits
+from robomix.base.errors import listing
 from robomix.bundle.pooling import fields_text
-from robomix.errors import listing
 from robomix.mixture import CameraSlots, RobotEntry, depth_feature_line, depth_streams
 from robomix.tools.check import camera_fields
 from robomix.tools.init.draft import MAPPING, Draft

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from robomix.errors import listing
+from robomix.base.errors import listing
 from robomix.mixture import (
     RobotEntry,
     body_part,

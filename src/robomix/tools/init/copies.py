@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from robomix.base.errors import DataError, listing
 from robomix.engine import Engine
-from robomix.errors import DataError, listing
 from robomix.mixture import RobotEntry, find_copies, is_blank
 from robomix.sources import stored_split
 from robomix.tools.init.draft import Draft

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
-from robomix import limits
+from robomix.base import limits
+from robomix.base.errors import ConfigError, DataError, listing, warn
 from robomix.bundle.pooling import Member
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.mixture import RobotEntry, SkippedDataset, base_name
 from robomix.mixture.config import EntryConfig, load_mixture
 from robomix.sources import is_dataset

@@ -8,7 +8,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from robomix.errors import ConfigError, without_any_warning
+from robomix.base.errors import ConfigError, without_any_warning
 from robomix.mixture import base_name, entry_names
 from robomix.mixture.config import WrittenPath, load_mixture, read_document
 from robomix.storage import Address, AnyPath, Json, parse_address

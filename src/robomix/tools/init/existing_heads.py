@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from robomix.base.errors import listing
 from robomix.bundle.pooling import Member
-from robomix.errors import listing
 from robomix.mixture import RobotEntry, is_blank
 from robomix.mixture.config import INDEX_FIELDS, MixtureConfig
 from robomix.storage import Json

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from robomix.base.errors import ConfigError, without_any_warning
 from robomix.engine import Engine
-from robomix.errors import ConfigError, without_any_warning
 from robomix.mixture import entry_names, open_entries
 from robomix.mixture.config import load_mixture
 from robomix.storage import atomic

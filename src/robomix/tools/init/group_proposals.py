@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from robomix.base.errors import numbered
 from robomix.bundle.pooling import (
     FIELDS,
     MOST_RADIANS,
@@ -19,7 +20,6 @@ from robomix.bundle.pooling import (
     quaternion_order,
     quaternions_in,
 )
-from robomix.errors import numbered
 from robomix.mixture import column_names
 from robomix.storage import Json
 from robomix.transforms import ROLES

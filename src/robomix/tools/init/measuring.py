@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from robomix.base.errors import listing, numbered, without_any_warning
 from robomix.bundle.pooling import Member
 from robomix.engine import Engine
-from robomix.errors import listing, numbered, without_any_warning
 from robomix.mixture import Opening, RobotEntry, lasting_ids
 from robomix.mixture.config import MixtureConfig, load_mixture
 from robomix.storage import Json

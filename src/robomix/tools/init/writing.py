@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from robomix.errors import listing
+from robomix.base.errors import listing
 from robomix.mixture.config import EntryConfig, document_text
 from robomix.reports.html import counted
 from robomix.storage import AnyPath, Json

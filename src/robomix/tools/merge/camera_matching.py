@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from robomix.errors import listing
+from robomix.base.errors import listing
 from robomix.mixture import Mount, camera_names, mount_of
 from robomix.tools.merge.members import Member
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import ConfigError, DataError, listing, naming, numbered
 from robomix.engine import Engine
-from robomix.errors import ConfigError, DataError, listing, naming, numbered
 from robomix.media import (
     CODECS,
     Caveat,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import ConfigError, listing, nearest, numbered
+from robomix.base.errors import ConfigError, listing, nearest, numbered
+from robomix.base.properties import cached_property
 from robomix.mixture import Mixture, RobotEntry, VqaEntry, align_joints, is_blank, members_by_head
-from robomix.properties import cached_property
 from robomix.sources import Column, MissingClip, Rows, SourceInfo, recorded_source
 from robomix.storage import digest
 from robomix.transforms import ROLES, Anchors, Floats, Ints, Resample, Values

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import TypedDict
 
-from robomix import limits, progress
+from robomix.base import limits, progress
+from robomix.base.errors import ConfigError, DataError, grouped_warnings, nearest, readable, warn
 from robomix.bundle.pooling import require_poolable
 from robomix.engine import Engine, LocalEngine
-from robomix.errors import ConfigError, DataError, grouped_warnings, nearest, readable, warn
 from robomix.media import CODECS, Size
 from robomix.mixture import Mixture
 from robomix.mixture.config import MixtureSource

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.errors import DataError, listing, naming
+from robomix.base.errors import DataError, listing, naming
 from robomix.sources import (
     NUMERIC,
     Column,

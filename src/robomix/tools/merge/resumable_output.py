@@ -14,7 +14,7 @@ from pathlib import Path
 import filelock
 import xxhash
 
-from robomix.errors import ConfigError, DataError, listing
+from robomix.base.errors import ConfigError, DataError, listing
 from robomix.media import video_label
 from robomix.mixture import Mixture
 from robomix.storage import Json, atomic, read_json_object

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import listing
 from robomix.bundle.statistics import QUANTILES, compute_statistics
 from robomix.engine import Engine
-from robomix.errors import listing
 from robomix.mixture import Mixture, RobotEntry
 from robomix.sources import pooled, recorded_source
 from robomix.sources.lerobot import writer

@@ -12,10 +12,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import DataError
+from robomix.base.properties import cached_property
 from robomix.bundle.statistics import QUANTILES
 from robomix.engine import Engine
-from robomix.errors import DataError
 from robomix.media import (
     CODECS,
     Packets,
@@ -28,7 +29,6 @@ from robomix.media import (
     join_videos,
     read_frames,
 )
-from robomix.properties import cached_property
 from robomix.sources.lerobot.writer import VIDEO_FILE_MB
 from robomix.storage import atomic, digest
 from robomix.tools.merge.cameras import Camera, Shot, Track, clip_of, version_of

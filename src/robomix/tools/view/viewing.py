@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import TypedDict
 
-from robomix import limits, progress
+from robomix.base import limits, progress
+from robomix.base.errors import ConfigError, DataError, listing, warn
 from robomix.bundle import Bundle, fit
-from robomix.errors import ConfigError, DataError, listing, warn
 from robomix.media import Pixels, Size, encode
 from robomix.mixture import Entry, Feature, Features, Mixture, RobotEntry, named_grippers, switches
 from robomix.mixture.config import MixtureSource

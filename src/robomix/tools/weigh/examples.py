@@ -15,7 +15,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix import progress
+from robomix.base import progress
 from robomix.mixture import Mixture, RobotEntry, members_by_head, scores
 from robomix.transforms import Floats, Ints
 

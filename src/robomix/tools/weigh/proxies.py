@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robomix.progress import Advance
+from robomix.base.progress import Advance
 from robomix.tools.weigh.examples import Examples
 from robomix.transforms import Floats, Ints
 

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.progress import Advance
-from robomix.properties import cached_property
+from robomix.base.progress import Advance
+from robomix.base.properties import cached_property
 from robomix.tools.weigh.examples import FOLDS, Examples
 from robomix.tools.weigh.proxies import Proxies, score
 from robomix.transforms import Floats

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import NotRequired, TypedDict
 
-from robomix import progress
+from robomix.base import progress
+from robomix.base.errors import ConfigError, listing, require_extra, warn
 from robomix.bundle.pooling import require_poolable
-from robomix.errors import ConfigError, listing, require_extra, warn
 from robomix.mixture import Mixture, RobotEntry
 from robomix.mixture.config import MixtureSource, document_text
 from robomix.reports.html import report_title, write_report

@@ -7,7 +7,7 @@ import pytest
 
 import robomix
 from robomix import ConfigError, DataError, RobomixError
-from robomix.errors import named, naming
+from robomix.base.errors import named, naming
 from tests.support.cameras import add_embedded_images, add_video, video_file
 from tests.support.datasets import episode_file, make_dataset, set_column, smooth
 from tests.support.video import write_video

@@ -7,7 +7,7 @@ stream states depend on these values.
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.kernels import kernel
+from robomix.base.jit import kernel
 
 
 @kernel

@@ -2,7 +2,7 @@ import os
 import signal
 import threading
 
-from robomix.properties import cached_property
+from robomix.base.properties import cached_property
 
 
 class Slow:

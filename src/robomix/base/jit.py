@@ -8,7 +8,7 @@ from typing import Any
 
 import numba
 
-from robomix.errors import warn
+from robomix.base.errors import warn
 
 # More than the machine code of any one kernel.
 _ROOM_NEEDED = 2**20

@@ -19,7 +19,7 @@ from concurrent.futures import TimeoutError as FutureTimeoutError
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from robomix.errors import RobomixError
+from robomix.base.errors import RobomixError
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import robomix
-from robomix import kernels
+from robomix.base import jit
 from tests.support.disks import no_room
 
 QUANTIZE = """
@@ -42,7 +42,7 @@ def test_kernels_are_cached_where_there_is_a_place():
 
 
 def module_with_kernel(path, value):
-    path.write_text(f"from robomix.kernels import kernel\n@kernel\ndef answer(): return {value}\n")
+    path.write_text(f"from robomix.base.jit import kernel\n@kernel\ndef answer(): return {value}\n")
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -50,13 +50,13 @@ def module_with_kernel(path, value):
 
 
 def test_a_kernel_runs_on_a_full_disk_and_leaves_no_stale_code(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "_warn_once", kernels._warn_once.__wrapped__)
+    monkeypatch.setattr(jit, "_warn_once", jit._warn_once.__wrapped__)
     path = tmp_path / "answers.py"
     assert module_with_kernel(path, 1).answer() == 1
-    kernels._has_room.cache_clear()
+    jit._has_room.cache_clear()
     # Room for Numba's index, but not for the machine code.
     with no_room(beyond=2000), pytest.warns(robomix.RobomixWarning, match="NUMBA_CACHE_DIR"):
         changed = module_with_kernel(path, 200)
         assert changed.answer() == 200
-    kernels._has_room.cache_clear()
+    jit._has_room.cache_clear()
     assert changed.kernel(changed.answer.py_func)() == 200

@@ -1,6 +1,6 @@
 """What robomix raises and warns. Every message names the place and the fix."""
 
-from robomix.errors.exceptions import (
+from robomix.base.errors.exceptions import (
     ConfigError,
     DataError,
     RobomixError,
@@ -9,8 +9,8 @@ from robomix.errors.exceptions import (
     naming,
     require_extra,
 )
-from robomix.errors.kinds import KINDS, TOKEN_WARNINGS
-from robomix.errors.warning import (
+from robomix.base.errors.kinds import KINDS, TOKEN_WARNINGS
+from robomix.base.errors.warning import (
     RobomixWarning,
     flush_warnings,
     grouped_warnings,
@@ -18,7 +18,7 @@ from robomix.errors.warning import (
     without_any_warning,
     without_warnings,
 )
-from robomix.errors.wording import listing, nearest, numbered, readable
+from robomix.base.errors.wording import listing, nearest, numbered, readable
 
 __all__ = [
     "KINDS",

@@ -5,7 +5,7 @@ from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 
-from robomix.errors import ConfigError
+from robomix.base.errors import ConfigError
 
 MIXTURE_BYTES = 64 * 2**20
 REF_DEPTH = 32

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from robomix import DataError, Mixture, RobomixWarning, Stream, fit
-from robomix.errors import (
+from robomix.base.errors import (
     TOKEN_WARNINGS,
     flush_warnings,
     grouped_warnings,

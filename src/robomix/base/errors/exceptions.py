@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from robomix.errors.wording import listing
+from robomix.base.errors.wording import listing
 
 
 class RobomixError(Exception):

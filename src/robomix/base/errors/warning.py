@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-from robomix.errors.kinds import KINDS
-from robomix.errors.wording import listing
+from robomix.base.errors.kinds import KINDS
+from robomix.base.errors.wording import listing
 
 _EVERY_KIND = "*"
 _MOST_DATASETS = 3

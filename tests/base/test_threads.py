@@ -10,8 +10,8 @@ from contextlib import closing
 
 import pytest
 
+from robomix.base.threads import AbandonedError, Pool, interruptibly
 from robomix.engine import in_order
-from robomix.threads import AbandonedError, Pool, interruptibly
 from tests.support.hub import mock_hub
 from tests.support.sources import ROOTS, episodes
 
@@ -102,7 +102,7 @@ def test_ctrl_c_ends_a_program_whose_background_read_from_the_hub_stalls(tmp_pat
     program = """
 import time
 from robomix.storage import locate, parse_address
-from robomix.threads import Pool
+from robomix.base.threads import Pool
 pool = Pool(1)
 pool.submit(locate(parse_address("hf://datasets/lab/all/file")).read_bytes)
 time.sleep(1000)
