@@ -9,7 +9,7 @@ import robomix
 from robomix import ConfigError, DataError, MemorySource, Mixture
 from robomix.sources import Column, Rows, SourceInfo, formats
 from robomix.stream import FrameOrder
-from robomix.stream.prefetch import ReadAhead
+from robomix.stream.prefetch import Prefetcher
 from tests.support import steps
 from tests.support.cameras import add_video
 from tests.support.datasets import make_dataset, write_mixture
@@ -160,8 +160,8 @@ def test_a_new_order_is_streamed_and_resumes_only_as_itself():
 def test_an_order_can_ask_for_its_images_to_be_decoded_together(tmp_path, monkeypatch):
     root = add_video(make_dataset(tmp_path / "a", lengths=(6, 8)), "observation.images.top")
     mixture, bundle = fitted([{"root": root, "val_split_ratio": 0}])
-    order, taken, take = Backwards(14), [], ReadAhead.take
-    monkeypatch.setattr(ReadAhead, "take", lambda *args: taken.append(args[1]) or take(*args))
+    order, taken, take = Backwards(14), [], Prefetcher.take
+    monkeypatch.setattr(Prefetcher, "take", lambda *args: taken.append(args[1]) or take(*args))
 
     def first_batch():
         return next(robomix.Stream(mixture, bundle, 4, image_size=(16, 16), order=order))

@@ -164,7 +164,7 @@ def check(
         check_mixture,
         lines,
         require_not_input,
-        write_mended,
+        write_cleaned,
         write_page,
     )
 
@@ -182,7 +182,7 @@ def check(
             write_page(result, report, f"Check of {Path(mixture).name or mixture}", runner)
             terminal.note(f"Wrote {report}.")
     if write is not None:
-        if left_out := write_mended(result, write):
+        if left_out := write_cleaned(result, write):
             terminal.note(f"Wrote {write}, without {left_out}.")
         else:
             terminal.note(f"Wrote {write}. Nothing had to be left out.")

@@ -31,7 +31,7 @@ from robomix.media.frame_cache import (
     file_bytes,
     storage_in,
 )
-from robomix.media.image_buffers import Canvases, blacken_around
+from robomix.media.image_buffers import ImageBuffers, blacken_around
 from robomix.media.images import Cells, letterbox, load_image, parquet_cells
 from robomix.media.orientation import turned_size
 from robomix.media.resize import Pixels, Size, centre, centred, fitted_size
@@ -54,13 +54,13 @@ __all__ = [
     "STORAGES",
     "Augmentation",
     "CachedClip",
-    "Canvases",
     "Caveat",
     "Cells",
     "Clip",
     "Depth",
     "DepthUnit",
     "FrameCache",
+    "ImageBuffers",
     "ImageClip",
     "NamedClip",
     "Packets",

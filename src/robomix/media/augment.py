@@ -107,7 +107,7 @@ class Augmentation:
         """
         height, width, _ = canvases.shape[-3:]
         rows = canvases.reshape(-1, height, 3 * width)
-        augment_kernels.change_pictures(rows, boxes, *self.draw(keys, slot))
+        augment_kernels.augment_images(rows, boxes, *self.draw(keys, slot))
 
     @property
     def is_geometric(self) -> bool:

@@ -36,7 +36,7 @@ _pixel_kernel = partial(kernel, error_model="numpy", fastmath={"nnan", "ninf", "
 
 
 @kernel
-def change_pictures(canvases: _Bytes, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
+def augment_images(canvases: _Bytes, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
     """Change some pictures among `canvases` of `(count, height, 3 * width)`.
 
     A row of `boxes` is a canvas's number, then its picture's top, left, height and width. That row
@@ -59,7 +59,7 @@ def change_pictures(canvases: _Bytes, boxes: _Ints, kinds: _Ints, amounts: _Floa
 
 @kernel
 def move_depth(canvases: _Plane, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
-    """The turns, shifts and crops of `change_pictures`, for `canvases` of `(count, height, width)`.
+    """The turns, shifts and crops of `augment_images`, for `canvases` of `(count, height, width)`.
 
     Each pixel becomes the one under its middle, or 0 if that lies outside the image. All steps are
     one resampling, so that their roundings do not add up.

@@ -18,7 +18,7 @@ from robomix.base.jit import kernel
 _MOST_IDLE = 4
 
 
-class Canvases:
+class ImageBuffers:
     """Threads can share it."""
 
     def __init__(self, most_idle: int | None = _MOST_IDLE) -> None:
@@ -39,7 +39,7 @@ class Canvases:
         return lent.reshape(shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Canvases, ()
+        return ImageBuffers, ()
 
 
 def blacken_around(canvases: NDArray[np.uint8], boxes: NDArray[np.int64]) -> None:

@@ -79,12 +79,16 @@ def _collecting_rarely() -> Iterator[None]:
 
 @_collecting_rarely()
 def open_entries(
-    config: MixtureConfig, engine: Engine, *, mend: bool = False, recorded: Recorded | None = None
+    config: MixtureConfig,
+    engine: Engine,
+    *,
+    drop_faulty: bool = False,
+    recorded: Recorded | None = None,
 ) -> list[Opening]:
     """Open every item of `config.datasets`, reading each dataset once however many share it.
 
-    A fault in an episode is an error of its entry. With `mend`, the entry goes on without that
-    episode. Unless `mend` or `skip_broken` is set, the first error is raised, and no row is read.
+    A fault in an episode is an error of its entry. With `drop_faulty`, the entry goes on without
+    that episode. Unless that or `skip_broken` is set, the first error is raised and no row is read.
     Joints and cameras are aligned by name, in the orders that a bundle has `recorded`, if any.
     """
     items = zip(entry_names(config.datasets), config.datasets, strict=True)
@@ -92,7 +96,7 @@ def open_entries(
     openings = [
         Opening(name, position, item, features) for position, (name, item) in enumerate(items)
     ]
-    goes_on = mend or config.skip_broken
+    goes_on = drop_faulty or config.skip_broken
     sources = open_sources({o.name: o.config for o in openings if not o.config.is_vqa}, engine)
     find_code = CodeFinder()
     for opening in openings:
@@ -101,16 +105,16 @@ def open_entries(
                 opening.entry = _vqa_entry(opening)
             else:
                 source = _with_episodes(opening, sources[opening.name])
-                if opening.config.transforms and (mend or not opening.faults):
+                if opening.config.transforms and (drop_faulty or not opening.faults):
                     source = _transformed(opening, source, find_code, engine)
-                _open_robot(opening, source, config, mend)
+                _open_robot(opening, source, config, drop_faulty)
         except RobomixError as error:
             opening.note(error)
         if opening.error and not goes_on:
             raise opening.error
     if goes_on:
         # Faults in the values show only on decoding, and must be known before shares are set.
-        _decode(openings, config, engine, mend)
+        _decode(openings, config, engine, drop_faulty)
     _skip_idle(openings, config, engine, goes_on)
     sound = [o.entry for o in openings if isinstance(o.entry, RobotEntry) and not o.error]
     by_name = {opening.name: opening for opening in openings}
@@ -177,14 +181,14 @@ def _transformed(
 
 
 def _open_robot(
-    opening: Opening, source: EpisodeSource, mixture: MixtureConfig, mend: bool
+    opening: Opening, source: EpisodeSource, mixture: MixtureConfig, drop_faulty: bool
 ) -> None:
     info = opening.info
     assert info is not None
-    if opening.readable and (mend or not opening.faults):
+    if opening.readable and (drop_faulty or not opening.faults):
         _filter_episodes(opening, source, info)
     _fault_gaps(opening, info)
-    if opening.faults and not mend:
+    if opening.faults and not drop_faulty:
         broken = {fault.episode for fault in opening.faults}
         raise DataError(
             f"episode {listing(sorted(broken))} cannot be read: {opening.faults[0].message} To go "
@@ -294,12 +298,16 @@ def _without_idle(
     )
 
 
-def _decode(openings: list[Opening], mixture: MixtureConfig, engine: Engine, mend: bool) -> None:
+def _decode(
+    openings: list[Opening], mixture: MixtureConfig, engine: Engine, drop_faulty: bool
+) -> None:
     robots = [(o, o.entry) for o in openings if isinstance(o.entry, RobotEntry)]
-    robots = [(o, entry) for o, entry in robots if entry.whole.frames and (mend or not o.error)]
+    robots = [
+        (o, entry) for o, entry in robots if entry.whole.frames and (drop_faulty or not o.error)
+    ]
     errors = load_columns([entry for _, entry in robots], engine)
     for (opening, entry), error in zip(robots, errors, strict=True):
-        if mend and isinstance(error, FaultyEpisodesError):
+        if drop_faulty and isinstance(error, FaultyEpisodesError):
             opening.faults += error.faults
             sound = sorted(set(opening.readable) - {fault.episode for fault in error.faults})
             opening.entry = _robot_entry(opening, entry.source, sound, mixture)

@@ -15,8 +15,8 @@ from robomix.base import limits
 from robomix.base.errors import DataError
 from robomix.media import (
     Augmentation,
-    Canvases,
     FrameCache,
+    ImageBuffers,
     NamedClip,
     Size,
     Storage,
@@ -135,7 +135,7 @@ class ImageReader:
             for number, kind in enumerate(self._augmented_by.tolist())
             if kind >= 0
         }
-        self._canvases = [Canvases() for _ in self._views]
+        self._canvases = [ImageBuffers() for _ in self._views]
         self._blank = BlankCameras(entries, self._cameras)
         self.has_images = image_size is not None and bool(self.slots or features.cameras)
         # Whether some images are read in place, in a bucket or on the Hub.

@@ -17,7 +17,7 @@ import numpy as np
 from robomix.base import limits
 from robomix.base.errors import RobomixError
 from robomix.base.threads import Pool
-from robomix.media import Canvases
+from robomix.media import ImageBuffers
 from robomix.storage import PARALLEL_REQUESTS
 from robomix.stream.cameras import Frame
 from robomix.stream.images import Decoded, ImageReader, Stretch
@@ -65,7 +65,7 @@ class _Window:
     firsts: range
 
 
-class ReadAhead:
+class Prefetcher:
     """For the batches of `size` that start at `firsts`. Threads may take them in any order.
 
     `rows_at` gives the entry at each position, and `(positions, steps)` rows of its images. A
@@ -92,7 +92,7 @@ class ReadAhead:
         self._furthest = firsts.start
         self._lock = threading.Lock()
         # The allocator keeps a heap for each thread, and each would grow to its own worst window.
-        self._memory: dict[tuple[int, ...], Canvases] = defaultdict(lambda: Canvases(None))
+        self._memory: dict[tuple[int, ...], ImageBuffers] = defaultdict(lambda: ImageBuffers(None))
 
     def take(self, first: int) -> Decoded:
         """The frames of the batch at `first`, but for any that could not be read."""

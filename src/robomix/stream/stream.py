@@ -27,7 +27,7 @@ from robomix.stream.collate import Batch, collate, split_batch
 from robomix.stream.images import ImageReader
 from robomix.stream.migrations import MIGRATIONS, earliest_camera_slots
 from robomix.stream.order import FrameOrder, Order, SequentialOrder, Shuffle, StreamOrder, UserOrder
-from robomix.stream.prefetch import Downloads, ReadAhead
+from robomix.stream.prefetch import Downloads, Prefetcher
 from robomix.stream.reading import Reader
 from robomix.stream.slow_loading import Watched, remedy
 from robomix.stream.video_faults import require_videos
@@ -155,7 +155,7 @@ class _Batches(ABC):
 
         images, ahead, downloads = self._images, None, None
         if order.decode_window and images.has_images:
-            ahead = ReadAhead(
+            ahead = Prefetcher(
                 self._images, rows_at, firsts, sharding.batch_size, order.decode_window
             )
         elif images.is_remote:

@@ -9,7 +9,7 @@ from robomix.tools.check.outputs import (
     entry_fields,
     lines,
     require_not_input,
-    write_mended,
+    write_cleaned,
     write_page,
 )
 
@@ -27,6 +27,6 @@ __all__ = [
     "plain_spelling",
     "require_not_input",
     "survey_entries",
-    "write_mended",
+    "write_cleaned",
     "write_page",
 ]

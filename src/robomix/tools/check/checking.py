@@ -116,7 +116,7 @@ def survey_entries(
     config: MixtureConfig, engine: Engine, images: bool | None
 ) -> tuple[list[Opening], dict[str, Survey]]:
     """Each entry over its sound episodes; and by name, what it shows alone. No image is decoded."""
-    openings = open_entries(config, engine, mend=True)
+    openings = open_entries(config, engine, drop_faulty=True)
     done = engine.map(partial(_survey, without_entries(config), images), openings)
     surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
     return openings, surveys

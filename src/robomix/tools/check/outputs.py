@@ -75,7 +75,7 @@ def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
     write_report(path, title=title, plan=plan, stats=stats, findings=result.to_json())
 
 
-def write_mended(result: Result, path: Path) -> str:
+def write_cleaned(result: Result, path: Path) -> str:
     """Write the mixture without its faulty data; return in words what it leaves out, if anything.
 
     It works from any folder: `$ref`s are resolved and roots made absolute. Each entry keeps its

@@ -95,6 +95,6 @@ def _require_extended(
     has_names = entry_names(config.datasets) == names
     if not has_names or dict(config.for_entries(range(len(before.datasets)))) != dict(before):
         raise file.refusal("that would change the names or the meaning of what it holds now.")
-    for opening in open_entries(config, engine, mend=True):
+    for opening in open_entries(config, engine, drop_faulty=True):
         if opening.error and opening.name not in broken:
             raise file.refusal(f"an entry would then be refused. {opening.error}")
