@@ -95,7 +95,7 @@ def test_a_second_batch_size_is_refused(robots):
 
 
 def test_the_loop_in_the_docs_runs_and_learns(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "stream.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/concepts/stream.md").read_text()
     loop = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     monkeypatch.chdir(tmp_path)
     write_demo(tmp_path / "demo")
