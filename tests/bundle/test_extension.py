@@ -156,7 +156,7 @@ def test_only_what_changed_is_read(monkeypatch):
         (robot("a"), {"scale": 12.5}, r"has scale \d+.0, which cannot become 12.5"),
         (robot("a"), {"normalization": "min-max"}, "has normalization quantile"),
         (robot("a"), {"profile": "openpi"}, "has profile None"),
-        (robot("a"), {"tokenizer": "any"}, "keeps its bundle's tokenizer"),
+        (robot("a"), {"tokenizer": "any"}, "keeps its tokenizer"),
         (robot("a"), {"refit_heads": "leg::joint"}, "no dataset of leg::joint"),
         (robot("a"), {"refit_heads": ["arm::jont"]}, "Did you mean 'arm::joint'"),
     ],

@@ -176,7 +176,7 @@ def test_a_normalized_feature_needs_its_statistics_and_an_extension_adds_them():
     np.testing.assert_equal(drawn(plain, extended), drawn(plain, bundle))
 
     changed, _ = fitted([numbered_entry(scale=2)], features=FORCE)
-    with pytest.raises(ConfigError, match="statistics of force were fitted on other values"):
+    with pytest.raises(ConfigError, match="values of force differ from those"):
         drawn(changed, extended)
     assert robomix.fit(changed, extend=extended).normalization == extended.normalization
     as_stored, _ = fitted([numbered_entry()], features={"force": {"column": "wrench"}})

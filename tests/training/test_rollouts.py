@@ -53,7 +53,7 @@ def test_best_is_chosen_by_the_metric_and_a_tie_goes_to_the_later(mixture, tmp_p
     result = played(mixture, tmp_path, policy=Peaking(), best_metric=metric)
     assert result.best_step == load_checkpoint(tmp_path, policy=Peaking()).step == step
     assert read_record(tmp_path / "checkpoints/best").best.metric == (metric or "Success")
-    assert "In closed loop" in (tmp_path / "report.html").read_text()
+    assert "Closed-loop rollouts" in (tmp_path / "report.html").read_text()
 
 
 def test_the_command_gives_a_checkpoint_the_figures_that_its_run_logged(cli, mixture, tmp_path):

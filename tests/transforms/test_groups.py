@@ -146,7 +146,7 @@ def test_a_predicted_rotation_is_made_orthonormal_or_refused():
     matrices = bundle.restore(noisy, states[0], "matrix 0")[:, 4:].reshape(-1, 3, 3)
     np.testing.assert_allclose(matrices @ matrices.swapaxes(1, 2), [np.eye(3)] * CHUNK, atol=1e-12)
     np.testing.assert_allclose(np.linalg.det(matrices), 1)
-    with pytest.raises(DataError, match="determine no rotation"):
+    with pytest.raises(DataError, match="invalid rotation"):
         bundle.restore(0 * chunks, states, "matrix 0")
     with pytest.raises(ConfigError, match="state holds no rotation"):
         bundle.restore(chunks, 0 * states, "matrix 0")

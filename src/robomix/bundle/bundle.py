@@ -94,13 +94,15 @@ class Bundle(files.Contents):
         shape = np.shape(stored_state)
         if actions.ndim < 2 or shape[:-1] != actions.shape[:-2]:
             raise ConfigError(
-                f"{name}: give one state for each chunk, not {shape} for {actions.shape}.",
+                f"{name}: give one state for each chunk. The states have shape {shape}, and the "
+                f"chunks have shape {actions.shape}.",
                 dataset=name,
             )
         restored = self.manifest.datasets[name].pipeline.restore(actions, trace)
         if not np.isfinite(restored).all():
             raise DataError(
-                f"{name}: some of these actions determine no rotation, as zeros do not.",
+                f"{name}: some actions hold an invalid rotation (for example all zeros), so they "
+                "cannot be converted back.",
                 dataset=name,
                 kind="not_finite",
             )
@@ -199,7 +201,10 @@ class Bundle(files.Contents):
         key = self.head_key(name)
         if (dataset := self.manifest.datasets.get(name)) is None:
             members = [n for n, d in self.manifest.datasets.items() if d.head == key]
-            raise ConfigError(f"{name} is a head. Name one of its datasets: {listing(members)}.")
+            raise ConfigError(
+                f"{name} is a head, but this call needs a dataset. Name one of its datasets: "
+                f"{listing(members)}."
+            )
         state = self._checked(stored_state, dataset.state.stored_width, "a stored state", name)
         dataset.require_rotations(state[..., None, :], name)
         none = np.empty((*state.shape[:-1], 0, dataset.actions.stored_width))

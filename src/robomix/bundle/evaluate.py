@@ -176,9 +176,9 @@ def _warn_if_coarse(bundle: Bundle, measured: Sequence[tuple[RobotEntry, Dataset
         bound = shlex.quote(f"{name}={COARSE * usual / 2:.2g}")
         warn(
             f"At scale {bundle.tokenizer.scale:g}, the tokens' error is a large part of the usual "
-            f"movement within a chunk in {listing(places, most=3)}. A policy that acts by tokens "
-            "will miss fine motions. For the first of these, a bundle from "
-            f"`robomix fit --max-error {bound} MIXTURE` leaves {COARSE / 2:.0%}.",
+            f"movement within a chunk in {listing(places, most=3)}. A policy that predicts tokens "
+            f"will miss fine motions. To bring the first of these down to {COARSE / 2:.0%}, run "
+            f"`robomix fit --max-error {bound} MIXTURE`.",
             "coarse_tokens",
         )
 
@@ -200,7 +200,8 @@ def _warn_about_losses(
         counts = listing(f"{d['name']} ({d['clipped_coefficients']:,})" for d in clipped)
         warn(
             f"Coefficients outside the fitted alphabet were clipped in {counts}. Those episodes "
-            "go further than any chunk that was fitted; the round-trip errors include this.",
+            "hold larger actions than any chunk that the tokenizer was fitted on. The reported "
+            "round-trip errors include the clipping.",
             "clipped_tokens",
         )
 

@@ -60,7 +60,7 @@ class _Form:
         for role, whole in self.groups.items():
             if whole and in_one_order([whole, entry.groups(role)]) != whole:
                 own, theirs = describe_groups(entry.groups(role)), describe_groups(whole)
-                yield f"its {role} have the groups {own}, but those of {entry.head} {theirs}"
+                yield f"its {role} have the groups {own}, but those of {entry.head} have {theirs}"
                 return
         if (shape := self.placed(entry).shape) != self.shape:
             yield f"it has {shape}, but {entry.head} has {self.shape}"
@@ -147,7 +147,10 @@ def _require_room(parent: Bundle, mixture: Mixture, frozen: Mapping[str, _Form])
     moved = [e for e in mixture.robots if e.name in was and was[e.name].head != e.head]
     if moved:
         lines = [f"{e.name}: head is {e.head}, but was {was[e.name].head}" for e in moved]
-        fix = 'Restore its tags, or give the entry a new "name" to add it as another robot.'
+        fix = (
+            'Restore its "robot_type" and "control_mode", or give the entry a new "name" to add '
+            "it as another robot."
+        )
         raise matching.mismatch("extend to", lines, fix)
     misfits = [
         (entry, line)
@@ -160,8 +163,9 @@ def _require_room(parent: Bundle, mixture: Mixture, frozen: Mapping[str, _Form])
     ]
     if misfits:
         fix = (
-            'Give a new robot a "robot_type" or "control_mode" of its own; or renew that head, and '
-            f"so change its ids, with --refit-head {misfits[0][0].head}."
+            'Give a new robot a "robot_type" or "control_mode" of its own; or recompute that '
+            "head's statistics, which changes its token ids, with --refit-head "
+            f"{misfits[0][0].head}."
         )
         raise matching.mismatch("extend to", [f"{e.name}: {line}" for e, line in misfits], fix)
 

@@ -99,14 +99,19 @@ def fit(
                 raise ConfigError(f"max_error and {name} both decide the scale. Leave one out.")
     if extend is not None:
         if tokenizer is not None:
-            raise ConfigError("An extension keeps its bundle's tokenizer. Leave out one of them.")
+            raise ConfigError(
+                "extend cannot be combined with tokenizer, because an extended bundle keeps its "
+                "tokenizer. Leave one of them out."
+            )
         parent = extend if isinstance(extend, Bundle) else Bundle.load(extend)
         rules = _inherited_profile(parent, profile, config_version, exact_stats)
         _require_same(chosen, parent.manifest.settings.model_dump(), "bundle that is extended")
         settings = _with_limit(parent.manifest.settings, max_tokens)
         return extended(parent, mixture, rules, settings, refitted, engine)
     if refitted:
-        raise ConfigError("Only an extension has heads to refit. Give --extend BUNDLE too.")
+        raise ConfigError(
+            "--refit-head applies only when a bundle is extended. Give --extend BUNDLE too."
+        )
     rules, given = find_profile(profile, config_version, exact_stats), _loaded(tokenizer)
     if given is not None:
         own = {name: getattr(given, name) for name in ("vocab_size", "scale", "encoding")}

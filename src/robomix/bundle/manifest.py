@@ -253,7 +253,7 @@ class DatasetRecord(Record):
             if np.isnan(self.pipeline.on_frames.forward(Values(empty, state)).state).any():
                 raise ConfigError(
                     f"The state holds no rotation of the form that {name} declares in "
-                    "state_groups. Send it as it was recorded.",
+                    "state_groups. Send the state in the form in which the dataset stores it.",
                     dataset=name,
                 )
 

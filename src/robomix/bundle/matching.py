@@ -37,8 +37,10 @@ def require_match(manifest: Manifest, heads: Mapping[str, Head], mixture: Mixtur
 
 
 def mismatch(verb: str, lines: Sequence[str], fix: str) -> ConfigError:
-    more = [f"and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
-    listed = "".join(f"  {line}\n" for line in [*lines[:_MOST_LINES], *more])
+    shown = list(lines[:_MOST_LINES])
+    if len(lines) > _MOST_LINES:
+        shown.append(f"and {len(lines) - _MOST_LINES} more")
+    listed = "".join(f"  {line}\n" for line in shown)
     return ConfigError(f"The bundle does not {verb} this mixture:\n{listed}{fix}")
 
 
@@ -58,7 +60,7 @@ def _changed_features(now: DatasetRecord, was: DatasetRecord, head: Head) -> Ite
         if name in head.normalize.features and (
             fitted is None or fitted.content != feature.content
         ):
-            yield f"the statistics of {name} were fitted on other values"
+            yield f"the values of {name} differ from those that its statistics were fitted on"
 
 
 def _unknown(
@@ -112,9 +114,9 @@ def dataset_differences(
             (s.actions.columns, s.actions.index, s.state.columns, s.state.index) for s in (now, was)
         ]
         cause = (
-            "the data has changed, or a filter"
+            "the data has changed, or a filter has"
             if chosen[0] == chosen[1]
-            else "other columns are chosen"
+            else "different columns are selected"
         )
         yield f"its actions or states differ: {cause}"
         for role, a, b in layouts:

@@ -143,6 +143,6 @@ def _padded_width(mixture: Mixture, action_dim: int | None) -> int | None:
     if wider := [name for name, own in widths.items() if own > width]:
         raise ConfigError(
             f"{listing(wider)}: the actions are wider than action_dim {width}. Raise it to "
-            f'{max(widths.values())}, or drop some with "action_index".'
+            f'{max(widths.values())}, or drop some dimensions with "action_index".'
         )
     return width

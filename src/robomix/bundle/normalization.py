@@ -226,8 +226,9 @@ def _usable(trainer: TrainerStats, profile: Profile, mode: str) -> TrainerStats:
     if lacking := [f"{key} {role}" for key in usable for role in ROLES if role not in usable[key]]:
         warn(
             f"{profile.name} normalizes with each dataset's stored {' and '.join(NEEDS[mode])}, "
-            f"which are missing or unusable for {listing(lacking, most=4)}. Exact statistics "
-            "stand in. Give the trainer the same ones: `robomix export --to lerobot` writes them.",
+            f"which are missing or unusable for {listing(lacking, most=4)}. Exact statistics are "
+            "used instead. Give the trainer the same ones: `robomix export --to lerobot` writes "
+            "them.",
             "stored_statistics",
         )
     return usable
@@ -249,9 +250,11 @@ def _warn_about_flat_dimensions(
     mixture: Mixture, heads: dict[str, Head], profile: Profile, bound: float
 ) -> None:
     notes = {
-        "constant": "Constant dimensions become 0 and invert to their constant",
-        "nearly_constant": "Nearly constant dimensions, which rest but for rare large values, "
-        f"are scaled to keep those within ±{bound:g}",
+        "constant": "Constant dimensions normalize to 0, and unnormalize back to their constant",
+        "nearly_constant": (
+            "Nearly constant dimensions, which are at rest except for rare large values, are "
+            f"scaled to keep those values within ±{bound:g}"
+        ),
     }
     if profile.formula is not None:
         notes["constant"] = f"Constant dimensions follow {profile.name}'s rule for them"
@@ -279,9 +282,9 @@ def _warn_about_strays(heads: dict[str, Head], profile: Profile, bound: float) -
     if places:
         warn(
             f"Under {profile.name}'s normalization, actions land far outside ±{bound:g}: "
-            f"{listing(places, most=4)}. The stored statistics are stale, or the dimension rests "
-            "but for rare large values. Such values widen the alphabet, and may outgrow the "
-            "vocabulary. Drop the dimension, or run `robomix fit --exact-stats` and export the "
-            "statistics of that bundle.",
+            f"{listing(places, most=4)}. The stored statistics are stale, or the dimension is at "
+            "rest except for rare large values. Such values take up token ids, and may not fit "
+            "in the vocabulary. Drop the dimension, or run `robomix fit --exact-stats` and "
+            "export the statistics of that bundle.",
             "wide_alphabet",
         )

@@ -60,11 +60,15 @@ class Bounds:
                 checked = _positive(bound, f"The max_error of {name!r}")
                 named[str(name)] = min(checked, named.get(str(name), math.inf))
         if not shares and not named:
-            raise ConfigError("max_error is empty. Give a share, such as 0.003, or leave it out.")
+            raise ConfigError(
+                "max_error is empty. Give a fraction of each dimension's range, such as 0.003, "
+                "or leave it out."
+            )
         if max(shares, default=0) >= 1:
             raise ConfigError(
-                f"max_error {max(shares):g} is more than the whole range. Give a share of it, such "
-                "as 0.003, or robot units with a dimension's name: --max-error NAME=1.5."
+                f"max_error {max(shares):g} is more than the whole range. Give a fraction of the "
+                "range, such as 0.003, or a bound in robot units with a dimension's name: "
+                "--max-error NAME=1.5."
             )
         return cls(min(shares, default=math.inf), named)
 
@@ -97,13 +101,13 @@ def fit_within(bounds: Bounds, fitted: FittedHeads, engine: Engine) -> Bundle:
     try:
         tokenizer = search.tokenizer(scale)
     except ConfigError as error:
-        raise ConfigError(f"That max_error takes scale {scale:g}. {error}") from None
+        raise ConfigError(f"That max_error needs scale {scale:g}. {error}") from None
     letters, size = tokenizer.max_token - tokenizer.min_token + 1, tokenizer.vocab_size
     if letters > _MOST_ALPHABET * size:
         warn(
             f"The vocabulary is too small for scale {scale:g}: single coefficients take "
-            f"{letters:,} of its {size:,} ids, which leaves few for merges and for new data that "
-            f"goes further. Try `robomix fit --vocab-size {min(2 * size, limits.VOCAB_SIZE)}`.",
+            f"{letters:,} of its {size:,} ids, which leaves few for merges and for new data with "
+            f"larger actions. Try `robomix fit --vocab-size {min(2 * size, limits.VOCAB_SIZE)}`.",
             "small_vocabulary",
         )
     bundle = with_tokenizer(fitted.at_scale(tokenizer.scale), tokenizer)
@@ -139,7 +143,9 @@ class _Search:
                 last = bisect_left(_SCALES, 4 * _SCALES[first])
                 first = bisect_left(_SCALES, True, first, last, key=partial(keeps, True))
         if first == len(_SCALES):
-            raise ConfigError(f"No scale up to {_SCALES[-1]:,g} keeps that max_error. Raise it.")
+            raise ConfigError(
+                f"No scale up to {_SCALES[-1]:,g} meets that max_error. Allow a larger error."
+            )
         return _SCALES[first]
 
     def summary(self, scale: float) -> Precision:

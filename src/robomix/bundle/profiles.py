@@ -27,7 +27,7 @@ class Profile:
     action_dim: int | None = None
     # How many action tokens it keeps by default, and the setting that decides this.
     max_tokens: int | None = None
-    limit_setting: str = "it"
+    limit_setting: str = "the limit"
     # JSON files that it looks for beside the tokenizer.
     sidecars: dict[str, Json] = field(default_factory=dict)
 
@@ -35,7 +35,7 @@ class Profile:
         mode = self.modes[0] if asked is None else normalization_mode(asked)
         if mode not in self.modes:
             raise ConfigError(
-                f"{self.name} never gives its tokenizer {mode} values, only "
+                f"{self.name} cannot use {mode} normalization for its tokenizer. It supports only "
                 f"{listing(self.modes)}. Leave out the normalization, or the profile."
             )
         return mode
@@ -111,7 +111,9 @@ def find_profile(
     profile = name if isinstance(name, Profile) else _named(name)
     if config_version is not None:
         if profile.name != "opentau":
-            raise ConfigError("config_version is OpenTau's, so it needs the profile opentau.")
+            raise ConfigError(
+                "config_version applies only to OpenTau, so it needs the profile opentau."
+            )
         if config_version not in (0, 1):
             raise ConfigError(f"OpenTau's config_version is 0 or 1, not {config_version!r}.")
         profile = _opentau(int(config_version))

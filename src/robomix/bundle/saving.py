@@ -126,7 +126,7 @@ def _foreign(folder: AnyPath) -> list[str]:
 def _require_no_other(folder: AnyPath, taken: list[str]) -> None:
     if taken:
         raise ConfigError(
-            f"{folder} is no bundle, and saving there would replace its {listing(taken)}. "
+            f"{folder} is not a bundle, and saving there would replace its {listing(taken)}. "
             "Choose another folder, or move those away."
         )
 
@@ -211,7 +211,8 @@ def _download(address: Address, kind: type[C]) -> C:
 def _free_folder(address: Address) -> RemotePath:
     if address.scheme == "hf":
         raise ConfigError(
-            "A bundle is saved to a folder, s3:// or gs://. For the Hub, see `export`."
+            "A bundle can be saved only to a folder, s3:// or gs://. For the Hub, use `robomix "
+            "export`."
         )
     _require_no_other(folder := locate(address), _foreign(folder))
     return folder
@@ -219,10 +220,14 @@ def _free_folder(address: Address) -> RemotePath:
 
 def _read(folder: Path, kind: type[C]) -> C:
     if not (folder / "manifest.json").is_file():
-        raise ConfigError(f"{folder} is no bundle: it lacks manifest.json. Run `robomix fit`.")
+        raise ConfigError(
+            f"{folder} is not a bundle: it has no manifest.json. Run `robomix fit` to create one."
+        )
     stored = read_json_object(folder / "manifest.json")
     if stored.get("format") != FORMAT:
-        raise ConfigError(f"{folder} is no bundle: its manifest.json is another program's.")
+        raise ConfigError(
+            f"{folder} is not a bundle: its manifest.json was written by another program."
+        )
     with _reporting_damage(folder):
         stored = MIGRATIONS.apply(stored, f"The bundle {folder}")
     stats = read_json_object(folder / "stats.json")

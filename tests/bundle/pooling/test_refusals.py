@@ -221,6 +221,6 @@ def test_lines_say_that_they_turn_a_gripper_and_do_not_if_that_is_accepted():
         odd = arm("odd", picks(0), stored, **fields)
         return str(refusal(mixture(arm("a", picks(1)), arm("b", picks(2)), odd)))
 
-    assert "also turn its gripper" in message()
+    assert "also flip the gripper" in message()
     assert '"closed": 1, "open": 0' in message()
     assert '"closed": 0, "open": 1' in message(accept=["gripper_polarity"])

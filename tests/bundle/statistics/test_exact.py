@@ -151,5 +151,5 @@ def test_delta_statistics_are_over_chunk_steps_after_the_transform(tmp_path, cap
 
 def test_values_that_overflow_are_refused(tmp_path):
     root = make_dataset(tmp_path / "A", [np.array([0, 1e200])], states=[np.zeros(2)])
-    with pytest.raises(DataError, match="A: actions dimension 0 holds values too large"):
+    with pytest.raises(DataError, match="A: actions dimension 0 holds values that are too large"):
         head_stats([{"root": root}])

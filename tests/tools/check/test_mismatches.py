@@ -56,7 +56,7 @@ def test_a_reversed_gripper_is_named_and_its_lines_turn_it_round(usual, odd, pla
     entries.insert(place, arm("odd", picks(0, count=8), between(*odd)))
     found = mismatches(mixture(*entries))
     assert named(found) == [("odd", "gripper_polarity")]
-    assert "odd one" not in found[0].message
+    assert "wrong one" not in found[0].message
     expected = list(map(between(*usual), picks(0, count=8)))
     assert_holds(mended(mixture(*entries), found), "odd", expected)
 

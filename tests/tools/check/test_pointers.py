@@ -226,7 +226,7 @@ def test_a_note_that_needs_nothing_offers_no_fix(cli, tmp_path):
     data = Filmed(tmp_path / "a", [9, 12])
     data.film(1, frames={1: 20})
     note = cli("check", write_mixture(tmp_path / "mix.json", [data.root])).out.splitlines()[0]
-    assert note.startswith("note: a: episode 1:") and note.endswith("the nearest in time.")
+    assert note.startswith("note: a: episode 1:") and note.endswith("nearest in time.")
 
 
 @VERSIONS

@@ -166,7 +166,7 @@ def test_a_file_is_replaced_only_on_request(record, cli, tmp_path):
     [
         ("empty", "m.yaml", 1, "holds no dataset"),
         ("absent", "m.yaml", 2, "does not exist"),
-        ("notes.txt", "m.yaml", 2, "is no dataset"),
+        ("notes.txt", "m.yaml", 2, "is not a dataset"),
         ("empty", "m.json", 2, ".yaml"),
         ("empty", "empty", 2, "is a folder"),
     ],

@@ -123,7 +123,7 @@ def test_stills_lose_only_rounding_unless_a_codec_is_asked_for(tmp_path):
     np.testing.assert_allclose(
         pictures(merged(mixture, tmp_path / "out")[1])[:4], 1.0 * noise, atol=2
     )
-    with pytest.raises(ConfigError, match=r"33x47, but h264 needs even sides"):
+    with pytest.raises(ConfigError, match=r"33x47, but h264 needs an even height"):
         robomix.merge(mixture, tmp_path / "out", codec="h264")
     for codec in ("h264", "av1"):
         _, entry = merged(mixture, tmp_path / "out", codec=codec, image_size=(66, 94))

@@ -156,11 +156,11 @@ def test_it_says_what_is_lost(tmp_path):
     np.testing.assert_array_equal(entry.values("actions")[:30], smooth(30, 3, [0, 0]))
     for words in (
         "is left out: quiz",
-        "b has 21.4% of them for a share of 80.0%",
+        "b has 21.4% of the frames for a share of 80.0%",
         "written absolute",
         "prompt_substitutions apply as samples are drawn",
         "come again: episode 1 of a#1",
-        "named x, y, z, but otherwise in b",
+        "named x, y, z, but have other names in b",
     ):
         assert words in notes(record)
 

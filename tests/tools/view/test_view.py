@@ -71,7 +71,7 @@ def test_an_episode_may_be_held_out(entries):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        (["--episode", 1], "--episode goes with one --dataset"),
+        (["--episode", 1], "--episode needs exactly one --dataset"),
         (["--dataset", "a", "--episode", 9], "a has no episode 9"),
         (["--samples", 10**6], "from 1 to 1,024"),
     ],
@@ -84,7 +84,7 @@ def test_without_its_videos_a_dataset_shows_its_numbers(tmp_path, cli):
     shutil.rmtree((root := ROOTS["lerobot video"](tmp_path, episodes())) / "videos")
     assert cli("view", root, "--out", tmp_path / "view.html").code == 0
     page = (tmp_path / "view.html").read_text()
-    assert "No pictures: demos: there are no videos" in page and "after tokens" in page
+    assert "No images: demos: there are no videos" in page and "after tokens" in page
 
 
 def test_in_a_browser_pictures_load_and_text_stays_text(entries, tmp_path, cli, browse):

@@ -44,8 +44,8 @@ def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Ite
     member, places = Member(entry, Measurements()), np.array(entry.layout(role), np.int64)
     renew = (
         'give the entry a "name" and a "control_mode" that the bundle has not seen, so that it '
-        "gets new statistics. Or renew the head's with `robomix fit MIXTURE --extend BUNDLE "
-        f"--refit-head {entry.head}`."
+        "gets new statistics. Or recompute the head's statistics with `robomix fit MIXTURE "
+        f"--extend BUNDLE --refit-head {entry.head}`."
     )
     dims = np.arange(len(places))
     here, there = usual_range(new, dims), usual_range(fitted, places)
@@ -58,8 +58,9 @@ def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Ite
             f"{here[1, first]:.3g} here, and {there[0, first]:.3g} to {there[1, first]:.3g} there."
         )
         fix = (
-            'Otherwise convert them with "action_groups" and "state_groups". Beside a dataset of '
-            f"that head, `robomix check` gives the lines. If this is another robot, {renew}"
+            'Otherwise convert them with "action_groups" and "state_groups". To get the lines '
+            "for that, run `robomix check` on a mixture that also lists a dataset of that head. "
+            f"If this is another robot, {renew}"
         )
         yield Mismatch(
             member, "head_ranges", dimension_label(entry, role, far), message, fix, is_strong=True
@@ -73,7 +74,7 @@ def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Ite
         message = (
             f"the values were constant when the bundle's head {entry.head} was fitted, and are "
             f"not now. Dimension {first} was {constant[first]:.3g}, and has the range "
-            f"{new.min[first]:.3g} to {new.max[first]:.3g} here. The kept statistics cannot "
+            f"{new.min[first]:.3g} to {new.max[first]:.3g} here. The bundle's statistics cannot "
             "normalize that, so a policy would neither see nor learn it."
         )
         place = dimension_label(entry, role, lost)

@@ -53,7 +53,7 @@ def polarity(reversals: Sequence[Reversal], factors: Floats) -> Mismatch:
     )
     more = f" and {outcome.agreeing - 1:,} more" if outcome.agreeing > 1 else ""
     message = (
-        f"the gripper seems to run the other way than in {peer.name}{more} of the head "
+        f"the gripper seems to be reversed compared with {peer.name}{more} of the head "
         f"{member.entry.head}: {evidence}. It starts at {own.start[dim]:.3g} within "
         f"{own.low[dim]:.3g} to {own.high[dim]:.3g} here, and at {other.start[peer_dim]:.3g} "
         f"within {other.low[peer_dim]:.3g} to {other.high[peer_dim]:.3g} there.{outcome.doubt}"
@@ -65,7 +65,8 @@ def polarity(reversals: Sequence[Reversal], factors: Floats) -> Mismatch:
     fix = "Watch an episode of each, to see which end is closed and which open."
     if not by_objects:
         fix += (
-            " A task that starts with the gripper the other way looks the same, and needs nothing."
+            " If this task simply starts with the gripper at its other end, nothing needs to "
+            "change."
         )
     changes = [_mirror(reversal, factors) for reversal in reversals]
     return Mismatch(member, "gripper_polarity", place, message, fix, changes)

@@ -142,5 +142,5 @@ def doubt(agreeing: int, odd: int) -> str:
     if agreeing > odd:
         return ""
     if agreeing + odd == 2:
-        return " With only two datasets to compare, either may be the odd one."
-    return " There is no majority, so either side may be the odd one."
+        return " With only two datasets to compare, either may be the wrong one."
+    return " There is no majority, so either side may be the wrong one."

@@ -30,11 +30,11 @@ _SAME_RATE = 0.05
 # A fix spells out the lines for so many ways in which other members store their dimensions.
 _MOST_VARIANTS = 4
 _ALSO_TURNS = (
-    "The lines also turn its gripper round, which seems to run the other way. If it does not, "
+    "The lines below also flip the gripper, which seems to be reversed. If it is not reversed, "
     'accept "gripper_polarity" first.'
 )
 _FORMS = {"absolute": "absolute targets", "delta": "deltas or velocities"}
-_FOLLOWED = {"absolute": "the state", "delta": "the state's steps"}
+_FOLLOWED = {"absolute": "the state", "delta": "the changes of the state"}
 
 
 def find_mismatches(
@@ -154,11 +154,14 @@ def _forms(members: Sequence[Member]) -> Iterator[Mismatch]:
         assert own.form is not None and other.form is not None
         message = (
             f"the actions look like {_FORMS[own.form]}, but those of {outcome.peer.name} in the "
-            f"head {member.entry.head} like {_FORMS[other.form]}. They follow "
+            f"head {member.entry.head} look like {_FORMS[other.form]}. They follow "
             f"{_FOLLOWED[own.form]} here (a correlation of {own.correlation:.2f}), and "
             f"{_FOLLOWED[other.form]} there ({other.correlation:.2f}).{outcome.doubt}"
         )
-        fix = f"No conversion makes them one. {_own_head(member, own.form)}"
+        fix = (
+            "They cannot be converted into each other, so this dataset needs its own statistics. "
+            f"{_own_head(member, own.form)}"
+        )
         yield Mismatch(member, "action_form", "actions", message, fix)
 
 
@@ -179,7 +182,10 @@ def _rates(members: Sequence[Member], config: MixtureConfig) -> Iterator[Mismatc
         )
         if member.motion.form == "delta":
             # Resampling picks steps, and does not add them up.
-            fix = f"Its actions are steps. {_own_head(member, f'{rates[member]:g}hz')}"
+            fix = (
+                "Its actions are deltas, which cannot be resampled, so it needs its own "
+                f"statistics. {_own_head(member, f'{rates[member]:g}hz')}"
+            )
         else:
             fix = f"Set in the mixture: {fields_text({'action_freq': min(rates.values())})}."
         yield Mismatch(member, "frame_rates", "fps", message, fix)
@@ -203,8 +209,9 @@ def _lags(members: Sequence[Member]) -> Iterator[Mismatch]:
         )
         word = "early" if leads[member] > leads[peer] else "late"
         fix = (
-            "If the rows were recorded out of step, shift them in the dataset, for robomix does "
-            f"not. Until then, or if the controller differs: {_own_head(member, word)}"
+            "If the actions and the state were recorded out of sync, shift the rows in the "
+            "dataset, because robomix does not shift them. Until then, or if the controller "
+            f"differs, give the dataset its own statistics. {_own_head(member, word)}"
         )
         yield Mismatch(member, "action_lag", "actions", message, fix)
 
@@ -242,7 +249,7 @@ def _wraps(member: Member, declarations: Declarations, elsewhere: str) -> Iterat
         elif not is_covered:
             fix = f"Set in the mixture: {fields_text({'vector_resample_strategy': 'nearest'})}."
         elif any(wrap.turn is None for wrap in wraps):
-            fix = 'Make sure of the order: w comes last in "quat_xyzw", and first in "quat_wxyz".'
+            fix = 'Check the order: w comes last in "quat_xyzw", and first in "quat_wxyz".'
         else:
             fix = 'If these are Euler angles, a group of the kind "pose" is better still.'
         place = " and ".join(

@@ -24,7 +24,8 @@ _NOTICEABLE, _BESIDE = 0.25, 0.1
 _UNUSUAL = 4
 _FIX = (
     'If its zero, sign or unit differs, declare that in a group, with "offset" and "scale", or '
-    'with a gripper\'s "closed" and "open". A task that uses another range needs nothing.'
+    'with a gripper\'s "closed" and "open". If the task simply uses another range, nothing needs '
+    "to change."
 )
 
 

@@ -94,8 +94,8 @@ def _mismatch(
 ) -> Mismatch:
     ways = " or ".join(fields_text(_without_nulls(reading.fields)) for reading in better[:3])
     message = (
-        f"as declared, its orientation is far from {reference}. Read with {ways}, it agrees."
-        f"{unsure}"
+        f"as declared, its orientation is far from {reference}. It agrees if it is read with "
+        f"{ways}.{unsure}"
     )
     fix = "Look up the convention that the recording used, and declare that."
     if len(better) == 1:

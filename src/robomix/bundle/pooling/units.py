@@ -87,7 +87,7 @@ def angles_beyond_radians(member: Member) -> Iterator[Mismatch]:
                 yield Mismatch(
                     member, "angle_unit", f"{field}.{name}",
                     f"its angles are read as radians, but reach {most:.4g}, as degrees would.",
-                    f"If they are, give the group {fields_text({'angle_unit': 'deg'})}.",
+                    f"If they are degrees, give the group {fields_text({'angle_unit': 'deg'})}.",
                     # A joint without stops can make a few turns.
                     is_strong=bool(group.kind == "pose" or most > 4 * MOST_RADIANS),
                 )  # fmt: skip
@@ -150,8 +150,8 @@ class _Pair:
             return self.mismatch(far, cause, fix)
         if not with_changes:
             fix = (
-                f"If it is {self._explanation(factors)}, declare that in a group. A task that "
-                "leaves these dimensions at rest looks the same, and needs nothing."
+                f"If it is {self._explanation(factors)}, declare that in a group. If the task "
+                "simply leaves these dimensions at rest, nothing needs to change."
             )
             return self.mismatch(far, cause, fix)
         changes = [
@@ -170,7 +170,7 @@ class _Pair:
             where = ", which it would share a dataset with"
             fix = fix.replace(SEPARATE, "Or merge each dataset by itself.")
         message = (
-            f"beside those of {self._peer.name}{where}, the values are {cause}. Dimension "
+            f"compared with those of {self._peer.name}{where}, the values are {cause}. Dimension "
             f"{self.dims[far[0]]} has the range {own} here, and {other} there."
         )
         place = dimension_label(member.entry.as_frames, self._role, self.dims[far].tolist())
@@ -223,7 +223,7 @@ class _Pair:
             pair = next(units, ("a larger scale", "a smaller one"))
             here, there = pair if factor > 1 else pair[::-1]
             dims = numbered("dimension", self.dims[factors == factor].tolist())
-            parts.append(f"{here} beside {there} (a factor of {times:.4g}) in {dims}")
+            parts.append(f"{here} instead of {there} (a factor of {times:.4g}) in {dims}")
         return ", and ".join(parts)
 
 

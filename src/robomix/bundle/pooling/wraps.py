@@ -104,7 +104,7 @@ def _flips(entry: RobotEntry, role: str, dim: int, origin: int | None) -> Iterat
         assert origin is not None
         state = entry.values("state")[:, origin : origin + 4]
         rows = np.flatnonzero(np.einsum("ij,ij->i", own, state) < -0.5)
-        what = "is a quaternion with the other sign than the state's"
+        what = "is a quaternion whose sign is opposite to the state's"
     if len(rows):
         subject = f"{role} dimension {dim} to {dim + 3} {what}"
         yield _wrap(entry, role, dim, None, origin is not None, rows, subject)
@@ -172,6 +172,8 @@ def _wrap(
 ) -> Wrap:
     episodes, frames = entry.locate(rows)
     more = f" and in {len(rows) - 1:,} more" if len(rows) > 1 else ""
-    harm = "deltas hold that jump" if in_deltas else "linear resampling blends across it"
+    harm = (
+        "the delta actions contain that jump" if in_deltas else "linear resampling blends across it"
+    )
     evidence = f"{subject} in episode {episodes[0]}, frame {frames[0]}{more}, and {harm}"
     return Wrap(role, dim, turn, in_deltas, tuple(np.unique(episodes).tolist()), evidence)

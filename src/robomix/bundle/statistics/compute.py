@@ -260,8 +260,8 @@ def _pooled(members: dict[str, Moments], role: str, dims: list[int]) -> Moments:
     if not np.isfinite(pooled.squares).all():
         dim = dims[np.argmin(np.isfinite(pooled.squares))]
         raise DataError(
-            f"{listing(members)}: {role} dimension {dim} holds values too large to square. "
-            "Find them with `robomix check`, and exclude them.",
+            f"{listing(members)}: {role} dimension {dim} holds values that are too large to "
+            "compute statistics from. Find their episodes with `robomix check`, and exclude them.",
             kind="too_large",
             dataset=next(iter(members)) if len(members) == 1 else None,
         )

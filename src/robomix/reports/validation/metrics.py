@@ -205,7 +205,7 @@ class Validation:
         for key, estimate in self._keyed_estimates():
             if key in estimates:
                 raise ConfigError(
-                    f"Two different figures would have the key {key!r}. Rename the dataset, or "
+                    f"Two different metrics would have the key {key!r}. Rename the dataset, or "
                     "leave slashes out of the metric's name."
                 )
             estimates[key] = estimate
@@ -293,5 +293,5 @@ def _require_finite(
     if places:
         raise DataError(
             f"{metric} is not finite for {listing(places)}. Run `robomix check` on the mixture; "
-            "if the data is sound, the model has diverged and needs a lower learning rate."
+            "if the data is valid, the model has diverged and needs a lower learning rate."
         )

@@ -119,7 +119,8 @@ def _dimensions(
         yield Finding(
             "warning", "constant", dimension_label(entry, role, dims),
             f"the value is constant, at {listing((f'{summary.min[d]:.4g}' for d in dims), 4)}.",
-            f"It normalizes to 0, and teaches nothing. {_index_field(role)} can drop it.",
+            "A constant normalizes to 0, so a policy learns nothing from it. To drop it, leave "
+            f"it out of the entry's {_index_field(role)}.",
         )  # fmt: skip
     if dims := np.flatnonzero(resting & ~is_far.any(axis=0)).tolist():
         ranges = examples(
@@ -130,8 +131,8 @@ def _dimensions(
         yield Finding(
             "warning", "nearly_constant", dimension_label(entry, role, dims),
             f"the value is nearly constant: {ranges}.",
-            "Normalization widens its range to keep the rare values bounded. "
-            f"If they are noise, {_index_field(role)} can drop it.",
+            "Normalization widens its range to keep the rare values bounded. If they are noise, "
+            f"leave the dimension out of the entry's {_index_field(role)}.",
         )  # fmt: skip
 
 
@@ -149,7 +150,7 @@ def _outliers(
         return (
             f"{dimension_label(entry, role, [dim])} reaches "
             f"{least if low - least > most - high else most:.4g} in episode "
-            f"{entry.whole.episodes[slot]}, against a usual {low:.3g} to {high:.3g}"
+            f"{entry.whole.episodes[slot]}, while its usual range is {low:.3g} to {high:.3g}"
         )
 
     slots = np.flatnonzero(excess.any(axis=1)).tolist()
@@ -157,8 +158,8 @@ def _outliers(
     return Finding.at(
         entry.whole.episodes[slots].tolist(), "warning", "outlier",
         f"{examples(map(describe, slots))}.",
-        "Unless the values are real, list the episodes under excluded_episodes: "
-        "they distort the statistics.",
+        "Unless the values are real, list the episodes under excluded_episodes, because they "
+        "distort the statistics.",
     )  # fmt: skip
 
 

@@ -106,7 +106,15 @@ def check_mixture(
             mixture.require_actions()
     except RobomixError as error:
         mixture = None
-        findings.append(Finding("error", "unusable_mixture", "mixture", str(error), "Mend that."))
+        findings.append(
+            Finding(
+                "error",
+                "unusable_mixture",
+                "mixture",
+                str(error),
+                "Fix this, then run the check again.",
+            )
+        )
     positions = {opening.name: opening.position for opening in openings}
     findings.sort(key=lambda f: (SEVERITIES.index(f.severity), positions.get(f.dataset, -1)))
     return Result(config, findings, mixture, images)
@@ -142,7 +150,7 @@ def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Sur
         error = error or DataError(str(raised))
     if error:
         message = str(error).removeprefix(f"{opening.name}: ")
-        fix = "Mend the entry, or remove it; --write removes it."
+        fix = "Fix the entry or remove it. --write saves a copy of the mixture without it."
         survey.findings.append(Finding("error", opening.error_kind, "whole entry", message, fix))
         survey.is_usable = False
     # Dropped here already, so that an accepted finding spares no episode from the later checks.

@@ -30,9 +30,10 @@ def duplicates(entries: Sequence[RobotEntry], surveys: dict[str, Survey]) -> Ite
         for name, pairs in copies.items():
             message = (
                 f"the actions duplicate those of {episodes_text(pairs.values())} of {name}. "
-                "Copies stay on one side of the split, but each is drawn as often as any episode."
+                "Copies stay on one side of the train/validation split, but every copy is "
+                "sampled, so the recording gets extra weight."
             )
-            fix = "Keep one copy; --write excludes these."
+            fix = "Keep one copy. --write saves a mixture that excludes these episodes."
             yield Finding.at(pairs, "warning", "duplicate", message, fix).excluding().of(entry.name)
 
 
@@ -88,7 +89,9 @@ def namesakes(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
                     f"{other} may be the robot that {first.name} calls {name}: the widths are "
                     f"equal, and {evidence}. Under two names it gets two sets of statistics."
                 )
-                mode = ', and both the same "control_mode"' * is_blank(entry.control_mode)
+                mode = ""
+                if is_blank(entry.control_mode):
+                    mode = ', and give both entries the same "control_mode"'
                 fix = f'If it is, give this entry "robot_type": {json.dumps(name)}{mode}.'
                 yield Finding("warning", "robot_names", "robot_type", message, fix).of(entry.name)
 
@@ -108,8 +111,11 @@ def camera_orders(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
         for usual, peer in accepted:
             shared = [name for name in usual if name in own]
             if len(shared) > 1 and (moved := [n for n in shared if own[n] != usual[n]]):
-                places = (f"{n} is in slot {own[n]} here and {usual[n]} there" for n in moved)
-                message = f"beside {peer.name}, {listing(places, most=3)}."
+                differences = (f"{n} is in slot {own[n]} here and {usual[n]} there" for n in moved)
+                message = (
+                    f"the camera order differs from that of {peer.name}: "
+                    f"{listing(differences, most=3)}."
+                )
                 for member in members:
                     fix = f"Align them with {fields_text(aligned_cameras(member, usual))}."
                     yield Finding("warning", "camera_order", "cameras", message, fix).of(

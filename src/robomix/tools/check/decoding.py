@@ -25,7 +25,7 @@ def decode_all(
     """Add a finding to `surveys` for the episodes that fail. Those excluded already are spared."""
     failures: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     pictured = [entry for entry in entries if surveys[entry.name].has_pictures]
-    with progress.task("Decoding pictures", sum(map(_pictures, pictured))) as advance:
+    with progress.task("Decoding images", sum(map(_pictures, pictured))) as advance:
         for task, failed in engine.map(_decode, _tasks(pictured, surveys, remote)):
             for episode, error in failed.items():
                 kind = error.kind if error.kind == "implausible_depth" else task.kind

@@ -103,5 +103,5 @@ def by_message(kind: str, messages: dict[int, str]) -> Iterator[Finding]:
         yield Finding.at(episodes, "error", kind, message, EXCLUDE)
     if len(items) > 4:
         rest = [episode for _, episodes in items[3:] for episode in episodes]
-        message = f"{len(items) - 3:,} more files are like this one: {items[3][0]}"
+        message = f"{len(items) - 3:,} more files have a problem like this one: {items[3][0]}"
         yield Finding.at(rest, "error", kind, message, EXCLUDE)

@@ -55,7 +55,7 @@ def warn_if_refused(findings: Sequence[Finding], path: Path) -> None:
     if refused:
         warn(
             f"{path} still has mismatches, so fit, train, launch, weigh and merge will refuse it: "
-            f"{listing(refused)}. Declare or accept them, as `robomix check {path}` says."
+            f"{listing(refused)}. Run `robomix check {path}` to see how to fix or accept each one."
         )
 
 
@@ -98,7 +98,10 @@ def _grouped_orders(members: Sequence[RobotEntry], role: str) -> Iterator[Findin
 
 def _fix_names(member: RobotEntry, role: str, names: Sequence[str], usual: Sequence[str]) -> str:
     if sorted(names) != sorted(usual) or len(set(names)) < len(names):
-        return f"If these are other joints, and not other spellings: {SEPARATE}"
+        return (
+            "Only the spelling may differ, which needs no change. If these are different joints: "
+            f"{SEPARATE}"
+        )
     field = INDEX_FIELDS[role]
     stored = getattr(member.config, field) or range(len(names))
     return f'Reorder them with "{field}": {[stored[names.index(name)] for name in usual]}.'

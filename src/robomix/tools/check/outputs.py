@@ -106,7 +106,7 @@ def write_cleaned(result: Result, path: Path) -> str:
 def require_not_input(outputs: Sequence[Path], source: object, config: MixtureConfig) -> None:
     """Refuse to replace the mixture file, a file that it includes, or a file of a dataset."""
     if len({output.resolve() for output in outputs}) < len(outputs):
-        raise ConfigError("--write and --report name the same file. Give each its own.")
+        raise ConfigError("--write and --report name the same file. Give them different paths.")
     for output in outputs:
         if output.is_dir():
             raise ConfigError(f"{output} is a folder. Name a file to write.")
@@ -114,7 +114,9 @@ def require_not_input(outputs: Sequence[Path], source: object, config: MixtureCo
             continue
         is_config = isinstance(source, str | Path) and _is_config(output, str(source))
         if is_config or _is_data(output, config):
-            raise ConfigError(f"{output} is an input, which is never replaced. Name another file.")
+            raise ConfigError(
+                f"{output} is an input of this command, so it is never replaced. Name another file."
+            )
 
 
 def _finding(finding: Finding) -> Iterator[str]:

@@ -93,7 +93,8 @@ class _Clock:
                 self._gaps, "warning", "timestamp_gap",
                 f"frames should be {1 / (self._fps or rate):.3g} s apart, but there are gaps: "
                 f"{where}.",
-                "Rows are taken as evenly spaced. Exclude the episodes if such a jump matters.",
+                "robomix treats frames as evenly spaced. Exclude the episodes if such a jump "
+                "matters.",
             )  # fmt: skip
         if self._disordered:
             where = examples(
@@ -102,7 +103,7 @@ class _Clock:
             )
             yield Finding.at(
                 self._disordered, "warning", "timestamp_order",
-                f"timestamps stand still, go back or are missing at {where}.",
+                f"timestamps repeat, go backwards or are missing at {where}.",
                 "Check that these rows are one recording, in order; otherwise exclude them.",
             )  # fmt: skip
         if self._fps and abs(rate / self._fps - 1) > _RATE_TOLERANCE:

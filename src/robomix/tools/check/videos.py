@@ -62,7 +62,7 @@ def check_videos(
     survey.findings += by_message("image_count", miscounted)
     if is_spared:
         message, fix = (
-            "remote pictures were not read.",
+            "remote images were not read.",
             "To download and check them, pass --images.",
         )
         survey.findings.append(Finding("note", "no_videos", "videos/", message, fix))
@@ -91,7 +91,13 @@ def _wrong_kind(entry: RobotEntry, episode: int, key: str, clip: Clip) -> Iterat
         if key in entry.roles.depth_cameras:
             require_depth(replace(named_clip(entry, episode, key, clip), place=key))
     except DataError as error:
-        yield Finding("error", error.kind or "unusable_entry", key, str(error), "Then check again.")
+        yield Finding(
+            "error",
+            error.kind or "unusable_entry",
+            key,
+            str(error),
+            "Correct this, then run the check again.",
+        )
 
 
 def _check_absent(
@@ -107,7 +113,7 @@ def _check_absent(
         survey.has_pictures = True
     survey.lacks_videos = bool(absent) and not survey.has_pictures
     if survey.lacks_videos:
-        message = "there are no videos, as after a download of actions alone."
+        message = "there are no videos. Perhaps only the actions were downloaded."
         severity: Severity = "error" if are_needed else "note"
         fix = "Only training with images needs them."
         if are_needed:
@@ -152,7 +158,10 @@ def _suspect(suspicion: Suspicion, clips: dict[int, VideoClip]) -> Finding:
     if episodes := clips.keys() & suspicion.episodes:
         message = f"{suspicion.message} The images may be another episode's."
         return _refused(episodes, "suspect_pointers", message)
-    fix = "No selected episode seems to be affected. Correct the pointers, or delete stray files."
+    fix = (
+        "No selected episode seems to be affected. Correct the video pointers in the dataset's "
+        "metadata, or delete stray files."
+    )
     return Finding("warning", "suspect_pointers", "videos/", suspicion.message, fix)
 
 
@@ -188,7 +197,10 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
         if mismatch := clip.mismatch():
             (guessed if match.by == "guess" else one_short)[episode] = mismatch.message
         elif match.by == "timestamp":
-            timed[episode] = f"{clip.counts(match.present)}, so each row gets the nearest in time."
+            timed[episode] = (
+                f"{clip.counts(match.present)}, so each row gets the video frame that is nearest "
+                "in time."
+            )
     yield from by_message("unreadable_video", unreadable)
     if short:
         yield Finding.at(short, "error", "short_video", _first(short), EXCLUDE)
@@ -215,5 +227,5 @@ def _try_codec(clip: VideoClip, decodable: set[str]) -> None:
 
 def _first(messages: dict[int, str]) -> str:
     first, *others = sorted(messages)
-    likewise = f" Likewise {episodes_text(others)}." if others else ""
+    likewise = f" The same applies to {episodes_text(others)}." if others else ""
     return f"episode {first}: {messages[first]}{likewise}"

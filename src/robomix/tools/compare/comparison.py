@@ -129,7 +129,7 @@ def _validated(run: Path | Checkpoint, step: int, samples: int | None) -> Valida
     except RobomixError as error:
         folder = run if isinstance(run, Path) else run.folder
         raise type(error)(
-            f"{folder} holds no validation of its own, and cannot be measured now. {error}"
+            f"{folder} has no stored validation, and cannot be validated now. {error}"
         ) from error
 
 

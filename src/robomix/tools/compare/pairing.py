@@ -138,8 +138,8 @@ def _normalization(run: Run, name: str) -> object:
 _CHUNKS = _Ground(
     _chunks,
     lambda metric: True,
-    "the chunks of {} differ in length, rate, columns or action space, so no validation figure of "
-    "those is compared.",
+    "the chunks of {} differ in length, rate, columns or action space, so their validation "
+    "metrics are not compared.",
 )
 _NORMALIZATION = _Ground(
     _normalization,
@@ -190,7 +190,9 @@ class _Pair:
         episodes = [own.model_dump(include={"seed", "max_steps"}) for own in played if own]
         self._same_rollouts = len(episodes) == 2 and episodes[0] == episodes[1]
         if episodes and not self._same_rollouts:
-            self.obstacles["the runs played other rollouts, so those are not compared."] = []
+            self.obstacles[
+                "the runs used different rollout settings, so their rollouts are not compared."
+            ] = []
 
     def validation(self) -> Iterator[Difference]:
         """L1 Loss first. For each metric the mixture, weighted as the first run's, and datasets."""
@@ -275,12 +277,16 @@ class _Pair:
         if not all(name in run.entries for run in self._runs):
             return self.obstacles["only one of the runs has {}."].append(name)
         if not self._is_same_data(name):
-            return self.obstacles["{} is another dataset by that name, and is left out."].append(
-                name
-            )
+            return self.obstacles[
+                "{} names a different dataset in each run, so it is left out."
+            ].append(name)
         first, other = self._held_out(name)
         if first != other:
-            outcome = "only the common ones are compared" if first & other else "none is common"
+            outcome = (
+                "only the common ones are compared"
+                if first & other
+                else "the runs have none in common"
+            )
             self.obstacles[
                 f"the held-out episodes of {{}} differ, and {outcome}. Give both runs one seed, or "
                 "the same val_episodes."

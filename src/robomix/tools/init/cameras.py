@@ -36,11 +36,13 @@ def _write(draft: Draft, used: dict[int, str], declared: dict[int, str]) -> None
     draft.set(camera_fields(entry, fitting))
     if surplus := [key for slot, key in used.items() if slot not in fitting]:
         draft.choices.append(
-            f"{listing(surplus)} is left out, because a batch has at most {limits.CAMERAS} slots."
+            f"{listing(surplus)} is left out, because a batch has at most {limits.CAMERAS} camera "
+            "slots."
         )
     if others := [key for key in entry.info.cameras if key not in entry.cameras.values()]:
         draft.choices.append(
-            f"{listing(others)} takes no slot. Only colour cameras get one, unless you list others."
+            f"{listing(others)} is not used, because only colour cameras are chosen by default. "
+            "To use it, list it under cameras."
         )
     if depth := [key for key in depth_streams(entry.info) if key not in entry.roles.depth_cameras]:
         draft.choices.append(
@@ -49,11 +51,11 @@ def _write(draft: Draft, used: dict[int, str], declared: dict[int, str]) -> None
         )
     if draft.cameras_without_videos:
         absent = listing(draft.cameras_without_videos)
-        effect = "that is left out" if used else "the dataset is trained on without images"
+        effect = "that camera is left out" if used else "the dataset is trained on without images"
         fields = camera_fields(entry, declared)
-        restored = fields_text(fields.get(MAPPING, fields)) + f" under {MAPPING}" * (
-            MAPPING in fields
-        )
+        restored = fields_text(fields.get(MAPPING, fields))
+        if MAPPING in fields:
+            restored += f" under {MAPPING}"
         draft.choices.append(
             f"There is no video of {absent}, so {effect}. After restoring the videos, replace "
             f"the entry's cameras with {restored}."

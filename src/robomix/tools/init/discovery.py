@@ -41,7 +41,7 @@ class Search:
                     folders.append(path)
             # Before Python 3.13, a loop of links is a RuntimeError.
             except (OSError, RuntimeError) as error:
-                reason = getattr(error, "strerror", None) or "Its links run in a circle"
+                reason = getattr(error, "strerror", None) or "Its symbolic links form a loop"
                 self.passed_over[path] = f"{reason}."
         self.datasets += in_order_of_names(found)
         fruitful = {parent for path in found for parent in path.parents}

@@ -157,7 +157,9 @@ def _add(
     for draft in added:
         explain_exclusions(draft)
         if file.leaves_out(draft.name):
-            draft.choices.append("It is usable now, so the comment that leaves it out is outdated.")
+            draft.choices.append(
+                "This dataset is usable now, so you can delete its outdated LEFT OUT comment."
+            )
     assign_slots(added, listed)
     extend(file, heads, {o.name for o in openings if o.error}, measurer.engine)
     return heads
@@ -176,7 +178,10 @@ def _require_yaml_file(path: Path) -> None:
     if path.is_dir():
         raise ConfigError(f"{path} is a folder. Name a file to write, such as mixture.yaml.")
     if path.suffix.lower() not in (".yaml", ".yml"):
-        raise ConfigError(f"{path} would hold YAML with comments. End its name in .yaml.")
+        raise ConfigError(
+            f"{path} does not end in .yaml, and init writes YAML with comments. Choose a name "
+            "such as mixture.yaml."
+        )
 
 
 def _find(places: Sequence[_Place]) -> tuple[list[AnyPath | str], dict[str, str]]:
@@ -189,7 +194,9 @@ def _find(places: Sequence[_Place]) -> tuple[list[AnyPath | str], dict[str, str]
             search.add(locate(address))
         elif text.strip() and (path := Path(os.path.expanduser(text))).exists():  # noqa: PTH111
             if not (path.is_dir() or is_dataset(path)):
-                raise ConfigError(f"{text} is no dataset. Give a folder of datasets, or Hub ids.")
+                raise ConfigError(
+                    f"{text} is not a dataset. Give a folder of datasets, or Hub ids."
+                )
             search.add(path.resolve())
         elif repo_id := load_mixture(text).datasets[0].repo_id:
             repo_ids.append(repo_id)
@@ -197,7 +204,10 @@ def _find(places: Sequence[_Place]) -> tuple[list[AnyPath | str], dict[str, str]
             raise ConfigError(f"{text} does not exist. Give a folder of datasets, or Hub ids.")
     found: list[AnyPath | str] = [*search.datasets, *dict.fromkeys(repo_ids)]
     if len(found) > limits.ENTRIES:
-        raise ConfigError(f"That is over {limits.ENTRIES:,} datasets. Name a smaller folder.")
+        raise ConfigError(
+            f"Found {len(found):,} datasets, and a mixture can hold at most {limits.ENTRIES:,}. "
+            "Name a smaller folder."
+        )
     return found, {str(path): reason for path, reason in search.passed_over.items()}
 
 

@@ -120,7 +120,7 @@ def _with_fields_of(peer: RobotEntry, draft: Draft, measurer: Measurer) -> Draft
     copied = (*columns, *changed)
     trial.choices = [text for text in draft.choices if not text.startswith(copied)]
     if copied:
-        trial.choices.append(f"To match {peer.name}, it has these fields set: {listing(copied)}.")
+        trial.choices.append(f"These fields were set to match {peer.name}: {listing(copied)}.")
     if not trial.error:
         tags = {"robot_type": peer.robot_type, "control_mode": peer.control_mode}
         is_renamed = trial.entry.robot_type.strip() != peer.robot_type.strip()

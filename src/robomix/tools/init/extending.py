@@ -74,7 +74,9 @@ def _add_weights(file: ExistingFile, drafts: Sequence[Draft]) -> None:
         if entry_weight is not None:
             draft.set({"weight": entry_weight})
         if lists or entry_weight is not None:
-            draft.choices.append("Its weight is the median of those that the file had.")
+            draft.choices.append(
+                "The weight of this dataset is the median of the file's existing weights."
+            )
 
 
 def _require_extended(
@@ -94,7 +96,7 @@ def _require_extended(
     names = [*entry_names(before.datasets), *(draft.name.strip() for draft in drafts)]
     has_names = entry_names(config.datasets) == names
     if not has_names or dict(config.for_entries(range(len(before.datasets)))) != dict(before):
-        raise file.refusal("that would change the names or the meaning of what it holds now.")
+        raise file.refusal("that would change the names or the meaning of its existing entries.")
     for opening in open_entries(config, engine, drop_faulty=True):
         if opening.error and opening.name not in broken:
             raise file.refusal(f"an entry would then be refused. {opening.error}")

@@ -110,13 +110,19 @@ class _Values:
         reach = self._reach(dims[:3])
         unit = "m" if reach < 5 else "cm" if reach < 120 else "mm"
         group: Json = {"kind": "pose", "dims": dims, "unit": unit}
-        reason = f"positions reach {reach:.3g}, as in {unit}. "
+        reason = f"the positions reach {reach:.3g}, which suggests the unit {unit}. "
         if len(dims) == 7:
             group["rotation"] = quaternion_order([self._names[dim] for dim in dims[3:]])
-            return group, f"{reason}The last four have length 1. Is w first or last?"
+            return group, (
+                f"{reason}The last four values have length 1, so they are a quaternion. Check "
+                "whether w comes first or last."
+            )
         angles = self._reach(dims[3:])
         group |= {"rotation": "euler", "axes": "xyz", "angle_unit": _angle_unit(angles)}
-        return group, f"{reason}Angles reach {angles:.3g}. Their axes, or a rotvec, do not show."
+        return group, (
+            f"{reason}The angles reach {angles:.3g}. The data does not show their axis order, or "
+            "whether they are a rotation vector (rotvec)."
+        )
 
     def _gripper(self, dim: int) -> _Guess:
         levels = [member.levels(self._role) for member in self._members]
@@ -124,33 +130,34 @@ class _Values:
         ends = [float(f"{end[dim]:.3g}") for end in (self._low, self._high)]
         closed, opened = ends[::-1] if blocked > 0 else ends
         start = np.mean([own.start[dim] for own in levels])
-        reason = f"a gripper, seen from {ends[0]:g} to {ends[1]:g}. " + (
+        reason = f"this looks like a gripper, with values from {ends[0]:g} to {ends[1]:g}. " + (
             f"Objects stop it short of {closed:g}, so that end is closed."
             if blocked
-            else f"It starts near {start:.3g}. Which end is closed does not show."
+            else f"It starts near {start:.3g}. The data does not show which end is closed."
         )
         return {"kind": "gripper", "dims": [dim], "closed": closed, "open": opened}, reason
 
     def _joints(self, dims: list[int]) -> _Guess:
         reach, plain = self._reach(dims), {"kind": "values", "dims": dims}
         if self._are_steps:
-            return plain, "they follow the state's steps, as deltas or velocities do."
+            return plain, "the values follow the changes of the state, as deltas or velocities do."
         if any(names_a_length(self._names[dim]) for dim in dims) or reach > 2 * TURNS[1]:
-            return plain, f"they reach {reach:.3g}, and do not look like joints."
+            return plain, f"the values reach {reach:.3g}, and do not look like joint angles."
         if 99 < reach <= 100:
-            return plain, "they stop at 100, as percent of a joint's range does."
+            return plain, "the values stop at 100, which suggests percent of each joint's range."
         unit = _angle_unit(reach)
         if not all(map(self._is_named_a_joint, dims)):
             return plain, (
-                f"they reach {reach:.3g}, and their names do not say that they are joint "
+                f"the values reach {reach:.3g}, and their names do not say that they are joint "
                 f"positions. If they are, write kind: joints and angle_unit: {unit}."
             )
         group: Json = {"kind": "joints", "dims": dims, "angle_unit": unit}
-        reason = f"they reach {reach:.3g}, as {'degrees' if unit == 'deg' else 'radians'} would."
+        unit_name = "degrees" if unit == "deg" else "radians"
+        reason = f"the values reach {reach:.3g}, which suggests {unit_name}."
         wraps = np.isclose((self._high - self._low)[dims], TURNS[unit == "deg"], rtol=0.02)
         if wraps.any():
             group["wraps"] = wraps.tolist()
-            reason += " Some span just one turn, and may wrap."
+            reason += " Some joints span one full turn, so they may wrap around."
         return group, reason
 
     def _is_named_a_joint(self, dim: int) -> bool:

@@ -73,7 +73,10 @@ class Measurer:
             if exclusions.episodes.intersection(entry.whole.episodes.tolist()):
                 again.append(draft)
             elif survey.motion is None:
-                draft.error = "Its values are too large to have statistics."
+                draft.error = (
+                    "Its values are too large to compute statistics from. Run `robomix check` on "
+                    "it to find them."
+                )
         self.measure(again)
         return openings
 

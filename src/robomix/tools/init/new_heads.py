@@ -114,20 +114,22 @@ def _explain(draft: Draft, findings: list[Finding], mode: str) -> None:
     draft.guesses += [f"{f.kind}, {f.place}: {f.message}" for f in findings]
     if all(finding.lines for finding in findings):
         draft.guesses.append(
-            f"If that is so, pool it: change control_mode to {mode}, and uncomment what follows."
+            "If that is right, this dataset can share statistics with the others: change "
+            f"control_mode to {mode}, and uncomment the lines below."
         )
         draft.proposal = findings[0].lines or {}
 
 
 def _unlike(draft: Draft, other: Draft) -> str:
     if draft.entry.widths != other.entry.widths:
-        own, theirs = (" and ".join(map(str, d.entry.widths.values())) for d in (draft, other))
-        reason = f"its actions and state are {own} wide, not {theirs}"
+        widths = " and ".join(map(str, draft.entry.widths.values()))
+        other_widths = " and ".join(map(str, other.entry.widths.values()))
+        reason = f"its actions and state have {widths} dimensions, not {other_widths}"
     elif any(joint_names(draft.entry, role) != joint_names(other.entry, role) for role in ROLES):
-        reason = "its joints are not named alike"
+        reason = "its joints have different names"
     else:
         reason = "it does not state the same control_mode"
-    return f"apart from {other.name}, because {reason}."
+    return f"This dataset is normalized apart from {other.name}, because {reason}."
 
 
 def _control_mode(drafts: list[Draft]) -> str:

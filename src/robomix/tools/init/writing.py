@@ -20,15 +20,16 @@ from robomix.tools.init.new_heads import Head
 # Entries are indented by two more columns.
 _WIDTH = 98
 _OPENING = """\
-# Written by `robomix init`. It trains as it is, and converts nothing.
-# CHOICE marks what is in force and could be otherwise. GUESS marks what is not in force.
-# A control_mode that the dataset does not state is only a name for its head.
+# Written by `robomix init`. You can train on this file as it is. It converts no values.
+# CHOICE explains a setting that is in effect. GUESS suggests one that is not.
+# Datasets with the same robot_type and control_mode share a head: one set of normalization
+# statistics. Where a dataset states no control_mode, the one below only names its head.
 
-# action_space: {rotation: rot6d, relative: true}  # What declared groups become.
+# action_space: {rotation: rot6d, relative: true}  # What declared groups are converted to.
 """
 _ABOUT_ADDED = (
-    "Run again, `robomix init` adds only datasets that are not named below, so an entry that you "
-    "delete stays deleted. To get it back, delete its line here too."
+    "When you run `robomix init` again, it adds only datasets that are not named below, so an "
+    "entry that you delete stays deleted. To get it back, delete its line here too."
 )
 
 
@@ -81,7 +82,9 @@ def head_lines(head: Head, folder: Path, is_flow: bool = False) -> Iterator[str]
         groups, evidence = propose_groups([draft.member for draft in head.drafts])
         first.guesses += evidence
         if others:
-            first.guesses.append("If you declare these groups, do so for the whole head.")
+            first.guesses.append(
+                "If you declare these groups, declare them for every dataset of this head."
+            )
         first.proposal = groups
     for draft in head.drafts:
         yield from _entry(draft, folder, is_flow)
@@ -106,7 +109,9 @@ def _entry(draft: Draft, folder: Path, is_flow: bool) -> Iterator[str]:
         for text in texts:
             yield from _comment(f"{mark}: {text}", "  ")
     if replaced := [key for key in draft.proposal if key not in proposal]:
-        yield from _comment(f"GUESS: With them, remove {listing(replaced)}.", "  ")
+        yield from _comment(
+            f"GUESS: If you uncomment the lines below, remove {listing(replaced)}.", "  "
+        )
     yield from (f"  # {line}" for line in proposed)
     if is_flow:
         yield "},"

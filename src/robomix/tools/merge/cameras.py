@@ -176,13 +176,14 @@ def _choose_views(members: Sequence[Member], missing: str) -> tuple[list[View], 
             continue
         if lacking and missing == "refuse":
             raise ConfigError(
-                f"{gap}, and one dataset has no mask to hide a camera. Pass --missing-cameras drop "
-                "to leave it out for all, or --missing-cameras black to write black images. If "
-                'it has another name there, list the "cameras" of all entries in the same order.',
+                f"{gap}, and a merged dataset cannot mask a missing camera. Pass "
+                "--missing-cameras drop to leave it out of all episodes, or --missing-cameras "
+                'black to write black images. If it has another name there, list the "cameras" '
+                "of all entries in the same order.",
                 dataset=lacking[0],
             )
         if lacking:
-            notes.append(f"{gap}, so they are black, and nothing masks them.")
+            notes.append(f"{gap}, so black images are written, and nothing masks them.")
         notes += notes_on_names(keys)
         views.append(replace(view, keys=keys))
     return views, notes
@@ -201,9 +202,9 @@ def _survey(pair: tuple[Member, str | None]) -> list[Shot]:
         for suspicion in suspicions(member.entry.source, key):
             if episodes := member.lengths.keys() & suspicion.episodes:
                 raise DataError(
-                    f"{suspicion.message} The pictures of {numbered('episode', episodes)} may be "
-                    "another's. Correct the pointers, or exclude them with "
-                    "`robomix check --write`.",
+                    f"{suspicion.message} The images of {numbered('episode', episodes)} may "
+                    "belong to another episode. Correct the video pointers, or exclude these "
+                    "episodes with `robomix check --write`.",
                     kind="suspect_pointers",
                     episode=min(episodes),
                 )
@@ -216,7 +217,10 @@ def _shot(member: Member, key: str, episode: int) -> Shot:
     with named.naming_errors():
         size = recorded_size(clip) or member.entry.info.cameras[key]
         if size is None:
-            raise DataError("the source does not say how large its images are. Add it to its info.")
+            raise DataError(
+                "the source does not say how large its images are. Add the size to the cameras "
+                "of its SourceInfo."
+            )
         size = turned_size(size, named.rotation)
         is_changed = member.is_resampled or member.cuts or named.is_corrected
         if isinstance(clip, VideoClip) and not is_changed:
@@ -264,8 +268,8 @@ def _format(name: str, shots: Sequence[Shot], size: Size, asked: VideoFormat | N
         if kind.can_encode(size) or copied[kind] == frames:
             return kind
     raise ConfigError(
-        f"{name} is {size[0]}x{size[1]}, but h264 needs even sides, and av1 even ones of 64 or "
-        "more. Choose such an --image-size, or --codec h264-444."
+        f"{name} is {size[0]}x{size[1]}, but h264 needs an even height and width, and av1 also "
+        "needs both to be 64 or more. Choose such an --image-size, or --codec h264-444."
     )
 
 
@@ -277,8 +281,8 @@ def _notes(cameras: Sequence[Camera]) -> Iterator[str]:
             if any(shot.size not in (None, camera.size) for shot in track.shots)
         ]:
             yield (
-                f"{camera.name} is {camera.size[0]}x{camera.size[1]}, so the pictures of "
-                f"{listing(others)} are fitted to that size, and centred on black."
+                f"{camera.name} is {camera.size[0]}x{camera.size[1]}, so the images of "
+                f"{listing(others)} are resized to fit, and centred on black."
             )
 
 

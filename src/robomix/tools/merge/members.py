@@ -177,8 +177,8 @@ def choose_members(mixture: Mixture, head: str | None, train_only: bool) -> list
     if len(rates) > 1 and mixture.config.action_freq is None:
         found = listing(f"{names[0]} has {fps:g}" for fps, names in rates.items())
         raise ConfigError(
-            f"One dataset has one rate of frames, but {found} a second. To resample them, write "
-            f'"action_freq": {min(rates):g} in the mixture.'
+            f"A merged dataset has one frame rate, but {found} frames a second. To resample them, "
+            f'write "action_freq": {min(rates):g} in the mixture.'
         )
     if train_only:
         entries = [_without_held_out(entry) for entry in entries]
@@ -219,8 +219,8 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
         yield f"Entries of weight 0 never train, and are left out: {listing(switched_off)}."
     if len(heads := members_by_head(entries)) > 1:
         yield (
-            f"One dataset has one set of statistics, so the heads {listing(heads)} are pooled. If "
-            "they are different robots, merge each by itself with --head."
+            f"A merged dataset has one set of statistics, so the heads {listing(heads)} are "
+            "pooled. If they are different robots, merge each by itself with --head."
         )
     yield from _lost_weights(mixture, members)
     if held_out := sum(int(entry.held_out.sum()) for entry in entries):
@@ -232,8 +232,9 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
     steps = (s for e in entries for s in e.pipeline.per_sample.steps)
     if names := dict.fromkeys(step.name for step in steps):
         yield (
-            "Actions are written absolute: a frame cannot hold what depends on a chunk's start "
-            f"({listing(names)}). Have your trainer do that, with statistics to match."
+            "Actions are written absolute, because steps that depend on a chunk's first frame "
+            f"({listing(names)}) cannot be stored per frame. Have your trainer apply them, with "
+            "statistics to match."
         )
     for field in ("prompt_substitutions", "image_transforms"):
         if asking := [entry.name for entry in entries if getattr(entry.config, field)]:
@@ -261,7 +262,7 @@ def _require_one_robot(entries: Sequence[RobotEntry]) -> None:
         found = listing(_describe_head(first) for first, *_ in heads.values())
         pooling = ' If they are one robot, give them the same "robot_type" and "control_mode".'
         raise ConfigError(
-            "One dataset holds one robot, with one width and one set of statistics, but the "
+            "A merged dataset holds one robot, with one width and one set of statistics, but the "
             f"mixture has the heads {found}. Pick one with --head." + pooling * is_alike
         )
 
@@ -281,9 +282,10 @@ def _require_same_groups(entries: Sequence[RobotEntry], role: str) -> None:
             for (groups, width), names in kinds.items()
         ]
         raise ConfigError(
-            f"One dataset has no mask for the groups that some episodes lack, but in the {role} "
-            f"{'; '.join(found[:4])}. Keep only the groups that all have, alike; or give each kind "
-            'of entry its own "robot_type", and merge each head with --head.'
+            "A merged dataset cannot mask the groups that some episodes lack, and the groups of "
+            f"the {role} differ: {'; '.join(found[:4])}. Keep only the groups that all entries "
+            "have, and declare them the same way. Or give each kind of entry its own "
+            '"robot_type", and merge each head with --head.'
         )
 
 
@@ -295,12 +297,12 @@ def _lost_weights(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
     is_weighted = mixture.config.weights is not None or len(mixture.stages) > 1
     if len(members) > 1 and (is_weighted or is_off.any()):
         found = listing(
-            f"{members[n].name} has {parts[n]:.1%} of them for a share of {shares[n]:.1%}"
+            f"{members[n].name} has {parts[n]:.1%} of the frames for a share of {shares[n]:.1%}"
             for n in np.argsort(-np.abs(parts - shares), kind="stable")[:3]
         )
         yield (
-            f"One dataset has no weights or stages, so a trainer draws all frames alike: {found}. "
-            "`robomix launch` keeps the shares."
+            "A merged dataset has no weights or stages, so a trainer samples all frames equally: "
+            f"{found}. `robomix launch` keeps the shares."
         )
 
 
@@ -314,8 +316,9 @@ def _repeats(entries: Sequence[RobotEntry]) -> Iterator[str]:
         seen[entry.origin].update(episodes)
     if found:
         yield (
-            "An episode is written for each entry that selects it, so these come again: "
-            f"{'; '.join(found[:4])}. A trainer's own split may put one on both sides."
+            "An episode is written for each entry that selects it, so these are written more "
+            f"than once: {'; '.join(found[:4])}. A trainer's own split may put such an episode in "
+            "both training and validation."
         )
 
 
@@ -326,6 +329,7 @@ def _unlike_names(members: Sequence[Member]) -> Iterator[str]:
             m.name for m in members if m.entry.dimension_names(role) not in (None, names)
         ]:
             yield (
-                f"The dimensions of the {role} are named {listing(names or ())}, but otherwise in "
-                f"{listing(others)}. They are joined by position; `robomix check` compares them."
+                f"The dimensions of the {role} are named {listing(names or ())}, but have other "
+                f"names in {listing(others)}. They are joined by position; `robomix check` "
+                "compares them."
             )

@@ -170,7 +170,7 @@ class Merge:
         choices = Choices(
             None if image_size is None else checked_size(image_size),
             None if codec is None else CODECS[_choice("codec", codec, list(CODECS))],
-            _choice("way with missing cameras", missing_cameras, ("refuse", "drop", "black")),
+            _choice("missing_cameras option", missing_cameras, ("refuse", "drop", "black")),
         )
         self._engine = engine
         self._members = members = choose_members(mixture, head, train_only)

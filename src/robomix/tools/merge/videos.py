@@ -222,8 +222,8 @@ def _write(file: VideoFile, path: Path, found: Path | None) -> Measured:
             kinds = (file.format, CODECS["h264"], CODECS["lossless"])
             _encode(file, scratch, kind := next(k for k in kinds if k.can_encode(file.size)))
             note = (
-                f"{file.member.name}: some videos of {file.key} do not decode alike when they are "
-                f"copied, and were encoded as {kind.codec}."
+                f"{file.member.name}: some videos of {file.key} decode differently when they are "
+                f"copied, so they were encoded as {kind.codec}."
             ) + " For one codec in all files, pass --codec h264." * (kind != file.format)
         _require_unchanged(file)
     return _measured(file, path)._replace(note=note)
@@ -261,7 +261,7 @@ def _require_unchanged(file: VideoFile) -> None:
         clip = clip_of(file.member, file.key, shot.episode)
         if version_of(clip) != shot.version:
             raise DataError(
-                f"{clip.place}: the pictures changed during the merge. Merge again.",
+                f"{clip.place}: the images changed during the merge. Run the merge again.",
                 dataset=clip.dataset,
                 episode=shot.episode,
             )

@@ -145,9 +145,14 @@ def look(mixture: Mixture, bundle: Bundle | None, choice: Choice, image_size: Si
     notes = []
     if bundle is None:
         bundle = fit(mixture, total_chunks=_QUICK_FIT)
-        notes.append("The tokens are those of a quick fit. To see a run's own, pass --bundle.")
+        notes.append(
+            "The tokens come from a quick fit. To see the tokens of a run, pass its --bundle."
+        )
     if not choice.datasets and choice.position is None and len(picked) > _MOST_DATASETS:
-        notes.append(f"These are the {_MOST_DATASETS} largest shares. For others, pass --dataset.")
+        notes.append(
+            f"Only the {_MOST_DATASETS} datasets with the largest shares are shown. For others, "
+            "pass --dataset."
+        )
         picked = dict(
             sorted(picked.items(), key=lambda own: -mixture.shares[own[0]])[:_MOST_DATASETS]
         )
@@ -165,7 +170,9 @@ def _picked(mixture: Mixture, choice: Choice) -> dict[str, _Picked]:
     )
     if choice.episode is not None:
         if len(entries) > 1 or choice.position is not None:
-            raise ConfigError("--episode goes with one --dataset, and without --position.")
+            raise ConfigError(
+                "--episode needs exactly one --dataset, and cannot be combined with --position."
+            )
         return {entries[0].name: _of_episode(entries[0], choice.episode, count)}
     if choice.position is None:
         spread = {e.name: _spread(0, e.train.frames, count) for e in entries if e.train.frames}
@@ -177,7 +184,8 @@ def _picked(mixture: Mixture, choice: Choice) -> dict[str, _Picked]:
     names = np.array(mixture.names, object)[datasets]
     if not (drawn := [entry.name for entry in entries if entry.name in set(names)]):
         raise ConfigError(
-            f"Those positions hold only {listing(dict.fromkeys(names))}. Raise --samples."
+            f"The samples at those positions come only from {listing(dict.fromkeys(names))}. "
+            "Raise --samples to reach the datasets that you chose."
         )
     return {
         name: _Picked("train", numbers[names == name], positions[names == name]) for name in drawn
@@ -192,7 +200,8 @@ def _of_episode(entry: Entry, episode: int, count: int) -> _Picked:
             return _Picked(name, numbers, np.arange(len(numbers)))
     ids = listing(entry.whole.episodes.tolist()) or "none"
     raise ConfigError(
-        f"{entry.name} has no episode {episode} selected and kept. It has {ids}.",
+        f"{entry.name} has no episode {episode} among those that the mixture selects. The "
+        f"selected episodes are: {ids}.",
         dataset=entry.name,
         episode=episode,
     )

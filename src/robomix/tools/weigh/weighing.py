@@ -24,8 +24,8 @@ _TITLE = "Learned weights"
 _ALONE = "the target alone"
 _RIVALS = {_ALONE: _ALONE, "by frames": "weights by frames", "uniform": "uniform weights"}
 _DISPUTE = (
-    "Some datasets contradict each other, so none of those was raised. To learn which are spoilt, "
-    "name one that you trust with --target."
+    "Some datasets contradict each other, so none of their weights was raised. To learn which "
+    "ones are faulty, name one that you trust with --target."
 )
 
 
@@ -152,8 +152,8 @@ def require_free_page(page: Path) -> None:
     """The user names only the mixture, so the page beside it may replace only an earlier one."""
     if page.exists() and report_title(page) != _TITLE:
         raise ConfigError(
-            f"The page of reasons would replace {page}, which `robomix weigh` did not write. "
-            "Move that file, or choose another --out."
+            f"The report page would replace {page}, which `robomix weigh` did not write. Move "
+            "that file, or choose another --out."
         )
 
 
@@ -178,7 +178,10 @@ def _checked(mixture: Mixture, targets: Sequence[str]) -> list[str]:
     mixture.require_actions()
     targets = list(dict.fromkeys(targets))
     if len(targets) > MOST_SOURCES:
-        raise ConfigError(f"The limit is {MOST_SOURCES} targets. Without any, all are served.")
+        raise ConfigError(
+            f"The limit is {MOST_SOURCES} targets. Name fewer, or name none to weigh for all "
+            "datasets."
+        )
     for entry in map(mixture.entry, targets):
         if not isinstance(entry, RobotEntry) or len(entry.train.episodes) < 2:
             raise ConfigError(
@@ -187,7 +190,10 @@ def _checked(mixture: Mixture, targets: Sequence[str]) -> list[str]:
                 dataset=entry.name,
             )
     if idle := [name for name in targets if not mixture.shares[name]]:
-        warn(f"{listing(idle)} has weight 0, and keeps it. The others are weighed to serve it.")
+        warn(
+            f"{listing(idle)} has weight 0, and keeps it. The other datasets are weighed to do "
+            "well on it."
+        )
     return targets
 
 
@@ -227,7 +233,7 @@ def _better_rival(names: Sequence[str], means: Floats, margins: Floats) -> str:
 
 def _conclusion(is_unchanged: bool, sure: float, has_targets: bool) -> str:
     if is_unchanged:
-        return "The evidence favours no dataset, so the mixture's own weights stay."
+        return "The evidence favours no dataset, so the mixture's own weights are kept."
     whom = "the target" if has_targets else "the worst-off dataset"
     if sure < 0:
         return f"For {whom}, proxies do better on the learned weights than on the mixture's own."
