@@ -21,7 +21,7 @@ import robomix
 
 
 def act(name, checkpoint, head, width):
-    """With openpi alone, as docs/openpi.md shows it, and the state as the model then gets it."""
+    """With openpi alone, as in docs/trainers/openpi.md, and the state as the model gets it."""
     data = configs.SimpleDataConfig(data_transforms=lambda _: transforms.Group())
     config = dataclasses.replace(configs.get_config(name), data=data)
     config = dataclasses.replace(config, model=dataclasses.replace(config.model, action_horizon=8))
