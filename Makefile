@@ -54,7 +54,7 @@ interop: .venv/.dev peers  ## Against the real OpenTau, LeRobot, transformers an
 peers:  ## Install those in .peers (about 30 GB; needs micromamba)
 	$(PEERS)
 
-bench: .venv/.dev  ## The table in docs/benchmarks.md
+bench: .venv/.dev  ## The figures in docs/project/benchmarks.md
 	$(BIN)/python -m benchmarks
 
 closed-loop: .venv/.dev  ## Fit, train and roll out on Push-T and on Meta-World

@@ -23,7 +23,7 @@ NAMES = [
 ]
 
 if not (SHARED / "datasets").is_dir():
-    sys.exit(f"The benchmarks need the real datasets in {SHARED}; see docs/benchmarks.md.")
+    sys.exit(f"The benchmarks need the real datasets in {SHARED}; see docs/project/benchmarks.md.")
 rows = []
 for name in sys.argv[1:] or NAMES:
     command = [sys.executable, "-m", f"benchmarks.{name}"]
