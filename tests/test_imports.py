@@ -10,9 +10,10 @@ from tests.support.datasets import make_dataset
 
 SRC = Path(__file__).parents[1] / "src"
 # Each module of these is imported by itself.
-FLAT = ("robomix", "robomix.base")
+FLAT = ("robomix", "robomix.base", "robomix.tools")
 # These need a library that the rest of their package works without, so no `__init__` loads them.
 LOADED_APART = (
+    "robomix.integrations.exporting",
     "robomix.serving.protocol",
     "robomix.serving.server",
     "robomix.sources.lerobot.language",

@@ -1,7 +1,7 @@
 """Exact statistics, FAST tokens, a reproducible stream and honest validation for robot mixtures.
 
-The names in `__all__` work without torch. The others, such as `train` and `compare`, need the
-extra `train`. Each name loads on first use, so importing robomix costs nothing.
+The names in `__all__` can be imported without torch. The others, such as `train` and `compare`,
+need the `train` extra. Each name is loaded on first use, so `import robomix` is fast.
 """
 
 from importlib import import_module
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from robomix import sources as sources
     from robomix.bundle import Bundle, fit
     from robomix.integrations import launch
+    from robomix.integrations.exporting import export
     from robomix.mixture import Mixture
     from robomix.policy import ChunkLogitsProcessor as ChunkLogitsProcessor
     from robomix.reports.validation import Validation
@@ -20,13 +21,20 @@ if TYPE_CHECKING:
     from robomix.sources import EpisodeSource, MemorySource
     from robomix.stream import Stream
     from robomix.tokenizer import FastProcessor, Tokenizer
+    from robomix.tools.cache import cache
+    from robomix.tools.check import check
     from robomix.tools.compare import compare as compare
+    from robomix.tools.demo import demo
     from robomix.tools.init import init
     from robomix.tools.merge import merge
+    from robomix.tools.plan import plan
+    from robomix.tools.rollout import rollout
+    from robomix.tools.serve import serve
     from robomix.tools.view import view
     from robomix.tools.weigh import weigh as weigh
     from robomix.training import load_checkpoint as load_checkpoint
     from robomix.training import train as train
+    from robomix.training import validate as validate
 
 __version__ = "0.1.0"
 
@@ -45,14 +53,21 @@ __all__ = [
     "TokenError",
     "Tokenizer",
     "Validation",
+    "cache",
+    "check",
+    "demo",
+    "export",
     "fit",
     "init",
     "launch",
     "merge",
+    "plan",
+    "rollout",
+    "serve",
     "view",
 ]
 
-_HOMES = {
+_MODULES = {
     "Bundle": "bundle",
     "ChunkLogitsProcessor": "policy",
     "EpisodeSource": "sources",
@@ -63,13 +78,21 @@ _HOMES = {
     "Stream": "stream",
     "Tokenizer": "tokenizer",
     "Validation": "reports.validation",
+    "cache": "tools.cache",
+    "check": "tools.check",
     "compare": "tools.compare",
+    "demo": "tools.demo",
+    "export": "integrations.exporting",
     "fit": "bundle",
     "init": "tools.init",
     "launch": "integrations",
     "load_checkpoint": "training",
     "merge": "tools.merge",
+    "plan": "tools.plan",
+    "rollout": "tools.rollout",
+    "serve": "tools.serve",
     "train": "training",
+    "validate": "training",
     "view": "tools.view",
     "weigh": "tools.weigh",
 }
@@ -78,9 +101,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "sources":
         return import_module("robomix.sources")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'robomix' has no attribute {name!r}")
-    return getattr(import_module(f"robomix.{_HOMES[name]}"), name)
+    return getattr(import_module(f"robomix.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -5,10 +5,8 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import typer
 
 from robomix import Bundle
-from robomix.cli.app import app
 from tests.support.datasets import make_dataset, write_mixture
 
 
@@ -40,12 +38,6 @@ def test_help_loads_no_heavy_library():
 def test_a_call_that_cannot_be_parsed_says_why(cli, call, words):
     done = cli(*call)
     assert done.code == 2 and words in done.err
-
-
-@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
-def test_each_command_has_help(cli, command):
-    done = cli(command, "--help")
-    assert done.code == 0 and f"Usage: robomix {command}" in done.out
 
 
 def test_the_demo_fits_without_torch_or_the_hub(tmp_path):

@@ -45,7 +45,9 @@ def test_without_one_the_error_says_what_to_pass(own_run):
 
 def test_the_command_takes_a_factory(cli, own_run, monkeypatch):
     servers = []
-    monkeypatch.setattr("robomix.cli.serve._run_until_stopped", lambda own, *_: servers.append(own))
+    monkeypatch.setattr(
+        "robomix.tools.serve._run_until_stopped", lambda server, *_: servers.append(server)
+    )
     assert cli("serve", own_run, "--policy", FACTORY).code == 0
     wanted = Policy.load(own_run, policy=Constant).infer(ARM)["actions"]
     np.testing.assert_array_equal(servers[0].policy.infer(ARM)["actions"], wanted)

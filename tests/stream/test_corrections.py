@@ -9,7 +9,7 @@ from PIL import Image
 
 import robomix
 from robomix import ConfigError, DataError, Stream
-from robomix.cli.data import print_plan
+from robomix.cli.plan import print_plan
 from robomix.engine import LocalEngine
 from robomix.integrations.camera_sizes import camera_size
 from robomix.integrations.opentau.mixture import plain_mixture

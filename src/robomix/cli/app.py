@@ -12,37 +12,54 @@ import typer
 
 from robomix import __version__
 from robomix.base.errors import RobomixError
-from robomix.cli import terminal
+from robomix.cli import help, terminal
 from robomix.cli.cache import cache
+from robomix.cli.check import check
 from robomix.cli.compare import compare
-from robomix.cli.data import check, plan
+from robomix.cli.demo import demo
 from robomix.cli.export import export
-from robomix.cli.fit import demo, fit
+from robomix.cli.fit import fit
 from robomix.cli.fit_fast_tokenizer import fit_fast_tokenizer, routed
 from robomix.cli.init import init
 from robomix.cli.launch import launch
 from robomix.cli.merge import merge
-from robomix.cli.serve import rollout, serve
+from robomix.cli.plan import plan
+from robomix.cli.rollout import rollout
+from robomix.cli.serve import serve
 from robomix.cli.train import train
 from robomix.cli.validate import validate
-from robomix.cli.weigh import view, weigh
+from robomix.cli.view import view
+from robomix.cli.weigh import weigh
 
-_FIXES = {
-    **dict.fromkeys(
-        (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Make room there, or choose another place."
-    ),
-    **dict.fromkeys(
-        (errno.EROFS, errno.EACCES, errno.EPERM),
-        "Get the right to use it, or choose another place.",
-    ),
-    **dict.fromkeys((errno.ENOTDIR, errno.EEXIST), "A file is in the way. Choose another place."),
+_SECTIONS: dict[str, list[Callable[..., None]]] = {
+    "Get started": [demo, init],
+    "Inspect a mixture": [plan, check, view, weigh],
+    "Prepare for training": [fit, cache],
+    "Train": [launch, train],
+    "Evaluate and deploy": [validate, compare, rollout, serve],
+    "Write files for other tools": [merge, export, fit_fast_tokenizer],
 }
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-_COMMANDS: list[Callable[..., None]] = [demo, init, plan, check, view, weigh, fit, cache, train]
-_COMMANDS += [validate, compare, launch, merge, export, serve, rollout, fit_fast_tokenizer]
-for _command in _COMMANDS:
-    app.command()(_command)
+_DISK_FULL = "Make room there, or choose another location."
+_NO_PERMISSION = "Change its permissions, or choose another location."
+_FILE_IN_THE_WAY = "A file is in the way. Choose another location."
+_FIXES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _DISK_FULL),
+    **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), _NO_PERMISSION),
+    **dict.fromkeys((errno.ENOTDIR, errno.EEXIST), _FILE_IN_THE_WAY),
+}
+
+app = typer.Typer(
+    cls=help.Group,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 100},
+)
+for _section, _commands in _SECTIONS.items():
+    for _command in _commands:
+        app.command(cls=help.Command, rich_help_panel=_section)(_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -57,12 +74,22 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """One mixture file in; exact statistics, action tokens, a stream and a training run out."""
+    """Train robot policies on a mixture of datasets.
+
+    From one mixture file, robomix computes normalization statistics, fits a FAST action tokenizer,
+    and streams batches to your trainer. Run `robomix COMMAND --help` for a command's options.
+
+    Examples:
+        robomix demo
+        robomix init data --out mixture.yaml
+        robomix check mixture.yaml
+        robomix fit mixture.yaml --out bundle
+    """
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Run a command, then exit: 0 on success, 1 for faults in the data, 2 for a wrong call."""
-    # Python's last search for garbage takes a tenth of a fit, and the process is ending anyway.
+    """Run a command, then exit with 0 on success, 1 for bad data, or 2 for a wrong call."""
+    # Skip the garbage collection at exit, which would add a tenth to the time of a fit.
     atexit.register(gc.freeze)
     try:
         with terminal.reporting():
@@ -77,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
         sys.exit(1)
     except OSError as error:
-        # A full disk or a folder without permission is the user's to mend too.
+        # A full disk or a folder without permission is something the user can fix, not a bug.
         terminal.print_error(_explained(error))
         sys.exit(1)
 
@@ -85,5 +112,5 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _explained(error: OSError) -> str:
     if error.errno is None or error.errno not in _FIXES:
         return str(error)
-    place = f"{error.filename}: " if error.filename else ""
-    return f"{place}{os.strerror(error.errno)}. {_FIXES[error.errno]}"
+    path = f"{error.filename}: " if error.filename else ""
+    return f"{path}{os.strerror(error.errno)}. {_FIXES[error.errno]}"

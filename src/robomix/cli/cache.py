@@ -1,58 +1,56 @@
 """`robomix cache`."""
 
-import json
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
-from robomix.base.errors import ConfigError, DataError, flush_warnings, readable
+from robomix.base.errors import ConfigError, flush_warnings, readable
 from robomix.cli import options, terminal
+from robomix.cli.options import argument, flag, option
 
 if TYPE_CHECKING:
     from robomix.engine import Engine
     from robomix.stream import CacheBuild, CacheStatus
 
-_SHOWN_FAULTS = 10
-
 
 def cache(
     mixture: Annotated[
-        str | None,
-        Argument(help="The mixture or dataset whose videos to decode.", show_default=False),
+        str | None, argument("MIXTURE", "The mixture or dataset whose videos to decode.")
     ] = None,
-    image_size: Annotated[
-        str, Option(help="The size that training asks for: SIDE or HEIGHTxWIDTH.")
-    ] = "224",
+    image_size: Annotated[str, options.image_size("The image size that training uses.")] = "224",
     storage: Annotated[
-        str, Option(help="exact: the decoder's own pixels. jpeg: far smaller, but lossy.")
+        str, option("STORAGE", "exact keeps the decoded pixels. jpeg is much smaller, but lossy.")
     ] = "exact",
     max_cameras: Annotated[
-        int | None, Option(help="Cache only the first camera slots.", show_default="all")
+        int | None, option("N", "Cache only the first N camera slots.", default="all")
     ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Say the disk cost, and write no frames.")
-    ] = False,
+    dry_run: options.DryRun = False,
     limit: Annotated[
         str | None,
-        Option(metavar="SIZE", help="From now on, keep the cache within this: 200GB, or none."),
+        option("BYTES", "From now on, keep the frame cache within this size: 200GB, or none."),
     ] = None,
     download_limit: Annotated[
-        str | None,
-        Option(metavar="SIZE", help="From now on, keep at most this much of remote files."),
+        str | None, option("BYTES", "From now on, keep at most this much of remote files.")
     ] = None,
     prune: Annotated[
-        bool, Option("--prune", help="Remove what is out of date, or over the limit.")
+        bool, flag("--prune", "Remove frames that are out of date or over the limit.")
     ] = False,
     status: Annotated[
-        bool, Option("--status", help="Show what the cache holds, and write no frames.")
+        bool, flag("--status", "Show what the cache holds, and write no frames.")
     ] = False,
-    as_json: Annotated[bool, Option("--json", help="Print --status as JSON.")] = False,
     skip_broken: options.SkipBroken = False,
+    as_json: options.JsonFlag = False,
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Decode each video once to the training size, so that streams need not decode it again."""
+    """Decode videos once, so that training reads frames from a cache.
+
+    Without a mixture, it shows, limits or prunes the cache.
+
+    Examples:
+        robomix cache mixture.yaml --image-size 224 --storage jpeg
+        robomix cache --status
+        robomix cache --limit 200GB --prune
+    """
     from robomix.mixture import Mixture
     from robomix.reports.html import counted
     from robomix.stream import (
@@ -64,9 +62,16 @@ def cache(
         set_limit,
     )
 
-    size, kind = options.parse_size(image_size), checked_storage(storage)
+    size = options.parse_size(image_size)
+    kind = checked_storage(storage)
     removes = prune or limit is not None or download_limit is not None
-    _require_sense(mixture, removes, status, dry_run, as_json)
+    if mixture is None and not (removes or status):
+        raise ConfigError("Give a MIXTURE to cache, or --status, --prune or --limit.")
+    if dry_run and removes:
+        raise ConfigError(
+            "--dry-run cannot be combined with --prune or a limit. To see what the cache holds, "
+            "use --status."
+        )
     if download_limit is not None:
         set_download_limit(download_limit)
     if limit is not None:
@@ -81,41 +86,38 @@ def cache(
             build = CacheBuild(opened, size, kind, max_cameras)
             flush_warnings()
             if not status:
-                return _build(build, kind, None if dry_run else runner)
-    found = cache_status(build)
-    return print(json.dumps(found, indent=2)) if as_json else _print_status(found)
+                _fill(build, kind, None if dry_run else runner, as_json)
+                return
+    if as_json:
+        terminal.print_json(cache_status(build), indent=2)
+    else:
+        _print_status(cache_status(build))
 
 
-def _require_sense(
-    mixture: str | None, removes: bool, status: bool, dry_run: bool, as_json: bool
-) -> None:
-    if mixture is None and not (removes or status):
-        raise ConfigError("Give a MIXTURE to cache, or --status, --prune or --limit.")
-    if dry_run and removes:
-        raise ConfigError("--dry-run goes with neither --prune nor --limit. See --status first.")
-    if as_json and not status:
-        raise ConfigError("--json goes with --status.")
+def _fill(build: "CacheBuild", storage: str, engine: "Engine | None", as_json: bool) -> None:
+    """Print the disk cost, then write the frames. Without an engine, this is a dry run."""
+    from robomix.tools.cache import estimate, fill, require_no_faults
 
-
-def _build(build: "CacheBuild", storage: str, engine: "Engine | None") -> None:
-    terminal.print_table(
-        ["dataset", "cameras", "frames", "disk"],
-        [(c.name, c.cameras, f"{c.frames:,}", readable(c.size)) for c in build.costs],
-    )
-    total, free = readable(sum(c.size for c in build.costs)), readable(build.space.free_bytes())
-    terminal.say(f"\nDisk cost: about {total} ({storage}) in {build.folder}; {free} is free.")
-    faults = build.faults
-    if engine:
-        done = build.run(engine)
-        faults = done.faults
-        terminal.say(
-            f"Clips written: {done.written:,} ({readable(done.written_bytes)}). "
-            f"Already cached: {done.already_cached:,}."
+    say = terminal.note if as_json else terminal.say
+    report = estimate(build)
+    datasets = report["datasets"]
+    if not as_json:
+        terminal.print_table(
+            ["dataset", "cameras", "frames", "disk"],
+            [(d["name"], d["cameras"], f"{d['frames']:,}", readable(d["bytes"])) for d in datasets],
         )
-    if faults:
-        shown = "".join(f"\n  {fault}" for fault in faults[:_SHOWN_FAULTS])
-        more = f"\n  and {len(faults) - _SHOWN_FAULTS:,} more" * (len(faults) > _SHOWN_FAULTS)
-        raise DataError(f"Some images cannot be cached:{shown}{more}")
+    total = readable(sum(dataset["bytes"] for dataset in datasets))
+    free = readable(report["free_bytes"])
+    say(f"\nDisk cost: about {total} ({storage}) in {report['folder']}; {free} is free.")
+    if engine:
+        report = fill(build, engine)
+        say(
+            f"Clips written: {report['clips_written']:,} ({readable(report['bytes_written'])}). "
+            f"Already cached: {report['clips_already_cached']:,}."
+        )
+    if as_json:
+        terminal.print_json(report, indent=2)
+    require_no_faults(report)
 
 
 def _print_status(status: "CacheStatus") -> None:
@@ -131,12 +133,15 @@ def _print_status(status: "CacheStatus") -> None:
     ]
     if rows:
         terminal.print_table(["size", "storage", "clips", "disk", "last used"], rows, left=2)
-    if datasets := [(d["name"], d["clips"], d["cached"]) for d in status["datasets"]]:
+    datasets = [(d["name"], d["clips"], d["cached"]) for d in status["datasets"]]
+    if datasets:
         terminal.print_table(["dataset", "clips", "cached"], datasets)
     limit = "no limit" if status["limit"] is None else f"a limit of {readable(status['limit'])}"
     terminal.say(
         f"{status['folder']} holds {readable(status['bytes'])}, with {limit}; "
         f"{readable(status['free_bytes'])} is free."
     )
-    held, most = readable(status["download_bytes"]), readable(status["download_limit"])
-    terminal.say(f"Parts of remote files take {held}, with a limit of {most}.")
+    terminal.say(
+        f"Downloaded parts of remote files take {readable(status['download_bytes'])}, "
+        f"with a limit of {readable(status['download_limit'])}."
+    )

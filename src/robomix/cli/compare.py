@@ -1,13 +1,11 @@
-"""`robomix compare`"""
+"""`robomix compare`."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
 from robomix.cli import options, terminal
+from robomix.cli.options import argument, option
 
 if TYPE_CHECKING:
     from robomix.tools.compare import ComparedRun, Difference, RunComparison
@@ -18,31 +16,33 @@ _MOST_ROWS = 40
 def compare(
     runs: Annotated[
         list[Path],
-        Argument(metavar="RUN...", help="Runs or checkpoints. The first is the one to beat."),
+        argument("RUN...", "Runs or checkpoints. The others are compared with the first one."),
     ],
-    out: Annotated[Path, Option(help="The page to write.")] = Path("compare.html"),
-    last: Annotated[
-        bool, Option("--last", help="Take the last checkpoints, not the best.")
-    ] = False,
-    trust_factory: Annotated[
-        bool, Option("--trust-factory", help="Run the code of a pi0_fast run's tokenizer.")
-    ] = False,
+    out: Annotated[Path, option("FILE", "The HTML page to write.")] = Path("compare.html"),
+    last: options.Last = False,
+    trust_factory: options.TrustFactory = False,
     as_json: options.JsonFlag = False,
 ) -> None:
-    """Compare training runs: differences per dataset with their errors, curves and settings."""
+    """Compare training runs, dataset by dataset.
+
+    It shows each difference with its standard error, and the settings in which the runs differ.
+
+    Examples:
+        robomix compare runs/baseline runs/more-data
+    """
     import robomix
 
     comparison = robomix.compare(
         runs, out, which="last" if last else "best", trust_factory=trust_factory
     )
     if as_json:
-        print(json.dumps(comparison, indent=2))
+        terminal.print_json(comparison, indent=2)
         return
     first, *others = comparison["runs"]
     for run in others:
         _print_run(first, run)
     _print_differing(comparison)
-    terminal.say(f"\nCurves, and every metric and joint, are in {out}")
+    terminal.say(f"\nThe curves and all metrics and joints are in {out}")
 
 
 def _print_run(first: "ComparedRun", run: "ComparedRun") -> None:
@@ -53,9 +53,10 @@ def _print_run(first: "ComparedRun", run: "ComparedRun") -> None:
         f"{run['name']} (step {run['step']}) against {first['name']} (step {first['step']})"
     )
     if not rows:
-        return terminal.say("Nothing can be compared.\n")
+        terminal.say("These runs have no results that can be compared.\n")
+        return
     terminal.print_table(
-        ["on", "figure", first["name"], run["name"], "difference", "episodes"],
+        ["dataset or task", "metric", first["name"], run["name"], "difference", "episodes"],
         [
             [
                 row["name"] or "all",
@@ -69,14 +70,16 @@ def _print_run(first: "ComparedRun", run: "ComparedRun") -> None:
         ],
         left=2,
     )
-    more = f" {len(rows) - _MOST_ROWS:,} more rows are on the page." * (len(rows) > _MOST_ROWS)
-    return terminal.say(f"+/- is the paired standard error over episodes.{more}\n")
+    more = ""
+    if len(rows) > _MOST_ROWS:
+        more = f" {len(rows) - _MOST_ROWS:,} more rows are on the page."
+    terminal.say(f"+/- is the paired standard error over episodes.{more}\n")
 
 
 def _headline(
     validation: "Sequence[Difference]", joints: "Sequence[Difference]"
 ) -> "list[Difference]":
-    """The first metric, and the joints of those datasets that lack it."""
+    """The rows to print: the first metric, or errors by joint for datasets that lack it."""
     rows = [row for row in validation if row["metric"] == validation[0]["metric"]]
     names = {row["name"] for row in rows}
     return rows + [row for row in joints if row["name"] not in names]
@@ -87,7 +90,8 @@ def _print_differing(comparison: "RunComparison") -> None:
 
     rows = comparison["differing"]
     if not rows:
-        return terminal.say("Their settings, mixtures and bundles are the same.")
+        terminal.say("Their settings, mixtures and bundles are the same.")
+        return
     terminal.print_table(
         ["differs in", "", *(run["name"] for run in comparison["runs"])],
         [[r["part"], r["key"], *(setting(v, 30) for v in r["values"])] for r in rows[:_MOST_ROWS]],
@@ -95,4 +99,3 @@ def _print_differing(comparison: "RunComparison") -> None:
     )
     if len(rows) > _MOST_ROWS:
         terminal.say(f"and {len(rows) - _MOST_ROWS:,} more")
-    return None

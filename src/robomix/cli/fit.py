@@ -1,85 +1,122 @@
-"""`robomix fit`, and `robomix demo`, which fits generated data."""
+"""`robomix fit`."""
 
-import json
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
 from robomix.base.errors import ConfigError, flush_warnings, listing
 from robomix.cli import options, terminal
-from robomix.cli.data import print_plan
+from robomix.cli.options import flag, option
 
 if TYPE_CHECKING:
     from robomix.bundle import ExtensionReport, FitReport, Precision
 
 _MOST_ROWS = 30
 _SCALE_REASONS = {
-    None: "On training episodes, the error is small beside the movement within a chunk.",
-    "tokens": "The finest motions would need a higher one, at more tokens: see --max-error.",
-    "vocab_size": "The finest motions would need a higher one, and so a larger --vocab-size.",
-    "max_tokens": "The finest motions would need a higher one, and so a larger --max-tokens.",
+    None: "On the training episodes, the error is small compared with the motion in a chunk.",
+    "tokens": "The finest motions need a higher scale, which costs more tokens. See --max-error.",
+    "vocab_size": "The finest motions need a higher scale, which needs a larger --vocab-size.",
+    "max_tokens": "The finest motions need a higher scale, which needs a larger --max-tokens.",
 }
 
 
 def fit(
     mixture: options.MixtureArgument,
-    out: Annotated[
-        Path, Option(help="The folder for the bundle, or s3:// or gs://.", show_default=False)
-    ],
+    out: Annotated[Path, option("DIR", "The bundle's folder, or an s3:// or gs:// address.")],
     chunk_size: options.ChunkSize = None,
     total_chunks: Annotated[
-        int | None, Option(help="Chunks to fit the tokenizer on.", show_default="100000")
+        int | None, option("N", "How many chunks to fit the tokenizer on.", default="100000")
     ] = None,
     vocab_size: Annotated[
-        int | None, Option(help="Number of token ids.", show_default="2048")
+        int | None, option("N", "The number of token ids.", default="2048")
     ] = None,
     scale: Annotated[
         float | None,
-        Option(help="More gives less error and more tokens.", show_default="10 to 40, by the data"),
+        option(
+            "X",
+            "The quantization scale. A higher scale gives less error and more tokens.",
+            default="10 to 40, chosen from the data",
+        ),
     ] = None,
     max_error: Annotated[
         list[str] | None,
-        Option(
-            metavar="F",
-            help="Choose the scale: the most RMS error as a share of each dimension's range, or "
-            "NAME=F in robot units for a group or a dimension. May be repeated.",
+        option(
+            "BOUND",
+            "Choose the smallest scale whose RMS error is within this bound: a share of each "
+            "dimension's range (0.3%), or robot units for a named group or dimension "
+            "(gripper=0.01). Can be repeated.",
         ),
     ] = None,
     seed: options.Seed = None,
     normalization: Annotated[
-        str | None, Option(help="quantile, min-max or mean-std.", show_default="quantile")
+        str | None,
+        option("NAME", "How to normalize: quantile, min-max or mean-std.", default="quantile"),
     ] = None,
-    action_dim: Annotated[int | None, Option(help="Pad chunks to this width for tokens.")] = None,
+    action_dim: Annotated[
+        int | None, option("N", "Pad chunks to this many dimensions before tokenizing.")
+    ] = None,
     encoding: Annotated[
-        str | None, Option(help="nearest, or short for fewer tokens.", show_default="nearest")
+        str | None,
+        option(
+            "NAME",
+            "How to encode a chunk: nearest, or short, which gives fewer tokens.",
+            default="nearest",
+        ),
     ] = None,
-    max_tokens: Annotated[int | None, Option(help="Report chunks over this limit.")] = None,
+    max_tokens: Annotated[
+        int | None, option("N", "Report the chunks that need more tokens than this.")
+    ] = None,
     profile: Annotated[
-        str | None, Option("--for", help="Normalize and pad as opentau, lerobot or openpi does.")
+        str | None,
+        option(
+            "TRAINER",
+            "Normalize and pad as this trainer does: lerobot, openpi or opentau.",
+            "--for",
+        ),
     ] = None,
     config_version: Annotated[
-        int | None, Option(help="With --for opentau: the policy's, 0 or 1.", show_default="1")
+        int | None,
+        option("N", "With --for opentau: the policy's config_version, 0 or 1.", default="1"),
     ] = None,
     exact_stats: Annotated[
-        bool, Option("--exact-stats", help="With --for: use exact statistics, not stored ones.")
+        bool,
+        flag(
+            "--exact-stats",
+            "With --for: compute exact statistics, instead of using those stored in the datasets.",
+        ),
     ] = False,
     tokenizer: Annotated[
-        str | None, Option(help="Use this one: a FAST folder, a bundle or a Hub id.")
+        str | None,
+        option("SOURCE", "Use an existing tokenizer: a FAST folder, a bundle or a Hub id."),
     ] = None,
     extend: Annotated[
-        Path | None, Option(help="Add to this bundle, keeping its tokens and statistics.")
+        Path | None,
+        option(
+            "BUNDLE",
+            "Add the mixture's new data to this bundle, keeping its tokenizer and statistics.",
+        ),
     ] = None,
     refit_head: Annotated[
-        list[str] | None, Option(help="With --extend: renew this head's statistics.")
+        list[str] | None,
+        option(
+            "NAME",
+            "With --extend: recompute this normalization head's statistics. Can be repeated.",
+        ),
     ] = None,
     skip_broken: options.SkipBroken = False,
     as_json: options.JsonFlag = False,
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Compute exact statistics per robot and fit a FAST action tokenizer."""
+    """Compute normalization statistics and fit a FAST action tokenizer.
+
+    The result is a bundle: a folder with the statistics, the tokenizer and a report.
+
+    Examples:
+        robomix fit mixture.yaml --out bundle
+        robomix fit mixture.yaml --out bundle --chunk-size 16 --max-error 0.3%
+        robomix fit larger.yaml --extend bundle --out bundle-2
+    """
     import robomix
     from robomix.bundle import find_profile, require_free
 
@@ -116,46 +153,24 @@ def fit(
         )
     bundle.save(out)
     if as_json:
-        print(json.dumps(bundle.report))
+        terminal.print_json(bundle.report)
     else:
         print_fit(bundle.report, out)
 
 
 def _bound(text: str) -> float | dict[str, float]:
+    """Parse one value of `--max-error`."""
     name, is_named, number = text.rpartition("=")
     try:
         if is_named:
             return {name.strip(): float(number)}
-        return float(number.strip().removesuffix("%")) / (100 if "%" in number else 1)
+        share = float(number.strip().removesuffix("%"))
+        return share / 100 if "%" in number else share
     except ValueError:
         raise ConfigError(
             f"--max-error takes a share of the range, as in 0.003 or 0.3%, or robot units with a "
             f"name, as in gripper=0.01; not {text!r}."
         ) from None
-
-
-def demo(
-    out: Annotated[Path, Option(help="The folder for its datasets and bundle.")] = Path(
-        "robomix-demo"
-    ),
-) -> None:
-    """Generate small datasets of simulated arms and fit them. Needs no network."""
-    import robomix
-    from robomix.bundle import require_free
-    from robomix.tools.demo import write_demo
-
-    out = out.expanduser()
-    require_free(out / "bundle")
-    path = write_demo(out)
-    terminal.say(f"Wrote datasets of three simulated arms, and the mixture {path}\n")
-    mixture = robomix.Mixture.open(path)
-    print_plan(mixture.plan())
-    terminal.say("")
-    bundle = robomix.fit(mixture, total_chunks=20_000, vocab_size=1024, max_error=0.005)
-    bundle.save(out / "bundle")
-    print_fit(bundle.report, out / "bundle")
-    train = ["train", path, "--bundle", out / "bundle", "--out", out / "run", "--no-images"]
-    terminal.say(f"\nTo train on it: robomix {shlex.join(map(str, train))} --steps 300")
 
 
 def print_fit(report: "FitReport", out: Path) -> None:
@@ -182,8 +197,8 @@ def print_fit(report: "FitReport", out: Path) -> None:
         left=2,
     )
     terminal.say(
-        "\nOn held-out episodes: tokens per chunk, and the worst dimension's RMS round-trip error "
-        "in robot units."
+        "\nMeasured on held-out episodes: the mean, p99 and max of tokens per chunk, the\n"
+        "clipped coefficients, and the worst dimension's RMS round-trip error in robot units."
     )
     if not all(dataset["held_out"] for dataset in datasets):
         terminal.say("* Nothing is held out, so these figures are from training episodes.")
@@ -197,16 +212,16 @@ def print_fit(report: "FitReport", out: Path) -> None:
     terminal.say(_token_advice(report))
     if "extension" in report:
         _print_extension(report["extension"])
-    # Parsed as a path, a bucket's address has lost one of its slashes.
-    place = out.as_posix().replace(":/", "://", 1) if parse_address(out) else out
-    terminal.say(f"Saved the bundle in {place}. Its report is {place}/report.html")
+    # `Path` collapses the two slashes of a bucket's address.
+    location = out.as_posix().replace(":/", "://", 1) if parse_address(out) else out
+    terminal.say(f"Saved the bundle in {location}. Its report is {location}/report.html")
 
 
 def _print_extension(report: "ExtensionReport") -> None:
     terminal.say(f"\nNew heads: {listing(report['new_heads']) or 'none'}.")
     if report["refitted_heads"]:
         terminal.say(
-            f"Refitted, so with other ids than before: {listing(report['refitted_heads'])}."
+            f"Refitted, so their token ids have changed: {listing(report['refitted_heads'])}."
         )
     if not report["datasets"]:
         return terminal.say("No dataset is new or has changed.")
@@ -226,16 +241,19 @@ def _print_extension(report: "ExtensionReport") -> None:
         ],
     )
     terminal.say(
-        "\nThe worst dimension's share outside q01 to q99 (2% when fitted), the share of chunks "
-        "with clipped coefficients, and tokens per chunk beside those of a fit from nothing."
+        "\noutside: the worst dimension's share of values beyond q01 and q99 (2% when fitted).\n"
+        "clipped: the share of chunks with clipped coefficients.\n"
+        "tokens, fresh fit: tokens per chunk with this tokenizer, and with a newly fitted one."
     )
     if heads := report["heads_due"]:
         flags = shlex.join(word for key in heads for word in ("--refit-head", key))
-        terminal.say(f"A refit of statistics is due. This renews them, and changes ids: {flags}")
+        terminal.say(
+            f"A refit of statistics is due, which changes token ids. To do it, add {flags}"
+        )
     if report["tokenizer_due"]:
         terminal.say(
-            f"A refit of the tokenizer is due for {listing(report['tokenizer_due'])}. That takes a "
-            "fit without --extend, whose tokens a policy must learn anew."
+            f"A refit of the tokenizer is due for {listing(report['tokenizer_due'])}. To do it, "
+            "fit without --extend. A policy then has to learn the new tokens."
         )
     if not heads and not report["tokenizer_due"]:
         terminal.say("No refit is due.")
@@ -243,17 +261,21 @@ def _print_extension(report: "ExtensionReport") -> None:
 
 
 def _chosen_scale(chosen: "Precision") -> str:
-    before = chosen["default_tokens"]
+    comparison = ""
+    if chosen["default_tokens"]:
+        comparison = (
+            f", against {chosen['default_tokens']:.1f} at scale {chosen['default_scale']:g}"
+        )
     return (
-        f"Scale {chosen['scale']:g} is the smallest within --max-error. Nearest its "
-        f"bound is dimension {chosen['dimension']} of {chosen['head']}, at {chosen['error']:.3g} "
-        f"({chosen['error_share']:.2%} of its range). A chunk takes {chosen['tokens']:.1f} tokens"
-        + (f", against {before:.1f} at scale {chosen['default_scale']:g}." if before else ".")
+        f"Scale {chosen['scale']:g} is the smallest that meets --max-error. Dimension "
+        f"{chosen['dimension']} of {chosen['head']} is closest to its bound, with an error of "
+        f"{chosen['error']:.3g} ({chosen['error_share']:.2%} of its range). "
+        f"A chunk takes {chosen['tokens']:.1f} tokens{comparison}."
     )
 
 
 def _token_advice(report: "FitReport") -> str:
-    # Merges learn a small dataset by heart, until each of its chunks is one token.
+    # BPE memorizes a small dataset, so only held-out chunks tell what new ones will need.
     advice = []
     if any(dataset["held_out"] for dataset in report["datasets"]):
         advice.append(f"A policy needs room for {report['token_limit']} or more action tokens.")

@@ -1,18 +1,18 @@
 """`robomix fit-fast-tokenizer`: the command line of OpenTau's script of that name."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from robomix.base.errors import flush_warnings, warn
 from robomix.cli import options, terminal
 from robomix.cli.fit import print_fit
+from robomix.cli.options import flag, option
 
 COMMAND = "fit-fast-tokenizer"
 
-_WHY_IDLE = {
+_WHY_IGNORED = {
     "--max-state-dim": "the state is never padded",
     "--max-token-length": "runs of zeros are folded first, so merges need no cap",
     "--dataloader-batch-size": "chunks are cut from arrays, with no data loader",
@@ -20,48 +20,71 @@ _WHY_IDLE = {
     "--use-mixture-dataloader": "chunks are always drawn as training draws them",
     "--log-level": "progress and warnings always go to stderr",
 }
-_IDLE = Option(help="Accepted; has no effect.", show_default=False)
+_IGNORED = "Accepted for OpenTau's script, and ignored."
 
 
 def routed(args: Sequence[str]) -> list[str]:
-    """Send the script's command line here, whether it follows `robomix` or `robomix fit`."""
+    """Route the flags of OpenTau's script to this command, after `robomix` or `robomix fit`."""
     first = args[0] if args else ""
-    is_scripts = any(arg.partition("=")[0] == "--mixture-json" for arg in args)
-    if first == "fit_fast_tokenizer" or (is_scripts and first == "fit"):
+    has_script_flags = any(arg.partition("=")[0] == "--mixture-json" for arg in args)
+    if first == "fit_fast_tokenizer" or (has_script_flags and first == "fit"):
         return [COMMAND, *args[1:]]
-    return [COMMAND, *args] if is_scripts and first.startswith("-") else list(args)
+    return [COMMAND, *args] if has_script_flags and first.startswith("-") else list(args)
 
 
 def fit_fast_tokenizer(
-    mixture_json: Annotated[Path, Option(help="The mixture file.", show_default=False)],
-    out_dir: Annotated[Path, Option(help="The tokenizer's folder.", show_default=False)],
-    chunk_size: Annotated[int, Option(help="Steps per action chunk.", show_default=False)],
-    total_chunks: Annotated[int, Option(help="Chunks to fit on.")] = 1_000_000,
-    action_dim: Annotated[int, Option(help="The policy's max_action_dim.")] = 32,
-    vocab_size: Annotated[int, Option(help="Number of token ids.")] = 2048,
-    scale: Annotated[float, Option(help="More gives less error and more tokens.")] = 10,
-    seed: Annotated[int, Option(help="Decides the split and all sampling.")] = 0,
-    config_version: Annotated[int, Option(help="The policy's, 0 or 1.")] = 1,
-    per_head_norm: Annotated[bool, Option(help="One range per head, or one for all.")] = True,
-    pilot: Annotated[bool, Option("--pilot", help="At most 50,000 chunks, into pilot/.")] = False,
-    skip_fit: Annotated[bool, Option("--skip-fit", help="Write only the report.")] = False,
+    mixture_json: Annotated[Path, option("FILE", "The mixture file.")],
+    out_dir: Annotated[Path, option("DIR", "The tokenizer's folder.", "--out", "--out-dir")],
+    chunk_size: Annotated[int, option("N", "Steps per action chunk.")],
+    total_chunks: Annotated[int, option("N", "How many chunks to fit on.")] = 1_000_000,
+    action_dim: Annotated[int, option("N", "The policy's max_action_dim.")] = 32,
+    vocab_size: Annotated[int, option("N", "The number of token ids.")] = 2048,
+    scale: Annotated[float, option("X", "A higher scale gives less error and more tokens.")] = 10,
+    seed: Annotated[int, option("N", "The seed of the split and of all sampling.")] = 0,
+    config_version: Annotated[int, option("N", "The policy's config_version, 0 or 1.")] = 1,
+    per_head_norm: Annotated[
+        bool,
+        flag(
+            "--per-head-norm/--no-per-head-norm",
+            "Normalize each head by its range, or all datasets by one range.",
+        ),
+    ] = True,
+    pilot: Annotated[
+        bool, flag("--pilot", "Fit on at most 50,000 chunks, and write to pilot/ in the folder.")
+    ] = False,
+    skip_fit: Annotated[bool, flag("--skip-fit", "Write only the report.")] = False,
     skip_broken: options.SkipBroken = False,
-    max_state_dim: Annotated[int | None, _IDLE] = None,
-    max_token_length: Annotated[int | None, _IDLE] = None,
-    dataloader_batch_size: Annotated[int | None, _IDLE] = None,
-    num_workers: Annotated[int | None, _IDLE] = None,
+    as_json: options.JsonFlag = False,
+    max_state_dim: Annotated[int | None, option("N", _IGNORED)] = None,
+    max_token_length: Annotated[int | None, option("N", _IGNORED)] = None,
+    dataloader_batch_size: Annotated[int | None, option("N", _IGNORED)] = None,
+    num_workers: Annotated[int | None, option("N", _IGNORED)] = None,
     use_mixture_dataloader: Annotated[
-        bool | None, Option("--use-mixture-dataloader", help=_IDLE.help)
+        bool | None, flag("--use-mixture-dataloader", _IGNORED)
     ] = None,
-    log_level: Annotated[str | None, _IDLE] = None,
+    log_level: Annotated[str | None, option("LEVEL", _IGNORED)] = None,
 ) -> None:
-    """`fit --for opentau`, with the flags, output folder and report of OpenTau's script."""
+    """Fit a tokenizer with the flags of OpenTau's script.
+
+    This is `robomix fit --for opentau`, with the flags, the output folder and the report of
+    OpenTau's fit_fast_tokenizer.py.
+
+    Examples:
+        robomix fit-fast-tokenizer --mixture-json mixture.json --out-dir tokenizer --chunk-size 50
+    """
     from robomix.integrations.opentau import fit_script
 
-    idle = (max_state_dim, max_token_length, dataloader_batch_size, num_workers)
-    for flag, value in zip(_WHY_IDLE, (*idle, use_mixture_dataloader, log_level), strict=True):
+    ignored = (
+        max_state_dim,
+        max_token_length,
+        dataloader_batch_size,
+        num_workers,
+        use_mixture_dataloader,
+        log_level,
+    )
+    for (name, reason), value in zip(_WHY_IGNORED.items(), ignored, strict=True):
         if value is not None:
-            warn(f"{flag} has no effect here: {_WHY_IDLE[flag]}.")
+            warn(f"{name} has no effect here: {reason}.")
     if not per_head_norm:
         warn("--no-per-head-norm fits on one range for all, but OpenTau trains with one per head.")
     flush_warnings()
@@ -87,8 +110,12 @@ def fit_fast_tokenizer(
             "num_workers": 8 if num_workers is None else num_workers,
         },
     )
-    if bundle := fit_script.run(call):
+    bundle = fit_script.run(call)
+    report = call.folder / "fit_report.json"
+    if as_json:
+        terminal.print_json(json.loads(report.read_text(encoding="utf-8")))
+    elif bundle:
         print_fit(bundle.report, call.folder / fit_script.BUNDLE)
         terminal.say(f"Set policy.discrete_action_tokenizer_path to {call.folder}")
     else:
-        terminal.say(f"Fitted nothing, as asked. The report is {call.folder / 'fit_report.json'}")
+        terminal.say(f"Fitted nothing, as asked. The report is {report}")

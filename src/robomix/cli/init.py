@@ -1,16 +1,14 @@
 """`robomix init`."""
 
-import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from robomix.base.errors import listing
 from robomix.cli import options, terminal
+from robomix.cli.options import argument, flag, option
 from robomix.reports.html import counted
 
 if TYPE_CHECKING:
@@ -19,40 +17,39 @@ if TYPE_CHECKING:
 
 def init(
     folders: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="FOLDER...",
-            help="Folders to search for datasets, or Hub ids.",
-            show_default=False,
-        ),
+        list[str], argument("FOLDER...", "Folders to search for datasets, or Hub ids.")
     ],
-    out: Annotated[
-        Path, typer.Option(metavar="FILE", help="The YAML file to write, or to add to.")
-    ] = Path("mixture.yaml"),
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace the file, in place of adding to it.")
-    ] = False,
+    out: Annotated[Path, option("FILE", "The YAML file to write, or to add to.")] = Path(
+        "mixture.yaml"
+    ),
+    force: Annotated[bool, flag("--force", "Replace the file instead of adding to it.")] = False,
     images: Annotated[
         bool,
-        typer.Option(
+        flag(
             "--images/--no-images",
-            help="Leave out the episodes and cameras that lack videos, or do not look at videos.",
+            "With --images, episodes and cameras that lack videos are left out. With --no-images, "
+            "videos are not checked.",
         ),
     ] = True,
     as_json: options.JsonFlag = False,
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Write a mixture of every dataset under a folder, with its guesses as comments.
+    """Write a mixture file for the datasets in a folder.
 
-    Run again, it adds the datasets that are new, and keeps your edits and comments.
+    Comments in the file explain each choice and guess. If you run it again, it adds the new
+    datasets, and keeps your edits and comments.
+
+    Examples:
+        robomix init data --out mixture.yaml
+        robomix init lerobot/pusht data/my-recordings
     """
     from robomix.tools import init
 
     with options.open_engine(engine, ray_address) as runner:
         report = init.init(folders, out, force=force, images=images, engine=runner)
     if as_json:
-        print(json.dumps(report))
+        terminal.print_json(report)
         return
     if report["datasets"]:
         _print_heads(report)
@@ -84,10 +81,12 @@ def _left_out(report: "InitReport") -> Iterator[str]:
     """One line for each kind of thing that the file leaves out."""
     datasets = report["datasets"]
     lacking = [dataset for dataset in datasets if dataset["cameras_without_videos"]]
-    if names := [dataset["name"] for dataset in lacking if not dataset["cameras"]]:
-        yield f"No videos, so trained on without images: {listing(names)}."
-    if names := [dataset["name"] for dataset in lacking if dataset["cameras"]]:
-        yield f"Cameras that have no video are left out of: {listing(names)}."
+    without_videos = [dataset["name"] for dataset in lacking if not dataset["cameras"]]
+    if without_videos:
+        yield f"No videos were found, so these train without images: {listing(without_videos)}."
+    with_some_videos = [dataset["name"] for dataset in lacking if dataset["cameras"]]
+    if with_some_videos:
+        yield f"Cameras that have no video are left out of: {listing(with_some_videos)}."
     excluded = []
     for dataset in datasets:
         if episodes := dataset["excluded_episodes"]:
@@ -98,7 +97,7 @@ def _left_out(report: "InitReport") -> Iterator[str]:
         yield f"Excluded episodes: {listing(excluded, most=5)}."
     if removed := report["removed"]:
         shown = listing(removed, most=3)
-        yield f"Not added, until you delete the comments that name them: {shown}."
+        yield f"Not added again until you delete the comments that name them: {shown}."
     if skipped := report["skipped"]:
         total, first = counted(len(skipped), "folder"), skipped[0]
         yield f"Left out {total} without a usable dataset. {first['name']}: {first['reason']}"
@@ -107,7 +106,7 @@ def _left_out(report: "InitReport") -> Iterator[str]:
 def _next_steps(report: "InitReport") -> Iterator[str]:
     path, datasets = shlex.quote(report["path"]), report["datasets"]
     if not datasets:
-        yield f"There is no new dataset, so {path} is unchanged. --force writes it anew."
+        yield f"There is no new dataset, so {path} is unchanged. To rewrite it, use --force."
         return
     has_images = any(dataset["cameras"] for dataset in datasets)
     if report["listed_before"]:

@@ -1,13 +1,11 @@
 """`robomix merge`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
 from robomix.base.errors import flush_warnings, readable
 from robomix.cli import options, terminal
+from robomix.cli.options import flag, option
 
 if TYPE_CHECKING:
     from robomix.tools.merge import MergeRecord
@@ -15,41 +13,53 @@ if TYPE_CHECKING:
 
 def merge(
     mixture: options.MixtureArgument,
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of a merge to resume.")],
+    out: Annotated[Path, option("DIR", "A new folder, or the folder of a merge to resume.")],
     version: Annotated[
-        str, Option("--format", help="v3.0; or v2.1 with modality.json, for openpi and GR00T.")
+        str,
+        option(
+            "VERSION",
+            "The LeRobot format: v3.0, or v2.1 with modality.json, for openpi and GR00T.",
+            "--format",
+        ),
     ] = "v3.0",
-    head: Annotated[str | None, Option(help="Only this head, or this dataset's head.")] = None,
-    images: Annotated[bool, Option("--images/--no-images", help="Write the cameras.")] = True,
+    head: Annotated[
+        str | None, option("NAME", "Merge only this normalization head, or this dataset's.")
+    ] = None,
+    images: Annotated[bool, flag("--images/--no-images", "Whether to write the cameras.")] = True,
     image_size: Annotated[
-        str | None,
-        Option(help="SIDE or HEIGHTxWIDTH.", show_default="that of most of a camera's pictures"),
+        str | None, options.image_size("The size of all videos.", "each camera's most common size")
     ] = None,
     codec: Annotated[
         str | None,
-        Option(
-            help="h264, av1, h264-444 or lossless.", show_default="the one that copies most frames"
+        option(
+            "NAME",
+            "The video codec: h264, av1, h264-444 or lossless.",
+            default="the one that lets most frames be copied",
         ),
     ] = None,
     missing_cameras: Annotated[
-        str, Option(help="For a camera that some entries lack: refuse, drop or black.")
+        str,
+        option("MODE", "What to do with a camera that some datasets lack: refuse, drop or black."),
     ] = "refuse",
-    train_only: Annotated[
-        bool, Option("--train-only", help="Leave out the held-out episodes.")
-    ] = False,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Say the disk cost, and write nothing.")
-    ] = False,
+    train_only: Annotated[bool, flag("--train-only", "Leave out the held-out episodes.")] = False,
+    dry_run: options.DryRun = False,
     force: Annotated[
-        bool, Option("--force", help="Replace a dataset in --out that was merged from other data.")
+        bool, flag("--force", "Replace a dataset in --out that was merged from other data.")
     ] = False,
-    as_json: options.JsonFlag = False,
     seed: options.Seed = None,
     skip_broken: options.SkipBroken = False,
+    as_json: options.JsonFlag = False,
     engine: options.EngineName = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Write a mixture as one LeRobot dataset, for a trainer that takes only one."""
+    """Write a mixture as one LeRobot dataset.
+
+    Use it for a trainer that reads only one dataset. If it is interrupted, run it again to resume.
+
+    Examples:
+        robomix merge mixture.yaml --out data/merged --dry-run
+        robomix merge mixture.yaml --out data/merged --format v2.1
+    """
     from robomix.mixture import Mixture
     from robomix.reports.html import counted
     from robomix.tools.merge import Merge
@@ -83,24 +93,31 @@ def merge(
             say(
                 f"Wrote {counted(record['episodes'], 'episode')} and "
                 f"{counted(record['frames'], 'frame')} at "
-                f"{record['fps']:g} a second, as LeRobot {record['format']}."
+                f"{record['fps']:g} fps, as LeRobot {record['format']}."
             )
     if as_json:
-        print(json.dumps(record))
+        terminal.print_json(record)
 
 
 def _print_plan(record: "MergeRecord") -> None:
-
-    rows = []
-    for own in record["datasets"]:
-        counts = len(own["source_episodes"]), own["frames"], own["copied"], own["encoded"]
-        rows.append([own["name"], *(f"{count:,}" for count in counts), readable(own["bytes"])])
-    columns = ["dataset", "episodes", "frames", "pictures copied", "encoded", "disk"]
-    terminal.print_table(columns, rows)
+    terminal.print_table(
+        ["dataset", "episodes", "frames", "images copied", "encoded", "disk"],
+        [
+            [
+                dataset["name"],
+                f"{len(dataset['source_episodes']):,}",
+                f"{dataset['frames']:,}",
+                f"{dataset['copied']:,}",
+                f"{dataset['encoded']:,}",
+                readable(dataset["bytes"]),
+            ]
+            for dataset in record["datasets"]
+        ],
+    )
     terminal.say("")
     for camera in record["cameras"]:
         name = camera["name"]
-        keys = dict.fromkeys(d["cameras"][name] or "black" for d in record["datasets"])
-        origin = f", from {', '.join(keys)}" * (list(keys) != [name])
-        kind = f"{camera['codec']} {camera['pixel_format']}"
-        terminal.say(f"{name}: {camera['height']}x{camera['width']}, {kind}{origin}")
+        sources = dict.fromkeys(d["cameras"][name] or "black" for d in record["datasets"])
+        origin = "" if list(sources) == [name] else f", from {', '.join(sources)}"
+        encoding = f"{camera['codec']} {camera['pixel_format']}"
+        terminal.say(f"{name}: {camera['height']}x{camera['width']}, {encoding}{origin}")

@@ -1,9 +1,10 @@
-"""The arguments that several commands share."""
+"""The arguments and options that several commands share, so that each has one name and meaning."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,43 +13,124 @@ from robomix.base.errors import ConfigError, nearest
 if TYPE_CHECKING:
     from robomix.engine import Engine
 
+
+def argument(placeholder: str, help: str) -> Any:
+    return typer.Argument(metavar=placeholder, help=help)
+
+
+def option(
+    placeholder: str, help: str, *names: str, default: str | None = None, **more: Any
+) -> Any:
+    """An option that takes a value.
+
+    Args:
+        placeholder: what stands for the value in `--help`, such as FILE.
+        names: the option's spellings. By default it is named after its parameter.
+        default: the default in words, where the parameter's default value does not tell it.
+    """
+    return typer.Option(
+        *names, metavar=placeholder, help=help, show_default=default or True, **more
+    )
+
+
+def flag(name: str, help: str, default: str | None = None) -> Any:
+    """An option without a value. `name` is one spelling, or a pair such as `--on/--off`."""
+    return typer.Option(name, help=help, show_default=default or True)
+
+
+def image_size(help: str, default: str | None = None) -> Any:
+    return option("SIZE", f"{help} Write 224 for a square, or HEIGHTxWIDTH.", default=default)
+
+
+def val_samples(default: str, *other_names: str) -> Any:
+    help = "Validate on at most this many evenly spaced held-out samples per dataset."
+    return option("N", help, "--val-samples", *other_names, default=default)
+
+
 MixtureArgument = Annotated[
     str,
-    typer.Argument(
-        metavar="MIXTURE",
-        help="A mixture file (JSON or YAML), a train config, or one dataset's folder or Hub id.",
-        show_default=False,
+    argument(
+        "MIXTURE",
+        "A mixture file (YAML or JSON), an OpenTau train config, or one dataset's folder, address "
+        "or Hub id.",
     ),
 ]
 ChunkSize = Annotated[
     int | None,
-    typer.Option(help="Steps per action chunk.", show_default="the file's action_chunk, else 50"),
+    option("N", "Steps per action chunk.", default="the mixture's action_chunk, else 50"),
 ]
 Seed = Annotated[
     int | None,
-    typer.Option(help="Decides the split and all sampling.", show_default="the file's, else 0"),
+    option("N", "The seed of the split and of all sampling.", default="the mixture's, else 0"),
 ]
 SkipBroken = Annotated[
-    bool, typer.Option("--skip-broken", help="Leave out entries with faults, and list them.")
+    bool, flag("--skip-broken", "Leave out broken datasets and list them, instead of stopping.")
 ]
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+JsonFlag = Annotated[bool, flag("--json", "Print the result as JSON.")]
+DryRun = Annotated[bool, flag("--dry-run", "Print the disk space needed, and write nothing.")]
 Shuffle = Annotated[
     str | None,
-    typer.Option(help="blocks: for videos too large to cache.", show_default="frames"),
+    option(
+        "MODE",
+        "Shuffle single frames (frames), or runs of consecutive frames (blocks), which is faster "
+        "for videos that are too large to cache.",
+        default="frames",
+    ),
 ]
 CacheStorage = Annotated[
-    str | None, typer.Option(help="Fill the frame cache while training: jpeg or exact.")
+    str | None, option("STORAGE", "Fill the frame cache during training, as jpeg or exact.")
 ]
-EngineName = Annotated[str, typer.Option("--engine", help="Where the work runs: local or ray.")]
+EngineName = Annotated[str, option("NAME", "Where the work runs: local or ray.", "--engine")]
 RayAddress = Annotated[
+    str | None, option("ADDRESS", "Run on this Ray cluster: HOST:PORT, or auto to find one.")
+]
+
+# The options of the commands that load a trained policy.
+RunArgument = Annotated[Path, argument("RUN", "A run's folder, or one of its checkpoints.")]
+Last = Annotated[bool, flag("--last", "Use the last checkpoint instead of the best one.")]
+TrustFactory = Annotated[
+    bool,
+    flag(
+        "--trust-factory",
+        "Allow running code that the run names: a custom policy's factory, or the tokenizer of a "
+        "pi0_fast run.",
+    ),
+]
+Factory = Annotated[
     str | None,
-    typer.Option(help="Join this Ray cluster (HOST:PORT or auto); implies --engine ray."),
+    option(
+        "FACTORY",
+        "The package.module:factory that builds the policy, for a run that was started from a "
+        "Python object.",
+    ),
+]
+Head = Annotated[
+    str | None,
+    option(
+        "NAME",
+        "The robot to act for: a dataset's name, or the key of a normalization head "
+        "(robot_type::control_mode).",
+    ),
+]
+Method = Annotated[
+    str,
+    option(
+        "NAME",
+        "How to produce actions: flow samples them from the action expert, and tokens generates "
+        "FAST tokens.",
+    ),
+]
+Temperature = Annotated[
+    float, option("X", "The sampling temperature for tokens. 0 takes the most likely token.")
+]
+Device = Annotated[
+    str, option("DEVICE", "Where the policy runs: auto, cpu, cuda, cuda:1 and so on.")
 ]
 
 
 @contextmanager
 def open_engine(name: str, ray_address: str | None) -> Iterator["Engine"]:
-    """The engine that `--engine` and `--ray-address` ask for."""
+    """Start the engine that `--engine` and `--ray-address` ask for."""
     if name.lower() not in ("local", "ray"):
         raise ConfigError(f"There is no engine {name!r}. {nearest(name, ['local', 'ray'])}")
     if name.lower() == "ray" or ray_address:
@@ -63,7 +145,7 @@ def open_engine(name: str, ray_address: str | None) -> Iterator["Engine"]:
 
 
 def parse_size(text: str) -> tuple[int, int]:
-    """The height and width that `--image-size` gives."""
+    """Parse the value of `--image-size` into a height and a width."""
     sides = re.fullmatch(r"(\d{1,9})(?:\s*[x, ]\s*(\d{1,9}))?", text.strip().lower())
     if sides is None:
         raise ConfigError(f"--image-size must look like 224 or 180x320, not {text!r}.")

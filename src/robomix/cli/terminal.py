@@ -1,5 +1,9 @@
-"""Results go to stdout; progress, warnings and errors to stderr. Users' text is never markup."""
+"""Printing. Results go to stdout, and progress, warnings and errors go to stderr.
 
+Dataset names and other text from users are never interpreted as markup.
+"""
+
+import json
 import re
 import sys
 import warnings
@@ -24,8 +28,12 @@ def say(message: str) -> None:
     print(_printable(message), flush=True)
 
 
+def print_json(result: object, indent: int | None = None) -> None:
+    print(json.dumps(result, indent=indent))
+
+
 def note(message: str) -> None:
-    """Print a line that is not part of the result."""
+    """Print a line that is not part of the result, such as progress, to stderr."""
     print(_printable(message), file=sys.stderr, flush=True)
 
 
@@ -65,7 +73,7 @@ def reporting() -> Iterator[None]:
 
 
 class _Bars:
-    """One bar per running task on a terminal; in a log, one line per kind of task."""
+    """Progress display: a bar per task on a terminal, or a line per kind of task in a log."""
 
     def __init__(self) -> None:
         self._bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)

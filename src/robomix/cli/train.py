@@ -1,78 +1,91 @@
-"""`robomix train`"""
+"""`robomix train`."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from robomix.base.errors import require_extra
 from robomix.cli import options, terminal
+from robomix.cli.options import flag, option
 from robomix.cli.validate import print_unbeaten, print_validation
 
 _SHOWN = ("Loss", "MSE Loss", "CE Loss", "Accuracy")
 
 
-def _option(help: str, default: str) -> Any:
-    return typer.Option(help=help, show_default=default)
-
-
 def train(
     mixture: options.MixtureArgument,
-    out: Annotated[Path, typer.Option(help="The folder for metrics and checkpoints.")],
+    out: Annotated[Path, option("DIR", "The run's folder, for metrics and checkpoints.")],
     config: Annotated[
-        Path | None, typer.Option(help="Settings as JSON or YAML. Options override them.")
+        Path | None, option("FILE", "Training settings, as YAML or JSON. Options override them.")
     ] = None,
     bundle: Annotated[
-        Path | None, typer.Option(help="A fitted bundle of this mixture.", show_default="fit one")
+        Path | None, option("DIR", "A fitted bundle of this mixture.", default="fit one")
     ] = None,
     init: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="RUN", help="Fine-tune: start from a run's best weights, or a checkpoint's."
-        ),
+        Path | None, option("RUN", "Fine-tune from this run's best weights, or from a checkpoint.")
     ] = None,
     freeze: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PART", help="Keep this part of the policy fixed. May be repeated."),
+        list[str] | None, option("PART", "Keep this part of the policy fixed. Can be repeated.")
     ] = None,
     allow_partial: Annotated[
         bool,
-        typer.Option(
-            "--allow-partial", help="With --init: go on if some weights cannot carry over."
-        ),
+        flag("--allow-partial", "With --init: continue even if some weights cannot be reused."),
     ] = False,
     policy: Annotated[
         str | None,
-        _option("precise, small, pretrained, lerobot:TYPE or package.module:factory.", "precise"),
-    ] = None,
-    steps: Annotated[int | None, _option("The optimizer step to stop at.", "2000")] = None,
-    max_minutes: Annotated[float | None, typer.Option(help="Stop after this long.")] = None,
-    val_every: Annotated[int | None, _option("Steps between validations.", "500")] = None,
-    rollouts: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="TASKS", help="Play this file's tasks at each validation, to pick best."
+        option(
+            "TYPE",
+            "The policy: precise, small, pretrained, lerobot:TYPE or package.module:factory.",
+            default="precise",
         ),
     ] = None,
+    steps: Annotated[
+        int | None, option("N", "The optimizer step to stop at.", default="2000")
+    ] = None,
+    max_minutes: Annotated[float | None, option("X", "Stop after this many minutes.")] = None,
+    val_every: Annotated[
+        int | None, option("N", "Steps between validations.", default="500")
+    ] = None,
+    val_samples: Annotated[int | None, options.val_samples("256")] = None,
+    rollouts: Annotated[
+        Path | None,
+        option("FILE", "Play this file's tasks at each validation, to choose the best checkpoint."),
+    ] = None,
     batch_size: Annotated[
-        int | None, _option("Samples per step, over all processes.", "32")
+        int | None, option("N", "Samples per step, over all processes.", default="32")
     ] = None,
     chunk_size: options.ChunkSize = None,
     seed: options.Seed = None,
-    no_images: Annotated[
-        bool, typer.Option("--no-images", help="Learn from state and prompt; read no video.")
-    ] = False,
+    images: Annotated[
+        bool | None,
+        flag(
+            "--images/--no-images",
+            "With --no-images, no video is read: the policy gets the state and the prompt.",
+            default="--images",
+        ),
+    ] = None,
+    image_size: Annotated[
+        str | None, options.image_size("The size that images are resized to.", "the policy type's")
+    ] = None,
     shuffle: options.Shuffle = None,
     cache: options.CacheStorage = None,
     tracker: Annotated[
-        list[str] | None, typer.Option(help="Also log to wandb or tensorboard. May be repeated.")
+        list[str] | None, option("NAME", "Also log to wandb or tensorboard. Can be repeated.")
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the last checkpoint, with its settings.")
+        bool, flag("--resume", "Continue from the last checkpoint in --out, with its settings.")
     ] = False,
     skip_broken: options.SkipBroken = False,
+    as_json: options.JsonFlag = False,
 ) -> None:
-    """Co-train a policy on a mixture, with validation per dataset and weighted by the mixture."""
+    """Train the built-in baseline policy, or your own, on a mixture.
+
+    It validates on each dataset's held-out episodes, and needs the `train` extra.
+
+    Examples:
+        robomix train mixture.yaml --out run --steps 5000 --image-size 128
+        robomix train new-task.yaml --init run --out fine-tuned
+        robomix train mixture.yaml --out run --resume --steps 10000
+    """
     from robomix import training
 
     given: dict[str, Any] = {
@@ -82,7 +95,9 @@ def train(
         "batch_size": batch_size,
         "chunk_size": chunk_size,
         "seed": seed,
-        "images": False if no_images else None,
+        "images": images,
+        "image_size": None if image_size is None else options.parse_size(image_size),
+        "val_samples": val_samples,
         "shuffle": shuffle,
         "cache": cache,
         "trackers": tracker or None,
@@ -108,15 +123,21 @@ def train(
         on_log=print_progress,
         **settings,
     )
-    if training.is_main_process():
-        print_validation(result.metrics[-1] if result.metrics else {})
-        print_unbeaten(result.errors)
-        best = f"; the best checkpoint is from step {result.best_step}" if result.best_step else ""
-        terminal.say(f"{out} is at step {result.step}{best}.")
+    if not training.is_main_process():
+        return
+    last_row = result.metrics[-1] if result.metrics else {}
+    if as_json:
+        summary = {"out": str(out), "step": result.step, "best_step": result.best_step}
+        terminal.print_json(summary | {"metrics": last_row}, indent=2)
+        return
+    print_validation(last_row)
+    print_unbeaten(result.errors)
+    best = f"; the best checkpoint is from step {result.best_step}" if result.best_step else ""
+    terminal.say(f"{out} is at step {result.step}{best}.")
 
 
 def print_progress(row: dict[str, Any]) -> None:
-    """Show a row of metrics.jsonl as one line, and more for a validation and for rollouts."""
+    """Print a row of metrics.jsonl, with extra lines for its validation and its rollouts."""
     progress = "before fine-tuning"
     if row["step"]:
         progress = (

@@ -1,13 +1,10 @@
-"""`robomix validate`"""
+"""`robomix validate`."""
 
-import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from robomix.cli import options, terminal
+from robomix.cli.options import flag, option
 
 if TYPE_CHECKING:
     from robomix.reports.validation import DatasetErrors
@@ -17,42 +14,45 @@ _MOST_STEPS = 8
 
 
 def validate(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run, or one of its checkpoints.")],
-    last: Annotated[
-        bool, typer.Option("--last", help="Measure the last checkpoint, not the best.")
-    ] = False,
+    run: options.RunArgument,
     mixture: Annotated[
-        str | None, typer.Option(help="The run's mixture, if it has moved or has other weights.")
+        str | None,
+        option("FILE", "The run's mixture, if its file has moved or you want other weights."),
     ] = None,
-    max_per_dataset: Annotated[
-        int | None, typer.Option(help="Evenly spaced samples per dataset.", show_default="all")
-    ] = None,
-    trust_factory: Annotated[
-        bool, typer.Option("--trust-factory", help="Import the policy code that the run names.")
-    ] = False,
-    policy: Annotated[
-        str | None, typer.Option(help="package.module:factory, for a policy that came from Python.")
-    ] = None,
+    val_samples: Annotated[int | None, options.val_samples("all", "--max-per-dataset")] = None,
     details: Annotated[
         bool,
-        typer.Option("--details", help="Errors by joint and step for all datasets, or in JSON."),
+        flag(
+            "--details",
+            "Print the errors by joint and by step for every dataset, also with --json.",
+        ),
     ] = False,
+    last: options.Last = False,
+    trust_factory: options.TrustFactory = False,
+    policy: options.Factory = None,
     as_json: options.JsonFlag = False,
 ) -> None:
-    """Measure a trained policy on the held-out episodes, per dataset and for the mixture."""
+    """Measure a trained policy on the held-out episodes.
+
+    It reports each dataset, and the average weighted by the mixture's shares.
+
+    Examples:
+        robomix validate run
+        robomix validate run --last --val-samples 1000 --json
+    """
     from robomix.reports.validation import validation_row
     from robomix.training import is_main_process, load_checkpoint, validate
 
     checkpoint = load_checkpoint(
         run, "last" if last else "best", policy=policy, trust_factory=trust_factory
     )
-    validation = validate(checkpoint, mixture=mixture, max_per_dataset=max_per_dataset)
+    validation = validate(checkpoint, mixture=mixture, max_per_dataset=val_samples)
     if not is_main_process():
         return
     row = {"step": checkpoint.step} | validation_row(validation)
     errors = validation.errors()
     if as_json:
-        print(json.dumps({**row, "errors": errors} if details else row, indent=2))
+        terminal.print_json({**row, "errors": errors} if details else row, indent=2)
         return
     terminal.say(f"{checkpoint.folder}, step {checkpoint.step}")
     for dataset in errors if details else errors[:_MOST_DATASETS]:
@@ -65,6 +65,7 @@ def validate(
 
 
 def print_unbeaten(errors: "Sequence[DatasetErrors]") -> None:
+    """Say where the policy does no better than a simple baseline."""
     from robomix.reports.html import verdicts
 
     for sentence in verdicts(errors):
@@ -94,12 +95,12 @@ def print_validation(row: Mapping[str, float]) -> None:
     """Print the validation in a row of metrics.jsonl: datasets, shared heads, then the mixture."""
     from robomix.reports.validation import BY_HEAD, METRICS, error_key, metric_key
 
-    # A dataset's name may hold slashes, so the metric is taken from the end.
     paths = [key.removeprefix("Validation/") for key in row if key.startswith("Validation/")]
-    found = [path.rpartition("/")[::2] for path in paths]
-    metrics = dict.fromkeys(metric for _, metric in found)
+    # A dataset's name may contain slashes, so the metric is split off at the last one.
+    parts = [path.rpartition("/") for path in paths]
+    metrics = dict.fromkeys(metric for _, _, metric in parts)
     columns = [m for m in METRICS if m in metrics] + [m for m in metrics if m not in METRICS]
-    scopes = dict.fromkeys(scope for scope, _ in found if scope)
+    scopes = dict.fromkeys(scope for scope, _, _ in parts if scope)
     # A head that is named after its only dataset would repeat that line.
     shown = [s for s in scopes if not (s.startswith(BY_HEAD) and s.removeprefix(BY_HEAD) in scopes)]
 

@@ -1,6 +1,7 @@
 """Every fault in a mixture's data, found in one pass that never stops at the first."""
 
-from robomix.tools.check.checking import check_mixture, survey_entries
+from robomix.tools.check.checking import Result, check_mixture, survey_entries
+from robomix.tools.check.command import check, check_and_write
 from robomix.tools.check.cross_dataset import camera_fields, namesakes, plain_spelling
 from robomix.tools.check.exclusions import Exclusions, find_exclusions
 from robomix.tools.check.finding import Finding, Survey
@@ -16,8 +17,11 @@ from robomix.tools.check.outputs import (
 __all__ = [
     "Exclusions",
     "Finding",
+    "Result",
     "Survey",
     "camera_fields",
+    "check",
+    "check_and_write",
     "check_mixture",
     "disagreements",
     "entry_fields",

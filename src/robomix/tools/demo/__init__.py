@@ -1,5 +1,6 @@
 """Small generated LeRobot datasets, for trying robomix without a download."""
 
+from robomix.tools.demo.command import demo
 from robomix.tools.demo.mixture import write_demo
 
-__all__ = ["write_demo"]
+__all__ = ["demo", "write_demo"]

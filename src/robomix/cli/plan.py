@@ -1,0 +1,146 @@
+"""`robomix plan`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+from robomix.cli import options, terminal
+from robomix.cli.options import option
+
+if TYPE_CHECKING:
+    from robomix.mixture import Plan, PlannedDataset
+    from robomix.sources import Correction
+
+
+_ACTION_FORMS = {None: "", True: " (actions are deltas)", False: " (actions are positions)"}
+
+
+def plan(
+    mixture: options.MixtureArgument,
+    samples: Annotated[
+        int | None,
+        option(
+            "N",
+            "Show how many epochs of each dataset this many samples amount to.",
+            default="the mixture's training frames",
+        ),
+    ] = None,
+    chunk_size: options.ChunkSize = None,
+    seed: options.Seed = None,
+    skip_broken: options.SkipBroken = False,
+    as_json: options.JsonFlag = False,
+) -> None:
+    """Show each dataset's normalization head, share and split.
+
+    It also lists what the filters remove, and which joints, cameras and images were corrected.
+
+    Examples:
+        robomix plan mixture.yaml
+        robomix plan mixture.yaml --samples 2000000 --json
+    """
+    from robomix.mixture import Mixture
+
+    opened = Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken)
+    if as_json:
+        terminal.print_json(opened.plan(samples))
+    else:
+        size = sum(entry.train.frames for entry in opened.entries)
+        print_plan(opened.plan(size if samples is None else samples))
+
+
+def print_plan(planned: "Plan") -> None:
+    datasets = planned["datasets"]
+    frames = sum(dataset["train_frames"] for dataset in datasets)
+    samples = planned.get("samples", frames)
+    # Each stage gets a column of shares.
+    shares = {f"from {s['start']:,}": s["shares"] for s in planned.get("stages", ())}
+    shares = shares or {"share": {dataset["name"]: dataset["share"] for dataset in datasets}}
+
+    def epochs(dataset: "PlannedDataset") -> float:
+        return dataset.get("passes", dataset["share"] * frames / max(1, dataset["train_frames"]))
+
+    terminal.print_table(
+        ["dataset", "head", *shares, "epochs", "episodes", "held out", "frames", "held out"],
+        [
+            [
+                dataset["name"],
+                dataset["head"] if dataset["kind"] == "robot" else "(VQA)",
+                *(_percent(stage[dataset["name"]]) for stage in shares.values()),
+                f"{epochs(dataset):.2f}",
+                f"{len(dataset['train_episodes']):,}",
+                f"{len(dataset['val_episodes']):,}",
+                f"{dataset['train_frames']:,}",
+                f"{dataset['val_frames']:,}",
+            ]
+            for dataset in datasets
+        ],
+        left=2,
+    )
+    size = " (the size of the whole mixture)" if samples == frames else ""
+    basis = (
+        ", at the first stage's shares" if "stages" in planned and "samples" not in planned else ""
+    )
+    terminal.say(
+        "\nA share is the chance that a sample comes from that dataset.\n"
+        f"Epochs are counted over {samples:,} samples{size}{basis}."
+    )
+    _print_filtered(datasets)
+    _print_aligned(datasets)
+    _print_corrections(datasets)
+    for skipped in planned["skipped"]:
+        terminal.say(f"Skipped as broken: {skipped['name']}")
+
+
+def _print_filtered(datasets: "list[PlannedDataset]") -> None:
+    rows = [
+        [
+            dataset["name"],
+            removed["filter"] + _ACTION_FORMS[removed.get("steps")],
+            f"{removed['episodes']:,}",
+            f"{removed['frames']:,}",
+        ]
+        for dataset in datasets
+        for removed in dataset.get("filters", ())
+    ]
+    if rows:
+        terminal.say("\nRemoved by filters:")
+        terminal.print_table(["dataset", "filter", "episodes", "frames"], rows, left=2)
+
+
+def _print_aligned(datasets: "list[PlannedDataset]") -> None:
+    rows = [
+        [dataset["name"], field, json.dumps(value, ensure_ascii=False)]
+        for dataset in datasets
+        for field, value in dataset.get("aligned", {}).items()
+    ]
+    if rows:
+        terminal.say("\nAligned by name with the other datasets:")
+        terminal.print_table(["dataset", "field", "new value"], rows, left=3)
+
+
+def _print_corrections(datasets: "list[PlannedDataset]") -> None:
+    corrected = [
+        [dataset["name"], camera, _described(correction)]
+        for dataset in datasets
+        for camera, correction in dataset.get("camera_options", {}).items()
+    ]
+    if corrected:
+        terminal.say("\nCorrected images:")
+        terminal.print_table(["dataset", "camera", "correction"], corrected, left=3)
+
+
+def _described(correction: "Correction") -> str:
+    changes = []
+    if degrees := correction.get("rotate"):
+        changes.append(f"turned {degrees} degrees clockwise")
+    if correction.get("channels") == "bgr":
+        changes.append("red and blue exchanged")
+    if scale := correction.get("depth_scale"):
+        changes.append(f"{scale:g} m per unit")
+    camera = correction.get("aligned_with", "none")
+    if camera != "none":
+        changes.append(f"aligned with {camera}")
+    return ", ".join(changes) or "none, as camera_options asks"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 or not share else f"{share:.3%}"

@@ -1,0 +1,24 @@
+"""`robomix plan` as a function."""
+
+from robomix.mixture import Mixture, Plan
+from robomix.mixture.config import MixtureSource
+
+
+def plan(
+    mixture: MixtureSource | Mixture, samples: int | None = None, *, skip_broken: bool = False
+) -> Plan:
+    """Describe each dataset of a mixture: its name, normalization head, share and split.
+
+    >>> {dataset["name"]: dataset["share"] for dataset in robomix.plan("mixture.yaml")["datasets"]}
+
+    Args:
+        mixture: a `Mixture`, or anything that `Mixture.open` takes.
+        samples: also report how many epochs of each dataset this many samples amount to.
+        skip_broken: leave out broken datasets, if `mixture` is not open yet.
+
+    Returns:
+        What `robomix plan --json` prints.
+    """
+    if not isinstance(mixture, Mixture):
+        mixture = Mixture.open(mixture, skip_broken=skip_broken)
+    return mixture.plan(samples)
