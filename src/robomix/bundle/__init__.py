@@ -1,4 +1,4 @@
-"""Fit, save and load what a mixture yields: statistics per head and one tokenizer."""
+"""Fitting, saving and loading bundles: a mixture's normalization statistics and its tokenizer."""
 
 from robomix.bundle.bundle import Bundle
 from robomix.bundle.evaluate import longest_chunks

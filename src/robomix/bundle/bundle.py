@@ -1,4 +1,4 @@
-"""`Bundle`: robot units to normalized values to tokens, and back."""
+"""`Bundle`: converts actions from robot units to normalized values and tokens, and back."""
 
 from dataclasses import replace
 from os import PathLike
@@ -18,50 +18,107 @@ from robomix.transforms import Floats, Pipeline, Values
 
 
 class Bundle(files.Contents):
-    """The statistics and the tokenizer of one mixture. Get one from `fit` or `Bundle.load`.
+    """The normalization statistics and the action tokenizer of one mixture.
 
-    Where a method takes `key`, that is a dataset's name or a head's key. Actions in robot units
-    are as `Mixture.chunks` gives them, so relative to the state where the head has delta actions.
-    For a dataset that lacks some of its head's groups they have its own dimensions, while
-    normalized values and tokens have the head's, with zeros in the gaps.
+    Get one from `robomix.fit` or `Bundle.load`. Datasets with the same `robot_type` and
+    `control_mode` share a normalization head, which is one set of statistics. Where a method takes
+    `key`, give a dataset's name or a head's key, such as "so101::joint".
 
+    "Robot units" are the values that `Mixture.chunks` returns, before normalization. If the head
+    has delta actions, they are relative to the state. A dataset that lacks some of its head's
+    groups has only its own dimensions in robot units. Its normalized values and tokens have all of
+    the head's dimensions, with zeros in the gaps.
+
+    >>> bundle = robomix.Bundle.load("bundle")
     >>> actions, is_pad = mixture.chunks("lab/arm", episode=0)
-    >>> bundle.decode(bundle.encode(actions, "lab/arm"), "lab/arm")  # `actions`, rounded
+    >>> ids = bundle.encode(actions, "lab/arm")
+    >>> bundle.decode(ids, "lab/arm")  # `actions`, up to rounding
 
     Attributes:
-        tokenizer: works on normalized chunks.
-        report: the content of `fit_report.json`.
+        tokenizer: the `Tokenizer`, which works on normalized chunks.
+        report: the content of `fit_report.json`: token counts and errors for each dataset.
     """
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Bundle":
-        """Read a saved bundle. Raises `DataError` if its files are damaged or mismatched."""
+        """Read a saved bundle, which any earlier release may have written.
+
+        Args:
+            folder: the bundle's folder, or its `s3://` or `gs://` address.
+
+        Raises:
+            ConfigError: if the folder holds no bundle.
+            DataError: if its files are damaged, or come from different fits.
+        """
         return files.read(Path(folder).expanduser(), cls)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the bundle's files, all or none. Other files in `folder` are left alone."""
+        """Write the bundle's files. An earlier bundle is replaced, and other files are left alone.
+
+        A local folder gets either all of the new files or none.
+
+        Args:
+            folder: a folder, or an `s3://` or `gs://` address.
+        """
         files.write(Path(folder).expanduser(), self)
 
     def normalize(self, actions: ArrayLike, key: str) -> Floats:
-        """`(..., dims)` actions in robot units to float64 values of about -1 to 1."""
-        own = self.head(key).actions
-        return own.normalize(self._checked(actions, own.present.sum(), "actions", key))
+        """Normalize actions with the statistics of a dataset's head.
+
+        Args:
+            actions: `(..., dims)` actions in robot units.
+            key: a dataset's name or a head's key.
+
+        Returns:
+            `(..., head dims)` float64 values. With quantile normalization, most lie from -1 to 1.
+        """
+        normalizer = self.head(key).actions
+        return normalizer.normalize(
+            self._checked(actions, normalizer.present.sum(), "actions", key)
+        )
 
     def unnormalize(self, normalized: ArrayLike, key: str) -> Floats:
-        """The inverse of `normalize`. Dimensions beyond the head's are padding, and are dropped."""
+        """Convert normalized actions back to robot units. This is the inverse of `normalize`.
+
+        Args:
+            normalized: `(..., width)` values. Dimensions beyond the head's are padding, and are
+                dropped.
+            key: a dataset's name or a head's key.
+
+        Returns:
+            `(..., dims)` float64 actions in robot units.
+        """
         head = self.head(key)
         values = self._checked(normalized, head.action_dim, "actions", key, padded=True)
         return head.actions.unnormalize(values)
 
     def normalize_state(self, state: ArrayLike, key: str) -> Floats:
-        """As `normalize`, for `(..., state dims)`."""
-        own = self.head(key).state
-        return own.normalize(self._checked(state, own.present.sum(), "state", key))
+        """Normalize states with the statistics of a dataset's head.
+
+        Args:
+            state: `(..., state dims)` states in robot units, as `convert_state` returns them.
+            key: a dataset's name or a head's key.
+
+        Returns:
+            `(..., head state dims)` float64 values.
+        """
+        normalizer = self.head(key).state
+        return normalizer.normalize(self._checked(state, normalizer.present.sum(), "state", key))
 
     def encode(self, actions: ArrayLike, key: str) -> list[list[int]]:
-        """The token ids of each chunk in `(n, chunk, dims)` or `(chunk, dims)` robot units.
+        """Normalize chunks of actions, and turn them into token ids.
 
-        Raises `TokenError` for a chunk so far outside the fitted data that the alphabet lacks it.
+        Args:
+            actions: `(n, chunk_size, dims)` actions in robot units, or one `(chunk_size, dims)`
+                chunk.
+            key: a dataset's name or a head's key.
+
+        Returns:
+            One list of token ids for each chunk. The lists differ in length.
+
+        Raises:
+            TokenError: if a chunk lies so far outside the fitted data that no tokens can express
+                it.
         """
         normalized = self.normalize(actions, key)
         if normalized.ndim < 2 or normalized.shape[-2] != self.chunk_size:
@@ -72,22 +129,54 @@ class Bundle(files.Contents):
         return self.tokenize(normalized, clip=False).tolist()
 
     def decode(self, ids: object, key: str, *, repair: bool = False) -> Floats:
-        """`(n, chunk, dims)` in robot units. See `Tokenizer.decode` for bad ids and `repair`."""
+        """Turn token ids back into actions in robot units.
+
+        Args:
+            ids: the token ids of each chunk, as `encode` returns them.
+            key: a dataset's name or a head's key.
+            repair: whether to repair ids that do not form exactly one chunk, as `Tokenizer.decode`
+                describes. Otherwise they raise a `TokenError`.
+
+        Returns:
+            `(n, chunk_size, dims)` actions in robot units.
+        """
         width = self.token_width(key)
         return self.unnormalize(
             self.tokenizer.decode(ids, self.chunk_size, width, repair=repair), key
         )
 
     def convert_state(self, stored_state: ArrayLike, name: str) -> Floats:
-        """`(..., dims)` states as dataset `name` stores them, in robot units: what a model gets."""
+        """Convert states from a dataset's stored form to robot units, ready for `normalize_state`.
+
+        Args:
+            stored_state: `(..., stored dims)` states, in the order and units that the dataset
+                stores.
+            name: the dataset's name. A head's key is not enough, because its datasets may store
+                their states differently.
+
+        Returns:
+            `(..., state dims)` states in robot units.
+        """
         return self._trace(stored_state, name)[-1].state[..., 0, :]
 
     def restore(self, chunks: ArrayLike, stored_state: ArrayLike, name: str) -> Floats:
-        """Actions in robot units, back in the columns, order and units that dataset `name` stores.
+        """Convert actions from robot units back to the order and units that a dataset stores.
 
-        `chunks` are `(n, chunk, dims)` or one `(chunk, dims)`, and `stored_state` has the state at
-        the start of each, as stored. Rotations are made orthonormal first, and angles come in the
-        range that the dataset keeps them in. Dimensions that the entry does not use stay out.
+        Use this to turn a policy's output into commands for the robot. Delta actions become
+        absolute again. Rotations are made orthonormal first, and angles are returned in the range
+        that the dataset uses. Stored dimensions that the mixture entry does not use are left out.
+
+        >>> commands = bundle.restore(bundle.decode(ids, "lab/arm"), states, "lab/arm")
+
+        Args:
+            chunks: `(n, chunk_size, dims)` actions in robot units, or one `(chunk_size, dims)`
+                chunk.
+            stored_state: the state at the start of each chunk, as the dataset stores it: `(n,
+                stored dims)`, or `(stored dims,)` for one chunk.
+            name: the dataset's name.
+
+        Raises:
+            DataError: if the values hold NaN, infinity or an invalid rotation.
         """
         trace = self._trace(stored_state, name)
         actions = self._checked(chunks, self.head(name).actions.present.sum(), "actions", name)
@@ -109,12 +198,18 @@ class Bundle(files.Contents):
         return restored
 
     def tokenize(self, normalized: Floats, *, clip: bool = True) -> Packed:
-        """The tokens of normalized chunks at their true width, clipped and counted by default."""
+        """Tokenize normalized, unpadded `(n, chunk_size, dims)` chunks.
+
+        With `clip`, coefficients that have no token are clipped and counted. Otherwise they raise.
+        """
         # Padding is the same in every head.
         return next(iter(self.heads.values())).encode(normalized, self.tokenizer, clip=clip)
 
     def round_trip(self, actions: Floats, key: str) -> tuple[Packed, Floats]:
-        """The tokens that a stream gives `(n, chunk, dims)` actions, and what they decode to."""
+        """Encode `(n, chunk_size, dims)` actions as the stream does, and decode them again.
+
+        Returns the tokens, and the decoded actions in robot units.
+        """
         head = self.head(key)
         packed = head.encode(self.normalize(actions, key), self.tokenizer)
         return packed, head.actions.unnormalize(
@@ -122,28 +217,36 @@ class Bundle(files.Contents):
         )
 
     def pipeline(self, name: str) -> Pipeline:
-        """Every step between what the dataset `name` stores and what its tokens spell."""
+        """All steps from the values that dataset `name` stores to the tokenizer's input."""
         head = self.head(name)
         return Pipeline((*self.manifest.datasets[name].pipeline.steps, head.normalize, head.pad))
 
     def require_match(self, mixture: Mixture) -> None:
-        """Raise a `ConfigError` that lists what differs, unless it serves `mixture`.
+        """Check that this bundle was fitted on the datasets of `mixture`, with the same settings.
 
-        It serves any subset of its datasets, with any weights and VQA entries.
+        The mixture may hold any subset of the bundle's datasets, with any weights and VQA entries.
+
+        Raises:
+            ConfigError: with a list of what differs.
         """
         matching.require_match(self.manifest, self.heads, self.as_recorded(mixture))
 
     def as_recorded(self, mixture: Mixture) -> Mixture:
-        """`mixture` with the conventions, the split and the orders that this bundle recorded.
+        """Return `mixture` with the conventions, split and orders that this bundle recorded.
 
-        That is `mixture` itself, unless the defaults have changed since the bundle was fitted, its
-        split kept the sides of an earlier bundle, or it aligned joints or cameras differently.
+        Usually that is `mixture` itself. It differs if robomix's defaults have changed since the
+        fit, if the bundle's split kept episodes on the sides that an earlier bundle gave them, or
+        if the bundle ordered joints or cameras differently.
         """
         return mixture.following(self.recorded)
 
     @cached_property
     def recorded(self) -> Recorded:
-        """For `Mixture.open(file, recorded=...)`, which gives `as_recorded` in one step."""
+        """The conventions, split and orders that this bundle recorded.
+
+        `Mixture.open(file, recorded=bundle.recorded)` gives the result of `as_recorded` in one
+        step.
+        """
         return self.manifest.recorded
 
     def for_training(self, mixture: Mixture) -> "Bundle":
@@ -184,16 +287,17 @@ class Bundle(files.Contents):
 
     @property
     def chunk_size(self) -> int:
+        """The number of steps in a chunk of actions."""
         return self.manifest.chunking.chunk_size
 
     @cached_property
     def action_dim(self) -> int:
-        """The width that holds every head's actions."""
+        """The largest action width of any head, including padding that `fit` added."""
         return max(self.token_width(key) for key in self.heads)
 
     @cached_property
     def state_dim(self) -> int:
-        """The width that holds every head's state."""
+        """The largest state width of any head."""
         return max(head.state_dim for head in self.heads.values())
 
     def _trace(self, stored_state: ArrayLike, name: str) -> list[Values]:
@@ -207,8 +311,8 @@ class Bundle(files.Contents):
             )
         state = self._checked(stored_state, dataset.state.stored_width, "a stored state", name)
         dataset.require_rotations(state[..., None, :], name)
-        none = np.empty((*state.shape[:-1], 0, dataset.actions.stored_width))
-        return dataset.pipeline.trace(Values(none, state[..., None, :]))
+        no_actions = np.empty((*state.shape[:-1], 0, dataset.actions.stored_width))
+        return dataset.pipeline.trace(Values(no_actions, state[..., None, :]))
 
     def _checked(
         self, values: ArrayLike, width: int, role: str, key: str, padded: bool = False
@@ -228,9 +332,9 @@ class Bundle(files.Contents):
             )
         array = array[..., :width]
         if not np.isfinite(array).all():
-            place = np.argwhere(~np.isfinite(array))[0].tolist()
+            index = np.argwhere(~np.isfinite(array))[0].tolist()
             raise DataError(
-                f"{key}: NaN or infinity in the {role} at index {place}.",
+                f"{key}: NaN or infinity in the {role} at index {index}.",
                 kind="not_finite",
                 dataset=dataset,
             )
@@ -238,13 +342,14 @@ class Bundle(files.Contents):
 
     @cached_property
     def _members(self) -> dict[str, Head]:
-        """The datasets that lack part of their head. Those that lack the same share one object."""
-        shared: dict[object, Head] = {}
-        return {
-            name: shared.setdefault((d.head, *own.items()), self.heads[d.head].of_member(own))
-            for name, d in self.manifest.datasets.items()
-            if (own := d.places)
-        }
+        """The head as seen by each dataset that lacks some of its dimensions."""
+        shared: dict[object, Head] = {}  # Datasets with the same dimensions share one object.
+        members = {}
+        for name, dataset in self.manifest.datasets.items():
+            if head_dims := dataset.places:
+                head = self.heads[dataset.head].of_member(head_dims)
+                members[name] = shared.setdefault((dataset.head, *head_dims.items()), head)
+        return members
 
     def __repr__(self) -> str:
         return f"<Bundle of {listing(self.heads)}; chunk_size={self.chunk_size}>"

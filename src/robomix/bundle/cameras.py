@@ -8,7 +8,7 @@ from robomix.storage import Json
 
 
 def camera_fields(entry: RobotEntry, *, opens_videos: bool) -> Json:
-    """Those fields of a `DatasetRecord`.
+    """The camera fields of the entry's `DatasetRecord`.
 
     Args:
         opens_videos: whether to look for a rotation tag in each camera's first video. Only a run
@@ -24,7 +24,8 @@ def camera_fields(entry: RobotEntry, *, opens_videos: bool) -> Json:
 
 
 def _upright_size(entry: RobotEntry, key: str, opens_videos: bool) -> tuple[int, int] | None:
-    size, episode = entry.info.cameras[key], int(entry.whole.episodes[0])
+    size = entry.info.cameras[key]
+    episode = int(entry.whole.episodes[0])
     rotate = entry.rotation(key, episode)
     if not (rotate or opens_videos):
         return size
@@ -37,5 +38,7 @@ def _upright_size(entry: RobotEntry, key: str, opens_videos: bool) -> tuple[int,
         if isinstance(clip, VideoClip) and is_local(clip) and video_index(clip.path).rotation:
             # The metadata of a tagged video may state its size before or after the turn.
             index = video_index(clip.path)
-            size, rotate = index.size, index.rotation if rotate is None else rotate
+            size = index.size
+            if rotate is None:
+                rotate = index.rotation
     return size and turned_size(size, rotate or 0)

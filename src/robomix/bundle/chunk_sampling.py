@@ -1,4 +1,4 @@
-"""Which chunks the tokenizer is fitted and judged on."""
+"""Chooses the chunks that the tokenizer is fitted and evaluated on."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -29,17 +29,19 @@ class Draw:
     part: Part
     total: int
     seed: int
-    # This block's place among the distinct frames drawn.
+    # The indices of this block's frames among all the distinct frames that are drawn.
     numbers: range
 
     def rows_and_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        numbers, frames = np.arange(self.numbers.start, self.numbers.stop), self.part.frames
+        """The entry's rows that this block draws, and how often each is drawn; both `(n,)`."""
+        numbers = np.arange(self.numbers.start, self.numbers.stop)
+        frames = self.part.frames
         if self.total >= frames:
             counts = (numbers + 1) * self.total // frames - numbers * self.total // frames
             return self.part.rows(numbers), counts
         low, high = numbers * frames // self.total, (numbers + 1) * frames // self.total
-        luck = (scores(numbers, self.seed, self.entry.name) >> np.uint64(1)).astype(np.int64)
-        return self.part.rows(low + luck % (high - low)), np.ones_like(numbers)
+        random = (scores(numbers, self.seed, self.entry.name) >> np.uint64(1)).astype(np.int64)
+        return self.part.rows(low + random % (high - low)), np.ones_like(numbers)
 
 
 def draws(entry: RobotEntry, part: Part, total: int, seed: int) -> Iterator[Draw]:
@@ -51,7 +53,7 @@ def draws(entry: RobotEntry, part: Part, total: int, seed: int) -> Iterator[Draw
 
 
 def judged_draws(entry: RobotEntry, part: Part, datasets: int, seed: int) -> Iterator[Draw]:
-    """The frames of `part` that a report on that many `datasets` measures, each once."""
+    """The frames of `part` that the report measures, given the mixture's number of `datasets`."""
     return draws(entry, part, min(part.frames, max(_FEWEST, _MOST_JUDGED // datasets)), seed)
 
 
@@ -75,22 +77,25 @@ def judged_part(entry: RobotEntry) -> Part:
 
 
 def part_of(
-    mixture: Mixture, entries: Sequence[RobotEntry], odds: Sequence[float] | None = None
+    mixture: Mixture, entries: Sequence[RobotEntry], weights: Sequence[float] | None = None
 ) -> Mixture:
-    """Some entries of `mixture` as one of their own, weighed by `odds` or else by their frames."""
-    weights = None
-    if odds is not None:
-        own = dict(zip((entry.position for entry in entries), odds, strict=True))
-        weights = [own.get(position, 0.0) for position in range(len(mixture.config.datasets))]
-    config = mixture.config.model_copy(update={"weights": weights, "stages": None})
+    """A mixture of only these entries, with the given `weights` or else weighted by frames."""
+    all_weights = None
+    if weights is not None:
+        by_position = dict(zip((entry.position for entry in entries), weights, strict=True))
+        all_weights = [
+            by_position.get(position, 0.0) for position in range(len(mixture.config.datasets))
+        ]
+    config = mixture.config.model_copy(update={"weights": all_weights, "stages": None})
     return Mixture(config, entries, {})
 
 
 def fit_shares(mixture: Mixture) -> dict[str, float]:
-    """Each robot entry's odds in a fit: its share in the first stage that gives it any."""
+    """Each robot entry's weight in a fit: its share in the first stage where that is above 0."""
     stages = [stage.shares for stage in mixture.stages]
     return {
-        e.name: next(filter(None, (own[e.name] for own in stages)), 0.0) for e in mixture.robots
+        entry.name: next(filter(None, (shares[entry.name] for shares in stages)), 0.0)
+        for entry in mixture.robots
     }
 
 

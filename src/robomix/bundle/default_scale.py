@@ -1,4 +1,4 @@
-"""The scale of a fit that was given none: as fine as the data needs, at a bounded cost in tokens.
+"""Chooses the default scale: as fine as the data needs, at a bounded cost in tokens.
 
 A small sample of training chunks is rounded at a few scales, which takes no tokenizer, so the fit
 itself normally runs once. Held-out episodes play no part, unless a token limit must hold for them.
@@ -36,16 +36,19 @@ _SAMPLE_CHUNKS, _FEWEST_CHUNKS, _MOST_DATASETS = 1500, 32, 128
 
 
 def fit_at_default_scale(fitted: FittedHeads, engine: Engine) -> Bundle:
-    """The bundle of the chosen scale. Its report says what, if anything, kept that from rising."""
-    sample, vocab_size = _Sample(fitted), fitted.settings.vocab_size
+    """Choose the scale and fit the bundle. The report says what limited the scale, if anything."""
+    sample = _Sample(fitted)
+    vocab_size = fitted.settings.vocab_size
     limit: ScaleLimit | None = None
     scales: Sequence[float] = _SCALES[: bisect_left(_SCALES, True, key=sample.is_exact) + 1]
     if not sample.is_exact(scales[-1]):
         limit = "tokens"
     if sample.is_costly(scales[-1]):
-        scales, limit = scales[: bisect_left(scales, True, 1, key=sample.is_costly)], "tokens"
+        scales = scales[: bisect_left(scales, True, 1, key=sample.is_costly)]
+        limit = "tokens"
     if len(scales) > 1 and sample.is_crowded(scales[-1]):
-        scales, limit = scales[: bisect_left(scales, True, 1, key=sample.is_crowded)], "vocab_size"
+        scales = scales[: bisect_left(scales, True, 1, key=sample.is_crowded)]
+        limit = "vocab_size"
 
     @cache
     def tokenizer_at(scale: float) -> Tokenizer:
@@ -54,7 +57,7 @@ def fit_at_default_scale(fitted: FittedHeads, engine: Engine) -> Bundle:
         return tokenizer_of(blocks, scaled.settings)
 
     def obstacle(scale: float) -> ScaleLimit | None:
-        """What only the whole fit shows: a rare large action, or a rare long chunk."""
+        """The limit that a full fit at this scale breaks, through a rare large or long chunk."""
         with suppress(ConfigError):
             return "max_tokens" if _cuts_chunks(fitted, tokenizer_at(scale)) else None
         return "vocab_size"
@@ -64,7 +67,8 @@ def fit_at_default_scale(fitted: FittedHeads, engine: Engine) -> Bundle:
         scales, limit = scales[:usable], found
 
     # The warning remains where one of the caller's settings kept the tokens coarse.
-    with without_warnings(*["coarse_tokens"] * (limit in (None, "tokens"))):
+    silenced = ["coarse_tokens"] if limit in (None, "tokens") else []
+    with without_warnings(*silenced):
         bundle = with_tokenizer(fitted.at_scale(scales[-1]), tokenizer_at(scales[-1]))
     return replace(bundle, report={**bundle.report, "scale_limited_by": limit})
 
@@ -73,7 +77,8 @@ class _Sample:
     """Some normalized training chunks of each dataset that the tokenizer is fitted on."""
 
     def __init__(self, fitted: FittedHeads) -> None:
-        self._settings, shares = fitted.settings, fit_shares(fitted.mixture)
+        self._settings = fitted.settings
+        shares = fit_shares(fitted.mixture)
         entries = [entry for entry in fitted.mixture.robots if shares[entry.name]]
         entries = entries[:: -(-len(entries) // _MOST_DATASETS)]
         count = max(_FEWEST_CHUNKS, _SAMPLE_CHUNKS // len(entries))

@@ -1,8 +1,8 @@
-"""How new data fares under a frozen tokenizer and statistics, and when a refit is due.
+"""Measures new data under a frozen tokenizer and statistics, to tell when a refit is due.
 
-Tokens are compared with those of a real fit from nothing. That one sees all that changed, but only
-a few of the other datasets, which stand for the rest. It is judged on episodes that it never saw,
-since merges learn a small dataset by heart.
+Token counts are compared with those of a fresh fit. That fit sees all the changed datasets, but
+only a few of the others, which stand for the rest. It is evaluated on episodes that it never saw,
+because BPE merges memorize a small dataset.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,10 @@ def extension_report(
     profile: Profile,
     engine: Engine,
 ) -> ExtensionReport:
-    """`changed` are the entries whose data, steps or statistics `bundle` has and `parent` lacks."""
+    """Report how the new data does in `bundle`, which extends `parent`.
+
+    `changed` are the entries whose data, steps or statistics are new in `bundle`.
+    """
     assert bundle.manifest.parent is not None
     refitted = bundle.manifest.parent.refitted
     new = {entry.name: _new_episodes(entry, parent) for entry in changed}
@@ -69,14 +72,14 @@ def _outgrew_the_tokenizer(row: NewData) -> bool:
 
 
 def _new_episodes(entry: RobotEntry, parent: Bundle) -> Part:
-    """Those that the parent lacks. If it has them all, something else changed in any of them."""
+    """The entry's episodes that the parent lacks. If it lacks none, all count as new."""
     was = parent.manifest.datasets.get(entry.name)
     is_new = ~np.isin(entry.whole.episodes, was.train_episodes + was.val_episodes if was else [])
     return entry.kept.subset(is_new) if is_new.any() else entry.kept
 
 
 def _with_some_held_out(entry: RobotEntry, new: Part) -> RobotEntry:
-    """So that at least one new episode is, if the entry can spare it."""
+    """The entry with at least one new episode held out, if it has one to spare."""
     if np.isin(new.episodes, entry.val.episodes).any():
         return entry
     held_out = entry.held_out | np.isin(entry.whole.episodes, new.episodes[::10])
@@ -86,8 +89,9 @@ def _with_some_held_out(entry: RobotEntry, new: Part) -> RobotEntry:
 def _fresh_fit(
     bundle: Bundle, mixture: Mixture, trial: Sequence[RobotEntry], profile: Profile, engine: Engine
 ) -> _Fresh | None:
-    """None where there can be none, as when the alphabet outgrows the vocabulary."""
-    shares, names = fit_shares(mixture), {entry.name for entry in trial}
+    """Fit from scratch for comparison. Returns None if that fails, as with a small vocabulary."""
+    shares = fit_shares(mixture)
+    names = {entry.name for entry in trial}
     others = [entry for entry in mixture.robots if entry.name not in names and shares[entry.name]]
     stand_ins = others[:: -(-len(others) // _STAND_INS) or 1]
     factor = sum(shares[e.name] for e in others) / (sum(shares[e.name] for e in stand_ins) or 1)
@@ -95,7 +99,7 @@ def _fresh_fit(
     for members in members_by_head([*trial, *stand_ins]).values():
         groups = {role: in_one_order(e.groups(role) for e in members) or () for role in ROLES}
         entries += [entry.placed_among(groups) for entry in members]
-    odds = [shares[e.name] * (1 if e.name in names else factor) for e in entries]
+    weights = [shares[e.name] * (1 if e.name in names else factor) for e in entries]
     settings = bundle.manifest.settings
     settings = settings.model_copy(
         update={"total_chunks": min(settings.total_chunks, _MOST_CHUNKS)}
@@ -103,7 +107,7 @@ def _fresh_fit(
     # Its warnings would be about a bundle that nobody gets.
     with without_any_warning():
         try:
-            fitted = fit_heads(part_of(mixture, entries, odds), profile, settings, engine)
+            fitted = fit_heads(part_of(mixture, entries, weights), profile, settings, engine)
             return fitted, learn_tokenizer(fitted, engine)
         except ConfigError:
             return None
@@ -119,16 +123,17 @@ def _new_data(
     for draw in judged_draws(entry, new, datasets, seed):
         samples = entry.samples(draw.rows_and_counts()[0], (0,))
         for role in ROLES:
-            values, own, stats = (
-                getattr(samples, role),
-                getattr(head, role),
-                head.stats_in_use(role),
+            values = getattr(samples, role)
+            normalizer = getattr(head, role)
+            stats = head.stats_in_use(role)
+            is_outside = (values < normalizer.taken(stats.q01)) | (
+                values > normalizer.taken(stats.q99)
             )
-            is_outside = (values < own.taken(stats.q01)) | (values > own.taken(stats.q99))
             outside[role] += is_outside.mean(axis=1).sum(axis=0)
-            moves[role] |= (values != own.taken(own.center)).any(axis=(0, 1))
+            moves[role] |= (values != normalizer.taken(normalizer.center)).any(axis=(0, 1))
         counts = head.encode(head.actions.normalize(samples.actions), bundle.tokenizer).clipped
-        chunks, clipped = chunks + len(counts), clipped + int(np.count_nonzero(counts))
+        chunks += len(counts)
+        clipped += int(np.count_nonzero(counts))
         coefficients += int(counts.sum())
     unseen = new.subset(np.isin(new.episodes, entry.val.episodes))
 
@@ -138,12 +143,17 @@ def _new_data(
         lengths = [head.encode(head.actions.normalize(a), tokenizer).lengths for a in actions]
         return float(np.concatenate(lengths).mean())
 
+    lost = []
+    for role in ROLES:
+        normalizer = getattr(head, role)
+        was_constant = normalizer.taken(normalizer.spread) == 0
+        lost += [f"{role} {dim}" for dim in np.flatnonzero(moves[role] & was_constant)]
     fresh_tokens = None
     if fresh is not None and unseen.frames:
         fitted, tokenizer = fresh
-        own_entry = fitted.mixture.entry(entry.name)
-        assert isinstance(own_entry, RobotEntry)
-        fresh_tokens = mean_tokens(fitted.head_of(own_entry), tokenizer)
+        fresh_entry = fitted.mixture.entry(entry.name)
+        assert isinstance(fresh_entry, RobotEntry)
+        fresh_tokens = mean_tokens(fitted.head_of(fresh_entry), tokenizer)
     return {
         "name": entry.name,
         "head": entry.head,
@@ -151,12 +161,7 @@ def _new_data(
         "chunks": chunks,
         "outside": {role: (counts / chunks).tolist() for role, counts in outside.items()},
         "most_outside": float(np.concatenate([*outside.values()]).max() / chunks),
-        "lost": [
-            f"{role} {dim}"
-            for role in ROLES
-            for own in [getattr(head, role)]
-            for dim in np.flatnonzero(moves[role] & (own.taken(own.spread) == 0))
-        ],
+        "lost": lost,
         "clipped_coefficients": coefficients,
         "clipped_share": clipped / chunks,
         "tokens": mean_tokens(head, bundle.tokenizer),

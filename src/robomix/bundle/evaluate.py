@@ -41,7 +41,7 @@ _Chunks = tuple[Head, Floats]
 
 
 @dataclass(frozen=True)
-class _Judged:
+class _RoundTrip:
     """The round trip of a block of chunks. Errors are per dimension, over unpadded steps."""
 
     lengths: NDArray[np.int64]
@@ -60,15 +60,19 @@ def fit_report(
     limit_setting: str,
     known: Sequence[DatasetFit] = (),
 ) -> FitReport:
-    """`fitted` is each dataset's chunks in the fit; `limit_setting` names the token limit.
+    """Measure token counts and round-trip errors for each dataset, and warn about bad ones.
 
-    The rows that are `known` already are not measured again.
+    Args:
+        fitted: how many chunks each dataset gave to the tokenizer's fit.
+        limit_setting: the name of the trainer's token limit, for the warning.
+        known: rows of an earlier report, which are not measured again.
     """
-    rows, limit = {row["name"]: row for row in known}, bundle.manifest.settings.max_tokens
+    rows = {row["name"]: row for row in known}
+    limit = bundle.manifest.settings.max_tokens
     entries = [entry for entry in mixture.robots if entry.name not in rows]
     datasets = len(mixture.robots)
     tasks = [d for e in entries for d in judged_draws(e, judged_part(e), datasets, mixture.seed)]
-    blocks: dict[str, list[_Judged]] = {entry.name: [] for entry in entries}
+    blocks: dict[str, list[_RoundTrip]] = {entry.name: [] for entry in entries}
     judged = LocalEngine().map(partial(_judge, bundle), tasks)
     for draw, block in zip(tasks, progress.track(judged, "Round trips", len(tasks)), strict=True):
         blocks[draw.entry.name].append(block)
@@ -84,7 +88,7 @@ def fit_report(
         "datasets": [rows[entry.name] for entry in mixture.robots],
         "heads": {key: _flat_dimensions(head) for key, head in bundle.heads.items()},
         "trade": _trade(mixture, bundle),
-        "examples": [_example(bundle, entry) for entry in _showcase(mixture)],
+        "examples": [_example(bundle, entry) for entry in _example_entries(mixture)],
         "plan": mixture.plan(),
     }
 
@@ -115,13 +119,13 @@ def error_ratios(rms: Floats, movement: Floats) -> Floats:
     return rms / np.where(movement > 0, movement, np.inf)
 
 
-def _judge(bundle: Bundle, draw: Draw) -> _Judged:
+def _judge(bundle: Bundle, draw: Draw) -> _RoundTrip:
     actions, is_pad = draw.entry.chunks(draw.rows_and_counts()[0])
     packed, restored = bundle.round_trip(actions, draw.entry.name)
     error = np.abs(np.subtract(restored, actions, out=restored), out=restored)
     error[is_pad] = 0
     some = actions[:: max(1, len(actions) // _MOVEMENT_CHUNKS)]
-    return _Judged(
+    return _RoundTrip(
         lengths=packed.lengths,
         clipped=int(packed.clipped.sum()),
         steps=int((~is_pad).sum()),
@@ -132,7 +136,7 @@ def _judge(bundle: Bundle, draw: Draw) -> _Judged:
 
 
 def _dataset_report(
-    entry: RobotEntry, blocks: list[_Judged], fitted: int, limit: int | None
+    entry: RobotEntry, blocks: list[_RoundTrip], fitted: int, limit: int | None
 ) -> DatasetFit:
     lengths = np.concatenate([block.lengths for block in blocks])
     squared = sum(block.squared_error for block in blocks) / sum(block.steps for block in blocks)
@@ -167,18 +171,21 @@ def _warn_if_coarse(bundle: Bundle, measured: Sequence[tuple[RobotEntry, Dataset
             continue
         movement = np.array(row["movement"])
         ratios = error_ratios(np.array(row["round_trip_error"]["rms"]), movement)
-        if ratios[worst := int(ratios.argmax())] > COARSE:
+        worst = int(ratios.argmax())
+        if ratios[worst] > COARSE:
             coarse.append((ratios[worst], entry.name, entry.action_labels[worst], movement[worst]))
     if coarse:
         coarse.sort(reverse=True)
-        places = (f"{dataset} dimension {name} ({ratio:.0%})" for ratio, dataset, name, _ in coarse)
+        dimensions = (
+            f"{dataset} dimension {name} ({ratio:.0%})" for ratio, dataset, name, _ in coarse
+        )
         _, _, name, usual = coarse[0]
         bound = shlex.quote(f"{name}={COARSE * usual / 2:.2g}")
         warn(
             f"At scale {bundle.tokenizer.scale:g}, the tokens' error is a large part of the usual "
-            f"movement within a chunk in {listing(places, most=3)}. A policy that predicts tokens "
-            f"will miss fine motions. To bring the first of these down to {COARSE / 2:.0%}, run "
-            f"`robomix fit --max-error {bound} MIXTURE`.",
+            f"movement within a chunk in {listing(dimensions, most=3)}. A policy that predicts "
+            "tokens will miss fine motions. To bring the first of these down to "
+            f"{COARSE / 2:.0%}, run `robomix fit --max-error {bound} MIXTURE`.",
             "coarse_tokens",
         )
 
@@ -208,12 +215,15 @@ def _warn_about_losses(
 
 def _flat_dimensions(head: Head) -> dict[str, FlatDimensions]:
     return {
-        role: {"constant": list(own.constant), "nearly_constant": list(own.nearly_constant)}
-        for role, own in (("actions", head.actions), ("state", head.state))
+        role: {
+            "constant": list(normalizer.constant),
+            "nearly_constant": list(normalizer.nearly_constant),
+        }
+        for role, normalizer in (("actions", head.actions), ("state", head.state))
     }
 
 
-def _showcase(mixture: Mixture) -> list[RobotEntry]:
+def _example_entries(mixture: Mixture) -> list[RobotEntry]:
     """The largest member of each of the largest heads."""
     by_head: dict[str, RobotEntry] = {}
     for entry in sorted(mixture.robots, key=lambda entry: -mixture.shares[entry.name]):
@@ -222,12 +232,14 @@ def _showcase(mixture: Mixture) -> list[RobotEntry]:
 
 
 def _example(bundle: Bundle, entry: RobotEntry) -> ExampleChunk:
-    """The liveliest of a few chunks, beside what its tokens give back."""
+    """The chunk that moves most among a few, together with what its tokens decode to."""
     part = judged_part(entry)
     rows = part.rows(np.linspace(0, part.frames - 1, 16).astype(np.int64))
     actions = entry.chunks(rows)[0]
-    own = bundle.head(entry.name).actions
-    best = int(np.median(own.taken(own.normalize(actions)).std(axis=1), axis=1).argmax())
+    normalizer = bundle.head(entry.name).actions
+    best = int(
+        np.median(normalizer.taken(normalizer.normalize(actions)).std(axis=1), axis=1).argmax()
+    )
     packed, restored = bundle.round_trip(actions[best : best + 1], entry.name)
     episodes, frames = entry.locate(rows)
     known_tasks = not entry.columns.load()["unknown_ids"]
@@ -284,7 +296,8 @@ def _point(
         restored = head.decode(head.encode(chunks, small), small, chunks.shape[1])
         return np.square(restored - chunks).mean(axis=(1, 2))
 
-    # Rounding errs alike on any chunk, and only fitted ones are sure to be in this small alphabet.
+    # The rounding error is similar on any chunk, and only fitted ones are sure to be in this small
+    # alphabet.
     error = np.concatenate([squared_errors(*chunks) for chunks in train]).mean() ** 0.5
     tokens = np.concatenate([head.encode(chunks, small).lengths for head, chunks in judged]).mean()
     return {"scale": scale, "tokens": float(tokens), "error": float(error)}

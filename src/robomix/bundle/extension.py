@@ -1,8 +1,8 @@
-"""Adding a mixture to a bundle that policies were trained with, so that none of them is spoilt.
+"""`fit --extend`: adds a mixture to a bundle, while policies trained with it stay valid.
 
-The tokenizer and the parent's heads are frozen, and its datasets stay, also those that the mixture
-lacks. Only new heads are fitted. No chunk is cut from a dataset that has not changed, but for a
-few in the report.
+The tokenizer and the parent's heads are frozen, and the parent's datasets are kept, even those that
+the mixture lacks. Only new heads are fitted. Unchanged datasets are not read in chunks, except for
+a few chunks in the report.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,22 +34,24 @@ from robomix.transforms import (
 
 
 @dataclass(frozen=True)
-class _Form:
-    """What a dataset must be like to take a fitted head's statistics."""
+class _HeadShape:
+    """The groups and widths that a dataset must have to use a fitted head's statistics."""
 
     groups: dict[str, HeadGroups]
     shape: str
 
     @classmethod
-    def of_each_head(cls, manifest: Manifest, heads: Mapping[str, Head]) -> dict[str, "_Form"]:
+    def of_each_head(cls, manifest: Manifest, heads: Mapping[str, Head]) -> dict[str, "_HeadShape"]:
         members: dict[str, list[DatasetRecord]] = {}
         for dataset in manifest.datasets.values():
             members.setdefault(dataset.head, []).append(dataset)
         forms = {}
-        for key, own in members.items():
-            groups = {role: max((d.head_groups(role) for d in own), key=len) for role in ROLES}
+        for key, datasets in members.items():
+            groups = {role: max((d.head_groups(role) for d in datasets), key=len) for role in ROLES}
             widths = {"actions": heads[key].action_dim, "state": heads[key].state_dim}
-            forms[key] = cls(groups, describe_shape(own[0].pipeline, widths, groups["actions"]))
+            forms[key] = cls(
+                groups, describe_shape(datasets[0].pipeline, widths, groups["actions"])
+            )
         return forms
 
     def placed(self, entry: RobotEntry) -> RobotEntry:
@@ -59,8 +61,12 @@ class _Form:
     def differences(self, entry: RobotEntry) -> Iterator[str]:
         for role, whole in self.groups.items():
             if whole and in_one_order([whole, entry.groups(role)]) != whole:
-                own, theirs = describe_groups(entry.groups(role)), describe_groups(whole)
-                yield f"its {role} have the groups {own}, but those of {entry.head} have {theirs}"
+                entry_groups = describe_groups(entry.groups(role))
+                head_groups = describe_groups(whole)
+                yield (
+                    f"its {role} have the groups {entry_groups}, but those of {entry.head} have "
+                    f"{head_groups}"
+                )
                 return
         if (shape := self.placed(entry).shape) != self.shape:
             yield f"it has {shape}, but {entry.head} has {self.shape}"
@@ -74,10 +80,10 @@ def extended(
     refit_heads: Sequence[str],
     engine: Engine,
 ) -> Bundle:
-    """`parent` with the datasets of `mixture`. Its heads come first, in their order."""
+    """Return `parent` extended with the datasets of `mixture`. The parent's heads come first."""
     mixture = mixture.following(parent.manifest.inherited)
     refitted = _refitted(parent, mixture, refit_heads)
-    forms = _Form.of_each_head(parent.manifest, parent.heads)
+    forms = _HeadShape.of_each_head(parent.manifest, parent.heads)
     frozen = {key: form for key, form in forms.items() if key not in refitted}
     _require_room(parent, mixture, frozen)
     mixture.load(engine)
@@ -131,16 +137,18 @@ def _refitted(parent: Bundle, mixture: Mixture, asked: Sequence[str]) -> list[st
     return keys
 
 
-def _require_room(parent: Bundle, mixture: Mixture, frozen: Mapping[str, _Form]) -> None:
-    """Raise for what no extension can add, before any row is read."""
+def _require_room(parent: Bundle, mixture: Mixture, frozen: Mapping[str, _HeadShape]) -> None:
+    """Raise if the mixture cannot be added to this bundle. No rows are read for this."""
     mixture.require_actions()
     was, width = parent.manifest.datasets, parent.manifest.settings.action_dim
     lines = matching.chunking_differences(parent.manifest, mixture)
-    lines += [
-        f"{e.name}: its actions are {own} wide, and all tokens are padded to {width}"
-        for e in mixture.robots
-        if width and (own := e.head_width("actions")) > width
-    ]
+    for entry in mixture.robots:
+        actions_width = entry.head_width("actions")
+        if width and actions_width > width:
+            lines.append(
+                f"{entry.name}: its actions are {actions_width} wide, and all tokens are padded to "
+                f"{width}"
+            )
     if lines:
         fix = "Use the bundle's settings, or fit a new one: without --extend, or with --tokenizer."
         raise matching.mismatch("extend to", lines, fix)
@@ -195,11 +203,11 @@ def _fitted(
     parent: Bundle,
     mixture: Mixture,
     changed: Sequence[RobotEntry],
-    frozen: Mapping[str, _Form],
+    frozen: Mapping[str, _HeadShape],
     profile: Profile,
     engine: Engine,
 ) -> tuple[dict[str, Head], dict[str, Json]]:
-    """The parent's heads and its members' own ranges, with those of the `changed` entries."""
+    """The heads and per-dataset statistics of the parent, updated for the `changed` entries."""
     if not changed:
         return parent.heads, parent.member_stats
     settings, heads = parent.manifest.settings, dict(parent.heads)
@@ -215,11 +223,11 @@ def _kept(
     parent: Bundle,
     manifest: Manifest,
     heads: Mapping[str, Head],
-    forms: Mapping[str, _Form],
+    forms: Mapping[str, _HeadShape],
     refitted: Sequence[str],
 ) -> dict[str, DatasetRecord]:
-    """The parent's datasets, but for those of a head that was refitted to another form."""
-    now = _Form.of_each_head(manifest, heads)
+    """The parent's datasets, except those whose head was refitted to another shape."""
+    now = _HeadShape.of_each_head(manifest, heads)
     reformed = {key for key in refitted if now[key] != forms[key]}
     was = parent.manifest.datasets
     lost = [n for n, d in was.items() if d.head in reformed and n not in manifest.datasets]

@@ -38,7 +38,7 @@ class DatasetFit(TypedDict):
 
     name: str
     head: str
-    # The chunks that it gave to the fit, and those divided by its training frames.
+    # How many chunks it gave to the fit, and that number divided by its training frames.
     fitted_chunks: int
     passes: float
     # False if it has no held-out episode, so that its training episodes were measured.
@@ -56,7 +56,7 @@ class DatasetFit(TypedDict):
 
 
 class FlatDimensions(TypedDict):
-    """The dimensions that never move, and those that rest but for rare large values."""
+    """The dimensions that never move, and those that are at rest except for rare large values."""
 
     constant: list[int]
     nearly_constant: list[int]
@@ -83,7 +83,7 @@ class ExampleChunk(TypedDict):
 
 
 class NewData(TypedDict):
-    """How a dataset's new episodes fare in an extended bundle; all of them, if it has changed."""
+    """How a dataset's new episodes do in an extended bundle; all of its episodes, if it changed."""
 
     name: str
     head: str
@@ -96,9 +96,10 @@ class NewData(TypedDict):
     # Such as "actions 3": dimensions that move, but were constant in the fit and so become 0.
     lost: list[str]
     clipped_coefficients: int
-    # Of the chunks, those with any clipped coefficient.
+    # The fraction of chunks that have a clipped coefficient.
     clipped_share: float
-    # Per chunk, and the same with a fit from nothing. None if no episode could be kept from that.
+    # Mean tokens per chunk, and the same after a fresh fit. The second is None if no episode could
+    # be held out from that fit.
     tokens: float
     fresh_tokens: float | None
 
@@ -144,7 +145,7 @@ class FitReport(TypedDict):
     settings: Json
     # The lowest and the highest coefficient that have an id.
     alphabet: list[int]
-    # The least limit that cuts no measured chunk.
+    # The smallest token limit that cuts no measured chunk.
     token_limit: int
     datasets: list[DatasetFit]
     # By head, then by role.

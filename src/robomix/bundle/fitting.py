@@ -49,34 +49,53 @@ def fit(
     refit_heads: Iterable[str] = (),
     engine: Engine | None = None,
 ) -> Bundle:
-    """Compute exact statistics per head, and fit one tokenizer on the training episodes.
+    """Compute exact normalization statistics and fit a FAST tokenizer, on the training episodes.
 
-    The same data, settings and mixture seed give the same bundle, byte for byte, on any engine.
+    Each normalization head (the datasets with one `robot_type` and `control_mode`) gets its own
+    statistics, and all heads share one tokenizer. The same data, settings and mixture seed give the
+    same bundle, byte for byte, on any engine.
+
+    >>> bundle = robomix.fit(robomix.Mixture.open("mixture.yaml"), max_error=0.003)
+    >>> bundle.save("bundle")
 
     Args:
-        total_chunks: how many chunks to fit the tokenizer on (100,000), drawn by the shares.
-        vocab_size: the number of token ids (2,048).
-        scale: coefficients are rounded to 1 / scale. More gives less error and more tokens. By
-            default it is chosen from 10 to 40 by what the data needs, and is 10 with a profile.
-        max_error: choose the smallest scale whose RMS error is within this. A number is a share of
-            each dimension's range. `{"hand": 0.001}` is in robot units, for a group or a dimension
-            by its name or number. A list gives several. `report["precision"]` has the result.
+        mixture: the opened mixture, from `Mixture.open`.
+        total_chunks: how many chunks to fit the tokenizer on (100,000 by default). Each dataset
+            contributes by its share.
+        vocab_size: the number of token ids (2,048 by default).
+        scale: DCT coefficients are rounded to multiples of 1 / scale. A larger scale gives less
+            error and more tokens. By default it is chosen from 10 to 40 to suit the data, and is 10
+            with a profile.
+        max_error: choose the smallest scale whose RMS round-trip error is within this bound. A
+            number is a fraction of each dimension's range. A mapping such as `{"hand": 0.001}` is
+            in robot units, and names a group, or a dimension by its name or number. A list gives
+            several bounds. The result is in `report["precision"]`.
         normalization: "quantile" (the default), "min_max" or "mean_std".
-        action_dim: pad chunks to this width before tokenizing; by default each keeps its own.
+        action_dim: pad chunks to this width before tokenizing. By default each head keeps its own
+            width.
         encoding: "nearest" as in FAST (the default), or "short", which rounds so as to save tokens.
-        max_tokens: your policy's token limit, to learn what share of chunks would exceed it. A
-            default scale rises above 10 only as far as no chunk does.
+        max_tokens: your policy's token limit. The report gives the fraction of chunks that exceed
+            it, and a default scale rises above 10 only as long as none does.
         profile: "opentau", "lerobot" or "openpi", to normalize and pad as that trainer does. It
-            sets the defaults of the four arguments above. You may choose any value that the
-            trainer can be set to; one that it cannot is refused.
-        config_version: the OpenTau policy's, 0 or 1 (the default).
-        exact_stats: use exact statistics where the profile would use the stored ones, because
-            you will give them to the trainer.
-        tokenizer: use this one, and fit only statistics. Also a FAST folder, a bundle or a Hub id.
-        extend: a bundle, or its folder, to add this mixture to. Its tokenizer, its settings and the
-            statistics of its heads stay exactly as they are, so its chunks keep their ids.
-            `report["extension"]` says how the new data fares under them.
-        refit_heads: with `extend`, the heads whose statistics are to be computed again.
+            sets the defaults of the four arguments above. Values that the trainer does not support
+            are refused.
+        config_version: the OpenTau policy's `config_version`, 0 or 1 (the default).
+        exact_stats: use exact statistics where the profile would use those stored in the datasets.
+            You must then give the same statistics to the trainer.
+        tokenizer: use this tokenizer, and fit only the statistics. It may also be a FAST folder, a
+            bundle's folder or a Hub id.
+        extend: a bundle, or its folder, to add this mixture to. Its tokenizer, settings and head
+            statistics stay exactly as they are, so its chunks keep their ids. `report["extension"]`
+            says how well they suit the new data.
+        refit_heads: with `extend`, the heads whose statistics are computed again.
+        engine: where the work runs; this machine's cores by default.
+
+    Returns:
+        The `Bundle`. It is not written to disk until you call its `save`.
+
+    Raises:
+        ConfigError: if an argument is invalid, or two arguments conflict.
+        DataError: if a dataset is broken, or datasets of one head clearly do not match.
     """
     if not isinstance(mixture, Mixture):
         raise ConfigError("fit takes a Mixture: robomix.fit(robomix.Mixture.open(path)).")
@@ -112,11 +131,12 @@ def fit(
         raise ConfigError(
             "--refit-head applies only when a bundle is extended. Give --extend BUNDLE too."
         )
-    rules, given = find_profile(profile, config_version, exact_stats), _loaded(tokenizer)
+    rules = find_profile(profile, config_version, exact_stats)
+    given = _loaded(tokenizer)
     if given is not None:
-        own = {name: getattr(given, name) for name in ("vocab_size", "scale", "encoding")}
-        _require_same(chosen, own, "tokenizer")
-        chosen |= own
+        fixed = {name: getattr(given, name) for name in ("vocab_size", "scale", "encoding")}
+        _require_same(chosen, fixed, "tokenizer")
+        chosen |= fixed
     options: dict[str, Any] = _DEFAULTS | chosen
     settings = _with_limit(checked_settings(mixture, rules, **options), max_tokens)
     require_poolable(mixture, engine)
@@ -156,13 +176,15 @@ def _require_same(chosen: Mapping[str, object], fixed: Mapping[str, object], own
 def _inherited_profile(
     parent: Bundle, name: str | None, config_version: int | None, exact_stats: bool
 ) -> Profile:
-    """The rules that made the parent's heads, of which the caller may only repeat some."""
+    """The profile that the parent was fitted with. Raises if the caller asks for another one."""
     settings = parent.manifest.settings
     version = next((sidecar.get("config_version") for sidecar in settings.sidecars.values()), None)
-    own = {"profile": settings.profile, "config_version": version}
+    recorded = {"profile": settings.profile, "config_version": version}
     asked = {"profile": name and find_profile(name).name, "config_version": config_version}
-    _require_same({k: v for k, v in asked.items() if v is not None}, own, "bundle that is extended")
-    # Exact statistics stand among a trainer's only where they had to be widened.
+    _require_same(
+        {k: v for k, v in asked.items() if v is not None}, recorded, "bundle that is extended"
+    )
+    # `trainer_stats` holds stored statistics, except for exact ones that had to be widened.
     used_stored = any(
         not getattr(head, role).nearly_constant
         for head in parent.heads.values()

@@ -186,13 +186,13 @@ class DatasetRecord(Record):
     val_episodes: list[int]
     # A fingerprint of its actions and states.
     content: str
-    # Its own steps. Those of its head follow them.
+    # The dataset's own steps, which run before the head's normalization and padding.
     pipeline: _StoredPipeline
     # The version of the conventions that it was read with.
     conventions: int
     # The key of each of `val_episodes`, which identifies it by its content.
     val_keys: list[str] = []
-    # The episode that each movable number in its entry stood for.
+    # For each episode number in its entry that can shift, the name of the episode that it meant.
     listed_episodes: dict[int, str] = {}
     # Its episode transforms. The columns above are their results, and nothing undoes them.
     transforms: list[AppliedTransform] = []
@@ -223,23 +223,26 @@ class DatasetRecord(Record):
 
     @property
     def order(self) -> RecordedOrder:
+        """The order of the dataset's joints and cameras, which later mixtures must keep."""
         joints = {role: getattr(self, role).names for role in ROLES}
         return RecordedOrder(self.head, joints, self.pipeline.delta_pairs, self.cameras)
 
     @property
     def interface(self) -> Hashable:
-        """Equal for datasets whose robots send and take values in the same order and units."""
+        """A key that is equal for datasets whose robots exchange values in the same order and
+        units.
+        """
         kept = tuple(self.actions.kept), tuple(self.state.kept)
         return self.head, kept, self.state.stored_width, self.pipeline.extensions
 
     @property
     def places(self) -> dict[str, tuple[int, ...]]:
-        """For each role in which it lacks some of its head's dimensions: those that it has."""
+        """By role, the indices in the head of the dataset's dimensions, if it lacks some."""
         among = {role: getattr(self, role).among for role in ROLES}
         return {
-            role: places(self.pipeline.layout(role).groups, own)
-            for role, own in among.items()
-            if own
+            role: places(self.pipeline.layout(role).groups, head_groups)
+            for role, head_groups in among.items()
+            if head_groups
         }
 
     def head_groups(self, role: str) -> HeadGroups:
@@ -306,7 +309,7 @@ class Parent(Record):
 
 
 class Manifest(Record):
-    """`manifest.json`, but for the format, the fingerprint and the heads."""
+    """The content of `manifest.json`, except for the format, the fingerprint and the heads."""
 
     mixture_fingerprint: str
     chunking: Chunking
@@ -342,7 +345,7 @@ class Manifest(Record):
 
     @property
     def recorded(self) -> Recorded:
-        """What its mixture must be opened with, whatever the defaults have become."""
+        """The conventions, splits and orders that reopen the mixture exactly as it was fitted."""
         conventions = self.conventions
         oldest = min(conventions.values())
         versions = dict.fromkeys(self.skipped, oldest) | conventions
@@ -360,7 +363,9 @@ class Manifest(Record):
         return History(self.signatures, self.numbered_splits)
 
     def with_split_of(self, mixture: Mixture, earlier: History) -> "Manifest":
-        """With the split and the history of a matching mixture, which come after `earlier`."""
+        """A copy that records the split of a matching mixture, and adds it to the `earlier`
+        history.
+        """
         if earlier.numbered and not (earlier.packed or mixture.history):
             # A migrated bundle has no signatures. If a resumed run added some, its fine-tunes would
             # rely on those alone, and they do not cover the data of that run's ancestors.
@@ -392,7 +397,7 @@ class Manifest(Record):
         return {name: pipeline for name, pipeline in found.items() if pipeline.steps}
 
     def with_inputs_of(self, mixture: Mixture) -> "Manifest":
-        """With the cameras and features that a matching mixture gives its datasets."""
+        """A copy that records the cameras and features of a matching mixture's datasets."""
         datasets = {
             entry.name: self.datasets[entry.name].model_copy(
                 update=camera_fields(entry, opens_videos=True)

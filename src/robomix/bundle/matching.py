@@ -1,4 +1,4 @@
-"""Whether a bundle serves a mixture: what differs, and the command that fixes it."""
+"""Checks that a bundle matches a mixture, and says what differs and how to fix it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -18,9 +18,10 @@ _EXTEND = (
 
 
 def require_match(manifest: Manifest, heads: Mapping[str, Head], mixture: Mixture) -> None:
-    """Raise unless each robot entry of `mixture` is as `manifest` has it. It may have more."""
+    """Raise unless `manifest` records each robot entry of `mixture` unchanged. It may have more."""
     mixture.load()
-    chunking, changes, unknown = chunking_differences(manifest, mixture), [], []
+    chunking = chunking_differences(manifest, mixture)
+    changes, unknown = [], []
     seeds = (mixture.seed, manifest.settings.seed)
     for entry in mixture.robots:
         now = DatasetRecord.of(entry)
@@ -66,7 +67,10 @@ def _changed_features(now: DatasetRecord, was: DatasetRecord, head: Head) -> Ite
 def _unknown(
     unknown: Sequence[tuple[str, str]], manifest: Manifest, mixture: Mixture
 ) -> Iterator[str]:
-    """`unknown` has names and contents. Leaving out one of two alike entries renames the other."""
+    """Lines about entries that the bundle lacks, given as (name, content fingerprint) pairs.
+
+    An entry may only have been renamed, as when one of two entries with the same name is removed.
+    """
     if unknown:
         yield f"not in the bundle: {listing(name for name, _ in unknown)}"
         unused = {d.content: n for n, d in manifest.datasets.items() if n not in mixture.shares}
@@ -76,7 +80,7 @@ def _unknown(
 
 
 def _transforms_text(dataset: DatasetRecord) -> str:
-    """Each with the start of the hash of its code and arguments, which shows an edit."""
+    """The names of the transforms, each with a short hash of its code and arguments."""
     versions = [f"{item['name']} (version {item['digest'][:8]})" for item in dataset.transforms]
     return ", ".join(versions) or "empty"
 

@@ -1,4 +1,4 @@
-"""A fit from nothing, in its two halves: the heads, and then the tokenizer."""
+"""Fits a new bundle in two halves: first the heads, then the tokenizer."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -51,7 +51,7 @@ def checked_settings(
 
 @dataclass(frozen=True)
 class FittedHeads:
-    """All of a fit but its tokenizer."""
+    """The result of a fit's first half: everything except the tokenizer."""
 
     mixture: Mixture
     profile: Profile
@@ -65,6 +65,7 @@ class FittedHeads:
         return replace(self, settings=self.settings.model_copy(update={"scale": float(scale)}))
 
     def head_of(self, entry: RobotEntry) -> Head:
+        """The entry's head, restricted to the dimensions that the entry has."""
         return self.heads[entry.head].of_member({role: entry.layout(role) for role in entry.among})
 
 
@@ -72,7 +73,8 @@ def fit_heads(
     mixture: Mixture, profile: Profile, settings: Settings, engine: Engine
 ) -> FittedHeads:
     """The first half of `fit`: statistics, and from them each head's normalization and padding."""
-    counts, mode = quotas(mixture, settings.total_chunks), settings.normalization
+    counts = quotas(mixture, settings.total_chunks)
+    mode = settings.normalization
     width = settings.action_dim or max(entry.head_width("actions") for entry in mixture.robots)
     limits.require_memory(
         f"Fitting on chunks of {mixture.chunk_size:,} steps and {width:,} dimensions",
@@ -107,12 +109,11 @@ def tokenizer_of(blocks: Iterable[Block], settings: Settings) -> Tokenizer:
 def training_blocks(fitted: FittedHeads, engine: Engine) -> Iterable[Block]:
     """The quantized chunks that the tokenizer is fitted on."""
     mixture, settings = fitted.mixture, fitted.settings
-    tasks = [
-        (draw, head, settings.scale)
-        for entry in mixture.robots
-        for head in [fitted.head_of(entry)]
-        for draw in draws(entry, entry.train, fitted.counts[entry.name], settings.seed)
-    ]
+    tasks = []
+    for entry in mixture.robots:
+        head = fitted.head_of(entry)
+        for draw in draws(entry, entry.train, fitted.counts[entry.name], settings.seed):
+            tasks.append((draw, head, settings.scale))
     return progress.track(engine.map(_quantize, tasks), "Quantizing chunks", len(tasks))
 
 
@@ -140,7 +141,7 @@ def _padded_width(mixture: Mixture, action_dim: int | None) -> int | None:
         return None
     width = limits.whole_number("action_dim", action_dim, 1, limits.ACTION_DIM)
     widths = {entry.name: entry.head_width("actions") for entry in mixture.robots}
-    if wider := [name for name, own in widths.items() if own > width]:
+    if wider := [name for name, entry_width in widths.items() if entry_width > width]:
         raise ConfigError(
             f"{listing(wider)}: the actions are wider than action_dim {width}. Raise it to "
             f'{max(widths.values())}, or drop some dimensions with "action_index".'

@@ -1,4 +1,4 @@
-"""The fitted end of the path: each head's normalization and padding, by a profile's rules."""
+"""Each head's normalization and padding, fitted by the rules of robomix or of another trainer."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -37,7 +37,7 @@ class Head:
     """What the members of a head share: statistics, and the steps from robot units to tokens.
 
     Chunks are `(n, steps, dims)` at the head's own width. Whatever fits, judges or runs a
-    tokenizer goes through `quantize`, `encode` and `decode`, so that all of them pad alike.
+    tokenizer goes through `quantize`, `encode` and `decode`, so that all pad the same way.
     """
 
     # Of "actions", "state" and the column features that any member has.
@@ -69,7 +69,7 @@ class Head:
         return self.pad.width or self.action_dim
 
     def of_member(self, places: Mapping[str, tuple[int, ...]]) -> "Head":
-        """As a member sees it whose actions or state have only the dimensions at `places`."""
+        """This head for a member that has only some dimensions. `places` gives them by role."""
         if not places:
             return self
         actions, state = (replace(getattr(self, role), places=places.get(role)) for role in ROLES)
@@ -110,7 +110,7 @@ def make_heads(
         _share_one_range(exact, trainer)
     heads = {key: _head(stats, trainer[key], profile, mode) for key, stats in exact.items()}
     _warn_about_flat_dimensions(mixture, heads, profile, MODES[mode])
-    _warn_about_strays(heads, profile, MODES[mode])
+    _warn_about_large_values(heads, profile, MODES[mode])
     return heads
 
 
@@ -137,12 +137,12 @@ def _head(
 ) -> Head:
     normalizers, used = {}, dict(trainer)
     for role in ROLES:
-        ours = normalizers[role] = Normalizer.of(stats[role], mode)
+        bounded = normalizers[role] = Normalizer.of(stats[role], mode)
         if profile.formula is None:
             continue
-        widened = () if role in trainer else ours.nearly_constant
+        widened = () if role in trainer else bounded.nearly_constant
         if widened:
-            used[role] = _widened(stats[role], ours, mode)
+            used[role] = _widened(stats[role], bounded, mode)
         normalizer = profile.formula.normalizer(stats[role].arrays | used.get(role, {}), mode)
         normalizers[role] = replace(normalizer, nearly_constant=widened)
     return Head(
@@ -153,14 +153,14 @@ def _head(
     )
 
 
-def _widened(stats: Summary, ours: Normalizer, mode: str) -> Stored:
-    """For a trainer that takes its statistics from us: those that bound its values as ours."""
-    wide = np.isin(np.arange(len(stats.min)), ours.nearly_constant)
+def _widened(stats: Summary, bounded: Normalizer, mode: str) -> Stored:
+    """Statistics with which a trainer's formula bounds nearly constant dimensions as ours does."""
+    wide = np.isin(np.arange(len(stats.min)), bounded.nearly_constant)
     if mode == "mean_std":
-        return {"mean": stats.mean, "std": np.where(wide, ours.spread, stats.std)}
+        return {"mean": stats.mean, "std": np.where(wide, bounded.spread, stats.std)}
     return {
-        "q01": np.where(wide, ours.center - ours.spread, stats.q01),
-        "q99": np.where(wide, ours.center + ours.spread, stats.q99),
+        "q01": np.where(wide, bounded.center - bounded.spread, stats.q01),
+        "q99": np.where(wide, bounded.center + bounded.spread, stats.q99),
     }
 
 
@@ -188,6 +188,7 @@ def _pool(
     profile: Profile,
     stored: Mapping[str, StoredStatistics | None],
 ) -> Stored:
+    """Pool the members' stored statistics for one role. Empty if any member has none."""
     parts, weights = [], []
     for entry in members:
         if (statistics := stored[entry.origin]) is None:
@@ -236,13 +237,15 @@ def _usable(trainer: TrainerStats, profile: Profile, mode: str) -> TrainerStats:
 
 def _share_one_range(exact: ExactStats, trainer: TrainerStats) -> None:
     """Give every head's actions the extremes, per dimension, of all the heads that have it."""
-    own = {key: exact[key]["actions"].overlaid(trainer[key].get("actions", {})) for key in exact}
-    width = max(len(stats.min) for stats in own.values())
+    summaries = {
+        key: exact[key]["actions"].overlaid(trainer[key].get("actions", {})) for key in exact
+    }
+    width = max(len(stats.min) for stats in summaries.values())
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
-    for stats in own.values():
+    for stats in summaries.values():
         dims = slice(len(stats.min))
         low[dims], high[dims] = np.minimum(low[dims], stats.min), np.maximum(high[dims], stats.max)
-    for key, stats in own.items():
+    for key, stats in summaries.items():
         trainer[key]["actions"] = {"min": low[: len(stats.min)], "max": high[: len(stats.min)]}
 
 
@@ -261,30 +264,30 @@ def _warn_about_flat_dimensions(
         notes["nearly_constant"] += ", through wider statistics that `robomix export` writes"
     members = members_by_head(mixture.robots)
     for kind, note in notes.items():
-        places = [
+        dimensions = [
             f"{key} {role} [{listing(dims)}]"
             for key, head in heads.items()
             if not all_accept(members[key], kind)
             for role, normalizer in (("actions", head.actions), ("state", head.state))
             if (dims := getattr(normalizer, kind))
         ]
-        if places:
-            warn(f"{note}: {listing(places, most=4)}.", kind)
+        if dimensions:
+            warn(f"{note}: {listing(dimensions, most=4)}.", kind)
 
 
-def _warn_about_strays(heads: dict[str, Head], profile: Profile, bound: float) -> None:
-    places = []
+def _warn_about_large_values(heads: dict[str, Head], profile: Profile, bound: float) -> None:
+    dimensions = []
     for key, head in heads.items():
         extremes = [head.stats["actions"].min, head.stats["actions"].max]
         reach = np.abs(head.actions.normalize(extremes)).max(axis=0)
         if dims := np.flatnonzero(reach > bound * _SLACK).tolist():
-            places.append(f"{key} [{listing(dims)}] up to {reach.max():.3g}")
-    if places:
+            dimensions.append(f"{key} [{listing(dims)}] up to {reach.max():.3g}")
+    if dimensions:
         warn(
             f"Under {profile.name}'s normalization, actions land far outside ±{bound:g}: "
-            f"{listing(places, most=4)}. The stored statistics are stale, or the dimension is at "
-            "rest except for rare large values. Such values take up token ids, and may not fit "
-            "in the vocabulary. Drop the dimension, or run `robomix fit --exact-stats` and "
+            f"{listing(dimensions, most=4)}. The stored statistics are stale, or the dimension is "
+            "at rest except for rare large values. Such values take up token ids, and may not "
+            "fit in the vocabulary. Drop the dimension, or run `robomix fit --exact-stats` and "
             "export the statistics of that bundle.",
             "wide_alphabet",
         )

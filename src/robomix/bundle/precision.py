@@ -1,8 +1,8 @@
-"""`max_error`: the smallest scale whose round trip is as exact as was asked.
+"""`max_error`: finds the smallest scale whose round-trip error is within the given bounds.
 
-Rounding alone would err by `0.29 / scale`. But motion is smooth, so most coefficients are far
-below one step and lose less than that, by how much depending on the data. So the error is measured,
-and the scale found by bisection.
+Rounding alone would give an RMS error of `0.29 / scale`. But motion is smooth, so most coefficients
+are much smaller than one rounding step, and the real error is lower by an amount that depends on
+the data. So the error is measured, and the scale is found by bisection.
 """
 
 import math
@@ -41,9 +41,9 @@ _Key = tuple[str, bool]
 
 @dataclass(frozen=True)
 class Bounds:
-    """The most RMS error that is allowed."""
+    """The largest RMS errors that are allowed."""
 
-    # Of the range that normalizes to -1 to 1.
+    # For every dimension, as a fraction of the range that normalizes to -1 to 1.
     share: float
     # By group or dimension, in robot units.
     named: dict[str, float]
@@ -82,11 +82,11 @@ class Bounds:
         """By head, each dimension's bound in normalized units; infinite where it has none."""
         bounds = {key: np.full(h.action_dim, 2 * self.share) for key, h in fitted.heads.items()}
         for entry in fitted.mixture.robots:
-            own, spread = bounds[entry.head], fitted.heads[entry.head].actions.spread
-            for name, place in _names(entry):
-                if name in self.named and spread[place] > 0:
-                    own[place] = min(own[place], self.named[name] / spread[place])
-        if not any(np.isfinite(own).any() for own in bounds.values()):
+            head_bounds, spread = bounds[entry.head], fitted.heads[entry.head].actions.spread
+            for name, dim in _names(entry):
+                if name in self.named and spread[dim] > 0:
+                    head_bounds[dim] = min(head_bounds[dim], self.named[name] / spread[dim])
+        if not any(np.isfinite(head_bounds).any() for head_bounds in bounds.values()):
             raise ConfigError(
                 f"max_error names only constant dimensions ({listing(self.named)}), which come "
                 "back exactly at any scale. Name one that moves."
@@ -151,10 +151,10 @@ class _Search:
     def summary(self, scale: float) -> Precision:
         tokenizer, fitted = self.tokenizer(scale), self._fitted
         measured = [(key[0], self._errors(key, scale, tokenizer)) for key in self._draws]
-        head, errors = max(measured, key=lambda own: (own[1] / self._bounds[own[0]]).max())
+        head, errors = max(measured, key=lambda pair: (pair[1] / self._bounds[pair[0]]).max())
         bounds = self._bounds[head]
-        place = int(np.where(np.isfinite(bounds), errors / bounds, -1).argmax())
-        error, spread = float(errors[place]), float(fitted.heads[head].actions.spread[place])
+        dim = int(np.where(np.isfinite(bounds), errors / bounds, -1).argmax())
+        error, spread = float(errors[dim]), float(fitted.heads[head].actions.spread[dim])
         default = fitted.settings.scale
         try:
             default_tokens = self._mean_tokens(learn_tokenizer(fitted, self._engine))
@@ -164,9 +164,9 @@ class _Search:
         return {
             "scale": tokenizer.scale,
             "head": head,
-            "dimension": next(name for e in members for name, at in _names(e) if at == place),
+            "dimension": next(name for e in members for name, at in _names(e) if at == dim),
             "error": error * spread,
-            "bound": float(bounds[place]) * spread,
+            "bound": float(bounds[dim]) * spread,
             "error_share": error / 2,
             "tokens": self._mean_tokens(tokenizer),
             "default_scale": default,
@@ -186,7 +186,7 @@ class _Search:
         return True
 
     def _tokenizer(self, scale: float) -> Tokenizer:
-        """That of a plain fit, unless it would clip a measured chunk, which no scale can mend."""
+        """Fit a tokenizer at this scale, with an alphabet that clips no measured chunk."""
 
         def extremes(draw: Draw) -> Block:
             head = self._fitted.head_of(draw.entry)
@@ -194,7 +194,9 @@ class _Search:
 
         fitted = self._fitted.at_scale(scale)
         tokenizer = learn_tokenizer(fitted, self._engine)
-        blocks = LocalEngine().map(extremes, [d for own in self._draws.values() for d in own])
+        blocks = LocalEngine().map(
+            extremes, [d for head_draws in self._draws.values() for d in head_draws]
+        )
         low, high = tokenizer.min_token, tokenizer.max_token
         outside = [block for block in blocks if block.lowest < low or block.highest > high]
         return learn_tokenizer(fitted, self._engine, outside) if outside else tokenizer
@@ -203,7 +205,8 @@ class _Search:
         """`(dims,)` RMS errors in normalized units. Members count by their frames."""
 
         def sums(draw: Draw) -> Floats:
-            head, (chunks, is_pad) = self._fitted.head_of(draw.entry), self._normalized(draw)
+            head = self._fitted.head_of(draw.entry)
+            chunks, is_pad = self._normalized(draw)
             if tokenizer is None:
                 errors = head.rounded(chunks, scale) - chunks
             else:
@@ -222,7 +225,7 @@ class _Search:
         return self._fitted.head_of(draw.entry).actions.normalize(actions), is_pad
 
     def _mean_tokens(self, tokenizer: Tokenizer) -> float:
-        """Per held-out chunk, weighted by the mixture."""
+        """The mean number of tokens per held-out chunk, weighted by the datasets' shares."""
         mixture, means = self._fitted.mixture, []
         for entry in mixture.robots:
             head = self._fitted.head_of(entry)
@@ -233,15 +236,15 @@ class _Search:
 
 
 def _names(entry: RobotEntry) -> Iterator[tuple[str, int]]:
-    """Each name for one of its action dimensions, with that one's place in the head.
+    """Yield each name of each of the entry's action dimensions, with its index in the head.
 
     A dimension goes by its own name, its number in the head, and the name of its group.
     """
-    places = entry.layout("actions")
-    yield from zip(entry.action_labels, places, strict=True)
-    yield from ((str(place), place) for place in places)
+    head_dims = entry.layout("actions")
+    yield from zip(entry.action_labels, head_dims, strict=True)
+    yield from ((str(dim), dim) for dim in head_dims)
     for group, dims in placed(entry.groups("actions")):
-        yield from ((group.name, place) for place in places[dims])
+        yield from ((group.name, dim) for dim in head_dims[dims])
 
 
 def _positive(value: object, name: str) -> float:

@@ -45,7 +45,7 @@ _ITEMS = ("manifest.json", "stats.json", _SIGNATURES, "tokenizer", "fit_report.j
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Contents:
-    """All that a bundle's files hold. `Bundle` adds what can be done with it."""
+    """Everything that a bundle's files hold. `Bundle` adds the methods that use it."""
 
     manifest: Manifest
     heads: dict[str, Head]
@@ -56,9 +56,12 @@ class Contents:
 
     @property
     def stats(self) -> Json:
-        """The content of `stats.json`.
+        """The normalization statistics, as `stats.json` holds them.
 
-        `heads` is always exact. Where a profile normalizes with other values, `trainer` has those.
+        `stats["heads"][key]["actions"]` has a head's exact `min`, `max`, `mean`, `std`, `q01`,
+        `q10`, `q50`, `q90` and `q99`, each a list with one value per dimension in robot units.
+        "state" has the same. `stats["datasets"]` has each dataset's own range, mean and standard
+        deviation. If a profile normalizes with other values, `stats["trainer"]` has those.
         """
         heads = {
             key: {role: summary.to_json() for role, summary in head.stats.items()}
@@ -89,7 +92,7 @@ class Contents:
         """A hash of all that decides normalized values and tokens."""
         manifest = self.manifest
         extensions = {name: steps.to_json() for name, steps in manifest.extensions.items()}
-        places = {name: own for name, d in manifest.datasets.items() if (own := d.places)}
+        places = {name: d.places for name, d in manifest.datasets.items() if d.places}
         # Checkpoints hold this value, so what version 1 can express keeps version 1's inputs.
         return digest(
             manifest.chunking.chunk_size,
@@ -132,7 +135,7 @@ def _require_no_other(folder: AnyPath, taken: list[str]) -> None:
 
 
 def is_bundle(folder: AnyPath) -> bool:
-    """Whether `folder` holds a bundle, sound or not."""
+    """Whether `folder` holds a bundle, even a damaged one."""
     try:
         with (folder / "manifest.json").open("rb") as file:
             # Not parsed, so that a damaged bundle can be fitted again in place.
@@ -179,14 +182,18 @@ def write(folder: Path, bundle: Contents) -> None:
 
 
 def read(folder: Path, kind: type[C]) -> C:
-    """What is saved in `folder`, in any version of the format, held against its fingerprint."""
+    """Read the bundle in `folder`, in any version of the format, and verify its fingerprint."""
     if address := parse_address(folder):
         return _download(address, kind)
     return atomic.read(folder, _ITEMS, lambda folder: _read(folder, kind))
 
 
 def _upload(address: Address, bundle: Contents) -> None:
-    """A bucket has no rename. The manifest goes last, and its fingerprint tells a mixed write."""
+    """Write a bundle to a bucket.
+
+    Buckets have no atomic rename. So the manifest is written last, and its fingerprint reveals an
+    interrupted upload.
+    """
     folder = _free_folder(address)
     with tempfile.TemporaryDirectory() as scratch:
         write(Path(scratch), bundle)
@@ -214,7 +221,8 @@ def _free_folder(address: Address) -> RemotePath:
             "A bundle can be saved only to a folder, s3:// or gs://. For the Hub, use `robomix "
             "export`."
         )
-    _require_no_other(folder := locate(address), _foreign(folder))
+    folder = locate(address)
+    _require_no_other(folder, _foreign(folder))
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Whether datasets may share statistics: the evidence against it, and the lines that fix it."""
+"""Checks whether datasets can share normalization statistics, and suggests fixes."""
 
 from robomix.bundle.pooling.declarations import FIELDS, quaternion_order
 from robomix.bundle.pooling.frozen_statistics import require_extendable

@@ -1,4 +1,4 @@
-"""From what a head's members should become to the fields that make them so.
+"""Turns the conversions that a head's members need into `action_groups` and `state_groups`.
 
 Members that declare groups must agree on them, so the groups are laid out once for the head. Each
 entry's lines then hold all of its changes, and can be pasted in any order.
@@ -26,7 +26,7 @@ class Declarations:
     """The fields for each member of one head.
 
     Attributes:
-        concern_all: whether they change what the head holds, so that every member needs its own.
+        concern_all: whether they change what the head holds, so that every member needs fields.
         of_mixture: the fields that the mixture needs with them.
     """
 
@@ -43,7 +43,8 @@ class Declarations:
         self._declaring = {
             role: next((m for m in members if m.entry.groups(role)), None) for role in ROLES
         }
-        # By role and place: each angle that wraps, with its turn in the head; each pose's start.
+        # By role and index in the head: the size of a full turn for each angle that wraps, and the
+        # first index of each pose.
         self._turns: dict[str, dict[int, float]] = {role: {} for role in ROLES}
         self._poses: dict[str, set[int]] = {role: set() for role in ROLES}
         for member in members:
@@ -55,7 +56,10 @@ class Declarations:
         self._plain = {role: list(self._plain_groups(role)) for role in ROLES}
 
     def covers(self, member: Member, wrap: Wrap) -> bool:
-        """Whether groups can put an end to it. Among deltas, only a delta can be joints or pose."""
+        """Whether declaring groups can fix this wrap.
+
+        With delta actions, only dimensions that are deltas can be declared as joints or as a pose.
+        """
         groups = member.entry.as_frames.groups(wrap.role)
         if self._declaring[wrap.role]:
             kinds = [group.kind for group in groups for _ in range(group.width)]
@@ -71,7 +75,7 @@ class Declarations:
         return wrap.dim >= 3 and is_matched
 
     def of(self, member: Member) -> Json | None:
-        """The fields to set in its entry. None if no groups can say what it needs."""
+        """The fields to set in the member's entry, or None if groups cannot convert it."""
         config = member.entry.config
         fields: Json = {}
         for role in ROLES:
@@ -79,11 +83,15 @@ class Declarations:
             is_changed = (scale != 1).any() or offset.any() or self._turns[role]
             if not (is_changed or self._poses[role] or self._deltas):
                 continue
-            groups, start, layout = self._groups(member, role), 0, member.layout(role)
+            groups = self._groups(member, role)
+            layout = member.layout(role)
+            start = 0
             for group in groups.values():
                 is_converted = group["kind"] == "pose" and not self._poses[role]
-                dims = slice(start, start := start + (9 if is_converted else len(group["dims"])))
-                wraps = [place in self._turns[role] for place in layout[dims]]
+                width = 9 if is_converted else len(group["dims"])
+                dims = slice(start, start + width)
+                start += width
+                wraps = [head_dim in self._turns[role] for head_dim in layout[dims]]
                 if not _convert(group, scale[dims], offset[dims], wraps):
                     return None
             fields[FIELDS[role]] = groups
@@ -98,26 +106,31 @@ class Declarations:
         if wrap.in_deltas:
             dims["state"] = self._state_dimension(member, wrap.dim)
         for role, dim in dims.items():
-            place = member.layout(role)[dim]
+            head_dim = member.layout(role)[dim]
             if wrap.turn is None:
-                self._poses[role].add(place - 3)
+                self._poses[role].add(head_dim - 3)
             else:
-                own = (c.scale for c in self._changes.get(member, ()) if c[:2] == (role, dim))
-                self._turns[role][place] = wrap.turn * abs(next(own, 1))
+                scales = (c.scale for c in self._changes.get(member, ()) if c[:2] == (role, dim))
+                self._turns[role][head_dim] = wrap.turn * abs(next(scales, 1))
 
     def _state_dimension(self, member: Member, dim: int) -> int:
-        """The one that is subtracted from this action dimension."""
+        """The state dimension that is subtracted from action dimension `dim`."""
         if self._deltas:
             return self._origin(dim)
         actions, state = (member.entry.as_frames.dimension_names(role) or [] for role in ROLES)
         return state.index(actions[dim])
 
     def _origin(self, dim: int) -> int:
-        """For a quaternion of which only a part is a delta, as if all of it were."""
-        first = next((own for own in range(dim, dim + 4) if own in self._deltas), None)
+        """The state dimension subtracted from the quaternion at `dim`, even if only part is a
+        delta.
+        """
+        first = next(
+            (component for component in range(dim, dim + 4) if component in self._deltas), None
+        )
         return dim if first is None else self._deltas[first] - first + dim
 
     def _conversion(self, member: Member, role: str) -> tuple[Floats, Floats]:
+        """The `(dims,)` scale and offset that bring the member's values to the head's units."""
         layout = member.layout(role)
         scale, offset = np.ones(len(layout)), np.zeros(len(layout))
         for change in self._changes.get(member, ()):
@@ -128,7 +141,7 @@ class Declarations:
         return scale * radians, offset * radians
 
     def _groups(self, member: Member, role: str) -> dict[str, Json]:
-        """As the entry declares them, or else the head's, converting nothing yet."""
+        """The member's declared groups, or else the head's defaults, without new conversions."""
         config = member.entry.config
         if declared := getattr(config, FIELDS[role]):
             return {name: g.model_dump(exclude_unset=True) for name, g in declared.items()}
@@ -142,18 +155,19 @@ class Declarations:
         return groups
 
     def _plain_groups(self, role: str) -> Iterator[tuple[str, list[int], Json]]:
-        """For members without groups: each group's name, places and fields."""
+        """The name, dimensions and fields of each default group, for members that declare none."""
         if peer := self._declaring[role]:
             entry, start = peer.entry.as_frames, 0
             for group in entry.among.get(role) or entry.groups(role):
-                fields = _as_it_is(group.kind)
+                fields = _identity_fields(group.kind)
                 if group.wraps:
                     fields["wraps"] = [n in group.wraps for n in range(group.width)]
-                yield group.name, list(range(start, start := start + group.width)), fields
+                yield group.name, list(range(start, start + group.width)), fields
+                start += group.width
             return
         layout = propose_layout({labelled: self._labels(labelled) for labelled in ROLES})
         for name, kind, dims in layout[role]:
-            yield name, dims, _as_it_is(kind)
+            yield name, dims, _identity_fields(kind)
 
     def _labels(self, role: str) -> list[Label]:
         members = self._members
@@ -194,17 +208,21 @@ class Declarations:
 
 
 def quaternion_order(names: Sequence[str] | None) -> str:
-    """The form that the four dimensions' names give. Without names, SciPy's is a guess."""
+    """The quaternion order that four dimension names suggest; by default xyzw, as in SciPy."""
     return "quat_wxyz" if names and names[0].lower().endswith("w") else "quat_xyzw"
 
 
-def _as_it_is(kind: str) -> Json:
+def _identity_fields(kind: str) -> Json:
+    """The fields of a group of this kind that leaves its values unchanged."""
     more: dict[str, Json] = {"pose": {"rotation": "rot6d"}, "gripper": {"closed": 0, "open": 1}}
     return {"kind": kind, **more.get(kind, {})}
 
 
 def _convert(group: Json, scale: Floats, offset: Floats, wraps: list[bool]) -> bool:
-    """Add a conversion to a group's own. False if a group of its kind cannot hold it."""
+    """Add a scale, an offset and wrapping to `group`, in place.
+
+    Returns False if a group of its kind cannot express them.
+    """
     if any(wraps):
         group["kind"] = "joints"
         group["wraps"] = _one_or_each(np.logical_or(group.get("wraps", False), wraps).tolist())

@@ -1,4 +1,4 @@
-"""New data under statistics that stay as they are, as in a fine-tune."""
+"""Checks that new data fits statistics that are kept unchanged, as in a fine-tune."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from robomix.bundle.statistics import Summary
 from robomix.engine import Engine
 from robomix.mixture import Mixture, RobotEntry
 
-# Of a constant's size, or of 1. Storing it as float32 moves it by less.
+# A constant may differ by this fraction of its size (at least 1), which covers float32 rounding.
 _ROUNDING = 1e-6
 
 
@@ -41,14 +41,15 @@ def require_extendable(
 
 
 def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Iterator[Mismatch]:
-    member, places = Member(entry, Measurements()), np.array(entry.layout(role), np.int64)
+    member = Member(entry, Measurements())
+    head_dims = np.array(entry.layout(role), np.int64)
     renew = (
         'give the entry a "name" and a "control_mode" that the bundle has not seen, so that it '
         "gets new statistics. Or recompute the head's statistics with `robomix fit MIXTURE "
         f"--extend BUNDLE --refit-head {entry.head}`."
     )
-    dims = np.arange(len(places))
-    here, there = usual_range(new, dims), usual_range(fitted, places)
+    dims = np.arange(len(head_dims))
+    here, there = usual_range(new, dims), usual_range(fitted, head_dims)
     far = out_of_scale(entry, role, dims, here, there).tolist()
     if far:
         first = far[0]
@@ -65,10 +66,10 @@ def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Ite
         yield Mismatch(
             member, "head_ranges", dimension_label(entry, role, far), message, fix, is_strong=True
         )
-    constant = fitted.min[places]
+    constant = fitted.min[head_dims]
     distance = np.maximum(new.max - constant, constant - new.min)
     differs = distance > _ROUNDING * np.maximum(np.abs(constant), 1)
-    lost = np.flatnonzero((fitted.max[places] == constant) & differs).tolist()
+    lost = np.flatnonzero((fitted.max[head_dims] == constant) & differs).tolist()
     if lost:
         first = lost[0]
         message = (

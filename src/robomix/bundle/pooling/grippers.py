@@ -1,9 +1,9 @@
-"""Members of a head whose gripper runs the other way.
+"""Finds members of a head whose gripper is reversed.
 
-Numbers alone do not say which end is closed. Two things hint at it. An object stops the fingers
-short of their command only as they close, which is physics but needs a state that shows it. And
-episodes start with the gripper at one end, which is only habit, and so gives way to the first.
-It counts only if the rest of the episodes is mirrored too.
+The values alone do not say which end is closed, but there are two hints. The stronger one is that
+an object stops the fingers short of their command only when they close. This needs a state that
+shows the fingers' position. The weaker one is that episodes tend to start with the gripper at the
+same end. That counts only if the rest of the episodes is mirrored too.
 """
 
 import math
@@ -35,17 +35,22 @@ class Reversal(NamedTuple):
 def find_reversals(
     members: Sequence[Member], role: str, grippers: Collection[int]
 ) -> Iterator[Reversal]:
+    """Find the reversed gripper dimensions. `grippers` are the grippers' indices in the head."""
     for part in shared_dimensions(members, role):
-        first, own = next(iter(part.items()))
-        for n in np.flatnonzero(np.isin(np.array(first.layout(role))[own], list(grippers))):
+        first, first_dims = next(iter(part.items()))
+        for n in np.flatnonzero(np.isin(np.array(first.layout(role))[first_dims], list(grippers))):
             yield from _reversals({member: int(dims[n]) for member, dims in part.items()}, role)
 
 
 def polarity(reversals: Sequence[Reversal], factors: Floats) -> Mismatch:
-    """One finding for all of a member's reversals. `factors` are those of its other units."""
+    """One mismatch for all of a member's reversals.
+
+    `factors` are the unit factors that were found for the member's other dimensions.
+    """
     member, role, dim, peer_dim, outcome, by_objects = reversals[0]
-    (here, there), peer = _ends(reversals[0]), outcome.peer
-    own, other = member.levels(role), peer.levels(role)
+    here, there = _ends(reversals[0])
+    peer = outcome.peer
+    levels, peer_levels = member.levels(role), peer.levels(role)
     evidence = (
         f"objects stop it short of its {_ENDS[here]} end here, and of its {_ENDS[there]} end there"
         if by_objects
@@ -54,9 +59,10 @@ def polarity(reversals: Sequence[Reversal], factors: Floats) -> Mismatch:
     more = f" and {outcome.agreeing - 1:,} more" if outcome.agreeing > 1 else ""
     message = (
         f"the gripper seems to be reversed compared with {peer.name}{more} of the head "
-        f"{member.entry.head}: {evidence}. It starts at {own.start[dim]:.3g} within "
-        f"{own.low[dim]:.3g} to {own.high[dim]:.3g} here, and at {other.start[peer_dim]:.3g} "
-        f"within {other.low[peer_dim]:.3g} to {other.high[peer_dim]:.3g} there.{outcome.doubt}"
+        f"{member.entry.head}: {evidence}. It starts at {levels.start[dim]:.3g} within "
+        f"{levels.low[dim]:.3g} to {levels.high[dim]:.3g} here, and at "
+        f"{peer_levels.start[peer_dim]:.3g} within {peer_levels.low[peer_dim]:.3g} to "
+        f"{peer_levels.high[peer_dim]:.3g} there.{outcome.doubt}"
     )
     place = " and ".join(
         dimension_label(member.entry.as_frames, role, [r.dim for r in reversals if r.role == role])
@@ -81,7 +87,7 @@ def _reversals(dims: dict[Member, int], role: str) -> Iterator[Reversal]:
     outcome = vote({member: end * habit for member, end in starts.items()} | blocked)
     if outcome is None:
         return
-    # Of those who agree, the best to show each kind of evidence.
+    # From the majority, choose the most reliable reference for each kind of evidence.
     agreeing = sorted(dims.keys() - outcome.odd, key=lambda member: member.standing)
     sure = next((member for member in reversed(agreeing) if member in blocked), None)
     starting = {starts[member]: member for member in agreeing if member in starts}
@@ -96,7 +102,10 @@ def _reversals(dims: dict[Member, int], role: str) -> Iterator[Reversal]:
 
 
 def _is_mirrored_throughout(reversal: Reversal) -> bool:
-    """Rollouts may start at the other end than demonstrations, but then move as those do."""
+    """Whether the gripper is mirrored over whole episodes, and not only at their start.
+
+    Rollouts may start at the other end than demonstrations do, but then move in the same way.
+    """
     member, role, dim, peer_dim, outcome, _ = reversal
     here, there = member.levels(role), outcome.peer.levels(role)
     if here.low[dim] > there.high[peer_dim] or here.high[dim] < there.low[peer_dim]:
@@ -110,31 +119,34 @@ def _is_mirrored_throughout(reversal: Reversal) -> bool:
 
 def _ends(reversal: Reversal) -> tuple[int, int]:
     """The ends of the member and of its peer that mean the same."""
-    own = reversal.member.levels(reversal.role)
-    here = int((own.blocked_end if reversal.by_objects else own.starting_end)[reversal.dim])
+    levels = reversal.member.levels(reversal.role)
+    here = int((levels.blocked_end if reversal.by_objects else levels.starting_end)[reversal.dim])
     return here, -here
 
 
 def _mirror(reversal: Reversal, factors: Floats) -> Change:
-    """Turn the values round, so that the end that is known lands on the peer's."""
+    """The change that flips the gripper, so that its known end lands on the peer's."""
     member, role, dim, peer_dim, outcome, _ = reversal
-    own, other = member.levels(role), outcome.peer.levels(role)
-    span, peer_span = own.high[dim] - own.low[dim], other.high[peer_dim] - other.low[peer_dim]
+    levels, peer_levels = member.levels(role), outcome.peer.levels(role)
+    span, peer_span = (
+        levels.high[dim] - levels.low[dim],
+        peer_levels.high[peer_dim] - peer_levels.low[peer_dim],
+    )
     ratio = float(span / peer_span)
-    are_switches = own.is_switch[dim] and other.is_switch[peer_dim]
+    are_switches = levels.is_switch[dim] and peer_levels.is_switch[peer_dim]
     if are_switches and abs(math.log(ratio)) > 0.4:
-        scale = -1 / _plainest(ratio, ratio / 1000)
+        scale = -1 / _round_within(ratio, ratio / 1000)
     else:
         # Tasks open a gripper more or less far, so its span gives only the order of the unit.
         scale = -1 / gripper_factor(ratio, factors)
     is_low = _ends(reversal)[0] < 0
-    here, there = (own.low, other.high) if is_low else (own.high, other.low)
+    here, there = (levels.low, peer_levels.high) if is_low else (levels.high, peer_levels.low)
     offset = float(there[peer_dim] - scale * here[dim])
     tolerance = span / (100 if are_switches else 12)
-    return Change(role, dim, scale, scale * _plainest(offset / scale, tolerance))
+    return Change(role, dim, scale, scale * _round_within(offset / scale, tolerance))
 
 
-def _plainest(value: float, tolerance: float) -> float:
+def _round_within(value: float, tolerance: float) -> float:
     """The number with the fewest digits within `tolerance` of `value`."""
     candidates = [0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 8))]
     return next((near for near in candidates if abs(near - value) <= tolerance), value)

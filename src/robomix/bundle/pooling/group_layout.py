@@ -1,4 +1,4 @@
-"""From what each dimension of a head is to named groups.
+"""Builds named groups from a label for each dimension of a head.
 
 The groups that `init` proposes and those in the fix of a mismatch are both laid out here.
 """

@@ -23,17 +23,17 @@ class LoadedMixture(Mixture):
     """Entries whose columns are decoded, and whose odd prompts were reported already."""
 
     def load(self, engine: Engine | None = None) -> None:
-        """Taking statistics calls this, which would report those prompts again."""
+        """Do nothing. Computing statistics calls this, which would warn about the prompts again."""
 
 
 @dataclass(kw_only=True)
 class Measurements:
-    """Of the frames, before any step on samples, over all of the entry's episodes."""
+    """What is measured on all of one entry's frames, before any step that works on samples."""
 
-    # Of "actions" and "state": `(2, dims)`, the ends of a sample of the frames without 1% on each
-    # side. Refusals rest on these.
+    # By role, `(2, dims)`: the 1st and 99th percentiles of a sample of the frames. Refusals are
+    # based on these.
     sampled_ranges: dict[str, Floats] = field(default_factory=dict)
-    # Empty if the entry accepts them.
+    # The angles that wrap. Empty if the entry accepts `angle_wrap`.
     wraps: list[Wrap] = field(default_factory=list)
     # By role, over all frames. Empty if the values are too large to have statistics.
     summaries: dict[str, Summary] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Measurements:
     poses: dict[tuple[str, str], list[Reading]] = field(default_factory=dict)
 
     def screen(self, entry: RobotEntry, *, with_ranges: bool = True) -> None:
-        """Fill in what is quick to measure, and enough to see that nothing will be refused."""
+        """Fill in only `wraps` and `sampled_ranges`, which are enough to rule out a refusal."""
         self.wraps = [] if entry.accepts("angle_wrap") else list(find_wraps(entry))
         for role in ROLES if with_ranges else ():
             values = entry.values(role)
@@ -62,7 +62,7 @@ class Measurements:
 
 
 def without_entries(config: MixtureConfig) -> MixtureConfig:
-    """A task needs the mixture's settings, and not its thousands of other entries."""
+    """The mixture's settings without its entries, which is much cheaper to send to a task."""
     return config.model_copy(update={"datasets": [], "weights": None, "stages": None})
 
 

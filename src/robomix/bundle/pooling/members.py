@@ -1,4 +1,4 @@
-"""The members of one head, side by side: what they share, and who speaks for most of them."""
+"""Types for comparing the members of a normalization head, and the majority vote among them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ class Member:
 
     @property
     def standing(self) -> tuple[bool, int, int]:
-        """Of two that disagree, the one is believed that declares its groups, or has more data."""
+        """Sort key for choosing the reference dataset: declared groups first, then more frames."""
         return self.entry.config.has_groups, self.entry.whole.frames, -self.entry.position
 
     @property
@@ -51,12 +51,12 @@ class Member:
         return self.motion.levels[role]
 
     def layout(self, role: str) -> tuple[int, ...]:
-        """The place in the head of each dimension."""
+        """For each of the member's dimensions, its index in the head."""
         return self.entry.as_frames.layout(role)
 
 
 class Change(NamedTuple):
-    """Value * scale + offset is what the rest of the head holds in this dimension."""
+    """A conversion of one dimension: `value * scale + offset` matches the rest of the head."""
 
     role: str
     dim: int
@@ -73,35 +73,40 @@ class Mismatch:
     place: str
     message: str
     fix: str
-    # The conversions that would end it. `find_mismatches` adds the lines for them to the fix.
+    # The conversions that would fix it. `find_mismatches` adds the lines for them to the fix.
     changes: Sequence[Change] = ()
     episodes: tuple[int, ...] = ()
     # The entry's fields that the fix says to set, if that alone pools it with its head.
     lines: Json | None = None
-    # Whether sound data practically never looks so. Commands then refuse to pool it.
+    # Whether valid data practically never looks so. Commands then refuse to pool it.
     is_strong: bool = False
 
 
 def shared_dimensions(members: Sequence[Member], role: str) -> Iterator[dict[Member, Ints]]:
-    """Each part of the head that the same members have, as their own dimensions of it.
+    """Split the head into sets of dimensions that the same members have.
 
-    That is the whole head, unless some members lack a group. Parts of one member are left out.
+    For each set, this yields every such member with its indices of those dimensions. There is only
+    one set unless some members lack a group. Sets that only one member has are skipped.
     """
     by_layout = defaultdict(list)
     for member in members:
         by_layout[member.layout(role)].append(member)
     parts = defaultdict(list)
-    for place in sorted({place for layout in by_layout for place in layout}):
-        parts[tuple(layout for layout in by_layout if place in layout)].append(place)
-    for layouts, places in parts.items():
-        dims = {layout: np.searchsorted(layout, places) for layout in layouts}
-        holders = {m: dims[layout] for m in members if (layout := m.layout(role)) in dims}
+    for head_dim in sorted({head_dim for layout in by_layout for head_dim in layout}):
+        parts[tuple(layout for layout in by_layout if head_dim in layout)].append(head_dim)
+    for layouts, head_dims in parts.items():
+        dims = {layout: np.searchsorted(layout, head_dims) for layout in layouts}
+        holders = {m: dims[m.layout(role)] for m in members if m.layout(role) in dims}
         if len(holders) > 1:
             yield holders
 
 
 def gripper_places(members: Sequence[Member]) -> dict[str, set[int]]:
-    """By role, the places that some member calls a gripper, or at which all of them switch."""
+    """By role, the indices of the head's likely gripper dimensions.
+
+    A dimension counts if any member names it as a gripper, or if it switches between two values in
+    every member in which it moves.
+    """
     found = {}
     for role in ROLES:
         named, switching, smooth = set(), set(), set()
@@ -115,19 +120,21 @@ def gripper_places(members: Sequence[Member]) -> dict[str, set[int]]:
 
 
 class Vote(NamedTuple):
+    """The outcome of a vote that was not unanimous. `odd` are the members outside the majority."""
+
     odd: list[Member]
-    # The best of those who agree, and how many they are.
+    # The majority's reference dataset, and the size of the majority.
     peer: Member
     agreeing: int
 
     @property
     def doubt(self) -> str:
-        """A sentence for a vote that was a tie, after a space; else nothing."""
+        """A caveat to append to a message if the vote was a tie, with a leading space; or ""."""
         return doubt(self.agreeing, len(self.odd))
 
 
 def vote(answers: Mapping[Member, object]) -> Vote | None:
-    """Who differs from the commonest answer. None if nobody does."""
+    """Find the members that differ from the most common answer. Returns None if all agree."""
     camps = defaultdict(list)
     for member, answer in answers.items():
         camps[answer].append(member)

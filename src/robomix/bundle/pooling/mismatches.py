@@ -1,4 +1,4 @@
-"""What keeps the members of one head from meaning the same, each with the lines that fix it."""
+"""Finds every mismatch between the members of a head, each with the fields that fix it."""
 
 import math
 import statistics
@@ -17,17 +17,18 @@ from robomix.bundle.pooling.offsets import odd_dimensions
 from robomix.bundle.pooling.order import other_orders
 from robomix.bundle.pooling.rotations import contradicted_by_names, other_conventions
 from robomix.bundle.pooling.scales import Conflict, scale_conflicts
-from robomix.bundle.pooling.units import angles_beyond_radians, unlike_ranges, wrong_units
+from robomix.bundle.pooling.units import angles_beyond_radians, different_ranges, wrong_units
 from robomix.bundle.pooling.wording import SEPARATE, dimension_label, examples, fields_text
 from robomix.mixture import RobotEntry, judged_fps
 from robomix.mixture.config import MixtureConfig
 from robomix.transforms import ROLES
 
-# Two leads differ from this many seconds and frames on. Real SO-101 arms lie up to 0.06 s apart.
+# Action leads count as different from this many seconds and frames on. Real SO-101 arms lie up to
+# 0.06 s apart.
 _LAG_SECONDS, _LAG_FRAMES = 0.08, 0.8
 # Rates within this share of each other, such as 29.97 and 30, count as one.
 _SAME_RATE = 0.05
-# A fix spells out the lines for so many ways in which other members store their dimensions.
+# A fix lists at most this many different sets of fields for the head's other members.
 _MOST_VARIANTS = 4
 _ALSO_TURNS = (
     "The lines below also flip the gripper, which seems to be reversed. If it is not reversed, "
@@ -70,17 +71,17 @@ def find_mismatches(
     if not mismatches and not any(member.survey.wraps for member in members):
         return
     declarations = Declarations(members, changes, grippers, config.action_space.relative)
-    untold = [
+    unreported = [
         member
         for member in members
         if not changes.get(member)
         and not any(declarations.covers(member, wrap) for wrap in member.survey.wraps)
     ]
-    elsewhere = _elsewhere(declarations, untold)
+    elsewhere = _elsewhere(declarations, unreported)
     reversed_members = {found.member for found in mismatches if found.kind == "gripper_polarity"}
     for mismatch in mismatches:
-        also = mismatch.kind != "gripper_polarity" and mismatch.member in reversed_members
-        noted = replace(mismatch, fix=f"{mismatch.fix} {_ALSO_TURNS}") if also else mismatch
+        also_flips = mismatch.kind != "gripper_polarity" and mismatch.member in reversed_members
+        noted = replace(mismatch, fix=f"{mismatch.fix} {_ALSO_TURNS}") if also_flips else mismatch
         yield _with_lines(noted, declarations, elsewhere) if mismatch.changes else mismatch
     for member in members:
         yield from _wraps(member, declarations, elsewhere)
@@ -93,9 +94,10 @@ def misdeclared(member: Member) -> Iterator[Mismatch]:
 
 
 def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> list[Mismatch]:
-    """One cause gives one mismatch: deltas and reversed grippers have other ranges too.
+    """Compare the members, and report only one mismatch for each cause.
 
-    Each scale conflict makes the mismatch that explains it a strong one.
+    Delta actions and reversed grippers also change the ranges, which is not reported again.
+    A scale conflict makes the mismatch that explains it a strong one.
     """
     causes = {
         role: {found.member: found for found in other_orders(members, role)} for role in ROLES
@@ -121,7 +123,7 @@ def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> 
             else:
                 strongly_reversed.add(conflict.comparison.member)
         others = [member for member in compared if member not in refused]
-        ranges += unlike_ranges(others, role, grippers[role], explained, in_conflict)
+        ranges += different_ranges(others, role, grippers[role], explained, in_conflict)
     factors: dict[Member, list[float]] = defaultdict(list)
     for mismatch in ranges:
         factors[mismatch.member] += [1 / change.scale for change in mismatch.changes]
@@ -136,7 +138,7 @@ def _mismatches(members: Sequence[Member], grippers: Mapping[str, set[int]]) -> 
 def _unexplained(
     members: Sequence[Member], role: str, causes: dict[Member, Mismatch]
 ) -> Iterator[Conflict]:
-    """The scale conflicts without one of `causes`. Those that do explain one become strong."""
+    """Yield the scale conflicts that no cause explains, and mark explaining causes as strong."""
     for conflict in scale_conflicts(members, role):
         explaining = causes.keys() & {conflict.comparison.member, conflict.comparison.peer}
         for member in explaining:
@@ -150,17 +152,17 @@ def _forms(members: Sequence[Member]) -> Iterator[Mismatch]:
     if outcome is None:
         return
     for member in outcome.odd:
-        own, other = member.motion, outcome.peer.motion
-        assert own.form is not None and other.form is not None
+        motion, peer_motion = member.motion, outcome.peer.motion
+        assert motion.form is not None and peer_motion.form is not None
         message = (
-            f"the actions look like {_FORMS[own.form]}, but those of {outcome.peer.name} in the "
-            f"head {member.entry.head} look like {_FORMS[other.form]}. They follow "
-            f"{_FOLLOWED[own.form]} here (a correlation of {own.correlation:.2f}), and "
-            f"{_FOLLOWED[other.form]} there ({other.correlation:.2f}).{outcome.doubt}"
+            f"the actions look like {_FORMS[motion.form]}, but those of {outcome.peer.name} in the "
+            f"head {member.entry.head} look like {_FORMS[peer_motion.form]}. They follow "
+            f"{_FOLLOWED[motion.form]} here (a correlation of {motion.correlation:.2f}), and "
+            f"{_FOLLOWED[peer_motion.form]} there ({peer_motion.correlation:.2f}).{outcome.doubt}"
         )
         fix = (
             "They cannot be converted into each other, so this dataset needs its own statistics. "
-            f"{_own_head(member, own.form)}"
+            f"{_separate_head_fix(member, motion.form)}"
         )
         yield Mismatch(member, "action_form", "actions", message, fix)
 
@@ -170,7 +172,8 @@ def _rates(members: Sequence[Member], config: MixtureConfig) -> Iterator[Mismatc
     outcome = vote(rates)
     if outcome is None or config.action_freq is not None:
         return
-    usual, steps = rates[outcome.peer], config.action_chunk
+    usual = rates[outcome.peer]
+    steps = config.action_chunk
     for member in outcome.odd:
         if math.isclose(rates[member], usual, rel_tol=_SAME_RATE):
             continue
@@ -184,7 +187,7 @@ def _rates(members: Sequence[Member], config: MixtureConfig) -> Iterator[Mismatc
             # Resampling picks steps, and does not add them up.
             fix = (
                 "Its actions are deltas, which cannot be resampled, so it needs its own "
-                f"statistics. {_own_head(member, f'{rates[member]:g}hz')}"
+                f"statistics. {_separate_head_fix(member, f'{rates[member]:g}hz')}"
             )
         else:
             fix = f"Set in the mixture: {fields_text({'action_freq': min(rates.values())})}."
@@ -196,7 +199,7 @@ def _lags(members: Sequence[Member]) -> Iterator[Mismatch]:
     if len(leads) < 2:
         return
     middle = statistics.median_low(leads.values()), statistics.median_high(leads.values())
-    # Actions that come after the state are never the sound ones.
+    # A dataset whose actions come after its state is never preferred as the reference.
     peer = max(
         (member for member, lead in leads.items() if lead in middle),
         key=lambda member: (leads[member] * judged_fps(member.entry) > -0.5, member.standing),
@@ -211,13 +214,16 @@ def _lags(members: Sequence[Member]) -> Iterator[Mismatch]:
         fix = (
             "If the actions and the state were recorded out of sync, shift the rows in the "
             "dataset, because robomix does not shift them. Until then, or if the controller "
-            f"differs, give the dataset its own statistics. {_own_head(member, word)}"
+            f"differs, give the dataset its own statistics. {_separate_head_fix(member, word)}"
         )
         yield Mismatch(member, "action_lag", "actions", message, fix)
 
 
 def _is_out_of_step(member: Member, lead: float, peer: Member, peer_lead: float) -> bool:
-    """In seconds and in frames, since an action that is the next state is right at any rate."""
+    """Whether two action leads, given in seconds, differ both in seconds and in frames.
+
+    Both must differ, because an action that equals the next state is right at any frame rate.
+    """
     fps, peer_fps = judged_fps(member.entry), judged_fps(peer.entry)
     seconds = max(_LAG_SECONDS, _LAG_FRAMES / min(fps, peer_fps))
     frames = abs(lead * fps - peer_lead * peer_fps)
@@ -231,7 +237,7 @@ def _timing(member: Member) -> str:
     return f"{way} the state by {abs(frames):.1f} frames ({abs(lead):.2f} s)"
 
 
-def _own_head(member: Member, word: str) -> str:
+def _separate_head_fix(member: Member, word: str) -> str:
     mode = f"{member.entry.control_mode.strip()}_{word}"
     return f"Set in this entry: {fields_text({'control_mode': mode})}."
 
@@ -266,6 +272,7 @@ def _wraps(member: Member, declarations: Declarations, elsewhere: str) -> Iterat
 
 
 def _with_lines(mismatch: Mismatch, declarations: Declarations, elsewhere: str) -> Mismatch:
+    """The mismatch, with the fields that fix it added to its `fix`."""
     lines = declarations.of(mismatch.member)
     if lines is None:
         return replace(mismatch, fix=f"{mismatch.fix} {SEPARATE}")
@@ -273,10 +280,10 @@ def _with_lines(mismatch: Mismatch, declarations: Declarations, elsewhere: str) 
     return replace(mismatch, fix=fix, lines=None if declarations.concern_all else lines)
 
 
-def _elsewhere(declarations: Declarations, untold: Sequence[Member]) -> str:
+def _elsewhere(declarations: Declarations, unreported: Sequence[Member]) -> str:
     """What to set in the mixture, and in the members that have no finding to tell them."""
     users = defaultdict(list)
-    for member in untold if declarations.concern_all else ():
+    for member in unreported if declarations.concern_all else ():
         if lines := declarations.of(member):
             users[fields_text(lines)].append(member.name)
     sentences = [f" Set in {listing(names)}: {text}." for text, names in users.items()]

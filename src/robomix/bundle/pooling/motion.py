@@ -1,4 +1,4 @@
-"""How one entry moves: whether its actions are targets or steps, their lead, and its grippers.
+"""Measures how one entry moves: absolute or delta actions, their lead, and the grippers.
 
 All of it is measured on the values after conversion, and on a bounded sample of the frames.
 """
@@ -21,7 +21,7 @@ _PHASES = 10
 
 @dataclass(frozen=True)
 class Levels:
-    """Where each dimension of one role dwells. Arrays are `(dims,)`, unless they say otherwise."""
+    """The typical values of each action or state dimension. Arrays are `(dims,)` unless noted."""
 
     # Its two ends, which leave out 1% of the frames on each side.
     low: Floats
@@ -47,6 +47,8 @@ class Levels:
 
 @dataclass(frozen=True)
 class Motion:
+    """How an entry's actions relate to its state, and the levels of each role."""
+
     levels: dict[str, Levels]
     # Whether the actions follow the state or its steps; None if that does not show.
     form: Form | None = None
@@ -57,7 +59,7 @@ class Motion:
 
 
 def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
-    """`entry` is without its steps on samples, and `summaries` are its own."""
+    """Measure an entry that has no steps on samples, given its statistics by role."""
     blocked = {role: np.zeros(entry.widths[role], np.int64) for role in ROLES}
     pairs = sample_pairs(entry)
     if pairs:
@@ -69,9 +71,10 @@ def measure_motion(entry: RobotEntry, summaries: dict[str, Summary]) -> Motion:
 
 
 def _blocked_end(actions: Floats, later: Floats, low: Floats, high: Floats) -> Ints:
-    """A gripper that closes on something stays short of its command. One that opens never does.
+    """For each dimension, the end at which the state stops short of its command: -1, 1 or 0.
 
-    `later` is `(shifts, rows, dims)`: the state from each row on.
+    A gripper that closes on an object stays short of its command, and one that opens never does.
+    `later` is `(shifts, rows, dims)`: the state at each row and at the rows after it.
     """
     span = high - low
     is_steady = np.ptp(actions, axis=0) <= span / 50

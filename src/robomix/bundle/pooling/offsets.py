@@ -19,8 +19,8 @@ from robomix.transforms import ROLES, Floats
 _SHIFTED = 0.4
 # Shares of the widest dimension's range: the least shift, since small ones come with any task; and
 # the least distance between the actions and the state.
-_NOTICEABLE, _BESIDE = 0.25, 0.1
-# A shift must also be so many times the median shift of the head's members.
+_NOTICEABLE, _STATE_GAP = 0.25, 0.1
+# A shift must also be this many times the median shift of the head's members.
 _UNUSUAL = 4
 _FIX = (
     'If its zero, sign or unit differs, declare that in a group, with "offset" and "scale", or '
@@ -32,7 +32,7 @@ _FIX = (
 def odd_dimensions(
     members: Sequence[Member], grippers: Mapping[str, Collection[int]]
 ) -> Iterator[Mismatch]:
-    """`grippers` are places in the head, by role."""
+    """Find single dimensions with a shifted range. `grippers` has indices in the head, by role."""
     members = [member for member in members if member.shows_its_range]
     found = set()
     for role in ROLES:
@@ -45,11 +45,11 @@ def odd_dimensions(
                 yield mismatch
     for comparison in comparisons(members, "actions"):
         if comparison.member not in found:
-            yield from _beside_the_state(comparison, grippers["actions"])
+            yield from _offset_from_state(comparison, grippers["actions"])
 
 
 def _shifted(part: Sequence[Comparison], grippers: Collection[int]) -> Iterator[Mismatch]:
-    """Of comparisons with the same dimensions of one peer."""
+    """Find the shifted members among comparisons that all use the same dimensions of one peer."""
     _, _, peer, peer_dims, role, members = part[0]
     there = usual_range(peer.summary(role), peer_dims)
     ranges = np.array([usual_range(c.member.summary(role), c.dims) for c in part])
@@ -65,7 +65,7 @@ def _shifted(part: Sequence[Comparison], grippers: Collection[int]) -> Iterator[
         is_compared = narrow > np.maximum(wide, np.median(wide)) / 5
         least = np.maximum(_SHIFTED * wide, _NOTICEABLE * wide[~is_gripper].max(initial=0))
         is_odd = is_compared & (shift > np.maximum(least, _UNUSUAL * usual))
-        # Steps have no zero to calibrate.
+        # Delta actions have no zero to calibrate.
         is_odd &= role == "state" or member.motion.form != "delta"
         if is_odd.sum() > max(1, is_compared.sum() / 4):
             is_odd[:] = False
@@ -88,15 +88,15 @@ def _has_whole_ends(ends: Floats) -> NDArray[np.bool_]:
     return np.asarray((ends == ends.round()).all(axis=0))
 
 
-def _beside_the_state(comparison: Comparison, grippers: Collection[int]) -> Iterator[Mismatch]:
-    """As when a leader arm and its follower were calibrated differently."""
+def _offset_from_state(comparison: Comparison, grippers: Collection[int]) -> Iterator[Mismatch]:
+    """Find actions that are offset from the state, as with a miscalibrated leader arm."""
     member, dims, peer, peer_dims, role, _ = comparison
     if member.motion.form != "absolute" or peer.motion.form != "absolute":
         return
     here, there = _gaps(member)[dims], _gaps(peer)[peer_dims]
     spans = np.ptp(usual_range(member.summary(role), dims), axis=0)
     is_gripper = np.isin(np.array(member.layout(role))[dims], list(grippers))
-    least = _BESIDE * spans[~is_gripper].max(initial=0)
+    least = _STATE_GAP * spans[~is_gripper].max(initial=0)
     is_odd = (np.abs(here) > np.maximum(least, _UNUSUAL * np.abs(there))) & ~is_gripper
     if is_odd.any():
         first = is_odd.argmax()

@@ -1,4 +1,4 @@
-"""Members whose dimensions have no telling names, and seem to be stored in another order."""
+"""Finds members whose dimensions have no meaningful names and seem to be in another order."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,18 @@ from robomix.mixture.config import INDEX_FIELDS
 from robomix.transforms import Floats, Ints
 
 # Distances between two dimensions are shares of their usual range. Dimensions are out of place if
-# they are this far from the peer's in their place, and so many times nearer to others.
+# they are this far from the peer's in their place, and this many times nearer to others.
 _FAR, _NEARER = 0.3, 2
 # The comparison grows with the square of the width.
 _MOST_DIMS = 128
 
 
 def other_orders(members: Sequence[Member], role: str) -> list[Mismatch]:
-    """Nothing is found if most members differ from the peer, for then its order is no guide."""
+    """The mismatches of members whose dimensions seem to be reordered.
+
+    Nothing is reported if most members differ from the reference, because its order is then no
+    guide.
+    """
     members = [member for member in members if member.shows_its_range]
     found = list(_reordered(members, role))
     return found if 2 * len(found) <= len(members) else []
@@ -41,13 +45,13 @@ def _reordered(members: Sequence[Member], role: str) -> Iterator[Mismatch]:
 
 
 def _has_telling_names(member: Member, role: str) -> bool:
-    """Names such as motor_0 and motor_1 only count the dimensions."""
+    """Whether the dimension names mean something, unlike motor_0 and motor_1."""
     names = member.entry.as_frames.dimension_names(role) or ()
     return len({re.sub(r"\d+", "", name) for name in names}) > 1
 
 
 def _distances(comparison: Comparison) -> Floats:
-    """`(the peer's dimensions, the member's)`: how much their quantiles differ."""
+    """How much the quantiles of each pair of dimensions differ: `(peer dims, member dims)`."""
     member, dims, peer, peer_dims, role, _ = comparison
     here, there = (
         np.array([getattr(side.summary(role), name)[chosen] for name in QUANTILES])
@@ -60,12 +64,15 @@ def _distances(comparison: Comparison) -> Floats:
 
 
 def _better_order(distances: Floats) -> Ints:
-    """For each of the peer's dimensions the member's, which is the same unless much is gained."""
+    """For each of the peer's dimensions, the index of the member's dimension that matches it.
+
+    A dimension keeps its index unless another one matches much better.
+    """
     from scipy.optimize import linear_sum_assignment  # It is slow to import.
 
     # The small reward keeps a dimension in its place where another is hardly nearer.
-    places, best = linear_sum_assignment(distances - 0.03 * np.eye(len(distances)))
-    order, left = places.copy(), set(places[places != best].tolist())
+    indices, best = linear_sum_assignment(distances - 0.03 * np.eye(len(distances)))
+    order, left = indices.copy(), set(indices[indices != best].tolist())
     while left:
         cycle = [left.pop()]
         while best[cycle[-1]] != cycle[0]:

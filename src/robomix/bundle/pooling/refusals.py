@@ -1,4 +1,4 @@
-"""Refusing to pool what does not match. Every command that takes new statistics calls this."""
+"""Refuses to pool datasets that do not match. Every command that computes statistics calls this."""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
@@ -53,7 +53,7 @@ def require_poolable(
 
 
 def refuse(mismatches: Iterable[Mismatch]) -> None:
-    """Raise for those that their entries do not accept, if there are any."""
+    """Raise a `DataError` for the mismatches that their entries do not accept, if there are any."""
     # An entry's mismatches of one kind have the same lines, so the first says it all.
     distinct: dict[tuple[str, str], Mismatch] = {}
     for mismatch in mismatches:

@@ -1,4 +1,4 @@
-"""The orientations that a declared pose's stored numbers would be under each convention."""
+"""Reads a pose's stored rotation under each possible convention, so that they can be compared."""
 
 from collections.abc import Iterator
 from itertools import permutations
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
 
 
 def distance(first: Floats, second: Floats) -> Floats:
-    """Between `(..., 3, 3)` matrices. It is 0.73 for 30 degrees, and 2.83 for half a turn."""
+    """The Frobenius distance of `(..., 3, 3)` rotations: 0.73 for 30 degrees, 2.83 for 180."""
     return np.asarray(np.linalg.norm(first - second, axis=(-2, -1)))
 
 
@@ -67,7 +67,10 @@ def pose_readings(entry: RobotEntry) -> dict[tuple[str, str], list[Reading]]:
 
 
 def _read(stored: Floats, declared: RotationForm, radians: float) -> Iterator[tuple[Json, Floats]]:
-    """`radians` is what one stored unit is declared to be."""
+    """Yield the fields and the `(n, 3, 3)` matrices of each reading, the declared one first.
+
+    `radians` is the declared size of one stored unit, in radians.
+    """
     yield {}, declared.matrices(stored * radians)
     for form in next((forms for forms in _RIVALS if forms[0].width == declared.width), ()):
         if form != declared:

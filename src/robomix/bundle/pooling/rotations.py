@@ -24,7 +24,8 @@ def contradicted_by_names(member: Member) -> Iterator[Mismatch]:
     """Quaternions whose dimensions the dataset itself names in the other order."""
     entry = member.entry
     for role in ROLES if not entry.accepts("rotation_convention") else ():
-        groups, end = getattr(entry.config, FIELDS[role]) or {}, 0
+        groups = getattr(entry.config, FIELDS[role]) or {}
+        end = 0
         for name, group in groups.items():
             end += len(group.dims)
             if group.rotation not in ("quat_xyzw", "quat_wxyz"):
@@ -82,7 +83,7 @@ def _against_the_head(
 
 
 def _better(readings: Sequence[Reading], distances: Sequence[float]) -> list[Reading]:
-    """Those that are far nearer than the declared one, and about as near as any; the best first."""
+    """The readings much nearer than the declared one, and close to the best; best first."""
     if distances[0] < max(_FAR, _NEARER * min(distances)):
         return []
     most = min(1.5 * min(distances) + 0.05, distances[0] / _NEARER)

@@ -1,4 +1,4 @@
-"""When values differ in size so much that sound data practically never does.
+"""Detects values whose sizes differ so much that they almost certainly have different units.
 
 A task can leave one arm, a wrist or a gripper at rest near zero, so a few small dimensions prove
 nothing. A wrong unit shows in nearly all dimensions at once, or in the three of a position or of a
@@ -40,7 +40,7 @@ def names_an_euler_angle(name: str) -> bool:
 
 
 class Comparison(NamedTuple):
-    """Some dimensions of a member, beside the same ones of the head's most typical member."""
+    """Some dimensions of a member, paired with the same ones of the head's most typical member."""
 
     member: Member
     dims: Ints
@@ -52,15 +52,18 @@ class Comparison(NamedTuple):
 
 
 class Conflict(NamedTuple):
+    """A comparison in which some dimensions are far out of scale."""
+
     comparison: Comparison
     # The dimensions that are out of scale, as indices into the comparison's.
     far: Ints
 
 
 def comparisons(members: Sequence[Member], role: str) -> Iterator[Comparison]:
-    """A member that accepts `head_ranges` is neither compared nor a measure for the others.
+    """Pair each member with the head's most typical member, for the dimensions that they share.
 
-    The rotations of declared poses are left out, since the sizes of their numbers mean nothing.
+    A member that accepts `head_ranges` is not compared, and is never the reference. The rotations
+    of declared poses are left out, since the sizes of their numbers mean nothing.
     """
     compared = [member for member in members if not member.entry.accepts("head_ranges")]
     for part in shared_dimensions(compared, role):
@@ -128,7 +131,10 @@ def _in_another_unit(
     names: Sequence[str] | None,
     limit: float,
 ) -> NDArray[np.bool_]:
-    """Those of the far dimensions that a task at rest cannot explain, given both sides' sizes."""
+    """A mask of the far dimensions that must have another unit, and are not merely at rest.
+
+    `large` and `small` are the `(dims,)` largest absolute values on each side.
+    """
 
     def dwarfs_the_rest(dims: Sequence[int]) -> bool:
         return bool(large[dims].max() / limit > small[is_compared].max())
@@ -156,7 +162,10 @@ def _in_another_unit(
 
 
 def _may_be_grippers(entry: RobotEntry, role: str) -> NDArray[np.bool_]:
-    """`(dims,)`. A gripper often has another unit than its arm. Without names, it ends each arm."""
+    """A `(dims,)` mask of possible grippers, which often have another unit than their arm.
+
+    Without names or groups, the last dimension of each arm counts as one.
+    """
     found = named_grippers(entry, role)
     width = len(found)
     if not found.any() and not entry.groups(role) and width > 3:
@@ -175,7 +184,7 @@ def _rotation_dims(entry: RobotEntry, role: str) -> list[int]:
 
 
 def _typical(part: Mapping[Member, Ints], role: str) -> Member:
-    """The member whose ranges are nearest to the median ones; of two, that of better standing."""
+    """The member whose ranges are nearest to the median ranges. `standing` breaks ties."""
     ranges = np.array([member.sampled_range(role, dims) for member, dims in part.items()])
     sizes = np.log(np.maximum(np.abs(ranges).max(axis=1), 1e-9))
     distances = np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1)

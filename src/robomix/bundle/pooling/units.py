@@ -31,17 +31,17 @@ _UNITS = {
 }
 
 
-def unlike_ranges(
+def different_ranges(
     members: Sequence[Member],
     role: str,
     grippers: Collection[int],
     explained: Mapping[Member, Collection[int]],
     in_conflict: Collection[Member],
 ) -> Iterator[Mismatch]:
-    """Differences in range that a task can cause too.
+    """Find ranges that differ from the reference's, but that a different task could also cause.
 
     Args:
-        grippers: places in the head.
+        grippers: the indices of the gripper dimensions in the head.
         explained: the dimensions that have another finding already.
         in_conflict: the members for which other dimensions have shown a wrong unit.
     """
@@ -72,7 +72,8 @@ def angles_beyond_radians(member: Member) -> Iterator[Mismatch]:
     if entry.accepts("angle_unit"):
         return
     for role, field in zip(ROLES, ("action_groups", "state_groups"), strict=True):
-        groups, start = getattr(entry.config, field) or {}, 0
+        groups = getattr(entry.config, field) or {}
+        start = 0
         kept = entry.pipeline.layout(role).kept or ()
         for name, group in groups.items():
             dims = kept[start : start + len(group.dims)]
@@ -94,27 +95,30 @@ def angles_beyond_radians(member: Member) -> Iterator[Mismatch]:
 
 
 class _Pair:
-    """A member beside its peer, over some dimensions of each. Masks and indices count those."""
+    """Compares some dimensions of a member and its peer. Masks and indices refer to `dims`."""
 
     def __init__(self, comparison: Comparison, explained: Mapping[Member, Collection[int]]):
         member, dims, peer, peer_dims, role, members = comparison
         kept = ~np.isin(dims, list(explained.get(member, ())))
         dims, peer_dims = dims[kept], peer_dims[kept]
-        self._member, self.dims, self._peer, self._role = member, dims, peer, role
-        self._peer_dims, self._doubt = peer_dims, doubt(members - 1, 1)
+        self._member, self._peer = member, peer
+        self.dims, self._peer_dims = dims, peer_dims
+        self._role = role
+        self._doubt = doubt(members - 1, 1)
         # Of the member and the peer: the least, q01, q99 and the greatest value.
-        self._own, self._other = (
+        self._stats, self._peer_stats = (
             np.array([s.min, s.q01, s.q99, s.max])[:, chosen]
             for s, chosen in ((member.summary(role), dims), (peer.summary(role), peer_dims))
         )
-        self._sizes = [np.abs(ends[1:3]).max(axis=0) for ends in (self._own, self._other)]
+        self._sizes = [np.abs(ends[1:3]).max(axis=0) for ends in (self._stats, self._peer_stats)]
         self._moving = np.flatnonzero(
-            (self._own[2] > self._own[1]) & (self._other[2] > self._other[1])
+            (self._stats[2] > self._stats[1]) & (self._peer_stats[2] > self._peer_stats[1])
         )
         with np.errstate(all="ignore"):
             self._ratios = np.log(self._sizes[0]) - np.log(self._sizes[1])
 
     def other_sizes(self) -> Ints:
+        """The dimensions whose values are many times larger or smaller than the peer's."""
         ratios = np.abs(self._ratios[self._moving])
         far = ratios > math.log(_BROADLY)
         if 2 * far.sum() < len(ratios):
@@ -122,9 +126,12 @@ class _Pair:
         return self._moving[far]
 
     def far_apart(self) -> Ints:
-        own, other, moving = self._own, self._other, self._moving
-        gap = np.maximum(own[0] - other[3], other[0] - own[3])
-        apart = moving[(gap > np.maximum(own[3] - own[0], other[3] - other[0]))[moving]]
+        """The dimensions whose ranges lie far from the peer's, if at least half of them do."""
+        stats, peer_stats, moving = self._stats, self._peer_stats, self._moving
+        gap = np.maximum(stats[0] - peer_stats[3], peer_stats[0] - stats[3])
+        apart = moving[
+            (gap > np.maximum(stats[3] - stats[0], peer_stats[3] - peer_stats[0]))[moving]
+        ]
         return apart if 2 * len(apart) >= len(moving) else apart[:0]
 
     def are_switches(self, far: Ints) -> bool:
@@ -141,8 +148,8 @@ class _Pair:
         units = "degrees pooled with radians" if 35 < factor < 90 else "other units"
         times = f"{factor:,.0f}" if factor < 1e9 else f"{factor:.1g}"
         cause = f"about {times} times {way}, which suggests {units}"
-        places = np.array(self._member.layout(self._role))[self.dims]
-        factors = self._factors(np.isin(places, list(grippers)))
+        head_dims = np.array(self._member.layout(self._role))[self.dims]
+        factors = self._factors(np.isin(head_dims, list(grippers)))
         if np.isin(factors[far], (1000, 0.001)).any():
             cause += ", such as millimetres pooled with metres"
         if (factors[far] == 1).any():
@@ -164,14 +171,16 @@ class _Pair:
 
     def mismatch(self, far: Ints, cause: str, fix: str) -> Mismatch:
         member, head = self._member, self._member.entry.head
-        own, other = (f"{r[1, far[0]]:.3g} to {r[2, far[0]]:.3g}" for r in (self._own, self._other))
+        here, there = (
+            f"{r[1, far[0]]:.3g} to {r[2, far[0]]:.3g}" for r in (self._stats, self._peer_stats)
+        )
         where = f" in the head {head}"
         if head != self._peer.entry.head:
             where = ", which it would share a dataset with"
             fix = fix.replace(SEPARATE, "Or merge each dataset by itself.")
         message = (
             f"compared with those of {self._peer.name}{where}, the values are {cause}. Dimension "
-            f"{self.dims[far[0]]} has the range {own} here, and {other} there."
+            f"{self.dims[far[0]]} has the range {here} here, and {there} there."
         )
         place = dimension_label(member.entry.as_frames, self._role, self.dims[far].tolist())
         return Mismatch(member, "head_ranges", place, message, fix)
@@ -187,23 +196,31 @@ class _Pair:
         steps = np.where(np.isfinite(ratios) & (steps < 3), steps * np.sign(ratios), 0)
         for kind in (is_length, ~is_length & ~is_gripper):
             for step in sorted(set(steps[kind].tolist()) - {0}):
-                alike = kind & (steps == step)
+                in_step = kind & (steps == step)
                 # One joint with a name is more likely at rest in this task than in another unit.
-                if is_named and alike.sum() == 1 and kind is not is_length and kind.sum() > 1:
+                if is_named and in_step.sum() == 1 and kind is not is_length and kind.sum() > 1:
                     continue
-                factors[alike] = factor = self._factor(alike, kind is is_length)
+                factor = self._factor(in_step, kind is is_length)
+                factors[in_step] = factor
                 # A joint that one task holds near zero has the unit of most others all the same.
-                if 2 * alike.sum() > (kind & np.isfinite(ratios)).sum():
+                if 2 * in_step.sum() > (kind & np.isfinite(ratios)).sum():
                     leans = ~np.isfinite(ratios) | (ratios * np.sign(step) > math.log(2))
                     factors[kind & leans & (steps == 0)] = factor
         for dim in np.flatnonzero(is_gripper & (steps != 0)):
             factors[dim] = gripper_factor(math.exp(ratios[dim]), factors)
         return factors
 
-    def _factor(self, alike: NDArray[np.bool_], is_length: bool) -> float:
-        ratio = float(np.median(self._ratios[alike]))
-        times, smaller = math.exp(abs(ratio)), self._sizes[ratio > 0][alike]
-        factor = 1000.0 if 400 < times < 2500 else 100.0 if 50 < times < 240 else 1.0
+    def _factor(self, dims: NDArray[np.bool_], is_length: bool) -> float:
+        """The known unit factor that explains the ratio in the `dims` mask, or 1 if none does."""
+        ratio = float(np.median(self._ratios[dims]))
+        times = math.exp(abs(ratio))
+        smaller = self._sizes[ratio > 0][dims]
+        if 400 < times < 2500:
+            factor = 1000.0
+        elif 50 < times < 240:
+            factor = 100.0
+        else:
+            factor = 1.0
         if not is_length and 25 < times < 90 and smaller.max() < MOST_RADIANS:
             factor = 1 / DEGREE
         return factor if ratio > 0 else 1 / factor

@@ -11,7 +11,7 @@ SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
 
 
 def dimension_label(entry: RobotEntry, role: str, dims: list[int]) -> str:
-    """`actions dimension 4 (wrist_roll)`."""
+    """Name some dimensions in a message, as in `actions dimension 4 (wrist_roll)`."""
     names = entry.dimension_names(role)
     label = numbered(f"{role} dimension", dims)
     return f"{label} ({listing((names[dim] for dim in dims), most=4)})" if names else label
@@ -23,7 +23,11 @@ def fields_text(fields: Json) -> str:
 
 
 def accept_sentence(entry: RobotEntry, kind: str) -> str:
-    """How to overrule a refusal. An entry's list replaces that of the defaults, so it has both."""
+    """The sentence that says how to overrule a refusal with `accept`.
+
+    It repeats the kinds that are accepted already, because an entry's list replaces the default
+    one.
+    """
     kinds = [*(entry.config.accept or ()), kind]
     return f"If the data is right as it is, give the entry {fields_text({'accept': kinds})}."
 

@@ -1,4 +1,4 @@
-"""Angles that jump by a full turn, and quaternions that flip, where an entry's steps mind it.
+"""Finds angles that jump by a full turn, and quaternions that flip sign, where that harms samples.
 
 Either is harmless as long as frames are only copied. A difference across the jump is a turn too
 large, and a blend across it is a value that the robot never had.
@@ -17,7 +17,7 @@ from robomix.transforms import ROLES, Floats, Ints
 
 # A full turn in radians and in degrees.
 TURNS = (2 * math.pi, 360.0)
-# Of a turn: the most that an angle itself moves in the frame in which it wraps.
+# The most that an angle really moves in the frame in which it wraps, as a fraction of a turn.
 _SLACK = 0.15
 # Quaternions are recognized on this many frames.
 _SAMPLE = 256
@@ -43,7 +43,10 @@ class Wrap(NamedTuple):
 
 
 def find_wraps(entry: RobotEntry) -> Iterator[Wrap]:
-    """Those that spoil the entry's samples. Declared poses and wrapping joints have none."""
+    """Find the wraps that corrupt the entry's samples, through delta actions or resampling.
+
+    Declared poses and joints declared with `wraps` are handled correctly, so they are not reported.
+    """
     if not entry.whole.frames:
         return
     origins = dict(entry.pipeline.layout("actions").origins)
@@ -67,7 +70,10 @@ def find_wraps(entry: RobotEntry) -> Iterator[Wrap]:
 
 
 def quaternions_in(values: NDArray[Any]) -> list[int]:
-    """The first of each four neighbouring dimensions of `(rows, dims)` whose length is always 1."""
+    """The first index of each likely quaternion in `(rows, dims)` values.
+
+    A quaternion is four neighbouring dimensions whose norm is always 1.
+    """
     if values.shape[1] < 4 or not len(values):
         return []
     sample = np.clip(values[:: -(-len(values) // _SAMPLE)], -2, 2).astype(np.float64)
@@ -97,13 +103,13 @@ def _blended(entry: RobotEntry, role: str) -> set[int]:
 
 
 def _flips(entry: RobotEntry, role: str, dim: int, origin: int | None) -> Iterator[Wrap]:
-    own = entry.values(role)[:, dim : dim + 4]
-    rows = _steps_within(entry, np.einsum("ij,ij->i", own[1:], own[:-1]) < -0.5)
+    quaternions = entry.values(role)[:, dim : dim + 4]
+    rows = _steps_within(entry, np.einsum("ij,ij->i", quaternions[1:], quaternions[:-1]) < -0.5)
     what = "is a quaternion that flips its sign"
     if not len(rows) and origin in quaternions_in(entry.values("state")):
         assert origin is not None
         state = entry.values("state")[:, origin : origin + 4]
-        rows = np.flatnonzero(np.einsum("ij,ij->i", own, state) < -0.5)
+        rows = np.flatnonzero(np.einsum("ij,ij->i", quaternions, state) < -0.5)
         what = "is a quaternion whose sign is opposite to the state's"
     if len(rows):
         subject = f"{role} dimension {dim} to {dim + 3} {what}"
@@ -113,16 +119,17 @@ def _flips(entry: RobotEntry, role: str, dim: int, origin: int | None) -> Iterat
 def _turns(
     entry: RobotEntry, role: str, dim: int, span: float, origin: int | None
 ) -> Iterator[Wrap]:
-    own = entry.values(role)[:, dim]
+    angles = entry.values(role)[:, dim]
     for turn in TURNS:
-        rows, unit = np.empty(0, np.int64), "360" if turn == 360 else "2 pi"
+        rows = np.empty(0, np.int64)
+        unit = "360" if turn == 360 else "2 pi"
         if 1 - _SLACK < span / turn < 1 + 2 * _SLACK:
-            rows = _jumps(entry, own.astype(np.float64), turn)
+            rows = _jumps(entry, angles.astype(np.float64), turn)
         if len(rows):
-            what = f"jumps by a full turn of {unit}, from {own[rows[0] - 1]:.4g} to"
-            what += f" {own[rows[0]]:.4g},"
+            what = f"jumps by a full turn of {unit}, from {angles[rows[0] - 1]:.4g} to"
+            what += f" {angles[rows[0]]:.4g},"
         elif origin is not None:
-            gaps = np.subtract(own, entry.values("state")[:, origin], dtype=np.float64) / turn
+            gaps = np.subtract(angles, entry.values("state")[:, origin], dtype=np.float64) / turn
             rows = _turns_apart(gaps)
             what = f"lies a full turn of {unit} from the state"
         if len(rows):
@@ -135,9 +142,11 @@ def _jumps(entry: RobotEntry, angles: Floats, turn: float) -> Ints:
     """The rows that lie a turn from the row before."""
     steps = np.abs(np.diff(angles))
     is_jump = np.abs(steps - turn) < _SLACK * turn
-    if not len(rows := _steps_within(entry, is_jump)):
+    rows = _steps_within(entry, is_jump)
+    if not len(rows):
         return rows
-    # Less the turn, a wrap is a step like the others. A hand that is sent from -3 to 3 is not.
+    # Once the turn is subtracted, a true wrap is as small as any other step. A command that really
+    # moves from -3 to 3 is not.
     others = steps[_steps_within(entry, ~is_jump) - 1]
     usual = 3 * np.quantile(others, 0.99) if len(others) else 0
     return rows if np.median(np.abs(steps[rows - 1] - turn)) <= usual + turn / 500 else rows[:0]

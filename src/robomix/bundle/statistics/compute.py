@@ -33,21 +33,21 @@ _PerDimension = TypeVar("_PerDimension", Moments, Summary)
 
 @dataclass(frozen=True)
 class Statistics:
-    """Each maps to the features that were measured, such as "actions" and "state"."""
+    """The statistics of each head and each entry, by feature, such as "actions" and "state"."""
 
     # Over the dimensions that any of the members has, each from those that have it.
     heads: dict[str, dict[str, Summary]]
     # Per entry, over its own dimensions, to show how the members of a head differ.
     members: dict[str, dict[str, Moments]]
-    # Where those stand in the head, for the entries and roles that lack some.
+    # The indices of those dimensions in the head, for the entries and roles that lack some.
     places: dict[str, dict[str, list[int]]]
 
     def of_members(self, heads: Mapping[str, str]) -> dict[str, Json]:
         """`members` as `stats.json` holds them, given each name's head."""
 
         def record(name: str, role: str) -> Json:
-            own, places = self.members[name][role].to_json(), self.places[name].get(role)
-            return {**own, "places": places} if places else own
+            moments, places = self.members[name][role].to_json(), self.places[name].get(role)
+            return {**moments, "places": places} if places else moments
 
         return {
             name: {
@@ -112,24 +112,27 @@ def compute_statistics(
         features: the column features to measure. Each is pooled over the members that have it.
     """
     mixture.load(engine)
-    most, heads = mixture.config.delta_stats_max_rows, members_by_head(mixture.robots)
+    most_chunks = mixture.config.delta_stats_max_rows
+    heads = members_by_head(mixture.robots)
     having = {
         (key, role): [entry for entry in members if role in entry.widths]
         for key, members in heads.items()
         for role in features
     }
-    pools = {place: _pools(members, place[1], most) for place, members in having.items() if members}
-    tasks = [
-        (batch, step)
-        for pool in chain(*pools.values())
-        for step in [_step(pool.batches)]
-        for batch in pool.batches
-    ]
+    pools = {
+        (key, role): _pools(members, role, most_chunks)
+        for (key, role), members in having.items()
+        if members
+    }
+    tasks = []
+    for pool in chain(*pools.values()):
+        step = _step(pool.batches)
+        tasks += [(batch, step) for batch in pool.batches]
     results = iter(list(progress.track(engine.map(_measure, tasks), "Statistics", len(tasks))))
     statistics = Statistics({key: {} for key in heads}, {}, {})
-    for (head, role), own in pools.items():
+    for (head, role), role_pools in pools.items():
         summaries, by_member = [], defaultdict(list)
-        for pool in own:
+        for pool in role_pools:
             summary, members = _summarized(pool, role, islice(results, len(pool.batches)), engine)
             summaries.append((pool.dims, summary))
             for name, moments in members.items():
@@ -155,7 +158,8 @@ def moments_of(values: NDArray[Any]) -> Moments:
 
 
 def _pools(members: Sequence[RobotEntry], role: str, most_chunks: int | None) -> list[_Pool]:
-    # For all members alike, or those taken by frames would weigh a chunk's length less.
+    # All members are measured the same way. One measured per frame would otherwise count chunk_size
+    # times less than one measured per sample.
     is_over_samples = any(
         role == "actions" or (role == "state" and step.changes_state)
         for entry in members
@@ -171,15 +175,15 @@ def _pools(members: Sequence[RobotEntry], role: str, most_chunks: int | None) ->
         pieces = []
         for entry, layout in zip(members, layouts, strict=True):
             if set(dims) <= set(layout):
-                own = None if len(dims) == len(layout) else tuple(map(layout.index, dims))
-                whole = Piece(entry, role, range(entry.train.frames), is_over_samples, own)
+                entry_dims = None if len(dims) == len(layout) else tuple(map(layout.index, dims))
+                whole = Piece(entry, role, range(entry.train.frames), is_over_samples, entry_dims)
                 pieces += _cut(whole, most_chunks)
         pools.append(_Pool(dims, list(_batched(pieces))))
     return pools
 
 
 def _cut(whole: Piece, most_chunks: int | None) -> list[Piece]:
-    """All of an entry's training values; of samples at most `most_chunks`, evenly spaced."""
+    """Split an entry's training values into pieces. At most `most_chunks` samples are used."""
     frames = whole.frames
     step = max(1, PIECE_VALUES // (whole.size // len(frames)))
     if most_chunks and whole.is_over_samples:
@@ -252,7 +256,7 @@ def _by_member(
     for batch, moments in zip(batches, measured, strict=True):
         for piece, part in zip(batch, moments, strict=True):
             parts[piece.entry.name].append(part)
-    return {name: reduce(Moments.merged, own) for name, own in parts.items()}
+    return {name: reduce(Moments.merged, member_parts) for name, member_parts in parts.items()}
 
 
 def _pooled(members: dict[str, Moments], role: str, dims: list[int]) -> Moments:

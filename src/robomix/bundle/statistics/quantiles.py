@@ -74,8 +74,8 @@ class Search:
     def narrow(self, intervals: Intervals, bins: Floats) -> None:
         """Take in the merged `bins` of a whole pass over `intervals`."""
         for dim in np.flatnonzero(self._open.any(axis=0)).tolist():
-            own = slice(*intervals.first[dim : dim + 2])
-            counts, lows, highs = self._cells(dim, intervals.bounds[own], bins[own])
+            of_dim = slice(*intervals.first[dim : dim + 2])
+            counts, lows, highs = self._cells(dim, intervals.bounds[of_dim], bins[of_dim])
             totals = np.cumsum(counts)
             for at in np.flatnonzero(self._open[:, dim]):
                 cell = totals.searchsorted(self._ranks[at], side="right")
