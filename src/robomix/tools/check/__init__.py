@@ -1,4 +1,4 @@
-"""Every fault in a mixture's data, found in one pass that never stops at the first."""
+"""`robomix check`: find every fault in a mixture's data, without stopping at the first."""
 
 from robomix.tools.check.checking import Result, check_mixture, survey_entries
 from robomix.tools.check.command import check, check_and_write

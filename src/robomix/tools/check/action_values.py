@@ -1,4 +1,4 @@
-"""What the actions and states themselves show: dead dimensions, outliers and idling."""
+"""Checks of the action and state values: constant dimensions, outliers and idle stretches."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -20,14 +20,18 @@ _FAR = 10
 # The square of a larger value is infinite in float32, in which batches and losses are held.
 _LARGEST = 1e19
 _IDLE_SECONDS = 5
-# Of an episode's usual travel; a hand resting on a leader arm stays below it.
+# Motion below this fraction of an episode's usual range is idle. A hand resting on a leader arm
+# stays below it.
 _STILL = 0.005
 _BINS = 25
 _VALUES_AT_ONCE = 2**23
 
 
 class _Extents(NamedTuple):
-    """Each is `(episodes, dims)`. `low` and `high` leave out 1% of the frames on each side."""
+    """The range of each dimension in each episode, as `(episodes, dims)` arrays.
+
+    `least` and `most` are the extremes. `low` and `high` leave out 1% of the frames on each side.
+    """
 
     least: Floats
     low: Floats
@@ -36,7 +40,10 @@ class _Extents(NamedTuple):
 
 
 def episode_digests(entry: RobotEntry) -> dict[int, int]:
-    """A hash of each episode's actions. Two at rest are alike by chance, and get none."""
+    """A hash of each episode's actions, by episode, for finding duplicates.
+
+    Episodes that never move get no hash, because they can be equal by chance.
+    """
     digests: dict[int, int] = {}
     for slots, actions in _by_length(entry, "actions"):
         moves = (actions != actions[:, :1]).any(axis=(1, 2))
@@ -48,7 +55,10 @@ def episode_digests(entry: RobotEntry) -> dict[int, int]:
 
 
 def check_signals(entry: RobotEntry, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
-    """`summaries` lacks a role whose values are too large to have statistics."""
+    """Find huge values, outliers, constant dimensions and idle stretches in one entry.
+
+    `summaries` has the statistics by role. It lacks a role whose values are too large to have any.
+    """
     for role, width in entry.widths.items():
         if width:
             extents = _extents(entry, role)
@@ -59,8 +69,11 @@ def check_signals(entry: RobotEntry, summaries: Mapping[str, Summary]) -> Iterat
 
 
 def _by_length(entry: RobotEntry, role: str) -> Iterator[tuple[Ints, NDArray[Any]]]:
-    """Episodes of one length, so that NumPy takes many at once: their places among the entry's,
-    and a copy of their `(episodes, frames, dims)` values."""
+    """Yield batches of episodes of equal length, so that NumPy can process them together.
+
+    Each batch is the episodes' indices in the entry, and a copy of their `(episodes, frames, dims)`
+    values.
+    """
     whole = entry.whole
     parts = whole.first_rows * max(1, entry.widths[role]) // _VALUES_AT_ONCE
     order = np.lexsort((whole.lengths, parts))
@@ -73,14 +86,18 @@ def _by_length(entry: RobotEntry, role: str) -> Iterator[tuple[Ints, NDArray[Any
 def _extents(entry: RobotEntry, role: str) -> _Extents:
     extents = np.empty((4, len(entry.whole.episodes), entry.widths[role]))
     for slots, values in _by_length(entry, role):
-        edge, by_dim = values.shape[1] // 100, values.transpose(0, 2, 1).copy()
+        edge = values.shape[1] // 100
+        by_dim = values.transpose(0, 2, 1).copy()
         by_dim.sort()
         extents[:, slots] = by_dim[..., [0, edge, -1 - edge, -1]].transpose(2, 0, 1)
     return _Extents(*extents)
 
 
 def _usual_range(extents: _Extents) -> tuple[Floats, Floats, Floats]:
-    """Low, high and width, which a quarter of the episodes cannot move however wild they are."""
+    """The `(dims,)` low end, high end and width of a typical episode's range.
+
+    They use quartiles over the episodes, so up to a quarter of the episodes can be outliers.
+    """
     low = np.quantile(extents.low, 0.25, axis=0, method="higher")
     high = np.quantile(extents.high, 0.75, axis=0, method="lower")
     low, high = np.minimum(low, high), np.maximum(low, high)
@@ -88,6 +105,7 @@ def _usual_range(extents: _Extents) -> tuple[Floats, Floats, Floats]:
 
 
 def _usual_travel(extents: _Extents) -> Floats:
+    """The median over episodes of each dimension's range, `(dims,)`."""
     return np.quantile(extents.high - extents.low, 0.5, axis=0, method="lower")
 
 
@@ -164,7 +182,8 @@ def _outliers(
 
 
 def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
-    fps, tolerance = judged_fps(entry), _STILL * _usual_travel(extents)
+    fps = judged_fps(entry)
+    tolerance = _STILL * _usual_travel(extents)
     stretches = {
         int(entry.whole.episodes[slots[number]]): still
         for slots, actions in _by_length(entry, "actions")
@@ -186,13 +205,15 @@ def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
 def _longest_still(
     actions: NDArray[Any], frames: int, tolerance: Floats
 ) -> Iterator[tuple[int, range]]:
-    """For each episode that has one, by its number in `actions`: the longest run of `frames`-long
-    windows in which no dimension moves past its tolerance.
+    """Find the longest idle stretch in each of the `(episodes, frames, dims)` actions.
 
-    Windows, and not single steps, so that slow and steady motion is not taken for rest.
+    A window of `frames` frames is idle if no dimension moves by more than its `tolerance` within
+    it. Using windows, and not single steps, keeps slow and steady motion from counting as idle.
+    Yields the index and the range of idle frames of each episode that has any.
     """
     step = max(1, frames // _BINS)
-    bins, (count, length, dims) = -(-frames // step), actions.shape
+    bins = -(-frames // step)
+    count, length, dims = actions.shape
     if length // step < bins:
         return
     binned = actions[:, : length // step * step].reshape(count, -1, step, dims)

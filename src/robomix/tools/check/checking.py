@@ -45,10 +45,12 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Result:
+    """The findings of a check, and the part of the mixture that is usable."""
+
     config: MixtureConfig
     # Errors first; then in the order of the entries.
     findings: list[Finding]
-    # The usable entries over their episodes with sound rows; None if nothing is left to train on.
+    # The usable entries over their episodes with valid rows; None if nothing is left to train on.
     mixture: Mixture | None
     # What `check_mixture` was told about images.
     images: bool | None = None
@@ -73,20 +75,20 @@ class Result:
 def check_mixture(
     config: MixtureConfig, engine: Engine, *, images: bool | None = None, quick: bool = False
 ) -> Result:
-    """Find every fault in the data. Only a mixture file that is itself wrong raises.
+    """Find every fault in the mixture's data. This raises only if the mixture file is invalid.
 
     Args:
-        images: whether training will read them. By default they are checked where they are there,
+        images: whether training will read images. By default, videos that exist are checked,
             and videos that were left out on purpose are no error.
-        quick: judge videos by their index of frames, and decode no other picture.
+        quick: check videos by their frame index, without decoding every image.
     """
     openings, surveys = survey_entries(config, engine, images)
     usable = [o.entry for o in openings if o.entry and surveys[o.name].is_usable]
     robots = [entry for entry in usable if isinstance(entry, RobotEntry)]
-    has_pictures = any(surveys[entry.name].has_pictures for entry in usable)
-    if has_pictures and not quick:
+    has_images = any(surveys[entry.name].has_images for entry in usable)
+    if has_images and not quick:
         decode_all(usable, surveys, engine, remote=bool(images))
-    findings = [finding.of(name) for name, own in surveys.items() for finding in own.findings]
+    findings = [finding.of(name) for name, survey in surveys.items() for finding in survey.findings]
     findings += cross_dataset.duplicates(robots, surveys)
     findings += cross_dataset.near_copies(robots, surveys, engine)
     for members in members_by_head(robots).values():
@@ -123,7 +125,10 @@ def check_mixture(
 def survey_entries(
     config: MixtureConfig, engine: Engine, images: bool | None
 ) -> tuple[list[Opening], dict[str, Survey]]:
-    """Each entry over its sound episodes; and by name, what it shows alone. No image is decoded."""
+    """Open and check each entry on its own, without decoding every image.
+
+    Returns the opened entries, without their faulty episodes, and each entry's survey by name.
+    """
     openings = open_entries(config, engine, drop_faulty=True)
     done = engine.map(partial(_survey, without_entries(config), images), openings)
     surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
@@ -131,11 +136,14 @@ def survey_entries(
 
 
 def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Survey:
-    """All that one entry alone can show: the engine's task. What ends it is a finding too."""
-    survey, error = Survey(opening.name), opening.error
+    """Run every check that needs only this entry. An error that stops them becomes a finding."""
+    survey = Survey(opening.name)
+    error = opening.error
     survey.findings += _fault_findings(opening.faults)
     if opening.info:
-        survey.findings += [_odd(oddity, "warning", "metadata") for oddity in opening.info.oddities]
+        survey.findings += [
+            _oddity_finding(oddity, "warning", "metadata") for oddity in opening.info.oddities
+        ]
     try:
         if isinstance(opening.entry, RobotEntry):
             _inspect(survey, opening.entry, opening.readable, config, images)
@@ -145,7 +153,7 @@ def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Sur
         if opening.entry and images is not False:
             if augmentation := Augmentation.of(opening.config.image_transforms, opening.name):
                 augmentation_numbers(opening.entry, augmentation)
-            survey.has_pictures |= opening.config.is_vqa
+            survey.has_images |= opening.config.is_vqa
     except (RobomixError, OSError) as raised:
         error = error or DataError(str(raised))
     if error:
@@ -166,10 +174,11 @@ def _inspect(
     images: bool | None,
 ) -> None:
     survey.findings += [
-        _odd(oddity, "warning" if oddity.kind == "other_prompt" else "note", "columns")
+        _oddity_finding(oddity, "warning" if oddity.kind == "other_prompt" else "note", "columns")
         for oddity in entry.roles.oddities
     ]
-    if entry.whole.frames and (unknown := entry.columns.load()["unknown_ids"]):
+    unknown = entry.columns.load()["unknown_ids"] if entry.whole.frames else []
+    if unknown:
         message = (
             f"the task table lacks {examples(f'{ids} in episode {e}' for e, _, ids in unknown)}."
         )
@@ -186,7 +195,7 @@ def _inspect(
         for oddity, episodes in text_oddities(entry):
             place = episodes_text(episodes) if episodes else "texts"
             survey.findings.append(
-                replace(_odd(oddity, "warning", place), episodes=tuple(episodes))
+                replace(_oddity_finding(oddity, "warning", place), episodes=tuple(episodes))
             )
         survey.measure(entry, config)
         survey.findings += check_signals(entry.as_frames, survey.summaries)
@@ -194,7 +203,7 @@ def _inspect(
 
 
 def _fault_findings(faults: Sequence[Fault]) -> Iterator[Finding]:
-    """Whole files first, then rows."""
+    """Findings for the faults met while opening: those of whole files first, then those of rows."""
     by_kind: dict[str, dict[int, str]] = defaultdict(dict)
     for episode, kind, message in sorted(faults):
         by_kind[kind][episode] = message
@@ -208,5 +217,5 @@ def _fault_findings(faults: Sequence[Fault]) -> Iterator[Finding]:
         yield Finding.at(not_finite, "error", "not_finite", message, EXCLUDE)
 
 
-def _odd(oddity: Oddity, severity: Severity, place: str) -> Finding:
+def _oddity_finding(oddity: Oddity, severity: Severity, place: str) -> Finding:
     return Finding(severity, oddity.kind, place, oddity.message, oddity.fix)

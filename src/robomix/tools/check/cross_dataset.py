@@ -77,12 +77,12 @@ def _same_dataset(a: RobotEntry, b: RobotEntry) -> bool:
 
 def namesakes(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
     """Robot types that may be one robot, whose data then gets two sets of statistics."""
-    alike: dict[object, dict[str, RobotEntry]] = defaultdict(dict)
+    by_shape: dict[object, dict[str, RobotEntry]] = defaultdict(dict)
     for entry in entries:
         if not is_blank(entry.robot_type):
             shape = (entry.control_mode.strip(), entry.action_dim, entry.state_dim)
-            alike[shape].setdefault(entry.robot_type.strip(), entry)
-    for by_type in alike.values():
+            by_shape[shape].setdefault(entry.robot_type.strip(), entry)
+    for by_type in by_shape.values():
         for (name, first), (other, entry) in combinations(by_type.items(), 2):
             if evidence := _one_robot(name, first, other, entry):
                 message = (
@@ -107,11 +107,14 @@ def camera_orders(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
         users[tuple(_slots_by_name(entry).items())].append(entry)
     accepted: list[tuple[dict[str, int], RobotEntry]] = []
     for layout, members in sorted(users.items(), key=lambda pair: -len(pair[1])):
-        own = dict(layout)
+        slots = dict(layout)
         for usual, peer in accepted:
-            shared = [name for name in usual if name in own]
-            if len(shared) > 1 and (moved := [n for n in shared if own[n] != usual[n]]):
-                differences = (f"{n} is in slot {own[n]} here and {usual[n]} there" for n in moved)
+            shared = [name for name in usual if name in slots]
+            moved = [name for name in shared if slots[name] != usual[name]]
+            if len(shared) > 1 and moved:
+                differences = (
+                    f"{n} is in slot {slots[n]} here and {usual[n]} there" for n in moved
+                )
                 message = (
                     f"the camera order differs from that of {peer.name}: "
                     f"{listing(differences, most=3)}."
@@ -123,7 +126,7 @@ def camera_orders(entries: Sequence[RobotEntry]) -> Iterator[Finding]:
                     )
                 break
         else:
-            accepted.append((own, members[0]))
+            accepted.append((slots, members[0]))
 
 
 def _slots_by_name(entry: RobotEntry) -> dict[str, int]:
@@ -131,18 +134,20 @@ def _slots_by_name(entry: RobotEntry) -> dict[str, int]:
 
 
 def aligned_cameras(entry: RobotEntry, usual: dict[str, int]) -> Json:
-    """The field that puts the entry's cameras in their `usual` slots, and its others between."""
-    own = _slots_by_name(entry)
-    names = {usual[name]: name for name in own if name in usual}
+    """The entry's fields that put its cameras in their `usual` slots, and the rest in free ones."""
+    slots = _slots_by_name(entry)
+    names = {usual[name]: name for name in slots if name in usual}
     free = (slot for slot in count() if slot not in names)
-    names |= {next(free): name for name in own if name not in usual}
-    fields = camera_fields(entry, {slot: entry.cameras[own[names[slot]]] for slot in sorted(names)})
+    names |= {next(free): name for name in slots if name not in usual}
+    fields = camera_fields(
+        entry, {slot: entry.cameras[slots[names[slot]]] for slot in sorted(names)}
+    )
     # A mapping cannot stand beside a list of cameras.
     return ({} if entry.config.cameras is None else {"cameras": None}) | fields
 
 
 def camera_fields(entry: RobotEntry, keys: dict[int, str]) -> Json:
-    """The field that gives the entry just these cameras, by ascending slot.
+    """The mixture field that gives the entry exactly the cameras in `keys`, a map from slot to key.
 
     That is a list of names, or else a mapping, which can leave slots empty.
     """
@@ -158,11 +163,12 @@ def camera_fields(entry: RobotEntry, keys: dict[int, str]) -> Json:
 
 
 def plain_spelling(tag: str) -> str:
-    """Without letter case and punctuation."""
+    """The tag in lower case and without punctuation, for comparing different spellings."""
     return re.sub(r"[\W_]", "", tag.casefold())
 
 
 def _one_robot(name: str, first: RobotEntry, other: str, second: RobotEntry) -> str | None:
+    """The evidence that two robot types name the same robot, as a clause, or None."""
     plain, other_plain = plain_spelling(name), plain_spelling(other)
     stem, other_stem = (re.sub(r"\d", "", text) for text in (plain, other_plain))
     if stem == other_stem:

@@ -1,4 +1,4 @@
-"""Decode every picture: damage inside a frame shows in no other way."""
+"""Decodes every image, which is the only way to find damage inside a video frame."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from robomix.sources import MissingClip
 from robomix.stream import JUDGED_DEPTH_SIZE, named_clip
 from robomix.tools.check.finding import Survey, by_message
 
-# Only whether a picture decodes matters here, and a small one costs least.
+# Only whether an image decodes matters here, and a small one costs least.
 BOX = (8, 8)
 _VQA_ROWS_PER_TASK = 512
 
@@ -22,31 +22,34 @@ _VQA_ROWS_PER_TASK = 512
 def decode_all(
     entries: Sequence[Entry], surveys: dict[str, Survey], engine: Engine, *, remote: bool
 ) -> None:
-    """Add a finding to `surveys` for the episodes that fail. Those excluded already are spared."""
+    """Decode the entries' images, and add findings to `surveys` for the episodes that fail.
+
+    Episodes that are already excluded are skipped. Remote videos are read only if `remote` is set.
+    """
     failures: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
-    pictured = [entry for entry in entries if surveys[entry.name].has_pictures]
-    with progress.task("Decoding images", sum(map(_pictures, pictured))) as advance:
-        for task, failed in engine.map(_decode, _tasks(pictured, surveys, remote)):
+    with_images = [entry for entry in entries if surveys[entry.name].has_images]
+    with progress.task("Decoding images", sum(map(_image_count, with_images))) as advance:
+        for task, failed in engine.map(_decode, _tasks(with_images, surveys, remote)):
             for episode, error in failed.items():
                 kind = error.kind if error.kind == "implausible_depth" else task.kind
                 failures[task.name, kind].setdefault(episode, str(error))
-            advance(task.pictures)
+            advance(task.image_count)
     for (name, kind), messages in failures.items():
         surveys[name].findings += by_message(kind, messages)
 
 
-class _Label(NamedTuple):
+class _TaskInfo(NamedTuple):
     name: str
     # The kind of finding that a failure is.
     kind: str
-    pictures: int
+    image_count: int
     is_depth: bool = False
 
 
-_Task = tuple[_Label, int, NamedClip] | tuple[_Label, list[int], VqaEntry]
+_Task = tuple[_TaskInfo, int, NamedClip] | tuple[_TaskInfo, list[int], VqaEntry]
 
 
-def _pictures(entry: Entry) -> int:
+def _image_count(entry: Entry) -> int:
     if isinstance(entry, VqaEntry):
         return entry.whole.frames
     return entry.whole.frames * (len(entry.used_cameras) + len(entry.roles.depth_cameras))
@@ -59,7 +62,7 @@ def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey], remote: bool) -
         if isinstance(entry, VqaEntry):
             for first in range(0, len(episodes), _VQA_ROWS_PER_TASK):
                 rows = episodes[first : first + _VQA_ROWS_PER_TASK]
-                yield _Label(entry.name, "unreadable_image", len(rows)), rows, entry
+                yield _TaskInfo(entry.name, "unreadable_image", len(rows)), rows, entry
             continue
         # Depth whose first image was refused would fail in every episode for the same reason.
         refused = {
@@ -77,11 +80,11 @@ def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey], remote: bool) -
                     named = (
                         named_clip(entry, episode, key, clip) if is_depth else NamedClip(key, clip)
                     )
-                    label = _Label(entry.name, kind, clip.frames, is_depth)
+                    label = _TaskInfo(entry.name, kind, clip.frames, is_depth)
                     yield label, episode, replace(named, place=key)
 
 
-def _decode(task: _Task) -> tuple[_Label, dict[int, DataError]]:
+def _decode(task: _Task) -> tuple[_TaskInfo, dict[int, DataError]]:
     """The engine's task. Returns each episode, or VQA row, that fails, with the reason."""
     label, which, source = task
     readers: dict[int, Iterator[object]]

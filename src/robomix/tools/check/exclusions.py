@@ -43,7 +43,8 @@ def find_exclusions(entry: Entry, findings: Iterable[Finding], *, images: bool) 
         elif finding.severity == "error" and finding.kind != "no_videos" and not finding.is_refusal:
             # The error concerns the whole entry, so no exclusion fixes it.
             is_broken = True
-    episodes, cameras = set(entry.whole.episodes.tolist()), []
+    episodes = set(entry.whole.episodes.tolist())
+    cameras = []
     if images and not is_broken and isinstance(entry, RobotEntry):
         # Not taken from the findings: `accept` may hide one, and training still needs the video.
         for camera in entry.read_cameras:

@@ -32,7 +32,7 @@ class Finding:
     episodes: tuple[int, ...] = ()
     # The entry's name, or "" for the mixture as a whole.
     dataset: str = ""
-    # Whether a mended mixture leaves its episodes out, though it is no error.
+    # Whether the cleaned mixture leaves its episodes out, though it is no error.
     excludes: bool = False
     # The entry's fields that `fix` says to set, if that alone pools it with its head.
     lines: Json | None = None
@@ -44,10 +44,12 @@ class Finding:
     def at(
         cls, episodes: Iterable[int], severity: Severity, kind: str, message: str, fix: str
     ) -> "Finding":
+        """A finding whose place is the list of these episodes."""
         ids = tuple(sorted(set(episodes)))
         return cls(severity, kind, episodes_text(ids), message, fix, ids)
 
     def of(self, dataset: str) -> "Finding":
+        """This finding, assigned to the entry named `dataset`."""
         return replace(self, dataset=dataset)
 
     def is_accepted_by(self, entry: EntryConfig) -> bool:
@@ -56,6 +58,7 @@ class Finding:
         return is_acceptable and self.kind in (entry.accept or ())
 
     def excluding(self) -> "Finding":
+        """This finding, marked so that the cleaned mixture leaves out its episodes."""
         return replace(self, excludes=True)
 
     def to_json(self) -> Json:
@@ -65,27 +68,27 @@ class Finding:
 
     @property
     def excluded(self) -> tuple[int, ...]:
-        """The episodes that a mended mixture leaves out because of this."""
+        """The episodes that the cleaned mixture leaves out because of this."""
         is_fault = self.severity == "error" and not self.is_refusal
         return self.episodes if is_fault or self.excludes else ()
 
 
 @dataclass
 class Survey(Measurements):
-    """What was learnt from one entry alone, some of it to be held against the others."""
+    """The findings and measurements of one entry, kept for comparing it with the others."""
 
     name: str
     findings: list[Finding] = field(default_factory=list)
     is_usable: bool = True
-    # Whether any camera has a picture; and whether cameras are declared, and none has.
-    has_pictures: bool = False
+    # Whether any camera has images; and whether cameras are declared but none has images.
+    has_images: bool = False
     lacks_videos: bool = False
     # A hash of the actions of each episode that moves.
     digests: dict[int, int] = field(default_factory=dict)
 
     @property
     def excluded(self) -> set[int]:
-        """The episodes that a mended mixture leaves out because of the findings so far."""
+        """The episodes that the cleaned mixture leaves out because of the findings so far."""
         return {episode for finding in self.findings for episode in finding.excluded}
 
 
@@ -94,7 +97,10 @@ def episodes_text(episodes: Iterable[int]) -> str:
 
 
 def by_message(kind: str, messages: dict[int, str]) -> Iterator[Finding]:
-    """An error for each distinct message, such as each bad file. Past a few, one for the rest."""
+    """Group episodes by their error message, and yield one finding for each message.
+
+    With more than four messages, all but the first three are combined into one finding.
+    """
     groups = defaultdict(list)
     for episode, message in sorted(messages.items()):
         groups[message].append(episode)

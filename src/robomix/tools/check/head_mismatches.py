@@ -1,4 +1,4 @@
-"""What the members of one head disagree on, as findings."""
+"""Turns the mismatches between the members of a normalization head into findings."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,7 +60,7 @@ def warn_if_refused(findings: Sequence[Finding], path: Path) -> None:
 
 
 def _names(members: Sequence[RobotEntry], role: str) -> Iterator[Finding]:
-    # Groups say what each dimension is, and their names are held equal on opening.
+    # Groups say what each dimension is, and opening checks that their names are equal.
     given = {m: m.dimension_names(role) for m in members if not m.groups(role)}
     named = {m: tuple(name.lower() for name in names) for m, names in given.items() if names}
     if not named:

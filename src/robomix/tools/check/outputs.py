@@ -1,4 +1,4 @@
-"""What a check leaves behind: lines for a terminal, a page, and the mended mixture."""
+"""The outputs of a check: terminal lines, an HTML page and the cleaned mixture file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -65,7 +65,7 @@ def lines(result: Result) -> Iterator[str]:
 
 
 def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
-    """The findings, with the shares and ranges of whatever is usable."""
+    """Write an HTML page with the findings, and the shares and ranges of the usable entries."""
     plan = stats = None
     if result.mixture is not None:
         plan = result.mixture.plan()
@@ -76,16 +76,17 @@ def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
 
 
 def write_cleaned(result: Result, path: Path) -> str:
-    """Write the mixture without its faulty data; return in words what it leaves out, if anything.
+    """Write the mixture without its faulty data, and return a phrase that says what was left out.
 
-    It works from any folder: `$ref`s are resolved and roots made absolute. Each entry keeps its
-    name and its weight.
+    The written file works from any folder: `$ref`s are resolved and roots made absolute. Each
+    entry keeps its name and its weight.
     """
-    given, episodes = len(result.config.datasets), 0
+    given = len(result.config.datasets)
+    episodes = 0
     lacking_videos: set[str] = set()
     # What is left may have faults of its own, such as another majority in a head.
     while True:
-        document, exclusions = _mended(result, path)
+        document, exclusions = _cleaned(result, path)
         episodes += sum(len(excluded.episodes) for excluded in exclusions.values())
         lacking_videos.update(name for name, excluded in exclusions.items() if excluded.cameras)
         is_changed = any(excluded.episodes or excluded.cameras for excluded in exclusions.values())
@@ -120,7 +121,7 @@ def require_not_input(outputs: Sequence[Path], source: object, config: MixtureCo
 
 
 def _finding(finding: Finding) -> Iterator[str]:
-    # Many messages open with their own, more exact, place.
+    # Many messages already start with the place, in more detail.
     has_place = finding.message.startswith((f"{finding.place},", f"{finding.place}:"))
     text = finding.message if has_place else f"{finding.place}: {finding.message}"
     yield f"  {finding.severity:<8} {text}"
@@ -133,7 +134,7 @@ def _ranges(mixture: Mixture, engine: Engine) -> Json:
     return {"heads": heads, "datasets": measured.of_members(mixture.heads)}
 
 
-def _mended(result: Result, path: Path) -> tuple[Json, dict[str, Exclusions]]:
+def _cleaned(result: Result, path: Path) -> tuple[Json, dict[str, Exclusions]]:
     """The mixture without what `result` found bad, and what each remaining entry loses."""
     findings = defaultdict(list)
     for finding in result.findings:
@@ -184,7 +185,7 @@ def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
 
 
 def _without_cameras(fields: Json, entry: RobotEntry, dropped: list[str]) -> Json:
-    """The other cameras keep their slots, which may be aligned with those of other entries."""
+    """The fields without the `dropped` cameras. The others keep their slots, to stay aligned."""
     kept = {slot: key for slot, key in entry.cameras.items() if key not in dropped}
     cameras = camera_fields(entry, kept)
     roles = (fields.get(_MAPPING) or {}).items()
@@ -195,13 +196,14 @@ def _without_cameras(fields: Json, entry: RobotEntry, dropped: list[str]) -> Jso
 
 
 def _absolute_root(config: EntryConfig) -> Path:
-    """The last part stays as typed, even if it is a link: it may be the entry's name."""
+    """The entry's absolute root. Its last part is not resolved, as it may be the entry's name."""
     assert config.root is not None
     path = next(path for path in map(Path, config.root.candidates()) if path.exists())
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
 
 
 def _is_config(output: Path, source: str) -> bool:
+    """Whether `output` is the mixture file `source`, or a file that it includes."""
     first = WrittenPath(source).find()
     pending, seen = [first] if first and first.is_file() else [], set()
     while pending:

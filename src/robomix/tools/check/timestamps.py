@@ -1,4 +1,4 @@
-"""Timestamps. robomix counts frames and never reads them, but they show where frames were lost."""
+"""Checks of timestamps. Training ignores them, but they show where frames were lost."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -22,17 +22,19 @@ def check_timestamps(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[Fin
     info = entry.info
     if _COLUMN not in info.columns or info.columns[_COLUMN].kind not in NUMERIC:
         return
-    clock = _Clock(entry.fps, info.metadata if info.fps else "fps", entry.columns.recorded)
+    checker = _TimestampChecker(
+        entry.fps, info.metadata if info.fps else "fps", entry.columns.recorded
+    )
     start, end = entry.columns.trim
     for found in by_episode(entry.source, info, episodes, _COLUMN):
         if not isinstance(found, Fault):
-            clock.add(found[0], np.asarray(found[1], np.float64)[start : -end or None, 0])
+            checker.add(found[0], np.asarray(found[1], np.float64)[start : -end or None, 0])
         elif found.kind == "malformed_rows":
-            clock.add(found.episode, np.full(info.lengths[found.episode], np.nan))
-    yield from clock.findings()
+            checker.add(found.episode, np.full(info.lengths[found.episode], np.nan))
+    yield from checker.findings()
 
 
-class _Clock:
+class _TimestampChecker:
     """Gathers the timestamps of one dataset, an episode at a time."""
 
     def __init__(
@@ -43,7 +45,7 @@ class _Clock:
         self._periods: list[float] = []
         self._gaps: dict[int, tuple[float, int]] = {}
         self._disordered: dict[int, int] = {}
-        # By length and episode, and how many that are.
+        # The timestamps not yet measured, by length and then by episode, and their total count.
         self._waiting: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
         self._count = 0
 
@@ -65,10 +67,12 @@ class _Clock:
     def _measure(self, episodes: np.ndarray, steps: np.ndarray) -> None:
         """`steps` are the `(episodes, frames - 1)` seconds from each frame to the next."""
         forward = np.isfinite(steps) & (steps > 0)
-        counts, steps = forward.sum(axis=1), np.where(forward, steps, 0)
+        counts = forward.sum(axis=1)
+        steps = np.where(forward, steps, 0)
         for row in np.flatnonzero(counts < steps.shape[1]):
             self._disordered[int(episodes[row])] = int(forward[row].argmin()) + 1
-        # The lower median. Against the episode's own pace, a wrong fps is one finding and not many.
+        # Each episode's frame period is its lower median step. Gaps are measured against that, so
+        # that a wrong fps gives one finding instead of many.
         periods = np.sort(steps)[np.arange(len(steps)), -1 - counts // 2]
         self._periods += periods[counts > 0].tolist()
         # On an exact grid, even one lost frame shows.
@@ -86,8 +90,8 @@ class _Clock:
         if self._gaps:
             longest_first = sorted(self._gaps.items(), key=lambda item: (-item[1][0], item[0]))
             where = examples(
-                f"{s:.3g} s in episode {e} after frame {self._recorded(e, f)}"
-                for e, (s, f) in longest_first
+                f"{seconds:.3g} s in episode {episode} after frame {self._recorded(episode, frame)}"
+                for episode, (seconds, frame) in longest_first
             )
             yield Finding.at(
                 self._gaps, "warning", "timestamp_gap",
@@ -98,8 +102,8 @@ class _Clock:
             )  # fmt: skip
         if self._disordered:
             where = examples(
-                f"episode {e}, frame {self._recorded(e, f)}"
-                for e, f in sorted(self._disordered.items())
+                f"episode {episode}, frame {self._recorded(episode, frame)}"
+                for episode, frame in sorted(self._disordered.items())
             )
             yield Finding.at(
                 self._disordered, "warning", "timestamp_order",

@@ -1,4 +1,4 @@
-"""Hold each episode against its images, by the rules of the stream."""
+"""Checks that each episode's videos exist and match its rows, by the same rules as the stream."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,7 +32,7 @@ from robomix.tools.check.finding import (
 def check_videos(
     survey: Survey, entry: RobotEntry, episodes: Sequence[int], *, are_needed: bool
 ) -> None:
-    """Videos that are absent, cut short, of another length than their episode, or another's.
+    """Add findings for videos that are missing, truncated, of the wrong length or misassigned.
 
     Videos that were left out on purpose are an error, and remote ones are read, only if they
     `are_needed`.
@@ -40,7 +40,7 @@ def check_videos(
     videos: dict[str, dict[int, VideoClip]] = defaultdict(dict)
     absent: dict[str, dict[int, MissingClip]] = defaultdict(dict)
     miscounted: dict[int, str] = {}
-    is_spared = False
+    has_unread = False
     for key in entry.read_cameras:
         is_first = True
         for episode in episodes:
@@ -48,8 +48,9 @@ def check_videos(
             if isinstance(clip, MissingClip):
                 absent[key][episode] = clip
                 continue
-            survey.has_pictures = True
-            is_spared |= not (is_read := are_needed or is_local(clip))
+            survey.has_images = True
+            is_read = are_needed or is_local(clip)
+            has_unread |= not is_read
             try:
                 require_image_count(entry, episode, key, clip)
             except DataError as error:
@@ -60,11 +61,9 @@ def check_videos(
             if isinstance(clip, VideoClip) and is_read:
                 videos[key][episode] = clip
     survey.findings += by_message("image_count", miscounted)
-    if is_spared:
-        message, fix = (
-            "remote images were not read.",
-            "To download and check them, pass --images.",
-        )
+    if has_unread:
+        message = "remote images were not read."
+        fix = "To download and check them, pass --images."
         survey.findings.append(Finding("note", "no_videos", "videos/", message, fix))
     try:
         _check_absent(survey, absent, len(episodes), are_needed)
@@ -110,8 +109,8 @@ def _check_absent(
         message = "videos that are still on the Hub were not checked."
         fix = "Run `robomix cache` to download them, then check again."
         survey.findings.append(Finding("note", "no_videos", "videos/", message, fix))
-        survey.has_pictures = True
-    survey.lacks_videos = bool(absent) and not survey.has_pictures
+        survey.has_images = True
+    survey.lacks_videos = bool(absent) and not survey.has_images
     if survey.lacks_videos:
         message = "there are no videos. Perhaps only the actions were downloaded."
         severity: Severity = "error" if are_needed else "note"
@@ -147,7 +146,7 @@ def _missing(
 
 def _misplaced(entry: RobotEntry, key: str, selected: dict[int, VideoClip]) -> Iterator[Suspicion]:
     if any(surplus_frames(clip) > 1 for clip in selected.values()):
-        # Excluding the short episode by hand must not hide the evidence.
+        # Excluding the short episode in the mixture file must not hide the evidence.
         source = recorded_source(entry.source)
         found = {episode: source.clip(episode, key) for episode in source.info.lengths}
         clips = {episode: clip for episode, clip in found.items() if isinstance(clip, VideoClip)}
@@ -172,6 +171,7 @@ def _refused(episodes: Iterable[int], kind: str, message: str) -> Finding:
 
 
 def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
+    """Findings for videos that cannot be read, or whose length differs from their episode's."""
     unreadable: dict[int, str] = {}
     short: dict[int, str] = {}
     one_short: dict[int, str] = {}
@@ -195,7 +195,8 @@ def _lengths(clips: dict[int, VideoClip]) -> Iterator[Finding]:
             unreadable[episode] = str(error)
             continue
         if mismatch := clip.mismatch():
-            (guessed if match.by == "guess" else one_short)[episode] = mismatch.message
+            messages = guessed if match.by == "guess" else one_short
+            messages[episode] = mismatch.message
         elif match.by == "timestamp":
             timed[episode] = (
                 f"{clip.counts(match.present)}, so each row gets the video frame that is nearest "
@@ -219,7 +220,10 @@ def _require_whole(path: AnyPath) -> None:
 
 
 def _try_codec(clip: VideoClip, decodable: set[str]) -> None:
-    """Decode a frame of the episode's own: one of another's may be damaged, and excluded."""
+    """Decode one frame if the clip's codec is not yet in `decodable`, and then add it.
+
+    The frame is this episode's, because another episode in the same file may be damaged.
+    """
     if (codec := video_index(clip.path).codec) not in decodable:
         next(clip.read([0], BOX))
         decodable.add(codec)

@@ -52,14 +52,24 @@ def compare(
     which: Literal["best", "last"] = "best",
     trust_factory: bool = False,
 ) -> RunComparison:
-    """Compare each of `runs` with the first, and write the page to the file `out` if one is given.
+    """Compare training runs with the first one, on the episodes that both were validated on.
 
-    A run is its folder, or one of its checkpoints. The figures are those of each checkpoint's own
-    validation, so no dataset is needed unless it has none. Figures that mean different things in
-    two runs are left out, with a warning. A run of `robomix launch lerobot` is measured now, and
-    `trust_factory` is as for `load_checkpoint`.
+    The metrics come from each checkpoint's stored validation, so the datasets are needed only for a
+    checkpoint that has none. A run of `robomix launch lerobot` is always validated now. Metrics
+    that mean different things in two runs are left out, with a warning.
 
-    >>> compare(["run", "wider"], "compare.html")["runs"][1]["validation"][0]["difference"]
+    >>> comparison = robomix.compare(["run", "wider"], "compare.html")
+    >>> comparison["runs"][1]["validation"][0]["difference"]
+
+    Args:
+        runs: from 2 to 64 run folders or checkpoint folders. The first is the reference.
+        out: an `.html` file to write the report page to, if any.
+        which: the checkpoint to take from a run folder, "best" or "last".
+        trust_factory: as for `load_checkpoint`.
+
+    Returns:
+        What `robomix compare --json` prints. "runs" has each run's paired differences from the
+            first, and "differing" has the settings that are not the same in all runs.
     """
     if isinstance(runs, str | os.PathLike) or not 2 <= len(runs) <= _MOST_RUNS:
         raise ConfigError(f"compare takes from 2 to {_MOST_RUNS} runs.")
@@ -87,7 +97,7 @@ def _names(paths: Sequence[Path]) -> list[str]:
     """The fewest last parts of the paths that tell them apart."""
     parts = [Path(os.path.abspath(path)).parts for path in paths]  # noqa: PTH100  (keeps links)
     for count in range(1, max(map(len, parts))):
-        names = ["/".join(own[-count:]) for own in parts]
+        names = ["/".join(path_parts[-count:]) for path_parts in parts]
         if len(set(names)) == len(set(parts)):
             break
     return [name if names.count(name) == 1 else f"{name}#{n}" for n, name in enumerate(names)]
@@ -141,8 +151,8 @@ def _differing(runs: Sequence[Run]) -> Iterator[Differing]:
     }
     for part, documents in parts.items():
         flat = [dict(_flattened(document)) for document in documents]
-        for key in dict.fromkeys(key for own in flat for key in own):
-            values = [own.get(key) for own in flat]
+        for key in dict.fromkeys(key for flattened in flat for key in flattened):
+            values = [flattened.get(key) for flattened in flat]
             if any(value != values[0] for value in values):
                 yield Differing(part=part, key=key, values=values)
 
@@ -164,7 +174,9 @@ def _bundle(bundle: Bundle) -> Json:
         **manifest.chunking.model_dump(mode="json"),
         **manifest.settings.model_dump(mode="json"),
         "tokenizer": bundle.tokenizer.fingerprint[:12],
-        "statistics": {key: digest(own)[:12] for key, own in bundle.normalization.items()},
+        "statistics": {
+            key: digest(normalization)[:12] for key, normalization in bundle.normalization.items()
+        },
         "datasets": {
             name: {"content": dataset.content[:12], "val_episodes": dataset.val_episodes}
             for name, dataset in manifest.datasets.items()

@@ -105,12 +105,12 @@ class Run:
 
 
 @dataclass(frozen=True)
-class _Ground:
-    """Something that figures rest on, and that two runs may differ in for a dataset."""
+class _Precondition:
+    """Something that must be equal in two runs before some metrics of a dataset are comparable."""
 
     of: Callable[[Run, str], object]
-    # Whether a metric rests on it. The errors by joint count as the metric None.
-    bears: Callable[[str | None], bool]
+    # Whether a metric depends on it. The errors by joint count as the metric None.
+    affects: Callable[[str | None], bool]
     warning: str
 
 
@@ -131,37 +131,38 @@ def _chunks(run: Run, name: str) -> object:
 
 
 def _normalization(run: Run, name: str) -> object:
-    own = run.bundle.head(name).actions
-    return own.taken(own.center).tolist(), own.taken(own.spread).tolist()
+    normalizer = run.bundle.head(name).actions
+    center, spread = normalizer.taken(normalizer.center), normalizer.taken(normalizer.spread)
+    return center.tolist(), spread.tolist()
 
 
-_CHUNKS = _Ground(
+_CHUNKS = _Precondition(
     _chunks,
     lambda metric: True,
     "the chunks of {} differ in length, rate, columns or action space, so their validation "
     "metrics are not compared.",
 )
-_NORMALIZATION = _Ground(
+_NORMALIZATION = _Precondition(
     _normalization,
     lambda metric: metric is not None,
     "the normalization of {} differs, so only errors in robot units are compared. Give both the "
     "same bundle, with `robomix train --bundle`.",
 )
-_TOKENS = _Ground(
+_TOKENS = _Precondition(
     lambda run, name: (run.bundle.tokenizer.fingerprint, run.bundle.token_width(name)),
     lambda metric: metric in ("Loss", "CE Loss", "Accuracy"),
     "the tokens of {} differ, so Loss, CE Loss and Accuracy are not compared.",
 )
-_OBJECTIVE = _Ground(
+_OBJECTIVE = _Precondition(
     lambda run, name: policy_objective(run.settings.policy),
     lambda metric: metric in ("Loss", "MSE Loss"),
     "the policies define their losses differently, so Loss and MSE Loss are not compared.",
 )
-_GROUNDS = [_CHUNKS, _NORMALIZATION, _TOKENS, _OBJECTIVE]
+_PRECONDITIONS = [_CHUNKS, _NORMALIZATION, _TOKENS, _OBJECTIVE]
 
 
 def beside(first: Run, other: Run) -> ComparedRun:
-    """`other` beside `first`. A run beside itself has its curves alone."""
+    """Compare `other` with `first`. A run that is compared with itself gets only its curves."""
     pair = _Pair(first, other)
     is_other = other is not first
     return {
@@ -178,16 +179,19 @@ def beside(first: Run, other: Run) -> ComparedRun:
 
 class _Pair:
     def __init__(self, first: Run, other: Run) -> None:
-        self._first, self._other = self._runs = first, other
+        self._first, self._other = first, other
+        self._runs = first, other
         # Each warning, with the datasets that it is about.
         self.obstacles: dict[str, list[str]] = defaultdict(list)
         # For each dataset that both have, what they differ in.
-        self._unlike: dict[str, list[_Ground]] = {}
+        self._differences: dict[str, list[_Precondition]] = {}
         for name in first.entries | other.entries:
             self._examine(name)
         played = [run.settings.rollouts for run in self._runs]
         # The method, and the steps that are executed, are what users will want to compare.
-        episodes = [own.model_dump(include={"seed", "max_steps"}) for own in played if own]
+        episodes = [
+            settings.model_dump(include={"seed", "max_steps"}) for settings in played if settings
+        ]
         self._same_rollouts = len(episodes) == 2 and episodes[0] == episodes[1]
         if episodes and not self._same_rollouts:
             self.obstacles[
@@ -195,31 +199,33 @@ class _Pair:
             ] = []
 
     def validation(self) -> Iterator[Difference]:
-        """L1 Loss first. For each metric the mixture, weighted as the first run's, and datasets."""
+        """Yield the differences by metric, L1 Loss first: the whole mixture, then each dataset.
+
+        The mixture is weighted by the first run's shares.
+        """
         metrics = [m for m in self._first.validation.metrics if m not in _BASELINES]
         shares = self._first.validated["shares"]
         for metric in sorted(metrics, key=lambda metric: metric != _L1):
-            rows = [
-                row
-                for name in self._unlike
-                if self._compares(metric, name)
-                for sums in [self._by_episode(metric, name)]
-                if (row := _paired(name, metric, *sums))
-            ]
-            odds = [shares[row["name"] or ""] for row in rows]
-            if len(rows) > 1 and any(odds):
-                yield _pooled(rows, odds)
+            rows = []
+            for name in self._differences:
+                if self._compares(metric, name):
+                    row = _paired(name, metric, *self._by_episode(metric, name))
+                    if row:
+                        rows.append(row)
+            weights = [shares[row["name"] or ""] for row in rows]
+            if len(rows) > 1 and any(weights):
+                yield _pooled(rows, weights)
             yield from rows
 
     def joints(self) -> Iterator[Difference]:
-        for name in self._unlike:
+        for name in self._differences:
             both = [run.errors[name] for run in self._runs if name in run.errors]
             if len(both) < 2 or not self._compares(None, name):
                 continue
             for at, joint in enumerate(both[0]["joints"]):
                 sums = [
-                    {e["episode"]: (e["sums"][at], e["samples"]) for e in own["episodes"]}
-                    for own in both
+                    {e["episode"]: (e["sums"][at], e["samples"]) for e in errors["episodes"]}
+                    for errors in both
                 ]
                 if row := _paired(name, "Error", *self._by_content(name, sums)):
                     yield {**row, "joint": joint}
@@ -229,19 +235,20 @@ class _Pair:
             return
         first, other = (_outcomes(run) for run in self._runs)
         for metric in ROLLOUT_METRICS:
-            rows = [
-                row
-                for task in first
-                if task in other
-                for sums in [[_by_seed(own[task], metric) for own in (first, other)]]
-                if (row := _paired(task, metric, *sums))
-            ]
+            rows = []
+            for task in first:
+                if task in other:
+                    row = _paired(
+                        task, metric, _by_seed(first[task], metric), _by_seed(other[task], metric)
+                    )
+                    if row:
+                        rows.append(row)
             if len(rows) > 1:
                 yield _pooled(rows, [1.0] * len(rows))
             yield from rows
 
     def curves(self) -> dict[str, list[list[float]]]:
-        """The other's, of aggregates that are over the same episodes, with the same weights."""
+        """The other run's curves, for the metrics that are comparable between the two runs."""
         first, other = self._runs
         keys: list[str] = []
         if self._same_rollouts and _outcomes(first).keys() == _outcomes(other).keys():
@@ -251,10 +258,12 @@ class _Pair:
         if first.validated["shares"] == other.validated["shares"]:
             for metric in dict.fromkeys([_L1, *METRICS, *first.validation.metrics]):
                 if metric not in _BASELINES and all(self._compares(metric, n) for n in names):
-                    keys += [metric_key(metric)] * is_same_split + [f"Training/{metric}"]
+                    if is_same_split:
+                        keys.append(metric_key(metric))
+                    keys.append(f"Training/{metric}")
         keys.append("Training/Step Seconds")
         points = {k: [[r["step"], r[k]] for r in other.metrics if k in r] for k in keys}
-        return {key: own for key, own in points.items() if own}
+        return {key: curve for key, curve in points.items() if curve}
 
     def _by_episode(self, metric: str, name: str) -> list[_Sums]:
         return self._by_content(name, [r.validation.by_episode(metric, name) for r in self._runs])
@@ -274,12 +283,14 @@ class _Pair:
         return [set(sums) for sums in self._by_episode("Loss", name)]
 
     def _examine(self, name: str) -> None:
+        """Record how the two runs differ for one dataset, and the resulting warnings."""
         if not all(name in run.entries for run in self._runs):
-            return self.obstacles["only one of the runs has {}."].append(name)
+            self.obstacles["only one of the runs has {}."].append(name)
+            return
         if not self._is_same_data(name):
-            return self.obstacles[
-                "{} names a different dataset in each run, so it is left out."
-            ].append(name)
+            warning = "{} names a different dataset in each run, so it is left out."
+            self.obstacles[warning].append(name)
+            return
         first, other = self._held_out(name)
         if first != other:
             outcome = (
@@ -292,27 +303,32 @@ class _Pair:
                 "the same val_episodes."
             ].append(name)
         is_robot = all(name in run.bundle.manifest.datasets for run in self._runs)
-        self._unlike[name] = unlike = [
-            ground
-            for ground in (_GROUNDS if is_robot else [_OBJECTIVE])
-            if ground.of(self._first, name) != ground.of(self._other, name)
+        differences = [
+            precondition
+            for precondition in (_PRECONDITIONS if is_robot else [_OBJECTIVE])
+            if precondition.of(self._first, name) != precondition.of(self._other, name)
         ]
+        self._differences[name] = differences
         # Other chunks leave nothing to compare, and so nothing more to say.
-        for ground in [_CHUNKS] if _CHUNKS in unlike else unlike:
-            self.obstacles[ground.warning].append(name)
-        return None
+        for precondition in [_CHUNKS] if _CHUNKS in differences else differences:
+            self.obstacles[precondition.warning].append(name)
 
     def _is_same_data(self, name: str) -> bool:
-        """A dataset that has grown has other content, and one that has moved another place."""
+        """Whether both runs mean the same dataset by this name.
+
+        Any shared mark counts, because growing changes its content and moving changes its location.
+        """
         marks = []
         for run in self._runs:
             fields, dataset = run.entries[name], run.bundle.manifest.datasets.get(name)
-            own = dataset and dataset.content, *map(fields.get, ("repo_id", "root", "vqa"))
-            marks.append({*filter(None, own), *run.keys(name).values()})
+            identifiers = dataset and dataset.content, *map(fields.get, ("repo_id", "root", "vqa"))
+            marks.append({*filter(None, identifiers), *run.keys(name).values()})
         return bool(marks[0] & marks[1])
 
     def _compares(self, metric: str | None, name: str) -> bool:
-        return name in self._unlike and not any(own.bears(metric) for own in self._unlike[name])
+        return name in self._differences and not any(
+            precondition.affects(metric) for precondition in self._differences[name]
+        )
 
 
 def _outcomes(run: Run) -> dict[str, list[Json]]:
@@ -325,18 +341,20 @@ def _by_seed(outcomes: Sequence[Json], metric: str) -> _Sums:
 
 
 def _paired(name: str, metric: str, first: _Sums, other: _Sums) -> Difference | None:
-    """An episode counts by the samples that the first run took of it."""
+    """The difference on the common episodes. Each is weighted by the first run's sample count."""
     common = [episode for episode in first if episode in other]
     if not common:
         return None
-    ours = [first[episode] for episode in common]
-    theirs = [(other[e][0] / other[e][1] * first[e][1], first[e][1]) for e in common]
-    change = over_episodes([(b - a, n) for (a, n), (b, _) in zip(ours, theirs, strict=True)])
+    first_sums = [first[episode] for episode in common]
+    other_sums = [(other[e][0] / other[e][1] * first[e][1], first[e][1]) for e in common]
+    change = over_episodes(
+        [(b - a, n) for (a, n), (b, _) in zip(first_sums, other_sums, strict=True)]
+    )
     return {
         "name": name,
         "metric": metric,
-        "first": over_episodes(ours).mean,
-        "other": over_episodes(theirs).mean,
+        "first": over_episodes(first_sums).mean,
+        "other": over_episodes(other_sums).mean,
         "difference": change.mean,
         "standard_error": change.error,
         "episodes": len(common),

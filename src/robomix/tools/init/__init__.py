@@ -1,4 +1,4 @@
-"""`init`: from a folder of datasets to a mixture file that trains as it is written."""
+"""`robomix init`: write a mixture file for a folder of datasets, ready to train on."""
 
 from robomix.tools.init.drafting import InitReport, init
 

@@ -1,4 +1,4 @@
-"""Writing each draft's cameras in their slots, with comments on those that are left out."""
+"""Assigns each draft's cameras to slots, and comments on the cameras that are left out."""
 
 from collections.abc import Iterable, Sequence
 

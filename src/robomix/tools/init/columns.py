@@ -54,7 +54,7 @@ def choose_columns(draft: Draft, info: SourceInfo, config: EntryConfig) -> bool:
 def _choose_state(
     draft: Draft, info: SourceInfo, inferred: list[str], must_choose: bool
 ) -> list[str]:
-    """Only columns that a real robot could send."""
+    """Choose the state's columns, using only those that a real robot could send."""
     if inferred == ["observation.state"]:
         return inferred
     candidates = [name for name in inferred if not is_simulated(name, info)]
@@ -93,7 +93,7 @@ def _is_push_t(info: SourceInfo) -> bool:
 
 
 def confirm_prompt(draft: Draft) -> None:
-    """Write down the prompt's column where it was a choice, so that no command asks again."""
+    """Write down the prompt's column if there was a choice, so that no command warns about it."""
     entry = draft.entry
     is_usual = entry.roles.prompt in (None, "task", "task_index")
     has_rival = any(oddity.kind == "other_prompt" for oddity in entry.roles.oddities)
@@ -104,9 +104,10 @@ def confirm_prompt(draft: Draft) -> None:
 
 
 def _one_description(columns: list[str], info: SourceInfo) -> list[str]:
-    """Of columns that say the same in several ways: absolute joints if there are any, and grippers.
+    """Choose one set from columns that describe the same motion in several ways.
 
-    Joints need no convention to be understood, and have no rotation that wraps.
+    Absolute joint positions are preferred, because they need no convention to be understood and
+    have no rotation that wraps. The grippers are always kept.
     """
     grippers = [name for name in columns if names_a_gripper(name)]
     arms = [name for name in columns if name not in grippers]
@@ -127,7 +128,10 @@ def _width(name: str, info: SourceInfo) -> int:
 
 
 def order_joints(drafts: Sequence[Draft]) -> list[Draft]:
-    """Give one robot's datasets that list the same joints its usual order. Returns those moved."""
+    """Put the joints of one robot's datasets in the most common order.
+
+    Returns the drafts whose order changed.
+    """
     orders = {draft: tuple(joint_names(draft.entry, role) for role in ROLES) for draft in drafts}
     counts = Counter(orders.values())
     commonest_first = sorted(drafts, key=lambda draft: -counts[orders[draft]])

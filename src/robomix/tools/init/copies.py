@@ -13,10 +13,10 @@ from robomix.tools.init.draft import Draft
 def whole_copies(
     drafts: Sequence[Draft], listed: Sequence[RobotEntry], engine: Engine
 ) -> dict[str, str]:
-    """By name, the reason to leave out each draft whose episodes are all in datasets that stay.
+    """Find the drafts whose episodes are all in other datasets, and give each one's reason by name.
 
-    A merge gives way to its sources. Otherwise the dataset with more cameras stays, then the one
-    with more frames, the more precise one, and the first.
+    A merged dataset is left out in favour of its sources. Otherwise the dataset with more cameras
+    stays, then the one with more frames, the more precise one, and the first.
 
     Args:
         listed: the entries that the file has already, which all stay.
@@ -34,7 +34,7 @@ def whole_copies(
         for index, recording in enumerate(recordings.tolist()):
             holders[recording][number] = index
 
-    def worth(number: int) -> tuple[int, ...]:
+    def preference(number: int) -> tuple[int, ...]:
         frames = entries[number].whole.frames
         return not is_merge[number], cameras[number], frames, precisions[number], -number
 
@@ -50,12 +50,20 @@ def whole_copies(
         )
 
     reasons: dict[int, str] = {}
-    for number in sorted(range(len(drafts)), key=worth):
+    for number in sorted(range(len(drafts)), key=preference):
         originals = []
         for index, recording in enumerate(copies.recordings[number].tolist()):
-            others = ((o, at) for o, at in holders[recording].items() if o != number)
-            staying = (o for o, at in others if o not in reasons and replaces(o, at, number, index))
-            original = max(staying, key=worth, default=None)
+            others = (
+                (holder, holder_index)
+                for holder, holder_index in holders[recording].items()
+                if holder != number
+            )
+            staying = (
+                holder
+                for holder, holder_index in others
+                if holder not in reasons and replaces(holder, holder_index, number, index)
+            )
+            original = max(staying, key=preference, default=None)
             if original is None:
                 break
             originals.append(entries[original].name)
@@ -73,7 +81,7 @@ def _is_same_robot(first: RobotEntry, second: RobotEntry) -> bool:
 
 
 def _prompt(entry: RobotEntry, index: int) -> str:
-    """That of an episode's first frame. A task that the dataset's table lacks counts as blank."""
+    """The prompt of an episode's first frame. A task that the task table lacks counts as blank."""
     try:
         return entry.prompts(entry.whole.first_rows[index : index + 1])[0].strip()
     except DataError:

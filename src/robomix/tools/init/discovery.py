@@ -9,20 +9,20 @@ from robomix.storage import AnyPath, in_order_of_names
 
 @dataclass
 class Search:
-    """Meets each dataset once, however many links lead to it and however many folders are searched.
+    """Searches folders for datasets, and lists each once, however many links lead to it.
 
     Hidden folders, and the inside of a dataset, are not searched.
     """
 
     datasets: list[AnyPath] = field(default_factory=list)
-    # The folders that gave nothing and might have been meant to, each with the reason.
+    # The folders that held no dataset or could not be read, each with the reason.
     passed_over: dict[AnyPath, str] = field(default_factory=dict)
     _seen: set[AnyPath] = field(default_factory=set)
 
     def add(self, top: AnyPath) -> None:
-        """Search the absolute path `top`. The results keep the links through which they lie."""
+        """Search the absolute path `top`. The resulting paths keep their symbolic links."""
         found, folders = [], []
-        # Links wait for all else, so that a dataset is known by its own name where it has one.
+        # Links are followed last, so that a dataset is listed under its real name where possible.
         waiting, links = deque([top]), deque[AnyPath]()
         while waiting or links:
             path = (waiting or links).popleft()
@@ -44,7 +44,7 @@ class Search:
                 reason = getattr(error, "strerror", None) or "Its symbolic links form a loop"
                 self.passed_over[path] = f"{reason}."
         self.datasets += in_order_of_names(found)
-        fruitful = {parent for path in found for parent in path.parents}
+        ancestors = {parent for path in found for parent in path.parents}
         for folder in folders:
-            if folder not in fruitful and (folder == top or folder.parent in fruitful):
+            if folder not in ancestors and (folder == top or folder.parent in ancestors):
                 self.passed_over[folder] = "It holds no dataset of a known format."

@@ -11,10 +11,12 @@ MAPPING = "data_features_name_mapping"
 
 @dataclass(eq=False)
 class Draft:
+    """A mixture entry under construction: its fields, its comments and its measurements."""
+
     name: str
-    # What is written, and so in force. `root` is an absolute path until then.
+    # The fields to write. `root` stays an absolute path until the file is written.
     fields: Json
-    # Comments: what was chosen and could have been otherwise; and what is only guessed.
+    # The texts of its CHOICE comments (settings in effect) and GUESS comments (suggestions).
     choices: list[str] = field(default_factory=list)
     guesses: list[str] = field(default_factory=list)
     # Fields to write as comments, below the guesses.
@@ -23,7 +25,7 @@ class Draft:
     faults: dict[str, set[int]] = field(default_factory=dict)
     # The source's names for the cameras that are left out.
     cameras_without_videos: list[str] = field(default_factory=list)
-    # Why it cannot be used, if so. Otherwise it has been measured.
+    # Why the dataset cannot be used. If this is None, `measured` is set.
     error: str | None = None
     measured: Member | None = None
 
@@ -37,6 +39,8 @@ class Draft:
         return self.member.entry
 
     def set(self, fields: Json) -> None:
-        """Add fields. Columns and cameras share one mapping."""
+        """Add or replace fields. The name mapping is merged, as columns and cameras share it."""
         mapping = self.fields.get(MAPPING, {}) | fields.get(MAPPING, {})
-        self.fields |= fields | ({MAPPING: mapping} if mapping else {})
+        self.fields |= fields
+        if mapping:
+            self.fields[MAPPING] = mapping

@@ -27,10 +27,12 @@ from robomix.tools.init.measuring import Measurer, explain_exclusions
 from robomix.tools.init.new_heads import Head, form_heads
 from robomix.tools.init.writing import mixture_text
 
-_Place = str | os.PathLike[str]
+_PathLike = str | os.PathLike[str]
 
 
 class WrittenDataset(TypedDict):
+    """One dataset that `init` wrote into the mixture file."""
+
     name: str
     head: str
     episodes: int
@@ -50,7 +52,7 @@ class InitReport(TypedDict):
     """What `robomix init --json` prints."""
 
     path: str
-    # Those that this run put into the file. If there are none, the file is untouched.
+    # The datasets that this run put into the file. If there are none, the file is untouched.
     datasets: list[WrittenDataset]
     # Datasets that cannot be used, and folders that held none.
     skipped: list[SkippedDataset]
@@ -61,23 +63,26 @@ class InitReport(TypedDict):
 
 
 def init(
-    folder: _Place | Sequence[_Place],
-    out: _Place = "mixture.yaml",
+    folder: _PathLike | Sequence[_PathLike],
+    out: _PathLike = "mixture.yaml",
     *,
     force: bool = False,
     images: bool = True,
     engine: Engine | None = None,
 ) -> InitReport:
-    """Write a commented mixture of every dataset under a folder, which trains unedited.
+    """Write a commented mixture file for every dataset under a folder, ready to train on.
 
     >>> robomix.init("~/data", "mixture.yaml")
     >>> bundle = robomix.fit(robomix.Mixture.open("mixture.yaml"))
 
-    Datasets share a head only if `check` finds no mismatch between them. Nothing is converted:
-    what their numbers may mean is written as comments. Broken episodes are excluded, and so are
-    those whose video is missing, too short or suspect. Cameras without any video are left out.
-    Broken datasets are left out with a warning. A dataset that only repeats the episodes of others
-    is left out too. Videos are judged by their index of frames.
+    Datasets share a normalization head (one set of statistics) only if `robomix check` finds no
+    mismatch between them. No values are converted: likely units and groups are only suggested, in
+    comments.
+
+    Broken episodes are excluded, and so are episodes whose video is missing, too short or may
+    belong to another episode. Videos are checked by their frame index, without decoding them in
+    full. Cameras without any video are left out. Broken datasets are left out with a warning, and a
+    dataset that only repeats the episodes of others is left out too.
 
     If `out` exists, the datasets that are new are added to it, and all of its text stays as it is.
 
@@ -85,32 +90,38 @@ def init(
         folder: a folder to search, one dataset or a Hub id; or several of these.
         out: the YAML file to write. Roots are relative to it.
         force: replace `out` if it exists, in place of adding to it.
-        images: whether to look at the videos. If not, none of them costs an episode or a camera.
+        images: whether to look at the videos. If False, video faults exclude nothing.
         engine: where the datasets are read; this machine's cores by default.
     """
-    path, engine = Path(out).expanduser(), engine or LocalEngine()
+    path = Path(out).expanduser()
+    engine = engine or LocalEngine()
     _require_yaml_file(path)
     existing = ExistingFile(path) if os.path.lexists(path) and not force else None
     found, passed_over = _find([folder] if isinstance(folder, str | os.PathLike) else folder)
     removed = []
     if existing:
-        unlisted = [place for place in found if place not in existing.listed]
-        removed = [str(place) for place in unlisted if place in existing.mentioned]
-        found = [place for place in unlisted if place not in existing.mentioned]
+        unlisted = [dataset for dataset in found if dataset not in existing.listed]
+        removed = [str(dataset) for dataset in unlisted if dataset in existing.mentioned]
+        found = [dataset for dataset in unlisted if dataset not in existing.mentioned]
     drafts = _drafts(found, existing.names if existing else set())
     measurer = Measurer(engine, images, existing.settings if existing else {})
     measurer.prepare(drafts)
     broken = {draft.name: draft.error for draft in drafts if draft.error}
-    usable, left_out = [draft for draft in drafts if not draft.error], broken | passed_over
+    usable = [draft for draft in drafts if not draft.error]
+    left_out = broken | passed_over
     if existing:
         heads = _add(usable, left_out, existing, measurer) if usable else []
-        # Those that the file does not explain yet come first.
+        # The datasets that have no LEFT OUT comment in the file yet come first.
         left_out = dict(sorted(left_out.items(), key=lambda item: existing.leaves_out(item[0])))
     else:
         heads = _create(usable, left_out, path, measurer, force)
-    if untold := [name for name in broken if not (existing and existing.leaves_out(name))]:
-        where = f"{untold[0]}: {broken[untold[0]]}" if existing else f"The end of {path} says why."
-        warn(f"Left out as unusable: {listing(untold)}. {where}")
+    if newly_broken := [name for name in broken if not (existing and existing.leaves_out(name))]:
+        where = (
+            f"{newly_broken[0]}: {broken[newly_broken[0]]}"
+            if existing
+            else f"The end of {path} says why."
+        )
+        warn(f"Left out as unusable: {listing(newly_broken)}. {where}")
     return {
         "path": str(path),
         "datasets": [_written(draft, head.key) for head in heads for draft in head.drafts],
@@ -123,6 +134,7 @@ def init(
 def _create(
     drafts: list[Draft], left_out: dict[str, str], path: Path, measurer: Measurer, force: bool
 ) -> list[Head]:
+    """Write a new mixture file of the drafts, and return their heads."""
     if not drafts:
         name, reason = next(iter(left_out.items()), ("", ""))
         raise DataError(f"No usable dataset was found, so nothing was written. {name}: {reason}")
@@ -168,7 +180,7 @@ def _add(
 def _without_copies(
     drafts: list[Draft], listed: list[RobotEntry], left_out: dict[str, str], engine: Engine
 ) -> list[Draft]:
-    """The drafts that have episodes of their own. The others are added to `left_out`."""
+    """The drafts that are not mere copies of other datasets. Copies are added to `left_out`."""
     copies = whole_copies(drafts, listed, engine)
     left_out.update(copies)
     return [draft for draft in drafts if draft.name not in copies]
@@ -184,12 +196,12 @@ def _require_yaml_file(path: Path) -> None:
         )
 
 
-def _find(places: Sequence[_Place]) -> tuple[list[AnyPath | str], dict[str, str]]:
-    """Each dataset's root or Hub id; and why some folders gave none."""
-    if not places:
+def _find(sources: Sequence[_PathLike]) -> tuple[list[AnyPath | str], dict[str, str]]:
+    """Return each dataset's root or Hub id, and the reason for each folder that gave none."""
+    if not sources:
         raise ConfigError("Give a folder of datasets, or Hub ids.")
     search, repo_ids = Search(), []
-    for text in (os.fspath(place) for place in places):
+    for text in (os.fspath(source) for source in sources):
         if address := parse_address(text):
             search.add(locate(address))
         elif text.strip() and (path := Path(os.path.expanduser(text))).exists():  # noqa: PTH111
@@ -213,8 +225,8 @@ def _find(places: Sequence[_Place]) -> tuple[list[AnyPath | str], dict[str, str]
 
 def _drafts(found: list[AnyPath | str], taken: set[str]) -> list[Draft]:
     """A draft for each root or Hub id, with a name that no other has."""
-    roots = [place for place in found if not isinstance(place, str)]
-    repo_ids = [place for place in found if isinstance(place, str)]
+    roots = [dataset for dataset in found if not isinstance(dataset, str)]
+    repo_ids = [dataset for dataset in found if isinstance(dataset, str)]
     usual_names = [base_name(EntryConfig.model_validate({"root": str(root)})) for root in roots]
     names = _unique(usual_names, roots, taken.union(repo_ids))
     drafts = [
@@ -225,7 +237,10 @@ def _drafts(found: list[AnyPath | str], taken: set[str]) -> list[Draft]:
 
 
 def _unique(names: list[str], roots: list[AnyPath], taken: set[str]) -> list[str]:
-    """Names that repeat gain their folders' parents. A counter would shift as datasets come."""
+    """Make the names unique by adding parent folders to those that repeat.
+
+    A counter is the last resort, because counters shift when datasets are added.
+    """
     names = [name.strip() or "dataset" for name in names]
     for depth in range(2, max((len(root.parts) for root in roots), default=0) + 1):
         counts = Counter([*names, *taken])
@@ -233,7 +248,7 @@ def _unique(names: list[str], roots: list[AnyPath], taken: set[str]) -> list[str
             name if counts[name] == 1 else "/".join(root.parts[-depth:]).strip()
             for name, root in zip(names, roots, strict=True)
         ]
-    # A name is text, which a folder's need not be.
+    # A name must be valid Unicode, but a folder's name can hold any bytes.
     names = [name.encode(errors="replace").decode() for name in names]
     counts = Counter([*names, *taken])
     return [name if counts[name] == 1 else f"{name}#{n}" for n, name in enumerate(names)]

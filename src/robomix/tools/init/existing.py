@@ -1,4 +1,4 @@
-"""A mixture file that is there already: what it lists, and what its user has taken out of it."""
+"""An existing mixture file: the datasets that it lists, and those that its user has removed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -30,7 +30,7 @@ _NOT_FOR_DRAFTS = (
 )
 
 
-class Places:
+class DatasetSet:
     """A set of datasets, whichever spelling or link leads to each."""
 
     def __init__(self, roots: Iterable[WrittenPath], repo_ids: Iterable[str]) -> None:
@@ -45,7 +45,7 @@ class Places:
         self._parents = {path.parent for path in self._paths}
 
     def __contains__(self, dataset: AnyPath | str) -> bool:
-        """For a root, or a Hub id."""
+        """Whether the set has this dataset, given as a root path or as a Hub id."""
         if isinstance(dataset, str):
             return dataset.casefold() in self._repo_ids
         if not isinstance(dataset, Path):
@@ -58,7 +58,7 @@ class Places:
 
 
 class ExistingFile:
-    """Read once, before any dataset is.
+    """A mixture file that `init` adds to. It is read once, before any dataset is opened.
 
     Attributes:
         listed: the datasets that its entries name, also through patterns and includes.
@@ -81,19 +81,19 @@ class ExistingFile:
         self.keys = ["dataset_mixture"] if "dataset_mixture" in document else []
         self.values: Json = document[self.keys[0]] if self.keys else document
         robots = [entry for entry in self.config.datasets if not entry.is_vqa]
-        self.listed = Places(
+        self.listed = DatasetSet(
             (entry.root for entry in robots if entry.root),
             (entry.repo_id for entry in robots if entry.repo_id),
         )
         texts = [text for comment in self.text.comments() for text in _mentions(comment)]
-        self.mentioned = Places(_roots(texts, path.absolute().parent), texts)
+        self.mentioned = DatasetSet(_roots(texts, path.absolute().parent), texts)
         # A long name starts on the comment's next line.
         comments = " ".join(comment.strip() for comment in self.text.comments())
         self._left_out = set(re.findall(r"LEFT OUT: (.*?): ", comments))
 
     @property
     def names(self) -> set[str]:
-        """What a new entry must not be called, or a listed one would get a counter."""
+        """The names that a new entry must avoid, or an existing entry would get a counter."""
         return {*entry_names(self.config.datasets), *map(base_name, self.config.datasets)}
 
     @property
@@ -112,6 +112,7 @@ class ExistingFile:
         return name in self._left_out
 
     def refusal(self, reason: str) -> ConfigError:
+        """The error to raise when nothing can be added. `reason` completes the word "because"."""
         return ConfigError(
             f"{self.path} is unchanged. No dataset can be added to it, because {reason}\n"
             "Correct that, write another file with --out, or replace this one with --force."

@@ -1,4 +1,4 @@
-"""Putting new datasets into the heads that a file has already, as its user has set them up."""
+"""Adds new datasets to the normalization heads of an existing file, with the same conversions."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,14 +24,14 @@ _CONVERSIONS = (
     "use_delta_joint_actions",
     "delta_action_state_map",
 )
-# A new dataset is compared with so many members of a head, the largest ones.
+# A new dataset is compared with at most this many members of a head, the largest first.
 _MOST_PEERS = 8
 
 
 def join_heads(
     drafts: Sequence[Draft], members: Sequence[Member], measurer: Measurer, config: MixtureConfig
 ) -> list[Head]:
-    """The heads of `members` that some drafts fit, each with just those drafts.
+    """Put drafts into the existing heads of `members`, and return the heads that gained some.
 
     A draft fits if, with the columns and conversions of some members, `check` finds no mismatch
     between it and them. It is returned as a copy with these fields. The others get a comment.
@@ -59,18 +59,17 @@ def join_heads(
             trial = _with_fields_of(peer, draft, measurer)
             obstacle = _obstacle(trial, peers, config)
             if obstacle is None:
-                heads.setdefault(peer.head, Head(peer.head, [], is_listed=True)).drafts.append(
-                    trial
-                )
+                head = heads.setdefault(peer.head, Head(peer.head, [], is_listed=True))
+                head.drafts.append(trial)
                 break
             obstacles.setdefault(peer.head, obstacle)
         else:
-            draft.choices += [f"It does not join {head}: {why}" for head, why in obstacles.items()]
+            draft.choices += [f"It does not join {key}: {why}" for key, why in obstacles.items()]
     return list(heads.values())
 
 
 def _is_same_robot(entry: RobotEntry, peer: RobotEntry) -> bool:
-    """By the tags that the peer's dataset stores, or by those that the user has given it."""
+    """Whether the entry's tags match the peer's, either as stored or as the user has set them."""
     robots = {plain_spelling(tag) for tag in (peer.robot_type, peer.info.robot_type)}
     modes = {_plain_mode(tag) for tag in (peer.control_mode, peer.info.control_mode)}
     return (
@@ -85,6 +84,7 @@ def _plain_mode(tag: str) -> str:
 
 
 def _conversions(entry: RobotEntry) -> Json:
+    """The values of the entry's conversion fields, as JSON."""
     unset = {field: getattr(entry.config, field) for field in _CONVERSIONS}
     return unset | entry.config.model_dump(include=set(_CONVERSIONS), exclude_unset=True)
 
@@ -152,13 +152,13 @@ def _conversions_for(entry: RobotEntry, peer: RobotEntry) -> Json | None:
 
 
 def _obstacle(trial: Draft, peers: list[Member], config: MixtureConfig) -> str | None:
-    """What speaks against pooling the draft with these members of one head."""
+    """The reason why the draft cannot share statistics with these members of one head, or None."""
     if trial.error:
         return trial.error
     entries = [peer.entry for peer in peers]
     surveys = {member.name: member.survey for member in [*peers, trial.member]}
     known = {(finding.dataset, finding.kind) for finding in disagreements(entries, surveys, config)}
-    # Angles that wrap in the listed members too are no difference.
+    # If angles wrap in the existing members too, wrapping is no reason to keep the draft out.
     known |= {(trial.name, kind) for _, kind in known if kind == "angle_wrap"}
     for finding in disagreements([*entries, trial.entry], surveys, config):
         if (finding.dataset, finding.kind) not in known:

@@ -1,4 +1,4 @@
-"""Adding entries to an existing file, which is replaced only once the result has proved right."""
+"""Adds entries to an existing mixture file, which is replaced only after the result is verified."""
 
 import shutil
 import statistics
@@ -25,7 +25,7 @@ def extend(
     that the file says now.
 
     Args:
-        broken: the names of the listed entries that do not open as it is.
+        broken: the names of the existing entries that already fail to open.
     """
     drafts = [draft for head in heads for draft in head.drafts]
     datasets = file.text.find_list([*file.keys, "datasets"])
@@ -53,7 +53,8 @@ def extend(
 
 def _add_weights(file: ExistingFile, drafts: Sequence[Draft]) -> None:
     """Give each draft the median weight, wherever weights are given one by one."""
-    config, entry_weight = file.config, None
+    config = file.config
+    entry_weight = None
     lists: list[tuple[list[str | int], list[float]]] = []
     if isinstance(config.weights, list):
         # A new dataset is meant to be trained on, even where most others are switched off.
@@ -86,6 +87,7 @@ def _require_extended(
     broken: Collection[str],
     engine: Engine,
 ) -> None:
+    """Raise unless the `trial` file opens, and holds the old entries unchanged plus the drafts."""
     try:
         with without_any_warning():
             config = load_mixture(trial)

@@ -1,4 +1,7 @@
-"""What a head's numbers may mean: groups to propose, each with its evidence. None is applied."""
+"""Guesses what a head's dimensions mean, and proposes groups with the evidence for each.
+
+The proposals are only written as comments, and never applied.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -36,13 +39,17 @@ _Guess = tuple[Json, str]
 
 
 def propose_groups(members: Sequence[Member]) -> tuple[Json, list[str]]:
-    """`action_groups` and `state_groups` that would open on every member, and why these."""
+    """Propose `action_groups` and `state_groups` that are valid for every member of a head.
+
+    Returns those fields, and one sentence of evidence for each group.
+    """
     fields: Json = {}
-    evidence, grippers = [], gripper_places(members)
+    evidence = []
+    grippers = gripper_places(members)
     # Relative actions need groups that match the state's.
     if members[0].motion.form == "absolute" and len(set(members[0].entry.widths.values())) == 1:
         grippers["state"] = grippers["actions"]
-    values = {role: _Values(members, role) for role in ROLES}
+    values = {role: _GroupGuesser(members, role) for role in ROLES}
     layout = propose_layout({role: values[role].labels(grippers[role]) for role in ROLES})
     for role in ROLES:
         groups: Json = {}
@@ -56,11 +63,13 @@ def propose_groups(members: Sequence[Member]) -> tuple[Json, list[str]]:
     return fields, evidence
 
 
-class _Values:
-    """The actions or the state of all members."""
+class _GroupGuesser:
+    """Guesses the groups of a head's actions or state from the dimensions' names and ranges."""
 
     def __init__(self, members: Sequence[Member], role: str) -> None:
-        self._members, self._role, entry = members, role, members[0].entry
+        self._members = members
+        self._role = role
+        entry = members[0].entry
         self._low = np.min([member.summary(role).min for member in members], axis=0)
         self._high = np.max([member.summary(role).max for member in members], axis=0)
         # A column's name tells what its dimensions are, where they have none of their own.
@@ -69,8 +78,9 @@ class _Values:
         self._are_steps = role == "actions" and members[0].motion.form == "delta"
 
     def labels(self, grippers: set[int]) -> list[Label]:
+        """One label for each dimension. `grippers` are the indices of likely gripper dimensions."""
         labels = {dim: Label("pose", place=dims[0]) for dims in self._poses() for dim in dims}
-        # More than two are the joints of a hand.
+        # More than two gripper dimensions are taken for the joints of a hand.
         for dim in grippers.difference(labels) if len(grippers) <= 2 else ():
             if any(member.levels(self._role).moves[dim] for member in self._members):
                 labels[dim] = Label("gripper", place=dim)
@@ -88,6 +98,7 @@ class _Values:
         return self._pose(dims) if kind == "pose" else self._joints(dims)
 
     def _poses(self) -> Iterator[range]:
+        """The dimensions of each likely pose: a position, then three angles or a quaternion."""
         quaternions = set.intersection(
             *(set(quaternions_in(member.entry.values(self._role))) for member in self._members)
         )
@@ -102,13 +113,18 @@ class _Values:
         names, columns = self._names[first : first + 6], self._columns[first : first + 6]
         if all(map(names_a_length, names[:3])) and all(map(names_an_euler_angle, names[3:])):
             return True
-        is_own_column = self._columns.count(columns[3]) == 3 and names_an_euler_angle(columns[3])
+        is_angle_column = self._columns.count(columns[3]) == 3 and names_an_euler_angle(columns[3])
         is_one_column = self._columns.count(columns[0]) == columns.count(columns[0]) == 6
-        return all(map(_POSITION.search, columns[:3])) and bool(is_own_column or is_one_column)
+        return all(map(_POSITION.search, columns[:3])) and bool(is_angle_column or is_one_column)
 
     def _pose(self, dims: list[int]) -> _Guess:
         reach = self._reach(dims[:3])
-        unit = "m" if reach < 5 else "cm" if reach < 120 else "mm"
+        if reach < 5:
+            unit = "m"
+        elif reach < 120:
+            unit = "cm"
+        else:
+            unit = "mm"
         group: Json = {"kind": "pose", "dims": dims, "unit": unit}
         reason = f"the positions reach {reach:.3g}, which suggests the unit {unit}. "
         if len(dims) == 7:
@@ -126,10 +142,10 @@ class _Values:
 
     def _gripper(self, dim: int) -> _Guess:
         levels = [member.levels(self._role) for member in self._members]
-        blocked = sum(own.blocked_end[dim] for own in levels)
+        blocked = sum(level.blocked_end[dim] for level in levels)
         ends = [float(f"{end[dim]:.3g}") for end in (self._low, self._high)]
         closed, opened = ends[::-1] if blocked > 0 else ends
-        start = np.mean([own.start[dim] for own in levels])
+        start = np.mean([level.start[dim] for level in levels])
         reason = f"this looks like a gripper, with values from {ends[0]:g} to {ends[1]:g}. " + (
             f"Objects stop it short of {closed:g}, so that end is closed."
             if blocked
@@ -138,7 +154,8 @@ class _Values:
         return {"kind": "gripper", "dims": [dim], "closed": closed, "open": opened}, reason
 
     def _joints(self, dims: list[int]) -> _Guess:
-        reach, plain = self._reach(dims), {"kind": "values", "dims": dims}
+        reach = self._reach(dims)
+        plain = {"kind": "values", "dims": dims}
         if self._are_steps:
             return plain, "the values follow the changes of the state, as deltas or velocities do."
         if any(names_a_length(self._names[dim]) for dim in dims) or reach > 2 * TURNS[1]:
@@ -161,13 +178,14 @@ class _Values:
         return group, reason
 
     def _is_named_a_joint(self, dim: int) -> bool:
-        """Numbers alone do not tell joints from a hand's pose, or from commanded steps."""
+        """Whether the names say that this is a joint position. The values alone cannot tell."""
         name, column = self._names[dim], self._columns[dim]
         if _NO_POSITION.search(f"{column} {name}"):
             return False
         return bool(_JOINT.search(f"{column} {name}") or (name and not _NO_JOINT.search(name)))
 
     def _reach(self, dims: list[int]) -> float:
+        """The largest absolute value in these dimensions."""
         return float(np.abs([self._low[dims], self._high[dims]]).max())
 
 

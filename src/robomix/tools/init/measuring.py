@@ -27,6 +27,8 @@ _FAULTS = {
 
 @dataclass(frozen=True)
 class Measurer:
+    """Opens drafts as mixture entries, and records their measurements, faults and errors."""
+
     engine: Engine
     # Whether to look at the videos.
     images: bool
@@ -50,7 +52,7 @@ class Measurer:
                 confirm_prompt(draft)
 
     def measure(self, drafts: list[Draft]) -> list[Opening]:
-        """Set each draft's measurements, over the episodes without faults, or else its error."""
+        """Measure each draft on its valid episodes, or set its `error` if it cannot be used."""
         if not drafts:
             return []
         # With None, videos that are absent are no error, and remote ones are not downloaded.
@@ -81,9 +83,11 @@ class Measurer:
         return openings
 
     def config(self, drafts: list[Draft]) -> MixtureConfig:
-        # Without a control_mode each is a head of its own, so none is refused for another's widths.
+        # A blank control_mode gives each draft a separate head, so differing widths raise no error.
         entries = [draft.fields | {"name": draft.name, "control_mode": ""} for draft in drafts]
-        entries = [e | {"root": str(e["root"])} if "root" in e else e for e in entries]
+        for entry in entries:
+            if "root" in entry:
+                entry["root"] = str(entry["root"])
         with without_any_warning():
             return load_mixture(self.settings | {"datasets": entries})
 

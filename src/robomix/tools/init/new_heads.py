@@ -1,4 +1,4 @@
-"""Putting datasets into heads: together only where nothing speaks against it."""
+"""Groups datasets into normalization heads. They share one only if no mismatch is found."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,12 +14,15 @@ from robomix.tools.init.columns import joint_names
 from robomix.tools.init.draft import Draft
 from robomix.transforms import ROLES
 
-# Each round settles one head, and looks at all that are left. So many bound the time.
+# Each round forms one head by comparing all remaining datasets. To bound the time, the datasets
+# that remain after this many rounds each get a separate head.
 _ROUNDS = 20
 
 
 @dataclass
 class Head:
+    """The drafts that will share one set of normalization statistics."""
+
     key: str
     drafts: list[Draft]
     # Whether an existing file has other members of it.
@@ -27,7 +30,7 @@ class Head:
 
 
 def by_robot(drafts: Sequence[Draft]) -> list[list[Draft]]:
-    """Those of one `robot_type`, however it is spelled. Without one, a dataset stays alone."""
+    """Group the drafts by `robot_type`, ignoring spelling. A draft without one stays alone."""
     robots: dict[object, list[Draft]] = defaultdict(list)
     for draft in drafts:
         robot = draft.entry.robot_type
@@ -38,7 +41,7 @@ def by_robot(drafts: Sequence[Draft]) -> list[list[Draft]]:
 def form_heads(
     drafts: Sequence[Draft], config: MixtureConfig, listed: Iterable[RobotEntry] = ()
 ) -> list[Head]:
-    """Write each draft's tags, with the evidence for any that is kept from similar ones.
+    """Group the drafts into heads, and set each one's `robot_type` and `control_mode`.
 
     Args:
         listed: the entries of an existing file. No new head gets the tags of one of theirs.
@@ -67,34 +70,34 @@ def form_heads(
 def _heads_of(
     drafts: list[Draft], robot: str, taken: set[str], config: MixtureConfig
 ) -> Iterator[Head]:
-    """The heads of one robot. Their modes are added to those that are `taken`."""
-    alike: dict[object, list[Draft]] = defaultdict(list)
+    """Split one robot's drafts into heads. Each head's control mode is added to `taken`."""
+    by_layout: dict[object, list[Draft]] = defaultdict(list)
     for draft in drafts:
         names = tuple(joint_names(draft.entry, role) for role in ROLES)
         stated = "" if is_blank(draft.entry.control_mode) else draft.entry.control_mode
-        alike[plain_spelling(stated), draft.entry.action_dim, draft.entry.state_dim, names].append(
-            draft
-        )
+        layout = plain_spelling(stated), draft.entry.action_dim, draft.entry.state_dim, names
+        by_layout[layout].append(draft)
     # The modes that datasets state come first, so that no guess takes one.
-    ranked = sorted(alike.values(), key=lambda d: (is_blank(d[0].entry.control_mode), -len(d)))
-    for number, left in enumerate(ranked):
+    ranked = sorted(by_layout.values(), key=lambda d: (is_blank(d[0].entry.control_mode), -len(d)))
+    for number, remaining in enumerate(ranked):
         if number:
-            left[0].choices.append(_unlike(left[0], ranked[0][0]))
+            remaining[0].choices.append(_why_separate(remaining[0], ranked[0][0]))
         for rounds in count():
-            if not left:
+            if not remaining:
                 break
-            mode = _free(_control_mode(left), taken)
-            kept = _agreeing(left, robot, mode, config) if rounds < _ROUNDS else left[:1]
-            taken.add(plain_spelling(mode := _free(_control_mode(kept), taken)))
+            mode = _unused_mode(_control_mode(remaining), taken)
+            kept = _agreeing(remaining, robot, mode, config) if rounds < _ROUNDS else remaining[:1]
+            mode = _unused_mode(_control_mode(kept), taken)
+            taken.add(plain_spelling(mode))
             for draft in kept:
                 _tag(draft, robot, mode)
             yield Head(head_key(kept[0].name, robot, mode), kept)
             settled = set(kept)
-            left = [draft for draft in left if draft not in settled]
+            remaining = [draft for draft in remaining if draft not in settled]
 
 
 def _agreeing(drafts: list[Draft], robot: str, mode: str, config: MixtureConfig) -> list[Draft]:
-    """Those in which, as one head, `check` finds no mismatch. The others are told why."""
+    """The drafts that can form one head without a mismatch. The others get a GUESS comment."""
     while len(drafts) > 1:
         entries = [replace(d.entry, robot_type=robot, control_mode=mode) for d in drafts]
         found: dict[str, list[Finding]] = defaultdict(list)
@@ -105,7 +108,7 @@ def _agreeing(drafts: list[Draft], robot: str, mode: str, config: MixtureConfig)
         for draft in drafts:
             if draft.name in found and not draft.guesses:
                 _explain(draft, found[draft.name], mode)
-        # Each may be the odd one in some other way.
+        # Every draft may have a finding, each of another kind. Then the first one is kept.
         drafts = [draft for draft in drafts if draft.name not in found] or drafts[:1]
     return drafts
 
@@ -120,7 +123,7 @@ def _explain(draft: Draft, findings: list[Finding], mode: str) -> None:
         draft.proposal = findings[0].lines or {}
 
 
-def _unlike(draft: Draft, other: Draft) -> str:
+def _why_separate(draft: Draft, other: Draft) -> str:
     if draft.entry.widths != other.entry.widths:
         widths = " and ".join(map(str, draft.entry.widths.values()))
         other_widths = " and ".join(map(str, other.entry.widths.values()))
@@ -133,20 +136,26 @@ def _unlike(draft: Draft, other: Draft) -> str:
 
 
 def _control_mode(drafts: list[Draft]) -> str:
-    """The stated one, else a word for what the names and the motion show."""
-    if not is_blank(stated := drafts[0].entry.control_mode):
+    """The control mode that the drafts state, or else a name such as "joint" or "eef_delta"."""
+    stated = drafts[0].entry.control_mode
+    if not is_blank(stated):
         return stated.strip()
     columns = [span.name for span in drafts[0].entry.roles.actions.columns]
     names = joint_names(drafts[0].entry, "actions")
     text = " ".join([*columns, *names]).lower()
     is_hand = sum(map(names_a_length, names)) >= 2 or re.search(r"eef|cartesian|tcp", text)
-    space = "eef" if is_hand else "joint" if names or "joint" in text else "action"
+    if is_hand:
+        space = "eef"
+    elif names or "joint" in text:
+        space = "joint"
+    else:
+        space = "action"
     if Counter(draft.member.motion.form for draft in drafts).most_common(1)[0][0] != "delta":
         return space
     return f"{space}_velocity" if "vel" in text else f"{space}_delta"
 
 
-def _free(mode: str, taken: set[str]) -> str:
+def _unused_mode(mode: str, taken: set[str]) -> str:
     numbered = (f"{mode}_{number}" if number > 1 else mode for number in count(1))
     return next(name for name in numbered if plain_spelling(name) not in taken)
 

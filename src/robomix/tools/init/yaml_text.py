@@ -34,7 +34,7 @@ class Node:
 
 
 class YamlText:
-    """Collects insertions, which follow the file's encoding, line ends and indentation."""
+    """The text of a YAML file, with pending insertions that match its encoding and indentation."""
 
     def __init__(self, content: bytes) -> None:
         # These codecs keep a byte order mark as a character, and so write it back as it was.
@@ -126,7 +126,10 @@ class YamlText:
 
 
 def _tree(text: str) -> Node:
-    """Built from the parser's events, because its nodes place an alias at its anchor."""
+    """Parse the text into nodes that know their positions.
+
+    This uses the parser's events, because the library's nodes give an alias its anchor's position.
+    """
     parents = [Node(None, 0)]
     for event in YAML(typ="safe", pure=True).parse(text):
         if isinstance(event, events.CollectionEndEvent):

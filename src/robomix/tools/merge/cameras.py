@@ -37,7 +37,7 @@ _USUAL_KEY = re.compile(r"observation\.images?(\.[\w.-]+)?", re.ASCII)
 
 
 class Choices(NamedTuple):
-    """What the caller asks of the pictures. None leaves it to the data."""
+    """What the caller asks of the images. None leaves it to the data."""
 
     size: Size | None
     codec: VideoFormat | None
@@ -87,18 +87,14 @@ def plan_cameras(
     depth_notes = list(_depth_notes(members))
     views, notes = _choose_views(members, choices.missing)
     pairs = [(member, view.keys.get(member)) for view in views for member in members]
-    fetch_missing(
-        (member.name, clip)
-        for member, key in pairs
-        for episode in (member.lengths if member.entry.info.commit else ())
-        if key and isinstance(clip := member.entry.source.clip(episode, key), MissingClip)
-    )
+    fetch_missing(_missing_hub_clips(pairs))
     surveys = progress.track(engine.map(_survey, pairs), "Finding videos", len(pairs))
     tracks = [Track(*pair, shots) for pair, shots in zip(pairs, surveys, strict=True)]
     cameras: list[Camera] = []
     for number, view in enumerate(views):
-        own = tracks[number * len(members) : (number + 1) * len(members)]
-        cameras.append(_camera(_name(own, view.slot, [c.name for c in cameras]), own, choices))
+        view_tracks = tracks[number * len(members) : (number + 1) * len(members)]
+        name = _name(view_tracks, view.slot, [camera.name for camera in cameras])
+        cameras.append(_camera(name, view_tracks, choices))
     return cameras, [*notes, *depth_notes, *_notes(cameras)]
 
 
@@ -120,8 +116,21 @@ def clip_of(member: Member, key: str, episode: int) -> NamedClip:
 
 
 def version_of(clip: Clip) -> str | None:
-    """`Shot.version`."""
+    """A hash that changes when the clip's files do, or None if it has no files."""
     return digest(clip.address, clip.version(clip.needs_timestamps())) if clip.files else None
+
+
+def _missing_hub_clips(
+    pairs: Sequence[tuple[Member, str | None]],
+) -> Iterator[tuple[str, MissingClip]]:
+    """The clips of Hub datasets that are not downloaded yet, each with its entry's name."""
+    for member, key in pairs:
+        if not (key and member.entry.info.commit):
+            continue
+        for episode in member.lengths:
+            clip = member.entry.source.clip(episode, key)
+            if isinstance(clip, MissingClip):
+                yield member.name, clip
 
 
 def _depth_notes(members: Sequence[Member]) -> Iterator[str]:
@@ -230,7 +239,7 @@ def _shot(member: Member, key: str, episode: int) -> Shot:
 
 
 def _name(tracks: Sequence[Track], slot: int, taken: Sequence[str]) -> str:
-    """The first member's, in the form by which LeRobot's policies know a camera."""
+    """The camera's name: the first member's, in the `observation.images.*` form of LeRobot."""
     key = next(track.key for track in tracks if track.key)
     word = re.sub(r"[^\w-]+", "_", last_word(key), flags=re.ASCII).strip("_") or "camera"
     name = key if _USUAL_KEY.fullmatch(key) else f"observation.images.{word}"
@@ -243,7 +252,8 @@ def _camera(name: str, tracks: list[Track], choices: Choices) -> Camera:
     shots = [shot for track in tracks for shot in track.shots]
     sizes: Counter[Size] = Counter()
     for shot in shots:
-        sizes.update({shot.size: shot.frames} if shot.size else {})
+        if shot.size:
+            sizes[shot.size] += shot.frames
     size = choices.size or sizes.most_common(1)[0][0]
     kind = _format(name, shots, size, choices.codec)
 
@@ -255,14 +265,16 @@ def _camera(name: str, tracks: list[Track], choices: Choices) -> Camera:
 
 
 def _format(name: str, shots: Sequence[Shot], size: Size, asked: VideoFormat | None) -> VideoFormat:
-    """The one that spares the most frames from being encoded, if the others can be put in it."""
+    """The video format that lets most frames be copied, provided the rest can be encoded in it."""
     copied: Counter[VideoFormat] = Counter()
     for shot in shots:
         if shot.packets and shot.size == size:
             copied[shot.packets.format] += shot.frames
     choices = [kind for kind, _ in copied.most_common() if kind.is_editable]
-    # Stills have not been through a video codec, and so lose no more than rounding.
-    choices += [CODECS["h264"]] * any(shot.is_video for shot in shots) + [CODECS["h264-444"]]
+    if any(shot.is_video for shot in shots):
+        choices.append(CODECS["h264"])
+    # Still images have not been through a video codec, so they get one that keeps full colour.
+    choices.append(CODECS["h264-444"])
     frames = sum(shot.frames for shot in shots)
     for kind in [asked] if asked else choices:
         if kind.can_encode(size) or copied[kind] == frames:

@@ -83,8 +83,8 @@ def _retimed(messages: Messages, times: np.ndarray, fps: float) -> Messages:
 def _events(cells: Sequence[Messages | None], frames: Ints, kept: Ints) -> list[Messages]:
     """Each event of a `kept` frame goes once to the first written frame that is not before it."""
     written: list[Messages] = [[] for _ in frames]
-    for frame, place in zip(kept, frames.searchsorted(kept), strict=True):
-        written[min(place, len(frames) - 1)] += cells[frame] or []
+    for frame, index in zip(kept, frames.searchsorted(kept), strict=True):
+        written[min(index, len(frames) - 1)] += cells[frame] or []
     return written
 
 

@@ -1,4 +1,4 @@
-"""Which entries one dataset can hold, their frames as it holds them, and what is lost."""
+"""Chooses the entries that one merged dataset can hold, resamples them, and lists what is lost."""
 
 import math
 from collections import defaultdict
@@ -46,7 +46,9 @@ class Member:
 
     @cached_property
     def cuts(self) -> str | None:
-        """Stands for the frames that the entry's filters and transforms take out, if any."""
+        """A hash of the frames that the entry's filters and transforms remove; None if there are
+        none.
+        """
         entry = self.entry
         trim, active = entry.columns.trim, entry.active
         before = recorded_source(entry.source).info.lengths
@@ -57,7 +59,7 @@ class Member:
 
     @cached_property
     def lengths(self) -> dict[int, int]:
-        """By episode, in order: the steps of a chunk from its first frame that are no padding."""
+        """The number of frames that each episode has after resampling, by episode, in order."""
         kept, ratio = self.entry.kept, self.fps / self.source_fps
         pairs = zip(kept.episodes.tolist(), kept.counts.tolist(), strict=True)
         return {episode: max(1, math.ceil(length * ratio - 1e-9)) for episode, length in pairs}
@@ -67,7 +69,7 @@ class Member:
         return sum(self.lengths.values())
 
     def source_frames(self, episode: int) -> Ints:
-        """For each written frame, the recorded one whose picture and texts it has. They ascend."""
+        """For each written frame, the recorded frame that gives its image and texts, ascending."""
         return self.entry.locate(self._source_rows(episode))[1]
 
     def kept_frames(self, episode: int) -> Ints:
@@ -85,7 +87,7 @@ class Member:
     @cached_property
     def info(self) -> SourceInfo:
         columns = {COLUMNS[r]: Column(self.dtype(r), self.entry.widths[r]) for r in ROLES}
-        texts = ["task", *["response"] * bool(self.entry.roles.response)]
+        texts = ["task", "response"] if self.entry.roles.response else ["task"]
         columns |= dict.fromkeys(texts, Column("text"))
         return SourceInfo(fps=self.fps, lengths=self.lengths, columns=columns)
 
@@ -101,23 +103,21 @@ class Member:
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterator[Rows]:
         entry = self.entry
         for episode in episodes:
-            values, rows = (
-                self._values(episode, self._kept_rows(episode)),
-                self._source_rows(episode),
-            )
+            values = self._values(episode, self._kept_rows(episode))
+            rows = self._source_rows(episode)
             cells: dict[str, Any] = {COLUMNS[role]: getattr(values, role) for role in ROLES}
             cells |= {"task": entry.prompts(rows), "response": entry.responses(rows)}
             yield Rows(episode, {name: cells[name] for name in columns})
 
     def clip(self, episode: int, camera: str) -> MissingClip:
-        raise KeyError(camera)  # Its `info` has no cameras: pictures come from the entry's source.
+        raise KeyError(camera)  # Its `info` has no cameras: images come from the entry's source.
 
     @cached_property
     def _kept_ends(self) -> Ints:
         return np.cumsum(self.entry.kept.counts)
 
     def _kept_rows(self, episode: int) -> Ints:
-        """They are written one after another, so a pause is left as long as a chunk at most."""
+        """The episode's rows that the filters keep. They are written without gaps between them."""
         kept = self.entry.kept
         slot = kept.episodes.searchsorted(episode)
         return kept.rows(
@@ -173,7 +173,7 @@ def choose_members(mixture: Mixture, head: str | None, train_only: bool) -> list
         entries = align_joints(entries, mixture.config, {})
     for role in ROLES:
         _require_same_groups(entries, role)
-    rates = _apart(entries, lambda entry: entry.known_fps("merge"))
+    rates = _names_by(entries, lambda entry: entry.known_fps("merge"))
     if len(rates) > 1 and mixture.config.action_freq is None:
         found = listing(f"{names[0]} has {fps:g}" for fps, names in rates.items())
         raise ConfigError(
@@ -198,7 +198,7 @@ def _without_held_out(entry: RobotEntry) -> RobotEntry:
 
 
 def tag_of(entries: Sequence[RobotEntry], field: str) -> list[str]:
-    """Each "robot_type" or "control_mode" that some entry states."""
+    """The distinct values that the entries state for `field`: "robot_type" or "control_mode"."""
     tags = (getattr(entry, field) for entry in entries)
     return list(dict.fromkeys(tag.strip() for tag in tags if not is_blank(tag)))
 
@@ -210,14 +210,15 @@ def dimension_names(members: Sequence[Member], role: str) -> list[str] | None:
 
 
 def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
-    """In sentences, what the mixture says and one dataset of these `members` cannot."""
+    """Yield a sentence for each thing in the mixture that the merged dataset cannot keep."""
     entries = [member.entry for member in members]
     if vqa := [entry.name for entry in mixture.entries if isinstance(entry, VqaEntry)]:
         yield f"VQA data has no episodes of actions, and is left out: {listing(vqa)}."
     written = {member.name for member in members}
     if switched_off := [name for name in _switched_off(mixture) if name not in written]:
         yield f"Entries of weight 0 never train, and are left out: {listing(switched_off)}."
-    if len(heads := members_by_head(entries)) > 1:
+    heads = members_by_head(entries)
+    if len(heads) > 1:
         yield (
             f"A merged dataset has one set of statistics, so the heads {listing(heads)} are "
             "pooled. If they are different robots, merge each by itself with --head."
@@ -240,10 +241,10 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
         if asking := [entry.name for entry in entries if getattr(entry.config, field)]:
             yield f"{field} apply as samples are drawn, and are not written: {listing(asking)}."
     yield from _repeats(entries)
-    yield from _unlike_names(members)
+    yield from _differing_names(members)
 
 
-def _apart(
+def _names_by(
     entries: Sequence[RobotEntry], by: Callable[[RobotEntry], Hashable]
 ) -> dict[Any, list[str]]:
     """Each value of `by`, with the names of the entries that have it."""
@@ -254,17 +255,19 @@ def _apart(
 
 
 def _require_one_robot(entries: Sequence[RobotEntry]) -> None:
-    """Heads that stand apart only for want of tags may be pooled. Those that differ may not."""
+    """Raise unless the entries are one robot. Heads that merely lack tags may be merged."""
     heads = members_by_head(entries)
-    is_alike = len(_apart(entries, lambda entry: (entry.action_dim, entry.state_dim))) == 1
+    has_one_width = len(_names_by(entries, lambda entry: (entry.action_dim, entry.state_dim))) == 1
     has_one_tag = all(len(tag_of(entries, f)) <= 1 for f in ("robot_type", "control_mode"))
-    if len(heads) > 1 and not (is_alike and has_one_tag):
+    if len(heads) > 1 and not (has_one_width and has_one_tag):
         found = listing(_describe_head(first) for first, *_ in heads.values())
-        pooling = ' If they are one robot, give them the same "robot_type" and "control_mode".'
-        raise ConfigError(
+        message = (
             "A merged dataset holds one robot, with one width and one set of statistics, but the "
-            f"mixture has the heads {found}. Pick one with --head." + pooling * is_alike
+            f"mixture has the heads {found}. Pick one with --head."
         )
+        if has_one_width:
+            message += ' If they are one robot, give them the same "robot_type" and "control_mode".'
+        raise ConfigError(message)
 
 
 def _describe_head(entry: RobotEntry) -> str:
@@ -274,8 +277,8 @@ def _describe_head(entry: RobotEntry) -> str:
 
 
 def _require_same_groups(entries: Sequence[RobotEntry], role: str) -> None:
-    """A head masks the groups that a member lacks. In a dataset they would pass for recorded."""
-    kinds = _apart(entries, lambda entry: (entry.groups(role), entry.widths[role]))
+    """Raise unless all entries have the same groups, because a dataset cannot mask missing ones."""
+    kinds = _names_by(entries, lambda entry: (entry.groups(role), entry.widths[role]))
     if len({groups for groups, _ in kinds if groups}) > 1 or len({w for _, w in kinds}) > 1:
         found = [
             f"{names[0]} has {', '.join(group.name for group in groups) or f'{width} values'}"
@@ -322,7 +325,7 @@ def _repeats(entries: Sequence[RobotEntry]) -> Iterator[str]:
         )
 
 
-def _unlike_names(members: Sequence[Member]) -> Iterator[str]:
+def _differing_names(members: Sequence[Member]) -> Iterator[str]:
     for role in ROLES:
         names = dimension_names(members, role)
         if others := [

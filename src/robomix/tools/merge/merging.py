@@ -34,7 +34,7 @@ from robomix.tools.merge.videos import (
     Measured,
     VideoFile,
     bytes_per_frame,
-    picture_stats,
+    image_stats,
     plan_files,
     sampled_frames,
     write_videos,
@@ -57,9 +57,9 @@ class MergedDataset(TypedDict):
     source_episodes: list[int]
     source_fps: float
     frames: int
-    # Each written camera to the source's name for it; None where its pictures are black.
+    # Each written camera to the source's name for it; None where its images are black.
     cameras: dict[str, str | None]
-    # Pictures, over all cameras.
+    # How many images are copied and how many are encoded, over all cameras.
     copied: int
     encoded: int
     # An estimate.
@@ -107,26 +107,34 @@ def merge(
     force: bool = False,
     engine: Engine | None = None,
 ) -> MergeRecord:
-    """Write the mixture's selected episodes, in entry order, as one LeRobot dataset in `out`.
+    """Write the mixture's selected episodes, in entry order, as one LeRobot dataset.
+
+    Values are converted to the mixture's action space, but stay absolute and are not normalized.
+    Anything that a single dataset cannot hold is either refused, or reported in a warning and in
+    the result's "notes". To resume an interrupted merge, call this again.
 
     >>> record = robomix.merge("mixture.yaml", "data/all", format="v2.1", head="so101::joint")
 
-    Values are in the action space, but absolute and not normalized. What one dataset cannot carry
-    is refused, or else is a warning and one of the result's "notes". Call it again to resume.
-
     Args:
         mixture: a `Mixture`, or anything that `Mixture.open` takes.
+        out: the folder to write. It must be new, empty, or hold an earlier merge.
         format: "v3.0", or "v2.1", which comes with GR00T's `modality.json`.
-        head: only the entries of this head, or of this dataset's head.
+        head: merge only the entries of this normalization head, or of this dataset's head.
         images: False leaves out all cameras.
-        image_size: (height, width), or one side of a square, for every camera. By default each has
-            the size of most of its pictures.
-        codec: "h264", "av1", "h264-444" or "lossless". By default, the one in which most frames can
-            be copied, among those that LeRobot can edit.
-        missing_cameras: for a camera that some entries lack: "refuse", "drop" or "black".
+        image_size: (height, width), or one side of a square, for every camera. By default each
+            camera keeps the size that most of its images have.
+        codec: "h264", "av1", "h264-444" or "lossless". The default is the codec that lets most
+            frames be copied, among those that LeRobot can edit.
+        missing_cameras: what to do with a camera that some entries lack: "refuse", "drop" or
+            "black".
         train_only: leave out the held-out episodes.
         dry_run: only plan, and write nothing.
         force: replace a dataset in `out` that was merged from other data.
+        engine: where the work runs; this machine's cores by default.
+
+    Returns:
+        The record that `meta/robomix-merge.json` holds: the counts of episodes and frames, the
+            estimated size in bytes, the split, the cameras and each dataset's part.
     """
     engine = engine or LocalEngine()
     if not isinstance(mixture, Mixture):
@@ -173,7 +181,8 @@ class Merge:
             _choice("missing_cameras option", missing_cameras, ("refuse", "drop", "black")),
         )
         self._engine = engine
-        self._members = members = choose_members(mixture, head, train_only)
+        members = choose_members(mixture, head, train_only)
+        self._members = members
         inputs = digest([(member.name, member.identity) for member in members])
         self._output = Output(out, mixture, inputs, force)
         require_poolable(mixture, engine, together=[member.entry for member in members])
@@ -196,7 +205,8 @@ class Merge:
         done = (n for f, n in zip(self._files, sizes, strict=True) if _found(f, found))
         self.out = self._output.path
         self._labels = {file.label for file in self._files}
-        self.written_bytes, self.free_bytes = sum(done), self._output.free_bytes(self._labels)
+        self.written_bytes = sum(done)
+        self.free_bytes = self._output.free_bytes(self._labels)
 
     def run(self) -> None:
         """Write what is not written yet. The folder is a dataset only once all of it is there."""
@@ -229,25 +239,28 @@ class Merge:
         recording, draft = self._recording, self._output.draft
         episodes, features, stats = tables.episodes, tables.features, dict(tables.stats)
         for camera in self._cameras:
-            own = [
+            camera_files = [
                 (f, m)
                 for f, m in zip(self._files, measured, strict=True)
                 if f.camera == camera.name
             ]
             parts = (
                 ((file.number, *span), figures)
-                for file, result in own
+                for file, result in camera_files
                 for span, figures in zip(file.spans(), result.stats, strict=True)
             )
             episodes = [
                 e._replace(
-                    videos={**e.videos, camera.name: place}, stats={**e.stats, camera.name: figures}
+                    videos={**e.videos, camera.name: location},
+                    stats={**e.stats, camera.name: figures},
                 )
-                for e, (place, figures) in zip(episodes, parts, strict=True)
+                for e, (location, figures) in zip(episodes, parts, strict=True)
             ]
-            frames = sum(len(sampled_frames(shot)) for file, _ in own for shot in file.shots)
-            counts = np.sum([result.counts for _, result in own], axis=0)
-            stats[camera.name] = picture_stats(counts, frames, quantiles=True)
+            frames = sum(
+                len(sampled_frames(shot)) for file, _ in camera_files for shot in file.shots
+            )
+            counts = np.sum([result.counts for _, result in camera_files], axis=0)
+            stats[camera.name] = image_stats(counts, frames, quantiles=True)
             features[camera.name] = writer.video_feature(camera.size, *camera.format, recording.fps)
         with grouped_warnings():
             for note in dict.fromkeys(result.note for result in measured if result.note):

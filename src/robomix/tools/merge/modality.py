@@ -20,7 +20,11 @@ _ANNOTATIONS = ("human.task_description", "human.action.task_description")
 
 
 def modality(members: Sequence[Member], cameras: Sequence[str]) -> Json:
-    """The parts are the groups; else those that all members' datasets name alike; else one."""
+    """Build the content of `modality.json`.
+
+    Its parts are the declared groups. Without groups, they are the slices that all datasets name in
+    the same way, or else one part for the whole vector.
+    """
     entries = [member.entry for member in members]
     document: Json = {}
     for role, section in _SECTIONS.items():
@@ -36,7 +40,8 @@ def modality(members: Sequence[Member], cameras: Sequence[str]) -> Json:
         for name, width, more in parts:
             while name in document[section]:
                 name += "_"
-            document[section][name] = {"start": start, "end": (start := start + width), **more}
+            document[section][name] = {"start": start, "end": start + width, **more}
+            start += width
     video = {key.removeprefix("observation.").removeprefix("images."): key for key in cameras}
     return document | {
         "video": {name: {"original_key": key} for name, key in video.items()},

@@ -52,7 +52,7 @@ class _Stored(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    """Sources call booleans integers, and give NaN for a null. Only the values tell these apart."""
+    """Whether an integer column has nulls or is boolean, which only its values can show."""
 
     has_nulls: bool = False
     is_binary: bool = True
@@ -83,7 +83,9 @@ def plan_columns(members: Sequence[Member]) -> tuple[list[CarriedColumn], list[s
         if name in member.entry.roles.feature_columns
         or stored.span.column not in _written_already(member)
     )
-    taken = [*COLUMNS.values(), *["response"] * any(m.entry.roles.response for m in members)]
+    taken = list(COLUMNS.values())
+    if any(member.entry.roles.response for member in members):
+        taken.append("response")
     candidates: dict[str, dict[str, _Stored]] = {}
     columns, left_out, gaps = [], defaultdict(list), defaultdict(list)
     for name in dict.fromkeys(wanted):
@@ -98,9 +100,8 @@ def plan_columns(members: Sequence[Member]) -> tuple[list[CarriedColumn], list[s
         seen[member.name] = _look_at(member, list(dict.fromkeys(p.span.column for p in parts)))
     for name, stored in candidates.items():
         if unreadable := [m for m, part in stored.items() if part.span.column not in seen[m]]:
-            left_out[f"they lack a readable value in some frames of {listing(unreadable)}"].append(
-                name
-            )
+            reason = f"they lack a readable value in some frames of {listing(unreadable)}"
+            left_out[reason].append(name)
             continue
         lacking = [member for member in offered if member not in stored]
         values = [seen[member][part.span.column] for member, part in stored.items()]

@@ -19,31 +19,31 @@ from robomix.media import video_label
 from robomix.mixture import Mixture
 from robomix.storage import Json, atomic, read_json_object
 
-_OURS, _CLAIMED = ".robomix-merge", "files.json"
+_STATE_FOLDER, _CLAIMED = ".robomix-merge", "files.json"
 _PARTS = ("videos", "data", "meta")
 # What systems leave in a folder that its user takes for empty.
 _LITTER = (".DS_Store", "Thumbs.db", "lost+found")
 
 
 class Output:
-    """A folder that is empty, or that only a merge has written to. Making this changes nothing.
+    """The output folder, which must be empty or hold only an earlier merge.
 
-    `inputs` stands for the data that is merged. Only with `force` does it replace a dataset that
-    was merged from other data.
+    Creating this object writes nothing. `inputs` is a hash of the data that is merged. A dataset
+    that was merged from other data is replaced only with `force`.
     """
 
     def __init__(self, path: Path, mixture: Mixture, inputs: str, force: bool) -> None:
         self._inputs, self._force = inputs, force
         self.path = path.expanduser().absolute()
-        self._ours = self.path / _OURS
-        self._work = self._ours / "work"
+        self._state_folder = self.path / _STATE_FOLDER
+        self._work = self._state_folder / "work"
         # Where `data/` and `meta/` are put together.
         self.draft = self._work / "dataset"
         self._require_no_input(mixture)
         self._require_nothing_to_lose()
 
     def free_bytes(self, labels: Collection[str]) -> int:
-        """The room that there is once it is `opened` for the videos with these labels."""
+        """The free disk space once `opened` has removed the leftovers that lack these labels."""
         existing = next(path for path in (self.path, *self.path.parents) if path.exists())
         stale = (path for path in self._leftovers(labels) if path.is_file())
         return shutil.disk_usage(existing).free + sum(path.stat().st_size for path in stale)
@@ -59,10 +59,10 @@ class Output:
 
     @contextmanager
     def opened(self, labels: Collection[str]) -> Iterator[None]:
-        """Keep other merges out of the block, and clear away what a killed one left but these."""
+        """Lock the folder, and remove what a killed merge left, except videos with these labels."""
         self._work.mkdir(parents=True, exist_ok=True)
         try:
-            lock = filelock.FileLock(self._ours / "lock", timeout=0).acquire()
+            lock = filelock.FileLock(self._state_folder / "lock", timeout=0).acquire()
         except filelock.Timeout:
             raise DataError(
                 f"Another merge is writing to {self.path}. Wait for it, or choose another --out."
@@ -96,21 +96,21 @@ class Output:
         return [p for p in self._work.glob("*") if p.suffix != ".mp4" or p.stem not in labels]
 
     def _claim(self, marks: set[str], inputs: str | None) -> None:
-        """Note that these files are a merge's own, and which data the dataset is made of."""
+        """Record that a merge wrote these files, and which data the dataset is made of."""
         claim = {"format_version": 1, "files": sorted(marks), "inputs": inputs}
-        atomic.write_json(self._ours / _CLAIMED, claim)
+        atomic.write_json(self._state_folder / _CLAIMED, claim)
 
     def _claimed(self) -> Json:
         with suppress(DataError):
-            return read_json_object(self._ours / _CLAIMED)
+            return read_json_object(self._state_folder / _CLAIMED)
         return {}
 
     def _require_no_input(self, mixture: Mixture) -> None:
         out = self.path.resolve()
-        replaced = [out / part for part in (*_PARTS, _OURS)]
+        replaced = [out / part for part in (*_PARTS, _STATE_FOLDER)]
         for entry in mixture.entries:
-            place = getattr(getattr(entry, "info", None), "location", None)
-            root = Path(place).resolve() if place and Path(place).is_absolute() else None
+            location = getattr(getattr(entry, "info", None), "location", None)
+            root = Path(location).resolve() if location and Path(location).is_absolute() else None
             if root and (out.is_relative_to(root) or any(map(root.is_relative_to, replaced))):
                 raise ConfigError(
                     f"{self.path} would write into {entry.name}, which the mixture reads. "
@@ -122,7 +122,7 @@ class Output:
         if self.path.exists() and not self.path.is_dir():
             raise ConfigError(f"{self.path} is a file. Choose another --out.")
         held = sorted(path.name for path in self.path.glob("*") if path.name not in _LITTER)
-        if held and _OURS not in held:
+        if held and _STATE_FOLDER not in held:
             raise ConfigError(
                 f"{self.path} holds {listing(held)}, which no merge wrote. "
                 "Choose an empty or a new folder as --out."
@@ -149,7 +149,7 @@ def _marks(root: Path) -> set[str]:
 
 
 def _mark(name: str, path: Path) -> str:
-    """A file's name, with what tells an edit but survives copying the folder."""
+    """The file's name with its hash or size, which reveals an edit but survives a copy."""
     if path.suffix in (".json", ".jsonl"):
         return f"{name} {xxhash.xxh3_64_hexdigest(path.read_bytes())}"
     return f"{name} {path.stat().st_size}"

@@ -81,7 +81,9 @@ class Schema:
 
     def bytes_of(self, member: Member, recording: writer.Recording) -> int:
         """About what its rows and their metadata take."""
-        each = _BYTES_PER_EPISODE + _BYTES_PER_FILE * (not recording.shares_files)
+        each = _BYTES_PER_EPISODE
+        if not recording.shares_files:
+            each += _BYTES_PER_FILE
         return member.frames * self.row_bytes + len(member.lengths) * each
 
 
@@ -91,7 +93,7 @@ class _Task(NamedTuple):
     member: Member
     # The member as it is written.
     entry: RobotEntry
-    # Their places among the member's episodes.
+    # Their indices among the member's episodes.
     slots: range
     # The numbers in the merged dataset of the member's first episode and first row.
     episode: int
@@ -114,12 +116,13 @@ def write_tables(
     with _converted(members, engine) as mixture:
         [summaries] = compute_statistics(mixture, engine).heads.values()
         prompts = list(engine.map(_prompts, mixture.robots))
-        joined = list(dict.fromkeys(prompt for own in prompts for prompt in own))
+        joined = list(dict.fromkeys(prompt for of_member in prompts for prompt in of_member))
         ids = {prompt: number for number, prompt in enumerate(joined)}
-        own_ids = [{prompt: ids[prompt] for prompt in own} for own in prompts]
-        tasks = list(enumerate(_tasks(members, mixture.robots, own_ids, schema, recording)))
+        task_ids = [{prompt: ids[prompt] for prompt in of_member} for of_member in prompts]
+        tasks = list(enumerate(_tasks(members, mixture.robots, task_ids, schema, recording)))
         written = engine.map(partial(_write, root, recording, schema, cameras), tasks)
-        episodes = [e for own in progress.track(written, "Writing rows", len(tasks)) for e in own]
+        batches = progress.track(written, "Writing rows", len(tasks))
+        episodes = [episode for batch in batches for episode in batch]
     held_out = (flag for member in members for flag in member.entry.held_out.tolist())
     episodes = [e._replace(more=e.more | {"held_out": next(held_out)}) for e in episodes]
     stats: dict[str, Any] = {
@@ -152,7 +155,8 @@ def _carried_stats(
     parts = [{k: np.asarray(v) for k, v in e.stats[column.name].items()} for e in measured]
     counts = [int(part["count"][0]) for part in parts]
     stats: dict[str, Any] = {**pooled(parts, counts), "count": [sum(counts)]}
-    stride, samples = -(-sum(counts) * column.width // _MOST_QUANTILE_VALUES), []
+    stride = -(-sum(counts) * column.width // _MOST_QUANTILE_VALUES)
+    samples = []
     for file in dict.fromkeys(episode.file for episode in measured):
         with pq.ParquetFile(root / recording.data_path(file)) as parquet:
             cells = parquet.read([column.name], use_threads=False).column(0)
@@ -223,7 +227,8 @@ def _write(
     numbered: tuple[int, _Task],
 ) -> list[writer.Written]:
     """The engine's task. Each episode becomes a row group. The carried columns are read at once."""
-    (number, task), written = numbered, []
+    number, task = numbered
+    written = []
     member, episodes = task.member, task.entry.whole.episodes[task.slots].tolist()
     carried = carried_cells(member, episodes, schema.carried)
     language = language_cells(member, episodes, schema.language, cameras[member.name])
@@ -260,9 +265,8 @@ def _episode(
     # LeRobot takes a feature of one number for a plain column, not for one of lists.
     columns = {name: v[:, 0] if v.shape[1] == 1 else v for name, v in vectors.items()}
     columns |= {name: np.full(len(rows), value) for name, value in origin.items()}
-    columns |= {name: values for name, values in carried.items() if values.ndim == 1} | dict(
-        language
-    )
+    columns |= {name: values for name, values in carried.items() if values.ndim == 1}
+    columns |= language
     if schema.has_responses:
         columns["response"] = np.array(entry.responses(rows), object)
     prompts = entry.prompts(rows)

@@ -37,12 +37,12 @@ from robomix.transforms import Ints
 
 T = TypeVar("T")
 
-# Raise this when the same input gives other pictures: files written before are then not reused.
+# Raise this when the same input gives other images: files written before are then not reused.
 _FORMAT = 1
 # Under a minute of encoding, which is what a kill may cost each worker.
 _ENCODED_FRAMES_PER_FILE = 2500
 _TRIAL_FRAMES = 8
-# The statistics of pictures are those of a sample, as LeRobot's are.
+# The statistics of images are those of a sample, as LeRobot's are.
 _SAMPLED_FRAMES, _SAMPLED_SIDE = 4, 150
 
 
@@ -60,7 +60,7 @@ class VideoFile:
     member: Member
     key: str | None
     shots: Sequence[Shot]
-    # How many earlier files have the same pictures, as when entries overlap.
+    # How many earlier files have the same images, as when entries overlap.
     repeat: int = 0
 
     @property
@@ -74,24 +74,28 @@ class VideoFile:
 
     @cached_property
     def label(self) -> str:
-        """Stands for all that decides its bytes, and for nothing of its place in the dataset."""
+        """A hash of everything that decides the file's bytes, but not of its position in the
+        dataset.
+        """
         shots = [(shot.version, shot.frames, bool(shot.packets)) for shot in self.shots]
         rates = self.member.fps, self.member.entry.fps, *filter(None, [self.member.cuts])
         return digest(_FORMAT, self.size, self.format, self.delay, rates, shots, self.repeat)
 
     @property
     def is_reusable(self) -> bool:
-        """Whether a file with its `label` is sure to have its pictures."""
+        """Whether a file with its `label` is sure to have its images."""
         return all(shot.version is not None for shot in self.shots)
 
     def spans(self) -> Iterator[tuple[float, float]]:
         """The seconds from which, and before which, each episode is shown."""
         rate, start = frame_rate(self.member.fps), 0
         for shot in self.shots:
-            yield float(start / rate), float((start := start + shot.frames) / rate)
+            stop = start + shot.frames
+            yield float(start / rate), float(stop / rate)
+            start = stop
 
     def images(self, shot: Shot, frames: ArrayLike) -> Iterator[Pixels]:
-        """From the source, the pictures of these written frames, which ascend."""
+        """From the source, the images of these written frames, which ascend."""
         recorded = self.member.source_frames(shot.episode)[np.asarray(frames)]
         if self.key is None:
             yield from repeat(np.zeros((*self.size, 3), np.uint8), len(recorded))
@@ -99,12 +103,13 @@ class VideoFile:
         numbers, counts = np.unique(recorded, return_counts=True)
         images = clip_of(self.member, self.key, shot.episode).read(numbers.tolist(), self.size)
         for image, count in zip(images, counts, strict=True):
-            centre(canvas := np.zeros((*self.size, 3), np.uint8), image)
-            yield from repeat(canvas, count)
+            padded = np.zeros((*self.size, 3), np.uint8)
+            centre(padded, image)
+            yield from repeat(padded, count)
 
 
 class Job(NamedTuple):
-    """A file to write at `path`, unless the one that was `found` with its label is sound."""
+    """A file to write at `path`, unless the one that was `found` with its label is intact."""
 
     file: VideoFile
     path: Path
@@ -112,10 +117,10 @@ class Job(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """What a finished file's sampled pictures hold."""
+    """What a finished file's sampled images hold."""
 
     path: Path
-    # For each episode, `picture_stats` without quantiles.
+    # For each episode, `image_stats` without quantiles.
     stats: list[dict[str, ArrayLike]]
     # `(3, 256)`: how often each channel has each value, in all of them.
     counts: Ints
@@ -149,16 +154,19 @@ def bytes_per_frame(file: VideoFile) -> float:
 
 
 def write_videos(jobs: Sequence[Job], engine: Engine) -> list[Measured]:
-    """Small files go to a worker together, for each task takes its source's index along."""
+    """Write the jobs' files. Small ones share a task, as each task carries a source's index."""
     tasks = list(
         _filled(jobs, lambda job: sum(map(_fill, job.file.shots)), lambda j: j.file.member)
     )
     results = progress.track(engine.map(_write_all, tasks), "Writing videos", len(tasks))
-    return [measured for own in results for measured in own]
+    return [measured for batch in results for measured in batch]
 
 
-def picture_stats(counts: Ints, frames: int, *, quantiles: bool) -> dict[str, ArrayLike]:
-    """From `Measured.counts` of so many `frames`, as LeRobot keeps them: `(3, 1, 1)`, 0 to 1."""
+def image_stats(counts: Ints, frames: int, *, quantiles: bool) -> dict[str, ArrayLike]:
+    """Image statistics in LeRobot's form: `(3, 1, 1)` arrays from 0 to 1.
+
+    `counts` is the `(3, 256)` histogram of each channel, over `frames` images.
+    """
     levels, shares = np.arange(256) / 255, counts / counts.sum(axis=1, keepdims=True)
     mean = shares @ levels
     stats: dict[str, NDArray[np.float64]] = {
@@ -194,11 +202,12 @@ def _filled(
     items: Iterable[T], fill: Callable[[T], float], kind: Callable[[T], object]
 ) -> Iterator[list[T]]:
     """Runs of items of one `kind` whose `fill` adds up to 1 at most, or single larger ones."""
-    for _, alike in groupby(items, kind):
+    for _, same_kind in groupby(items, kind):
         run: list[T] = []
         total = 0.0
-        for item in alike:
-            if (total := total + fill(item)) > 1 and run:
+        for item in same_kind:
+            total += fill(item)
+            if total > 1 and run:
                 yield run
                 run, total = [], fill(item)
             run.append(item)
@@ -220,11 +229,14 @@ def _write(file: VideoFile, path: Path, found: Path | None) -> Measured:
             _encode(file, scratch, file.format)
         elif not _copy(file, scratch):
             kinds = (file.format, CODECS["h264"], CODECS["lossless"])
-            _encode(file, scratch, kind := next(k for k in kinds if k.can_encode(file.size)))
+            kind = next(kind for kind in kinds if kind.can_encode(file.size))
+            _encode(file, scratch, kind)
             note = (
                 f"{file.member.name}: some videos of {file.key} decode differently when they are "
                 f"copied, so they were encoded as {kind.codec}."
-            ) + " For one codec in all files, pass --codec h264." * (kind != file.format)
+            )
+            if kind != file.format:
+                note += " For one codec in all files, pass --codec h264."
         _require_unchanged(file)
     return _measured(file, path)._replace(note=note)
 
@@ -275,7 +287,7 @@ def _measured(file: VideoFile, path: Path) -> Measured:
         images = read_frames(path, [start + frame for frame in frames], file.size)
         pixels = np.concatenate([image[::step, ::step].reshape(-1, 3) for image in images])
         counts = np.array([np.bincount(channel, minlength=256) for channel in pixels.T])
-        stats.append(picture_stats(counts, len(frames), quantiles=False))
+        stats.append(image_stats(counts, len(frames), quantiles=False))
         total += counts
         start += shot.frames
     return Measured(path, stats, total)

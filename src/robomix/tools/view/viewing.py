@@ -1,4 +1,4 @@
-"""`robomix view`: some samples, read by the stream's own code, as a page takes them."""
+"""`robomix view`: reads samples with the stream's own code, and prepares them for a page."""
 
 import base64
 import os
@@ -72,7 +72,7 @@ class ViewedDataset(TypedDict):
     head: str
     share: float
     is_held_out: bool
-    # Why it is shown without pictures.
+    # Why it is shown without images.
     problem: str | None
     cameras: list[str | None]
     dimensions: list[str]
@@ -120,9 +120,24 @@ def view(
     image_size: Size | None = (224, 224),
     shuffle: str = "frames",
 ) -> View:
-    """Write a page of what the model gets. The arguments are the options of `robomix view`.
+    """Write an HTML page that shows samples as the model gets them: images, prompts and actions.
 
-    >>> view(Mixture.open("mixture.yaml", chunk_size=16), "pour.html", datasets=["pour"], episode=3)
+    >>> robomix.view("mixture.yaml", "pour.html", datasets=["pour"], episode=3)
+
+    Args:
+        mixture: a `Mixture`, or anything that `Mixture.open` takes.
+        out: the HTML file to write.
+        bundle: the bundle whose statistics and tokens to show. By default one is fitted quickly.
+        datasets: the names of the datasets to show. By default all are shown, up to the 40 with the
+            largest shares.
+        episode: show samples of only this episode. This needs exactly one dataset.
+        position: show the stream's samples from this position on.
+        samples: how many samples to show: 3 per dataset by default, or 64 in all with `position`.
+        image_size: the (height, width) to resize images to, or None for no images.
+        shuffle: the stream's `shuffle` setting, which decides the samples at a `position`.
+
+    Returns:
+        The data that the page shows.
     """
     opened = (
         mixture
@@ -139,7 +154,7 @@ def view(
 
 
 def look(mixture: Mixture, bundle: Bundle | None, choice: Choice, image_size: Size | None) -> View:
-    """Without a `bundle`, one is fitted quickly with the usual settings."""
+    """Read the chosen samples. Without a `bundle`, one is fitted quickly with default settings."""
     mixture = bundle.as_recorded(mixture) if bundle else mixture
     picked = _picked(mixture, choice)
     notes = []
@@ -154,11 +169,13 @@ def look(mixture: Mixture, bundle: Bundle | None, choice: Choice, image_size: Si
             "pass --dataset."
         )
         picked = dict(
-            sorted(picked.items(), key=lambda own: -mixture.shares[own[0]])[:_MOST_DATASETS]
+            sorted(picked.items(), key=lambda item: -mixture.shares[item[0]])[:_MOST_DATASETS]
         )
     tasks = progress.track(picked.items(), "Reading samples", len(picked))
     are_drawn = choice.position is not None
-    datasets = [_viewed(mixture, bundle, name, own, image_size, are_drawn) for name, own in tasks]
+    datasets = [
+        _viewed(mixture, bundle, name, chosen, image_size, are_drawn) for name, chosen in tasks
+    ]
     return View(datasets=datasets, notes=notes)
 
 
@@ -176,10 +193,12 @@ def _picked(mixture: Mixture, choice: Choice) -> dict[str, _Picked]:
         return {entries[0].name: _of_episode(entries[0], choice.episode, count)}
     if choice.position is None:
         spread = {e.name: _spread(0, e.train.frames, count) for e in entries if e.train.frames}
-        return {name: _Picked("train", own, np.arange(len(own))) for name, own in spread.items()}
-    positions = limits.whole_number("position", choice.position, 0, limits.POSITION) + np.arange(
-        count
-    )
+        return {
+            name: _Picked("train", frames, np.arange(len(frames)))
+            for name, frames in spread.items()
+        }
+    start = limits.whole_number("position", choice.position, 0, limits.POSITION)
+    positions = start + np.arange(count)
     datasets, numbers = order_of(choice.shuffle).of(mixture).at(positions, mixture.seed)
     names = np.array(mixture.names, object)[datasets]
     if not (drawn := [entry.name for entry in entries if entry.name in set(names)]):
@@ -271,7 +290,10 @@ def _features(batch: Mapping[str, Any], features: Features, number: int) -> Iter
     for feature in features.named:
         values, mask, *is_pad = (batch[key][number] for key in feature_keys(feature))
         if mask:
-            yield _feature(feature, *((values, *is_pad) if is_pad else (values[None], [False])))
+            if is_pad:
+                yield _feature(feature, values, is_pad[0])
+            else:
+                yield _feature(feature, values[None], [False])
 
 
 def _feature(feature: Feature, steps: NDArray[Any], is_pad: ArrayLike) -> ViewedFeature:
@@ -303,7 +325,8 @@ def _add_actions(
     stats = head.stats_in_use("actions")
     ends = np.stack([head.actions.taken(stats.q01), head.actions.taken(stats.q99)], axis=1)
     viewed["cameras"] = [entry.cameras.get(n) for n in range(max(entry.cameras, default=-1) + 1)]
-    viewed["dimensions"], viewed["ranges"] = _names(entry)[:_MOST_DIMS], ends[:_MOST_DIMS].tolist()
+    viewed["dimensions"] = _names(entry)[:_MOST_DIMS]
+    viewed["ranges"] = ends[:_MOST_DIMS].tolist()
     viewed["grippers"] = _grippers(entry.as_frames, viewed["samples"][0]["episode"])
     decoded = bundle.round_trip(chunks, entry.name)[1]
     for sample, real, again in zip(viewed["samples"], chunks, decoded, strict=True):
@@ -315,7 +338,7 @@ def _names(entry: RobotEntry) -> list[str]:
 
 
 def _grippers(entry: RobotEntry, episode: int) -> list[Trace]:
-    """Over a whole episode, in which one that is reversed shows as upside down."""
+    """The grippers' traces over one whole episode. A reversed gripper shows upside down."""
     values, part = entry.values("actions"), entry.whole.subset(entry.whole.episodes == episode)
     sample = values[:: -(-len(values) // 5000)]
     dims = np.flatnonzero(named_grippers(entry, "actions"))

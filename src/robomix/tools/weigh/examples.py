@@ -1,7 +1,7 @@
 """What the proxies learn from: a bounded sample of each dataset's training frames, as one table.
 
-A proxy is told what a policy is told, but for the pictures: the state, the head and the prompt. It
-is never told the dataset, or it would learn to keep a spoilt one apart. It also gets the state's
+A proxy is told what a policy is told, except for the images: the state, the head and the prompt. It
+is never told the dataset, or it would learn to keep a faulty one apart. It also gets the state's
 last step, since only the direction of motion shows that actions come late.
 """
 
@@ -29,14 +29,17 @@ _CLIP = 6
 
 
 class Source(NamedTuple):
-    """One dataset, or some alike ones, that a proxy draws from as a whole."""
+    """One dataset, or a group of similar ones, that a proxy samples from as a unit."""
 
     names: list[str]
     # Its rows of the table lie together, fold after fold: `FOLDS + 1` edges.
     edges: Ints
 
     def fold(self, number: int) -> range:
-        """With fewer episodes than folds, they take turns. A single episode is never left out."""
+        """The rows that this fold holds out.
+
+        With fewer episodes than folds, episodes are reused. A single episode is never held out.
+        """
         filled = np.flatnonzero(np.diff(self.edges))
         first = filled[number % len(filled)]
         return range(self.edges[first], self.edges[first + (len(filled) > 1)])
@@ -44,14 +47,14 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    """Arrays with an item for each row."""
+    """The proxies' training table. Each array has one item per row."""
 
     sources: list[Source]
     inputs: NDArray[np.float32]
     # Some steps of the chunk, standardized; and which of those values the row's robot has.
     outputs: NDArray[np.float32]
     present: NDArray[np.bool_]
-    # The row's place in the mixture's `robots`, and its episode.
+    # The row's index in the mixture's `robots`, and its episode.
     datasets: Ints
     episodes: Ints
 
@@ -70,7 +73,7 @@ class _Sample:
 
 
 def gather(mixture: Mixture, targets: Sequence[str], every_episode: bool) -> Examples:
-    """Only training episodes are read. Each of `targets` is a source of its own, and first."""
+    """Sample the training episodes into one table. The targets are its first sources."""
     mixture.load()
     robots = mixture.robots
     rows = int(np.clip(_ROWS // len(robots), _LEAST_ROWS, _MOST_ROWS))
@@ -79,27 +82,25 @@ def gather(mixture: Mixture, targets: Sequence[str], every_episode: bool) -> Exa
         for entry in progress.track(robots, "Sampling datasets", len(robots))
     }
     for members in members_by_head(robots).values():
-        judges = [entry for entry in members if entry.name in targets] or members
-        _standardize([samples[e.name] for e in members], [samples[e.name] for e in judges])
-    places = {entry.name: place for place, entry in enumerate(robots)}
+        references = [entry for entry in members if entry.name in targets] or members
+        _standardize([samples[e.name] for e in members], [samples[e.name] for e in references])
+    indices = {entry.name: place for place, entry in enumerate(robots)}
     groups = [[name] for name in targets]
-    groups += _grouped([own for name, own in samples.items() if name not in targets])
+    groups += _grouped([sample for name, sample in samples.items() if name not in targets])
     ordered = [samples[name] for group in groups for name in group]
-    folds = np.concatenate([_folds(own, mixture.seed) for own in ordered])
+    folds = np.concatenate([_folds(sample, mixture.seed) for sample in ordered])
     sizes = [sum(len(samples[name].episodes) for name in group) for group in groups]
     keys = np.arange(len(groups)).repeat(sizes) * FOLDS + folds
-    order, edges = (
-        np.argsort(keys, kind="stable"),
-        np.bincount(keys + 1, minlength=len(groups) * FOLDS + 1).cumsum(),
-    )
+    order = np.argsort(keys, kind="stable")
+    edges = np.bincount(keys + 1, minlength=len(groups) * FOLDS + 1).cumsum()
     outputs = _stacked(
-        [own.actions.swapaxes(1, 2).reshape(len(own.episodes), -1) for own in ordered]
+        [sample.actions.swapaxes(1, 2).reshape(len(sample.episodes), -1) for sample in ordered]
     )
     inputs = np.hstack(
         [
-            np.concatenate([_codes(own) for own in ordered]),
-            _stacked([own.state for own in ordered]),
-            _stacked([own.motion for own in ordered]),
+            np.concatenate([_codes(sample) for sample in ordered]),
+            _stacked([sample.state for sample in ordered]),
+            _stacked([sample.motion for sample in ordered]),
         ]
     )
     return Examples(
@@ -107,8 +108,10 @@ def gather(mixture: Mixture, targets: Sequence[str], every_episode: bool) -> Exa
         inputs=np.nan_to_num(inputs, copy=False)[order],
         outputs=np.nan_to_num(outputs)[order],
         present=~np.isnan(outputs)[order],
-        datasets=np.concatenate([[places[s.entry.name]] * len(s.episodes) for s in ordered])[order],
-        episodes=np.concatenate([own.episodes for own in ordered])[order],
+        datasets=np.concatenate([[indices[s.entry.name]] * len(s.episodes) for s in ordered])[
+            order
+        ],
+        episodes=np.concatenate([sample.episodes for sample in ordered])[order],
     )
 
 
@@ -137,29 +140,31 @@ def _placed(entry: RobotEntry, role: str, values: Floats) -> NDArray[Any]:
     return whole[..., :_MOST_DIMS]
 
 
-def _standardize(members: list[_Sample], judges: list[_Sample]) -> None:
-    """In place, one head's samples, by the usual values among the `judges`.
+def _standardize(members: list[_Sample], references: list[_Sample]) -> None:
+    """Standardize one head's samples in place, by the median statistics of the `references`.
 
     Actions that are poses are learnt as their distance from the state. A tiny network would spend
     all that it has on copying that.
     """
     dims = min(members[0].actions.shape[-1], members[0].state.shape[-1])
     follows = (
-        _usual([_correlation(s.actions[:, 0, :dims], s.state[:, :dims]) for s in judges]) > 0.9
+        _usual([_correlation(s.actions[:, 0, :dims], s.state[:, :dims]) for s in references]) > 0.9
     )
-    for own in members:
-        own.actions[..., :dims] -= np.where(follows, np.nan_to_num(own.state[:, None, :dims]), 0)
-    for field in ("state", "motion", "actions"):
-        centre = _usual([getattr(own, field).mean(axis=0) for own in judges])
-        spread, elsewhere = (
-            _usual([getattr(own, field).std(axis=0) for own in group])
-            for group in (judges, members)
+    for sample in members:
+        sample.actions[..., :dims] -= np.where(
+            follows, np.nan_to_num(sample.state[:, None, :dims]), 0
         )
-        # What rests in the judges may move in the others.
+    for field in ("state", "motion", "actions"):
+        centre = _usual([getattr(sample, field).mean(axis=0) for sample in references])
+        spread, elsewhere = (
+            _usual([getattr(sample, field).std(axis=0) for sample in group])
+            for group in (references, members)
+        )
+        # A dimension that is at rest in the references may move in the others.
         spread = np.maximum(spread, elsewhere / 4)
-        for own in members:
-            values = (getattr(own, field) - centre) / np.where(spread > 0, spread, 1)
-            setattr(own, field, np.clip(values, -_CLIP, _CLIP))
+        for sample in members:
+            values = (getattr(sample, field) - centre) / np.where(spread > 0, spread, 1)
+            setattr(sample, field, np.clip(values, -_CLIP, _CLIP))
 
 
 def _usual(values: list[Floats]) -> Floats:
@@ -169,12 +174,15 @@ def _usual(values: list[Floats]) -> Floats:
 
 def _correlation(first: Floats, second: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        scaled = [(own - own.mean(axis=0)) / own.std(axis=0) for own in (first, second)]
+        scaled = [(values - values.mean(axis=0)) / values.std(axis=0) for values in (first, second)]
         return (scaled[0] * scaled[1]).mean(axis=0)
 
 
 def _grouped(samples: list[_Sample]) -> list[list[str]]:
-    """Each alone; or, of too many, neighbours by head and by how large their actions are."""
+    """Make each dataset a source. Above `MOST_SOURCES` datasets, group similar ones.
+
+    Datasets count as similar if they have the same head and actions of about the same size.
+    """
     if len(samples) > MOST_SOURCES:
         samples = sorted(samples, key=lambda s: (s.entry.head, np.nanmean(np.abs(s.actions[:, 0]))))
     parts = np.array_split(range(len(samples)), min(len(samples), MOST_SOURCES)) if samples else []
@@ -182,8 +190,9 @@ def _grouped(samples: list[_Sample]) -> list[list[str]]:
 
 
 def _folds(sample: _Sample, seed: int) -> Ints:
-    distinct, places = np.unique(sample.episodes, return_inverse=True)
-    return np.argsort(np.argsort(scores(distinct, seed, "folds")))[places] % FOLDS
+    """The fold of each row, `(rows,)`. All rows of an episode are in one fold."""
+    distinct, indices = np.unique(sample.episodes, return_inverse=True)
+    return np.argsort(np.argsort(scores(distinct, seed, "folds")))[indices] % FOLDS
 
 
 def _stacked(parts: list[Floats]) -> NDArray[np.float32]:
@@ -194,9 +203,12 @@ def _stacked(parts: list[Floats]) -> NDArray[np.float32]:
 
 
 def _codes(sample: _Sample) -> NDArray[np.float32]:
-    """For the head, and for each prompt's words."""
+    """`(rows, 2 * _CODE)` random embeddings of the head and of each prompt's words."""
     words = {text: re.findall(r"\w+", text.lower()) or [""] for text in set(sample.prompts)}
-    codes = {text: sum(map(_code, own)) / len(own) ** 0.5 for text, own in words.items()}
+    codes = {
+        text: sum(map(_code, prompt_words)) / len(prompt_words) ** 0.5
+        for text, prompt_words in words.items()
+    }
     head = np.tile(_code(f" {sample.entry.head}"), (len(sample.prompts), 1))
     return np.hstack([head, [codes[text] for text in sample.prompts]], dtype=np.float32)
 

@@ -1,7 +1,7 @@
-"""Many tiny networks, trained side by side as one batched model, each on weights of its own.
+"""Many tiny networks, trained together as one batched model, each with different dataset shares.
 
-Proxies of one fold start alike and use the same random numbers, so the difference between two of
-them is that of their weights, with little noise beside it.
+Proxies of one fold have the same initial parameters and use the same random numbers. So the
+difference between two of them comes from their shares, with little noise.
 """
 
 from collections.abc import Sequence
@@ -26,9 +26,9 @@ _FLOOR = 0.02
 
 
 class Proxies:
-    """One for each row of `shares`, `(proxies, sources)`. None sees `fold` of any source.
+    """Trains one proxy for each row of `shares`, `(proxies, sources)`, with `fold` held out.
 
-    `marked` has for each the source that it is told apart from the others, or -1.
+    `marked` gives each proxy a source whose samples are flagged in its input, or -1 for none.
     """
 
     def __init__(
@@ -45,11 +45,14 @@ class Proxies:
         for part in np.array_split(range(len(shares)), -(-len(shares) // _AT_ONCE)):
             trained.append(_train(examples, shares[part], marked[part], fold, seed))
             advance(len(part))
-        self._layers = [torch.cat(own) for own in zip(*trained, strict=True)]
+        self._layers = [torch.cat(parts) for parts in zip(*trained, strict=True)]
 
     def scores(self, proxies: Sequence[int], source: int) -> Floats:
-        """Each one's error on the source's fold: the logarithm of the mean absolute error, averaged
-        over the steps and dimensions. So a difference of 0.01 is one of 1%, in any units."""
+        """Each proxy's error on the source's held-out fold, `(proxies,)`.
+
+        The error is the logarithm of the mean absolute error, averaged over steps and dimensions.
+        So a difference of 0.01 means 1%, in any units.
+        """
         rows = self.unseen(source)
         rows = rows[:: -(-len(rows) // _SCORED_ROWS)]
         return np.array(
@@ -57,11 +60,12 @@ class Proxies:
         )
 
     def unseen(self, source: int) -> Ints:
-        own = self._examples.sources[source]
-        return np.array(own.fold(self._fold) or range(own.edges[0], own.edges[-1]))
+        """The source's held-out rows, or all of its rows if it has only one episode."""
+        chosen = self._examples.sources[source]
+        return np.array(chosen.fold(self._fold) or range(chosen.edges[0], chosen.edges[-1]))
 
     def errors(self, proxy: int, rows: Ints) -> Floats:
-        """`(rows, outputs)`, absolute."""
+        """One proxy's absolute errors on these rows, `(rows, outputs)`."""
         inputs = torch.from_numpy(self._examples.inputs[rows])[None]
         with torch.no_grad():
             predicted = _forward([layer[proxy, None] for layer in self._layers], inputs)[0]
@@ -85,8 +89,10 @@ def _train(examples: Examples, shares: Floats, marked: Ints, fold: int, seed: in
         for first in (random.normal(0, before**-0.5, (before, after)), np.zeros((1, after))):
             layers.append(torch.tensor(first).float().repeat(len(shares), 1, 1).requires_grad_())
     # A marked source has a bias of its own in each layer.
-    marks = [torch.tensor(random.normal(0, _MARK, own.shape[1:])).float() for own in layers[1::2]]
-    marks = [own.repeat(len(shares), 1, 1).requires_grad_() for own in (*marks[:-1], 0 * marks[-1])]
+    marks = [torch.tensor(random.normal(0, _MARK, bias.shape[1:])).float() for bias in layers[1::2]]
+    marks = [
+        bias.repeat(len(shares), 1, 1).requires_grad_() for bias in (*marks[:-1], 0 * marks[-1])
+    ]
     optimizer = torch.optim.AdamW(
         [*layers, *marks], _LEARNING_RATE, (0.9, 0.99), weight_decay=0.1, fused=True
     )
@@ -113,14 +119,20 @@ def _forward(layers: Sequence[Tensor], values: Tensor) -> Tensor:
 def _draws(
     examples: Examples, shares: Floats, fold: int, random: np.random.Generator
 ) -> tuple[Ints, Ints]:
-    """`(steps, proxies, batch)` rows, by its shares and outside the fold; and their sources."""
+    """Draw training rows by each proxy's shares, outside the held-out fold.
+
+    Returns the rows and their sources, both `(steps, proxies, batch)`.
+    """
     folds = [source.fold(fold) for source in examples.sources]
-    gap_starts, gaps = np.array([(own.start, len(own)) for own in folds]).T
+    gap_starts, gaps = np.array([(held.start, len(held)) for held in folds]).T
     starts, stops = np.array([source.edges[[0, -1]] for source in examples.sources]).T
     # Each batch has every source at about its share.
     which = (np.arange(_BATCH) + random.random((STEPS, 1))) / _BATCH
     ends = np.cumsum(shares, axis=1)
-    sources = np.stack([own.searchsorted(which * own[-1], side="right") for own in ends], axis=1)
+    sources = np.stack(
+        [cumulative.searchsorted(which * cumulative[-1], side="right") for cumulative in ends],
+        axis=1,
+    )
     where = random.random((STEPS, 1, _BATCH))
     rows = starts[sources] + (where * (stops - starts - gaps)[sources]).astype(np.int64)
     return rows + gaps[sources] * (rows >= gap_starts[sources]), sources

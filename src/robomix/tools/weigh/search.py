@@ -4,7 +4,7 @@ A dataset with a share of 1% changes a proxy too little to measure. So each is *
 gets half of its samples from that dataset and half from the mixture, and is compared with one on
 the mixture alone. That is its *effect*.
 
-Even a sound dataset has a bad effect if it shows another task, as it takes room. So each probe has
+Even a valid dataset has a bad effect if it shows another task, as it takes room. So each probe has
 a *control*, which is told which samples are that dataset's and can keep them apart. What the probe
 loses against its control is the dataset's *conflict*: its actions contradict the target's. A
 conflict takes a share away, and an effect only shifts it.
@@ -24,8 +24,8 @@ from robomix.transforms import Floats
 
 _ROUNDS, _WORST_OFF_ROUNDS = 3, 6
 _UNCLEAR = "no clear effect"
-_DOSE, _OWN_DOSE = 0.5, 0.85
-# Sound recordings of one task conflict by up to this much.
+_DOSE, _RANKING_DOSE = 0.5, 0.85
+# Valid recordings of one task conflict by up to this much.
 _HARMLESS = 0.045
 # These change a share by a factor of e: a conflict beyond that, an effect, and an early hint.
 _CONFLICT_SCALE, _EFFECT_SCALE, _HINT_SCALE = 0.015, 0.1, 0.05
@@ -61,7 +61,7 @@ class Estimate(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Each has an item for each source."""
+    """The result of a search. Each field has one item per source."""
 
     shares: Floats
     verdicts: list[str]
@@ -70,49 +70,65 @@ class Outcome(NamedTuple):
 
 
 class Search:
-    """`own` are the mixture's shares of the sources, and `targets` the sources to serve."""
+    """Searches for better shares of the sources by training proxies.
+
+    `initial` are the mixture's own shares, `(sources,)`, and `targets` are the indices of the
+    sources to do well on.
+    """
 
     def __init__(
-        self, examples: Examples, own: Floats, targets: Sequence[int], seed: int, advance: Advance
+        self,
+        examples: Examples,
+        initial: Floats,
+        targets: Sequence[int],
+        seed: int,
+        advance: Advance,
     ) -> None:
-        self._examples, self._own, self._seed, self._advance = examples, own, seed, advance
+        self._examples = examples
+        self._initial = initial
+        self._seed = seed
+        self._advance = advance
         self._targets = list(targets)
 
     def for_targets(self) -> Outcome:
-        """The worst conflict hides the lesser. So the earlier rounds follow every hint, to find a
-        good mixture to probe beside, and only the last one decides."""
-        beside, count = self._own, len(self._own)
+        """Find the shares that lower the error on the targets.
+
+        The worst conflict hides smaller ones. So the early rounds follow every hint, to find a good
+        base mixture for the probes, and only the last round decides.
+        """
+        base = self._initial
+        count = len(base)
         for number in range(_ROUNDS - 1):
-            probes = self._probes(beside) if number else self._own_probes
-            scores = np.mean([self._on_targets(own, count + 1) for own in probes], axis=0)[1:]
-            beside = _normalized(self._own * np.exp((scores.min() - scores) / _HINT_SCALE))
-        probes = self._probes(beside, with_controls=True)
-        scores = np.array([self._on_targets(own, 2 * count + 1) for own in probes])
+            probes = self._probes(base) if number else self._initial_probes
+            scores = np.mean([self._on_targets(fold, count + 1) for fold in probes], axis=0)[1:]
+            base = _normalized(self._initial * np.exp((scores.min() - scores) / _HINT_SCALE))
+        probes = self._probes(base, with_controls=True)
+        scores = np.array([self._on_targets(fold, 2 * count + 1) for fold in probes])
         plain, marked = np.split(scores[:, 1:], 2, axis=1)
-        effects, conflicts = (
-            Estimate.of(list(plain - scores[:, :1])),
-            Estimate.of(list(plain - marked)),
-        )
+        effects = Estimate.of(list(plain - scores[:, :1]))
+        conflicts = Estimate.of(list(plain - marked))
         harm = np.maximum(conflicts.likely() - _HARMLESS, 0)
         shifts = np.clip(-effects.likely() / _EFFECT_SCALE, -_MOST_SHIFT, _MOST_SHIFT)
         # A target is what the weights are for, even where others stand in for it well.
         harm[self._targets], shifts[self._targets] = 0, np.maximum(shifts[self._targets], 0)
         if not (harm.any() or (np.abs(effects.beyond_doubt()) > _HARMLESS).any()):
             shifts[:] = 0
-        shares = _normalized(self._own * np.exp(shifts - np.minimum(harm / _CONFLICT_SCALE, 30)))
+        shares = _normalized(
+            self._initial * np.exp(shifts - np.minimum(harm / _CONFLICT_SCALE, 30))
+        )
         kinds = {"conflicts": harm > 0, "helps": shifts > 0, "takes room": shifts < 0}
         return Outcome(
             shares, np.select([*kinds.values()], [*kinds], _UNCLEAR).tolist(), effects, conflicts
         )
 
     def for_the_worst_off(self) -> Outcome:
-        """An effect is here how far a source's error exceeded that of its own probe.
+        """Find the shares that help the source whose error most exceeds that of its own probe.
 
         As in Re-Mix, the excess counts and not the error, which noise would keep high. But a
-        spoilt source has an excess too, because the others contradict it. Nothing here tells which
+        faulty source has an excess too, because the others contradict it. Nothing here tells which
         side is right, so a source that conflicts with any other is never raised.
         """
-        shares, excesses = self._own, []
+        shares, excesses = self._initial, []
         for number in range(_WORST_OFF_ROUNDS):
             excesses.append(Estimate.of(list(self._on_each([shares])[:, 0] - self._best)))
             steps = np.maximum(excesses[-1].beyond_doubt(), 0) / _EFFECT_SCALE
@@ -127,7 +143,7 @@ class Search:
         """`(folds, candidates)` scores: on the targets, or else each one's worst excess."""
         if self._targets:
             trained = self._trained(np.array(candidates), self._seed + 1)
-            return np.array([self._on_targets(own, len(candidates)) for own in trained])
+            return np.array([self._on_targets(fold, len(candidates)) for fold in trained])
         excess = self._on_each(candidates) - self._best[:, None]
         if not self._is_disputed.all():
             excess = excess[..., ~self._is_disputed]
@@ -139,33 +155,36 @@ class Search:
         The shares `beside` give it a little more to learn from.
         """
         examples, found = self._examples, {}
-        shares = (1 - _OWN_DOSE) * beside + _OWN_DOSE * np.eye(len(beside))
+        shares = (1 - _RANKING_DOSE) * beside + _RANKING_DOSE * np.eye(len(beside))
         for proxies in self._trained(shares, self._seed):
-            for source in range(len(self._own)):
+            for source in range(len(self._initial)):
                 rows = proxies.unseen(source)
                 rows = rows[np.lexsort((examples.episodes[rows], examples.datasets[rows]))]
                 keys = np.stack([examples.datasets[rows], examples.episodes[rows]], axis=1)
                 distinct, starts = np.unique(keys, axis=0, return_index=True)
                 errors, present = proxies.errors(source, rows), examples.present[rows]
-                parts = (np.split(own, starts[1:]) for own in (errors, present))
-                for (dataset, episode), *own in zip(distinct.tolist(), *parts, strict=True):
-                    found[dataset, episode] = score(*own)
+                parts = (np.split(values, starts[1:]) for values in (errors, present))
+                for (dataset, episode), *arrays in zip(distinct.tolist(), *parts, strict=True):
+                    found[dataset, episode] = score(*arrays)
         return found
 
     @cached_property
-    def _own_probes(self) -> list[Proxies]:
-        return self._probes(self._own, with_controls=not self._targets)
+    def _initial_probes(self) -> list[Proxies]:
+        return self._probes(self._initial, with_controls=not self._targets)
 
     @cached_property
     def _worst_conflicts(self) -> Estimate:
         """Each source's conflict with the other source that it contradicts most."""
-        sources = range(count := len(self._own))
+        count = len(self._initial)
+        sources = range(count)
         probes = range(1, 2 * count + 1)
-        scores = np.array([[fold.scores(probes, n) for n in sources] for fold in self._own_probes])
+        scores = np.array(
+            [[fold.scores(probes, n) for n in sources] for fold in self._initial_probes]
+        )
         # By fold, the source that is scored, and the source that is probed.
         plain, marked = np.split(scores, 2, axis=2)
         conflicts = Estimate.of(
-            list((plain - marked) * (1 - np.eye(count)) * (self._own > 0)[:, None])
+            list((plain - marked) * (1 - np.eye(count)) * (self._initial > 0)[:, None])
         )
         worst = conflicts.likely().argmax(axis=0)
         return Estimate(conflicts.mean[worst, sources], conflicts.margin[worst, sources])
@@ -177,16 +196,20 @@ class Search:
     @cached_property
     def _best(self) -> Floats:
         """`(folds, sources)`: the score on each source of its own probe."""
-        sources = range(len(self._own))
-        return np.array([[own.scores([1 + n], n)[0] for n in sources] for own in self._own_probes])
+        sources = range(len(self._initial))
+        return np.array(
+            [[fold.scores([1 + n], n)[0] for n in sources] for fold in self._initial_probes]
+        )
 
     def _probes(self, shares: Floats, *, with_controls: bool = False) -> list[Proxies]:
         """For each fold: a proxy on `shares`, each source's probe, then maybe their controls."""
         probes = (1 - _DOSE) * shares + _DOSE * np.eye(len(shares))
-        marked = [*[-1] * (1 + len(shares)), *range(len(shares) * with_controls)]
-        return self._trained(
-            np.vstack([shares, probes, *[probes] * with_controls]), self._seed, marked
-        )
+        rows = [shares, probes]
+        marked = [-1] * (1 + len(shares))
+        if with_controls:
+            rows.append(probes)
+            marked += range(len(shares))
+        return self._trained(np.vstack(rows), self._seed, marked)
 
     def _trained(self, shares: Floats, seed: int, marked: Sequence[int] = ()) -> list[Proxies]:
         marks = np.array(marked or [-1] * len(shares))
@@ -199,18 +222,17 @@ class Search:
 
     def _on_each(self, candidates: Sequence[Floats]) -> Floats:
         """`(folds, candidates, sources)`."""
-        numbers, sources = range(len(candidates)), range(len(self._own))
+        numbers, sources = range(len(candidates)), range(len(self._initial))
         trained = self._trained(np.array(candidates), self._seed)
-        return np.array([[own.scores(numbers, n) for n in sources] for own in trained]).swapaxes(
-            1, 2
-        )
+        scores = np.array([[fold.scores(numbers, n) for n in sources] for fold in trained])
+        return scores.swapaxes(1, 2)
 
 
 def proxies_needed(sources: int, has_targets: bool, ranks: bool) -> int:
-    """For a search, a comparison of the usual weights, and maybe a ranking of episodes."""
+    """How many proxies the search, the comparison and any ranking of episodes will train."""
     rounds = _ROUNDS * (sources + 1) + sources if has_targets else 2 * sources + _WORST_OFF_ROUNDS
     return FOLDS * (rounds + 5 + sources * ranks)
 
 
-def _normalized(odds: Floats) -> Floats:
-    return odds / odds.sum()
+def _normalized(weights: Floats) -> Floats:
+    return weights / weights.sum()

@@ -49,10 +49,11 @@ class WeighedDataset(TypedDict):
     share: float
     # "helps", "takes room", "conflicts", "behind", "no clear effect" or "not judged".
     verdict: str
-    # On the targets, of giving it half of all samples. Without targets: its own excess error.
+    # The change in the targets' log error when it gets half of all samples. Without targets, this
+    # is its own excess error.
     effect: NotRequired[float]
     margin: NotRequired[float]
-    # The part of that which goes away when a proxy is told which samples are its.
+    # The part of that effect which goes away when a proxy is told which samples come from it.
     conflict: NotRequired[Effect]
     # How many datasets were judged as one with it, itself included.
     group_size: NotRequired[int]
@@ -79,11 +80,23 @@ class WeighReport(TypedDict):
 def weigh(
     mixture: Mixture | MixtureSource, targets: Sequence[str] = (), *, episodes: bool = False
 ) -> WeighReport:
-    """Shares that serve the `targets`, or else the worst-off dataset. The mixture's seed decides.
+    """Suggest mixture weights by training many tiny proxy networks. This is experimental.
 
-    With `episodes`, each dataset's training episodes are ranked too.
+    The proxies see states, actions and prompts, but no images. Only training episodes are used, and
+    the result depends on the mixture's seed. This needs the `train` extra.
 
-    >>> {d["name"]: d["share"] for d in weigh("mixture.yaml", ["pour"])["datasets"]}
+    >>> report = robomix.weigh("mixture.yaml", ["pour"])
+    >>> {dataset["name"]: dataset["share"] for dataset in report["datasets"]}
+
+    Args:
+        mixture: a `Mixture`, or anything that `Mixture.open` takes.
+        targets: the names of the datasets to do well on. Each needs two training episodes. Without
+            targets, the weights help the dataset that is worst off.
+        episodes: whether to also rank each dataset's training episodes, worst first.
+
+    Returns:
+        The report that `robomix weigh --json` prints. "datasets" has each dataset's suggested
+            "share" and its "verdict", and "conclusion" sums up the evidence.
     """
     require_extra("train", "torch")
     from robomix.tools.weigh.search import Estimate, Search, proxies_needed
@@ -92,48 +105,54 @@ def weigh(
     targets = _checked(mixture, [targets] if isinstance(targets, str) else targets)
     require_poolable(mixture)
     examples = gather(mixture, targets, every_episode=episodes)
-    sources, frames = examples.sources, {e.name: float(e.train.frames) for e in mixture.robots}
+    sources = examples.sources
+    frames = {entry.name: float(entry.train.frames) for entry in mixture.robots}
 
-    def of_sources(odds: Mapping[str, float]) -> np.ndarray:
-        sums = np.array([sum(odds.get(name, 0) for name in source.names) for source in sources])
+    def of_sources(weights: Mapping[str, float]) -> np.ndarray:
+        sums = np.array([sum(weights.get(name, 0) for name in source.names) for source in sources])
         return sums / sums.sum()
 
-    own = of_sources(mixture.shares)
+    initial = of_sources(mixture.shares)
     with progress.task(
         "Training proxies", proxies_needed(len(sources), bool(targets), episodes)
     ) as advance:
-        search = Search(examples, own, range(len(targets)), mixture.seed, advance)
+        search = Search(examples, initial, range(len(targets)), mixture.seed, advance)
         shares, verdicts, effects, conflicts = (
             search.for_targets() if targets else search.for_the_worst_off()
         )
-        candidates = {"its own weights": own, "learned": shares, "by frames": of_sources(frames)}
+        candidates = {
+            "its own weights": initial,
+            "learned": shares,
+            "by frames": of_sources(frames),
+        }
         candidates["uniform"] = of_sources(dict.fromkeys(frames, 1))
-        candidates |= {_ALONE: of_sources(dict.fromkeys(targets, 1))} if targets else {}
+        if targets:
+            candidates[_ALONE] = of_sources(dict.fromkeys(targets, 1))
         scores = search.compare(list(candidates.values()))
         # Without a target, nothing says which datasets are fit to teach the others.
-        beside = shares if targets else own
+        beside = shares if targets else initial
         ranked = _ranked(mixture, search.episode_scores(beside)) if episodes else {}
     compared, rivals = Estimate.against(scores, 0), Estimate.against(scores, 1)
-    places = {name: place for place, source in enumerate(sources) for name in source.names}
+    indices = {name: index for index, source in enumerate(sources) for name in source.names}
 
     def weighed(name: str) -> WeighedDataset:
         before = mixture.shares[name]
         found = WeighedDataset(name=name, own_share=before, share=before, verdict="not judged")
-        if (place := places.get(name)) is not None:
-            found["share"] = before * shares[place] / own[place] if before else 0.0
-            found["verdict"] = verdicts[place]
-            found["effect"], found["margin"] = (float(own[place]) for own in effects)
+        if (index := indices.get(name)) is not None:
+            found["share"] = before * shares[index] / initial[index] if before else 0.0
+            found["verdict"] = verdicts[index]
+            found["effect"], found["margin"] = (float(values[index]) for values in effects)
             if conflicts:
-                mean, margin = (float(own[place]) for own in conflicts)
+                mean, margin = (float(values[index]) for values in conflicts)
                 found["conflict"] = {"effect": mean, "margin": margin}
-            found["group_size"] = len(sources[place].names)
+            found["group_size"] = len(sources[index].names)
         if name in ranked:
             found["episodes"] = ranked[name]
         return found
 
     conclusion = [
         _better_rival(list(candidates), *rivals),
-        _conclusion(np.allclose(shares, own), compared.beyond_doubt()[1], bool(targets)),
+        _conclusion(np.allclose(shares, initial), compared.beyond_doubt()[1], bool(targets)),
         _DISPUTE if not targets and "conflicts" in verdicts else "",
     ]
     return WeighReport(
@@ -149,7 +168,10 @@ def weigh(
 
 
 def require_free_page(page: Path) -> None:
-    """The user names only the mixture, so the page beside it may replace only an earlier one."""
+    """Raise unless `page` is free, or is an earlier page of `robomix weigh`.
+
+    The user does not name this file, so it must never replace anything else.
+    """
     if page.exists() and report_title(page) != _TITLE:
         raise ConfigError(
             f"The report page would replace {page}, which `robomix weigh` did not write. Move "
@@ -158,14 +180,15 @@ def require_free_page(page: Path) -> None:
 
 
 def write_weights(mixture: Mixture, report: WeighReport, path: Path, page: Path) -> None:
-    """The mixture with the report's shares as its weights. It works from any folder."""
+    """Write the mixture with the report's shares as its weights, and the report's HTML page."""
     require_free_page(page)
     config = mixture.config.for_entries([entry.position for entry in mixture.entries])
     if config.stages:
         warn("Only the first stage's weights were learned. The later stages stay as they are.")
     fields = config.model_dump(exclude_unset=True, exclude={"datasets", "weights"})
-    # One that starts at 0 would replace the learned weights.
-    fields |= {"stages": [s for s in fields["stages"] if s["from"]]} if config.stages else {}
+    if config.stages:
+        # A stage that starts at 0 would replace the learned weights.
+        fields["stages"] = [stage for stage in fields["stages"] if stage["from"]]
     entries = [entry_fields(entry) for entry in mixture.entries]
     weights = [float(f"{dataset['share']:.4g}") for dataset in report["datasets"]]
     atomic.write_text(
@@ -204,12 +227,14 @@ def _ranked(
     for (dataset, episode), score in scores.items():
         by_dataset[dataset][episode] = score
     ranked, robots = {}, mixture.robots
-    for dataset, own in by_dataset.items():
-        excess = np.array(list(own.values())) - np.median(list(own.values()))
+    for dataset, by_episode in by_dataset.items():
+        excess = np.array(list(by_episode.values())) - np.median(list(by_episode.values()))
         bound = max(_LEAST_EXCESS, _DEVIATIONS * 1.4826 * float(np.median(np.abs(excess))))
         ranked[robots[dataset].name] = [
             RankedEpisode(episode=episode, excess=value, is_outlier=value > bound)
-            for value, episode in sorted(zip(excess.tolist(), own, strict=True), reverse=True)
+            for value, episode in sorted(
+                zip(excess.tolist(), by_episode, strict=True), reverse=True
+            )
         ]
     return ranked
 
