@@ -75,18 +75,18 @@ def heads(
     return found
 
 
-def _places(member: Document) -> Sequence[int]:
-    """Where each of a member's dimensions stands in its head."""
+def _head_dims(member: Document) -> Sequence[int]:
+    """The index in the head of each of a member's dimensions."""
     return member.get("places") or range(len(member["min"]))
 
 
 def _head_names(members: Mapping[str, Document], planned: Planned) -> dict[int, str]:
     """Each dimension's name, from the first member that has it."""
     names: dict[int, str] = {}
-    for name, own in members.items():
+    for name, stats in members.items():
         if name in planned:
-            own_names = _dimension_names(planned[name], len(own["min"]))
-            names = dict(zip(_places(own), own_names, strict=True)) | names
+            member_names = _dimension_names(planned[name], len(stats["min"]))
+            names = dict(zip(_head_dims(stats), member_names, strict=True)) | names
     return names
 
 
@@ -96,16 +96,16 @@ def _dimension_names(dataset: Document | None, width: int) -> list[str]:
 
 
 def _most_unusual(members: dict[str, Document], pooled: Document) -> dict[str, Document]:
-    """As many members as there are colours: those furthest from the head, in its deviations."""
+    """The members to draw, one per colour: those most standard deviations from the head."""
     if len(members) <= COLOURS:
         return members
     scales = [1 / std if std else 0.0 for std in pooled["std"]]
 
     def distance(name: str) -> float:
         return max(
-            abs(own - pooled[key][d]) * scales[d]
+            abs(value - pooled[key][d]) * scales[d]
             for key in ("mean", "std")
-            for own, d in zip(members[name][key], _places(members[name]), strict=True)
+            for value, d in zip(members[name][key], _head_dims(members[name]), strict=True)
         )
 
     return {name: members[name] for name in sorted(members, key=distance, reverse=True)[:COLOURS]}
@@ -117,10 +117,10 @@ def _strip(name: str, d: int, pooled: Document, members: Mapping[str, Document])
     height = _ROW * max(len(members), 1) + 9
     band = f"M{x(pooled['q01'][d]):g} 0V{height}H{x(pooled['q99'][d]):g}V0z"
     marks = [Mark(band, "solid band", f"q01 to q99: {_span(pooled['q01'][d], pooled['q99'][d])}")]
-    for row, (member, own) in enumerate(members.items()):
-        if d in _places(own):
-            at = _places(own).index(d)
-            least, most = own["min"][at], own["max"][at]
+    for row, (member, stats) in enumerate(members.items()):
+        if d in _head_dims(stats):
+            at = _head_dims(stats).index(d)
+            least, most = stats["min"][at], stats["max"][at]
             path = f"M{x(least):g} {7 + _ROW * row}H{x(most):g}"
             marks.append(Mark(path, f"range c{row}", f"{member}: {_span(least, most)}"))
     extent = f"always {short(low)}" if low == high else _span(low, high)

@@ -23,11 +23,11 @@ class Section(NamedTuple):
 
 
 def verdicts(errors: Sequence[Document]) -> list[str]:
-    """A sentence for each baseline that the policy does not beat somewhere, or one that it wins."""
+    """A sentence for each baseline that the policy fails to beat, or one saying it beats both."""
     sentences = [
         f"The policy does not beat {words} on {listing(names)}."
         for baseline, words in _BASELINES.items()
-        if (names := [own["name"] for own in errors if baseline in own["unbeaten"]])
+        if (names := [dataset["name"] for dataset in errors if baseline in dataset["unbeaten"]])
     ]
     if errors and not sentences:
         return [f"The policy beats {' and '.join(_BASELINES.values())} on every dataset."]
@@ -35,11 +35,13 @@ def verdicts(errors: Sequence[Document]) -> list[str]:
 
 
 def section(errors: Sequence[Document]) -> Section:
-    def ratio(own: Document) -> float:
-        return own["l1"]["policy"] / max(min(own["l1"][name] for name in _BASELINES), 1e-12)
+    def ratio(dataset: Document) -> float:
+        return dataset["l1"]["policy"] / max(min(dataset["l1"][name] for name in _BASELINES), 1e-12)
 
     ranked = sorted(errors, key=ratio, reverse=True)
-    return Section(verdicts(errors), ranked, [(own, _by_step(own)) for own in ranked[:_MOST_DRAWN]])
+    return Section(
+        verdicts(errors), ranked, [(dataset, _by_step(dataset)) for dataset in ranked[:_MOST_DRAWN]]
+    )
 
 
 def _by_step(dataset: Document) -> Chart:

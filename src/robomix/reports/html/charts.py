@@ -112,7 +112,7 @@ class Chart:
 
 
 def effect_axis(rows: Iterable[Mapping[str, Any]]) -> Axis:
-    """It holds 0, and the `effect` and `margin` of each row that has them."""
+    """An axis that covers 0 and each row's `effect`, plus and minus its `margin`."""
     ends = (r["effect"] + side * r["margin"] for r in rows if "effect" in r for side in (-1, 1))
     return Axis.covering([0, *ends], 4, 196)
 

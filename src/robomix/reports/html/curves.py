@@ -66,7 +66,7 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
     `Validation/METRIC` is the mixture's line and `Validation/DATASET/METRIC` a dataset's. Any
     other key is a training curve. `boundaries` are the steps at which other shares take over.
     """
-    series = {key: own for key, own in _series(rows).items() if not key.endswith(_BASELINES)}
+    series = {key: line for key, line in _series(rows).items() if not key.endswith(_BASELINES)}
     if not series:
         return None
     overall: dict[str, list[Point]] = {}
@@ -87,9 +87,9 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
     rollouts, tasks = _rollouts(series)
     ranking = "L1 Loss" if "L1 Loss" in metrics else next(iter(metrics), "")
     changes = [
-        (name, [_change(own.get(metric, [])) for metric in metrics])
-        for name, own in by_dataset.items()
-        if any(len(points) > 1 and points[0][0] == 0 for points in own.values())
+        (name, [_change(by_metric.get(metric, [])) for metric in metrics])
+        for name, by_metric in by_dataset.items()
+        if any(len(points) > 1 and points[0][0] == 0 for points in by_metric.values())
     ]
     changes.sort(key=lambda row: -(_change(by_dataset[row[0]].get(ranking, [])).relative or 0.0))
     step = max(points[-1][0] for points in series.values())
@@ -143,8 +143,8 @@ def _rollouts(series: Mapping[str, list[Point]]) -> tuple[list[Chart], list[str]
     tasks = [task for task in next(iter(by_metric.values()), ()) if task]
     tasks = tasks[:COLOURS] if len(tasks) > 1 else []
     charts = [
-        _chart(metric, own.get("", []), {task: own.get(task, []) for task in tasks}, ())
-        for metric, own in by_metric.items()
+        _chart(metric, by_task.get("", []), {task: by_task.get(task, []) for task in tasks}, ())
+        for metric, by_task in by_metric.items()
     ]
     return charts, tasks
 
@@ -153,7 +153,8 @@ def _series(rows: Sequence[MetricsRow]) -> dict[str, list[Point]]:
     # A resumed run may log a step again; the later row holds.
     values: dict[str, dict[float, float]] = defaultdict(dict)
     for row in rows:
-        if is_finite(step := row.get("step")):
+        step = row.get("step")
+        if is_finite(step):
             for key, value in row.items():
                 if key != "step" and (value is None or isinstance(value, int | float)):
                     values[key][step] = float("nan") if value is None else value

@@ -28,7 +28,7 @@ def whole(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """A share that is not zero never reads as zero."""
+    """A fraction as a percentage. A fraction above zero is never shown as 0%."""
     if not is_finite(share):
         return _MISSING
     if 0 < share < 1e-6:
@@ -49,7 +49,8 @@ def change(row: Mapping[str, Any]) -> str:
 def difference(row: Mapping[str, Any]) -> str:
     """A `difference` with any `standard_error`: `-0.012 ± 0.004`."""
     error = "" if row["standard_error"] is None else f" ± {short(row['standard_error'], 2)}"
-    return f"{'+' * (row['difference'] > 0)}{short(row['difference'])}{error}"
+    sign = "+" if row["difference"] > 0 else ""
+    return f"{sign}{short(row['difference'])}{error}"
 
 
 def setting(value: object, most: int = 60) -> str:

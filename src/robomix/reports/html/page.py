@@ -56,11 +56,17 @@ def write_report(
 ) -> None:
     """Write the page, with a section for each kind of data given. Equal data gives equal bytes.
 
-    `plan` is `Mixture.plan()`; `stats` and `fit` are the contents of stats.json and
-    fit_report.json; `findings` is what `robomix check --json` prints; `metrics` is the rows of
-    metrics.jsonl, and `batch_size` places the plan's stages among their steps; `errors` are
-    the latest validation's. `comparison`, `weights` and `view` are what `robomix compare`, `weigh`
-    and `view` found.
+    Args:
+        plan: the result of `Mixture.plan()`.
+        stats: the content of stats.json.
+        fit: the content of fit_report.json.
+        findings: what `robomix check --json` prints.
+        metrics: the rows of metrics.jsonl.
+        batch_size: converts the sample positions of the plan's stages to training steps.
+        errors: the latest validation's errors by dataset.
+        comparison: the result of `robomix compare`.
+        weights: the result of `robomix weigh`.
+        view: the result of `robomix view`.
 
     >>> write_report("report.html", title="Fit", plan=mixture.plan(), stats=bundle.stats)
     """

@@ -7,11 +7,11 @@ _MOST_POINTS = 100
 
 
 def chunk_charts(sample: Document, dataset: Document) -> list[Chart]:
-    """One for each dimension, over its head's usual range, so that datasets can be compared."""
+    """One chart per dimension, over its head's usual range so that datasets can be compared."""
     charts = []
     series = zip(sample["actions"], sample["round_trip"], dataset["ranges"], strict=True)
     for name, (real, decoded, ends) in zip(dataset["dimensions"], series, strict=True):
-        lines = [thinned(list(enumerate(own)), _MOST_POINTS) for own in (real, decoded)]
+        lines = [thinned(list(enumerate(values)), _MOST_POINTS) for values in (real, decoded)]
         chart = Chart.covering(
             name, [*lines[0], *lines[1], *((0, end) for end in ends)], width=170, height=95
         )

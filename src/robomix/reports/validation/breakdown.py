@@ -1,4 +1,4 @@
-"""Where a policy errs: by joint and by step of the chunk, beside two baselines that know nothing.
+"""A policy's errors by joint and by step of the chunk, compared with two untrained baselines.
 
 An L1 loss means little alone. Robots move slowly, so merely holding the last action often scores
 better than a trained policy; and one mean hides which joint is wrong, and how soon.
@@ -86,7 +86,15 @@ class Breakdown:
         normalized: Floats,
         in_units: Floats,
     ) -> Floats:
-        """Count `(n, chunk, dims)` absolute errors, given in both units. Returns the `(n,)` L1."""
+        """Count one predictor's errors on a batch of one dataset, and return each sample's L1,
+        `(n,)`.
+
+        Args:
+            episodes: `(n,)`, each sample's episode.
+            is_pad: `(n, chunk)`, true for steps past the episode's end.
+            normalized: `(n, chunk, dims)` absolute errors in normalized units.
+            in_units: the same errors in robot units.
+        """
         real = ~is_pad
         at_step = normalized.mean(axis=2) * real
         joints = in_units.mean(axis=1, where=real[:, :, None])
@@ -103,13 +111,13 @@ class Breakdown:
     def records(
         self, validation: Validation, joints: Mapping[str, Sequence[str]]
     ) -> list[DatasetErrors]:
-        """For each dataset in `joints`, which names its dimensions, that has samples."""
+        """The errors of each dataset with samples. `joints` has each dataset's dimension names."""
         means = validation.result() if self._sums else {}
         return [self._record(name, joints[name], means) for name in joints if name in self._sums]
 
     def _count(self, dataset: str, predictor: str, sums: _Sums) -> None:
-        own = self._sums.setdefault(dataset, {})
-        own.setdefault(predictor, _Sums(np.zeros_like(sums.by_step))).add(sums)
+        by_predictor = self._sums.setdefault(dataset, {})
+        by_predictor.setdefault(predictor, _Sums(np.zeros_like(sums.by_step))).add(sums)
 
     def _record(
         self, name: str, joints: Sequence[str], means: Mapping[str, float]
@@ -122,10 +130,10 @@ class Breakdown:
             "l1": l1,
             "unbeaten": [other for other in l1 if other != POLICY and l1[other] <= l1[POLICY]],
             "joints": list(joints),
-            "by_joint": {predictor: own.joint_means() for predictor, own in sums.items()},
-            "by_step": {predictor: own.step_means() for predictor, own in sums.items()},
+            "by_joint": {predictor: errors.joint_means() for predictor, errors in sums.items()},
+            "by_step": {predictor: errors.step_means() for predictor, errors in sums.items()},
             "episodes": [
-                {"episode": episode, "samples": int(own[-1]), "sums": own[:-1].tolist()}
-                for episode, own in episodes
+                {"episode": episode, "samples": int(totals[-1]), "sums": totals[:-1].tolist()}
+                for episode, totals in episodes
             ],
         }

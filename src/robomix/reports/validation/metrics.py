@@ -79,7 +79,13 @@ class Validation:
     def __init__(
         self, shares: Mapping[str, float], *, heads: Mapping[str, str] | None = None
     ) -> None:
-        """`shares` need not sum to 1. `heads` maps names to head keys; `Mixture.shares` has it."""
+        """Start with no samples.
+
+        Args:
+            shares: each dataset's weight by name, usually `mixture.shares`. They need not sum to 1.
+            heads: each dataset's normalization head by name, for the per-head metrics.
+                `mixture.shares` carries these already.
+        """
         for name, share in shares.items():
             if not isinstance(share, Real) or not 0 <= float(share) < math.inf:
                 raise ConfigError(
@@ -98,11 +104,19 @@ class Validation:
         episodes: ArrayLike | None = None,
         masks: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        """Count one batch. Arrays, lists and tensors all hold one value per sample.
+        """Count one batch. Arrays, lists and tensors are all accepted.
 
-        `masks[metric]` is false for samples that lack the metric, such as MSE on a VQA row.
-        `episodes` makes standard errors possible. A value that is not finite raises a `DataError`
-        naming its dataset, and then nothing of the batch is counted.
+        >>> validation.add(batch["dataset"], {"Loss": losses}, episodes=batch["episode"])
+
+        Args:
+            datasets: the dataset name of each of the `n` samples.
+            metrics: `(n,)` values for each metric, by its name.
+            episodes: `(n,)` episode numbers. Standard errors need them.
+            masks: for some metrics, `(n,)` booleans that are false for samples without that metric,
+                such as MSE on a VQA row.
+
+        Raises:
+            DataError: if a value is NaN or infinite. Nothing of the batch is counted then.
         """
         size = len(datasets)
         self._require_known(datasets)
@@ -122,10 +136,12 @@ class Validation:
             self._count(metric, datasets[row], None if episode is None else int(episode), value, 1)
 
     def result(self) -> dict[str, float]:
-        """`Validation/<metric>`, `Validation/<name>/<metric>`, `Validation/by_head/<key>/<metric>`.
+        """Return the mean of each metric for the mixture, for each dataset and for each head.
 
-        An aggregate covers the datasets that reported the metric. Where none of those has a
-        positive share it is 0.0, with a warning; see `measured`.
+        The keys are `Validation/<metric>`, `Validation/<name>/<metric>` and
+        `Validation/by_head/<key>/<metric>`. The mixture's mean covers the datasets that reported
+        the metric. If none of them has a positive share, it is 0.0 and a warning is issued; see
+        `measured`.
         """
         names = list(self._sums)
         if not any(map(self.measured, names)):
@@ -141,14 +157,18 @@ class Validation:
         return {metric_key(metric): 0.0 for metric in empty} | means
 
     def standard_errors(self) -> dict[str, float]:
-        """The standard error over episodes for the keys of `result` that have one.
+        """Return the standard error over episodes for each key of `result` that has one.
 
-        A dataset needs two episodes, and an aggregate needs that of all its weighted datasets.
+        A dataset needs at least two episodes. The mixture or a head needs a standard error for each
+        of its datasets with a positive share.
         """
         return {key: error for key, (_, error) in self._estimates().items() if error is not None}
 
     def measured(self, metric: str = "Loss") -> bool:
-        """Whether the aggregate of `metric` is a measurement, and so fit to pick a checkpoint."""
+        """Whether a dataset with a positive share has reported `metric`.
+
+        Only then is the mixture's mean a real measurement that can be used to pick a checkpoint.
+        """
         return any(self._shares[name] > 0 for name in self._sums.get(metric, ()))
 
     def by_episode(self, metric: str, name: str) -> dict[int | None, tuple[float, int]]:
@@ -157,7 +177,7 @@ class Validation:
 
     @property
     def metrics(self) -> list[str]:
-        """The names of those that have samples."""
+        """The names of the metrics that have samples."""
         return list(self._sums)
 
     def state_dict(self) -> ValidationState:
@@ -286,12 +306,12 @@ def _require_finite(
     datasets: Sequence[str],
     episodes: Sequence[float | None],
 ) -> None:
-    places = {}
+    faulty = {}
     for row in _rows(present & ~np.isfinite(values)):
         episode = "" if episodes[row] is None else f", episode {episodes[row]:.0f}"
-        places[f"{datasets[row]} ({'NaN' if np.isnan(values[row]) else 'infinite'}{episode})"] = row
-    if places:
+        faulty[f"{datasets[row]} ({'NaN' if np.isnan(values[row]) else 'infinite'}{episode})"] = row
+    if faulty:
         raise DataError(
-            f"{metric} is not finite for {listing(places)}. Run `robomix check` on the mixture; "
+            f"{metric} is not finite for {listing(faulty)}. Run `robomix check` on the mixture; "
             "if the data is valid, the model has diverged and needs a lower learning rate."
         )
