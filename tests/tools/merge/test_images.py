@@ -98,7 +98,7 @@ def test_sizes_codecs_and_rates_become_those_of_most(tmp_path):
     assert shown(entry) == [0, 1, 2, 3, *middle, 0, 0, 1, 2, 2, 2, 0, 2, 4]
     assert entry.info.cameras == {"observation.images.front": (64, 64)}
     assert pictures(entry)[0][:8].max() < 8
-    assert "pictures of odd are fitted" in record["notes"][-1]
+    assert "images of odd are resized" in record["notes"][-1]
 
 
 def test_stills_lose_only_rounding_unless_a_codec_is_asked_for(tmp_path):

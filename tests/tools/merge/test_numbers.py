@@ -115,7 +115,7 @@ def test_quaternions_keep_one_sign_through_an_episode_and_in_both_roles(tmp_path
 def test_a_group_that_a_member_lacks_is_never_filled(tmp_path, names):
     mixture = motions.opened(*(motions.arms(name, seed) for seed, name in enumerate(names)))
     with pytest.raises(
-        ConfigError, match=r"no mask.*left has left, left_grip.*Keep only the groups"
+        ConfigError, match=r"cannot mask.*left has left, left_grip.*Keep only the groups"
     ):
         robomix.merge(mixture, tmp_path / "out")
     assert not (tmp_path / "out").exists()
@@ -159,7 +159,7 @@ def test_it_says_what_is_lost(tmp_path):
         "b has 21.4% of the frames for a share of 80.0%",
         "written absolute",
         "prompt_substitutions apply as samples are drawn",
-        "come again: episode 1 of a#1",
+        "more than once: episode 1 of a#1",
         "named x, y, z, but have other names in b",
     ):
         assert words in notes(record)
