@@ -9,6 +9,7 @@ from hypothesis import settings
 from robomix import RobomixWarning
 from robomix.cli import main
 from tests.support.advice import wrong_flags_printed
+from tests.support.browser import browse  # noqa: F401  (a fixture)
 from tests.support.buckets import serving_s3
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

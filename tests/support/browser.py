@@ -1,3 +1,5 @@
+"""The `browse` fixture, which opens a page in headless Chromium."""
+
 import html
 import json
 import os
