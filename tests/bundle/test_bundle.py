@@ -212,7 +212,7 @@ def test_a_bundle_is_refused_for_the_same_numbers_in_another_layout(tmp_path):
 
 def test_chunks_too_large_for_memory_are_refused_with_the_figure(config, monkeypatch):
     monkeypatch.setattr(limits, "memory", lambda: 2**30)
-    with pytest.raises(ConfigError, match=r"4,096 steps and 1,000 dimensions .* may have 1.0 GiB"):
+    with pytest.raises(ConfigError, match=r"4,096 steps and 1,000 dimensions .* only 1.0 GiB"):
         robomix.fit(Mixture.open(config, chunk_size=4096), action_dim=1000)
 
 

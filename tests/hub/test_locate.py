@@ -245,7 +245,7 @@ def test_a_xet_error_is_tried_again(hub, monkeypatch):
     hub.add("lab/arm", files())
     location = locate("lab/arm", None)
     failing_downloads(monkeypatch, [RuntimeError("CAS service error"), RuntimeError("Reqwest")])
-    with pytest.warns(RobomixWarning, match="broke off"):
+    with pytest.warns(RobomixWarning, match="was interrupted"):
         location.fetch(DATA[:1])
     assert (location.root / DATA[0]).is_file()
 
@@ -351,7 +351,7 @@ def test_offline_a_snapshot_without_its_metadata_is_refused(hub, go_offline):
     hub.add("lab/arm", files())
     snapshot_of("lab/arm", allow_patterns=["data/*"])
     go_offline()
-    with pytest.raises(DataError, match="lacks some of meta/"):
+    with pytest.raises(DataError, match="lacks some files of meta/"):
         locate("lab/arm", None)
 
 

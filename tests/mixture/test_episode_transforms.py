@@ -352,12 +352,12 @@ def test_an_error_names_the_dataset_the_episode_and_the_line(lab, cli):
         ("None", "returned NoneType"),
         ('episode | {"action": action[1:]}', "14 frames of action, but frame_index has 15"),
         ('{"action": action[1:]}', "filter frame_index along"),
-        ('episode | {"frame_index": frames[::-1]}', "in rising order"),
+        ('episode | {"frame_index": frames[::-1]}', "in increasing order"),
         ('episode | {"frame_index": frames + 1}', "numbers 0 to 14"),
         ('episode | {"frame_index": frames > 3}', "numbers 0 to 14"),
         ('episode | {"frame_index": frames[:8], "action": action[::2]}', "Do not renumber"),
         ('episode | {"action": 1.0}', "one value for each"),
-        ('episode | {"action": [[1]] * 14 + [[1, 2]]}', "no array"),
+        ('episode | {"action": [[1]] * 14 + [[1, 2]]}', "not an array"),
         ('episode | {"action": action * 1j}', "complex"),
         ('episode | {"action": [None] * 15}', "type object"),
         ('episode | {"task": ["a"] * 14 + [1]}', "one string per frame"),
@@ -366,7 +366,7 @@ def test_an_error_names_the_dataset_the_episode_and_the_line(lab, cli):
         ('episode | {"action": action[:, :2]}', "action 2 wide .* but 3 wide"),
         ('episode | {"action": "text"}', r"\(text\)"),
         ('episode | {"extra": frames}', "extra for only one of episodes 0 and 2"),
-        ("episode | {3: frames}", "no name"),
+        ("episode | {3: frames}", "not a string"),
     ],
 )
 def test_a_wrong_result_is_refused(returned, message, lab):

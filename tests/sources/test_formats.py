@@ -96,7 +96,7 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, name, 
 
 def test_a_folder_above_datasets_names_them(tmp_path):
     ROOTS["rlds"](tmp_path / "lab", episodes())
-    with pytest.raises(robomix.DataError, match="is no dataset, but holds lab/demos"):
+    with pytest.raises(robomix.DataError, match="but it contains lab/demos"):
         robomix.Mixture.open(tmp_path)
 
 

@@ -22,7 +22,7 @@ def opened(root, **fields):
 def test_demos_keep_their_numbers_and_a_mask_selects_them(tmp_path):
     path = write_hdf5(tmp_path / "a.hdf5", episodes(), [10, 2, 1, 30, 4], {"valid": [30, 2, 77]})
     assert opened(path).whole.episodes.tolist() == [1, 2, 4, 10, 30]
-    with pytest.warns(match="mask/valid lists data/demo_77, which the file lacks"):
+    with pytest.warns(match="mask/valid lists data/demo_77, which the file does not"):
         entry = opened(path, split="valid")
     assert (entry.whole.episodes.tolist(), entry.fps) == ([2, 30], 10)
     np.testing.assert_array_equal(entry.values("actions")[:7], episodes()[1]["action"])
@@ -120,9 +120,9 @@ def test_a_file_that_is_cut_short_faults_its_own_episode(tmp_path):
 @pytest.mark.parametrize(
     ("state", "said"),
     [
-        (np.ones((6, 2), "f4"), "has 6 frames, and the episode 7"),
+        (np.ones((6, 2), "f4"), "has 6 frames, but the episode has 7"),
         (np.ones((7, 3), "f4"), "is 3 wide"),
-        (np.full((7, 2), 0.1), "is float64 where the rest are float32"),
+        (np.full((7, 2), 0.1), "is float64, but the other episodes are float32"),
     ],
 )
 def test_an_odd_array_is_located(tmp_path, state, said):

@@ -102,7 +102,7 @@ GOOD = {"action": np.zeros((3, 2)), "task": "lift"}
         (GOOD | {"action": np.zeros((0, 2))}, "episode 1 needs .* action has 0"),
         (GOOD | {"action": [[1, 2], [3]]}, "episode 1: action is not an array"),
         (GOOD | {"action": [None] * 3}, "episode 1: action holds object"),
-        (GOOD | {"action": 1.0}, "episode 1: action is one value"),
+        (GOOD | {"action": 1.0}, "episode 1: action is a single value"),
         (GOOD | {"task": ["lift"] * 2}, "action has 3, task has 2"),
     ],
 )

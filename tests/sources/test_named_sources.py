@@ -80,7 +80,7 @@ def test_split_is_short_for_the_source_option(tmp_path):
     ("fields", "message"),
     [
         ({"source_options": {"splt": "train"}}, r"demos: .*no option 'splt'. Did you mean 'split'"),
-        ({"source_options": {"split": 3}}, "option split: Input should be a valid string"),
+        ({"source_options": {"split": 3}}, "option split cannot be .*valid string"),
         ({"split": "a", "source_options": {"split": "b"}}, "option split twice"),
     ],
 )

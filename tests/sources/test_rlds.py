@@ -41,7 +41,7 @@ def test_a_split_is_named_and_numbers_its_own_episodes(tmp_path):
 def test_the_parent_folder_gives_its_newest_version(tmp_path):
     for version, count in (("1.9.0", 2), ("1.10.0", 3)):
         write_rlds(tmp_path / "a" / version, episodes()[:count])
-    with pytest.warns(robomix.RobomixWarning, match=r"1\.10\.0 is used, and not 1\.9\.0"):
+    with pytest.warns(robomix.RobomixWarning, match=r"Using 1\.10\.0, and ignoring 1\.9\.0"):
         assert len(opened(tmp_path / "a").whole.episodes) == 3
 
 
@@ -131,8 +131,8 @@ def test_indexing_lists_no_folder_for_each_shard_and_keeps_one_index_of_it(tmp_p
             [2],
             "record at byte 12 that fails its checksum",
         ),
-        (lambda data: b"?" + data[1:], [2, 3], "no sound record at byte 0"),
-        (lambda data: record(b"\x0a\xff") * 2, [2, 3], "is no tf.Example"),
+        (lambda data: b"?" + data[1:], [2, 3], "no valid record at byte 0"),
+        (lambda data: record(b"\x0a\xff") * 2, [2, 3], "is not a valid tf.Example"),
         (lambda data: b"", [2, 3], "ends after 0 records"),
         (lambda data: None, [2, 3], "is missing"),
     ],
@@ -161,7 +161,7 @@ def test_a_column_of_another_length_faults_its_episode(tmp_path):
     given[1]["action"] = given[1]["action"][:-1]
     blocks = open_root(write_rlds(tmp_path, given)).read([0, 1], ["action"])
     [fault] = [block for block in blocks if isinstance(block, Fault)]
-    assert fault.message.startswith("episode 1: action has 6 frames, and the episode 7.")
+    assert fault.message.startswith("episode 1: action has 6 frames, but the episode has 7.")
 
 
 def test_lengths_and_zlib_buffers_allocate_nothing(tmp_path):
@@ -170,7 +170,7 @@ def test_lengths_and_zlib_buffers_allocate_nothing(tmp_path):
     tracemalloc.start()
     with pytest.raises(ValueError, match="cut short"):
         next(records.read_records(io.BytesIO(length + formats.checksum(length)), 12))
-    with pytest.raises(ValueError, match="does not inflate to the 28 bytes"):
+    with pytest.raises(ValueError, match="does not decompress to the 28 bytes"):
         records.inflated(bomb, 28)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -182,9 +182,12 @@ def test_lengths_and_zlib_buffers_allocate_nothing(tmp_path):
     [
         ({"filepathTemplate": "../{SHARD_INDEX}"}, "a file in this folder"),
         ({"shardLengths": ["99999999999"]}, "10,000,000 at most"),
-        ({"shardLengths": ["9999996", "2", "1"]}, "claims 9,999,999 episodes, and the shards lack"),
+        ({"shardLengths": ["9999996", "2", "1"]}, "claims 9,999,999 episodes, but the shards lack"),
         ({"shardLengths": ["1"] * 100_001}, "100,000 shards at most"),
-        ({"shardLengths": ["1", "1", "1"]}, "has 2 records, and dataset_info.json gives it 1"),
+        (
+            {"shardLengths": ["1", "1", "1"]},
+            "has 2 records, but dataset_info.json says that it has 1",
+        ),
         ({"shardLengths": None}, "dataset_info.json is unreadable"),
     ],
 )

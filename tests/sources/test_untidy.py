@@ -108,7 +108,7 @@ def test_a_template_cannot_lead_outside_the_dataset(v2, template):
 
 def test_stale_totals_yield_to_the_rows(v3):
     edit_info(v3, total_frames=999)
-    assert_read_with_one_warning(v3, "total_frames 999 where the rows give 18")
+    assert_read_with_one_warning(v3, "total_frames 999 (the rows give 18)")
 
 
 def test_a_wrong_length_yields_to_the_rows(v3):
@@ -289,7 +289,7 @@ def test_a_lost_file_names_its_episodes_which_can_be_excluded(v3, damage, cause)
         ),
         ("action", [[0.0, 0], [0, 0, 0], [0]], "episode 2, frame 1: action has 3 values"),
         ("action", [[0.0, 0], None, [0, 0]], "episode 2, frame 1: action has 0 values"),
-        ("action", [["a", "b"]] * 3, "episode 2, frame 0: action holds no numbers"),
+        ("action", [["a", "b"]] * 3, "episode 2, frame 0: action does not hold numbers"),
         ("frame_index", [0, 1, 1], "episode 2 cannot be read: .*twice"),
         ("episode_index", [2, 2.5, 2], "episode 2 cannot be read: .*row 1"),
     ],

@@ -124,7 +124,7 @@ def test_no_pickle_is_ever_run(tmp_path, version):
     else:
         edit(folder / "zarr.json", codecs=[{"name": "numcodecs.pickle"}])
     (folder / ("0" if version == 2 else "c/0")).write_bytes(pickle.dumps(_Trap(tmp_path / "ran")))
-    with pytest.raises(robomix.DataError, match=r"data/task/.*codec 'pickle' is not one"):
+    with pytest.raises(robomix.DataError, match=r"data/task/.*does not support its codec 'pickle'"):
         opened(tmp_path / "a").values("actions")
     assert not (tmp_path / "ran").exists()
 
@@ -191,7 +191,7 @@ def test_a_missing_chunk_of_an_episode_field_stops_only_its_own_filter(tmp_path)
 
 @pytest.mark.parametrize(
     ("ends", "said"),
-    [([12, 9, 54], "falls at episode 1"), ([12, 60], "action ends at row 54, before 60")],
+    [([12, 9, 54], "decreases at episode 1"), ([12, 60], "action has 54 rows, but .* 60")],
 )
 def test_wrong_episode_ends(tmp_path, ends, said):
     group = zarr.open_group(write_zarr(tmp_path, episodes()))

@@ -249,7 +249,7 @@ def test_a_reader_who_cannot_finish_a_write_is_told_who_can(tmp_path, monkeypatc
     write_items(tmp_path, "old")
     atomic.write_text(tmp_path / ".robomix-committed/z", "new")
     monkeypatch.setattr(Path, "rename", read_only)
-    with pytest.raises(DataError, match="user who may write"), atomic.reading(tmp_path, ITEMS):
+    with pytest.raises(DataError, match="write permission"), atomic.reading(tmp_path, ITEMS):
         pass
 
 

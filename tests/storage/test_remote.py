@@ -69,7 +69,7 @@ def test_a_block_that_a_crash_cut_short_is_fetched_again(file):
 @pytest.mark.parametrize("how", [429, 500, 503, (400, "RequestTimeout"), "cut", "shorten"])
 def test_throttling_and_short_answers_are_tried_again(s3, file, how):
     s3.fail(3, how)
-    with pytest.warns(robomix.RobomixWarning, match=r"request to s3://\w+ failed .*trying again"):
+    with pytest.warns(robomix.RobomixWarning, match=r"request to s3://\w+ failed .*Trying again"):
         assert file.read_bytes() == DATA
 
 
@@ -108,7 +108,7 @@ def test_an_outage_under_a_stream_passes_through_every_reader(s3, tmp_path, name
 def test_an_address_with_credentials_is_refused_unseen(cli, tmp_path, root):
     for mixture in (root, write_mixture(tmp_path / "mixture.json", [{"root": root}])):
         outcome = cli("plan", mixture)
-        assert "It holds no credentials" in outcome.err and SECRET not in outcome.err
+        assert "Do not put credentials" in outcome.err and SECRET not in outcome.err
 
 
 def test_a_wrong_bucket_or_path(s3):

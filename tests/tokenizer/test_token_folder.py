@@ -78,7 +78,7 @@ def test_a_hub_id_fetches_only_data_files(tokenizer, saved, tmp_path):
         hub.add("lab/fast", saved, kind="model")
         assert Tokenizer.load("lab/fast").fingerprint == tokenizer.fingerprint
         assert not list(tmp_path.rglob("*.py"))
-        with pytest.raises(ConfigError, match="'lab/absent' is not a folder here"):
+        with pytest.raises(ConfigError, match="'lab/absent' is not a local folder"):
             Tokenizer.load("lab/absent")
 
 

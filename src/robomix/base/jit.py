@@ -52,5 +52,5 @@ def _has_room(folder: str) -> bool:
 def _warn_once() -> None:
     warn(
         "There is no writable folder with room for compiled kernels, so every process compiles "
-        "them again. Set NUMBA_CACHE_DIR to one."
+        "them again. Set NUMBA_CACHE_DIR to a folder that you can write to."
     )

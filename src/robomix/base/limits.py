@@ -46,8 +46,8 @@ def require_memory(what: str, size: float, fix: str) -> None:
     # Small jobs are the rule, and need not ask the system.
     if size > 2**28 and size > (available := memory()):
         raise ConfigError(
-            f"{what} would take about {size / 2**30:,.1f} GiB of memory, and this process may have "
-            f"{available / 2**30:,.1f} GiB. {fix}"
+            f"{what} would take about {size / 2**30:,.1f} GiB of memory, but this process can use "
+            f"only {available / 2**30:,.1f} GiB. {fix}"
         )
 
 

@@ -121,8 +121,8 @@ def _result(reference: Any) -> Any:
         raise
     except ray.exceptions.RayError as error:
         raise RobomixError(
-            f"Ray lost a task for good ({type(error).__name__}). Check the nodes' memory and logs, "
-            "then run again; finished work is in the cache."
+            f"Ray lost a task and could not retry it ({type(error).__name__}). Check the nodes' "
+            "memory and logs, then run again. The finished work is kept in the cache."
         ) from error
     if isinstance(outcome, RobomixError):
         raise outcome

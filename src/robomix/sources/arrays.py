@@ -80,25 +80,25 @@ def prompt_among(attributes: Mapping[str, Any]) -> str | None:
 def as_cells(values: NDArray[Any], column: Column, frames: int) -> NDArray[Any] | list[str]:
     """An episode's array as `Rows` takes it. Raises a `ValueError` that goes after its name."""
     if values.shape[:1] != (frames,):
-        raise ValueError(f"has {len(np.atleast_1d(values))} frames, and the episode {frames}")
+        raise ValueError(f"has {len(np.atleast_1d(values))} frames, but the episode has {frames}")
     found = column_of(values.shape[1:], values.dtype)
     if found.width != column.width or (found.kind == "text") != (column.kind == "text"):
         raise ValueError(
-            f"is {found.width} wide ({found.kind}) where the rest are {column.width} wide "
-            f"({column.kind})"
+            f"is {found.width} wide ({found.kind}), but the other episodes are {column.width} "
+            f"wide ({column.kind})"
         )
     if column.kind == "text":
         return [as_text(cell) for cell in values.ravel().tolist()]
     if column.kind == "float32" and found.kind != "float32":
         with np.errstate(over="ignore"):
             if not np.array_equal(values.astype(np.float32), values, equal_nan=True):
-                raise ValueError(f"is {values.dtype.name} where the rest are float32")
+                raise ValueError(f"is {values.dtype.name}, but the other episodes are float32")
     return values.reshape(frames, column.width)
 
 
 def malformed(episode: int, name: str, error: ValueError, place: object) -> Fault:
     """For what `as_cells` raised about the array `name`."""
-    message = f"episode {episode}: {name} {error}. Mend {place}, or list the episode under"
+    message = f"episode {episode}: {name} {error}. Fix {place}, or list the episode under"
     return Fault(episode, "malformed_rows", f"{message} excluded_episodes.")
 
 
@@ -120,5 +120,5 @@ def runs_to_255(samples: Iterable[NDArray[Any]]) -> bool:
 def as_bytes(pictures: NDArray[Any], top: int) -> NDArray[np.uint8]:
     """Float pictures from 0 to `top`, as uint8."""
     if not -0.5 <= pictures.min() * (255 / top) <= pictures.max() * (255 / top) < 255.5:
-        raise DataError(f"float pixels must lie between 0 and {top}. Rescale the pictures.")
+        raise DataError(f"float pixels must lie between 0 and {top}. Rescale the images.")
     return np.rint(pictures if top == 255 else pictures * 255).astype(np.uint8)

@@ -81,7 +81,9 @@ def open_root(root: AnyPath, options: Mapping[str, Any] | None = None) -> Episod
         kind = _recognized(root) or _willing(root)
         return kind.open(root, **_checked(kind, options or {}))
     except OSError as error:
-        raise DataError(f"{root} cannot be read ({error}). Check its files and rights.") from None
+        raise DataError(
+            f"{root} cannot be read ({error}). Check its files and their permissions."
+        ) from None
 
 
 def open_cached(root: AnyPath) -> EpisodeSource | None:
@@ -130,7 +132,7 @@ def _checked(kind: Format, options: Mapping[str, Any]) -> dict[str, Any]:
             checked[name] = TypeAdapter(types[name]).validate_python(value)
         except ValidationError as error:
             problem = error.errors()[0]["msg"]
-            raise ConfigError(f"the option {name}: {problem}, not {value!r:.80}.") from None
+            raise ConfigError(f"the option {name} cannot be {value!r:.80}. {problem}.") from None
     return checked
 
 
@@ -153,13 +155,13 @@ def _willing(root: AnyPath) -> Format:
     below = islice(_below(root), _MOST_LOOKED_AT)
     if inner := [relative(path, root) for path in below if is_dataset(path)]:
         raise DataError(
-            f"{root} is no dataset, but holds {listing(inner, most=3)}. Set root to one of them or "
-            "to a pattern with *, or run `robomix init` on it."
+            f"{root} is not a dataset itself, but it contains {listing(inner, most=3)}. Set root "
+            "to one of them or to a pattern with *, or run `robomix init` on this folder."
         )
     raise DataError(
-        f"{root}/meta/info.json is missing, so this is no LeRobot dataset, nor is it RLDS (with "
-        "features.json and dataset_info.json), Zarr (with meta/episode_ends) or HDF5. Set root to "
-        "a dataset's own folder or file."
+        f"{root}/meta/info.json is missing, so this is not a LeRobot dataset. It is also not RLDS "
+        "(which has features.json and dataset_info.json), Zarr (which has meta/episode_ends) or "
+        "HDF5. Set root to the folder or file of one dataset."
     )
 
 

@@ -47,7 +47,9 @@ class MemorySource:
         self, episodes: Iterable[Mapping[str, Any]], fps: float, robot_type: str | None = None
     ) -> None:
         if isinstance(fps, bool) or not isinstance(fps, Real) or not 0 < float(fps) < math.inf:
-            raise ConfigError(f"fps must be the positive rate of the frames, not {fps!r:.80}.")
+            raise ConfigError(
+                f"fps must be a positive number of frames per second, not {fps!r:.80}."
+            )
         if not isinstance(robot_type, str | None):
             raise ConfigError(f"robot_type must be text, not {robot_type!r:.80}.")
         given = _checked(episodes)
@@ -127,15 +129,15 @@ def _table(number: int, episode: Mapping[str, Any], cameras: list[str]) -> dict[
     except TypeError:
         name = next(name for name, values in per_frame.items() if np.ndim(values) == 0)
         raise DataError(
-            f"{place}: {name} is one value. Give one for each frame.",
+            f"{place}: {name} is a single value. Give one value for each frame.",
             kind="malformed_rows",
             episode=number,
         ) from None
     if len(set(counts.values())) != 1 or 0 in counts.values() or counts.keys() <= set(cameras):
         found = listing(f"{name} has {count}" for name, count in counts.items()) or "it has none"
         raise DataError(
-            f"{place} needs actions, and the same number of frames, at least one, in every "
-            f"column, but {found}.",
+            f"{place} needs actions, and every column must have the same number of frames (at "
+            f"least one), but {found}.",
             kind="malformed_rows",
             episode=number,
         )
@@ -155,7 +157,7 @@ def _cells(values: Any, episode: int, name: str) -> _Cells:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(
-            f"{place} is not an array ({error}). Give (frames, width).",
+            f"{place} is not an array ({error}). Give it the shape (frames, width).",
             kind="malformed_rows",
             episode=episode,
         ) from None
@@ -176,7 +178,8 @@ def _column(name: str, tables: list[dict[str, _Cells]]) -> Column:
         if column.width != first.width or (column.kind == "text") != (first.kind == "text"):
             raise DataError(
                 f"MemorySource, episode {number}: {name} is {column.width} wide ({column.kind}), "
-                f"but in episode 0 it is {first.width} wide ({first.kind}). Make them alike.",
+                f"but in episode 0 it is {first.width} wide ({first.kind}). "
+                "Use the same width and type in every episode.",
                 kind="malformed_rows",
                 episode=number,
             )

@@ -35,8 +35,9 @@ def misplaced_videos(camera: str, clips: Mapping[int, "VideoClip"]) -> Iterator[
     ]:
         yield Suspicion(
             suspects,
-            f"{camera} has too few frames for {numbered('episode', short)}, and for "
-            f"{numbered('episode', suspects)} just the frames that another episode needs.",
+            f"{camera} has too few frames for {numbered('episode', short)}. For "
+            f"{numbered('episode', suspects)} it has exactly the number of frames that another "
+            "episode needs.",
         )
 
 

@@ -166,8 +166,8 @@ def reading(folder: Path, items: Collection[str]) -> Iterator[None]:
         before = _identities(folder, items)
         if _is_pending(folder):
             raise _ChangedError(
-                f"{folder} holds a write that is not finished. Try again; if its writer was "
-                "killed, open it once as a user who may write there."
+                f"{folder} holds a write that is not finished. Try again. If the process that was "
+                "writing it was killed, open the folder once as a user with write permission."
             )
         try:
             yield

@@ -154,7 +154,7 @@ class Bucket:
         require_needed()
         error = state.outcome.exception() if state.outcome else None
         assert error is not None
-        message = f"A request to {self._address} failed ({self._reason(error)}); trying again."
+        message = f"A request to {self._address} failed ({self._reason(error)}). Trying again."
         warn(message, "bucket_wait", at_once=True)
 
     def _reason(self, error: BaseException) -> str:

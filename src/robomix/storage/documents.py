@@ -48,7 +48,7 @@ def reader_of(version: object, readers: Mapping[int, Reader], subject: str) -> R
     if type(version) is not int or version not in readers:
         known = f"version{'s' * (len(readers) > 1)} {listing(readers)}"
         raise DataError(
-            f"{subject} has format version {version!r:.40}, and this robomix reads {known}. "
+            f"{subject} has format version {version!r:.40}, but this robomix reads {known}. "
             "Upgrade robomix."
         )
     return readers[version]

@@ -16,7 +16,10 @@ class Gcs(Bucket):
         super().__init__(address)
 
     def _how_to_pay(self) -> str:
-        return "If its requester pays, set GOOGLE_CLOUD_QUOTA_PROJECT to the project to charge."
+        return (
+            "If it is a requester-pays bucket, set GOOGLE_CLOUD_QUOTA_PROJECT to the project to "
+            "charge."
+        )
 
     def _connect(self, is_anonymous: bool) -> Any:
         from google.auth.exceptions import DefaultCredentialsError

@@ -79,8 +79,8 @@ class Snapshot:
             if not _files_under(self.root):
                 raise
             warn(
-                f"{self.repo_id}: the Hub is out of reach, so the download in {self.root} is used "
-                "as it is. If that was partial, connect and run again.",
+                f"{self.repo_id}: the Hub cannot be reached, so the download in {self.root} is "
+                "used as it is. If that download is incomplete, go online and run again.",
                 "hub_offline",
                 self.repo_id,
             )
@@ -137,9 +137,9 @@ def download_model(repo_id: str, required: str, one_of: Sequence[str]) -> Path:
                     hub_client.download(repo_id, root.name, path, kind="model")
     except DataError as error:
         raise ConfigError(
-            f"{repo_id!r} is not a folder here, and the Hub did not give it: "
-            f"{hub_client.first_line(error.__cause__ or error)} "
-            "Check the name and the connection; for a private repository, run `hf auth login`."
+            f"{repo_id!r} is not a local folder, and downloading it from the Hub failed: "
+            f"{hub_client.first_line(error.__cause__ or error)} Check the name and the "
+            "connection. For a private repository, run `hf auth login`."
         ) from error
     return root
 
@@ -163,7 +163,10 @@ def pin(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str:
             _remember(note, commit)
         return commit
     if not COMMIT.fullmatch(commit):
-        raise DataError(f"{repo_id}: the Hub gave {commit!r} as a commit. Check HF_ENDPOINT.")
+        raise DataError(
+            f"{repo_id}: the Hub answered with {commit!r}, which is not a commit hash. Check "
+            "HF_ENDPOINT."
+        )
     _remember(note, commit)
     return commit
 

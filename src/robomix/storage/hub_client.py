@@ -280,8 +280,10 @@ def _tries_for(error: BaseException) -> int:
 def _announce(state: Any) -> None:
     require_needed()
     status = _status(state.outcome.exception())
-    trouble = f"The Hub is busy (HTTP {status})" if status else "A request to the Hub broke off"
-    warn(f"{trouble}; waiting, then going on.", "hub_wait", at_once=True)
+    trouble = (
+        f"The Hub is busy (HTTP {status})" if status else ("A request to the Hub was interrupted")
+    )
+    warn(f"{trouble}. Waiting, then trying again.", "hub_wait", at_once=True)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -336,13 +338,13 @@ def _explain(error: Exception) -> tuple[type[DataError], str]:
         return DataError, f"this dataset is gated. Accept its terms on its Hub page, then {log_in}."
     if isinstance(error, errors.RepositoryNotFoundError):
         return DataError, (
-            "no such dataset was found on the Hub, or it is private. Check the `repo_id`; "
-            f"for a private dataset, {log_in}; for a folder on this machine, set `root`."
+            "no such dataset was found on the Hub, or it is private. Check the `repo_id`. For a "
+            f"private dataset, {log_in}. For a folder on this machine, set `root`."
         )
     if isinstance(error, errors.RevisionNotFoundError):
         return DataError, (
             "the Hub does not have the pinned commit. Correct `revision`, or remove the dataset "
-            "from the Hugging Face cache to pin it afresh."
+            "from the Hugging Face cache to pin a new commit."
         )
     if status in (401, 403):
         return DataError, (

@@ -49,8 +49,9 @@ def parse_address(text: str | os.PathLike[str]) -> Address | None:
         return Address(scheme, repo[1], (repo[3] or "").strip("/"), repo[2])
     if scheme in ("", "hf") or not _BUCKET.fullmatch(name) or re.search(r"\?[\w-]+=", key):
         raise ConfigError(
-            "an address looks like s3://BUCKET/PATH, gs://BUCKET/PATH or "
-            "hf://datasets/OWNER/NAME/PATH. It holds no credentials: each cloud finds its own."
+            "this is not a valid address. An address looks like s3://BUCKET/PATH, "
+            "gs://BUCKET/PATH or hf://datasets/OWNER/NAME/PATH. Do not put credentials in it: "
+            "they are read from the cloud's usual settings."
         )
     return Address(_SAME_SCHEME.get(scheme, scheme), name, key.strip("/"))
 

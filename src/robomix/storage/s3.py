@@ -32,14 +32,17 @@ _ABOUT_CREDENTIALS = ("Credential", "Token", "SSO", "Login")
 
 
 class S3(Bucket):
-    _LOG_IN = "Give credentials that may use it, as for the `aws` command."
+    _LOG_IN = "Set up credentials with access to the bucket, as you would for the `aws` command."
 
     def __init__(self, address: str) -> None:
         require_extra("remote", "boto3")
         super().__init__(address)
 
     def _how_to_pay(self) -> str:
-        return f"If its requester pays, set {_PAID_BUCKETS}={self._name} to accept the charges."
+        return (
+            f"If it is a requester-pays bucket, set {_PAID_BUCKETS}={self._name} to accept the "
+            "charges."
+        )
 
     def _connect(self, is_anonymous: bool) -> Any:
         import boto3

@@ -198,8 +198,9 @@ class Tokenizer:
             gaps = ", with gaps" if self.min_token <= value <= self.max_token else ""
             raise TokenError(
                 f"Chunk {first + row}, dimension {dim}, frequency {frequency}: the coefficient "
-                f"{value} is outside the alphabet ({self.min_token} to {self.max_token}{gaps}). "
-                "Normalize the actions as for the fit, or fit on data that covers this range."
+                f"{value} is outside the alphabet, the range that this tokenizer can encode "
+                f"({self.min_token} to {self.max_token}{gaps}). Normalize the actions in the same "
+                "way as for the fit, or fit on data that covers this range."
             )
         midpoints = (alphabet[:-1] + alphabet[1:]) / 2
         coefficients[outside] = alphabet[midpoints.searchsorted(coefficients[outside])]

@@ -32,7 +32,10 @@ def fit_vocabulary(source: Iterable[Block], vocab_size: int, scale: float) -> Vo
     if not blocks:
         raise ConfigError("There are no chunks to fit a tokenizer on.")
     if others := {block.scale for block in blocks} - {scale}:
-        raise ConfigError(f"A block was quantized at scale {others.pop()}, not at {scale}.")
+        raise ConfigError(
+            f"A block was quantized at scale {others.pop()}, not at {scale}. Use the same scale "
+            "for the blocks and the fit."
+        )
     rungs = max(block.longest_rung for block in blocks)
     lowest, highest = alphabet_of(blocks, vocab_size)
     letters = highest - lowest + 1

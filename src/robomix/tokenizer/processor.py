@@ -76,7 +76,8 @@ class FastProcessor:
         packed = self.tokenizer.encode_packed(chunks, clip=True)
         if clipped := packed.clipped.sum():
             warn(
-                f"Clipped {clipped} coefficients to the alphabet. Are the actions normalized?",
+                f"Clipped {clipped} coefficients that were outside the tokenizer's range. Check "
+                "that the actions are normalized.",
                 "clipped_tokens",
             )
         return packed.tolist()
@@ -88,7 +89,10 @@ class FastProcessor:
         self.time_horizon = time_horizon or self.time_horizon or self._last_shape[0]
         self.action_dim = action_dim or self.action_dim or self._last_shape[1]
         if self.time_horizon is None or self.action_dim is None:
-            raise ConfigError("Pass time_horizon and action_dim, or encode a chunk first.")
+            raise ConfigError(
+                "The shape to decode to is unknown. Pass time_horizon and action_dim, or encode a "
+                "chunk first."
+            )
         return self.tokenizer.decode(tokens, self.time_horizon, self.action_dim)
 
 
@@ -103,5 +107,8 @@ class _TextDecoder:
         """One character for each coefficient of one sequence of ids."""
         packed, unknown = known_ids(Packed.from_lists([token_ids]), self._vocabulary)
         if unknown.any() or self._vocabulary.sizes(packed)[0] < 0:
-            raise TokenError("These ids are outside the vocabulary, or break a coefficient in two.")
+            raise TokenError(
+                "These ids cannot be decoded: some are outside the vocabulary, or they end in the "
+                "middle of a coefficient."
+            )
         return text_of(self._vocabulary.expand(packed) - self._vocabulary.min_token)

@@ -257,7 +257,9 @@ def _tokens(vocab: object, vocab_size: int) -> tuple[str, ...]:
     if len(by_id) < len(vocab):
         raise ValueError("two tokens share an id.")
     if "" in vocab or max(map(ord, set("".join(vocab)))) >= CHARACTERS:
-        raise ValueError("a token is empty, or holds a character that is no coefficient.")
+        raise ValueError(
+            "a token is empty, or holds a character that does not stand for a coefficient."
+        )
     return tuple(by_id.get(index, "") for index in range(max(vocab_size, max(by_id) + 1)))
 
 

@@ -99,7 +99,8 @@ def require_extra(extra: str, *modules: str) -> None:
     """Raise a `ConfigError` with the install command unless all `modules` are installed."""
     if missing := [module for module in modules if not _is_installed(module)]:
         raise ConfigError(
-            f"This needs {listing(missing)}. In the robomix checkout, run: pip install '.[{extra}]'"
+            f"This needs {listing(missing)}, which is not installed. In the robomix checkout, "
+            f"run: pip install '.[{extra}]'"
         )
 
 

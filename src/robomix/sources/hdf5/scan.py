@@ -104,7 +104,10 @@ def stored_array(file: Any, name: str, path: AnyPath) -> Any:
     if array.is_virtual or array.external:
         raise _leads_outside(path, name)
     if math.prod(array.shape[1:]) > limits.ARRAY_VALUES:
-        raise DataError(f"{path}: {name} has the shape {array.shape}, which is too large.")
+        raise DataError(
+            f"{path}: {name} has the shape {array.shape}, which is too large. One frame may hold "
+            f"at most {limits.ARRAY_VALUES:,} values. Remove that array from the file."
+        )
     return array
 
 

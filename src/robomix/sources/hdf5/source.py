@@ -395,7 +395,10 @@ def _corrections(episodes: dict[int, _Episode]) -> dict[str, dict[int, Correctio
 def _one_rate(root: AnyPath, scans: list[FileScan]) -> float | None:
     rates = sorted({scan["fps"] for scan in scans if scan["fps"]})
     if len(rates) > 1:
-        raise DataError(f"the files in {root} have the rates {listing(rates)}. Give each an entry.")
+        raise DataError(
+            f"the files in {root} have different frame rates ({listing(rates)}). Give the files "
+            "of each rate their own entry."
+        )
     return float(rates[0]) if rates else None
 
 
@@ -410,8 +413,10 @@ def _outside_mask(
     listed = {(path, f"data/{name}") for path, s in scans.items() for name in s["masks"][split]}
     present = {(file.path, demo["group"]): n for n, (file, demo) in episodes.items() if demo}
     if absent := sorted((group for _, group in listed - present.keys()), key=naturally):
-        message = f"mask/{split} lists {listing(absent, most=3)}, which the file lacks."
-        oddities.append(Oddity("absent_in_mask", message, "The others are used."))
+        message = f"mask/{split} lists {listing(absent, most=3)}, which the file does not contain."
+        oddities.append(
+            Oddity("absent_in_mask", message, "The other episodes in the mask are used.")
+        )
     return [number for place, number in present.items() if place not in listed]
 
 

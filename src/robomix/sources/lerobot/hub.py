@@ -43,8 +43,9 @@ def _fetch_metadata(location: hub.Snapshot) -> None:
     files = location.listing()
     if location.offline and not _has_metadata(location.root):
         raise DataError(
-            f"{location.repo_id}: the download in {location.root} lacks some of meta/, and the Hub "
-            "is out of reach. Connect, unset HF_HUB_OFFLINE if it is set, and run again."
+            f"{location.repo_id}: the download in {location.root} lacks some files of meta/, and "
+            "the Hub cannot be reached. Go online, unset HF_HUB_OFFLINE if it is set, and run "
+            "again."
         )
     if "meta/info.json" not in files:
         nested = [path.removesuffix("/meta/info.json") for path in files if _is_nested_info(path)]

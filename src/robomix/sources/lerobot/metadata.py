@@ -86,7 +86,7 @@ def read_info(root: AnyPath) -> Info:
     path = root / "meta" / "info.json"
     if not path.is_file():
         raise DataError(
-            f"{path} is missing, so this is no LeRobot dataset. "
+            f"{path} is missing, so this is not a LeRobot dataset. "
             "Set root to the folder that holds meta/ and data/."
         )
     raw = read_json_object(path)
@@ -202,7 +202,7 @@ def _version(raw: Json, path: AnyPath) -> str:
     match = _VERSION.match(version.lower())
     if version and not (match and match[1] in ("2", "3")):
         raise DataError(
-            f"{path} has codebase_version {version!r}, and robomix reads v2.0, v2.1 and v3.0. "
+            f"{path} has codebase_version {version!r}, but robomix reads v2.0, v2.1 and v3.0. "
             "Convert the dataset, or look for a newer robomix."
         )
     return version
@@ -296,7 +296,9 @@ def _texts(records: list[tuple[str, Json]], key: str) -> dict[int, str]:
             _required_id(record, key, place),
         )
         if texts and labels.setdefault(number, texts[0]) != texts[0]:
-            raise DataError(f"{place} gives {key} {number} a second text. Remove one.")
+            raise DataError(
+                f"{place} gives {key} {number} a second text. Remove one of the two rows."
+            )
     return labels
 
 
@@ -324,7 +326,7 @@ def _read_lines(path: AnyPath) -> list[tuple[str, Json]]:
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
-            raise DataError(f"{place} is not a JSON object. Mend or remove that line.")
+            raise DataError(f"{place} is not a JSON object. Fix or remove that line.")
         records.append((place, record))
     return records
 

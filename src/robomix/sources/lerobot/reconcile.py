@@ -30,11 +30,12 @@ _ODDITIES = {
         "Restore meta/tasks.jsonl or meta/tasks.parquet.",
     ),
     "unlisted": (
-        "rows are left over for episodes that meta/ does not list ({}); they are not used.",
+        "the data files have rows for episodes that meta/ does not list ({}). These rows are not "
+        "used.",
         'Delete them, or name them under "episodes" to use them.',
     ),
     "duplicate_file": (
-        "some episodes are stored twice; these copies are not used: {}.",
+        "some episodes are stored twice. These copies are not used: {}.",
         "Delete the copies.",
     ),
     "stray_file": (
@@ -42,12 +43,13 @@ _ODDITIES = {
         "Delete them.",
     ),
     "renumbered": (
-        "episode_index in the rows differs from the file's name ({}); "
-        "the names are used, as only they give every episode.",
+        "episode_index in the rows differs from the file's name ({}). The file names are used, "
+        "because only they account for every episode.",
         "Rewrite episode_index in those files.",
     ),
     "no_episode_column": (
-        "there is no episode_index column ({}); episodes follow the file names and listed lengths.",
+        "there is no episode_index column ({}), so the episodes are found from the file names "
+        "and the listed lengths.",
         "Add the column.",
     ),
     "empty_episode": (
@@ -55,24 +57,26 @@ _ODDITIES = {
         "Remove them from meta/.",
     ),
     "wrong_path": (
-        "data_path and the episode list do not lead to the rows ({}); the rows are used as found.",
+        "data_path and the episode list do not point to the files that hold the rows ({}). The "
+        "rows are read from where they were found.",
         "Correct data_path in meta/info.json, or the episodes' file numbers.",
     ),
     "wrong_length": (
-        "listed lengths differ from the rows ({}); the rows are used.",
+        "the listed lengths differ from the number of rows ({}). The row counts are used.",
         "Correct the lengths in meta/.",
     ),
     "stale_totals": (
-        "meta/info.json has {}; the rows are used.",
+        "meta/info.json has {}. The counts from the rows are used.",
         "Correct the totals.",
     ),
     "row_order": (
-        "the rows of episodes {} are out of order; they are sorted by frame_index.",
+        "the rows of episodes {} are out of order, so they are sorted by frame_index when read.",
         "Sort the rows.",
     ),
     "frame_gaps": (
         "frame_index does not count up from 0 in episodes {}.",
-        "A later start is harmless. Where rows were removed from the middle, exclude the episode.",
+        "Starting above 0 is harmless. If rows were removed from the middle of an episode, "
+        "exclude that episode.",
     ),
 }
 
@@ -226,7 +230,7 @@ class _Reconciler:
                 self.faults[episode] = Fault(
                     episode,
                     "repeated_frames",
-                    f"{self.root / holding.file} holds some frame_index of it twice. "
+                    f"{self.root / holding.file} has the same frame_index twice in this episode. "
                     "Remove the extra rows.",
                 )
                 return []
@@ -255,7 +259,7 @@ class _Reconciler:
             elif self.listed[episode].length == 0:
                 self.seen["empty_episode"].append(episode)
             else:
-                state = "has no rows of it" if paths[0] in self.scans else "is missing"
+                state = ("has no rows for this episode") if paths[0] in self.scans else "is missing"
                 message = f"{self.root / paths[0]} {state}. Restore it from its source."
                 self.faults[episode] = Fault(episode, "missing_file", message)
         strays = [file for file in self.unreadable if file not in blamed]
@@ -296,7 +300,7 @@ class _Reconciler:
         for name, found in (("total_episodes", len(lengths)), ("total_frames", sum(lengths))):
             claimed = getattr(self.info, name)
             if claimed not in (None, found):
-                self.seen["stale_totals"].append(f"{name} {claimed} where the rows give {found}")
+                self.seen["stale_totals"].append(f"{name} {claimed} (the rows give {found})")
 
     def _oddity(self, kind: str) -> Oddity:
         message, fix = _ODDITIES[kind]

@@ -117,11 +117,11 @@ class _Selection:
         except RaggedError as error:
             frame += error.row
             fault = (
-                f"{name} has {error.found} values where the rest have {width}. "
-                f"Mend {path}, or list the episode"
+                f"{name} has {error.found} values, but the other frames have {width}. Fix {path}, "
+                "or list the episode"
             )
         except pa.ArrowException:
-            fault = f"{name} holds no numbers in {path}. Mend it, or list the file's episodes"
+            fault = f"{name} does not hold numbers in {path}. Fix it, or list the file's episodes"
         raise DataError(
             f"episode {episode}, frame {frame}: {fault} under excluded_episodes.",
             kind="malformed_rows",

@@ -95,7 +95,7 @@ def _ids(column: pa.ChunkedArray, path: AnyPath, name: str) -> NDArray[np.int64]
         row = int(bad.argmax())
     except RaggedError as error:
         row = error.row
-    raise DataError(f"{path}, row {row}: {name} is not a whole number. Mend that row.")
+    raise DataError(f"{path}, row {row}: {name} is not a whole number. Fix that row.")
 
 
 def _holdings(

@@ -254,8 +254,8 @@ def _doubt_about_long_video(root: AnyPath, identity: str, camera: str, episode: 
     if episode not in _misplaced_episodes(root, identity, camera):
         return None
     return (
-        "its video has just the frames that another episode lacks, so it may show that episode's "
-        "images. Run `robomix check`."
+        "its video has exactly the number of frames that another episode needs, so it may show "
+        "that episode's images. Run `robomix check`."
     )
 
 

@@ -47,8 +47,9 @@ class MetaStatistics:
             records = [json.loads(line) for line in lines if line.strip()]
             return {int(record["episode_index"]): dict(record["stats"]) for record in records}
         except (ValueError, KeyError, TypeError, RecursionError) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
             raise DataError(
-                f"{path} is unreadable ({error!r:.200}). Restore it from its source."
+                f"{path} is unreadable ({reason}). Restore it from its source."
             ) from None
 
     def _table_rows(self) -> Iterator[tuple[int, Json]]:

@@ -87,14 +87,18 @@ class CameraVideos:
             return None
         if episode in self.overlaps:
             reason = (
-                f"its span of the shared video overlaps that of episode {self.overlaps[episode]}"
+                "its time range in the shared video overlaps that of episode "
+                f"{self.overlaps[episode]}"
             )
         elif self._is_misnumbered(self.pointers[episode].file, path):
-            reason = f"the pointers skip a file, and run past the end of {path.name}"
+            reason = (
+                "the video pointers in meta/episodes skip a file, and run past the end of "
+                f"{path.name}"
+            )
         elif episode in self._may_belong_in_strays:
-            reason = f"it could as well be in {self._stray_names}, which no episode points to"
+            reason = f"its frames may really be in {self._stray_names}, which no episode points to"
         elif self._has_short_span and episode in self.misplaced:
-            reason = "its span has just the frames that another episode lacks"
+            reason = "its time range has exactly the number of frames that another episode needs"
         else:
             return None
         return f"{reason}, so it may show another episode's images. Run `robomix check`."
@@ -103,16 +107,24 @@ class CameraVideos:
         """This lists the camera's folders, and opens the videos that nothing points to."""
         if self.overlaps:
             pairs = dict.fromkeys(f"{min(p)} and {max(p)}" for p in sorted(self.overlaps.items()))
-            message = f"the spans of episodes {listing(pairs, most=3)} overlap in {self._camera}."
+            message = (
+                f"the time ranges of episodes {listing(pairs, most=3)} overlap in {self._camera}."
+            )
             yield Suspicion(sorted(self.overlaps), message)
         for file, episodes in self._episodes.items():
             path = self.path(episodes[0])
             if path and self._is_misnumbered(file, path):
-                message = f"the pointers of {self._camera} skip a file, and run past {path.name}."
+                message = (
+                    f"the video pointers of {self._camera} skip a file, and run past the end of "
+                    f"{path.name}."
+                )
                 yield Suspicion(sorted(episodes), message)
         if self._strays:
             names = self._stray_names
-            message = f"no episode points to {names}, so the pointers of {self._camera} may be off."
+            message = (
+                f"no episode points to {names}, so the video pointers of {self._camera} may be "
+                "wrong."
+            )
             yield Suspicion(sorted(self._may_belong_in_strays), message)
 
     def _survey(self, file: tuple[int, int], episodes: list[int]) -> None:

@@ -38,7 +38,7 @@ def read_records(file: IO[bytes], size: int) -> Iterator[tuple[int, bytes | None
         stored, checksum = _HEADER.unpack(header)
         length, start = int.from_bytes(stored, "little"), place + _HEADER.size
         if checksum != masked_crc(stored) or length > MOST_BYTES:
-            raise ValueError(f"has no sound record at byte {place:,}")
+            raise ValueError(f"has no valid record at byte {place:,}")
         if start + length + _CHECKSUM.size > size:
             raise ValueError(f"is cut short in the record at byte {place:,}")
         data = file.read(length)
@@ -67,7 +67,7 @@ def items(data: bytes, feature: Span, kind: int) -> list[Span]:
     found: list[Span] = []
     for number, wire, values in _fields(data, feature):
         if (number, wire) != (kind, _DELIMITED):
-            raise ValueError("is stored as another type than features.json gives")
+            raise ValueError("is stored as a different type from the one in features.json")
         found += [span for number, _, span in _fields(data, values) if number == 1]
     return found
 
@@ -103,7 +103,7 @@ def unpacked(packed: bytes, kind: int) -> NDArray[Any]:
     if kind == INTEGERS:
         return _varints(np.frombuffer(packed, np.uint8))
     if len(packed) % 4:
-        raise ValueError("ends within a number")
+        raise ValueError("ends in the middle of a number")
     return np.frombuffer(packed, "<f4")
 
 
@@ -115,7 +115,7 @@ def inflated(data: bytes, size: int) -> bytes:
     except zlib.error:
         raise ValueError("is a damaged zlib buffer") from None
     if len(whole) != size or not inflater.eof:
-        raise ValueError(f"does not inflate to the {size:,} bytes that features.json gives")
+        raise ValueError(f"does not decompress to the {size:,} bytes that features.json declares")
     return whole
 
 
@@ -136,7 +136,7 @@ def _fields(data: bytes, message: Span) -> Iterator[tuple[int, int, Span]]:
         else:
             place = start + _FIXED_SIZES.get(wire, MOST_BYTES)
         if place > end:
-            raise ValueError("is no tf.Example")
+            raise ValueError("is not a valid tf.Example")
         yield tag >> 3, wire, (start, place)
 
 
@@ -148,7 +148,7 @@ def _varint(data: bytes, place: int, end: int) -> tuple[int, int]:
         value, shift, place = value | (byte & 0x7F) << shift, shift + 7, place + 1
         if byte < 0x80:
             return value, place
-    raise ValueError("is no tf.Example")
+    raise ValueError("is not a valid tf.Example")
 
 
 def _varints(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
@@ -157,7 +157,7 @@ def _varints(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
         return packed.astype(np.int64)
     lengths = np.diff(ends, prepend=0)
     if packed[-1] >= 0x80 or lengths.max() > 10:
-        raise ValueError("ends within a number")
+        raise ValueError("ends in the middle of a number")
     shifts = 7 * (np.arange(len(packed)) - (ends - lengths).repeat(lengths))
     parts = (packed & 0x7F).astype(np.uint64) << shifts.astype(np.uint64)
     return np.bitwise_or.reduceat(parts, ends - lengths).view(np.int64)

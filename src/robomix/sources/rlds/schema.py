@@ -108,7 +108,9 @@ class Feature(NamedTuple):
             else:
                 flat = np.array([self.step(cell) for cell in cells], self.dtype).ravel()
         if len(flat) % (width := math.prod(self.shape)):
-            raise ValueError(f"has {len(flat):,} values, which are no steps of {width}")
+            raise ValueError(
+                f"has {len(flat):,} values, which is not a multiple of the {width} values per step"
+            )
         return flat.reshape(-1, *self.shape)
 
     def step(self, cell: bytes) -> NDArray[Any]:
@@ -131,7 +133,10 @@ def read_features(folder: AnyPath) -> list[Feature]:
         leaves = [_feature(key, leaf) for key, leaf in _leaves(raw, "")]
     leaves.sort(key=lambda leaf: (not leaf.is_per_step, leaf.key))
     if not any(leaf.is_per_step for leaf in leaves):
-        raise DataError(f"{path} has no steps, so this is no RLDS dataset. Set root to one.")
+        raise DataError(
+            f"{path} has no steps, so this is not an RLDS dataset. Set root to the folder of an "
+            "RLDS dataset."
+        )
     return leaves
 
 

@@ -176,7 +176,7 @@ def _steps(shard: Shard, data: bytes, found: dict[str, records.Span]) -> int:
                 count = records.count(data, found[tensor.key], tensor.stored_as)
                 votes[count // tensor.items_per_step] += 1
     if not votes:
-        raise ValueError("has none of the steps in features.json")
+        raise ValueError("has none of the step features that features.json lists")
     return votes.most_common(1)[0][0]
 
 

@@ -260,13 +260,13 @@ def _episodes(
         steps, problems = (index.steps.tolist(), index.problems.tolist()) if index else ([], [])
         if len(steps) > stop - first:
             raise DataError(
-                f"{path} has {len(steps):,} records, and dataset_info.json gives it "
-                f"{stop - first:,}. Restore both from one source."
+                f"{path} has {len(steps):,} records, but dataset_info.json says that it has "
+                f"{stop - first:,}. Download both files again from the same source."
             )
         absent += stop - first - len(steps)
         if absent > _MOST_ABSENT:
             raise DataError(
-                f"{path.parent}/dataset_info.json claims {firsts[-1]:,} episodes, and the shards "
+                f"{path.parent}/dataset_info.json claims {firsts[-1]:,} episodes, but the shards "
                 f"lack more than {_MOST_ABSENT:,} of them. Download the rest, or correct "
                 "shardLengths."
             )
@@ -311,8 +311,8 @@ def _early_end(episode: int, place: str) -> Fault:
 def _no_shards(folder: AnyPath, first: AnyPath) -> DataError:
     if any(folder.glob("*.array_record*")):
         return DataError(
-            f"{folder} holds ArrayRecord files, and robomix reads TFRecord. Download that form, "
-            "or convert it with `tfds convert_format`."
+            f"{folder} holds ArrayRecord files, but robomix reads only TFRecord. Download the "
+            "TFRecord version, or convert the files with `tfds convert_format`."
         )
     return DataError(f"{folder} has none of its shards, such as {first.name}. Download them.")
 
@@ -328,8 +328,11 @@ def _usual_columns(names: list[str]) -> dict[str, list[str]]:
 
 def _oddities(folder: AnyPath, older: list[AnyPath], empty: list[int]) -> Iterator[Oddity]:
     if older:
-        message = f"{folder.name} is used, and not {listing(path.name for path in older)}."
-        yield Oddity("several_versions", message, "To keep one, set root to its folder.")
+        message = (
+            f"this dataset has several versions. Using {folder.name}, and ignoring "
+            f"{listing(path.name for path in older)}."
+        )
+        yield Oddity("several_versions", message, "To choose a version, set root to its folder.")
     if empty:
         message = f"episodes with no steps before is_last are skipped: {listing(empty)}."
         yield Oddity("empty_episode", message, "Nothing needs fixing.")

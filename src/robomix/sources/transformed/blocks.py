@@ -105,8 +105,9 @@ class Block:
             summary: Summary = _from_json(arrays["summary"])
             if version_of(summary) != version:
                 raise DataError(
-                    f"the transform {self.transform.name} gave other results when its cache was "
-                    "written again. Seed its random numbers, and open the mixture again.",
+                    f"the transform {self.transform.name} gave different results when it was run "
+                    "again to rebuild its cache. Seed its random numbers, and open the mixture "
+                    "again.",
                 )
             if name not in summary["changed"]:
                 return {}

@@ -97,7 +97,8 @@ def _checked(
     for name, value in values.items():
         if not isinstance(name, str) or name in reader.info.cameras:
             raise _WrongResultError(
-                f"returned {name!r:.80}, which is a camera or no name. Return only columns."
+                f"returned the key {name!r:.80}, which is a camera or is not a string. Return "
+                "only columns."
             )
         if value is UNREAD:
             columns[name] = given[name]
@@ -123,7 +124,7 @@ def _kept_frames(value: Any, frames: int) -> NDArray[np.int64]:
     if not is_subset or (numbers[1:] <= numbers[:-1]).any():
         raise _WrongResultError(
             f"returned the frame_index {listing(numbers.tolist())}. It must hold some of the "
-            f"numbers 0 to {frames - 1}, in rising order and each once. {_HOW_TO_DROP} "
+            f"numbers 0 to {frames - 1}, in increasing order, without repeats. {_HOW_TO_DROP} "
             "To filter by a column of 0 and 1, make it a mask with astype(bool)."
         )
     return numbers.astype(np.int64)
@@ -134,7 +135,8 @@ def _as_array(name: str, value: Any) -> NDArray[Any]:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise _WrongResultError(
-            f"returned no array as {name} ({error}). Give it the same width in every frame."
+            f"returned a value for {name} that is not an array ({error}). Give it the same width "
+            "in every frame."
         ) from None
 
 

@@ -51,8 +51,8 @@ def choose_columns(columns: Sequence[str], mapping: Mapping[str, str], name: str
         column = mapping.get(role) or next((known for known in usual if known in columns), None)
         if column is None:
             raise ConfigError(
-                f"{name}: which of the columns {listing(columns)} is the {role}? "
-                f'Say so with "data_features_name_mapping": {{"{role}": "COLUMN"}}.'
+                f"{name}: cannot tell which of the columns {listing(columns)} is the {role}. Name "
+                f'it with "data_features_name_mapping": {{"{role}": "COLUMN"}}.'
             )
         if column not in columns:
             raise ConfigError(
@@ -184,7 +184,7 @@ def _read_table(path: Path, mapping: Mapping[str, str], name: str) -> _Table:
             if None in cells:
                 raise DataError(
                     f"{name}: row {cells.index(None)} of {path} has no {role}. "
-                    "Mend or remove that row."
+                    "Fix or remove that row."
                 )
         text = pa.large_string()
         return _Table(
@@ -236,6 +236,6 @@ def _records(path: Path, name: str) -> Iterator[dict[str, Any]]:
                 record = None
             if not isinstance(record, dict):
                 raise DataError(
-                    f"{name}: line {number} of {path} is not a JSON object. Mend or remove it."
+                    f"{name}: line {number} of {path} is not a JSON object. Fix or remove it."
                 )
             yield record

@@ -116,7 +116,7 @@ def _download(repo_id: str, revision: str | None, name: str) -> Path:
         )
     if not _HUB_ID.fullmatch(repo_id) or repo_id.endswith((".parquet", ".jsonl")):
         raise ConfigError(
-            f"{name}: {repo_id!r} is not dummy, clevr, cocoqa or a Hub id. For rows of your own, "
+            f"{name}: {repo_id!r} is not dummy, clevr, cocoqa or a Hub id. To use your own data, "
             "set the entry's root to a parquet or JSON Lines file, or to a folder of them."
         )
     return hub.download_files(repo_id, _TRAIN_FILES, revision=revision)
@@ -174,7 +174,8 @@ class _Object:
         for role in roles:
             if item.get(self._columns[role]) is None:
                 raise DataError(
-                    f"{self._name}, row {row}: no {self._columns[role]!r}. Fix or remove that row.",
+                    f"{self._name}, row {row}: {self._columns[role]!r} is missing. Fix or remove "
+                    "that row.",
                     kind="malformed_rows",
                     dataset=self._name,
                     episode=row,

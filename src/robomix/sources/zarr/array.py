@@ -116,7 +116,7 @@ class Array:
         if size > _MOST_CHUNK_BYTES or self._width > limits.ARRAY_VALUES:
             raise ValueError("its chunks are over 2 GiB")
         if self.separator not in (".", "/"):
-            raise ValueError("its separator is neither . nor /")
+            raise ValueError("its dimension separator is neither a dot nor a slash")
 
     def _corners(self, number: int) -> Iterator[_Corner]:
         counts = (-(-side // step) for side, step in zip(self.shape, self.chunks, strict=True))

@@ -47,7 +47,7 @@ def decode(
             np.ascontiguousarray(data) if isinstance(data, np.ndarray) else data, dtype
         )
     elif not isinstance(data, np.ndarray) or data.dtype.kind != "O":
-        raise ValueError("its objects are not texts")
+        raise ValueError("it holds Python objects that are not text")
     return data.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
@@ -70,7 +70,7 @@ def _undone(data: Any, codec: Json, most: int) -> Any:
 
         return getattr(imagecodecs, f"{name.removeprefix('imagecodecs_')}_decode")(data)
     if name not in (*_COMPRESSORS, *_FILTERS, *_CHECKSUMS, *_TEXTS):
-        raise ValueError(f"its codec {name!r:.40} is not one that robomix runs")
+        raise ValueError(f"robomix does not support its codec {name!r:.40}")
     require_extra("zarr", "numcodecs")
     import numcodecs
 

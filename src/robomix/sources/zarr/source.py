@@ -102,7 +102,9 @@ class ZarrSource:
         opened = across(root, partial(Array.open, store), store.arrays())
         found = {array.name: array for array in opened if array}
         if ENDS not in found:
-            raise DataError(f"{buffer} has no {ENDS}. Set root to a replay buffer, or add that.")
+            raise DataError(
+                f"{buffer} has no {ENDS}. Set root to a replay buffer, or add that array."
+            )
         ends = _episode_ends(found[ENDS])
         arrays = {
             name.removeprefix("data/").replace("/", "."): _stored(array)
@@ -152,8 +154,10 @@ class ZarrSource:
             raise DataError(
                 rows.message
                 if rows
-                else "there is no data/timestamp, by which rows are matched to the videos. Add "
-                'it, or write "cameras": [].',
+                else (
+                    "there is no data/timestamp, which is needed to match rows to video frames. "
+                    'Add it, or set "cameras": [] to use the dataset without images.'
+                ),
                 kind=rows.kind if rows else "unreadable_video",
                 episode=episode,
             )
@@ -161,7 +165,8 @@ class ZarrSource:
         period = np.median(np.diff(times)) if len(times) > 1 else 1
         if not period > 0:
             raise DataError(
-                f"the timestamps of episode {episode} do not rise. Exclude it.",
+                f"the timestamps of episode {episode} do not increase. List the episode under "
+                "excluded_episodes.",
                 kind="timestamp_order",
                 episode=episode,
             )
@@ -183,7 +188,9 @@ class ZarrSource:
             stored = self._arrays[name]
             try:
                 if stop > stored.array.shape[0]:
-                    raise ValueError(f"ends at row {stored.array.shape[0]:,}, before {stop:,}")
+                    raise ValueError(
+                        f"has {stored.array.shape[0]:,} rows, but the episode needs {stop:,}"
+                    )
                 cells[name] = as_cells(
                     stored.rows(start, stop), self.info.columns[name], stop - start
                 )
@@ -268,11 +275,15 @@ def _stored(array: Array) -> _Stored:
 def _episode_ends(array: Array) -> list[int]:
     place = f"{ENDS} in {array.store.root}"
     if len(array.shape) != 1 or array.dtype.kind not in "iu" or array.shape[0] > limits.EPISODES:
-        raise DataError(f"{place} must be a list of whole numbers, one for each episode. Mend it.")
+        raise DataError(
+            f"{place} must be a list of whole numbers, one for each episode. Write that array "
+            "again."
+        )
     ends = array.whole().astype(np.int64)
     if len(falls := np.flatnonzero(np.diff(ends, prepend=0) < 0)):
         raise DataError(
-            f"{place} falls at episode {falls[0]}. Each must be a later row. Mend it.",
+            f"{place} decreases at episode {falls[0]}. Each episode must end after the one before "
+            "it. Correct that array.",
             episode=falls[0],
         )
     return ends.tolist()
@@ -293,7 +304,8 @@ def _filmed(videos: AnyPath) -> set[str]:
 def _oddities(arrays: dict[str, _Stored], lengths: list[int]) -> Iterator[Oddity]:
     if longer := [name for name, own in arrays.items() if own.array.shape[0] > sum(lengths)]:
         message = (
-            f"{listing(longer)} goes on after the last episode's end; those rows are not used."
+            f"there are rows after the end of the last episode in {listing(longer)}. These rows "
+            "are not used."
         )
         yield Oddity("unlisted", message, f"If they are an episode, add its end to {ENDS}.")
     if empty := [episode for episode, length in enumerate(lengths) if not length]:
