@@ -284,7 +284,7 @@ def test_a_bundle_fits_its_mixture_moved_reweighted_or_with_vqa(config, bundle, 
         ({"seed": 3}, {}, "split of episodes differs.*seed is 3, but was 0"),
         ({}, {"name": "other"}, "not in the bundle: other"),
         ({}, {"control_mode": "eef"}, "small: head is arm::eef, but was arm::joint"),
-        ({}, {"action_index": [2, 1, 0]}, "small: .*other columns"),
+        ({}, {"action_index": [2, 1, 0]}, "small: .*different columns"),
     ],
 )
 def test_a_bundle_says_how_another_mixture_differs(config, bundle, fields, entry, message):

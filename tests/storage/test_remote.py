@@ -140,7 +140,7 @@ def test_plan_fit_and_check_pass_over_the_pictures(s3, tmp_path, cli, name):
     ]
     root = s3.upload(ROOTS[name](tmp_path, large))
     assert cli("fit", root, "--out", tmp_path / "bundle").code == 0
-    assert "remote pictures were not read" in cli("check", root).out
+    assert "remote images were not read" in cli("check", root).out
     if name == "lerobot video":
         # Its metadata does not say whether the camera has colour.
         assert len({key for key, _ in s3.sent if key.endswith(".mp4")}) <= 1
@@ -214,7 +214,7 @@ def test_a_bundle_in_a_bucket(s3, tmp_path, cli):
     assert len(stored) == 5 and not any(KEY.encode() in data for data in stored)
     s3.put(f"{out}2/stats.json", b"another's")
     assert "would replace its stats.json" in cli("fit", root, "--out", f"{out}2").err
-    with pytest.raises(robomix.ConfigError, match=f"{out}2 is no bundle"):
+    with pytest.raises(robomix.ConfigError, match=f"{out}2 is not a bundle"):
         robomix.Bundle.load(f"{out}2")
 
 
