@@ -97,7 +97,8 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
         if self._used_start == start:
             raise ConfigError(
                 "This DataLoader would repeat the samples of its last loop, because its workers "
-                "cannot move the stream's position. Use robomix.torch.StreamLoader, which goes on."
+                "cannot move the stream's position. Use robomix.torch.StreamLoader, which "
+                "continues where the last loop stopped."
             )
         for count, batch in enumerate(batches):
             if count == _BATCHES_OF_A_LOOP:
@@ -138,7 +139,10 @@ class StreamLoader(DataLoader[dict[str, Any]]):
         **options: Any,
     ) -> None:
         if options.pop("batch_size", None) is not None or not options.get("in_order", True):
-            raise ConfigError("The stream sets the batch size and the order; leave both out here.")
+            raise ConfigError(
+                "The stream sets the batch size and the order, so do not pass batch_size or "
+                "in_order=False to StreamLoader."
+            )
         self._batches = _ErrorsAsItems(stream)
         self._device = device
         # A generator of its own, or each loop would draw from the one that training relies on.

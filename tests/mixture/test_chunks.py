@@ -88,7 +88,7 @@ def test_history_ends_now_and_is_masked_before_the_episode(tmp_path):
     ("entry", "message"),
     [
         ({"action_index": [3]}, "action_index asks for dimension 3, but action has 3"),
-        ({"episodes": [9]}, "there is no episode 9; the dataset has 5, from 0 to 4"),
+        ({"episodes": [9]}, "there is no episode 9; the dataset has 5 episodes.* 0 to 4"),
         ({"use_delta_joint_actions": True, "delta_action_state_map": {0: 5}}, "state dimension 5"),
     ],
 )

@@ -72,7 +72,7 @@ def test_a_correction_that_matches_in_no_entry_is_refused(root, tmp_path):
     mistyped = {"prompt_corrections": {"lfitt": "lift"}}
     mixture = opened(root, **mistyped)
     for _ in range(2):
-        with pytest.raises(robomix.ConfigError, match=r"'lfitt', which is no task.*'lfit'"):
+        with pytest.raises(robomix.ConfigError, match=r"'lfitt', which matches no task.*'lfit'"):
             mixture.load()
     opened(root, accept=["unused_substitution"], **mistyped).load()
     other = make_dataset(tmp_path / "b", seed=1, tasks=["wipe"] * 5)

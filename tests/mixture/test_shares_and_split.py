@@ -55,7 +55,7 @@ def test_a_positive_ratio_holds_out_at_least_one_and_keeps_at_least_one(roots, r
 
 
 def test_a_single_episode_trains_with_a_note(roots):
-    with pytest.warns(RobomixWarning, match="single episode trains"):
+    with pytest.warns(RobomixWarning, match="only episode is needed for training"):
         assert val_episodes([{"root": roots[0], "episodes": [3]}], val_split_ratio=0.5) == [[]]
 
 

@@ -78,7 +78,7 @@ def test_val_episodes_names_the_held_out_outright(arm, split):
     ("fields", "message"),
     [
         ({"val_episodes": [40]}, "arm: val_episodes names episode 40"),
-        ({"val_episodes": [2], "episodes": [0, 1]}, 'episode 2.*add that to "episodes"'),
+        ({"val_episodes": [2], "episodes": [0, 1]}, 'episode 2.*extend .*"episodes"'),
         ({"val_episodes": [0, 1], "episodes": [0, 1]}, "arm: val_episodes holds out all"),
     ],
 )

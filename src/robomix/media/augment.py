@@ -86,7 +86,10 @@ class Augmentation:
     def of(cls, settings: Mapping[str, Any] | None, name: str) -> "Augmentation | None":
         """The augmentation that an entry asks for, if it asks for one."""
         if settings and "enable" not in settings:
-            message = f'{name}: image_transforms lacks "enable": true, so none is applied.'
+            message = (
+                f'{name}: image_transforms lacks "enable": true, so no augmentation is applied. '
+                "Add that line to turn it on."
+            )
             warn(message, "transforms_not_enabled", name)
         if not settings or settings.get("enable", False) is False:
             return None
@@ -178,7 +181,9 @@ def _crop_steps(transform: _Transform, place: str) -> list[_Step]:
     scale = transform.kwargs.get("scale", (0.08, 1))
     ratio = transform.kwargs.get("ratio", (3 / 4, 4 / 3))
     if not (isinstance(scale, tuple) and 0 < scale[0] <= scale[1] <= 1):
-        raise ConfigError(f"{place}: scale needs two shares of the area, such as [0.9, 1].")
+        raise ConfigError(
+            f"{place}: scale needs two fractions of the image's area, such as [0.9, 1]."
+        )
     if not (isinstance(ratio, tuple) and 1e-3 <= ratio[0] <= ratio[1] <= 1e3):
         raise ConfigError(f"{place}: ratio needs [low, high] around 1, such as [0.95, 1.05].")
     details = [(math.log(ratio[0]), math.log(ratio[1])), (0, 1), (0, 1)]

@@ -187,7 +187,9 @@ class VideoClip(Clip):
                 "short_video", f"{self.counts(present)}, so its last frame is used twice."
             )
         if by == "guess":
-            message = f"{self.counts(present)}, and no timestamps say which go with the rows."
+            message = (
+                f"{self.counts(present)}, and no timestamps say which frame belongs to which row."
+            )
             return Caveat("long_video", message)
         return None
 

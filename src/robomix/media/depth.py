@@ -40,8 +40,8 @@ def read_depth(clip: NamedClip, frames: Sequence[int], size: Size) -> Iterator[D
     with naming(clip.place):
         if not isinstance(clip.clip, VideoClip | TableClip | StillClip):
             raise DataError(
-                "the source gives only colour images of this camera. Return a StillClip or an "
-                "ImageClip from its `clip`, to read depth.",
+                "the source gives only colour images for this camera, so it cannot be read as "
+                "depth. Make the source's `clip` method return a StillClip or an ImageClip.",
                 kind="unusable_entry",
             )
         unit, turns = clip.depth_scale or clip.clip.depth_unit, -clip.rotation // 90

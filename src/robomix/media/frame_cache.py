@@ -165,7 +165,10 @@ class FrameCache:
             return None
         if (images := cached.read(numbers)) is not None or self.find(clip) != cached:
             return images
-        warn(f"Some frames in the cache {self.folder} were damaged, and are decoded again.")
+        warn(
+            f"Some frames in the cache {self.folder} were damaged, and are decoded again. No "
+            "action is needed."
+        )
         # Written again, since with JPEG storage the source would give other pixels.
         with suppress(OSError):
             self.write(clip, cached.storage)
@@ -182,7 +185,11 @@ class FrameCache:
             images = clip.read(range(clip.frames), self.box)
             first = next(images)
             if not self.space.grant(file_bytes(clip.frames, len(encode(first, self._fill)))):
-                warn(f"The frame cache {self.space.folder} is full. What it lacks is decoded.")
+                warn(
+                    f"The frame cache {self.space.folder} is full, so the remaining videos are "
+                    "decoded each time they are read. Free some disk space, or raise the limit "
+                    "with `robomix cache --limit`."
+                )
                 self._has_room = False
                 return False
             self.write(clip, self._fill, chain([first], images))
@@ -190,7 +197,8 @@ class FrameCache:
             return False  # The frames that are asked for may be sound, and say so if they are not.
         except OSError as error:
             warn(
-                f"Cannot fill the frame cache {self.folder} ({error.strerror}). Set ROBOMIX_CACHE."
+                f"Cannot fill the frame cache {self.folder} ({error.strerror}). Set ROBOMIX_CACHE "
+                "to a writable folder with enough free space."
             )
             self._has_room = False
             return False

@@ -126,7 +126,9 @@ def _read(
     index = video_index(path)
     if numbers[-1] >= index.frames:
         raise DataError(
-            f"{path} has {index.frames} frames, so no frame {numbers[-1]}.", kind="short_video"
+            f"{path} has {index.frames} frames, so frame {numbers[-1]} cannot be read. Restore "
+            "the video.",
+            kind="short_video",
         )
     done, reason = 0, ""
     for level in range(index.first_attempt, len(_ATTEMPTS)):
@@ -425,8 +427,9 @@ def _grey(frame: av.VideoFrame) -> Channel:
     parts = re.fullmatch(r"gray(?:(f?)(\d+)(le|be))?", frame.format.name)
     if not parts:
         raise DataError(
-            f"the video's pixels are {frame.format.name}, which is a format for colour and does "
-            "not keep distances. Choose a camera whose video has one channel, such as gray12le.",
+            f"the video's pixel format is {frame.format.name}, which is a format for colour and "
+            "cannot store distances. Choose a camera whose video has one channel, such as "
+            "gray12le.",
             kind="unusable_entry",
         )
     is_float, bits, order = parts.groups()

@@ -119,8 +119,8 @@ class ColumnCache:
         if unknown := trailer["unknown_ids"]:
             found = listing((f"{ids} (episode {e}, frame {f})" for e, f, ids in unknown), most=3)
             raise DataError(
-                f"the task table lacks {found}. "
-                "Add the tasks, or list those episodes under excluded_episodes.",
+                f"the task table lacks {found}. Add the missing tasks to the table, or list those "
+                "episodes under excluded_episodes.",
                 kind="unknown_task",
                 episode=unknown[0][0],
             )
@@ -288,7 +288,8 @@ class _Decoder:
         slot = int(self._episodes.searchsorted(block.episode))
         if slot == len(self._episodes) or self._episodes[slot] != block.episode:
             raise DataError(
-                f"the source gave episode {block.episode} unasked. Correct its read().",
+                f"the source returned episode {block.episode}, which was not requested. Correct "
+                "its read() method.",
                 kind="malformed_rows",
                 episode=block.episode,
             )
@@ -350,8 +351,8 @@ class _Decoder:
                 if layout and layout.groups:
                     label = layout.names([])[dim]
                     message += (
-                        f": what is stored for {label} is not finite, or no rotation of the "
-                        "form that its group declares"
+                        f": the stored values for {label} are not finite, or are not a valid "
+                        "rotation in the form that the group declares"
                     )
                 self._note(Fault(episode, "not_finite", message))
 
@@ -384,7 +385,7 @@ class _Decoder:
                 raise DataError(
                     f"episode {episode}: the source did not give each of the "
                     f"{self._cache.info.lengths[episode]} frames in its info exactly once. "
-                    "Correct its read() or its lengths.",
+                    "Correct its read() method or the episode lengths in its info.",
                     kind="malformed_rows",
                     episode=episode,
                 )

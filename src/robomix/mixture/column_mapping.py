@@ -111,7 +111,9 @@ def resolve_roles(info: SourceInfo, config: EntryConfig, features: Sequence[Feat
     """Apply the entry's own mapping, and infer each role that it leaves out."""
     oddities: list[Oddity] = []
     if config.fps and info.fps and config.fps != info.fps:
-        said = f'the dataset stores {info.fps:g} frames a second, so "fps" is not used.'
+        said = (
+            f'the dataset stores {info.fps:g} frames a second, so the entry\'s "fps" is not used.'
+        )
         oddities.append(Oddity("unused_fps", said, "Remove it from the entry."))
     actions = config.columns("actions") or _infer(info, config, "actions", oddities)
     state = config.columns("state")
@@ -258,10 +260,14 @@ def _span(info: SourceInfo, role: str, name: str) -> Span:
         raise _no_such(role, stored, [*info.columns, *info.slices])
     kind, width, *_ = info.columns[stored]
     if kind not in NUMERIC:
-        raise DataError(f"the column {stored!r} holds no numbers. Map {role} to another column.")
+        raise DataError(
+            f"the column {stored!r} holds no numbers. Map {role} to another column in "
+            "data_features_name_mapping."
+        )
     if stop is not None and stop > width:
         raise DataError(
-            f"the metadata ends {name} at {stop}, but {stored} is {width} wide. Correct it."
+            f"the metadata ends {name} at {stop}, but the column {stored} is only {width} wide. "
+            "Correct the metadata."
         )
     return Span(stored, width, start, stop or width)
 
@@ -274,9 +280,12 @@ def _prompt(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> st
     if config.columns("prompt") is None and (
         others := [n for n in info.other_prompts if n != usual]
     ):
-        message = f"{listing(others)} words the task otherwise than {usual}, which is used."
+        message = (
+            f"the prompt comes from {usual}, but there is different task text in {listing(others)}."
+        )
         fix = (
-            f'To use it, write {_mapping_line("prompt", others[:1])}; to confirm the task, "task".'
+            f"To use that text, write {_mapping_line('prompt', others[:1])}. To keep the current "
+            'prompt, map prompt to "task".'
         )
         oddities.append(Oddity("other_prompt", message, fix))
     if config.columns("prompt") is None and usual in info.columns and "task" not in usual:
@@ -299,12 +308,13 @@ def _text(info: SourceInfo, role: str, name: str) -> str:
     column = info.columns[name]
     if column.kind == "integer" and column.labels is None and column.width == 1:
         raise DataError(
-            f"the column {name!r} holds whole numbers, but no readable table of the dataset gives "
-            f"their texts. Add that table, or map {role} to another column."
+            f"the column {name!r} holds whole numbers, but the dataset has no readable table that "
+            f"maps them to text. Add that table, or map {role} to another column."
         )
     if (column.kind != "text" and column.labels is None) or column.width != 1:
         raise DataError(
-            f"the column {name!r} holds no text or ids of texts. Map {role} to another."
+            f"the column {name!r} holds no text and no ids of texts. Map {role} to another column "
+            "in data_features_name_mapping."
         )
     return name
 
@@ -322,8 +332,11 @@ def _cameras(
         return mapped
     colour = colour_cameras(info)
     if others := [key for key in info.cameras if key not in (*colour, *depth)]:
-        message = f"{listing(others)} is not a colour camera, and takes no slot."
-        fix = f'To choose the cameras, write "cameras": {json.dumps(colour)}, with any others.'
+        message = f"{listing(others)} is not a colour camera, so it is left out of the images."
+        fix = (
+            f'To choose the cameras yourself, write "cameras": {json.dumps(colour)} and add any '
+            "others that you want."
+        )
         if unread := [key for key in depth_streams(info) if key in others]:
             fix += f" To read depth, give the mixture {depth_feature_line(unread[0])}."
         oddities.append(Oddity("non_colour_camera", message, fix))
@@ -346,7 +359,9 @@ def _camera_options(info: SourceInfo, config: EntryConfig) -> dict[str, Correcti
     for name, options in (config.camera_options or {}).items():
         key = _camera_named(info, name, "camera_options")
         if key in by_camera:
-            raise ConfigError(f"camera_options names the camera {key} twice. Join the two.")
+            raise ConfigError(
+                f"camera_options names the camera {key} twice. Merge the two items into one."
+            )
         by_camera[key] = cast(Correction, options.model_dump(exclude_none=True))
     return by_camera
 
@@ -387,7 +402,9 @@ def _camera_named(info: SourceInfo, name: str, field: str = "cameras") -> str:
     """The camera with that name, or with that last part of its name, as listed in `field`."""
     found = _cameras_named(info, name)
     if len(found) > 1:
-        raise ConfigError(f"{field} has {name!r}, which could be {listing(found)}. Write it whole.")
+        raise ConfigError(
+            f"{field} has {name!r}, which could be {listing(found)}. Write the camera's full name."
+        )
     if not found:
         hint = nearest(name, [key.rpartition(".")[2] for key in info.cameras] or ["(no cameras)"])
         raise DataError(f"{field} has {name!r}, which the dataset lacks. {hint}")

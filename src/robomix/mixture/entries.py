@@ -158,7 +158,7 @@ class _Entry:
             return
         accepted = json.dumps([*(self.config.accept or ()), kind])
         raise ConfigError(
-            f'{self.name}: {message} To go on as it is, give the entry "accept": {accepted}.',
+            f'{self.name}: {message} To continue anyway, give the entry "accept": {accepted}.',
             kind=kind,
             dataset=self.name,
         )
@@ -543,6 +543,5 @@ Entry = RobotEntry | VqaEntry
 
 def lacks_rate(need: str) -> ConfigError:
     return ConfigError(
-        f"{need} needs the rate of its frames, which the dataset does not store. "
-        'Give the entry an "fps".'
+        f'{need} needs the frame rate, which the dataset does not store. Give the entry an "fps".'
     )

@@ -92,7 +92,8 @@ class _Judge:
         ):
             raise ConfigError(
                 f"keep.where.{name}: the column is {column.width} wide ({column.kind}). A "
-                'condition takes texts or one number a frame; choose that with "dim", from 0.'
+                'condition needs text or one number per frame. Choose a dimension with "dim", '
+                "counting from 0."
             )
 
         default = "any" if self._config.conventions < 2 else _usual_frames(name, condition)
@@ -120,15 +121,15 @@ class _Judge:
         if all(value is None for value in values.values()):
             known = [*self._info.columns, *{key: None for own in described.values() for key in own}]
             raise ConfigError(
-                f"keep.where names {name!r}, which is no column and no field of the episodes. "
-                + nearest(name, known)
+                f"keep.where names {name!r}, which is neither a column nor a field of the "
+                "episodes' metadata. " + nearest(name, known)
             )
         if odd := [
             e for e, value in values.items() if not isinstance(value, bool | int | float | str)
         ]:
             raise DataError(
                 f"keep.where.{name}: the metadata of episode {listing(odd)} has no single value "
-                "for it. Add it, or list them under excluded_episodes.",
+                "for this field. Add the value, or list those episodes under excluded_episodes.",
                 episode=odd[0],
             )
         arrays = {
@@ -189,7 +190,8 @@ def _matcher(pattern: str, field: str) -> Callable[[str], bool]:
             return compiled.search(text, timeout=max(allowed, 1e-3)) is not None
         except (TimeoutError, MemoryError):
             raise ConfigError(
-                f"{field} takes too long on {text!r:.80}. Avoid a repeat within a repeat."
+                f"{field} takes too long on {text!r:.80}. Simplify the regular expression, and "
+                "avoid nested repeats such as (a+)+."
             ) from None
         finally:
             allowed += _SECONDS_PER_TEXT - (time.monotonic() - start)
@@ -220,12 +222,18 @@ class _Test:
             met &= ~among(condition.none_of)
         if self._matches is not None:
             if not is_text:
-                raise ConfigError(f"{self._field}: it holds numbers, so matches does not apply.")
+                raise ConfigError(
+                    f"{self._field}: it holds numbers, so matches does not apply. Use equals, "
+                    "one_of or a bound such as at_least."
+                )
             met &= np.array([self._matches(str(text)) for text in values], bool)
         for field, compare in _BOUNDS.items():
             if (bound := getattr(condition, field)) is not None:
                 if is_text:
-                    raise ConfigError(f"{self._field}: it holds texts, so {field} does not apply.")
+                    raise ConfigError(
+                        f"{self._field}: it holds texts, so {field} does not apply. Use equals, "
+                        "one_of or matches."
+                    )
                 met &= compare(values, _like(bound, values, name))
         return met
 
@@ -235,14 +243,15 @@ def _like(given: Any, values: NDArray[Any], name: str) -> Any:
     if values.dtype == object:
         if not isinstance(given, str):
             raise ConfigError(
-                f"keep.where.{name}: it holds texts, such as {values[0]!r:.40}. Write the value "
-                "as one, in quotes."
+                f"keep.where.{name}: it holds texts, such as {values[0]!r:.40}. Write the "
+                "condition's value as text, in quotes."
             )
         return given
     try:
         number = float({"true": 1, "false": 0}.get(str(given).strip().lower(), given))
     except ValueError:
         raise ConfigError(
-            f"keep.where.{name}: it holds numbers, and {given!r:.40} is none."
+            f"keep.where.{name}: it holds numbers, but {given!r:.40} is not a number. Write a "
+            "number, true or false."
         ) from None
     return values.dtype.type(number) if values.dtype.kind == "f" else number

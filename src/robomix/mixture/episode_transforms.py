@@ -67,8 +67,8 @@ def run_transforms(
         finished = [episode for episode in episodes if episode not in faulty]
         if finished and not after:
             raise ConfigError(
-                f"the transform {transform.name} leaves no frame of {len(finished):,} episodes. "
-                "Correct or remove it."
+                f"the transform {transform.name} drops every frame of all {len(finished):,} "
+                "episodes. Correct or remove the transform."
             )
         frames = sum(before[episode] for episode in finished) - sum(after.values())
         if frames:

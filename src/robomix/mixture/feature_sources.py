@@ -29,9 +29,9 @@ def feature_misfits(entries: Sequence[RobotEntry]) -> dict[str, ConfigError]:
                 misfits[entry.name] = _stored_nowhere(feature, wanted[0], entries)
             elif vector and vector.width != widths[feature.name]:
                 misfits[entry.name] = ConfigError(
-                    f"its feature {feature.name!r} is {vector.width} wide, and an earlier entry's "
-                    f"is {widths[feature.name]}. Read {listing(wanted)} as a feature of another "
-                    f"name.{_to_leave_out(feature)}"
+                    f"its feature {feature.name!r} is {vector.width} wide, but that feature is "
+                    f"{widths[feature.name]} wide in an earlier entry. Read {listing(wanted)} as "
+                    f"a feature with another name.{_to_leave_out(feature)}"
                 )
     return misfits
 
@@ -72,6 +72,6 @@ def _to_leave_out(feature: Feature) -> str:
     if feature.source is None:
         return ""
     return (
-        f' In the entry\'s data_features_name_mapping, give "{feature.name}" its {_noun(feature)}, '
-        "or [] for none."
+        f' In the entry\'s data_features_name_mapping, map "{feature.name}" to the right '
+        f"{_noun(feature)}, or to [] if the dataset has none."
     )

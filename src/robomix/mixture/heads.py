@@ -16,7 +16,9 @@ from robomix.base.errors import (
 from robomix.mixture.entries import RobotEntry
 from robomix.transforms import ROLES, HeadGroups, describe_groups, in_one_order
 
-_HOW_TO_POOL = 'To pool entries, give them the same "robot_type" and "control_mode".'
+_HOW_TO_POOL = (
+    'To share statistics between entries, give them the same "robot_type" and "control_mode".'
+)
 
 
 def members_by_head(entries: Sequence[RobotEntry]) -> dict[str, list[RobotEntry]]:
@@ -48,7 +50,8 @@ def assemble_heads(
     for entry in entries:
         if entry.name in tagged and (entry.falls_back or entry.head != entry.name):
             errors[entry.name] = ConfigError(
-                f"{entry.name} is also a head's key. Rename the entry."
+                f"{entry.name} is also a head's key (robot_type::control_mode), so the two would "
+                'be confused. Give the entry another "name".'
             )
     return [placed.get(entry.name, entry) for entry in entries], errors
 
@@ -74,9 +77,10 @@ def _head_groups(
         )
         errors |= {
             name: DataError(
-                f"{name} has the groups {describe_groups(own)} in its {role}, but in the same head "
-                f"{head}, {peers}. Give groups of one name the same kind and width, and write them "
-                'in the same order; or give one entry another "robot_type" or "control_mode".'
+                f"{name} has the groups {describe_groups(own)} in its {role}, but in the same "
+                f"head {head}, {peers}. Groups with the same name need the same kind and width, "
+                "and must be listed in the same order. Make them match, or give one entry another "
+                '"robot_type" or "control_mode".'
             )
             for name in declaring[own]
         }
@@ -87,9 +91,10 @@ def _unlike_shapes(head: str, members: Sequence[RobotEntry]) -> dict[str, Robomi
     shapes = [member.shape for member in members]
     return {
         member.name: DataError(
-            f"{member.name} has {shape}, but {members[shapes.index(usual)].name} in the same "
-            f"head {head} has {usual}. Members of a head need equal widths: give one another "
-            '"robot_type" or "control_mode", or choose "action_index" and "state_index".'
+            f"{member.name} has {shape}, but {members[shapes.index(usual)].name} in the same head "
+            f"{head} has {usual}. Entries that share a normalization head need equal widths. Give "
+            'one of them another "robot_type" or "control_mode", or select matching dimensions '
+            'with "action_index" and "state_index".'
         )
         for usual, _ in Counter(shapes).most_common(1)
         for member, shape in zip(members, shapes, strict=True)
@@ -120,8 +125,9 @@ def _warn_about_unshared_groups(entries: Sequence[RobotEntry]) -> None:
                 own = {tuple(g.name for g in m.groups(role)): m.name for m in reversed(members)}
                 has = listing((f"{name} has {', '.join(g)}" for g, name in own.items()), most=4)
                 warn(
-                    f"No member of {head} has all the groups of its {role}: {has}. What a member "
-                    "lacks is masked for it. If two of these are one thing, give them one name.",
+                    f"No member of {head} has all the groups of its {role}: {has}. The groups "
+                    "that a dataset lacks are masked in its samples. If two of these groups are "
+                    "the same part of the robot, give them the same name.",
                     "unshared_groups",
                 )
 
@@ -130,8 +136,9 @@ def _warn_about_fallbacks(entries: Sequence[RobotEntry]) -> None:
     fallen = [entry for entry in entries if entry.falls_back]
     if names := [entry.name for entry in fallen if not entry.accepts("separate_head")]:
         warn(
-            "With no robot_type or no control_mode, each of these falls back to a head of its "
-            f"own, with its own statistics: {listing(names, most=4)}. {_HOW_TO_POOL}",
+            "These entries have no robot_type or no control_mode, so each falls back to a head of "
+            f"its own, with its own normalization statistics: {listing(names, most=4)}. "
+            f"{_HOW_TO_POOL}",
             "separate_head",
         )
     by_repo = defaultdict(list)

@@ -136,7 +136,10 @@ class Mixture:
         skipped = {opening.name: str(opening.error) for opening in openings if opening.error}
         _warn_about_skips(skipped)
         if not entries:
-            raise DataError(f"Every entry is broken: {listing(skipped)}. Run `robomix check`.")
+            raise DataError(
+                f"Every entry is broken: {listing(skipped)}. Run `robomix check` to see what is "
+                "wrong with each."
+            )
         mixture = cls(config, entries, skipped, recorded.history if recorded else None)
         _ = mixture.stages  # One with nothing to train on is refused now.
         _require_groups_for_action_space(mixture.robots, config)
@@ -399,7 +402,8 @@ def _require_groups_for_action_space(entries: Sequence[RobotEntry], config: Mixt
         if entry.config.conventions >= 2 and not entry.config.use_delta_joint_actions:
             entry.refuse(
                 "action_space applies only to groups, and no entry has any, so the actions would "
-                "stay as stored. Declare action_groups and state_groups, or remove action_space.",
+                "stay as they are stored. Declare action_groups and state_groups, or remove "
+                "action_space.",
                 "no_groups",
             )
 

@@ -191,8 +191,9 @@ def _open_robot(
     if opening.faults and not drop_faulty:
         broken = {fault.episode for fault in opening.faults}
         raise DataError(
-            f"episode {listing(sorted(broken))} cannot be read: {opening.faults[0].message} To go "
-            'on without them, list them under "excluded_episodes", or run `robomix check --write`.',
+            f"episode {listing(sorted(broken))} cannot be read: {opening.faults[0].message} To "
+            'continue without these episodes, list them under "excluded_episodes", or run '
+            "`robomix check --write`.",
             kind=opening.faults[0].kind,
             episode=opening.faults[0].episode,
         )
@@ -244,11 +245,10 @@ def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) 
 def _removed(name: str, before: dict[int, int], after: dict[int, int]) -> Filtered:
     """From the frames of each episode."""
     if before and not after:
-        frames_hint = ' If one frame that meets it is enough, give it "frames": "any".'
-        raise ConfigError(
-            f"{name} leaves nothing of {len(before):,} episodes. Loosen or remove it."
-            + frames_hint * name.startswith("keep.where")
-        )
+        message = f"{name} leaves nothing of {len(before):,} episodes. Loosen or remove it."
+        if name.startswith("keep.where"):
+            message += ' If one matching frame per episode is enough, add "frames": "any".'
+        raise ConfigError(message)
     frames = sum(before.values()) - sum(after.values())
     return Filtered(filter=name, episodes=len(before) - len(after), frames=frames)
 
@@ -381,7 +381,11 @@ def _selection(
     chosen = default if config.episodes is None else listed("episodes")
     chosen = chosen - listed("excluded_episodes")
     if absent := sorted(chosen - known):
-        has = f"{len(known)}, from {min(known)} to {max(known)}" if known else "none"
+        has = (
+            f"{len(known)} episodes, numbered from {min(known)} to {max(known)}"
+            if known
+            else "none"
+        )
         raise ConfigError(
             f'there is no episode {listing(absent)}; the dataset has {has}. Correct "episodes".',
             episode=absent[0],

@@ -104,9 +104,9 @@ def _relative_groups(setup: Setup) -> RelativeGroups | None:
             origin, start = origins.get(group.name, (None, 0))
             if origin is None or (origin.kind, origin.width) != (group.kind, group.width):
                 raise ConfigError(
-                    f"action_groups.{group.name}: relative actions need a state group of that "
-                    f"name, kind ({group.kind}) and width. Add it to state_groups; or, if "
-                    "these are commanded steps already, write kind: values."
+                    f"action_groups.{group.name}: relative actions need a state group with the "
+                    f"same name, kind ({group.kind}) and width. Add one to state_groups. If these "
+                    "actions are deltas already, write kind: values instead."
                 )
             pairs.append((group, dims.start, start))
     return RelativeGroups(tuple(pairs)) if pairs else None
@@ -158,7 +158,8 @@ def _grouped_dimensions(setup: Setup, role: str) -> list[int] | None:
             dim = _dimension(written, setup.names.get(role), setup.widths[role], place)
             if dim in owners:
                 raise ConfigError(
-                    f"{place}: dimension {dim} is in {owners[dim]} already. Keep one."
+                    f"{place}: dimension {dim} is in {owners[dim]} already. List each dimension "
+                    "only once."
                 )
             owners[dim] = name
     return list(owners) or None
@@ -168,12 +169,14 @@ def _dimension(written: int | str, names: list[str] | None, width: int, place: s
     if isinstance(written, int):
         if not 0 <= written < width:
             raise ConfigError(
-                f"{place}: dims has {written}, but there are {width}, counted from 0."
+                f"{place}: dims has {written}, but there are {width} dimensions, counted from 0. "
+                "Correct the index."
             )
         return written
     if names is None or names.count(written) > 1:
         raise ConfigError(
-            f"{place}: the dataset gives no one dimension the name {written!r}. Write its index."
+            f"{place}: the name {written!r} does not identify exactly one dimension of the "
+            "dataset. Write its index instead."
         )
     if written not in names:
         raise ConfigError(f"{place}: no dimension is named {written!r}. {nearest(written, names)}")
@@ -183,7 +186,8 @@ def _dimension(written: int | str, names: list[str] | None, width: int, place: s
 def _checked_index(role: str, index: list[int] | None, width: int) -> tuple[int, ...] | None:
     if index and max(index) >= width:
         raise ConfigError(
-            f"{role}_index asks for dimension {max(index)}, but {role} has {width}, counted from 0."
+            f"{role}_index asks for dimension {max(index)}, but {role} has {width} dimensions, "
+            "counted from 0. Correct the index."
         )
     return tuple(index) if index else None
 
@@ -192,7 +196,7 @@ def _selected(role: str, dim: int, width: int, kept: list[int] | None) -> int:
     """The place after selection of a dimension that the mixture file counts as stored."""
     if dim >= width:
         raise ConfigError(
-            f"delta_action_state_map uses {role} dimension {dim}, but there are {width}, "
-            "counted from 0."
+            f"delta_action_state_map uses {role} dimension {dim}, but there are {width} "
+            "dimensions, counted from 0. Correct the map."
         )
     return dim if kept is None else kept.index(dim)

@@ -58,8 +58,8 @@ def require_matching_corrections(entries: Sequence[RobotEntry], config: MixtureC
         if unmatched:
             hint = nearest(unmatched[0][:200], sorted(tasks[entry])[:1000])
             entry.refuse(
-                f"prompt_corrections has {unmatched[0]!r:.80}, which is no task. Make it equal its "
-                f"task exactly, or remove it. {hint}",
+                f"prompt_corrections has {unmatched[0]!r:.80}, which matches no task in the "
+                f"dataset. Make the key equal a task exactly, or remove it. {hint}",
                 "unused_substitution",
             )
 
@@ -101,7 +101,7 @@ def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, 
     )
     episodes = whole.episodes[before[last + 1] > before[first]].tolist()
     corrections = json.dumps({prompts.texts[is_blank.argmax()]: "THE TASK"})
-    fix = f'Give them a task with "prompt_corrections": {corrections}, or exclude them.'
+    fix = f'Give these episodes a task with "prompt_corrections": {corrections}, or exclude them.'
     texts = [
         n for n, c in entry.info.columns.items() if c.kind == "text" and n != entry.roles.prompt
     ]
@@ -125,7 +125,9 @@ def _unmatched_keys(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity,
     for field, tasks in (("prompt_corrections", stored), ("prompt_substitutions", corrected)):
         if unmatched := [key for key in getattr(entry.config, field) or () if key not in tasks]:
             keys = listing((f"{key!r:.80}" for key in unmatched), most=3)
-            message = f"{field} has {keys}, which is no task here, and so rewords nothing."
+            message = (
+                f"{field} has {keys}, which matches no task in this dataset, so it has no effect."
+            )
             hint = nearest(unmatched[0][:200], sorted(tasks)[:1000])
             after = ", after prompt_corrections" * (tasks != stored)
             fix = f"A key must equal its task exactly{after}. {hint}"

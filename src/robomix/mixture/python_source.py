@@ -47,7 +47,8 @@ class PythonSource(WrappedSource):
             if self._identity_of(source) != self.identity:
                 raise DataError(
                     f"the identity of {self._code.name} has changed since the mixture was opened. "
-                    "Open the mixture again, and see that the identity depends only on the data."
+                    "Open the mixture again, and make sure that the source's identity depends "
+                    "only on its data."
                 )
             self._source = source
         return self._source
@@ -79,8 +80,8 @@ class PythonSource(WrappedSource):
             source = kind(*self._arguments, **deepcopy(self._options))
         if not is_source(source):
             raise ConfigError(
-                f"{self._code.name} gave a {type(source).__name__}, which is no source. A source "
-                "has info, identity and read; see docs/sources.md."
+                f"{self._code.name} returned a {type(source).__name__}, which is not a source. A "
+                "source needs `info`, `identity` and `read`; see docs/sources.md."
             )
         return source
 

@@ -181,8 +181,8 @@ def _require_no_leak(entry: Entry, trained_before: Mask, fixed: Mask | None) -> 
     if fixed is not None and (leaked := episodes[trained_before & fixed].tolist()):
         raise ConfigError(
             f"{entry.name}: the bundle holds out {numbered('episode', leaked)}, which an earlier "
-            "run trained on. Give no bundle, or one that `robomix fit --extend` has made from the "
-            "bundle of that run.",
+            "run trained on. Leave out the bundle, or use one that `robomix fit --extend` has "
+            "made from the bundle of that run.",
             dataset=entry.name,
             episode=leaked[0],
             kind="unusable_entry",
@@ -240,9 +240,12 @@ def _oddities(entry: Entry, config: MixtureConfig) -> Iterator[tuple[str, str]]:
     if not len(held_out):
         yield "no_episodes", "No episode is selected, so the share is 0"
     elif ratio and len(held_out) == 1:
-        yield "small_split", f"A single episode trains, {outcome}"
+        yield "small_split", f"The only episode is needed for training, {outcome}"
     elif ratio and not held_out.any():
-        cause = "Other entries need these episodes, or they are copies, or were trained on before"
+        cause = (
+            "These episodes are needed for training by other entries, are copies, or were trained "
+            "on before"
+        )
         yield "shared_split", f"{cause}, {outcome}"
     elif not ratio and held_out.any():
         named = named_episodes(entry)
@@ -251,5 +254,8 @@ def _oddities(entry: Entry, config: MixtureConfig) -> Iterator[tuple[str, str]]:
             asked = np.isin(groups[entry.whole.episodes], groups[entry.whole.episodes[asked]])
         if (held_out & ~asked).any():
             setting = "val_split_ratio 0" if named is None else "val_episodes"
-            text = "Episodes that are held out as a copy or in another entry are held out here too"
+            text = (
+                "Episodes that another entry holds out, or whose copies are held out, are held "
+                "out here too"
+            )
             yield "shared_split", f"{text}, despite {setting}"

@@ -40,8 +40,8 @@ def named_episodes(entry: Entry) -> list[int] | None:
         nameable = known.difference(info.unlisted)
     if strays := sorted(set(named) - nameable - set(_numbers(entry, "excluded_episodes"))):
         raise ConfigError(
-            f"{entry.name}: val_episodes names {numbered('episode', strays)}, which the entry does "
-            'not have. Correct it, or add that to "episodes".',
+            f"{entry.name}: val_episodes names {numbered('episode', strays)}, which the entry "
+            'does not have. Correct val_episodes, or extend the entry\'s "episodes".',
             dataset=entry.name,
             episode=strays[0],
             kind="unusable_entry",
@@ -51,8 +51,9 @@ def named_episodes(entry: Entry) -> list[int] | None:
 
 def holds_out_all(entry: Entry) -> ConfigError:
     return ConfigError(
-        f"{entry.name}: val_episodes holds out all of its episodes or their copies, and its "
-        "statistics need one that trains. Name fewer. To validate on it only, give it weight 0.",
+        f"{entry.name}: val_episodes holds out all of its episodes or their copies, but its "
+        "statistics need at least one training episode. List fewer episodes. To validate on this "
+        "dataset only, give it weight 0.",
         dataset=entry.name,
         kind="unusable_entry",
     )

@@ -102,7 +102,10 @@ class UserCode:
                 "Correct the name or the module."
             ) from error
         if not callable(found):
-            raise ConfigError(f"{self.name} is a {type(found).__name__}. Name a function or class.")
+            raise ConfigError(
+                f"{self.name} is a {type(found).__name__}, which cannot be called. Name a "
+                "function or class."
+            )
         return found
 
 
@@ -143,7 +146,9 @@ def _read_module(folder: Path, name: str) -> _Module | None:
             try:
                 return _Module(path, path.read_bytes().replace(b"\r\n", b"\n"))
             except OSError as error:
-                raise ConfigError(f"cannot read {path} ({error}). Check its rights.") from None
+                raise ConfigError(
+                    f"cannot read {path} ({error}). Check the file's permissions."
+                ) from None
     return _Module(base, b"") if base.is_dir() else None
 
 

@@ -135,7 +135,8 @@ class CacheBuild:
             if outcome.over_the_limit:
                 warn(
                     f"The cache's limit of {readable(limit)} leaves {outcome.over_the_limit:,} "
-                    "clips to be decoded in training. Raise --limit, or use --storage jpeg."
+                    "clips uncached, so they are decoded during training. Raise --limit, or use "
+                    "--storage jpeg."
                 )
         return outcome
 

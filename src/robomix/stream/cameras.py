@@ -133,8 +133,8 @@ def require_image_count(entry: RobotEntry, episode: int, key: str, clip: Clip) -
     """Raise unless the source's `clip` has an image for each of the episode's frames."""
     if clip.frames != (rows := recorded_source(entry.source).info.lengths[episode]):
         raise DataError(
-            f"episode {episode} has {rows} frames, but {clip.frames} images of {key}. "
-            "Give one for each frame.",
+            f"episode {episode} has {rows} frames, but {clip.frames} images of {key}. The dataset "
+            "must have one image for each frame.",
             kind="image_count",
             episode=episode,
         )
@@ -171,7 +171,10 @@ def require_no_depth(entry: RobotEntry, key: str, clip: Clip) -> None:
         others = [camera for camera in entry.cameras.values() if camera != key]
         fixes = []
         if key in entry.cameras.values():
-            fixes.append(f'Give the entry "cameras": {json.dumps(others)}, and map no camera.')
+            fixes.append(
+                f'Give the entry "cameras": {json.dumps(others)}, and remove any cameras from '
+                "data_features_name_mapping."
+            )
         if key not in entry.roles.depth_cameras:
             fixes.append(f"To read it as depth, give the mixture {depth_feature_line(key)}.")
         raise DataError(
@@ -226,9 +229,9 @@ def augmentation_numbers(entry: Entry, augmentation: Augmentation) -> dict[int, 
         if aligned_with is None and len(colour) > 1:
             line = json.dumps({key: {"aligned_with": next(iter(colour))}})
             raise ConfigError(
-                f"{entry.name}: image_transforms turns, shifts or crops images, and {key} must "
-                f"move with its colour camera, which could be {listing(colour)}. Name that camera, "
-                f'as in "camera_options": {line}, or write "none" if it has none.',
+                f"{entry.name}: image_transforms rotates, shifts or crops images, and {key} must "
+                f"move with its colour camera, which could be {listing(colour)}. Name that "
+                f'camera, as in "camera_options": {line}, or write "none" if it has none.',
                 kind="unusable_entry",
                 dataset=entry.name,
             )
@@ -259,7 +262,10 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
             dataset=entry.name,
         )
     if absent:
-        message = f"there are no videos of {listing(absent)}; image_mask hides them."
+        message = (
+            f"there are no videos of {listing(absent)}, so image_mask marks those images as "
+            'absent. Download the videos, or choose the other cameras with "cameras".'
+        )
         entry.warn(message, "missing_video")
     return {slot: camera for slot, camera in cameras.items() if asked[slot] not in absent}
 

@@ -129,8 +129,8 @@ def require_free_keys(features: Features) -> None:
         if clash := taken.intersection(feature_keys(feature)):
             how = "" if feature.source else ': "extra_columns": {"NAME": "COLUMN"}'
             raise ConfigError(
-                f"The feature {feature.name!r} would replace a batch's {min(clash)!r}. Give it "
-                f"another name{how}."
+                f"The feature {feature.name!r} would replace a batch's {min(clash)!r} key. Give "
+                f"the feature another name{how}."
             )
         taken.update(feature_keys(feature))
 
@@ -192,8 +192,9 @@ def collate(
         tokens[places, : own.shape[1]] = own[:, :length]
     if lengths.max() > length:
         warn(
-            f"Some chunks need more than max_tokens={max_tokens} tokens. They are cut, "
-            "and a batch's `cut` says by how many.",
+            f"Some chunks need more than max_tokens={max_tokens} tokens, so their tokens are cut "
+            "off. A batch's `cut` says how many each sample lost. Raise max_tokens to keep them "
+            "all.",
             "cut_tokens",
         )
     return Batch(

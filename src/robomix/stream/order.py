@@ -133,8 +133,8 @@ class UserOrder:
         # NumPy would take a negative number for a frame from the end.
         if not (is_drawn and ((numbers >= 0) & (numbers < self._sizes[datasets])).all()):
             raise ConfigError(
-                f"{type(self._order).__name__}.at must give, for each position, one of its "
-                "`entries` and a number below that entry's count of training frames."
+                f"{type(self._order).__name__}.at must give, for each position, an index from its "
+                "`entries` and a frame number below that entry's count of training frames."
             )
         return datasets, numbers
 

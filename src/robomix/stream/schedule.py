@@ -56,7 +56,10 @@ class Schedule:
         first, *later = [(s.start, [s.shares[n] for n in mixture.names]) for s in mixture.stages]
         schedule = cls(first[1], [entry.train.frames for entry in mixture.entries], later)
         if not schedule.entries:
-            raise ConfigError("No dataset has both training frames and a weight above 0.")
+            raise ConfigError(
+                "No dataset has both training frames and a weight above 0. Check the mixture's "
+                "weights and episodes."
+            )
         return schedule
 
     def draws(self, positions: Ints, seed: int) -> tuple[Ints, Ints, Ints]:

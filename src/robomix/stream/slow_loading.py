@@ -56,7 +56,7 @@ def remedy(mixture: Mixture, images: ImageReader, workers: int, shuffle: str) ->
             share = len(uncached) / len(clips)
             advice += _against_decoding(mixture, images, uncached, share, shuffle)
     if workers < (cores := thread_count()):
-        advice.append(f"It has {workers} worker(s) and {cores} cores; give it more workers.")
+        advice.append(f"It has {workers} worker(s) and {cores} cores, so give it more workers.")
     return " ".join(advice) or "Give it more cores, smaller images or fewer cameras."
 
 
@@ -75,7 +75,10 @@ def _against_decoding(
             f"--image-size {height}x{width} --storage jpeg`, or set `cache` to jpeg."
         )
     else:
-        yield f"A frame cache would take {readable(size)} as JPEG, and has {readable(room)}."
+        yield (
+            f"A frame cache would take {readable(size)} as JPEG, but there is only room for "
+            f"{readable(room)}."
+        )
     if shuffle != "blocks" and (lead >= _FAR_KEYFRAMES or size > room):
         yield (
             f"A sample now costs {lead:.3g} decoded frames. With `shuffle` set to blocks, it would "

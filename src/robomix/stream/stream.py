@@ -364,7 +364,10 @@ class Stream(_Batches):
         self._position = limits.whole_number("start", start, 0, limits.POSITION)
         kind = order_of(shuffle)
         if order is not None and kind is not FrameOrder:
-            raise ConfigError("An order of your own replaces the shuffle. Give only one of them.")
+            raise ConfigError(
+                "An order of your own replaces the shuffle. Pass either `order` or `shuffle`, not "
+                "both."
+            )
         mixture = bundle.as_recorded(mixture)
         sizes = np.array([entry.train.frames for entry in mixture.entries])
         super().__init__(
@@ -447,15 +450,16 @@ class Stream(_Batches):
         state = _checked_state(state)
         if (shuffle := state["shuffle"]) != self.shuffle:
             raise ConfigError(
-                f"This state is of a stream that shuffles {shuffle!s:.20}, not {self.shuffle}. "
-                f"Give that shuffle, or pass start={state['position']} to go on in the new order."
+                f"This state comes from a stream that shuffles {shuffle!s:.20}, not "
+                f"{self.shuffle}. Pass the same `shuffle`, or pass start={state['position']} to "
+                "continue in the new order."
             )
         saved_conventions = state["conventions"]
         if saved_conventions < self._conventions:
             raise ConfigError(
-                "This state was saved under earlier defaults than its bundle was fitted with. "
-                "Load the bundle that the state was saved with. Or add "
-                f'"defaults": {{"conventions": {saved_conventions}}} to the mixture, and fit again.'
+                "This state was saved under earlier defaults than the current bundle was fitted "
+                'with. Load the bundle that the state was saved with, or add "defaults": '
+                f'{{"conventions": {saved_conventions}}} to the mixture and fit again.'
             )
         fingerprints = [self._fingerprint(_camera_slots)]
         if state["contents"] is None:
@@ -468,9 +472,9 @@ class Stream(_Batches):
                 else "the fingerprint of its texts and columns differs"
             )
             raise ConfigError(
-                f"The mixture has changed since this stream's state was saved ({what}), "
-                "so the samples would too. Restore the mixture and its data, or pass "
-                f"start={state['position']} to go on in the new order."
+                f"The mixture has changed since this stream's state was saved ({what}), so the "
+                "samples would differ too. Restore the mixture and its data, or pass "
+                f"start={state['position']} to continue in the new order."
             )
         seed = limits.whole_number("seed", state["seed"], 0, limits.SEED)
         position = limits.whole_number("position", state["position"], 0, limits.POSITION)
@@ -507,8 +511,9 @@ class Stream(_Batches):
         if changed:
             raise ChangedPastError(
                 f"The stage from sample {min(start for start, _ in changed):,} was added, changed "
-                f"or removed, but {position:,} samples have been drawn already. Restore the stages "
-                f'before that, and change the weights with a new one: "from": {position} or later.'
+                f"or removed, but {position:,} samples have been drawn already. Restore the "
+                "stages that have already begun. To change the weights, add a new stage with "
+                f'"from": {position} or later.'
             )
 
     @property

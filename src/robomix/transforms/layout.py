@@ -32,7 +32,7 @@ class HeadGroup(Group):
         return self.written_as(ROT6D)
 
     def describe(self) -> str:
-        words = ["relative"] * self.is_relative + [self.kind]
+        words = ["relative", self.kind] if self.is_relative else [self.kind]
         if self.form:
             words += filter(None, ["in", self.form.name, self.form.axes])
         wraps = f", wrapping {list(self.wraps)}" if self.wraps else ""

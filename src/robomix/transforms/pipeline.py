@@ -139,7 +139,10 @@ class Pipeline:
         kinds, steps = {kind.name: kind for kind in map(_kind, STEPS)}, []
         for fields in map(dict, stored):
             if (name := fields.pop("step")) not in kinds:
-                raise DataError(f"This robomix lacks the step {name!r:.40}. Upgrade robomix.")
+                raise DataError(
+                    f"This version of robomix lacks the step {name!r:.40}, which the file needs. "
+                    "Upgrade robomix."
+                )
             steps.append(kinds[name].from_json(fields))
         return cls(tuple(steps))
 

@@ -29,7 +29,8 @@ class Relative(Step):
         return replace(before, origins=self.pairs) if role == "actions" else before
 
     def describe(self) -> str:
-        return f"delta actions {dict(self.pairs)}"
+        pairs = ", ".join(f"action {action} minus state {state}" for action, state in self.pairs)
+        return f"delta actions ({pairs})"
 
     def _origin(self, values: Values) -> Floats:
         """`(n, 1, action dims)`, with 0 in the dimensions that stay absolute."""

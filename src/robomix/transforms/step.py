@@ -1,5 +1,6 @@
 """What a step of the pipeline is."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -52,8 +53,9 @@ class Step(ABC):
         return self
 
     def describe(self) -> str:
-        """The step in a message."""
-        return f"{self.name} {self.to_json()}"
+        """Describe the step in words, for an error message."""
+        fields = ", ".join(f"{key}={json.dumps(value)}" for key, value in self.to_json().items())
+        return f"{self.name} ({fields})"
 
     def to_json(self) -> Json:
         return _adapter(type(self)).dump_python(self, mode="json")
