@@ -1,6 +1,6 @@
-"""Decoding video and images, the one resize, augmentation, the frame cache, and writing video.
+"""Video and image decoding, resizing, augmentation, the frame cache and video writing.
 
-Nothing here knows a dataset: a source hands over a `Clip`, and gets no more than pixels back.
+This package knows nothing about datasets. A source hands over a `Clip` and gets pixels back.
 """
 
 from robomix.media.augment import Augmentation

@@ -1,4 +1,4 @@
-"""An entry's `image_transforms`, with the fields and meanings that LeRobot and OpenTau use."""
+"""Image augmentation from an entry's `image_transforms`, with LeRobot's and OpenTau's fields."""
 
 import math
 from collections.abc import Mapping
@@ -12,10 +12,10 @@ from robomix.base.errors import ConfigError, listing, warn
 from robomix.base.random_numbers import uniform
 from robomix.media import augment_kernels
 
-# A kind of change, and the least and the greatest amount of it.
+# One augmentation step: its kind, and the low and high ends of the range of its amount.
 _Step = tuple[int, float, float]
 
-# Each keyword's change, and the amount at which it changes nothing.
+# For each keyword: its kind of step, and the amount at which it changes nothing.
 _CHANGES = {
     "brightness": (augment_kernels.BRIGHTNESS, 1),
     "contrast": (augment_kernels.CONTRAST, 1),
@@ -29,10 +29,10 @@ _KEYWORDS = {
     "ColorJitter": ("brightness", "contrast", "saturation", "hue"),
     "SharpnessJitter": ("sharpness",),
     "RandomAffine": ("degrees", "translate"),
-    # torchvision's needs a size. Here the crop is resized to the picture's.
+    # torchvision requires a size. Here the crop is always resized to the image's own size.
     "RandomResizedCrop": ("scale", "ratio", "size"),
 }
-# The kernels may take every number for finite, also as a float32.
+# The kernels assume that every number is finite, even as a float32.
 _Amount = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 
@@ -43,7 +43,7 @@ class _Transform(BaseModel):
     type: Literal[
         "Identity", "ColorJitter", "SharpnessJitter", "RandomAffine", "RandomResizedCrop"
     ] = "Identity"
-    # A range to draw from, or the greatest distance from no change.
+    # Each value is a range to draw from, or the largest distance from the neutral amount.
     kwargs: dict[str, tuple[_Amount, _Amount] | _Amount] = {}
 
 
@@ -64,7 +64,12 @@ class _Transforms(BaseModel):
 
 
 class Augmentation:
-    """Random changes to an image that follow from a key alone."""
+    """Random image augmentation that is fully determined by a key, so it can be reproduced.
+
+    Args:
+        settings: the entry's `image_transforms`.
+        name: the entry's name, for error messages.
+    """
 
     def __init__(self, settings: Mapping[str, Any], name: str) -> None:
         try:
@@ -78,13 +83,15 @@ class Augmentation:
         self._log_weights = np.log([transform.weight for transform in used.values()])
         self._count = min(self._settings.max_num_transforms, len(used))
         # For each step of all transforms: the number of its transform, its kind and its range.
-        self._owners = np.array([n for n, group in enumerate(steps) for _ in group], np.int64)
+        self._transform_of_step = np.array(
+            [n for n, group in enumerate(steps) for _ in group], np.int64
+        )
         table = np.array([step for group in steps for step in group], np.float64).reshape(-1, 3)
         self._kinds, self._ranges = table[:, 0].astype(np.int64), table[:, 1:]
 
     @classmethod
     def of(cls, settings: Mapping[str, Any] | None, name: str) -> "Augmentation | None":
-        """The augmentation that an entry asks for, if it asks for one."""
+        """Return the augmentation that an entry asks for, or None if it asks for none."""
         if settings and "enable" not in settings:
             message = (
                 f'{name}: image_transforms lacks "enable": true, so no augmentation is applied. '
@@ -98,54 +105,64 @@ class Augmentation:
 
     def apply(
         self,
-        canvases: NDArray[np.uint8],
+        images: NDArray[np.uint8],
         boxes: NDArray[np.int64],
         keys: NDArray[np.uint64],
         slot: int,
     ) -> None:
-        """Change pictures in place, among contiguous `canvases` of `(..., height, width, 3)`.
+        """Augment images in place.
 
-        A row of `boxes` is a canvas's flat number, then its picture's top, left, height and width.
-        Its key and the camera's `slot` select its changes, whatever the picture shows.
+        Args:
+            images: contiguous `(..., height, width, 3)` letterboxed images.
+            boxes: `(n, 5)`. Each row has the flat index of an image, then the top, left, height and
+                width of its content. The black bars around the content are not changed.
+            keys: `(n,)` random keys. A key and `slot` alone decide how an image is changed.
+            slot: the camera's number.
         """
-        height, width, _ = canvases.shape[-3:]
-        rows = canvases.reshape(-1, height, 3 * width)
+        height, width, _ = images.shape[-3:]
+        rows = images.reshape(-1, height, 3 * width)
         augment_kernels.augment_images(rows, boxes, *self.draw(keys, slot))
 
     @property
     def is_geometric(self) -> bool:
-        """Whether it may turn, shift or crop an image."""
+        """Whether it may rotate, shift or crop an image."""
         return self._count > 0 and bool((self._kinds >= augment_kernels.TURN).any())
 
     def apply_to_depth(
         self,
-        canvases: NDArray[np.float32],
+        images: NDArray[np.float32],
         boxes: NDArray[np.int64],
         keys: NDArray[np.uint64],
         slot: int,
     ) -> None:
-        """Turn, shift and crop depth images as `apply` does the colour images of the same `slot`.
+        """Rotate, shift and crop depth images as `apply` does the colour images of that `slot`.
 
-        `canvases` is a contiguous `(..., height, width)`, and the other arguments are those of
-        `apply`. No two readings are blended, and a pixel that comes from outside the image is 0.
+        `images` is a contiguous `(..., height, width)` array, and the other arguments are those of
+        `apply`. Depth readings are never blended, and a pixel that comes from outside the image is
+        0.
         """
-        images = canvases.reshape(-1, *canvases.shape[-2:])
+        images = images.reshape(-1, *images.shape[-2:])
         augment_kernels.move_depth(images, boxes, *self.draw(keys, slot))
 
     def draw(
         self, keys: NDArray[np.uint64], slot: int
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Two `(keys, steps)` arrays: the kinds of change in order, then -1; and their amounts."""
+        """Draw the augmentation steps for each key.
+
+        Returns:
+            The kinds of the steps, in order and padded with -1, and their amounts. Both arrays are
+            `(keys, steps)`.
+        """
         transforms = len(self._log_weights)
         numbers = uniform(keys, slot, 2 * transforms + len(self._kinds))
         for_choice, for_order, for_amounts = np.split(numbers, [transforms, 2 * transforms], axis=1)
-        # Each transform waits for an exponential time, at the rate of its weight. To take the first
-        # that arrive is to draw by weight without replacement.
+        # Each transform waits for an exponentially distributed time, with its weight as the rate.
+        # Taking the first to arrive is the same as drawing by weight without replacement.
         log_waits = np.log(-np.log(for_choice)) - self._log_weights
         is_chosen = log_waits.argsort(axis=1).argsort(axis=1) < self._count
-        turns = np.where(is_chosen, for_order if self._settings.random_order else 0, np.inf)
-        steps = turns[:, self._owners].argsort(axis=1, kind="stable")
-        kinds = np.where(is_chosen[:, self._owners], self._kinds, -1)
+        ranks = np.where(is_chosen, for_order if self._settings.random_order else 0, np.inf)
+        steps = ranks[:, self._transform_of_step].argsort(axis=1, kind="stable")
+        kinds = np.where(is_chosen[:, self._transform_of_step], self._kinds, -1)
         low, high = self._ranges.T
         amounts = low + (high - low) * for_amounts
         rows = np.arange(len(keys))[:, None]
@@ -172,7 +189,9 @@ def _steps(transform: _Transform, place: str) -> list[_Step]:
         low, high = value if isinstance(value, tuple) else (neutral - value, neutral + value)
         if low > high:
             raise ConfigError(f"{place}: {keyword} needs [low, high], or one positive number.")
-        steps.append((change, max(low, 0) if neutral else low, high))
+        if neutral:
+            low = max(low, 0)  # A factor cannot be negative.
+        steps.append((change, low, high))
     return steps
 
 

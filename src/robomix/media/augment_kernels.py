@@ -1,10 +1,12 @@
-"""The changes of augmentation, made in place to pictures that lie in a batch.
+"""In-place image augmentation kernels.
 
-Each means what it does in Pillow, down to the rounding to a byte after every step. But a run of
-colour changes is one pass over the picture, and a run of turns, shifts and crops one resampling.
+Each step gives the same result as in Pillow, including the rounding to a byte after every step. For
+speed, consecutive colour steps share one pass over the image, and consecutive rotations, shifts and
+crops share one resampling.
 
-A picture is given as `(canvas, top, left, height, width)`, where the canvas has one row of bytes
-for each row of pixels. Its rows are then contiguous, which lets the loops use vector instructions.
+A region is the content of a letterboxed image, given as `(image, top, left, height, width)`. The
+image has one row of bytes for each row of pixels. The rows are then contiguous, which lets the
+loops use vector instructions.
 """
 
 import math
@@ -16,7 +18,7 @@ from numpy.typing import NDArray
 
 from robomix.base.jit import kernel
 
-# A crop is four steps in a row: its area, the log of its ratio, and its place across and down.
+# A crop takes four consecutive steps: its area, the log of its aspect ratio, its x and its y.
 BRIGHTNESS, CONTRAST, SATURATION, HUE, SHARPNESS, TURN, SHIFT_ACROSS, SHIFT_DOWN, CROP = range(9)
 CROP_DETAIL = CROP + 1
 
@@ -24,11 +26,11 @@ _Bytes = NDArray[np.uint8]
 _Ints = NDArray[np.int64]
 _Floats = NDArray[np.float64]
 _Plane = NDArray[np.float32]
-_Picture = tuple[_Bytes, int, int, int, int]
+_Region = tuple[_Bytes, int, int, int, int]
 
-# The pixels whose colours change together stay in the fastest cache.
+# Colours are changed in strips of this many pixels, which fit in the CPU's fastest cache.
 _STRIP = 1024
-# The bits of a position between two pixels.
+# The number of fixed-point bits for a position between two pixels.
 _FRACTION = 11
 
 # These flags allow vector minima, and leave every result as it is on any processor.
@@ -36,30 +38,31 @@ _pixel_kernel = partial(kernel, error_model="numpy", fastmath={"nnan", "ninf", "
 
 
 @kernel
-def augment_images(canvases: _Bytes, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
-    """Change some pictures among `canvases` of `(count, height, 3 * width)`.
+def augment_images(images: _Bytes, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
+    """Augment some of `images`, which is `(count, height, 3 * width)`, in place.
 
-    A row of `boxes` is a canvas's number, then its picture's top, left, height and width. That row
-    of `kinds` has its steps, filled up with -1, and that of `amounts` their amounts.
+    Each row of `boxes` has the index of an image, then the top, left, height and width of its
+    region. The same row of `kinds` has the steps, padded with -1, and that of `amounts` has their
+    amounts.
     """
     for number, box in enumerate(boxes):
-        picture = canvases[box[0]], box[1], box[2], box[3], box[4]
-        own, first = kinds[number], 0
-        while first < len(own) and own[first] >= 0:
-            stop = _end_of_pass(own, first)
-            if own[first] < SHARPNESS:
-                _recolour(picture, own[first:stop], amounts[number, first:stop])
-            elif own[first] == SHARPNESS:
-                _sharpen(picture, float32(amounts[number, first]))
+        region = images[box[0]], box[1], box[2], box[3], box[4]
+        steps, first = kinds[number], 0
+        while first < len(steps) and steps[first] >= 0:
+            stop = _end_of_fused_steps(steps, first)
+            if steps[first] < SHARPNESS:
+                _recolour(region, steps[first:stop], amounts[number, first:stop])
+            elif steps[first] == SHARPNESS:
+                _sharpen(region, float32(amounts[number, first]))
             else:
-                maps = _inverses(own[first:stop], amounts[number, first:stop], box[3], box[4])
-                _warp(picture, maps)
+                maps = _inverse_maps(steps[first:stop], amounts[number, first:stop], box[3], box[4])
+                _warp(region, maps)
             first = stop
 
 
 @kernel
-def move_depth(canvases: _Plane, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
-    """The turns, shifts and crops of `augment_images`, for `canvases` of `(count, height, width)`.
+def move_depth(images: _Plane, boxes: _Ints, kinds: _Ints, amounts: _Floats) -> None:
+    """Apply only the geometric steps of `augment_images` to `(count, height, width)` depth.
 
     Each pixel becomes the one under its middle, or 0 if that lies outside the image. All steps are
     one resampling, so that their roundings do not add up.
@@ -69,8 +72,10 @@ def move_depth(canvases: _Plane, boxes: _Ints, kinds: _Ints, amounts: _Floats) -
         if not is_geometric.any():
             continue
         top, left, height, width = box[1], box[2], box[3], box[4]
-        image = canvases[box[0], top : top + height, left : left + width]
-        maps = _inverses(kinds[number][is_geometric], amounts[number][is_geometric], height, width)
+        image = images[box[0], top : top + height, left : left + width]
+        maps = _inverse_maps(
+            kinds[number][is_geometric], amounts[number][is_geometric], height, width
+        )
         before, to = image.copy(), maps[-1]
         image[:] = 0
         for y in range(height):
@@ -82,9 +87,12 @@ def move_depth(canvases: _Plane, boxes: _Ints, kinds: _Ints, amounts: _Floats) -
 
 
 @kernel
-def _end_of_pass(kinds: _Ints, first: int) -> int:
-    """Contrast needs the mean of all that came before it. A turn blurs the edges that an earlier
-    turn or shift has cut, so it joins only a crop."""
+def _end_of_fused_steps(kinds: _Ints, first: int) -> int:
+    """Return the end of the run of steps from `first` on that can be applied in one pass.
+
+    Contrast starts a new pass, because it needs the mean of the image so far. A rotation blurs the
+    edges that an earlier rotation or shift has cut, so it can follow only a crop in the same pass.
+    """
     for step in range(first + 1, len(kinds)):
         kind = kinds[step]
         if kinds[first] < SHARPNESS:
@@ -98,9 +106,9 @@ def _end_of_pass(kinds: _Ints, first: int) -> int:
 
 
 @_pixel_kernel(inline="always")
-def _row(picture: _Picture, y: int) -> _Bytes:
-    canvas, top, left, _, width = picture
-    return canvas[top + y][3 * left : 3 * (left + width)]
+def _row(region: _Region, y: int) -> _Bytes:
+    image, top, left, _, width = region
+    return image[top + y][3 * left : 3 * (left + width)]
 
 
 @_pixel_kernel(inline="always")
@@ -116,24 +124,24 @@ def _grey(red: np.float32, green: np.float32, blue: np.float32) -> np.float32:
 
 
 @_pixel_kernel(inline="always")
-def _lines(picture: _Picture) -> tuple[_Bytes, int, int, int, int]:
-    """The canvas's bytes; and the start, count, stride and length of the picture's unbroken runs.
+def _lines(region: _Region) -> tuple[_Bytes, int, int, int, int]:
+    """Return the image's flat bytes, and the start, count, stride and length of the region's runs.
 
     Rows are joined where they can be, since the end of every loop runs without vectors.
     """
-    canvas, top, left, height, width = picture
-    stride = canvas.shape[1]
+    image, top, left, height, width = region
+    stride = image.shape[1]
     count, length = (1, height * stride) if 3 * width == stride else (height, 3 * width)
-    return canvas.ravel(), top * stride + 3 * left, count, stride, length
+    return image.ravel(), top * stride + 3 * left, count, stride, length
 
 
 @_pixel_kernel
-def _recolour(picture: _Picture, kinds: _Ints, amounts: _Floats) -> None:
-    flat, start, count, stride, length = _lines(picture)
+def _recolour(region: _Region, kinds: _Ints, amounts: _Floats) -> None:
+    flat, start, count, stride, length = _lines(region)
     size = min(_STRIP, length // 3)
     planes = np.zeros(3 * size, float32)
     red, green, blue = planes[:size], planes[size : 2 * size], planes[2 * size :]
-    mean = _mean_grey(picture) if kinds[0] == CONTRAST else float32(0)
+    mean = _mean_grey(region) if kinds[0] == CONTRAST else float32(0)
     for line in range(start, start + count * stride, stride):
         for at in range(line, line + length, 3 * size):
             strip = flat[at : min(at + 3 * size, line + length)]
@@ -144,7 +152,7 @@ def _recolour(picture: _Picture, kinds: _Ints, amounts: _Floats) -> None:
                 if kind == SATURATION:
                     _saturate(red, green, blue, factor)
                 elif kind == HUE:
-                    _turn_hue(red, green, blue, float32(np.rint(amounts[step] * 256) % 256))
+                    _shift_hue(red, green, blue, float32(np.rint(amounts[step] * 256) % 256))
                 else:
                     _scale(planes, mean if kind == CONTRAST else float32(0), factor)
             for x in range(len(strip) // 3):
@@ -153,12 +161,13 @@ def _recolour(picture: _Picture, kinds: _Ints, amounts: _Floats) -> None:
 
 
 @_pixel_kernel
-def _mean_grey(picture: _Picture) -> np.float32:
-    (flat, start, count, stride, length), total = _lines(picture), 0
+def _mean_grey(region: _Region) -> np.float32:
+    flat, start, count, stride, length = _lines(region)
+    total = 0
     for line in range(start, start + count * stride, stride):
-        own = flat[line : line + length]
+        run = flat[line : line + length]
         for x in range(length // 3):
-            grey = _grey(float32(own[3 * x]), float32(own[3 * x + 1]), float32(own[3 * x + 2]))
+            grey = _grey(float32(run[3 * x]), float32(run[3 * x + 1]), float32(run[3 * x + 2]))
             total += int(int32(grey))
     return float32(int(total / (count * length // 3) + 0.5))
 
@@ -179,8 +188,8 @@ def _saturate(red: _Plane, green: _Plane, blue: _Plane, factor: np.float32) -> N
 
 
 @_pixel_kernel
-def _turn_hue(red: _Plane, green: _Plane, blue: _Plane, levels: np.float32) -> None:
-    """Through hue and saturation of 8 bits each."""
+def _shift_hue(red: _Plane, green: _Plane, blue: _Plane, levels: np.float32) -> None:
+    """Shift the hue by `levels` out of 256, with hue and saturation rounded to 8 bits each."""
     one, two = float32(1), float32(2)
     for x in range(len(red)):
         r, g, b = red[x], green[x], blue[x]
@@ -195,23 +204,23 @@ def _turn_hue(red: _Plane, green: _Plane, blue: _Plane, levels: np.float32) -> N
         chroma = top * np.floor(chroma * float32(255) / max(top, one)) * float32(1 / 255)
         # Each channel falls from the top by a trapezoid over the hue.
         top += float32(0.5)
-        red[x] = np.floor(top - chroma * _within_one(two - abs(hue - float32(3))))
-        green[x] = np.floor(top - chroma * _within_one(abs(hue - two) - one))
-        blue[x] = np.floor(top - chroma * _within_one(abs(hue - two * two) - one))
+        red[x] = np.floor(top - chroma * _clip_to_unit(two - abs(hue - float32(3))))
+        green[x] = np.floor(top - chroma * _clip_to_unit(abs(hue - two) - one))
+        blue[x] = np.floor(top - chroma * _clip_to_unit(abs(hue - two * two) - one))
 
 
 @_pixel_kernel(inline="always")
-def _within_one(value: np.float32) -> np.float32:
+def _clip_to_unit(value: np.float32) -> np.float32:
     return min(max(value, float32(0)), float32(1))
 
 
 @_pixel_kernel
-def _sharpen(picture: _Picture, factor: np.float32) -> None:
-    """Away from a mean of nine pixels, in which the middle counts five times. The rim stays."""
-    height, width = picture[3:]
-    above, sums = _row(picture, 0).copy(), np.empty(3 * width, np.int16)
+def _sharpen(region: _Region, factor: np.float32) -> None:
+    """Move each pixel away from a 3x3 mean whose centre counts five times. The border is kept."""
+    height, width = region[3:]
+    above, sums = _row(region, 0).copy(), np.empty(3 * width, np.int16)
     for y in range(1, height - 1):
-        row, below = _row(picture, y), _row(picture, y + 1)
+        row, below = _row(region, y), _row(region, y + 1)
         for x in range(len(row)):
             sums[x] = np.int16(above[x]) + np.int16(row[x]) + np.int16(below[x])
             above[x] = row[x]
@@ -223,9 +232,12 @@ def _sharpen(picture: _Picture, factor: np.float32) -> None:
 
 
 @kernel
-def _inverses(kinds: _Ints, amounts: _Floats, height: int, width: int) -> _Floats:
-    """`(steps, 2, 3)`: from a place `(x, y, 1)` of the result to its place before the last step,
-    before the last but one, and so on. Pixel 0 reaches from 0 to 1."""
+def _inverse_maps(kinds: _Ints, amounts: _Floats, height: int, width: int) -> _Floats:
+    """Return the `(steps, 2, 3)` affine maps that undo the geometric steps.
+
+    Map `k` takes a point `(x, y, 1)` of the result to where it was before the last `k + 1` steps.
+    Pixel 0 covers the coordinates from 0 to 1.
+    """
     maps = np.zeros((len(kinds) + 1, 2, 3))
     maps[0, 0, 0] = maps[0, 1, 1] = 1
     for done, step in enumerate(range(len(kinds) - 1, -1, -1)):
@@ -251,19 +263,19 @@ def _inverses(kinds: _Ints, amounts: _Floats, height: int, width: int) -> _Float
 
 
 @_pixel_kernel
-def _warp(picture: _Picture, maps: _Floats) -> None:
-    """Bilinear, by the last of `maps`. What any of them takes out of the picture becomes black."""
-    height, width = picture[3:]
-    # Each pixel as one word, with the rim repeated around them.
+def _warp(region: _Region, maps: _Floats) -> None:
+    """Resample bilinearly by the last of `maps`. Pixels that any map moves outside turn black."""
+    height, width = region[3:]
+    # Pack each pixel into one word, and repeat the border around the image.
     words = np.empty((height + 2, width + 2), int32)
     for y in range(height + 2):
-        row, line = _row(picture, min(max(y - 1, 0), height - 1)), words[y][1:]
+        row, line = _row(region, min(max(y - 1, 0), height - 1)), words[y][1:]
         for x in range(width):
             line[x] = row[3 * x] | row[3 * x + 1] << 8 | row[3 * x + 2] << 16
         words[y, 0], words[y, -1] = words[y, 1], words[y, -2]
     corners = np.empty((6, width), int32)
     for y in range(height):
-        row, (first, stop) = _row(picture, y), _inside(maps, y + 0.5, height, width)
+        row, (first, stop) = _row(region, y), _inside(maps, y + 0.5, height, width)
         row[: 3 * first] = row[3 * stop :] = 0
         _gather(words, maps[-1], first + 0.5, y + 0.5, stop - first, corners)
         _interpolate(corners, row[3 * first : 3 * stop])
@@ -271,7 +283,7 @@ def _warp(picture: _Picture, maps: _Floats) -> None:
 
 @_pixel_kernel
 def _inside(maps: _Floats, y: float, height: int, width: int) -> tuple[int, int]:
-    """The first pixel of a row that all `maps` keep inside the picture, and the one after them."""
+    """Return the start and stop of the pixels in row `y` that all `maps` keep inside the image."""
     low, high = 0.0, float(width)
     for step, axis in np.ndindex(len(maps), 2):
         slope, start = maps[step, axis, 0], maps[step, axis, 1] * y + maps[step, axis, 2]
@@ -288,8 +300,8 @@ def _inside(maps: _Floats, y: float, height: int, width: int) -> tuple[int, int]
 def _gather(
     words: NDArray[np.int32], to: _Floats, x: float, y: float, count: int, found: NDArray[np.int32]
 ) -> None:
-    """For `count` pixels from `(x, y)` on: the four words around each, and its place in them."""
-    # Half a pixel for its middle, less a whole one for the rim.
+    """For `count` pixels from `(x, y)` on, store the four source pixels and the two fractions."""
+    # Subtract half a pixel for the pixel's centre, and add a whole one for the repeated border.
     x0, y0 = (
         to[0, 0] * x + to[0, 1] * y + to[0, 2] + 0.5,
         to[1, 0] * x + to[1, 1] * y + to[1, 2] + 0.5,

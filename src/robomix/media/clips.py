@@ -1,4 +1,4 @@
-"""Runs of images that are read and cached together: one camera in one episode, as a rule."""
+"""Clips: sequences of images that are read and cached together, usually one camera's episode."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,14 +36,15 @@ from robomix.storage import AnyPath, bounded_cache, digest, is_remote, stamp
 
 # Cutting a video often gains a frame or two at its ends.
 _SLACK = 2
-# In frame periods: how near to a frame a timestamp lies if both follow one clock.
+# A timestamp within this many frame periods of a frame is taken to follow the video's clock.
 _ON_THE_CLOCK = 0.1
-# A pass over a shared video may end once it is this many times as long as the next one's lead.
+# A decoding pass over a shared video may end once it has this many frames for each frame that the
+# next pass would decode just to reach its start.
 _FRAMES_PER_LEAD = 20
 # LeRobot's depth videos spread their values over 12 bits, and so make usable grey images.
 _DEEP_GREY_FORMATS = ("gray14", "gray16", "gray32", "grayf")
 
-# The caveats under which a row may show another moment or episode, each with what to correct.
+# The caveats that mean a row may show another moment or episode, each with what to correct.
 _REFUSED_CAVEATS = {
     "long_video": "the timestamps",
     "suspect_pointers": "the pointers or the videos",
@@ -53,7 +54,7 @@ _Image = TypeVar("_Image")
 
 
 class Caveat(NamedTuple):
-    """Why a clip that can be read deserves a warning."""
+    """A warning about a clip that can be read, but whose images may be wrong."""
 
     kind: str
     message: str
@@ -64,23 +65,31 @@ class Caveat(NamedTuple):
 
 
 class Clip(Protocol):
-    """Numbered images. One with files is small and picklable, for another machine to decode."""
+    """A numbered sequence of images.
+
+    A clip that is read from files is small and picklable, so that another machine can decode it.
+    """
 
     @property
     def frames(self) -> int: ...
 
     @property
     def files(self) -> Sequence[AnyPath]:
-        """What it is read from. A clip without files is never put in the frame cache."""
+        """The files that it is read from. A clip without files is never put in the frame cache."""
         return []
 
     @property
     def address(self) -> str:
-        """Equal for clips of the same images, whichever entry or mixture they came through."""
+        """Its key in the frame cache. Clips of the same images have the same address."""
         return ""
 
     def read(self, numbers: Sequence[int], box: Size) -> Iterator[Pixels]:
-        """Yield the images `numbers`, which ascend strictly, resized to fit `box`."""
+        """Yield `(height, width, 3)` uint8 RGB images, resized to fit inside `box`.
+
+        Args:
+            numbers: the indices of the images, strictly ascending.
+            box: the largest height and width, in pixels. The aspect ratio is kept.
+        """
         ...
 
     def prefetch(self, numbers: Sequence[int]) -> None:
@@ -88,18 +97,18 @@ class Clip(Protocol):
         return
 
     def version(self, with_timestamps: bool) -> object:
-        """Plain values that change with the images. This opens no video."""
+        """Return plain values that change whenever the images do, without opening a video."""
         return [stamp(path) for path in self.files]
 
     def needs_timestamps(self) -> bool:
-        """Whether a table's cells (timestamps, or the paths of images) decide its images.
+        """Whether the images depend on a table's cells, such as timestamps or paths of images.
 
-        They then belong to its `version`, which takes longer to find.
+        Those cells then belong to the clip's `version`, which takes longer to compute.
         """
         return False
 
     def caveat(self) -> Caveat | None:
-        """What a user should be warned about."""
+        """Return what a user should be warned about, if anything."""
         return None
 
 
@@ -107,37 +116,49 @@ class Match(NamedTuple):
     """Which frame of a video each row gets."""
 
     numbers: Sequence[int] | NDArray[np.int64]
-    # The frames that are the episode's own.
+    # How many of the video's frames belong to the episode.
     present: int
-    # "number": in order. "timestamp": by the rows' times. "guess": they were needed, and unusable.
+    # How rows were matched to frames: in order ("number"), by the rows' times ("timestamp"), or by
+    # a "guess", because timestamps were needed but unusable.
     by: Literal["number", "timestamp", "guess"] = "number"
 
 
 @dataclass(frozen=True)
 class VideoClip(Clip):
-    """The images of `rows` rows, in a video file.
+    """One camera's images in one episode, stored in a video file.
 
-    The episode's frames are those shown within `span`, and no other is ever read. As many frames as
-    rows are matched in order. Of more, each row gets the nearest to its timestamp. If one is
-    lacking, the last is used twice; a larger loss means a wrong video, and is an error.
+    Only the frames that are shown within `span` are ever read. If there are as many frames as rows,
+    they are matched in order. If there are more, each row gets the frame nearest to its timestamp.
+    If one frame is missing, the last is used twice. More missing frames are an error, because they
+    suggest the wrong video.
+
+    >>> clip = VideoClip(Path("episode_0.mp4"), rows=300, fps=30)
+
+    Attributes:
+        path: the video file.
+        rows: the number of rows (time steps) in the episode.
+        fps: the episode's rows per second.
+        span: for a file that several episodes share, this episode's start and end in seconds. The
+            end is exclusive, and None means the end of the file.
+        timestamps: the parquet cells with each row's seconds since the start of the span. Without
+            them or `times`, rows are `1 / fps` apart.
+        extent: the earliest start and the latest end of all spans in the file, in seconds.
+        doubt: a reason to suspect that the span belongs to another episode.
+        doubt_if_long: a function that gives such a reason. It opens other videos, so it is called
+            only if this one has too many frames.
+        times: each row's seconds, given directly instead of through `timestamps`.
+        depth_unit: for a depth video, what the values mean, if the dataset says so.
     """
 
     path: AnyPath
     rows: int
     fps: float
-    # In a file that episodes share: the seconds from which, and before which, this one is shown.
     span: tuple[float, float | None] | None = None
-    # The rows' seconds since the span's start. Without them, rows are `1 / fps` apart.
     timestamps: tuple[Cells, ...] = ()
-    # The earliest start and the latest end of all spans in the file.
     extent: tuple[float, float] | None = None
-    # Why the span may be another episode's.
     doubt: str | None = None
-    # The same for a video with too many frames. It is asked only then, as it opens other videos.
     doubt_if_long: Callable[[], str | None] | None = field(default=None, compare=False)
-    # In place of `timestamps`, the seconds themselves.
     times: tuple[float, ...] = ()
-    # For depth: what the values mean, if the dataset says so.
     depth_unit: DepthUnit | None = None
 
     @property
@@ -180,7 +201,7 @@ class VideoClip(Clip):
         return Caveat("suspect_pointers", doubt) if doubt else mismatch
 
     def mismatch(self) -> Caveat | None:
-        """How an unequal count of frames is made up for, where that may be wrong."""
+        """Return a warning if the frame and row counts differ in a doubtful way."""
         _, present, by = self.match()
         if present < self.rows:
             return Caveat(
@@ -194,7 +215,7 @@ class VideoClip(Clip):
         return None
 
     def match(self) -> Match:
-        """Raises a `DataError` with both counts if the video is too short."""
+        """Match each row to a frame. Raises a `DataError` if the video is too short."""
         index = video_index(self.path)
         first, stop, start = self._bounds(index)
         present = stop - first
@@ -211,12 +232,12 @@ class VideoClip(Clip):
         return _match_in_time(self, first, stop, start, repr(self.version(with_timestamps=True)))
 
     def present(self) -> int:
-        """How many frames are the episode's own, however many it needs."""
+        """Count the video's frames that belong to the episode, whatever its number of rows."""
         first, stop, _ = self._bounds(video_index(self.path))
         return stop - first
 
     def counts(self, present: int) -> str:
-        """The rows beside the `present` frames, for a message."""
+        """Describe the number of rows and the number of `present` frames, for a message."""
         where = ""
         if self.span:
             start, end = self.span
@@ -236,8 +257,12 @@ class VideoClip(Clip):
         return first, max(first, stop), origin + start
 
     def _origin(self, first: float, end: float, period: float) -> float:
-        """Spans follow the file's clock. But where that starts late, as it does with B-frames and
-        no edit list, a writer that added up lengths has counted from the first frame."""
+        """Return the time in the file, in seconds, from which spans are counted.
+
+        Spans normally follow the file's clock. That clock starts late in a file with B-frames and
+        no edit list, and then a writer that added up episode lengths has counted from the first
+        frame instead.
+        """
         earliest, latest = self.extent or (0, end - first)
         if earliest < first - period / 2 and abs(latest - (end - first)) < abs(latest - end):
             return first
@@ -252,33 +277,42 @@ def _read_repeating(path: AnyPath, numbers: Iterable[Any], box: Size | None) -> 
 def _repeating(
     read: Callable[[list[int]], Iterator[_Image]], numbers: Iterable[Any]
 ) -> Iterator[_Image]:
+    """Call `read` once with the distinct `numbers`, and repeat its images as needed."""
     repeats = Counter(map(int, numbers))
     for image, count in zip(read(list(repeats)), repeats.values(), strict=True):
         yield from [image] * count
 
 
 def _frame_at(times: NDArray[np.float64], seconds: float, period: float) -> int:
-    """The first frame from `seconds` on. Spans are sums of rounded lengths, so one that is shown
-    just before counts, if it is the nearest."""
+    """Return the index of the first frame that is shown at or after `seconds`.
+
+    Spans are sums of rounded lengths, so a frame that is shown just before counts too, if it is the
+    nearest.
+    """
     after = int(times.searchsorted(seconds))
     reach = min(period / 2, times[after] - seconds) if after < len(times) else period / 2
-    return after - bool(after and seconds - times[after - 1] < reach)
+    if after and seconds - times[after - 1] < reach:
+        return after - 1
+    return after
 
 
 @bounded_cache(64 * 2**20, lambda match: 500 + 8 * len(match.numbers))
 def _match_in_time(clip: VideoClip, first: int, stop: int, start: float, version: str) -> Match:
-    """For a span with more frames than rows."""
+    """Match rows to frames by time, for a span that has more frames than rows."""
     index = video_index(clip.path)
-    shown, period = index.times[first:stop] - start, index.period or 1 / clip.fps
-    in_order, is_near = range(first, first + clip.rows), len(shown) <= clip.rows + _SLACK
+    shown = index.times[first:stop] - start
+    period = index.period or 1 / clip.fps
+    in_order = range(first, first + clip.rows)
+    is_near = len(shown) <= clip.rows + _SLACK
 
     def nearest(times: NDArray[np.float64]) -> NDArray[np.int64] | None:
         slack = _SLACK * max(period, 1 / clip.fps)
         is_inside = shown[0] - slack <= times[0] and times[-1] <= shown[-1] + slack
         advances = (np.diff(times) >= 0).all() and (len(times) == 1 or times[-1] > times[0])
-        return (
-            ((shown[1:] + shown[:-1]) / 2).searchsorted(times) if is_inside and advances else None
-        )
+        if not (is_inside and advances):
+            return None
+        midpoints = (shown[1:] + shown[:-1]) / 2
+        return midpoints.searchsorted(times)
 
     stored = np.array(clip.times) if clip.times else _read_timestamps(clip.timestamps)
     if stored is not None and (numbers := nearest(stored)) is not None:
@@ -356,13 +390,13 @@ class TableClip(Clip):
 
 
 class StillClip(Clip):
-    """Images that are stored one by one. A format's own clip derives from this."""
+    """Base class for clips whose images are stored one by one. A subclass implements `cells`."""
 
     # For depth: what the values mean, if the dataset says so.
     depth_unit: DepthUnit | None = None
 
     def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
-        """The images `numbers` as `load_image` takes them."""
+        """Yield the images at the indices `numbers`, in any form that `load_image` takes."""
         raise NotImplementedError
 
     def read(self, numbers: Sequence[int], box: Size | None) -> Iterator[Pixels]:
@@ -380,13 +414,20 @@ class StillClip(Clip):
 
 @dataclass(frozen=True)
 class ImageClip(StillClip):
-    """Images in any sequence: arrays, tensors, Pillow images, encoded bytes or paths.
+    """One camera's images in one episode, held in any sequence.
 
-    Only those that a batch needs are taken from it, so it may load them lazily.
+    Only the images that a batch needs are taken from the sequence, so it may load them lazily.
+
+    >>> clip = ImageClip(sorted(Path("episode_0/wrist").glob("*.png")))
+
+    Attributes:
+        images: one item per row: an array, a tensor, a Pillow image, encoded bytes or a path.
+            Arrays hold uint8 values or floats from 0 to 1, with the channels first or last.
+        depth_unit: for depth images, the metres in one stored unit. Without it, 16-bit integers are
+            read as millimetres.
     """
 
     images: Any
-    # For depth: the metres in one unit. 16-bit integers are millimetres without it.
     depth_unit: DepthUnit | None = None
 
     @property
@@ -406,7 +447,7 @@ class NamedClip(Clip):
 
     place: str
     clip: Clip
-    # The name of its entry, and the kinds of caveat that this accepts.
+    # The name of its entry, and the kinds of caveat that the entry accepts.
     dataset: str | None = None
     accept: tuple[str, ...] = ()
     # The clockwise degrees to turn the stored images by. None follows a video's rotation tag.
@@ -458,7 +499,7 @@ class NamedClip(Clip):
                 yield from self.correct(self.clip.read(numbers, turned_size(box, self.rotation)))
 
     def correct(self, stored: Iterable[Pixels], box: Size | None = None) -> Iterator[Pixels]:
-        """Turn first and resize last, so that an upright live frame gets the very same pixels."""
+        """Rotate first and resize last, so that an upright live frame gets the same pixels."""
         rotation = self.rotation
         return (fit(corrected(image, rotation, is_bgr=self.is_bgr), box) for image in stored)
 
@@ -478,7 +519,10 @@ class NamedClip(Clip):
         return video_index(self.clip.path).rotation if isinstance(self.clip, VideoClip) else 0
 
     def caveat(self) -> Caveat | None:
-        """Raises a `DataError` where the rows may get wrong images, unless that is accepted."""
+        """Return a warning, or raise a `DataError` if rows may get wrong images.
+
+        Kinds that the entry accepts give neither.
+        """
         with self.naming_errors():
             caveat = self.clip.caveat()
         if caveat and caveat.kind in _REFUSED_CAVEATS and caveat.kind not in self.accept:
@@ -503,15 +547,16 @@ def suspect_video_fix(kind: str) -> str:
 
 
 def is_local(clip: Clip) -> bool:
-    """Whether reading it downloads nothing."""
+    """Whether the clip can be read without downloading anything."""
     return not any(map(is_remote, clip.files))
 
 
 def in_passes(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
-    """All of `clips`, in lists that are each best decoded in one go, by `read_pass`.
+    """Group `clips` into lists that `read_pass` can each decode in one go.
 
-    Episodes that share a video each start with the frames since their keyframe. A list ends only
-    where that lead is short beside it, so that the lists together cost about one plain decode.
+    To start in the middle of a shared video, a decoder must first decode the frames since the last
+    keyframe. A list therefore ends only where that extra work is small compared with the list's
+    length, so all lists together cost about one plain decode.
     """
     shared = defaultdict(list)
     for clip in clips:
@@ -524,7 +569,8 @@ def in_passes(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
         together: list[Clip] = []
         frames, last = 0, 0
         for _, video, clip in sorted(members, key=lambda member: member[0]):
-            first = end = lead = -1  # One that cannot be matched stays alone, to say why.
+            # A clip that cannot be matched stays alone, so that reading it reports the reason.
+            first = end = lead = -1
             with suppress(DataError):
                 numbers = video.match().numbers
                 first, end, lead = numbers[0], numbers[-1], video_index(path).leads[numbers[0]]
@@ -537,7 +583,7 @@ def in_passes(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
 
 
 def read_pass(clips: Sequence[Clip], box: Size) -> Iterator[Pixels]:
-    """Every image of a list from `in_passes`, clip after clip."""
+    """Yield every image of one list from `in_passes`, clip after clip, resized to fit `box`."""
     if len(clips) == 1:
         return clips[0].read(range(clips[0].frames), box)
     videos = [video for clip in clips if (video := _video(clip))]
@@ -553,12 +599,12 @@ def frames_per_seek(clip: Clip) -> float:
 
 
 def _video(clip: Clip) -> VideoClip | None:
-    own = clip.clip if isinstance(clip, NamedClip) else clip
-    return own if type(own) is VideoClip else None
+    inner = clip.clip if isinstance(clip, NamedClip) else clip
+    return inner if type(inner) is VideoClip else None
 
 
 def recorded_size(clip: Clip) -> Size | None:
-    """The size of a clip's first image before any resize. None for a source's own kind of clip."""
+    """Return the size of a clip's first image before any resize, or None for a custom clip."""
     if isinstance(clip, NamedClip):
         stored = recorded_size(clip.clip)
         return stored and turned_size(stored, clip.rotation)

@@ -21,7 +21,7 @@ from robomix.media.resize import Size, fitted_size
 Depth = NDArray[np.float32]
 """A depth image: (height, width), in metres. 0 means that there is no reading."""
 
-# No robot's depth camera has nearly all of its readings outside these metres.
+# A depth image with nearly all of its readings outside this range, in metres, has a wrong unit.
 _NEAREST_PLAUSIBLE, _FARTHEST_PLAUSIBLE = 0.01, 100.0
 _NEARLY_ALL = 0.9
 # An image with fewer readings than this share of its pixels may show only noise.
@@ -29,10 +29,10 @@ _ENOUGH_READINGS = 0.1
 
 
 def read_depth(clip: NamedClip, frames: Sequence[int], size: Size) -> Iterator[Depth]:
-    """Yield the depth images `frames`, which ascend strictly, upright and resized to fit `size`.
+    """Yield `(height, width)` depth images in metres, upright and resized to fit `size`.
 
-    The unit is the first that is known of: the clip's `depth_scale`; what the dataset's files say;
-    and millimetres, for 16-bit integers.
+    `frames` must ascend strictly. The unit is the clip's `depth_scale` if it has one, else the unit
+    in the dataset's files, else millimetres for 16-bit integers.
 
     Raises:
         DataError: if the unit is unknown, or gives distances that no depth camera measures.
@@ -44,7 +44,8 @@ def read_depth(clip: NamedClip, frames: Sequence[int], size: Size) -> Iterator[D
                 "depth. Make the source's `clip` method return a StillClip or an ImageClip.",
                 kind="unusable_entry",
             )
-        unit, turns = clip.depth_scale or clip.clip.depth_unit, -clip.rotation // 90
+        unit = clip.depth_scale or clip.clip.depth_unit
+        turns = -clip.rotation // 90
         for frame, stored in zip(frames, clip.clip.read_channel(frames), strict=True):
             fitted = _fit_nearest(np.rot90(stored.values, turns), size)
             depth = _in_metres(Channel(fitted, stored.bits), unit, clip)
@@ -54,9 +55,9 @@ def read_depth(clip: NamedClip, frames: Sequence[int], size: Size) -> Iterator[D
 
 
 def resize_depth(depth: NDArray[Any], size: Size) -> Depth:
-    """A `(height, width)` image in metres, at the size at which a colour image would fit `size`.
+    """Resize a `(height, width)` depth image in metres to fit `size`, like a colour image.
 
-    Each pixel is the reading under its middle. A mean of several would invent distances between an
+    Each pixel takes the reading under its centre, because a mean would invent distances between an
     object and its background, or beside a hole. NaN, infinity and negative values become 0.
     """
     return _readings(_fit_nearest(depth, size), 1.0)
@@ -80,6 +81,7 @@ def _fit_nearest(image: NDArray[Any], size: Size) -> NDArray[Any]:
 
 
 def _readings(values: NDArray[Any], metres_per_unit: float) -> Depth:
+    """Convert stored values to float32 metres, with 0 for every invalid reading."""
     with np.errstate(over="ignore", invalid="ignore"):
         metres = (values.astype(np.float64) * metres_per_unit).astype(np.float32)
         metres[~((metres > 0) & (metres < np.inf))] = 0

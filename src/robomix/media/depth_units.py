@@ -42,7 +42,7 @@ DepthUnit = float | Quantization
 
 @lru_cache(maxsize=64)
 def metres_by_code(quantization: Quantization) -> NDArray[np.float32]:
-    """`(4096,)`: the distance of each code, which is 0 for code 0.
+    """Return the distance in metres of each of the 4,096 codes. Code 0 gives 0.
 
     LeRobot writes a missing reading, and any that is too near, as code 0. It reads that back as
     `nearest`, which would turn every hole into a surface in front of the lens.

@@ -1,9 +1,9 @@
 """The frame cache on disk: one file for each clip and image size.
 
-A file holds a header, a record for each frame, then the frames. It appears whole or not at all,
-and names the version of the source that it came from. Each frame is held against its checksum as
-it is read, and a damaged file is written again. Frames are read with plain reads, not a memory map,
-so a process's resident size does not grow with the cache, and a file cut short cannot kill it.
+A file holds a header, a record for each frame, and then the frames. It is written atomically, and
+records the version of its source. Each frame is verified against its checksum when it is read, and
+a damaged file is written again. Frames are read with plain reads instead of a memory map, so a
+process's resident size does not grow with the cache, and a truncated file cannot crash it.
 """
 
 import io
@@ -37,34 +37,38 @@ _RECORD = struct.Struct("<QIHHQ")  # offset, length, height, width, checksum
 _JPEG_QUALITY = 92
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 # The frames that are in memory together while a whole file is checked.
-_AT_ONCE = 256
+_FRAMES_PER_CHECK = 256
 
 
-# A frame's bytes as the file has them, its height and its width.
-_Stored = tuple[bytes, int, int]
+# A frame's bytes as they are stored in the file, its height and its width.
+_StoredFrame = tuple[bytes, int, int]
 
 
 class CachedClip(NamedTuple):
-    """A clip's file that was found to be current, so that reading it asks nothing of the source."""
+    """A cache file that is known to be up to date, so it can be read without the source."""
 
     path: str
     header: bytes
     storage: Storage
 
     def read(
-        self, numbers: Sequence[int], canvases: Sequence[Pixels] = ()
+        self, numbers: Sequence[int], buffers: Sequence[Pixels] = ()
     ) -> Iterator[Pixels] | None:
-        """The images `numbers`, which ascend. None if the file is damaged, replaced or gone.
+        """Return the images at the ascending `numbers`, or None if the file is damaged or gone.
 
-        Given a canvas for each, an image may be a view of its middle, which spares a copy.
+        If `buffers` has a letterbox image for each, a JPEG may be decoded straight into the centre
+        of its buffer, which saves a copy.
         """
         if (frames := self.stored(numbers)) is None:
             return None
         if self.storage == "exact":
             return map(_from_bytes, frames)
-        return map(_from_jpeg, frames, canvases) if canvases else map(_from_jpeg, frames)
+        if buffers:
+            return map(_from_jpeg, frames, buffers)
+        return map(_from_jpeg, frames)
 
-    def stored(self, numbers: Sequence[int]) -> list[_Stored] | None:
+    def stored(self, numbers: Sequence[int]) -> list[_StoredFrame] | None:
+        """Read and verify the frames' bytes. Returns None if the file is damaged or replaced."""
         # In a large mixture this runs for every sample, so it makes as few calls as it can.
         try:
             file = os.open(self.path, _READ_BYTES)
@@ -79,15 +83,20 @@ class CachedClip(NamedTuple):
 
 
 class FrameCache:
-    """The cached clips of one image size under the cache folder `root`. Threads can share it.
+    """Thread-safe cache of decoded and resized frames, for one image size.
 
-    With `fill`, a clip is written in that storage when it is first read, while there is room.
+    Args:
+        root: the cache folder.
+        box: the height and width that the images are resized to fit.
+        fill: if given, a clip is cached in this storage when it is first read, while there is room.
     """
 
     def __init__(self, root: Path, box: Size, fill: Storage | None = None) -> None:
-        self.box, self.space, self._fill = box, CacheSpace(root), fill
+        self.box = box
+        self.space = CacheSpace(root)
+        self._fill = fill
         self.folder = self.space.folder / f"{box[0]}x{box[1]}"
-        # By address, the thread that took on the filling of a clip.
+        # For each clip's address, a token of the thread that has claimed the job of caching it.
         self._fillers: dict[str, object] = {}
         self._has_room = True
         # Each dataset and kind of caveat that has been warned about.
@@ -105,18 +114,22 @@ class FrameCache:
             return self.find(clip)
         self._warn_once(clip.caveat())
         for image in clip.read(numbers, self.box):
-            # Its pixels must not depend on whether there was room, or on another thread's pace.
+            # The pixels must not depend on whether the cache had room, or on thread timing.
             is_lossy = self._fill == "jpeg" and clip.files
             yield _from_jpeg(_frame(image, "jpeg")) if is_lossy else image
         return None
 
     def find(self, clip: Clip, *, uses: bool = False) -> CachedClip | None:
-        """Its file, if that came from its source as that is now. No frame is looked at.
+        """Return the clip's cache file if it is up to date. No frame is read.
 
-        With `uses`, the file counts as used now, and so is among the last to make room for others.
+        With `uses`, the file is marked as recently used, so that it is evicted last.
         """
         path = self._path(clip)
-        if not clip.files or not (storage := _current_storage(header := _header(path), clip)):
+        if not clip.files:
+            return None
+        header = _header(path)
+        storage = _current_storage(header, clip)
+        if not storage:
             return None
         if uses:
             with suppress(OSError):
@@ -124,24 +137,28 @@ class FrameCache:
         return CachedClip(path, header, storage)
 
     def holds(self, clip: Clip, storage: Storage) -> bool:
-        """Whether all of `clip` is intact in this `storage`. It then counts as used."""
+        """Whether all of `clip` is cached intact in this `storage`. Marks the file as used."""
         if (cached := self.find(clip, uses=True)) is None or cached.storage != storage:
             return False
         frames = range(clip.frames)
-        return all(cached.stored(frames[n : n + _AT_ONCE]) for n in frames[::_AT_ONCE])
+        return all(
+            cached.stored(frames[n : n + _FRAMES_PER_CHECK]) for n in frames[::_FRAMES_PER_CHECK]
+        )
 
     def write(self, clip: Clip, storage: Storage, images: Iterable[Pixels] | None = None) -> int:
         """Store `images`, or else decode `clip` once, in order. Returns the bytes written."""
-        timed, path = clip.needs_timestamps(), Path(self._path(clip))
-        source, records = _source_hash(clip, timed), []
+        timed = clip.needs_timestamps()
+        path = Path(self._path(clip))
+        source = _source_hash(clip, timed)
+        records = []
         stamps = {str(file.absolute()): stamp(file) for file in clip.files if not is_remote(file)}
         with atomic.new_file(path) as scratch, scratch.open("wb") as file:
             file.seek(_HEADER.size + clip.frames * _RECORD.size)
             for number, image in enumerate(images or clip.read(range(clip.frames), self.box)):
-                data, *shape = frame = _frame(image, storage)
-                records.append(
-                    _RECORD.pack(file.tell(), len(data), *shape, _checksum(frame, number))
-                )
+                frame = _frame(image, storage)
+                data, *shape = frame
+                checksum = _checksum(frame, number)
+                records.append(_RECORD.pack(file.tell(), len(data), *shape, checksum))
                 file.write(data)
             size = file.tell()
             file.seek(0)
@@ -154,7 +171,7 @@ class FrameCache:
         if not (self._fill or os.access(self._path(clip), os.F_OK)):
             return None
         cached = self.find(clip, uses=True)
-        if cached is None and self._filled(clip):
+        if cached is None and self._try_to_fill(clip):
             cached = self.find(clip)
         if cached is None:
             if not self._fill and clip.files and _header(self._path(clip)):
@@ -169,16 +186,20 @@ class FrameCache:
             f"Some frames in the cache {self.folder} were damaged, and are decoded again. No "
             "action is needed."
         )
-        # Written again, since with JPEG storage the source would give other pixels.
+        # Write the file again, because with JPEG storage the source would give different pixels.
         with suppress(OSError):
             self.write(clip, cached.storage)
         return cached.read(numbers)
 
-    def _filled(self, clip: Clip) -> bool:
-        """Each clip is tried once. A thread that comes meanwhile decodes only its own frames."""
+    def _try_to_fill(self, clip: Clip) -> bool:
+        """Cache the whole clip, and return whether that worked.
+
+        Each clip is tried once. Another thread that needs it meanwhile decodes only its own frames.
+        """
         if not (self._fill and self._has_room and clip.files):
             return False
-        if self._fillers.setdefault(clip.address, claim := object()) is not claim:
+        claim = object()
+        if self._fillers.setdefault(clip.address, claim) is not claim:
             return False
         try:
             self._warn_once(clip.caveat())
@@ -194,7 +215,8 @@ class FrameCache:
                 return False
             self.write(clip, self._fill, chain([first], images))
         except DataError:
-            return False  # The frames that are asked for may be sound, and say so if they are not.
+            # The requested frames may still be valid. If they are not, reading them raises.
+            return False
         except OSError as error:
             warn(
                 f"Cannot fill the frame cache {self.folder} ({error.strerror}). Set ROBOMIX_CACHE "
@@ -217,42 +239,42 @@ class FrameCache:
 
 
 def file_bytes(frames: int, each: int) -> int:
-    """The size of a clip's file."""
+    """Return the size of the cache file for `frames` frames of `each` bytes."""
     return _HEADER.size + frames * (_RECORD.size + each)
 
 
 def storage_in(path: Path) -> Storage | None:
-    """That of a cache file; None if this robomix cannot read it."""
+    """Return the storage of a cache file, or None if this version of robomix cannot read it."""
     return _storage(_header(str(path)))
 
 
 def encode(image: Pixels, storage: Storage) -> bytes:
-    """The bytes that stand for `image` in the cache."""
+    """Encode `image` as the bytes that the cache stores."""
     if storage == "exact":
         return image.tobytes()
     pixels = np.ascontiguousarray(image)
     return simplejpeg.encode_jpeg(pixels, _JPEG_QUALITY, colorsubsampling="420", fastdct=False)
 
 
-def _frame(image: Pixels, storage: Storage) -> _Stored:
+def _frame(image: Pixels, storage: Storage) -> _StoredFrame:
     return encode(image, storage), image.shape[0], image.shape[1]
 
 
-def _from_bytes(frame: _Stored) -> Pixels:
+def _from_bytes(frame: _StoredFrame) -> Pixels:
     return np.frombuffer(frame[0], np.uint8).reshape(*frame[1:], 3)
 
 
-def _from_jpeg(frame: _Stored, canvas: Pixels | None = None) -> Pixels:
+def _from_jpeg(frame: _StoredFrame, buffer: Pixels | None = None) -> Pixels:
     data, height, width = frame
-    if canvas is None or width != canvas.shape[1]:
+    if buffer is None or width != buffer.shape[1]:
         return simplejpeg.decode_jpeg(data)
-    middle = canvas[centred((height, width), canvas.shape[:2])[0]]
+    middle = buffer[centred((height, width), buffer.shape[:2])[0]]
     simplejpeg.decode_jpeg(data, buffer=middle)
     return middle
 
 
 def _header(path: str) -> bytes:
-    """Empty if there is no such file."""
+    """Read a cache file's header. Returns no bytes if the file does not exist."""
     try:
         with io.FileIO(path) as file:
             return file.read(_HEADER.size)
@@ -276,15 +298,18 @@ def _storage(header: bytes) -> Storage | None:
 
 
 def _current_storage(header: bytes, clip: Clip) -> Storage | None:
-    """How the file stores its frames; None if its header is not that of `clip` as it is now."""
+    """Return the file's storage, or None if its header does not match the current clip."""
     if storage := _storage(header):
         *_, timed, source = _HEADER.unpack_from(header)
         return storage if source == _source_hash(clip, timed) else None
     return None
 
 
-def _read_frame(file: int, table: bytes, number: int) -> _Stored:
-    """`table` is the file's start, up to the frame's record at least."""
+def _read_frame(file: int, table: bytes, number: int) -> _StoredFrame:
+    """Read and verify one frame.
+
+    `table` is the start of the file, including that frame's record.
+    """
     record = _RECORD.unpack_from(table, _HEADER.size + number * _RECORD.size)
     offset, length, height, width, checksum = record
     os.lseek(file, offset, os.SEEK_SET)
@@ -295,7 +320,7 @@ def _read_frame(file: int, table: bytes, number: int) -> _Stored:
     return frame
 
 
-def _checksum(frame: _Stored, number: int) -> int:
+def _checksum(frame: _StoredFrame, number: int) -> int:
     data, height, width = frame
-    # Seeded, so that an intact frame in another's place or shape fails too.
+    # The seed makes an intact frame fail too if it has the wrong index or shape.
     return xxhash.xxh3_64_intdigest(data, number << 32 | height << 16 | width)

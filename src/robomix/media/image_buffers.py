@@ -1,7 +1,7 @@
-"""The memory of a batch's images, used again once nobody holds it.
+"""Reuse of the memory that holds a batch's images.
 
 Fresh memory is mapped page by page as it is first written. That costs as much as copying a cached
-frame, and threads take turns at it.
+frame, and threads cannot do it in parallel.
 """
 
 import math
@@ -14,18 +14,18 @@ from numpy.typing import DTypeLike, NDArray
 
 from robomix.base.jit import kernel
 
-# Enough for the batches that one loop lets go of together. More are simply freed.
-_MOST_IDLE = 4
+# Enough for the batches that one loop releases at the same time. Any more are freed.
+_MAX_IDLE = 4
 
 
 class ImageBuffers:
-    """Threads can share it."""
+    """Thread-safe pool of reusable image buffers, which keeps at most `most_idle` unused ones."""
 
-    def __init__(self, most_idle: int | None = _MOST_IDLE) -> None:
+    def __init__(self, most_idle: int | None = _MAX_IDLE) -> None:
         self._idle: deque[NDArray[np.uint8]] = deque(maxlen=most_idle)
 
     def take(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
-        """An array with any contents. Its memory returns when its last view or tensor is gone."""
+        """Return an uninitialized array. It goes back to the pool when its last view is deleted."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         try:
             memory = self._idle.pop()
@@ -33,7 +33,7 @@ class ImageBuffers:
             memory = np.empty(size, np.uint8)
         if len(memory) != size:
             memory = np.empty(size, np.uint8)
-        # NumPy gives every view of this array the array itself as its base, since its own is none.
+        # Every view of this array has the array as its base, so the finalizer waits for all views.
         lent = np.frombuffer(memory.data, dtype)
         weakref.finalize(lent, self._idle.append, memory).atexit = False
         return lent.reshape(shape)
@@ -42,18 +42,23 @@ class ImageBuffers:
         return ImageBuffers, ()
 
 
-def blacken_around(canvases: NDArray[np.uint8], boxes: NDArray[np.int64]) -> None:
-    """`boxes` has the top, left, height and width of each canvas's picture."""
-    height, width, _ = canvases.shape[-3:]
-    _blacken_around(canvases.reshape(-1, height * width * 3), 3 * width, boxes.reshape(-1, 4))
+def blacken_around(images: NDArray[np.uint8], boxes: NDArray[np.int64]) -> None:
+    """Set the letterbox bars of `(..., height, width, 3)` images to black, in place.
+
+    `boxes` is `(..., 4)`, with the top, left, height and width of each image's content.
+    """
+    height, width, _ = images.shape[-3:]
+    _blacken_around(images.reshape(-1, height * width * 3), 3 * width, boxes.reshape(-1, 4))
 
 
 @kernel
-def _blacken_around(canvases: NDArray[np.uint8], stride: int, boxes: NDArray[np.int64]) -> None:
-    for number in range(len(canvases)):
-        canvas, (top, left, height, width), end = canvases[number], boxes[number], 0
+def _blacken_around(images: NDArray[np.uint8], stride: int, boxes: NDArray[np.int64]) -> None:
+    for number in range(len(images)):
+        image = images[number]
+        top, left, height, width = boxes[number]
+        end = 0
         for row in range(top, top + height):
             start = row * stride + 3 * left
-            canvas[end:start] = 0
+            image[end:start] = 0
             end = start + 3 * width
-        canvas[end:] = 0
+        image[end:] = 0

@@ -1,4 +1,4 @@
-"""Still images, however a dataset stores them, as RGB arrays that fit a box."""
+"""Loading still images, in whatever form a dataset stores them, as resized RGB arrays."""
 
 import io
 import re
@@ -47,12 +47,12 @@ def load_image(cell: Any, box: Size | None, *, folder: AnyPath | None, place: st
 
 
 def image_size(cell: Any, *, folder: AnyPath | None, place: str) -> Size:
-    """The height and width of what `load_image` would resize."""
+    """Return the height and width of the image in `cell` before any resize."""
     return _pixels(cell, folder, place).shape[:2]
 
 
 def is_deep_grey(cell: Any, *, folder: AnyPath | None) -> bool:
-    """Whether a cell has one channel, with more in it than the grey levels of an 8-bit image."""
+    """Whether a cell is a one-channel image with more than 8 bits of range, as depth has."""
     with suppress(*_UNREADABLE):  # Loading it says what is wrong with it.
         image = _decoded(cell, folder)
         if isinstance(image, Image.Image):
@@ -112,9 +112,10 @@ def _unreadable(place: str, error: Exception) -> DataError:
 
 
 def _plain_jpeg(data: bytes) -> Pixels | None:
-    """Pillow's very pixels, without its parsing in Python, which takes longer than a small decode.
+    """Decode an ordinary JPEG to the same pixels as Pillow, but faster.
 
-    None for all that is not a sound, upright JPEG of a usual size.
+    Pillow parses the file in Python, which takes longer than decoding a small image. Returns None
+    for anything but a valid, upright JPEG of a usual size.
     """
     if data.startswith(b"\xff\xd8") and not _ORIENTED.search(data, 0, data.rfind(b"\xff\xda")):
         with suppress(ValueError):
@@ -125,49 +126,67 @@ def _plain_jpeg(data: bytes) -> Pixels | None:
 
 
 def letterbox(image: Any, size: Size, recorded: Size | None = None) -> Pixels:
-    """`image` as a stream gives it: fitted to `size` (height, width) and centred on black.
+    """Resize an image exactly as a stream does: fitted inside `size` and centred on black.
 
-    A robot's client may have letterboxed it already, to another shape. Its bars are then taken
-    off, or the picture would be shrunk a second time. They are rows or columns of exact zeros, on
-    both sides alike. Give the size that the camera `recorded` at, and bars that were in the
-    recording stay.
+    Use it on live camera frames, so that a policy sees the same pixels as in training.
+
+    A robot's client may have letterboxed the image already, to another shape. Those bars are
+    removed first, or the content would be shrunk twice. Bars are rows or columns of exact zeros,
+    equally wide on both sides.
+
+    >>> letterbox(np.zeros((480, 640, 3), np.uint8), (224, 224)).shape
+    (224, 224, 3)
+
+    Args:
+        image: an array or tensor of uint8 values or of floats from 0 to 1, with the channels first
+            or last. A Pillow image, encoded bytes or a path also works.
+        size: the height and width of the result, in pixels.
+        recorded: the height and width at which the camera recorded the training data. If given,
+            bars that were part of the recording are kept.
+
+    Returns:
+        A `(height, width, 3)` uint8 RGB array.
     """
     pixels = _pixels(image, None, "letterbox")
-    canvas = np.zeros((*size, 3), np.uint8)
+    padded = np.zeros((*size, 3), np.uint8)
     if pixels.shape[:2] == size:
-        canvas[:] = pixels
+        padded[:] = pixels
     else:
-        centre(canvas, _fitted_once(pixels, size, recorded))
-    return canvas
+        centre(padded, _fitted_once(pixels, size, recorded))
+    return padded
 
 
 def _fitted_once(pixels: Pixels, box: Size, recorded: Size | None) -> Pixels:
-    picture = _without_bars(pixels, recorded)
-    if recorded and picture is not pixels:
-        # The client's rounding must not move the picture's edges.
-        return resize(picture, fitted_size(recorded, box))
+    """Resize to fit `box`, without letting a client's letterbox bars shrink the content twice."""
+    content = _without_bars(pixels, recorded)
+    if recorded and content is not pixels:
+        # The client's rounding must not move the edges of the content.
+        return resize(content, fitted_size(recorded, box))
     # Bars that shrink nothing stay, since they may have been in the recording.
-    with_bars, without = (np.divide(box, image.shape[:2]).min() for image in (pixels, picture))
-    return fit(picture if without > with_bars else pixels, box)
+    with_bars, without = (np.divide(box, image.shape[:2]).min() for image in (pixels, content))
+    return fit(content if without > with_bars else pixels, box)
 
 
 def _without_bars(pixels: Pixels, recorded: Size | None) -> Pixels:
+    """Crop away letterbox bars. Returns `pixels` itself if it has none."""
     whole = pixels.shape[:2]
     if pixels[0, 0].any() or pixels[-1, -1].any() or not pixels.any():
         return pixels
     rows, columns = (np.flatnonzero(pixels.any(axis=(other, 2))) for other in (1, 0))
     lit = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
-    # Without the recorded size, the picture is what is lit, if that spans one side.
+    # Without the recorded size, the content is the non-black area, if that spans one side.
     expected = fitted_size(recorded or pixels[lit].shape[:2], whole)
-    # Clients round the picture's size and place in their own ways.
+    # Clients round the content's size and position in different ways, so allow one pixel.
     edges = [
         (a.start - b.start, b.stop - a.stop)
         for a, b in zip(lit, centred(expected, whole), strict=True)
     ]
     if np.abs(edges).max() <= 1 and expected != whole:
         return pixels[lit]
-    # A picture with dark edges of its own.
-    return pixels[centred(expected, whole)] if recorded and np.min(edges) >= 0 else pixels
+    # The content may have dark edges of its own.
+    if recorded and np.min(edges) >= 0:
+        return pixels[centred(expected, whole)]
+    return pixels
 
 
 def parquet_cells(path: AnyPath, column: str, rows: Iterable[int]) -> Iterator[Any]:
@@ -195,7 +214,7 @@ def _row_group_starts(path: AnyPath, version: Stamp) -> NDArray[np.int64]:
     return np.cumsum([0, *counts[:-1]])
 
 
-# Parquet cannot give less than a row group, so the latest stay in memory: one at least.
+# Parquet is read one row group at a time, so the latest groups (at least one) stay in memory.
 @bounded_cache(_ROW_GROUP_BYTES, lambda cells: min(cells.nbytes, _ROW_GROUP_BYTES))
 def _row_group(path: AnyPath, version: Stamp, column: str, group: int) -> pa.ChunkedArray:
     # With `pre_buffer`, Arrow would read on its own threads, which Ctrl-C cannot stop.

@@ -1,9 +1,10 @@
-"""The one resize: of video frames and stills, in the stream, the cache and serving alike.
+"""The resize that the stream, the frame cache and serving all use, for videos and still images.
 
-A model must see in deployment the pixels that it saw in training, so every image becomes RGB at its
-own size and then comes here. The filter is Pillow's antialiased bilinear one, across and then down,
-to the bit. PyTorch and LeRobot approximate it too. Pillow's own code takes four times as long, and
-its versions differ in the order of the two passes.
+A model must see the same pixels in deployment as in training, so every image is converted to RGB at
+its own size and then resized here. The filter is Pillow's antialiased bilinear one, applied
+horizontally and then vertically, and matches it bit for bit. PyTorch and LeRobot approximate the
+same filter. Pillow is not called because it takes four times as long, and its versions differ in
+the order of the two passes.
 """
 
 from functools import lru_cache
@@ -23,7 +24,7 @@ Pixels = NDArray[np.uint8]
 # For each output pixel: its first input pixel, how many it takes, and their weights.
 _Filter = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int32]]
 
-# Weights are fixed-point numbers. With 8 bits of colour, the sums stay inside 32.
+# Weights are fixed-point numbers. With 8 bits of colour, the sums fit in 32 bits.
 _BITS = 22
 # The rows that are filtered side by side.
 _BAND = 32
@@ -36,38 +37,42 @@ def fitted_size(source: Size, box: Size) -> Size:
 
 
 def fit(image: Pixels, box: Size | None) -> Pixels:
-    """`image` at its `fitted_size`. It is returned as it is if it has that size, or has no box."""
+    """Resize `image` to its `fitted_size` in `box`. With no box, it is returned unchanged."""
     return image if box is None else resize(image, fitted_size(image.shape[:2], box))
 
 
 def resize(image: Pixels, size: Size) -> Pixels:
-    """`image` at exactly `size`, whatever that does to its aspect ratio."""
+    """Resize `image` to exactly `size`, without keeping its aspect ratio."""
     height, width = size
     if (height, width) == image.shape[:2]:
         return image
     # Read-only, so that one compiled kernel serves every caller.
     image = np.ascontiguousarray(image).view()
     image.flags.writeable = False
-    # Each pixel as one word, whose fourth byte is its neighbour's. A row's last has no neighbour.
+    # View each pixel as one word, whose fourth byte belongs to the next pixel. The last pixel of a
+    # row has no next pixel, so it is left out here.
     rows, columns = image.shape[:2]
     words = np.ndarray((rows, columns - 1), "<u4", image.data, strides=(3 * columns, 3))
     return _resize(image, words, *_filter(columns, width), *_filter(rows, height))
 
 
-def centred(size: Size, canvas: Size) -> tuple[slice, slice]:
-    """The rows and columns that an image of `size` takes in the middle of `canvas`."""
-    top, left = (canvas[0] - size[0]) // 2, (canvas[1] - size[1]) // 2
+def centred(size: Size, background: Size) -> tuple[slice, slice]:
+    """Return the rows and columns that an image of `size` covers when centred in `background`."""
+    top, left = (background[0] - size[0]) // 2, (background[1] - size[1]) // 2
     return slice(top, top + size[0]), slice(left, left + size[1])
 
 
-def centre(canvas: Pixels, image: Pixels) -> None:
-    """Copy `image` to the middle of `canvas`."""
-    canvas[centred(image.shape[:2], canvas.shape[:2])] = image
+def centre(background: Pixels, image: Pixels) -> None:
+    """Copy `image` to the middle of `background`."""
+    background[centred(image.shape[:2], background.shape[:2])] = image
 
 
 @lru_cache(maxsize=256)
 def _filter(source: int, target: int) -> _Filter:
-    """Triangles that are as wide as an output pixel's footprint, or as one input pixel."""
+    """Build the triangle filter that resizes one axis from `source` pixels to `target` pixels.
+
+    Each triangle reaches as far as one output pixel or one input pixel, whichever is larger.
+    """
     scale = source / target
     reach = max(scale, 1.0)
     middles = (np.arange(target) + 0.5) * scale
@@ -89,10 +94,10 @@ def _resize(
     weights: NDArray[np.int32],
     *down: Any,
 ) -> Pixels:
-    """Filter across, round, then filter down.
+    """Filter horizontally, round, and then filter vertically with the filter `down`.
 
-    Neighbours in a row have different weights, which no vector instruction suits. So each band of
-    rows is turned on its side, and filtered as columns are.
+    Neighbouring pixels in a row have different weights, which does not suit vector instructions. So
+    each band of rows is transposed and filtered like columns.
     """
     bands = -(-len(image) // _BAND)
     narrow = np.empty((bands * _BAND, len(firsts)), np.uint32)

@@ -1,13 +1,13 @@
-"""Exact video frames by number: the pixels that a plain decode from the start would give.
+"""Reading exact video frames by index: the pixels that a plain decode from the start would give.
 
-Seeking by time lands on the wrong frame when clocks drift, and opening a container costs as much
-as decoding a frame. So each video is opened once, for an index of its packets. A read then hands
-a fresh decoder just the packets that it needs, each labelled with its frame number. No file stays
+Seeking by time lands on the wrong frame when clocks drift, and opening a container costs as much as
+decoding a frame. So each video is opened once, to build an index of its packets. A read then gives
+a fresh decoder only the packets that it needs, each labelled with its frame number. No file stays
 open and no decoder has threads, so reads are safe in any thread and after a fork.
 
-A marked keyframe is not always a place to start: it may be a mere recovery point, or lack
-parameters that an earlier packet carried. A read that fails is therefore tried again from further
-back, and at last as a plain decode. Only a frame that this cannot give intact is damaged.
+A marked keyframe is not always a valid starting point. It may be only a recovery point, or lack
+parameters that an earlier packet carried. A read that fails is therefore retried from further back,
+and finally as a plain decode. A frame counts as damaged only if that fails too.
 """
 
 import re
@@ -38,7 +38,7 @@ _DEEPEST_REORDER = 16
 _INDEX_BYTES = 256 * 2**20
 # These containers do not store when each packet is shown.
 _UNTIMED = ("avi", "h264", "hevc", "m4v")
-# The matrix in the header of an MP4 file, and of each of its tracks, that turns nothing.
+# The identity matrix, as stored in the header of an unrotated MP4 file and of each of its tracks.
 _IDENTITY = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 
 _per_thread = threading.local()
@@ -50,7 +50,7 @@ class _Attempt(NamedTuple):
 
     # How many keyframes before the frame's own to start; None for a plain decode.
     lead: int | None
-    # Whether to pass over the frames that no other refers to, and to stop at any flaw.
+    # Whether to skip frames that no other frame refers to, and to stop at any flaw.
     is_quick: bool = False
 
 
@@ -70,18 +70,19 @@ class VideoIndex:
     times: NDArray[np.float64]
     # The usual seconds from one frame to the next; None for a single frame.
     period: float | None
-    # (packets,): where each one's bytes start; None unless it is MP4, which stores them bare.
+    # (packets,): the byte offset of each packet. None unless the file is MP4, which stores raw
+    # packets.
     offsets: NDArray[np.int64] | None
     lengths: NDArray[np.int32]
-    # (packets,): each one's frame, or -1 if an edit list hides it.
+    # (packets,): the frame that each packet shows, or -1 if an edit list hides it.
     shows: NDArray[np.int32]
-    # (frames,): each one's packet, and the place in `keyframes` of the one to start from.
+    # (frames,): each frame's packet, and the index in `keyframes` of the keyframe to start from.
     packet_of: NDArray[np.int32]
     keyframe_of: NDArray[np.int32]
     keyframes: NDArray[np.int32]
     # Whether only decoding from the start tells which frame is which.
     needs_counting: bool
-    # The clockwise degrees by which its tag asks to turn it. `size` and the frames are as stored.
+    # The clockwise degrees of the video's rotation tag. `size` and the frames are not rotated.
     rotation: int
     # The first of `_ATTEMPTS` that is worth making. It changes the time of a read, not its pixels.
     first_attempt: int = 0
@@ -92,16 +93,14 @@ class VideoIndex:
 
     @cached_property
     def leads(self) -> NDArray[np.int32]:
-        """(frames,): how many packets are decoded before each one's, to reach it at random."""
-        return (
-            self.packet_of
-            if self.needs_counting
-            else self.packet_of - self.keyframes[self.keyframe_of]
-        )
+        """`(frames,)`: how many earlier packets must be decoded to reach each frame by seeking."""
+        if self.needs_counting:
+            return self.packet_of
+        return self.packet_of - self.keyframes[self.keyframe_of]
 
 
 def video_index(path: AnyPath) -> VideoIndex:
-    """The index of the first video stream in `path`, as that file is now."""
+    """Return the index of the first video stream in `path`. It is cached until the file changes."""
     try:
         return _read_index(path, stamp(path))
     except (OSError, av.FFmpegError) as error:
@@ -116,7 +115,7 @@ def read_frames(path: AnyPath, numbers: Sequence[int], box: Size | None) -> Iter
 
 
 def read_grey_frames(path: AnyPath, numbers: Sequence[int]) -> Iterator[Channel]:
-    """The same frames of a video with one channel, with the values that it stores."""
+    """Yield the frames `numbers` of a one-channel video, with their stored values and size."""
     return _read(path, numbers, _grey)
 
 
@@ -136,7 +135,7 @@ def _read(
             for number, frame in _decode(path, index, numbers[done:], _ATTEMPTS[level]):
                 if number != numbers[done]:
                     break
-                # What one odd frame needed is not worth paying on every read.
+                # Remember the attempt that worked, but not a costly one that one odd frame needed.
                 index.first_attempt = max(index.first_attempt, min(level, 2))
                 yield convert(frame)
                 done += 1
@@ -153,7 +152,7 @@ def _read(
 
 
 def prefetch_frames(path: AnyPath, numbers: Sequence[int]) -> None:
-    """Have on this machine the bytes from which the ascending frames `numbers` are decoded."""
+    """Download the bytes that are needed to decode the ascending frames `numbers`."""
     index = video_index(path)
     if (offsets := index.offsets) is not None:
         runs = _packet_runs(index, numbers, 0)
@@ -171,7 +170,7 @@ def pixel_format(path: AnyPath) -> str | None:
 
 
 def opened(path: AnyPath) -> Any:
-    """The container, to read from."""
+    """Open a video for reading, and return its PyAV container."""
     return av.open(natively(path), metadata_errors="ignore")
 
 
@@ -187,10 +186,11 @@ def _read_index(path: AnyPath, version: Stamp) -> VideoIndex:
                 f"PyAV has no decoder for {path}. Re-encode it as AV1 or H.264.",
                 kind="unreadable_video",
             )
-        is_mp4, is_timed = "mp4" in container.format.name, container.format.name not in _UNTIMED
+        is_mp4 = "mp4" in container.format.name
+        is_timed = container.format.name not in _UNTIMED
         packets = np.array(_list_packets(path, container, stream, is_mp4), np.int64).reshape(-1, 5)
         settings = codec.name, codec.extradata, (codec.height, codec.width)
-        # Old PyAV tells only whether there is a depth, and too great a one does no harm.
+        # Old PyAV tells only whether frames are reordered. Too large a depth does no harm.
         depth = _DEEPEST_REORDER * codec.has_b_frames if _IS_OLD_PYAV else codec.reorder_depth
         tick, rate = float(stream.time_base), float(stream.average_rate or 1)
     ticks, offsets, lengths, is_key, is_hidden = packets.T
@@ -200,11 +200,12 @@ def _read_index(path: AnyPath, version: Stamp) -> VideoIndex:
     packet_of = in_time[is_hidden[in_time] == 0]
     if not len(packet_of):
         raise DataError(f"{path} holds no frames. Restore it.", kind="unreadable_video")
-    times, shows = ticks[packet_of] * tick, np.full(len(ticks), -1, np.int32)
+    times = ticks[packet_of] * tick
+    shows = np.full(len(ticks), -1, np.int32)
     shows[packet_of] = np.arange(len(packet_of))
     keyframes = np.union1d(np.flatnonzero(is_key), [0]).astype(np.int32)
     keyframe_of = np.searchsorted(keyframes, packet_of, side="right") - 1
-    # In an open group, the frames shown before the keyframe refer to the group before it.
+    # In an open GOP, the frames that are shown before the keyframe refer to the previous GOP.
     keyframe_of -= (ticks[packet_of] < ticks[keyframes[keyframe_of]]) & (keyframe_of > 0)
     return VideoIndex(
         *settings,
@@ -225,10 +226,10 @@ def _read_index(path: AnyPath, version: Stamp) -> VideoIndex:
 
 
 def _rotation_tag(path: AnyPath, is_mp4: bool) -> int:
-    """In clockwise degrees, to the nearest quarter turn, as torchcodec rounds it.
+    """Read the rotation tag in clockwise degrees, rounded to a quarter turn as torchcodec does.
 
-    PyAV shows the tag only on a decoded frame. Most MP4 files need none, as they have the identity
-    matrix in every header.
+    PyAV exposes the tag only on a decoded frame. Most MP4 files need no decoding, because they have
+    the identity matrix in every header.
     """
     movie = _movie_box(path) if is_mp4 else None
     if movie and movie.count(_IDENTITY) > movie.count(b"tkhd"):
@@ -246,9 +247,9 @@ def _rotation_tag(path: AnyPath, is_mp4: bool) -> int:
 def _list_packets(
     path: AnyPath, container: Any, stream: Any, is_mp4: bool
 ) -> list[tuple[int, ...]]:
-    """Time shown, offset, length, is a keyframe, is hidden: one tuple for each packet."""
+    """List each packet as (presentation time, offset, length, is a keyframe, is hidden)."""
     table = getattr(stream, "index_entries", ())
-    # The file's own tables spare reading it all.
+    # Using the file's own tables avoids reading the whole file.
     if is_mp4 and 0 < stream.frames == len(table) and (delays := _delays(path, len(table))):
         packets = [(e.timestamp, e.pos, e.size, e.is_keyframe, e.is_discard) for e in table]
         shift = 0
@@ -264,27 +265,30 @@ def _list_packets(
 
 
 def _delays(path: AnyPath, packets: int) -> list[int] | None:
-    """By how many ticks an MP4's `ctts` box shows each packet later than its table says.
+    """Return each packet's delay from decoding to presentation, in ticks, from the `ctts` box.
 
-    The codec's own word is no proof that there are none: a stream that does not state it is judged
-    by its first frames. None where only reading the packets can tell.
+    The codec's header cannot prove that there are no delays, because FFmpeg guesses from the first
+    frames when a stream does not state them. Returns None if only reading the packets can tell.
     """
     if (movie := _movie_box(path)) is None or movie.count(b"ctts") > 1:
         return None
-    if (place := movie.find(b"ctts")) < 0:
+    start = movie.find(b"ctts")
+    if start < 0:
         return [0] * packets
-    # With several tracks of pictures or several edits, the box may not be the table's.
+    # With several video tracks or several edits, the box may not belong to this stream's table.
     edits = movie.find(b"elst")
     if movie.count(b"vmhd") != 1 or (edits >= 0 and movie[edits + 8 : edits + 12] != b"\0\0\0\1"):
         return None
-    size = 8 * int.from_bytes(movie[place + 8 : place + 12], "big")
-    if len(runs := movie[place + 12 : place + 12 + size]) != size:
+    size = 8 * int.from_bytes(movie[start + 8 : start + 12], "big")
+    runs = movie[start + 12 : start + 12 + size]
+    if len(runs) != size:
         return None
     counts, delays = np.frombuffer(runs, ">i4").reshape(-1, 2).T
     return delays.repeat(counts).tolist() if counts.sum() == packets and counts.min() >= 0 else None
 
 
 def _movie_box(path: AnyPath) -> bytes | None:
+    """Read an MP4 file's `moov` box, which holds its headers and tables."""
     with path.open("rb") as file:
         while len(header := file.read(16)) == 16:
             size, kind, large = struct.unpack(">I4sQ", header)
@@ -306,8 +310,9 @@ def _decode(
         return
     if index.needs_counting:
         return
-    # H.264 alone gains by it: the others' frames are nearly all referred to.
-    may_skip, wanted = attempt.is_quick and index.codec == "h264", set(numbers)
+    # Only H.264 gains from skipping. In the other codecs, nearly every frame is a reference.
+    may_skip = attempt.is_quick and index.codec == "h264"
+    wanted = set(numbers)
 
     def decoded(first: int, last: int) -> Iterator[av.VideoFrame]:
         start = index.shows[first]
@@ -324,7 +329,7 @@ def _decode(
     with _fresh_decoder(index, is_strict=attempt.is_quick) as decoder:
         for first, last in _packet_runs(index, numbers, attempt.lead):
             for count, frame in enumerate(decoded(first, last)):
-                # Some decoders start on any frame, against a grey picture, and say nothing.
+                # Some decoders silently start on any frame, using a grey image as the reference.
                 if frame.is_corrupt or (first and not count and _needs_earlier(frame, index)):
                     return
                 if frame.pts in wanted:
@@ -333,8 +338,11 @@ def _decode(
 
 @contextmanager
 def _fresh_decoder(index: VideoIndex, *, is_strict: bool) -> Iterator[Any]:
-    """A new decoder costs a tenth of a read. A flush makes AV1's forget all of its last video, so
-    each thread keeps one. The others remember parameters, which could be another file's."""
+    """Provide a decoder with no state left from another video.
+
+    Creating a decoder costs a tenth of a read. A flush fully resets AV1's decoder, so each thread
+    keeps one for reuse. The other decoders remember parameters, which could be another file's.
+    """
     settings = index.codec, index.extradata, index.size, is_strict
     decoder: Any = vars(_per_thread).pop("spare", {}).get(settings)
     if decoder is None:
@@ -354,7 +362,8 @@ def _fresh_decoder(index: VideoIndex, *, is_strict: bool) -> Iterator[Any]:
 def _decode_plainly(
     path: AnyPath, index: VideoIndex, numbers: Sequence[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    wanted, is_spoilt, count = set(numbers), False, 0
+    wanted = set(numbers)
+    is_spoilt, count = False, 0
     with opened(path) as container:
         stream = container.streams.video[0]
         _configure(stream.codec_context, index, is_strict=False)
@@ -363,7 +372,8 @@ def _decode_plainly(
             if packet.size:
                 packet.pts = next(shows, -1)
             for frame in stream.codec_context.decode(packet):
-                number, count = count if index.needs_counting else frame.pts, count + 1
+                number = count if index.needs_counting else frame.pts
+                count += 1
                 # Damage spreads to every frame that refers to it, until the next keyframe.
                 is_spoilt = frame.is_corrupt or (is_spoilt and not frame.key_frame)
                 if number in wanted:
@@ -375,15 +385,18 @@ def _decode_plainly(
 def _configure(decoder: Any, index: VideoIndex, *, is_strict: bool) -> None:
     decoder.thread_count = 1
     options = {"has_b_frames": str(index.reorder_depth)} if index.codec == "h264" else {}
-    # By default, decoders paint over damage and say nothing. H.264's marks such frames as corrupt,
-    # and so need not also stop at the harmless flaws that hardware encoders leave.
+    # By default, decoders conceal damage silently. H.264's marks such frames as corrupt, so it does
+    # not also have to stop at the harmless flaws that hardware encoders leave.
     if is_strict or index.codec != "h264":
         options["err_detect"] = "explode"
     decoder.options = options
 
 
 def _needs_earlier(first: av.VideoFrame, index: VideoIndex) -> bool:
-    """H.264's decoder holds its frames back until it has recovered, so its first one is whole."""
+    """Whether decoding must start further back, judged by the first frame that came out.
+
+    H.264's decoder holds frames back until it has recovered, so its first frame is always complete.
+    """
     return index.codec != "h264" and not first.key_frame
 
 
@@ -400,7 +413,7 @@ def _packet_runs(index: VideoIndex, numbers: Sequence[int], lead: int) -> list[l
 
 
 def read_packets(path: AnyPath, index: VideoIndex, first: int, last: int) -> Iterator[Any]:
-    """Packets `first` to `last`, both included. Those of an MP4 file hold their bytes alone."""
+    """Yield the packets `first` to `last`, inclusive. MP4 packets have no timestamps or flags."""
     if index.offsets is None:
         with opened(path) as container:
             yield from islice((p for p in container.demux(video=0) if p.size), first, last + 1)
@@ -423,7 +436,7 @@ def _rgb(frame: av.VideoFrame) -> Pixels:
 
 
 def _grey(frame: av.VideoFrame) -> Channel:
-    """The plane is read as it is, since FFmpeg's conversions rescale the values."""
+    """Read a one-channel frame's plane directly, because FFmpeg's conversions rescale it."""
     parts = re.fullmatch(r"gray(?:(f?)(\d+)(le|be))?", frame.format.name)
     if not parts:
         raise DataError(
@@ -434,7 +447,9 @@ def _grey(frame: av.VideoFrame) -> Channel:
         )
     is_float, bits, order = parts.groups()
     width = -(-int(bits or 8) // 8)
-    dtype = np.dtype(f"{'>' if order == 'be' else '<'}{'f' if is_float else 'u'}{width}")
+    byte_order = ">" if order == "be" else "<"
+    kind = "f" if is_float else "u"
+    dtype = np.dtype(f"{byte_order}{kind}{width}")
     plane = frame.planes[0]
     strides = plane.line_size, width
     values = np.ndarray((frame.height, frame.width), dtype, memoryview(plane), strides=strides)

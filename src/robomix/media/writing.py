@@ -1,7 +1,7 @@
-"""Writing MP4 files: from the packets of other videos where that changes no frame, or from pixels.
+"""Writing MP4 files, by copying packets where that changes no frame, or else by encoding pixels.
 
-Either way a file shows frame `n` at exactly `n / fps`, as loaders that seek by time need. Clips are
-encoded one by one and then joined as copies are, so each starts on a keyframe.
+Either way, frame `n` is shown at exactly `n / fps`, which loaders that seek by time rely on. Clips
+are encoded one by one and then joined like copied ones, so each starts on a keyframe.
 """
 
 import os
@@ -35,7 +35,7 @@ class VideoFormat(NamedTuple):
     def can_encode(self, size: Size) -> bool:
         if self in (CODECS["h264-444"], CODECS["lossless"]):
             return True
-        # Colours are stored for squares of four pixels, and SVT-AV1 has a least size.
+        # Colours are stored for squares of four pixels, and SVT-AV1 has a minimum size.
         least = 64 if self.codec == "av1" else 2
         return self in _ENCODERS and all(side >= least and side % 2 == 0 for side in size)
 
@@ -54,28 +54,28 @@ _ENCODERS = {
     CODECS["h264-444"]: ("libx264", "yuv444p", {"qp": "0", "preset": "veryfast", "bf": "0"}),
     CODECS["lossless"]: ("libx264rgb", "rgb24", {"qp": "0", "preset": "veryfast", "bf": "0"}),
 }
-# Those that an MP4 file can hold and loaders read. A MOV file, which looks alike, may have others.
+# The codecs that an MP4 file can hold and that loaders read. A MOV file may have others.
 _COPIED = ("av1", "h264", "hevc", "mpeg4", "vp9")
 # As in LeRobot's recordings: training reads single frames, and each then takes two to decode.
 _KEYFRAME_INTERVAL = 2
 
 
 class Packets(NamedTuple):
-    """A stretch of an MP4 file that holds some frames and no others, from a keyframe on."""
+    """A run of packets in an MP4 file that starts on a keyframe and can be copied on its own."""
 
     path: AnyPath
     # In decoding order, and as many as the frames.
     numbers: range
     format: VideoFormat
-    # Equal for stretches that one decoder can take in turn, and so one file can hold.
+    # Equal for runs that one decoder can read one after another, and so one file can hold.
     settings: tuple[object, ...]
     size: int
-    # The most frames by which one is shown earlier than its place among the packets.
+    # The largest number of frames by which a packet is shown earlier than it is decoded.
     delay: int
 
 
 def packets_of(clip: VideoClip) -> Packets | None:
-    """The packets of just the clip's images, if each row has a frame of its own among them.
+    """Return the packets that hold exactly the clip's images, or None if they cannot be copied.
 
     A marked keyframe may still need what came before it, so decode a copy before trusting it.
     """
@@ -98,7 +98,7 @@ def packets_of(clip: VideoClip) -> Packets | None:
 
 
 class VideoWriter:
-    """Encodes images of one `size` as they come. `close` completes the file."""
+    """Encodes RGB images of one `size` into an MP4 file. Call `close` to complete the file."""
 
     def __init__(self, path: Path, size: Size, kind: VideoFormat, fps: float) -> None:
         encoder, pixels, options = _ENCODERS[kind]
@@ -124,8 +124,8 @@ class VideoWriter:
 
 
 def encode_video(path: Path, images: Iterable[Pixels], size: Size, kind: VideoFormat) -> Packets:
-    """Write `images`, which all have that `size`, for `join_videos` to give them their times."""
-    # One rate for all, since encoders spend their bits by it.
+    """Encode `images` of that `size`, and return their packets. `join_videos` sets their times."""
+    # Use one frame rate for all clips, because encoders allocate their bits by it.
     with closing(VideoWriter(path, size, kind, 30)) as video:
         for image in images:
             video.add(image)
@@ -135,9 +135,14 @@ def encode_video(path: Path, images: Iterable[Pixels], size: Size, kind: VideoFo
 
 
 def join_videos(path: Path, parts: Sequence[Packets], fps: float, delay: int, label: str) -> None:
-    """Write `parts`, whose `settings` are equal, end to end. `video_label` gives `label` back.
+    """Write the packets of `parts` into one MP4 file, one after another, without encoding.
 
-    `delay` is at least that of each part. Files with the same can be joined in turn.
+    Args:
+        path: the file to write.
+        parts: runs of packets with equal `settings`.
+        fps: the frames per second of the result.
+        delay: at least the `delay` of each part. Files with the same delay can be joined again.
+        label: a comment to store in the file, which `video_label` reads back.
     """
     period, done = 1 / frame_rate(fps), 0
     with av.open(str(path.absolute()), "w", "mp4") as container:
@@ -151,10 +156,10 @@ def join_videos(path: Path, parts: Sequence[Packets], fps: float, delay: int, la
             are_keys = np.isin(numbers, index.keyframes).tolist()
             packets = read_packets(part.path, index, numbers[0], numbers[-1])
             try:
-                for place, packet in enumerate(packets):
-                    packet.pts, packet.dts = done + int(shown[place]), done + place - delay
+                for number, packet in enumerate(packets):
+                    packet.pts, packet.dts = done + int(shown[number]), done + number - delay
                     packet.time_base, packet.duration = period, 1
-                    packet.is_keyframe, packet.stream = are_keys[place], stream
+                    packet.is_keyframe, packet.stream = are_keys[number], stream
                     container.mux(packet)
             except EOFError:
                 raise DataError(f"{part.path} is cut short. Restore it.") from None
@@ -162,7 +167,7 @@ def join_videos(path: Path, parts: Sequence[Packets], fps: float, delay: int, la
 
 
 def video_label(path: Path) -> str | None:
-    """What `join_videos` wrote into a file; None for any other, and for one that does not open."""
+    """Return the label that `join_videos` stored, or None if it cannot be read."""
     with suppress(OSError, av.FFmpegError), opened(path) as container:
         return container.metadata.get("comment")
     return None
