@@ -1,6 +1,7 @@
-"""The steps between a dataset's numbers and a model's, each beside its inverse.
+"""The pipeline's steps between a dataset's values and a model's, each with its inverse.
 
-They know only arrays. `pipeline.STEPS` lists them in order, and `step.Step` says what one is.
+Steps work only on arrays. `pipeline.STEPS` lists them in order, and `step.Step` is their base
+class.
 """
 
 from robomix.transforms.action_space import RelativeGroups, Rotations

@@ -15,9 +15,11 @@ from robomix.transforms.values import ROLES, Floats, Values
 
 @dataclass(frozen=True)
 class RelativeGroups(Step):
-    """A pose T becomes inverse(T0) T, and joints their difference, the short way where they wrap.
+    """Makes pose and joint actions relative to the current state.
 
-    T0 is the state's group of the same name, at the last step of its history.
+    A pose T becomes inverse(T0) T, where T0 is the state's group of the same name at the last step
+    of its history. Joints become their difference from the state, by the shorter way where they
+    wrap around.
     """
 
     name = "relative_groups"
@@ -42,13 +44,13 @@ class RelativeGroups(Step):
     def inverse(self, values: Values) -> Values:
         actions = np.array(values.actions, np.float64)
         for group, dims, origin in self._origins(values):
-            own = actions[..., dims]
+            part = actions[..., dims]
             if group.kind == "joints":
-                own[:] = group.wrap(own + origin)
+                part[:] = group.wrap(part + origin)
             else:
                 frame = completed(origin[..., 3:])
-                own[..., :3] = origin[..., :3] + (frame @ own[..., :3, None])[..., 0]
-                own[..., 3:] = ROT6D.values(frame @ ROT6D.matrices(own[..., 3:]))
+                part[..., :3] = origin[..., :3] + (frame @ part[..., :3, None])[..., 0]
+                part[..., 3:] = ROT6D.values(frame @ ROT6D.matrices(part[..., 3:]))
         return values._replace(actions=actions)
 
     def layout(self, role: str, before: ValueLayout) -> ValueLayout:

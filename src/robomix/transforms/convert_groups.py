@@ -1,7 +1,7 @@
-"""The step that converts each group from what a dataset stores to what all datasets share.
+"""The step that converts each group from a dataset's stored units and form to the shared ones.
 
-`Select` has put the groups' dimensions side by side before it, and the steps of `action_space`
-follow after `Resample`.
+`Select` runs before it and puts each group's dimensions together. The steps of `action_space` come
+later, after `Resample`.
 """
 
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ class Groups(Step):
         return tuple(conversion.group for conversion in getattr(self, role))
 
     def within(self, ranges: Values) -> "Groups":
-        """With what the least and greatest stored values, `(2, dims)`, say about its angles."""
+        """Set the ranges of the angles from the `(2, dims)` stored minima and maxima."""
         actions, state = (
             tuple(c.within(*getattr(ranges, role)[:, dims]) for c, dims in self._stored(role))
             for role in ROLES
@@ -59,6 +59,9 @@ class Groups(Step):
         for role in ROLES:
             array = getattr(values, role)
             pairs = zip(self._stored(role), placed(self.groups(role)), strict=True)
-            parts = [convert(c, array[..., a], array[..., b]) for (c, a), (_, b) in pairs]
+            parts = [
+                convert(conversion, array[..., stored_dims], array[..., converted_dims])
+                for (conversion, stored_dims), (_, converted_dims) in pairs
+            ]
             arrays[role] = np.concatenate(parts, axis=-1) if parts else array
         return values._replace(**arrays)

@@ -16,26 +16,28 @@ from robomix.transforms.values import Floats
 
 @dataclass(frozen=True)
 class Group:
-    """A group as it is after conversion."""
+    """Some dimensions with one meaning, such as a pose or a gripper, after conversion."""
 
     name: str
     kind: str
     width: int
-    # Those of its dimensions that are the same after a full turn.
+    # The indices of its dimensions that are angles which wrap around after a full turn.
     wraps: tuple[int, ...] = ()
 
     def labels(self, form: RotationForm = ROT6D) -> list[str]:
+        """Name each dimension, with rotations written in `form`."""
         parts = [*"xyz", *form.labels] if self.kind == "pose" else range(self.width)
         return [f"{self.name}.{part}" for part in parts] if self.width > 1 else [self.name]
 
     def wrap(self, values: Floats, centres: Any = 0.0) -> Floats:
+        """Wrap the angles in `(..., width)` values to within half a turn of `centres`."""
         if not self.wraps:
             return values
         is_wrapped = np.isin(np.arange(self.width), self.wraps)
         return np.where(is_wrapped, wrapped(values, centres), values)
 
     def between(self, low: Floats, high: Floats, fraction: Floats, nearest: Floats) -> Floats:
-        """Its values `fraction` of the way from one frame's to the next's."""
+        """Interpolate by `fraction` from `low` to `high`. A gripper takes the `nearest` frame."""
         if self.kind == "gripper":
             return nearest
         blended = self.wrap(low + fraction * self.wrap(high - low))
@@ -45,7 +47,7 @@ class Group:
 
 
 def placed(groups: tuple[Group, ...]) -> Iterator[tuple[Group, slice]]:
-    """Each group, with its dimensions among those of all."""
+    """Pair each group with its slice of the dimensions, when all groups are concatenated."""
     return zip(groups, side_by_side(group.width for group in groups), strict=True)
 
 
@@ -62,13 +64,16 @@ class Conversion:
     scale: tuple[float, ...]
     offset: tuple[float, ...]
     form: RotationForm | None = None
-    # What only the data tells, for the way back: the middle of the turn that each angle is kept
-    # within, and whether Euler angles are the second of the two triples that give a rotation.
+    # The inverse needs two facts that only the data shows: the centre of the full turn that each
+    # angle is stored in, and whether Euler angles use the second of the two equivalent triples.
     centres: tuple[float, ...] = ()
     is_second: bool = False
 
     def forward(self, stored: Floats) -> Floats:
-        """Numbers that are no rotation become NaN, and are then refused with their place."""
+        """Convert `(..., stored dims)` values.
+
+        Invalid rotations become NaN and are reported later.
+        """
         values = stored * np.array(self.scale) + self.offset
         if self.form is None:
             return self.group.wrap(values)
@@ -78,6 +83,7 @@ class Conversion:
         return np.concatenate([values[..., :3], rotations], axis=-1)
 
     def inverse(self, values: Floats) -> Floats:
+        """Convert `(..., group.width)` values back to the units and the form of the dataset."""
         centres = np.array(self.centres or [0.0] * len(self.scale))
         if self.form is None:
             values = self.group.wrap(values, centres)
@@ -114,6 +120,6 @@ class Conversion:
 
 
 def _centre(low: float, high: float) -> float:
-    """The middle of the usual turn that holds these angles, if one does; else their own."""
+    """Return the centre of a usual full turn that holds these angles, or else their midpoint."""
     usual = (c for c in (0.0, np.pi, -np.pi) if max(c - low, high - c) <= np.pi + 1e-3)
     return next(usual, float(low + high) / 2)

@@ -13,11 +13,11 @@ def poses_from(chunks: Floats, first: int, origins: Floats) -> None:
     Poses are a position and an orthonormal rot6d, and `origins` has each chunk's T0: `(n, 9)`.
     """
     for sample in range(len(chunks)):
-        x0, y0, z0, a0, a1, a2, b0, b1, b2 = _nine(origins[sample], 0)
+        x0, y0, z0, a0, a1, a2, b0, b1, b2 = _nine_values(origins[sample], 0)
         c0, c1, c2 = a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0
         for step in range(chunks.shape[1]):
             pose = chunks[sample, step]
-            x, y, z, u0, u1, u2, v0, v1, v2 = _nine(pose, first)
+            x, y, z, u0, u1, u2, v0, v1, v2 = _nine_values(pose, first)
             w0, w1, w2 = u1 * v2 - u2 * v1, u2 * v0 - u0 * v2, u0 * v1 - u1 * v0
             x, y, z = x - x0, y - y0, z - z0
             results = (
@@ -39,5 +39,5 @@ def poses_from(chunks: Floats, first: int, origins: Floats) -> None:
 
 
 @kernel(inline="always")
-def _nine(v: Floats, n: int) -> tuple[np.float64, ...]:
+def _nine_values(v: Floats, n: int) -> tuple[np.float64, ...]:
     return v[n], v[n + 1], v[n + 2], v[n + 3], v[n + 4], v[n + 5], v[n + 6], v[n + 7], v[n + 8]

@@ -1,7 +1,8 @@
-"""What the dimensions of actions and states are after each step, and their places in a head.
+"""What the dimensions of actions and states mean after each step, and their indices in a head.
 
-A head has every group that one of its members has. A member that lacks some, as one arm does beside
-two, keeps its own width in robot units, and takes its places in the head as it is normalized.
+A head has every group that any of its members has. A member may lack some, as a one-armed robot
+does beside a two-armed one. It keeps its own width in robot units, and is spread to the head's
+width when it is normalized.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,9 +17,9 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class HeadGroup(Group):
-    """A group in the mixture's action space, and so as the members of a head must agree on it."""
+    """A group as it is in the mixture's action space. The members of a head must agree on it."""
 
-    # Only a pose has one.
+    # The form of the rotation. Only a pose has one.
     form: RotationForm | None = None
     is_relative: bool = False
 
@@ -28,7 +29,7 @@ class HeadGroup(Group):
         return replace(self, width=3 + form.width, form=form, is_relative=is_relative)
 
     def in_frames(self) -> "HeadGroup":
-        """As it is before the steps on samples."""
+        """Return the group as it is before the steps on samples: absolute, and in rot6d."""
         return self.written_as(ROT6D)
 
     def describe(self) -> str:
@@ -53,7 +54,7 @@ class ValueLayout:
     # What the dimensions mean, and how the dataset stores each of those; none if undeclared.
     groups: HeadGroups = ()
     conversions: tuple[Conversion, ...] = ()
-    # For actions: each dimension from which a plain subtraction takes one of the state, with that.
+    # For delta actions: the (action dimension, state dimension) pairs that are plainly subtracted.
     origins: tuple[tuple[int, int], ...] = ()
 
     def with_groups(self, groups: HeadGroups) -> "ValueLayout":
@@ -61,7 +62,7 @@ class ValueLayout:
         return replace(self, width=width, groups=groups)
 
     def of_kept(self, stored: Sequence[T]) -> list[T]:
-        """Of one item for each stored dimension, those of the dimensions that are used."""
+        """From one item per stored dimension, select those of the dimensions that are used."""
         return list(stored) if self.kept is None else [stored[dim] for dim in self.kept]
 
     def names(self, stored: Sequence[str]) -> list[str]:
@@ -71,23 +72,26 @@ class ValueLayout:
 
 
 def in_one_order(declared: Iterable[HeadGroups]) -> HeadGroups | None:
-    """All the groups of these members, in an order that keeps each member's.
+    """Merge the groups of a head's members into one order that keeps each member's order.
 
-    None if there is no such order, or if one name stands for unlike groups.
+    Returns None if there is no such order, or if one name is used for different groups.
     """
-    waiting, order = list(dict.fromkeys(declared)), []
-    while waiting := [own for own in waiting if own]:
-        later = {group for own in waiting for group in own[1:]}
-        if (first := next((own[0] for own in waiting if own[0] not in later), None)) is None:
+    waiting = [groups for groups in dict.fromkeys(declared) if groups]
+    order = []
+    while waiting:
+        later = {group for groups in waiting for group in groups[1:]}
+        first = next((groups[0] for groups in waiting if groups[0] not in later), None)
+        if first is None:
             return None
         order.append(first)
-        waiting = [own[1:] if own[0] == first else own for own in waiting]
+        rests = (groups[1:] if groups[0] == first else groups for groups in waiting)
+        waiting = [groups for groups in rests if groups]
     return tuple(order) if len({group.name for group in order}) == len(order) else None
 
 
-def places(own: HeadGroups, among: HeadGroups) -> tuple[int, ...]:
-    """Where the dimensions of a member's `own` groups stand `among` those of its head."""
-    spans = (dims for group, dims in placed(among) if group in own)
+def places(member: HeadGroups, among: HeadGroups) -> tuple[int, ...]:
+    """Return the indices that the dimensions of a `member`'s groups have `among` its head's."""
+    spans = (dims for group, dims in placed(among) if group in member)
     return tuple(dim for dims in spans for dim in range(dims.start, dims.stop))
 
 

@@ -1,4 +1,4 @@
-"""Robot units to about [-1, 1], and back: by robomix's rule, or exactly as a trainer rounds."""
+"""Normalizing robot units to about [-1, 1] and back, by robomix's rule or another trainer's."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,8 +16,9 @@ from robomix.transforms.values import ROLES, Floats, Values
 
 Precision = Literal["float64", "float32", "bfloat16"]
 
-# Each mode, and how far from 0 it lets a training value land. The dimensions of real arms reach
-# 3.5 under quantiles and 8 standard deviations; one that mostly rests can reach hundreds.
+# Each mode, and the largest absolute value that a normalized training value may have. Real arms
+# reach 3.5 under quantiles and 8 standard deviations. A dimension that mostly rests can reach
+# hundreds.
 MODES = {"quantile": 5.0, "min_max": 1.0, "mean_std": 10.0}
 # The two statistics that each mode reads.
 NEEDS = {"quantile": ("q01", "q99"), "min_max": ("min", "max"), "mean_std": ("mean", "std")}
@@ -41,10 +42,11 @@ class _Statistics(Protocol):
 
 @dataclass(frozen=True)
 class Normalizer:
-    """`(x - center) / spread` per dimension. Nothing is clipped, so the inverse is exact.
+    """Computes `(x - center) / spread` per dimension. Nothing is clipped, so the inverse is exact.
 
-    A dimension with spread 0 becomes 0 and inverts to its center. With `places`, robot units have
-    only those dimensions; normalized values have all, and are 0 in the others.
+    A dimension with spread 0 becomes 0, and inverts to its center. If `places` is set, values in
+    robot units have only those dimensions, while normalized values have all of them, with 0 in the
+    others.
     """
 
     center: Floats
@@ -52,14 +54,14 @@ class Normalizer:
     constant: tuple[int, ...] = ()
     # The dimensions whose spread was widened to keep their rare large values bounded.
     nearly_constant: tuple[int, ...] = ()
-    # The type that the trainer which it imitates computes in.
+    # The number type to compute in, when it imitates another trainer.
     precision: Precision = "float64"
     # For a member that lacks some of its head's groups: the dimensions that it has, ascending.
     places: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, stats: _Statistics, mode: str) -> "Normalizer":
-        """By robomix's rule, which keeps the training values within the mode's bound."""
+        """Build a normalizer by robomix's rule, which bounds training values by `MODES`."""
         arrays = stats.arrays
         center, spread = (arrays[name] for name in NEEDS[mode])
         if mode != "mean_std":
@@ -79,11 +81,11 @@ class Normalizer:
 
     def placed(self, values: ArrayLike) -> Floats:
         """`(..., present dims)` to `(..., dims)`, with zeros in the gaps."""
-        own = np.asarray(values, np.float64)
+        given = np.asarray(values, np.float64)
         if self.places is None:
-            return own
-        whole = np.zeros((*own.shape[:-1], len(self.center)))
-        whole[..., self.places] = own
+            return given
+        whole = np.zeros((*given.shape[:-1], len(self.center)))
+        whole[..., self.places] = given
         return whole
 
     def taken(self, values: Floats) -> Floats:
@@ -91,12 +93,13 @@ class Normalizer:
         return values if self.places is None else values.take(self.places, axis=-1)
 
     def normalize(self, values: ArrayLike) -> Floats:
-        """`(..., dims)` in robot units to float64."""
+        """Normalize `(..., present dims)` values in robot units to float64 `(..., dims)`."""
         if self.places is None:
             return self._scaled(values)
         return np.where(self.present, self._scaled(self.placed(values)), 0)
 
     def unnormalize(self, normalized: ArrayLike) -> Floats:
+        """Convert `(..., dims)` normalized values back to `(..., present dims)` in robot units."""
         return self.taken(np.multiply(normalized, self.spread, dtype=np.float64) + self.center)
 
     def _scaled(self, values: ArrayLike) -> Floats:
@@ -110,10 +113,10 @@ class Normalizer:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Normalizer":
         center, spread = (np.array(data[key], np.float64) for key in ("center", "spread"))
-        flat = tuple(data["constant"]), tuple(data["nearly_constant"])
-        return cls(
-            center, spread, *flat, data["precision"], data.get("places") and tuple(data["places"])
-        )
+        constant = tuple(data["constant"])
+        nearly_constant = tuple(data["nearly_constant"])
+        places = data.get("places") and tuple(data["places"])
+        return cls(center, spread, constant, nearly_constant, data["precision"], places)
 
     def to_json(self) -> Json:
         return {
@@ -194,6 +197,7 @@ class Formula:
     precision: Precision = "float64"
 
     def normalizer(self, stats: Mapping[str, Floats], mode: str) -> Normalizer:
+        """Build the `Normalizer` that reproduces this formula for these statistics."""
         first, second = (rounded(stats[name], self.precision) for name in NEEDS[mode])
         extent = second if mode == "mean_std" else rounded(second - first, self.precision)
         flat = (extent == 0) | (np.abs(extent) < self.flat_below)
@@ -207,22 +211,22 @@ class Formula:
 
 
 def rounded(values: ArrayLike, precision: Precision) -> Floats:
-    """The nearest numbers of that type, ties to even, as float64."""
+    """Round to the nearest values of that type, with ties to even, and return them as float64."""
     if precision == "float64":
         return np.asarray(values, np.float64)
     single = np.array(values, np.float32)
-    return (_shortened(single) if precision == "bfloat16" else single).astype(np.float64)
+    return (_round_to_bfloat16(single) if precision == "bfloat16" else single).astype(np.float64)
 
 
 def _min_max_in_bfloat16(values: ArrayLike, low: Floats, half_range: Floats) -> Floats:
     """`(x - low) / half_range - 1`, rounded after each operation as torch does, to the bit."""
-    single = _shortened(np.array(values, np.float32))
-    single = _shortened(single - low.astype(np.float32))
+    single = _round_to_bfloat16(np.array(values, np.float32))
+    single = _round_to_bfloat16(single - low.astype(np.float32))
     single /= half_range.astype(np.float32)
-    return _shortened(_shortened(single) - 1).astype(np.float64)
+    return _round_to_bfloat16(_round_to_bfloat16(single) - 1).astype(np.float64)
 
 
-def _shortened(single: NDArray[np.float32]) -> NDArray[np.float32]:
+def _round_to_bfloat16(single: NDArray[np.float32]) -> NDArray[np.float32]:
     """Round in place to bfloat16, which is the upper half of a float32."""
     bits = single.view(np.uint32)
     bits += 0x7FFF + ((bits >> 16) & 1)
@@ -231,7 +235,7 @@ def _shortened(single: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _for_each_step(vector: Floats, values: Floats) -> Floats:
-    """For a batch of chunks, `vector` as one chunk: NumPy is slow along a few dimensions."""
+    """Repeat `vector` for each step of a chunk, because NumPy broadcasts short axes slowly."""
     return vector[None].repeat(values.shape[-2], axis=0) if values.ndim > 2 else vector
 
 

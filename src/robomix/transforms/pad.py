@@ -13,7 +13,7 @@ from robomix.transforms.values import Values
 
 @dataclass(frozen=True)
 class Pad(Step):
-    """Widens normalized actions of `dims` dimensions. The inverse drops all beyond those."""
+    """Pads normalized actions from `dims` dimensions to `width`. The inverse drops the padding."""
 
     name = "pad"
     changes_state = False
@@ -21,8 +21,8 @@ class Pad(Step):
     dims: int
     # None leaves each robot at its own width.
     width: int | None = None
-    # What padding is in each of `width` dimensions; empty for zeros. A trainer that pads before
-    # it normalizes has other values there.
+    # The padding value of each of the `width` dimensions, or empty for zeros. A trainer that pads
+    # before it normalizes has nonzero values there.
     fill: tuple[float, ...] = ()
     # FAST rounds in the precision of its input, so the type can decide a token.
     dtype: str = "float64"
@@ -37,7 +37,7 @@ class Pad(Step):
         return replace(before, width=self.width or self.dims) if role == "actions" else before
 
     def without_zeros(self, actions: NDArray[Any]) -> NDArray[Any]:
-        """`forward` for the tokenizer, which takes `width` and is faster for never seeing zeros."""
+        """Like `forward`, but leave out zero padding, which the tokenizer handles faster itself."""
         return self._padded(actions) if self.fill else np.asarray(actions, self.dtype)
 
     def _padded(self, actions: NDArray[Any]) -> NDArray[Any]:

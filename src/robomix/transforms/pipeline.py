@@ -53,14 +53,19 @@ class Pipeline:
         return values
 
     def trace(self, values: Values) -> list[Values]:
-        """What `forward` has after each step."""
-        return [values := step.forward(values) for step in self.steps]
+        """Run `forward`, and return the values after each step."""
+        results = []
+        for step in self.steps:
+            values = step.forward(values)
+            results.append(values)
+        return results
 
     def restore(self, actions: Floats, trace: Sequence[Values]) -> Floats:
-        """The inverse for `(n, chunk, dims)` actions that answer the observations of `trace`.
+        """Convert a model's `(n, chunk, dims)` actions back to the robot's stored form.
 
-        Each step gets the very state that it gave on the way in. One that was normalized and
-        restored would have lost its last bits, and all of a dimension that training saw constant.
+        `trace` is the result of `trace` for the observations that the actions answer. Each step
+        then gets exactly the state that it produced on the way in. A state that was normalized and
+        restored would have lost its last bits, and any dimension that was constant in training.
         """
         for step, seen in zip(reversed(self.steps), reversed(trace), strict=True):
             actions = step.inverse(seen._replace(actions=actions)).actions
@@ -81,9 +86,9 @@ class Pipeline:
     def within(self, ranges: Values) -> "Pipeline":
         """This pipeline for a dataset with these least and greatest stored values, `(2, dims)`."""
         steps = list(self.steps)
-        for place, step in enumerate(self.steps):
+        for index, step in enumerate(self.steps):
             if step.needs_ranges:
-                steps[place] = step.within(Pipeline(self.steps[:place]).forward(ranges))
+                steps[index] = step.within(Pipeline(self.steps[:index]).forward(ranges))
         return Pipeline(tuple(steps))
 
     def _find(self, kind: type[S]) -> S | None:
@@ -118,7 +123,7 @@ class Pipeline:
 
     @property
     def delta_pairs(self) -> tuple[tuple[int, int], ...]:
-        """`Relative` as format version 1 spells it, in files and fingerprints."""
+        """The pairs of the `Relative` step, as format version 1 stores and hashes them."""
         relative = self._find(Relative)
         return relative.pairs if relative else ()
 
@@ -135,7 +140,7 @@ class Pipeline:
 
     @classmethod
     def from_json(cls, stored: Sequence[Mapping[str, Any]]) -> "Pipeline":
-        """The stored steps, in the stored order. An unknown one is never passed over."""
+        """Rebuild the stored steps in their stored order. An unknown step is an error."""
         kinds, steps = {kind.name: kind for kind in map(_kind, STEPS)}, []
         for fields in map(dict, stored):
             if (name := fields.pop("step")) not in kinds:
@@ -148,14 +153,15 @@ class Pipeline:
 
 
 def describe_shape(pipeline: Pipeline, widths: Mapping[str, int], actions: HeadGroups) -> str:
-    """What the members of a head must have in common besides their groups, in words.
+    """Describe in words what the members of a head must have in common, besides their groups.
 
     `widths` by role and the groups of the `actions` are the head's, as this member has them. Steps
     on frames may differ: they are how unlike datasets come to mean the same.
     """
     steps = [s for s in pipeline.on_samples.steps if not s.is_shown_by_groups]
     words = [step.describe() for step in steps]
-    words += ["relative groups"] * any(group.is_relative for group in actions)
+    if any(group.is_relative for group in actions):
+        words.append("relative groups")
     shape = f"action width {widths['actions']} and state width {widths['state']}"
     return f"{shape}, with {' and '.join(words)}" if words else shape
 

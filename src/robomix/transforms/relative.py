@@ -1,4 +1,4 @@
-"""Delta actions: some action dimensions, less the state at the chunk's start."""
+"""Delta actions: subtracting the state at the chunk's start from some action dimensions."""
 
 from dataclasses import dataclass, replace
 

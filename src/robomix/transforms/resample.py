@@ -16,7 +16,7 @@ from robomix.transforms.values import Anchors, Floats, Ints, Offsets, Values, Wi
 
 @dataclass(frozen=True)
 class Resample(Step):
-    """Cuts samples at `values.anchors`. Step `k` lies `k * fps / action_freq` frames on.
+    """Cuts samples at `values.anchors`. Step `k` is `k * fps / action_freq` frames later.
 
     Samples pass unchanged in both directions, because a robot that is served takes its actions at
     the rate of the steps, not at the rate at which its dataset was recorded.
@@ -25,7 +25,7 @@ class Resample(Step):
     name = "resample"
 
     chunk_size: int
-    # None if it is not known, and then so is `action_freq`.
+    # Frames per second. None if it is unknown, in which case `action_freq` is None too.
     fps: float | None
     # Steps per second; None for the dataset's own rate.
     action_freq: float | None = None
@@ -72,10 +72,13 @@ class Resample(Step):
     def column(
         self, frames: NDArray[Any], anchors: Anchors, offsets: Offsets, *, may_blend: bool
     ) -> Window:
-        """`(n, offsets, dims)` values from a column's `(rows, dims)`.
+        """Cut a column's `(rows, dims)` frames into `(n, offsets, dims)` values.
 
         Args:
-            may_blend: false for flags and counts, which take the nearest frame in any strategy.
+            frames: the column's values.
+            anchors: the frames of the `n` samples.
+            offsets: the steps to take around each sample's frame.
+            may_blend: false for flags and counts, which always take the nearest frame.
         """
         moments = self._moments(anchors, offsets)
         strategy = self.strategy if may_blend else "nearest"
@@ -95,7 +98,7 @@ class Resample(Step):
 
 @lru_cache(maxsize=1024)
 def _as_array(offsets: Sequence[int | str]) -> Ints:
-    """With 0 in the place of "last"."""
+    """Convert offsets to an array, with 0 instead of "last"."""
     return np.array([0 if offset == "last" else offset for offset in offsets], np.int64)
 
 

@@ -17,10 +17,10 @@ ROTATION_WIDTHS = {
     "rot6d_columns": 6,
     "matrix": 9,
 }
-# Recordings round, and some average their rotations. Numbers further off are something else.
+# Recordings round their rotations, and some average them. Values further off are not rotations.
 _TOLERANCE = 0.1
 
-# There the first and last angle trade freely, and any choice is the same rotation.
+# In gimbal lock the first and last angles are interchangeable, and any choice is the same rotation.
 warnings.filterwarnings("ignore", "Gimbal lock", UserWarning, __name__)
 
 
@@ -45,7 +45,7 @@ class RotationForm:
         return ["r" + f"{a}{b}"[::order] for a in range(self.width // 3) for b in range(3)]
 
     def matrices(self, values: Floats) -> Floats:
-        """The nearest proper rotations to `(..., width)` values; NaN where none is determined."""
+        """Convert `(..., width)` values to the nearest `(..., 3, 3)` rotations, or else NaN."""
         if self.width >= 6:
             matrices = _orthonormal(values[..., :3], values[..., 3:6])
             return matrices.swapaxes(-1, -2) if self.name == "rot6d_columns" else matrices
@@ -54,11 +54,12 @@ class RotationForm:
         if self.name == "rotvec":
             return _rowwise(values, lambda rows: _scipy().from_rotvec(rows).as_matrix())
         with np.errstate(all="ignore"):
-            unit = np.roll(values, -(self.name == "quat_wxyz"), -1) / _lengths(values)
+            shift = -1 if self.name == "quat_wxyz" else 0
+            unit = np.roll(values, shift, -1) / _lengths(values)
         return _rowwise(unit, lambda rows: _scipy().from_quat(rows).as_matrix())
 
     def is_rotation(self, values: Floats, matrices: Floats) -> Any:
-        """`(...)`: whether stored values are their `matrices`, but for rounding."""
+        """Whether the `(..., width)` stored values equal their `matrices`, apart from rounding."""
         if self.width == 3:
             return np.isfinite(values).all(axis=-1)
         if self.width == 4:
@@ -66,10 +67,11 @@ class RotationForm:
         return (np.abs(self.values(matrices) - values) < _TOLERANCE).all(axis=-1)
 
     def values(self, matrices: Floats, anchor: int = 0) -> Floats:
-        """`(..., steps, width)`, with SciPy's ranges for angles.
+        """Convert `(..., steps, 3, 3)` matrices to `(..., steps, width)` values in this form.
 
-        q and -q are one rotation. At the step `anchor`, 0 or -1, a quaternion's largest component
-        is positive, which unlike the sign of w is steady near half a turn. The others follow it.
+        Angles have SciPy's ranges. Since q and -q are the same rotation, a quaternion's largest
+        component is made positive at the step `anchor` (0 or -1). Unlike the sign of w, that is
+        stable near half a turn. The other steps take the sign that keeps the sequence continuous.
         """
         if self.name == "rot6d_columns":
             matrices = matrices.swapaxes(-1, -2)
@@ -105,7 +107,9 @@ def completed(rot6d: Floats) -> Floats:
 
 
 def along_the_arc(low: Floats, high: Floats, fraction: Floats) -> Floats:
-    """The rot6d values `(..., 1)` `fraction` of the shortest way from `low` to `high`."""
+    """Interpolate rot6d values from `low` to `high` along the shortest arc, by a `(..., 1)`
+    fraction.
+    """
     start = completed(low)
     turn = _ROTVEC.values(start.swapaxes(-1, -2) @ completed(high))
     between = ROT6D.values(start @ _ROTVEC.matrices(fraction * turn))
@@ -114,7 +118,7 @@ def along_the_arc(low: Floats, high: Floats, fraction: Floats) -> Floats:
 
 
 def wrapped(angles: Floats, centre: Any = 0.0) -> Floats:
-    """The same angles within half a turn of `centre`. Those that are stay exactly as they are."""
+    """Wrap angles to within half a turn of `centre`. Angles already there stay exactly the same."""
     return angles - 2 * np.pi * np.rint((angles - centre) / (2 * np.pi))
 
 
@@ -154,15 +158,16 @@ def _orthonormal(first: Floats, second: Floats) -> Floats:
     with np.errstate(all="ignore"):
         first = first / _lengths(first)
         rest = second - (first * second).sum(axis=-1, keepdims=True) * first
-        # Of a parallel vector, only rounding is left.
+        # If the two vectors are parallel, only rounding errors are left.
         rest = np.where(_lengths(rest) > 1e-9 * _lengths(second), rest / _lengths(rest), np.nan)
         return completed(np.concatenate([first, rest], axis=-1))
 
 
 def _continuous(quaternions: Floats) -> Floats:
+    """Choose the signs of `(..., steps, 4)` quaternions so that consecutive ones are close."""
     # Rounded, so that the last bit decides neither between equal components nor at half a turn.
-    places = np.abs(quaternions).round(4).argmax(axis=-1)[..., None]
-    signed = quaternions * np.sign(np.take_along_axis(quaternions, places, -1))
+    largest = np.abs(quaternions).round(4).argmax(axis=-1)[..., None]
+    signed = quaternions * np.sign(np.take_along_axis(quaternions, largest, -1))
     dots = (signed[..., 1:, :] * signed[..., :-1, :]).sum(axis=-1, keepdims=True)
     signed[..., 1:, :] *= np.where(dots.round(4) < 0, -1, 1).cumprod(axis=-2)
     return signed

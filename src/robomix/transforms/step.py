@@ -17,7 +17,7 @@ from robomix.transforms.values import Values
 
 @dataclass(frozen=True)
 class Step(ABC):
-    """A frozen dataclass whose fields are all that it needs, so that a bundle can store it.
+    """One invertible step of a pipeline: a frozen dataclass that a bundle can store.
 
     Neither direction may write into its arguments, and both must take arrays without rows. A step
     before `Resample` runs once per frame, as the column cache is filled, and treats the actions and
@@ -26,7 +26,7 @@ class Step(ABC):
 
     # Its name in stored files.
     name: ClassVar[str]
-    # False spares the statistics of the state a pass through a step that stands after `Resample`.
+    # If false, the state's statistics are computed without running this step after `Resample`.
     changes_state: ClassVar[bool] = True
     # For a step after `Resample`: whether a frame's result is the same in every sample that has it.
     # Then it can be written into a dataset, and a served action does not depend on the state.
@@ -38,18 +38,21 @@ class Step(ABC):
 
     @abstractmethod
     def forward(self, values: Values) -> Values:
-        """Towards the model."""
+        """Transform the values towards the model."""
 
     @abstractmethod
     def inverse(self, values: Values) -> Values:
-        """Towards the robot: `inverse(forward(values))` gives `values` back."""
+        """Transform the values back towards the robot.
+
+        `inverse(forward(values))` equals `values`.
+        """
 
     def layout(self, role: str, before: ValueLayout) -> ValueLayout:
         """What the dimensions of "actions" or "state" are after this step."""
         return before
 
     def within(self, ranges: Values) -> Self:
-        """This step for a dataset with these least and greatest inputs, each `(2, dims)`."""
+        """Return this step adapted to a dataset's `(2, dims)` minimum and maximum inputs."""
         return self
 
     def describe(self) -> str:

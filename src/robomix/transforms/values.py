@@ -16,9 +16,10 @@ ROLES = ("actions", "state")
 
 
 class Anchors(NamedTuple):
-    """The frames at which `n` samples stand, among episodes that lie end to end. Each is `(n,)`."""
+    """The frames at which `n` samples are cut, among concatenated episodes."""
 
-    # The row of each sample's first frame of its episode, its own frame, and the episode's length.
+    # Each is `(n,)`: the row at which the sample's episode starts, the sample's frame within that
+    # episode, and the episode's length.
     first_rows: Ints
     frames: Ints
     lengths: Ints
