@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import robomix
 from robomix.integrations.opentau.mixture import plain_mixture
 from robomix.mixture import Part
-from robomix.mixture.idle_frames import _over_chunks
+from robomix.mixture.idle_frames import _max_over_chunks
 from tests.support.cameras import frame_number
 from tests.support.datasets import write_mixture
 from tests.support.formats import write_hdf5, write_zarr
@@ -295,7 +295,7 @@ def test_plan_check_and_exports_follow_the_filters(tmp_path, cli):
 @given(st.lists(st.integers(-9, 9), min_size=1, max_size=20), st.integers(1, 25))
 def test_the_window_is_the_chunk_and_the_frame_before(values, frames):
     expected = [max(values[max(n - 1, 0) : n + frames]) for n in range(len(values))]
-    assert _over_chunks(np.array(values, float)[:, None], frames)[:, 0].tolist() == expected
+    assert _max_over_chunks(np.array(values, float)[:, None], frames)[:, 0].tolist() == expected
 
 
 def test_runs_are_narrowed_within_their_episodes():

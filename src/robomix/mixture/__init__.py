@@ -1,4 +1,4 @@
-"""Names, heads, shares, the split, and each entry's samples in robot units."""
+"""Opening a mixture: names, heads, shares, the split, and each entry's samples in robot units."""
 
 from robomix.mixture.action_form import (
     Form,

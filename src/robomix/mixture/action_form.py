@@ -1,7 +1,7 @@
-"""Whether an entry's actions are absolute targets, or deltas and velocities.
+"""Deciding whether an entry's actions are absolute targets, or deltas and velocities.
 
-`skip_idle`, `check` and `init` all ask here. The state shows it: targets follow the state, and
-deltas follow the state's changes.
+`skip_idle`, `check` and `init` all use this. The state is the evidence: absolute targets correlate
+with the state, and deltas correlate with its changes.
 """
 
 import math
@@ -16,18 +16,18 @@ from robomix.transforms import ROLES, Floats, Ints
 Form = Literal["absolute", "delta"]
 
 _NAMES_DELTAS = re.compile(r"vel|delta|twist|step|speed|(?<![a-z])rel", re.IGNORECASE)
-# The most frames and dimensions that are held against the state.
+# At most this many frames and dimensions are compared with the state.
 _SAMPLE, _DIMS = 1500, 64
 _FEWEST_ROWS = 20
 # The state is searched this far on either side of an action, in this many steps at most.
 _SECONDS, _SHIFTS = 1.0, 30
-# Correlations from which the state follows the actions' levels, and their steps.
+# The correlations above which the state counts as following the actions, and their changes.
 _FOLLOWS, _IN_STEP = 0.75, 0.6
 _USUAL_FPS = 10
 
 
 class Pairs(NamedTuple):
-    """A sample of rows, with action dimensions beside those of the state that may answer them."""
+    """A sample of rows, with each action dimension paired with a state dimension."""
 
     dims: list[int]
     state_dims: list[int]
@@ -35,26 +35,31 @@ class Pairs(NamedTuple):
     actions: Floats
     # `(shifts, rows, dims)`: around each row, with one shift more after it than before.
     state: Floats
-    # The length of a shift; None without a frame rate.
+    # The length of one shift in seconds. None if the frame rate is unknown.
     seconds: float | None
 
     @property
     def later_state(self) -> Floats:
-        """`state` from each row on."""
+        """The part of `state` at and after each row."""
         return self.state[len(self.state) // 2 - 1 :]
 
 
 class Measured(NamedTuple):
-    # None if it does not show.
+    """What comparing the actions with the state has shown."""
+
+    # None if the data is inconclusive.
     form: Form | None = None
-    # The median correlation that shows it.
+    # The median correlation that supports `form`.
     correlation: float = 0.0
-    # Seconds by which the actions come before the state; None if that does not show.
+    # The seconds by which the actions lead the state. None if the data is inconclusive.
     lead: float | None = None
 
 
 def has_delta_actions(entry: RobotEntry) -> bool | None:
-    """As the entry declares it, else as its names say, else as measured. None if nothing tells."""
+    """Whether the actions are deltas or velocities. Returns None if there is no evidence.
+
+    The entry's declaration decides first, then the names of its columns, and then the data.
+    """
     frames = entry.as_frames
     # Relative actions are made of absolute ones, whatever the mode is called.
     is_declared = any(group.kind in ("pose", "joints") for group in frames.groups("actions"))
@@ -70,7 +75,10 @@ def has_delta_actions(entry: RobotEntry) -> bool | None:
 
 
 def sample_pairs(entry: RobotEntry) -> Pairs | None:
-    """None if the entry, which is without its steps on samples, has too little to compare."""
+    """Sample actions and the state around them, or return None if there is too little to compare.
+
+    `entry` must have no steps after `Resample`; pass `entry.as_frames`.
+    """
     dims, state_dims = (
         paired[:: math.ceil(len(paired) / _DIMS) or 1] for paired in paired_dimensions(entry)
     )
@@ -87,17 +95,17 @@ def sample_pairs(entry: RobotEntry) -> Pairs | None:
 
 
 def judged_fps(entry: RobotEntry) -> float:
-    """For how far a check looks, and never for what it reports."""
+    """Return the frame rate, or a typical one if it is unknown. Use it only to size a search."""
     return entry.fps or _USUAL_FPS
 
 
 def paired_dimensions(entry: RobotEntry) -> tuple[list[int], list[int]]:
-    """Action dimensions and those of the state that may answer them: by name, else by place."""
+    """Pair action dimensions with the state dimensions they may control: by name, else by index."""
     names, state_names = (entry.dimension_names(role) or [] for role in ROLES)
-    places = {name: dim for dim, name in enumerate(state_names)}
-    named = [dim for dim, name in enumerate(names) if name in places]
-    if len(places) == len(state_names) and 2 * len(named) > min(entry.widths.values()):
-        return named, [places[names[dim]] for dim in named]
+    state_dims = {name: dim for dim, name in enumerate(state_names)}
+    named = [dim for dim, name in enumerate(names) if name in state_dims]
+    if len(state_dims) == len(state_names) and 2 * len(named) > min(entry.widths.values()):
+        return named, [state_dims[names[dim]] for dim in named]
     both = list(range(min(entry.widths.values())))
     return both, both
 
@@ -112,7 +120,7 @@ def _inner_rows(entry: RobotEntry, margin: int) -> Ints:
 
 
 def measured_form(pairs: Pairs | None) -> Measured:
-    """What the numbers show, whatever the entry says."""
+    """Measure the form of the actions from the data alone, whatever the entry declares."""
     if pairs is None:
         return Measured()
     actions, state = pairs.actions, pairs.state
@@ -120,14 +128,12 @@ def measured_form(pairs: Pairs | None) -> Measured:
     curves = {"absolute": _correlations(now, state[:-1]), "delta": _correlations(now, steps)}
     shifts = np.arange(len(steps)) - len(steps) // 2
     distance = (np.abs(shifts) / shifts[-1])[:, None]
-    # A swing looks like its own steps a quarter of a period later, so the nearer match wins.
+    # An oscillation resembles its own changes a quarter period later, so prefer the nearer match.
     as_target, as_step = ((curve - 0.1 * distance).max(axis=0) for curve in curves.values())
-    is_target, is_step = (
-        as_target > np.maximum(as_step, _FOLLOWS),
-        as_step > np.maximum(as_target, _FOLLOWS),
-    )
+    is_target = as_target > np.maximum(as_step, _FOLLOWS)
+    is_step = as_step > np.maximum(as_target, _FOLLOWS)
     form: Form
-    # A gripper is mostly absolute even beside deltas.
+    # A gripper is usually absolute, even when the other dimensions are deltas.
     if is_step.sum() > is_target.sum():
         form, chosen, timing = "delta", is_step, curves["delta"]
     elif is_target.sum() > 2 * is_step.sum():
@@ -144,12 +150,15 @@ def measured_form(pairs: Pairs | None) -> Measured:
 
 
 def _correlations(fixed: Floats, shifted: Floats) -> Floats:
-    """`(shifts, dims)` between `(rows, dims)` and `(shifts, rows, dims)`; 0 where either rests."""
+    """Correlate `(rows, dims)` with `(shifts, rows, dims)` over the rows, giving `(shifts, dims)`.
+
+    The result is 0 where either input is constant.
+    """
     fixed, shifted = (v - v.mean(axis=-2, keepdims=True) for v in (fixed, shifted))
     with np.errstate(all="ignore"):
         sizes = np.sqrt((fixed**2).sum(axis=0) * np.einsum("krd,krd->kd", shifted, shifted))
         correlations = np.einsum("rd,krd->kd", fixed, shifted) / sizes
-    # What is left of a constant is the rounding of its mean.
+    # After subtracting its mean, a constant leaves only rounding errors.
     moves = (np.ptp(fixed, axis=0) > 0) & (np.ptp(shifted[len(shifted) // 2], axis=0) > 0)
     return np.where(moves & np.isfinite(correlations), correlations, 0)
 

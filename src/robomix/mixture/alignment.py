@@ -18,9 +18,10 @@ from robomix.storage import Json
 def align(
     entries: Sequence[RobotEntry], mixture: MixtureConfig, recorded: Recorded | None
 ) -> list[RobotEntry]:
-    """The entries in the same order, whether or not they were aligned before.
+    """Reorder joints and camera slots so that equal names line up across the entries.
 
-    One that needs no change is returned as the same object.
+    The entries keep their order, and may have been aligned before. An entry that needs no change is
+    returned as the same object.
     """
     orders = recorded.orders if recorded else {}
     orders_by_head: dict[str, dict[str, RecordedOrder]] = defaultdict(dict)
@@ -38,13 +39,13 @@ def align(
 def align_joints(
     members: Sequence[RobotEntry], mixture: MixtureConfig, recorded: Mapping[str, RecordedOrder]
 ) -> list[RobotEntry]:
-    """Entries that are to be pooled, each as if the file gave it the indices for one order."""
+    """Put the joints of one head's members in one order, as if the file had given the indices."""
     fields = joint_fields(members, recorded)
     return [_with_fields(member, fields[member.name], mixture) for member in members]
 
 
 def what_was_aligned(entry: RobotEntry) -> Aligned:
-    """Empty if the entry is as it would be alone."""
+    """Report what `align` changed in an entry. The result is empty if it changed nothing."""
     aligned: Aligned = {}
     config, written = entry.config, entry.written_config
     if config.action_index and not written.action_index:

@@ -9,7 +9,7 @@ _RIGHT = re.compile(r"(?<![bp])right|\br\b|\br(wrist|hand)")
 
 
 class Mount(IntEnum):
-    """In the order in which pretrained policies expect their cameras."""
+    """Where a camera is mounted, in the order in which pretrained policies expect their cameras."""
 
     SCENE = 0
     LEFT_WRIST = 1
@@ -18,6 +18,7 @@ class Mount(IntEnum):
 
 
 def mount_of(camera: str) -> Mount:
+    """Guess from a camera's name where it is mounted. The default is a scene camera."""
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", camera)).lower()
     if not _ON_THE_ARM.search(words):
         return Mount.SCENE

@@ -1,4 +1,4 @@
-"""Giving each camera a slot, which is all that a policy knows of it.
+"""Assigning each camera a slot: its index along a batch's camera axis.
 
 Every slot costs compute for every sample, so cameras that never appear together share one. But a
 scene camera never shares with a wrist camera, nor a left wrist with a right one.
@@ -16,14 +16,14 @@ from robomix.mixture.entries import RobotEntry
 from robomix.mixture.recorded import RecordedOrder
 from robomix.mixture.stated_orders import Names, StatedOrder, are_followed
 
-# Slot to the source's name for a camera.
+# Maps each slot to the source's name for the camera in it.
 Slots = Mapping[int, str]
 
 
 class _Camera(NamedTuple):
     name: str
     mount: Mount
-    # Set where an existing file gives its slot to another camera of the same dataset too.
+    # True if an existing file gives this camera's slot to another camera of the same dataset too.
     is_displaced: bool = False
 
 
@@ -32,9 +32,10 @@ _Layout = dict[_Camera, str]
 
 
 def camera_names(cameras: Slots) -> dict[int, str]:
-    """By slot, the name under which a camera is matched with those of other datasets.
+    """Return, for each slot, the name by which its camera is matched across datasets.
 
-    That is the last part of its key in small letters, or the whole key where that part repeats.
+    That is the last part of the camera's key in lower case, or the whole key if that part is not
+    unique.
     """
     words = {slot: re.split(r"[./]", key)[-1].lower() for slot, key in sorted(cameras.items())}
     counts = Counter(words.values())
@@ -42,17 +43,20 @@ def camera_names(cameras: Slots) -> dict[int, str]:
 
 
 def stored_slots(entry: RobotEntry) -> dict[int, str]:
-    """The slots that it has alone, if it states none."""
+    """Return the entry's colour cameras by slot, in the order in which the dataset stores them."""
     return dict(enumerate(colour_cameras(entry.info)))
 
 
 def aligned_slots(
     entries: Sequence[RobotEntry], recorded: Mapping[str, RecordedOrder]
 ) -> dict[str, dict[int, str]]:
-    """By name, the slots of each entry that states none, so that a camera's name has one slot.
+    """Choose the slots of entries that state none, so that each camera name has one slot.
 
-    That is its slot in the bundle, else one that is stated, else its slot in the first entry that
-    has it. An entry that the bundle has `recorded` keeps its slots.
+    A camera gets its slot in the bundle, else a slot that another entry states for it, else its
+    slot in the first entry that has it. An entry that the bundle has `recorded` keeps its slots.
+
+    Returns:
+        For each such entry's name, its cameras by slot.
     """
     unstated = {entry.name: stored_slots(entry) for entry in entries if entry.may_move_cameras}
     stated = [entry for entry in entries if entry.name not in unstated]
@@ -92,7 +96,7 @@ def _cameras_by_slot(cameras: Slots) -> dict[int, _Camera]:
 
 
 def _companions(layouts: Iterable[_Layout]) -> dict[_Camera, set[_Camera]]:
-    """For each camera, those that some dataset has beside it."""
+    """For each camera, return the cameras that appear together with it in some dataset."""
     companions: dict[_Camera, set[_Camera]] = defaultdict(set)
     for layout in layouts:
         for camera in layout:
@@ -107,11 +111,11 @@ def _can_share(mounts: Collection[Mount]) -> bool:
 
 
 class CameraSlots:
-    """The slot of each camera so far. A camera keeps the slot that it was first given.
+    """Assigns slots to cameras. A camera keeps the slot that it was first given.
 
     Args:
         followed: groups of datasets that have their slots already. The first group that has a
-            camera gives it the slot that is commonest there.
+            camera gives it the slot that it most often has in that group.
     """
 
     def __init__(self, *followed: Iterable[Slots]) -> None:
@@ -124,6 +128,7 @@ class CameraSlots:
                 self._mounts[slot].add(camera.mount)
 
     def layout_of(self, cameras: Slots) -> _Layout:
+        """Describe one dataset's cameras in the form that `add` and `keys_by_slot` take."""
         layout, taken = {}, set()
         for stored, camera in _cameras_by_slot(cameras).items():
             slot = self._slots.get(camera)
@@ -133,20 +138,27 @@ class CameraSlots:
         return layout
 
     def keys_by_slot(self, layout: _Layout) -> dict[int, str]:
-        """Two cameras that got one slot before they were seen together are moved apart."""
+        """Return one dataset's camera keys by slot.
+
+        If two of its cameras were given the same slot before they were seen together, the second
+        gets a new one.
+        """
         keys: dict[int, str] = {}
         for camera, key in layout.items():
             slot = self._slots[camera]
-            keys[max(*self._mounts, *keys) + 1 if slot in keys else slot] = key
+            if slot in keys:
+                slot = max(*self._mounts, *keys) + 1
+            keys[slot] = key
         return dict(sorted(keys.items()))
 
     def add(self, layouts: Sequence[_Layout]) -> None:
-        """Place the cameras that have no slot yet.
+        """Assign slots to the cameras that have none yet.
 
         This is graph colouring, by the DSATUR heuristic: the camera with the fewest slots open to
         it goes next. Among equals the commonest goes first, so it tends to get slot 0.
         """
-        is_first, companions = not self._slots, _companions(layouts)
+        is_first = not self._slots
+        companions = _companions(layouts)
         uses = Counter(camera for layout in layouts for camera in layout)
         waiting = {
             camera: self._slots_of(companions[camera])
@@ -155,7 +167,7 @@ class CameraSlots:
         }
         while waiting:
             camera = min(waiting, key=lambda c: (c.mount, -len(waiting[c]), -uses[c]))
-            slot = self._place(camera, taken=waiting.pop(camera))
+            slot = self._assign_slot(camera, taken=waiting.pop(camera))
             for other in companions[camera] & waiting.keys():
                 waiting[other].add(slot)
         if is_first:
@@ -171,12 +183,12 @@ class CameraSlots:
                     self._mounts[slot].add(camera.mount)
             for camera in layout:
                 if camera not in self._slots:
-                    self._place(camera, taken=self._slots_of(companions[camera]))
+                    self._assign_slot(camera, taken=self._slots_of(companions[camera]))
 
     def _slots_of(self, cameras: Iterable[_Camera]) -> set[int]:
         return {self._slots[camera] for camera in cameras if camera in self._slots}
 
-    def _place(self, camera: _Camera, taken: set[int]) -> int:
+    def _assign_slot(self, camera: _Camera, taken: set[int]) -> int:
         shared = (
             slot
             for slot, mounts in sorted(self._mounts.items())
@@ -184,13 +196,14 @@ class CameraSlots:
         )
         # An existing file may have left slot 0 free for a scene camera.
         first = 1 if self._mounts and camera.mount != Mount.SCENE else 0
-        slot = next(shared, next(slot for slot in count(first) if slot not in self._mounts))
+        unused = (slot for slot in count(first) if slot not in self._mounts)
+        slot = next(shared, next(unused))
         self._slots[camera] = slot
         self._mounts[slot].add(camera.mount)
         return slot
 
     def _put_wrists_second(self) -> None:
-        """Pretrained policies expect a scene camera, the left wrist and the right wrist."""
+        """Renumber the slots as pretrained policies expect: a scene camera, then the wrists."""
         scenes = [slot for slot, mounts in self._mounts.items() if Mount.SCENE in mounts]
         wrists = [slot for slot in self._mounts if slot not in scenes]
         numbers = {slot: n for n, slot in enumerate([*scenes[:1], *wrists, *scenes[1:]])}

@@ -1,12 +1,12 @@
-"""The column cache: an entry's frames, decoded and validated once, then memory-mapped by all.
+"""The column cache: an entry's frames, decoded and validated once, then memory-mapped.
 
-A file holds the arrays of `ColumnCache.layout`, a JSON trailer, and that trailer's checksum. The
-steps of the pipeline that work on single frames have already run on them. A fault in any row keeps
-the file from being written, so one that exists holds none, and fitting, training and `check` cannot
-disagree about what is sound.
+A file holds the arrays of `ColumnCache.layout`, a JSON trailer, and the trailer's checksum. The
+pipeline's steps on single frames have already been applied. A fault in any row prevents the file
+from being written, so an existing file has no faults, and fitting, training and `check` always
+agree about which data is valid.
 
-Each process holds a file against its checksums once, at the speed of reading it, and after that
-only sees that the file has not changed. One that is damaged, cut short or gone is decoded again.
+Each process verifies a file's checksums once, and afterwards only checks that the file has not
+changed. A file that is damaged, truncated or missing is decoded again.
 """
 
 import json
@@ -49,7 +49,7 @@ _Version = tuple[int, int, int]
 
 
 class FaultyEpisodesError(DataError):
-    """Every fault that decoding found, under the message of the first."""
+    """Holds every fault that decoding found in `faults`. Its message is that of the first."""
 
     def __init__(self, message: str, faults: Sequence[Fault] = ()) -> None:
         super().__init__(message)
@@ -65,12 +65,12 @@ class Trailer(TypedDict):
     texts: list[str]
     # [episode, first frame, column and ids] for each episode with ids that have no text.
     unknown_ids: list[tuple[int, int, str]]
-    # Only with groups: by role, the least and the greatest stored value of each dimension.
+    # Only with groups: by role, the minimum and maximum stored value of each dimension.
     ranges: NotRequired[dict[str, list[list[float]]]]
 
 
 Verified = dict[_Version, Trailer]
-"""The versions of a file that were found intact. A task hands this back from its own process."""
+"""The versions of a file that passed verification. A task returns this from its own process."""
 
 
 class _Array(NamedTuple):
@@ -87,7 +87,7 @@ class _Array(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ColumnCache:
-    """The frames of `episodes` laid end to end. Nothing is read until it is asked for."""
+    """The frames of `episodes`, concatenated. Nothing is read until it is needed."""
 
     source: EpisodeSource
     info: SourceInfo
@@ -100,18 +100,21 @@ class ColumnCache:
     verified: Verified = field(default_factory=dict, init=False, repr=False)
 
     def array(self, role: str) -> NDArray[Any]:
-        """The read-only `(rows, width)` array of "actions", "state" or a column feature.
+        """Return the read-only `(rows, width)` array of "actions", "state" or a column feature.
 
-        Features are float32, and the other two have their stored precision.
-        Index it and let it go: holding it keeps its pages in this process's memory.
+        Features are float32, and the actions and the state have their stored precision. Index the
+        array and then drop it, because holding it keeps its pages in this process's memory.
         """
         return self.arrays(role)[0]
 
     def arrays(self, *roles: str) -> list[NDArray[Any]]:
-        """`array` for several roles, with one look at the file."""
-        buffer = mapped(self.path, self._intact()[0])
-        places = (self.layout[role] for role in roles)
-        return [np.ndarray((self.rows, p.width), p.dtype, buffer, p.offset) for p in places]
+        """Like `array`, for several roles at once. The file is checked only once."""
+        buffer = mapped(self.path, self._verify_or_decode()[0])
+        locations = (self.layout[role] for role in roles)
+        return [
+            np.ndarray((self.rows, location.width), location.dtype, buffer, location.offset)
+            for location in locations
+        ]
 
     def texts(self, role: str, rows: Ints) -> list[str]:
         """The "prompt" or "response" of each row, for a role that has a column."""
@@ -128,16 +131,17 @@ class ColumnCache:
         return [texts[code] for code in self.array(role)[rows, 0].tolist()]
 
     def recorded(self, episodes: ArrayLike, frames: ArrayLike) -> Ints:
-        """The numbers that these frames had in their recordings, before any trim or transform."""
+        """Return the original numbers of these frames, from before any trim or transform."""
         return recorded_frames(self.source, episodes, np.add(frames, self.trim[0]))
 
     def load(self) -> Trailer:
         """Decode the columns unless they are cached. Raises `FaultyEpisodesError`."""
-        return next(iter(self.verified.values()), None) or self._intact()[1]
+        return next(iter(self.verified.values()), None) or self._verify_or_decode()[1]
 
     @cached_property
     def layout(self) -> dict[str, _Array]:
-        # The steps themselves show what they make of the stored widths and types.
+        """Where the array of each role and column feature lies in the file."""
+        # Running the steps on empty arrays gives the widths and types of their results.
         vectors = (self.roles.actions, self.roles.state)
         actions, state = (np.empty((0, vector.width), vector.dtype) for vector in vectors)
         probe = self.steps.forward(Values(actions, state))
@@ -159,8 +163,9 @@ class ColumnCache:
 
     @property
     def worded(self) -> dict[str, str]:
-        """The column of the prompt and of the response, where they have one."""
-        return {role: name for role in _TEXT_ROLES if (name := getattr(self.roles, role))}
+        """The columns of "prompt" and "response", for those of the two roles that have one."""
+        columns = {role: getattr(self.roles, role) for role in _TEXT_ROLES}
+        return {role: name for role, name in columns.items() if name}
 
     @property
     def data_bytes(self) -> int:
@@ -168,24 +173,28 @@ class ColumnCache:
 
     @cached_property
     def path(self) -> Path:
-        """Named by all that decides its bytes, so a file that exists is never out of date."""
+        """The cache file.
+
+        Its name hashes all that decides its bytes, so it is never out of date.
+        """
         # Files of another identity are removed, and several wrappers may share one source.
         reader = innermost(self.source)
         identity = digest(_FORMAT, type(reader).__qualname__, reader.identity)
         wrapper = [] if reader is self.source else [self.source.identity]
         roles, lengths = self.roles, self.lengths
+        trim = [self.trim] if any(self.trim) else []
         columns = (
             roles.actions,
             roles.state,
             self.worded,
             *roles.feature_columns.items(),
-            *[self.trim] * any(self.trim),
+            *trim,
         )
         choice = digest(list(self.episodes), lengths, columns, self.steps.to_json(), *wrapper)
         return Path(cache_folder(self.info.location or identity), f"{identity}-{choice}.frames")
 
-    def _intact(self) -> tuple[_Version, Trailer]:
-        # Reading a mapped file past its end kills the process, so every use starts with this look.
+    def _verify_or_decode(self) -> tuple[_Version, Trailer]:
+        # Reading a mapped file past its end crashes the process, so every use starts with a stat.
         with suppress(OSError, ValueError):
             version = _version(os.stat(self.path))  # noqa: PTH116
             return version, self.verified.get(version) or self._verify()
@@ -208,11 +217,14 @@ class ColumnCache:
         return trailer
 
     def digests(self, file: BinaryIO) -> dict[str, str]:
-        """A hash of each array in `file`. Read, not mapped, so that none stays in memory."""
+        """Hash each array in `file`.
+
+        The file is read, not mapped, so it does not stay in memory.
+        """
         digests = {}
-        for role, place in self.layout.items():
-            hashed, left = xxhash.xxh3_128(), self.rows * place.row_bytes
-            file.seek(place.offset)
+        for role, location in self.layout.items():
+            hashed, left = xxhash.xxh3_128(), self.rows * location.row_bytes
+            file.seek(location.offset)
             while left and (piece := file.read(min(left, 1 << 18))):
                 hashed.update(piece)
                 left -= len(piece)
@@ -230,7 +242,7 @@ class ColumnCache:
 
 
 class _Decoder:
-    """Writes one file, going on past every fault so as to find the others."""
+    """Writes one cache file. It continues past each fault, so that it finds them all."""
 
     def __init__(self, cache: ColumnCache, file: BinaryIO) -> None:
         self._cache, self._file = cache, file
@@ -252,8 +264,8 @@ class _Decoder:
             if isinstance(block, Fault):
                 self._note(block)
             else:
-                self._write_block(block, self._place(block, names))
-        self._require_sound()
+                self._write_block(block, self._rows_of(block, names))
+        self._require_valid()
         trailer = Trailer(
             digests=cache.digests(self._file),
             texts=list(self._codes),
@@ -266,8 +278,8 @@ class _Decoder:
         self._file.write(data + xxhash.xxh3_64_digest(data))
         return trailer
 
-    def _place(self, block: Rows, names: list[str]) -> range:
-        """The rows that a block fills. A source of the user's own may have got its shape wrong."""
+    def _rows_of(self, block: Rows, names: list[str]) -> range:
+        """Return the rows that a block fills. Raise if a custom source got its shape wrong."""
         columns = self._cache.info.columns
         count = len(block.columns.get(names[0], ()))
         for name in names:
@@ -306,7 +318,7 @@ class _Decoder:
             for role, stored in zip(ROLES, (actions, state), strict=True):
                 seen = np.vstack([stored, *self._ranges.get(role, ())])
                 self._ranges[role] = np.array([seen.min(axis=0), seen.max(axis=0)])
-        with np.errstate(all="ignore"):  # What is not finite is reported below, with its place.
+        with np.errstate(all="ignore"):  # Values that are not finite are reported below.
             values = cache.steps.forward(Values(actions, state))
             arrays = {role: getattr(values, role) for role in ROLES}
             for role, vector in cache.roles.feature_columns.items():
@@ -314,20 +326,21 @@ class _Decoder:
         for role, array in arrays.items():
             if not np.isfinite(array).all():
                 self._note_not_finite(role, array, rows)
-        arrays |= {role: self._coded(block, name, rows) for role, name in cache.worded.items()}
+        arrays |= {role: self._text_codes(block, name, rows) for role, name in cache.worded.items()}
         for role, array in arrays.items():
-            place = cache.layout[role]
-            self._file.seek(place.offset + rows.start * place.row_bytes)
-            self._file.write(np.ascontiguousarray(array, place.dtype).data)
+            location = cache.layout[role]
+            self._file.seek(location.offset + rows.start * location.row_bytes)
+            self._file.write(np.ascontiguousarray(array, location.dtype).data)
 
-    def _coded(self, block: Rows, name: str, rows: range) -> NDArray[np.int32]:
-        """A number for each row's text, whether stored as such or as an id; -1 for none."""
+    def _text_codes(self, block: Rows, name: str, rows: range) -> NDArray[np.int32]:
+        """Return a code for each row's text, stored as text or as an id. Unknown ids get -1."""
         cells, labels = block.columns[name], self._cache.info.columns[name].labels
         codes = self._codes
         if labels is None:
             return np.array([codes.setdefault(str(text), len(codes)) for text in cells], np.int32)
         # Ids come in long runs, so only the first of each is looked up.
-        ids, coded = np.asarray(cells)[:, 0], np.full(len(rows), -1, np.int32)
+        ids = np.asarray(cells)[:, 0]
+        coded = np.full(len(rows), -1, np.int32)
         for first, end in equal_spans(ids):
             if (text := labels.get(ids.item(first))) is not None:
                 coded[first:end] = codes.setdefault(text, len(codes))
@@ -340,7 +353,8 @@ class _Decoder:
 
     def _note_not_finite(self, role: str, values: NDArray[Any], rows: range) -> None:
         for episode, frame, part in self._by_episode(rows):
-            if len(bad := np.argwhere(~np.isfinite(values[part]))):
+            bad = np.argwhere(~np.isfinite(values[part]))
+            if len(bad):
                 row, dim = bad[0]
                 value = "NaN" if np.isnan(values[part][row, dim]) else "infinite"
                 others = f" ({len(bad):,} such values)" if len(bad) > 1 else ""
@@ -360,14 +374,14 @@ class _Decoder:
         self._faults.setdefault((fault.episode, fault.kind), fault)
 
     def _by_episode(self, rows: range) -> Iterator[tuple[int, int, slice]]:
-        """Each episode among `rows`, with its first frame there and its part of them."""
+        """Yield each episode in `rows`, with its first frame there and its slice of them."""
         first, last = self._starts.searchsorted([rows[0], rows[-1]], side="right") - 1
         for slot in range(first, last + 1):
             start, stop = self._starts[slot : slot + 2].tolist()
             part = slice(max(start, rows.start) - rows.start, stop - rows.start)
             yield int(self._episodes[slot]), max(rows.start - start, 0), part
 
-    def _require_sound(self) -> None:
+    def _require_valid(self) -> None:
         if faults := sorted(self._faults.values()):
             message = faults[0].message
             if faults[0].kind == "not_finite":
@@ -399,7 +413,7 @@ def _version(status: os.stat_result) -> _Version:
 def _blocks(
     source: EpisodeSource, episodes: Sequence[int], names: list[str]
 ) -> Iterator[Rows | Fault]:
-    """`source.read`, whose own trouble with files must not pass for trouble with the cache."""
+    """Call `source.read`, and report its file errors as the dataset's and not the cache's."""
     try:
         yield from source.read(episodes, names)
     except OSError as error:
@@ -416,13 +430,13 @@ def _trimmed(blocks: Iterator[Rows | Fault], cache: ColumnCache) -> Iterator[Row
             continue
         stop = cache.info.lengths[block.episode] - end
         rows = slice(max(start - block.frame, 0), max(stop - block.frame, 0))
-        cells = {name: own[rows] for name, own in block.columns.items()}
+        cells = {name: column[rows] for name, column in block.columns.items()}
         if len(next(iter(cells.values()))):
             yield Rows(block.episode, cells, max(block.frame - start, 0))
 
 
 def _joined(block: Rows, vector: Vector, rows: int) -> NDArray[Any]:
-    """`(rows, vector.width)` of `vector.dtype`."""
+    """Join a block's columns into one `(rows, vector.width)` array of `vector.dtype`."""
     parts = [np.asarray(block.columns[c.name])[:, c.start : c.stop] for c in vector.columns]
     if len(parts) != 1:
         parts = [np.hstack([np.empty((rows, 0), vector.dtype), *parts])]
@@ -430,7 +444,7 @@ def _joined(block: Rows, vector: Vector, rows: int) -> NDArray[Any]:
 
 
 def _ids_text(ids: dict[str, set[float]]) -> str:
-    """`task_index 7, 9`."""
+    """Format ids for a message, such as `task_index 7, 9`."""
     return " and ".join(
         f"{name} {listing((f'{number:.15g}' for number in sorted(numbers)), most=3)}"
         for name, numbers in ids.items()

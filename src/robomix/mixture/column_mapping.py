@@ -55,7 +55,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Vector:
-    """Numbers of each frame as stored: columns, or parts of them, joined in order."""
+    """One frame's stored numbers for a role: columns, or parts of them, joined in order."""
 
     columns: tuple[Span, ...]
     # "float32" if that holds every value exactly, else "float64".
@@ -78,7 +78,7 @@ class Vector:
 
 @dataclass(frozen=True)
 class Roles:
-    """What an entry takes from its source."""
+    """The columns and cameras that an entry takes from its source, by what they are used as."""
 
     actions: Vector
     state: Vector
@@ -92,14 +92,14 @@ class Roles:
     # By name, the mixture's features that this source has: their columns, or their camera.
     feature_columns: dict[str, Vector]
     feature_cameras: dict[str, str]
-    # Each camera that a feature reads as depth, to the colour camera that shows the same view. That
-    # is None where it is unknown, and the depth camera itself where the entry says there is none.
+    # Maps each depth camera to the colour camera that shows the same view. The value is None if
+    # that is unknown, and the depth camera itself if the entry says that there is none.
     depth_cameras: dict[str, str | None]
     oddities: tuple[Oddity, ...]
 
     @property
     def features(self) -> list[str]:
-        """The names of the named features that it has."""
+        """The names of the named features that this source stores."""
         return [*self.feature_columns, *self.feature_cameras]
 
     def vector(self, name: str) -> Vector:
@@ -111,15 +111,16 @@ def resolve_roles(info: SourceInfo, config: EntryConfig, features: Sequence[Feat
     """Apply the entry's own mapping, and infer each role that it leaves out."""
     oddities: list[Oddity] = []
     if config.fps and info.fps and config.fps != info.fps:
-        said = (
+        message = (
             f'the dataset stores {info.fps:g} frames a second, so the entry\'s "fps" is not used.'
         )
-        oddities.append(Oddity("unused_fps", said, "Remove it from the entry."))
+        oddities.append(Oddity("unused_fps", message, "Remove it from the entry."))
     actions = config.columns("actions") or _infer(info, config, "actions", oddities)
     state = config.columns("state")
     if state is None:
         state = _infer(info, config, "state", oddities)
-    stored = [(f, names) for f in features if (names := _stored_sources(info, config, f))]
+    sources = [(feature, _stored_sources(info, config, feature)) for feature in features]
+    stored = [(feature, names) for feature, names in sources if names]
     feature_cameras = {
         feature.name: _camera_named(info, names[0], f"the feature {feature.name}")
         for feature, names in stored
@@ -145,7 +146,7 @@ def resolve_roles(info: SourceInfo, config: EntryConfig, features: Sequence[Feat
 
 
 def feature_sources(feature: Feature, config: EntryConfig) -> list[str]:
-    """The columns or the camera from which an entry wants a named feature; empty for none."""
+    """Return the columns or the camera from which an entry reads a named feature, if any."""
     mapped = config.columns(feature.name)
     if mapped is not None:
         return mapped
@@ -154,7 +155,7 @@ def feature_sources(feature: Feature, config: EntryConfig) -> list[str]:
 
 
 def _stored_sources(info: SourceInfo, config: EntryConfig, feature: Feature) -> list[str]:
-    """`feature_sources`, or none if the dataset lacks them. What an entry maps must be there."""
+    """Like `feature_sources`, but empty if the dataset lacks an unmapped source."""
     wanted = feature_sources(feature, config)
     if not wanted or config.columns(feature.name):
         return wanted
@@ -164,7 +165,11 @@ def _stored_sources(info: SourceInfo, config: EntryConfig, feature: Feature) -> 
 
 
 def candidate_columns(info: SourceInfo, role: str) -> tuple[list[str], bool]:
-    """The columns that look like "actions" or "state", and whether one must choose among them."""
+    """Find the columns that look like "actions" or "state".
+
+    Returns:
+        Their names, and whether they are alternatives that the user must choose between.
+    """
     numeric = [name for name, column in info.columns.items() if column.kind in NUMERIC]
     usual = _USUAL[role]
     if role in info.usual:
@@ -199,15 +204,15 @@ def _infer(info: SourceInfo, config: EntryConfig, role: str, oddities: list[Oddi
             f"there is no action column among {listing(info.columns, most=40)}. "
             f"Name it with {_mapping_line(role, ['COLUMN'])}."
         )
-    said = f"{' + '.join(found)} is read as the {role}."
+    message = f"{' + '.join(found)} is read as the {role}."
     if usual[0] not in found:
-        said = f"there is no {usual[0]} column; {said}"
-    oddities.append(Oddity("inferred_columns", said, _to_confirm(role, found)))
+        message = f"there is no {usual[0]} column; {message}"
+    oddities.append(Oddity("inferred_columns", message, _to_confirm(role, found)))
     return found
 
 
-def _without_state(info: SourceInfo, rivals: list[str]) -> Oddity:
-    candidates = rivals or [
+def _without_state(info: SourceInfo, alternatives: list[str]) -> Oddity:
+    candidates = alternatives or [
         name
         for name, column in info.columns.items()
         if column.kind in NUMERIC
@@ -215,10 +220,11 @@ def _without_state(info: SourceInfo, rivals: list[str]) -> Oddity:
         and not _NOT_OBSERVED.match(name)
         and not is_simulated(name, info)
     ]
-    said = f"there is no {_USUAL['state'][0]} column; the state is empty."
-    said += f" It could be taken from {listing(candidates, most=40)}." * bool(candidates)
+    message = f"there is no {_USUAL['state'][0]} column; the state is empty."
+    if candidates:
+        message += f" It could be taken from {listing(candidates, most=40)}."
     likeliest = customary_state(info) or candidates[:1] or ["COLUMN"]
-    return Oddity("inferred_columns", said, _to_confirm("state", likeliest))
+    return Oddity("inferred_columns", message, _to_confirm("state", likeliest))
 
 
 def _to_confirm(role: str, columns: list[str]) -> str:
@@ -226,7 +232,7 @@ def _to_confirm(role: str, columns: list[str]) -> str:
 
 
 def _split_columns(info: SourceInfo, role: str, numeric: Sequence[str]) -> list[str]:
-    """The columns of a role that is stored in pieces, in the order that the metadata gives."""
+    """Return the columns of a role that is stored in several pieces, in the metadata's order."""
     group = "action." if role == "actions" else "state."
     parts = [
         name
@@ -237,7 +243,7 @@ def _split_columns(info: SourceInfo, role: str, numeric: Sequence[str]) -> list[
 
 
 def body_part(column: str) -> frozenset[str]:
-    """The words of a column's name that say what moves, and not how that is written."""
+    """Return the words of a column's name that say which part moves, such as "gripper"."""
     words = re.findall(r"[a-z]+|\d+", column.lower())
     return frozenset(word for word in words if not _FORM_WORDS.fullmatch(word))
 
@@ -277,9 +283,8 @@ def _prompt(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> st
     if name != "task":
         return _text(info, "prompt", name)
     usual = info.prompt or name
-    if config.columns("prompt") is None and (
-        others := [n for n in info.other_prompts if n != usual]
-    ):
+    others = [other for other in info.other_prompts if other != usual]
+    if config.columns("prompt") is None and others:
         message = (
             f"the prompt comes from {usual}, but there is different task text in {listing(others)}."
         )
@@ -289,14 +294,14 @@ def _prompt(info: SourceInfo, config: EntryConfig, oddities: list[Oddity]) -> st
         )
         oddities.append(Oddity("other_prompt", message, fix))
     if config.columns("prompt") is None and usual in info.columns and "task" not in usual:
-        said = f"{usual} is read as the prompt."
-        oddities.append(Oddity("inferred_columns", said, _to_confirm("prompt", [usual])))
+        message = f"{usual} is read as the prompt."
+        oddities.append(Oddity("inferred_columns", message, _to_confirm("prompt", [usual])))
     return _text(info, "prompt", usual) if usual in info.columns else None
 
 
 def _response(info: SourceInfo, config: EntryConfig) -> str | None:
     (name,) = config.columns("response") or [""]
-    # OpenTau's mappings name "response" as a matter of course, for datasets without one too.
+    # OpenTau's mappings routinely name "response", even for datasets that have no such column.
     if name in ("", "response") and name not in info.columns:
         return None
     return _text(info, "response", name)
@@ -322,7 +327,7 @@ def _text(info: SourceInfo, role: str, name: str) -> str:
 def _cameras(
     info: SourceInfo, config: EntryConfig, depth: Sequence[str], oddities: list[Oddity]
 ) -> dict[int, str]:
-    """By slot. `depth` has the cameras that features read as depth."""
+    """Return the entry's cameras by slot. `depth` lists the cameras that features read as depth."""
     if config.cameras is not None:
         return {slot: _camera_named(info, name) for slot, name in enumerate(config.cameras)}
     if mapped := config.mapped_cameras:
@@ -349,7 +354,7 @@ def colour_cameras(info: SourceInfo) -> list[str]:
 
 
 def _is_colour(info: SourceInfo, key: str) -> bool:
-    # Depth is often stored as an ordinary video, of which only the name tells.
+    # Depth is often stored as an ordinary video, and then only its name reveals it.
     words = set(re.findall(r"[a-z]+", key.lower()))
     return key not in info.non_colour and (words.isdisjoint(_NOT_COLOUR) or bool(words & _COLOUR))
 
@@ -369,7 +374,7 @@ def _camera_options(info: SourceInfo, config: EntryConfig) -> dict[str, Correcti
 def _depth_cameras(
     info: SourceInfo, depth: Sequence[str], options: dict[str, Correction]
 ) -> dict[str, str | None]:
-    """`Roles.depth_cameras`."""
+    """Pair each depth camera with its colour camera. See `Roles.depth_cameras`."""
     colour = [key for key in colour_cameras(info) if key not in depth]
     for key in colour if depth else ():
         if misplaced := options.get(key, {}).keys() & {"depth_scale", "aligned_with"}:
@@ -390,7 +395,7 @@ def _depth_cameras(
 def _with_turned_depth(
     options: dict[str, Correction], depth_cameras: dict[str, str | None]
 ) -> dict[str, Correction]:
-    """Depth is turned as its colour camera is, unless it has a `rotate` of its own."""
+    """Give each depth camera its colour camera's `rotate`, unless it has one of its own."""
     turned = dict(options)
     for key, colour in depth_cameras.items():
         if colour in options and "rotate" in options[colour]:
@@ -399,7 +404,7 @@ def _with_turned_depth(
 
 
 def _camera_named(info: SourceInfo, name: str, field: str = "cameras") -> str:
-    """The camera with that name, or with that last part of its name, as listed in `field`."""
+    """Find a camera by its full name or the last part of it. `field` is for error messages."""
     found = _cameras_named(info, name)
     if len(found) > 1:
         raise ConfigError(

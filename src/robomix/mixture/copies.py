@@ -1,6 +1,6 @@
-"""Which episodes are copies of one recording: equal, rounded, trimmed, or merged from another.
+"""Finding episodes that are copies of one recording: equal, rounded, trimmed or merged.
 
-Episodes are compared only where their sketches share a hash, so the time is that of a sort.
+Episodes are compared only if their sketches share a hash, so this takes about as long as a sort.
 """
 
 from collections import defaultdict
@@ -64,7 +64,7 @@ def find_copies(
 
 
 def group_copies(signatures: Signatures, known_pairs: Sequence[tuple[int, int]] = ()) -> Ints:
-    """A number for each signature, from 0 on, that is equal for copies and for `known_pairs`."""
+    """Number the recordings from 0, so that copies and `known_pairs` get the same number."""
     _, distinct, groups = np.unique(signatures["key"], return_index=True, return_inverse=True)
     pairs = [np.array(known_pairs, np.int64).reshape(-1, 2)]
     pairs += [_similar_pairs(signatures, distinct, level) for level in range(LEVELS)]
@@ -80,7 +80,7 @@ def group_copies(signatures: Signatures, known_pairs: Sequence[tuple[int, int]] 
 
 
 def _known_pairs(entries: Sequence[RobotEntry], starts: Ints) -> Iterator[tuple[int, int]]:
-    """Episodes that are one by their place: in one dataset, or by the record of a merge."""
+    """Yield pairs that are the same episode of one dataset, or that a merge recorded as copies."""
     datasets: dict[Hashable, list[int]] = defaultdict(list)
     named: dict[str, list[int]] = defaultdict(list)
     for number, entry in enumerate(entries):
@@ -94,11 +94,12 @@ def _known_pairs(entries: Sequence[RobotEntry], starts: Ints) -> Iterator[tuple[
         return {e: starts[number] + n for n, e in enumerate(entries[number].columns.episodes)}
 
     for members in datasets.values():
+        if len(members) == 1:
+            continue
         firsts: dict[int, int] = {}
-        for number in members if len(members) > 1 else ():
-            yield from (
-                (firsts.setdefault(e, index), index) for e, index in indices(number).items()
-            )
+        for number in members:
+            for episode, index in indices(number).items():
+                yield firsts.setdefault(episode, index), index
     for number, entry in enumerate(entries):
         for name, originals in stored_split(entry.source).merged_from.items():
             merged = indices(number)
@@ -110,7 +111,10 @@ def _known_pairs(entries: Sequence[RobotEntry], starts: Ints) -> Iterator[tuple[
 
 
 def _similar_pairs(signatures: Signatures, candidates: Ints, level: int) -> Ints:
-    """`(pairs, 2)`: the `candidates` that agree at `level`, where one of the two is complete."""
+    """Return `(pairs, 2)` indices of the `candidates` that are equal when rounded to `level`.
+
+    At least one episode of each pair must lose nothing by that rounding.
+    """
     is_complete = (signatures["levels"] >> level & 1).astype(bool)
     if not is_complete.any():
         return np.empty((0, 2), np.int64)
@@ -145,7 +149,7 @@ def _items(signatures: Signatures, indices: Ints, level: int) -> tuple[Ints, Int
 
 
 def _agree(signatures: Signatures, pairs: Ints, level: int) -> NDArray[np.bool_]:
-    """Whether each pair shares windows at one offset, and lacks none that a copy would share."""
+    """Whether each pair shares windows at one offset, and lacks none that a copy would have."""
     first, second = pairs.T
     hashes, frames = zip(*(_items(signatures, side, level) for side in pairs.T), strict=True)
     lengths, span = signatures["frames"][pairs], signatures["span"][first, None]

@@ -15,13 +15,16 @@ _NOT_DEPTH = {"seg", "segmentation", "mask", "masks", "disparity"}
 
 
 def depth_streams(info: SourceInfo) -> list[str]:
-    """The cameras that seem to hold depth, by their names or by having one channel."""
-    return [
-        key
-        for key in info.cameras
-        if _NOT_DEPTH.isdisjoint(words := set(_words(key)))
-        and (key in info.non_colour or (words & {"depth", "depths"} and "rgb" not in words))
-    ]
+    """Return the cameras that seem to hold depth, by their names or by having one channel."""
+    return [key for key in info.cameras if _seems_like_depth(info, key)]
+
+
+def _seems_like_depth(info: SourceInfo, key: str) -> bool:
+    words = set(_words(key))
+    if words & _NOT_DEPTH:
+        return False
+    is_named_depth = bool(words & {"depth", "depths"}) and "rgb" not in words
+    return key in info.non_colour or is_named_depth
 
 
 def depth_feature_line(camera: str) -> str:
@@ -30,7 +33,7 @@ def depth_feature_line(camera: str) -> str:
 
 
 def colour_camera_of(depth: str, colour: Sequence[str]) -> str | None:
-    """The one of the `colour` cameras that a depth camera is named after, or else the only one.
+    """Return the colour camera that a depth camera is named after, or else the only one.
 
     >>> colour_camera_of("obs.top_depth", ["obs.top_image", "obs.wrist_image"])
     'obs.top_image'

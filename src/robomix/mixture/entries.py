@@ -45,17 +45,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Some episodes of an entry. Their frames are numbered from 0 to `frames - 1`, in order.
+    """Some episodes of an entry, such as its training episodes. Frames are numbered from 0.
 
-    A *row* is a frame's place among all of the entry's episodes, training and validation alike.
-    The arrays have one item per episode, and nothing here has one per frame. With `runs`, only
-    the frames in those count.
+    A *row* is a frame's index among all of the entry's episodes, both training and validation.
+    Nothing here is stored per frame.
+
+    Attributes:
+        episodes: `(episodes,)` ids.
+        lengths: `(episodes,)` frame counts.
+        first_rows: `(episodes,)`, the row at which each episode starts.
+        runs: `(runs, 2)`, the first row and the length of each run of frames, ascending. If given,
+            the part has only these frames.
     """
 
     episodes: Ints
     lengths: Ints
     first_rows: Ints
-    # `(runs, 2)`: the first row and the count of each, ascending.
     runs: Ints | None = None
 
     @cached_property
@@ -64,16 +69,14 @@ class Part:
 
     @cached_property
     def stretches(self) -> tuple[Ints, Ints]:
-        """The first rows and the counts of the frames that it has."""
-        return (
-            (self.first_rows, self.lengths)
-            if self.runs is None
-            else (self.runs[:, 0], self.runs[:, 1])
-        )
+        """The first rows and the lengths of the part's runs of consecutive frames."""
+        if self.runs is None:
+            return self.first_rows, self.lengths
+        return self.runs[:, 0], self.runs[:, 1]
 
     @cached_property
     def counts(self) -> Ints:
-        """How many frames it has of each episode."""
+        """`(episodes,)`: the number of frames that the part has of each episode."""
         if self.runs is None:
             return self.lengths
         return np.bincount(self._run_slots, self.runs[:, 1], len(self.episodes)).astype(np.int64)
@@ -92,11 +95,12 @@ class Part:
         return [slice(edges[n] + shift, edges[n + 1] + shift) for n, shift in enumerate(shifts)]
 
     def subset(self, mask: NDArray[np.bool_]) -> "Part":
+        """Keep only the episodes for which the `(episodes,)` mask is true."""
         runs = None if self.runs is None else self.runs[mask[self._run_slots]]
         return Part(self.episodes[mask], self.lengths[mask], self.first_rows[mask], runs)
 
     def narrowed(self, first_rows: Ints, lengths: Ints) -> "Part":
-        """With only so many rows of each episode, from these on."""
+        """Keep only `lengths` rows of each episode, starting at `first_rows`."""
         if self.runs is None:
             return Part(self.episodes, lengths, first_rows)
         starts = np.maximum(self.runs[:, 0], first_rows[self._run_slots])
@@ -118,8 +122,10 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class _Entry:
+    """What robot entries and VQA entries have in common."""
+
     name: str
-    # Its place in the file's `datasets`, which stays the same when others are skipped.
+    # Its index in the file's `datasets`, which stays the same when other entries are skipped.
     position: int
     config: EntryConfig
     # Every selected episode, and for each whether it is held out.
@@ -149,9 +155,9 @@ class _Entry:
             warn(f"{self.name}: {message}", kind, self.name)
 
     def refuse(self, message: str, kind: str) -> None:
-        """Raise for what would give a wrong result, unless the entry accepts that kind.
+        """Raise for a problem that would give a wrong result, unless the entry accepts that kind.
 
-        Under the first conventions this was a warning, and it stays one.
+        Under version 1 of the conventions, this gives only a warning.
         """
         if self.config.conventions < 2 or self.accepts(kind):
             self.warn(message, kind)
@@ -198,7 +204,10 @@ class VqaEntry(_Entry):
 
 @dataclass(frozen=True, eq=False)
 class RobotEntry(_Entry):
-    """A source with one entry's choice of episodes, columns and steps. See `Part` for rows."""
+    """One robot dataset of a mixture, with its chosen episodes, columns and pipeline steps.
+
+    `Part` explains what a row is.
+    """
 
     columns: ColumnCache
     # From the stored frames to samples in robot units. A bundle adds the steps that are fitted.
@@ -209,22 +218,23 @@ class RobotEntry(_Entry):
     features: Features
     # Equal for entries that read the same folder or the same object.
     origin: str
-    # By role, where it lacks some of its head's groups: all of those.
+    # By role, all the groups of its head. A role is present only if the entry lacks some of them.
     among: Mapping[str, HeadGroups] = field(default_factory=dict)
-    # With `skip_idle`: the `Part.runs` that are not at rest.
+    # With `skip_idle`: the runs of frames that are not idle, in the form of `Part.runs`.
     active: Ints | None = None
     # What each of its filters took away.
     filtered: Sequence[Filtered] = ()
-    # If its joints were put in its head's order: `config` without the fields that do so.
+    # If its joints were reordered to match its head: `config` as it was before that.
     unaligned_config: EntryConfig | None = None
     # Whether a trainer has chosen its cameras' slots.
     has_fixed_cameras: bool = False
-    # The frames at the start and at the end of each episode at which no training sample stands.
-    # Unlike trimmed frames, they still appear in the windows of other samples.
+    # The number of frames at the start and at the end of each episode that start no training
+    # sample. Unlike trimmed frames, they still appear in the windows of other samples.
     edge_frames: tuple[int, int] = (0, 0)
 
     @property
     def written_config(self) -> EntryConfig:
+        """The entry as the mixture file gives it, without the fields that alignment added."""
         return self.unaligned_config or self.config
 
     @property
@@ -258,7 +268,7 @@ class RobotEntry(_Entry):
         return inner if inner.frames else whole
 
     def locate(self, rows: ArrayLike) -> tuple[Ints, Ints]:
-        """Frames are numbered as they were recorded, whatever is trimmed or dropped."""
+        """Return each row's episode id, and its frame number from before any trim or transform."""
         episodes, frames = super().locate(rows)
         return episodes, self.columns.recorded(episodes, frames)
 
@@ -275,7 +285,7 @@ class RobotEntry(_Entry):
 
     @property
     def falls_back(self) -> bool:
-        """Whether missing tags leave it with a head of its own."""
+        """Whether it has a head of its own, because `robot_type` or `control_mode` is missing."""
         return is_blank(self.robot_type) or is_blank(self.control_mode)
 
     @property
@@ -297,11 +307,11 @@ class RobotEntry(_Entry):
 
     @property
     def fps(self) -> float | None:
-        """None if neither the dataset nor the entry says."""
+        """Frames per second, or None if neither the dataset nor the entry states it."""
         return self.pipeline.resample.fps
 
     def known_fps(self, need: str) -> float:
-        """`fps`, or an error that asks for it on behalf of `need`."""
+        """Return `fps`, or raise an error that names `need` as the reason for requiring it."""
         if self.fps is None:
             raise named(self.name, lacks_rate(need))
         return self.fps
@@ -324,12 +334,14 @@ class RobotEntry(_Entry):
         return list(dict.fromkeys([*self.used_cameras, *self.roles.depth_cameras]))
 
     def correction(self, camera: str, episode: int) -> Correction:
-        """What the dataset's files say of those images, overridden by `camera_options`."""
+        """Return the dataset's corrections for these images, overridden by `camera_options`."""
         marked = self.info.corrections.get(camera, {}).get(episode, Correction())
         return marked | self.roles.camera_options.get(camera, Correction())
 
     def rotation(self, camera: str, episode: int) -> int | None:
-        """The clockwise degrees to turn those images by; None to follow a video's rotation tag."""
+        """Return the clockwise degrees to rotate these images by, or None to follow the video's
+        tag.
+        """
         # The first conventions ignored the tag.
         default = 0 if self.config.conventions < 2 else None
         return self.correction(camera, episode).get("rotate", default)
@@ -355,7 +367,7 @@ class RobotEntry(_Entry):
 
     @cached_property
     def widths(self) -> dict[str, int]:
-        """Those of the "actions", the "state" and its column features, at the end of `pipeline`."""
+        """The widths of "actions", "state" and each column feature at the end of `pipeline`."""
         actions, state = self.roles.actions.width, self.roles.state.width
         probe = self.pipeline.forward(Values(np.empty((0, 1, actions)), np.empty((0, 1, state))))
         features = {name: vector.width for name, vector in self.roles.feature_columns.items()}
@@ -372,7 +384,7 @@ class RobotEntry(_Entry):
     @property
     def action_labels(self) -> list[str]:
         """What to call each action dimension: its name, or else its number in the head."""
-        return self.dimension_names("actions") or [str(place) for place in self.layout("actions")]
+        return self.dimension_names("actions") or [str(dim) for dim in self.layout("actions")]
 
     def kept_names(self, role: str) -> list[str] | None:
         """The dataset's own names for the stored dimensions that are used, in the order of use."""
@@ -384,7 +396,7 @@ class RobotEntry(_Entry):
         return self.pipeline.layout(role).groups
 
     def layout(self, role: str) -> tuple[int, ...]:
-        """For each of its dimensions at the end of `pipeline`, the place in its head. Ascending."""
+        """Return the index in the head of each of the entry's dimensions, in ascending order."""
         if role in self.among:
             return places(self.groups(role), self.among[role])
         return tuple(range(self.widths[role]))
@@ -394,13 +406,13 @@ class RobotEntry(_Entry):
         return sum(group.width for group in self.among.get(role, ())) or self.widths[role]
 
     def placed_among(self, groups: Mapping[str, HeadGroups]) -> "RobotEntry":
-        """This entry in a head with these `groups` by role, which include its own."""
+        """Return this entry as a member of a head that has these `groups`, by role."""
         among = {r: groups[r] for r in ROLES if self.groups(r) not in ((), groups[r])}
         return self if among == self.among else replace(self, among=among)
 
     @property
     def shape(self) -> str:
-        """Equal for the members of a head, and fit for a message."""
+        """Its widths and steps in words. All members of a head must have the same description."""
         widths = {role: self.head_width(role) for role in ROLES}
         return describe_shape(
             self.pipeline, widths, self.among.get("actions") or self.groups("actions")
@@ -408,7 +420,10 @@ class RobotEntry(_Entry):
 
     @cached_property
     def restoring_pipeline(self) -> Pipeline:
-        """`pipeline`, knowing the ranges in which the dataset keeps its angles. This decodes it."""
+        """`pipeline` with the dataset's ranges of angles, which inverting it needs.
+
+        This decodes the dataset's columns if they are not cached.
+        """
         if not self.pipeline.needs_ranges:
             return self.pipeline
         with naming(self.name):
@@ -417,19 +432,22 @@ class RobotEntry(_Entry):
 
     @cached_property
     def as_frames(self) -> "RobotEntry":
-        """This entry without its steps on samples, so with the dimensions of `values`."""
+        """This entry without the steps after `Resample`, with the dimensions of `values`."""
         steps = (*self.pipeline.on_frames.steps, self.pipeline.resample)
-        among = {role: tuple(g.in_frames() for g in own) for role, own in self.among.items()}
+        among = {
+            role: tuple(group.in_frames() for group in groups)
+            for role, groups in self.among.items()
+        }
         return replace(self, pipeline=Pipeline(steps), among=among)
 
     def column_order(self, role: str) -> tuple[object, ...]:
-        """Where each dimension of "actions" or "state" stands in what a robot sends and takes."""
+        """Describe which stored dimensions a role uses, and in what order, for a fingerprint."""
         width = getattr(self.roles, role).width
         return width, self.pipeline.layout(role).of_kept(range(width)), self.kept_names(role)
 
     @cached_property
     def content_digest(self) -> str:
-        """Follows the actions, states and episode lengths, not the files that hold them."""
+        """A hash of the actions, states and episode lengths, whichever files hold them."""
         with naming(self.name):
             digests = self.columns.load()["digests"]
         active = [] if self.active is None else [self.active.tolist()]
@@ -441,13 +459,16 @@ class RobotEntry(_Entry):
             return self.columns.array(role)
 
     def samples(self, rows: ArrayLike, state_steps: Offsets | None = None) -> Values:
-        """The sample at each row, at the end of `pipeline`: the only place where any is made.
-
-        Actions are `(n, chunk, dims)` and the state `(n, steps, dims)`, float64 in robot units.
+        """Cut the sample at each row and run it through `pipeline`. All samples are made here.
 
         Args:
-            state_steps: where to cut the state, in place of the mixture's offsets. The column
+            rows: `(n,)` rows of this entry.
+            state_steps: the offsets at which to cut the state, instead of the mixture's. The column
                 features are then left out.
+
+        Returns:
+            Float64 values in robot units: `(n, chunk, dims)` actions and an `(n, steps, dims)`
+            state.
         """
         anchors = self._anchors(rows, state_steps or self.features.state_steps)
         columns = () if state_steps else self._column_features
@@ -477,7 +498,7 @@ class RobotEntry(_Entry):
         with naming(self.name):
             actions, state = self.columns.arrays(*ROLES)
         frames = Values(actions, state, self._anchors(rows, (0,)))
-        # A chunk's first step decides the sign of its quaternions, so that one comes along.
+        # A chunk's first step decides the sign of its quaternions, so that step is cut too.
         samples = self.pipeline.resample.cut(frames, range(0, -2, -1))
         return self._on_samples.forward(samples).actions[:, 1:]
 
@@ -509,7 +530,7 @@ class RobotEntry(_Entry):
 
     @cached_property
     def _column_features(self) -> list[tuple[Feature, bool]]:
-        """Those that it has, each with whether it is stored as floats, which may be blended."""
+        """The entry's column features, each with whether it can be interpolated."""
         vectors, columns = self.roles.feature_columns, self.info.columns
         return [
             (feature, all(columns[c.name].kind != "integer" for c in vectors[feature.name].columns))
@@ -542,6 +563,7 @@ Entry = RobotEntry | VqaEntry
 
 
 def lacks_rate(need: str) -> ConfigError:
+    """Build the error for an entry without a frame rate. `need` names what requires one."""
     return ConfigError(
         f'{need} needs the frame rate, which the dataset does not store. Give the entry an "fps".'
     )

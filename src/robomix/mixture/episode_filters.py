@@ -26,7 +26,7 @@ from robomix.storage import CachedResult, digest
 
 # Raise this when a rule changes: older answers are then no longer found.
 _FORMAT = 1
-# A pattern may take this long, and a little more for each distinct text.
+# A regular expression gets this many seconds, plus a little more for each distinct text.
 _PATTERN_SECONDS, _SECONDS_PER_TEXT = 2.0, 1e-4
 _BOUNDS = {
     "above": operator.gt,
@@ -39,32 +39,38 @@ _ZEROS = ("false", "0", "0.0")
 _ALL_IS_WELL = re.compile(r"(?<![a-z])(valid|ok|okay|safe|healthy|tracked|tracking)(?![a-z])")
 
 Verdicts = tuple[list[int], list[Fault]]
-"""The episodes that pass, and the faults of those that could not be judged."""
+"""The episodes that pass a filter, and the faults of those that could not be tested."""
 
 
 def filters_of(
     config: EntryConfig, source: EpisodeSource, info: SourceInfo, prompt: str | None
 ) -> Iterator[tuple[str, Callable[[list[int]], Verdicts]]]:
-    """Each condition's name and its test, the cheapest first. `prompt` is that role's column."""
+    """Yield the name and the test of each `keep` condition, cheapest first.
+
+    `prompt` is the entry's prompt column, if it has one.
+    """
     if (keep := config.keep) is None:
         return
-    judge = _Judge(config, source, info)
+    episode_filter = _EpisodeFilter(config, source, info)
     if (least := keep.min_frames) is not None:
         yield "keep.min_frames", lambda ids: ([e for e in ids if info.lengths[e] >= least], [])
     if (most := keep.max_frames) is not None:
         yield "keep.max_frames", lambda ids: ([e for e in ids if info.lengths[e] <= most], [])
     if (pattern := keep.task) is not None:
-        yield "keep.task", partial(judge.by_task, pattern, prompt)
+        yield "keep.task", partial(episode_filter.by_task, pattern, prompt)
     for name, condition in (keep.where or {}).items():
-        yield f"keep.where.{name}", partial(judge.by_value, name, condition)
+        yield f"keep.where.{name}", partial(episode_filter.by_value, name, condition)
 
 
-class _Judge:
+class _EpisodeFilter:
+    """Tests one entry's episodes by their task, their columns or their metadata."""
+
     def __init__(self, config: EntryConfig, source: EpisodeSource, info: SourceInfo) -> None:
         self._config, self._source, self._info = config, source, info
 
     def by_task(self, pattern: str, column: str | None, episodes: list[int]) -> Verdicts:
-        config, found_in = self._config, _matcher(pattern, "keep.task")
+        config = self._config
+        found_in = _matcher(pattern, "keep.task")
 
         def matches(stored: str) -> bool:
             return found_in(config.corrected(stored))
@@ -81,7 +87,7 @@ class _Judge:
         return self._by_column(column, test, passes, episodes)
 
     def by_value(self, written: str, condition: Condition, episodes: list[int]) -> Verdicts:
-        name = self._whole_name(written)
+        name = self._full_name(written)
         if (column := self._info.columns.get(name)) is None:
             return self._by_metadata(name, condition, episodes), []
         dim = condition.dim or 0
@@ -97,7 +103,8 @@ class _Judge:
             )
 
         default = "any" if self._config.conventions < 2 else _usual_frames(name, condition)
-        frames, test = condition.frames or default, _Test(name, condition)
+        frames = condition.frames or default
+        test = _ConditionTest(name, condition)
         rows = {"first": slice(1), "last": slice(-1, None)}.get(frames, slice(None))
         labels = column.labels if condition.matches else None
 
@@ -110,8 +117,8 @@ class _Judge:
 
         return self._by_column(name, condition.model_dump() | {"frames": frames}, passes, episodes)
 
-    def _whole_name(self, name: str) -> str:
-        """RLDS has the fields of an episode's metadata as columns, under a prefix."""
+    def _full_name(self, name: str) -> str:
+        """Add the prefix under which RLDS stores an episode's metadata as columns, if needed."""
         prefixed, columns = f"episode_metadata.{name}", self._info.columns
         return prefixed if name not in columns and prefixed in columns else name
 
@@ -119,14 +126,14 @@ class _Judge:
         described = episode_metadata(self._source)
         values = {episode: described.get(episode, {}).get(name) for episode in episodes}
         if all(value is None for value in values.values()):
-            known = [*self._info.columns, *{key: None for own in described.values() for key in own}]
+            fields = dict.fromkeys(key for metadata in described.values() for key in metadata)
+            known = [*self._info.columns, *fields]
             raise ConfigError(
                 f"keep.where names {name!r}, which is neither a column nor a field of the "
                 "episodes' metadata. " + nearest(name, known)
             )
-        if odd := [
-            e for e, value in values.items() if not isinstance(value, bool | int | float | str)
-        ]:
+        odd = [e for e, value in values.items() if not isinstance(value, bool | int | float | str)]
+        if odd:
             raise DataError(
                 f"keep.where.{name}: the metadata of episode {listing(odd)} has no single value "
                 "for this field. Add the value, or list those episodes under excluded_episodes.",
@@ -135,13 +142,16 @@ class _Judge:
         arrays = {
             e: np.array([v], object if isinstance(v, str) else float) for e, v in values.items()
         }
-        test = _Test(name, condition)
+        test = _ConditionTest(name, condition)
         return [episode for episode, value in arrays.items() if test.met(value)[0]]
 
     def _by_column(
         self, name: str, test: object, passes: Callable[[Any], bool], episodes: list[int]
     ) -> Verdicts:
-        """The answer is cached, so that opening the mixture again reads no rows."""
+        """Find the episodes whose column `name` satisfies `passes`.
+
+        The result is cached under `test`, so that opening the mixture again reads no rows.
+        """
         source, info = self._source, self._info
         # An episode's outcome is often recorded only in a closing step, whose action is invalid.
         complete = with_closing_steps(source)
@@ -165,7 +175,7 @@ class _Judge:
 
 
 def _usual_frames(name: str, condition: Condition) -> str:
-    """Which frames a condition that does not say is meant for.
+    """Choose the default `frames` of a condition: "all" or "any".
 
     One that rules something out, such as `collision: false` or an upper limit, must hold in "all"
     of them. One that asks for something to happen, such as `success: true`, may hold in "any".
@@ -178,6 +188,7 @@ def _usual_frames(name: str, condition: Condition) -> str:
 
 
 def _matcher(pattern: str, field: str) -> Callable[[str], bool]:
+    """Compile a user's regular expression into a cached test with a time limit."""
     import regex
 
     compiled, allowed = regex.compile(pattern), _PATTERN_SECONDS
@@ -199,7 +210,7 @@ def _matcher(pattern: str, field: str) -> Callable[[str], bool]:
     return matches
 
 
-class _Test:
+class _ConditionTest:
     """One condition on the column or field `name`. Its pattern has one time limit for all texts."""
 
     def __init__(self, name: str, condition: Condition) -> None:
@@ -207,11 +218,11 @@ class _Test:
         self._matches = _matcher(condition.matches, self._field) if condition.matches else None
 
     def met(self, values: NDArray[Any]) -> NDArray[np.bool_]:
-        """For each of `values`, which are numbers, or else texts as objects."""
+        """Return whether each of `values` meets the condition. Texts come as an object array."""
         name, condition, is_text = self._name, self._condition, values.dtype == object
 
         def among(given: Sequence[Any]) -> NDArray[np.bool_]:
-            return np.isin(values, [_like(value, values, name) for value in given])
+            return np.isin(values, [_as_stored_type(value, values, name) for value in given])
 
         met = np.ones(len(values), bool)
         if condition.equals is not None:
@@ -234,11 +245,11 @@ class _Test:
                         f"{self._field}: it holds texts, so {field} does not apply. Use equals, "
                         "one_of or matches."
                     )
-                met &= compare(values, _like(bound, values, name))
+                met &= compare(values, _as_stored_type(bound, values, name))
         return met
 
 
-def _like(given: Any, values: NDArray[Any], name: str) -> Any:
+def _as_stored_type(given: Any, values: NDArray[Any], name: str) -> Any:
     """`given` in the type of `values`, so that 0.1 equals a stored float32 0.1."""
     if values.dtype == object:
         if not isinstance(given, str):

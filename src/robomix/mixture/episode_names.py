@@ -36,9 +36,9 @@ def episode_names(source: EpisodeSource) -> Mapping[int, str]:
 
 
 def episode_numbers(source: EpisodeSource, ids: Iterable[int | str], field: str) -> list[int]:
-    """The numbers of the episodes that an entry's `field` lists.
+    """Convert the numbers and names that an entry's `field` lists into episode numbers.
 
-    An exclusion that names no episode is passed over here, and judged by `require_reliable_ids`.
+    An exclusion that matches no episode is ignored here, and reported by `require_reliable_ids`.
     """
     ids = list(ids)
     numbers = [episode for episode in ids if isinstance(episode, int)]
@@ -60,15 +60,14 @@ def episode_numbers(source: EpisodeSource, ids: Iterable[int | str], field: str)
 
 
 def lasting_ids(source: EpisodeSource, ids: Iterable[int | str]) -> list[int | str]:
-    """`ids` as a mixture file should list them: each number that can move becomes a name."""
+    """Return `ids` as a mixture file should list them, with names for numbers that can change."""
     ids = list(ids)
     movable = {episode for episode in ids if episode in source.info.movable}
     names = episode_names(source) if movable else {}
     numbers = sorted({episode for episode in ids if isinstance(episode, int)})
     written = [names.get(number, number) if number in movable else number for number in numbers]
-    return list(
-        dict.fromkeys([*(episode for episode in ids if isinstance(episode, str)), *written])
-    )
+    named = [episode for episode in ids if isinstance(episode, str)]
+    return list(dict.fromkeys([*named, *written]))
 
 
 def require_reliable_ids(entry: RobotEntry) -> None:
@@ -88,7 +87,10 @@ def require_reliable_ids(entry: RobotEntry) -> None:
 
 
 def _require_same_meaning(entry: RobotEntry, field: str) -> None:
-    """The cache remembers which episodes a list of numbers meant when it was first read."""
+    """Refuse episode numbers in `field` that now mean other episodes than they first did.
+
+    The cache remembers which episodes a list of numbers meant when it was first read.
+    """
     ids = getattr(entry.config, field) or []
     numbers = sorted({e for e in ids if isinstance(e, int) and e in entry.info.movable})
     if not numbers or entry.config.root is None:
@@ -115,7 +117,9 @@ def _require_same_meaning(entry: RobotEntry, field: str) -> None:
 
 def warn_about_unreliable_ids(entry: RobotEntry) -> None:
     """Warn about numbers that can come to mean other episodes."""
-    for field in EPISODE_FIELDS if entry.config.conventions >= 2 else ():
+    if entry.config.conventions < 2:
+        return
+    for field in EPISODE_FIELDS:
         ids = getattr(entry.config, field) or []
         if not ids or entry.accepts("episode_ids"):
             continue
@@ -129,7 +133,7 @@ def warn_about_unreliable_ids(entry: RobotEntry) -> None:
 
 
 def names_of_listed_numbers(entry: RobotEntry) -> dict[int, str]:
-    """For each number in the entry's lists of episodes that can move: the name that it has now."""
+    """Return the current name of each episode that the entry lists by a number that can change."""
     listed = (episode for field in EPISODE_FIELDS for episode in getattr(entry.config, field) or ())
     numbers = sorted({e for e in listed if isinstance(e, int) and e in entry.info.movable})
     names = episode_names(entry.source) if numbers and entry.config.conventions >= 2 else {}

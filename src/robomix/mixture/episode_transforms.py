@@ -1,4 +1,4 @@
-"""From an entry's `transforms` to the source that has their results."""
+"""Running an entry's `transforms`, which gives a source that holds their results."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,13 @@ from robomix.mixture.user_code import CodeFinder, UserCode
 from robomix.sources import EpisodeSource, EpisodeTransform, apply_transform, require_options
 from robomix.storage import digest
 
-# Blocks of episodes run on several threads, and a user's function need not be written for that.
+# Blocks of episodes run on several threads, and a user's function may not be thread-safe.
 _ONE_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True, eq=False)
 class PythonTransform:
-    """An `EpisodeTransform` that calls a user's function. Only a call imports it."""
+    """An `EpisodeTransform` that calls a user's function, which is imported on the first call."""
 
     code: UserCode
     arguments: Mapping[str, Any]
@@ -53,10 +53,11 @@ def run_transforms(
     find_code: CodeFinder,
     engine: Engine,
 ) -> tuple[EpisodeSource, list[Filtered]]:
-    """Apply each of `items` in turn to these readable `episodes`.
+    """Apply each transform in `items` in turn to these readable `episodes`.
 
     Returns:
-        The last one's results, and for each that dropped frames, how many.
+        The transformed source, and a record of what was dropped for each transform that dropped
+        frames.
     """
     filtered: list[Filtered] = []
     for transform in [_transform_of(item, find_code) for item in items]:

@@ -1,4 +1,4 @@
-"""Features across a mixture: each has some dataset that stores it, and a column has one width."""
+"""Checks of features across a mixture: some dataset must store each, and widths must agree."""
 
 from collections.abc import Sequence
 
@@ -38,15 +38,14 @@ def feature_misfits(entries: Sequence[RobotEntry]) -> dict[str, ConfigError]:
 
 @grouped_warnings()
 def warn_about_absent_features(entries: Sequence[RobotEntry]) -> None:
-    """A dataset that lacks a feature may only call its column or camera something else."""
+    """Warn about datasets that lack a feature, since they may store it under another name."""
     for feature in entries[0].features.named if entries else ():
-        lacking = {
-            entry.name: wanted[0]
-            for entry in entries
-            if feature.name not in entry.roles.features and not entry.accepts("absent_extra_column")
-            for wanted in [feature_sources(feature, entry.config)]
-            if wanted
-        }
+        lacking = {}
+        for entry in entries:
+            if feature.name in entry.roles.features or entry.accepts("absent_extra_column"):
+                continue
+            if wanted := feature_sources(feature, entry.config):
+                lacking[entry.name] = wanted[0]
         if lacking:
             warn(
                 f"The {_noun(feature)} {next(iter(lacking.values()))!r} is not in "

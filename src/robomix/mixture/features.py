@@ -51,7 +51,7 @@ class Feature:
 
     @property
     def observed_steps(self) -> int:
-        """How many of its offsets a robot has seen when it acts. They come first."""
+        """How many of its offsets are not in the future, so that a robot has seen them."""
         return self.past_steps + (0 in self.offsets)
 
     @property
@@ -146,8 +146,8 @@ class Features:
     def state_steps(self) -> Offsets:
         """The offsets at which the pipeline cuts the state.
 
-        Relative actions refer to the last of them. So after offsets that reach into the future,
-        the present state comes once more. A batch does not have that extra step.
+        Relative actions refer to the last of these. So if the offsets reach into the future, offset
+        0 is appended once more. A batch does not include that extra step.
         """
         offsets = self.state.offsets
         return offsets if offsets[-1] == 0 else (*offsets, 0)
@@ -164,7 +164,11 @@ def _with_offsets(feature: Feature, given: FeatureConfig | None) -> Feature:
 
 
 def _declared(name: str, given: FeatureConfig) -> Feature:
-    kind: Kind = "depth" if given.kind == "depth" else "camera" if given.camera else "column"
+    kind: Kind = "column"
+    if given.kind == "depth":
+        kind = "depth"
+    elif given.camera:
+        kind = "camera"
     try:
         normalize = given.normalize and normalization_mode(given.normalize)
     except ConfigError as error:

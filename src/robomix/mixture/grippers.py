@@ -17,6 +17,7 @@ _NOT_AN_OPENING = re.compile(
 
 
 def names_a_gripper(name: str) -> bool:
+    """Whether a dimension's or column's name suggests how far a gripper is open."""
     return bool(_GRIPPER.search(name)) and not _NOT_AN_OPENING.search(name)
 
 
@@ -29,7 +30,7 @@ def column_names(entry: RobotEntry, role: str) -> list[str]:
 
 
 def named_grippers(entry: RobotEntry, role: str) -> NDArray[np.bool_]:
-    """`(dims,)`: whether each is declared a gripper, or named as one."""
+    """Return a `(dims,)` mask of the dimensions that are declared or named as grippers."""
     if groups := entry.groups(role):
         found = [
             group.kind == "gripper" or (group.kind != "pose" and names_a_gripper(group.name))
@@ -44,7 +45,11 @@ def named_grippers(entry: RobotEntry, role: str) -> NDArray[np.bool_]:
 
 
 def switches(values: NDArray[Any], low: Floats, high: Floats) -> NDArray[np.bool_]:
-    """`(dims,)`: whether each of `(rows, dims)` values dwells at its two ends."""
+    """Return a `(dims,)` mask of the dimensions that stay near `low` or `high`, like a switch.
+
+    `values` is `(rows, dims)`, and `low` and `high` are `(dims,)`.
+    """
     at_an_end = (np.minimum(values - low, high - values) < (high - low) / 10).mean(axis=0)
-    # A gripper mostly comes last. Elsewhere, a joint that moves once would pass for one.
+    # A gripper is usually the last dimension. The others need stronger evidence, or a joint that
+    # moves only once would be mistaken for a gripper.
     return at_an_end > np.where(np.arange(len(low)) == len(low) - 1, 0.7, 0.97)

@@ -1,4 +1,4 @@
-"""Entries that share statistics: what they must agree on, and which stay apart by accident."""
+"""Normalization heads: the entries that share statistics, and what they must agree on."""
 
 import re
 import unicodedata
@@ -31,21 +31,24 @@ def members_by_head(entries: Sequence[RobotEntry]) -> dict[str, list[RobotEntry]
 def assemble_heads(
     entries: Sequence[RobotEntry],
 ) -> tuple[list[RobotEntry], dict[str, RobomixError]]:
-    """The entries, each knowing its head's groups; and by name, why some cannot be in their head.
+    """Give each entry the groups of its head, and find the entries that do not fit their head.
 
-    Members without groups are taken to store what all of their head's become. Where members
-    disagree, the majority stands.
+    A member that declares no groups is assumed to store all of the head's groups, already
+    converted. Where members disagree, the majority wins.
+
+    Returns:
+        All entries, and an error for the name of each entry that does not fit.
     """
     errors: dict[str, RobomixError] = {}
     placed: dict[str, RobotEntry] = {}
     for head, members in members_by_head(entries).items():
         groups = {}
         for role in ROLES:
-            groups[role], unlike = _head_groups(head, members, role)
-            errors |= unlike
+            groups[role], mismatches = _head_groups(head, members, role)
+            errors |= mismatches
         agreeing = [e.placed_among(groups) for e in members if e.name not in errors]
         placed |= {entry.name: entry for entry in agreeing}
-        errors |= _unlike_shapes(head, agreeing)
+        errors |= _shape_mismatches(head, agreeing)
     tagged = {entry.head for entry in entries if not entry.falls_back}
     for entry in entries:
         if entry.name in tagged and (entry.falls_back or entry.head != entry.name):
@@ -59,6 +62,7 @@ def assemble_heads(
 def _head_groups(
     head: str, members: Sequence[RobotEntry], role: str
 ) -> tuple[HeadGroups, dict[str, RobomixError]]:
+    """Return a head's groups for `role`, and an error for each member that conflicts with them."""
     declaring = defaultdict(list)
     for member in members:
         declaring[member.groups(role)].append(member.name)
@@ -66,28 +70,28 @@ def _head_groups(
         return groups, {}
     agreed: list[HeadGroups] = []
     errors: dict[str, RobomixError] = {}
-    for own in sorted(declaring, key=lambda own: -len(declaring[own])):
-        if in_one_order([*agreed, own]) is not None:
-            agreed.append(own)
+    for declared in sorted(declaring, key=lambda declared: -len(declaring[declared])):
+        if in_one_order([*agreed, declared]) is not None:
+            agreed.append(declared)
             continue
-        rivals = [other for other in agreed if in_one_order([other, own]) is None]
+        conflicting = [other for other in agreed if in_one_order([other, declared]) is None]
         peers = " and ".join(
             f"{declaring[other][0]} has {describe_groups(other)}"
-            for other in rivals[:1] or filter(None, agreed[:4])
+            for other in conflicting[:1] or filter(None, agreed[:4])
         )
         errors |= {
             name: DataError(
-                f"{name} has the groups {describe_groups(own)} in its {role}, but in the same "
+                f"{name} has the groups {describe_groups(declared)} in its {role}, but in the same "
                 f"head {head}, {peers}. Groups with the same name need the same kind and width, "
                 "and must be listed in the same order. Make them match, or give one entry another "
                 '"robot_type" or "control_mode".'
             )
-            for name in declaring[own]
+            for name in declaring[declared]
         }
-    return in_one_order(own for own in declaring if own in agreed) or (), errors
+    return in_one_order(declared for declared in declaring if declared in agreed) or (), errors
 
 
-def _unlike_shapes(head: str, members: Sequence[RobotEntry]) -> dict[str, RobomixError]:
+def _shape_mismatches(head: str, members: Sequence[RobotEntry]) -> dict[str, RobomixError]:
     shapes = [member.shape for member in members]
     return {
         member.name: DataError(
@@ -103,7 +107,7 @@ def _unlike_shapes(head: str, members: Sequence[RobotEntry]) -> dict[str, Robomi
 
 
 def all_accept(members: Sequence[RobotEntry], kind: str) -> bool:
-    """Whether a warning about a whole head is silenced, which takes all of its members."""
+    """Whether every member accepts `kind`, which is what silences a warning about a whole head."""
     return all(member.accepts(kind) for member in members)
 
 
@@ -111,19 +115,25 @@ def all_accept(members: Sequence[RobotEntry], kind: str) -> bool:
 def warn_about_separate_heads(entries: Sequence[RobotEntry]) -> None:
     """Point out entries and groups that get statistics of their own, perhaps by accident."""
     _warn_about_fallbacks(entries)
-    _warn_about_lookalikes(entries)
+    _warn_about_similar_heads(entries)
     _warn_about_unshared_groups(entries)
 
 
 def _warn_about_unshared_groups(entries: Sequence[RobotEntry]) -> None:
-    """One arm beside two is meant. Where nobody has all the groups, one may have two names."""
+    """Warn about heads in which no member has all groups, since one group may have two names.
+
+    A one-armed robot in a head with a two-armed robot gives no warning.
+    """
     for head, members in members_by_head(entries).items():
         if all_accept(members, "unshared_groups"):
             continue
         for role in ROLES:
             if all(role in member.among for member in members):
-                own = {tuple(g.name for g in m.groups(role)): m.name for m in reversed(members)}
-                has = listing((f"{name} has {', '.join(g)}" for g, name in own.items()), most=4)
+                examples = {
+                    ", ".join(group.name for group in member.groups(role)): member.name
+                    for member in reversed(members)
+                }
+                has = listing((f"{name} has {groups}" for groups, name in examples.items()), most=4)
                 warn(
                     f"No member of {head} has all the groups of its {role}: {has}. The groups "
                     "that a dataset lacks are masked in its samples. If two of these groups are "
@@ -157,14 +167,15 @@ def _warn_about_fallbacks(entries: Sequence[RobotEntry]) -> None:
         )
 
 
-def _warn_about_lookalikes(entries: Sequence[RobotEntry]) -> None:
+def _warn_about_similar_heads(entries: Sequence[RobotEntry]) -> None:
     spellings = defaultdict(set)
     tagged = [e for e in entries if not (e.falls_back or e.accepts("similar_heads"))]
     for head in {entry.head for entry in tagged}:
-        spellings[re.sub(r"[^\w:]|_", "", unicodedata.normalize("NFKD", head).casefold())].add(head)
-    for alike in sorted(sorted(heads) for heads in spellings.values() if len(heads) > 1):
+        unaccented = unicodedata.normalize("NFKD", head).casefold()
+        spellings[re.sub(r"[^\w:]|_", "", unaccented)].add(head)
+    for similar in sorted(sorted(heads) for heads in spellings.values() if len(heads) > 1):
         warn(
-            f"The heads {listing(alike)} differ only in letter case, accents or punctuation, yet "
+            f"The heads {listing(similar)} differ only in letter case, accents or punctuation, yet "
             f"get separate statistics. {_HOW_TO_POOL}",
             "similar_heads",
         )

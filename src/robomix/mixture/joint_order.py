@@ -32,7 +32,10 @@ def joint_fields(
 def _indices(
     members: Sequence[RobotEntry], role: str, recorded: Mapping[str, RecordedOrder]
 ) -> dict[str, list[int]]:
-    """The order is that of the bundle, else one that is stated, else that of the first member."""
+    """Return the index that reorders each member that needs one, by the member's name.
+
+    The target order is the bundle's, else one that an entry states, else the first member's.
+    """
     unstated: dict[str, Names] = {}
     stated = []
     for member in members:
@@ -72,10 +75,10 @@ def _may_move(member: RobotEntry, role: str) -> bool:
 def _follow_delta_maps(
     members: Sequence[RobotEntry], fields: dict[str, Json], recorded: Mapping[str, RecordedOrder]
 ) -> None:
-    """Add a delta map to the `fields` of each moved member whose map counts in the head's order.
+    """Add a delta map to the `fields` of each reordered member whose map uses the head's order.
 
-    A map counts dimensions as stored, and then moves with them. But one map that is written for all
-    members, as under `defaults`, can only mean the same joints in each.
+    A map normally counts the dimensions as stored, and is reordered with them. But a single map
+    that is written for all members, as under `defaults`, must mean the same joints in each of them.
     """
     moved = {member.name: _delta_pairs(member, fields[member.name]) for member in members}
     unmoved = {member.name: _delta_pairs(member, {}) for member in members}
@@ -93,7 +96,7 @@ def _follow_delta_maps(
 
 
 def _delta_pairs(member: RobotEntry, fields: Json) -> _Pairs:
-    """Those of its written map, if the member also had these index `fields`."""
+    """Return the pairs of the member's delta map, counted after applying the index `fields`."""
     pairs = member.written_config.delta_action_state_map or {}
     actions, state = _kept(member, fields)
     return tuple(sorted((actions.index(a), state.index(s)) for a, s in pairs.items()))

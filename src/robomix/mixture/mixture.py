@@ -49,17 +49,17 @@ from robomix.storage import digest
 
 # Chunks are float64, and each step of the pipeline holds its input beside its output.
 _CHUNK_BYTES_PER_VALUE = 16
-_SKIPS_TOLD_SEPARATELY = 3
+_SKIPS_REPORTED_SEPARATELY = 3
 
 
 class Shares(dict[str, float]):
-    """Name to share. It carries `heads` so that `Validation(mixture.shares)` can group by them."""
+    """Maps each entry's name to its share. `heads` lets `Validation` group the entries by head."""
 
     heads: Mapping[str, str]
 
     @property
     def fingerprint(self) -> str:
-        """Equal for equal shares, whatever weights they were rounded from."""
+        """A hash that is equal for equal shares, whatever weights they came from."""
         return digest([(name, f"{share:.12g}") for name, share in self.items()])
 
 
@@ -71,13 +71,23 @@ class Stage(NamedTuple):
 
 
 class Mixture:
-    """Datasets with their names, heads, shares and split. Make one with `Mixture.open`.
+    """The datasets of a mixture file, with their sampling shares and their validation split.
+
+    Create one with `Mixture.open`, and pass it to `fit` and `Stream`.
+
+    >>> mixture = Mixture.open("mixture.yaml")
+    >>> mixture.shares
+    {'lab/fold': 0.75, 'lab/stack': 0.25}
 
     Attributes:
         names: each entry's unique name, in the file's order.
-        heads: name to the key of the statistics that it shares.
-        shares: name to its share of the training samples in the first stage; they sum to 1.
-        skipped: name to the reason, for entries left out by `skip_broken`.
+        heads: maps each name to its normalization head. Entries with the same head, which is
+            `robot_type::control_mode`, share their statistics.
+        shares: maps each name to its fraction of the training samples in the first stage. The
+            shares sum to 1.
+        skipped: maps the name of each entry that `skip_broken` left out to the reason.
+        chunk_size: the number of steps in an action chunk.
+        seed: the seed of the split.
     """
 
     def __init__(
@@ -90,13 +100,15 @@ class Mixture:
         self.config = config
         self.entries = list(entries)
         self.skipped = dict(skipped)
-        # The sides that earlier bundles and runs gave to episodes, which this split keeps.
+        # Which episodes earlier bundles and runs trained on or held out. This split respects that.
         self.history = history or History()
         self.chunk_size = config.action_chunk
         self.seed = config.seed
         self.names = [entry.name for entry in entries]
         self.heads = {entry.name: entry.head for entry in entries}
-        self._weights = {0: config.weights} | {s["from"]: s["weights"] for s in config.stages or ()}
+        # The weights of each stage, by its start.
+        self._weights = {0: config.weights}
+        self._weights |= {stage["from"]: stage["weights"] for stage in config.stages or ()}
         self.shares = self._shares_from(0)
         self._by_name = dict(zip(self.names, entries, strict=True))
         self._texts_were_checked = False
@@ -112,20 +124,26 @@ class Mixture:
         engine: Engine | None = None,
         recorded: Recorded | None = None,
     ) -> "Mixture":
-        """Resolve a mixture file, a train config, a dataset's folder or Hub id, or a dict.
+        """Open the datasets of a mixture, and split their episodes into training and validation.
+
+        The split reads each dataset's actions once and caches what identifies them. Faults in
+        individual rows are raised later, when the rows are first used.
 
         >>> Mixture.open({"datasets": [{"root": "data/fold"}, {"repo_id": "lab/stack"}]}, 50)
 
-        Raises `ConfigError` for a wrong mixture, and `DataError` for a dataset that cannot be
-        opened. The split reads each dataset's actions once, and caches what identifies them. Faults
-        in the rows are raised on first use.
-
         Args:
-            chunk_size: steps per action chunk; the file's `action_chunk`, else 50.
-            seed: decides the split and the chunks to fit on; the file's `seed`, else 0.
-            skip_broken: leave out entries with faults, in place of raising for the first.
-            engine: where datasets are indexed; this machine's cores by default.
-            recorded: a bundle's `recorded`, to open the mixture as that bundle was fitted on it.
+            source: a mixture file, a train config, a dataset's folder or Hub id, or a dict with the
+                fields of a mixture file.
+            chunk_size: steps per action chunk. Defaults to the file's `action_chunk`, or 50.
+            seed: decides the split and the chunks to fit on. Defaults to the file's `seed`, or 0.
+            skip_broken: leave out entries with faults, instead of raising for the first one.
+            engine: where datasets are indexed. Defaults to this machine's cores.
+            recorded: a bundle's `recorded`, to open the mixture exactly as it was when that bundle
+                was fitted.
+
+        Raises:
+            ConfigError: if the mixture file or an argument is wrong.
+            DataError: if a dataset cannot be opened.
         """
         config = _with_options(load_mixture(source), chunk_size, seed, skip_broken)
         config = recorded.applied_to(config) if recorded else config
@@ -141,7 +159,7 @@ class Mixture:
                 "wrong with each."
             )
         mixture = cls(config, entries, skipped, recorded.history if recorded else None)
-        _ = mixture.stages  # One with nothing to train on is refused now.
+        _ = mixture.stages  # This raises now if a stage has nothing to train on.
         _require_groups_for_action_space(mixture.robots, config)
         _warn_about_oddities(mixture.robots)
         warn_about_separate_heads(mixture.robots)
@@ -151,7 +169,7 @@ class Mixture:
         return mixture
 
     def following(self, recorded: Recorded) -> "Mixture":
-        """This mixture as if it had been opened with `recorded`; itself if that changes nothing."""
+        """Return this mixture as if it had been opened with `recorded`, or itself if the same."""
         datasets = recorded.applied_to(self.config).datasets
         merged = recorded.after(self.history)
         if any(datasets[e.position].conventions != e.config.conventions for e in self.entries):
@@ -175,29 +193,34 @@ class Mixture:
         return mixture
 
     def without_edge_frames(self, first: int, last: int) -> "Mixture":
-        """This mixture with no training sample at so many frames at each end of an episode.
+        """Return this mixture with no training samples in each episode's `first` and `last` frames.
 
         The shares and the split stay as they are.
         """
         if not (first or last):
             return self
-        return self.with_entries(
-            [
-                replace(entry, edge_frames=(first, last))
-                if isinstance(entry, RobotEntry)
-                else entry
-                for entry in self.entries
-            ]
-        )
+        entries = [
+            replace(entry, edge_frames=(first, last)) if isinstance(entry, RobotEntry) else entry
+            for entry in self.entries
+        ]
+        return self.with_entries(entries)
 
     def __repr__(self) -> str:
         return f"<Mixture of {listing(self.names)}; chunk_size={self.chunk_size}, seed={self.seed}>"
 
     def chunks(self, name: str, episode: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """One chunk per frame of an episode, training or held out, in robot units.
+        """Return the action chunk that starts at each frame of an episode, before normalization.
 
-        Returns `actions` of shape (frames, chunk, dims) and `is_pad` of shape (frames, chunk),
-        which is true for steps past the episode's end; those repeat its last action.
+        >>> actions, is_pad = mixture.chunks("lab/fold", episode=0)
+
+        Args:
+            name: one of `names`.
+            episode: the episode's number. It may be a training or a held-out episode.
+
+        Returns:
+            `actions`, a float64 `(frames, chunk, dims)` array in robot units, and `is_pad`, a
+            `(frames, chunk)` mask. The mask is true for steps past the episode's end, which repeat
+            its last action.
         """
         entry = self.entry(name)
         if not isinstance(entry, RobotEntry):
@@ -219,22 +242,29 @@ class Mixture:
 
     @cached_property
     def stages(self) -> Sequence[Stage]:
-        """Each stage's `start` and `shares`, in order. The first starts at 0, and has `shares`."""
+        """The stages of training in order, each with its `start` position and its `shares`.
+
+        The first stage starts at 0. A mixture without `stages` has only that one.
+        """
         return [Stage(at, self._shares_from(at) if at else self.shares) for at in self._weights]
 
     def shares_at(self, position: int) -> Shares:
-        """The shares that the sample at this position of a stream is drawn by."""
+        """Return each entry's share at this position (sample index) of a stream."""
         position = limits.whole_number("position", position, 0, limits.POSITION)
         return self.stages[bisect_right(self.stages, position, key=lambda s: s.start) - 1].shares
 
     def shares_before(self, position: int) -> Shares:
-        """Those of the last sample that a stream at `position` has drawn; at 0, the first."""
+        """Return the shares of the sample before `position`, or the first stage's at position 0."""
         return self.shares_at(max(position - 1, 0))
 
     def plan(self, samples: int | None = None) -> Plan:
-        """What `robomix plan --json` prints.
+        """Describe each dataset's head, share, split and widths, as `robomix plan --json` does.
 
-        With `samples`, each dataset has the `passes` over it that so many samples make.
+        >>> mixture.plan(samples=1_000_000)["datasets"][0]["passes"]
+
+        Args:
+            samples: the length of a planned run. If given, each dataset also gets `passes`, the
+                number of epochs that the run makes over it.
         """
         plan: Plan = {
             "chunk_size": self.chunk_size,
@@ -252,12 +282,13 @@ class Mixture:
         return plan
 
     def expected_draws(self, samples: int) -> dict[str, float]:
-        """Name to its part of a stream's first `samples`, as the stages' shares give it."""
+        """Return how many of a stream's first `samples` each entry is expected to supply."""
         edges = [*(min(stage.start, samples) for stage in self.stages), samples]
         shares = np.array([list(stage.shares.values()) for stage in self.stages])
         return dict(zip(self.names, (np.diff(edges) @ shares).tolist(), strict=True))
 
     def entry(self, name: str) -> Entry:
+        """Return the entry with this name. Raises a `ConfigError` if there is none."""
         if name not in self._by_name:
             raise ConfigError(
                 f"The mixture has no entry {name!r}. {nearest(str(name), self.names)}"
@@ -265,7 +296,7 @@ class Mixture:
         return self._by_name[name]
 
     def identity(self, name: str) -> str:
-        """What an entry's dataset is called wherever it lies: its `repo_id`, else its folder."""
+        """Return the `repo_id` of an entry's dataset, or else the name of its folder."""
         return source_name(self.entry(name).config)
 
     @property
@@ -291,7 +322,7 @@ class Mixture:
             )
 
     def load(self, engine: Engine | None = None) -> None:
-        """Decode all columns into the cache now, in parallel, and warn of odd prompts."""
+        """Decode all columns into the cache now, in parallel, and warn about suspicious prompts."""
         robots = self.robots
         for entry, error in zip(robots, load_columns(robots, engine or LocalEngine()), strict=True):
             if error is not None:
@@ -303,9 +334,9 @@ class Mixture:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with anything that changes a sample's numbers or odds, but not with a move.
+        """A hash of all that decides the samples' values and weights. Moving a dataset keeps it.
 
-        The odds are those of the first stage, so that later ones can be added to a running stream.
+        It covers only the first stage's weights, so later stages can be added to a running stream.
         """
         further = _features_in_a_fingerprint(self.features, self.robots)
         return digest(self.data_fingerprint, further) if further else self.data_fingerprint
@@ -322,17 +353,19 @@ class Mixture:
         ]
         steps = [_steps_in_a_fingerprint(entry) for entry in self.robots]
         versions = [entry.config.conventions for entry in self.robots]
-        return digest(drawn, steps, *([versions] if max(versions, default=1) > 1 else []))
+        newer_versions = [versions] if max(versions, default=1) > 1 else []
+        return digest(drawn, steps, *newer_versions)
 
     def _shares_from(self, start: int) -> Shares:
-        odds = [_odds(entry, self._weights[start]) for entry in self.entries]
-        if (total := math.fsum(odds)) == 0:
+        weights = [_weight_of(entry, self._weights[start]) for entry in self.entries]
+        total = math.fsum(weights)
+        if total == 0:
             raise ConfigError(
                 f"There is nothing to train on{f' from sample {start:,} on' if start else ''}: "
                 "every entry has weight 0 or no episodes. "
                 'Check "weights", "episodes" and "excluded_episodes".'
             )
-        shares = Shares(zip(self.names, (odd / total for odd in odds), strict=True))
+        shares = Shares(zip(self.names, (weight / total for weight in weights), strict=True))
         shares.heads = self.heads
         return shares
 
@@ -351,9 +384,10 @@ def _with_options(
     return config.model_copy(update=options)
 
 
-def _odds(entry: Entry, weights: Weights | None) -> float:
-    # Not `entry.train`, so that leaving out edge frames moves no share.
-    if not (frames := int(entry.kept.counts[~entry.held_out].sum())):
+def _weight_of(entry: Entry, weights: Weights | None) -> float:
+    # This does not use `entry.train`, so that leaving out edge frames changes no share.
+    frames = int(entry.kept.counts[~entry.held_out].sum())
+    if not frames:
         return 0.0
     if isinstance(weights, list):
         return weights[entry.position]
@@ -363,7 +397,7 @@ def _odds(entry: Entry, weights: Weights | None) -> float:
 
 
 def _steps_in_a_fingerprint(entry: RobotEntry) -> tuple[object, ...]:
-    """In format version 1's form, to which a pipeline that needs more adds its whole self."""
+    """Describe the steps as format version 1 did, and append whatever that cannot express."""
     pipeline, resample = entry.pipeline, entry.pipeline.resample
     timing = (
         resample.chunk_size,
@@ -394,7 +428,7 @@ def _features_in_a_fingerprint(features: Features, entries: Sequence[RobotEntry]
 
 
 def _require_groups_for_action_space(entries: Sequence[RobotEntry], config: MixtureConfig) -> None:
-    """Refuse an `action_space` that changes nothing. Loading warns of entries that it leaves."""
+    """Refuse an `action_space` that applies to no entry. Loading warns if it misses only some."""
     is_asked = config.action_space.model_dump(exclude_defaults=True)
     if not is_asked or any(item.has_groups for item in config.datasets):
         return
@@ -409,18 +443,18 @@ def _require_groups_for_action_space(entries: Sequence[RobotEntry], config: Mixt
 
 
 def _warn_about_skips(skipped: Mapping[str, str]) -> None:
-    """Each has a different reason, so a program is told the first few in full."""
+    """Warn about skipped entries. Their reasons differ, so the first few get a warning each."""
     skips = [(f"Skipped {reason}", "unusable_entry", name) for name, reason in skipped.items()]
-    for skip in skips[:_SKIPS_TOLD_SEPARATELY]:
+    for skip in skips[:_SKIPS_REPORTED_SEPARATELY]:
         warn(*skip)
     with grouped_warnings():
-        for skip in skips[_SKIPS_TOLD_SEPARATELY:]:
+        for skip in skips[_SKIPS_REPORTED_SEPARATELY:]:
             warn(*skip)
 
 
 @grouped_warnings(by_topic=False)
 def _warn_about_oddities(entries: Sequence[RobotEntry]) -> None:
-    """Entries of one dataset share its oddities, which are told for the first of them."""
+    """Warn about each dataset's oddities once, under the name of its first entry."""
     told = set()
     for entry in entries:
         by_kind = defaultdict(list)

@@ -33,19 +33,19 @@ def base_name(entry: EntryConfig) -> str:
 
 
 def source_name(entry: EntryConfig) -> str:
-    """What an entry's data is called, whatever the entry is."""
+    """Return the name of an entry's dataset, as opposed to the name of the entry."""
     if given := entry.repo_id or entry.vqa:
         return given
     if entry.root is not None and (address := entry.root.address):
         return address.key.rpartition("/")[2] or address.name
     if entry.root is not None:
-        # Lexically, so that the name is the same whether or not the folder is there or a link.
+        # Do not resolve the path, so the name is the same if the folder is missing or is a link.
         path = os.path.abspath(entry.root.candidates()[0].strip().replace("\\", "/"))  # noqa: PTH100
         return os.path.basename(path) or path  # noqa: PTH119
     if entry.source_class:
         return entry.name or entry.source_class.name.partition(":")[2]
     if entry.source is not None:
-        # As a folder of that name would be, so that both are split alike.
+        # Named like a folder would be, so that both get the same split.
         return entry.name or type(entry.source).__name__
     return type(entry.dataset).__name__
 
@@ -58,5 +58,5 @@ def head_key(name: str, robot_type: str, control_mode: str) -> str:
 
 
 def is_blank(tag: str) -> bool:
-    """Whether a `robot_type` or `control_mode` says nothing."""
+    """Whether a `robot_type` or `control_mode` is empty or "unknown"."""
     return tag.strip().lower() in ("", "unknown")

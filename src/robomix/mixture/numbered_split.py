@@ -1,10 +1,9 @@
-"""The splits that go by episode number: `split: ranked`, and both under the first conventions.
+"""Splits by episode number: `split: ranked`, and both splits under version 1 of the conventions.
 
-Each episode has a score that depends only on the seed, the dataset's identity and its id. In the
-ranked split an entry holds out its lowest-scoring episodes, which gives an exact count. In the
-stable split it holds out those below a fixed score, so no episode's side depends on the others.
-The difficulty is entries that overlap in one dataset: they are settled together, so that no
-episode is on both sides.
+Each episode has a score that depends only on the seed, the dataset's identity and the episode's id.
+In the ranked split, an entry holds out its lowest-scoring episodes, which gives an exact count. In
+the stable split, it holds out those below a fixed score, so no episode's side depends on the
+others. Entries that overlap in one dataset are split together, so that no episode is on both sides.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -40,11 +39,11 @@ def split_by_number(entries: Sequence[Entry], config: MixtureConfig) -> dict[str
 
 
 def held_out(claims: Sequence[Claim], identity: str, seed: int) -> list[Mask]:
-    """The ranked split. For each claim on one dataset, a mask: true for a held-out episode.
+    """Compute the ranked split: a mask of held-out episodes for each claim on one dataset.
 
-    A positive ratio holds out `round(ratio * n)` episodes, at least one, and every claim keeps at
-    least one that is not named. What one claim holds out, all do, so overlapping claims may get
-    more than they ask.
+    A positive ratio holds out `round(ratio * n)` episodes, and at least one. Every claim keeps at
+    least one episode for training, unless all are named. An episode that one claim holds out is
+    held out in all, so overlapping claims may get more than they ask for.
     """
     orders = [np.argsort(scores(claim.episodes, seed, identity)) for claim in claims]
     if len(claims) == 1 and claims[0].named is None:
@@ -62,17 +61,19 @@ def held_out(claims: Sequence[Claim], identity: str, seed: int) -> list[Mask]:
         held = _union([named, *picks])
         masks = [np.isin(claim.episodes, held) for claim in claims]
         emptied = [ids for ids, mask in zip(ranked, masks, strict=True) if mask.all()]
-        if not (free := [own[-1] for ids in emptied if len(own := _outside(ids, named))]):
+        unnamed = (_outside(ids, named) for ids in emptied)
+        releasable = [ids[-1] for ids in unnamed if len(ids)]
+        if not releasable:
             return masks
-        kept = np.append(kept, free[0])
+        kept = np.append(kept, releasable[0])
 
 
 def held_out_stably(claims: Sequence[Claim], identity: str, seed: int) -> list[Mask]:
-    """The stable split, as `held_out` gives the ranked one.
+    """Compute the stable split, with the same arguments and results as `held_out`.
 
-    Claims that name their episodes come first. Then each decides, by `below`, the episodes that no
-    earlier one has, so a claim that is added moves nothing. Only if that leaves it without a side,
-    its lowest new episode is held out, or its highest trains.
+    Claims that name their episodes come first. Then each claim uses `below` to decide the episodes
+    that no earlier claim has, so adding a claim moves no episode. If that leaves a claim with an
+    empty side, its lowest new episode is held out, or its highest is trained on.
     """
     held = named = _named(claims)
     decided = _union([claim.episodes for claim in claims if claim.named is not None])
@@ -84,7 +85,8 @@ def held_out_stably(claims: Sequence[Claim], identity: str, seed: int) -> list[M
         if claim.ratio and not np.isin(ranked, held).any():
             held = _union([held, new[:1]])
         if np.isin(ranked, held).all():
-            held = _outside(held, (new if len(new) else _outside(ranked, named))[-1:])
+            candidates = new if len(new) else _outside(ranked, named)
+            held = _outside(held, candidates[-1:])
     return [np.isin(claim.episodes, held) for claim in claims]
 
 
@@ -94,7 +96,7 @@ def below(episodes: Ints, ratio: float, identity: str, seed: int) -> Mask:
 
 
 def fractions(numbers: NDArray[np.integer], seed: int, label: str) -> NDArray[np.float64]:
-    """The `scores`, from 0 up to 1."""
+    """Return the `scores` scaled to the range from 0 up to, but not including, 1."""
     return (scores(numbers, seed, label) >> np.uint64(11)) / 2.0**53
 
 
@@ -111,6 +113,7 @@ def scores(numbers: NDArray[np.integer], seed: int, label: str) -> NDArray[np.ui
 
 
 def _wanted(claim: Claim) -> int:
+    """Return how many episodes a claim should hold out."""
     count = len(claim.episodes)
     if claim.ratio == 0 or count < 2:
         return 0
@@ -161,13 +164,13 @@ def _claim(entry: Entry, units: Ints, config: MixtureConfig) -> Claim:
 
 
 def _units(entry: Entry) -> Ints:
-    """What is held out whole: an episode, or all the questions on one image."""
+    """Return the unit that each row is split by: its episode, or for VQA data its image."""
     groups = entry.source.groups if isinstance(entry, VqaEntry) else None
     return entry.whole.episodes if groups is None else groups[entry.whole.episodes]
 
 
 def _by_dataset(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """Entries that share a folder or a repo_id."""
+    """Group the entries that share a folder or a repo_id."""
     groups: dict[Hashable, list[Entry]] = {}
     for entry in entries:
         keys = _dataset_keys(entry)
@@ -184,4 +187,5 @@ def _by_dataset(entries: Sequence[Entry]) -> list[list[Entry]]:
 def _dataset_keys(entry: Entry) -> list[Hashable]:
     if isinstance(entry, VqaEntry):
         return [("vqa", entry.source.identity)]
-    return [("origin", entry.origin), *([entry.config.repo_id] if entry.config.repo_id else [])]
+    repo_ids = [entry.config.repo_id] if entry.config.repo_id else []
+    return [("origin", entry.origin), *repo_ids]

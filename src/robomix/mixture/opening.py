@@ -1,7 +1,7 @@
-"""From the items of `datasets` to entries: choose their episodes, frames, columns and steps.
+"""Opening the items of `datasets` as entries: choosing their episodes, frames, columns and steps.
 
-Opening never stops at a fault, but writes it down. `Mixture.open` then raises the first or skips
-the entry, and `robomix check` reports them all, so the two cannot disagree.
+Opening records each fault and continues. `Mixture.open` then raises the first or skips the entry,
+and `robomix check` reports them all, so the two always agree.
 """
 
 import gc
@@ -39,26 +39,29 @@ from robomix.sources import EpisodeSource, Fault, SourceInfo, recorded_source
 
 @dataclass
 class Opening:
-    """How far one item of `datasets` could be opened."""
+    """The result of opening one item of `datasets`: its entry, if it opened, and its faults."""
 
     name: str
-    # Its place in the file, which stays the same when others are left out.
+    # Its index in the file, which stays the same when other entries are left out.
     position: int
     config: EntryConfig
     features: Features
     info: SourceInfo | None = None
-    # The kept episodes that the source can read, whatever their rows then turn out to hold.
+    # The selected episodes that the source can read. Their values may still turn out to be invalid.
     readable: list[int] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     filtered: list[Filtered] = field(default_factory=list)
-    # Over the selected episodes without faults, none held out yet.
+    # The entry, with the selected episodes that have no faults. None are held out yet.
     entry: Entry | None = None
     # What rules out the whole entry, and its kind in docs/check.md. The message names the entry.
     error: RobomixError | None = None
     error_kind: str = "unusable_entry"
 
     def note(self, error: RobomixError) -> None:
-        """Keep the first error. Raise one that is not this entry's own, such as a full cache."""
+        """Record the first error.
+
+        One that is not the entry's fault, like a full cache, is raised.
+        """
         if not isinstance(error, ConfigError | DataError):
             raise named(self.name, error)
         if self.error is None:
@@ -67,8 +70,12 @@ class Opening:
 
 
 @contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """Indexes are millions of small objects without cycles. Searching them doubles the time."""
+def _rare_garbage_collection() -> Iterator[None]:
+    """Run the garbage collector rarely inside the block.
+
+    Indexes are millions of small objects without cycles, and scanning them doubles the time to open
+    a mixture.
+    """
     usual = gc.get_threshold()
     gc.set_threshold(usual[0] and max(usual[0], 500_000), *usual[1:])
     try:
@@ -77,7 +84,7 @@ def _collecting_rarely() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-@_collecting_rarely()
+@_rare_garbage_collection()
 def open_entries(
     config: MixtureConfig,
     engine: Engine,
@@ -87,16 +94,21 @@ def open_entries(
 ) -> list[Opening]:
     """Open every item of `config.datasets`, reading each dataset once however many share it.
 
-    A fault in an episode is an error of its entry. With `drop_faulty`, the entry goes on without
-    that episode. Unless that or `skip_broken` is set, the first error is raised and no row is read.
-    Joints and cameras are aligned by name, in the orders that a bundle has `recorded`, if any.
+    Unless `drop_faulty` or the mixture's `skip_broken` is set, the first error is raised and no row
+    is read.
+
+    Args:
+        config: the mixture file.
+        engine: where datasets are indexed and decoded.
+        drop_faulty: leave out faulty episodes, instead of treating them as errors of their entry.
+        recorded: a bundle's record, whose orders of joints and cameras the entries then follow.
     """
     items = zip(entry_names(config.datasets), config.datasets, strict=True)
     features = Features.of(config)
     openings = [
         Opening(name, position, item, features) for position, (name, item) in enumerate(items)
     ]
-    goes_on = drop_faulty or config.skip_broken
+    continues_after_errors = drop_faulty or config.skip_broken
     sources = open_sources({o.name: o.config for o in openings if not o.config.is_vqa}, engine)
     find_code = CodeFinder()
     for opening in openings:
@@ -110,22 +122,22 @@ def open_entries(
                 _open_robot(opening, source, config, drop_faulty)
         except RobomixError as error:
             opening.note(error)
-        if opening.error and not goes_on:
+        if opening.error and not continues_after_errors:
             raise opening.error
-    if goes_on:
+    if continues_after_errors:
         # Faults in the values show only on decoding, and must be known before shares are set.
         _decode(openings, config, engine, drop_faulty)
-    _skip_idle(openings, config, engine, goes_on)
-    sound = [o.entry for o in openings if isinstance(o.entry, RobotEntry) and not o.error]
+    _skip_idle(openings, config, engine, continues_after_errors)
+    valid = [o.entry for o in openings if isinstance(o.entry, RobotEntry) and not o.error]
     by_name = {opening.name: opening for opening in openings}
-    placed, misfits = assemble_heads(align(sound, config, recorded))
+    placed, misfits = assemble_heads(align(valid, config, recorded))
     for entry in placed:
         by_name[entry.name].entry = entry
-    for kind, errors in (("unusable_entry", feature_misfits(sound)), ("head_widths", misfits)):
+    for kind, errors in (("unusable_entry", feature_misfits(valid)), ("head_widths", misfits)):
         for name, misfit in errors.items():
             misfit.kind = kind
             by_name[name].error, by_name[name].error_kind = named(name, misfit), kind
-            if not goes_on:
+            if not continues_after_errors:
                 raise named(name, misfit)
     return openings
 
@@ -153,7 +165,7 @@ def _load(columns: ColumnCache) -> Verified | RobomixError:
 
 
 def _with_episodes(opening: Opening, source: Opened) -> EpisodeSource:
-    """Note which episodes the entry selects of `source`, and return that. Raises its error."""
+    """Record which episodes the entry selects, and return `source`. Raise it if it is an error."""
     if isinstance(source, RobomixError):
         raise source
     info = opening.info = source.info
@@ -187,7 +199,7 @@ def _open_robot(
     assert info is not None
     if opening.readable and (drop_faulty or not opening.faults):
         _filter_episodes(opening, source, info)
-    _fault_gaps(opening, info)
+    _record_gaps_as_faults(opening, info)
     if opening.faults and not drop_faulty:
         broken = {fault.episode for fault in opening.faults}
         raise DataError(
@@ -208,7 +220,7 @@ def _open_robot(
             )
 
 
-def _fault_gaps(opening: Opening, info: SourceInfo) -> None:
+def _record_gaps_as_faults(opening: Opening, info: SourceInfo) -> None:
     """An episode that lacks frames in the middle is a fault, unless the entry accepts that."""
     config = opening.config
     if not info.with_gaps or config.conventions < 2 or "frame_gaps" in (config.accept or ()):
@@ -243,7 +255,7 @@ def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) 
 
 
 def _removed(name: str, before: dict[int, int], after: dict[int, int]) -> Filtered:
-    """From the frames of each episode."""
+    """Summarize what a filter removed, from the frame count of each episode before and after it."""
     if before and not after:
         message = f"{name} leaves nothing of {len(before):,} episodes. Loosen or remove it."
         if name.startswith("keep.where"):
@@ -263,7 +275,7 @@ def _trim(config: EntryConfig, info: SourceInfo) -> tuple[int, int]:
 
 
 def _skip_idle(
-    openings: list[Opening], mixture: MixtureConfig, engine: Engine, goes_on: bool
+    openings: list[Opening], mixture: MixtureConfig, engine: Engine, continues_after_errors: bool
 ) -> None:
     robots = [(o, o.entry) for o in openings if o.config.skip_idle and not o.error]
     asking = [(o, e) for o, e in robots if isinstance(e, RobotEntry) and e.whole.frames]
@@ -276,7 +288,7 @@ def _skip_idle(
             opening.entry = _without_idle(opening, entry, activity, mixture)
         except RobomixError as error:
             opening.note(error)
-            if opening.error and not goes_on:
+            if opening.error and not continues_after_errors:
                 raise opening.error from None
 
 
@@ -290,7 +302,7 @@ def _without_idle(
         after[episode] += count
     removed = _removed("skip_idle", before, after)
     opening.filtered.append({**removed, "steps": activity.are_steps})
-    # An episode that is all at rest must not be what the split holds out, or all that it leaves.
+    # Drop episodes that are entirely idle, so that neither side of the split has only those.
     entry = _robot_entry(opening, entry.source, list(after), mixture)
     first_rows = entry.whole.first_rows[entry.whole.episodes.searchsorted(episodes)] + frames
     return replace(
@@ -309,8 +321,8 @@ def _decode(
     for (opening, entry), error in zip(robots, errors, strict=True):
         if drop_faulty and isinstance(error, FaultyEpisodesError):
             opening.faults += error.faults
-            sound = sorted(set(opening.readable) - {fault.episode for fault in error.faults})
-            opening.entry = _robot_entry(opening, entry.source, sound, mixture)
+            valid = sorted(set(opening.readable) - {fault.episode for fault in error.faults})
+            opening.entry = _robot_entry(opening, entry.source, valid, mixture)
         elif error:
             opening.entry = None
             opening.note(error)
@@ -323,7 +335,8 @@ def _robot_entry(
     assert info is not None
     roles = resolve_roles(info, config, opening.features.named)
     lengths = np.array([info.lengths[episode] for episode in episodes], np.int64)
-    lengths -= sum(trim := _trim(config, info))
+    trim = _trim(config, info)
+    lengths -= sum(trim)
     fps = config.fps if info.fps is None else float(info.fps)
     if fps is None and mixture.action_freq:
         raise lacks_rate("action_freq")

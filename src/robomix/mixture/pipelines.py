@@ -1,4 +1,4 @@
-"""From an entry's fields in the mixture file to the steps of its pipeline."""
+"""Building an entry's pipeline from its fields in the mixture file."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -136,7 +136,10 @@ BUILDERS: list[Callable[[Setup], Step | None]] = [
 
 
 def _conversion(name: str, config: GroupConfig) -> Conversion:
-    width, angle, form = len(config.dims), _RADIANS[config.angle_unit], None
+    """Translate one group of the mixture file into the conversion of its stored values."""
+    width = len(config.dims)
+    angle = _RADIANS[config.angle_unit]
+    form = None
     scale, offset = np.multiply(config.scale, angle), np.multiply(config.offset, angle)
     if config.rotation is not None:
         form = RotationForm(config.rotation, config.axes)
@@ -166,6 +169,7 @@ def _grouped_dimensions(setup: Setup, role: str) -> list[int] | None:
 
 
 def _dimension(written: int | str, names: list[str] | None, width: int, place: str) -> int:
+    """Resolve one item of a group's `dims`, an index or a name, to a stored dimension."""
     if isinstance(written, int):
         if not 0 <= written < width:
             raise ConfigError(
@@ -193,7 +197,7 @@ def _checked_index(role: str, index: list[int] | None, width: int) -> tuple[int,
 
 
 def _selected(role: str, dim: int, width: int, kept: list[int] | None) -> int:
-    """The place after selection of a dimension that the mixture file counts as stored."""
+    """Convert the index of a stored dimension into its index after `Select`."""
     if dim >= width:
         raise ConfigError(
             f"delta_action_state_map uses {role} dimension {dim}, but there are {width} "

@@ -9,14 +9,14 @@ from robomix.storage import Json
 
 
 class Filtered(TypedDict):
-    """What one filter removed of what those before it had left."""
+    """What one filter removed, after the filters before it were applied."""
 
     # Such as "keep.task", "trim" or "skip_idle".
     filter: str
-    # Whole episodes; and frames, with theirs.
+    # The episodes that were removed entirely, and all removed frames, including those episodes'.
     episodes: int
     frames: int
-    # For "skip_idle": whether the actions were taken for velocities or steps.
+    # For "skip_idle": whether the actions were treated as velocities or deltas.
     steps: NotRequired[bool]
 
 
@@ -37,7 +37,7 @@ class PlannedDataset(TypedDict):
     head: str
     # The chance that a training sample comes from it, in the first stage.
     share: float
-    # How often its training frames come in the plan's `samples`, if that is given.
+    # The number of epochs over its training frames, if the plan was given `samples`.
     passes: NotRequired[float]
     train_episodes: list[int]
     val_episodes: list[int]

@@ -1,4 +1,4 @@
-"""What an entry's prompts and responses say over all of its frames, and what is amiss in that."""
+"""Hashing and checking an entry's prompts and responses over all of its frames."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -15,24 +15,27 @@ from robomix.transforms import Ints
 
 
 class _Runs(NamedTuple):
-    """Stretches of rows with one text: the first row of each, and the text, None if unknown."""
+    """Runs of rows with the same text: each run's first row, and its text (None if unknown)."""
 
     starts: Ints
     texts: list[str | None]
 
 
 def texts_digest(entry: RobotEntry) -> str:
-    """Follows each frame's prompt and response, not the ids or the columns that hold them."""
+    """Hash each frame's prompt and response, whichever ids or columns store them."""
     runs = [_corrected(entry, _runs(entry, "prompt")), _runs(entry, "response")]
     return digest([(starts.tolist(), texts) for starts, texts in runs])
 
 
 def text_oddities(entry: RobotEntry) -> Iterator[tuple[Oddity, list[int]]]:
-    """Each, with the episodes that show it. This decodes the entry's columns if need be."""
+    """Yield each problem with the entry's texts, and the episodes that have it.
+
+    This decodes the entry's columns if they are not cached.
+    """
     with naming(entry.name):
         stored = entry.columns.load()["texts"]
     has_keys = entry.config.prompt_corrections or entry.config.prompt_substitutions
-    # Most entries have no blank text at all, and their rows need no look.
+    # Most entries have no blank text at all, so their rows need not be scanned.
     if entry.roles.prompt is None or has_keys or any(map(_is_blank, stored)):
         prompts = _runs(entry, "prompt")
         yield from _blank_prompts(entry, _corrected(entry, prompts))
@@ -65,7 +68,7 @@ def require_matching_corrections(entries: Sequence[RobotEntry], config: MixtureC
 
 
 def _runs(entry: RobotEntry, role: str) -> _Runs:
-    """As they are stored."""
+    """Return the runs of "prompt" or "response" as they are stored, before any correction."""
     if role in entry.columns.worded:
         with naming(entry.name):
             codes, known = entry.columns.array(role)[:, 0], entry.columns.load()["texts"]
@@ -112,7 +115,7 @@ def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, 
 
 
 def _stored_tasks(entry: RobotEntry, prompts: _Runs) -> set[str]:
-    """With those of episodes that the entry leaves out, where the dataset lists them."""
+    """Return the entry's tasks, plus those that the dataset lists for episodes it leaves out."""
     column = entry.info.columns.get(entry.roles.prompt or "")
     others = column.labels if column and column.labels else entry.info.tasks
     return {*others.values(), *(text for text in prompts.texts if text is not None)}
@@ -129,6 +132,6 @@ def _unmatched_keys(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity,
                 f"{field} has {keys}, which matches no task in this dataset, so it has no effect."
             )
             hint = nearest(unmatched[0][:200], sorted(tasks)[:1000])
-            after = ", after prompt_corrections" * (tasks != stored)
+            after = ", after prompt_corrections" if tasks != stored else ""
             fix = f"A key must equal its task exactly{after}. {hint}"
             yield Oddity("unused_substitution", message, fix), []

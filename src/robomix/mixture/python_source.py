@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class PythonSource(WrappedSource):
-    """Calls the class with the entry's root, if it has one, and its options.
+    """Wraps an instance of a user's class, built from the entry's root (if any) and its options.
 
     The object itself is never pickled. Another process imports the code and makes its own.
     """
@@ -86,12 +86,13 @@ class PythonSource(WrappedSource):
         return source
 
     def _identity_of(self, source: EpisodeSource) -> str:
-        """An edit of the code or of the options may change the numbers as much as the data can."""
+        """Hash the code and the options too, because editing them may change the values."""
         root = list(map(str, self._arguments))
         return digest(source.identity, self._code.digest, root, self._options)
 
     @contextmanager
     def _located(self) -> Iterator[None]:
+        """Turn an exception in the user's code into a `DataError` that shows the failing line."""
         try:
             yield
         except RobomixError:

@@ -16,9 +16,9 @@ from robomix.mixture.split_requests import claim_digest
 
 
 class SplitRecord(BaseModel):
-    """How an entry was split. That can depend on earlier runs, which its file knows nothing of."""
+    """How an entry was split. It is stored because it can depend on earlier runs."""
 
-    # The record holds for as long as the entry has this `claim_digest`.
+    # The record is valid for as long as the entry has this `claim_digest`.
     claim: str
     # As `written_ids` gives them.
     held_out: str
@@ -41,7 +41,7 @@ class RecordedOrder(NamedTuple):
 
 @dataclass(frozen=True)
 class Recorded:
-    """The choices that a mixture file leaves to the defaults, as they were once made."""
+    """The choices that a bundle made where the mixture file left them to the defaults."""
 
     # By entry name, the version of the conventions that it was read with.
     conventions: Mapping[str, int]
@@ -54,7 +54,7 @@ class Recorded:
     orders: Mapping[str, RecordedOrder] = field(default_factory=dict)
 
     def after(self, history: History) -> "Recorded":
-        """For a mixture that must also keep the sides in `history`."""
+        """Return this record with `history` added, for a mixture that must respect it too."""
         return replace(self, history=self.history | history)
 
     def held_out(self, entry: Entry, config: MixtureConfig) -> Mask | None:

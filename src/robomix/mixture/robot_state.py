@@ -12,7 +12,7 @@ _SCENE = re.compile(
 _ROBOT = re.compile(
     r"joint|qpos|gripper|proprio|(?<![a-z])(eef?|tcp|agent_pos|robot_states?)(?![a-z])"
 )
-# Commands and later observations would give the actions away. The others are no positions.
+# Commands and later observations would leak the actions. The other words mark non-positions.
 _NOT_A_POSITION = re.compile(
     r"action|next|episode|target|command|cmd|desired|leader|master"
     r"|vel|acc|torque|effort|force|wrench|_(sin|cos)$|_to_|is_pad|mask|time"

@@ -10,7 +10,7 @@ _Hashes = NDArray[np.uint64]
 
 @kernel
 def _mixed(value: np.uint64) -> np.uint64:
-    """SplitMix64's finalizer."""
+    """Scramble the bits of `value` with SplitMix64's finalizer."""
     value = value + np.uint64(0x9E3779B97F4A7C15)
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -19,7 +19,7 @@ def _mixed(value: np.uint64) -> np.uint64:
 
 @kernel
 def frame_hashes(values: NDArray[np.float64], scale: float) -> _Hashes:
-    """A hash of each row of `values * scale`, rounded. The order of the columns plays no part."""
+    """Hash each row of `values * scale` after rounding. The order of the columns has no effect."""
     hashes = np.zeros(len(values), np.uint64)
     for frame in range(len(values)):
         for value in values[frame]:

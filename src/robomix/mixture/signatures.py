@@ -28,6 +28,7 @@ from robomix.sources import (
     NUMERIC,
     EpisodeSource,
     Fault,
+    Rows,
     cache_folder,
     recorded_source,
     with_closing_steps,
@@ -43,7 +44,7 @@ FRAME_BITS = 20
 _SKETCH_ITEMS = 8
 # A window has about this many values, so that equal windows are no accident.
 _WINDOW_VALUES = 12
-# With fewer changes than this, different recordings can be equal: an arm at rest, for example.
+# With fewer changes than this, different recordings can be equal, as for an arm at rest.
 _FEWEST_CHANGES = 3
 # Beyond this many rounding steps from zero, programs that round in float32 disagree on some values.
 _MOST_STEPS = 2e4
@@ -56,7 +57,7 @@ SIGNATURE = np.dtype(
         ("span", "u1"),
         # Higher for values with more digits.
         ("precision", "u1"),
-        # A bit for each level at which this episode's own values are complete.
+        # A bit for each level to which this episode can be rounded without losing anything.
         ("levels", "<u2"),
         ("sketches", "<u8", (LEVELS, _SKETCH_ITEMS)),
     ]
@@ -118,7 +119,8 @@ def _rounding(decimals: int | None, is_half: bool, peak: float) -> tuple[int, in
     if decimals and peak * 10**decimals > _MOST_STEPS:
         # Such a copy still agrees with its original at most of the coarser levels.
         levels |= sum(1 << level for level in range(max(decimals - 3, 1), decimals)) | 1 << _SINGLE
-    return min(2 * decimals, 5) if is_half else 2 * decimals, levels
+    precision = min(2 * decimals, 5) if is_half else 2 * decimals
+    return precision, levels
 
 
 def _by_name(content: bytes, name: str, frames: int) -> Signatures:
@@ -145,7 +147,7 @@ def _cache_of(selection: Selection) -> CachedResult:
 
 
 def _compute(selection: Selection) -> bytes:
-    """The engine's task. Faults are left for the column cache to report."""
+    """Compute and cache a selection's signatures. The column cache reports any faults later."""
     source, episodes = selection
     info = source.info
     found = {}
@@ -170,13 +172,14 @@ def _whole_episodes(
     """Each episode that the source gives in full, with its identifying columns side by side."""
     info, columns, wanted = source.info, _identifying_columns(source), set(episodes)
     widths = [info.columns[name].width for name in columns]
-    blocks = (
-        block
-        for block in (source.read(episodes, columns) if episodes else ())
-        if not isinstance(block, Fault) and block.episode in wanted
-        for shapes in [[getattr(block.columns.get(name), "shape", (0,)) for name in columns]]
-        if shapes == [(shapes[0][0], width) for width in widths]
-    )
+
+    def is_usable(block: Rows | Fault) -> bool:
+        if isinstance(block, Fault) or block.episode not in wanted:
+            return False
+        shapes = [getattr(block.columns.get(name), "shape", (0,)) for name in columns]
+        return shapes == [(shapes[0][0], width) for width in widths]
+
+    blocks = filter(is_usable, source.read(episodes, columns) if episodes else ())
     pieces: dict[int, dict[int, NDArray[Any]]] = defaultdict(dict)
     frames: dict[int, int] = defaultdict(int)
     for block in within_episodes(blocks, info, episodes):

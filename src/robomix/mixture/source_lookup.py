@@ -1,4 +1,4 @@
-"""From the entries' roots and Hub ids to their sources, each opened once and side by side."""
+"""Opening the entries' roots and Hub ids as sources, in parallel and each only once."""
 
 import json
 from collections import defaultdict
@@ -56,11 +56,11 @@ class _OfClass(NamedTuple):
     options: str
 
 
-_Place = _AtRoot | _OnHub | _OfClass
+_Location = _AtRoot | _OnHub | _OfClass
 _NO_OPTIONS = "{}"
 
 
-def _place(item: EntryConfig, find_code: CodeFinder) -> _Place:
+def _location_of(item: EntryConfig, find_code: CodeFinder) -> _Location:
     root = _found(item.root, item.revision) if item.root else None
     options = json.dumps(item.options)
     if item.source_class:
@@ -69,29 +69,28 @@ def _place(item: EntryConfig, find_code: CodeFinder) -> _Place:
 
 
 def open_sources(items: Mapping[str, EntryConfig], engine: Engine) -> dict[str, Opened]:
-    """By entry name, its source or why that does not open."""
+    """Return each entry's source by its name, or the error that kept the source from opening."""
     results: dict[str, Opened] = {}
-    users: dict[_Place, list[str]] = defaultdict(list)
+    users: dict[_Location, list[str]] = defaultdict(list)
     find_code = CodeFinder()
     for name, item in items.items():
         if item.source is not None and not isinstance(item.source, PythonCode):
             results[name] = item.source
             continue
         try:
-            users[_place(item, find_code)].append(name)
+            users[_location_of(item, find_code)].append(name)
         except RobomixError as error:
             results[name] = error
     local = [p for p in users if isinstance(p, _AtRoot) and isinstance(p.root, Path)]
     opened = _from_disk(local, engine)
     opened |= {p: attempt((_open_class, p)) for p in users if isinstance(p, _OfClass)}
-    opened |= _from_afar(
-        {
-            place: _wanted([items[name] for name in users[place]])
-            for place in users
-            if place not in opened
-        }
-    )
-    results |= {name: found for place, found in opened.items() for name in users[place]}
+    remote = {
+        location: _wanted([items[name] for name in names])
+        for location, names in users.items()
+        if location not in opened
+    }
+    opened |= _from_remote(remote)
+    results |= {name: found for location, found in opened.items() for name in users[location]}
     return {name: _as_read_by(items[name], found) for name, found in results.items()}
 
 
@@ -101,32 +100,38 @@ def _as_read_by(item: EntryConfig, source: Opened) -> Opened:
     return attempt((with_conventions, source, item.conventions))
 
 
-def _from_disk(places: list[_AtRoot], engine: Engine) -> dict[_Place, Opened]:
+def _from_disk(locations: list[_AtRoot], engine: Engine) -> dict[_Location, Opened]:
     # An index from the cache loads faster here than on threads that share the interpreter.
-    whole = ((p, p.root) for p in places if p.options == _NO_OPTIONS and isinstance(p.root, Path))
-    opened: dict[_Place, Opened] = {p: found for p, root in whole if (found := open_cached(root))}
-    missing = [place for place in places if place not in opened]
-    tasks = [(_open_root, place) for place in missing]
+    whole = (
+        (p, p.root) for p in locations if p.options == _NO_OPTIONS and isinstance(p.root, Path)
+    )
+    opened: dict[_Location, Opened] = {
+        p: found for p, root in whole if (found := open_cached(root))
+    }
+    missing = [location for location in locations if location not in opened]
+    tasks = [(_open_root, location) for location in missing]
     indexed = progress.track(engine.map(attempt, tasks), "Indexing datasets", len(missing))
     return opened | dict(zip(missing, indexed, strict=True))
 
 
-def _from_afar(wanted: dict[_Place, set[int] | None]) -> dict[_Place, Opened]:
+def _from_remote(wanted: dict[_Location, set[int] | None]) -> dict[_Location, Opened]:
     tasks = [
-        (open_on_hub, *place, own) if isinstance(place, _OnHub) else (_open_root, place)
-        for place, own in wanted.items()
+        (open_on_hub, *location, episodes)
+        if isinstance(location, _OnHub)
+        else (_open_root, location)
+        for location, episodes in wanted.items()
     ]
     opened = LocalEngine(threads=hub.PARALLEL_DOWNLOADS).map(attempt, tasks)
     return dict(zip(wanted, progress.track(opened, "Finding datasets", len(tasks)), strict=True))
 
 
-def _open_root(place: _AtRoot) -> EpisodeSource:
-    return open_root(_located(place.root), json.loads(place.options))
+def _open_root(location: _AtRoot) -> EpisodeSource:
+    return open_root(_located(location.root), json.loads(location.options))
 
 
-def _open_class(place: _OfClass) -> EpisodeSource:
-    root = _located(place.root) if place.root else None
-    return PythonSource(place.code, root, json.loads(place.options))
+def _open_class(location: _OfClass) -> EpisodeSource:
+    root = _located(location.root) if location.root else None
+    return PythonSource(location.code, root, json.loads(location.options))
 
 
 def _located(root: Path | Address) -> AnyPath:
@@ -141,7 +146,7 @@ def _wanted(users: list[EntryConfig]) -> set[int] | None:
 
 
 def attempt(task: tuple[Callable[..., T], Unpack[tuple[object, ...]]]) -> T | RobomixError:
-    """The engine's task: a function and its arguments."""
+    """Call `task[0]` with the rest as arguments. A `RobomixError` is returned instead of raised."""
     try:
         return task[0](*task[1:])
     except RobomixError as error:

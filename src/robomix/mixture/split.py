@@ -1,9 +1,9 @@
-"""Which episodes are held out.
+"""The split: deciding which episodes are held out for validation.
 
-A side belongs to a *recording*: an episode with all of its copies, in whichever entries they are.
-By default it follows from the seed and the recording's content alone, so it stays the same when
-datasets grow, shrink, or are copied, renamed or reordered. Anything that knows better overrules
-that, in the order of `_Reason`.
+The side (training or held out) belongs to a *recording*, which is an episode with all of its copies
+in any entry. By default the side depends only on the seed and the recording's content, so it stays
+the same when datasets grow, shrink, or are copied, renamed or reordered. The other reasons in
+`_Reason` override that default.
 """
 
 from collections import Counter, defaultdict
@@ -28,7 +28,7 @@ from robomix.transforms import Ints
 
 
 class _Reason(IntEnum):
-    """Why a recording is on its side, weakest first. Between equals, holding out wins."""
+    """Why a recording is on its side, weakest first. If equal reasons conflict, it is held out."""
 
     SCORE = auto()
     # `split: ranked`, or the first conventions.
@@ -51,6 +51,7 @@ class _Sides:
         self.reasons = np.zeros(len(keys), np.uint8)
 
     def vote(self, recordings: Ints, held_out: Mask | bool, reason: _Reason) -> None:
+        """Put `recordings` on these sides, except those that have a stronger reason already."""
         self.held_out[recordings[self.reasons[recordings] < reason]] = False
         self.reasons[recordings] = np.maximum(self.reasons[recordings], reason)
         self.held_out[recordings[held_out & (self.reasons[recordings] == reason)]] = True
@@ -100,7 +101,7 @@ def _settle(
     by_number: dict[str, Mask],
     fixed: dict[str, Mask],
 ) -> dict[str, Mask]:
-    """By name, the held-out mask of entries that are all robots or all VQA."""
+    """Return each entry's held-out mask by name. The entries are all robots or all VQA data."""
     robots = [entry for entry in entries if isinstance(entry, RobotEntry)]
     if robots:
         copies = find_copies(robots, engine, history.signatures)
@@ -140,7 +141,10 @@ def _settle(
 
 
 def _images(entries: Sequence[VqaEntry]) -> tuple[list[Ints], NDArray[np.uint64]]:
-    """The recording of each row, and their keys. All questions on one image are one recording."""
+    """Return each entry's recording number per row, and the key of each recording.
+
+    All questions about one image count as one recording.
+    """
     keys, labels = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
     for entry in entries:
         rows, hashes = entry.whole.episodes, entry.source.image_hashes
@@ -148,9 +152,8 @@ def _images(entries: Sequence[VqaEntry]) -> tuple[list[Ints], NDArray[np.uint64]
         keys.append(rows.astype(np.uint64) if hashes is None else hashes[rows])
         labels.append(scores(rows, 0, entry.source.identity) if hashes is None else keys[-1])
     _, firsts, ids = np.unique(np.concatenate(labels), return_index=True, return_inverse=True)
-    return np.split(ids, np.cumsum(list(map(len, keys[1:-1])), dtype=int)), np.concatenate(keys)[
-        firsts
-    ]
+    boundaries = np.cumsum(list(map(len, keys[1:-1])), dtype=int)
+    return np.split(ids, boundaries), np.concatenate(keys)[firsts]
 
 
 def _follow_dataset(sides: _Sides, entry: RobotEntry, ids: Ints) -> None:
@@ -165,6 +168,7 @@ def _follow_dataset(sides: _Sides, entry: RobotEntry, ids: Ints) -> None:
 
 
 def _require_no_leak(entry: Entry, trained_before: Mask, fixed: Mask | None) -> None:
+    """Raise if the entry must hold out an episode that an earlier bundle or run trained on."""
     if not trained_before.any():
         return
     episodes = entry.whole.episodes
@@ -192,11 +196,11 @@ def _require_no_leak(entry: Entry, trained_before: Mask, fixed: Mask | None) -> 
 def _hold_out_one_where_none_is(
     sides: _Sides, pairs: Sequence[tuple[Entry, Ints]], config: MixtureConfig
 ) -> None:
-    """An entry with no score below its ratio holds out its lowest that nothing has trained on.
+    """In each entry that holds out nothing yet, hold out its lowest-scoring untrained recording.
 
-    A recording that is added can take that role only if it is lower still, so growth never moves
-    a training episode into validation. For the same reason, a recording that several entries have
-    is taken only if all of them would take it.
+    A new recording can take over that role only if its score is lower still, so adding data never
+    moves a training episode into validation. For the same reason, a recording that several entries
+    share is chosen only if all of them would choose it.
     """
     wanting = [ids for entry, ids in pairs if ratio_of(entry, config)]
     takers: Counter[int] = Counter()
@@ -206,13 +210,12 @@ def _hold_out_one_where_none_is(
             takers[int(free[sides.scores[free].argmin()])] += 1
     if takers:
         users = np.bincount(np.concatenate([np.unique(ids) for ids in wanting]))
-        sides.held_out[[chosen for chosen, count in takers.items() if count == users[chosen]]] = (
-            True
-        )
+        unanimous = [chosen for chosen, count in takers.items() if count == users[chosen]]
+        sides.held_out[unanimous] = True
 
 
 def _keep_one_for_training(sides: _Sides, entry: Entry, ids: Ints) -> None:
-    """An entry's statistics need a training episode, so its highest score trains if none does."""
+    """If all of an entry is held out, train on its highest score, because statistics need data."""
     if not sides.held_out[ids].all():
         return
     weakest = ids[sides.reasons[ids] == sides.reasons[ids].min()]
@@ -228,13 +231,12 @@ def _warn_about_odd_splits(entries: Sequence[Entry], config: MixtureConfig) -> N
             if not entry.accepts(kind):
                 names[kind][text].append(entry.name)
     for kind, by_text in names.items():
-        warn(
-            " ".join(f"{text}: {listing(found, most=4)}." for text, found in by_text.items()), kind
-        )
+        sentences = [f"{text}: {listing(found, most=4)}." for text, found in by_text.items()]
+        warn(" ".join(sentences), kind)
 
 
 def _oddities(entry: Entry, config: MixtureConfig) -> Iterator[tuple[str, str]]:
-    """A kind of warning, and a sentence that the names of the entries will follow."""
+    """Yield each warning's kind and its sentence, to which the entries' names are appended."""
     ratio, held_out = ratio_of(entry, config), entry.held_out
     outcome = "so nothing is held out for validation"
     if not len(held_out):

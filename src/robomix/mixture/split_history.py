@@ -34,7 +34,7 @@ class NumberedSplit(BaseModel):
 
 @dataclass(frozen=True)
 class History:
-    """Episodes that have a side already. What was trained on is never held out later."""
+    """The episodes that were trained on or held out before. Trained ones are never held out."""
 
     # Signatures, each with whether it was only ever held out. This is how a bundle stores them.
     packed: bytes = b""
@@ -66,7 +66,7 @@ class History:
 
     @property
     def held_out(self) -> Mask:
-        """For each of `signatures`."""
+        """For each of `signatures`, whether that episode was only ever held out."""
         return np.frombuffer(self.packed, _SIDED)["held_out"]
 
     def sides_by_number(self, entry: Entry) -> Iterator[tuple[Mask, Mask]]:
@@ -74,7 +74,9 @@ class History:
         is_robot, episodes = isinstance(entry, RobotEntry), entry.whole.episodes
         records = [record for record in self.numbered if record.covers_robots or not is_robot]
         marks = set(marks_of(entry)) if records and len(episodes) else set()
-        for record in (record for record in records if not marks.isdisjoint(record.marks)):
+        for record in records:
+            if marks.isdisjoint(record.marks):
+                continue
             trained, held_out = read_ids(record.trained), read_ids(record.held_out)
             if isinstance(entry, RobotEntry) and self._may_be_renumbered(entry, record):
                 trained, held_out = episodes, episodes[:0]
@@ -93,7 +95,10 @@ class History:
         return replace(entry, whole=whole, columns=columns).content_digest != record.content
 
     def after(self, entries: Sequence[RobotEntry], signatures: Sequence[Signatures]) -> "History":
-        """What a bundle of these entries passes on. Signatures replace the numbers they cover."""
+        """Return the history that a bundle of these entries passes on.
+
+        Signatures replace the records by episode number that they cover.
+        """
         selected = {mark: entry.whole.episodes for entry in entries for mark in marks_of(entry)}
 
         def is_covered(record: NumberedSplit) -> bool:
@@ -105,13 +110,13 @@ class History:
 
 
 def marks_of(entry: Entry) -> list[str]:
-    """The name, the place and the content of an entry's dataset."""
-    place = entry.info.location if isinstance(entry, RobotEntry) else None
-    return [mark for mark in (source_name(entry.config), place, entry.content_digest) if mark]
+    """Return what identifies an entry's dataset: its name, its location and its content hash."""
+    location = entry.info.location if isinstance(entry, RobotEntry) else None
+    return [mark for mark in (source_name(entry.config), location, entry.content_digest) if mark]
 
 
 def written_ids(ids: Ints) -> str:
-    """Ascending ids as runs, such as "0-16,18-99": VQA entries have millions."""
+    """Encode ascending ids as ranges, such as "0-16,18-99", since VQA entries have millions."""
     breaks = np.flatnonzero(np.diff(ids) != 1)
     firsts, lasts = np.r_[ids[:1], ids[breaks + 1]], np.r_[ids[breaks], ids[-1:]]
     return ",".join(map("{}-{}".format, firsts.tolist(), lasts.tolist()))

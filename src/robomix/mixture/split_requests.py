@@ -50,6 +50,7 @@ def named_episodes(entry: Entry) -> list[int] | None:
 
 
 def holds_out_all(entry: Entry) -> ConfigError:
+    """Build the error for an entry whose `val_episodes` leaves no training episode."""
     return ConfigError(
         f"{entry.name}: val_episodes holds out all of its episodes or their copies, but its "
         "statistics need at least one training episode. List fewer episodes. To validate on this "
@@ -60,7 +61,7 @@ def holds_out_all(entry: Entry) -> ConfigError:
 
 
 def claim_digest(entry: Entry, config: MixtureConfig) -> str:
-    """Equal for entries that select the same episodes and ask for the same split."""
+    """Return a hash that is equal for entries with the same episodes and split settings."""
     episodes = xxhash.xxh3_64_hexdigest(entry.whole.episodes.astype(np.dtype("<i8")).tobytes())
     rows = entry.content_digest if isinstance(entry, VqaEntry) else None
     asked = split_kind(entry, config), float(ratio_of(entry, config)), named_episodes(entry)

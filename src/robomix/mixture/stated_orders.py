@@ -1,4 +1,4 @@
-"""Which of the orders that a mixture file states are followed by the entries that state none."""
+"""Deciding which stated orders of joints or cameras are adopted by the entries that state none."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,11 +15,12 @@ class StatedOrder(NamedTuple):
 
 
 def are_followed(stated: Sequence[StatedOrder], unstated: Iterable[Names]) -> list[bool]:
-    """For each stated order, whether the entries with the `unstated` stored orders follow it.
+    """For each stated order, return whether the entries with the `unstated` orders should adopt it.
 
-    They do, unless it corrects a dataset whose names are wrong, because following it would undo the
-    correction. That is taken to be so if the entry rearranges names that all those other entries
-    store in the same order as it does, and they are at least as many as the entries that do this.
+    They do, unless the stated order corrects a dataset whose names are wrong, because adopting it
+    would undo the correction. An order counts as a correction if it rearranges names that all the
+    unstated entries store in the same order as this entry, and those entries are at least as many
+    as the entries that state it.
     """
     stated_counts, unstated_counts = Counter(stated), Counter(unstated)
 

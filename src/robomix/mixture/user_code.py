@@ -69,7 +69,7 @@ class UserCode:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the text of any of the modules, but not with a move."""
+        """A hash that changes with the text of any of the modules, but not when they are moved."""
         return digest(self.name, sorted((name, m.text) for name, m in self.modules.items()))
 
     @property
@@ -87,7 +87,7 @@ class UserCode:
             return _IMPORTER.loaded[key]
 
     def describe(self, error: BaseException) -> str:
-        """An error that the code raised, with the last line of the user's own that led to it."""
+        """Describe an error that the code raised, with the failing line of the user's code."""
         files = {str(module.path) for module in self.modules.values()}
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
         summary = f"{type(error).__name__}: {error}"
@@ -110,7 +110,7 @@ class UserCode:
 
 
 class CodeFinder:
-    """Finds each name once, however many entries have it. It never sees a later edit."""
+    """Looks up each name once, however many entries use it. Later edits are not noticed."""
 
     def __init__(self) -> None:
         self._found: dict[object, UserCode] = {}
@@ -123,7 +123,7 @@ class CodeFinder:
 
 
 def portable_fields(named: PythonCode) -> Json:
-    """`named` for a mixture file in any folder: with the folder that its module was found in."""
+    """Return the fields of `named` with its module's folder added, so they work in any folder."""
     fields = named.model_dump(exclude_unset=True, exclude={"folder"})
     folder = UserCode.find(named.name, named.folders()).folder
     return fields | {"folder": str(folder)} if folder in named.folders() else fields
@@ -133,10 +133,12 @@ def _search_path(module: str, folders: Sequence[Path]) -> Iterator[Path]:
     yield from folders
     package = module.partition(".")[0]
     # Only `find_spec` knows editable installs, but it gives an imported module wherever that lies.
-    is_ours = package in _IMPORTER.modules
-    spec = PathFinder.find_spec(package) if is_ours else importlib.util.find_spec(package)
-    for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else ():
-        yield Path(place).resolve().parent
+    is_user_code = package in _IMPORTER.modules
+    spec = PathFinder.find_spec(package) if is_user_code else importlib.util.find_spec(package)
+    if spec is None:
+        return
+    for location in spec.submodule_search_locations or [spec.origin or ""]:
+        yield Path(location).resolve().parent
 
 
 def _read_module(folder: Path, name: str) -> _Module | None:
@@ -179,7 +181,7 @@ def _is_library(package: str) -> bool:
 
 
 def _imports(name: str, module: _Module) -> Iterator[str]:
-    """The names that its import statements may mean, also of those inside functions."""
+    """Yield the modules that its import statements may refer to, including inside functions."""
     package = name if module.package_folder else name.rpartition(".")[0]
     # Importing the module reports such errors, with their line.
     with suppress(SyntaxError, ValueError):
@@ -222,7 +224,7 @@ class _Importer:
         )
 
     def run(self, code: UserCode) -> Any:
-        """Import the modules anew. The copies that the user's program has imported stay its own."""
+        """Import the modules afresh, without replacing copies that the user's program imported."""
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         self.modules |= code.modules
