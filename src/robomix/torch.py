@@ -22,14 +22,25 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noq
 
 __all__ = ["StreamDataset", "StreamLoader", "to_device", "to_tensors"]
 
-# A worker that gives fewer batches may only be prefetching for a look at the first.
+# A loop counts as used after this many batches. Fewer may only be the prefetch for a quick look.
 _BATCHES_OF_A_LOOP = 16
 
 
 def to_tensors(
     batch: Mapping[str, Any], device: torch.device | str | None = None
 ) -> dict[str, Any]:
-    """`batch` with its arrays as tensors on `device`. Lists of strings stay as they are."""
+    """Convert a batch's arrays to tensors. Lists of strings stay as they are.
+
+    >>> batch = to_tensors(next(stream), "cuda")
+
+    Args:
+        batch: a batch of a stream, with arrays or tensors.
+        device: where to put the tensors. By default they are not moved, and share the memory of the
+            arrays.
+
+    Returns:
+        A new dict with the same keys and shapes.
+    """
     return {
         key: to_device(value, device) if isinstance(value, np.ndarray | torch.Tensor) else value
         for key, value in batch.items()
@@ -56,15 +67,22 @@ def to_device(
 
 
 class StreamDataset(IterableDataset[dict[str, Any]]):
-    """A stream or a validation pass as whole batches of tensors: load it with `batch_size=None`.
+    """A stream or a validation pass as a PyTorch dataset that yields whole batches of tensors.
 
-    The workers of a `DataLoader` take turns, so the order is the stream's own. They work on
-    copies, and only a `StreamLoader` moves the original's position along with them.
+    Load it with `batch_size=None`. The workers of a `DataLoader` take turns, so the batches come in
+    the stream's order. They work on copies of the stream, so its position does not advance. Prefer
+    `StreamLoader`, which keeps the position up to date.
+
+    >>> loader = DataLoader(StreamDataset(stream), batch_size=None, num_workers=4)
+
+    Args:
+        stream: a `Stream`, or the result of `Stream.validation`.
     """
 
     def __init__(self, stream: Stream | ValidationPass) -> None:
         self.stream = stream
-        # Shared, so that it reaches workers that outlive an epoch. -1: the copy's own position.
+        # The position to start from, or -1 for the copy's own. It is in shared memory, so that it
+        # reaches workers that outlive an epoch.
         self._start = torch.full((), -1).share_memory_()
         # For a `DataLoader` of the user's: where the last long loop over it started.
         self._used_start = torch.full((), -1).share_memory_()
@@ -120,13 +138,19 @@ class _ErrorsAsItems(StreamDataset):
 
 
 class StreamLoader(DataLoader[dict[str, Any]]):
-    """A `DataLoader` that keeps the stream's position, and that Accelerate leaves alone.
+    """A `DataLoader` for a stream, which keeps the stream's position up to date.
 
-    The stream already has its rank's share, so `Accelerator.prepare` must not shard it again.
-    Batches are moved to `device`, if given. `options` are those of `DataLoader`.
+    The stream already holds only its rank's samples, so `Accelerator.prepare` does not shard this
+    loader again.
 
     >>> for batch in StreamLoader(stream, device="cuda", num_workers=4):
     ...     loss = model(batch["state"], batch["actions"])
+
+    Args:
+        stream: a `Stream`, or the result of `Stream.validation`.
+        device: if given, each batch is moved there.
+        **options: arguments of `DataLoader`, such as `num_workers`. The stream sets the batch size
+            and the order, so those cannot be given.
     """
 
     _is_accelerate_prepared = True
@@ -145,7 +169,7 @@ class StreamLoader(DataLoader[dict[str, Any]]):
             )
         self._batches = _ErrorsAsItems(stream)
         self._device = device
-        # A generator of its own, or each loop would draw from the one that training relies on.
+        # Use a separate generator, or each loop would draw from the global one that training uses.
         options = {"generator": torch.Generator(), **options}
         options["collate_fn"] = partial(_collate, options.get("collate_fn"))
         super().__init__(self._batches, batch_size=None, **options)

@@ -1,4 +1,4 @@
-"""From a position to a batch in three stages (order, read, collate), and filling the cache."""
+"""The stream: from a position to a batch (order, read, collate), and filling the frame cache."""
 
 from robomix.media import letterbox
 from robomix.stream.blank_cameras import is_blank_image

@@ -1,8 +1,8 @@
-"""Cameras that are black for a whole episode, as the placeholders in Bridge are, count as absent.
+"""Treating cameras that are black for a whole episode, like Bridge's placeholders, as absent.
 
-A batch's images are there already, so they say for free which episodes could be blank: only those
-that gave a dark image. Each such episode is then judged once, from the dataset's images. The
-verdict therefore depends neither on the frame cache nor on which samples came first.
+Only an episode that gave a dark image in some batch can be blank, and that test is almost free.
+Each such episode is then checked once, from the dataset's own images. The result therefore depends
+neither on the frame cache nor on which samples came first.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from robomix.transforms import Ints
 _BLANK = 2
 # A blank image stays below this, even after the JPEG storage of the frame cache.
 _DARK = 16
-# A first look takes about this many pixels along each side of an image.
+# The quick test for darkness reads about this many pixels along each side of an image.
 _GLANCE = 4
 
 
@@ -27,16 +27,17 @@ class _Camera(Protocol):
 
 
 class BlankCameras:
-    """Finds the blank images of batches. Threads can share it.
+    """Thread-safe detector of blank cameras in batches.
 
     Args:
-        cameras: by the number of their entry, and then by their own number.
+        entries: the mixture's entries.
+        cameras: the cameras, by the index of their entry and then by their own number.
     """
 
     def __init__(
         self, entries: Sequence[Entry], cameras: Mapping[int, Mapping[int, _Camera]]
     ) -> None:
-        # The first conventions showed a blank camera like any other.
+        # Under version 1 of the conventions, a blank camera is shown like any other.
         self._entries: Mapping[int, RobotEntry] = {
             number: entry
             for number, entry in enumerate(entries)
@@ -64,11 +65,11 @@ class BlankCameras:
                 continue
             episodes, _ = self._entries[dataset].locate(rows[sample, :1])
             camera, episode = int(cameras[sample, slot]), int(episodes[0])
-            place = dataset, camera, episode
-            if place not in self._verdicts:
+            key = dataset, camera, episode
+            if key not in self._verdicts:
                 clip = self._cameras[dataset][camera].clip(episode)
-                self._verdicts[place] = clip is not None and _is_blank(clip, (height, width))
-            if self._verdicts[place]:
+                self._verdicts[key] = clip is not None and _is_blank(clip, (height, width))
+            if self._verdicts[key]:
                 images[sample, :, slot], boxes[sample, :, slot] = 0, 0
 
 
@@ -78,7 +79,7 @@ def is_blank_image(pixels: Pixels) -> bool:
 
 
 def _is_blank(clip: NamedClip, box: Size) -> bool:
-    """This stops at the first image that shows anything."""
-    # A clip that knows which of its images are stored identically spares decoding the repeats.
+    """Whether every image of the clip is black. It stops at the first one that is not."""
+    # If a clip knows which of its images are identical, the repeats need not be decoded.
     numbers = getattr(clip.clip, "distinct_numbers", range(clip.frames))
     return all(map(is_blank_image, clip.read(numbers, box)))

@@ -31,7 +31,7 @@ from robomix.stream.cameras import Camera, cameras_of, checked_cameras, checked_
 
 
 class Cost(NamedTuple):
-    """What one dataset will take. The bytes are judged from one frame of each camera."""
+    """The cache space that one dataset needs. `size` is in bytes, estimated from sample frames."""
 
     name: str
     cameras: int
@@ -41,7 +41,7 @@ class Cost(NamedTuple):
 
 @dataclass
 class Outcome:
-    """Counts of clips, a clip being one camera in one episode."""
+    """What filling the cache did, counted in clips. A clip is one camera in one episode."""
 
     written: int = 0
     written_bytes: int = 0
@@ -71,9 +71,10 @@ class _Job(NamedTuple):
 
 
 class CacheBuild:
-    """The caching of a mixture's images at one size.
+    """Fills the frame cache with a mixture's images at one size.
 
-    Before `run` writes anything, `costs` is known, as are the `faults` that rule out whole entries.
+    Before `run` writes anything, `costs` has each dataset's estimated size, and `faults` has the
+    errors that rule out whole entries.
     """
 
     @grouped_warnings()
@@ -101,7 +102,10 @@ class CacheBuild:
                 self.faults.append(str(fault))
 
     def coverage(self) -> list[Coverage]:
-        """For each dataset. A video that is not on this machine is not fetched, and not cached."""
+        """Count each dataset's cached clips.
+
+        A video that is not on this machine counts as uncached.
+        """
         found = {cost.name: Coverage(name=cost.name, clips=0, cached=0) for cost in self.costs}
         for name, camera, _ in self._jobs:
             numbers = camera.clip_numbers()
@@ -114,7 +118,7 @@ class CacheBuild:
 
     @grouped_warnings()
     def run(self, engine: Engine) -> Outcome:
-        """Write the clips that are not yet current. A faulty one is noted and stops no other."""
+        """Write the clips that are missing or out of date. Faulty ones are recorded and skipped."""
         outcome, started = Outcome(faults=list(self.faults)), time.time()
         self.space.sweep()
         pending = self._pending(outcome)
@@ -130,7 +134,7 @@ class CacheBuild:
         if outcome.written:
             self.space.sweep(started)
         if (limit := self.space.limit) is not None:
-            # JPEG's sizes were only estimated.
+            # The sizes of JPEG frames were only estimates, so the cache may now be over its limit.
             outcome.over_the_limit += len(self.space.shrink(limit)[0])
             if outcome.over_the_limit:
                 warn(
@@ -150,7 +154,7 @@ class CacheBuild:
         self._jobs += jobs
 
     def _probe(self, camera: Camera) -> int:
-        """Judge a frame's size by the first clip that can be read."""
+        """Estimate the bytes of one cached frame from the first clip that can be read."""
         first_fault = None
         for number in camera.clip_numbers():
             try:
@@ -165,6 +169,7 @@ class CacheBuild:
         return 0
 
     def _pending(self, outcome: Outcome) -> list[Clip]:
+        """Return the clips that must be written and fit in the cache, and count the others."""
         lacking, seen = [], set()
         # A download that fails is tried again below, where it is noted as that clip's fault.
         with suppress(DataError):
@@ -193,6 +198,7 @@ class CacheBuild:
 
 
 def checked_storage(text: str) -> Storage:
+    """Parse the name of a cache storage, or raise a `ConfigError`."""
     for storage in STORAGES:
         if str(text).strip().lower() == storage:
             return storage
@@ -209,7 +215,7 @@ def _clips(camera: Camera, numbers: list[int], faults: list[str]) -> Iterator[Cl
 
 
 def _write(cache: FrameCache, storage: Storage, clips: list[Clip]) -> list[_Written]:
-    """The engine's task: the clips of one pass."""
+    """Cache the clips of one decoding pass. This runs as a task of the engine."""
     written, images = [], None
     with writing_cache():
         for number, clip in enumerate(clips):
@@ -219,7 +225,7 @@ def _write(cache: FrameCache, storage: Storage, clips: list[Clip]) -> list[_Writ
                 size = cache.write(clip, storage, islice(images, clip.frames))
                 written.append(_Written(size, caveat))
             except DataError as fault:
-                # Alone, its error names its episode.
+                # Retry the clip alone, so that its error names its episode.
                 alone = _write(cache, storage, [clip]) if len(clips) > 1 else []
                 written += alone or [_Written(fault=str(fault))]
                 images = None

@@ -39,9 +39,9 @@ class CacheStatus(TypedDict):
     limit: int | None
     free_bytes: int
     parts: list[CachePart]
-    # Of a mixture, at one image size.
+    # The coverage of a mixture at one image size, if one was given.
     datasets: list[Coverage]
-    # What is kept of remote files.
+    # The bytes of remote files that are kept on this machine.
     download_bytes: int
     download_limit: int
 
@@ -74,14 +74,14 @@ def cache_status(build: CacheBuild | None = None) -> CacheStatus:
 
 
 def set_limit(text: str) -> None:
-    """From a size such as "200GB" or "1.5 TiB", or "none"."""
+    """Set the frame cache's limit from a size such as "200GB" or "1.5 TiB", or "none"."""
     size = _size(text, "--limit")
     with writing_cache():
         CacheSpace(cache_dir()).set_limit(size)
 
 
 def set_download_limit(text: str) -> None:
-    """As `set_limit`, where "none" is the usual limit. What is over it goes at once."""
+    """Set the limit on kept downloads, and remove what exceeds it. "none" restores the default."""
     size = _size(text, "--download-limit")
     with writing_cache():
         download_space().set_limit(size)
@@ -91,18 +91,21 @@ def set_download_limit(text: str) -> None:
 def _size(text: str, option: str) -> int | None:
     size = None
     if text.strip().lower() != "none":
-        # A bare number is more likely a forgotten unit than so few bytes.
-        with suppress(ValidationError):
-            size = (
-                TypeAdapter(ByteSize).validate_python(text) if text.strip()[-1:] in "bB" else None
-            )
+        # A bare number more likely lacks its unit than means so few bytes.
+        if text.strip()[-1:] in "bB":
+            with suppress(ValidationError):
+                size = TypeAdapter(ByteSize).validate_python(text)
         if size is None or "," in text:
             raise ConfigError(f"{option} must look like 200GB or 1.5TB, or be none, not {text!r}.")
     return size and int(size)
 
 
 def prune_cache(*, out_of_date: bool) -> tuple[int, int]:
-    """Remove what is over the limit, and maybe what no stream can use. Returns clips and bytes."""
+    """Remove the clips that exceed the limit, and with `out_of_date` those that are unusable.
+
+    Returns:
+        The number of clips and the number of bytes that were removed.
+    """
     space, removed = CacheSpace(cache_dir()), []
     with writing_cache():
         space.sweep()

@@ -83,17 +83,18 @@ class Camera(Protocol):
         ...
 
     def missing(self, numbers: Iterable[int]) -> Iterator[tuple[str, MissingClip]]:
-        """Those of these clips that may have to be downloaded, each with its entry's name."""
+        """Yield those of these clips that may have to be downloaded, each with its entry's name."""
         ...
 
     def clip(self, number: int) -> NamedClip | None:
-        """None for images that are not in any file of their own."""
+        """Return the clip with this number, or None if its images have no file of their own."""
         ...
 
-    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Frame]) -> Iterator[Frame]:
+    def read(self, rows: Ints, cache: FrameCache, buffers: Sequence[Frame]) -> Iterator[Frame]:
         """Yield the image of each of the entry's `rows`, which ascend strictly.
 
-        `canvases` is empty, or has one for each row, in whose middle its image may be made.
+        `buffers` is empty, or has one letterbox image for each row. An image may be decoded
+        straight into the centre of its buffer.
         """
         ...
 
@@ -104,7 +105,7 @@ def fetch_clips(wanted: Iterable[tuple[Camera, Iterable[int]]]) -> None:
 
 
 def fetch_missing(clips: Iterable[tuple[str, MissingClip]]) -> None:
-    """Download side by side these clips, each of which comes with its entry's name."""
+    """Download these clips in parallel. Each comes with its entry's name, for errors."""
 
     def fetch(task: tuple[str, MissingClip]) -> None:
         with naming(task[0]):
@@ -141,7 +142,7 @@ def require_image_count(entry: RobotEntry, episode: int, key: str, clip: Clip) -
 
 
 def named_clip(entry: RobotEntry, episode: int, key: str, clip: Clip) -> NamedClip:
-    """The source's `clip` with the entry's corrections. Its errors name the entry and the place."""
+    """Wrap a source's `clip` with the entry's corrections, so that errors say where they occur."""
     place = f"{entry.name}, episode {episode}, {key}"
     return NamedClip(
         place,
@@ -157,8 +158,8 @@ def named_clip(entry: RobotEntry, episode: int, key: str, clip: Clip) -> NamedCl
 
 
 def require_no_depth(entry: RobotEntry, key: str, clip: Clip) -> None:
-    """Raise if the source's `clip` is 16-bit depth, which the first conventions cut to 8 bits."""
-    # Sources look at the pixel format of videos already, and remote images cost a download.
+    """Raise if a colour camera holds 16-bit depth. Version 1 of the conventions allows it."""
+    # Sources check the pixel format of videos already, and remote images would cost a download.
     is_worth_a_look = key in entry.info.non_colour or (
         is_local(clip) and not isinstance(clip, VideoClip)
     )
@@ -194,7 +195,7 @@ def require_depth(clip: NamedClip) -> None:
             raise
 
 
-def _numbers(entry: RobotEntry) -> tuple[dict[str, int], dict[str, int]]:
+def _numbers_by_key(entry: RobotEntry) -> tuple[dict[str, int], dict[str, int]]:
     """The number of each colour camera in use, and of each depth camera.
 
     A camera in a slot has that slot's number, and the other cameras come after all possible slots.
@@ -206,10 +207,10 @@ def _numbers(entry: RobotEntry) -> tuple[dict[str, int], dict[str, int]]:
 
 
 def camera_numbers(entry: Entry) -> dict[str, int]:
-    """The name of each of the entry's camera and depth features, to the number of its camera."""
+    """Map the name of each of the entry's camera and depth features to its camera's number."""
     if isinstance(entry, VqaEntry):
         return {}
-    colour, depth = _numbers(entry)
+    colour, depth = _numbers_by_key(entry)
     return {
         name: (depth if entry.features[name].kind == "depth" else colour)[key]
         for name, key in entry.roles.feature_cameras.items()
@@ -217,14 +218,15 @@ def camera_numbers(entry: Entry) -> dict[str, int]:
 
 
 def augmentation_numbers(entry: Entry, augmentation: Augmentation) -> dict[int, int]:
-    """By number, for each depth camera: the camera whose turns, shifts and crops it gets.
+    """Map each depth camera's number to the camera whose rotations, shifts and crops it gets.
 
     Raises:
         ConfigError: if that could be any of several colour cameras.
     """
     if isinstance(entry, VqaEntry) or not augmentation.is_geometric:
         return {}
-    (colour, depth), numbers = _numbers(entry), {}
+    colour, depth = _numbers_by_key(entry)
+    numbers = {}
     for key, aligned_with in entry.roles.depth_cameras.items():
         if aligned_with is None and len(colour) > 1:
             line = json.dumps({key: {"aligned_with": next(iter(colour))}})
@@ -235,7 +237,8 @@ def augmentation_numbers(entry: Entry, augmentation: Augmentation) -> dict[int, 
                 kind="unusable_entry",
                 dataset=entry.name,
             )
-        numbers[depth[key]] = colour.get(aligned_with or next(iter(colour), key), depth[key])
+        colour_key = aligned_with or next(iter(colour), key)
+        numbers[depth[key]] = colour.get(colour_key, depth[key])
     return numbers
 
 
@@ -248,7 +251,7 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
         return {0: _VqaCamera(entry)}
     asked = require_slots(entry, slots)
     asked |= {n: entry.roles.feature_cameras[name] for name, n in camera_numbers(entry).items()}
-    depth = _numbers(entry)[1].values()
+    depth = _numbers_by_key(entry)[1].values()
     cameras = {
         n: (_DepthCamera if n in depth else RobotCamera)(entry, key) for n, key in asked.items()
     }
@@ -271,14 +274,15 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
 
 
 class RobotCamera:
-    """A clip is an episode."""
+    """One camera of a robot dataset. Each episode is one clip."""
 
     is_depth = False
 
     def __init__(self, entry: RobotEntry, key: str) -> None:
         self._entry = entry
         self._key = key
-        # Each file as it was when first read, and the episodes that are known to be on disk.
+        # The stamp of each file when it was first read, and the episodes that are known to be on
+        # disk.
         self._stamps: dict[AnyPath, Stamp] = {}
         self._present: set[int] = set()
         # By episode: its file in the frame cache, and the dataset's files that this came from.
@@ -323,13 +327,14 @@ class RobotCamera:
         assert clip is not None
         return clip
 
-    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Frame]) -> Iterator[Frame]:
+    def read(self, rows: Ints, cache: FrameCache, buffers: Sequence[Frame]) -> Iterator[Frame]:
         # Cached bytes are all read before any is decoded, so threads seldom wait for the GIL.
         done, runs = 0, []
         for episode, frames in _runs(*self._entry.locate(rows)):
-            own, done = canvases[done : done + len(frames)], done + len(frames)
+            run_buffers = buffers[done : done + len(frames)]
+            done += len(frames)
             cached = self._cached.get(episode)
-            runs.append((episode, frames, cached and cached.read(frames, own)))
+            runs.append((episode, frames, cached and cached.read(frames, run_buffers)))
         files = {path for episode, _, images in runs if images for path in self._files[episode]}
         is_current = all(has_stamp(path, self._stamps[path]) for path in files)
         for episode, frames, images in runs:
@@ -345,19 +350,28 @@ class RobotCamera:
         for episode, frames in _runs(*self._entry.locate(rows)):
             if self._cached.get(episode) or any(self.missing([episode])):
                 continue
-            if not is_local(clip := self.clip(episode)) and not cache.find(clip):
+            clip = self.clip(episode)
+            if not is_local(clip) and not cache.find(clip):
                 clip.prefetch(frames)
 
     def inspect(self, episode: int) -> Caveat | None:
-        """Raise what reading the episode is sure to raise, or give its caveat. Fetches nothing."""
+        """Raise any error that reading is sure to hit, or return a caveat.
+
+        Nothing is downloaded.
+        """
         if any(clip.can_fetch() for _, clip in self.missing([episode])):
             return None
-        return clip.caveat() if is_local(clip := self.clip(episode)) else None
+        clip = self.clip(episode)
+        return clip.caveat() if is_local(clip) else None
 
     @contextmanager
     def _unchanged(self, episode: int, clip: NamedClip) -> Iterator[None]:
-        """The actions were decoded long ago. A dataset that was rewritten since would pair them
-        with another recording's pictures. A file that has given none yet may still be restored."""
+        """Raise if the clip's files have changed, before or while the block reads them.
+
+        The actions were decoded earlier, so a dataset that was rewritten since then would pair them
+        with another recording's images. A file that has not given an image yet may still be
+        restored.
+        """
         new = {}
         with _reading(clip):
             for path in clip.files:
@@ -373,6 +387,7 @@ class RobotCamera:
         self._stamps |= new
 
     def find(self, episode: int) -> NamedClip:
+        """Look up an episode's clip in the source, download it if needed, and check it."""
         entry, key = self._entry, self._key
         with naming(entry.name):
             clip = entry.source.clip(episode, key)
@@ -397,11 +412,11 @@ class RobotCamera:
 
 
 class _DepthCamera(RobotCamera):
-    """Its images are metres, and never go into the frame cache."""
+    """A depth camera. Its images are in metres, and never go into the frame cache."""
 
     is_depth = True
 
-    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Frame]) -> Iterator[Frame]:
+    def read(self, rows: Ints, cache: FrameCache, buffers: Sequence[Frame]) -> Iterator[Frame]:
         for episode, frames in _runs(*self._entry.locate(rows)):
             clip = self.clip(episode)
             with self._unchanged(episode, clip):
@@ -412,7 +427,7 @@ class _DepthCamera(RobotCamera):
 
 
 class _VqaCamera:
-    """A clip is a fixed number of consecutive rows."""
+    """The images of a VQA entry. Each clip is a fixed number of consecutive rows."""
 
     is_depth = False
 
@@ -433,13 +448,13 @@ class _VqaCamera:
     def clip(self, number: int) -> NamedClip | None:
         return _cached_clip(self, number)
 
-    def read(self, rows: Ints, cache: FrameCache, canvases: Sequence[Pixels]) -> Iterator[Pixels]:
-        for number, places in _runs(*np.divmod(rows, _VQA_CLIP_ROWS)):
+    def read(self, rows: Ints, cache: FrameCache, buffers: Sequence[Pixels]) -> Iterator[Pixels]:
+        for number, offsets in _runs(*np.divmod(rows, _VQA_CLIP_ROWS)):
             if clip := self.clip(number):
-                yield from cache.read(clip, places)
+                yield from cache.read(clip, offsets)
             else:
                 first = number * _VQA_CLIP_ROWS
-                yield from self._entry.source.images([first + row for row in places], cache.box)
+                yield from self._entry.source.images([first + row for row in offsets], cache.box)
 
     def find(self, number: int) -> NamedClip | None:
         rows = range(len(self._entry.source))[number * _VQA_CLIP_ROWS :][:_VQA_CLIP_ROWS]
@@ -460,12 +475,14 @@ def _reading(clip: NamedClip) -> Iterator[None]:
 
 
 def _clip_bytes(clip: NamedClip | None) -> int:
-    # One without files may hold all of its pixels, so it never fits.
-    return 200 if clip is None else 8 * len(clip.address) if clip.files else 2 * _CLIP_BYTES
+    if clip is None:
+        return 200
+    # A clip without files may hold all of its pixels, so it gets a size that never fits.
+    return 8 * len(clip.address) if clip.files else 2 * _CLIP_BYTES
 
 
-# Finding a clip asks the file system several times, which would outweigh reading a cached frame.
-# A camera's token stands for it as the key, so that the cache keeps no entry alive.
+# Finding a clip takes several file system calls, which would cost more than reading a cached frame.
+# The key is the camera's token and not the camera, so that the cache keeps no entry alive.
 @bounded_cache(_CLIP_BYTES, _clip_bytes, key=lambda camera, number: (camera.token, number))
 def _cached_clip(camera: RobotCamera | _VqaCamera, number: int) -> NamedClip | None:
     return camera.find(number)

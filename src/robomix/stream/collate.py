@@ -1,4 +1,4 @@
-"""From samples of unlike robots to one batch: padded to common widths, with a mask for each.
+"""Collating samples of different robots into one batch, padded to common widths and masked.
 
 Training and serving both lay out what a model sees with `collate_observations`.
 """
@@ -44,7 +44,38 @@ class Observations(TypedDict):
 
 
 class Batch(Observations):
-    """A plain dict: `Observations`, what the model is to predict, and where each sample is from."""
+    """One batch of a stream: a plain dict of NumPy arrays and lists, with one item per sample.
+
+    Below, B is the batch size, and S and A are the bundle's `state_dim` and `action_dim`. If the
+    mixture gives the state or the images T time offsets, they have an axis of T after B. Each named
+    feature adds the keys `NAME`, `NAME_mask` and, if it has a time axis, `NAME_is_pad`.
+
+    >>> batch = next(stream)
+    >>> valid = batch["action_dim_mask"][:, None] & ~batch["action_is_pad"][..., None]
+
+    Attributes:
+        dataset: the name of each sample's entry.
+        head: each sample's normalization head.
+        episode: `(B,)` episode numbers.
+        frame: `(B,)` frame numbers within the episodes, as recorded.
+        position: `(B,)` positions in the stream, counted over all ranks.
+        prompt: each sample's task or question.
+        response: each sample's answer, or an empty string.
+        state: `(B, S)` float32, normalized and padded with zeros.
+        state_dim_mask: `(B, S)`, true for the dimensions that the robot has.
+        state_is_pad: `(B, T)`, true for steps outside the episode. Only with offsets.
+        history_is_pad: the same as `state_is_pad`.
+        images: `(B, cameras, height, width, 3)` uint8 RGB, letterboxed.
+        image_mask: `(B, cameras)`, true for the cameras that the sample has.
+        images_is_pad: `(B, T)`, true for steps outside the episode. Only with offsets.
+        actions: `(B, chunk, A)` float32, normalized and padded with zeros.
+        action_dim_mask: `(B, A)`, true for the dimensions that the robot has.
+        action_is_pad: `(B, chunk)`, true for steps outside the episode, and for VQA samples.
+        tokens: `(B, length)` FAST token ids of the actions, padded with 0.
+        token_mask: `(B, length)`, true for real tokens.
+        clipped: `(B,)`, how many of a chunk's coefficients the tokenizer had to clip.
+        cut: `(B,)`, how many tokens were cut off because of `max_tokens`.
+    """
 
     episode: Ints  # (B,)
     frame: Ints  # (B,)
@@ -59,10 +90,10 @@ class Batch(Observations):
 
 
 class Group(NamedTuple):
-    """Samples that are normalized alike, at the widths of their head."""
+    """Samples that share one normalization, at the widths of their head."""
 
-    # Where each stands among the samples.
-    places: Ints
+    # The index of each of these samples in the batch.
+    indices: Ints
     head: Head
     values: Values
     tokens: Packed | None = None
@@ -70,7 +101,7 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class Samples:
-    """What was read for some samples. Those in no group are VQA rows, with no robot."""
+    """Samples that have been read but not yet collated. Those in no group are VQA rows."""
 
     dataset: list[str]
     head: list[str]
@@ -102,7 +133,7 @@ def observation_keys(features: Features) -> set[str]:
 
 
 def without_future(batch: Mapping[str, Any], features: Features) -> dict[str, Any]:
-    """`batch` as a robot could send it, of arrays or of tensors.
+    """Return `batch`, of arrays or of tensors, with only what a robot could have observed.
 
     Steps of the state and the images that lie in the future repeat the latest observed step, and
     are marked as padding.
@@ -122,7 +153,7 @@ def without_future(batch: Mapping[str, Any], features: Features) -> dict[str, An
 
 
 def require_free_keys(features: Features) -> None:
-    """Raise for a named feature that would take the place of something else in a batch."""
+    """Raise for a named feature whose keys would replace other keys of a batch."""
     # Training adds each sample's seed.
     taken = {*Batch.__annotations__, "seed"}
     for feature in features.named:
@@ -143,12 +174,12 @@ def collate_observations(samples: Samples, bundle: Bundle, features: Features) -
     action_dim_mask = np.zeros((count, bundle.action_dim), bool)
     # A VQA row is an episode of one frame.
     state_is_pad = np.tile([offset not in (0, "last") for offset in offsets], (count, 1))
-    for places, head, values, _ in samples.groups:
+    for indices, head, values, _ in samples.groups:
         assert values.history_is_pad is not None
-        state[places, :, : head.state_dim] = values.state[:, : len(offsets)]
-        state_dim_mask[places, : head.state_dim] = head.state.present
-        action_dim_mask[places, : head.action_dim] = head.actions.present
-        state_is_pad[places] = values.history_is_pad[:, : len(offsets)]
+        state[indices, :, : head.state_dim] = values.state[:, : len(offsets)]
+        state_dim_mask[indices, : head.state_dim] = head.state.present
+        action_dim_mask[indices, : head.action_dim] = head.actions.present
+        state_is_pad[indices] = values.history_is_pad[:, : len(offsets)]
     images = samples.images["images"]
     observations = Observations(
         dataset=samples.dataset,
@@ -166,7 +197,8 @@ def collate_observations(samples: Samples, bundle: Bundle, features: Features) -
     if features.images.has_time_axis:
         observations["images_is_pad"] = samples.images_are_pad["images"]
     for feature in features.named:
-        values_of, mask, is_pad = (_column if feature.is_column else _camera)(samples, feature)
+        read_feature = _column if feature.is_column else _camera
+        values_of, mask, is_pad = read_feature(samples, feature)
         arrays = (values_of, mask, is_pad) if feature.has_time_axis else (values_of[:, 0], mask)
         cast(dict[str, Any], observations).update(zip(feature_keys(feature), arrays, strict=True))
     return observations
@@ -175,21 +207,26 @@ def collate_observations(samples: Samples, bundle: Bundle, features: Features) -
 def collate(
     samples: TrainingSamples, bundle: Bundle, features: Features, max_tokens: int | None
 ) -> Batch:
-    """Tokens are padded with 0 to the longest, or else padded or cut to `max_tokens`."""
+    """Build a training batch from samples.
+
+    Tokens are padded with 0 to the longest sample, or else padded or cut to `max_tokens`.
+    """
     count = len(samples.dataset)
     actions = np.zeros((count, bundle.chunk_size, bundle.action_dim), np.float32)
     action_is_pad = np.ones((count, bundle.chunk_size), bool)
-    lengths, clipped, ids = np.zeros(count, np.int64), np.zeros(count, np.int64), []
-    for places, _, values, packed in samples.groups:
+    lengths = np.zeros(count, np.int64)
+    clipped = np.zeros(count, np.int64)
+    ids = []
+    for indices, _, values, packed in samples.groups:
         assert packed is not None
-        actions[places, :, : values.actions.shape[-1]] = values.actions
-        action_is_pad[places] = values.action_is_pad
-        lengths[places], clipped[places] = packed.lengths, packed.clipped
-        ids.append((places, packed.padded()[0]))
+        actions[indices, :, : values.actions.shape[-1]] = values.actions
+        action_is_pad[indices] = values.action_is_pad
+        lengths[indices], clipped[indices] = packed.lengths, packed.clipped
+        ids.append((indices, packed.padded()[0]))
     length = max_tokens or int(lengths.max())
     tokens = np.zeros((count, length), np.int64)
-    for places, own in ids:
-        tokens[places, : own.shape[1]] = own[:, :length]
+    for indices, group_tokens in ids:
+        tokens[indices, : group_tokens.shape[1]] = group_tokens[:, :length]
     if lengths.max() > length:
         warn(
             f"Some chunks need more than max_tokens={max_tokens} tokens, so their tokens are cut "
@@ -213,16 +250,16 @@ def collate(
 
 
 def split_batch(batch: Batch, size: int, max_tokens: int | None) -> Iterator[Batch]:
-    """A large batch as the batches of `size` that `collate` would have made of its parts."""
+    """Split a large batch into the batches of `size` that `collate` would have made."""
     columns = cast(dict[str, Any], batch)
     lengths = batch["token_mask"].sum(axis=1)
     for first in range(0, len(lengths), size):
         part = slice(first, first + size)
-        own = {key: column[part] for key, column in columns.items()}
+        small = {key: column[part] for key, column in columns.items()}
         length = max_tokens or lengths[part].max()
         for key in ("tokens", "token_mask"):
-            own[key] = np.ascontiguousarray(own[key][:, :length])
-        yield cast(Batch, own)
+            small[key] = np.ascontiguousarray(small[key][:, :length])
+        yield cast(Batch, small)
 
 
 def _column(samples: Samples, feature: Feature) -> tuple[NDArray[Any], Mask, Mask]:
@@ -230,10 +267,10 @@ def _column(samples: Samples, feature: Feature) -> tuple[NDArray[Any], Mask, Mas
     count, steps = len(samples.dataset), len(feature.offsets)
     values = np.zeros((count, steps, feature.width or 0), np.float32)
     mask, is_pad = np.zeros(count, bool), np.ones((count, steps), bool)
-    for places, _, group_values, _ in samples.groups:
+    for indices, _, group_values, _ in samples.groups:
         if feature.name in group_values.features:
-            values[places], is_pad[places] = group_values.features[feature.name]
-            mask[places] = True
+            values[indices], is_pad[indices] = group_values.features[feature.name]
+            mask[indices] = True
     return values, mask, is_pad
 
 

@@ -11,7 +11,10 @@ from robomix.transforms import Ints
 
 
 class Purpose(IntEnum):
-    """Keeps the random numbers of one seed apart. Stored states depend on these values."""
+    """What a random number is for, so that uses of one seed are independent.
+
+    Stored stream states depend on these values.
+    """
 
     SHUFFLE, TIES, KEYS, BLOCK_EDGES, BLOCK_ROWS = range(5)
 

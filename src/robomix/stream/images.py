@@ -1,6 +1,7 @@
-"""The images of a batch: the cameras' slots, and the features that show a camera or depth.
+"""Reading a batch's images: the camera slots, and the features that show a camera or depth.
 
-Each distinct frame is read once, in the order of its file, and put in all of its places.
+Each distinct frame is read once, in the order of its file, and copied to every sample that shows
+it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -39,21 +40,21 @@ from robomix.stream.cameras import (
 )
 from robomix.transforms import Ints, Window
 
-# Rows that are further apart, or more, are read apart, so that threads can share the work evenly.
+# Rows are split into stretches at gaps or lengths above these, so threads share the work evenly.
 _STRETCH_GAP, _STRETCH_ROWS = 64, 256
 
 # Each distinct row of an entry, in ascending order, with the samples and steps that show it.
-_Places = dict[int, list[tuple[int, int]]]
+_Uses = dict[int, list[tuple[int, int]]]
 Decoded = dict[tuple[int, int, int], Frame]
 """Images by the number of their entry, the number of their camera and their row."""
 
 
 class Stretch(NamedTuple):
-    """Rows of one camera that lie close together."""
+    """Nearby rows of one camera, which are best decoded together."""
 
     dataset: int
     camera: int
-    places: _Places
+    uses: _Uses
 
 
 class Shown(NamedTuple):
@@ -85,7 +86,7 @@ class _View(NamedTuple):
         return 4 if self.feature.kind == "depth" else 3
 
 
-class _Spot(NamedTuple):
+class _Destination(NamedTuple):
     """Where a camera's image goes at one of a sample's steps."""
 
     view: int
@@ -94,10 +95,19 @@ class _Spot(NamedTuple):
 
 
 class ImageReader:
-    """Reads the cameras of the entries numbered `used`, or none with an `image_size` of None.
+    """Thread-safe reader of a batch's images.
 
-    The slots cover all of the mixture's entries, so that training and validation have the same
-    shape. Threads can share one reader.
+    The slots cover all of the mixture's entries, so that training and validation batches have the
+    same shape.
+
+    Args:
+        mixture: the mixture.
+        used: the indices of the entries whose cameras are read.
+        image_size: the height and width of the images, or None to read no images.
+        max_cameras: if given, only this many slots are kept.
+        augment: whether to apply the entries' `image_transforms`.
+        min_cameras: empty slots are added to reach this number.
+        fill: if given, clips are put in the frame cache in this storage as they are read.
     """
 
     def __init__(
@@ -122,8 +132,8 @@ class ImageReader:
             self.cache = FrameCache(cache_dir(), self.size, fill)
             self._cameras = {number: cameras_of(entries[number], max_cameras) for number in used}
         self._views = self._views_of(entries, [features.images, *features.cameras])
-        self._spots = {
-            dataset: {number: self._spots_of(dataset, number) for number in cameras}
+        self._destinations = {
+            dataset: {number: self._destinations_of(dataset, number) for number in cameras}
             for dataset, cameras in self._cameras.items()
         }
         self._are_on_hub = any(isinstance(e, RobotEntry) and e.info.commit for e in entries)
@@ -135,7 +145,7 @@ class ImageReader:
             for number, kind in enumerate(self._augmented_by.tolist())
             if kind >= 0
         }
-        self._canvases = [ImageBuffers() for _ in self._views]
+        self._buffers = [ImageBuffers() for _ in self._views]
         self._blank = BlankCameras(entries, self._cameras)
         self.has_images = image_size is not None and bool(self.slots or features.cameras)
         # Whether some images are read in place, in a bucket or on the Hub.
@@ -143,7 +153,7 @@ class ImageReader:
 
     @property
     def steps(self) -> int:
-        """The offsets of all features with images together."""
+        """The total number of offsets of all features with images."""
         return self._views[-1].steps.stop
 
     @property
@@ -156,16 +166,16 @@ class ImageReader:
 
     @property
     def new_bytes(self) -> int:
-        """The memory of a sample's images that the sample at the frame before does not show."""
+        """The bytes of a sample's images that the sample one frame earlier does not also show."""
         pixel = sum(_runs_in(v.feature) * v.cameras.shape[1] * v.pixel_bytes for v in self._views)
         return pixel * self.size[0] * self.size[1]
 
     def rows_of(self, entry: Entry, rows: Ints) -> Window:
         """`(n, steps)`: the rows whose images the samples at these `rows` show."""
         windows = [entry.rows_around(rows, view.feature.offsets) for view in self._views]
-        return (
-            windows[0] if len(windows) == 1 else Window(*map(np.hstack, zip(*windows, strict=True)))
-        )
+        if len(windows) == 1:
+            return windows[0]
+        return Window(*map(np.hstack, zip(*windows, strict=True)))
 
     def by_feature(self, steps: NDArray[np.bool_]) -> dict[str, NDArray[np.bool_]]:
         """Each feature's part of an `(n, steps)` array."""
@@ -174,10 +184,14 @@ class ImageReader:
     def read(
         self, datasets: Ints, rows: Ints, keys: NDArray[np.uint64], decoded: Decoded
     ) -> dict[str, Shown]:
-        """By feature, the images of the samples of these entries, with `rows` (n, steps).
+        """Read the images of a batch, and return them by the name of their feature.
 
-        `keys` seed the augmentation, which is the same for all images that a sample has of one
-        camera. What is among `decoded` is not read again.
+        Args:
+            datasets: `(n,)`, the index of each sample's entry.
+            rows: `(n, steps)`, the rows whose images each sample shows.
+            keys: `(n,)` random keys for the augmentation. All images that a sample has of one
+                camera get the same augmentation.
+            decoded: prefetched images, which are not read again.
         """
         shapes = [(len(rows), len(v.feature.offsets), v.cameras.shape[1]) for v in self._views]
         layouts = [image_layout(view.feature, self.size) for view in self._views]
@@ -188,18 +202,18 @@ class ImageReader:
             }
         wanted = list(self._wanted(datasets, rows))
         if self._are_on_hub:
-            cameras = ((self._cameras[s.dataset][s.camera], list(s.places)) for s in wanted)
+            cameras = ((self._cameras[s.dataset][s.camera], list(s.uses)) for s in wanted)
             fetch_clips((camera, camera.clips_of(np.array(rows))) for camera, rows in cameras)
         images = [
             pool.take(shape + image, dtype)
-            for pool, shape, (image, dtype) in zip(self._canvases, shapes, layouts, strict=True)
+            for pool, shape, (image, dtype) in zip(self._buffers, shapes, layouts, strict=True)
         ]
         for view, pixels in zip(self._views, images, strict=True):
             if view.feature.kind == "depth":
                 pixels.fill(0)
         boxes = [np.zeros((*shape, 4), np.int64) for shape in shapes]
         for stretch in wanted:
-            self._place(stretch, decoded, images, boxes)
+            self._read_into(stretch, decoded, images, boxes)
         for view, pixels, box in zip(self._views, images, boxes, strict=True):
             if not pixels.size:
                 continue
@@ -214,35 +228,38 @@ class ImageReader:
         }
 
     def frames(
-        self, dataset: int, camera: int, rows: Sequence[int], canvases: Sequence[Frame] = ()
+        self, dataset: int, camera: int, rows: Sequence[int], buffers: Sequence[Frame] = ()
     ) -> Iterator[Frame]:
         """`Camera.read` of one entry's camera."""
-        return self._cameras[dataset][camera].read(np.array(rows), self.cache, canvases)
+        return self._cameras[dataset][camera].read(np.array(rows), self.cache, buffers)
 
     def prefetch(self, stretch: Stretch) -> None:
         """Download what its images are read from, unless they are in the frame cache."""
         if (camera := self._cameras[stretch.dataset][stretch.camera]).is_remote:
             assert isinstance(camera, RobotCamera)
-            camera.prefetch(np.array(list(stretch.places)), self.cache)
+            camera.prefetch(np.array(list(stretch.uses)), self.cache)
 
     def stretches(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
         """All images of the samples with `rows` (n, steps), in parts that are best read whole."""
-        for dataset, camera, places in self._wanted(datasets, rows):
-            distinct = np.array(list(places))
+        for dataset, camera, uses in self._wanted(datasets, rows):
+            distinct = np.array(list(uses))
             is_far = np.diff(distinct) > _STRETCH_GAP
             for run in np.split(distinct, np.flatnonzero(is_far) + 1):
                 for part in np.array_split(run, -(-len(run) // _STRETCH_ROWS)):
-                    yield Stretch(dataset, camera, {row: places[row] for row in part.tolist()})
+                    yield Stretch(dataset, camera, {row: uses[row] for row in part.tolist()})
 
     def some_clips(self, most: int) -> list[NamedClip]:
-        """A few of those that are on this machine, spread over the colour cameras' episodes."""
+        """Return about `most` local clips, spread over the colour cameras and their episodes."""
         cameras = [camera for camera in self._all_cameras() if not camera.is_depth]
-        cameras, clips = cameras[:: -(-len(cameras) // most) or 1], []
+        cameras = cameras[:: -(-len(cameras) // most) or 1]
+        clips = []
         for camera in cameras:
             numbers = camera.clip_numbers()
-            for number in numbers[:: -(-len(numbers) * len(cameras) // most)]:
+            stride = -(-len(numbers) * len(cameras) // most)
+            for number in numbers[::stride]:
                 with suppress(DataError):
-                    clips += [] if any(camera.missing([number])) else [camera.clip(number)]
+                    if not any(camera.missing([number])):
+                        clips.append(camera.clip(number))
         return [clip for clip in clips if clip and clip.files]
 
     def _all_cameras(self) -> list[Camera]:
@@ -262,10 +279,10 @@ class ImageReader:
             views.append(_View(feature, slice(first, first + len(feature.offsets)), cameras))
         return views
 
-    def _spots_of(self, dataset: int, camera: int) -> dict[int, _Spot]:
+    def _destinations_of(self, dataset: int, camera: int) -> dict[int, _Destination]:
         """Where the camera's image goes, for each of a sample's steps that shows it."""
         return {
-            view.steps.start + step: _Spot(number, step, slot)
+            view.steps.start + step: _Destination(number, step, slot)
             for number, view in enumerate(self._views)
             for slot in np.flatnonzero(view.cameras[dataset] == camera).tolist()
             for step in range(len(view.feature.offsets))
@@ -273,37 +290,37 @@ class ImageReader:
 
     def _wanted(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
         """For each entry and camera, all of the rows that the samples show."""
-        for dataset, places in _places(datasets, rows).items():
-            for camera, spots in self._spots[dataset].items():
-                shown = places if len(spots) == self.steps else _at_steps(places, spots)
+        for dataset, uses in _uses_by_dataset(datasets, rows).items():
+            for camera, destinations in self._destinations[dataset].items():
+                shown = uses if len(destinations) == self.steps else _at_steps(uses, destinations)
                 yield Stretch(dataset, camera, shown)
 
-    def _place(
+    def _read_into(
         self, stretch: Stretch, decoded: Decoded, images: list[Frame], boxes: list[Ints]
     ) -> None:
         """Read each of the stretch's rows, and put it into the arrays of the views that show it."""
-        dataset, camera, places = stretch
-        spots = self._spots[dataset][camera]
-        ready = [row for row in places if (dataset, camera, row) in decoded]
-        unread = [row for row in places if (dataset, camera, row) not in decoded]
-        firsts = ((sample, spots[step]) for sample, step in (places[row][0] for row in unread))
-        canvases = [images[view][sample, step, slot] for sample, (view, step, slot) in firsts]
+        dataset, camera, uses = stretch
+        destinations = self._destinations[dataset][camera]
+        ready = [row for row in uses if (dataset, camera, row) in decoded]
+        unread = [row for row in uses if (dataset, camera, row) not in decoded]
+        firsts = ((sample, destinations[step]) for sample, step in (uses[row][0] for row in unread))
+        buffers = [images[view][sample, step, slot] for sample, (view, step, slot) in firsts]
         frames = chain(
             (decoded[dataset, camera, row] for row in ready),
-            self.frames(dataset, camera, unread, canvases) if unread else (),
+            self.frames(dataset, camera, unread, buffers) if unread else (),
         )
         for row, image in zip([*ready, *unread], frames, strict=True):
             down, across = centred(image.shape[:2], self.size)
-            for sample, sample_step in places[row]:
-                view, step, slot = spots[sample_step]
-                # NumPy copies nothing where the image lies there already.
+            for sample, sample_step in uses[row]:
+                view, step, slot = destinations[sample_step]
+                # NumPy copies nothing if the image was decoded straight into this buffer.
                 images[view][sample, step, slot, down, across] = image
                 boxes[view][sample, step, slot] = down.start, across.start, *image.shape[:2]
 
     def _augment(
         self, view: _View, images: Frame, boxes: Ints, datasets: Ints, keys: NDArray[np.uint64]
     ) -> None:
-        """A camera's number and a sample's key select the changes."""
+        """Augment one view's images in place, as each camera's number and sample's key decide."""
         if not self._augmentations:
             return
         cameras, is_depth = view.cameras[datasets], view.feature.kind == "depth"
@@ -322,24 +339,24 @@ class ImageReader:
                 apply(images, changed, keys[samples].repeat(boxes.shape[1]), camera)
 
 
-def _places(datasets: Ints, rows: Ints) -> dict[int, _Places]:
-    """By dataset, for samples with `rows` (n, steps)."""
+def _uses_by_dataset(datasets: Ints, rows: Ints) -> dict[int, _Uses]:
+    """For each dataset, map each distinct row in `rows` to the samples and steps that show it."""
     order = np.lexsort((rows.ravel(), datasets.repeat(rows.shape[1])))
     samples, steps = np.divmod(order, rows.shape[1])
     columns = (datasets[samples], rows.ravel()[order], samples, steps)
-    places: dict[int, _Places] = {}
+    uses: dict[int, _Uses] = {}
     for dataset, row, sample, step in zip(*(column.tolist() for column in columns), strict=True):
-        places.setdefault(dataset, {}).setdefault(row, []).append((sample, step))
-    return places
+        uses.setdefault(dataset, {}).setdefault(row, []).append((sample, step))
+    return uses
 
 
-def _at_steps(places: _Places, steps: Mapping[int, object]) -> _Places:
-    kept = {row: [p for p in shown if p[1] in steps] for row, shown in places.items()}
+def _at_steps(uses: _Uses, steps: Mapping[int, object]) -> _Uses:
+    kept = {row: [p for p in shown if p[1] in steps] for row, shown in uses.items()}
     return {row: shown for row, shown in kept.items() if shown}
 
 
 def _runs_in(feature: Feature) -> int:
-    """How many runs of consecutive offsets it has."""
+    """Count the runs of consecutive offsets in a feature."""
     return sum(offset == "last" or offset - 1 not in feature.offsets for offset in feature.offsets)
 
 
@@ -349,8 +366,10 @@ def _augmentations_of(
     """The distinct augmentations, and for each entry the number of its augmentation, or -1."""
     numbers = np.full(len(entries), -1)
     distinct: dict[str, tuple[int, Augmentation]] = {}
-    for place in used:
-        settings = entries[place].config.image_transforms
-        if augmentation := Augmentation.of(settings, entries[place].name):
-            numbers[place] = distinct.setdefault(repr(settings), (len(distinct), augmentation))[0]
+    for index in used:
+        entry = entries[index]
+        settings = entry.config.image_transforms
+        if augmentation := Augmentation.of(settings, entry.name):
+            number, _ = distinct.setdefault(repr(settings), (len(distinct), augmentation))
+            numbers[index] = number
     return [augmentation for _, augmentation in distinct.values()], numbers

@@ -1,4 +1,4 @@
-"""Which frame of which entry stands at a position.
+"""Orders: which frame of which entry comes at each position of a stream.
 
 An order is a pure function, so a stream resumes at any position without replaying any other, and
 ranks and workers need not talk to each other.
@@ -25,22 +25,39 @@ _ROUNDS = 8
 
 
 class Order(Protocol):
-    """What a stream takes as `order`. It is picklable, and several threads call it at once."""
+    """A custom sampling order, which `Stream` takes as `order`.
+
+    An order is a pure function from a position to an entry and a frame. It must be picklable and
+    thread-safe.
+
+    >>> class FirstDataset:
+    ...     entries, fingerprint = [0], "first-dataset"
+    ...
+    ...     def at(self, positions, seed):
+    ...         return np.zeros_like(positions), positions % 1000
+    >>> stream = Stream(mixture, bundle, order=FirstDataset())
+    """
 
     @property
     def entries(self) -> Sequence[int]:
-        """The places in `mixture.names` of the entries that it ever draws."""
+        """The indices in `mixture.names` of all entries that it can draw."""
         ...
 
     @property
     def fingerprint(self) -> str:
-        """A text that differs between orders of one mixture, so that a state resumes its own."""
+        """A text that identifies this order, so that a saved state resumes only the same order."""
         ...
 
     def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
-        """The entry at each position, and the frame's number among that entry's frames.
+        """Return the sample at each position. It must depend only on that position and `seed`.
 
-        All are `(n,)`. A position's result depends on nothing but that position and `seed`.
+        Args:
+            positions: `(n,)` int64 positions in the stream.
+            seed: the stream's seed.
+
+        Returns:
+            Two `(n,)` integer arrays: the index of each sample's entry, and the index of its frame
+            among that entry's training frames.
         """
         ...
 
@@ -50,7 +67,7 @@ class StreamOrder(Order, Protocol):
 
     @property
     def decode_window(self) -> int:
-        """If it draws neighbouring frames within windows of so many positions, else 0.
+        """The size of the windows of positions within which it draws neighbouring frames, or 0.
 
         The images of such a window are prefetched together, so that each clip is decoded once.
         """
@@ -58,7 +75,7 @@ class StreamOrder(Order, Protocol):
 
 
 class SequentialOrder:
-    """Entry after entry, `counts[e]` evenly spaced frames of its `sizes[e]`, each once."""
+    """The order of validation: entry by entry, `counts[e]` evenly spaced frames of `sizes[e]`."""
 
     fingerprint = "sequential"
     decode_window = 0
@@ -72,7 +89,8 @@ class SequentialOrder:
         datasets = np.searchsorted(ends, positions, side="right")
         counts = self.counts[datasets]
         taken = positions - (ends[datasets] - counts)
-        # The middle frame of each of `counts` equal stretches: every frame, without a cap.
+        # Take the middle frame of each of `counts` equal stretches. Without a cap, that is every
+        # frame.
         return datasets, (2 * taken + 1) * self.sizes[datasets] // (2 * counts)
 
 
@@ -90,7 +108,7 @@ class Shuffle(ABC):
 
     @classmethod
     def of(cls, mixture: Mixture) -> Self:
-        """Over a mixture's training frames, by the shares of its stages."""
+        """Build the order over a mixture's training frames, with the shares of its stages."""
         return cls(Schedule.of(mixture))
 
     @abstractmethod
@@ -101,8 +119,8 @@ class Shuffle(ABC):
 class FrameOrder(Shuffle):
     """The shuffle of single frames.
 
-    A dataset's nth draw goes through a keyed permutation of its frames, a new one for each pass,
-    which needs no table.
+    A dataset's nth draw goes through a keyed permutation of its frames. Each epoch has a new
+    permutation, and none needs a table in memory.
     """
 
     name = "frames"
@@ -115,9 +133,10 @@ class FrameOrder(Shuffle):
 
 
 class UserOrder:
-    """A user's `order` over entries with these `sizes`. Its answers are checked."""
+    """Wraps a user's `order` and checks its results against the entries' frame counts, `sizes`."""
 
-    # A stream's state knows it by its fingerprint, and names the default shuffle.
+    # A stream's state identifies this order by its fingerprint, and stores the default shuffle's
+    # name.
     name = FrameOrder.name
 
     def __init__(self, order: Order, sizes: Ints) -> None:
@@ -146,7 +165,7 @@ def random_keys(seed: int, positions: Ints, purpose: int) -> NDArray[np.uint64]:
 
 @kernel
 def shuffled(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
-    """The frame of each draw: a Feistel network, applied until its result is a frame."""
+    """Return each draw's frame. A Feistel network is applied until its result is in range."""
     frames = np.empty_like(draws)
     for sample in range(len(draws)):
         size = sizes[datasets[sample]]

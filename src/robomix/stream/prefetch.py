@@ -1,7 +1,7 @@
-"""Decoding ahead: all that a rank needs of a clip within a window of positions, in one go.
+"""Prefetching: decoding all frames that a rank needs of a clip within a window, in one go.
 
-Each batch also decodes its part of the next window. The work per batch is then even, and as a
-window's frames are used and freed, the next one's take their room.
+Each batch also decodes its part of the next window. The work per batch is then even, and the next
+window's frames take up the memory that the current window's frames free.
 """
 
 import threading
@@ -23,16 +23,17 @@ from robomix.stream.cameras import Frame
 from robomix.stream.images import Decoded, ImageReader, Stretch
 from robomix.transforms import Ints
 
-# Few, so that a small limit on downloads does not drop them before they are used.
+# Download only a few batches ahead, so that a small download limit does not evict unused files.
 _TURNS_AHEAD = 4
 _MOST_BYTES = 4 * 2**30
 _MOST_OF_MEMORY = 1 / 8
 
 
 class Downloads:
-    """Brings remote bytes to the disk in the background, shortly before they are decoded.
+    """Downloads remote bytes in the background, shortly before they are decoded.
 
-    Reading never depends on it: what has not come is requested then, and any fault raised there.
+    Reading never depends on this. Whatever has not arrived is requested by the read, which also
+    raises any error.
     """
 
     def __init__(self, images: ImageReader) -> None:
@@ -55,9 +56,9 @@ class _Task:
 
 @dataclass
 class _Window:
-    """The batches that start within it, each under its first position."""
+    """The batches that start within one window of positions, keyed by their first positions."""
 
-    # For each batch of the window before: the tasks that it does for this one.
+    # For each batch of the previous window: the tasks of this window that it runs ahead of time.
     turns: list[list[_Task]]
     # For each batch that is still to come: the tasks that it needs, and the frames from them.
     needs: dict[int, list[_Task]]
@@ -66,11 +67,15 @@ class _Window:
 
 
 class Prefetcher:
-    """For the batches of `size` that start at `firsts`. Threads may take them in any order.
+    """Decodes the frames of coming batches together. Threads may take batches in any order.
 
-    `rows_at` gives the entry at each position, and `(positions, steps)` rows of its images. A
-    `window` of positions whose frames could exceed the memory allowed is read in halves, or
-    quarters, and so on.
+    Args:
+        images: the reader of the images.
+        rows_at: maps `(n,)` positions to their entries and the `(n, steps)` rows of their images.
+        firsts: the first position of each batch.
+        size: the batch size.
+        window: the number of positions to decode together. It is halved until the frames fit in the
+            allowed memory.
     """
 
     def __init__(
@@ -82,7 +87,10 @@ class Prefetcher:
         window: int,
     ) -> None:
         self._downloads = Downloads(images) if images.is_remote else None
-        self._images, self._rows_at, self._firsts, self._size = images, rows_at, firsts, size
+        self._images = images
+        self._rows_at = rows_at
+        self._firsts = firsts
+        self._size = size
         allowed = min(_MOST_BYTES, limits.memory() * _MOST_OF_MEMORY)
         position_bytes = images.new_bytes * size / firsts.step
         self._span = window
@@ -95,7 +103,7 @@ class Prefetcher:
         self._memory: dict[tuple[int, ...], ImageBuffers] = defaultdict(lambda: ImageBuffers(None))
 
     def take(self, first: int) -> Decoded:
-        """The frames of the batch at `first`, but for any that could not be read."""
+        """Return the frames of the batch at position `first`, except any that could not be read."""
         with self._lock:
             window = self._window(first)
             self._furthest = max(self._furthest, first)
@@ -106,17 +114,17 @@ class Prefetcher:
         if self._downloads:
             soon = coming.turns[turn : turn + _TURNS_AHEAD + 1] if coming else []
             self._download(chain(tasks, *soon))
-        # What another thread is at work on is left for last.
+        # Tasks that another thread is running are left for last, and then waited for.
         for waits in (False, True):
             for task in tasks:
-                self._do(task, window, waits)
+                self._run(task, window, waits)
         with self._lock:
             del window.needs[first]
             if not window.needs:
                 del self._windows[window.firsts.start]
         if coming:
             for task in chain(*coming.turns[turn :: len(window.firsts)]):
-                self._do(task, coming, waits=False)
+                self._run(task, coming, waits=False)
         return window.frames.pop(first)
 
     def _download(self, tasks: Iterable[_Task]) -> None:
@@ -127,6 +135,7 @@ class Prefetcher:
                 self._downloads.start([task.stretch])
 
     def _window(self, first: int) -> _Window:
+        """Return the window of the batch at `first`, and plan its tasks if it is new."""
         start, step = first - first % self._span, self._firsts.step
         firsts = range(
             max(start + (first - start) % step, self._firsts.start), start + self._span, step
@@ -138,49 +147,47 @@ class Prefetcher:
             ]
             needs: dict[int, list[_Task]] = {first: [] for first in firsts}
             for task in tasks:
-                samples = (
-                    sample for places in task.stretch.places.values() for sample, _ in places
-                )
+                samples = (sample for uses in task.stretch.uses.values() for sample, _ in uses)
                 for batch in {sample // self._size for sample in samples}:
                     needs[firsts[batch]].append(task)
             frames: dict[int, Decoded] = {first: {} for first in firsts}
             self._windows[firsts.start] = _Window(
-                _in_turns(tasks, len(firsts)), needs, frames, firsts
+                _split_evenly(tasks, len(firsts)), needs, frames, firsts
             )
         return self._windows[firsts.start]
 
-    def _do(self, task: _Task, window: _Window, waits: bool) -> None:
+    def _run(self, task: _Task, window: _Window, waits: bool) -> None:
         if task.is_done or not task.lock.acquire(waits):
             return
         try:
             # A fault is raised by the batch that needs that frame, when it asks for it again.
             with suppress(RobomixError):
-                self._deal(task, window)
+                self._decode_task(task, window)
         finally:
             task.is_done = True
             task.lock.release()
 
-    def _deal(self, task: _Task, window: _Window) -> None:
+    def _decode_task(self, task: _Task, window: _Window) -> None:
         if task.is_done:
             return
-        dataset, camera, places = task.stretch
-        # All at once, since a reader says only at its end that the file has changed.
-        images = list(map(self._held, self._images.frames(dataset, camera, list(places))))
-        for (row, own), image in zip(places.items(), images, strict=True):
-            for sample, _ in own:
+        dataset, camera, uses = task.stretch
+        # Read them all first, because a reader reports a changed file only at its end.
+        images = list(map(self._copy_to_pool, self._images.frames(dataset, camera, list(uses))))
+        for (row, row_uses), image in zip(uses.items(), images, strict=True):
+            for sample, _ in row_uses:
                 window.frames[window.firsts[sample // self._size]][dataset, camera, row] = image
 
-    def _held(self, image: Frame) -> Frame:
+    def _copy_to_pool(self, image: Frame) -> Frame:
         copy = self._memory[image.shape].take(image.shape, image.dtype)
         copy[:] = image
         return copy
 
 
-def _in_turns(tasks: list[_Task], count: int) -> list[list[_Task]]:
-    """`count` lists, so that any run of them has about its share of the frames."""
+def _split_evenly(tasks: list[_Task], count: int) -> list[list[_Task]]:
+    """Split `tasks` into `count` lists with about equal numbers of frames."""
     turns: list[list[_Task]] = [[] for _ in range(count)]
-    done, total = 0, sum(len(task.stretch.places) for task in tasks)
+    done, total = 0, sum(len(task.stretch.uses) for task in tasks)
     for task in tasks:
         turns[done * count // total].append(task)
-        done += len(task.stretch.places)
+        done += len(task.stretch.uses)
     return turns

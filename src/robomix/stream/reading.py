@@ -1,7 +1,7 @@
-"""From chosen frames to samples: through the pipeline, with their tokens, texts and images.
+"""Reading chosen frames as samples, with their actions, states, tokens, texts and images.
 
-Python's cost is paid per dataset and per head, never per sample. Chunks, normalization and tokens
-come from the same calls that fitting makes.
+Python's overhead is paid per dataset and per head, never per sample. Chunks, normalization and
+tokens come from the same calls that fitting makes.
 """
 
 from collections import defaultdict
@@ -22,9 +22,9 @@ _PROMPT_KEYS, _IMAGE_KEYS = range(2)
 
 
 class Reader:
-    """Reads the training or the held-out frames of a mixture. Threads can share it.
+    """Thread-safe reader of a mixture's training frames or held-out frames.
 
-    With `raw`, nothing is normalized. The tokens are the same.
+    With `raw`, the values are not normalized, but the tokens stay the same.
     """
 
     def __init__(
@@ -41,10 +41,10 @@ class Reader:
         self._part = part
         self._images = images
         self._raw = raw
-        # A name for each robot, the same for all that are normalized alike and have the same
-        # column features.
+        # Robots that have the same normalization and column features are processed as one group.
+        # This maps each robot's name to the name of the first robot in its group.
         firsts: dict[object, str] = {}
-        self._alike = {
+        self._group_keys = {
             e.name: firsts.setdefault((id(bundle.head(e.name)), *e.roles.feature_columns), e.name)
             for e in mixture.robots
         }
@@ -59,10 +59,14 @@ class Reader:
     def read(
         self, datasets: Ints, numbers: Ints, positions: Ints, seed: int, decoded: Decoded
     ) -> TrainingSamples:
-        """For each sample: its entry, its number among that part's frames, and its position.
+        """Read a batch of samples.
 
-        `seed` and the position decide a sample's rewording and augmentation. `decoded` has images
-        that were read ahead.
+        Args:
+            datasets: `(n,)`, the index of each sample's entry.
+            numbers: `(n,)`, each sample's index among its entry's frames in this reader's part.
+            positions: `(n,)` positions in the stream.
+            seed: with the position, decides a sample's prompt substitution and augmentation.
+            decoded: images that were prefetched.
         """
         count = len(positions)
         episode, frame = np.zeros(count, np.int64), np.zeros(count, np.int64)
@@ -70,20 +74,20 @@ class Reader:
         image_rows = np.zeros((count, self._images.steps), np.int64)
         image_is_pad = np.zeros(image_rows.shape, bool)
         by_head: dict[str, list[tuple[Ints, Values]]] = defaultdict(list)
-        for dataset, places in _by_dataset(datasets, numbers):
+        for dataset, indices in _by_dataset(datasets, numbers):
             entry = self._entries[dataset]
-            rows = getattr(entry, self._part).rows(numbers[places])
-            episode[places], frame[places] = entry.locate(rows)
+            rows = getattr(entry, self._part).rows(numbers[indices])
+            episode[indices], frame[indices] = entry.locate(rows)
             if isinstance(entry, VqaEntry):
-                prompt[places], response[places] = entry.source.texts(rows.tolist())
+                prompt[indices], response[indices] = entry.source.texts(rows.tolist())
             else:
-                prompt[places], response[places] = entry.prompts(rows), entry.responses(rows)
-                by_head[self._alike[entry.name]].append((places, entry.samples(rows)))
+                prompt[indices], response[indices] = entry.prompts(rows), entry.responses(rows)
+                by_head[self._group_keys[entry.name]].append((indices, entry.samples(rows)))
             if self._needs_rows:
-                image_rows[places], image_is_pad[places] = self._images.rows_of(entry, rows)
+                image_rows[indices], image_is_pad[indices] = self._images.rows_of(entry, rows)
             if self._rewords and (wordings := entry.config.prompt_substitutions):
-                keys = random_keys(seed, positions[places], _PROMPT_KEYS)
-                prompt[places] = _reworded(prompt[places].tolist(), wordings, keys)
+                keys = random_keys(seed, positions[indices], _PROMPT_KEYS)
+                prompt[indices] = _reworded(prompt[indices].tolist(), wordings, keys)
         keys = random_keys(seed, positions, _IMAGE_KEYS)
         images = self._images.read(datasets, image_rows, keys, decoded)
         return TrainingSamples(
@@ -102,16 +106,16 @@ class Reader:
     def image_rows(self, datasets: Ints, numbers: Ints) -> Ints:
         """`(samples, steps)`: the rows whose images `read` gives these samples."""
         image_rows = np.empty((len(numbers), self._images.steps), np.int64)
-        for dataset, places in _by_dataset(datasets, numbers):
+        for dataset, indices in _by_dataset(datasets, numbers):
             entry = self._entries[dataset]
-            rows = getattr(entry, self._part).rows(numbers[places])
-            image_rows[places] = self._images.rows_of(entry, rows).values
+            rows = getattr(entry, self._part).rows(numbers[indices])
+            image_rows[indices] = self._images.rows_of(entry, rows).values
         return image_rows
 
     def _group(self, key: str, members: list[tuple[Ints, Values]]) -> Group:
-        """The rest of the pipeline, once for all the entries that share a head."""
+        """Normalize and tokenize the samples of all entries that share a head, in one call."""
         head = self._bundle.head(key)
-        places, parts = zip(*members, strict=True)
+        indices, parts = zip(*members, strict=True)
         given = _joined_samples(parts)
         values = head.normalize.forward(given)
         tokens = head.encode(values.actions, self._bundle.tokenizer)
@@ -119,11 +123,11 @@ class Reader:
             values = given._replace(
                 actions=head.actions.placed(given.actions), state=head.state.placed(given.state)
             )
-        return Group(_joined(places), head, values, tokens)
+        return Group(_joined(indices), head, values, tokens)
 
 
 def _by_dataset(datasets: Ints, numbers: Ints) -> list[tuple[int, Ints]]:
-    """Each dataset with its samples, in the order of their frames, which memory serves best."""
+    """Return each dataset with its samples' indices, sorted by frame for faster memory access."""
     order = np.lexsort((numbers, datasets))
     distinct, starts = np.unique(datasets[order], return_index=True)
     return list(zip(distinct.tolist(), np.split(order, starts[1:]), strict=True))
@@ -134,7 +138,9 @@ def _reworded(
 ) -> list[str]:
     """Each prompt that has `wordings`, replaced with the one that its key picks."""
     choices = (wordings.get(prompt) or [prompt] for prompt in prompts)
-    return [own[key % len(own)] for own, key in zip(choices, keys.tolist(), strict=True)]
+    return [
+        options[key % len(options)] for options, key in zip(choices, keys.tolist(), strict=True)
+    ]
 
 
 def _joined_samples(parts: Sequence[Values]) -> Values:

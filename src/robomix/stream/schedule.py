@@ -15,25 +15,26 @@ WINDOW = 8192
 
 
 class Schedule:
-    """The dataset at each position, and how many draws that dataset has had before.
+    """Decides the dataset at each position, and how many draws that dataset has had before.
 
-    Drawing datasets at random lets shares drift, and a running schedule must be replayed to resume.
-    Here positions fall into windows. Exact integer arithmetic says how many draws each dataset has
-    had before any window, and Tijdeman's rule (The chairman assignment problem, 1980) spreads a
-    window's draws so that no dataset is ever a whole draw ahead or behind.
+    Drawing datasets at random lets the shares drift, and a running schedule must be replayed to
+    resume. Instead, positions are divided into windows. Exact integer arithmetic gives each
+    dataset's number of draws before any window. Tijdeman's rule (The chairman assignment problem,
+    1980) then spreads a window's draws so that no dataset is ever a whole draw ahead or behind.
 
-    Each stage has the schedule that its shares would give from position 0, and uses its own stretch
-    of that. Only the numbers of the draws are shifted, so that every pass goes on where it stood.
-    So a stage changes nothing before its start, and one with the same shares changes nothing.
+    Each stage uses its own range of the schedule that its shares would give from position 0. Only
+    the numbers of the draws are shifted, so that each dataset's epoch continues where it was. A
+    stage therefore changes nothing before its start, and a stage with the same shares changes
+    nothing at all.
 
     Args:
         shares: each entry's share in the first stage.
-        sizes: each entry's count of frames. One without any is never drawn.
-        stages: in rising order, each later position at which other shares take over, with those.
+        sizes: each entry's number of frames. An entry without frames is never drawn.
+        stages: the start and the shares of each later stage, in ascending order.
 
     Attributes:
         starts: the first position of each stage.
-        entries: the places of the entries that are ever drawn.
+        entries: the indices of the entries that are ever drawn.
     """
 
     def __init__(
@@ -45,14 +46,14 @@ class Schedule:
         self.shares, self.sizes = np.array(shares), np.array(sizes, np.int64)
         self.starts = np.array([0, *(start for start, _ in stages)], np.int64)
         by_stage = [shares, *(later for _, later in stages)]
-        self._odds = [_whole_odds(of_stage, sizes) for of_stage in by_stage]
-        self.entries: list[int] = np.flatnonzero(np.any(self._odds, axis=0)).tolist()
+        self._weights = [_integer_weights(of_stage, sizes) for of_stage in by_stage]
+        self.entries: list[int] = np.flatnonzero(np.any(self._weights, axis=0)).tolist()
         self._latest: tuple[tuple[int, int, int], tuple[Ints, Ints]] | None = None
         self._known_offsets: tuple[int, Ints] | None = None
 
     @classmethod
     def of(cls, mixture: Mixture) -> "Schedule":
-        """Over a mixture's training frames."""
+        """Build the schedule over a mixture's training frames."""
         first, *later = [(s.start, [s.shares[n] for n in mixture.names]) for s in mixture.stages]
         schedule = cls(first[1], [entry.train.frames for entry in mixture.entries], later)
         if not schedule.entries:
@@ -82,9 +83,10 @@ class Schedule:
         """For each slot of a stage's window, its dataset and how many draws that had before."""
         latest = self._latest  # One read, as other threads may replace it.
         if latest is None or latest[0] != (stage, window, seed):
-            before = _draws_before(self._odds[stage], window * WINDOW)
-            counts = _draws_before(self._odds[stage], (window + 1) * WINDOW) - before
-            # A fresh order of precedence keeps neighbours in the file from sharing every batch.
+            before = _draws_before(self._weights[stage], window * WINDOW)
+            counts = _draws_before(self._weights[stage], (window + 1) * WINDOW) - before
+            # Break ties in a new order in each window, so that neighbours in the file do not share
+            # every batch.
             drawn = np.flatnonzero(counts)
             drawn = drawn[np.argsort(hashes(seed, Purpose.TIES, window, drawn))]
             picks, draws = _spread(counts[drawn])
@@ -93,7 +95,7 @@ class Schedule:
         return latest[1]
 
     def offsets(self, seed: int) -> Ints:
-        """`(stages, datasets)`: the draws really made, less those of each stage's own schedule."""
+        """`(stages, datasets)`: the draws actually made, minus those of each stage's schedule."""
         known = self._known_offsets
         if known is None or known[0] != seed:
             jumps = [
@@ -108,10 +110,10 @@ class Schedule:
         """Each dataset's draws before `position` in a stage's schedule."""
         window, slot = divmod(position, WINDOW)
         within = np.bincount(self.window(stage, window, seed)[0][:slot], minlength=len(self.sizes))
-        return _draws_before(self._odds[stage], window * WINDOW) + within
+        return _draws_before(self._weights[stage], window * WINDOW) + within
 
 
-def _whole_odds(shares: Sequence[float], sizes: Sequence[int]) -> tuple[int, ...]:
+def _integer_weights(shares: Sequence[float], sizes: Sequence[int]) -> tuple[int, ...]:
     return tuple(
         max(1, round(share * 2**62)) if share > 0 and size else 0
         for share, size in zip(shares, sizes, strict=True)
@@ -119,18 +121,19 @@ def _whole_odds(shares: Sequence[float], sizes: Sequence[int]) -> tuple[int, ...
 
 
 @lru_cache(maxsize=4)
-def _draws_before(odds: tuple[int, ...], position: int) -> Ints:
-    """Each dataset in turn, largest first, takes its rounded share of the positions left.
+def _draws_before(weights: tuple[int, ...], position: int) -> Ints:
+    """Count each dataset's draws before `position`.
 
-    No count ever falls as `position` grows, so a tiny share gets its turn in the end.
+    Each dataset in turn, largest weight first, takes its rounded share of the remaining positions.
+    No count ever falls as `position` grows, so even a tiny share is drawn eventually.
     """
-    counts = [0] * len(odds)
-    odds_left = sum(odds)
-    for dataset in sorted(range(len(odds)), key=odds.__getitem__, reverse=True):
-        if odds_left:
-            counts[dataset] = (position * odds[dataset] + odds_left // 2) // odds_left
+    counts = [0] * len(weights)
+    weight_left = sum(weights)
+    for dataset in sorted(range(len(weights)), key=weights.__getitem__, reverse=True):
+        if weight_left:
+            counts[dataset] = (position * weights[dataset] + weight_left // 2) // weight_left
             position -= counts[dataset]
-            odds_left -= odds[dataset]
+            weight_left -= weights[dataset]
     return np.array(counts, np.int64)
 
 
@@ -146,12 +149,13 @@ def _spread(counts: Ints) -> tuple[Ints, Ints]:
     by_urgency = np.argsort(((draws + 1) * margin - 1) / counts[datasets], kind="stable")
     earliest = ((draws * margin + 1) * total - 1) // (counts[datasets] * margin)
     placed = np.empty_like(draws)
-    _seat(by_urgency, earliest, np.arange(total + 1), placed)
+    _assign_slots(by_urgency, earliest, np.arange(total + 1), placed)
     return datasets[placed], draws[placed]
 
 
 @kernel
-def _seat(items: Ints, earliest: Ints, next_free: Ints, placed: Ints) -> None:
+def _assign_slots(items: Ints, earliest: Ints, next_free: Ints, placed: Ints) -> None:
+    """Put each item in the first free slot at or after its `earliest`, using union-find."""
     for item in items:
         slot = earliest[item]
         while next_free[slot] != slot:

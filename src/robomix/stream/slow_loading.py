@@ -25,17 +25,21 @@ _FAR_KEYFRAMES = 4
 
 
 class Watched(Iterator[T]):
-    """`batches`, with one warning if a minute's wait for them exceeds a fifth of it."""
+    """Yields `batches`, and warns once if a loop waits for them for over 20% of a minute."""
 
     def __init__(self, batches: Iterator[T], advice: Callable[[], str]) -> None:
         self._batches, self._advice = batches, advice
-        self._count, self._waited, self._since, self._has_warned = 0, 0.0, 0.0, False
+        self._count = 0
+        self._waited = 0.0
+        self._since = 0.0
+        self._has_warned = False
 
     def __next__(self) -> T:
         asked = time.perf_counter()
         batch = next(self._batches)
         now = time.perf_counter()
-        self._count, self._waited = self._count + 1, self._waited + now - asked
+        self._count += 1
+        self._waited += now - asked
         is_warm = self._count > _WARM_UP_BATCHES
         if is_warm and now - self._since < _JUDGED_SECONDS:
             return batch
@@ -48,19 +52,19 @@ class Watched(Iterator[T]):
 
 
 def remedy(mixture: Mixture, images: ImageReader, workers: int, shuffle: str) -> str:
-    """What would give a stream's batches sooner, in sentences, judged by a few of its videos."""
+    """Return advice on speeding up a stream, based on a sample of its videos."""
     clips = images.some_clips(_JUDGED_CLIPS) if images.slots else []
     advice: list[str] = []
     if uncached := [clip for clip in clips if not images.cache.find(clip)]:
         with suppress(DataError):  # The stream raises it, if a sample needs that clip.
             share = len(uncached) / len(clips)
-            advice += _against_decoding(mixture, images, uncached, share, shuffle)
+            advice += _decoding_advice(mixture, images, uncached, share, shuffle)
     if workers < (cores := thread_count()):
         advice.append(f"It has {workers} worker(s) and {cores} cores, so give it more workers.")
     return " ".join(advice) or "Give it more cores, smaller images or fewer cameras."
 
 
-def _against_decoding(
+def _decoding_advice(
     mixture: Mixture, images: ImageReader, clips: list[NamedClip], share: float, shuffle: str
 ) -> Iterator[str]:
     cache, (height, width) = images.cache, images.size

@@ -1,4 +1,4 @@
-"""The endless training stream and the finite validation pass: an order, dealt out in batches."""
+"""The endless training stream and the finite validation pass, which deal an order into batches."""
 
 import copy
 import json
@@ -46,7 +46,7 @@ _RUN_BYTES = 64 * 2**20
 
 
 class ChangedPastError(ConfigError):
-    """A state's mixture differs only in a stage that had begun."""
+    """Raised when a saved state's mixture differs only in a stage that had already begun."""
 
 
 class StreamState(TypedDict):
@@ -105,7 +105,10 @@ class _Batches(ABC):
     ) -> None:
         if max_tokens is not None:
             limits.whole_number("max_tokens", max_tokens, 1, _MOST_TOKENS)
-        self._mixture, self._bundle, self._order, self._sharding = mixture, bundle, order, sharding
+        self._mixture = mixture
+        self._bundle = bundle
+        self._order = order
+        self._sharding = sharding
         self._max_tokens = max_tokens
         self._max_cameras = max_cameras
         try:
@@ -136,24 +139,27 @@ class _Batches(ABC):
 
     @abstractmethod
     def shard(self, index: int, shards: int) -> Generator[Batch]:
-        """Every `shards`-th of this rank's coming batches, from number `index`. Changes nothing."""
+        """Yield every `shards`-th of this rank's coming batches, starting with batch `index`.
+
+        This does not move the stream's position. The workers of a `DataLoader` use it.
+        """
 
     def _batches(self, firsts: range, seed: int, stop: int | None = None) -> Generator[Batch]:
         """Yield a batch from each position in `firsts`. Only the last may reach `stop`."""
-        order, reader, bundle, max_tokens = (
-            self._order,
-            self._reader,
-            self._bundle,
-            self._max_tokens,
-        )
-        sharding, features = self._sharding, self._mixture.features
+        order = self._order
+        reader = self._reader
+        bundle = self._bundle
+        max_tokens = self._max_tokens
+        sharding = self._sharding
+        features = self._mixture.features
 
         # These hold no reference to `self`, so a stream that is dropped stops its workers at once.
         def rows_at(positions: Ints) -> tuple[Ints, Ints]:
             datasets, numbers = order.at(positions, seed)
             return datasets, reader.image_rows(datasets, numbers)
 
-        images, ahead, downloads = self._images, None, None
+        images = self._images
+        ahead, downloads = None, None
         if order.decode_window and images.has_images:
             ahead = Prefetcher(
                 self._images, rows_at, firsts, sharding.batch_size, order.decode_window
@@ -168,22 +174,23 @@ class _Batches(ABC):
             if downloads:
                 downloads.start(images.stretches(*rows_at(positions)))
             datasets, numbers = order.at(positions, seed)
-            samples = reader.read(
-                datasets, numbers, positions, seed, ahead.take(run[0]) if ahead else {}
-            )
+            prefetched = ahead.take(run[0]) if ahead else {}
+            samples = reader.read(datasets, numbers, positions, seed, prefetched)
             whole = collate(samples, bundle, features, max_tokens)
             return list(split_batch(whole, sharding.batch_size, max_tokens))
 
-        remaining, per_run = iter(firsts), self._batches_per_run()
-        return _flattened(
-            make, iter(lambda: list(islice(remaining, per_run)), []), sharding.workers
-        )
+        remaining = iter(firsts)
+        per_run = self._batches_per_run()
+        runs = iter(lambda: list(islice(remaining, per_run)), [])
+        return _flattened(make, runs, sharding.workers)
 
     def require_videos(self) -> None:
-        """Raise now for a video that is absent or too short, not when a sample first needs it.
+        """Check all videos now, instead of failing when a sample first needs a broken one.
 
-        The error reports all faults together. This reads the index of every video on this machine,
-        and decodes none.
+        This reads the index of every video on this machine, and decodes none.
+
+        Raises:
+            DataError: one error that reports all videos that are missing, too short or unreadable.
         """
         if self._images.has_images:
             self._require_videos()
@@ -194,9 +201,9 @@ class _Batches(ABC):
 
     def _require_memory(self) -> None:
         sharding, pixels = self._sharding, self._images.sample_bytes
-        # On its way into a batch, a value is float64 three times over.
+        # On its way into a batch, each value exists as three float64 copies and one float32.
         sample = pixels + 28 * self._values_per_sample() + 18 * (self._max_tokens or 0)
-        # One that the caller holds, and those under way.
+        # Count the batch that the caller holds and those that are being prepared.
         held = 2 + sharding.workers
         history = self._mixture.features.history or 1
         shape = f"chunks of {self._bundle.chunk_size:,} steps, a history of {history:,}"
@@ -210,7 +217,7 @@ class _Batches(ABC):
         )
 
     def _values_per_sample(self) -> int:
-        """The numbers of its actions, its state and its column features."""
+        """Count the values in one sample's actions, state and column features."""
         bundle, features = self._bundle, self._mixture.features
         widths = {"actions": bundle.action_dim, "state": bundle.state_dim}
         return sum(len(f.offsets) * (f.width or widths.get(f.name, 0)) for f in features)
@@ -219,7 +226,7 @@ class _Batches(ABC):
         return limits.POSITION
 
     def _batches_per_run(self) -> int:
-        """Enough to spread each dataset's fixed cost thinly. With images, one is work enough."""
+        """Choose how many batches to read at once, to spread each dataset's fixed cost."""
         if self._images.has_images:
             return 1
         sample_bytes = 4 * self._values_per_sample() + 8 * (self._max_tokens or 64)
@@ -228,12 +235,19 @@ class _Batches(ABC):
 
 
 class ValidationPass(_Batches):
-    """This rank's batches of held-out samples; every loop over it gives the same ones.
+    """One pass over this rank's share of the held-out samples. Every loop gives the same batches.
 
-    Across ranks each sample comes exactly once, and none is repeated to fill a batch. So the last
-    batch may be short, and ranks may differ by one batch. `dataset` limits the pass to one name.
-    `max_per_dataset` takes at most that many evenly spaced frames of each dataset. The other
-    arguments are those of `Stream`.
+    Across all ranks, each sample comes exactly once, and none is repeated to fill a batch. So the
+    last batch may be short, and ranks may differ by one batch. Images are not augmented.
+
+    >>> for batch in Stream.validation(mixture, bundle, max_per_dataset=1000):
+    ...     predictions = model(batch)
+
+    The arguments are those of `Stream`, with two more.
+
+    Args:
+        dataset: the name of the only entry to read. By default, all are read.
+        max_per_dataset: take at most this many evenly spaced frames of each dataset.
     """
 
     _order: SequentialOrder
@@ -287,10 +301,10 @@ class ValidationPass(_Batches):
         return {name: count for name, count in counts if count}
 
     def per_dataset(self) -> dict[str, "ValidationPass"]:
-        """A pass of its own for each dataset in `samples`."""
+        """Return a separate validation pass for each dataset in `samples`."""
         passes = {name: copy.copy(self) for name in self.samples}
-        for name, own in passes.items():
-            own._order = _only(self._order, self._mixture.names, name)
+        for name, single in passes.items():
+            single._order = _only(self._order, self._mixture.names, name)
         return passes
 
     def __len__(self) -> int:
@@ -308,30 +322,45 @@ class ValidationPass(_Batches):
 
     def _firsts(self) -> range:
         """Each rank takes one equal stretch, so that videos are decoded in order."""
-        total, own = int(self._order.counts.sum()), self._sharding
-        start, stop = (-(-total * rank // own.world_size) for rank in (own.rank, own.rank + 1))
-        return range(start, stop, own.batch_size)
+        total = int(self._order.counts.sum())
+        sharding = self._sharding
+        ranks = sharding.rank, sharding.rank + 1
+        start, stop = (-(-total * rank // sharding.world_size) for rank in ranks)
+        return range(start, stop, sharding.batch_size)
 
 
 class Stream(_Batches):
     """An endless iterator of batches from a mixture's training episodes.
 
     The sample at a position depends only on the mixture, `seed` and that position. Batch `k` of
-    rank `r` holds the positions from `start + (k * world_size + r) * batch_size` on, so a run can
-    resume with any batch size, world size and number of `workers` (threads that work ahead).
-
-    Images are fitted to `image_size` (height, width), or left out with None; `max_cameras` keeps
-    only the first slots, and `min_cameras` adds empty ones. Tokens are padded to a batch's longest,
-    or padded or cut to `max_tokens`. `raw` gives the same samples with no feature
-    normalized; tokens are unchanged.
-    Like a file, a stream keeps its place: a second loop goes on where the first one stopped.
-
-    For video that is slow to decode: `cache` ("exact" or "jpeg") puts each clip into the frame
-    cache when it is first read, and `shuffle="blocks"` draws runs of frames, each decoded once.
-    `order` replaces the shuffle; see `Order`.
+    rank `r` starts at position `start + (k * world_size + r) * batch_size`, so a run can resume
+    with any batch size, world size and number of workers. Like a file, a stream remembers its
+    position: a second loop continues where the first one stopped.
 
     >>> for batch in Stream(mixture, bundle, batch_size=64, workers=2):
     ...     batch["actions"].shape  # (64, chunk, bundle.action_dim); see `Batch`
+
+    Args:
+        mixture: the datasets to sample from.
+        bundle: the statistics and the tokenizer that were fitted for the mixture.
+        batch_size: the number of samples in a batch of one rank.
+        seed: decides the shuffle, the augmentation and the prompt substitutions.
+        rank: this process's index in distributed training, from 0.
+        world_size: the number of processes in distributed training.
+        start: the position of the first sample, counted over all ranks.
+        workers: the number of threads that prepare batches ahead. With 0, each batch is read when
+            it is requested.
+        image_size: the height and width to letterbox images to, or None to read no images.
+        max_cameras: keep only this many camera slots, counted from the first.
+        min_cameras: add empty camera slots to reach this number.
+        max_tokens: pad or cut the tokens to this length. By default, they are padded to the longest
+            in the batch.
+        raw: give actions, states and features without normalization. The samples and their tokens
+            stay the same.
+        cache: "exact" or "jpeg" to put each clip in the frame cache when it is first read.
+        shuffle: "frames" shuffles single frames. "blocks" shuffles runs of consecutive frames and
+            decodes each run once, which is faster for video that is slow to decode.
+        order: a custom `Order`, which replaces the shuffle.
     """
 
     _order: Shuffle | UserOrder
@@ -397,7 +426,10 @@ class Stream(_Batches):
 
     @property
     def position(self) -> int:
-        """The first position after the batches handed out, the same on every rank. Settable."""
+        """The position after the last batch that was handed out. It is the same on every rank.
+
+        Assign to it to jump to another position.
+        """
         return self._position
 
     @position.setter
@@ -420,15 +452,19 @@ class Stream(_Batches):
         return batch
 
     def shard(self, index: int, shards: int) -> Generator[Batch]:
-        first = (
-            self._position + index * self.stride + self._sharding.rank * self._sharding.batch_size
-        )
+        rank_offset = self._sharding.rank * self._sharding.batch_size
+        first = self._position + index * self.stride + rank_offset
         return self._batches(range(first, 2**63, shards * self.stride), self._seed)
 
     def state_dict(self, position: int | None = None) -> StreamState:
-        """What resuming needs, as plain JSON values. It is the same on every rank.
+        """Return what is needed to resume, as plain JSON values. It is the same on every rank.
 
-        A loop that prefetches gives the `position` of the first sample that it has not used.
+        >>> state = stream.state_dict()
+        >>> Stream(mixture, bundle).load_state_dict(state)
+
+        Args:
+            position: the first sample that training has not used yet. Pass it if your loop
+                prefetches batches. It defaults to the stream's own `position`.
         """
         position = self._position if position is None else position
         return {
@@ -443,9 +479,13 @@ class Stream(_Batches):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take the seed and position of `state`, which must come from the same mixture.
+        """Resume from a state that `state_dict` returned, taking its seed and its position.
 
-        Only the stages that start at or after that position may differ.
+        The mixture must be the same, except for stages that start at or after that position.
+
+        Raises:
+            ConfigError: if the mixture, its data or the shuffle has changed.
+            DataError: if `state` is not a stream's state.
         """
         state = _checked_state(state)
         if (shuffle := state["shuffle"]) != self.shuffle:
@@ -483,7 +523,7 @@ class Stream(_Batches):
         self._seed = seed
 
     def watched(self) -> Iterator[Batch]:
-        """Its batches. If a loop waits long for them, rank 0 warns once, with a remedy."""
+        """Iterate over the batches. If the loop often waits for them, rank 0 warns with advice."""
         advice = partial(remedy, self._mixture, self._images, self._sharding.workers, self.shuffle)
         return self if self._sharding.rank else Watched(self, advice)
 
@@ -522,7 +562,10 @@ class Stream(_Batches):
 
     @cached_property
     def _contents(self) -> str:
-        """Apart from `_fingerprint`, whose inputs are fixed by the states that exist."""
+        """Hash the texts and columns.
+
+        Stored states fix `_fingerprint`'s inputs, so this is apart.
+        """
         contents = []
         for entry in self._mixture.robots:
             features = ((f"extra column {name}", d) for name, d in entry.feature_digests.items())
@@ -530,7 +573,7 @@ class Stream(_Batches):
         return digest(contents)
 
     def _fingerprint(self, camera_slots: Callable[[Entry], dict[int, str] | None]) -> str:
-        """The mixture's own, which covers numbers and odds, and what decides texts and images."""
+        """Hash the mixture's fingerprint with the settings that decide the prompts and images."""
         shown = [
             (
                 entry.config.prompt_substitutions,
@@ -561,15 +604,16 @@ def read_samples(
     image_size: tuple[int, int] | None,
 ) -> Batch:
     """Chosen frames of one entry's `part`, as a stream gives them at these `positions`."""
-    place = mixture.names.index(name)
-    images = ImageReader(mixture, [place], image_size, None, augment=part == "train")
-    reader, datasets = Reader(mixture, bundle, part, images), np.full(len(numbers), place)
+    index = mixture.names.index(name)
+    images = ImageReader(mixture, [index], image_size, None, augment=part == "train")
+    reader, datasets = Reader(mixture, bundle, part, images), np.full(len(numbers), index)
     samples = reader.read(datasets, numbers, positions, mixture.seed, {})
     whole = collate(samples, bundle, mixture.features, None)
     return next(split_batch(whole, len(numbers), None))
 
 
 def order_of(shuffle: str) -> type[Shuffle]:
+    """Return the class of the shuffle with this name, or raise a `ConfigError`."""
     if (kind := _SHUFFLES.get(str(shuffle).strip().lower())) is None:
         raise ConfigError(
             f"There is no shuffle {shuffle!r}. {nearest(str(shuffle), list(_SHUFFLES))}"
@@ -594,7 +638,7 @@ def _flattened(
 
 
 def _checked_state(given: object) -> StreamState:
-    """`given` in the newest version, if it is a stream's state at all."""
+    """Migrate `given` to the newest version, or raise if it is not a stream's state."""
     if isinstance(given, Mapping) and "version" in given:
         state = MIGRATIONS.apply(dict(given), "The stream's state")
         if StreamState.__required_keys__ <= state.keys():

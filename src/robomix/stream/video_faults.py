@@ -17,10 +17,17 @@ _ADVICE = (
 
 
 def video_faults(entries: Iterable[Entry], max_cameras: int | None = None) -> list[RobomixError]:
-    """Every video that is absent, too short or unreadable, in the first `max_cameras` slots.
+    """Find every video that is missing, too short or unreadable.
 
     This reads the index of each video on this machine. It decodes and downloads nothing. Videos
-    that can be used but are untidy give one warning for each kind.
+    that are usable but irregular give one warning for each kind.
+
+    >>> for fault in video_faults(mixture.entries):
+    ...     print(fault.dataset, fault.kind)
+
+    Args:
+        entries: the entries to check, such as `mixture.entries`.
+        max_cameras: check only this many camera slots, counted from the first.
 
     Returns:
         One error for each dataset and kind of fault, in the order of `entries`. Its message lists
