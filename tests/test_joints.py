@@ -193,7 +193,7 @@ class Careless:
         ([(0, (4, 2)), (1, (2, 2))], "episode 1: .* exactly once"),
         ([(0, (3, 2)), (1, (3, 2))], "episode 1: .* exactly once"),
         ([(0, (3, 3))], r"episode 0: the source must give 3 rows of 2 numbers as action"),
-        ([(7, (3, 2))], "episode 7, which was not requested"),
+        ([(7, (3, 2))], "the source returned episode 7, which was not requested"),
     ],
 )
 def test_a_source_that_breaks_its_word_is_refused_and_never_filled_with_zeros(blocks, message):

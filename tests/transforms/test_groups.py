@@ -188,7 +188,7 @@ POSE = {"kind": "pose", "dims": [2, 3, 4, 5, 6, 7], "rotation": "rotvec"}
         (POSE | {"dims": [2, 3, 4, 5, 6, 8]}, "dims has 8, but there are 8"),
         (POSE | {"dims": [2, 3, 4, 5, 6, -1]}, "dims has -1"),
         (POSE | {"dims": [2, 3, 4, 5, 6, 6]}, "dimension 6 is in hand already"),
-        ({"kind": "joints", "dims": ["elbow"]}, "the name 'elbow'. Write its index"),
+        ({"kind": "joints", "dims": ["elbow"]}, "the name 'elbow' .* Write its index"),
         ({"kind": "joints", "dims": [0, 1], "scale": [1, 2, 3]}, "scale has 3 values for 2 dims"),
         ({"kind": "values", "dims": [0], "scale": 0}, "cannot be undone"),
         ({"kind": "gripper", "dims": [0], "closed": 1, "open": 1}, "needs closed and open"),
