@@ -270,7 +270,7 @@ class VideoClip(Clip):
 
 
 def _read_repeating(path: AnyPath, numbers: Iterable[Any], box: Size | None) -> Iterator[Pixels]:
-    """As `read_frames`, for `numbers` of which some may repeat."""
+    """Like `read_frames`, but `numbers` may repeat."""
     return _repeating(partial(read_frames, path, box=box), numbers)
 
 
@@ -538,7 +538,7 @@ class NamedClip(Clip):
 
 
 def suspect_video_fix(kind: str) -> str:
-    """What to do about episodes whose images are refused for a caveat of this `kind`."""
+    """Return the advice for episodes whose images are refused for a caveat of this `kind`."""
     return (
         f"Correct {_REFUSED_CAVEATS[kind]}, or list the episodes under excluded_episodes, as "
         "`robomix check --write` does. If you have checked that their images are right, give the "

@@ -64,7 +64,7 @@ def resize_depth(depth: NDArray[Any], size: Size) -> Depth:
 
 
 def is_plausible_depth(depth: Depth) -> bool:
-    """False where the distances are ones that no camera measures, as with a wrong unit."""
+    """Whether a depth camera could measure these distances. A wrong unit makes this false."""
     readings = np.count_nonzero(depth)
     too_near = np.count_nonzero(depth < _NEAREST_PLAUSIBLE) - (depth.size - readings)
     too_far = np.count_nonzero(depth > _FARTHEST_PLAUSIBLE)

@@ -46,7 +46,7 @@ _Image = TypeVar("_Image")
 
 
 class _Attempt(NamedTuple):
-    """One way to reach a frame."""
+    """One strategy for decoding a frame. Cheaper ones are tried first."""
 
     # How many keyframes before the frame's own to start; None for a plain decode.
     lead: int | None

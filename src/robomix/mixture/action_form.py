@@ -164,7 +164,7 @@ def _correlations(fixed: Floats, shifted: Floats) -> Floats:
 
 
 def _peak(curve: Floats) -> float:
-    """Where the parabola through the highest point and its neighbours has its top."""
+    """Locate the curve's peak between indices, by a parabola through the top and its sides."""
     top = int(curve.argmax())
     if top in (0, len(curve) - 1):
         return top

@@ -174,7 +174,7 @@ class CameraSlots:
             self._put_wrists_second()
 
     def add_as_stored(self, layouts: Sequence[_Layout]) -> None:
-        """As `add`, but a camera keeps its stored slot, unless a companion has that slot."""
+        """Like `add`, but a camera keeps its stored slot unless a companion has taken it."""
         companions = _companions(layouts)
         for layout in layouts:
             for slot, camera in enumerate(layout):

@@ -348,7 +348,7 @@ class RobotEntry(_Entry):
 
     @cached_property
     def corrections(self) -> dict[str, Correction]:
-        """For each camera in use that has any, the corrections of all its episodes together."""
+        """Map each camera that needs corrections to those of all its episodes, merged."""
         corrected = self.info.corrections.keys() | self.roles.camera_options.keys()
         cameras = [*self.cameras.values(), *self.roles.feature_cameras.values()]
         found = {camera: Correction() for camera in cameras if camera in corrected}
@@ -523,7 +523,7 @@ class RobotEntry(_Entry):
 
     @cached_property
     def feature_digests(self) -> dict[str, str]:
-        """By name, a hash of the values of each column feature that it has."""
+        """Map the name of each of the entry's column features to a hash of its values."""
         with naming(self.name):
             digests = self.columns.load()["digests"]
         return {name: digests[name] for name in sorted(self.roles.feature_columns)}

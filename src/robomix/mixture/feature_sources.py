@@ -18,7 +18,7 @@ def feature_widths(entries: Sequence[RobotEntry]) -> dict[str, int]:
 
 
 def feature_misfits(entries: Sequence[RobotEntry]) -> dict[str, ConfigError]:
-    """By entry name, why one of its features cannot go into a batch with the other entries'."""
+    """Return an error, by entry name, for each entry whose features do not fit the others."""
     widths, misfits = feature_widths(entries), {}
     stored = {name for entry in entries for name in entry.roles.features}
     for entry in entries:

@@ -15,10 +15,11 @@ _Pairs = tuple[tuple[int, int], ...]
 def joint_fields(
     members: Sequence[RobotEntry], recorded: Mapping[str, RecordedOrder]
 ) -> dict[str, Json]:
-    """By name, the fields that put each member's joints in the order of the head.
+    """Return, by member name, the fields that put its joints in the order of the head.
 
     Args:
-        recorded: by name, the datasets that a bundle has in this head.
+        members: the entries of one head.
+        recorded: the datasets that a bundle has in this head, by name.
     """
     fields: dict[str, Json] = {member.name: {} for member in members}
     for role, field in INDEX_FIELDS.items():

@@ -32,7 +32,7 @@ class Claim:
 
 
 def split_by_number(entries: Sequence[Entry], config: MixtureConfig) -> dict[str, Mask]:
-    """By name, whether each episode of an entry is held out."""
+    """Return each entry's mask of held-out episodes, by the entry's name."""
     return dict(
         pair for members in _by_dataset(entries) for pair in _split_dataset(members, config)
     )

@@ -68,7 +68,7 @@ Selection = tuple[EpisodeSource, Sequence[int]]
 
 
 def find_signatures(selections: Sequence[Selection], engine: Engine) -> list[Signatures]:
-    """For each selection, one signature per episode. Only those not in the cache are read."""
+    """Return one signature per episode of each selection. Only uncached ones are computed."""
     selections = [(with_closing_steps(recorded_source(s)), ids) for s, ids in selections]
     caches = [_cache_of(selection) for selection in selections]
     found = {cache: cache.read() for cache in caches}

@@ -17,7 +17,7 @@ Mask = NDArray[np.bool_]
 
 
 class NumberedSplit(BaseModel):
-    """One entry's sides by episode number, from a record that has no signatures."""
+    """One entry's split by episode number, from a record that has no signatures."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -70,7 +70,7 @@ class History:
         return np.frombuffer(self.packed, _SIDED)["held_out"]
 
     def sides_by_number(self, entry: Entry) -> Iterator[tuple[Mask, Mask]]:
-        """From each record of this dataset: the episodes that trained, and those held out."""
+        """For each record of this dataset, yield masks of the trained and the held-out episodes."""
         is_robot, episodes = isinstance(entry, RobotEntry), entry.whole.episodes
         records = [record for record in self.numbered if record.covers_robots or not is_robot]
         marks = set(marks_of(entry)) if records and len(episodes) else set()

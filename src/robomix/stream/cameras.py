@@ -243,7 +243,7 @@ def augmentation_numbers(entry: Entry, augmentation: Augmentation) -> dict[int, 
 
 
 def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
-    """By number, the cameras of the entry's features and of its first `slots` slots.
+    """Return the cameras of the entry's features and first `slots` slots, by their numbers.
 
     A camera that has no video at all is left out.
     """

@@ -178,7 +178,7 @@ class ImageReader:
         return Window(*map(np.hstack, zip(*windows, strict=True)))
 
     def by_feature(self, steps: NDArray[np.bool_]) -> dict[str, NDArray[np.bool_]]:
-        """Each feature's part of an `(n, steps)` array."""
+        """Split an `(n, steps)` array into each feature's part, by the feature's name."""
         return {view.feature.name: steps[:, view.steps].copy() for view in self._views}
 
     def read(
@@ -240,7 +240,7 @@ class ImageReader:
             camera.prefetch(np.array(list(stretch.uses)), self.cache)
 
     def stretches(self, datasets: Ints, rows: Ints) -> Iterator[Stretch]:
-        """All images of the samples with `rows` (n, steps), in parts that are best read whole."""
+        """Split the images that `(n, steps)` rows need into stretches to decode together."""
         for dataset, camera, uses in self._wanted(datasets, rows):
             distinct = np.array(list(uses))
             is_far = np.diff(distinct) > _STRETCH_GAP

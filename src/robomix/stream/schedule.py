@@ -64,7 +64,7 @@ class Schedule:
         return schedule
 
     def draws(self, positions: Ints, seed: int) -> tuple[Ints, Ints, Ints]:
-        """Each position's stage, its dataset, and how many draws that has had before."""
+        """Return each position's stage, its dataset, and that dataset's number of earlier draws."""
         datasets, draws = np.empty_like(positions), np.empty_like(positions)
         stages = self.starts.searchsorted(positions, side="right") - 1
         windows, slots = np.divmod(positions, WINDOW)
@@ -80,7 +80,7 @@ class Schedule:
         return stages, datasets, draws
 
     def window(self, stage: int, window: int, seed: int) -> tuple[Ints, Ints]:
-        """For each slot of a stage's window, its dataset and how many draws that had before."""
+        """Return the dataset and its number of earlier draws for each slot of a stage's window."""
         latest = self._latest  # One read, as other threads may replace it.
         if latest is None or latest[0] != (stage, window, seed):
             before = _draws_before(self._weights[stage], window * WINDOW)

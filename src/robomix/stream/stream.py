@@ -50,7 +50,7 @@ class ChangedPastError(ConfigError):
 
 
 class StreamState(TypedDict):
-    """What `Stream.state_dict` gives. Another order at a position needs a new version."""
+    """What `Stream.state_dict` returns. Changing the order of samples needs a new version."""
 
     version: int
     fingerprint: str
@@ -321,7 +321,7 @@ class ValidationPass(_Batches):
         return int(self._order.counts.sum())
 
     def _firsts(self) -> range:
-        """Each rank takes one equal stretch, so that videos are decoded in order."""
+        """Return where this rank's batches start. Its range is contiguous, to decode in order."""
         total = int(self._order.counts.sum())
         sharding = self._sharding
         ranks = sharding.rank, sharding.rank + 1

@@ -68,7 +68,7 @@ def require_videos(entries: Iterable[Entry], max_cameras: int | None = None) -> 
 def _inspect_all(
     tasks: Sequence[tuple[str, RobotCamera, int]],
 ) -> dict[tuple[str, str], dict[int, str]]:
-    """For each dataset and kind of fault, the message of each episode. Caveats become warnings."""
+    """Map each dataset and kind of fault to its episodes' messages, and warn about caveats."""
     messages: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     results = progress.track(LocalEngine().map(_inspect, tasks), "Finding videos", len(tasks))
     for (name, _, episode), result in zip(tasks, results, strict=True):

@@ -95,7 +95,7 @@ class Conversion:
         return (values - self.offset) / self.scale
 
     def within(self, low: Floats, high: Floats) -> "Conversion":
-        """This conversion for a dataset whose stored values lie between `low` and `high`."""
+        """Adapt this conversion to a dataset whose stored values lie between `low` and `high`."""
         is_euler = self.form is not None and self.form.axes is not None
         ends = np.sort([low * self.scale, high * self.scale], axis=0).T
         angles = range(3, 6) if is_euler else self.group.wraps

@@ -84,7 +84,7 @@ class Pipeline:
         return any(step.needs_ranges for step in self.steps)
 
     def within(self, ranges: Values) -> "Pipeline":
-        """This pipeline for a dataset with these least and greatest stored values, `(2, dims)`."""
+        """Adapt this pipeline to a dataset's `(2, dims)` minimum and maximum stored values."""
         steps = list(self.steps)
         for index, step in enumerate(self.steps):
             if step.needs_ranges:

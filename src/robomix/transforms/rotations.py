@@ -26,7 +26,7 @@ warnings.filterwarnings("ignore", "Gimbal lock", UserWarning, __name__)
 
 @dataclass(frozen=True)
 class RotationForm:
-    """One of `ROTATION_WIDTHS`, with the `axes` of Euler angles as SciPy writes them."""
+    """A way to write rotations: a key of `ROTATION_WIDTHS`, and Euler `axes` as in SciPy."""
 
     name: str = "rot6d"
     axes: str | None = None
