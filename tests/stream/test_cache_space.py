@@ -183,5 +183,5 @@ def test_a_loop_that_waits_is_told_once_what_fits_its_videos(tmp_path, cache, ow
     assert "give it more workers" in told(far)[0]
     assert "jpeg" not in told(far)[0]
     cache("--limit", "1kB")
-    assert "has 1.0 kB" in told(near)[0]
+    assert "room for 1.0 kB" in told(near)[0]
     assert "blocks" in told(near)[0]
