@@ -409,7 +409,7 @@ def test_faults_of_the_data_are_not_blamed_on_the_transform(lab, cli):
         ({"python": "absent:fix"}, "demos: cannot find the module"),
         ({"python": "fixes:np"}, "is a module"),
         ({"python": "broken:fix"}, r"SyntaxError.*broken.py, line 8"),
-        (FIX | {"args": {"factor": 0}}, "leaves no frame of 5 episodes"),
+        (FIX | {"args": {"factor": 0}}, "drops every frame of all 5 episodes"),
     ],
 )
 def test_a_wrong_item_is_refused(item, message, lab):

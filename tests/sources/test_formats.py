@@ -69,7 +69,7 @@ def test_the_rate_is_asked_for_only_when_it_is_needed(tmp_path, cli):
     assert cli("fit", root, "--out", tmp_path / "bundle").code == 0
     assert robomix.Bundle.load(tmp_path / "bundle").manifest.datasets["demos"].fps is None
     assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == 3
-    assert "demos: merge needs the rate" in cli("merge", root, "--out", tmp_path / "out").err
+    assert "demos: merge needs the frame rate" in cli("merge", root, "--out", tmp_path / "out").err
     with pytest.raises(robomix.ConfigError, match=r'demos: action_freq needs .* an "fps"'):
         fitted([root], action_freq=5)
     mixture, _ = fitted([{"root": root, "fps": 10}], chunk_size=3, action_freq=5)
@@ -79,7 +79,7 @@ def test_the_rate_is_asked_for_only_when_it_is_needed(tmp_path, cli):
 
 
 def test_a_stored_rate_wins_with_a_warning(tmp_path):
-    with pytest.warns(match='stores 10 frames a second, so "fps" is not used'):
+    with pytest.warns(match='stores 10 frames a second, so .*"fps" is not used'):
         mixture, _ = fitted([{"root": ROOTS["lerobot v3.0"](tmp_path, episodes()), "fps": 30}])
     assert mixture.robots[0].fps == 10
 

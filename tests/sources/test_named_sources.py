@@ -131,7 +131,7 @@ def test_another_process_needs_no_path_to_the_module(lab):
         (NPZ | {"args": {"fsp": 1}}, ConfigError, "no option 'fsp'. Did you mean 'fps'"),
         ({"python": "lab_dat:NpzSource"}, ConfigError, "demos: cannot find the module"),
         ({"python": "lab_data:Npz"}, ConfigError, "has no attribute 'Npz'"),
-        ({"python": "lab_data:Path"}, ConfigError, "which is no source"),
+        ({"python": "lab_data:Path"}, ConfigError, "which is not a source"),
         ({"python": "lab_data.py"}, ConfigError, 'takes "module:name"'),
         ({"pyton": "lab_data:NpzSource"}, ConfigError, "Did you mean 'python'"),
         ("lab_data:NpzSource", ConfigError, "source"),

@@ -57,8 +57,8 @@ def test_an_id_column_is_joined_to_its_own_table(root, kind, suffix):
 @pytest.mark.parametrize(
     ("name", "values", "message"),
     [
-        ("subtask_index", [0, 0, 1, 1], "whole numbers, but no readable table"),
-        ("frame_index", [0, 1, 2, 3], "whole numbers, but no readable table"),
+        ("subtask_index", [0, 0, 1, 1], "whole numbers, but .*no readable table"),
+        ("frame_index", [0, 1, 2, 3], "whole numbers, but .*no readable table"),
         ("reward", [0.0, 0.0, 1.0, 1.0], "holds no text"),
     ],
 )
@@ -108,7 +108,7 @@ def test_blank_prompts_are_listed_by_episode(tmp_path, blank, version):
 
 def test_a_substitution_that_matches_no_task_is_warned_about(root):
     [warning] = warned(root, prompt_substitutions={"Cook": ["fry"], "wash": ["rinse"]})
-    assert "A: prompt_substitutions has 'Cook', which is no task" in warning
+    assert "A: prompt_substitutions has 'Cook', which matches no task" in warning
     assert "'cook'" in warning
     assert warned(root, prompt_substitutions={"wash": ["rinse"]}, episodes=[0]) == []
 

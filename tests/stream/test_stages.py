@@ -171,4 +171,4 @@ def test_plan_shows_the_stages_and_the_passes(roots, cli, tmp_path):
     assert [dataset["passes"] for dataset in plan["datasets"]] == [250, 16, 9]
     assert plan["stages"][1] == {"start": 1000, "shares": {"a": 0, "b": 0.5, "c": 0.5}}
     shown = cli("plan", file, "--samples", 1288).out
-    assert all(text in shown for text in ("from 1,000", "250.00", "in 1,288 samples."))
+    assert all(text in shown for text in ("from 1,000", "250.00", "over 1,288 samples."))
