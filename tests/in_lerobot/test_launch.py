@@ -65,7 +65,7 @@ def test_an_unreadable_held_out_image_costs_no_step():
     entry = arm("arm", version="v2.1") | {"val_episodes": [1]}
     cells = [{"bytes": b"no image", "path": None}] * support.FRAMES
     set_column(episode_file(Path("arm"), 1), "observation.images.top", cells)
-    with pytest.raises(robomix.DataError, match="checkpoints are whole"):
+    with pytest.raises(robomix.DataError, match="checkpoints are complete"):
         launch([entry], [*ACT, "--eval_steps=1"], image_size=32)
     assert robomix.load_checkpoint("out").step == 2
 

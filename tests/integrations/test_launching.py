@@ -193,7 +193,7 @@ def test_an_unreadable_held_out_image_is_raised_only_after_the_run(tmp_path):
     cells = [{"bytes": b"no image", "path": None}] * 40
     set_column(episode_file(root, 1), "observation.images.top", cells)
     request = Request({"datasets": [{"root": str(root), "val_episodes": [1]}]}, [])
-    with pytest.raises(DataError, match=r"checkpoints are whole.*episode 1"), launching(request):
+    with pytest.raises(DataError, match=r"checkpoints are complete.*episode 1"), launching(request):
         feed = started(request, tmp_path / "out")
         assert feed.validate(1, frame_as_loss) == {}
         feed.save(tmp_path / "out/checkpoint", step=2)

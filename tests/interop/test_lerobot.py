@@ -31,7 +31,7 @@ DIFFUSION = {"pretrained_backbone_weights": None, "down_dims": [16, 32], "num_in
 REFUSED = {
     "Did you mean 'act'": ("akt", {}),
     "Did you mean 'dim_model'": ("act", {"dim_modle": 8}),
-    "follows from the data": ("act", {"chunk_size": 8}),
+    "is set from the data": ("act", {"chunk_size": 8}),
     "ResNet variants": ("act", {"vision_backbone": "vit"}),
     "which the stream does not give": ("tdmpc", {"n_action_steps": 1}),
 }

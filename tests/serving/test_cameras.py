@@ -174,7 +174,7 @@ FLOODS = {
     "10,000,000 cameras": lambda: np.zeros((10_000_000, 1, 1, 3), np.uint8),
     "1,000,000,000 cameras": lambda: np.zeros((10**9, 0, 0, 3), np.uint8),
     "101 cameras": lambda: {f"camera{n}": np.zeros((1, 1, 3), np.uint8) for n in range(101)},
-    "a side is at most 8,192": lambda: {"front": np.zeros((1, 1_000_000, 3), np.uint8)},
+    "a side can be at most 8,192": lambda: {"front": np.zeros((1, 1_000_000, 3), np.uint8)},
 }
 
 

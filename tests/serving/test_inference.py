@@ -213,7 +213,7 @@ def test_a_history_is_not_left_out_by_mistake(watching):
     policy, seen = watching[0], ARM | {"images": [picture(0, 0, 0), picture(0, 0, 1)]}
     with pytest.raises(ConfigError, match=r"3 steps of history.*\(1, dims\)"):
         policy.infer(seen)
-    with pytest.raises(ConfigError, match=r"history of 3, but images\['camera0'\] has one of 1"):
+    with pytest.raises(ConfigError, match=r"history of 3 steps, but images\['camera0'\] has 1"):
         policy.infer(seen | {"state": [ARM["state"]] * 3})
     assert policy.infer(seen | {"state": [ARM["state"]]})["actions"].shape == (CHUNK, 3)
 

@@ -74,7 +74,7 @@ MALFORMED = {
     "2 heads": pack(GOOD | {"dataset": None}),
     "dtype '|O'": pack(GOOD | {"state": raw_array(bytes(24), "|O", [3])}),
     "dtype 'f4,f4'": pack(GOOD | {"state": raw_array(bytes(24), "f4,f4", [3])}),
-    "8 bytes are not": pack(GOOD | {"state": raw_array(bytes(8), "<f4", [10**12])}),
+    "8 bytes do not match": pack(GOOD | {"state": raw_array(bytes(8), "<f4", [10**12])}),
     "values outside arrays": pack(GOOD | {"extra": [[None] * 1000] * 1001}),
 }
 
@@ -162,7 +162,7 @@ def test_a_key_map_joins_a_state_and_names_cameras():
     [
         (["--key", "state"], "ROLE=KEY"),
         (["--key", "stat=qpos"], "Did you mean 'state'"),
-        (["--key", "prompt=a,b"], "Only state"),
+        (["--key", "prompt=a,b"], "only the state"),
         (["--api-key", ""], "API key"),
         (["--head", "nobody"], "no robot dataset or head"),
     ],

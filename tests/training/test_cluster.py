@@ -36,7 +36,7 @@ def test_a_terminated_process_leaves_a_checkpoint_of_its_last_step(command, tmp_
         trainer.terminate()
         ((code, _, printed),) = outcomes([trainer])
     step = load_checkpoint(tmp_path / "run", "last").step
-    assert code == 128 + signal.SIGTERM and f"step {step}; go on with --resume" in printed
+    assert code == 128 + signal.SIGTERM and f"step {step}. Continue with --resume" in printed
     assert step >= read_metrics(tmp_path / "run")[-1]["step"] >= 2
 
 

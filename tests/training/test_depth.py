@@ -93,7 +93,7 @@ def test_a_client_may_send_holes_a_channel_axis_or_no_depth(run):
     ("depth", "message"),
     [
         (np.full((48, 64), 700, np.uint16), "divide millimetres by 1000"),
-        (np.full((48, 64), 700.0), "Send metres"),
+        (np.full((48, 64), 700.0), "in metres"),
         (np.ones((2, 64, 3)), r"shape \(height, width\)"),
         (np.ones(64), r"shape \(height, width\)"),
         (np.ones((0, 64)), r"shape \(height, width\)"),

@@ -137,11 +137,11 @@ def test_a_frozen_pretrained_model_carries_over_and_may_then_train(mixed, tmp_pa
 @pytest.mark.parametrize(
     ("change", "listed"),
     [
-        ("vocabulary", "another vocabulary\n.*afresh: action_tokens.bias"),
+        ("vocabulary", "another vocabulary\n.*initialized: action_tokens.bias"),
         ("chunk", "the chunk size is 6, but was 4"),
-        ("history", "n_obs_history is 1, but was 2\n.*\n.*afresh: state.state.weight"),
+        ("history", "n_obs_history is 1, but was 2\n.*\n.*initialized: state.state.weight"),
         ("images", r"image size is none, but was \(32, 32\)"),
-        ("depth", "afresh: backbone.blocks.1"),
+        ("depth", "initialized: backbone.blocks.1"),
     ],
 )
 def test_what_cannot_carry_over_is_listed_and_refused_unless_allowed(
@@ -200,7 +200,7 @@ def test_a_users_own_policy_carries_over_as_far_as_shapes_match(mixed, tmp_path)
     with pytest.raises(ConfigError, match="Fine-tuning would import and call"):
         train(arm, tmp_path / "same", **settings)
     assert_starts_as(train(arm, tmp_path / "same", policy=Normed, **settings), first, "zarm")
-    with pytest.raises(ConfigError, match=r"afresh: layer\.weight, layer\.bias"):
+    with pytest.raises(ConfigError, match=r"initialized: layer\.weight, layer\.bias"):
         train(both, tmp_path / "wider", policy=named, **settings)
     wider = train(both, tmp_path / "wider", policy=named, allow_partial=True, **settings)
     assert wider.policy.norm.running_mean.equal(first.policy.norm.running_mean)

@@ -71,7 +71,7 @@ def test_without_held_out_episodes_no_checkpoint_is_best(quick_train, tmp_path):
     with pytest.warns(RobomixWarning, match="no samples"):
         result = quick_train(tmp_path / "run", mixture, bundle=None, steps=1)
     assert result.best_step is None and result.metrics[-1]["Validation/Loss"] == 0
-    with pytest.warns(RobomixWarning, match="using the last"):
+    with pytest.warns(RobomixWarning, match="Using the last"):
         assert load_checkpoint(tmp_path / "run").history == 2
 
 

@@ -48,7 +48,9 @@ def launch(
     if name not in _TRAINERS:
         raise ConfigError(f"There is no trainer {trainer!r}. {nearest(name, _TRAINERS)}")
     if isinstance(args, str):
-        raise ConfigError(f"args is a list with one item per argument, such as {args.split()}.")
+        raise ConfigError(
+            f"args must be a list with one item per argument, such as {args.split()}."
+        )
     if image_size is not None and name != "lerobot":
         raise ConfigError(f"{name} sets the size of the images itself. Leave out the image size.")
     if val_samples is not None:

@@ -26,7 +26,11 @@ class ChunkConstraint:
         for total in range(1, coefficients + 1):
             fillable[total] = fillable[total - sizes[sizes <= total]].any()
         if not fillable[coefficients]:
-            raise TokenError(f"No ids of this tokenizer add up to {coefficients} coefficients.")
+            raise TokenError(
+                f"No sequence of this tokenizer's ids adds up to {coefficients} coefficients, so "
+                "it cannot generate a whole chunk. Use the tokenizer that was fitted for this "
+                "chunk size and action width."
+            )
         self._lengths = torch.from_numpy(lengths.copy())
         self._fillable = torch.from_numpy(fillable)
 
@@ -73,7 +77,10 @@ class ChunkLogitsProcessor:
         if self._ids.shape != (count,) or len(np.unique(self._ids)) != count or self._ids.min() < 0:
             raise ConfigError(f"token_ids must hold {count} different ids, one per action token.")
         if eos_token_id in self._ids:
-            raise ConfigError(f"eos_token_id {eos_token_id} is also the id of an action token.")
+            raise ConfigError(
+                f"eos_token_id {eos_token_id} is also the id of an action token. Choose another, "
+                "or give the model's ids for the action tokens in token_ids."
+            )
         self._coefficients = bundle.chunk_size * bundle.token_width(head)
         self._prompt_length = prompt_length
         self._eos = eos_token_id
@@ -91,7 +98,10 @@ class ChunkLogitsProcessor:
     def _for_vocabulary(self, size: int) -> ChunkConstraint:
         if size not in self._constraints:
             if max(self._ids.max(), self._eos) >= size:
-                raise ConfigError(f"token_ids and eos_token_id must be below the model's {size}.")
+                raise ConfigError(
+                    "token_ids and eos_token_id must be below the model's vocabulary size of "
+                    f"{size}."
+                )
             lengths = np.zeros(size, dtype=np.int64)
             lengths[self._ids] = self._lengths
             self._constraints[size] = ChunkConstraint(lengths, self._coefficients)

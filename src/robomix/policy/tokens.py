@@ -85,7 +85,10 @@ class TokenHead(nn.Module, ABC, Generic[Memory]):
         while len(rows):
             logits, memory = self._next(backbone, memory, previous, written, heads[rows])
             if not logits.isfinite().all():
-                raise TokenError("The policy's token scores are not finite; it has diverged.")
+                raise TokenError(
+                    "The policy's token scores are not finite, so training has diverged. Use an "
+                    "earlier checkpoint, or train with a lower optimizer.learning_rate."
+                )
             whole = self._chunk_size * self.widths[heads[rows]]
             logits = self._constraint.restrict(logits.float(), whole - written)
             previous = _sample_token(logits, temperature, generator)

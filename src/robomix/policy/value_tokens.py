@@ -63,7 +63,10 @@ class ValueTokens(TokenHead[_Written]):
     def __init__(self, shapes: Shapes, width: int) -> None:
         super().__init__(shapes)
         if shapes.token_values is None:
-            raise ConfigError("This policy needs the ids' values. Take Shapes.of(bundle).")
+            raise ConfigError(
+                "The precise policy needs the coefficients of each token id. Build its shapes "
+                "with Shapes.of(bundle)."
+            )
         self._scale = shapes.token_scale
         self._widest = max(shapes.token_widths)
         self._frequencies = min(_FREQUENCIES, shapes.chunk_size)

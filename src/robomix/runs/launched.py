@@ -67,7 +67,7 @@ def read_launched(checkpoint: Path) -> LaunchedCheckpoint:
     if not path.is_file():
         raise ConfigError(
             f"{checkpoint} has no {FOLDER}/{_RECORD}, so `robomix launch` did not finish writing "
-            "it. Resume from a checkpoint that has, or start a new run from its weights."
+            "it. Resume from a complete checkpoint, or start a new run from this one's weights."
         )
     record = read_record(path, LaunchRecord.model_validate, MIGRATIONS)
     return LaunchedCheckpoint(record, Bundle.load(checkpoint / FOLDER / BUNDLE))
@@ -89,8 +89,8 @@ def find_launched(path: Path) -> Path | None:
             return folder.resolve()
     if (path / "checkpoints" / "last" / "pretrained_model").is_dir():
         raise ConfigError(
-            f"{path} is a run of LeRobot alone, so it has no record of a mixture. Load it with "
-            "LeRobot, or train with `robomix launch lerobot`."
+            f"{path} was trained by LeRobot alone, without robomix, so it has no record of a "
+            "mixture. Load it with LeRobot, or train with `robomix launch lerobot`."
         )
     # openpi keeps our files among a checkpoint's assets.
     checkpoints = [path, path / "assets", *path.glob("*/assets"), *path.glob("checkpoints/*")]

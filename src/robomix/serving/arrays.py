@@ -56,7 +56,10 @@ def depth_steps(depth: object, key: str) -> NDArray[Any]:
 
 def _require_small_sides(frames: NDArray[Any], sent: NDArray[Any], key: str) -> None:
     if max(frames.shape[1:]) > limits.IMAGE_SIDE:
-        raise ConfigError(f"{key} has shape {sent.shape}; a side is at most {limits.IMAGE_SIDE:,}.")
+        raise ConfigError(
+            f"{key} has shape {sent.shape}, but a side can be at most {limits.IMAGE_SIDE:,} "
+            "pixels. Send a smaller image."
+        )
 
 
 def resized_depth(frames: NDArray[Any], size: Size) -> NDArray[np.float32]:

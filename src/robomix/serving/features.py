@@ -118,7 +118,7 @@ def _require_metres(frames: NDArray[np.float32], name: str) -> None:
         if not is_plausible_depth(depth):
             raise DataError(
                 f"The median distance in {name} is {np.median(depth[depth > 0]):.4g} m, so its "
-                "unit seems wrong. Send metres.",
+                "unit seems wrong. Send the distances in metres.",
                 kind="implausible_depth",
             )
 

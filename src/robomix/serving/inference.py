@@ -304,7 +304,9 @@ class Policy:
         width = self.bundle.head(seen.robot.head).action_dim
         if chunk.ndim != 2 or chunk.shape[1] < width:
             raise ConfigError(
-                f"{seen.robot.head} has {width} action dimensions; the policy gave {chunk.shape}.",
+                f"{seen.robot.head} has {width} action dimensions, but the policy gave a chunk of "
+                f"shape {chunk.shape}. Make its sample_actions return (batch, chunk, dims), with "
+                f"at least {width} dims.",
                 dataset=seen.robot.dataset,
             )
         coming = chunk[None, self._run.features.actions.past_steps :]

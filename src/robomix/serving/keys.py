@@ -29,7 +29,10 @@ class KeyMap:
             if not keys:
                 raise ConfigError(f"{role} has no key. Give it one, or leave it out.")
             if role != "state" and len(keys) > 1:
-                raise ConfigError(f"{role} has several keys. Only state can join them.")
+                raise ConfigError(
+                    f"{role} has several keys, but only the state can be joined from several. "
+                    "Give it one key."
+                )
 
     @classmethod
     def parse(cls, pairs: Sequence[str], prompt: str | None = None) -> "KeyMap":
@@ -47,7 +50,9 @@ class KeyMap:
         known = list(dict.fromkeys([*_ROLES, *features]))
         for role in self.sources:
             if role not in known and not CAMERA_ROLE.fullmatch(role):
-                raise ConfigError(f"The keys name no role {role!r}. {nearest(role, known)}")
+                raise ConfigError(
+                    f"The key mapping has an unknown role {role!r}. {nearest(role, known)}"
+                )
 
     def apply(self, sent: Any, *, one_step: bool = False) -> Any:
         """The observation in what a client `sent`. Mapped cameras replace its `images`.

@@ -182,7 +182,10 @@ def text(value: object, key: str) -> str:
     if not isinstance(value, str):
         raise ConfigError(f"{key} must be text, not {type(value).__name__}.")
     if len(value) > LONGEST_PROMPT:
-        raise ConfigError(f"{key} has {len(value):,} characters; the most is {LONGEST_PROMPT:,}.")
+        raise ConfigError(
+            f"{key} has {len(value):,} characters, but the limit is {LONGEST_PROMPT:,}. Send a "
+            "shorter text."
+        )
     return value
 
 
@@ -234,7 +237,10 @@ def _images(
     has_other_offsets = feature.offsets != run.features.state.offsets
     for name, slot in slots.items():
         if slot in given:
-            raise ConfigError(f"images has camera{slot} twice, the second time as {name!r}.")
+            raise ConfigError(
+                f"images has camera{slot} twice, the second time as {name!r}. Send each camera "
+                "under one name."
+            )
         given.add(slot)
         if named[name] is None:
             continue
@@ -244,7 +250,7 @@ def _images(
         if not has_other_offsets and len(frames) != state_steps:
             _refuse_incomplete(
                 record,
-                f"state has a history of {state_steps}, but {key} has one of {len(frames)}. Send "
+                f"state has a history of {state_steps} steps, but {key} has {len(frames)}. Send "
                 "the images of the same steps, as (steps, height, width, 3), oldest first.",
             )
         elif np.ndim(named[name]) == 3 and feature.observed_steps > 1 and has_other_offsets:
@@ -286,7 +292,10 @@ def _named(images: Any, has_time_axis: bool) -> Mapping[Any, Any]:
         images = array if array.ndim > 3 else [array]
     # Counted first: a few bytes can describe millions, and one client must not stall the others.
     if len(images) > limits.CAMERAS:
-        raise ConfigError(f"images has {len(images):,} cameras; the most is {limits.CAMERAS}.")
+        raise ConfigError(
+            f"images has {len(images):,} cameras, but the limit is {limits.CAMERAS}. Send only "
+            "the cameras that the policy was trained with."
+        )
     if isinstance(images, Mapping):
         return images
     return {f"camera{slot}": image for slot, image in enumerate(images)}

@@ -69,5 +69,7 @@ def _map_as_array(fields: dict[Any, Any]) -> Any:
         raise ValueError(f"arrays of dtype {dtype!r:.40} are not accepted")
     sides_are_counts = len(shape) <= 32 and all(type(side) is int and side >= 0 for side in shape)
     if not sides_are_counts or math.prod(shape) * element.itemsize != len(data):
-        raise ValueError(f"{len(data)} bytes are not an array of {dtype} shaped {shape[:32]}")
+        raise ValueError(
+            f"{len(data)} bytes do not match an array of {dtype} with the shape {shape[:32]}"
+        )
     return np.frombuffer(data, element).reshape(shape)

@@ -79,7 +79,9 @@ class Ranks:
         except Exception as error:
             # Other exceptions may not survive pickling.
             known = isinstance(error, RobomixError)
-            self._broadcast(error if known else RobomixError(f"Rank 0 failed: {error!r}"))
+            self._broadcast(
+                error if known else RobomixError(f"Rank 0 failed: {type(error).__name__}: {error}")
+            )
             raise
         self._broadcast(result)
         return result

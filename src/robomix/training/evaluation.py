@@ -118,13 +118,14 @@ class Evaluation(Validation):
 def _require_chunks(chunks: Floats, shape: tuple[int, ...], name: str) -> None:
     if chunks.shape != shape:
         raise ConfigError(
-            f"The policy's sample_actions gave {chunks.shape} for {name}, which needs {shape}: "
-            "(batch, chunk, dims).",
+            f"The policy's sample_actions gave the shape {chunks.shape} for {name}. It must "
+            f"return (batch, chunk, dims), which is {shape} here.",
             dataset=name,
         )
     if not np.isfinite(chunks).all():
         raise DataError(
-            f"The policy's actions for {name} are not finite; it has diverged.",
+            f"The policy's actions for {name} are not finite, so training has diverged. Use an "
+            "earlier checkpoint, or train with a lower optimizer.learning_rate.",
             dataset=name,
             kind="not_finite",
         )
@@ -174,7 +175,8 @@ def _require_same_features(given: Features, trained: Features) -> None:
             has = f"the offsets {list(found.offsets)!s:.80}" if found else "no such feature"
             raise ConfigError(
                 f"The policy was trained with {feature.name} at the offsets "
-                f"{list(feature.offsets)!s:.80}, but the mixture has {has}. Restore its features."
+                f"{list(feature.offsets)!s:.80}, but the mixture has {has}. Restore the mixture's "
+                "`features` to those of the run."
             )
 
 

@@ -71,15 +71,19 @@ class Start:
         fitting = {k: v for k, v in weights.items() if k in own and v.shape == own[k].shape}
         lost = list(self._changes(request, by_key=inherit is not None))
         if fresh := [name for name in own if name not in fitting]:
-            lost.append(f"these weights would start afresh: {listing(fresh)}")
+            lost.append(f"these weights would be newly initialized: {listing(fresh)}")
         if unused := [name for name in weights if name not in own]:
-            lost.append(f"these weights have no place in the new policy: {listing(unused)}")
+            lost.append(f"these weights are not used by the new policy: {listing(unused)}")
         lines = "".join(f"\n  {line}" for line in lost)
         if lost and not (allow_partial and fitting):
-            fix = "Add --allow-partial to start from the rest" if fitting else "No weight fits"
+            fix = (
+                "Add --allow-partial to start from the remaining weights"
+                if fitting
+                else "No weight fits the new policy"
+            )
             raise ConfigError(
-                f"Not all of {self.path} can carry over:{lines}\n{fix}. Without --bundle, and with "
-                "that run's policy, chunk size, history and images, nothing is lost."
+                f"Not all of {self.path} can carry over:{lines}\n{fix}. To keep everything, leave "
+                "out --bundle, and use that run's policy, chunk size, history and image settings."
             )
         if lost:
             warn(f"Not all of {self.path} carries over:{lines}")
@@ -102,7 +106,10 @@ class Start:
             # Other lengths of the chunk and of the state's history are reported above.
             is_reported = earlier.name in ROLES and len(offsets) != len(earlier.offsets)
             if offsets != earlier.offsets and not is_reported:
-                yield f"{earlier.name} is at {list(offsets)}, but was at {list(earlier.offsets)}"
+                yield (
+                    f"{earlier.name} is at the offsets {list(offsets)}, but was at "
+                    f"{list(earlier.offsets)}"
+                )
         if new.tokenizer.fingerprint != old.tokenizer.fingerprint:
             yield "the tokenizer has another vocabulary"
         if gone := [key for key in old.heads if key not in new.heads]:
@@ -119,7 +126,10 @@ class Start:
         old, new = self.parent.bundle.manifest.datasets, request.bundle.manifest.datasets
         changed = [name for name in old if name in new and new[name].cameras != old[name].cameras]
         if changed and request.image_size:
-            warn(f"{listing(changed)} had other cameras in {self.path}, so its predictions change.")
+            warn(
+                f"{listing(changed)} had other cameras in {self.path}, so the policy's "
+                "predictions for that data will change."
+            )
 
 
 def freeze(policy: nn.Module, parts: Sequence[str]) -> None:

@@ -171,7 +171,7 @@ class Trainer:
             cause = stop.name if isinstance(stop, Signals) else "the error below"
             warn(
                 f"Stopped by {cause}. {self.folder.path} has a checkpoint of step "
-                f"{self.record.step}; go on with --resume."
+                f"{self.record.step}. Continue with --resume."
             )
         if isinstance(stop, RobomixError):
             raise stop
@@ -298,7 +298,10 @@ class Trainer:
             measured = [name for name in METRICS if validation.measured(name)]
             metric = metric or ("L1 Loss" if "L1 Loss" in measured else "Loss")
             if metric not in measured:
-                raise ConfigError(f"best_metric is {metric}, but this run has {listing(measured)}.")
+                raise ConfigError(
+                    f"best_metric is {metric}, but this run measures only {listing(measured)}. "
+                    "Choose one of those."
+                )
             value, sign = row[metric_key(metric)], -1 if metric == "Accuracy" else 1
             is_best = best is None or best.shares != shares or sign * value < sign * best.value
         else:

@@ -62,13 +62,13 @@ def find_checkpoint(path: Path, which: Which) -> Path:
         raise ConfigError(f"which must be 'best' or 'last', not {which!r}.")
     if find_launched(path):
         raise ConfigError(
-            f"{path} is a run of `robomix launch lerobot`, which `robomix train` cannot go on "
+            f"{path} is a run of `robomix launch lerobot`, which `robomix train` cannot continue "
             "from. Use `robomix launch lerobot MIXTURE -- --policy.path=FOLDER`."
         )
     if folder := _resolve(path / _CHECKPOINTS, which):
         return folder
     if folder := _resolve(path / _CHECKPOINTS, "last"):
-        warn(f"{path} has had no validation to choose a best checkpoint by; using the last one.")
+        warn(f"{path} has had no validation, so it has no best checkpoint. Using the last one.")
         return folder
     if path.name in get_args(Which) and (folder := _resolve(path.parent, path.name)):
         return folder
@@ -105,8 +105,8 @@ def located_write_errors(run: Path) -> Iterator[None]:
         yield
     except (OSError, SafetensorError) as error:
         raise DataError(
-            f"Cannot write to {run}: {error}. What was saved before is intact. Free some space "
-            "or mend the folder's permissions, then go on with --resume."
+            f"Cannot write to {run}: {error}. What was saved before is intact. Free some space or "
+            "fix the folder's permissions, then continue with --resume."
         ) from error
 
 

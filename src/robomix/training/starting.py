@@ -185,7 +185,7 @@ def _require_free_or_resumed(run: Path, last: CheckpointRecord | None, resume: b
     # A run that stopped before it saved anything learnt may simply be started again.
     occupied = last.step > 0 if last else (run / METRICS_FILE).exists()
     if occupied:
-        fix = "Add --resume to go on with it, or choose" if last else "Choose"
+        fix = "Add --resume to continue it, or choose" if last else "Choose"
         raise ConfigError(f"{run} already holds a run. {fix} another folder.")
     if resume:
         warn(f"{run} has no checkpoint to resume from, so training starts at step 0.")
@@ -273,7 +273,10 @@ def _open(
     actual = {"chunk_size": mixture.chunk_size, "seed": mixture.seed}
     for key, value in asked.items():
         if value != actual[key]:
-            raise ConfigError(f"{key} is {value}, but the Mixture was opened with {actual[key]}.")
+            raise ConfigError(
+                f"{key} is {value}, but the Mixture was opened with {actual[key]}. Leave out "
+                f"{key}, or pass it to Mixture.open."
+            )
     size = {"image_size": list(settings.frame_size)} if settings.frame_size else {}
     return mixture, settings.model_copy(update=actual | size)
 
@@ -283,7 +286,7 @@ def _batch_size(settings: TrainSettings, accelerator: Accelerator) -> int:
     size, rest = divmod(settings.batch_size, processes * accumulated)
     if rest:
         raise ConfigError(
-            f"batch_size {settings.batch_size} is shared among {processes} process(es) with "
+            f"batch_size {settings.batch_size} is split over {processes} process(es) with "
             f"accumulation {accumulated}, so it must be a multiple of {processes * accumulated}."
         )
     return size

@@ -32,8 +32,8 @@ _LEARNING_RATE = 1e-3
 _LIVE = "weights/"
 _MEAN = "average/"
 _ADVICE = (
-    "The last checkpoint is untouched. Run `robomix check` on the mixture; if the data is sound, "
-    "lower optimizer.learning_rate."
+    "The last checkpoint is untouched. Run `robomix check` on the mixture. If it finds no "
+    "problem, lower optimizer.learning_rate."
 )
 
 
@@ -159,7 +159,9 @@ def _trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
 def _make_optimizer(policy: nn.Module, settings: OptimizerSettings) -> torch.optim.Optimizer:
     """The policy's preset or AdamW. A set learning rate becomes that of the fastest group."""
     if not _trainable(policy):
-        raise ConfigError("The policy has no parameters to train.")
+        raise ConfigError(
+            "The policy has no parameters to train. Check that `freeze` does not cover all of them."
+        )
     preset: Any = getattr(policy, "make_optimizer", None)
     optimizer = preset() if preset else _adamw(policy)
     fastest = max(group["lr"] for group in optimizer.param_groups)

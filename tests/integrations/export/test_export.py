@@ -35,7 +35,7 @@ def test_a_resting_dimension_stays_bounded_under_openpis_formula(saved, tmp_path
     for episode in actions:
         episode[100, 1] = 7
     root = make_dataset(tmp_path / "arm", actions)
-    assert "will blow up: arm actions [1]" in cli("export", saved([root]), "--to", "openpi").err
+    assert "huge numbers: arm actions [1]" in cli("export", saved([root]), "--to", "openpi").err
     bundle = saved([root], profile="openpi")
     assert cli("export", bundle, "--to", "openpi").code == 0
     stats = read(bundle / "export/openpi/arm/norm_stats.json")["norm_stats"]["actions"]

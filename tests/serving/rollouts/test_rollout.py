@@ -67,7 +67,7 @@ def test_a_tasks_file_gives_a_row_each_and_their_mean(cli, run, tmp_path):
     ("options", "words"),
     [
         (["Unflagged-v0"], "--success-return"),
-        (["Wide-v0"], "gives 3 values a step, but Wide-v0 takes 7"),
+        (["Wide-v0"], "gives 3 values per step, but Wide-v0 takes 7"),
         (["CartPole-v1"], "needs a Box of one axis"),
         (["FrozenLake-v1"], "needs a Box or a Dict"),
         (["MountainCarContinuous-v0"], "state has 2 values"),

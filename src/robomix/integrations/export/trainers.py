@@ -70,6 +70,7 @@ def _warn_about_transforms(bundle: Bundle, keys: Sequence[str], trainer: str) ->
     ]
     if resting:
         warn(
-            f"These dimensions rest but for rare large values, which {trainer} will blow up: "
-            f"{listing(resting, most=4)}. `robomix fit --for {trainer} --exact-stats` bounds them."
+            f"These dimensions are nearly constant apart from rare large values, which {trainer} "
+            f"will normalize to huge numbers: {listing(resting, most=4)}. To bound them, run "
+            f"`robomix fit --for {trainer} --exact-stats`."
         )

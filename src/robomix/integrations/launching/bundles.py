@@ -24,8 +24,8 @@ def given_bundle(request: Request, saved: Bundle | None) -> Bundle | None:
         given = Bundle.load(given)
     if given and saved and given.fingerprint != saved.fingerprint:
         raise ConfigError(
-            "The checkpoint was trained with another bundle than the one given. Leave it out: a "
-            "resumed run takes the checkpoint's."
+            "The checkpoint was trained with another bundle than the one given. Leave out "
+            "--bundle, because a resumed run uses the checkpoint's bundle."
         )
     return saved or given
 
@@ -121,9 +121,9 @@ def _warn_about_differences(bundle: Bundle, needs: Needs) -> None:
     # A fine-tune's parent has learned with the bundle's mode, whatever its config says.
     if needs.normalization not in (None, mode) and not bundle.parent:
         warn(
-            f"The policy expects {needs.normalization} values and gets the bundle's {mode} ones. "
-            f"To match it, use `robomix fit --normalization {needs.normalization}`, or give no "
-            "bundle."
+            f"The policy expects {needs.normalization} normalization, but the bundle uses {mode}. "
+            f"To match the policy, use `robomix fit --normalization {needs.normalization}`, or "
+            "give no bundle."
         )
     elif needs.normalization is None and needs.uses_tokens:
         warn_unless_fitted_for(bundle, needs.trainer)

@@ -25,7 +25,7 @@ def launching(request: Request) -> Iterator[None]:
         raise
     if request.validation_faults:
         raise DataError(
-            "Training has finished and its checkpoints are whole, but validation failed. "
+            "Training has finished and its checkpoints are complete, but validation failed. "
             + request.validation_faults[0]
         )
 

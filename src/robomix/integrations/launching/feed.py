@@ -154,7 +154,10 @@ class Feed:
         options["max_per_dataset"] = self._val_samples = limit or VAL_SAMPLES
         self._held_out = ValidationPass(self.mixture, self.bundle, **options)
         if not self._held_out.samples:
-            warn("The mixture holds out no episode, so nothing is validated (val_split_ratio).")
+            warn(
+                "The mixture holds out no episode, so nothing is validated. To validate, raise "
+                "its val_split_ratio."
+            )
         # Every rank has to know how many batches the first has, which has the most.
         options["rank"] = 0
         self._of_first_rank = ValidationPass(self.mixture, self.bundle, **options).per_dataset()
@@ -215,7 +218,7 @@ class Feed:
         gathered = gather((measured.state_dict(), faults))
         if faults := [fault for _, of_rank in gathered for fault in of_rank]:
             self._request.validation_faults.extend(faults)
-            warn(f"Training goes on without validation. {faults[0]}", "validation_failed")
+            warn(f"Training continues without validation. {faults[0]}", "validation_failed")
             return {}
         for state, _ in gathered:
             merged.merge(state)

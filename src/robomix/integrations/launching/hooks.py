@@ -79,21 +79,23 @@ class Hooks(ExitStack):
 
     def moved(self, what: str) -> ConfigError:
         return ConfigError(
-            f"robomix cannot give this {self._trainer} its data: {what}. Install "
+            f"robomix does not work with this version of {self._trainer}: {what}. Install "
             f"{self._trainer} {' or '.join(self._known)}, or upgrade robomix."
         )
 
 
 def require_installed(trainer: str, advice: str) -> None:
     if find_spec(trainer) is None:
-        raise ConfigError(f"{trainer} is not installed beside robomix. {advice}.")
+        raise ConfigError(
+            f"{trainer} is not installed in the same environment as robomix. {advice}."
+        )
 
 
 def warn_unless_known(trainer: str, version: str, known: Sequence[str]) -> None:
     if version not in known:
         warn(
-            f"robomix was tested with {trainer} {' and '.join(known)}, and this is {version}. "
-            "It stops if a name that it replaces has moved."
+            f"robomix was tested with {trainer} {' and '.join(known)}, and this is {version}. The "
+            "run will stop with an error if a function that robomix replaces has moved."
         )
 
 

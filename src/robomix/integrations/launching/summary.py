@@ -26,7 +26,10 @@ def summary(mixture: Mixture, left_out: Sequence[LeftOut], image_size: Size) -> 
     for what, names in lacking.items():
         if names:
             share = sum(mixture.shares[name] for name in names)
-            yield f"Without {what}, and so masked in {share:.0%} of the samples: {listing(names)}."
+            yield (
+                f"These datasets lack {what}, so that input is masked in {share:.0%} of the "
+                f"samples: {listing(names)}."
+            )
     for reason in dict.fromkeys(entry.reason for entry in left_out):
         shares = {entry.name: entry.share for entry in left_out if entry.reason == reason}
         each = listing(f"{name} ({share:.1%})" for name, share in shares.items())

@@ -99,7 +99,10 @@ class Base:
         kept = {getattr(step, "_registry_name", None) for step in processors[0].steps}
         saved = [step.get("registry_name") or step["class"] for step in self.steps]
         if not self.origin and (dropped := [name for name in saved if name not in kept]):
-            yield f"The pretrained policy's processors lose these steps: {listing(dropped)}."
+            yield (
+                "These steps of the pretrained policy's processors are dropped: "
+                f"{listing(dropped)}."
+            )
 
     def load_into(self, hooks: Hooks, config: Any, network: Robot) -> None:
         """While `hooks` last, LeRobot loads the weights into a policy made for `network`."""

@@ -28,7 +28,8 @@ def needs_of(config: Any) -> Needs:
         getattr(config, f"{kind}_observation_delta_indices", None) for kind in ("image", "state")
     ]
     wants = {
-        "actions that are no chunk around the frame": not _is_run(actions) or 0 not in actions,
+        "actions that are not one consecutive chunk around the frame": not _is_run(actions)
+        or 0 not in actions,
         "observations other than the latest ones": not _is_run(history)
         or history[-1] != 0
         or any(steps not in (None, history) for steps in by_kind),
@@ -114,8 +115,8 @@ def _with_deltas(entry: RobotEntry, excluded: list[str]) -> EntryConfig:
     if max(pairs.values(), default=-1) >= entry.state_dim:
         raise ConfigError(
             f"{entry.name}: the policy has relative actions, but there are {entry.action_dim} "
-            f"action dimensions and {entry.state_dim} of state. Pair them with the entry's "
-            '"delta_action_state_map", or pass --policy.use_relative_actions=false.',
+            f"action dimensions and only {entry.state_dim} state dimensions. Pair them with the "
+            'entry\'s "delta_action_state_map", or pass --policy.use_relative_actions=false.',
             dataset=entry.name,
         )
     actions = entry.config.action_index or range(entry.action_dim)
@@ -134,8 +135,8 @@ def _normalization(config: Any) -> str:
     modes = {getattr(mapping.get(kind), "value", "IDENTITY") for kind in ("STATE", "ACTION")}
     if len(modes) > 1 or not modes <= _MODES.keys():
         raise ConfigError(
-            f"LeRobot's {config.type} normalizes with {listing(sorted(modes))}, and robomix gives "
-            f"the state and the actions the same one of {listing(_MODES)}. Choose one in "
-            "--policy.normalization_mapping."
+            f"LeRobot's {config.type} normalizes with {listing(sorted(modes))}, but robomix needs "
+            f"one mode for both the state and the actions, out of {listing(_MODES)}. Choose one "
+            "in --policy.normalization_mapping."
         )
     return _MODES[modes.pop()]

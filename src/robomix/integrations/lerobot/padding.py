@@ -75,7 +75,10 @@ def padding_problems(config: Any, mixture: Mixture) -> Iterator[str]:
             f"and camera slots. Choose equal columns and cameras, or one of {listing(_KINDS)}."
         )
     elif not has_same_widths:
-        warn(f"LeRobot's {config.type} cannot keep padding out of its loss. It learns zeros there.")
+        warn(
+            f"LeRobot's {config.type} cannot keep padding out of its loss. It learns to predict "
+            "zeros in the padded dimensions."
+        )
 
 
 def ignore_padding(hooks: Hooks, policy: Any, masks: Masks) -> bool:

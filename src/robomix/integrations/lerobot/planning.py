@@ -47,7 +47,10 @@ class Plan(NamedTuple):
 def plan_run(request: Request, cfg: Any) -> Plan:
     """Raises all problems together, before any fit. `cfg.policy` is changed to fit the network."""
     if cfg.reward_model:
-        raise ConfigError("Train a reward model on the result of `robomix merge`.")
+        raise ConfigError(
+            "`robomix launch` cannot train a reward model. Train it on the result of `robomix "
+            "merge`."
+        )
     config = cfg.policy
     base = Base.of(config) if config.pretrained_path and not cfg.resume else None
     if base:
@@ -86,7 +89,7 @@ def plan_run(request: Request, cfg: Any) -> Plan:
     feed.mixture = without_dropped_frames(config, feed.mixture)
     if is_shared:
         return Plan(feed, folders, _for_shared_network(feed, folders), base)
-    feed.notes.append("In each checkpoint, pretrained_model is the policy that acts.")
+    feed.notes.append("In each checkpoint, pretrained_model is the policy to deploy.")
     return Plan(feed, folders, folders.fitted_to(network, config), base)
 
 
@@ -149,12 +152,12 @@ def _describe_fine_tune(base: Base, folders: Folders) -> Iterator[str]:
 def _for_shared_network(feed: Feed, folders: Folders) -> Processors:
     names = folders.names(folders.in_a_checkpoint).values()
     paths = [f"{FOLDER}/{HEADS}/{name}" for name in names]
-    feed.notes.append(f"In each checkpoint, the policies that act are {', '.join(paths)}.")
+    feed.notes.append(f"In each checkpoint, the policies to deploy are {', '.join(paths)}.")
     if len(paths) < len(folders.chosen(None)):
         feed.notes.append("For another robot, run `robomix export RUN --to lerobot --head NAME`.")
     if folders.config.push_to_hub:
         warn(
-            "LeRobot will push the network that all robots share, which cannot act. The policies "
-            f"that can are in each checkpoint, under {FOLDER}/{HEADS}."
+            "LeRobot will push the network that all robots share, which cannot control a robot "
+            f"by itself. The policies to deploy are in each checkpoint, under {FOLDER}/{HEADS}."
         )
     return refusing(folders.processors, [f"../{path}" for path in paths])

@@ -105,8 +105,8 @@ def _whole_chunks(hooks: Hooks, policy: Any, inputs: dict[str, Any], steps: int)
         return model.conditional_sample(len(images), global_cond=condition)
     if config.action_delta_indices[0]:
         raise ConfigError(
-            f"robomix cannot ask LeRobot's {config.type} for a whole chunk. Load a robot's folder "
-            "in the checkpoint with LeRobot itself."
+            f"robomix cannot get a whole chunk of actions from LeRobot's {config.type}. Use "
+            "LeRobot itself to load a robot's folder from the checkpoint."
         )
     if hasattr(config, "n_action_steps"):
         hooks.set(config, "n_action_steps", steps)

@@ -86,8 +86,8 @@ def new_processors(config: Any, network: Robot) -> Processors:
         for wanted in (NormalizerProcessorStep, UnnormalizerProcessorStep)
     ):
         raise ConfigError(
-            "This policy's processors normalize in a way of their own, which robomix cannot give "
-            "each robot's statistics. Train it on the result of `robomix merge`."
+            "This policy's processors do not use LeRobot's standard normalizer, so robomix "
+            "cannot give them each robot's statistics. Train it on the result of `robomix merge`."
         )
     return before, after
 

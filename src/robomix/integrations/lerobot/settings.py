@@ -72,13 +72,19 @@ def unheeded_settings(cfg: Any, args: Sequence[str]) -> Iterator[str]:
             dataset.episodes or getattr(dataset, "exclude_episodes", None),
             "choose episodes in the mixture",
         ),
-        "dataset.image_transforms": (dataset.image_transforms.enable, "set them in the mixture"),
+        "dataset.image_transforms": (
+            dataset.image_transforms.enable,
+            "set image_transforms in the mixture",
+        ),
         "dataset.streaming": (dataset.streaming, "the mixture is streamed anyway"),
-        "dataset.use_imagenet_stats": (not dataset.use_imagenet_stats, "images always have those"),
+        "dataset.use_imagenet_stats": (
+            not dataset.use_imagenet_stats,
+            "images always use the ImageNet statistics",
+        ),
     }
     for setting, (is_set, instead) in advice.items():
         if is_set:
-            yield f"`robomix launch` cannot follow {setting}. Leave it out; {instead}."
+            yield f"`robomix launch` does not support {setting}. Leave it out; {instead}."
     if takes_our_tokenizer(cfg.policy) and not getattr(cfg.policy, "trust_remote_code", True):
         yield "LeRobot must run the tokenizer's code. Pass --policy.trust_remote_code=true."
 

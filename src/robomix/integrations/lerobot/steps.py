@@ -98,7 +98,10 @@ class ConvertState(RelativeActionsProcessorStep):
             chunks.reshape(len(chunks), -1, chunks.shape[-1]), self._trace
         )
         if not np.isfinite(restored).all():
-            raise DataError("The policy's actions are not finite, or hold an invalid rotation.")
+            raise DataError(
+                "The policy's actions are not finite, or hold an invalid rotation. Check the "
+                "state's units, and that training did not diverge."
+            )
         restored = restored.reshape(*actions.shape[:-1], -1)
         return torch.as_tensor(restored, dtype=torch.float32, device=actions.device)
 
@@ -114,8 +117,9 @@ class ConvertState(RelativeActionsProcessorStep):
     def _build_mask(self, action_dim: int) -> list[bool]:
         """Real-time chunking asks for this, to subtract a new state from the last chunk's rest."""
         raise ConfigError(
-            "Real-time chunking cannot follow this policy's relative actions, which are no plain "
-            "differences. Use --inference.type=sync, or the policy server's chunk mode."
+            "Real-time chunking does not support this policy's relative actions, because they "
+            "are not plain differences from the state. Use --inference.type=sync, or the policy "
+            "server's chunk mode."
         )
 
     def _checked(self, sent: Tensor, *, is_warm_up: bool) -> Floats:

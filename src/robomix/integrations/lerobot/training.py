@@ -44,8 +44,9 @@ def build(request: PolicyRequest) -> "Trainable":
     usual = Features.usual(request.bundle.chunk_size, history=None)
     if replace(request.features, named=()) != usual:
         raise ConfigError(
-            "A LeRobot policy gets one observation here, and the chunk that follows it. Remove "
-            "n_obs_history, and the offsets of the state, the images and the actions."
+            "Under `robomix train`, a LeRobot policy gets one observation and the chunk that "
+            "follows it. Remove n_obs_history, and the offsets of the state, the images and the "
+            "actions."
         )
     if inputs := [feature.name for feature in request.features.inputs if feature.source]:
         raise ConfigError(f"A LeRobot policy cannot take {listing(inputs)}. Remove that feature.")
@@ -122,7 +123,7 @@ def _make_config(kind: str, options: Mapping[str, Any], chunk_size: int) -> Any:
     for name in options:
         if name in (*fixed, "input_features", "output_features"):
             raise ConfigError(
-                f"policy.options.{name} follows from the data and --chunk-size. Leave it out."
+                f"policy.options.{name} is set from the data and --chunk-size. Leave it out."
             )
         if name not in known:
             raise ConfigError(f"LeRobot's {kind} has no option {name!r}. {nearest(name, known)}")
@@ -144,8 +145,9 @@ def _require_trainable(config: Any, bundle: Bundle, mixture: Mixture | None) -> 
     needs, problems = needs_of(config), Problems()
     if (needs.history, list(config.action_delta_indices)) != (1, [*range(bundle.chunk_size)]):
         raise ConfigError(
-            f"Here a sample is one observation and the chunk that follows it, but LeRobot's "
-            f"{config.type} needs other steps. Train it with `robomix launch lerobot`."
+            "Under `robomix train`, a sample is one observation and the chunk that follows it, "
+            f"but LeRobot's {config.type} needs other steps. Train it with `robomix launch "
+            "lerobot`."
         )
     if mixture is None:
         return

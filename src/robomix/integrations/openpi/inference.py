@@ -60,8 +60,9 @@ class FastDecoder:
         start, stop = len(self.opening), len(text) - len(self.closing)
         if list(text[:start]) != list(self.opening) or list(text[stop:]) != list(self.closing):
             raise TokenError(
-                f"pi0-FAST generated no actions between 'Action: ' and '|', but {listing(text)}. "
-                "Train it for longer, and check that --model.max-token-len holds whole chunks."
+                "pi0-FAST generated no actions between 'Action: ' and '|'. Its ids were "
+                f"{listing(text)}. Train it for longer, and check that --model.max-token-len is "
+                "large enough for whole chunks."
             )
         fast_ids = self.to_fast_ids(text[start:stop]).tolist()
         return self.tokenizer.decode([fast_ids], chunk_size, width)[0]

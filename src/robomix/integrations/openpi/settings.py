@@ -37,14 +37,17 @@ def asks_for_wandb(args: Sequence[str]) -> bool:
 def warn_about_data_section(config: Any) -> None:
     """Every config has a data section for its original dataset, which the mixture replaces."""
     unused = [
-        f"{name} (a mixture has {replacement})"
+        f"{name} (set {replacement} in the mixture instead)"
         for name, replacement in _DATA_SETTINGS.items()
         if getattr(config.data, name, None)
     ]
     if config.data.assets.assets_dir:
         unused.append("assets (the statistics are fitted on the mixture)")
     if unused:
-        warn(f"The mixture replaces the data section of {config.name}, with its {listing(unused)}.")
+        warn(
+            f"The mixture replaces the data section of {config.name}, so these settings have no "
+            f"effect: {listing(unused)}."
+        )
 
 
 def needs_of(config: Any, checkpoint: Path | None) -> Needs:
@@ -82,6 +85,7 @@ def _problems(model: Any, mixture: Mixture) -> Iterator[str]:
         )
     if not is_fast(model) and widest(mixture) > model.action_dim:
         yield (
-            f"The widest state or action has {widest(mixture)} dimensions, and the model "
-            f"{model.action_dim}. Raise --model.action-dim, or drop some in the mixture."
+            f"The widest state or action has {widest(mixture)} dimensions, but the model has "
+            f"{model.action_dim}. Raise --model.action-dim, or drop some dimensions in the "
+            "mixture."
         )

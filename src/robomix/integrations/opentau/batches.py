@@ -144,6 +144,7 @@ class Layout:
         entries = self._entries.values()
         if gaps := [e.name for e in entries if not self._bundle.head(e.name).actions.present.all()]:
             warn(
-                f"OpenTau cannot keep the groups that {listing(gaps)} lack out of its loss. It "
-                "will learn their head's mean there."
+                f"{listing(gaps)}: some action groups of the normalization head are missing, and "
+                "OpenTau cannot keep them out of its loss. It will learn the head's mean in "
+                "those dimensions."
             )

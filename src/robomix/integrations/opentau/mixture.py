@@ -84,7 +84,10 @@ def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = Fal
     _warn_about_differences(bundle, entries, hold_out)
     fields = manifest.mixture.fields
     if fields.get("stages"):
-        warn("OpenTau has no stages, so the first weights hold throughout. `launch` follows them.")
+        warn(
+            "OpenTau has no stages, so the first weights hold throughout. To train with the "
+            "stages, use `robomix launch opentau`."
+        )
     if features := fields.get("features"):
         warn(f"An OpenTau mixture has no features, so these are left out: {listing(features)}.")
     return {
@@ -110,11 +113,11 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
     if frames := [name for name in ("trim", "skip_idle") if entry.fields.get(name) is not None]:
         raise _InexpressibleError(f"it has no {listing(frames)}")
     if "root" in entry.fields and is_foreign(entry.fields["root"]):
-        raise _InexpressibleError("it is no LeRobot folder; `robomix merge` makes one of it")
+        raise _InexpressibleError("it is no LeRobot folder; `robomix merge` converts it to one")
     if dataset.transforms:
-        raise _InexpressibleError("it has no episode transforms; `robomix merge` applies them")
+        raise _InexpressibleError("OpenTau has no episode transforms; `robomix merge` applies them")
     if dataset.camera_options:
-        raise _InexpressibleError("it has no camera_options; `robomix merge` applies them")
+        raise _InexpressibleError("OpenTau has no camera_options; `robomix merge` applies them")
     given = {name: value for name, value in entry.fields.items() if name not in _NOT_IN_AN_ENTRY}
     # With a root, OpenTau takes repo_id only as the entry's name.
     fields = {"repo_id": _base_name(entry)} | given
@@ -151,7 +154,9 @@ def _column(role: str, layout: Layout) -> _Column:
     names = list(dict.fromkeys(layout.columns))
     if len(names) != 1:
         found = f"joins {listing(names, most=3)}" if names else "has none"
-        raise _InexpressibleError(f"OpenTau reads the {role} from one column, and this {found}")
+        raise _InexpressibleError(
+            f"OpenTau reads the {role} from one column, and this entry {found}"
+        )
     places = [place for start, stop, _ in layout.spans for place in range(start, stop)]
     index = places if layout.index is None else [places[dim] for dim in layout.index]
     if len(set(index)) < len(index):
@@ -180,9 +185,11 @@ def _warn_about_differences(
     names = entry_names(
         [EntryConfig(name=f.get("repo_id") or f["vqa"], vqa="-") for _, f in entries]
     )
-    renamed = [f"{e.name} is {n}" for (e, _), n in zip(entries, names, strict=True) if e.name != n]
+    renamed = [
+        f"{e.name} becomes {n}" for (e, _), n in zip(entries, names, strict=True) if e.name != n
+    ]
     if renamed:
-        warn(f"OpenTau names entries by repo_id, so there {listing(renamed)}.")
+        warn(f"OpenTau names entries by repo_id, so {listing(renamed)}.")
     corrected = [entry.name for entry, _ in entries if entry.fields.get("prompt_corrections")]
     if corrected and not bundle.manifest.mixture.fields.get("val_enable_prompt_substitution"):
         warn(
@@ -195,7 +202,7 @@ def _warn_about_differences(
     stored = any(head.trainer_stats for head in bundle.heads.values())
     if held and bundle.manifest.settings.profile == "opentau" and hold_out == stored:
         warn(
-            "OpenTau takes its statistics from the episodes that are listed, and the tokenizer was "
-            "fitted with those of others. Use --hold-out exactly when the bundle came from "
-            "`robomix fit --exact-stats`."
+            "OpenTau takes its statistics from the episodes that are listed, but the tokenizer "
+            "was fitted with the statistics of other episodes. Use --hold-out if the bundle came "
+            "from `robomix fit --exact-stats`, and leave it out otherwise."
         )

@@ -58,7 +58,7 @@ def keep_trained_interval(cfg: Any, checkpoint: Path) -> None:
     if history_interval(cfg) > 1 and read_launched(checkpoint).record.trained_on is None:
         warn(
             f"{checkpoint} was trained with a history_interval of 1, although its config says "
-            f"{history_interval(cfg)}. The run goes on with 1. Serve that checkpoint with 1 too."
+            f"{history_interval(cfg)}. The run continues with 1. Serve that checkpoint with 1 too."
         )
         cfg.policy.history_interval = 1
 
@@ -116,8 +116,8 @@ def _problems(cfg: Any, config_path: str | None, mixture: Mixture) -> Iterator[s
     unsupported = _unsupported(cfg, mixture.config)
     if unsupported:
         yield (
-            f"`robomix launch` cannot serve {listing(unsupported)}. Change that, or give OpenTau "
-            "the mixture itself, with `robomix export --to opentau`."
+            f"`robomix launch` does not support {listing(unsupported)}. Change that, or give "
+            "OpenTau the mixture itself, with `robomix export --to opentau`."
         )
     # A checkpoint's config repeats the one that the run began with, and its stream state tells
     # whether the mixture is still that of the run.
@@ -211,8 +211,8 @@ def _too_wide(cfg: Any, mixture: Mixture) -> Iterator[str]:
         wider = [head for head, width in widths.items() if width > getattr(cfg, setting)]
         if wider:
             yield (
-                f"{listing(wider)}: wider than OpenTau's {setting} of {getattr(cfg, setting)}. "
-                f"Raise it to {max(widths.values())}."
+                f"{listing(wider)}: the {role} can be wider than OpenTau's {setting} of "
+                f"{getattr(cfg, setting)}. Raise it to {max(widths.values())}."
             )
 
 

@@ -93,8 +93,8 @@ class _Spread:
             answers = [pipe.recv() for _, pipe in self._workers]
         except (EOFError, ConnectionError):
             raise RobomixError(
-                "a simulator's process has died. Leave out --processes to see why. A script that "
-                'uses them must do its work under `if __name__ == "__main__":`.'
+                "a simulator's process has died. Run without --processes to see why. A Python "
+                'script that uses processes must do its work under `if __name__ == "__main__":`.'
             ) from None
         reports: dict[int, Report] = {}
         for answer in answers:

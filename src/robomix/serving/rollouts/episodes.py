@@ -99,8 +99,9 @@ class Episode:
         mapped = self._keys.apply(observation, one_step=True)
         if "state" not in mapped and "images" not in mapped:
             raise ConfigError(
-                f"the observations have the keys {listing(mapped)}. Say which is which: "
-                "--key state=KEY --key camera0=KEY, or `keys` in a tasks file."
+                f"the observations have the keys {listing(mapped)}. Say which of them hold the "
+                "state and the images, with --key state=KEY --key camera0=KEY, or with `keys` in "
+                "a tasks file."
             )
         images = mapped.get("images", {})
         if not isinstance(images, Mapping):
@@ -123,13 +124,14 @@ class Episode:
             image: Any = self._env.render()
         except Exception as error:
             raise ConfigError(
-                f"{self._task.env} cannot render ({error!r}). Leave out --videos. MuJoCo without a "
-                "display needs MUJOCO_GL=egl or osmesa, and that library."
+                f"{self._task.env} cannot render ({type(error).__name__}: {error}). Leave out "
+                "--videos. On a machine without a display, MuJoCo needs MUJOCO_GL=egl or "
+                "MUJOCO_GL=osmesa, with that library installed."
             ) from error
         if np.ndim(image) != 3 or image.shape[2] != 3 or image.dtype != np.uint8:
             raise ConfigError(
-                f"{self._task.env} renders no uint8 (height, width, 3) picture, so it cannot be "
-                "filmed. Leave out --videos."
+                f"{self._task.env} does not render a uint8 image of shape (height, width, 3), so "
+                "no video can be recorded. Leave out --videos."
             )
         # H.264 stores colours for squares of four pixels.
         image = np.pad(image, [(0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)], "edge")
@@ -145,16 +147,21 @@ class Episode:
             raise ConfigError(f"a step's info has no score {key!r}. {nearest(key, list(values))}")
         score = numbers(values[key], f"The score {key!r}")
         if score.size != 1:
-            raise ConfigError(f"the score {key!r} has shape {score.shape}, not one number.")
+            raise ConfigError(
+                f"the score {key!r} has shape {score.shape}, not one number. Choose another score."
+            )
         if not np.isfinite(score).all():
-            raise DataError(f"{key} is not finite at step {self._steps} of seed {self._seed}.")
+            raise DataError(
+                f"{key} is not finite at step {self._steps} of seed {self._seed}. Check the "
+                "environment, or choose another score."
+            )
         return float(score.item())
 
     def _within_bounds(self, actions: NDArray[np.float32]) -> NDArray[Any]:
         space: Any = self._env.action_space
         if actions.shape[1:] != space.shape:
             raise ConfigError(
-                f"the policy gives {actions.shape[1]} values a step, but {self._task.env} takes "
+                f"the policy gives {actions.shape[1]} values per step, but {self._task.env} takes "
                 f"{space.shape[0]}. Choose the dataset that was recorded in this environment."
             )
         return np.clip(actions, space.low, space.high).astype(space.dtype)
@@ -181,7 +188,8 @@ class Episode:
         if needed is None:
             raise ConfigError(
                 "the environment has no `success` or `is_success` in its info, and no reward "
-                f"threshold. Give --success-return; an episode's return was {self._reward:.4g}."
+                "threshold. Give --success-return, the return that counts as a success. This "
+                f"episode's return was {self._reward:.4g}."
             )
         return self._reward >= needed
 

@@ -49,7 +49,7 @@ class Schedule:
         limits.whole_number("parallel", self.parallel, 1, 1024)
         limits.whole_number("processes", self.processes, 0, 256)
         for number in self.filmed:
-            limits.whole_number("An episode to film", number, 0, self.episodes - 1)
+            limits.whole_number("An episode to record", number, 0, self.episodes - 1)
 
 
 def roll_out(

@@ -44,7 +44,10 @@ class Task(Section):
     def _known_roles(cls, keys: dict[str, list[str]]) -> dict[str, list[str]]:
         KeyMap(keys)
         if "dataset" in keys:
-            raise ValueError("an environment is one robot. Name it in the task's own `dataset`.")
+            raise ValueError(
+                "`keys` cannot map the dataset, because an environment is one robot. Set the "
+                "task's `dataset` field instead."
+            )
         return keys
 
     @property
@@ -77,7 +80,7 @@ class _TasksFile(Section):
     @classmethod
     def _distinct(cls, tasks: list[Task]) -> list[Task]:
         if len({task.label for task in tasks}) < len(tasks):
-            raise ValueError("two tasks go by one name. Give each a `name` of its own.")
+            raise ValueError("two tasks have the same name. Give each a different `name`.")
         return tasks
 
 
