@@ -23,7 +23,7 @@ _RECORD = "launch.json"
 
 
 class LaunchRecord(BaseModel):
-    """Where a checkpoint stands, and what it was trained on."""
+    """The content of `launch.json`: a checkpoint's progress, and what it was trained on."""
 
     format_version: int = MIGRATIONS.newest
     # The optimizer's or the loop's steps that are done, as the trainer counts them.
@@ -50,7 +50,7 @@ class LaunchedCheckpoint(NamedTuple):
 
 
 def write_launched(checkpoint: Path, record: LaunchRecord, bundle_folder: Path) -> None:
-    """The record is written last, so a checkpoint that has one also has its bundle."""
+    """Add the bundle and then the record to a checkpoint, so that a record implies a bundle."""
     link_bundle(bundle_folder, checkpoint / FOLDER)
     atomic.write_json(checkpoint / FOLDER / _RECORD, record.model_dump(mode="json"))
 
@@ -78,10 +78,11 @@ def is_launched(checkpoint: Path) -> bool:
 
 
 def find_launched(path: Path) -> Path | None:
-    """The checkpoint of `robomix launch lerobot` that `path` stands for, or None for other paths.
+    """Find the checkpoint of `robomix launch lerobot` that `path` refers to.
 
-    `path` may be the checkpoint, its `pretrained_model`, or its run, which stands for the last
-    checkpoint. Raises for a run that has none, and for a run of another trainer.
+    `path` may be a checkpoint, its `pretrained_model` folder, or a run, which means the run's last
+    checkpoint. Returns None for any other path. Raises `ConfigError` for a launched run without a
+    checkpoint, and for a run of openpi, OpenTau or plain LeRobot.
     """
     inner = [path.parent] if path.name.startswith("pretrained_model") else []
     for folder in (path, path / "checkpoints" / "last", *inner):
@@ -92,7 +93,7 @@ def find_launched(path: Path) -> Path | None:
             f"{path} was trained by LeRobot alone, without robomix, so it has no record of a "
             "mixture. Load it with LeRobot, or train with `robomix launch lerobot`."
         )
-    # openpi keeps our files among a checkpoint's assets.
+    # In an openpi checkpoint, robomix's files are in the `assets` folder.
     checkpoints = [path, path / "assets", *path.glob("*/assets"), *path.glob("checkpoints/*")]
     if any(map(is_launched, checkpoints)):
         raise ConfigError(

@@ -1,7 +1,8 @@
-"""What a run and its ancestors trained on, so that a fine-tune never holds that out.
+"""What a run and its ancestors trained on, so that a fine-tune never validates on that data.
 
-A checkpoint holds its whole lineage, since the ancestors' folders may be gone by then. The records
-here go by episode number. They cover VQA entries, and runs whose bundle has no signatures.
+A checkpoint holds its whole lineage, because the ancestors' folders may be deleted later. These
+records identify episodes by number. They are needed for VQA entries, and for runs whose bundle has
+no episode signatures.
 """
 
 from collections.abc import Sequence
@@ -17,9 +18,10 @@ from robomix.mixture import History, Mixture, NumberedSplit, Recorded, marks_of,
 class TrainedData(BaseModel):
     """The training episodes of one entry."""
 
-    # Its dataset's name, place and content. Any one tells it again, after a move or a renaming.
+    # The dataset's name, location and content hash. A match on any one of them identifies the
+    # dataset after a move or a rename.
     marks: list[str]
-    # Runs of ids, as "0-16,18-99": VQA entries have millions.
+    # Ranges of episode ids, such as "0-16,18-99", because a VQA entry can have millions.
     episodes: str
 
 
@@ -27,7 +29,7 @@ class Ancestor(BaseModel):
     """A checkpoint whose weights a run began with, directly or through others."""
 
     run_id: str
-    # Where it was then.
+    # The checkpoint's path when the fine-tune started.
     path: str
     step: int
     trained_on: list[TrainedData]
@@ -50,7 +52,7 @@ def lineage_of(record: _Trained, path: Path, bundle: Bundle) -> list[Ancestor]:
 
 
 def mixture_address(mixture: object) -> str | None:
-    """What opens a run's mixture again from any folder; None if it was built in Python."""
+    """A path or id that reopens a mixture from any folder; None if it was built in Python."""
     if not isinstance(mixture, str | Path):
         return None
     path = Path(mixture).expanduser()
@@ -58,7 +60,7 @@ def mixture_address(mixture: object) -> str | None:
 
 
 def trained_data(mixture: Mixture, position: int) -> list[TrainedData]:
-    """The entries that have had a share before this position of the stream."""
+    """List the training episodes of each entry that had a share before stream `position`."""
     draws = mixture.expected_draws(position)
     return [
         TrainedData(marks=marks_of(entry), episodes=written_ids(entry.train.episodes))
@@ -68,7 +70,7 @@ def trained_data(mixture: Mixture, position: int) -> list[TrainedData]:
 
 
 def _fitted_data(bundle: Bundle) -> list[TrainedData]:
-    """For a checkpoint that records no more: all the training episodes of its bundle's robots."""
+    """List the bundle's training episodes, for a checkpoint that did not record its own."""
     splits = bundle.manifest.history.numbered
     return [TrainedData(marks=list(split.marks), episodes=split.trained) for split in splits]
 
@@ -76,12 +78,15 @@ def _fitted_data(bundle: Bundle) -> list[TrainedData]:
 def recorded_for_run(
     bundle: Bundle | None, parent: Bundle | None = None, ancestors: Sequence[Ancestor] = ()
 ) -> Recorded | None:
-    """What a run opens its mixture with.
+    """Work out the split and the conventions that a run must open its mixture with.
 
     Args:
-        bundle: the one that the run is given or resumes with, whose split it must repeat.
-        parent: for a fine-tune that is starting, the bundle of the weights that it starts from.
+        bundle: the bundle that the run is given or resumes with, whose split it must repeat.
+        parent: for a new fine-tune, the bundle of the weights that it starts from.
         ancestors: the lineage of those weights.
+
+    Returns:
+        The `recorded` argument of `Mixture.open`, or None if the run has neither bundle.
     """
     if parent is None:
         return bundle.recorded if bundle else None

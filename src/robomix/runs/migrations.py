@@ -24,10 +24,11 @@ MIGRATIONS = Migrations({1: _version_1_to_2})
 
 
 def load_version_1_state(load: Callable[[Json], None], state: Json, mixture: Mixture) -> None:
-    """Call `load`, the `load_state_dict` of a stream over `mixture`, with such a record's state.
+    """Load the stream `state` of a version 1 record, through the stream's `load_state_dict`.
 
     Version 1 left a trainer's offsets and edge frames out of the mixture's fingerprint. The
-    checkpoint's own config fixes those, so the state is held against the fingerprint without them.
+    checkpoint's own config determines those, so the state is compared with the fingerprint that
+    `mixture` has without them.
     """
     current = mixture.fingerprint
     try:

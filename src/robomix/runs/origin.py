@@ -22,7 +22,7 @@ class Origin(NamedTuple):
     """How a policy was trained."""
 
     bundle: Bundle
-    # The checkpoints that its weights came through, oldest first, and ending with its own.
+    # The checkpoints that the weights came through, oldest first, including this policy's.
     lineage: list[Ancestor]
     image_size: Size
     # For each of the policy's cameras, its slot in the bundle's datasets. Empty if unknown.
@@ -37,7 +37,7 @@ class _Record(BaseModel):
 
 
 def write_origin(folder: Path, origin: Origin, bundle_folder: Path) -> None:
-    """`bundle_folder` holds `origin.bundle`, whose files are linked and not written again."""
+    """Write `origin` into a policy's folder. Its bundle is linked from `bundle_folder`."""
     link_bundle(bundle_folder, folder / FOLDER)
     record = _Record(lineage=origin.lineage, image_size=origin.image_size, slots=origin.slots)
     atomic.write_json(folder / FOLDER / _RECORD, record.model_dump(mode="json"))
@@ -54,7 +54,7 @@ def read_origin(folder: Path) -> Origin | None:
 
 
 def _of_checkpoint(folder: Path) -> Origin | None:
-    """With launch records of version 1, only the checkpoint around the folder has this."""
+    """Read the origin from the enclosing checkpoint, as launch records of version 1 require."""
     for checkpoint in list(folder.parents)[:3]:
         if is_launched(checkpoint):
             record, bundle = read_launched(checkpoint)

@@ -1,4 +1,4 @@
-"""From an observation in robot units to actions in robot units, in Python or over a websocket."""
+"""Running a trained policy in robot units, from Python or over a websocket."""
 
 from robomix.serving.arrays import numbers
 from robomix.serving.inference import Policy

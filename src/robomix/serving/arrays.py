@@ -11,7 +11,7 @@ from robomix.media import Pixels, Size, centred, letterbox, resize_depth
 
 
 def numbers(value: object, key: str) -> NDArray[Any]:
-    """`value` as an array of real numbers. NumPy alone would also turn text into numbers."""
+    """Convert `value` to an array of real numbers, or raise an error that names `key`."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -23,13 +23,13 @@ def numbers(value: object, key: str) -> NDArray[Any]:
 
 def require_finite(values: NDArray[Any], key: str) -> None:
     if not np.isfinite(values).all():
-        place = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0].tolist()
-        raise DataError(f"{key} has NaN or infinity at index {place}. Check that sensor.")
+        index = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0].tolist()
+        raise DataError(f"{key} has NaN or infinity at index {index}. Check that sensor.")
 
 
 def image_steps(image: object, key: str) -> NDArray[Any]:
-    """One RGB image or several, as `(steps, height, width, 3)`."""
-    # Only arrays may go on: `letterbox` would take text for the path of a file.
+    """Check one RGB image or several, and return them as `(steps, height, width, 3)`."""
+    # Convert to an array first, because `letterbox` would read a string as a file path.
     sent = numbers(image, key)
     frames = sent[None] if sent.ndim == 3 else sent
     if frames.ndim != 4 or not len(frames):
@@ -39,11 +39,11 @@ def image_steps(image: object, key: str) -> NDArray[Any]:
 
 
 def depth_steps(depth: object, key: str) -> NDArray[Any]:
-    """One depth image or several, as `(steps, height, width)` floats."""
+    """Check one depth image or several, and return them as `(steps, height, width)` metres."""
     sent = numbers(depth, key)
     frames = sent[..., 0] if sent.ndim > 2 and sent.shape[-1] == 1 else sent
     frames = frames[None] if frames.ndim == 2 else frames
-    # A last axis of 3 is a colour image's, and would otherwise pass for a width.
+    # A last axis of 3 means a colour image, which could otherwise be mistaken for a width.
     if frames.ndim != 3 or not frames.size or frames.shape[-1] == 3:
         raise ConfigError(f"{key} has shape {sent.shape}; send depth of shape (height, width).")
     _require_small_sides(frames, sent, key)
@@ -63,16 +63,19 @@ def _require_small_sides(frames: NDArray[Any], sent: NDArray[Any], key: str) -> 
 
 
 def resized_depth(frames: NDArray[Any], size: Size) -> NDArray[np.float32]:
-    """`(steps, *size)`: each depth image as training would show it, with zeros around it."""
-    canvases = np.zeros((len(frames), *size), np.float32)
-    for canvas, frame in zip(canvases, frames, strict=True):
+    """Resize depth images as training did, to `(steps, *size)` with zeros as padding."""
+    padded = np.zeros((len(frames), *size), np.float32)
+    for target, frame in zip(padded, frames, strict=True):
         depth = resize_depth(frame, size)
-        canvas[centred(depth.shape, size)] = depth
-    return canvases
+        target[centred(depth.shape, size)] = depth
+    return padded
 
 
 def resized(frames: NDArray[Any], key: str, size: Size, recorded: Size | None) -> Pixels:
-    """`(steps, *size, 3)`: each image as training would show one of the `recorded` size."""
+    """Resize RGB images as training did, to `(steps, *size, 3)`.
+
+    `recorded` is the (height, width) of the camera's images in the dataset, if it is known.
+    """
     try:
         return np.stack([letterbox(frame, size, recorded) for frame in frames])
     except DataError as error:

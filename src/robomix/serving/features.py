@@ -30,14 +30,14 @@ class FeatureMetadata(TypedDict):
 
     # "column", "camera" or "depth".
     kind: str
-    # It sends one value for each of these steps from the present.
+    # The client sends one value for each of these offsets, in steps from the present.
     offsets: list[int | str]
     # The values per step, for a named column feature.
     width: int | None
 
 
 def feature_metadata(run: Training) -> dict[str, FeatureMetadata]:
-    """By name, the state, the images and the other inputs of the policy."""
+    """Describe the state, the images and the policy's other inputs, by feature name."""
     features = run.features
     return {
         feature.name: {
@@ -53,21 +53,26 @@ def feature_metadata(run: Training) -> dict[str, FeatureMetadata]:
 def sent_features(
     observation: Mapping[str, Any], members: Mapping[str, DatasetRecord], run: Training
 ) -> dict[str, Window]:
-    """By name, the input features of one observation. Those that are masked are left out.
+    """Check the named input features of one observation, and return their windows by name.
+
+    Features that are masked are left out of the result.
 
     Args:
-        members: the datasets that the robot may be. It must send the features that all of them
-            had in training, and may send those that some had.
+        observation: what the client sent.
+        members: the datasets that the robot may belong to. The client must send the features that
+            all of them had in training, and may send those that only some had.
+        run: what the policy was trained with.
     """
     windows = {}
     for feature in run.features.inputs:
         name = feature.name
-        having = [record for record in members.values() if name in record.features]
-        if not having or not (feature.is_column or run.image_size):
+        providers = [record for record in members.values() if name in record.features]
+        if not providers or not (feature.is_column or run.image_size):
             continue
-        # An entry's `extra_columns` are often targets, so only a policy that reads one needs it.
-        if name not in observation and len(having) == len(members) and feature.source:
-            raise lacks_feature(feature, observation)
+        # A feature without a `source` is one of an entry's `extra_columns`. Those are often
+        # targets, so they are required only if the policy turns out to read them.
+        if name not in observation and len(providers) == len(members) and feature.source:
+            raise missing_feature_error(feature, observation)
         if observation.get(name) is None:
             continue
         if feature.is_column:
@@ -80,11 +85,11 @@ def sent_features(
             steps = depth_steps(observation[name], name)
             frames, is_pad = window_of(steps, feature, observation, name)
             windows[name] = Window(resized_depth(frames, run.image_size), is_pad)
-            if not any(record.features[name].has_any_distance for record in having):
+            if not any(record.features[name].has_any_distance for record in providers):
                 _require_metres(windows[name].values, name)
             continue
         frames, is_pad = window_of(image_steps(observation[name], name), feature, observation, name)
-        recorded = having[0].camera_sizes.get(having[0].features[name].stored_as[0])
+        recorded = providers[0].camera_sizes.get(providers[0].features[name].stored_as[0])
         pixels = resized(frames, name, run.image_size, recorded)
         if not is_blank_image(pixels):
             windows[name] = Window(pixels, is_pad)
@@ -92,18 +97,18 @@ def sent_features(
 
 
 def typical_features(record: DatasetRecord, run: Training) -> dict[str, Any]:
-    """Values that a robot could send for the input features."""
+    """Make placeholder values for a dataset's input features, for a warm-up call."""
     image = np.full((*(run.image_size or (1, 1)), 3), 128, np.uint8)
     images = {"camera": image, "depth": np.ones((*image.shape[:2], 1), np.float32)}
-    return {
-        feature.name: [np.zeros(feature.width or 0) if feature.is_column else images[feature.kind]]
-        * len(feature.offsets)
-        for feature in run.features.inputs
-        if feature.name in record.features
-    }
+    values = {}
+    for feature in run.features.inputs:
+        if feature.name in record.features:
+            step = np.zeros(feature.width or 0) if feature.is_column else images[feature.kind]
+            values[feature.name] = [step] * len(feature.offsets)
+    return values
 
 
-def lacks_feature(feature: Feature, observation: Mapping[str, Any]) -> ConfigError:
+def missing_feature_error(feature: Feature, observation: Mapping[str, Any]) -> ConfigError:
     step = {"camera": "height, width, 3", "depth": "height, width"}.get(feature.kind, feature.width)
     found = listing(f"{key!r:.60}" for key in observation) or "none"
     return ConfigError(
@@ -124,8 +129,9 @@ def _require_metres(frames: NDArray[np.float32], name: str) -> None:
 
 
 def _column(value: object, feature: Feature) -> NDArray[np.float32]:
-    """`(steps, width)`, in the precision that training read it in."""
-    sent, steps = numbers(value, feature.name), len(feature.offsets)
+    """Check a column feature, and return it as `(steps, width)` float32, as training read it."""
+    sent = numbers(value, feature.name)
+    steps = len(feature.offsets)
     require_finite(sent, feature.name)
     values = sent
     if sent.ndim < 2 and steps == 1:

@@ -1,4 +1,4 @@
-"""`Policy`: a trained run that takes and gives robot units."""
+"""`Policy`, which runs a trained model on observations in a robot's own units."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ from robomix.mixture import Feature, head_key, is_blank
 from robomix.serving.features import (
     FeatureMetadata,
     feature_metadata,
-    lacks_feature,
+    missing_feature_error,
     typical_features,
 )
 from robomix.serving.model import Model, Training
@@ -39,6 +39,8 @@ METHODS = {"flow": "sample_actions", "tokens": "generate_tokens"}
 
 
 class Reply(TypedDict):
+    """The result of `Policy.infer`."""
+
     # (chunk, dims), in the units and the column order of the robot's dataset.
     actions: NDArray[np.float32]
     # With the method "tokens": the ids that they were decoded from.
@@ -48,10 +50,10 @@ class Reply(TypedDict):
 class Interface(TypedDict):
     """What one robot sends and takes. A list is None where its names are not known."""
 
-    # Of the dimensions of the actions, and of those of the state that are used, in stored order.
+    # The names of the action dimensions and of the state dimensions in use, in stored order.
     action_names: list[str] | None
     state_names: list[str] | None
-    # In the order of their slots.
+    # The camera names, in slot order.
     cameras: list[str] | None
     # Steps per second in a chunk and in a history.
     fps: float | None
@@ -86,7 +88,10 @@ class Metadata(Interface):
 
 
 class Policy:
-    """A trained policy between a robot's own units. Get one from `load`.
+    """A trained policy that takes observations and returns actions in a robot's own units.
+
+    It applies the same conversions, normalization and image resizing as training did, and undoes
+    them on the predicted actions. Create one with `Policy.load`.
 
     >>> policy = Policy.load("run", head="so101::joint")
     >>> policy.infer({"state": joints, "prompt": "lift the cube"})["actions"]  # (chunk, dims)
@@ -116,20 +121,29 @@ class Policy:
         trust_factory: bool = False,
         policy: "str | nn.Module | Factory | None" = None,
     ) -> "Policy":
-        """Load a run, or one of its checkpoints. No dataset is needed.
+        """Load the policy of a training run. The datasets are not needed.
 
-        The run is one of `robomix train` or of `robomix launch lerobot`.
+        >>> policy = Policy.load("run", head="so101::joint", which="last", device="cuda")
 
         Args:
-            head: a dataset's name or a head's key, for observations without a `dataset`.
-            robot_type: with `control_mode`, another way to give `head`.
-            method: "flow" samples from the action expert; "tokens" generates FAST tokens.
-            temperature: for "tokens". 0 takes the likeliest token.
-            seed: starts the random numbers of both methods.
-            which: the run's checkpoint to load.
-            device: a torch device; "auto" takes an accelerator if there is one.
-            trust_factory: allow importing the code that a run of your own policy names.
-            policy: for a run of your own policy: the module, its factory, or `package.module:name`.
+            run: the folder of a run of `robomix train` or `robomix launch lerobot`, or the folder
+                of one of its checkpoints.
+            head: the robot to serve when an observation has no `dataset`. Give a dataset's name or
+                the key of a normalization head. A run with one head needs neither.
+            robot_type: together with `control_mode`, another way to give `head`.
+            control_mode: see `robot_type`.
+            method: "flow" samples from the action expert, and "tokens" generates FAST tokens.
+            temperature: the sampling temperature of "tokens". 0 takes the likeliest token.
+            seed: the seed of the random numbers that both methods draw.
+            which: whether to load the run's "best" or "last" checkpoint.
+            device: a torch device. "auto" takes an accelerator if there is one.
+            trust_factory: allow importing the code that a run of a custom policy names.
+            policy: for a run of a custom policy, the module, its factory, or the factory's import
+                path as `package.module:name`.
+
+        Raises:
+            ConfigError: if an argument is invalid, or `run` holds no checkpoint.
+            DataError: if the checkpoint is damaged.
         """
         require_extra("train", "torch", "safetensors", "accelerate")
         from robomix.serving.network import find_device
@@ -140,7 +154,8 @@ class Policy:
         if not 0 <= temperature < math.inf:
             raise ConfigError(f"temperature must be 0 or more, not {temperature!r}.")
         seed = limits.whole_number("seed", seed, 0, limits.SEED)
-        head, target = _chosen_head(head, robot_type, control_mode), find_device(device)
+        head = _chosen_head(head, robot_type, control_mode)
+        target = find_device(device)
         loaded = load_checkpoint(
             Path(run).expanduser(), which, device=target, trust_factory=trust_factory, policy=policy
         )
@@ -157,7 +172,7 @@ class Policy:
         temperature: float,
         seed: int,
     ) -> "Policy":
-        """Around a network that is on `device` already, as one is during training."""
+        """Wrap a checkpoint whose network is already on `device`, as it is during training."""
         from robomix.serving.network import Network
 
         if not hasattr(run.policy, METHODS[method]):
@@ -170,42 +185,61 @@ class Policy:
         return cls(training, Network(run, device, method, temperature, seed), head)
 
     def infer(self, observation: Mapping[str, Any]) -> Reply:
-        """The next actions for one observation: `{"actions": (chunk, dims) float32}`.
+        """Predict the next chunk of actions for one observation.
 
-        The observation has `state`, `prompt`, the `images` of the trained cameras, and optionally
-        `dataset`. Each input feature of the mixture goes under its own name. None masks a camera
-        or a feature. State and actions have the units and column order of that dataset's files,
-        and actions are absolute even if training made them relative. The method "tokens" also
-        gives its `tokens`.
-        Send images as training saw them, which `metadata` states: upright and RGB, as a rule.
+        The state and the actions have the units and the column order of the dataset's files. The
+        actions are absolute, even if training made them relative.
 
-        Raises `ConfigError` for a malformed observation, and `DataError` if a value going in or
-        coming out is not finite.
+        >>> observation = {"state": joints, "images": {"top": frame}, "prompt": "lift the cube"}
+        >>> policy.infer(observation)["actions"]  # (chunk, dims)
+
+        Args:
+            observation: a mapping with the keys below. `state` is `(dims,)`, or `(steps, dims)`
+                with the oldest step first for a policy with a history. `prompt` is the instruction.
+                `images` maps each trained camera to a uint8 `(height, width, 3)` image, or to
+                `(steps, height, width, 3)`. Send images as training saw them, which `metadata`
+                states and is usually upright and RGB. `dataset` optionally names the robot. Each
+                input feature of the mixture goes under its own name. Send None to mask a camera or
+                a feature.
+
+        Returns:
+            A dict whose `actions` are `(chunk, dims)` float32. With the method "tokens", it also
+                has the generated ids as `tokens`.
+
+        Raises:
+            ConfigError: if the observation is malformed.
+            DataError: if the observation or the predicted actions hold NaN or infinity.
         """
         return self.infer_batch([observation])[0]
 
     def infer_batch(self, observations: Sequence[Mapping[str, Any]]) -> list[Reply]:
-        """`infer` for several observations in one pass. They may come from different robots."""
-        seen = [self._checked(sent) for sent in observations]
-        unsent = {
-            feature: sent
-            for feature in self._run.features.inputs
-            for sent, one in zip(observations, seen, strict=True)
-            if feature.name in one.robot.record.features and feature.name not in sent
-            if not feature.source
-        }
+        """Predict actions for several observations in one pass through the network.
+
+        The observations are those of `infer`, and may come from different robots. The replies are
+        in the same order.
+        """
+        checked = [self._checked(sent) for sent in observations]
+        # Each extra column that a client left out, with an observation that lacks it.
+        unsent = {}
+        extra_columns = [feature for feature in self._run.features.inputs if not feature.source]
+        for feature in extra_columns:
+            for sent, observation in zip(observations, checked, strict=True):
+                if feature.name in observation.robot.record.features and feature.name not in sent:
+                    unsent[feature] = sent
         try:
-            return self._replies(seen, unsent) if seen else []
+            return self._replies(checked, unsent) if checked else []
         except KeyError as error:
             # The policy reads one of the `extra_columns`, which a client may otherwise leave out.
             for feature, sent in unsent.items():
                 if error.args and error.args[0] in feature_keys(feature):
-                    raise lacks_feature(feature, sent) from None
+                    raise missing_feature_error(feature, sent) from None
             raise
 
     def warm_up(self) -> None:
-        """Pay the first call's compilation and allocation now, before a robot is waiting."""
-        robot, run = Sender.find(self.bundle, next(iter(self.bundle.manifest.datasets))), self._run
+        """Run one dummy inference, so that the first real call does not wait for compilation."""
+        run = self._run
+        first_dataset = next(iter(self.bundle.manifest.datasets))
+        robot = Sender.find(self.bundle, first_dataset)
         state = robot.typical_state().repeat(run.features.state.observed_steps, axis=0)
         sent = {"state": state, "prompt": "", **typical_features(robot.record, run)}
         seen = Observation.checked(sent, robot, replace(run, cameras=0))
@@ -224,13 +258,17 @@ class Policy:
 
     @property
     def metadata(self) -> Metadata:
-        """What a client may need to know, as plain values. A server sends it first."""
+        """What a client needs to know to call the policy, as plain values.
+
+        It includes the cameras, the joint names, the chunk size and the offsets of each input. A
+        server sends it as its first message.
+        """
         run, manifest = self._run, self.bundle.manifest
         interfaces = {name: _interface(record, run) for name, record in manifest.datasets.items()}
         served = self._robots[self._head].members if self._head else interfaces
         conventions = {_image_convention(manifest.datasets[name]) for name in served}
         return {
-            **_common([interfaces[name] for name in served]),
+            **_common_interface([interfaces[name] for name in served]),
             "head": self._head and self._robots[self._head].head,
             "heads": self.bundle.head_keys,
             "datasets": {name: record.head for name, record in manifest.datasets.items()},
@@ -276,8 +314,12 @@ class Policy:
         return self._robots[key]
 
     def _replies(self, seen: Sequence[Observation], unsent: Iterable[Feature] = ()) -> list[Reply]:
-        """The batch has no keys for the `unsent` features, so no policy can take them for zeros."""
-        # What overflows float32 on the way is caught at the end, by name.
+        """Run the network on checked observations.
+
+        The `unsent` features are removed from the batch, so that a policy that reads one fails
+        instead of getting zeros.
+        """
+        # An overflow is reported at the end, with the name of the dataset.
         with np.errstate(over="ignore", invalid="ignore"):
             traces = [one.trace(self._run) for one in seen]
             batch = as_batch(seen, [trace[-1] for trace in traces], self._run)
@@ -285,22 +327,25 @@ class Policy:
                 del cast(dict[str, Any], batch)[key]
             if self._network.method == "flow":
                 chunks = zip(seen, traces, self._network.sample(batch), strict=True)
-                return [{"actions": self._restored(*answer)} for answer in chunks]
+                return [{"actions": self._to_robot_units(*answer)} for answer in chunks]
             return [
-                {"actions": self._restored(one, trace, self._decoded(one, ids)), "tokens": ids}
+                {
+                    "actions": self._to_robot_units(one, trace, self._decode_tokens(one, ids)),
+                    "tokens": ids,
+                }
                 for one, trace, ids in zip(seen, traces, self._network.generate(batch), strict=True)
             ]
 
-    def _decoded(self, seen: Observation, ids: list[int]) -> Floats:
+    def _decode_tokens(self, seen: Observation, ids: list[int]) -> Floats:
         bundle = self.bundle
         return bundle.tokenizer.decode(
             [ids], bundle.chunk_size, bundle.token_width(seen.robot.head)
         )[0]
 
-    def _restored(
+    def _to_robot_units(
         self, seen: Observation, trace: list[Values], chunk: Floats
     ) -> NDArray[np.float32]:
-        """A normalized and padded `(chunk, dims)`, as the robot's dataset stores actions."""
+        """Convert a normalized, padded `(chunk, dims)` to actions as the dataset stores them."""
         width = self.bundle.head(seen.robot.head).action_dim
         if chunk.ndim != 2 or chunk.shape[1] < width:
             raise ConfigError(
@@ -309,8 +354,8 @@ class Policy:
                 f"at least {width} dims.",
                 dataset=seen.robot.dataset,
             )
-        coming = chunk[None, self._run.features.actions.past_steps :]
-        actions = np.ascontiguousarray(seen.robot.pipeline.restore(coming, trace)[0], np.float32)
+        upcoming = chunk[None, self._run.features.actions.past_steps :]
+        actions = np.ascontiguousarray(seen.robot.pipeline.restore(upcoming, trace)[0], np.float32)
         if not np.isfinite(actions).all():
             raise DataError(
                 f"The policy's actions for {seen.robot.dataset} are not finite. Check the state's "
@@ -333,16 +378,21 @@ def _interface(record: DatasetRecord, run: Training) -> Interface:
 
 
 def _image_convention(record: DatasetRecord) -> str:
+    """Whether training saw a dataset's images "upright_rgb" or "as_stored"."""
     options = [o for o in record.camera_options.values() if "rotate" in o or "channels" in o]
     is_changed = any(option.get("rotate") or option.get("channels") == "bgr" for option in options)
-    # Options that change nothing undo what the files say. The first conventions never asked them.
+    # Options that change nothing override the orientation that the files state. Conventions before
+    # version 2 never read that orientation.
     is_undone = bool(options) or record.conventions < 2
     return "as_stored" if is_undone and not is_changed else "upright_rgb"
 
 
-def _common(interfaces: Sequence[Mapping[str, Any]]) -> Interface:
-    first = interfaces[0]
-    agreed = {k: v if all(own[k] == v for own in interfaces) else None for k, v in first.items()}
+def _common_interface(interfaces: Sequence[Mapping[str, Any]]) -> Interface:
+    """Keep the values that all `interfaces` agree on, and set the others to None."""
+    agreed = {}
+    for key, value in interfaces[0].items():
+        is_shared = all(interface[key] == value for interface in interfaces)
+        agreed[key] = value if is_shared else None
     return cast(Interface, agreed)
 
 

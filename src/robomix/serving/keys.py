@@ -1,4 +1,4 @@
-"""From the keys that a client or a simulator uses to those of an observation."""
+"""Mapping the keys that a client or a simulator uses to the keys of an observation."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class KeyMap:
 
     # Role to the client's keys. Only `state` has several, which are joined in order.
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # For observations without one.
+    # The prompt for observations that have none.
     prompt: str | None = None
 
     def __post_init__(self) -> None:
@@ -36,7 +36,7 @@ class KeyMap:
 
     @classmethod
     def parse(cls, pairs: Sequence[str], prompt: str | None = None) -> "KeyMap":
-        """From `ROLE=KEY` texts, such as `state=observation/joints,observation/gripper`."""
+        """Parse `ROLE=KEY` options, such as `state=observation/joints,observation/gripper`."""
         sources: dict[str, list[str]] = {}
         for pair in pairs:
             role, _, keys = pair.partition("=")
@@ -46,7 +46,7 @@ class KeyMap:
         return cls(sources, prompt)
 
     def require_roles(self, features: Collection[str]) -> None:
-        """Raise for a role that is neither a usual one nor among a policy's input `features`."""
+        """Raise if a role is neither a standard one nor one of the policy's input `features`."""
         known = list(dict.fromkeys([*_ROLES, *features]))
         for role in self.sources:
             if role not in known and not CAMERA_ROLE.fullmatch(role):
@@ -55,9 +55,10 @@ class KeyMap:
                 )
 
     def apply(self, sent: Any, *, one_step: bool = False) -> Any:
-        """The observation in what a client `sent`. Mapped cameras replace its `images`.
+        """Build an observation from what a client `sent`. Mapped cameras replace its `images`.
 
-        With `one_step` no axis is a history, so the state's parts are flattened, as columns are.
+        With `one_step`, the values have no history axis, so each part of the state is flattened, as
+        a dataset's columns are.
         """
         if not isinstance(sent, dict):
             return sent
@@ -70,7 +71,9 @@ class KeyMap:
                 continue
             values = [_lookup(sent, key, role) for key in keys]
             if one_step and role == "state":
-                values = [numbers(own, key).ravel() for own, key in zip(values, keys, strict=True)]
+                values = [
+                    numbers(value, key).ravel() for value, key in zip(values, keys, strict=True)
+                ]
             target[role] = values[0] if len(values) == 1 else _joined(values, keys)
         if cameras:
             observation["images"] = cameras
@@ -80,7 +83,7 @@ class KeyMap:
 
 
 def _lookup(sent: dict[Any, Any], key: str, role: str) -> Any:
-    """The value at `key`, or else at the path of nested maps that its slashes spell."""
+    """Find `key` in `sent`, either as it is or as a slash-separated path into nested dicts."""
     if key in sent:
         return sent[key]
     value: Any = sent

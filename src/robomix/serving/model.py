@@ -27,19 +27,19 @@ class Training:
 
 
 class Model(ABC):
-    """From a batch as the stream gives it to normalized actions or to token ids."""
+    """A trained network that maps a stream's batch to normalized actions or token ids."""
 
     # With "flow", `sample` is called, and with "tokens", `generate`.
     method = "flow"
 
     @abstractmethod
     def sample(self, batch: Observations) -> Iterable[NDArray[np.float64]]:
-        """Each observation's normalized `(chunk, dims)` actions, which may be padded."""
+        """Predict each observation's normalized `(chunk, dims)` actions, which may be padded."""
 
     def generate(self, batch: Observations) -> list[list[int]]:
-        """Each observation's ids."""
+        """Generate each observation's FAST token ids."""
         raise ConfigError("This model gives no tokens. Use the method 'flow'.")
 
     def keeping_random_state(self) -> AbstractContextManager[None]:
-        """Calls inside the block leave the random numbers of later calls as they were."""
+        """Restore the random state after the block, so that later calls are unaffected."""
         return nullcontext()

@@ -18,12 +18,13 @@ from robomix.serving.model import Model
 from robomix.torch import to_tensors
 from robomix.training import Checkpoint
 
-# For one observation of a policy this small, to wake a sleeping thread costs more than it saves.
+# Up to this many weights, one observation is faster on one thread, because waking the other threads
+# takes longer than they save.
 _MOST_WEIGHTS_ON_ONE_THREAD = 10_000_000
 
 
 class Network(Model):
-    """A checkpoint's module on its device, with the random numbers that sampling draws."""
+    """A checkpoint's torch module on its device, with a random generator for sampling."""
 
     def __init__(
         self, run: Checkpoint, device: torch.device, method: str, temperature: float, seed: int
@@ -41,7 +42,7 @@ class Network(Model):
 
     @torch.inference_mode()
     def sample(self, batch: Batch) -> NDArray[np.float64]:
-        """Normalized `(batch, chunk, padded dims)` actions."""
+        """Predict normalized `(batch, chunk, padded dims)` actions."""
         tensors = to_tensors(batch, self._device)
         with self._threads_for(batch):
             actions = self._module.sample_actions(tensors, generator=self._generator)
@@ -49,7 +50,7 @@ class Network(Model):
 
     @torch.inference_mode()
     def generate(self, batch: Batch) -> list[list[int]]:
-        """Each observation's ids."""
+        """Generate each observation's FAST token ids."""
         tensors = to_tensors(batch, self._device)
         with self._threads_for(batch):
             return self._module.generate_tokens(
@@ -76,7 +77,7 @@ class Network(Model):
 
 
 def find_device(name: str) -> torch.device:
-    """The device `name`, once it has proved usable. "auto" prefers an accelerator."""
+    """Return the torch device `name` if it is usable. "auto" prefers an accelerator."""
     if name == "auto":
         found = (
             torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None

@@ -32,21 +32,24 @@ LONGEST_PROMPT = 4096
 
 @dataclass(frozen=True)
 class Sender:
-    """A dataset, or the datasets of a head, as a client knows them. They agree on their columns."""
+    """The robot that sends observations: one dataset, or several with the same columns."""
 
-    # The first of them stands for all, but for their cameras.
+    # The datasets by name. The first represents all of them, except for the cameras.
     members: dict[str, DatasetRecord]
     pipeline: Pipeline
 
     @classmethod
     def find(cls, bundle: Bundle, key: str | None) -> "Sender":
-        """The robot of a dataset's name or a head's key. None needs a bundle of one head."""
+        """Find the robot of a dataset's name or a normalization head's key.
+
+        `key` may be None only if the bundle has a single head.
+        """
         datasets = bundle.manifest.datasets
         if key is None:
             key = _only_head(bundle)
         names = [key] if key in datasets else [n for n in datasets if datasets[n].head == key]
         repeats = [name for name in datasets if name.rpartition("#")[0] == key]
-        # Nothing matches only if `head_key` raises, with the nearest name.
+        # If nothing has matched, `head_key` raises an error that suggests the nearest name.
         names = names or repeats or [bundle.head_key(key)]
         if len({datasets[name].interface for name in names}) > 1:
             raise ConfigError(
@@ -66,15 +69,17 @@ class Sender:
     @cached_property
     def rigs(self) -> dict[str, DatasetRecord]:
         """By name, the first member with each distinct arrangement of cameras."""
-        firsts = {tuple(own.cameras.items()): name for name, own in reversed(self.members.items())}
-        return {name: own for name, own in self.members.items() if name in firsts.values()}
+        first_names: dict[tuple[tuple[int, str], ...], str] = {}
+        for name, record in self.members.items():
+            first_names.setdefault(tuple(record.cameras.items()), name)
+        return {name: self.members[name] for name in first_names.values()}
 
     @property
     def head(self) -> str:
         return self.record.head
 
     def typical_state(self) -> Floats:
-        """`(1, stored dims)`: a state that this robot could send."""
+        """Make a valid `(1, stored dims)` state for this robot, for a warm-up call."""
         action_dim, state_dim = (self.pipeline.layout(role).width or 0 for role in ROLES)
         # Near the middle of the state's range, but not on it, where a rotation may be all zeros.
         near = np.linspace(0.01, 0.1, state_dim)[None, None]
@@ -82,17 +87,21 @@ class Sender:
         return self.stored_state(self.pipeline.inverse(middle).state[0])
 
     def stored_state(self, state: Floats) -> Floats:
-        """`(steps, dims)` at the stored width, from that or from the kept dimensions alone."""
+        """Bring a `(steps, dims)` state to the width that the dataset stores.
+
+        A client may send either all stored dimensions, or only those of the entry's `state_index`.
+        """
         layout = self.record.state
         if state.shape[-1] == layout.stored_width:
             return state
         if state.shape[-1] == len(layout.kept):
-            # The pipeline drops the others at once.
+            # The zeros are never used, because the pipeline first drops those dimensions.
             whole = np.zeros((len(state), layout.stored_width))
             whole[:, sorted(layout.kept)] = state
             return whole
-        kept = layout.kept
-        fewer = f", or the {len(kept)} of its state_index" * (len(kept) < layout.stored_width)
+        fewer = ""
+        if len(layout.kept) < layout.stored_width:
+            fewer = f", or the {len(layout.kept)} of its state_index"
         raise ConfigError(
             f"state has {state.shape[-1]} values, but {self.dataset} ({self.head}) has "
             f"{layout.stored_width}{fewer}. Send {listing(layout.columns)} as it was recorded."
@@ -122,7 +131,7 @@ class Observation:
         return cls(robot, prompt, state, images, sent_features(sent, robot.members, run))
 
     def trace(self, run: Training) -> list[Values]:
-        """The values after each step of the robot's pipeline. The last is what the model gets."""
+        """Return the values after each step of the robot's pipeline. The model gets the last."""
         features = run.features
         steps = [features.state.offsets.index(offset) for offset in features.state_steps]
         sample = Values(
@@ -141,7 +150,7 @@ class Observation:
 def as_batch(
     observations: Sequence[Observation], values: Sequence[Values], run: Training
 ) -> Observations:
-    """The observations, whose normalized numbers are `values`, as a stream would give them."""
+    """Collate observations as a stream would. `values` holds each one's normalized numbers."""
     features = replace(run.features, named=tuple(run.features.inputs))
     images, images_are_pad = {}, {}
     for feature in (features.images, *features.cameras):
@@ -149,21 +158,30 @@ def as_batch(
         shape = (len(observations), len(feature.offsets), slots)
         image_shape, dtype = image_layout(feature, run.image_size or (0, 0))
         pixels = np.zeros(shape + image_shape, dtype)
-        mask, is_pad = np.zeros(shape[::2], bool), np.zeros(shape[:2], bool)
-        for row, seen in enumerate(observations):
+        mask = np.zeros((len(observations), slots), bool)
+        is_pad = np.zeros((len(observations), len(feature.offsets)), bool)
+        for row, observation in enumerate(observations):
             if feature.offsets == features.state.offsets:
-                is_pad[row] = seen.state.is_pad
-            named = {0: seen.features[feature.name]} if feature.name in seen.features else {}
-            for slot, window in (seen.images if feature is features.images else named).items():
+                is_pad[row] = observation.state.is_pad
+            if feature is features.images:
+                windows = observation.images
+            else:
+                windows = (
+                    {0: observation.features[feature.name]}
+                    if feature.name in observation.features
+                    else {}
+                )
+            for slot, window in windows.items():
                 pixels[row, :, slot], is_pad[row] = window
                 mask[row, slot] = True
-        images[feature.name], images_are_pad[feature.name] = Shown(pixels, mask), is_pad
-    names = [seen.robot.dataset for seen in observations]
+        images[feature.name] = Shown(pixels, mask)
+        images_are_pad[feature.name] = is_pad
+    names = [observation.robot.dataset for observation in observations]
     heads = [run.bundle.head(name) for name in names]
     samples = Samples(
         dataset=names,
-        head=[seen.robot.head for seen in observations],
-        prompt=[seen.prompt for seen in observations],
+        head=[observation.robot.head for observation in observations],
+        prompt=[observation.prompt for observation in observations],
         groups=[Group(np.array([row]), heads[row], sample) for row, sample in enumerate(values)],
         images=images,
         images_are_pad=images_are_pad,
@@ -197,26 +215,24 @@ def _required(sent: Mapping[str, Any], key: str) -> Any:
 
 
 def _refuse_incomplete(record: DatasetRecord, message: str) -> None:
-    """A run that recorded the first conventions still answers its clients, with a warning."""
+    """Raise for an incomplete observation, or only warn if the run has version 1 conventions."""
     if record.conventions >= 2:
         raise ConfigError(message)
     warn(message)
 
 
-def _state(value: object, robot: Sender, most_steps: int) -> Floats:
+def _state(value: object, robot: Sender, max_steps: int) -> Floats:
     state = numbers(value, "state")
-    if (
-        state.ndim > 2
-        or (state.ndim == 2 and not len(state))
-        or len(np.atleast_2d(state)) > most_steps == 1
-    ):
-        history = f", or (up to {most_steps} steps, dims)" * (most_steps > 1)
+    steps = len(np.atleast_2d(state))
+    has_unwanted_history = steps > 1 and max_steps == 1
+    if state.ndim > 2 or steps == 0 or has_unwanted_history:
+        history = f", or (up to {max_steps} steps, dims)" if max_steps > 1 else ""
         raise ConfigError(f"state has shape {state.shape}; send one of shape (dims,){history}.")
     require_finite(state, "state")
-    if state.ndim < 2 and most_steps > 1:
+    if state.ndim < 2 and max_steps > 1:
         _refuse_incomplete(
             robot.record,
-            f"This policy was trained on {most_steps} steps of history, but state has shape "
+            f"This policy was trained on {max_steps} steps of history, but state has shape "
             f"{state.shape}. Send the latest steps as (steps, dims), oldest first. At the start of "
             "an episode, that is (1, dims).",
         )
@@ -226,13 +242,17 @@ def _state(value: object, robot: Sender, most_steps: int) -> Floats:
 def _images(
     sent: Mapping[str, Any], robot: Sender, run: Training, state_steps: int
 ) -> dict[int, Window]:
-    """By slot, the images that are not masked. The client has sent `state_steps` states."""
+    """Check and resize the images of an observation, and return the unmasked ones by camera slot.
+
+    `state_steps` is the number of steps in the state that the client sent.
+    """
     if run.image_size is None or not run.cameras:
         return {}
     feature = run.features.images
-    named = _named(sent.get("images"), feature.has_time_axis)
-    dataset, slots = _slots(list(named), robot, run.cameras)
-    record, images = robot.members[dataset], {}
+    named = _images_by_name(sent.get("images"), feature.has_time_axis)
+    dataset, slots = _match_cameras(list(named), robot, run.cameras)
+    record = robot.members[dataset]
+    images = {}
     given: set[int] = set()
     has_other_offsets = feature.offsets != run.features.state.offsets
     for name, slot in slots.items():
@@ -244,7 +264,8 @@ def _images(
         given.add(slot)
         if named[name] is None:
             continue
-        key, recorded = f"images[{name!r}]", record.camera_sizes.get(record.cameras[slot])
+        key = f"images[{name!r}]"
+        recorded = record.camera_sizes.get(record.cameras[slot])
         frames = image_steps(named[name], key)
         shown, is_pad = window_of(frames, feature, sent, key)
         if not has_other_offsets and len(frames) != state_steps:
@@ -281,7 +302,7 @@ def _images(
     return images
 
 
-def _named(images: Any, has_time_axis: bool) -> Mapping[Any, Any]:
+def _images_by_name(images: Any, has_time_axis: bool) -> Mapping[Any, Any]:
     """Images by camera name, from a mapping, a list in slot order, or an array like a batch's."""
     if images is None:
         return {}
@@ -290,7 +311,8 @@ def _named(images: Any, has_time_axis: bool) -> Mapping[Any, Any]:
         if has_time_axis and array.ndim == 5:
             array = array.swapaxes(0, 1)
         images = array if array.ndim > 3 else [array]
-    # Counted first: a few bytes can describe millions, and one client must not stall the others.
+    # Check the count first. A few bytes can describe millions of empty images, and one client must
+    # not stall the others.
     if len(images) > limits.CAMERAS:
         raise ConfigError(
             f"images has {len(images):,} cameras, but the limit is {limits.CAMERAS}. Send only "
@@ -301,31 +323,34 @@ def _named(images: Any, has_time_axis: bool) -> Mapping[Any, Any]:
     return {f"camera{slot}": image for slot, image in enumerate(images)}
 
 
-def _slots(names: list[Any], robot: Sender, most: int) -> tuple[str, dict[str, int]]:
-    """The dataset whose cameras fit these names best, and the slot of each name that it knows.
+def _match_cameras(names: list[Any], robot: Sender, slot_count: int) -> tuple[str, dict[str, int]]:
+    """Find the dataset whose cameras best match `names`, and the slot of each known name.
 
     The datasets of a head may hold one camera in different slots, so their slots are never merged.
     """
-    known = {dataset: _aliases(record, most) for dataset, record in robot.rigs.items()}
-    found = {dataset: {n: own[n] for n in names if n in own} for dataset, own in known.items()}
-    # Most of the names, and then fewest cameras left without an image.
+    known = {dataset: _aliases(record, slot_count) for dataset, record in robot.rigs.items()}
+    found = {
+        dataset: {name: aliases[name] for name in names if name in aliases}
+        for dataset, aliases in known.items()
+    }
+    # Prefer the dataset that knows the most names, and then the one with the fewest cameras.
     best = max(found, key=lambda dataset: (len(found[dataset]), -len(known[dataset])))
-    rivals = [dataset for dataset, own in found.items() if len(own) == len(found[best])]
+    rivals = [dataset for dataset, slots in found.items() if len(slots) == len(found[best])]
     if any(found[dataset] != found[best] for dataset in rivals):
         raise ConfigError(
             f"The datasets of {robot.head} have these cameras in different slots. Name one as the "
             f"observation's `dataset`, or with --head: {listing(rivals, most=20)}."
         )
-    choices = [alias for own in known.values() for alias in own]
+    choices = [alias for aliases in known.values() for alias in aliases]
     if names and choices and not found[best]:
         hint = nearest(str(names[0])[:80], list(dict.fromkeys(choices)))
         raise ConfigError(f"The policy has no camera {names[0]!r:.80}. {hint}")
     return best, found[best]
 
 
-def _aliases(record: DatasetRecord, most: int) -> dict[str, int]:
-    """What a client may call each camera: by its feature, that one's last part, or its slot."""
-    cameras = [(slot, key) for slot, key in record.cameras.items() if slot < most]
+def _aliases(record: DatasetRecord, slot_count: int) -> dict[str, int]:
+    """Map the names that a client may use to slots: the full key, its last part, or `cameraN`."""
+    cameras = [(slot, key) for slot, key in record.cameras.items() if slot < slot_count]
     ends = Counter(key.rpartition(".")[2] for _, key in cameras)
     slots = {key.rpartition(".")[2]: slot for slot, key in cameras}
     slots = {end: slot for end, slot in slots.items() if ends[end] == 1}

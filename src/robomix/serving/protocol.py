@@ -9,7 +9,8 @@ import numpy as np
 
 from robomix.base.errors import ConfigError
 
-# One byte of msgpack can become a Python object of sixty, so the size limit alone is too weak.
+# One byte of msgpack can become a Python object of 60 bytes, so limiting the size of a message is
+# not enough.
 MOST_VALUES = 1_000_000
 _PLAIN_KINDS = "biufSU"
 _SIMPLE_DTYPE = re.compile(r"[<>|=]?[A-Za-z]+[0-9]*")
@@ -20,7 +21,7 @@ def pack(value: object) -> bytes:
 
 
 def unpack(message: bytes | str) -> Any:
-    """The value in a message; its arrays are read-only views. Raises `ConfigError` if malformed."""
+    """Decode a message, with arrays as read-only views. Raises `ConfigError` if malformed."""
     if isinstance(message, str):
         raise ConfigError("Send the observation as a binary msgpack frame, not as text.")
     values = 0

@@ -41,10 +41,10 @@ class Server:
         """Serve inside the block, and yield the address. Port 0 takes any free one."""
         try:
             listener = await serve(
-                self._converse,
+                self._handle_client,
                 host,
                 port,
-                process_request=self._admit,
+                process_request=self._check_request,
                 compression=None,
                 max_size=self.max_message_bytes,
                 max_queue=1,
@@ -63,7 +63,8 @@ class Server:
             bound, port = addresses[0]
             yield f"ws://[{bound}]:{port}" if ":" in bound else f"ws://{bound}:{port}"
 
-    def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
+    def _check_request(self, connection: ServerConnection, request: Request) -> Response | None:
+        """Answer health checks and refuse unauthorized clients. None accepts the client."""
         if request.path.partition("?")[0] == "/healthz":
             return connection.respond(HTTPStatus.OK, "OK\n")
         if self.api_key:
@@ -79,7 +80,7 @@ class Server:
             return connection.respond(HTTPStatus.FORBIDDEN, "Web pages need an API key.\n")
         return None
 
-    async def _converse(self, connection: ServerConnection) -> None:
+    async def _handle_client(self, connection: ServerConnection) -> None:
         with suppress(ConnectionClosed):
             await connection.send(pack(self.policy.metadata))
             previous: dict[str, float] = {}
@@ -95,7 +96,7 @@ class Server:
                 await asyncio.sleep(0)
 
     def _answer(self, message: bytes | str, previous: dict[str, float]) -> bytes | str:
-        """A packed reply, or an error as text, which is how the protocol tells the two apart."""
+        """Return a packed reply, or an error message. The protocol sends errors as text."""
         try:
             observation = self.keys.apply(unpack(message))
             start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""From the steps that a client sends to a feature's offsets.
+"""Aligning the steps that a client sends with a feature's offsets.
 
 A client sends one value for each offset, oldest first. Early in an episode it has fewer: the
 missing offsets are then padding, and repeat the oldest value, as they do in training.
@@ -17,7 +17,7 @@ from robomix.transforms import Window
 
 
 def sent_offsets(feature: Feature) -> list[int | str]:
-    """The offsets that a client sends. It has no future state and no future images."""
+    """The offsets that a client sends, which exclude the future of the state and the images."""
     is_observed = feature.name in ("state", "images")
     return list(feature.offsets[: feature.observed_steps] if is_observed else feature.offsets)
 
@@ -25,7 +25,7 @@ def sent_offsets(feature: Feature) -> list[int | str]:
 def window_of(
     steps: NDArray[Any], feature: Feature, observation: Mapping[str, Any], key: str
 ) -> Window:
-    """The `steps` that were sent under `key`, at each of the feature's offsets.
+    """Align the `steps` that were sent under `key` with the feature's offsets.
 
     Args:
         steps: `(steps, ...)`, oldest first.
@@ -38,7 +38,7 @@ def window_of(
     is_pad = _sent_padding(observation, feature, len(steps))
     fewest = max(1, len(offsets) - feature.past_steps)
     if len(steps) == feature.span > len(offsets) == feature.observed_steps:
-        # It sent every one of the latest steps.
+        # The client sent consecutive steps, so pick those at the offsets.
         chosen = [feature.span - 1 + int(offset) for offset in offsets]
         steps, is_pad = steps[chosen], is_pad[chosen]
     if not fewest <= len(steps) <= len(offsets):
@@ -46,9 +46,9 @@ def window_of(
             f"{key} has {len(steps)} steps, but the policy takes it at the offsets "
             f"{offsets!s:.200}. Send one value for each offset, oldest first."
         )
-    places = np.arange(len(feature.offsets)) - (len(offsets) - len(steps))
-    inside = places.clip(0, len(steps) - 1)
-    return Window(steps[inside], is_pad[inside] | (places != inside))
+    indices = np.arange(len(feature.offsets)) - (len(offsets) - len(steps))
+    clipped = indices.clip(0, len(steps) - 1)
+    return Window(steps[clipped], is_pad[clipped] | (indices != clipped))
 
 
 def _sent_padding(

@@ -1,7 +1,8 @@
-"""A task's environments, in this process or spread over others.
+"""Running a task's environments, in this process or in worker processes.
 
-Each environment has a numbered slot. All of them get their orders at once and are waited for
-together, so the policy sees the same batches, and the results are the same, wherever they run.
+Each environment has a numbered slot. All of them get their commands at once and are waited for
+together. The policy therefore sees the same batches, and the results are the same, wherever the
+environments run.
 """
 
 import multiprocessing
@@ -20,39 +21,40 @@ from robomix.base.errors import RobomixError
 from robomix.serving.rollouts.episodes import Episode, Rules
 from robomix.serving.rollouts.results import Outcome
 
-# A seed starts an episode, and `(steps, dims)` actions go on with it.
-Order = int | NDArray[np.float32]
+# An int is the seed of a new episode. `(steps, dims)` actions continue the current one.
+Command = int | NDArray[np.float32]
 
 _SECONDS_TO_CLOSE = 10
 
 
 class Report(NamedTuple):
-    """Where an order has left an episode. Once that has ended, it has only an outcome."""
+    """The result of a command: the next observation, or the outcome if the episode ended."""
 
     observation: dict[str, Any]
     outcome: Outcome | None
 
 
 class Environments(Protocol):
-    def carry_out(self, orders: Mapping[int, Order]) -> dict[int, Report]:
-        """The report of each slot that has an order, in the order of those."""
+    def execute(self, commands: Mapping[int, Command]) -> dict[int, Report]:
+        """Run each slot's command, and return the reports by slot in the same order."""
 
 
 @contextmanager
 def environments(rules: Rules, processes: int) -> Iterator[Environments]:
-    """With `processes` 0 they run in this one."""
-    with closing(_Spread(rules, processes) if processes else _Local(rules)) as opened:
+    """Open a task's environments in `processes` workers, or in this process if that is 0."""
+    opened = _WorkerEnvironments(rules, processes) if processes else _LocalEnvironments(rules)
+    with closing(opened):
         yield opened
 
 
-class _Local:
+class _LocalEnvironments:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._envs: dict[int, gymnasium.Env[Any, Any]] = {}
         self._episodes: dict[int, Episode] = {}
 
-    def carry_out(self, orders: Mapping[int, Order]) -> dict[int, Report]:
-        return {slot: self._report(slot, order) for slot, order in orders.items()}
+    def execute(self, commands: Mapping[int, Command]) -> dict[int, Report]:
+        return {slot: self._report(slot, command) for slot, command in commands.items()}
 
     def close(self) -> None:
         with ExitStack() as stack:
@@ -61,35 +63,35 @@ class _Local:
             for episode in self._episodes.values():
                 stack.callback(episode.close)
 
-    def _report(self, slot: int, order: Order) -> Report:
+    def _report(self, slot: int, command: Command) -> Report:
         if slot not in self._envs:
             self._envs[slot] = self._rules.task.make(rendered=bool(self._rules.videos))
-        if isinstance(order, int):
-            self._episodes[slot] = Episode(self._envs[slot], self._rules, order)
-        elif outcome := self._episodes[slot].execute(order):
+        if isinstance(command, int):
+            self._episodes[slot] = Episode(self._envs[slot], self._rules, command)
+        elif outcome := self._episodes[slot].execute(command):
             return Report({}, outcome)
         return Report(self._episodes[slot].observation(), None)
 
 
-class _Spread:
-    """Slot `n` lives in process `n % processes`."""
+class _WorkerEnvironments:
+    """Environments in worker processes. Slot `n` runs in process `n % processes`."""
 
     def __init__(self, rules: Rules, processes: int) -> None:
         # A fork would copy torch's threads and devices in the middle of their work.
         context = multiprocessing.get_context("spawn")
         self._workers = []
         for _ in range(processes):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_work, args=(theirs, rules))
+            parent_end, child_end = context.Pipe()
+            process = context.Process(target=_worker_loop, args=(child_end, rules))
             process.start()
-            theirs.close()
-            self._workers.append((process, ours))
+            child_end.close()
+            self._workers.append((process, parent_end))
 
-    def carry_out(self, orders: Mapping[int, Order]) -> dict[int, Report]:
+    def execute(self, commands: Mapping[int, Command]) -> dict[int, Report]:
         count = len(self._workers)
         try:
             for number, (_, pipe) in enumerate(self._workers):
-                pipe.send({slot: own for slot, own in orders.items() if slot % count == number})
+                pipe.send({slot: commands[slot] for slot in commands if slot % count == number})
             answers = [pipe.recv() for _, pipe in self._workers]
         except (EOFError, ConnectionError):
             raise RobomixError(
@@ -101,7 +103,7 @@ class _Spread:
             if isinstance(answer, RobomixError):
                 raise answer
             reports |= answer
-        return {slot: reports[slot] for slot in orders}
+        return {slot: reports[slot] for slot in commands}
 
     def close(self) -> None:
         for _, pipe in self._workers:
@@ -111,18 +113,18 @@ class _Spread:
             process.kill()
 
 
-def _work(pipe: Connection, rules: Rules) -> None:
-    """Serve orders until the pipe closes, as it also does when the parent is killed."""
+def _worker_loop(pipe: Connection, rules: Rules) -> None:
+    """Run commands until the pipe closes, which also happens if the parent is killed."""
     # A terminal or a scheduler signals the whole group, and the parent decides when to stop.
     for number in signal.Signals:
         if number.name in ("SIGINT", "SIGTERM", "SIGUSR1"):
             signal.signal(number, signal.SIG_IGN)
-    with closing(_Local(rules)) as local, suppress(EOFError, ConnectionError):
+    with closing(_LocalEnvironments(rules)) as local, suppress(EOFError, ConnectionError):
         while True:
-            orders = pipe.recv()
+            commands = pipe.recv()
             answer: dict[int, Report] | RobomixError
             try:
-                answer = local.carry_out(orders)
+                answer = local.execute(commands)
             except RobomixError as error:
                 answer = error
             except Exception:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +19,23 @@ from robomix.serving.rollouts.results import Outcome
 from robomix.serving.rollouts.tasks import Task
 
 _SUCCESS_KEYS = ("success", "is_success")
-_USUAL_FPS = 30
+_DEFAULT_FPS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """What all episodes of a task share."""
+    """The settings that all episodes of a task share."""
 
     task: Task
     # By name, the offsets at which the policy takes its state, its images and its other inputs.
     offsets: Mapping[str, Sequence[int | str]]
     max_steps: int
-    # The file to write, for each seed that is filmed.
+    # The path of the video, for each seed whose episode is recorded.
     videos: Mapping[int, Path]
 
 
 class Episode:
-    """It succeeds, and ends, at the first step whose info says so."""
+    """One episode in progress. It ends early, as a success, once a step's info reports one."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], rules: Rules, seed: int) -> None:
         self._env = env
@@ -42,25 +43,26 @@ class Episode:
         self._task = rules.task
         self._keys = KeyMap(rules.task.keys)
         self._seed = seed
-        past = [o for offsets in rules.offsets.values() for o in offsets if isinstance(o, int)]
-        self._seen: deque[dict[str, Any]] = deque(maxlen=1 - min(0, *past))
+        all_offsets = chain.from_iterable(rules.offsets.values())
+        past = [offset for offset in all_offsets if isinstance(offset, int)]
+        self._history: deque[dict[str, Any]] = deque(maxlen=1 - min(0, *past))
         self._video: VideoWriter | None = None
         self._steps = 0
         self._reward = 0.0
         self._score = -math.inf
-        self._flagged: bool | None = None
+        self._reported_success: bool | None = None
         self._observe(env.reset(seed=seed)[0])
 
     def observation(self) -> dict[str, Any]:
-        """For `Policy.infer`: each input at its offsets, oldest first."""
-        now = self._seen[-1]
+        """Build the observation for `Policy.infer`, with each input at its offsets."""
+        now = self._history[-1]
         observation = {"prompt": now["prompt"], "dataset": self._task.dataset}
         for name, offsets in self._rules.offsets.items():
             if name not in now:
                 continue
             # What lies in the future, such as a goal, is taken as the environment gives it now.
             ages = [-offset if isinstance(offset, int) and offset < 0 else 0 for offset in offsets]
-            steps = [self._seen[-1 - min(age, len(self._seen) - 1)][name] for age in ages]
+            steps = [self._history[-1 - min(age, len(self._history) - 1)][name] for age in ages]
             observation[f"{name}_is_pad"] = [age > self._steps for age in ages]
             observation[name] = (
                 {camera: _stacked([step[camera] for step in steps]) for camera in now[name]}
@@ -76,16 +78,21 @@ class Episode:
             self._observe(observation)
             self._steps += 1
             self._reward += float(reward)
-            self._score = max(self._score, self._scored({**info, "reward": reward}))
+            self._score = max(self._score, self._step_score({**info, "reward": reward}))
             flags = [bool(info[key]) for key in _SUCCESS_KEYS if key in info]
             if flags and self._task.success_return is None:
-                self._flagged = any(flags)
-            if self._flagged or terminated or truncated or self._steps >= self._rules.max_steps:
+                self._reported_success = any(flags)
+            if (
+                self._reported_success
+                or terminated
+                or truncated
+                or self._steps >= self._rules.max_steps
+            ):
                 return self._outcome()
         return None
 
     def close(self) -> None:
-        """Complete the video, also of an episode that did not end."""
+        """Finish writing the video, even if the episode has not ended."""
         video, self._video = self._video, None
         if video:
             video.close()
@@ -108,7 +115,7 @@ class Episode:
             images = {f"camera{slot}": image for slot, image in enumerate(images)}
         named = self._rules.offsets.keys() & mapped.keys() - {"state", "images"}
         # Copies, because an environment may reuse its arrays.
-        self._seen.append(
+        self._history.append(
             {name: _copied(mapped[name]) for name in named}
             | {
                 "state": numbers(mapped.get("state", []), "state").flatten(),
@@ -117,9 +124,9 @@ class Episode:
             }
         )
         if self._seed in self._rules.videos:
-            self._film()
+            self._record_frame()
 
-    def _film(self) -> None:
+    def _record_frame(self) -> None:
         try:
             image: Any = self._env.render()
         except Exception as error:
@@ -136,12 +143,12 @@ class Episode:
         # H.264 stores colours for squares of four pixels.
         image = np.pad(image, [(0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)], "edge")
         if self._video is None:
-            fps = self._env.metadata.get("render_fps") or _USUAL_FPS
+            fps = self._env.metadata.get("render_fps") or _DEFAULT_FPS
             path = self._rules.videos[self._seed]
             self._video = VideoWriter(path, image.shape[:2], CODECS["h264"], fps)
         self._video.add(image)
 
-    def _scored(self, values: Mapping[str, Any]) -> float:
+    def _step_score(self, values: Mapping[str, Any]) -> float:
         key = self._task.score
         if key not in values:
             raise ConfigError(f"a step's info has no score {key!r}. {nearest(key, list(values))}")
@@ -180,8 +187,8 @@ class Episode:
         return outcome
 
     def _succeeded(self) -> bool:
-        if self._flagged is not None:
-            return self._flagged
+        if self._reported_success is not None:
+            return self._reported_success
         needed = self._task.success_return
         if needed is None and self._env.spec:
             needed = self._env.spec.reward_threshold

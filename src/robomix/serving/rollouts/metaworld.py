@@ -16,11 +16,11 @@ Vector = NDArray[Any]
 
 
 class MetaWorld(gymnasium.Env[Vector, Vector]):
-    """One task, such as "push-v3", with the goal in the observation and 500 steps at most.
+    """One Meta-World task, such as "push-v3", with a visible goal and at most 500 steps.
 
-    Meta-World's own wrappers ignore the seed of `reset` and cycle through 50 fixed goals. Here
-    that seed draws the goal and the object's place from the task's whole range, so different
-    seeds never share a goal.
+    Meta-World's own wrappers ignore the seed of `reset` and cycle through 50 fixed goals. Here the
+    seed draws the goal and the object's position from the task's whole range, so different seeds
+    never share a goal.
     """
 
     def __init__(self, task: str, render_mode: str | None = None) -> None:
@@ -56,7 +56,7 @@ class MetaWorld(gymnasium.Env[Vector, Vector]):
 
 
 def scripted_expert(task: str) -> Callable[[Vector], Vector]:
-    """Meta-World's own controller for `task`: an observation to an action within [-1, 1]."""
+    """Return Meta-World's controller for `task`. It maps observations to actions in [-1, 1]."""
     make: Any = ENV_POLICY_MAP[_known(task)]
     expert = make()
 

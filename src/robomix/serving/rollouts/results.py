@@ -16,14 +16,14 @@ class Outcome(TypedDict):
 
 
 class Score(TypedDict):
-    """How some episodes went."""
+    """Summary statistics of a set of episodes."""
 
     episodes: int
     successes: int
     success_rate: float
-    # The low and the high end of its 95% interval.
+    # The low and the high end of the success rate's 95% interval.
     interval: list[float]
-    # The mean of their scores, and its 95% interval, which takes two episodes.
+    # The mean score and its 95% interval, which is None for a single episode.
     score: float
     score_interval: list[float] | None
     mean_steps: float
@@ -37,7 +37,7 @@ class TaskScore(Score):
 
 
 class RolloutReport(TypedDict):
-    """What `robomix rollout --json` prints. Tasks are equally long, so `mean` pools them."""
+    """What `robomix rollout --json` prints. `mean` is over the episodes of all tasks."""
 
     tasks: list[TaskScore]
     mean: Score

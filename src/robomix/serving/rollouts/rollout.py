@@ -1,7 +1,8 @@
 """The closed loop: observe, ask the policy for a chunk, execute its first steps, and repeat.
 
-The result is a success rate and a mean score for each task. Rollouts are few and their rates often
-0% or 100%, where the usual interval has no width, so each rate comes with Wilson's.
+The result is a success rate and a mean score for each task. Each rate comes with a Wilson interval,
+because rollouts are few and their rates are often 0% or 100%, where the normal approximation has no
+width.
 """
 
 import math
@@ -15,7 +16,7 @@ from statistics import NormalDist, fmean, stdev
 from robomix.base import limits, progress
 from robomix.base.errors import naming
 from robomix.serving import KeyMap, Policy
-from robomix.serving.rollouts.environments import Order, Report, environments
+from robomix.serving.rollouts.environments import Command, Report, environments
 from robomix.serving.rollouts.episodes import Rules
 from robomix.serving.rollouts.results import Outcome, RolloutReport, Score
 from robomix.serving.rollouts.tasks import Task
@@ -31,14 +32,14 @@ class Schedule:
     episodes: int = 50
     # Episode `n` of each task resets with `seed + n`.
     seed: int = 1_000_000
-    # Steps of each chunk to execute before asking again. None means half of it.
+    # How many steps of a chunk to execute before predicting again. None means half a chunk.
     execute: int | None = None
     max_steps: int = 1000
-    # Environments that share one call of the policy.
+    # How many environments share one call of the policy.
     parallel: int = 10
-    # Other processes to run those in. It changes no result.
+    # How many worker processes run the environments. This does not change the results.
     processes: int = 0
-    # The folder for videos, and the `n` of each episode to film.
+    # The folder for videos, and the numbers `n` of the episodes to record.
     videos: Path | None = None
     filmed: Sequence[int] = (0,)
 
@@ -81,8 +82,11 @@ def roll_out(
             played = progress.track(episodes, task.label, schedule.episodes)
             by_task[task.label] = sorted(played, key=lambda outcome: outcome["seed"])
     return {
-        "tasks": [{"name": name, **score(own), "outcomes": own} for name, own in by_task.items()],
-        "mean": score([outcome for own in by_task.values() for outcome in own]),
+        "tasks": [
+            {"name": name, **score(outcomes), "outcomes": outcomes}
+            for name, outcomes in by_task.items()
+        ],
+        "mean": score([outcome for outcomes in by_task.values() for outcome in outcomes]),
     }
 
 
@@ -107,14 +111,14 @@ def _play(
         # By slot, in the order in which the episodes began.
         running: dict[int, Report] = {}
         while seeds or running:
-            starts: dict[int, Order] = {
+            starts: dict[int, Command] = {
                 idle.pop(): seeds.popleft() for _ in range(min(len(seeds), len(idle)))
             }
-            running |= envs.carry_out(starts)
+            running |= envs.execute(starts)
             on_chunk()
             replies = policy.infer_batch([report.observation for report in running.values()])
             chunks = [reply["actions"][:execute] for reply in replies]
-            running |= envs.carry_out(dict(zip(running, chunks, strict=True)))
+            running |= envs.execute(dict(zip(running, chunks, strict=True)))
             for slot, report in list(running.items()):
                 if report.outcome:
                     del running[slot]
@@ -125,21 +129,24 @@ def _play(
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     """The 95% Wilson score interval of a success rate."""
     middle = successes + _Z**2 / 2
-    reach = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
-    low, high = (middle - reach) / (trials + _Z**2), (middle + reach) / (trials + _Z**2)
-    return 0.0 if successes == 0 else low, 1.0 if successes == trials else high
+    margin = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
+    low = 0.0 if successes == 0 else (middle - margin) / (trials + _Z**2)
+    high = 1.0 if successes == trials else (middle + margin) / (trials + _Z**2)
+    return low, high
 
 
 def score(outcomes: Sequence[Outcome]) -> Score:
     """The success rate and the mean score of `outcomes`, with their intervals."""
     from scipy.special import stdtrit
 
-    count, successes = len(outcomes), sum(outcome["success"] for outcome in outcomes)
+    count = len(outcomes)
+    successes = sum(outcome["success"] for outcome in outcomes)
     scores = [outcome["score"] for outcome in outcomes]
-    mean, interval = fmean(scores), None
+    mean = fmean(scores)
+    interval = None
     if count > 1:
-        reach = float(stdtrit(count - 1, 0.975)) * stdev(scores) / math.sqrt(count)
-        interval = [mean - reach, mean + reach]
+        margin = float(stdtrit(count - 1, 0.975)) * stdev(scores) / math.sqrt(count)
+        interval = [mean - margin, mean + margin]
     return {
         "episodes": count,
         "successes": successes,

@@ -26,7 +26,7 @@ class Task(Section):
     env: str = Field(min_length=1)
     # Keyword arguments of the environment.
     options: dict[str, Any] = Field(default_factory=dict)
-    # What the results call it; by default `env`.
+    # The task's name in the results. The default is `env`.
     name: str | None = None
     # The instruction that the policy gets.
     prompt: str
@@ -55,21 +55,24 @@ class Task(Section):
         return self.name or self.env
 
     def make(self, *, rendered: bool = False) -> gymnasium.Env[Any, Any]:
-        """A new environment with flat continuous actions. If `rendered`, `render` gives pixels."""
+        """Create the environment. With `rendered`, its `render` returns RGB arrays."""
         try:
             env = _make(self.env, self.options | ({"render_mode": "rgb_array"} if rendered else {}))
         except RobomixError:
             raise
         except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
             raise ConfigError(f"Cannot make the environment {self.env!r}: {error}") from None
-        seen, acts, wrong = env.observation_space, env.action_space, None
-        if not isinstance(seen, Box | Dict):
-            wrong = f"the observations {seen}, but a rollout needs a Box or a Dict"
-        elif not isinstance(acts, Box) or len(acts.shape) != 1:
-            wrong = f"the actions {acts}, but a rollout needs a Box of one axis"
-        if wrong:
+        observations, actions = env.observation_space, env.action_space
+        problem = None
+        if not isinstance(observations, Box | Dict):
+            problem = f"the observations {observations}, but a rollout needs a Box or a Dict"
+        elif not isinstance(actions, Box) or len(actions.shape) != 1:
+            problem = f"the actions {actions}, but a rollout needs a Box of one axis"
+        if problem:
             env.close()
-            raise ConfigError(f"{self.env} has {wrong}. Register it with a wrapper that gives one.")
+            raise ConfigError(
+                f"{self.env} has {problem}. Register it with a wrapper that gives one."
+            )
         return env
 
 
@@ -90,7 +93,7 @@ def read_tasks(path: Path) -> list[Task]:
 
 
 def parse_tasks(document: object, source: object) -> list[Task]:
-    """The tasks in what such a file holds. Errors name `source`."""
+    """Validate the content of a tasks file. `source` is its name in error messages."""
     return parse(_TasksFile, document, source).tasks
 
 

@@ -23,23 +23,27 @@ class Scorer:
         self._schedule = Schedule(**settings.model_dump(exclude={"tasks", "method", "temperature"}))
 
     def rehearse(self, checkpoint: Checkpoint) -> None:
-        """Take one step of each task, so that a wrong one stops the run before it has trained."""
+        """Play one step of each task, so that a broken task stops the run before it trains."""
         schedule = replace(self._schedule, episodes=1, max_steps=1)
         roll_out(self._policy(checkpoint), self._tasks, schedule)
 
     def score(self, checkpoint: Checkpoint, is_stopped: Callable[[], bool]) -> RolloutReport | None:
-        """None if it `is_stopped` on the way."""
+        """Play all episodes. Returns None if `is_stopped()` becomes true before they end."""
 
-        def go_on() -> None:
+        def raise_if_stopped() -> None:
             if is_stopped():
                 raise InterruptedError
 
         with suppress(InterruptedError):
-            return roll_out(self._policy(checkpoint), self._tasks, self._schedule, go_on)
+            return roll_out(self._policy(checkpoint), self._tasks, self._schedule, raise_if_stopped)
         return None
 
     def _policy(self, checkpoint: Checkpoint) -> Policy:
-        own = self._settings
+        settings = self._settings
         return Policy.of(
-            checkpoint, self._device, method=own.method, temperature=own.temperature, seed=own.seed
+            checkpoint,
+            self._device,
+            method=settings.method,
+            temperature=settings.temperature,
+            seed=settings.seed,
         )
