@@ -13,11 +13,11 @@ from robomix.policy.layers import Block, KeysValues, StateEncoder, embedding, ml
 
 @dataclass(frozen=True)
 class Condition:
-    """What stays the same over the steps of one flow, computed once."""
+    """The expert's inputs that stay the same over all steps of one flow."""
 
     state: Tensor  # (batch, width)
     real_dims: Tensor  # (batch, 1, action dims)
-    visible: Tensor  # (batch, 1, backbone tokens + own tokens)
+    visible: Tensor  # (batch, 1, backbone tokens + expert tokens)
     cache: list[KeysValues]  # per layer, of the backbone's tokens
     anchor: Tensor | None  # (batch, 1, action dims): what the predicted chunk is added to
 
@@ -38,7 +38,8 @@ class ActionExpert(nn.Module):
         self._group = min(options.steps_per_token, shapes.chunk_size)
         self._tokens = -(-shapes.chunk_size // self._group)
         # The backbone is not trained to keep the state's precision, so the expert reads it too.
-        inputs, exact = shapes.history * shapes.state_dim, isinstance(options, PreciseOptions)
+        inputs = shapes.history * shapes.state_dim
+        exact = isinstance(options, PreciseOptions)
         self.state = StateEncoder(inputs, len(shapes.heads), width, exact=exact)
         self.time = mlp(1, 64, width)
         self.position = embedding(self._tokens, width)
@@ -54,9 +55,13 @@ class ActionExpert(nn.Module):
     def condition(
         self, context: Context, state: Tensor, heads: Tensor, dim_mask: Tensor | None = None
     ) -> Condition:
-        """Prepare a flow for (batch, history * dims) `state` and (batch,) head numbers.
+        """Compute the inputs that all steps of a flow share.
 
-        `dim_mask`, (batch, action dims), is false for those of its head that a robot lacks.
+        Args:
+            context: the backbone's output for the observation.
+            state: the normalized (batch, history * dims) state.
+            heads: (batch,) numbers of the normalization heads.
+            dim_mask: (batch, action dims), false for the dimensions of its head that a robot lacks.
         """
         real_dims = self.real_dims[heads] if dim_mask is None else self.real_dims[heads] & dim_mask
         # Knowledge insulation: no gradient of the expert's loss reaches the backbone.
@@ -73,7 +78,11 @@ class ActionExpert(nn.Module):
     def velocity_errors(
         self, condition: Condition, actions: Tensor, noise: Tensor, uniform: Tensor
     ) -> Tensor:
-        """Signed (batch, chunk, dims) errors, at times chosen by (batch,) `uniform` in [0, 1)."""
+        """Compute the signed (batch, chunk, dims) errors of the predicted velocity.
+
+        `actions` and `noise` are (batch, chunk, dims). `uniform` has one number in [0, 1) per
+        sample, which chooses the time of the flow.
+        """
         # Beta(1.5, 1) favours noisy inputs, as in pi0. Sampling never goes below its last step.
         last = 1 / self._flow_steps
         time = last + (1 - last) * uniform ** (1 / 1.5)
@@ -90,8 +99,9 @@ class ActionExpert(nn.Module):
 
     def _velocity(self, condition: Condition, noisy: Tensor, time: Tensor) -> Tensor:
         batch, chunk, dims = noisy.shape
-        # Fading the input with its share of signal keeps pure noise from shaking the prediction.
-        share, anchor = 1 - time[:, None, None], condition.anchor
+        # Scaling the input by its share of signal keeps pure noise from affecting the prediction.
+        share = 1 - time[:, None, None]
+        anchor = condition.anchor
         signal = noisy if anchor is None else noisy - share * anchor
         signal = signal.where(condition.real_dims, 0) * share
         signal = functional.pad(signal, (0, 0, 0, self._tokens * self._group - chunk))

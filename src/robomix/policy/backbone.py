@@ -18,12 +18,12 @@ class Views:
     """The images of a batch that its `image_mask` marks as real. Only those are computed on."""
 
     images: Tensor  # (real images, height, width, 3) uint8
-    slots: Tensor  # (real images,): the place of each in the flattened mask
+    slots: Tensor  # (real images,): the index of each in the flattened mask
     mask: Tensor  # (batch, views)
 
     @classmethod
     def of(cls, images: Tensor, mask: Mask) -> "Views":
-        """From (batch, ..., height, width, 3) images and their (batch, views) mask."""
+        """Select from (batch, ..., height, width, 3) images with a (batch, views) mask."""
         slots = to_device(np.flatnonzero(mask), images.device)
         real = images.flatten(0, -4).index_select(0, slots)
         return cls(real, slots, to_device(mask, images.device))
@@ -33,7 +33,10 @@ class Views:
         return self.images.permute(0, 3, 1, 2) / 127.5 - 1
 
     def spread(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Place (real images, tokens, width) features in (batch, views * tokens, width), masked."""
+        """Scatter (real images, tokens, width) features back to their samples.
+
+        Returns (batch, views * tokens, width) tokens, and their (batch, views * tokens) mask.
+        """
         _, count, width = features.shape
         tokens = features.new_zeros(self.mask.numel(), count, width)
         tokens = tokens.index_copy(0, self.slots, features).view(len(self.mask), -1, width)
@@ -51,7 +54,7 @@ class Context:
     anchor: Tensor | None = None
 
     def rows(self, index: Tensor) -> "Context":
-        """The samples at the positions `index`."""
+        """Select the samples at `index`."""
         cache = [(k.index_select(0, index), v.index_select(0, index)) for k, v in self.cache]
         anchor = None if self.anchor is None else self.anchor[index]
         return Context(self.hidden.index_select(0, index), self.mask[index], cache, anchor)
@@ -94,7 +97,7 @@ class Backbone(nn.Module, ABC):
         """(..., width) outputs as (..., text vocabulary) scores of the next id."""
 
     def features(self, hidden: Tensor) -> Tensor:
-        """`hidden` at the unit size that freshly initialized layers expect."""
+        """Scale `hidden` to the unit size that newly initialized layers expect."""
         return hidden
 
     def learning_rate_scales(self) -> dict[nn.Parameter, float]:
@@ -102,7 +105,7 @@ class Backbone(nn.Module, ABC):
         return {}
 
     def complete(self, weights: dict[str, Tensor], prefix: str) -> None:
-        """Add to a parent's `weights` those that its checkpoint left out."""
+        """Add to a parent's `weights` any frozen weights that its checkpoint did not store."""
         return
 
 

@@ -1,8 +1,8 @@
-"""The masks of a batch: reductions that honour them, and reading them without stalling a device.
+"""Reductions that respect a batch's masks, and reading the masks without stalling a GPU.
 
-A GPU works through a queue, and Python runs ahead to fill it. Whatever needs a tensor's values
-(`tolist`, `if`, indexing by a mask) waits until the queue is empty. So masks decide on the host,
-as NumPy arrays, which rows and tokens to work on, and the device is only sent their numbers.
+A GPU works through a queue, and Python runs ahead to fill it. Anything that needs a tensor's values
+(`tolist`, `if`, indexing by a mask) waits until the queue is empty. So the masks stay on the host
+as NumPy arrays, and the device is sent only the indices of the rows and tokens to work on.
 """
 
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ def on_host(values: NDArray[Any] | Tensor) -> NDArray[Any]:
 
 
 def has_actions(batch: Batch) -> Any:
-    """(batch,) true for robot samples and false for VQA rows: an array or tensor, as given."""
+    """A (batch,) mask that is true for robot samples and false for VQA rows."""
     return ~batch["action_is_pad"].all(1)
 
 
@@ -35,8 +35,19 @@ def masked_mean(errors: Tensor, batch: Batch) -> Tensor:
 
 
 def masked_l1(predicted: Tensor, batch: Batch) -> Tensor:
-    """(batch,) mean absolute error of normalized chunks: what `L1 Loss` means for every policy.
+    """Compute each sample's mean absolute error, ignoring padded steps and dimensions.
 
-    `predicted` broadcasts to the (batch, chunk, padded dims) of `batch["actions"]`.
+    Return this as `L1 Loss` from a custom policy, so that it is comparable with other policies.
+
+    >>> errors = masked_l1(predicted, batch)
+    >>> metrics = {"Loss": errors, "L1 Loss": errors}
+
+    Args:
+        predicted: normalized actions that broadcast to the (batch, chunk, padded dims) of
+            `batch["actions"]`.
+        batch: a batch of tensors with `actions`, `action_is_pad` and `action_dim_mask`.
+
+    Returns:
+        A (batch,) tensor in normalized units. It is 0 for VQA rows.
     """
     return masked_mean((predicted - batch["actions"]).abs(), batch)

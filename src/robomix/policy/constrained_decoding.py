@@ -41,7 +41,7 @@ class ChunkConstraint:
         return self._lengths
 
     def restrict(self, logits: Tensor, remaining: Tensor) -> Tensor:
-        """Set to -inf the (batch, vocab) logits that do not suit (batch,) `remaining`."""
+        """Mask (batch, vocab) logits with -inf, given the (batch,) coefficients `remaining`."""
         lengths = self.lengths(logits.device)
         left = remaining[:, None] - lengths
         allowed = (lengths > 0) & (left >= 0) & self._fillable[left.clamp(min=0)]
@@ -50,16 +50,25 @@ class ChunkConstraint:
 
 
 class ChunkLogitsProcessor:
-    """Makes transformers' `generate` emit one whole chunk for `head`, then `eos_token_id`.
+    """A logits processor that makes transformers' `generate` emit exactly one chunk of actions.
 
-    `token_ids[i]` is the model's id for action token `i`; by default they are the same.
-    `prompt_length` is the length of `input_ids` before the chunk, padding included. Allow
-    `max_new_tokens=processor.max_new_tokens`. It keeps no state, so it suits beams and reuse.
+    It allows only action tokens that can still add up to a whole chunk, and then only
+    `eos_token_id`. It keeps no state between calls, so it works with beam search and can be reused.
 
     >>> processor = ChunkLogitsProcessor(bundle, head, prompt_length=12, eos_token_id=eos)
     >>> model.generate(
     ...     input_ids, logits_processor=[processor], max_new_tokens=processor.max_new_tokens
     ... )
+
+    Args:
+        bundle: the bundle whose tokenizer the model was trained with.
+        head: the key of the robot's normalization head, or a dataset's name.
+        prompt_length: the length of `input_ids` before the chunk, including padding.
+        eos_token_id: the model's id that ends the chunk.
+        token_ids: `token_ids[i]` is the model's id for action token `i`. By default it is `i`.
+
+    Attributes:
+        max_new_tokens: the most tokens that a chunk and its end can take. Pass it to `generate`.
     """
 
     def __init__(

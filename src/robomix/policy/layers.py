@@ -62,14 +62,14 @@ def feed_forward(width: int) -> nn.Sequential:
 
 
 def embedding(count: int, width: int) -> nn.Embedding:
-    """A table that starts small, so that what is learnt soon outweighs the random start."""
+    """An embedding table with small initial values, which training soon outweighs."""
     table = nn.Embedding(count, width)
     nn.init.normal_(table.weight, std=0.1)
     return table
 
 
 def sinusoid(positions: Tensor, width: int) -> Tensor:
-    """(..., width) codes of positions. Having no table, they put no limit on a length."""
+    """Encode positions as (..., width) sines and cosines, which work for any sequence length."""
     half = torch.arange(width // 2, device=positions.device) / (width // 2)
     angles = positions[..., None] * torch.exp(-math.log(1000) * half)
     return 0.2 * torch.cat([angles.sin(), angles.cos()], dim=-1)

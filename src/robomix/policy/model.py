@@ -52,13 +52,15 @@ class Policy(nn.Module):
         self.backbone = _backbone(options)
         width = self.backbone.width
         # The last head number stands for VQA rows, which have no robot.
-        inputs, is_precise = shapes.history * shapes.state_dim, isinstance(options, PreciseOptions)
+        inputs = shapes.history * shapes.state_dim
+        is_precise = isinstance(options, PreciseOptions)
         self.state = StateEncoder(inputs, len(shapes.heads) + 1, width, exact=is_precise)
         self.action_tokens = (ValueTokens if is_precise else ActionTokens)(shapes, width)
         self.expert = ActionExpert(shapes, options, width)
         self.anchor = Anchor(shapes) if is_precise else None
-        # The action width and the cameras of each policy that this one grew from. What was added
-        # since comes last in the noise and among the views, so the old robots' stay as they were.
+        # The action width and the camera count of each policy that this one was fine-tuned from.
+        # Dimensions and cameras that were added later come last in the noise and among the views,
+        # so that the predictions for the earlier robots do not change.
         self._ancestors: list[list[int]] = []
         self.register_state_dict_post_hook(_save_ancestors)
         self.register_load_state_dict_pre_hook(_load_ancestors)
@@ -68,18 +70,22 @@ class Policy(nn.Module):
         return self.expert.real_dims.device
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """Per-sample Loss, MSE Loss, CE Loss and Accuracy; in eval mode also L1 Loss.
+        """Compute Loss, MSE Loss, CE Loss and Accuracy per sample, and in eval mode also L1 Loss.
 
-        MSE and L1 are 0 for VQA rows. With `batch["seed"]`, one integer per sample, a sample's
-        noise is the same in any batch. Given arrays, this never waits for the device; given
-        tensors on it, it must first read the masks back. If `batch["with_chunks"]` is true, the
-        normalized chunks behind any L1 Loss come too, as "chunks"; those of VQA rows are 0.
+        Each metric is a (batch,) tensor. MSE Loss and L1 Loss are 0 for VQA rows.
+
+        With `batch["seed"]`, one integer per sample, a sample gets the same noise in any batch. If
+        `batch["with_chunks"]` is true in eval mode, the result also has the sampled normalized
+        actions as "chunks", with zeros for VQA rows.
+
+        A batch of arrays never makes this wait for the device. With tensors on the device, it must
+        first copy the masks back to the host.
         """
-        acting = on_host(has_actions(batch))
-        seeds = (on_host(batch["seed"]) if "seed" in batch else _any_seeds(acting)).tolist()
-        context, state, heads = self._read(batch, acting, self._state_noise(seeds))
-        entropy, accuracy = self._token_metrics(batch, context, heads, acting)
-        flow, chunks = self._flow_metrics(batch, context, state, heads, acting, seeds)
+        is_robot = on_host(has_actions(batch))
+        seeds = (on_host(batch["seed"]) if "seed" in batch else _any_seeds(is_robot)).tolist()
+        context, state, heads = self._read(batch, is_robot, self._state_noise(seeds))
+        entropy, accuracy = self._token_metrics(batch, context, heads, is_robot)
+        flow, chunks = self._flow_metrics(batch, context, state, heads, is_robot, seeds)
         loss = flow.pop("Loss") + self.options.ce_weight * entropy
         metrics = {"Loss": loss, **flow, "CE Loss": entropy, "Accuracy": accuracy}
         if chunks is not None and batch.get("with_chunks") is True:
@@ -90,13 +96,15 @@ class Policy(nn.Module):
     def sample_actions(
         self, observation: Batch, *, generator: torch.Generator | None = None
     ) -> Tensor:
-        """Normalized (batch, chunk, action_dim) actions by flow sampling; padded dims are 0."""
+        """Sample normalized (batch, chunk, action_dim) actions. Padded dimensions are 0."""
         context, state, heads = self._read(observation)
         widest = max(self.shapes.action_widths[self._head_number(h)] for h in observation["head"])
         shape = (len(heads), self.shapes.chunk_size, self.shapes.action_dim)
         noise = torch.zeros(shape, device=self.device)
-        for block in (noise[..., a:b] for a, b in self._noise_spans() if a < widest):
-            block.copy_(torch.randn(block.shape, generator=generator, device=self.device))
+        for start, stop in self._noise_spans():
+            if start < widest:
+                block = noise[..., start:stop]
+                block.copy_(torch.randn(block.shape, generator=generator, device=self.device))
         given = observation.get("action_dim_mask")
         dim_mask = None if given is None else to_device(given, self.device)
         return self.expert.sample(self.expert.condition(context, state, heads, dim_mask), noise)
@@ -109,7 +117,7 @@ class Policy(nn.Module):
         temperature: float = 0.0,
         generator: torch.Generator | None = None,
     ) -> list[list[int]]:
-        """FAST ids that always decode to one whole chunk. Temperature 0 takes the likeliest."""
+        """Generate FAST ids that decode to one chunk per sample. Temperature 0 is greedy."""
         if not 0 <= temperature < math.inf:
             raise ConfigError(f"temperature must be 0 or more, not {temperature!r}.")
         context, _, heads = self._read(observation)
@@ -120,50 +128,54 @@ class Policy(nn.Module):
         return self.backbone.learning_rate_scales()
 
     def inherit(self, parent: Parent, bundle: Bundle) -> dict[str, Tensor]:
-        """The parent's weights in this policy's shapes, with the same predictions for its robots.
+        """Adapt the parent's weights to this policy's shapes, keeping its robots' predictions.
 
-        Those that mean nothing under `bundle`, this policy's own, are left out.
+        `bundle` is this policy's bundle. Weights that have no meaning under it are left out.
         """
         old, new = parent.bundle, self.shapes
         earlier = parent.weights[_ANCESTORS].tolist() if _ANCESTORS in parent.weights else []
         self._ancestors = [*earlier, [old.action_dim, parent.cameras]]
-        taken = Inheritance(parent, self.state_dict())
-        _save_ancestors(self, taken.weights, "")
-        self.backbone.complete(taken.weights, "backbone.")
-        taken.rekey("state.head.weight", [*old.head_keys, None], [*new.heads, None])
-        taken.rekey("expert.state.head.weight", old.head_keys, new.heads)
+        inherited = Inheritance(parent, self.state_dict())
+        _save_ancestors(self, inherited.weights, "")
+        self.backbone.complete(inherited.weights, "backbone.")
+        inherited.rekey("state.head.weight", [*old.head_keys, None], [*new.heads, None])
+        inherited.rekey("expert.state.head.weight", old.head_keys, new.heads)
         for name in ("state.state.weight", "expert.state.state.weight"):
-            taken.widen(name, 1, (old.state_dim, new.state_dim))
+            inherited.widen(name, 1, (old.state_dim, new.state_dim))
         for name, axis in (("in.weight", 1), ("out.weight", 0), ("out.bias", 0)):
-            taken.widen(f"expert.actions_{name}", axis, (old.action_dim, new.action_dim))
+            inherited.widen(f"expert.actions_{name}", axis, (old.action_dim, new.action_dim))
         same_tokens = old.tokenizer.fingerprint == bundle.tokenizer.fingerprint
-        self.action_tokens.inherit(taken, "action_tokens.", old.action_dim, same_tokens)
+        self.action_tokens.inherit(inherited, "action_tokens.", old.action_dim, same_tokens)
         if self.anchor:
-            self.anchor.inherit(taken, "anchor.", old.head_keys)
-        return taken.weights
+            self.anchor.inherit(inherited, "anchor.", old.head_keys)
+        return inherited.weights
 
     def _noise_spans(self) -> list[tuple[int, int]]:
-        """The start and stop of the action dimensions that each generation added."""
+        """The (start, stop) of the action dimensions that each fine-tune in the lineage added."""
         width = self.shapes.action_dim
-        return list(pairwise(sorted({0, width, *(min(own, width) for own, _ in self._ancestors)})))
+        earlier_widths = {min(old_width, width) for old_width, _ in self._ancestors}
+        return list(pairwise(sorted({0, width, *earlier_widths})))
 
     def _state_noise(self, seeds: Sequence[int]) -> Tensor | None:
-        """In training, (batch, history * dims) from each sample's seed."""
+        """Draw (batch, history * dims) state noise. None unless a precise policy is training."""
         if not (self.training and isinstance(self.options, PreciseOptions)):
             return None
         generators = (np.random.default_rng([seed, 1]) for seed in seeds)
-        # Most samples get little, and teach precision. A few get much, and teach the way back.
+        # Most samples get little noise, which teaches precision. A few get a lot, which teaches
+        # recovery.
         noise = [g.random() ** 4 * g.standard_normal(self.shapes.state_dim) for g in generators]
-        # The same at each step of the history, which so keeps its velocities.
+        # Every step of the history gets the same noise, so that its velocities do not change.
         tiled = np.tile(np.array(noise, np.float32), self.shapes.history)
         return self.options.state_noise * to_device(tiled, self.device)
 
     def _read(
-        self, batch: Batch, acting: Mask | None = None, state_noise: Tensor | None = None
+        self, batch: Batch, is_robot: Mask | None = None, state_noise: Tensor | None = None
     ) -> tuple[Context, Tensor, Tensor]:
         """The backbone's context, the flat (batch, history * dims) state, and head numbers."""
         numbers = [
-            self._head_number(head) if acting is None or acting[row] else len(self._head_numbers)
+            self._head_number(head)
+            if is_robot is None or is_robot[row]
+            else len(self._head_numbers)
             for row, head in enumerate(batch["head"])
         ]
         heads = to_device(np.array(numbers, np.int64), self.device)
@@ -182,13 +194,14 @@ class Policy(nn.Module):
         return replace(context, hidden=hidden, anchor=anchor), state, heads
 
     def _anchor_of(self, batch: Batch, state: Tensor, heads: Tensor) -> Tensor | None:
-        """It is 0 in the dimensions that a robot lacks, and unused for VQA rows."""
+        """The anchor's (batch, action dims) prediction, with 0 where a robot lacks a dimension."""
         if self.anchor is None:
             return None
         robots = heads.clamp(max=len(self.shapes.heads) - 1)
         real = self.expert.real_dims[robots]
-        if (given := batch.get("action_dim_mask")) is not None:
-            real = real & to_device(given, self.device)
+        dim_mask = batch.get("action_dim_mask")
+        if dim_mask is not None:
+            real = real & to_device(dim_mask, self.device)
         return self.anchor(state, robots) * real
 
     def _head_number(self, head: str) -> int:
@@ -198,15 +211,15 @@ class Policy(nn.Module):
         return self._head_numbers[head]
 
     def _token_metrics(
-        self, batch: Batch, context: Context, heads: Tensor, acting: Mask
+        self, batch: Batch, context: Context, heads: Tensor, is_robot: Mask
     ) -> tuple[Tensor, Tensor]:
         """Each sample's mean cross-entropy and accuracy over its action and answer tokens."""
         answers = [
             answer if answer or not acts else None
-            for answer, acts in zip(batch["response"], acting, strict=True)
+            for answer, acts in zip(batch["response"], is_robot, strict=True)
         ]
         ids = to_device(batch["tokens"], self.device)
-        mask = on_host(batch["token_mask"]) & acting[:, None]
+        mask = on_host(batch["token_mask"]) & is_robot[:, None]
         scores = [
             *self.action_tokens.score(self.backbone, context, heads, ids, mask),
             *score_answers(self.backbone, context, answers),
@@ -223,24 +236,30 @@ class Policy(nn.Module):
         context: Context,
         state: Tensor,
         heads: Tensor,
-        acting: Mask,
+        is_robot: Mask,
         seeds: Sequence[int],
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         """The expert's Loss, metrics and any sampled chunks, computed for robot samples only."""
         zeros = state.new_zeros(len(state))
-        metrics = dict.fromkeys(["Loss", "MSE Loss", *["L1 Loss"] * (not self.training)], zeros)
-        if not acting.any():
+        metrics = {"Loss": zeros, "MSE Loss": zeros}
+        if not self.training:
+            metrics["L1 Loss"] = zeros
+        if not is_robot.any():
             return metrics, None
-        rows = to_device(np.flatnonzero(acting), self.device)
+        rows = to_device(np.flatnonzero(is_robot), self.device)
         targets = {key: to_device(batch[key], self.device)[rows] for key in _ACTION_KEYS}
-        actions, context = _without_padding(targets), context.rows(rows)
-        noise, uniform = _sample_noise(list(compress(seeds, acting)), actions, self._noise_spans())
+        actions = _without_padding(targets)
+        context = context.rows(rows)
+        noise, uniform = _sample_noise(
+            list(compress(seeds, is_robot)), actions, self._noise_spans()
+        )
         dim_mask = targets["action_dim_mask"]
         condition = self.expert.condition(context, state[rows], heads[rows], dim_mask)
         errors = self.expert.velocity_errors(condition, actions, noise, uniform)
         loss = squared = masked_mean(errors.square(), targets)
         if context.anchor is not None:
-            # Squares would let the rare wild chunk decide what the network does in new states.
+            # Use absolute errors. With squares, rare outlying chunks would decide what the network
+            # does in new states.
             missed = (context.anchor - actions[:, 0]).abs()[:, None]
             loss = masked_mean(errors.abs() + missed, targets)
         metrics["MSE Loss"] = zeros.index_add(0, rows, squared)
@@ -249,9 +268,8 @@ class Policy(nn.Module):
             return metrics, None
         sampled = self.expert.sample(condition, noise)
         metrics["L1 Loss"] = zeros.index_add(0, rows, masked_l1(sampled, targets))
-        return metrics, sampled.new_zeros(len(state), *sampled.shape[1:]).index_copy(
-            0, rows, sampled
-        )
+        chunks = sampled.new_zeros(len(state), *sampled.shape[1:])
+        return metrics, chunks.index_copy(0, rows, sampled)
 
 
 def _backbone(options: SmallOptions | PretrainedOptions) -> Backbone:
@@ -286,34 +304,40 @@ def _views(batch: Batch, device: torch.device, earlier_cameras: Sequence[int]) -
         mask = mask[:, None].repeat(slots[1], axis=1)
     if not mask.any():
         return None
-    images, by_view = to_device(images, device), mask.reshape(slots[0], math.prod(slots[1:]))
+    images = to_device(images, device)
+    by_view = mask.reshape(slots[0], math.prod(slots[1:]))
     if earlier_cameras and len(slots) == 3:
         generations = np.searchsorted(earlier_cameras, np.arange(slots[2]), side="right")
         order = np.argsort(np.tile(generations, slots[1]), kind="stable")
-        images, by_view = images.flatten(1, 2)[:, to_device(order, device)], by_view[:, order]
+        images = images.flatten(1, 2)[:, to_device(order, device)]
+        by_view = by_view[:, order]
     return Views.of(images, by_view)
 
 
 def _without_padding(targets: Batch) -> Tensor:
-    """Actions in which nothing depends on padding: padded steps hold the last real one."""
+    """Return the actions with padded dimensions at 0, and padded steps at the last real step."""
     actions = targets["actions"].float().where(targets["action_dim_mask"][:, None], 0)
     steps = torch.arange(actions.shape[1], device=actions.device)
     last_real = steps.where(~targets["action_is_pad"], 0).cummax(dim=1).values
     return actions.take_along_dim(last_real[:, :, None], dim=1)
 
 
-def _any_seeds(acting: Mask) -> NDArray[np.int64]:
-    """From torch's generator, for a batch that brings none. A VQA row has no use for one."""
-    seeds = np.zeros(len(acting), np.int64)
-    seeds[acting] = torch.randint(2**62, (int(acting.sum()),)).numpy()
+def _any_seeds(is_robot: Mask) -> NDArray[np.int64]:
+    """Draw noise seeds from torch's generator, for a batch without any. VQA rows get 0."""
+    seeds = np.zeros(len(is_robot), np.int64)
+    seeds[is_robot] = torch.randint(2**62, (int(is_robot.sum()),)).numpy()
     return seeds
 
 
 def _sample_noise(
     seeds: list[int], actions: Tensor, spans: Sequence[tuple[int, int]]
 ) -> tuple[Tensor, Tensor]:
-    """Normal noise shaped like `actions` and one uniform number per sample, on any device alike."""
-    noise, uniform = np.empty(actions.shape, np.float32), np.empty(len(seeds), np.float32)
+    """Draw normal noise shaped like `actions`, and one uniform number per sample.
+
+    They are drawn on the host, so that they are the same on every device.
+    """
+    noise = np.empty(actions.shape, np.float32)
+    uniform = np.empty(len(seeds), np.float32)
     for row, seed in enumerate(seeds):
         generator = np.random.default_rng(seed)
         for block, (start, stop) in enumerate(spans):

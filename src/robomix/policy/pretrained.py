@@ -70,7 +70,7 @@ class PretrainedBackbone(Backbone):
         return dict.fromkeys(self.vlm.parameters(), self.options.learning_rate_scale)
 
     def complete(self, weights: dict[str, Tensor], prefix: str) -> None:
-        # The parent kept frozen the very model that this one has just loaded, and is to train.
+        # The parent kept this same model frozen, so its checkpoint does not hold these weights.
         saved = weights.get(f"{prefix}fingerprint")
         if saved is not None and not self.options.frozen and saved.equal(_fingerprint(self.vlm)):
             del weights[f"{prefix}fingerprint"]
@@ -102,7 +102,7 @@ class PretrainedBackbone(Backbone):
             cache.update(keys, values, layer)
         # Padding takes no position, so a sample reads the same in any batch.
         positions = (mask.cumsum(dim=1) - 1)[:, -tokens.shape[1] :]
-        # The cache goes by position, because its keyword differs between versions of transformers.
+        # Pass the cache positionally, because its keyword differs between transformers versions.
         output = self.vlm.model.text_model(
             None, mask, positions, cache, inputs_embeds=tokens.float(), use_cache=True
         )

@@ -85,7 +85,7 @@ def _word_hashes(prompt: str) -> list[int]:
 
 
 def _stem(width: int) -> nn.Sequential:
-    """Gives one token for every 32 x 32 pixels."""
+    """Build the convolutional image encoder, which gives one token per 32 x 32 pixels."""
     layers: list[nn.Module] = [nn.Conv2d(3, 32, kernel_size=4, stride=4)]
     for inputs, outputs in pairwise([32, 48, 96, width]):
         # Batch norm would make a sample's loss depend on its neighbours in the batch.

@@ -42,10 +42,10 @@ Memory = TypeVar("Memory", bound=_Memory)
 
 
 class TokenHead(nn.Module, ABC, Generic[Memory]):
-    """What turns a backbone's reading of an observation into FAST tokens.
+    """Base class of the modules that predict FAST tokens from a backbone's output.
 
-    A token covers any number of coefficients, so its place in the sequence says little. Each
-    input is told the frequency and the dimension at which the next token starts.
+    A token covers any number of coefficients, so its index in the sequence says little. Each input
+    therefore gets embeddings of the frequency and the dimension at which the next token starts.
     """
 
     frequency: nn.Embedding
@@ -67,8 +67,8 @@ class TokenHead(nn.Module, ABC, Generic[Memory]):
         """Score (batch, length) right-padded target `ids`. Rows without any are skipped."""
 
     @abstractmethod
-    def inherit(self, taken: Inheritance, prefix: str, width: int, same_tokens: bool) -> None:
-        """Fit its weights to those of a parent whose widest tokens had `width` dimensions."""
+    def inherit(self, inherited: Inheritance, prefix: str, width: int, same_tokens: bool) -> None:
+        """Adapt the parent's weights to this module. `width` is the parent's action width."""
 
     def generate(
         self,
@@ -81,7 +81,9 @@ class TokenHead(nn.Module, ABC, Generic[Memory]):
         """Ids that expand to exactly one chunk for each row. Finished rows leave the batch."""
         chunks: list[list[int]] = [[] for _ in heads]
         rows = torch.arange(len(heads), device=heads.device)
-        memory, previous, written = self._begin(context), None, torch.zeros_like(rows)
+        memory = self._begin(context)
+        previous = None
+        written = torch.zeros_like(rows)
         while len(rows):
             logits, memory = self._next(backbone, memory, previous, written, heads[rows])
             if not logits.isfinite().all():
@@ -89,16 +91,20 @@ class TokenHead(nn.Module, ABC, Generic[Memory]):
                     "The policy's token scores are not finite, so training has diverged. Use an "
                     "earlier checkpoint, or train with a lower optimizer.learning_rate."
                 )
-            whole = self._chunk_size * self.widths[heads[rows]]
-            logits = self._constraint.restrict(logits.float(), whole - written)
+            total = self._chunk_size * self.widths[heads[rows]]
+            logits = self._constraint.restrict(logits.float(), total - written)
             previous = _sample_token(logits, temperature, generator)
             for row, token in zip(rows.tolist(), previous.tolist(), strict=True):
                 chunks[row].append(token)
             written = written + self._constraint.lengths(rows.device)[previous]
-            going = (written < whole).nonzero()[:, 0]
-            if len(going) < len(rows):
-                memory = memory.rows(going)
-                rows, previous, written = rows[going], previous[going], written[going]
+            unfinished = (written < total).nonzero()[:, 0]
+            if len(unfinished) < len(rows):
+                memory = memory.rows(unfinished)
+                rows, previous, written = (
+                    rows[unfinished],
+                    previous[unfinished],
+                    written[unfinished],
+                )
         return chunks
 
     @abstractmethod
@@ -114,7 +120,7 @@ class TokenHead(nn.Module, ABC, Generic[Memory]):
         written: Tensor,
         heads: Tensor,
     ) -> tuple[Tensor, Memory]:
-        """The (batch, vocab) logits after the `previous` ids, which end at `written`."""
+        """Compute the next (batch, vocab) logits. `written` counts the coefficients so far."""
 
     def _positioned(self, inputs: Tensor, written: Tensor, widths: Tensor) -> Tensor:
         frequency = (written // widths).clamp(max=self._chunk_size)
@@ -122,7 +128,7 @@ class TokenHead(nn.Module, ABC, Generic[Memory]):
 
 
 class ActionTokens(TokenHead[Context]):
-    """An embedding and an output for each id, so that a backbone writes them as it does words."""
+    """A token head with an embedding and a logit per id, as a language model has for words."""
 
     def __init__(self, shapes: Shapes, width: int) -> None:
         super().__init__(shapes)
@@ -143,10 +149,10 @@ class ActionTokens(TokenHead[Context]):
             hidden = backbone.features(backbone.extend(context.rows(rows), tokens).hidden)
             yield from _scores(self.output, hidden, rows, targets, real)
 
-    def inherit(self, taken: Inheritance, prefix: str, width: int, same_tokens: bool) -> None:
-        taken.widen(f"{prefix}dimension.weight", 0)
+    def inherit(self, inherited: Inheritance, prefix: str, width: int, same_tokens: bool) -> None:
+        inherited.widen(f"{prefix}dimension.weight", 0)
         if not same_tokens:
-            taken.drop(f"{prefix}token.", f"{prefix}output.")
+            inherited.drop(f"{prefix}token.", f"{prefix}output.")
 
     def _begin(self, context: Context) -> Context:
         return context
@@ -183,9 +189,10 @@ def score_answers(
 def _scores(
     output: Callable[[Tensor], Tensor], hidden: Tensor, rows: Tensor, targets: Tensor, real: Mask
 ) -> Iterator[Scores]:
-    places = to_device(np.flatnonzero(real), hidden.device)
+    real_indices = to_device(np.flatnonzero(real), hidden.device)
     by_token = hidden, targets, rows[:, None].expand_as(targets)
-    return token_scores(output, *(own.flatten(0, 1).index_select(0, places) for own in by_token))
+    selected = [values.flatten(0, 1).index_select(0, real_indices) for values in by_token]
+    return token_scores(output, *selected)
 
 
 def token_scores(
@@ -228,5 +235,5 @@ def _sample_token(logits: Tensor, temperature: float, generator: torch.Generator
     dtype = torch.float32 if logits.is_mps else torch.float64  # Apple's MPS has no float64.
     gaps = (logits - logits.amax(dim=1, keepdim=True)).to(dtype)
     # A temperature that rounds to 0 would make the likeliest token's gap 0 / 0.
-    odds = (gaps / max(temperature, torch.finfo(dtype).tiny)).softmax(dim=1)
-    return torch.multinomial(odds, 1, generator=generator)[:, 0]
+    probabilities = (gaps / max(temperature, torch.finfo(dtype).tiny)).softmax(dim=1)
+    return torch.multinomial(probabilities, 1, generator=generator)[:, 0]

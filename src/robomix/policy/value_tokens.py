@@ -1,12 +1,12 @@
 """A token head that knows which coefficients each id stands for.
 
-To a head with a free embedding for each id, 17 is no nearer to 18 than to -90. It must learn every
-id from its own examples, and a finer scale spreads the same examples over more ids. On a few
-hundred human demonstrations it learns them by heart long before it learns to act.
+With a free embedding for each id, the coefficient 17 is no nearer to 18 than to -90. Such a head
+must learn every id from its own examples, and a finer scale spreads the same examples over more
+ids. On a few hundred human demonstrations, it memorizes them long before it learns to act.
 
-Here the head predicts where the next coefficients lie, and how widely they scatter. An id's logit
-is the log density of its coefficients under that, so each example teaches all its neighbours. The
-density is Student's, because a demonstrator's rare other choice must not drag the mean along. The
+This head predicts the mean and the spread of the next coefficients. An id's logit is the log
+density of its coefficients under that distribution, so each example also trains nearby ids. The
+distribution is Student's t, so that a demonstrator's rare alternative does not shift the mean. The
 loss is still the cross-entropy over the vocabulary, and the ids are ordinary FAST ids.
 """
 
@@ -29,29 +29,29 @@ from robomix.policy.tokens import Scores, TokenHead, token_scores
 from robomix.policy.weight_transfer import Inheritance
 from robomix.torch import to_device
 
-# Checkpoints depend on all of these.
-# An id's first coefficients have a density. More of them have a sign, which is all that the small
-# ones of high frequencies amount to.
+# Checkpoints depend on all of these constants. The density covers an id's first `_DENSE`
+# coefficients. Its first `_SIGNED` also contribute their sign, which is all the information in the
+# small coefficients of high frequencies.
 _DENSE = 6
 _SIGNED = 24
-# The head is shown those coefficients so far that lie in this many of the lowest frequencies.
+# The head sees the coefficients written so far in this many of the lowest frequencies.
 _FREQUENCIES = 12
 _DEGREES_OF_FREEDOM = 4
 _DEPTH = 2
 
 
-class _Written(NamedTuple):
-    """What generation has so far."""
+class _DecodingState(NamedTuple):
+    """The inputs from which the next token is predicted."""
 
     summary: Tensor  # (batch, width): the backbone's output at the state
     anchor: Tensor  # (batch, dims): the lowest frequency of a chunk that stays at the anchor
     shown: Tensor  # (batch, frequencies * dims) coefficients, 0 where none is written yet
 
-    def rows(self, index: Tensor) -> "_Written":
-        return _Written(*(own.index_select(0, index) for own in self))
+    def rows(self, index: Tensor) -> "_DecodingState":
+        return _DecodingState(*(field.index_select(0, index) for field in self))
 
 
-class ValueTokens(TokenHead[_Written]):
+class ValueTokens(TokenHead[_DecodingState]):
     """A few MLP blocks on the backbone's last output and on the coefficients written so far."""
 
     starts: Tensor
@@ -91,68 +91,77 @@ class ValueTokens(TokenHead[_Written]):
     ) -> Iterator[Scores]:
         if not mask.any():
             return
-        # A VQA row has a head of its own, and no tokens.
-        device, widths = ids.device, self.widths[heads.clamp(max=len(self.widths) - 1)]
-        ids = ids.long().where(real := to_device(mask, device), 0)
+        # VQA rows have an extra head number without a width. They have no tokens, so any will do.
+        widths = self.widths[heads.clamp(max=len(self.widths) - 1)]
+        device = ids.device
+        real = to_device(mask, device)
+        ids = ids.long().where(real, 0)
         lengths = self._constraint.lengths(device)[ids] * real
         ends = lengths.cumsum(dim=1)
-        places = self._places(widths)
+        indices = self._coefficient_indices(widths)
         # Each shown coefficient lies in the first token that ends after it.
-        holder = torch.searchsorted(ends, places, right=True).clamp(max=ids.shape[1] - 1)
+        holder = torch.searchsorted(ends, indices, right=True).clamp(max=ids.shape[1] - 1)
         written = ends - lengths
-        shown = self._values_at(ids.gather(1, holder), places - written.gather(1, holder))
+        shown = self._values_at(ids.gather(1, holder), indices - written.gather(1, holder))
         rows, columns = (to_device(index, device) for index in np.nonzero(mask))
         written = written[rows, columns]
         known = self._begin(context)._replace(shown=shown).rows(rows)
         hidden = self._hidden(known, written, widths[rows])
         yield from token_scores(self._logits, hidden, ids[rows, columns], rows)
 
-    def inherit(self, taken: Inheritance, prefix: str, width: int, same_tokens: bool) -> None:
-        taken.widen(f"{prefix}dimension.weight", 0)
-        taken.widen(f"{prefix}shown.weight", 1, (width, self._widest))
+    def inherit(self, inherited: Inheritance, prefix: str, width: int, same_tokens: bool) -> None:
+        inherited.widen(f"{prefix}dimension.weight", 0)
+        inherited.widen(f"{prefix}shown.weight", 1, (width, self._widest))
         if not same_tokens:
-            taken.drop(f"{prefix}bias")
+            inherited.drop(f"{prefix}bias")
 
-    def _begin(self, context: Context) -> _Written:
+    def _begin(self, context: Context) -> _DecodingState:
         assert context.anchor is not None
         anchor = context.anchor.detach()[:, : self._widest] * math.sqrt(self._chunk_size)
         nothing = anchor.new_zeros(len(anchor), self.shown.in_features)
-        return _Written(context.hidden[:, -1], anchor, nothing)
+        return _DecodingState(context.hidden[:, -1], anchor, nothing)
 
     def _next(
         self,
         backbone: Backbone,
-        memory: _Written,
+        memory: _DecodingState,
         previous: Tensor | None,
         written: Tensor,
         heads: Tensor,
-    ) -> tuple[Tensor, _Written]:
+    ) -> tuple[Tensor, _DecodingState]:
         widths = self.widths[heads]
         if previous is not None:
             start = written - self._constraint.lengths(written.device)[previous]
-            new = self._values_at(previous[:, None], self._places(widths) - start[:, None])
+            new = self._values_at(
+                previous[:, None], self._coefficient_indices(widths) - start[:, None]
+            )
             memory = memory._replace(shown=memory.shown + new)
         return self._logits(self._hidden(memory, written, widths)), memory
 
-    def _places(self, widths: Tensor) -> Tensor:
-        """(batch, frequencies * dims): where each shown coefficient comes in a robot's tokens.
+    def _coefficient_indices(self, widths: Tensor) -> Tensor:
+        """The (batch, frequencies * dims) index of each shown coefficient in a robot's chunk.
 
         It is -1 for the dimensions that a narrower robot lacks.
         """
         frequency = torch.arange(self._frequencies, device=widths.device)[:, None]
-        dimension, widths = torch.arange(self._widest, device=widths.device), widths[:, None, None]
+        dimension = torch.arange(self._widest, device=widths.device)
+        widths = widths[:, None, None]
         return (frequency * widths + dimension).where(dimension < widths, -1).flatten(1)
 
     def _values_at(self, ids: Tensor, offsets: Tensor) -> Tensor:
-        """The coefficient at each offset into an id's own, and 0 outside of those."""
+        """Look up each id's coefficient at `offsets`. Offsets outside the id give 0."""
         inside = (offsets >= 0) & (offsets < self._constraint.lengths(ids.device)[ids])
         return self.values[(self.starts[ids] + offsets) * inside] * inside
 
-    def _hidden(self, known: _Written, written: Tensor, widths: Tensor) -> Tensor:
-        """For the token that starts at `written`: its features, and then its anchor's values."""
+    def _hidden(self, known: _DecodingState, written: Tensor, widths: Tensor) -> Tensor:
+        """Compute the features for the token that starts at coefficient `written`.
+
+        The result is (tokens, width + `_DENSE`). Its last columns hold the values that the anchor
+        predicts for the next coefficients.
+        """
         anchor = functional.pad(known.anchor, (0, known.shown.shape[1] - self._widest + 1))
-        places = self._places(widths)
-        shown = (known.shown - anchor[:, :-1]) * ((places >= 0) & (places < written[:, None]))
+        indices = self._coefficient_indices(widths)
+        shown = (known.shown - anchor[:, :-1]) * ((indices >= 0) & (indices < written[:, None]))
         # bfloat16 has too few digits for a coefficient.
         with torch.autocast(shown.device.type, enabled=False):
             hidden = self._positioned(known.summary.float() + self.shown(shown), written, widths)
@@ -174,7 +183,7 @@ class ValueTokens(TokenHead[_Written]):
             # The distance to every id, as one product: w (c - m)^2 = w m^2 - 2 w m c + w c^2.
             terms = torch.cat([weights * mean.square(), -2 * weights * mean, weights], dim=1)
             distance = terms @ self.powers
-            # Only rounding goes below 0, so the gradient need not know.
+            # Only rounding errors go below 0, so the clamp is left out of the gradient.
             distance.detach().clamp_(min=0)
             # The first traits say which of the dense coefficients an id has.
             scatter = functional.pad(variance.log() / 2, (0, len(self.traits) - _DENSE))
@@ -183,9 +192,10 @@ class ValueTokens(TokenHead[_Written]):
 
 
 def _tables(shapes: Shapes, steps: NDArray[np.int32]) -> dict[str, Tensor]:
-    """What the head knows of each id. The last axis of each table, but `values`, is the id."""
+    """Build the fixed tables that describe each id. Except in `values`, the last axis is the id."""
     lengths = np.array(shapes.token_lengths)
-    starts, offsets = lengths.cumsum() - lengths, np.arange(_SIGNED)[:, None]
+    starts = lengths.cumsum() - lengths
+    offsets = np.arange(_SIGNED)[:, None]
     present = offsets < lengths
     first = steps[(starts + offsets) * present] * present
     dense = first[:_DENSE] / shapes.token_scale

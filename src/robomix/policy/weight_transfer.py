@@ -1,7 +1,7 @@
-"""Fitting an earlier policy's weights to a policy for more robots, or wider ones.
+"""Adapting a trained policy's weights to a policy for more robots, or for wider ones.
 
-A narrower robot's padding is 0 going in and is dropped coming out. So a layer that grows keeps its
-function for that robot, whatever the new rows and columns start as.
+A narrower robot's padding is 0 in the input and is dropped from the output. A layer that grows
+therefore computes the same for that robot, whatever its new rows and columns hold.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,9 +26,9 @@ class Parent:
 
 
 class Inheritance:
-    """A parent's `weights`, as they are fitted one by one to the `fresh` ones of a new policy.
+    """Adapts a parent's `weights`, one by one, to the shapes of a new policy's `fresh` weights.
 
-    A weight that cannot be fitted is removed, and a name that the parent lacks is passed over.
+    A weight that cannot be adapted is removed, and a name that the parent lacks is skipped.
     """
 
     def __init__(self, parent: Parent, fresh: Mapping[str, Tensor]) -> None:
@@ -36,12 +36,18 @@ class Inheritance:
         self._fresh = fresh
 
     def widen(self, name: str, axis: int, widths: tuple[int, int] | None = None) -> None:
-        """Keep the start of `axis`; with an old and a new width, the start of each such run."""
-        if (old := self.weights.pop(name, None)) is None:
+        """Resize the weight `name` along `axis`, keeping the parent's values at the start.
+
+        With `widths` as (old, new), the axis consists of blocks of that width, such as one for each
+        step of a history. The start of each block is then kept.
+        """
+        old = self.weights.pop(name, None)
+        if old is None:
             return
         grown = self._fresh[name].clone()
         before, after = widths or (old.shape[axis], grown.shape[axis])
-        if common := min(before, after):
+        common = min(before, after)
+        if common:
             if old.shape[axis] % before:
                 return
             source = old.unflatten(axis, (-1, before)).narrow(axis + 1, 0, common)
@@ -52,8 +58,9 @@ class Inheritance:
         self.weights[name] = grown
 
     def rekey(self, name: str, before: Sequence[str | None], after: Sequence[str | None]) -> None:
-        """Move each row of a table to where its key now stands."""
-        old, table = self.weights.pop(name, None), self._fresh[name].clone()
+        """Reorder an embedding table whose rows had the keys `before` to the keys `after`."""
+        old = self.weights.pop(name, None)
+        table = self._fresh[name].clone()
         if old is not None and old.shape == (len(before), table.shape[1]):
             rows = dict(zip(before, old, strict=True))
             for number, key in enumerate(after):

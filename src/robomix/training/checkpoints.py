@@ -1,4 +1,4 @@
-"""What a checkpoint holds, and loading one. `run_folder` says where checkpoints lie.
+"""The files of a checkpoint, and loading them. `run_folder` decides where they are stored.
 
 checkpoint.json        a `CheckpointRecord`
 model.safetensors      the weights to deploy
@@ -87,15 +87,15 @@ class CheckpointRecord(BaseModel):
     cameras: int
     step: int = 0
     stream: Json = {}  # `Stream.state_dict()`
-    optimizer: Json = {}  # those of the optimizer's values that are no tensors
+    optimizer: Json = {}  # the optimizer's state that is not tensors
     loss_scaler: Json = {}  # for fp16
     best: Best | None = None  # the run's best validation up to this step
-    # Training metrics that no row holds yet, because the run stopped before the step's row was due
-    # or its validation done. The resumed run first completes that step.
+    # Training metrics that are not yet in metrics.jsonl, because the run stopped before they were
+    # due or before its validation finished. A resumed run first completes that step.
     unlogged: Sums = {}
     # For a policy that was passed from Python: a type that builds it again, if there is one.
     equivalent_policy: PolicySettings | None = None
-    # What the steps so far drew from. None before version 3, when only the bundle told.
+    # The episodes trained on so far. None before version 3, when only the bundle recorded them.
     trained_on: list[TrainedData] | None = None
     # For a fine-tune: the checkpoints that its weights came through, oldest first.
     ancestors: list[Ancestor] = []
@@ -125,19 +125,35 @@ _VALIDATION_READERS = {1: lambda stored: cast(ValidationRecord, stored)}
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """A trained policy in eval mode, with all that is needed to feed it and read its output."""
+    """A trained policy, with everything needed to build its inputs and read its outputs.
+
+    `load_checkpoint` returns one.
+
+    Attributes:
+        policy: the torch module, in eval mode. It takes and returns normalized values.
+        bundle: the statistics and the tokenizer that it was trained with.
+        settings: the run's settings.
+        step: the number of optimizer steps that it was trained for.
+        image_size: the (height, width) of its images, or None if it was trained without images.
+        features: the parts of its samples, with their offsets.
+        cameras: the number of camera slots in its batches.
+        mixture: the mixture file, folder or Hub id that it was trained on. None if the mixture was
+            built in Python.
+        folder: the checkpoint's folder. A run that is still training may remove it later.
+        position: the number of samples that it was trained on, not counting an ancestor's.
+        open_mixture: for a run of `launch`, opens a mixture as that trainer needed it.
+    """
 
     policy: nn.Module
     bundle: Bundle
     settings: TrainSettings
     step: int
-    image_size: tuple[int, int] | None  # None: trained without images
-    features: Features  # the parts of its samples, with their offsets
+    image_size: tuple[int, int] | None
+    features: Features
     cameras: int
-    mixture: str | None  # the mixture file, folder or Hub id that it was trained on
-    folder: Path  # while the run is training, a later checkpoint removes this folder
-    position: int = 0  # the samples that it was trained on, not counting an ancestor's
-    # For a run of `launch`: opens a mixture as that trainer needed it.
+    mixture: str | None
+    folder: Path
+    position: int = 0
     open_mixture: Callable[[MixtureSource | Mixture], Mixture] | None = None
 
     @property
@@ -171,31 +187,40 @@ def load_checkpoint(
     policy: str | nn.Module | Factory | None = None,
     trust_factory: bool = False,
 ) -> Checkpoint:
-    """Load a run's best or last checkpoint, or one checkpoint folder. No dataset is needed.
+    """Load a trained policy with its bundle and settings. The datasets are not needed.
 
-    The run may be training meanwhile: all that is returned comes from one checkpoint. A run of
-    `robomix launch lerobot` stands for its last checkpoint, whatever `which` is.
-
-    Args:
-        policy: what takes the weights, in place of the type that the checkpoint names: a module,
-            a factory, or "package.module:factory".
-        trust_factory: import the code that a checkpoint of your own policy names. It is off by
-            default, because a downloaded file must not choose what is run.
+    This is safe while the run is still training: everything returned comes from one checkpoint. The
+    policy works on normalized values; use `Policy.load` to work in a robot's own units.
 
     >>> checkpoint = load_checkpoint("run", "last", device="cuda")
     >>> checkpoint.policy.sample_actions(observation)  # normalized (batch, chunk, dims)
+
+    Args:
+        path: the folder of a run, or of one checkpoint.
+        which: whether to load the run's "best" or "last" checkpoint. For a run of `robomix launch
+            lerobot`, the last is always loaded.
+        device: the torch device to put the policy on.
+        policy: what to load the weights into, instead of the type that the checkpoint names. It is
+            a module, a factory, or "package.module:factory".
+        trust_factory: allow importing the code that a checkpoint of a custom policy names. It is
+            off by default, because a downloaded file must not choose which code runs.
+
+    Raises:
+        ConfigError: if `path` holds no checkpoint, or the weights do not fit the policy.
+        DataError: if the checkpoint is damaged.
     """
 
     if launched := find_launched(Path(path).expanduser()):
-        # What knows LeRobot lies above training.
+        # Imported by name, because `integrations` is a higher layer than `training`.
         load_launched = pkgutil.resolve_name("robomix.integrations.lerobot:load_launched")
         return load_launched(launched, device, trust_factory)
 
     def load(folder: Path) -> Checkpoint:
         record = read_record(folder)
         source = _policy_source(policy, record, folder, trust_factory)
-        # Files first. Building may take long enough for a trainer to remove this checkpoint.
-        bundle, weights = read_bundle(folder, record), read_tensors(folder / MODEL)
+        # Read the files first. A trainer may remove this checkpoint while the policy is built.
+        bundle = read_bundle(folder, record)
+        weights = read_tensors(folder / MODEL)
         module = build_policy(source, record.request(bundle, None, folder))
         load_weights(module, weights, folder)
         return Checkpoint.of(record, module.to(device).eval(), bundle, folder)
@@ -228,14 +253,15 @@ def read_record(folder: Path) -> CheckpointRecord:
 
 def read_validation(folder: Path) -> ValidationRecord | None:
     """The validation of a checkpoint's own step. None if it had none, or predates version 4."""
-    if not (path := folder / VALIDATION).exists():
+    path = folder / VALIDATION
+    if not path.exists():
         return None
     stored = read_json_object(path)
     return reader_of(stored.get("format_version"), _VALIDATION_READERS, str(path))(stored)
 
 
 def read_bundle(folder: Path, record: CheckpointRecord) -> Bundle:
-    """A checkpoint's bundle, once it has proved to be the one that `record` names."""
+    """Load a checkpoint's bundle, and check that it is the one that `record` names."""
     bundle = Bundle.load(folder / BUNDLE)
     if bundle.fingerprint != record.bundle_fingerprint:
         raise _damaged(folder / BUNDLE, "it is not the bundle that the policy was trained with")
@@ -243,7 +269,7 @@ def read_bundle(folder: Path, record: CheckpointRecord) -> Bundle:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """The tensors of a file, in memory of their own."""
+    """Read a safetensors file into tensors that do not depend on the file."""
     try:
         # `load_file` maps the file. A tensor that outlived it, as an optimizer's would, keeps its
         # disk space taken, and on NFS kills the process once another machine deletes it.

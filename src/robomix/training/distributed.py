@@ -28,7 +28,7 @@ _SHARDING = {
     "ACCELERATE_USE_PARALLELISM_CONFIG": "a parallelism config",
 }
 # Longer than any fit. A rank that dies closes its connections, which ends the wait at once.
-_PATIENCE = timedelta(days=7)
+_TIMEOUT = timedelta(days=7)
 # Windows has no SIGUSR1.
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGINT", "SIGUSR1")]
 
@@ -36,17 +36,17 @@ _Value = TypeVar("_Value")
 
 
 class Ranks:
-    """Passes Python values between the processes of a run. All must make the same calls.
+    """Passes Python values between the processes of a run. All ranks must make the same calls.
 
-    It has a process group of its own, on the CPU. The group for gradients gives up after minutes,
-    while a fit, a download or a checkpoint may take hours; and on a GPU, using it would wait for
-    the device. With one process there is no group, and every call is immediate.
+    It uses a separate process group on the CPU. The group for gradients times out after minutes,
+    while a fit, a download or a checkpoint may take hours. On a GPU, that group would also wait for
+    the device. With one process there is no group, and every call returns at once.
     """
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.is_main: bool = accelerator.is_main_process
         self._count = accelerator.num_processes
-        self._group = dist.new_group(backend="gloo", timeout=_PATIENCE) if self._count > 1 else None
+        self._group = dist.new_group(backend="gloo", timeout=_TIMEOUT) if self._count > 1 else None
 
     def __enter__(self) -> Self:
         return self
@@ -94,7 +94,7 @@ class Ranks:
 
 
 class StopSignals:
-    """Inside the block, SIGTERM, SIGINT and SIGUSR1 are only noted, so that work can be saved.
+    """Defers SIGTERM, SIGINT and SIGUSR1 inside the block, so that the run can save first.
 
     A second SIGINT interrupts at once. The others may repeat, since a scheduler and a launcher
     each send their own. Python hands signals to the main thread only; elsewhere this does nothing.
@@ -115,7 +115,7 @@ class StopSignals:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def deliver(self, number: signal.Signals) -> None:
-        """Give a signal the effect that was put off: call the program's own handler, or exit.
+        """Act on a deferred signal: call the program's own handler, or exit.
 
         Python's own handler for SIGINT raises `KeyboardInterrupt`. The exit code is the one that
         a shell gives a killed process, so that no script takes the run for finished.
@@ -132,7 +132,7 @@ class StopSignals:
 
 
 def make_accelerator(settings: TrainSettings) -> Accelerator:
-    """An accelerator for these settings, in the process group that the launcher set up."""
+    """Create the `Accelerator` for these settings, in the launcher's process group."""
     for variable, name in _SHARDING.items():
         if parse_flag_from_env(variable):
             raise ConfigError(

@@ -35,7 +35,7 @@ class Evaluation(Validation):
     """A `Validation` that also has the two baselines, and the errors by joint and by step."""
 
     def __init__(self, mixture: Mixture, bundle: Bundle, position: int) -> None:
-        """Weighted by the shares that the sample before `position` was drawn by."""
+        """Weight the datasets by the shares in force just before stream `position`."""
         self.shares = mixture.shares_before(position)
         super().__init__(self.shares)
         self._mixture = mixture
@@ -44,12 +44,15 @@ class Evaluation(Validation):
         self._breakdown = Breakdown()
 
     def errors(self) -> list[DatasetErrors]:
-        """For each robot dataset with held-out samples; none if the policy reports no L1 Loss."""
+        """The errors of each robot dataset that has held-out samples, by joint and by step.
+
+        The list is empty if the policy reports no L1 Loss.
+        """
         joints = {name: entry.action_labels for name, entry in self._robots.items()}
         return self._breakdown.records(self, joints)
 
     def record(self, step: int) -> ValidationRecord:
-        """What a checkpoint keeps of it."""
+        """The content of `validation.json` for the checkpoint of `step`."""
         return {
             "format_version": VALIDATION_VERSION,
             "step": step,
@@ -63,8 +66,9 @@ class Evaluation(Validation):
     def run(
         self, policy: nn.Module, batches: Iterable[Batch], device: torch.device, ranks: Ranks
     ) -> None:
-        """Every rank measures its batches in full precision, and gets the merged result."""
-        own, breakdown = Validation(self.shares), Breakdown()
+        """Measure this rank's batches in full precision, and merge the results of all ranks."""
+        local = Validation(self.shares)
+        breakdown = Breakdown()
         policy.eval()
         # For policies that draw from torch's generator instead of the samples' seeds.
         torch.manual_seed(0)
@@ -73,44 +77,48 @@ class Evaluation(Validation):
             given = policy_input(policy, batch, seeds, device)
             output, predicted = measure(policy, given, self._mixture.features)
             metrics, masks = sample_metrics(output, batch)
-            own.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
+            local.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
             if L1_METRICS[POLICY] in metrics:
-                self._add_errors(batch, predicted, own, breakdown)
-        for state, errors in ranks.gather((own.state_dict(), breakdown)):
+                self._add_errors(batch, predicted, local, breakdown)
+        for state, errors in ranks.gather((local.state_dict(), breakdown)):
             self.merge(state)
             self._breakdown.merge(errors)
 
     def _add_errors(
         self, batch: Batch, predicted: Floats | None, validation: Validation, breakdown: Breakdown
     ) -> None:
+        """Add the L1 errors of the baselines, and of the normalized `predicted` chunks if any."""
         samples = defaultdict(list)
-        for place, name in enumerate(batch["dataset"]):
+        for index, name in enumerate(batch["dataset"]):
             if name in self._robots:
-                samples[name].append(place)
-        for name, places in samples.items():
-            entry, episodes = self._robots[name], batch["episode"][places]
-            rows, own = entry.rows_at(episodes, batch["frame"][places]), self._bundle.head(name)
+                samples[name].append(index)
+        for name, indices in samples.items():
+            entry = self._robots[name]
+            head = self._bundle.head(name)
+            episodes = batch["episode"][indices]
+            rows = entry.rows_at(episodes, batch["frame"][indices])
             actions, is_pad = entry.chunks(rows)
             # Each guess, normalized and in robot units.
             guesses = {
-                predictor: (own.actions.normalize(guess), guess)
+                predictor: (head.actions.normalize(guess), guess)
                 for predictor, guess in self._baselines(entry, rows).items()
             }
             if predicted is not None:
-                chunks = predicted[places][..., : own.action_dim]
-                _require_chunks(chunks, (*actions.shape[:2], own.action_dim), name)
-                guesses[POLICY] = chunks, own.actions.unnormalize(chunks)
-            wanted, l1 = own.actions.normalize(actions), {}
+                chunks = predicted[indices][..., : head.action_dim]
+                _require_chunks(chunks, (*actions.shape[:2], head.action_dim), name)
+                guesses[POLICY] = chunks, head.actions.unnormalize(chunks)
+            targets = head.actions.normalize(actions)
+            l1 = {}
             for predictor, (normalized, in_units) in guesses.items():
-                errors = own.actions.taken(abs(normalized - wanted)), abs(in_units - actions)
+                errors = head.actions.taken(abs(normalized - targets)), abs(in_units - actions)
                 l1[L1_METRICS[predictor]] = breakdown.add(
                     name, predictor, episodes, is_pad, *errors
                 )
             l1.pop(L1_METRICS[POLICY], None)  # The policy reports its own.
-            validation.add([name] * len(places), l1, episodes=episodes)
+            validation.add([name] * len(indices), l1, episodes=episodes)
 
     def _baselines(self, entry: RobotEntry, rows: Ints) -> dict[str, Floats]:
-        """In robot units, and so that they broadcast to `(n, chunk, dims)`."""
+        """Each baseline's prediction in robot units. It broadcasts to `(n, chunk, dims)`."""
         mean = self._bundle.member_stats[entry.name]["actions"]["mean"]
         return {"hold": entry.previous_actions(rows), "mean": np.array(mean)}
 
@@ -138,15 +146,24 @@ def validate(
     mixture: MixtureSource | Mixture | None = None,
     max_per_dataset: int | None = None,
 ) -> Evaluation:
-    """Measure a run's checkpoint on all held-out samples of its mixture.
+    """Measure a run's checkpoint on the held-out samples of its mixture.
 
-    The aggregates are weighted by the shares that its last sample was drawn by.
-
-    Give `mixture` if the run's file has moved, or if it was built in Python. For a policy of your
-    own, pass what `load_checkpoint` returned as `run`.
+    The averages over datasets are weighted by the shares in force at the checkpoint's last sample.
 
     >>> validate("run", "last", max_per_dataset=1000).result()["Validation/L1 Loss"]
     >>> validate("run").errors()[0]["by_joint"]["policy"]  # in robot units
+
+    Args:
+        run: the folder of a run or of one checkpoint. For a custom policy, pass the result of
+            `load_checkpoint`.
+        which: whether to measure the run's "best" or "last" checkpoint.
+        mixture: the mixture to validate on. It is needed if the run's mixture file has moved or
+            imports Python code, or if the mixture was built in Python.
+        max_per_dataset: the most samples to measure from each dataset. None measures all.
+
+    Returns:
+        A `Validation` whose `result()` has the metrics, and whose `errors()` has each dataset's
+            errors by joint and by step.
     """
     checkpoint = run if isinstance(run, Checkpoint) else load_checkpoint(run, which)
     settings = checkpoint.settings
@@ -168,7 +185,7 @@ def validate(
 
 
 def _require_same_features(given: Features, trained: Features) -> None:
-    """The mixture may have further features, and may take each from other columns or cameras."""
+    """Raise unless the mixture has each trained feature, with the same kind and offsets."""
     for feature in trained:
         found = given.get(feature.name)
         if found is None or (found.kind, found.offsets) != (feature.kind, feature.offsets):
@@ -205,7 +222,7 @@ def _recorded_mixture(checkpoint: Checkpoint) -> MixtureConfig:
 def open_mixture(
     source: MixtureSource | Mixture, settings: TrainSettings, recorded: Recorded | None
 ) -> Mixture:
-    """The mixture as a run with these settings sees it. One that is open keeps its chunk size."""
+    """Open a mixture with a run's settings. A `Mixture` that is open keeps its chunk size."""
     if isinstance(source, Mixture):
         return source.following(recorded) if recorded else source
     return Mixture.open(

@@ -1,4 +1,4 @@
-"""Starting a run from another's weights: what it inherits, what it cannot, and what stays fixed."""
+"""Fine-tuning: loading another run's weights, and freezing parts of the policy."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,23 +19,24 @@ from robomix.training.policies import FROM_PYTHON, PolicyRequest, is_user_code
 from robomix.training.run_folder import read_whole
 from robomix.transforms import ROLES
 
-# With these the parent's predictions, and their validation, are the same in the new run.
+# A fine-tune inherits these settings, so that it starts with the parent's predictions and
+# validation results.
 _INHERITED = {"policy", "images", "image_size", "val_samples"}
 
 
 @dataclass(frozen=True)
-class Start:
-    """The checkpoint that `init` names, read whole."""
+class InitCheckpoint:
+    """The checkpoint that a fine-tune starts from, read into memory."""
 
     record: CheckpointRecord
     parent: Parent
     path: Path
 
     @classmethod
-    def read(cls, path: Path) -> "Start":
-        """A run's best checkpoint, or one checkpoint's folder."""
+    def read(cls, path: Path) -> "InitCheckpoint":
+        """Read a run's best checkpoint, or the folder of one checkpoint."""
 
-        def read(folder: Path) -> "Start":
+        def read(folder: Path) -> "InitCheckpoint":
             record = checkpoints.read_record(folder)
             parent = Parent(
                 weights=checkpoints.read_tensors(folder / checkpoints.MODEL),
@@ -55,24 +56,29 @@ class Start:
         return lineage_of(self.record, self.path, self.parent.bundle)
 
     def settings_for(self, policy_type: str | None) -> dict[str, Any]:
-        """The defaults of a new run that asks for this type, or for none."""
+        """The inherited default settings. `policy_type` is the new run's choice, if any."""
         policy = self.record.equivalent_policy or self.record.settings.policy
         settings = self.record.settings.model_dump(include=_INHERITED)
-        types = policy.type, policy_type or policy.type
+        old, new = policy.type, policy_type or policy.type
         # A user's own policy may be named in one run, and passed as an object in the next.
-        is_same = types[0] == types[1] or all(t == FROM_PYTHON or is_user_code(t) for t in types)
+        are_custom = all(kind == FROM_PYTHON or is_user_code(kind) for kind in (old, new))
+        is_same = old == new or are_custom
         return settings | {"policy": policy.model_dump() if is_same else {}}
 
-    def give(self, policy: nn.Module, request: PolicyRequest, *, allow_partial: bool) -> None:
-        """Load the parent's weights into a new `policy`. Raises with all that cannot carry over."""
+    def load_into(self, policy: nn.Module, request: PolicyRequest, *, allow_partial: bool) -> None:
+        """Load the parent's weights into a new `policy`.
+
+        If something cannot carry over, this raises a `ConfigError` that lists all of it. With
+        `allow_partial`, it warns instead, as long as at least one weight fits.
+        """
         inherit = getattr(policy, "inherit", None)
         weights = inherit(self.parent, request.bundle) if inherit else self.parent.weights
-        own = policy.state_dict()
-        fitting = {k: v for k, v in weights.items() if k in own and v.shape == own[k].shape}
+        initial = policy.state_dict()
+        fitting = {k: v for k, v in weights.items() if k in initial and v.shape == initial[k].shape}
         lost = list(self._changes(request, by_key=inherit is not None))
-        if fresh := [name for name in own if name not in fitting]:
+        if fresh := [name for name in initial if name not in fitting]:
             lost.append(f"these weights would be newly initialized: {listing(fresh)}")
-        if unused := [name for name in weights if name not in own]:
+        if unused := [name for name in weights if name not in initial]:
             lost.append(f"these weights are not used by the new policy: {listing(unused)}")
         lines = "".join(f"\n  {line}" for line in lost)
         if lost and not (allow_partial and fitting):
@@ -87,11 +93,15 @@ class Start:
             )
         if lost:
             warn(f"Not all of {self.path} carries over:{lines}")
-        checkpoints.load_weights(policy, own | fitting, self.parent.folder)
+        checkpoints.load_weights(policy, initial | fitting, self.parent.folder)
         self._warn_about_cameras(request)
 
     def _changes(self, request: PolicyRequest, *, by_key: bool) -> Iterator[str]:
-        """What makes the parent's weights mean something else, even where their shapes fit."""
+        """Describe the changes that give the parent's weights another meaning, whatever their
+        shape.
+
+        `by_key` says that the policy matches normalization heads by key, so their order is free.
+        """
         old, new = self.parent.bundle, request.bundle
         sizes = [size or "none" for size in (request.image_size, self.record.settings.frame_size)]
         for what, now, was in [
@@ -117,9 +127,10 @@ class Start:
         elif not by_key and new.head_keys[: len(old.heads)] != old.head_keys:
             yield "the bundle has the heads in another order"
         kept = [key for key in old.heads if key in new.heads]
-        if refitted := [
-            k for k in kept if _is_refitted(old.normalization[k], new.normalization[k])
-        ]:
+        refitted = [
+            key for key in kept if _is_refitted(old.normalization[key], new.normalization[key])
+        ]
+        if refitted:
             yield f"these heads have other statistics: {listing(refitted)}"
 
     def _warn_about_cameras(self, request: PolicyRequest) -> None:
@@ -136,7 +147,8 @@ def freeze(policy: nn.Module, parts: Sequence[str]) -> None:
     """Keep the weights under these names fixed. A name may have wildcards, as in `*.blocks.0`."""
     weights = dict(policy.named_parameters(remove_duplicate=False))
     for part in parts:
-        if not (named := [weight for name, weight in weights.items() if _is_in(name, part)]):
+        named = [weight for name, weight in weights.items() if _is_in(name, part)]
+        if not named:
             modules = [name for name, _ in policy.named_modules() if name]
             hint = nearest(part, sorted(modules, key=lambda name: name.count(".")) or [*weights])
             raise ConfigError(f"freeze: the policy has no weights under {part!r}. {hint}")
@@ -145,30 +157,33 @@ def freeze(policy: nn.Module, parts: Sequence[str]) -> None:
     for name, module in policy.named_modules():
         # Batch norm learns its statistics without any gradient.
         if getattr(module, "track_running_stats", False) and any(_is_in(name, p) for p in parts):
-            module.register_forward_pre_hook(_in_eval_mode)
+            module.register_forward_pre_hook(_set_eval_mode)
     if parts:
-        policy.register_forward_hook(_with_a_gradient)
+        policy.register_forward_hook(_ensure_gradient)
 
 
 def _is_in(name: str, part: str) -> bool:
     return fnmatchcase(name, part) or fnmatchcase(name, f"{part}.*")
 
 
-def _in_eval_mode(module: nn.Module, _: object) -> None:
+def _set_eval_mode(module: nn.Module, _: object) -> None:
     module.eval()
 
 
-def _with_a_gradient(policy: nn.Module, _: object, output: object) -> dict[str, Tensor] | None:
-    """A batch may reach frozen weights only, and every rank must still take a backward pass."""
+def _ensure_gradient(policy: nn.Module, _: object, output: object) -> dict[str, Tensor] | None:
+    """Connect the loss to a trainable weight if the batch reached only frozen ones.
+
+    Every rank must take a backward pass, or the others would wait for it.
+    """
     loss = output.get("Loss") if isinstance(output, Mapping) else None
     if not (torch.is_grad_enabled() and isinstance(loss, Tensor)) or loss.requires_grad:
         return None
     assert isinstance(output, Mapping)
-    free = (weight for weight in policy.parameters() if weight.requires_grad)
-    return {**output, "Loss": loss + 0 * next(free, loss).sum()}
+    trainable = (weight for weight in policy.parameters() if weight.requires_grad)
+    return {**output, "Loss": loss + 0 * next(trainable, loss).sum()}
 
 
 def _is_refitted(was: Json, now: Json) -> bool:
-    """Whether a head normalizes differently. It may have gained features."""
+    """Whether a head's normalization has changed. Added features do not count as a change."""
     kept = {name: now.get("features", {}).get(name) for name in was.get("features", {})}
     return was | {"features": was.get("features", {})} != now | {"features": kept}

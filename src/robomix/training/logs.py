@@ -41,7 +41,7 @@ class RunLog:
 
 class _Tracker(Protocol):
     def __init__(self, run: Path, record: CheckpointRecord, earlier: Sequence[MetricsRow]) -> None:
-        """Go on after the step of `record`. `earlier` holds the rows up to there."""
+        """Start logging after the step of `record`. `earlier` holds the rows up to that step."""
 
     def write(self, row: MetricsRow) -> None: ...
 
@@ -86,9 +86,9 @@ class _TensorBoard:
     def __init__(self, run: Path, record: CheckpointRecord, earlier: Sequence[MetricsRow]) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self._writer = SummaryWriter(
-            str(run / "tensorboard"), purge_step=record.step and record.step + 1
-        )
+        # Hide what an earlier attempt logged after this checkpoint.
+        purge_step = record.step + 1 if record.step else 0
+        self._writer = SummaryWriter(str(run / "tensorboard"), purge_step=purge_step)
 
     def write(self, row: MetricsRow) -> None:
         for key, value in row.items():

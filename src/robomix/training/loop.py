@@ -55,27 +55,34 @@ from robomix.training.train_state import TrainState, add_sums
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingResult:
-    """What `train` returns."""
+    """The result of `train`.
+
+    Attributes:
+        folder: the run's folder.
+        step: the last step that was taken.
+        policy: the policy of the last checkpoint, in eval mode.
+        bundle: the statistics and the tokenizer that it was trained with.
+        metrics: the rows of metrics.jsonl.
+        best_step: the step of the best checkpoint, or None if nothing was held out.
+        errors: for each dataset, the errors of the policy and of the baselines in this call's last
+            validation, by joint and by step.
+    """
 
     folder: Path
     step: int
-    # The policy as in the last checkpoint, in eval mode.
     policy: nn.Module
     bundle: Bundle
-    # The rows of metrics.jsonl.
     metrics: list[MetricsRow]
-    # The step of the best checkpoint; None if nothing was held out.
     best_step: int | None
-    # This call's last validation by dataset: beside the baselines, by joint and by step.
     errors: list[DatasetErrors] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
 class Trainer:
-    """A run that is set up, at the step of `record`.
+    """Runs the training loop from the step of `record`.
 
-    Every rank has one, and all take the same branches: whatever only one of them can know, such
-    as a signal or its clock, is gathered before anyone acts on it.
+    Every rank has one, and all must take the same branches. Anything that only one rank knows, such
+    as a signal or its clock, is therefore gathered before any rank acts on it.
     """
 
     folder: RunFolder
@@ -101,7 +108,7 @@ class Trainer:
         )
         self._scorer = None
         if settings.rollouts:
-            # Simulators lie above training, since they serve what it makes.
+            # Imported by name, because `serving` is a higher layer than `training`.
             scorer = pkgutil.resolve_name("robomix.serving.rollouts.validation:Scorer")
             self._scorer = scorer(settings.rollouts, self.accelerator.device)
             self.ranks.on_main(self._rehearse)
@@ -110,7 +117,8 @@ class Trainer:
         self._has_saved_bundle = False
         self._log = RunLog(self.folder.path, self.on_log)
         self._signals = StopSignals()
-        # This rank's sums since the last row. A checkpoint's cover all ranks, so one takes them.
+        # This rank's metric sums since the last logged row. The sums in a checkpoint cover all
+        # ranks, so only the main rank takes them over.
         self._sums = self.record.unlogged if self.ranks.is_main else {}
         self._saved_step = self.record.step
         self._deadline = math.inf
@@ -136,7 +144,7 @@ class Trainer:
             # A launcher kills all ranks once one has exited, so none leaves before this.
             self._agree_on_stopping()
         if self._stop:
-            self._pass_on(self._stop)
+            self._raise_stop(self._stop)
         self.state.average.apply()
         return TrainingResult(
             folder=self.folder.path,
@@ -154,19 +162,19 @@ class Trainer:
             self._validate_start()
         if self.record.unlogged:
             self._complete_step()
-        while not (self._final or self._stop):
+        while not (self._is_finished or self._stop):
             if self._take_step():
                 self._complete_step()
             elif self._saved_step != self.record.step:
                 self._save()
 
     def _validate_start(self) -> None:
-        """Where a fine-tune begins, against which all that it forgets is measured."""
+        """Validate at step 0 of a fine-tune, as the baseline for measuring what it forgets."""
         if validated := self._validate():
             self.ranks.on_main(partial(self._log.write, {"step": 0, **validated}))
             self.ranks.on_main(self._write_report)
 
-    def _pass_on(self, stop: Signals | RobomixError) -> None:
+    def _raise_stop(self, stop: Signals | RobomixError) -> None:
         if self.ranks.is_main:
             cause = stop.name if isinstance(stop, Signals) else "the error below"
             warn(
@@ -178,14 +186,15 @@ class Trainer:
         self._signals.deliver(stop)
 
     @property
-    def _final(self) -> bool:
+    def _is_finished(self) -> bool:
         return self.record.step >= self._settings.steps or self._out_of_time
 
     def _take_step(self) -> bool:
         """Take the next step, unless a rank finds a reason to stop while it waits for batches."""
-        started, position = time.perf_counter(), self.stream.position
+        started = time.perf_counter()
+        position = self.stream.position
         count = self.accelerator.gradient_accumulation_steps
-        batches = list(self._readable(islice(self._batches, count)))
+        batches = list(self._until_data_error(islice(self._batches, count)))
         waited = time.perf_counter() - started
         self._agree_on_stopping()
         if self._stop:
@@ -198,8 +207,8 @@ class Trainer:
         self._sums = add_sums(self._sums, sums | timing)
         return True
 
-    def _readable(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """`batches` up to a fault in the data, which is kept until the work so far is saved."""
+    def _until_data_error(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Yield `batches` until one fails. The error is raised later, after a checkpoint."""
         try:
             yield from batches
         except RobomixError as error:
@@ -216,11 +225,12 @@ class Trainer:
         self._agree_on_stopping()
         if settings.max_minutes:
             self._out_of_time = any(self.ranks.gather(time.monotonic() > self._deadline))
-        validating = self._final or step % settings.val_every == 0
+        validating = self._is_finished or step % settings.val_every == 0
         saving = validating or step % (settings.checkpoint_every or settings.val_every) == 0
         validated = self._validate() if validating else {}
         if validated is not None and (saving or step % settings.log_every == 0):
-            sums, self._sums = self._sums_of_all_ranks(), {}
+            sums = self._sums_of_all_ranks()
+            self._sums = {}
             means = {f"Training/{n}": total / count for n, (total, count) in sums.items() if count}
             self.ranks.on_main(partial(self._log.write, {"step": step, **means, **validated}))
         if saving or self._stop:
@@ -237,10 +247,12 @@ class Trainer:
         return reduce(add_sums, self.ranks.gather(self._sums))
 
     def _validate(self) -> MetricsRow | None:
-        """The validation's part of a row, or None if it was cut short."""
+        """Validate, and return the metrics to log. Returns None if the run is stopping."""
         if self._stop:
             return None
-        batches = takewhile(lambda _: not self._signals.received, self._readable(self._held_out))
+        batches = takewhile(
+            lambda _: not self._signals.received, self._until_data_error(self._held_out)
+        )
         validation = Evaluation(self.mixture, self.bundle, self.stream.position)
         with self._as_checkpoint() as checkpoint:
             validation.run(checkpoint.policy, batches, self.accelerator.device, self.ranks)
@@ -251,9 +263,11 @@ class Trainer:
                 self._agree_on_stopping()
         if self._stop:
             return None
-        row, self._validated = validation_row(validation), validation.record(self.record.step)
+        row = validation_row(validation)
+        self._validated = validation.record(self.record.step)
         if rollouts:
-            row, self._validated["rollouts"] = row | rollout_row(rollouts), rollouts
+            row = row | rollout_row(rollouts)
+            self._validated["rollouts"] = rollouts
         shares = validation.shares.fingerprint
         self._keep_if_best(
             validation, row, None if shares == self.mixture.shares.fingerprint else shares
@@ -287,12 +301,17 @@ class Trainer:
         return None
 
     def _keep_if_best(self, validation: Validation, row: MetricsRow, shares: str | None) -> None:
-        """Aggregates of other `shares` cannot be compared, so the choice then starts afresh."""
+        """Record this step as the best if its validation is the best so far.
+
+        `shares` is the fingerprint of the current shares, or None for those of the first stage.
+        Averages under different shares cannot be compared, so the choice restarts when they change.
+        """
         best, metric = self.record.best, self._settings.best_metric
         if self._scorer and metric in (None, *ROLLOUT_METRICS):
-            metric, shares = metric or "Success", None
+            metric = metric or "Success"
+            shares = None
             value = row[rollout_key(metric)]
-            # Success is often 0% or 100% for long, and then more training is the better guess.
+            # Success often stays at 0% or 100% for a long time, so a tie goes to the later step.
             is_best = best is None or value >= best.value
         elif validation.measured():
             measured = [name for name in METRICS if validation.measured(name)]
@@ -302,11 +321,12 @@ class Trainer:
                     f"best_metric is {metric}, but this run measures only {listing(measured)}. "
                     "Choose one of those."
                 )
-            value, sign = row[metric_key(metric)], -1 if metric == "Accuracy" else 1
+            value = row[metric_key(metric)]
+            sign = -1 if metric == "Accuracy" else 1
             is_best = best is None or best.shares != shares or sign * value < sign * best.value
         else:
             return
-        # Step 0 is the parent's work, and knows nothing of a new robot.
+        # Step 0 is never the best: it has the parent's weights, which know nothing of a new robot.
         if is_best and self.record.step:
             self.record.best = Best(
                 step=self.record.step, metric=metric, value=value, shares=shares
@@ -328,7 +348,8 @@ class Trainer:
             keep=self._settings.keep_checkpoints,
         ) as folder:
             # With thousands of heads, the bundle takes longer to write than a small policy.
-            if self._has_saved_bundle and (last := self.folder.last):
+            last = self.folder.last if self._has_saved_bundle else None
+            if last:
                 shutil.copytree(last / BUNDLE, folder / BUNDLE, copy_function=atomic.link)
             else:
                 self.bundle.save(folder / BUNDLE)
@@ -339,7 +360,8 @@ class Trainer:
 
     def _write_report(self) -> None:
         run = self.folder.path
-        title, plan = f"Training: {run.resolve().name}", self.mixture.plan()
+        title = f"Training: {run.resolve().name}"
+        plan = self.mixture.plan()
         with located_write_errors(run):
             write_report(
                 run / "report.html",
@@ -351,7 +373,7 @@ class Trainer:
             )
 
     def _tidy(self) -> None:
-        # An untidy run is as good as a tidy one, and this may run because of an earlier error.
+        # A failure here only leaves extra folders, and must not hide an earlier error.
         with suppress(DataError):
             if self.ranks.is_main:
                 self.folder.tidy(self.record.step, self._settings.keep_checkpoints)

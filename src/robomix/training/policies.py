@@ -58,17 +58,30 @@ _ACTION_METRICS = ("MSE Loss", "L1 Loss")
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyRequest:
-    """What a factory gets to build a policy from. The caller then loads any saved weights."""
+    """The argument of a policy factory. robomix loads any saved weights after the factory returns.
+
+    Attributes:
+        type: the policy's type, as in the settings.
+        options: the settings' `policy.options`.
+        bundle: the run's statistics and tokenizer, which also give the widths and the chunk size.
+        image_size: the (height, width) of the images, or None for a run without images.
+        features: the parts of a sample, with their offsets and widths.
+        cameras: the length of a batch's camera axis.
+        mixture: the open mixture, or None when a checkpoint is loaded without its datasets.
+        checkpoint: the checkpoint that is being loaded or resumed, which holds the files that
+            `save_extra` wrote. None for a new run.
+        parent: when a fine-tune starts, the checkpoint whose weights the policy will get.
+    """
 
     type: str
     options: Mapping[str, Any]
     bundle: Bundle
-    image_size: tuple[int, int] | None  # None: no images
-    features: Features  # the parts of a sample, with their offsets and widths
-    cameras: int  # length of a batch's camera axis
-    mixture: Mixture | None  # None when a checkpoint is loaded without its datasets
-    checkpoint: Path | None  # the checkpoint being loaded or resumed, with `save_extra`'s files
-    parent: Parent | None = None  # as a fine-tune starts: whose weights the policy will get
+    image_size: tuple[int, int] | None
+    features: Features
+    cameras: int
+    mixture: Mixture | None
+    checkpoint: Path | None
+    parent: Parent | None = None
 
     @property
     def history(self) -> int | None:
@@ -103,13 +116,13 @@ def find_factory(policy_type: str, options: Mapping[str, Any]) -> Factory:
 
 
 def policy_options(policy: PolicySettings) -> dict[str, Any]:
-    """Its options, with those that a built-in type has by default."""
+    """A policy's options, with the defaults of a built-in type filled in."""
     is_built_in = policy.type in _BUILT_IN
     return _options(policy.type, policy.options).model_dump() if is_built_in else policy.options
 
 
 def policy_objective(policy: PolicySettings) -> object:
-    """Equal for policies whose Loss and MSE Loss mean the same."""
+    """A key that is equal for two policies if their Loss and MSE Loss can be compared."""
     if policy.type not in _BUILT_IN:
         return policy.type
     options = _options(policy.type, policy.options)
@@ -121,7 +134,7 @@ def _options(policy_type: str, options: Mapping[str, Any]) -> SmallOptions | Pre
 
 
 def build_policy(source: nn.Module | Factory, request: PolicyRequest) -> nn.Module:
-    """`source` itself if it is a module, else what that factory makes of `request`."""
+    """Return `source` if it is a module. Otherwise call it as a factory with `request`."""
     policy = source if isinstance(source, nn.Module) else source(request)
     if not isinstance(policy, nn.Module):
         raise ConfigError(
@@ -152,11 +165,12 @@ def require_usable_features(policy: nn.Module, features: Features) -> None:
 def equivalent_type(
     source: nn.Module | Factory, policy: nn.Module, request: PolicyRequest
 ) -> PolicySettings | None:
-    """A type that builds `policy` again in another process, which then needs no `source`."""
+    """Find a policy type that rebuilds `policy` in another process, or return None."""
     if type(policy) is Policy and policy.shapes == Shapes.of(request.bundle, request.history):
         name = next(name for name, kind in _BUILT_IN.items() if isinstance(policy.options, kind))
         return PolicySettings(type=name, options=policy.options.model_dump())
-    # Only what its module holds under its own name can be imported: no instance, no closure.
+    # A factory can be imported only if its module holds it under its own name, which rules out
+    # instances and closures.
     module, name = getattr(source, "__module__", ""), getattr(source, "__qualname__", "")
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is source:
         return PolicySettings(type=f"{module}:{name}", options=dict(request.options))
@@ -183,17 +197,23 @@ def policy_input(
 def measure(
     policy: nn.Module, batch: Batch, features: Features
 ) -> tuple[object, NDArray[np.float64] | None]:
-    """In eval mode: the policy's metrics, and its normalized chunks if it can sample any."""
+    """Call a policy in eval mode on a validation batch.
+
+    Returns:
+        The output of its `forward`, and its normalized `(batch, chunk, dims)` actions. The actions
+            are None if it cannot sample any.
+    """
     if type(policy) is Policy:
         output = policy({**batch, "with_chunks": True})
         chunks = output.pop("chunks", None)
     else:
-        output, chunks = policy(batch), _sampled(policy, batch, features)
+        output = policy(batch)
+        chunks = _sampled(policy, batch, features)
     return output, None if chunks is None else chunks.cpu().double().numpy()
 
 
 def _sampled(policy: nn.Module, batch: Batch, features: Features) -> Tensor | None:
-    """As serving would ask: for robots alone, without targets or future steps. VQA rows get 0."""
+    """Call `sample_actions` as serving would, without targets or future steps. VQA rows get 0."""
     rows = has_actions(batch).nonzero()[:, 0]
     sample_actions: Any = getattr(policy, "sample_actions", None)
     if sample_actions is None or not len(rows):
@@ -216,15 +236,15 @@ def sample_metrics(output: object, batch: Batch) -> SampleMetrics:
     """Check what a policy's `forward` returned for the stream's `batch`."""
     if not isinstance(output, Mapping) or "Loss" not in output:
         raise ConfigError("A policy's forward(batch) must return a dict with the key 'Loss'.")
-    acting = has_actions(batch)
+    is_robot = has_actions(batch)
     for name, values in output.items():
-        if not isinstance(values, Tensor) or values.shape != acting.shape:
+        if not isinstance(values, Tensor) or values.shape != is_robot.shape:
             raise ConfigError(
-                f"The policy's {name!r} must be a tensor of shape ({len(acting)},), one value per "
-                "sample, so that it can be split by dataset. Do not average over the batch."
+                f"The policy's {name!r} must be a tensor of shape ({len(is_robot)},), one value "
+                "per sample, so that it can be split by dataset. Do not average over the batch."
             )
-    everyone = np.ones_like(acting)
-    masks = {name: acting if name in _ACTION_METRICS else everyone for name in output}
+    all_rows = np.ones_like(is_robot)
+    masks = {name: is_robot if name in _ACTION_METRICS else all_rows for name in output}
     return SampleMetrics(dict(output), masks)
 
 

@@ -1,4 +1,4 @@
-"""Where a run's checkpoints lie, and how they change while other processes read them.
+"""Where a run's checkpoints are stored, and how they are replaced while others read them.
 
     RUN/checkpoints/
         last/, best/          the checkpoints that people and programs ask for
@@ -44,7 +44,7 @@ _StepFolder = Annotated[str, Field(pattern=f"^{_STEP_FOLDER.pattern}$")]
 
 
 class _Pointer(BaseModel):
-    """What a killed trainer of an earlier release left: the step folders of `last` and `best`.
+    """The step folders of `last` and `best`, as a killed trainer of an earlier release left them.
 
     They may be newer than the folders of those names. None: the folder of that name is current.
     """
@@ -81,7 +81,7 @@ def find_checkpoint(path: Path, which: Which) -> Path:
 
 
 def read_whole(path: Path, which: Which, read: Callable[[Path], _Result]) -> _Result:
-    """`read(folder)` of a checkpoint, again if a trainer replaced or removed it meanwhile."""
+    """Call `read` on a checkpoint's folder, and retry if a trainer replaced it meanwhile."""
     while True:
         folder = find_checkpoint(path, which)
         before = _record_bytes(folder)
@@ -111,10 +111,10 @@ def located_write_errors(run: Path) -> Iterator[None]:
 
 
 class RunFolder:
-    """A run's folder as the one process that writes to it sees it.
+    """The writer's view of a run's folder. Only one process writes to it.
 
-    It remembers which checkpoint is the last. If that changes behind its back, another trainer is
-    at work on a file system that does not lock, and this one stops before it touches anything.
+    It remembers which checkpoint is the last. If that changes unexpectedly, another trainer is at
+    work on a file system without locks, and this one stops before it changes anything.
     """
 
     def __init__(self, path: Path) -> None:
@@ -122,7 +122,7 @@ class RunFolder:
             raise ConfigError(f"{path} is a file. Give a folder for the run.")
         self.path = path
         self._root = path / _CHECKPOINTS
-        self._known = self._last_record()
+        self._expected_record = self._last_record()
 
     @property
     def last(self) -> Path | None:
@@ -131,7 +131,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other trainers out during the block. Raises `ConfigError` at once if one is in."""
+        """Lock the folder for the block. Raises `ConfigError` if another trainer has the lock."""
         created = not self.path.exists()
         with located_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -139,11 +139,11 @@ class RunFolder:
         try:
             lock.acquire()
         except Timeout:
-            raise self._busy() from None
+            raise self._busy_error() from None
         except OSError as error:
             warn(f"Cannot lock {self.path} ({error}). Start only one trainer on it at a time.")
         try:
-            self._require_no_rival()
+            self._require_no_other_trainer()
             yield
         finally:
             # A call that was refused leaves nothing behind.
@@ -160,28 +160,29 @@ class RunFolder:
         The newest `keep` step folders stay, this one included. The one that it supersedes stays
         until the next call in any case, which gives its readers time to finish.
         """
-        self._require_no_rival()
+        self._require_no_other_trainer()
         with located_write_errors(self.path):
             self._finish_pending_write()
-            self._prune(max(keep - 1, 0), before=step, spared=self._known)
+            self._prune(max(keep - 1, 0), before=step, spared=self._expected_record)
             with atomic.new_contents(self._root) as scratch:
                 folder = scratch / f"step-{step:08d}"
                 atomic.write_json(folder / RECORD, record)
                 yield folder
-                # A rival that clears away scratch folders may have taken the first files.
-                if (written := _record_bytes(folder)) is None:
-                    raise self._busy()
+                # Another trainer that clears scratch folders may have removed the first files.
+                written = _record_bytes(folder)
+                if written is None:
+                    raise self._busy_error()
                 # safetensors makes its files private, whatever the umask.
                 for path in folder.rglob("*.safetensors"):
                     shutil.copymode(folder / RECORD, path)
                 for name in ("last", "best") if best else ("last",):
                     _link(folder, scratch / name)
-                self._require_no_rival()
-            self._known = written
+                self._require_no_other_trainer()
+            self._expected_record = written
 
     def keep_best_of_stage(self, shares: str | None) -> None:
-        """Keep `best` under a name of its own, if other shares than these chose it."""
-        self._require_no_rival()
+        """Copy `best` to `best-step-N` if it was chosen under other shares than `shares`."""
+        self._require_no_other_trainer()
         with located_write_errors(self.path):
             self._finish_pending_write()
             record = _record_bytes(self._root / "best")
@@ -191,8 +192,8 @@ class RunFolder:
                     _link(self._root / "best", scratch / f"best-step-{best['step']:08d}")
 
     def tidy(self, step: int, keep: int) -> None:
-        """Leave a run that ends at `step` with `last`, `best` and the newest `keep` steps."""
-        if self._last_record() == self._known:
+        """At the end of a run, remove all step folders but the newest `keep` up to `step`."""
+        if self._last_record() == self._expected_record:
             with located_write_errors(self.path):
                 self._finish_pending_write()
                 self._prune(keep, before=step + 1)
@@ -208,11 +209,15 @@ class RunFolder:
             (self._root / _POINTER).unlink()
 
     def _prune(self, keep: int, before: int, spared: bytes | None = None) -> None:
-        """Keep the newest `keep` step folders `before` a step, and the one with record `spared`."""
-        # What killed runs left is as large as checkpoints, so it goes before more is written.
+        """Remove step folders, except the newest `keep` whose step is below `before`.
+
+        The folder whose record has the bytes `spared` also stays.
+        """
+        # Partial folders of killed runs are as large as checkpoints, so remove them first.
         for leftover in list(self._root.glob(".*.partial")):
             atomic.remove(leftover, via=self._root)
-        steps = {f: n for f in self._root.glob("step-*") if (n := _step_of(f)) is not None}
+        found = {folder: _step_of(folder) for folder in self._root.glob("step-*")}
+        steps = {folder: number for folder, number in found.items() if number is not None}
         # Step 0 has learnt nothing, and later steps than this run's were never committed.
         earlier = [folder for folder, number in steps.items() if 0 < number < before]
         kept = sorted(earlier, key=steps.__getitem__, reverse=True)[:keep]
@@ -224,11 +229,11 @@ class RunFolder:
         last = self.last
         return _record_bytes(last) if last else None
 
-    def _require_no_rival(self) -> None:
-        if self._last_record() != self._known:
-            raise self._busy()
+    def _require_no_other_trainer(self) -> None:
+        if self._last_record() != self._expected_record:
+            raise self._busy_error()
 
-    def _busy(self) -> ConfigError:
+    def _busy_error(self) -> ConfigError:
         return ConfigError(
             f"Another trainer is working in {self.path}. Stop it first, or choose another folder."
         )

@@ -31,7 +31,7 @@ from robomix.training import checkpoints, policies
 from robomix.training.checkpoints import CheckpointRecord
 from robomix.training.distributed import Ranks, make_accelerator
 from robomix.training.evaluation import open_mixture
-from robomix.training.fine_tuning import Start, freeze
+from robomix.training.fine_tuning import InitCheckpoint, freeze
 from robomix.training.loop import Trainer, TrainingResult
 from robomix.training.policies import FROM_PYTHON, Factory
 from robomix.training.run_folder import RunFolder, read_whole
@@ -51,89 +51,106 @@ def train(
     on_log: Callable[[MetricsRow], None] | None = None,
     **settings: Any,
 ) -> TrainingResult:
-    """Co-train a policy on a mixture, and write metrics and checkpoints to the folder `out`.
-
-    Args:
-        config: a settings file or dict. Keywords such as `steps=200` override its keys.
-        bundle: a bundle of this mixture, or its folder. Without one, one is fitted, or that of
-            `init` is extended.
-        policy: a type such as "pretrained", a `policy` section, or your own module or factory.
-        init: a run whose best weights to start from, or one of its checkpoints. Its policy and
-            image settings become the defaults.
-        resume: go on from the last checkpoint in `out`, with its settings and its bundle.
-        on_log: called in the main process with each row of metrics.jsonl.
+    """Train a policy on a mixture, and write its metrics and checkpoints to a folder.
 
     SIGTERM, SIGINT and SIGUSR1 first let the step finish and write a checkpoint. Then your own
     handler for the signal is called, or else `KeyboardInterrupt` or `SystemExit` is raised.
 
     >>> result = train("mixture.json", "run", steps=200, images=False)
     >>> result.metrics[-1]["Validation/L1 Loss"]
+
+    Args:
+        mixture: an open `Mixture`, or anything that `Mixture.open` takes.
+        out: the run's folder.
+        config: the training settings, as a file or a dict.
+        bundle: a bundle of this mixture, or its folder. Without one, a new bundle is fitted, or the
+            bundle of `init` is extended.
+        policy: a type such as "pretrained", a `policy` section of the settings, or your own module
+            or factory.
+        init: a run whose best weights to start from, or one of its checkpoints. Its policy and
+            image settings become the defaults.
+        resume: continue from the last checkpoint in `out`, with its settings and its bundle.
+        on_log: called in the main process with each row of metrics.jsonl.
+        **settings: single settings, such as `steps=200`. They override those in `config`.
+
+    Returns:
+        A `TrainingResult` with the trained policy, its bundle and the logged metrics.
+
+    Raises:
+        ConfigError: if a setting is invalid, or `out` holds a run and `resume` is false.
+        DataError: if a dataset cannot be read, or the loss is not finite.
     """
     folder = RunFolder(Path(out).expanduser())
-    found = read_whole(folder.path, "last", checkpoints.read_record) if folder.last else None
-    saved = found if resume else None
+    last_record = read_whole(folder.path, "last", checkpoints.read_record) if folder.last else None
+    saved = last_record if resume else None
     start = _start(init, saved)
-    chosen, source = _settings_and_policy(config, settings, policy, saved, start)
-    for tracker in chosen.trackers:
+    run_settings, policy_source = _settings_and_policy(config, settings, policy, saved, start)
+    for tracker in run_settings.trackers:
         require_extra(tracker, tracker)
-    if chosen.rollouts:
+    if run_settings.rollouts:
         require_extra("sim", "gymnasium")
-        _require_trusted_tasks(chosen, resolve_settings(config, settings) if saved else chosen)
-    accelerator = make_accelerator(chosen)
-    batch_size = _batch_size(chosen, accelerator)
+        _require_trusted_tasks(
+            run_settings, resolve_settings(config, settings) if saved else run_settings
+        )
+    accelerator = make_accelerator(run_settings)
+    batch_size = _batch_size(run_settings, accelerator)
     with Ranks(accelerator) as ranks, ExitStack() as stack, grouped_warnings():
         # Before anything slow, so that a second trainer learns of the first at once.
         ranks.on_main(lambda: stack.enter_context(folder.locked()))
-        ranks.on_main(lambda: _require_free_or_resumed(folder.path, found, resume))
+        ranks.on_main(lambda: _require_free_or_resumed(folder.path, last_record, resume))
         last = folder.last if saved else None
-        given = _given_bundle(bundle, last, saved)
-        opened, chosen = _open(mixture, chosen, given, start)
-        fitted = (
-            given.for_training(opened)
-            if given
-            else ranks.on_main(partial(_fit, opened, start, chosen))
+        given_bundle = _given_bundle(bundle, last, saved)
+        opened_mixture, run_settings = _open(mixture, run_settings, given_bundle, start)
+        run_bundle = (
+            given_bundle.for_training(opened_mixture)
+            if given_bundle
+            else ranks.on_main(partial(_fit, opened_mixture, start, run_settings))
         )
         earlier = start.record if start else saved
         stream = Stream(
-            opened,
-            fitted,
+            opened_mixture,
+            run_bundle,
             batch_size,
-            opened.seed,
+            opened_mixture.seed,
             rank=accelerator.process_index,
             world_size=accelerator.num_processes,
-            workers=chosen.workers,
-            image_size=chosen.frame_size,
+            workers=run_settings.workers,
+            image_size=run_settings.frame_size,
             # The policy still serves its ancestors' robots, with all of their cameras.
             min_cameras=earlier.cameras if earlier else 0,
-            cache=chosen.cache,
-            shuffle=chosen.shuffle,
+            cache=run_settings.cache,
+            shuffle=run_settings.shuffle,
         )
         stack.enter_context(stream)
         ranks.on_main(stream.require_videos)
         record = saved or CheckpointRecord(
             run_id=ranks.on_main(lambda: uuid.uuid4().hex),
-            settings=chosen,
+            settings=run_settings,
             mixture=None,
-            bundle_fingerprint=fitted.fingerprint,
-            features=opened.features,
+            bundle_fingerprint=run_bundle.fingerprint,
+            features=opened_mixture.features,
             cameras=stream.cameras,
             ancestors=start.lineage if start else [],
         )
-        now = {"settings": chosen, "mixture": mixture_address(mixture), "features": opened.features}
-        record = record.model_copy(update=now)
-        torch.manual_seed(opened.seed)
-        request = record.request(fitted, opened, last, start.parent if start else None)
-        module = policies.build_policy(source, request)
-        policies.require_usable_features(module, opened.features)
+        updates = {
+            "settings": run_settings,
+            "mixture": mixture_address(mixture),
+            "features": opened_mixture.features,
+        }
+        record = record.model_copy(update=updates)
+        torch.manual_seed(opened_mixture.seed)
+        request = record.request(run_bundle, opened_mixture, last, start.parent if start else None)
+        module = policies.build_policy(policy_source, request)
+        policies.require_usable_features(module, opened_mixture.features)
         if request.type == FROM_PYTHON:
-            record.equivalent_policy = policies.equivalent_type(source, module, request)
+            record.equivalent_policy = policies.equivalent_type(policy_source, module, request)
         if start:
-            start.give(module, request, allow_partial=chosen.allow_partial)
+            start.load_into(module, request, allow_partial=run_settings.allow_partial)
         del start, request  # They hold a second copy of the weights.
-        freeze(module, chosen.freeze)
-        # The next line is the first to use the group for gradients, which would not wait long.
+        freeze(module, run_settings.freeze)
+        # `TrainState` is the first to use the process group for gradients, whose timeout is short.
         ranks.wait_for_all()
-        state = TrainState(module, chosen.optimizer, accelerator)
+        state = TrainState(module, run_settings.optimizer, accelerator)
         if last:
             _restore_position(stream, record)
             state.restore(last, record)
@@ -141,8 +158,8 @@ def train(
         return Trainer(
             folder=folder,
             record=record,
-            mixture=opened,
-            bundle=fitted,
+            mixture=opened_mixture,
+            bundle=run_bundle,
             stream=stream,
             state=state,
             accelerator=accelerator,
@@ -151,13 +168,16 @@ def train(
         ).run()
 
 
-def _start(init: str | Path | None, saved: CheckpointRecord | None) -> Start | None:
-    """None on a resume, which has its own weights, and may repeat the first call's arguments."""
+def _start(init: str | Path | None, saved: CheckpointRecord | None) -> InitCheckpoint | None:
+    """Read the checkpoint that `init` names, or return None if this is not a new fine-tune.
+
+    A resumed run has its own weights. It may repeat the first call's `init`, but no other.
+    """
     if init is None:
         return None
     path = Path(init).expanduser()
     if saved is None:
-        return Start.read(path)
+        return InitCheckpoint.read(path)
     parent = saved.ancestors[-1] if saved.ancestors else None
     if parent is None or (
         parent.path != str(path.absolute())
@@ -169,11 +189,11 @@ def _start(init: str | Path | None, saved: CheckpointRecord | None) -> Start | N
     return None
 
 
-def _fit(mixture: Mixture, start: Start | None, settings: TrainSettings) -> Bundle:
+def _fit(mixture: Mixture, start: InitCheckpoint | None, settings: TrainSettings) -> Bundle:
     # LeRobot's policies do not get the bundle's tokens here.
     is_tokenless = settings.policy.type.startswith("lerobot:")
     with without_warnings(*TOKEN_WARNINGS if is_tokenless else ()):
-        # No tokenizer serves another chunk size. `Start.give` lists what is then lost.
+        # A bundle cannot be extended to another chunk size. `load_into` then lists what is lost.
         if start is None or start.parent.bundle.chunk_size != mixture.chunk_size:
             return fit(mixture)
         return fit(mixture, extend=start.parent.bundle).for_training(mixture)
@@ -182,7 +202,7 @@ def _fit(mixture: Mixture, start: Start | None, settings: TrainSettings) -> Bund
 def _require_free_or_resumed(run: Path, last: CheckpointRecord | None, resume: bool) -> None:
     if last and resume:
         return
-    # A run that stopped before it saved anything learnt may simply be started again.
+    # A run that stopped before it saved any trained step may be started again.
     occupied = last.step > 0 if last else (run / METRICS_FILE).exists()
     if occupied:
         fix = "Add --resume to continue it, or choose" if last else "Choose"
@@ -196,7 +216,7 @@ def _settings_and_policy(
     overrides: dict[str, Any],
     policy: str | Mapping[str, Any] | nn.Module | Factory | None,
     saved: CheckpointRecord | None,
-    start: Start | None,
+    start: InitCheckpoint | None,
 ) -> tuple[TrainSettings, nn.Module | Factory]:
     if isinstance(policy, str) and saved and saved.settings.policy.type == FROM_PYTHON:
         # The name stands for the object that the run was started with, not for another type.
@@ -224,7 +244,7 @@ def _settings_and_policy(
 
 
 def _require_trusted_tasks(settings: TrainSettings, asked: TrainSettings) -> None:
-    """As for a policy: a downloaded checkpoint must not choose what is imported."""
+    """Raise if only the checkpoint, which may be a download, names environments to import."""
     tasks = settings.rollouts.tasks if settings.rollouts else []
     importing = [task["env"] for task in tasks if ":" in str(task.get("env"))]
     if importing and asked.rollouts is None:
@@ -249,9 +269,9 @@ def _open(
     source: MixtureSource | Mixture,
     settings: TrainSettings,
     bundle: Bundle | None,
-    start: Start | None,
+    start: InitCheckpoint | None,
 ) -> tuple[Mixture, TrainSettings]:
-    """The mixture, and the settings with every default that a resumed run must keep filled in."""
+    """Open the mixture, and fill in the default settings that a resumed run must keep."""
     asked = settings.model_dump(include={"chunk_size", "seed"}, exclude_none=True)
     if bundle:
         fitted = {"chunk_size": bundle.chunk_size, "seed": bundle.manifest.settings.seed}
@@ -262,11 +282,11 @@ def _open(
         if not isinstance(source, Mixture):
             source = load_mixture(source)
             for field, key in (("action_chunk", "chunk_size"), ("seed", "seed")):
-                own = getattr(source, field) if field in source.model_fields_set else None
-                if key not in asked and own not in (None, inherited[key]):
+                stated = getattr(source, field) if field in source.model_fields_set else None
+                if key not in asked and stated not in (None, inherited[key]):
                     warn(
-                        f"The mixture's {field} is {own}, but the fine-tune keeps its parent's "
-                        f"{inherited[key]}. To change it, pass --{key.replace('_', '-')} {own}."
+                        f"The mixture's {field} is {stated}, but the fine-tune keeps its parent's "
+                        f"{inherited[key]}. To change it, pass --{key.replace('_', '-')} {stated}."
                     )
     parent, ancestors = (start.parent.bundle, start.lineage) if start else (None, [])
     mixture = open_mixture(source, settings, recorded_for_run(bundle, parent, ancestors))

@@ -1,8 +1,8 @@
-"""A policy with its optimizer, schedule and weight average: one step, and what a checkpoint holds.
+"""A policy with its optimizer, learning rate schedule and weight average.
 
-Nothing here depends on the planned number of steps. So a run that is stopped and extended equals
-one that was planned that long, and the average gives every checkpoint the polish that a decaying
-schedule gives only the last.
+Nothing here depends on the planned number of steps, so a run that is stopped and extended equals
+one that was planned that long. The weight average gives every checkpoint the benefit that a
+decaying schedule gives only the last.
 """
 
 import math
@@ -27,8 +27,8 @@ from robomix.training.policies import SampleMetrics, policy_input, sample_metric
 from robomix.training.settings import OptimizerSettings
 
 _LEARNING_RATE = 1e-3
-# Among the optimizer's tensors, these mark the unaveraged weights, and those averages that
-# model.safetensors holds only rounded.
+# Prefixes in training.safetensors. They mark the unaveraged weights, and the exact values of the
+# averages that model.safetensors holds in lower precision.
 _LIVE = "weights/"
 _MEAN = "average/"
 _ADVICE = (
@@ -38,7 +38,7 @@ _ADVICE = (
 
 
 class TrainState:
-    """All that a step changes. Every rank holds a whole and equal copy."""
+    """Everything that a training step changes. Every rank holds a full, identical copy."""
 
     def __init__(
         self, policy: nn.Module, settings: OptimizerSettings, accelerator: Accelerator
@@ -60,16 +60,17 @@ class TrainState:
         """
         # Seeding every step keeps dropout the same after a resume, with no generator to save.
         torch.manual_seed(seed_for(seed, step, self._accelerator.process_index))
-        # All ranks have the same rate and norm. Counted by one, a step weighs the same in a row
-        # even if the run is resumed with another number of ranks.
-        once = int(self._accelerator.is_main_process)
+        # All ranks have the same learning rate and gradient norm. Only the main rank counts them,
+        # so that a step has the same weight in a logged mean after a resume with another number of
+        # ranks.
+        count = int(self._accelerator.is_main_process)
         rate = _schedule(self._optimizer, self._settings, step)
-        sums: Sums = {"Learning Rate": (once * rate, once)}
+        sums: Sums = {"Learning Rate": (count * rate, count)}
         metrics = [self._accumulate_gradient(batch, seed) for batch in batches]
-        most = self._settings.max_grad_norm or torch.inf
-        norm = self._accelerator.clip_grad_norm_(self.policy.parameters(), most)
-        wanted = [norm.reshape(1), *(values for m in metrics for values in m.values.values())]
-        fetched = iter(_fetch(wanted, self._accelerator.device))
+        max_norm = self._settings.max_grad_norm or torch.inf
+        norm = self._accelerator.clip_grad_norm_(self.policy.parameters(), max_norm)
+        to_fetch = [norm.reshape(1), *(values for m in metrics for values in m.values.values())]
+        fetched = iter(_fetch(to_fetch, self._accelerator.device))
         gradient_norm = next(fetched).item()
         for batch, (_, masks) in zip(batches, metrics, strict=True):
             for name, mask in masks.items():
@@ -78,10 +79,9 @@ class TrainState:
                 present = values[mask.tolist()]
                 sums = add_sums(sums, {name: (present.sum().item(), len(present))})
         if math.isfinite(gradient_norm):
-            sums["Gradient Norm"] = (once * gradient_norm, once)
-        elif (
-            not self._accelerator.scaler
-        ):  # With fp16 it is routine, and the scaler skips the step.
+            sums["Gradient Norm"] = (count * gradient_norm, count)
+        elif not self._accelerator.scaler:
+            # With fp16 an overflow is routine, and the scaler skips the step instead.
             raise DataError(f"The gradient is not finite at step {step}. {_ADVICE}")
         self._optimizer.step()
         self._optimizer.zero_grad()
@@ -89,7 +89,7 @@ class TrainState:
         return sums
 
     def recorded_in(self, record: CheckpointRecord) -> CheckpointRecord:
-        """`record` with the part of this state that is no tensor."""
+        """Return a copy of `record` with the parts of this state that are not tensors."""
         scaler = self._accelerator.scaler
         values = {
             "optimizer": _optimizer_state(self._optimizer)[1],
@@ -127,7 +127,7 @@ class TrainState:
 
 
 def add_sums(first: Sums, second: Sums) -> Sums:
-    """The sums over both, for every metric that either has."""
+    """Add two sets of sums, keeping the metrics that only one of them has."""
     sums = dict(first)
     for name, (total, count) in second.items():
         old_total, old_count = sums.get(name, (0.0, 0))
@@ -144,12 +144,14 @@ def _fetch(vectors: Sequence[Tensor], device: torch.device) -> Sequence[Tensor]:
 def _require_finite(
     name: str, values: NDArray[np.float32], mask: NDArray[np.bool_], batch: Batch, step: int
 ) -> None:
-    places = [
+    bad_samples = [
         f"{batch['dataset'][row]} (episode {batch['episode'][row]}, frame {batch['frame'][row]})"
         for row in np.flatnonzero(mask & ~np.isfinite(values))
     ]
-    if places:
-        raise DataError(f"{name} is not finite at step {step} for {listing(places, 3)}. {_ADVICE}")
+    if bad_samples:
+        raise DataError(
+            f"{name} is not finite at step {step} for {listing(bad_samples, 3)}. {_ADVICE}"
+        )
 
 
 def _trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
@@ -157,7 +159,11 @@ def _trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def _make_optimizer(policy: nn.Module, settings: OptimizerSettings) -> torch.optim.Optimizer:
-    """The policy's preset or AdamW. A set learning rate becomes that of the fastest group."""
+    """Create the policy's own optimizer, or else AdamW.
+
+    A learning rate in `settings` applies to the fastest parameter group, and the others keep their
+    ratio to it.
+    """
     if not _trainable(policy):
         raise ConfigError(
             "The policy has no parameters to train. Check that `freeze` does not cover all of them."
@@ -189,7 +195,10 @@ class WeightAverage:
     """
 
     def __init__(self, policy: nn.Module, share: float) -> None:
-        """Starts at the policy's weights. With a `share` of 0 it holds nothing and does nothing."""
+        """Start at the policy's weights.
+
+        `share` is roughly the fraction of the steps so far that the average covers. 0 turns it off.
+        """
         self._share = share
         self._weights = _trainable(policy) if share else {}
         self._means = {
@@ -220,7 +229,7 @@ class WeightAverage:
                 weight.data = data
 
     def tensors(self) -> dict[str, Tensor]:
-        """What resuming needs beside the weights that the policy holds when `applied`."""
+        """The tensors that resuming needs in addition to the averaged weights of the model file."""
         tensors: dict[str, Tensor] = {}
         for name, weight in self._weights.items():
             tensors[_LIVE + name] = weight
@@ -230,7 +239,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        """Take this average's items out of `tensors`. The policy must hold the saved model."""
+        """Restore from `tensors`, removing the items used. Load the model file first."""
         for name, weight in self._weights.items():
             self._means[name].copy_(tensors.pop(_MEAN + name, weight))
             weight.copy_(tensors.pop(_LIVE + name))
