@@ -1,4 +1,4 @@
-"""All that knows one trainer: its launcher, its export, its commands and its policies."""
+"""Support for other trainers (LeRobot, openpi and OpenTau): launchers, exports and policies."""
 
 import pkgutil
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def launch(
     shuffle: str | None = None,
     cache: str | None = None,
 ) -> Path:
-    """Run a trainer's own training script on a mixture, and return its output folder.
+    """Run another trainer's own training script on a mixture.
 
     The script runs in this process, so under torchrun every rank makes this call.
 
@@ -36,11 +36,23 @@ def launch(
 
     Args:
         trainer: "lerobot", "openpi" or "opentau".
-        args: the script's command line, without any argument about datasets.
-        bundle: by default, one is fitted with the trainer's profile and exact statistics.
-        image_size: height and width of the images, for LeRobot. The others set their own.
-        val_samples: validate on at most so many evenly spaced samples of each dataset (256).
-        shuffle, cache: as for `Stream`. A resumed run keeps its shuffle.
+        mixture: an open `Mixture`, or anything that `Mixture.open` takes.
+        args: the script's command line, one item per argument, without its dataset options.
+        bundle: a bundle of this mixture, or its folder. By default, one is fitted with the
+            trainer's profile and exact statistics.
+        image_size: the (height, width) of the images, or one number for a square. Only LeRobot
+            takes it; the other trainers set their own.
+        val_samples: the most held-out samples to validate on from each dataset, evenly spaced. The
+            default is 256.
+        shuffle: as for `Stream`. A resumed run keeps the shuffle that it started with.
+        cache: as for `Stream`.
+
+    Returns:
+        The trainer's output folder.
+
+    Raises:
+        ConfigError: if the trainer is not installed, or its settings do not suit the mixture.
+        DataError: if a dataset cannot be read.
     """
     from robomix.integrations.launching import Request, launching
 

@@ -8,8 +8,12 @@ from robomix.stream import named_clip
 
 
 def camera_size(entry: RobotEntry, camera: str) -> Size | None:
-    """That of its first image once upright, since not every format states a true size."""
-    stated, episode = entry.info.cameras[camera], int(entry.whole.episodes[0])
+    """Find the (height, width) of a camera's images after any rotation, or None if it is unknown.
+
+    A local image is measured, because not every format states the true size.
+    """
+    episode = int(entry.whole.episodes[0])
+    stated = entry.info.cameras[camera]
     stated = stated and turned_size(stated, entry.rotation(camera, episode) or 0)
     with naming(entry.name):
         clip = entry.source.clip(episode, camera)
@@ -17,6 +21,6 @@ def camera_size(entry: RobotEntry, camera: str) -> Size | None:
             return stated
         named = named_clip(entry, episode, camera, clip)
         size = recorded_size(named) or stated
-    # A source's own kind of clip shows only the shape of its images.
+    # A custom kind of clip has no recorded size, so read one image to get its proportions.
     height, width = size or next(named.read([0], (224, 224))).shape[:2]
     return height, width

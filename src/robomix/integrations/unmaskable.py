@@ -15,10 +15,16 @@ _HAS_INPUT: dict[str, Callable[[RobotEntry], bool]] = {
 def lacking_inputs(
     policy: str, unmaskable: Collection[str], checkpoint: Path | None, mixture: Mixture
 ) -> dict[str, str]:
-    """By name, the reason to leave out each entry that lacks "cameras" or "state" in `unmaskable`.
+    """Find the entries that lack an input which the policy cannot mask, with the reason for each.
 
-    An input that no entry has is blank in every sample. It tells the policy nothing, as a masked
-    one would, so it leaves out no entry. `checkpoint` is the one that the run resumes from.
+    An input that no entry has is blank in every sample. Like a masked input, it tells the policy
+    nothing, so it excludes no entry.
+
+    Args:
+        policy: the policy's name, for messages.
+        unmaskable: the inputs that it cannot mask, out of "cameras" and "state".
+        checkpoint: the checkpoint that the run resumes from, if any.
+        mixture: the open mixture.
     """
     if checkpoint and _trained_on_all(checkpoint, mixture):
         return {}
@@ -32,7 +38,7 @@ def lacking_inputs(
 
 
 def _trained_on_all(checkpoint: Path, mixture: Mixture) -> bool:
-    """Whether the run left nothing out. It must go on with the entries that it began with."""
+    """Whether the resumed run left out no entry. It must keep the entries that it began with."""
     record, bundle = read_launched(checkpoint)
     if record.trained_on is None:
         return True

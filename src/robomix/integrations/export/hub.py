@@ -49,14 +49,16 @@ Tokens per chunk, on held-out episodes where a dataset has them.
 
 
 def repository(bundle: Bundle, repo_id: str) -> Files:
-    """The repository's files. They name the datasets, but no folder of this machine."""
+    """Build the files of the Hub repository. They name the datasets, but no local path."""
     if not re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", repo_id, re.ASCII):
         raise ConfigError(f"{repo_id!r} is not a Hub id. Give --repo-id OWNER/NAME.")
     steps = {name: pipeline.to_json() for name, pipeline in bundle.manifest.extensions.items()}
-    normalization = {
+    normalization: dict[str, object] = {
         "heads": bundle.normalization,
         "padding": bundle.manifest.settings.padding,
-    } | ({"steps": steps} if steps else {})
+    }
+    if steps:
+        normalization["steps"] = steps
     return tokenizer_files(bundle, prefix="") | {
         "README.md": _card(bundle, repo_id).encode(),
         "stats.json": as_json(bundle.stats),
@@ -78,7 +80,8 @@ def push(files: Files, repo_id: str, *, private: bool) -> str:
     try:
         url = hub.send(lambda: api.create_repo(repo_id, private=private, exist_ok=True))
         present = set(hub.send(lambda: api.list_repo_files(repo_id)))
-        if RECORD not in present and (foreign := sorted(present & files.keys())):
+        foreign = sorted(present & files.keys())
+        if foreign and RECORD not in present:
             raise ConfigError(
                 f"{repo_id} already has {listing(foreign)}, which robomix did not put there. "
                 "Choose another --repo-id."
@@ -99,7 +102,8 @@ def push(files: Files, repo_id: str, *, private: bool) -> str:
 def _card(bundle: Bundle, repo_id: str) -> str:
     settings, datasets = bundle.manifest.settings, bundle.report["datasets"]
     rows = [
-        f"| {_text(d['name'])} | {_text(d['head'])} | {'yes' if d['held_out'] else 'no'} "
+        f"| {_escape_markdown(d['name'])} | {_escape_markdown(d['head'])} "
+        f"| {'yes' if d['held_out'] else 'no'} "
         f"| {d['tokens']['mean']:.1f} | {d['tokens']['max']} |"
         for d in datasets[:_MOST_ROWS]
     ]
@@ -119,6 +123,6 @@ def _card(bundle: Bundle, repo_id: str) -> str:
     )
 
 
-def _text(name: str) -> str:
-    """`name` as Markdown that shows it and does nothing else."""
+def _escape_markdown(name: str) -> str:
+    """Escape `name`, so that Markdown shows it as plain text."""
     return re.sub(r"[<>&|\\`*\[\]$~!\x00-\x1f]", lambda found: f"&#{ord(found[0])};", name)

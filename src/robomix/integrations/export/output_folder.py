@@ -1,4 +1,4 @@
-"""Writing an export without touching a file that is somebody else's."""
+"""Writing an export without overwriting files that robomix did not write."""
 
 import json
 import re
@@ -46,7 +46,8 @@ def tokenizer_files(bundle: Bundle, prefix: str = "tokenizer/") -> Files:
 
 def folder_names(keys: Iterable[str]) -> dict[str, str]:
     """For each head's key, a folder name that is safe and distinct on every file system."""
-    names, taken = {}, {"tokenizer", RECORD}
+    names = {}
+    taken = {"tokenizer", RECORD}
     for key in keys:
         name = base = re.sub(r"[^A-Za-z0-9-]+", "_", key).strip("_-")[:100] or "head"
         number = 1
@@ -68,9 +69,10 @@ def write_export(folder: Path, export: Export, bundle: Bundle) -> Files:
     _require_outside_datasets(folder, files)
     atomic.settle(folder)
     earlier, fingerprint = _earlier_export(folder)
-    if foreign := [
-        name for name in files if not _is_free(folder / name, files[name], earlier.get(name))
-    ]:
+    foreign = [
+        name for name in files if not _may_write(folder / name, files[name], earlier.get(name))
+    ]
+    if foreign:
         raise ConfigError(
             f"Exporting to {folder} would replace {listing(foreign)}, which robomix did not write "
             "or somebody has edited. Nothing was written. Choose another --out, or move them away."
@@ -90,8 +92,8 @@ def write_export(folder: Path, export: Export, bundle: Bundle) -> Files:
 
 
 def _require_outside_datasets(folder: Path, names: Iterable[str]) -> None:
-    places = {(folder / name).parent.resolve() for name in names}
-    for parent in sorted({parent for place in places for parent in (place, *place.parents)}):
+    folders = {(folder / name).parent.resolve() for name in names}
+    for parent in sorted({parent for target in folders for parent in (target, *target.parents)}):
         if parent.is_file():
             raise ConfigError(f"{parent} is a file. Choose another folder for --out.")
         if (parent / "meta" / "info.json").is_file():
@@ -114,7 +116,7 @@ def _earlier_export(folder: Path) -> tuple[dict[str, str], str | None]:
         raise DataError(f"{path} is damaged. Remove it, or choose another --out.") from None
 
 
-def _is_free(path: Path, content: bytes, earlier: str | None) -> bool:
+def _may_write(path: Path, content: bytes, earlier: str | None) -> bool:
     if not path.is_file():
         return not (path.exists() or path.is_symlink())
     return _hash(path.read_bytes()) in (earlier, _hash(content))

@@ -7,7 +7,7 @@ from robomix.bundle import Bundle
 from robomix.integrations.export.output_folder import Export, as_json, folder_names, tokenizer_files
 from robomix.storage import Json
 
-# What trainers give cameras by default, whatever a dataset stores. They need the keys to be there.
+# The image statistics that trainers use by default, whatever a dataset stores.
 IMAGENET = {
     "mean": [[[0.485]], [[0.456]], [[0.406]]],
     "std": [[[0.229]], [[0.224]], [[0.225]]],
@@ -23,7 +23,15 @@ def with_statistics(
     file: str,
     convert: Callable[[Bundle, str], Json],
 ) -> Export:
-    """The tokenizer, and `HEAD/file` with `convert(bundle, key)` for one head or for each."""
+    """Build an export of the tokenizer and of one statistics file for each normalization head.
+
+    Args:
+        bundle: the bundle to export.
+        head: the key of one head, or a dataset's name. None exports every head.
+        trainer: the trainer's name, for warnings.
+        file: the name of the statistics file in each head's folder.
+        convert: called as `convert(bundle, key)` to get that file's content.
+    """
     keys = bundle.head_keys if head is None else [bundle.head_key(head)]
     warn_unless_fitted_for(bundle, trainer)
     _warn_about_transforms(bundle, keys, trainer)
@@ -61,16 +69,15 @@ def _warn_about_transforms(bundle: Bundle, keys: Sequence[str], trainer: str) ->
             f"choice, episode transforms, delta actions and other steps. Apply the same in "
             f"{trainer} before it normalizes."
         )
-    resting = [
-        f"{key} {role} [{listing(normalizer.nearly_constant)}]"
-        for key in keys
-        for head in [bundle.heads[key]]
-        for role, normalizer in (("actions", head.actions), ("state", head.state))
-        if normalizer.nearly_constant and role not in head.trainer_stats
-    ]
-    if resting:
+    nearly_constant = []
+    for key in keys:
+        head = bundle.heads[key]
+        for role, normalizer in (("actions", head.actions), ("state", head.state)):
+            if normalizer.nearly_constant and role not in head.trainer_stats:
+                nearly_constant.append(f"{key} {role} [{listing(normalizer.nearly_constant)}]")
+    if nearly_constant:
         warn(
             f"These dimensions are nearly constant apart from rare large values, which {trainer} "
-            f"will normalize to huge numbers: {listing(resting, most=4)}. To bound them, run "
-            f"`robomix fit --for {trainer} --exact-stats`."
+            f"will normalize to huge numbers: {listing(nearly_constant, most=4)}. To bound them, "
+            f"run `robomix fit --for {trainer} --exact-stats`."
         )

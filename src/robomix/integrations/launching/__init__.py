@@ -1,4 +1,4 @@
-"""What all launchers share: stepping into a trainer's script, and the data that it then gets."""
+"""What all launchers share: hooks into a trainer's script, and the data that they supply."""
 
 from robomix.integrations.launching.ending import launching
 from robomix.integrations.launching.feed import Feed

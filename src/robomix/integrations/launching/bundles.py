@@ -14,7 +14,7 @@ from robomix.storage import Json
 
 # A policy that predicts no tokens never uses the tokenizer. So it is fitted briefly, with room for
 # the alphabet of long chunks.
-_IDLE_TOKENIZER = {"total_chunks": 5000, "vocab_size": 4096, "max_tokens": 2**31}
+_UNUSED_TOKENIZER = {"total_chunks": 5000, "vocab_size": 4096, "max_tokens": 2**31}
 
 
 def given_bundle(request: Request, saved: Bundle | None) -> Bundle | None:
@@ -31,7 +31,7 @@ def given_bundle(request: Request, saved: Bundle | None) -> Bundle | None:
 
 
 def bundle_problems(bundle: Bundle, mixture: Mixture, needs: Needs) -> Iterator[str]:
-    """Why a given bundle cannot serve the run."""
+    """Yield the reasons why a given bundle does not suit the run."""
     if bundle.chunk_size != needs.chunk_size:
         yield (
             f"The bundle has chunks of {bundle.chunk_size} steps, but {needs.trainer}'s "
@@ -47,17 +47,20 @@ def bundle_problems(bundle: Bundle, mixture: Mixture, needs: Needs) -> Iterator[
 def keep_bundle(
     folder: Path, mixture: Mixture, needs: Needs, given: Bundle | None, parent: Bundle | None
 ) -> Bundle:
-    """The run's bundle, which is then saved in `folder`.
+    """Choose or fit the run's bundle, and save it in `folder`.
 
-    The first rank to come fits it and the others read it. Ranks that share no folder fit one
-    each, and those are equal, byte for byte.
+    `given` is the user's or the resumed checkpoint's bundle, and `parent` is the bundle that a
+    fine-tune extends. The first rank to arrive fits the bundle, and the others read it. Ranks that
+    share no folder each fit their own, with identical results.
     """
-    # No statistics or tokens serve another chunk size.
+    # A bundle cannot be extended to another chunk size.
     parent = parent if parent and parent.chunk_size == needs.chunk_size else None
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.parent / ".lock"):
         kept = Bundle.load(folder) if is_bundle(folder) else None
-        bundle = given or (kept if kept and _is_this_runs(kept, mixture, needs, parent) else None)
+        bundle = given
+        if not bundle and kept and _matches_run(kept, mixture, needs, parent):
+            bundle = kept
         bundle = (bundle or _fit(mixture, needs, parent)).for_training(mixture)
         if kept is None or _as_trained(kept) != _as_trained(bundle):
             bundle.save(folder)
@@ -66,11 +69,12 @@ def keep_bundle(
 
 
 def _fit(mixture: Mixture, needs: Needs, parent: Bundle | None) -> Bundle:
-    # The launchers check the trainer's actual limit, of which a profile knows only the default.
-    with without_warnings(*(["token_limit"] if needs.uses_tokens else TOKEN_WARNINGS)):
+    # A profile knows only the default token limit. The launchers check the actual one.
+    silenced = ["token_limit"] if needs.uses_tokens else TOKEN_WARNINGS
+    with without_warnings(*silenced):
         if parent:
             return _extended(parent, mixture, needs)
-        options: Json = {**needs.fit, **({} if needs.uses_tokens else _IDLE_TOKENIZER)}
+        options: Json = {**needs.fit, **({} if needs.uses_tokens else _UNUSED_TOKENIZER)}
         return fit(
             mixture,
             normalization=needs.normalization,
@@ -95,22 +99,23 @@ def _extended(parent: Bundle, mixture: Mixture, needs: Needs) -> Bundle:
         ) from None
 
 
-def _is_this_runs(kept: Bundle, mixture: Mixture, needs: Needs, parent: Bundle | None) -> bool:
+def _matches_run(kept: Bundle, mixture: Mixture, needs: Needs, parent: Bundle | None) -> bool:
     """Whether a bundle in the run's folder is this run's, and not that of a start that failed."""
     settings = kept.manifest.settings
     if kept.manifest.mixture_fingerprint != mixture.fingerprint:
         return False
     if parent or kept.parent:
         return kept.parent == (parent and parent.fingerprint)
-    has_idle_tokenizer = settings.max_tokens == _IDLE_TOKENIZER["max_tokens"]
+    has_unused_tokenizer = settings.max_tokens == _UNUSED_TOKENIZER["max_tokens"]
     return (
         settings.profile == needs.trainer
         and needs.normalization in (None, settings.normalization)
-        and has_idle_tokenizer != needs.uses_tokens
+        and has_unused_tokenizer != needs.uses_tokens
     )
 
 
 def _as_trained(bundle: Bundle) -> object:
+    """A key that is equal for two bundles if they give a run the same samples."""
     manifest = bundle.manifest
     cameras = {name: dataset.cameras for name, dataset in manifest.datasets.items()}
     return bundle.fingerprint, manifest.mixture_fingerprint, cameras, manifest.signatures

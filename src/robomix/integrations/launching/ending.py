@@ -1,4 +1,4 @@
-"""What happens around a trainer's script: few warnings, and an end that loses or blocks nothing."""
+"""What happens around a trainer's script: grouping warnings, and cleaning up after a failure."""
 
 import shutil
 from collections.abc import Iterator
@@ -13,7 +13,11 @@ from robomix.runs import FOLDER
 
 @contextmanager
 def launching(request: Request) -> Iterator[None]:
-    """Run a trainer's script in this block."""
+    """Run a trainer's script in this block.
+
+    If the script fails before it has saved anything, its new output folder is removed. If it
+    succeeds, any validation error is raised afterwards.
+    """
     try:
         with grouped_warnings():
             yield

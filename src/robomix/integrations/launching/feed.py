@@ -1,4 +1,4 @@
-"""A mixture as another trainer's run gets it: bundle, stream, validation and checkpoints.
+"""The data side of another trainer's run: its bundle, stream, validation and checkpoints.
 
     OUTPUT_DIR/robomix/bundle, metrics.jsonl
     CHECKPOINT/robomix/bundle, launch.json
@@ -52,18 +52,23 @@ Measure = Callable[[Batch], Mapping[str, ArrayLike]]
 
 
 class Feed:
-    """The data of one rank of one run. Making one reports every problem, and then fits.
+    """Supplies the data for one rank of a launched run.
+
+    The constructor opens the mixture, raises all problems together, and then fits the bundle.
 
     Args:
-        checkpoint: the one that the trainer resumes from.
+        request: the arguments of `launch`.
+        needs: what the trainer's settings ask of the data.
+        output_dir: the trainer's output folder.
+        checkpoint: the checkpoint that the trainer resumes from.
         parent: the origin of the policy that a fine-tune starts from.
-        problems: those that the launcher has found already.
+        problems: the problems that the launcher has already found.
 
     Attributes:
-        step: that of the checkpoint, or 0.
-        saved_image_size: that of the checkpoint, or None.
+        step: the step of the checkpoint, or 0 for a new run.
+        saved_image_size: the image size of the checkpoint, or None for a new run.
         notes: further lines for the summary that `start` prints.
-        fault: the error that `prefetch` will raise in place of the next batch, or None.
+        fault: the error that `prefetch` will raise instead of the next batch, or None.
         is_batch_ahead: whether the stream's latest batch has been read but not yet trained on.
             `prefetch` sets this, and so does a launcher whose trainer prefetches by itself.
     """
@@ -78,7 +83,8 @@ class Feed:
         parent: Origin | None = None,
         problems: Problems | None = None,
     ) -> None:
-        self.folder, self._request = output_dir / FOLDER, request
+        self.folder = output_dir / FOLDER
+        self._request = request
         if not self.folder.exists():
             request.output_dirs.append(output_dir)
         problems = problems or Problems()
@@ -92,8 +98,9 @@ class Feed:
         self.fault: RobomixError | None = None
         self.is_batch_ahead = False
         self._run_id = (record and record.run_id) or uuid.uuid4().hex
-        self._ancestors = record.ancestors if record else parent.lineage if parent else []
+        self._ancestors = parent.lineage if parent else []
         if record:
+            self._ancestors = record.ancestors
             needs = replace(needs, camera_slots=partial(recorded_slots, record.cameras))
         inherited = parent.bundle if parent else None
         recorded = recorded_for_run(bundle, None if record else inherited, self._ancestors)
@@ -103,8 +110,9 @@ class Feed:
             problems.add(needs.problems(self.mixture))
         with problems.collecting():
             checked_size(request.image_size or 1)
-        problems.add(bundle_problems(bundle, self.mixture, needs) if bundle else ())
-        if not bundle and not inherited:
+        if bundle:
+            problems.add(bundle_problems(bundle, self.mixture, needs))
+        elif not inherited:
             with problems.collecting():
                 require_poolable(self.mixture)
         problems.add(video_faults(self.mixture.robots))
@@ -131,12 +139,14 @@ class Feed:
         max_per_dataset: int | None = None,
         **options: Any,
     ) -> Stream:
-        """This rank's stream, at the first sample that the checkpoint has not seen.
+        """Open this rank's stream at the first sample that the checkpoint has not seen.
 
-        `batch_size` is that of one rank. It and `world_size` may differ from the checkpoint's.
-        `max_per_dataset` is the trainer's own limit on validation, and `options` go to both passes.
+        `batch_size` is per rank. It and `world_size` may differ from the checkpoint's.
+        `max_per_dataset` is the trainer's own limit on validation samples. `options` go to both the
+        stream and the validation pass.
         """
-        self._image_size, self._is_main = image_size, rank == 0
+        self._image_size = image_size
+        self._is_main = rank == 0
         options |= {"rank": rank, "world_size": world_size, "workers": workers}
         options |= {
             "batch_size": batch_size,
@@ -160,7 +170,9 @@ class Feed:
             )
         # Every rank has to know how many batches the first has, which has the most.
         options["rank"] = 0
-        self._of_first_rank = ValidationPass(self.mixture, self.bundle, **options).per_dataset()
+        self._first_rank_batches = ValidationPass(
+            self.mixture, self.bundle, **options
+        ).per_dataset()
         flush_warnings()
         if self._is_main:
             rewind_metrics(self.folder, self.step)
@@ -170,15 +182,15 @@ class Feed:
         return self.stream
 
     def prefetch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """The stream's `batches`, each given only once the next one has been read.
+        """Yield each of the stream's `batches` only after the next one has been read.
 
         A trainer thus learns of a `fault` a step early, and can still save the steps so far.
         """
-        coming = next(batches)
+        upcoming = next(batches)
         while not self.fault:
-            batch = coming
+            batch = upcoming
             try:
-                coming = next(batches)
+                upcoming = next(batches)
             except RobomixError as error:
                 self.fault = error
             self.is_batch_ahead = not self.fault
@@ -187,36 +199,44 @@ class Feed:
 
     @property
     def position(self) -> int:
-        """That of the first sample that the trainer has not trained on."""
+        """The stream position of the first sample that the trainer has not trained on."""
         return self.stream.position - (self.stream.stride if self.is_batch_ahead else 0)
 
     def validate(
         self,
         step: int,
         measure: Measure,
-        gather: Callable[[Any], Sequence[Any]] = lambda own: [own],
+        gather: Callable[[Any], Sequence[Any]] = lambda sums: [sums],
         *,
         per_sample: bool = True,
     ) -> dict[str, float]:
-        """Measure the held-out samples, log the result, and return it under robomix's keys.
+        """Measure the held-out samples and log the result. Every rank must call this.
 
-        All ranks call this, and `gather` gives each the sums of all. Without `per_sample`, a
-        batch's samples share one value, from which no standard error over episodes follows.
+        Args:
+            step: the training step to log the result under.
+            measure: computes the metrics of one batch.
+            gather: takes this rank's value, and returns the values of all ranks.
+            per_sample: whether `measure` gives each sample its own value. If a batch shares one
+                value, no standard error over episodes is computed.
 
-        The result is empty if nothing is held out, or if a held-out sample cannot be read. Training
-        can go on after such a fault, so `launch` raises it only at the end.
+        Returns:
+            The metrics under robomix's keys. They are empty if nothing is held out, or if a
+                held-out sample cannot be read. Training can continue after such an error, so
+                `launch` raises it only at the end.
         """
         if not self._held_out.samples:
             return {}
         shares = self.mixture.shares_at(self.position)
-        measured, merged, faults = Validation(shares), Validation(shares), list[str]()
+        measured, merged = Validation(shares), Validation(shares)
+        faults: list[str] = []
         for batch, counts in self._validation_batches(faults):
             metrics = measure(batch)
             if counts:
                 episodes = batch["episode"] if per_sample else None
                 measured.add(batch["dataset"], metrics, episodes=episodes)
         gathered = gather((measured.state_dict(), faults))
-        if faults := [fault for _, of_rank in gathered for fault in of_rank]:
+        faults = [fault for _, rank_faults in gathered for fault in rank_faults]
+        if faults:
             self._request.validation_faults.extend(faults)
             warn(f"Training continues without validation. {faults[0]}", "validation_failed")
             return {}
@@ -250,13 +270,14 @@ class Feed:
         return record
 
     def _validation_batches(self, faults: list[str]) -> Iterator[tuple[Batch, bool]]:
-        """Batches of one dataset each, and whether they count. Errors are added to `faults`.
+        """Yield batches of one dataset each, and whether each counts. Errors are added to `faults`.
 
-        A sharded model runs only if every rank runs it. So a rank that is out of samples, or that
-        cannot read them, makes up the first rank's number with a training batch.
+        A sharded model runs only if every rank runs it. A rank that is out of samples, or cannot
+        read them, therefore repeats a training batch until it has as many batches as the first
+        rank.
         """
         for name, batches in self._held_out.per_dataset().items():
-            remaining = len(self._of_first_rank[name])
+            remaining = len(self._first_rank_batches[name])
             try:
                 for batch in batches:
                     remaining -= 1

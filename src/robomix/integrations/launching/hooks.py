@@ -27,17 +27,18 @@ class Hooks(ExitStack):
         self._called: set[str] = set()
 
     def find(self, owner: object, name: str, parameters: Iterable[str] = ()) -> Any:
-        """The attribute `name` of a module or object, which must take these `parameters`."""
-        place = f"{getattr(owner, '__name__', type(owner).__name__)}.{name}"
+        """Return the attribute `name` of `owner`. It must exist and take `parameters`."""
+        full_name = f"{getattr(owner, '__name__', type(owner).__name__)}.{name}"
         if not hasattr(owner, name):
-            raise self.moved(f"it has no {place}")
+            raise self.moved(f"it has no {full_name}")
         found = getattr(owner, name)
-        if lacking := [p for p in parameters if p not in inspect.signature(found).parameters]:
-            raise self.moved(f"its {place} takes no {listing(lacking)}")
+        lacking = [p for p in parameters if p not in inspect.signature(found).parameters]
+        if lacking:
+            raise self.moved(f"its {full_name} takes no {listing(lacking)}")
         return found
 
     def set(self, owner: object, name: str, value: object) -> None:
-        """Put `value` in the place of an attribute that exists."""
+        """Replace an existing attribute with `value` until the block ends."""
         original = self.find(owner, name)
         if name in vars(owner):
             self.callback(setattr, owner, name, original)
@@ -70,14 +71,15 @@ class Hooks(ExitStack):
         self.set(owner, name, replacement)
 
     def command_line(self, program: str, args: Sequence[str]) -> None:
-        """All three trainers read their arguments from `sys.argv`."""
+        """Replace `sys.argv`, from which all three trainers read their arguments."""
         self.set(sys, "argv", [program, *args])
 
     def require_called(self, *names: str) -> None:
-        if passed_by := [name for name in names if name not in self._called]:
-            raise self.moved(f"its script no longer calls {listing(passed_by)}")
+        if not_called := [name for name in names if name not in self._called]:
+            raise self.moved(f"its script no longer calls {listing(not_called)}")
 
     def moved(self, what: str) -> ConfigError:
+        """Build the error for a trainer whose code differs from what the launcher expects."""
         return ConfigError(
             f"robomix does not work with this version of {self._trainer}: {what}. Install "
             f"{self._trainer} {' or '.join(self._known)}, or upgrade robomix."

@@ -35,7 +35,7 @@ def open_for(
     problems: Problems,
     recorded: Recorded | None = None,
 ) -> Opened:
-    """The mixture with the trainer's chunk size and history. Broken entries become `problems`.
+    """Open the mixture with the trainer's chunk size and history, adding errors to `problems`.
 
     A `bundle` gives the seed, unless the mixture states one. It gives the conventions and the
     split too, unless `recorded` does.
@@ -53,10 +53,10 @@ def open_for(
         with problems.collecting():
             if rewritten := needs.rewritten(mixture):
                 mixture = _open(rewritten, recorded, problems)
-        if questions := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
+        if vqa_names := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
             message = (
                 f"`robomix launch` cannot give {needs.trainer} the VQA rows of "
-                f"{listing(questions)}. Remove them from the mixture, or use `robomix train`."
+                f"{listing(vqa_names)}. Remove them from the mixture, or use `robomix train`."
             )
             problems.add([message])
         mixture, left_out = _without_untrainable(mixture, needs)
@@ -73,7 +73,7 @@ def open_for(
 
 
 def recorded_slots(recorded: Mapping[str, Slots], mixture: Mixture) -> dict[str, Slots]:
-    """The slots that a checkpoint has `recorded`, for the entries that still have those cameras."""
+    """The camera slots that a checkpoint `recorded`, for the entries that still have them."""
     return {
         entry.name: recorded[entry.name]
         for entry in mixture.robots
@@ -112,7 +112,7 @@ def _conflicts(config: MixtureConfig, needs: Needs) -> Iterator[str]:
 
 
 def _open(config: MixtureConfig, recorded: Recorded | None, problems: Problems) -> Mixture:
-    """After a broken entry, it goes on with the others so that their problems show too."""
+    """Open the mixture. After a broken entry, open the others to report their problems too."""
     try:
         mixture = Mixture.open(config, recorded=recorded)
         mixture.load()
@@ -143,7 +143,7 @@ def _without_untrainable(mixture: Mixture, needs: Needs) -> tuple[Mixture, list[
 
 
 def _with_cameras(entry: Entry, moved: Mapping[str, Slots]) -> Entry:
-    """The slots are then final, whatever a bundle from an earlier run has recorded."""
+    """Give an entry its final camera slots, which override those in an earlier run's bundle."""
     if not isinstance(entry, RobotEntry):
         return entry
     return replace(entry.with_cameras(moved.get(entry.name, entry.cameras)), has_fixed_cameras=True)

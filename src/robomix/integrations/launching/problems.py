@@ -13,14 +13,14 @@ class Problems:
         self._errors: dict[str, RobomixError] = {}
 
     def add(self, problems: Iterable[str | RobomixError]) -> None:
-        """A plain message stands for a wrong setting."""
+        """Record errors. A string becomes a `ConfigError`, and repeats are dropped."""
         for problem in problems:
             error = ConfigError(problem) if isinstance(problem, str) else problem
             self._errors.setdefault(str(error), error)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """Note an error of the block, and go on after it."""
+        """Record an error that the block raises, and continue after the block."""
         try:
             yield
         except (ConfigError, DataError) as error:
@@ -28,7 +28,7 @@ class Problems:
 
     @contextmanager
     def stopping(self) -> Iterator[None]:
-        """For a block that later checks depend on. Its error is raised with those noted so far."""
+        """If the block fails, raise its error with those so far, as later checks depend on it."""
         try:
             yield
         except (ConfigError, DataError) as error:
@@ -44,7 +44,8 @@ class Problems:
             if len(errors) > _MOST_SHOWN:
                 lines.append(f"- and {len(errors) - _MOST_SHOWN:,} more. Run `robomix check`.")
             is_call_wrong = any(isinstance(error, ConfigError) for error in errors)
-            raise (ConfigError if is_call_wrong else DataError)(
+            error_class = ConfigError if is_call_wrong else DataError
+            raise error_class(
                 "\n".join([f"The run cannot start, for {len(errors):,} reasons:", *lines]),
                 **errors[0].attributes,
             ) from None

@@ -26,8 +26,8 @@ class Request:
     val_samples: int | None = None
     shuffle: str | None = None
     cache: str | None = None
-    # The run fills these in, for `launch` to act on when the trainer's script has ended: the
-    # output folder, if we had no files there before, and what could not be validated.
+    # The run fills these in, and `launch` acts on them when the trainer's script has ended. They
+    # hold the output folder if robomix had no files there before, and the errors of validation.
     output_dirs: list[Path] = field(default_factory=list)
     validation_faults: list[str] = field(default_factory=list)
 
@@ -53,8 +53,8 @@ class Needs:
     # Further arguments of `fit`.
     fit: Mapping[str, Any] = field(default_factory=dict)
 
-    # The functions below are called in this order, and before anything is fitted.
-    # The mixture to open in place of the user's, if a setting changes what its actions are.
+    # The functions below are called in this order, before anything is fitted. This one returns the
+    # mixture to open instead of the user's, if a setting changes the actions.
     rewritten: Callable[[Mixture], MixtureConfig | None] = lambda mixture: None
     # By name, why the policy cannot learn from some entries, which are then left out.
     cannot_train: Callable[[Mixture], Mapping[str, str]] = lambda mixture: {}
@@ -65,7 +65,7 @@ class Needs:
 
     @property
     def offsets(self) -> dict[str, range]:
-        """Those of the actions, the state and the images."""
+        """The offsets of the actions, the state and the images, in steps from a sample's frame."""
         observed = range((1 - self.history) * self.history_interval, 1, self.history_interval)
         chunk = range(self.first_action, self.first_action + self.chunk_size)
         return {"actions": chunk, "state": observed, "images": observed}

@@ -13,12 +13,16 @@ _HEADROOM = 1.1
 def sufficient_limit(
     feed: Feed, lengths: Mapping[str, int], limit: int, flag: str, *, may_raise: bool = False
 ) -> int:
-    """The limit to train with. A resumed run keeps the one that it has.
+    """Return a token limit that cuts no sample, or raise if the user's limit is too low.
+
+    A resumed run keeps its limit.
 
     Args:
+        feed: the run's data.
         lengths: by entry, the most tokens that a sample takes, as the trainer counts them.
-        limit: the trainer's setting, which the command-line option `flag` changes.
-        may_raise: whether it is only the trainer's default. Otherwise too low a limit is refused.
+        limit: the trainer's current limit.
+        flag: the command-line option that sets the limit, for messages.
+        may_raise: whether `limit` is only the trainer's default, which may be increased.
     """
     cut = [
         entry

@@ -44,7 +44,7 @@ def build(request: "PolicyRequest") -> "nn.Module":
 
 
 def load_launched(checkpoint: Path, device: "str | torch.device", is_trusted: bool) -> "Checkpoint":
-    """For `load_checkpoint`: a checkpoint of `robomix launch lerobot`."""
+    """Load a checkpoint of `robomix launch lerobot`, on behalf of `load_checkpoint`."""
     _require_lerobot()
     from robomix.integrations.lerobot import loading
 
@@ -54,9 +54,11 @@ def load_launched(checkpoint: Path, device: "str | torch.device", is_trusted: bo
 
 
 def export_run(run: Path, head: str | None, *, is_trusted: bool = False) -> tuple[Bundle, Export]:
-    """A run's checkpoint as folders that LeRobot loads: for one head or dataset, or for each robot.
+    """Export a run's checkpoint as policy folders that LeRobot can load.
 
-    That is the best checkpoint of `robomix train`, and the last of `robomix launch lerobot`.
+    It takes the best checkpoint of `robomix train`, or the last of `robomix launch lerobot`. `head`
+    is a head's key or a dataset's name, and None exports every robot. `is_trusted` allows running
+    the code of the checkpoint's action tokenizer.
     """
     launched = find_launched(run)
     with tempfile.TemporaryDirectory() as scratch:
@@ -75,7 +77,8 @@ def _export_launched(
     from robomix.integrations.lerobot import checkpoints
 
     record, folders = checkpoints.read_checkpoint(checkpoint, is_trusted=is_trusted)
-    model, bundle = checkpoints.model_folder(checkpoint), checkpoints.bundle_folder(checkpoint)
+    model = checkpoints.model_folder(checkpoint)
+    bundle = checkpoints.bundle_folder(checkpoint)
     lineage = lineage_of(record, checkpoint, folders.bundle)
     return folders.bundle, folders.save(out, folders.chosen(head), model, bundle, lineage)
 

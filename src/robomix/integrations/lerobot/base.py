@@ -16,7 +16,7 @@ from robomix.integrations.lerobot.conversion import ACTION, STATE
 from robomix.integrations.lerobot.images import saved_image_size
 from robomix.integrations.lerobot.processors import Processors
 from robomix.integrations.lerobot.robots import Camera, Robot
-from robomix.integrations.lerobot.weights import carried, follows_the_robot
+from robomix.integrations.lerobot.weights import has_robot_specific_layers, transfer_weights
 from robomix.media import Size
 from robomix.runs import FOLDER, Origin, read_origin
 from robomix.storage import Json, read_json_object
@@ -32,7 +32,9 @@ def camera_keys(config: Any) -> list[str]:
 
 @dataclass(frozen=True)
 class Base:
-    # As it was saved, without the command line's changes.
+    """The pretrained policy that a fine-tune starts from."""
+
+    # Its config as it was saved, without the command line's changes.
     config: Any
     # The saved steps of its preprocessor.
     steps: list[Json]
@@ -41,7 +43,7 @@ class Base:
 
     @classmethod
     def of(cls, config: Any) -> "Base":
-        """`config` is that of the fine-tune."""
+        """Read the pretrained policy that a fine-tune's `config` names."""
         path, revision = config.pretrained_path, getattr(config, "pretrained_revision", None)
         saved = PreTrainedConfig.from_pretrained(path, revision=revision)
         folder = Path(path)
@@ -54,7 +56,7 @@ class Base:
 
     @property
     def robot(self) -> Robot:
-        """Its cameras have the slots that a fine-tune gives them."""
+        """The policy's widths and cameras. The cameras are numbered in the config's order."""
         features = (self.config.input_features or {}) | (self.config.output_features or {})
         state_dim, action_dim = (
             features[k].shape[0] if k in features else 0 for k in (STATE, ACTION)
@@ -64,7 +66,7 @@ class Base:
 
     @property
     def image_size(self) -> Size | None:
-        """That of the images that it was trained on. None if it brings any to a size of its own."""
+        """The size of its training images. None if it has no cameras, or resizes images itself."""
         if self.origin:
             return self.origin.image_size
         if size := saved_image_size(self.steps):
@@ -78,7 +80,7 @@ class Base:
 
     @property
     def seen_cameras(self) -> dict[str, Slots]:
-        """By dataset that robomix trained it on: its cameras, by their index in the config."""
+        """For each dataset that robomix trained it on, the cameras by their index in the config."""
         if self.origin is None:
             return {}
         indices = {slot: index for index, slot in enumerate(self.origin.slots)}
@@ -90,7 +92,7 @@ class Base:
     def describe_changes(self, processors: Processors, network: Robot) -> Iterator[str]:
         """Lines for the summary, about what the fine-tune does not keep."""
         before = self.robot
-        if follows_the_robot(self.config) and before.shape[:2] != network.shape[:2]:
+        if has_robot_specific_layers(self.config) and before.shape[:2] != network.shape[:2]:
             yield (
                 f"The pretrained policy's state and actions were {before.state_dim} and "
                 f"{before.action_dim} wide, and are now {network.state_dim} and "
@@ -98,20 +100,21 @@ class Base:
             )
         kept = {getattr(step, "_registry_name", None) for step in processors[0].steps}
         saved = [step.get("registry_name") or step["class"] for step in self.steps]
-        if not self.origin and (dropped := [name for name in saved if name not in kept]):
+        dropped = [name for name in saved if name not in kept]
+        if dropped and not self.origin:
             yield (
                 "These steps of the pretrained policy's processors are dropped: "
                 f"{listing(dropped)}."
             )
 
     def load_into(self, hooks: Hooks, config: Any, network: Robot) -> None:
-        """While `hooks` last, LeRobot loads the weights into a policy made for `network`."""
-        if not follows_the_robot(config):
+        """Hook LeRobot's weight loading, so that it adapts the weights to `network`."""
+        if not has_robot_specific_layers(config):
             return
 
         def load(model: Any, model_file: str, map_location: str, strict: bool) -> Any:
             fresh = model.state_dict()
-            weights = carried(load_file(model_file), config, self.robot, network, fresh)
+            weights = transfer_weights(load_file(model_file), config, self.robot, network, fresh)
             misfits = [n for n in fresh if n in weights and weights[n].shape != fresh[n].shape]
             if misfits:
                 raise ConfigError(

@@ -15,23 +15,24 @@ from robomix.integrations.lerobot.processors import at_widths
 from robomix.integrations.lerobot.robots import Robot
 from robomix.torch import to_device
 
-# These write the state into the prompt, or the actions into tokens, where no mask can follow.
-_AT_OWN_WIDTH = ("pi05", "pi0_fast")
+# These policies write the state into the prompt, or the actions into tokens, where padding cannot
+# be masked. Each robot's values are therefore preprocessed without padding.
+_UNPADDED_TYPES = ("pi05", "pi0_fast")
 _PASSED_ON = {"action_is_pad": "action_is_pad", "episode": "episode_index", "frame": "frame_index"}
 
 
 class Converter:
-    """Gives a policy a batch of arrays or tensors, and sets `masks` to that batch's padding.
+    """Converts a stream's batch to a LeRobot policy's inputs, and sets `masks` to its padding.
 
-    A batch may lack the history's axis, and in inference it lacks the actions. `preprocessor` is
-    one of `new_processors`.
+    A batch may hold arrays or tensors. It may lack the history axis, and in inference it lacks the
+    actions. `preprocessor` is the first result of `new_processors`.
     """
 
     def __init__(self, preprocessor: Any, config: Any, network: Robot, bundle: Bundle) -> None:
         self.masks = Masks()
         self._preprocessor, self._config = preprocessor, config
         self._network, self._bundle = network, bundle
-        self._of_widths: dict[tuple[int, int], Any] = {}
+        self._preprocessors_by_widths: dict[tuple[int, int], Any] = {}
 
     def __call__(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
         dims = batch["action_dim_mask"][:, : self._network.action_dim]
@@ -39,9 +40,9 @@ class Converter:
         self.masks.dims = None if dims.all() else to_device(dims, device)
         self.masks.cameras = None if cameras.all() else to_device(cameras, device)
         inputs = self._inputs(batch, device)
-        if self._config.type not in _AT_OWN_WIDTH:
+        if self._config.type not in _UNPADDED_TYPES:
             return self._preprocessor(inputs)
-        return self._at_own_widths(inputs, batch["head"])
+        return self._preprocess_unpadded(inputs, batch["head"])
 
     def _inputs(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
         """The batch as LeRobot's own dataset would give it, but normalized."""
@@ -53,7 +54,7 @@ class Converter:
         else:
             state, images = state[:, None], images[:, None]
             is_pad = torch.zeros(len(state), 1, dtype=torch.bool, device=device)
-        # LeRobot's rule would blow up the slightest change in a constant dimension.
+        # Zero the constant dimensions. LeRobot's normalization would magnify any change in them.
         is_constant = np.zeros((len(state), 1, network.state_dim), bool)
         for row, key in enumerate(batch["head"]):
             is_constant[row, 0, list(self._bundle.heads[key].state.constant)] = True
@@ -69,23 +70,25 @@ class Converter:
         if "actions" in batch:
             inputs[ACTION] = to_device(batch["actions"][..., : network.action_dim], device)
             inputs |= {
-                theirs: to_device(batch[ours], device) for ours, theirs in _PASSED_ON.items()
+                lerobot_key: to_device(batch[stream_key], device)
+                for stream_key, lerobot_key in _PASSED_ON.items()
             }
         return inputs | {"task": batch["prompt"]}
 
-    def _at_own_widths(self, inputs: dict[str, Any], heads: Sequence[str]) -> dict[str, Any]:
+    def _preprocess_unpadded(self, inputs: dict[str, Any], heads: Sequence[str]) -> dict[str, Any]:
+        """Preprocess each robot's rows at its own widths, and join the results in batch order."""
         rows_by_widths = defaultdict(list)
         for row, head in enumerate(map(self._bundle.heads.__getitem__, heads)):
             rows_by_widths[head.state_dim, head.action_dim].append(row)
         vectors = [key for key in (STATE, ACTION) if key in inputs]
         parts = []
         for widths, rows in rows_by_widths.items():
-            if widths not in self._of_widths:
+            if widths not in self._preprocessors_by_widths:
                 robot = Robot(*widths, self._network.cameras)
-                self._of_widths[widths] = at_widths(self._preprocessor, robot)
+                self._preprocessors_by_widths[widths] = at_widths(self._preprocessor, robot)
             part = {key: rows_of(values, rows) for key, values in inputs.items()}
             part |= {key: part[key][..., :w] for key, w in zip(vectors, widths, strict=False)}
-            parts.append(self._of_widths[widths](part))
+            parts.append(self._preprocessors_by_widths[widths](part))
         order = np.argsort([row for rows in rows_by_widths.values() for row in rows]).tolist()
         joined = {
             key: rows_of(_joined([part[key] for part in parts]), order)

@@ -10,11 +10,12 @@ from robomix.integrations.launching import Slots
 from robomix.integrations.lerobot.robots import policy_key
 from robomix.mixture import Mixture, Mount, RobotEntry, mount_of
 
-# Which mount may take the slot of which, best first: the same, any wrist for a wrist, or any.
+# Rules for giving a dataset's camera a policy's slot, best first: the same mount, any wrist for a
+# wrist, and then any mount.
 _MATCHES: list[Callable[[Mount, Mount], bool]] = [
-    lambda ours, theirs: ours == theirs,
-    lambda ours, theirs: Mount.SCENE not in (ours, theirs),
-    lambda ours, theirs: True,
+    lambda given, wanted: given == wanted,
+    lambda given, wanted: Mount.SCENE not in (given, wanted),
+    lambda given, wanted: True,
 ]
 
 
@@ -27,11 +28,14 @@ class ExpectedCameras:
     rename_map: Mapping[str, str] = field(default_factory=dict)
     # By dataset, the slots in which the policy has seen its cameras, if robomix trained it.
     seen: Mapping[str, Slots] = field(default_factory=dict)
-    # Whether the user has listed them, so that further cameras are not wanted.
+    # Whether the user listed the cameras, in which case any others are dropped.
     is_complete: bool = False
 
     def slots(self, mixture: Mixture) -> dict[str, Slots]:
-        """By entry. Cameras that are not known by name keep the mixture's order and alignment."""
+        """Assign each entry's cameras to the policy's slots, and return them by entry name.
+
+        Cameras that cannot be matched by name keep the mixture's order and alignment.
+        """
         self._require_known_names(mixture)
         named = {entry.name: self._by_name(entry) for entry in mixture.robots}
         usual = self._usual_slots(mixture.robots, named)
@@ -40,20 +44,22 @@ class ExpectedCameras:
             slots = {slot: key for key, slot in named[entry.name].items()}
             for old_slot, key in sorted(entry.cameras.items()):
                 if key not in named[entry.name]:
-                    free = (slot for slot in count() if slot not in slots)
-                    slots[next(free) if usual[old_slot] in slots else usual[old_slot]] = key
+                    new_slot = usual[old_slot]
+                    if new_slot in slots:
+                        new_slot = next(slot for slot in count() if slot not in slots)
+                    slots[new_slot] = key
             most = len(self.keys) if self.is_complete else None
             placed[entry.name] = {s: slots[s] for s in sorted(slots) if most is None or s < most}
         return placed
 
     def describe(self, mixture: Mixture) -> Iterator[str]:
-        """For a mixture that has its `slots`: a line for each slot that was not filled by name."""
-        guests: dict[int, dict[str, None]] = defaultdict(dict)
+        """Yield a summary line for each slot whose camera has another name than the policy's."""
+        assigned: dict[int, dict[str, None]] = defaultdict(dict)
         for entry in mixture.robots:
             for slot, key in entry.cameras.items():
                 if slot >= len(self.keys) or self._renamed(key) != self.keys[slot]:
-                    guests[slot][policy_key(key)] = None
-        for slot, keys in sorted(guests.items()):
+                    assigned[slot][policy_key(key)] = None
+        for slot, keys in sorted(assigned.items()):
             if slot < len(self.keys):
                 yield f"The policy's camera {self.keys[slot]} gets {listing(keys)}."
             else:
@@ -63,7 +69,7 @@ class ExpectedCameras:
         return self.rename_map.get(policy_key(key), policy_key(key))
 
     def _by_name(self, entry: RobotEntry) -> dict[str, int]:
-        """The slot of each camera that is known by its name. Better evidence goes first."""
+        """Match an entry's cameras to slots by name, trying the most reliable rule first."""
         whole = {key: slot for slot, key in enumerate(self.keys)}
         last_parts = {_last_part(key): slot for key, slot in whole.items()}
         before = {key: slot for slot, key in self.seen.get(entry.name, {}).items()}
@@ -86,7 +92,7 @@ class ExpectedCameras:
     def _usual_slots(
         self, entries: Sequence[RobotEntry], named: Mapping[str, Mapping[str, int]]
     ) -> dict[int, int]:
-        """From each slot of the mixture to a slot of the policy."""
+        """Map the mixture's slots to the policy's: by name, then by mount, then in order."""
         votes = Counter(
             (old_slot, named[entry.name][key])
             for entry in entries

@@ -39,6 +39,7 @@ def bundle_folder(checkpoint: Path) -> Path:
 
 
 def complete_checkpoint(checkpoint: Path, step: int, feed: Feed, folders: Folders) -> None:
+    """Add robomix's records and the robots' policy folders to a checkpoint that LeRobot saved."""
     write_robots(checkpoint / FOLDER, folders.robots)
     write_network(checkpoint / FOLDER, folders.network)
     lineage = lineage_of(feed.save(checkpoint, step), checkpoint.absolute(), feed.bundle)
@@ -50,7 +51,10 @@ def complete_checkpoint(checkpoint: Path, step: int, feed: Feed, folders: Folder
 
 
 def read_checkpoint(checkpoint: Path, *, is_trusted: bool) -> tuple[LaunchRecord, Folders]:
-    """`is_trusted` allows running the code of a tokenizer that the checkpoint holds or names."""
+    """Read a checkpoint's launch record, and what is needed to write its robots' folders.
+
+    `is_trusted` allows running the code of a tokenizer that the checkpoint holds or names.
+    """
     record, bundle = read_launched(checkpoint)
     model = model_folder(checkpoint)
     config: Any = PreTrainedConfig.from_pretrained(model)

@@ -1,4 +1,4 @@
-"""The steps and statistics that take a robot's own numbers to its network's, and back."""
+"""The processor steps and statistics that convert robot units to the network's, and back."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,8 +19,8 @@ STATE, ACTION = "observation.state", "action"
 
 Statistics = dict[str, dict[str, Any]]
 
-# Divided by this, whatever a constant state dimension holds becomes 0.
-_VAST = 1e30
+# The spread of a constant state dimension. Dividing by it turns any value into 0.
+_HUGE_SPREAD = 1e30
 # LeRobot 0.7 has this step.
 _REORDER = "joint_reorder_processor"
 
@@ -38,21 +38,22 @@ class Conversion(NamedTuple):
 
 
 def no_conversion(state_dim: int, action_dim: int) -> Conversion:
-    """For values that are normalized already."""
+    """A conversion that changes nothing, for values that are already normalized."""
     widths = {STATE: state_dim, ACTION: action_dim}
     return Conversion([], [], {k: _statistics(np.zeros(w), np.ones(w)) for k, w in widths.items()})
 
 
 def conversion_of(name: str, bundle: Bundle, n_action_steps: int) -> Conversion:
-    """For the dataset `name`. It has only LeRobot's own steps if those can express it."""
+    """Build the conversion of the dataset `name`, from LeRobot's own steps if possible."""
     record, head = bundle.manifest.datasets[name], bundle.head(name)
-    normalize = _as_the_policy_gets_it(head)
+    normalize = _training_normalization(head)
     folded = None
     if record.state.stored_width and not record.places:
         folded = fold(record.pipeline, record.actions.stored_width, record.state.stored_width)
-    if folded and (steps := _lerobot_steps(folded, record)):
+    steps = _lerobot_steps(folded, record) if folded else None
+    if folded and steps:
         statistics = {
-            STATE: _folded_statistics(normalize.state, folded.state, flat_spread=_VAST),
+            STATE: _folded_statistics(normalize.state, folded.state, flat_spread=_HUGE_SPREAD),
             ACTION: _folded_statistics(normalize.actions, folded.actions, flat_spread=0),
         }
         return Conversion(*steps, statistics)
@@ -67,14 +68,15 @@ def conversion_of(name: str, bundle: Bundle, n_action_steps: int) -> Conversion:
     )
 
 
-def _as_the_policy_gets_it(head: Head) -> Normalize:
-    """Constant state dimensions are 0 in training, whatever the bundle's rule makes of them."""
+def _training_normalization(head: Head) -> Normalize:
+    """The head's normalization, with constant state dimensions set to 0 as in training."""
     is_constant = np.isin(np.arange(head.state_dim), head.state.constant)
     state = replace(head.state, spread=np.where(is_constant, 0, head.state.spread))
     return replace(head.normalize, state=state)
 
 
 def _lerobot_steps(folded: Folded, record: DatasetRecord) -> tuple[list[Any], list[Any]] | None:
+    """Express `folded` as LeRobot's steps before and after the network, or return None."""
     before: list[Any] = []
     after: list[Any] = []
     state_dims, action_dims = folded.state.dims.tolist(), folded.actions.dims.tolist()
@@ -84,9 +86,10 @@ def _lerobot_steps(folded: Folded, record: DatasetRecord) -> tuple[list[Any], li
             return None
         reorder = ProcessorStepRegistry.get(_REORDER)
         before.append(reorder({STATE: state_dims}, None if keeps_actions else action_dims))
-        after += [] if keeps_actions else [reorder({}, np.argsort(action_dims).tolist())]
+        if not keeps_actions:
+            after.append(reorder({}, np.argsort(action_dims).tolist()))
     if folded.is_relative.any():
-        # The step knows the dimensions that stay absolute by parts of their names.
+        # The step identifies the dimensions that stay absolute by substrings of their names.
         names = record.actions.names or []
         absolute = [names[dim] for dim in np.flatnonzero(~folded.is_relative) if dim < len(names)]
         relative = RelativeActionsProcessorStep(True, absolute, names if absolute else None)

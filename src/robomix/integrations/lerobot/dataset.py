@@ -11,12 +11,12 @@ from robomix.integrations.lerobot.robots import Robot
 from robomix.media import Size
 from robomix.mixture import Mixture
 
-# It has no owner, so no repository on the Hub can ever answer to it.
+# This id has no owner, so it can never match a repository on the Hub.
 REPO_ID = "robomix-mixture"
 
 
 def metadata_of(network: Robot, image_size: Size, **more: Any) -> SimpleNamespace:
-    """As much of a dataset's metadata as LeRobot builds a policy from."""
+    """Build the part of a dataset's metadata that LeRobot needs to create a policy."""
     image = {"dtype": "video", "shape": (3, *image_size), "names": ["rgb", "height", "width"]}
     widths = {STATE: network.state_dim, ACTION: network.action_dim}
     vectors = {k: {"dtype": "float32", "shape": (w,), "names": None} for k, w in widths.items()}
@@ -34,7 +34,7 @@ def metadata_of(network: Robot, image_size: Size, **more: Any) -> SimpleNamespac
 
 
 class EmptyDataset(torch.utils.data.Dataset[Any]):
-    """Has the mixture's size and no samples. Drawing from it raises `error`."""
+    """A placeholder dataset with the mixture's size. Reading a sample raises `error`."""
 
     episodes = absolute_to_relative_idx = image_transforms = None
 
@@ -49,7 +49,7 @@ class EmptyDataset(torch.utils.data.Dataset[Any]):
             network,
             image_size,
             fps=mixture.config.action_freq or largest.fps,
-            # One episode, long enough for whatever the idle sampler drops of it.
+            # One episode, long enough for the frames that LeRobot's unused sampler drops.
             episodes={"dataset_from_index": [0], "dataset_to_index": [self.num_frames + 2**20]},
             total_frames=self.num_frames,
             total_episodes=self.num_episodes,

@@ -1,4 +1,4 @@
-"""From the trained network to a folder for each robot, which takes and gives its own numbers."""
+"""Writing a LeRobot policy folder for each robot, which works in that robot's own units."""
 
 import copy
 import shutil
@@ -20,22 +20,22 @@ from robomix.integrations.lerobot.processors import (
     set_features,
 )
 from robomix.integrations.lerobot.robots import Robot, Robots
-from robomix.integrations.lerobot.weights import carried, follows_the_robot
+from robomix.integrations.lerobot.weights import has_robot_specific_layers, transfer_weights
 from robomix.media import Size
 from robomix.runs import FOLDER, Ancestor, Origin, write_origin
 from robomix.storage import atomic
 
 WEIGHTS = "model.safetensors"
 # A robot's folder may hold all the weights again, so a checkpoint has only the largest robots'.
-_IN_A_CHECKPOINT = 4
-_OF_THE_NETWORK = shutil.ignore_patterns(
+_ROBOTS_PER_CHECKPOINT = 4
+_SKIP_NETWORK_FILES = shutil.ignore_patterns(
     "*config.json", "policy_p*processor*", "*tokenizer", FOLDER
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Folders:
-    """All that the robots' folders are made of, but for the weights."""
+    """Everything needed to write the robots' policy folders, except the weights."""
 
     # The network's config, and its `new_processors`.
     config: Any
@@ -48,25 +48,27 @@ class Folders:
 
     @property
     def in_a_checkpoint(self) -> Robots:
-        return dict(list(self.chosen(None).items())[:_IN_A_CHECKPOINT])
+        return dict(list(self.chosen(None).items())[:_ROBOTS_PER_CHECKPOINT])
 
     def chosen(self, name: str | None) -> Robots:
-        """The robot of a head or a dataset. With None, all that LeRobot can run."""
-        filmed = {key: robot for key, robot in self.robots.items() if robot.cameras}
+        """Select the robot of a head or a dataset. None selects all robots with a camera."""
+        with_cameras = {key: robot for key, robot in self.robots.items() if robot.cameras}
         if name is None:
-            return filmed
+            return with_cameras
         head = self.bundle.head_key(name)
         key = next((key for key, robot in self.robots.items() if name in robot.datasets), head)
         if key not in self.robots:
-            raise ConfigError(f"This run did not train {name}. Choose from {listing(filmed)}.")
-        if key not in filmed:
+            raise ConfigError(
+                f"This run did not train {name}. Choose from {listing(with_cameras)}."
+            )
+        if key not in with_cameras:
             raise ConfigError(
                 f"{name} was trained without a camera, and a LeRobot policy cannot be loaded "
                 f"without one. Use `robomix serve RUN --head {name}`."
             )
-        if name == head or name in filmed[key].datasets:
-            return {key: filmed[key]}
-        return {name: replace(filmed[key], datasets=[name])}
+        if name == head or name in with_cameras[key].datasets:
+            return {key: with_cameras[key]}
+        return {name: replace(with_cameras[key], datasets=[name])}
 
     def names(self, robots: Robots) -> dict[str, str]:
         """The name of each robot's folder."""
@@ -74,7 +76,7 @@ class Folders:
         return {key: names[key] for key in robots}
 
     def fitted_to(self, robot: Robot, config: Any) -> Processors:
-        """Change `config`, the network's or a copy of it, to `robot`. Returns its processors."""
+        """Adapt `config` to `robot` in place, and return the robot's processors."""
         name = robot.datasets[0]
         conversion = conversion_of(name, self.bundle, getattr(config, "n_action_steps", 0))
         set_features(config, robot, self.image_size)
@@ -92,19 +94,22 @@ class Folders:
         Args:
             model: the folder with the network's weights.
             bundle: the folder of the saved bundle.
-            lineage: the checkpoints that the weights came through, ending with theirs.
+            lineage: the checkpoints that the weights came through, including the current one.
         """
         names = self.names(robots)
         for key, robot in robots.items():
             folder = out / names[key]
             # A resumed run writes its checkpoints again, and the old files here are links.
             shutil.rmtree(folder, ignore_errors=True)
-            shutil.copytree(model, folder, ignore=_OF_THE_NETWORK, copy_function=atomic.link)
-            if (adapter := model / "adapter_config.json").is_file():
+            shutil.copytree(model, folder, ignore=_SKIP_NETWORK_FILES, copy_function=atomic.link)
+            adapter = model / "adapter_config.json"
+            if adapter.is_file():
                 shutil.copy(adapter, folder)
             if self.needs_own_weights(robot):
                 (folder / WEIGHTS).unlink()
-                cut = carried(load_file(model / WEIGHTS), self.config, self.network, robot, {})
+                cut = transfer_weights(
+                    load_file(model / WEIGHTS), self.config, self.network, robot, {}
+                )
                 save_file({name: w.contiguous() for name, w in cut.items()}, folder / WEIGHTS)
             config = copy.copy(self.config)
             for pipeline in self.fitted_to(robot, config):
@@ -121,4 +126,4 @@ class Folders:
         write_origin(folder, Origin(self.bundle, list(lineage), self.image_size, slots), bundle)
 
     def needs_own_weights(self, robot: Robot) -> bool:
-        return follows_the_robot(self.config) and robot.shape != self.network.shape
+        return has_robot_specific_layers(self.config) and robot.shape != self.network.shape

@@ -1,7 +1,7 @@
-"""Whether a dataset's conversion is simple enough to fold into a policy's statistics.
+"""Testing whether a dataset's conversion is simple enough to fold into a policy's statistics.
 
-LeRobot's own steps can choose dimensions, subtract the state, shift and scale. The conversion is
-probed with numbers to learn whether it does no more, so no step of ours is named here.
+LeRobot's own steps can select dimensions, subtract the state, shift and scale. The pipeline is run
+on test values to see whether it does anything more, so this module needs no list of steps.
 """
 
 from typing import NamedTuple
@@ -35,11 +35,14 @@ class Folded(NamedTuple):
 
 
 def fold(pipeline: Pipeline, action_dim: int, state_dim: int) -> Folded | None:
-    """`pipeline` for values of these stored widths in that simple form, or None if it has none."""
+    """Express `pipeline` as a selection, an optional subtraction of the state, and an affine map.
+
+    `action_dim` and `state_dim` are the stored widths. Returns None if the pipeline does more.
+    """
 
     def converted(stored: Floats) -> tuple[Floats, Floats]:
         actions, state = np.split(stored[:, None], [action_dim], axis=-1)
-        with np.errstate(all="ignore"):  # Numbers that are no rotation become NaN.
+        with np.errstate(all="ignore"):  # Invalid rotations become NaN.
             values = pipeline.forward(Values(actions, state))
         return values.actions[:, 0], values.state[:, 0]
 
@@ -48,22 +51,25 @@ def fold(pipeline: Pipeline, action_dim: int, state_dim: int) -> Folded | None:
         return None
     actions, state = converted(np.vstack([np.zeros(width), np.eye(width)]))
     action_slopes, state_slopes = actions[1:] - actions[0], state[1:] - state[0]
-    of_actions = _affine(action_slopes[:action_dim], actions[0])
-    of_state = _affine(state_slopes[action_dim:], state[0])
+    action_map = _affine(action_slopes[:action_dim], actions[0])
+    state_map = _affine(state_slopes[action_dim:], state[0])
     is_relative = action_slopes[action_dim:].any(axis=0)
-    if is_relative.any() and len(of_state.dims) < len(of_actions.dims):
+    if is_relative.any() and len(state_map.dims) < len(action_map.dims):
         return None
 
     noise = np.random.default_rng(0).uniform(-1, 1, (_PROBES, width))
     probes = np.vstack([noise * magnitude for magnitude in _MAGNITUDES])
-    chosen_actions, chosen_state = probes[:, of_actions.dims], probes[:, action_dim + of_state.dims]
+    chosen_actions, chosen_state = (
+        probes[:, action_map.dims],
+        probes[:, action_dim + state_map.dims],
+    )
     chosen_actions[:, is_relative] -= chosen_state[:, np.flatnonzero(is_relative)]
-    expected = np.hstack([of_actions.apply(chosen_actions), of_state.apply(chosen_state)])
+    expected = np.hstack([action_map.apply(chosen_actions), state_map.apply(chosen_state)])
     is_same = np.allclose(np.hstack(converted(probes)), expected, rtol=1e-8, atol=1e-8)
-    return Folded(of_state, of_actions, is_relative) if is_same else None
+    return Folded(state_map, action_map, is_relative) if is_same else None
 
 
 def _affine(slopes: Floats, offset: Floats) -> Affine:
-    """`slopes` is (stored dims, converted dims). Each converted one follows its steepest."""
+    """Match each output to the input with the steepest of the (inputs, outputs) `slopes`."""
     dims = np.abs(slopes).argmax(axis=0) if slopes.size else np.zeros(0, np.int64)
     return Affine(dims, slopes[dims, np.arange(len(dims))], offset)

@@ -1,4 +1,4 @@
-"""The steps that give a policy a camera's image as the stream did, whatever size it comes in."""
+"""Processor steps that resize and pad a camera's images as the stream did in training."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -27,7 +27,7 @@ from robomix.integrations.noise import seeded
 from robomix.reports.validation import metric_key
 from robomix.stream import Batch
 
-# Where a batch keeps the stream's own. LeRobot's loop hands on keys that it does not know.
+# The key under which the stream's batch travels. LeRobot's loop passes on unknown keys.
 _STREAM = "robomix"
 
 Call = Callable[..., Any]
@@ -66,9 +66,9 @@ def _refuse_remote(call: Call) -> NoReturn:
 
 
 class _Preprocessor:
-    """Stands in for the script's preprocessor, and is `saved` to all but the stream's batches.
+    """Replaces the script's preprocessor. Everything but a stream's batch goes to `saved`.
 
-    The script saves it in checkpoints, and gives it a simulator's observations.
+    The script also saves it in checkpoints, and calls it on a simulator's observations.
     """
 
     def __init__(self, saved: Any, convert: Converter) -> None:
@@ -99,8 +99,10 @@ class _Run:
         return self._logger
 
     def make_train_eval_datasets(self, call: Call, cfg: Any) -> tuple[EmptyDataset, None]:
-        self._cfg, self._plan = cfg, plan_run(self._request, cfg)
-        feed, folders = self.feed, self._folders = self._plan.feed, self._plan.folders
+        self._cfg = cfg
+        self._plan = plan_run(self._request, cfg)
+        feed = self.feed = self._plan.feed
+        folders = self._folders = self._plan.folders
         error = self._hooks.moved("its script draws from a loader of its own")
         return EmptyDataset(feed.mixture, folders.network, folders.image_size, error), None
 
@@ -132,17 +134,17 @@ class _Run:
         self._hooks.require_called("make_pre_post_processors")
         cfg, state = self._cfg, PartialState()
         # Ranks that split one sample's sequence between them get the same samples.
-        together = getattr(getattr(cfg, "parallelism", None), "cp_size", 1)
-        validated = sum(entry.val.frames > 0 for entry in self.feed.mixture.entries)
-        most = max(1, cfg.max_eval_samples // max(1, validated))
+        ranks_per_sample = getattr(getattr(cfg, "parallelism", None), "cp_size", 1)
+        validated_datasets = sum(entry.val.frames > 0 for entry in self.feed.mixture.entries)
+        max_samples = max(1, cfg.max_eval_samples // max(1, validated_datasets))
         stream = self.feed.start(
             batch_size=cfg.batch_size,
             seed=cfg.seed or 0,
-            rank=state.process_index // together,
-            world_size=state.num_processes // together,
+            rank=state.process_index // ranks_per_sample,
+            world_size=state.num_processes // ranks_per_sample,
             workers=cfg.num_workers,
             image_size=self._folders.image_size,
-            max_per_dataset=most if cfg.max_eval_samples > 0 else None,
+            max_per_dataset=max_samples if cfg.max_eval_samples > 0 else None,
         )
         batches = map(self._checked, self._hooks.enter_context(stream).watched())
         return ({_STREAM: batch} for batch in self.feed.prefetch(batches))
@@ -153,15 +155,17 @@ class _Run:
         if self._accelerator is None:
             self._hooks.wrap(accelerator, "wait_for_everyone", self.wait_for_everyone)
         self._prepared, self._accelerator = policy, accelerator
-        result, masks = call(), self._convert.masks
+        result = call()
+        masks = self._convert.masks
         if self._masks_loss and masks.dims is not None and not masks.reached_loss:
             raise self._hooks.moved("its policy no longer computes a loss that can be masked")
         return result
 
     def should_save_checkpoint(self, call: Call, step: int) -> bool:
-        """The one call with the step's number, after the step was timed and before it is saved."""
+        """Schedule validation. This is the only call with the step's number before the save."""
         self._hooks.require_called("update_policy")
-        self._step, every = step, self._cfg.eval_steps
+        self._step = step
+        every = self._cfg.eval_steps
         is_saved = call() or self._is_fault_next()
         self._is_validation_due = step == self._cfg.steps or (every > 0 and step % every == 0)
         # Where a checkpoint is due too, that comes first, so that no failure can lose it.
@@ -175,12 +179,12 @@ class _Run:
         self._is_saving = False
 
     def update_last_checkpoint(self, call: Call, checkpoint_dir: Path) -> None:
-        """Only the main process comes here, and `last` moves once the checkpoint is whole."""
+        """Complete the checkpoint before `last` points to it. Only the main process calls this."""
         complete_checkpoint(checkpoint_dir, self._step, self.feed, self._folders)
         call()
 
     def wait_for_everyone(self, call: Call) -> None:
-        """The first call that all ranks make once a checkpoint is whole."""
+        """Validate if that is due. This is the first call on all ranks after a checkpoint."""
         call()
         if not self._is_saving:
             self._validate_if_due()
@@ -191,8 +195,10 @@ class _Run:
 
     def _is_fault_next(self) -> bool:
         """Whether any rank cannot read its next batch. All ranks have to save together."""
-        own = torch.tensor(float(self.feed.fault is not None), device=self._accelerator.device)
-        return bool(self._accelerator.reduce(own, "sum"))
+        has_fault = torch.tensor(
+            float(self.feed.fault is not None), device=self._accelerator.device
+        )
+        return bool(self._accelerator.reduce(has_fault, "sum"))
 
     def _checked(self, batch: Batch) -> Batch:
         slots = [camera.slot for camera in self._folders.network.cameras]
@@ -216,7 +222,7 @@ class _Run:
         policy.eval()
         with seeded(0, device), torch.no_grad(), self._accelerator.autocast():
             row = self.feed.validate(
-                self._step, measure, lambda own: gather_object([own]), per_sample=False
+                self._step, measure, lambda sums: gather_object([sums]), per_sample=False
             )
         policy.train()
         if row and self._logger:  # Only the main process has one.

@@ -1,4 +1,4 @@
-"""A checkpoint of `robomix launch lerobot` as `load_checkpoint` gives those of `robomix train`."""
+"""Loading a checkpoint of `robomix launch lerobot` as a `Checkpoint`."""
 
 from dataclasses import replace
 from functools import partial
@@ -46,7 +46,7 @@ def load_launched(checkpoint: Path, device: str | torch.device, *, is_trusted: b
 
 
 def _settings(model: Path, record: LaunchRecord, bundle: Bundle) -> TrainSettings:
-    """Those of LeRobot's settings that `robomix train` has too."""
+    """Translate the LeRobot settings that `robomix train` also has."""
     saved = read_json_object(model / "train_config.json")
     options = {k: v for k, v in saved["policy"].items() if k != "type" and "features" not in k}
     return TrainSettings.model_validate(

@@ -17,20 +17,20 @@ from robomix.mixture.config import EntryConfig, MixtureConfig
 from robomix.transforms import MODES
 
 _MODES = {"MEAN_STD": "mean_std", "MIN_MAX": "min_max", "QUANTILES": "quantile"}
-# These leave relative actions to the processors. Other types have ways of their own.
+# These types make actions relative in their processors. Other types do it in their own ways.
 _RELATIVE_BY_PROCESSOR = ("pi0", "pi05", "pi0_fast")
 
 
 def needs_of(config: Any) -> Needs:
-    """Raises for a policy whose samples the stream cannot make."""
+    """Work out what a policy's config needs. Raises if the stream cannot make its samples."""
     actions, history = config.action_delta_indices, config.observation_delta_indices or [0]
     by_kind = [
         getattr(config, f"{kind}_observation_delta_indices", None) for kind in ("image", "state")
     ]
     wants = {
-        "actions that are not one consecutive chunk around the frame": not _is_run(actions)
+        "actions that are not one consecutive chunk around the frame": not _is_consecutive(actions)
         or 0 not in actions,
-        "observations other than the latest ones": not _is_run(history)
+        "observations other than the latest ones": not _is_consecutive(history)
         or history[-1] != 0
         or any(steps not in (None, history) for steps in by_kind),
         "rewards": config.reward_delta_indices is not None,
@@ -63,7 +63,7 @@ def without_dropped_frames(config: Any, mixture: Mixture) -> Mixture:
 
 
 def widen_clipping(config: Any, bundle: Bundle) -> None:
-    """Diffusion clips its actions to ±1, which only min_max values stay within."""
+    """Widen diffusion's clipping range of ±1, which only suits min_max normalization."""
     bound = MODES[bundle.manifest.settings.normalization]
     if getattr(config, "clip_sample", False) and bound > 1:
         config.clip_sample_range = max(config.clip_sample_range, bound)
@@ -96,7 +96,8 @@ def _with_relative_actions(config: Any, mixture: Mixture) -> MixtureConfig | Non
     absolute = [entry for entry in mixture.robots if not is_relative(entry.pipeline)]
     if not absolute:
         return None
-    datasets, space = list(mixture.config.datasets), mixture.config.action_space
+    datasets = list(mixture.config.datasets)
+    space = mixture.config.action_space
     for entry in absolute:
         if entry.config.has_groups:
             space = space.model_copy(update={"relative": True})
@@ -106,8 +107,9 @@ def _with_relative_actions(config: Any, mixture: Mixture) -> MixtureConfig | Non
 
 
 def _with_deltas(entry: RobotEntry, excluded: list[str]) -> EntryConfig:
-    """Dimensions are paired by their names, or else by their order, as LeRobot pairs them."""
-    names, state_names = entry.kept_names("actions"), entry.kept_names("state") or []
+    """Give an entry delta actions. Dimensions are paired by name, or else by their order."""
+    names = entry.kept_names("actions")
+    state_names = entry.kept_names("state") or []
     mask = RelativeActionsProcessorStep(True, excluded, names)._build_mask(entry.action_dim)
     pairs = {dim: dim for dim, is_wanted in enumerate(mask) if is_wanted}
     if names and all(state_names.count(names[dim]) == 1 for dim in pairs):
@@ -126,7 +128,7 @@ def _with_deltas(entry: RobotEntry, excluded: list[str]) -> EntryConfig:
     return entry.config.model_copy(update=fields)
 
 
-def _is_run(steps: list[int] | None) -> bool:
+def _is_consecutive(steps: list[int] | None) -> bool:
     return bool(steps) and steps is not None and list(steps) == list(range(steps[0], steps[-1] + 1))
 
 

@@ -1,9 +1,9 @@
-"""One network for robots of different widths and cameras: keeping the padding out of it.
+"""Masking padding, so that one network can train on robots with different widths and cameras.
 
-A batch has the widest robot's dimensions and every camera slot. LeRobot's policies know no such
-padding, so each kind is taught here to ignore it in a way that leaves a narrower robot's function
-exactly as if the network had never had it. That robot's policy is then an ordinary one, with its
-own widths and cameras. A state that is absent or narrower is zeros, which no layer can see.
+A batch has the widest robot's dimensions and every camera slot. LeRobot's policies do not expect
+such padding, so each type gets hooks that ignore it. For a narrower robot, the network then
+computes exactly what it would without the padding, and can be cut down to an ordinary policy with
+that robot's widths and cameras. Missing state dimensions are zeros, which affect no layer.
 """
 
 import sys
@@ -18,21 +18,21 @@ from robomix.base.errors import listing, warn
 from robomix.integrations.launching import Hooks
 from robomix.mixture import Mixture
 
-# Those of LeRobot whose insides robomix is tested with.
+# The LeRobot versions that the hooks are tested with.
 VERSIONS = ("0.6.1", "0.7.1")
 
 _IMAGES = "observation.images"
-# The least that a ResNet takes.
+# The smallest image side that a ResNet accepts.
 _SMALLEST_IMAGE = 32
 
 
 class Masks:
-    """Those of the batch that the policy is about to get. None where it has no padding."""
+    """The padding masks of the policy's next batch. A mask is None if nothing is padded."""
 
     # (batch, action dims) and (batch, cameras), true for what the robot has.
     dims: Tensor | None = None
     cameras: Tensor | None = None
-    # Whether the policy's loss has met `dims`, without which padding would be learned.
+    # Whether `dims` has been applied to the loss. If not, the policy would learn the padding.
     reached_loss = False
 
 
@@ -40,8 +40,10 @@ def cannot_train(config: Any, mixture: Mixture) -> dict[str, str]:
     """By name, why this type of policy cannot learn from some of the entries."""
     reasons = {}
     for entry in mixture.robots:
-        lacking = "camera" if not entry.cameras else "state" if not entry.state_dim else None
-        if lacking and config.type not in _KINDS:
+        if entry.cameras and entry.state_dim:
+            continue
+        lacking = "state" if entry.cameras else "camera"
+        if config.type not in _KINDS:
             reasons[entry.name] = (
                 f"it has no {lacking}, and LeRobot's {config.type} cannot mask that"
             )
@@ -57,11 +59,12 @@ def padding_problems(config: Any, mixture: Mixture) -> Iterator[str]:
             "videos and remove `cameras: []`, or use `robomix train --no-images`."
         )
     for role, setting in (("state", "max_state_dim"), ("actions", "max_action_dim")):
-        most = getattr(config, setting, None)
-        if wider := [e.name for e in entries if most and e.head_width(role) > most]:
+        limit = getattr(config, setting, None)
+        wider = [entry.name for entry in entries if limit and entry.head_width(role) > limit]
+        if wider:
             widest = max(entry.head_width(role) for entry in entries)
             yield (
-                f"{listing(wider)}: the policy's {setting} is {most}, but the {role} can be "
+                f"{listing(wider)}: the policy's {setting} is {limit}, but the {role} can be "
                 f"{widest} wide. Choose fewer dimensions in the mixture, or remove the entry."
             )
     if config.type in _KINDS:
@@ -82,13 +85,14 @@ def padding_problems(config: Any, mixture: Mixture) -> Iterator[str]:
 
 
 def ignore_padding(hooks: Hooks, policy: Any, masks: Masks) -> bool:
-    """Make `policy` follow `masks`. Returns whether its loss is to meet `masks.dims`."""
-    if (kind := _KINDS.get(policy.config.type)) is None:
+    """Hook `policy` to respect `masks`. Returns whether its loss must apply `masks.dims`."""
+    kind = _KINDS.get(policy.config.type)
+    if kind is None:
         return False
     kind.mask_inputs(hooks, policy, masks)
     if kind.loss is None:
         return False
-    # The loss is a mean of errors that the policy's module takes from its name `F`.
+    # The policy's module computes its loss through `F`, its alias of torch.nn.functional.
     module = sys.modules[type(policy).__module__]
     functional = SimpleNamespace(**vars(hooks.find(module, "F")))
     errors = getattr(functional, kind.loss)
@@ -104,9 +108,10 @@ def knows_padding(config: Any) -> bool:
 def _masked_errors(
     errors_of: Callable[..., Tensor], masks: Masks, *args: Any, **kwargs: Any
 ) -> Tensor:
-    """Errors (batch, chunk, dims) whose mean over dims is that over each robot's own."""
+    """Weight (batch, chunk, dims) errors, so that their mean covers only real dimensions."""
     errors = errors_of(*args, **kwargs)
-    if (dims := masks.dims) is None or errors.ndim != 3:
+    dims = masks.dims
+    if dims is None or errors.ndim != 3:
         return errors
     masks.reached_loss = True
     weights = dims * dims.shape[1] / dims.sum(dim=1, keepdim=True)
@@ -116,17 +121,18 @@ def _masked_errors(
 
 
 def _mask_act(hooks: Hooks, policy: Any, masks: Masks) -> None:
-    """No attention reaches an absent camera's tokens. Zeros pass its linear layers unseen."""
+    """Hide absent cameras from ACT's attention. Padded dimensions are zeros, and need no mask."""
     model = hooks.find(policy, "model")
-    others = hooks.find(model, "encoder_1d_feature_pos_embed").num_embeddings
+    other_tokens = hooks.find(model, "encoder_1d_feature_pos_embed").num_embeddings
     # The columns of `masks.cameras` that the model has been given.
     given: list[int] = []
 
     def skip_absent(_: nn.Module, args: tuple[dict[str, Any]]) -> tuple[dict[str, Any]]:
-        """A camera that no sample has would cost as much time as any other."""
+        """Drop the cameras that no sample in the batch has, to save their computation."""
         if masks.cameras is None:
             return args
-        present, images = masks.cameras.any(dim=0).nonzero()[:, 0].tolist(), args[0][_IMAGES]
+        present = masks.cameras.any(dim=0).nonzero()[:, 0].tolist()
+        images = args[0][_IMAGES]
         # With no image at all, the backbone would get no gradient, which other ranks wait for.
         corner = images[0][..., :_SMALLEST_IMAGE, :_SMALLEST_IMAGE]
         given[:] = present or [0]
@@ -135,9 +141,9 @@ def _mask_act(hooks: Hooks, policy: Any, masks: Masks) -> None:
     def hide(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         if masks.cameras is None:
             return args, kwargs
-        per_camera = (len(kwargs["value"]) - others) // len(given)
+        per_camera = (len(kwargs["value"]) - other_tokens) // len(given)
         hidden = ~masks.cameras[:, given].repeat_interleave(per_camera, 1)
-        return args, kwargs | {"key_padding_mask": nn.functional.pad(hidden, (others, 0))}
+        return args, kwargs | {"key_padding_mask": nn.functional.pad(hidden, (other_tokens, 0))}
 
     hooks.enter_context(model.register_forward_pre_hook(skip_absent))
     for part, name in (("encoder", "self_attn"), ("decoder", "multihead_attn")):
@@ -148,8 +154,9 @@ def _mask_act(hooks: Hooks, policy: Any, masks: Masks) -> None:
 
 
 def _mask_diffusion(hooks: Hooks, policy: Any, masks: Masks) -> None:
-    """An absent camera's features are zeros, and so is the noise in absent dimensions."""
-    model, steps = hooks.find(policy, "diffusion"), policy.config.n_obs_steps
+    """Zero the features of absent cameras, and the noise in padded action dimensions."""
+    model = hooks.find(policy, "diffusion")
+    steps = policy.config.n_obs_steps
 
     def without_noise(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return args if masks.dims is None else (args[0] * masks.dims[:, None], *args[1:])
@@ -177,19 +184,20 @@ def _mask_diffusion(hooks: Hooks, policy: Any, masks: Masks) -> None:
 
 
 def _mask_cameras(method: str, hooks: Hooks, policy: Any, masks: Masks) -> None:
-    """For the policies that pad vectors themselves, and whose `method` gives a mask per camera."""
+    """Add absent cameras to the masks that `method` returns. These policies pad vectors."""
 
     def images(call: Callable[[], tuple[Any, list[Tensor]]]) -> tuple[Any, list[Tensor]]:
         pixels, shown = call()
-        for n, present in enumerate(() if masks.cameras is None else masks.cameras.T):
-            shown[n] = shown[n] & present.view(-1, *[1] * (shown[n].ndim - 1))
+        if masks.cameras is not None:
+            for n, present in enumerate(masks.cameras.T):
+                shown[n] = shown[n] & present.view(-1, *[1] * (shown[n].ndim - 1))
         return pixels, shown
 
     hooks.wrap(policy, method, images)
 
 
 class _Kind(NamedTuple):
-    # The function of torch that gives its errors; None for one that predicts tokens.
+    # The name of its loss in torch.nn.functional, or None for a policy that predicts tokens.
     loss: str | None
     mask_inputs: Callable[[Hooks, Any, Masks], None]
 

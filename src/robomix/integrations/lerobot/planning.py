@@ -1,4 +1,4 @@
-"""From LeRobot's settings and a mixture to a run: its data, its network and its folders."""
+"""Planning a LeRobot run on a mixture: its data, its network and its policy folders."""
 
 import math
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from robomix.integrations.lerobot.needs import needs_of, widen_clipping, without
 from robomix.integrations.lerobot.processors import (
     Processors,
     new_processors,
-    refusing,
     set_features,
+    unloadable_processors,
 )
 from robomix.integrations.lerobot.robots import Robots, is_one_robot, network_of, robots_of
 from robomix.integrations.lerobot.tokenizer import (
@@ -38,14 +38,17 @@ _LONGEST_SIDE = 640
 class Plan(NamedTuple):
     feed: Feed
     folders: Folders
-    # Those that LeRobot saves beside the network.
+    # The processors that LeRobot saves beside the network.
     saved_processors: Processors
     # The pretrained policy, if the run starts from one.
     base: Base | None
 
 
 def plan_run(request: Request, cfg: Any) -> Plan:
-    """Raises all problems together, before any fit. `cfg.policy` is changed to fit the network."""
+    """Check LeRobot's settings against the mixture, fit the bundle, and plan the network.
+
+    All problems are raised together, before anything is fitted. `cfg.policy` is changed in place.
+    """
     if cfg.reward_model:
         raise ConfigError(
             "`robomix launch` cannot train a reward model. Train it on the result of `robomix "
@@ -55,7 +58,7 @@ def plan_run(request: Request, cfg: Any) -> Plan:
     base = Base.of(config) if config.pretrained_path and not cfg.resume else None
     if base:
         settings.keep_policy_local(config, base, request.args)
-    # Whether the user has given --policy.input_features, with cameras in it.
+    # `listed` holds the cameras that the user gave in --policy.input_features, if any.
     is_inherited = cfg.resume or (base and config.input_features == base.config.input_features)
     listed = [] if is_inherited else camera_keys(config)
     feed = _open_feed(request, cfg, base, listed)
@@ -67,7 +70,8 @@ def plan_run(request: Request, cfg: Any) -> Plan:
         or (config.input_features[listed[0]].shape[1:] if listed else None)
         or _default_image_size(config, base, robots)
     )
-    network, is_shared = network_of(robots.values()), not is_one_robot(feed.mixture)
+    network = network_of(robots.values())
+    is_shared = not is_one_robot(feed.mixture)
     if not is_shared:
         network = next(robot for robot in robots.values() if robot.shape == network.shape)
     set_features(config, network, image_size)
@@ -85,7 +89,8 @@ def plan_run(request: Request, cfg: Any) -> Plan:
         image_size=image_size,
         rename_map=cfg.rename_map,
     )
-    feed.notes += _describe_fine_tune(base, folders) if base else ()
+    if base:
+        feed.notes += _describe_fine_tune(base, folders)
     feed.mixture = without_dropped_frames(config, feed.mixture)
     if is_shared:
         return Plan(feed, folders, _for_shared_network(feed, folders), base)
@@ -95,15 +100,16 @@ def plan_run(request: Request, cfg: Any) -> Plan:
 
 def _open_feed(request: Request, cfg: Any, base: Base | None, listed: list[str]) -> Feed:
     problems = Problems()
-    problems.add(settings.unheeded_settings(cfg, request.args))
+    problems.add(settings.ignored_settings(cfg, request.args))
     with problems.stopping():
-        of_policy = needs_of(cfg.policy)
+        policy_needs = needs_of(cfg.policy)
 
     def all_problems(mixture: Mixture) -> Iterator[str]:
-        yield from of_policy.problems(mixture)
+        yield from policy_needs.problems(mixture)
         yield from settings.mixture_problems(cfg, mixture, base)
 
-    needs, expected = replace(of_policy, problems=all_problems), None
+    needs = replace(policy_needs, problems=all_problems)
+    expected = None
     if listed:
         expected = ExpectedCameras(listed, cfg.rename_map, is_complete=True)
     elif base:
@@ -116,7 +122,8 @@ def _open_feed(request: Request, cfg: Any, base: Base | None, listed: list[str])
         parent=base.origin if base else None,
         problems=problems,
     )
-    feed.notes += expected.describe(feed.mixture) if expected else ()
+    if expected:
+        feed.notes += expected.describe(feed.mixture)
     return feed
 
 
@@ -127,10 +134,10 @@ def _default_image_size(config: Any, base: Base | None, robots: Robots) -> Size 
 
 
 def _largest_camera(robots: Robots) -> Size | None:
-    """Only the largest dataset's first camera counts with more than `_LONGEST_SIDE` pixels.
+    """Find the largest camera size, after limiting sides to `_LONGEST_SIDE` pixels.
 
-    So a dataset of small images does not shrink the others, and one very large camera does not
-    multiply the cost of all.
+    The first camera of the largest dataset is not limited. So a dataset of small images does not
+    shrink the others, and one very large camera does not multiply the cost of all.
     """
     cameras = (camera for robot in robots.values() for camera in robot.cameras)
     sizes = [(camera.size[0], camera.size[1]) for camera in cameras if camera.size]
@@ -160,4 +167,4 @@ def _for_shared_network(feed: Feed, folders: Folders) -> Processors:
             "LeRobot will push the network that all robots share, which cannot control a robot "
             f"by itself. The policies to deploy are in each checkpoint, under {FOLDER}/{HEADS}."
         )
-    return refusing(folders.processors, [f"../{path}" for path in paths])
+    return unloadable_processors(folders.processors, [f"../{path}" for path in paths])

@@ -25,7 +25,7 @@ Metrics = dict[str, Tensor]
 
 
 class Wrapped(nn.Module):
-    """Gives the network the same inputs and masks as `robomix launch` does.
+    """Wraps a LeRobot policy, and gives it the same inputs and masks as `robomix launch`.
 
     A LeRobot policy has one loss for a whole batch. In training all samples share it, and in
     validation those of one episode do.
@@ -96,7 +96,7 @@ class Wrapped(nn.Module):
 
 
 def _whole_chunks(hooks: Hooks, policy: Any, inputs: dict[str, Any], steps: int) -> Tensor:
-    """Every step that the policy was trained to predict, however few a robot will take."""
+    """Predict all `steps` of a chunk, even if the policy normally returns fewer."""
     config = policy.config
     if config.type == "diffusion":
         model = policy.diffusion
@@ -114,7 +114,7 @@ def _whole_chunks(hooks: Hooks, policy: Any, inputs: dict[str, Any], steps: int)
 
 
 def _by_group(batch: Batch, keys: list[Any], work: Callable[[Batch], Metrics]) -> Metrics:
-    """`work` on each group of samples with equal keys, its results in the batch's order."""
+    """Call `work` on each group of samples with equal keys, and return results in batch order."""
     groups = defaultdict(list)
     for row, key in enumerate(keys):
         groups[key].append(row)

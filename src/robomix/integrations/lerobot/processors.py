@@ -35,7 +35,7 @@ from robomix.media import Size
 Processors = tuple[Any, Any]
 """LeRobot's preprocessor and postprocessor."""
 
-# Their weights do not depend on the size of the images.
+# The weights of these policy types do not depend on the size of the images.
 _TAKE_ANY_SIZE = ("act", "smolvla", "pi0", "pi05", "pi0_fast")
 _RELATIVE_STEPS = RelativeActionsProcessorStep | AbsoluteActionsProcessorStep
 
@@ -65,7 +65,7 @@ def describe_actions(config: Any, names: list[str] | None, conversion: Conversio
 
 
 def statistics_of(robot: Robot, conversion: Conversion | None = None) -> Statistics:
-    """Without a `conversion`, those that leave the state and the actions as they are."""
+    """A robot's LeRobot statistics. Without `conversion`, state and actions stay unchanged."""
     conversion = conversion or no_conversion(robot.state_dim, robot.action_dim)
     image = {name: np.asarray(values, np.float32) for name, values in IMAGENET.items()}
     return conversion.statistics | {camera.key: image for camera in robot.cameras}
@@ -100,7 +100,7 @@ def for_robot(
     image_size: Size,
     rename_map: Mapping[str, str],
 ) -> Processors:
-    """Processors that take and give the robot's own numbers. `config` is the robot's."""
+    """Adapt processors to take and return the robot's own units. `config` is the robot's."""
     has_history = config.observation_delta_indices is not None
     first = [*image_steps(robot.cameras, image_size, has_history=has_history), *conversion.before]
     has_relative_steps = any(isinstance(step, _RELATIVE_STEPS) for step in conversion.before)
@@ -126,7 +126,7 @@ def for_robot(
 
 
 def at_widths(preprocessor: Any, robot: Robot) -> Any:
-    """One of `new_processors`, for the normalized values of a narrower robot."""
+    """Adapt a preprocessor from `new_processors` to a narrower robot's normalized values."""
     steps = [
         replace(step, stats=statistics_of(robot))
         if isinstance(step, NormalizerProcessorStep)
@@ -147,8 +147,8 @@ def on_device(preprocessor: Any, device: torch.device) -> Any:
     return replace(preprocessor, steps=steps)
 
 
-def refusing(processors: Processors, folders: Sequence[str]) -> Processors:
-    """Processors that cannot be loaded, for a network that would send a robot normalized values.
+def unloadable_processors(processors: Processors, folders: Sequence[str]) -> Processors:
+    """Make processors fail to load, for a network that would send a robot normalized values.
 
     The first step's name is the message, which LeRobot prints when it finds no such step. That
     works where robomix is not installed.

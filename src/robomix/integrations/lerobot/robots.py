@@ -31,7 +31,7 @@ class Robot:
     state_dim: int
     action_dim: int
     cameras: list[Camera]
-    # The datasets that it stands for, largest first. They store their values in the same way.
+    # The datasets of this robot, largest first. They store their values in the same way.
     datasets: list[str] = field(default_factory=list)
 
     @property
@@ -44,14 +44,15 @@ Robots = dict[str, Robot]
 
 
 def policy_key(camera: str) -> str:
-    """A dataset's camera as LeRobot names it. Its processors pass over any other name."""
+    """A camera's name under `observation.images`, since LeRobot's processors skip other names."""
     return camera if camera.startswith("observation.image") else f"observation.images.{camera}"
 
 
 def robots_of(mixture: Mixture, bundle: Bundle, rename_map: Mapping[str, str]) -> Robots:
-    """One robot for each way in which a head's datasets store their values and their cameras.
+    """Group the datasets into robots, with one for each layout of values and cameras in a head.
 
-    The heads' own robots come first, and within that the robots of larger datasets.
+    Each head's main robot comes first, and then the others. Both groups are ordered by the share of
+    their largest dataset.
     """
     members: dict[object, list[RobotEntry]] = defaultdict(list)
     first_of_interface: dict[object, object] = {}
@@ -59,26 +60,27 @@ def robots_of(mixture: Mixture, bundle: Bundle, rename_map: Mapping[str, str]) -
         interface = bundle.manifest.datasets[entry.name].interface
         kind = interface, tuple(entry.cameras.items())
         first = first_of_interface.setdefault(interface, kind)
-        # A dataset without videos is still the robot that other datasets show.
+        # A dataset without cameras joins the first robot that stores its values in the same way.
         members[kind if entry.cameras else first].append(entry)
-    of_heads: Robots = {}
+    main_robots: Robots = {}
     others: Robots = {}
     for entries in members.values():
-        largest, head = entries[0], bundle.heads[entries[0].head]
+        largest = entries[0]
+        head = bundle.heads[largest.head]
         cameras = [
             Camera(slot, rename_map.get(policy_key(key), policy_key(key)), _size(largest, key))
             for slot, key in sorted(largest.cameras.items())
         ]
         robot = Robot(head.state_dim, head.action_dim, cameras, [entry.name for entry in entries])
-        if largest.head in of_heads:
+        if largest.head in main_robots:
             others[largest.name] = robot
         else:
-            of_heads[largest.head] = robot
-    return of_heads | others
+            main_robots[largest.head] = robot
+    return main_robots | others
 
 
 def network_of(robots: Iterable[Robot], slots: Iterable[int] | None = None) -> Robot:
-    """The policy that takes the stream's padded batches. By default it has the slots in use."""
+    """Describe the shared network, which takes padded batches. `slots` defaults to those in use."""
     robots = list(robots)
     filled = {camera.slot for robot in robots for camera in robot.cameras}
     return Robot(
@@ -112,13 +114,17 @@ def read_robots(folder: Path) -> Robots:
 
 
 def with_datasets(robots: Robots, bundle: Bundle) -> Robots:
-    """Those of stored `robots` that `bundle` serves. One without datasets gets its head's."""
+    """Keep the stored `robots` that `bundle` has datasets for, with the bundle's widths.
+
+    A robot that was stored without datasets gets the largest dataset of its head.
+    """
     datasets = bundle.manifest.datasets
     shares = {entry.name: entry.share for entry in bundle.manifest.mixture.entries}
     served = {}
     for key, robot in robots.items():
         members = robot.datasets or [name for name in datasets if datasets[name].head == key]
-        if names := [name for name in members if name in datasets]:
+        names = [name for name in members if name in datasets]
+        if names:
             largest = [max(names, key=lambda name: shares.get(name, 0))]
             head = bundle.head(names[0])
             served[key] = replace(

@@ -12,7 +12,7 @@ from robomix.integrations.lerobot.conversion import STATE
 from robomix.integrations.lerobot.dataset import REPO_ID
 from robomix.integrations.lerobot.robots import is_one_robot
 from robomix.integrations.lerobot.tokenizer import takes_our_tokenizer
-from robomix.integrations.lerobot.weights import follows_the_robot
+from robomix.integrations.lerobot.weights import has_robot_specific_layers
 from robomix.mixture import Mixture
 from robomix.runs import FOLDER
 
@@ -22,16 +22,16 @@ _BEFORE_A_CHECKPOINT = {FOLDER, "wandb", "eval"}
 
 def arguments(args: list[str]) -> list[str]:
     """The user's command line, with what the script needs to start without a dataset."""
-    # LeRobot allows --eval_steps only beside a split of its own, which it never gets to make.
+    # LeRobot allows --eval_steps only with an eval split. The hooks keep it from making one.
     added = [f"--dataset.repo_id={REPO_ID}", "--dataset.eval_split=0.5"]
-    # By default it would push, and stop for want of a repository to push to.
+    # By default LeRobot pushes to the Hub, and stops if no repository is given.
     if not has_option(args, "--policy.repo_id", "--policy.push_to_hub", "--config_path"):
         added.append("--policy.push_to_hub=false")
     return [*args, *added]
 
 
 def validate_config(call: Callable[[], None], self: Any) -> None:
-    """Stands in for the config's `validate`, which refuses the folder of a start that failed."""
+    """Replace the config's `validate`, which would refuse the folder of a failed start."""
     folder = self.output_dir
     is_unused = isinstance(folder, Path) and folder.is_dir() and not self.resume
     is_unused = is_unused and {path.name for path in folder.iterdir()} <= _BEFORE_A_CHECKPOINT
@@ -45,7 +45,7 @@ def validate_config(call: Callable[[], None], self: Any) -> None:
 
 
 def keep_logs_local(cfg: Any, args: Sequence[str]) -> None:
-    """Trackio would sync to a Space on the Hub. It may, if the user names one or asks for that."""
+    """Keep Trackio from syncing to the Hub, unless the user names a Space or asks for it."""
     trackio = getattr(cfg, "trackio", None)
     is_named = any(map(os.environ.get, ("TRACKIO_SPACE_ID", "TRACKIO_SERVER_URL")))
     if trackio and not (trackio.space_id or is_named or has_option(args, "--trackio.push_to_hub")):
@@ -53,16 +53,17 @@ def keep_logs_local(cfg: Any, args: Sequence[str]) -> None:
 
 
 def keep_policy_local(config: Any, base: Base, args: Sequence[str]) -> None:
-    """A pretrained policy's config names the repository that it was pushed to."""
+    """Keep a fine-tune from pushing to the pretrained policy's repository, unless asked to."""
     is_asked = has_option(args, "--policy.repo_id", "--policy.push_to_hub")
     if config.repo_id == base.config.repo_id and not is_asked:
         config.push_to_hub = False
 
 
-def unheeded_settings(cfg: Any, args: Sequence[str]) -> Iterator[str]:
+def ignored_settings(cfg: Any, args: Sequence[str]) -> Iterator[str]:
     """A message for each setting, also from a file, that would have no effect."""
     given = [arg.partition("=")[0] for arg in args if arg.startswith("--dataset.")]
-    if given := [option for option in given if not option.endswith("discover_packages_path")]:
+    given = [option for option in given if not option.endswith("discover_packages_path")]
+    if given:
         yield f"The mixture decides the data. Leave out {listing(given)}."
         return
     dataset = cfg.dataset
@@ -93,7 +94,10 @@ def mixture_problems(cfg: Any, mixture: Mixture, base: Base | None) -> Iterator[
     """A message for each setting that does not go with this mixture."""
     config, entries = cfg.policy, mixture.robots
     features = {} if cfg.resume else config.input_features or {}
-    if others := [k for k, f in features.items() if k != STATE and f.type.value != "VISUAL"]:
+    others = [
+        key for key, feature in features.items() if key != STATE and feature.type.value != "VISUAL"
+    ]
+    if others:
         yield (
             f"The policy takes {listing(others)}, but a mixture gives only a state and cameras. "
             "Join those columns to the state in the mixture, and pass --policy.input_features=null."
@@ -109,7 +113,7 @@ def mixture_problems(cfg: Any, mixture: Mixture, base: Base | None) -> Iterator[
         (entry.head_width("state"), entry.head_width("actions"), tuple(sorted(entry.cameras)))
         for entry in entries
     }
-    if follows_the_robot(config):
+    if has_robot_specific_layers(config):
         if cfg.peft and len(shapes | ({base.robot.shape} if base else set())) > 1:
             yield (
                 f"The layers of {config.type} must change with a robot's widths and cameras, "

@@ -34,7 +34,7 @@ def is_relative(pipeline: Pipeline) -> bool:
 
 
 class ConvertState(RelativeActionsProcessorStep):
-    """Takes the state as a dataset stores it, and gives it converted and normalized.
+    """A preprocessor step that converts and normalizes a state given as its dataset stores it.
 
     It derives from LeRobot's step for relative actions, so that LeRobot tells it when a queue of
     actions is being played, and pairs it with `RestoreActions`.
@@ -83,7 +83,7 @@ class ConvertState(RelativeActionsProcessorStep):
         return transition | {TransitionKey.OBSERVATION: observation | {_STATE: converted}}
 
     def restore(self, actions: Tensor) -> Tensor:
-        """Normalized `(batch, dims)` or `(batch, steps, dims)` actions, as the robot takes them."""
+        """Convert normalized `(batch, dims)` or `(batch, steps, dims)` actions to robot units."""
         is_queued = actions.ndim == 2 and self._config["n_action_steps"] != 1
         if self.enabled and is_queued and self._count_queued_actions is None:
             raise ConfigError(
@@ -115,7 +115,7 @@ class ConvertState(RelativeActionsProcessorStep):
         return dict(self._config)
 
     def _build_mask(self, action_dim: int) -> list[bool]:
-        """Real-time chunking asks for this, to subtract a new state from the last chunk's rest."""
+        """Refuse real-time chunking, which calls this to subtract a new state from old actions."""
         raise ConfigError(
             "Real-time chunking does not support this policy's relative actions, because they "
             "are not plain differences from the state. Use --inference.type=sync, or the policy "
@@ -123,18 +123,20 @@ class ConvertState(RelativeActionsProcessorStep):
         )
 
     def _checked(self, sent: Tensor, *, is_warm_up: bool) -> Floats:
-        """`(batch, steps, stored dims)`"""
-        sender, steps = self._sender, sent.shape[1] if sent.ndim == 3 else 1
+        """Check a state, and return it as `(batch, steps, stored dims)`."""
+        sender = self._sender
+        steps = sent.shape[1] if sent.ndim == 3 else 1
         rows = sent.detach().cpu().double().numpy().reshape(len(sent) * steps, sent.shape[-1])
-        # Zeros are no rotation, and the server would not start.
-        rows = sender.typical_state().repeat(len(rows), axis=0) if is_warm_up else rows
+        if is_warm_up:
+            # The server's zeros would be refused as an invalid rotation, and it would not start.
+            rows = sender.typical_state().repeat(len(rows), axis=0)
         rows = sender.stored_state(rows)
         sender.record.require_rotations(rows, sender.dataset)
         return rows.reshape(len(sent), steps, rows.shape[-1])
 
 
 class RestoreActions(AbsoluteActionsProcessorStep):
-    """The inverse of `ConvertState`, for the actions. LeRobot sets `relative_step` to that."""
+    """Converts actions back to robot units. LeRobot sets `relative_step` to `ConvertState`."""
 
     _registry_name = None
 

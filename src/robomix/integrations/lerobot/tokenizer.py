@@ -21,7 +21,11 @@ _MARKERS = 6
 
 
 def takes_our_tokenizer(config: Any) -> bool:
-    """True for a fresh pi0_fast with the default tokenizer, and for one that has had a bundle's."""
+    """Whether the policy uses the bundle's tokenizer.
+
+    That is so for a new pi0_fast with the default tokenizer, and for one that robomix trained with
+    a bundle's tokenizer.
+    """
     if config.type != "pi0_fast":
         return False
     name = getattr(config, _SETTING)
@@ -48,7 +52,7 @@ def make_room_for_tokens(config: Any, feed: Feed) -> None:
 
 @contextmanager
 def tokenizer_at(config: Any, folder: Path) -> Iterator[None]:
-    """Inside the block, `config` names the tokenizer in `folder`, if it takes ours."""
+    """Point `config` at the tokenizer in `folder` for the block, if it uses the bundle's."""
     if not takes_our_tokenizer(config):
         yield
         return
@@ -60,7 +64,7 @@ def tokenizer_at(config: Any, folder: Path) -> Iterator[None]:
 
 
 def name_as_saved(processors: Processors, config: Any) -> None:
-    """Have the steps that have loaded a tokenizer name it as `config` does."""
+    """Copy the tokenizer's path from `config` to the processor steps, so that they save it."""
     for step in processors[0].steps:
         if hasattr(step, _SETTING):
             setattr(step, _SETTING, getattr(config, _SETTING))

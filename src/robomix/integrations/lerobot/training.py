@@ -29,7 +29,7 @@ from robomix.integrations.lerobot.robots import (
     with_datasets,
     write_robots,
 )
-from robomix.integrations.lerobot.weights import carried
+from robomix.integrations.lerobot.weights import transfer_weights
 from robomix.mixture import Features, Mixture, RobotEntry
 from robomix.policy import Parent
 from robomix.runs import lineage_of
@@ -50,7 +50,8 @@ def build(request: PolicyRequest) -> "Trainable":
         )
     if inputs := [feature.name for feature in request.features.inputs if feature.source]:
         raise ConfigError(f"A LeRobot policy cannot take {listing(inputs)}. Remove that feature.")
-    bundle, kind = request.bundle, request.type.partition(":")[2]
+    bundle = request.bundle
+    kind = request.type.partition(":")[2]
     config = _make_config(kind, request.options, bundle.chunk_size)
     _require_trainable(config, bundle, request.mixture)
     robots = _robots(request)
@@ -86,6 +87,8 @@ def build(request: PolicyRequest) -> "Trainable":
 
 
 class Trainable(Wrapped):
+    """A LeRobot policy with the optional methods that `robomix train` calls."""
+
     def make_optimizer(self) -> torch.optim.Optimizer:
         return self.folders.config.get_optimizer_preset().build(self.policy.get_optim_params())
 
@@ -95,7 +98,9 @@ class Trainable(Wrapped):
         robots = with_datasets(read_robots(parent.folder / FOLDER), parent.bundle)
         before = network_of(robots.values(), range(parent.cameras))
         folders = self.folders
-        return carried(parent.weights, folders.config, before, folders.network, self.state_dict())
+        return transfer_weights(
+            parent.weights, folders.config, before, folders.network, self.state_dict()
+        )
 
     def save_extra(self, checkpoint: Path) -> None:
         write_robots(checkpoint / FOLDER, self.folders.robots)
@@ -142,7 +147,8 @@ def _make_config(kind: str, options: Mapping[str, Any], chunk_size: int) -> Any:
 
 
 def _require_trainable(config: Any, bundle: Bundle, mixture: Mixture | None) -> None:
-    needs, problems = needs_of(config), Problems()
+    needs = needs_of(config)
+    problems = Problems()
     if (needs.history, list(config.action_delta_indices)) != (1, [*range(bundle.chunk_size)]):
         raise ConfigError(
             "Under `robomix train`, a sample is one observation and the chunk that follows it, "
@@ -151,9 +157,9 @@ def _require_trainable(config: Any, bundle: Bundle, mixture: Mixture | None) -> 
         )
     if mixture is None:
         return
-    if questions := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
+    if vqa_names := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
         raise ConfigError(
-            f"A LeRobot policy cannot learn from the VQA rows of {listing(questions)}. Remove "
+            f"A LeRobot policy cannot learn from the VQA rows of {listing(vqa_names)}. Remove "
             "them from the mixture, or use the policy small or pretrained."
         )
     if needs.rewritten(mixture):
@@ -165,7 +171,7 @@ def _require_trainable(config: Any, bundle: Bundle, mixture: Mixture | None) -> 
 
 
 def _robots(request: PolicyRequest) -> Robots:
-    """The mixture's, and then those that only the checkpoint or the parent has."""
+    """The mixture's robots, followed by those that only the checkpoint or the parent has."""
     robots = robots_of(request.mixture, request.bundle, {}) if request.mixture else {}
     parent, folder = request.parent, request.checkpoint
     if parent and parent.type.startswith("lerobot:"):
@@ -175,7 +181,7 @@ def _robots(request: PolicyRequest) -> Robots:
 
 
 def _forget_pretrained(config: Any) -> None:
-    """Saved weights replace whatever these settings would download."""
+    """Clear the settings that would download weights, since saved weights replace those."""
     for name in ("pretrained_backbone_weights", "pretrained_path"):
         if hasattr(config, name):
             setattr(config, name, None)

@@ -30,7 +30,7 @@ def _actions(config: Any, robot: Robot) -> range:
 
 
 def _condition(config: Any, robot: Robot) -> list[Hashable]:
-    """Diffusion's: the noise level, then for each observation its state and its cameras."""
+    """Label diffusion's conditioning: the noise level, then each step's state and cameras."""
     features = range(2 * config.spatial_softmax_num_keypoints)
     observation = [
         *(("state", dim) for dim in range(robot.state_dim)),
@@ -40,7 +40,8 @@ def _condition(config: Any, robot: Robot) -> list[Hashable]:
     return [*range(config.diffusion_step_embed_dim), *steps]
 
 
-# By policy type: the end of a weight's name, to its axis that follows the robot and its labels.
+# By policy type and by the end of a weight's name: the axis that depends on the robot, and the
+# function that labels that axis.
 _AXES: dict[str, dict[str, tuple[int, _Labels]]] = {
     "act": {
         "robot_state_input_proj.weight": (1, _state),
@@ -58,27 +59,28 @@ _AXES: dict[str, dict[str, tuple[int, _Labels]]] = {
 }
 
 
-def follows_the_robot(config: Any) -> bool:
-    """Whether `carried` changes this type's weights. The others pad to a fixed width."""
+def has_robot_specific_layers(config: Any) -> bool:
+    """Whether this type's weight shapes depend on the robot. Others pad to a fixed width."""
     return config.type in _AXES
 
 
-def carried(
+def transfer_weights(
     weights: Mapping[str, Tensor],
     config: Any,
     source: Robot,
     target: Robot,
     fresh: Mapping[str, Tensor],
 ) -> Weights:
-    """The `weights` of a policy for `source`, in the shapes of one for `target`.
+    """Adapt the `weights` of a policy for `source` to the shapes of a policy for `target`.
 
-    What only `target` has keeps its `fresh` values, so none are needed for a narrower robot. A
-    weight that differs from the fresh one in any other way is returned as it is.
+    Dimensions that only `target` has take their values from `fresh`, which may therefore be empty
+    for a narrower robot. A weight whose shape differs in any other way is returned unchanged.
     """
     source_slots, target_slots = source.shape[2], target.shape[2]
     result = {}
     for name, weight in weights.items():
-        if encoder := _ENCODER.fullmatch(name) if follows_the_robot(config) else None:
+        encoder = _ENCODER.fullmatch(name)
+        if encoder and has_robot_specific_layers(config):
             slot = source_slots[int(encoder[2])]
             if slot not in target_slots:
                 continue
@@ -99,6 +101,7 @@ def _relabelled(
     new: Sequence[Hashable],
     fresh: Tensor | None,
 ) -> Tensor:
+    """Move the slices of `weight` along `axis` from the `old` labels to the `new` ones."""
     if weight.shape[axis] != len(old):
         return weight
     old_index = {label: index for index, label in enumerate(old)}

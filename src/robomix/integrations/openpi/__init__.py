@@ -33,21 +33,24 @@ def load_policy(
     sample_kwargs: dict[str, Any] | None = None,
     pytorch_device: str | None = None,
 ) -> "RobotPolicy":
-    """An openpi policy that takes and gives a robot's numbers as its dataset stores them.
+    """Load a checkpoint of `robomix launch openpi` as a policy that works in a robot's own units.
 
     >>> policy = load_policy("pi05_libero", "checkpoints/pi05_libero/mixed/20000", "lab/arm")
     >>> observation = {"images": {"top": frame}, "state": joints, "prompt": "lift the cube"}
     >>> policy.infer(observation)["actions"]  # (chunk, dims), absolute
 
-    `infer` raises `TokenError` if pi0-FAST generates tokens that are not one whole chunk.
-
     Args:
         config: the run's `TrainConfig`, or its name. The checkpoint supplies the model's settings
             that were changed on the command line.
-        checkpoint: the folder of one step of a run of `robomix launch openpi`.
-        head: a dataset's name or a normalization head's key, for observations without a `dataset`.
-            A run with one robot needs none.
-        sample_kwargs, pytorch_device: as for openpi's `create_trained_policy`.
+        checkpoint: the folder of one step of the run.
+        head: the robot to serve when an observation has no `dataset`. Give a dataset's name or the
+            key of a normalization head. A run with one robot needs neither.
+        sample_kwargs: passed to openpi's `create_trained_policy`.
+        pytorch_device: passed to openpi's `create_trained_policy`.
+
+    Returns:
+        An openpi `BasePolicy`. Its `infer` takes the same observations as `robomix.Policy.infer`,
+            and raises `TokenError` if pi0-FAST generates tokens that are not one whole chunk.
     """
     require_installed("openpi", _INSTALL)
     from robomix.integrations.openpi.loading import RobotPolicy

@@ -14,12 +14,13 @@ from robomix.integrations.openpi.samples import observation_of
 from robomix.mixture import Mixture
 from robomix.stream import Batch, read_samples
 
-# The length of a sample's tokens is measured on so many samples of each dataset, under this limit.
-_MEASURED, _NO_LIMIT = 256, 16384
+# Token lengths are measured on this many samples of each dataset, with this limit in force.
+_MEASURED = 256
+_NO_LIMIT = 16384
 
 
 class Converter:
-    """From a batch to the dict that `Observation.from_dict` takes, with `actions`.
+    """Converts a batch to the dict that `Observation.from_dict` takes, plus `actions`.
 
     The stream stands in for the config's data transforms and its normalization. Each sample meets
     the model's transforms at its robot's own widths, as it will when the policy is served.
@@ -49,7 +50,8 @@ def longest_samples(
 ) -> dict[str, int]:
     """By entry, the most tokens that openpi makes of a prompt, with any state and actions in it."""
     unlimited = replace(setup, model=replace(setup.model, max_token_len=_NO_LIMIT))
-    convert, longest = Converter(unlimited, bundle, widest), {}
+    convert = Converter(unlimited, bundle, widest)
+    longest = {}
     for entry in mixture.robots:
         frames = entry.train.frames
         numbers = np.linspace(0, frames - 1, min(frames, _MEASURED)).astype(np.int64)

@@ -1,4 +1,4 @@
-"""From a robot's observation to its actions, around a model that takes normalized values.
+"""Serving an openpi model, which takes normalized values, in a robot's own units.
 
 robomix's `Policy` checks the observation, letterboxes the images and runs the bundle's pipeline in
 both directions. Nothing here imports openpi.
@@ -37,7 +37,7 @@ def robot_policy(
 
 @dataclass(frozen=True)
 class FastDecoder:
-    """From the PaliGemma ids that pi0-FAST generates to a normalized chunk.
+    """Decodes the PaliGemma ids that pi0-FAST generates into a normalized chunk.
 
     openpi's own decoder returns zeros for ids that it cannot read, and a robot would then move to
     the middle of its range. This one raises `TokenError`.
@@ -70,7 +70,7 @@ class FastDecoder:
 
 @dataclass(frozen=True)
 class _Network(Model):
-    """pi0-FAST's tokens are decoded here, so `Policy` always gets chunks."""
+    """Adapts `predict` to `Model`. It always gives chunks, since `predict` decodes any tokens."""
 
     bundle: Bundle
     setup: ModelSetup

@@ -52,7 +52,7 @@ Call = Callable[..., Any]
 def run(request: Request) -> Path:
     names_script = bool(request.args) and request.args[0].endswith(".py")
     path = _find_script(request.args[0] if names_script else "train.py")
-    args = request.args[names_script:]
+    args = request.args[1:] if names_script else request.args
     settings.refuse_data_options(args)
     commit = _KNOWN_SCRIPTS.get(xxhash.xxh3_64_hexdigest(path.read_bytes()), "another commit")
     warn_unless_known("openpi", commit, VERSIONS)
@@ -67,10 +67,12 @@ def run(request: Request) -> Path:
 
 
 def _find_script(name: str) -> Path:
-    """The scripts are not in the package, but in the checkout that it was installed from."""
-    folders = [Path(), Path(openpi.__file__).parents[2] / "scripts", Path("scripts")]
-    # A bare name is openpi's, whatever lies in the working directory.
-    for folder in folders[Path(name).name == name :]:
+    """Find a training script. They are in openpi's checkout, not in its package."""
+    folders = [Path(openpi.__file__).parents[2] / "scripts", Path("scripts")]
+    # A bare name always means openpi's script, even if the working directory has such a file.
+    if Path(name).name != name:
+        folders.insert(0, Path())
+    for folder in folders:
         if (folder / name).is_file():
             return folder / name
     raise ConfigError(f"Cannot find openpi's {name}. Give its path as the first of the arguments.")
@@ -85,13 +87,13 @@ def _load(path: Path) -> ModuleType:
 
 
 class _Run:
-    """What both scripts need. It is also their data loader."""
+    """The hooks that both scripts need. It also serves as their data loader."""
 
     def __init__(self, request: Request, hooks: Hooks) -> None:
         self._request, self._hooks = request, hooks
 
     def cli(self, call: Call) -> Any:
-        """The config, before the script has touched the run's folder."""
+        """Adjust the parsed config, before the script has touched the run's folder."""
         config = call()
         settings.warn_about_data_section(config)
         if not config.checkpoint_dir.exists():
@@ -101,7 +103,7 @@ class _Run:
         return replace(config, wandb_enabled=config.wandb_enabled and asked)
 
     def data_config(self) -> Any:
-        """Without statistics, which `_save_assets` writes for each head."""
+        """Return a config without statistics, because `_save_assets` writes them for each head."""
         return configs.DataConfig()
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
@@ -120,7 +122,8 @@ class _Run:
                 self._setup = ModelSetup.for_new_run(config, config.checkpoint_dir)
             else:
                 self._setup = ModelSetup.for_resumed_run(config, checkpoint)
-            # One that exists is read now: it may be unreadable, and openpi deletes old checkpoints.
+            # Load an existing tokenizer now. It may be unreadable, and openpi deletes old
+            # checkpoints.
             if checkpoint or not needs.uses_tokens:
                 _ = self._setup.tokenizer
         feed = Feed(self._request, needs, config.checkpoint_dir, checkpoint, problems=problems)
@@ -145,11 +148,11 @@ class _Run:
         )
         self._stream = self._hooks.enter_context(stream)
 
-    def _placed(self, values: Any) -> Any:
+    def _to_array(self, values: Any) -> Any:
         raise NotImplementedError
 
     def _inputs(self, batch: Batch) -> tuple[Any, Any]:
-        arrays = jax.tree.map(self._placed, self._convert(batch))
+        arrays = jax.tree.map(self._to_array, self._convert(batch))
         return Observation.from_dict(arrays), arrays["actions"]
 
     def _save_assets(self, assets: Path, step: int, position: int) -> None:
@@ -210,15 +213,16 @@ class _Jax(_Run):
         checkpoint_manager.wait_until_finished()
         self._validate(state, step)
 
-    def _placed(self, values: Any) -> Any:
+    def _to_array(self, values: Any) -> Any:
         return jax.make_array_from_process_local_data(self._sharding, values)
 
     def _validate(self, state: Any, step: int) -> None:
-        """Of the weights that the checkpoint serves, which are the averaged ones if it has any."""
+        """Validate the weights that the checkpoint serves: the averaged ones, if it has any."""
         params = state.params if state.ema_params is None else state.ema_params
 
         def measure(batch: Batch) -> dict[str, Any]:
-            # Every batch has one size, which the devices divide and which is compiled once.
+            # Repeat rows up to the training batch size, which the devices divide and which is
+            # compiled only once.
             count = len(batch["dataset"])
             rows = np.arange(self._batch_size) % count
             full = {
@@ -259,8 +263,10 @@ class _Torch(_Run):
         if not shuffle:  # A second loader, for the images that it shows in Weights & Biases.
             return map(self._inputs, self._stream.shard(0, 1))
         ranks = torch.distributed
-        rank, world_size = (ranks.get_rank(), ranks.get_world_size()) if _is_shared() else (0, 1)
-        if _is_shared():
+        rank, world_size = (
+            (ranks.get_rank(), ranks.get_world_size()) if _is_distributed() else (0, 1)
+        )
+        if _is_distributed():
             ranks.barrier()  # With --overwrite, each rank has just removed the run's folder.
         resumed = self._latest_step(config.checkpoint_dir) if config.resume else None
         self._open(config, resumed, rank, world_size)
@@ -277,7 +283,7 @@ class _Torch(_Run):
         if step % config.save_interval == 0 or step == config.num_train_steps:
             self._validate(getattr(model, "module", model), step, is_main)
 
-    def _placed(self, values: Any) -> Any:
+    def _to_array(self, values: Any) -> Any:
         return torch.as_tensor(values)
 
     def _validate(self, model: Any, step: int, is_main: bool) -> None:
@@ -289,7 +295,7 @@ class _Torch(_Run):
 
         def gather(sums: Any) -> list[Any]:
             states = [sums] * self._stream.world_size
-            if _is_shared():
+            if _is_distributed():
                 torch.distributed.all_gather_object(states, sums)
             return states
 
@@ -301,5 +307,5 @@ class _Torch(_Run):
             wandb.log(row, step=step)
 
 
-def _is_shared() -> bool:
+def _is_distributed() -> bool:
     return torch.distributed.is_initialized()

@@ -19,7 +19,7 @@ from robomix.runs import FOLDER, read_launched
 
 
 class RobotPolicy(BasePolicy):
-    """Get one from `load_policy`. openpi's websocket server and `ActionChunkBroker` take it."""
+    """The result of `load_policy`. It works with openpi's server and `ActionChunkBroker`."""
 
     def __init__(
         self,
@@ -44,7 +44,8 @@ class RobotPolicy(BasePolicy):
         self._robot = robot_policy(bundle, record.step, setup, self._predict, head)
         self._decoder = _fast_decoder(setup) if is_fast(setup.model) else None
         self._extra_metadata = config.policy_metadata or {}
-        # The model's input transforms alone remain, so it takes and gives what training did.
+        # Keep only the model's input transforms, so that it takes and returns what it did in
+        # training.
         data = configs.SimpleDataConfig(
             data_transforms=lambda _: transforms.Group(),
             model_transforms=lambda model: transforms.Group(
@@ -60,7 +61,7 @@ class RobotPolicy(BasePolicy):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """That of `robomix.Policy`, and the config's `policy_metadata`."""
+        """The metadata of `robomix.Policy`, plus the config's `policy_metadata`."""
         method = "tokens" if self._decoder else "flow"
         return {**self._robot.metadata, "method": method, **self._extra_metadata}
 
@@ -76,11 +77,13 @@ def _fast_decoder(setup: ModelSetup) -> FastDecoder:
             f"robomix decodes only FAST tokens, and this model has {model.fast_model_tokenizer}. "
             "Load it with openpi's create_trained_policy."
         )
-    theirs = FASTTokenizer(model.max_token_len, **(model.fast_model_tokenizer_kwargs or {}))
+    openpi_tokenizer = FASTTokenizer(
+        model.max_token_len, **(model.fast_model_tokenizer_kwargs or {})
+    )
     return FastDecoder(
         setup.tokenizer,
-        opening=theirs._paligemma_tokenizer.encode("Action: "),
-        closing=theirs._paligemma_tokenizer.encode("|", add_eos=True),
+        opening=openpi_tokenizer._paligemma_tokenizer.encode("Action: "),
+        closing=openpi_tokenizer._paligemma_tokenizer.encode("|", add_eos=True),
         # The mapping is its own inverse.
-        to_fast_ids=theirs._act_tokens_to_paligemma_tokens,
+        to_fast_ids=openpi_tokenizer._act_tokens_to_paligemma_tokens,
     )

@@ -49,19 +49,22 @@ class ModelSetup:
 
     @classmethod
     def for_new_run(cls, config: Any, folder: Path) -> "ModelSetup":
-        """`folder` has the bundle under robomix/, or will have it before the tokenizer is read."""
+        """Choose the tokenizer and the camera masking of a new run.
+
+        `folder` has the bundle under robomix/, or will have it before the tokenizer is read.
+        """
         model = config.model
         if uses_bundle_tokenizer(config):
             model = _with_tokenizer(model, folder / _BUNDLE_TOKENIZER)
         elif _chooses_no_tokenizer(model):
             # A model that starts from a checkpoint keeps the tokenizer that it knows.
-            of_base = Path(config.weight_loader.params_path).parent / ASSETS / _TOKENIZER
-            model = _with_tokenizer(model, of_base) if of_base.is_dir() else model
+            base_tokenizer = Path(config.weight_loader.params_path).parent / ASSETS / _TOKENIZER
+            model = _with_tokenizer(model, base_tokenizer) if base_tokenizer.is_dir() else model
         return cls(model, can_mask_cameras(model))
 
     @classmethod
     def for_resumed_run(cls, config: Any, assets: Path) -> "ModelSetup":
-        """openpi builds the model from `config`, so only the tokenizer and the masks are kept."""
+        """Take the tokenizer and the masking from a checkpoint, and all else from `config`."""
         saved, model = cls.load(config, assets), config.model
         if is_fast(model):
             keywords = saved.model.fast_model_tokenizer_kwargs
@@ -121,8 +124,9 @@ def has_fast_tokenizer(model: Any) -> bool:
 
 
 def can_mask_cameras(model: Any) -> bool:
-    """pi0-FAST generates as if its prefix had no gaps, so a masked camera would hide a real one.
+    """Whether the model can mask an absent camera, which pi0-FAST cannot.
 
+    pi0-FAST generates as if its prefix had no gaps, so a masked camera would hide a real one.
     openpi's own LIBERO and DROID inputs give it black images for that reason.
     """
     return not is_fast(model)

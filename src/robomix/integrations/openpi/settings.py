@@ -30,12 +30,12 @@ def refuse_data_options(args: Sequence[str]) -> None:
 
 
 def asks_for_wandb(args: Sequence[str]) -> bool:
-    """openpi's default is to upload metrics and camera images, so only the flag counts."""
+    """Whether the user passed the flag. openpi's default would upload metrics and images."""
     return has_option(args, "--wandb-enabled", "--wandb_enabled")
 
 
 def warn_about_data_section(config: Any) -> None:
-    """Every config has a data section for its original dataset, which the mixture replaces."""
+    """Warn about the settings in the config's data section, which the mixture replaces."""
     unused = [
         f"{name} (set {replacement} in the mixture instead)"
         for name, replacement in _DATA_SETTINGS.items()
@@ -51,7 +51,7 @@ def warn_about_data_section(config: Any) -> None:
 
 
 def needs_of(config: Any, checkpoint: Path | None) -> Needs:
-    """`checkpoint` is the `assets` folder of the one that the run resumes from."""
+    """Work out what a config needs. `checkpoint` is a resumed checkpoint's `assets` folder."""
     model = config.model
     is_pi0 = model.model_type.name == "PI0"
     # pi0 always has a token for the state. The others write the state into the prompt.

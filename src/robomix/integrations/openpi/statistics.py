@@ -15,16 +15,20 @@ def export_bundle(bundle: Bundle, head: str | None) -> Export:
 
 
 def affine_stats(bundle: Bundle, key: str) -> Json:
-    """Those with which openpi normalizes as the stream did, whatever the bundle's mode or profile.
+    """Build statistics with which openpi normalizes a head exactly as the stream did.
 
-    It divides by `std + 1e-6`, or by half of `q99 - q01 + 1e-6`.
+    They work for any mode or profile of the bundle. openpi divides by `std + 1e-6`, or by half of
+    `q99 - q01 + 1e-6`.
     """
-    head, stats = bundle.heads[key], {}
-    for role, own in (("state", head.state), ("actions", head.actions)):
-        # A state dimension without spread becomes 0 in the stream, as it does divided by this.
-        spread = np.where(own.spread == 0, 1e30, own.spread) if role == "state" else own.spread
-        low, high = own.center - spread, own.center + spread
-        values = {"mean": own.center, "std": spread - 1e-6, "q01": low, "q99": high - 1e-6}
+    head = bundle.heads[key]
+    stats = {}
+    for role, normalizer in (("state", head.state), ("actions", head.actions)):
+        spread = normalizer.spread
+        if role == "state":
+            # The stream turns a dimension without spread into 0, and so does a huge divisor.
+            spread = np.where(spread == 0, 1e30, spread)
+        low, high = normalizer.center - spread, normalizer.center + spread
+        values = {"mean": normalizer.center, "std": spread - 1e-6, "q01": low, "q99": high - 1e-6}
         stats[role] = {name: vector.tolist() for name, vector in values.items()}
     return {"norm_stats": stats}
 

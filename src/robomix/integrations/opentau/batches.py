@@ -21,7 +21,7 @@ _LABELS = {"speed": np.int64, "mistake": np.bool_, "quality": np.int64}
 
 
 class Layout:
-    """The shapes that OpenTau's train config `cfg` asks for, and its dropout of inputs."""
+    """Converts batches to the shapes that OpenTau's train config asks for, with its dropout."""
 
     def __init__(self, cfg: Any, mixture: Mixture, bundle: Bundle) -> None:
         self._cfg, self._mixture, self._bundle = cfg, mixture, bundle
@@ -30,7 +30,8 @@ class Layout:
         self._entries = {entry.name: entry for entry in mixture.robots}
         # In the bundle's order, so that weights and stages cannot move a head to another row.
         used = {entry.head for entry in mixture.robots}
-        self._rows = {key: n for n, key in enumerate(k for k in bundle.head_keys if k in used)}
+        head_keys = [key for key in bundle.head_keys if key in used]
+        self._rows = {key: row for row, key in enumerate(head_keys)}
         self._recorded_size = cache(camera_size)
         self._warn_about_gaps()
 
@@ -51,10 +52,12 @@ class Layout:
         )
 
     def sample_of(self, batch: Batch, *, is_training: bool) -> dict[str, Any]:
-        """A batch in robot units, as arrays. Its images are still bytes, with channels last."""
-        count, entries = len(batch["dataset"]), [self._entries[name] for name in batch["dataset"]]
+        """Convert a batch in robot units to OpenTau's keys. Images stay uint8, channels last."""
+        count = len(batch["dataset"])
+        entries = [self._entries[name] for name in batch["dataset"]]
         extra_slots = self._cfg.num_cams - batch["image_mask"].shape[1]
-        images, state = self._images(batch), self._vectors(batch, "state", batch["state_dim_mask"])
+        images = self._images(batch)
+        state = self._vectors(batch, "state", batch["state_dim_mask"])
         drops_history, drops_robot_type, drops_control_mode = self._dropout(batch, is_training)
         images[drops_history, :-1] = 0
         if self._cfg.dataset_mixture.n_obs_history is None:
@@ -90,7 +93,7 @@ class Layout:
         return batch_setting(name, self._cfg, self._mixture.config)
 
     def _dropout(self, batch: Batch, is_training: bool) -> NDArray[np.bool_]:
-        """`(3, samples)`: which lose their history, their robot type and their control mode.
+        """Draw `(3, samples)` flags for dropping the history, the robot type and the control mode.
 
         A sample's draws follow from its position, so a resumed run repeats them.
         """
@@ -104,7 +107,7 @@ class Layout:
         return np.vstack([history, all_tags | each_tag])
 
     def _vectors(self, batch: Batch, role: str, present: NDArray[np.bool_]) -> NDArray[np.float32]:
-        """At OpenTau's width. A gap inside a head gets that head's mean, which normalizes to 0."""
+        """Pad to OpenTau's width. Gaps in a head get the head's mean, which normalizes to 0."""
         given = batch["state"] if role == "state" else batch["actions"]
         values = np.zeros((*given.shape[:-1], self._widths[role]), np.float32)
         for row, key in enumerate(batch["head"]):
@@ -114,7 +117,7 @@ class Layout:
         return values
 
     def _images(self, batch: Batch) -> NDArray[np.uint8]:
-        """OpenTau's resize has its bars above and left of an image, and the stream's around it."""
+        """Move each image to the bottom right, as OpenTau pads above and left, not all around."""
         given = batch["images"]
         images = np.zeros((*given.shape[:2], self._cfg.num_cams, *given.shape[3:]), np.uint8)
         for row, name in enumerate(batch["dataset"]):
@@ -137,12 +140,13 @@ class Layout:
         }
 
     def _delta_map(self) -> dict[int, int] | None:
-        """It is the same for all robots, or the launch was refused."""
+        """The delta action map. A launch is refused unless all robots have the same one."""
         return dict(self._mixture.robots[0].pipeline.delta_pairs) or None
 
     def _warn_about_gaps(self) -> None:
         entries = self._entries.values()
-        if gaps := [e.name for e in entries if not self._bundle.head(e.name).actions.present.all()]:
+        gaps = [e.name for e in entries if not self._bundle.head(e.name).actions.present.all()]
+        if gaps:
             warn(
                 f"{listing(gaps)}: some action groups of the normalization head are missing, and "
                 "OpenTau cannot keep them out of its loss. It will learn the head's mean in "

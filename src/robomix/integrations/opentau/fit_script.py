@@ -1,4 +1,4 @@
-"""The output of OpenTau's `fit_fast_tokenizer` script, from our fit."""
+"""Writing the same files as OpenTau's `fit_fast_tokenizer` script, from robomix's fit."""
 
 import hashlib
 import json
@@ -61,7 +61,8 @@ def run(call: Call) -> Bundle | None:
     profile = find_profile("opentau", call.config_version)
     profile = replace(profile, one_range=not call.per_head_norm)
     total = min(call.total_chunks, _PILOT_CHUNKS) if call.pilot else call.total_chunks
-    engine, start = LocalEngine(), time.perf_counter()
+    engine = LocalEngine()
+    start = time.perf_counter()
     mixture = Mixture.open(
         call.mixture_json, call.chunk_size, call.seed, skip_broken=call.skip_broken
     )
@@ -129,7 +130,7 @@ def _range(fitted: FittedHeads, key: str) -> dict[str, list[float]]:
 
 
 def _round_trip(bundle: Bundle) -> dict[str, float]:
-    """In normalized units over the padded width, as the script's, but on held-out episodes."""
+    """Measure the script's metrics on held-out episodes, normalized and at the padded width."""
     datasets = bundle.report["datasets"]
     errors = [
         np.square(d["round_trip_error"]["rms"] / bundle.head(d["name"]).actions.spread).sum()
@@ -144,6 +145,6 @@ def _round_trip(bundle: Bundle) -> dict[str, float]:
 
 
 def _hash(path: Path) -> str:
-    """Of the mixture with its includes resolved; of the name, for a dataset given in its place."""
+    """Hash the mixture with its includes resolved, or the name if a dataset was given instead."""
     document = read_document(path) if path.is_file() else str(path)
     return hashlib.sha256(json.dumps(document, indent=4, default=str).encode()).hexdigest()

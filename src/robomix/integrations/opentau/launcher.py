@@ -72,7 +72,7 @@ class _Run:
             setattr(policy, settings.TOKENIZER, str(feed.tokenizer_folder))
             settings.make_room_for_tokens(policy, feed)
         if policy.pretrained_path and not cfg.resume:
-            # Or it would go on with the statistics of the robots that it saw before.
+            # Otherwise it would keep the statistics of the robots that it was pretrained on.
             policy.skip_normalization_weights = True
         metadata = self._layout.metadata()
         if getattr(policy, settings.DELTA_MAP, None) and not metadata.delta_action_state_map:
@@ -111,7 +111,7 @@ class _Run:
         return call()
 
     def resolve_periodic_save_flags(self, call: Call, step: int) -> Any:
-        """The one call after each step that has the step's number."""
+        """Schedule validation. This is the only call after each step with the step's number."""
         self._hooks.require_called("update_policy")
         every = self._cfg.val_freq
         if step == self._cfg.steps or (every > 0 and step % every == 0):
@@ -119,12 +119,12 @@ class _Run:
         return call()
 
     def save_checkpoint(self, call: Call, checkpoint_dir: Path, step: int) -> None:
-        """Only the main process comes here, and older checkpoints are removed after it."""
+        """Add robomix's files before the script saves. Only the main process calls this."""
         self.feed.save(checkpoint_dir, step)
         call()
 
     def commit_wandb_step(self, call: Call) -> None:
-        """wandb drops what is logged for a step after this call. The next step commits it too."""
+        """Skip the commit if validation is due, since wandb drops what is logged after it."""
         if self._step_to_validate is None:
             call()
 
@@ -133,7 +133,7 @@ class _Run:
         call()
 
     def _training_batches(self, batches: Iterator[Batch]) -> Iterator[dict[str, Any]]:
-        """The script asks for a step's first batch once it has finished with the step before."""
+        """Yield converted batches, and validate once the script has finished a step."""
         for batch in batches:
             yield self._converted(batch, is_training=True)
             self._validate_if_due()
@@ -143,7 +143,7 @@ class _Run:
         tensors = to_tensors(sample, PartialState().device)
         cameras = [f"camera{slot}" for slot in range(self._cfg.num_cams)]
         tensors |= {key: tensors[key].movedim(-1, -3) / 255 for key in cameras}
-        # As its own dataset does.
+        # OpenTau's own dataset also gives bfloat16.
         return {
             key: value.bfloat16() if torch.is_tensor(value) and value.is_floating_point() else value
             for key, value in tensors.items()

@@ -10,7 +10,7 @@ from robomix.mixture.config import INDEX_FIELDS, EntryConfig
 from robomix.sources import is_foreign
 from robomix.storage import Json
 
-# OpenTau refuses keys that it does not know. A train config holds the last two itself.
+# OpenTau refuses keys that it does not know. `action_chunk` and `seed` belong in its train config.
 _NOT_IN_A_MIXTURE = (
     "skip_broken",
     "action_space",
@@ -45,10 +45,10 @@ class _InexpressibleError(Exception):
 
 @dataclass(frozen=True)
 class _Column:
-    """A role's one stored column, and for each dimension that we read its place in that column."""
+    """The stored column of a role. `stored_dims` has the column's index of each dimension read."""
 
     name: str
-    places: list[int]
+    stored_dims: list[int]
     index: list[int] | None
 
 
@@ -66,7 +66,8 @@ def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = Fal
         hold_out: list only the training episodes, so that OpenTau never sees the others.
         partial: leave out, with a warning, the entries that OpenTau cannot express.
     """
-    manifest, entries, refused = bundle.manifest, [], []
+    manifest = bundle.manifest
+    entries, refused = [], []
     for entry in manifest.mixture.entries:
         dataset = manifest.datasets.get(entry.name)
         try:
@@ -79,7 +80,8 @@ def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = Fal
             f"OpenTau cannot express {listing(refused)}. Change those entries and fit again, or "
             "pass --partial to export the others."
         )
-    if left_out := [*refused, *(f"{name} (skipped as broken)" for name in manifest.skipped)]:
+    left_out = refused + [f"{name} (skipped as broken)" for name in manifest.skipped]
+    if left_out:
         warn(f"Left out of the OpenTau mixture: {listing(left_out)}.")
     _warn_about_differences(bundle, entries, hold_out)
     fields = manifest.mixture.fields
@@ -99,8 +101,8 @@ def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = Fal
 
 def _vqa(entry: EntryRecord) -> Json:
     given = entry.fields
-    own_rows = {"root", "episodes", "excluded_episodes", "data_features_name_mapping"}
-    if given.get("vqa") not in _VQA_IDS or given.keys() & own_rows:
+    row_fields = {"root", "episodes", "excluded_episodes", "data_features_name_mapping"}
+    if given.get("vqa") not in _VQA_IDS or given.keys() & row_fields:
         raise _InexpressibleError(f"its VQA data can only be the whole of {listing(_VQA_IDS)}")
     return {name: given[name] for name in _VQA_FIELDS if name in given}
 
@@ -128,7 +130,7 @@ def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
     fields |= {INDEX_FIELDS[role]: c.index for role, c in columns.items() if c.index is not None}
     if pairs := given.get("delta_action_state_map"):
         fields["delta_action_state_map"] = {
-            str(columns["actions"].places[int(action)]): columns["state"].places[state]
+            str(columns["actions"].stored_dims[int(action)]): columns["state"].stored_dims[state]
             for action, state in pairs.items()
         }
     if corrections := entry.fields.get("prompt_corrections"):
@@ -150,22 +152,24 @@ def _base_name(entry: EntryRecord) -> str:
 
 
 def _column(role: str, layout: Layout) -> _Column:
-    """Parts of one column become an index; OpenTau cannot join different columns."""
+    """Express a role as one column and an index into it, since OpenTau cannot join columns."""
     names = list(dict.fromkeys(layout.columns))
     if len(names) != 1:
         found = f"joins {listing(names, most=3)}" if names else "has none"
         raise _InexpressibleError(
             f"OpenTau reads the {role} from one column, and this entry {found}"
         )
-    places = [place for start, stop, _ in layout.spans for place in range(start, stop)]
-    index = places if layout.index is None else [places[dim] for dim in layout.index]
+    stored_dims = [
+        stored_dim for start, stop, _ in layout.spans for stored_dim in range(start, stop)
+    ]
+    index = stored_dims if layout.index is None else [stored_dims[dim] for dim in layout.index]
     if len(set(index)) < len(index):
         raise _InexpressibleError(f"it takes a dimension of {names[0]} twice")
-    return _Column(names[0], places, None if layout.is_plain else index)
+    return _Column(names[0], stored_dims, None if layout.is_plain else index)
 
 
 def _mapping(given: Json, dataset: DatasetRecord, columns: dict[str, _Column]) -> dict[str, str]:
-    """OpenTau infers no role, and reads the task table under the name "task"."""
+    """Map every role explicitly, since OpenTau infers none. It calls the task table "task"."""
     mapping = {
         role: names[0]
         for role, names in given.get("data_features_name_mapping", {}).items()

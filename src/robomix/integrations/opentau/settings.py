@@ -51,9 +51,10 @@ def history_interval(cfg: Any) -> int:
 
 
 def keep_trained_interval(cfg: Any, checkpoint: Path) -> None:
-    """A checkpoint with a launch record of version 1 was trained on consecutive observations.
+    """Reset `history_interval` to 1 when resuming from a launch record of version 1.
 
-    The run goes on so, and its config then states the interval that the policy must be served at.
+    Such a checkpoint was trained on consecutive observations, whatever its config says. The run
+    continues that way, and its config then states the interval to serve the policy at.
     """
     if history_interval(cfg) > 1 and read_launched(checkpoint).record.trained_on is None:
         warn(
@@ -69,7 +70,10 @@ def batch_setting(name: str, cfg: Any, mixture: MixtureConfig) -> Any:
 
 
 def needs_of(cfg: Any, config_path: str | None, checkpoint: Path | None) -> Needs:
-    """`config_path` is the script's argument, and `checkpoint` the one that it resumes from."""
+    """Work out what a train config needs.
+
+    `config_path` is the script's argument, and `checkpoint` is the one that it resumes from.
+    """
     policy = cfg.policy
     if policy.type not in _PLAIN_POLICIES:
         warn(f"{policy.type} gets no subgoals, memory or quality labels under `robomix launch`.")
@@ -95,7 +99,7 @@ def needs_of(cfg: Any, config_path: str | None, checkpoint: Path | None) -> Need
 
 
 def uses_bundle_tokenizer(policy: Any) -> bool:
-    """A pretrained policy keeps the tokenizer that it knows, and so does one that names one."""
+    """Whether the policy gets the bundle's tokenizer: it is new, and names no other."""
     has_default = getattr(policy, TOKENIZER, "") == getattr(type(policy), TOKENIZER, None)
     return has_default and not policy.pretrained_path
 
@@ -197,7 +201,7 @@ def _lists_same_datasets(config_path: str, mixture: MixtureConfig) -> bool:
 
 
 def _datasets(mixture: MixtureConfig) -> object:
-    """Equal for two files that list the same datasets, wherever those files are."""
+    """A key that is equal for two mixture files with the same datasets and weights."""
     entries = [
         dict(entry) | {"root": entry.root and (entry.root.find() or entry.root.text)}
         for entry in mixture.datasets
@@ -217,7 +221,7 @@ def _too_wide(cfg: Any, mixture: Mixture) -> Iterator[str]:
 
 
 def _delta_problems(policy: Any, mixture: Mixture) -> Iterator[str]:
-    """The policy adds the state to delta actions by itself, in one way for all robots."""
+    """Check delta actions. OpenTau adds the state to them itself, in one way for all robots."""
     maps = {entry.pipeline.delta_pairs for entry in mixture.robots}
     if len(maps) > 1:
         yield (
