@@ -151,7 +151,7 @@ def test_a_train_configs_fields_must_agree_with_the_mixture():
     ("cfg", "names", "message"),
     [
         (config_of(max_state_dim=2), ["plain"], "max_state_dim of 2. Raise it to 3"),
-        (config_of({"sequence_length": 2}), ["plain"], "cannot serve sequence_length"),
+        (config_of({"sequence_length": 2}), ["plain"], "does not support sequence_length"),
         (config_of(), ["plain", "delta"], "the same delta actions in every robot"),
         (config_of(policy={"type": "pi0"}), ["delta"], "pi0 cannot act on delta actions"),
         (config_of(policy={"delta_action_state_map": {0: 0}}), ["plain"], "absolute actions"),

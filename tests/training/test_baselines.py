@@ -125,5 +125,5 @@ def test_a_policy_that_cannot_sample_still_gets_its_verdict(quick_train, tmp_pat
 
 def test_chunks_of_a_wrong_shape_are_named(tmp_path):
     config = {"policy": {"options": {"steps": 2}}}
-    with pytest.raises(ConfigError, match=r"sample_actions gave \(\d, 2, 3\)"):
+    with pytest.raises(ConfigError, match=r"sample_actions gave the shape \(\d, 2, 3\)"):
         train(two_robots(tmp_path), tmp_path / "run", policy=Constant, config=config, **SETTINGS)
