@@ -91,7 +91,7 @@ def test_a_listed_column_that_one_dataset_lacks_is_masked_with_a_warning():
         ([entry("a", ["rewrad"], reward=reward)], "a: .*no dataset stores. Did you mean 'reward'"),
         ([entry("a", ["x"], x=reward), entry("b", ["x"], x=force)], "b: .*3 wide, .* is 1"),
         ([entry("a", ["task"])], "a: the column 'task' holds no numbers"),
-        ([entry("a", [3])], "extra_columns: takes columns"),
+        ([entry("a", [3])], "extra_columns: must be a list"),
         ([entry("a", {"token": "x"}, x=reward)], "would replace a batch's 'token_mask'"),
         ([entry("a", {"x": "x", "x_mask": "x"}, x=reward)], "would replace a batch's 'x_mask'"),
         ([{"vqa": "cocoqa", "extra_columns": ["x"]}], "VQA data has no extra_columns"),

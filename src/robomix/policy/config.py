@@ -1,4 +1,7 @@
-"""What lays out a built-in policy's weights: the user's options, and the shapes of the data."""
+"""The options of the built-in policies, and the shapes of the data that they are built for.
+
+The docstrings of the options are published: `make docs` copies them into the manual.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +14,7 @@ from robomix.bundle import Bundle
 from robomix.mixture.config import Number, Section
 from robomix.transforms import Normalize
 
-# The width of one attention head. Elsewhere in robomix, a head is a kind of robot.
+# The width of one attention head. Elsewhere in robomix, "head" means a normalization head.
 HEAD_WIDTH = 32
 _MOST_WIDTH = 8192
 _MOST_DEPTH = 128
@@ -21,53 +24,61 @@ _Real = Annotated[float, Number]
 
 
 class ExpertOptions(Section):
-    """What all types share."""
+    """The options that all built-in policies share."""
 
-    # Size of the action expert.
     expert_width: _Whole = Field(default=192, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
+    """The width of the action expert, a multiple of 32."""
     expert_depth: _Whole = Field(default=3, ge=1, le=_MOST_DEPTH)
-    # Chunk steps that the expert handles as one token. Its cost falls in proportion.
+    """The number of layers of the action expert."""
     steps_per_token: _Whole = Field(default=10, ge=1, le=4096)
-    # Euler steps from noise to actions.
+    """How many steps of a chunk the expert handles as one token. Its cost falls in proportion."""
     flow_steps: _Whole = Field(default=5, ge=1, le=100)
-    # The size of the noise that sampling starts from. 1 draws from the learnt distribution, with
-    # all the demonstrator's jitter; less keeps to its likelier chunks, and 0 is deterministic.
+    """The number of Euler steps from noise to actions."""
     noise_scale: _Real = Field(default=0.5, ge=0, le=1)
-    # Loss = the expert's loss + ce_weight * CE Loss.
+    """The size of the noise that sampling starts from, in validation and in serving. 1 draws from
+    the learned distribution, less keeps to more likely chunks, and 0 is deterministic."""
     ce_weight: _Real = Field(default=1.0, ge=0, allow_inf_nan=False)
+    """The weight of the token loss: `Loss` is the expert's loss plus `ce_weight` times `CE Loss`.
+    """
 
 
 class SmallOptions(ExpertOptions):
     """A backbone trained from scratch, sized for CPUs."""
 
     width: _Whole = Field(default=96, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
+    """The width of the backbone, a multiple of 32."""
     depth: _Whole = Field(default=2, ge=1, le=_MOST_DEPTH)
+    """The number of layers of the backbone."""
 
 
 class PreciseOptions(SmallOptions):
-    """The small backbone, with all that it takes to learn precise motions from few demonstrations.
+    """The small backbone, with additions for learning precise motions from few demonstrations.
 
-    That is an `Anchor`, `ValueTokens`, and an expert that minimizes absolute errors.
+    The additions are an `Anchor`, `ValueTokens`, and an expert that minimizes absolute errors.
     """
 
     width: _Whole = Field(default=128, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
     depth: _Whole = Field(default=3, ge=1, le=_MOST_DEPTH)
     noise_scale: _Real = Field(default=0.2, ge=0, le=1)
-    # In training, the largest size of the noise on the normalized state, which only the anchor is
-    # spared. It keeps the network from learning episodes by heart.
     state_noise: _Real = Field(default=0.3, ge=0, le=1)
+    """The largest size of the noise that is added to the normalized state in training, which keeps
+    the network from memorizing episodes. Most samples get far less, and the anchor gets none. The
+    default suits tens of episodes. For fine contact, with hundreds of episodes, use a tenth of it.
+    """
 
 
 class PretrainedOptions(ExpertOptions):
     """A vision-language model of the SmolVLM family as the backbone."""
 
-    # A Hub id or a folder, and the Hub revision to hold it at.
     model: str = Field(default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct", min_length=1)
+    """A Hub id or a folder."""
     revision: str | None = None
-    # A frozen model is left out of checkpoints, and is loaded from `model` again.
+    """The Hub revision of the model. Set it so that the model cannot change under a run."""
     frozen: bool = True
-    # The learning rate of the pretrained weights, relative to that of the new ones.
+    """Whether the model's weights stay fixed. A frozen model is not saved in checkpoints. It is
+    loaded again from `model`, and checked against a hash."""
     learning_rate_scale: _Real = Field(default=0.025, gt=0, le=1)
+    """The learning rate of the pretrained weights, relative to that of the new ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,11 +89,11 @@ class Shapes:
     action_dim: int  # padded width of a batch's actions
     state_dim: int  # padded width of a batch's state
     history: int  # observation steps per sample
-    heads: Sequence[str]  # their keys; a head's number is its place here
+    heads: Sequence[str]  # the normalization heads' keys; a head's number is its index here
     action_widths: Sequence[int]  # per head: real action dimensions
-    token_widths: Sequence[int]  # per head: dimensions that its tokens spell out
+    token_widths: Sequence[int]  # per head: dimensions that its tokens encode
     token_lengths: Sequence[int]  # per id: coefficients that it stands for; 0 is never generated
-    # Only `precise` needs these: those coefficients end to end, in steps of 1 / token_scale.
+    # Only for `precise`: the coefficients of all ids, concatenated, in units of 1 / token_scale.
     token_values: NDArray[Any] | None = field(default=None, compare=False, repr=False)
     token_scale: float = field(default=1.0, compare=False)
     # Per head, the normalizers of its actions and state, which tell `precise` where to start.

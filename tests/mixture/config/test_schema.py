@@ -45,7 +45,7 @@ def test_opentau_sequence_fields_are_accepted_at_their_defaults_only():
     assert len(load_mixture({"dataset_mixture": saved}).datasets) == 1
     others = {"sequence_length": 4, "sequence_stride": 50, "pair_episodes": True}
     for field, value in others.items():
-        with pytest.raises(ConfigError, match=f"{field}: robomix cannot make"):
+        with pytest.raises(ConfigError, match=f"{field}: robomix does not support"):
             load_mixture(saved | {field: value})
     with pytest.raises(ConfigError, match=r"ambiguous_prompt: .* set it to null"):
         load_mixture({"datasets": [ENTRY | {"ambiguous_prompt": "Open the drawer."}]})

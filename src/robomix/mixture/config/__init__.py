@@ -4,6 +4,7 @@ from robomix.mixture.config.document import WrittenPath, read_document
 from robomix.mixture.config.features import BUILT_IN_FEATURES, FeatureConfig
 from robomix.mixture.config.filters import Condition, Keep, SkipIdle, Trim
 from robomix.mixture.config.groups import GroupConfig
+from robomix.mixture.config.json_schema import SCHEMA_FILE, save_schema, schema_text
 from robomix.mixture.config.load import MixtureSource, load_mixture
 from robomix.mixture.config.python_code import PythonCode, TransformConfig
 from robomix.mixture.config.schema import (
@@ -16,7 +17,7 @@ from robomix.mixture.config.schema import (
     Weights,
     is_source,
 )
-from robomix.mixture.config.section import Folded, Listed, Number, Section, parse
+from robomix.mixture.config.section import Folded, Listed, Number, Section, as_written, parse
 from robomix.mixture.config.syntax import document_text, read_values
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "CAMERA_ROLE",
     "INDEX_FIELDS",
     "OPENTAU_LAUNCH_FIELDS",
+    "SCHEMA_FILE",
     "Condition",
     "EntryConfig",
     "FeatureConfig",
@@ -42,10 +44,13 @@ __all__ = [
     "Trim",
     "Weights",
     "WrittenPath",
+    "as_written",
     "document_text",
     "is_source",
     "load_mixture",
     "parse",
     "read_document",
     "read_values",
+    "save_schema",
+    "schema_text",
 ]

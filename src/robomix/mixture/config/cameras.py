@@ -14,13 +14,14 @@ def _quarter_turns(degrees: int) -> int:
 
 
 class CameraOptions(Section):
-    """Each option that is given replaces what the dataset's files say."""
+    """How one camera's stored images differ from upright RGB, or from metres. Each option that you
+    give overrides what the dataset's files say."""
 
-    # The clockwise degrees that turn the stored images upright.
     rotate: Annotated[int, AfterValidator(_quarter_turns), Number] | None = None
-    # The order of the colours in the stored images.
+    """The clockwise degrees that turn the stored images upright: 0, 90, 180 or 270."""
     channels: Annotated[Literal["rgb", "bgr"], Folded] | None = None
-    # For depth: the metres in one stored unit, such as 0.001 for millimetres.
+    """The order of the colours in the stored images."""
     depth_scale: Annotated[float, Field(gt=0), Number] | None = None
-    # For depth: the colour camera that shows the same view, or "none".
+    """For a depth camera: the metres in one stored unit, such as 0.001 for millimetres."""
     aligned_with: Annotated[str, Field(min_length=1), Stripped] | None = None
+    """For a depth camera: the colour camera that shows the same view, or `none`."""

@@ -16,7 +16,9 @@ from robomix.base.errors import ConfigError
 from robomix.mixture.config.syntax import read_values, too_deep
 from robomix.storage import Address, parse_address, remote_matches
 
-# Of the datasets that are one file.
+# Editors read this key of a file to find its JSON Schema. Loading ignores it.
+SCHEMA_KEY = "$schema"
+# The suffixes of datasets that are a single file.
 DATASET_SUFFIXES = (".hdf5", ".h5", ".hdf", ".zip")
 
 
@@ -29,15 +31,16 @@ class WrittenPath:
 
     @property
     def address(self) -> Address | None:
-        """None for a path on this machine."""
+        """The remote address, or None for a path on this machine."""
         return parse_address(self.text)
 
     def candidates(self) -> list[str]:
         """Where to look, in order: beside the file, then in the working directory.
 
-        Each also with `/` for `\\` and in both Unicode forms, as files move between systems.
+        Each is also tried with `/` for `\\` and in both Unicode forms, since mixture files move
+        between operating systems.
         """
-        return [os.path.join(base, text) for base, text in self._places()]  # noqa: PTH118
+        return [os.path.join(base, text) for base, text in self._locations()]  # noqa: PTH118
 
     def find(self) -> Path | None:
         """The first candidate that exists, made absolute and free of links."""
@@ -47,11 +50,11 @@ class WrittenPath:
         return None
 
     def is_pattern(self) -> bool:
-        """Whether it has a wildcard, and is not the very name of something."""
+        """Whether it has a wildcard, and no file or folder has exactly this name."""
         return glob.escape(self.text) != self.text and self.find() is None
 
     def matches(self) -> Iterator["WrittenPath"]:
-        """What it matches as a pattern, in the first place that has any. None is hidden.
+        """The pattern's matches in the first location that has any, without hidden ones.
 
         Files match only if it ends in a dataset's suffix, as `*.hdf5` does.
         """
@@ -61,7 +64,7 @@ class WrittenPath:
                 if not match.rpartition("/")[2].startswith("."):
                     yield WrittenPath(match)
             return
-        for base, text in self._places():
+        for base, text in self._locations():
             # A final separator matches folders alone.
             pattern = text if takes_files else os.path.join(text, "")  # noqa: PTH118
             matches = glob.iglob(pattern, root_dir=base or None)  # noqa: PTH207
@@ -70,7 +73,7 @@ class WrittenPath:
                     yield WrittenPath(match.rstrip(os.sep), Path(base))
                 return
 
-    def _places(self) -> list[tuple[Path | str, str]]:
+    def _locations(self) -> list[tuple[Path | str, str]]:
         forms = [self.text, self.text.strip().replace("\\", "/")]
         if not self.text.isascii():
             forms += [unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD")]
@@ -104,7 +107,10 @@ class _Resolver:
         if len(self._chain) > limits.REF_DEPTH:
             raise ConfigError(f"{path}: $ref goes more than {limits.REF_DEPTH} files deep.")
         if real not in self._files:
-            self._files[real] = read_values(path)
+            values = read_values(path)
+            if isinstance(values, dict):
+                values.pop(SCHEMA_KEY, None)
+            self._files[real] = values
         self._chain.append(real)
         value = self._resolve(self._files[real], path, depth)
         self._chain.pop()
@@ -113,7 +119,7 @@ class _Resolver:
     def _resolve(self, value: Any, file: Path, depth: int) -> Any:
         if not isinstance(value, dict | list):
             return value
-        # What is included again is counted again but not walked, so a blow-up is refused at once.
+        # A repeated include is counted but not walked again, so a blow-up is refused at once.
         if (id(value), file, depth) in self._resolved:
             resolved, size = self._resolved[id(value), file, depth]
             self._count(size, file)
@@ -129,16 +135,16 @@ class _Resolver:
             raise too_deep(file)
         if isinstance(value, list):
             return [self._resolve(item, file, depth + 1) for item in value]
-        own = {
+        siblings = {
             key: WrittenPath(item, self._folder(file))
             if key in self._path_keys and isinstance(item, str)
             else self._resolve(item, file, depth + 1)
             for key, item in value.items()
             if key != "$ref"
         }
-        return self._include(value["$ref"], own, file, depth) if "$ref" in value else own
+        return self._include(value["$ref"], siblings, file, depth) if "$ref" in value else siblings
 
-    def _include(self, target: object, own: dict[Any, Any], file: Path, depth: int) -> Any:
+    def _include(self, target: object, siblings: dict[Any, Any], file: Path, depth: int) -> Any:
         if not isinstance(target, str):
             raise ConfigError(f"{file}: $ref must be the path of a file, not {target!r:.80}.")
         # Finding a file costs as much as copying many values.
@@ -150,13 +156,13 @@ class _Resolver:
                 "Give the path of a file, relative to this one; URLs and #fragments are not read."
             )
         included = self.read(found, depth)
-        if not own:
+        if not siblings:
             return included
         if not isinstance(included, dict):
             raise ConfigError(
                 f"{file}: {target!r} does not hold an object, so $ref can have no keys beside it."
             )
-        return merged(included, own)
+        return merged(included, siblings)
 
     def _count(self, values: int, file: Path) -> None:
         self._values += values
@@ -168,7 +174,7 @@ class _Resolver:
 
 
 def merged(base: dict[Any, Any], top: dict[Any, Any]) -> dict[Any, Any]:
-    """`top` over `base`: objects merge, and anything else replaces."""
+    """Merge `top` over `base`. Nested objects are merged, and other values are replaced."""
     result = dict(base)
     for key, value in top.items():
         both = isinstance(value, dict) and isinstance(base.get(key), dict)

@@ -47,7 +47,7 @@ def _range(bounds: dict[Any, Any]) -> range:
 
 
 def _listed_offsets(value: Any) -> list[int | str]:
-    """A list, a range or a single offset, as a list in the order of time."""
+    """Turn a list, a range or a single offset into a list, and check that it is ascending."""
     if isinstance(value, dict):
         value = _range(value)
     given = value if isinstance(value, list | tuple | range) else [value]
@@ -70,26 +70,32 @@ _Name = Annotated[str, Field(min_length=1), Stripped]
 
 
 class FeatureConfig(Section):
-    """One item of `features`. Without a column or a camera, its own name is the column."""
+    """One item of `features`: a named part of a sample. The built-in features `actions`, `state`
+    and `images` take only `offsets`."""
 
-    # The column or the camera to read. An entry's `data_features_name_mapping` overrides it.
     column: _Name | None = None
+    """The column of numbers or booleans to read. By default it is the feature's name. An entry's
+    `data_features_name_mapping` overrides it."""
     camera: _Name | None = None
-    # What the camera records.
+    """The camera to read instead of a column, by its whole name or its last part."""
     kind: Annotated[Literal["rgb", "depth"], Folded] = "rgb"
-    # Steps from the sample's frame. `last` is the episode's last frame.
+    """What the camera records."""
     offsets: Annotated[list[int | Literal["last"]], BeforeValidator(_listed_offsets)] | None = None
-    # How a column is scaled, by the statistics of its head: quantile, min_max or mean_std.
+    """Steps from the sample's frame: a list such as `[-10, -5, 0]`, or a range such as `{from: 0,
+    to: 49}`, with an optional `step`. `last` is the episode's last frame. The default is `[0]`."""
     normalize: Annotated[_Name | None, BeforeValidator(_normalization)] = None
-    # Whether the policy gets it at inference. Targets, such as rewards, set this to false.
+    """How to scale a column by its head's statistics: `quantile`, `min_max`, `mean_std`, or `none`,
+    which is the default."""
     input: bool = True
+    """Whether the policy gets the feature at inference. Set it to false for targets, such as
+    rewards."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.column and self.camera:
             raise ValueError("has both a column and a camera. Remove one.")
         if "kind" in self.model_fields_set and not self.camera:
-            raise ValueError('has a kind, which is for cameras. Name its "camera".')
+            raise ValueError('kind is only for cameras. Add a "camera", or remove kind.')
         if self.camera and self.normalize:
             raise ValueError("only columns can be normalized. Remove normalize.")
         return self

@@ -23,7 +23,9 @@ def _checked_pattern(pattern: str) -> str:
     try:
         regex.compile(pattern)
     except (regex.error, RecursionError) as error:
-        raise ValueError(f"is no regular expression ({error}). Put \\ before ( [ * + ?.") from None
+        raise ValueError(
+            f"is no regular expression ({error}). To match ( [ * + or ?, put \\ before it."
+        ) from None
     return pattern
 
 
@@ -39,52 +41,66 @@ _Frames = Annotated[int, Field(ge=0, lt=2**53), Number]
 _Seconds = Annotated[float, Field(ge=0, le=1e9), Number]
 _Share = Annotated[float, Field(ge=0, le=1), Number]
 _Pattern = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_checked_pattern)]
-_Place = Annotated[Literal["start", "end", "anywhere"], Folded]
+_Pause = Annotated[Literal["start", "end", "anywhere"], Folded]
 
 
 class Condition(Section):
-    """All of the tests that are given must hold."""
+    """One item of `keep.where`. All of the tests that you give must hold. A plain value is short
+    for `equals`, and a list for `one_of`."""
 
     equals: _Value | None = None
+    """The value must equal this."""
     one_of: Annotated[list[_Value], Listed] | None = None
+    """The value must be one of these."""
     none_of: Annotated[list[_Value], Listed] | None = None
+    """The value must be none of these."""
     above: _Bound = None
+    """The value must be greater than this."""
     below: _Bound = None
+    """The value must be less than this."""
     at_least: _Bound = None
+    """The value must be this or greater."""
     at_most: _Bound = None
-    # A regular expression, which is searched for in a text.
+    """The value must be this or less."""
     matches: _Pattern | None = None
-    # For a column: in which of an episode's frames. By default that follows from the tests.
+    """A regular expression that must be found in the text."""
     frames: Annotated[Literal["any", "all", "first", "last"], Folded] | None = None
-    # For a column of several values: which one.
+    """For a column: in which frames of an episode the tests must hold. By default it is `all` for a
+    condition that rules something out, and `any` otherwise."""
     dim: _Frames | None = None
+    """For a column with several values per frame: the index of the value to test."""
 
     @model_validator(mode="after")
     def _tests_something(self) -> Self:
         if not self.model_dump(exclude={"frames", "dim"}, exclude_none=True):
-            raise ValueError("tests nothing. Give a value, or such as {at_least: 1}.")
+            raise ValueError("tests nothing. Give a value, or a test such as {at_least: 1}.")
         return self
 
 
 class Keep(Section):
-    """An episode is kept if it meets all of these."""
+    """An entry's `keep`. An episode is used only if it meets all of these conditions."""
 
-    # Searched for in its prompts.
     task: _Pattern | None = None
-    # Of its length as stored.
+    """A regular expression that must be found in one of the episode's prompts."""
     min_frames: _Frames | None = None
+    """The least number of stored frames."""
     max_frames: _Frames | None = None
-    # By the name of a column, or of a field of the episodes' metadata.
+    """The greatest number of stored frames."""
     where: dict[str, Annotated[Condition, BeforeValidator(_as_condition)]] | None = None
+    """A condition for each named column, or field of the episodes' metadata."""
 
 
 class Trim(Section):
-    """What is cut from each episode: frames, or seconds."""
+    """An entry's `trim`. Give each end either in frames or in seconds."""
 
     start: _Frames = 0
+    """Frames to cut from the start of each episode."""
     end: _Frames = 0
+    """Frames to cut from the end."""
     start_seconds: _Seconds = 0
+    """Seconds to cut from the start."""
     end_seconds: _Seconds = 0
+    """Seconds to cut from the end."""
 
     @model_validator(mode="after")
     def _one_unit(self) -> Self:
@@ -94,16 +110,23 @@ class Trim(Section):
 
 
 class SkipIdle(Section):
-    # How far a dimension may move within a chunk, as a share of its range.
+    """An entry's `skip_idle`. No sample starts at a frame whose whole chunk is at rest."""
+
     threshold: _Share = 0.02
-    where: Annotated[list[_Place], Field(min_length=1), Listed] = Field(default=["anywhere"])
-    # Whether the actions are velocities or steps, which rest only at 0. Inferred by default.
+    """How far a dimension may move within a chunk and still be at rest, as a share of its range
+    from q01 to q99."""
+    where: Annotated[list[_Pause], Field(min_length=1), Listed] = Field(default=["anywhere"])
+    """Which pauses to skip: all of them, or only those at the start or the end of an episode."""
     steps: bool | None = None
+    """Whether the actions are velocities or deltas, which are at rest only at 0. By default this is
+    inferred."""
 
 
 def switched(value: Any) -> Any:
-    """`true` stands for the defaults, and `false` for none."""
+    """Turn `true` into a section with the default options, and `false` into None."""
     word = str(value).strip().lower() if isinstance(value, bool | str) else None
-    return (
-        {} if word in ("true", "yes", "on") else None if word in ("false", "no", "off") else value
-    )
+    if word in ("true", "yes", "on"):
+        return {}
+    if word in ("false", "no", "off"):
+        return None
+    return value

@@ -22,7 +22,7 @@ def _checked_axes(axes: str) -> str:
     if not re.fullmatch(r"[xyz]{3}|[XYZ]{3}", axes) or axes[1] in (axes[0], axes[2]):
         raise ValueError(
             f"{axes!r:.20} is no sequence of three axes. Write one such as xyz (about fixed axes) "
-            "or ZYX (about the turning ones), with no axis twice in a row."
+            "or ZYX (about the rotating ones), with no axis twice in a row."
         )
     return axes
 
@@ -41,32 +41,45 @@ _Numbers = Annotated[list[Annotated[float, Number]], Listed]
 
 
 class GroupConfig(Section):
-    """Some stored dimensions of the actions or the state, and what they mean."""
+    """One item of `action_groups` or `state_groups`: some stored dimensions, and what they mean."""
 
     kind: Annotated[Literal["pose", "joints", "gripper", "values"], Folded]
-    # Indices, or the dataset's names for them. A pose has its position first.
+    """What the dimensions are. Plain `values` are never made relative, so use them for velocities
+    and deltas."""
     dims: Annotated[list[_Dimension], Field(min_length=1), Listed]
+    """The dimensions, by index or by the dataset's names for them. A pose lists its position first.
+    """
     unit: Annotated[Literal["m", "cm", "mm"], Folded] = "m"
+    """For a pose: the unit of its position."""
     rotation: _Rotation | None = None
-    # As in SciPy: small letters turn about fixed axes, and capitals about the turning ones.
+    """For a pose, which needs it: how its rotation is stored."""
     axes: _Axes | None = None
+    """For Euler angles, which need it: their axes, as in SciPy. `xyz` rotates about fixed axes, and
+    `XYZ` about the rotating ones."""
     angle_unit: Annotated[Literal["rad", "deg"], Folded] = "rad"
-    # Stored * scale + offset, which for joints is in `angle_unit`. One, or one per dimension.
+    """For a pose or joints: the unit of the angles."""
     scale: _Numbers = Field(default=[1])
+    """For joints or values: the factor in `stored * scale + offset`. For joints, the result is in
+    `angle_unit`. Give one number, or one per dimension."""
     offset: _Numbers = Field(default=[0])
-    # Whether a full turn brings a joint back to the same place. One, or one per dimension.
+    """For joints or values: the offset in that formula. Give one number, or one per dimension."""
     wraps: Annotated[list[bool], Listed] = Field(default=[False])
-    # The stored values of a gripper's two ends.
+    """For joints: whether a full turn brings the joint back to the same position. Give one value,
+    or one per dimension."""
     closed: Annotated[float, Number] | None = None
+    """For a gripper, which needs it: the stored value when it is closed. It becomes 0."""
     open: Annotated[float, Number] | None = None
+    """For a gripper, which needs it: the stored value when it is open. It becomes 1."""
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        if others := sorted(self.model_fields_set - _FIELDS[self.kind] - {"kind", "dims"}):
+        others = sorted(self.model_fields_set - _FIELDS[self.kind] - {"kind", "dims"})
+        if others:
             takes = ", ".join(sorted(_FIELDS[self.kind]))
             raise ValueError(f"a group of {self.kind} has no {others[0]}. It takes dims, {takes}.")
         for field in ("scale", "offset", "wraps"):
-            if (count := len(getattr(self, field))) not in (1, len(self.dims)):
+            count = len(getattr(self, field))
+            if count not in (1, len(self.dims)):
                 raise ValueError(
                     f"{field} has {count} values for {len(self.dims)} dims. Give one, or one each."
                 )
@@ -81,7 +94,8 @@ class GroupConfig(Section):
     def _require_a_pose(self) -> None:
         if self.rotation is None:
             raise ValueError(f"a pose needs a rotation: one of {', '.join(ROTATION_WIDTHS)}.")
-        if len(self.dims) != 3 + (width := ROTATION_WIDTHS[self.rotation]):
+        width = ROTATION_WIDTHS[self.rotation]
+        if len(self.dims) != 3 + width:
             raise ValueError(
                 f"a pose with {self.rotation} has 3 dims of position and {width} of rotation, "
                 f"not {len(self.dims)} in all. Correct dims or rotation."
@@ -92,13 +106,15 @@ class GroupConfig(Section):
 
 
 class ActionSpace(Section):
-    """What the groups of every entry become."""
+    """The mixture's `action_space`: what the groups of every entry are converted to."""
 
     rotation: _Rotation = "rot6d"
-    # For Euler angles; xyz by default.
+    """The form of all rotations. Forms with three numbers jump at half a turn, so use them only
+    with `relative`."""
     axes: _Axes | None = None
-    # Poses and joints of a chunk, as seen from the state at its start.
+    """For `euler`: the axes. The default is `xyz`."""
     relative: bool = False
+    """Express a chunk's poses and joints relative to the state at its start."""
 
     @model_validator(mode="after")
     def _axes_for_euler_only(self) -> Self:

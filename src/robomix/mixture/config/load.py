@@ -1,4 +1,4 @@
-"""From whatever names a mixture to its checked config."""
+"""Loading a mixture's config from a file, a dict, a dataset's folder or a Hub id."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 from robomix.base import limits
 from robomix.base.errors import ConfigError, listing, warn
-from robomix.mixture.config.document import DATASET_SUFFIXES, WrittenPath, read_document
+from robomix.mixture.config.document import DATASET_SUFFIXES, SCHEMA_KEY, WrittenPath, read_document
 from robomix.mixture.config.groups import ActionSpace
 from robomix.mixture.config.schema import (
     OPENTAU_LAUNCH_FIELDS,
@@ -22,7 +22,7 @@ from robomix.mixture.config.shorthand import too_many_entries, with_defaults, wr
 
 MixtureSource = str | os.PathLike[str] | Mapping[str, Any] | MixtureConfig
 
-# What is written under these keys is looked for beside the file that has it.
+# Paths and modules under these keys are looked for beside the file that contains them.
 _PATH_KEYS = ("root", "python")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_SUFFIXES = (".json", ".yaml", ".yml")
@@ -50,8 +50,12 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
     _warn_about_opentau_fields(config, label)
     if config.action_space != ActionSpace():
         entries = enumerate(as_written.datasets)
-        if plain := [f"datasets[{n}]" for n, e in entries if not (e.action_groups or e.is_vqa)]:
-            warn(f"{label}: action_space leaves {listing(plain)} as stored. Give it action_groups.")
+        without_groups = [f"datasets[{n}]" for n, e in entries if not (e.action_groups or e.is_vqa)]
+        if without_groups:
+            warn(
+                f"{label}: action_space leaves {listing(without_groups)} as stored. "
+                "To convert an entry, give it action_groups."
+            )
     return config
 
 
@@ -81,7 +85,7 @@ def _read(text: str) -> Any:
     if path is not None and (path.is_dir() or suffixes.intersection(DATASET_SUFFIXES)):
         return {"datasets": [{"root": text}]}
     if path is not None:
-        # As typed where possible: messages stay short, and a link keeps its own neighbours.
+        # Use the path as typed if possible, so that relative paths start at a link, not its target.
         return read_document(Path(text) if Path(text).exists() else path, path_keys=_PATH_KEYS)
     if _HUB_ID.fullmatch(text) and not text.lower().endswith(_FILE_SUFFIXES + DATASET_SUFFIXES):
         return {"datasets": [{"repo_id": text}]}
@@ -108,7 +112,7 @@ def _with_objects_as_entries(source: Mapping[str, Any]) -> dict[str, Any]:
             return {"source": item}
         return {"dataset": item} if hasattr(item, "__getitem__") else item
 
-    data = dict(source)
+    data = {key: value for key, value in source.items() if key != SCHEMA_KEY}
     if isinstance(data.get("datasets"), list | tuple):
         data["datasets"] = [entry(item) for item in data["datasets"]]
     return data

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, JsonValue, PlainSerializer, PlainValidator
 
 from robomix.mixture.config.document import WrittenPath
-from robomix.mixture.config.section import Section
+from robomix.mixture.config.section import Section, as_written
 
 _EXAMPLE = '{"python": "my_lab.fixes:relabel"}'
 
@@ -39,15 +39,17 @@ Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_typed)]
 
 
 class PythonCode(Section):
-    """A function or class, with the keyword arguments to call it with."""
+    """A function or class of yours, as an item of `transforms` or as a `source`."""
 
-    # "module:name", with the folder of the file that it was written in.
     python: Annotated[
         WrittenPath, PlainValidator(_import_name), PlainSerializer(lambda written: written.text)
     ]
+    """Its name, as `module:name`. The module is looked for beside the file that names it, in the
+    working directory, and then among the installed packages."""
     args: Arguments = Field(default_factory=dict)
-    # The folder that holds the module, if that is neither the file's nor the working directory.
+    """Keyword arguments to call it with."""
     folder: Annotated[str, BeforeValidator(_as_typed)] | None = None
+    """The folder that holds the module, if it is somewhere else."""
 
     @property
     def name(self) -> str:
@@ -62,8 +64,8 @@ class PythonCode(Section):
 def _known_transform(value: Any) -> Any:
     if isinstance(value, PythonCode) or (isinstance(value, dict) and "python" in value):
         return value
-    raise ValueError(f"a transform is an object like {_EXAMPLE}, not {value!r:.80}.")
+    raise ValueError(f"a transform is an object like {_EXAMPLE}, not {as_written(value)}.")
 
 
-# One item of an entry's `transforms`. Each kind is told by its key, and "python" is the only one.
+# One item of an entry's `transforms`. Its key gives its type, and "python" is the only type.
 TransformConfig = Annotated[PythonCode, BeforeValidator(_known_transform)]

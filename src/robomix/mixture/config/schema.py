@@ -1,4 +1,8 @@
-"""The fields of a mixture file: OpenTau's, and a few of our own, marked as such."""
+"""The fields of a mixture file.
+
+The docstrings of the fields are published: `make docs` copies them into the manual and into the
+JSON Schema. Pydantic does not read them, because parsing the source would slow down every command.
+"""
 
 import json
 import os
@@ -34,7 +38,7 @@ from robomix.storage import parse_address
 
 def _distinct(indices: list[int]) -> list[int]:
     if len(set(indices)) < len(indices):
-        raise ValueError("names a column twice. List each once.")
+        raise ValueError("lists a dimension twice. List each dimension once.")
     return indices
 
 
@@ -56,20 +60,22 @@ def _only_default(default: object) -> AfterValidator:
     def checked(value: object) -> object:
         if value != default:
             raise ValueError(
-                "robomix cannot make OpenTau's sequences or pairs of episodes. Remove this field, "
-                f"or set it to {json.dumps(default)}."
+                "robomix does not support OpenTau's sequences or pairs of episodes. Remove this "
+                f"field, or set it to {json.dumps(default)}."
             )
         return value
 
     return AfterValidator(checked)
 
 
-def _under_own_names(value: Any) -> Any:
+def _named_after_columns(value: Any) -> Any:
     columns = [value] if isinstance(value, str) else value
     if isinstance(columns, list | tuple) and all(isinstance(column, str) for column in columns):
         return dict(zip(columns, columns, strict=True))
     if not isinstance(value, dict):
-        raise ValueError('takes columns, as ["next.reward"], or {"reward": "next.reward"}.')
+        raise ValueError(
+            'must be a list like ["next.reward"], or a map like {"reward": "next.reward"}.'
+        )
     return value
 
 
@@ -83,7 +89,7 @@ def _written_path(value: Any) -> WrittenPath:
 
 
 def is_source(value: object) -> bool:
-    """Whether `value` has the members that every `EpisodeSource` needs. None of them is run."""
+    """Whether `value` has the members that every `EpisodeSource` needs. This calls none of them."""
     return {"info", "identity", "read"} <= set(dir(value))
 
 
@@ -132,80 +138,123 @@ INDEX_FIELDS = {"actions": "action_index", "state": "state_index"}
 CAMERA_ROLE = re.compile(r"camera(0|[1-9][0-9]?)")
 _STAGE_KEYS = ["from", "weights"]
 _ROLES = ["actions", "state", "prompt", "response", "camera0", "mistake", "success"]
+_ROBOT_ONLY_FIELDS = (
+    "camera_options",
+    "fps",
+    "keep",
+    "trim",
+    "skip_idle",
+    "transforms",
+    "prompt_corrections",
+    "extra_columns",
+    "action_groups",
+    "state_groups",
+)
 
 
 class EntryConfig(Section):
-    """One item of `datasets`."""
+    """One item of `datasets`: a dataset, and how to read it. Two entries of one dataset never
+    affect each other's columns.
 
-    # Ours: what to call the entry.
+    The fields that OpenTau also reads are `repo_id`, `root`, `revision`, `vqa`, `episodes`,
+    `excluded_episodes`, `data_features_name_mapping`, `robot_type`, `control_mode`, `state_index`,
+    `action_index`, `use_delta_joint_actions`, `delta_action_state_map`, `val_split_ratio`,
+    `prompt_substitutions` and `image_transforms`. The others are robomix's additions.
+    """
+
     name: Text | None = None
-    # A LeRobot dataset's Hub id.
+    """What to call the entry. By default it is `repo_id`, else `vqa`, else the name of the root
+    folder."""
     repo_id: Text | None = None
-    # The id of a set of image, question and answer rows.
+    """A LeRobot dataset's id on the Hugging Face Hub. It is looked up there if there is no `root`.
+    """
     vqa: Text | None = None
-    # Ours, from Python only: an object with such rows, which has a length and an index.
+    """The id of a set of image, question and answer rows, instead of `repo_id`."""
     dataset: Any = None
-    # Ours: the name of a source's class; or from Python, an object such as a `MemorySource`.
+    """From Python only: an object with VQA rows, which has a length and can be indexed."""
     source: Source = None
-    # Ours: keyword arguments for the dataset's format, or for that class.
+    """A custom source, as `{python: "module:Class"}`. From Python it may also be an object, such as
+    a `MemorySource`."""
     source_options: Arguments | None = None
-    # The dataset's folder. Ours: a file, or an address. Without it, `repo_id` is looked up.
+    """Keyword arguments for the dataset's format, or for the class in `source`."""
     root: Annotated[WrittenPath, PlainValidator(_written_path)] | None = None
-    # Ours: its odds, in place of the mixture's `weights`, to which loading moves it.
+    """The dataset's folder, file or address, in any supported format. A relative path is tried
+    beside the file that contains it, then in the working directory. A pattern with `*`, `?` or
+    `[...]` gives one entry per match."""
     weight: Weight | None = None
-    # A branch, tag or commit on the Hub.
+    """The entry's weight, instead of the mixture's `weights`. Either every entry has one, or none
+    has."""
     revision: Text | None = None
-    # Ours: short for that source option, which is an RLDS dataset's split or an HDF5 file's mask.
+    """A branch, tag or commit on the Hub."""
     split: Text | None = None
-    # Ours: frames per second, for a dataset that does not say.
+    """An RLDS dataset's split, or an HDF5 file's mask. It is short for the source option of that
+    name."""
     fps: Annotated[float, Field(ge=1e-3, le=1e6), Number] | None = None
-    # The episodes to use, by number or by name; all by default. An exclusion wins.
+    """Frames per second, for a dataset that does not record its rate."""
     episodes: list[EpisodeId] | None = None
+    """The episodes to use, by number or by name. By default all are used."""
     excluded_episodes: list[EpisodeId] | None = None
-    # Ours: functions from one episode's columns to new columns. They run before the filters.
+    """The episodes to leave out, even if `episodes` lists them."""
     transforms: list[TransformConfig] | None = None
-    # Ours: conditions on those episodes, what to cut from their ends, and whether frames at rest
-    # start no sample.
+    """Your functions from one episode's columns to new columns. They may drop frames, and run
+    before the filters."""
     keep: Keep | None = None
+    """Conditions that an episode must meet to be used."""
     trim: Trim | None = None
+    """What to cut from the start and the end of each episode."""
     skip_idle: Annotated[SkipIdle | None, BeforeValidator(switched)] = None
-    # Role to column. Ours: a feature's name is a role too. Numbers may list several columns,
-    # which are joined in order.
+    """Start no sample where the robot is at rest. `true` uses the default options."""
     data_features_name_mapping: dict[str, Annotated[list[str], Listed]] | None = None
-    # Ours: the cameras to use, by name and in the order of their slots; [] for none.
+    """The column to use for each role: `actions`, `state`, `prompt`, `response`, `camera0`,
+    `camera1` and so on, or a feature's name. `actions` and `state` may list several columns, which
+    are joined in order, and `state: []` means no state. Roles that you leave out are inferred."""
     cameras: Annotated[list[Text], Listed] | None = None
-    # Ours: by camera, how to make its images upright and RGB, in place of what the files say.
+    """The cameras to use, in the order of their slots. `[]` means none."""
     camera_options: dict[Text, CameraOptions] | None = None
-    # Ours: further columns for the batch, as a list or from their name there to the column.
-    extra_columns: Annotated[dict[Text, Text], BeforeValidator(_under_own_names)] | None = None
-    # These override meta/info.json, even with "". Together they make the head.
+    """For each camera, how to make its images upright and RGB, or how to read its depth."""
+    extra_columns: Annotated[dict[Text, Text], BeforeValidator(_named_after_columns)] | None = None
+    """More columns for the batch, such as a reward: a list of columns, or a map from the name in
+    the batch to the column."""
     robot_type: str | None = None
+    """Overrides the dataset's robot type, even with `""`. Entries with the same `robot_type` and
+    `control_mode` share a normalization head."""
     control_mode: str | None = None
-    # The dimensions to keep, in this order.
+    """Overrides the dataset's control mode, even with `""`."""
     state_index: Indices | None = None
+    """The state dimensions to keep, in this order."""
     action_index: Indices | None = None
-    # Make actions relative to the state at the chunk's start. The map pairs dimensions as stored.
+    """The action dimensions to keep, in this order."""
     use_delta_joint_actions: bool = False
+    """Make the actions relative to the state at the start of the chunk. It needs
+    `delta_action_state_map`."""
     delta_action_state_map: dict[Index, Index] | None = None
-    # Ours: what the stored dimensions mean. The entry gives these groups, in order, and no other.
+    """For each action dimension, the state dimension to subtract from it, as in `{"0": 0, "1": 1}`.
+    Dimensions count as stored, before any selection. It needs `use_delta_joint_actions`."""
     action_groups: Groups | None = None
+    """What the stored action dimensions mean: poses, joints and grippers, with their units. The
+    entry gives these groups in this order, and nothing else."""
     state_groups: Groups | None = None
-    # Overrides the mixture's ratio.
+    """What the stored state dimensions mean, as in `action_groups`."""
     val_split_ratio: Ratio | None = None
-    # Ours: the episodes to hold out, in place of any ratio.
+    """Overrides the mixture's `val_split_ratio`."""
     val_episodes: list[EpisodeId] | None = None
-    # Ours: a stored prompt to the right one, which replaces it wherever prompts are read.
+    """The episodes to hold out, instead of any ratio. `[]` holds out none."""
     prompt_corrections: dict[str, Text] | None = None
-    # A prompt, as corrected, to the wordings of which each training sample gets one.
+    """Replacements for stored prompts, as in `{"pick teh cube": "pick the cube"}`. Training,
+    validation, `keep.task`, `check`, `view` and `merge` all see the corrected prompt."""
     prompt_substitutions: dict[str, Texts] | None = None
-    # Augmentation of this entry's images, which the stream checks and applies.
+    """For each prompt, after its correction, a list of wordings. Each training sample gets one of
+    them."""
     image_transforms: dict[str, Any] | None = None
-    # Ours: the kinds of warning and note that the user has looked at, and wants no more of.
+    """Image augmentation for this entry."""
     accept: Kinds | None = None
-    # Ours: the version of the defaults to follow. A bundle supplies the one that it recorded.
+    """The kinds of finding that you have looked at, and that should no longer be reported for this
+    entry."""
     conventions: Annotated[int, Field(ge=1, le=CONVENTIONS), Number] = CONVENTIONS
+    """The version of robomix's defaults to follow. A bundle supplies the version that it was fitted
+    with."""
 
-    # Accepted for OpenTau's sake; see UNUSED.
+    # Accepted so that OpenTau's configs load. See UNUSED.
     tolerance_s: float | None = None
     skip_timestamp_check: bool | None = None
     stats: dict[str, Any] | None = None
@@ -230,7 +279,7 @@ class EntryConfig(Section):
 
     @property
     def python_code(self) -> list[PythonCode]:
-        """What opening this entry may import."""
+        """The user's functions and classes that opening this entry may import."""
         named = [self.source_class, *(self.transforms or ())]
         return [item for item in named if isinstance(item, PythonCode)]
 
@@ -243,16 +292,17 @@ class EntryConfig(Section):
         return (self.data_features_name_mapping or {}).get(role)
 
     def corrected(self, prompt: str) -> str:
-        """A stored prompt after `prompt_corrections`."""
+        """Apply `prompt_corrections` to a stored prompt."""
         return self.prompt_corrections.get(prompt, prompt) if self.prompt_corrections else prompt
 
     @property
     def states_cameras(self) -> bool:
+        """Whether the entry chooses its cameras, through `cameras` or through the mapping."""
         return self.cameras is not None or bool(self.mapped_cameras)
 
     @property
     def mapped_cameras(self) -> dict[int, str]:
-        """Slot to column, in the order of the slots, for the cameras that the mapping names."""
+        """The column of each camera slot that the mapping names, sorted by slot."""
         roles = (self.data_features_name_mapping or {}).items()
         found = ((CAMERA_ROLE.fullmatch(role), columns) for role, columns in roles)
         return dict(sorted((int(match[1]), columns[0]) for match, columns in found if match))
@@ -263,26 +313,36 @@ class EntryConfig(Section):
             raise ValueError("is both a robot dataset (repo_id) and VQA data. Remove one.")
         self._require_one_source()
         if not (self.repo_id or self.root or self.is_vqa or self.source is not None):
-            raise ValueError("has no name and names no data. Give repo_id, root or vqa.")
-        if self.cameras is not None and (self.mapped_cameras or self.is_vqa):
-            raise ValueError("cameras goes with neither mapped cameras nor VQA data. Remove one.")
-        if self.is_vqa and self.camera_options:
-            raise ValueError("camera_options is for a robot's cameras, not VQA data. Remove it.")
-        if self.is_vqa and (self.fps or (self.root and self.root.address)):
-            raise ValueError("VQA data has no fps, and its root is on this machine.")
-        if self.is_vqa and (self.keep or self.trim or self.skip_idle):
-            raise ValueError("keep, trim and skip_idle are for a robot's episodes. Remove them.")
-        if self.is_vqa and self.transforms:
-            raise ValueError("transforms are for a robot's episodes, not VQA data. Remove them.")
-        if self.is_vqa and self.prompt_corrections:
-            raise ValueError("prompt_corrections is for a robot's tasks. Remove it.")
-        self._require_fitting_columns()
+            raise ValueError("names no data. Give repo_id, root or vqa.")
+        if self.is_vqa:
+            self._require_only_vqa_fields()
+        if self.cameras is not None and self.mapped_cameras:
+            raise ValueError(
+                "cameras cannot be combined with camera roles in data_features_name_mapping. "
+                "Remove one."
+            )
+        self._require_groups_alone()
+        self._require_valid_delta_map()
         return self
+
+    def _require_only_vqa_fields(self) -> None:
+        given = [field for field in _ROBOT_ONLY_FIELDS if getattr(self, field)]
+        if self.cameras is not None:
+            given.append("cameras")
+        if given:
+            raise ValueError(
+                f"VQA data has no {given[0]}, which is for a robot's episodes. Remove that field."
+            )
+        if self.root and self.root.address:
+            raise ValueError("VQA data must be on this machine. Copy it here, and change root.")
+        rows = [*(self.episodes or ()), *(self.excluded_episodes or ()), *(self.val_episodes or ())]
+        if any(isinstance(row, str) for row in rows):
+            raise ValueError("VQA rows have no names. List them by number.")
 
     def _require_one_source(self) -> None:
         is_object = self.source is not None and not self.source_class
         if self.source is not None and (self.repo_id or self.is_vqa or (self.root and is_object)):
-            raise ValueError("has a source, and names other data too. Keep one, with a name.")
+            raise ValueError("has a source, and names other data too. Remove one of them.")
         if is_object and not is_source(self.source):
             raise ValueError(
                 'source takes a class, as {"python": "my_lab.data:NpzSource"}, or from Python an '
@@ -290,24 +350,18 @@ class EntryConfig(Section):
             )
         if self.options and (self.is_vqa or not (self.root or self.source_class)):
             field = "split" if self.split else "source_options"
-            raise ValueError(
-                f"{field} goes with a robot dataset's root or source class. Remove it."
-            )
+            raise ValueError(f"{field} needs a robot dataset's root or a source class. Remove it.")
         given = [
             *(self.source_class.args if self.source_class else ()),
             *(self.source_options or ()),
         ]
-        given += ["split"] if self.split else []
-        if repeated := [name for name in self.options if given.count(name) > 1]:
-            raise ValueError(f"gives the source option {repeated[0]} twice. Remove one.")
+        if self.split:
+            given.append("split")
+        for name in self.options:
+            if given.count(name) > 1:
+                raise ValueError(f"gives the source option {name} twice. Remove one.")
 
-    def _require_fitting_columns(self) -> None:
-        if self.extra_columns and self.is_vqa:
-            raise ValueError("VQA data has no extra_columns. Remove them; its rows are masked.")
-        ids = [*(self.episodes or ()), *(self.excluded_episodes or ()), *(self.val_episodes or ())]
-        if self.is_vqa and any(isinstance(row, str) for row in ids):
-            raise ValueError("VQA rows have no names. List them by number.")
-        self._require_groups_alone()
+    def _require_valid_delta_map(self) -> None:
         if self.use_delta_joint_actions != bool(self.delta_action_state_map):
             raise ValueError(
                 "use_delta_joint_actions and delta_action_state_map go together. "
@@ -325,11 +379,14 @@ class EntryConfig(Section):
         for groups, index in (("action_groups", "action_index"), ("state_groups", "state_index")):
             if not getattr(self, groups):
                 continue
-            if self.is_vqa or getattr(self, index):
-                raise ValueError(f"{groups} goes with neither {index} nor VQA data. Remove one.")
+            if getattr(self, index):
+                raise ValueError(
+                    f"{groups} cannot be combined with {index}. List the dimensions under the "
+                    "groups' `dims`."
+                )
             if self.use_delta_joint_actions:
                 raise ValueError(
-                    f"{groups} goes without use_delta_joint_actions. In its place, give the "
+                    f"{groups} cannot be combined with use_delta_joint_actions. Instead, give the "
                     'mixture "action_space": {"relative": true}.'
                 )
 
@@ -338,6 +395,7 @@ class PowerWeights(Section):
     """Weights that are the training frame counts raised to `power` (pi0 uses 0.43)."""
 
     power: Annotated[float, Field(ge=0, le=4), Number]
+    """The exponent. 0 gives uniform weights, and 1 gives the frame counts."""
 
 
 Weights = Annotated[
@@ -355,43 +413,55 @@ Stages = Annotated[
 
 
 class MixtureConfig(Section):
-    """A whole mixture file."""
+    """The top level of a mixture file.
+
+    The format is OpenTau's. robomix adds `defaults`, `stages`, `action_space`, `features`, `split`,
+    `skip_broken`, `action_chunk`, `seed`, and the forms of `weights` that are not a list.
+    """
 
     datasets: Annotated[list[EntryConfig], Field(min_length=1, max_length=limits.ENTRIES)]
-    # Ours: fields for every entry, under which loading merges them.
+    """The entries: one for each dataset."""
     defaults: dict[str, Any] | None = None
-    # Odds of drawing each dataset; training frame counts by default. Ours: all but the list.
+    """Fields for every entry. They are merged under the entry's fields: objects merge, and for
+    anything else the entry's value wins."""
     weights: Weights | None = None
-    # Ours: other weights from some positions of the stream on.
+    """How often each dataset is drawn: one number per entry, `frames` (by training frames),
+    `uniform`, or `{power: 0.43}` (a power of the frame count). The default is `frames`."""
     stages: Stages | None = None
-    # Ours: what the entries' groups become.
+    """Other weights from given positions of the stream on, in rising order."""
     action_space: ActionSpace = ActionSpace()
-    # Ours: further parts of a sample, and the time offsets of the actions, state and images.
+    """What the entries' groups are converted to."""
     features: FeatureConfigs | None = None
-    # Steps per second in a chunk; each dataset's own rate by default.
+    """More parts of a sample, by name, and the time offsets of `actions`, `state` and `images`."""
     action_freq: Annotated[float, Field(ge=1e-3, le=1e6), Number] | None = None
-    # How a step between two frames gets its action and state.
+    """Steps per second in a chunk. By default each dataset keeps its recorded rate."""
     vector_resample_strategy: Strategy = "nearest"
-    # The share of each entry's episodes to hold out.
+    """How a step that lies between two frames gets its action and state."""
     val_split_ratio: Ratio = 0.05
-    # Ours: how they are chosen. With "stable", no episode's side depends on the others.
+    """The share of each entry's episodes to hold out for validation."""
     split: Annotated[Literal["ranked", "stable"], Folded] = "stable"
-    # Steps of state and images in a sample, ending at its frame.
+    """How episodes are held out. With `stable`, an episode's side does not depend on the other
+    episodes. `ranked` holds out an exact count."""
     n_obs_history: Annotated[int, Field(ge=1, le=limits.HISTORY), Number] | None = None
-    # Take delta statistics from at most this many evenly spaced chunks of each dataset.
+    """How many steps of state and images a sample has, ending at its frame. By default it has only
+    that frame."""
     delta_stats_max_rows: Annotated[int, Field(ge=1), Number] | None = None
-    # Refuse an entry that lacks the tag.
+    """Compute the statistics of delta actions from at most this many evenly spaced chunks per
+    entry. By default all are used."""
     require_non_empty_robot_type: bool = False
+    """Refuse an entry that has no `robot_type`."""
     require_non_empty_control_mode: bool = False
-    # Reword prompts in validation too.
+    """Refuse an entry that has no `control_mode`."""
     val_enable_prompt_substitution: bool = False
-    # Ours: leave out entries with faults, and list them, where otherwise they stop the work.
+    """Apply `prompt_substitutions` in validation too."""
     skip_broken: bool = False
-    # Defaults for the chunk size and the seed. A train config holds them beside the mixture.
+    """Leave out broken entries and list them, instead of stopping."""
     action_chunk: Annotated[int, Field(ge=1, le=limits.CHUNK_SIZE), Number] = 50
+    """Steps per action chunk, unless the command or the call gives a chunk size."""
     seed: Annotated[int, Field(ge=0, le=limits.SEED), Number] = 0
+    """The seed of the split and of all sampling, unless the command or the call gives one."""
 
-    # Accepted for OpenTau's sake; see UNUSED and OPENTAU_LAUNCH_FIELDS.
+    # Accepted so that OpenTau's configs load. See UNUSED and OPENTAU_LAUNCH_FIELDS.
     image_resample_strategy: Strategy = "nearest"
     tolerance_s: float = 1e-4
     skip_timestamp_check: bool = False
@@ -423,7 +493,7 @@ class MixtureConfig(Section):
         features = {n: f for n, f in (self.features or {}).items() if n not in BUILT_IN_FEATURES}
         for name in features:
             if name in _ROLES or CAMERA_ROLE.fullmatch(name):
-                raise ValueError(f"features.{name}: that name has a meaning already. Use another.")
+                raise ValueError(f"features.{name}: that name has a meaning already. Rename it.")
         for number, entry in enumerate(self.datasets):
             label = entry.name or entry.repo_id
             place = f"datasets[{number}]" + (f" ({label:.80})" if label else "")
@@ -444,15 +514,15 @@ class MixtureConfig(Section):
             if later <= earlier:
                 raise ValueError(
                     f"from {later:,} follows from {earlier:,}. Each counts samples from the start "
-                    "of the stream, so list them in rising order."
+                    "of the stream, so list the stages in rising order."
                 )
         return stages
 
-    def for_entries(self, places: Sequence[int]) -> Self:
-        """With the entries at these `places` of `datasets`, each keeping its weights throughout."""
+    def for_entries(self, indices: Sequence[int]) -> Self:
+        """A copy with only the entries at `indices`, each with its weight in every stage."""
 
         def picked(weights: Any) -> Any:
-            return [weights[place] for place in places] if isinstance(weights, list) else weights
+            return [weights[index] for index in indices] if isinstance(weights, list) else weights
 
         update = {"datasets": picked(self.datasets)}
         if self.weights is not None:
@@ -462,7 +532,7 @@ class MixtureConfig(Section):
         return self.model_copy(update=update)
 
     def given_among(self, names: Iterable[str]) -> list[str]:
-        """Those of these fields and roles that the mixture or an entry gives, sorted."""
+        """Which of these fields and roles are written in the mixture or in an entry, sorted."""
         given = set(self.model_fields_set)
         for entry in self.datasets:
             given.update(entry.model_fields_set, entry.data_features_name_mapping or ())

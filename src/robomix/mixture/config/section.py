@@ -1,5 +1,7 @@
-"""The base of every config model, and validation errors in the user's terms."""
+"""The base class of all config models, and their validation errors in plain words."""
 
+import json
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -39,9 +41,9 @@ Folded = BeforeValidator(_folded)
 
 
 class Section(BaseModel):
-    """A frozen group of settings, in which an unknown key is an error with the nearest one."""
+    """A frozen group of settings. An unknown key is an error that suggests the nearest one."""
 
-    # Deferred, or every command would build each section once more, inside the one that holds it.
+    # Without `defer_build`, each nested section would be built twice whenever a command starts.
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
@@ -59,7 +61,7 @@ class Section(BaseModel):
 
 
 def parse(model: type[Model], data: object, source: object) -> Model:
-    """Validate `data`; a `ConfigError` lists each problem with `source` and its place there."""
+    """Validate `data`. A `ConfigError` lists each problem, with `source` and the field's path."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -70,18 +72,30 @@ def parse(model: type[Model], data: object, source: object) -> Model:
     raise ConfigError("\n".join(lines))
 
 
+def as_written(value: object) -> str:
+    """A short quotation of a value for a message. Lists and objects are shown as JSON."""
+    if value is None or isinstance(value, bool | dict | list):
+        with suppress(TypeError, ValueError):
+            return json.dumps(value, ensure_ascii=False, default=_plain_text)[:80]
+    return f"{value!r:.80}"
+
+
+def _plain_text(value: object) -> str:
+    return getattr(value, "text", None) or str(value)
+
+
 def _describe(detail: ErrorDetails, data: Any) -> str:
     message = detail["msg"].removeprefix("Value error, ")
     if detail["type"] == "model_type":
         message = "Input should be an object with keys"
     if detail["type"] not in ("value_error", "missing"):
-        message += f", not {detail['input']!r:.80}."
+        message += f", not {as_written(detail['input'])}."
     place = _place(detail["loc"], data, keep_last=detail["type"] == "missing")
     return f"{place}: {message}" if place else message
 
 
 def _place(steps: tuple[int | str, ...], data: Any, keep_last: bool) -> str:
-    """`datasets[2] (lab/arm).episodes[0]`, without the steps that pydantic adds for unions."""
+    """A field's path, like `datasets[2] (lab/arm).episodes[0]`, without pydantic's union tags."""
     place = ""
     for number, step in enumerate(steps, start=1):
         if isinstance(data, list) and isinstance(step, int):

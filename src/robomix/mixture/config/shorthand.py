@@ -1,6 +1,6 @@
 """Short ways to write many entries: `defaults`, a `weight` on each, and patterns in `root`.
 
-They are written out as a mixture is read, so all else, stored files too, sees only the long form.
+They are expanded when a mixture is loaded, so other code and stored files see only the long form.
 """
 
 from itertools import islice
@@ -15,8 +15,8 @@ from robomix.mixture.config.section import Section
 _Config = TypeVar("_Config", bound=Section)
 
 _MAPPING = "data_features_name_mapping"
-_NAME_ONE_DATASET = ("name", "repo_id", "root", "vqa", "dataset", "source")
-# The others are about a robot's columns and episodes.
+NAME_ONE_DATASET = ("name", "repo_id", "root", "vqa", "dataset", "source")
+# The defaults that VQA entries take. The other fields are about a robot's columns and episodes.
 _FOR_VQA_TOO = ("weight", "val_split_ratio", "image_transforms", "accept", "conventions")
 
 
@@ -25,9 +25,9 @@ def with_defaults(data: dict[str, Any], label: str) -> dict[str, Any]:
     defaults, entries = data.get("defaults"), data.get("datasets")
     if not isinstance(defaults, dict) or not isinstance(entries, list):
         return data
-    allowed = [key for key in EntryConfig.model_fields if key not in _NAME_ONE_DATASET]
+    allowed = [key for key in EntryConfig.model_fields if key not in NAME_ONE_DATASET]
     for key in defaults:
-        if key in _NAME_ONE_DATASET:
+        if key in NAME_ONE_DATASET:
             raise ConfigError(f"{label}: defaults: {key} names one dataset. Move it to an entry.")
         if key not in allowed:
             hint = nearest(str(key)[:80], allowed)
@@ -38,20 +38,22 @@ def with_defaults(data: dict[str, Any], label: str) -> dict[str, Any]:
             f"{limits.EXPANDED_VALUES:,} values. Move long lists to the entries that need them."
         )
     return data | {
-        "datasets": [merged(_under(e, defaults), e) if isinstance(e, dict) else e for e in entries]
+        "datasets": [
+            merged(_defaults_for(e, defaults), e) if isinstance(e, dict) else e for e in entries
+        ]
     }
 
 
 def written_out(config: MixtureConfig, label: str) -> MixtureConfig:
     """`config` with an entry for each folder that a root matches, and weights only as a list."""
-    config = _with_chunk_size(_with_own_weights(config, label))
+    config = _with_chunk_size(_with_entry_weights(config, label))
     entries: list[EntryConfig] = []
-    places = []
-    for place, entry in enumerate(config.datasets):
+    origins = []
+    for index, entry in enumerate(config.datasets):
         room = limits.ENTRIES + 1 - len(entries)
-        matches = _matches(_without(entry, "weight"), room, f"{label}: datasets[{place}]")
+        matches = _matches(_without(entry, "weight"), room, f"{label}: datasets[{index}]")
         entries += matches
-        places += [place] * len(matches)
+        origins += [index] * len(matches)
         if len(entries) > limits.ENTRIES:
             raise too_many_entries(label)
     if len(config.stages or ()) * len(entries) > limits.EXPANDED_VALUES:
@@ -59,7 +61,8 @@ def written_out(config: MixtureConfig, label: str) -> MixtureConfig:
             f"{label}: over {len(entries):,} entries, the stages come to more than the limit of "
             f"{limits.EXPANDED_VALUES:,} weights. Use fewer stages."
         )
-    return _without(config, "defaults").for_entries(places).model_copy(update={"datasets": entries})
+    expanded = _without(config, "defaults").for_entries(origins)
+    return expanded.model_copy(update={"datasets": entries})
 
 
 def too_many_entries(label: str) -> ConfigError:
@@ -67,12 +70,16 @@ def too_many_entries(label: str) -> ConfigError:
 
 
 def _size(value: object) -> int:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return 1 + sum(map(_size, items))
+    """How many values `value` contains, counting itself."""
+    if isinstance(value, dict):
+        return 1 + sum(map(_size, value.values()))
+    if isinstance(value, list):
+        return 1 + sum(map(_size, value))
+    return 1
 
 
-def _under(entry: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """The defaults that apply to `entry`. Its own choice of cameras, in either form, wins."""
+def _defaults_for(entry: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that apply to `entry`. If it chooses cameras in either form, that wins."""
     if entry.get("vqa") is not None or entry.get("dataset") is not None:
         return {key: value for key, value in defaults.items() if key in _FOR_VQA_TOO}
     if _camera_roles(entry):
@@ -90,19 +97,20 @@ def _camera_roles(fields: dict[str, Any]) -> list[str]:
     )
 
 
-def _with_own_weights(config: MixtureConfig, label: str) -> MixtureConfig:
-    """With each entry's `weight`, if they have any, listed as the mixture's `weights`."""
-    own = [entry.weight for entry in config.datasets if entry.weight is not None]
-    if not own:
+def _with_entry_weights(config: MixtureConfig, label: str) -> MixtureConfig:
+    """Collect the entries' `weight` fields, if they have any, into the mixture's `weights`."""
+    weights = [entry.weight for entry in config.datasets if entry.weight is not None]
+    if not weights:
         return config
     if config.weights is not None:
         raise ConfigError(f"{label} has both weights and a weight on entries. Remove either.")
-    if lacking := [f"datasets[{n}]" for n, e in enumerate(config.datasets) if e.weight is None]:
+    lacking = [f"datasets[{n}]" for n, e in enumerate(config.datasets) if e.weight is None]
+    if lacking:
         raise ConfigError(
             f"{label}: some entries have a weight, but not {listing(lacking)}. "
             'Give each one, or write "defaults": {"weight": 1}.'
         )
-    return config.model_copy(update={"weights": own})
+    return config.model_copy(update={"weights": weights})
 
 
 def _with_chunk_size(config: MixtureConfig) -> MixtureConfig:
@@ -114,12 +122,12 @@ def _with_chunk_size(config: MixtureConfig) -> MixtureConfig:
 
 
 def _matches(entry: EntryConfig, most: int, place: str) -> list[EntryConfig]:
-    """A pattern that matches nothing stays, and fails as any root does that is not there."""
+    """One entry per match of the root. A pattern without matches fails later, as a missing root."""
     if entry.root is None or entry.is_vqa or not entry.root.is_pattern():
         return [entry]
     if "**" in entry.root.text:
         raise ConfigError(
-            f"{place}: ** would match a dataset's own folders. Write one * per level."
+            f"{place}: ** would match the folders inside a dataset. Write one * per level."
         )
     roots = sorted(islice(entry.root.matches(), most), key=lambda root: root.text)
     if roots and (entry.name or entry.repo_id):
@@ -131,7 +139,7 @@ def _matches(entry: EntryConfig, most: int, place: str) -> list[EntryConfig]:
 
 
 def _without(config: _Config, field: str) -> _Config:
-    """As if `field` had never been written."""
+    """A copy of `config` as if `field` had never been written."""
     if field not in config.model_fields_set:
         return config
     return config.model_construct(config.model_fields_set - {field}, **dict(config) | {field: None})

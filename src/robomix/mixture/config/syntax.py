@@ -1,4 +1,4 @@
-"""One JSON or YAML file as plain values, however an editor saved it, and values as such a file."""
+"""Reading and writing one JSON or YAML file, in any Unicode encoding."""
 
 import json
 import re
@@ -24,7 +24,7 @@ def read_values(path: Path) -> Any:
     """
     text = _read_text(path)
     if not text.strip():
-        raise ConfigError(f"{path} is empty.")
+        raise ConfigError(f"{path} is empty. Write JSON or YAML into it.")
     try:
         return (_from_json if path.suffix.lower() == ".json" else _from_yaml)(text, path)
     except RecursionError:
@@ -71,7 +71,7 @@ def _read_text(path: Path) -> str:
 
 
 def _is_binary(start: bytes) -> bool:
-    """Whether a file that starts so is no text in any encoding. A stray character or two is."""
+    """Whether a file's first bytes show that it is not text. A few stray characters are allowed."""
     encoding = json.detect_encoding(start)
     text = start.decode(encoding, errors="replace")
     suspicious = len(_CONTROL_CHARACTER.findall(text))

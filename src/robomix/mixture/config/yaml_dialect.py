@@ -40,7 +40,7 @@ _ALIAS_WITH_COLON = re.compile(r"\*[^\s,\[\]{}]+:")
 
 
 def load(text: str, check_keys: KeyCheck) -> Any:
-    """The one document in `text`. `check_keys` sees each mapping's own pairs, as written."""
+    """The one document in `text`. `check_keys` sees each mapping's pairs, before merges."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver, yaml.Constructor = _Resolver, _Constructor
     yaml.constructor.check_keys = check_keys
