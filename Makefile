@@ -10,9 +10,10 @@ OLDEST_PYTHON ?= python3.10
 NEED_EXTRAS := tools/weigh policy serving training engine/test_cluster.py \
 	bundle/pooling/test_false_alarms.py \
 	released/test_interface.py released/test_version_2.py released/test_version_4.py released/test_fine_tune.py \
-	sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py
+	sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py \
+	test_reference.py
 
-.PHONY: demo test lint format slow gpu lerobot oldest interop peers bench closed-loop transfer weights clean
+.PHONY: demo test docs site lint format slow gpu lerobot oldest interop peers bench closed-loop transfer weights clean
 
 demo: .venv/.train  ## Fit generated datasets, then train on them briefly
 	rm -rf robomix-demo/run
@@ -20,8 +21,16 @@ demo: .venv/.train  ## Fit generated datasets, then train on them briefly
 	$(BIN)/robomix train robomix-demo/mixture.json --bundle robomix-demo/bundle \
 		--out robomix-demo/run --no-images --steps 300 --val-every 150
 
-test: lint  ## Style, types, layers and tests
+test: lint site  ## Style, types, layers, the manual and tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+docs: .venv/.dev  ## Generate the reference from the code, then build the manual in site/
+	$(BIN)/python -m docgen
+	$(MAKE) --no-print-directory site
+
+# `test` does not generate the reference, so that a test can tell when it is out of date.
+site: .venv/.dev
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -68,7 +77,7 @@ weights: .venv/.dev  ## Learned weights: on Meta-World in closed loop, and on re
 	$(BIN)/python -m benchmarks.weights --fresh
 
 clean:
-	rm -rf .venv $(OLDEST) robomix-demo benchmarks/results
+	rm -rf .venv $(OLDEST) robomix-demo site benchmarks/results
 
 .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

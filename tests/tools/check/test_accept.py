@@ -110,11 +110,6 @@ def test_the_opentau_export_leaves_accept_out(tmp_path):
     assert "accept" not in plain_mixture(bundle)["datasets"][0]
 
 
-def test_the_manual_lists_every_kind():
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/check.md").read_text(), re.MULTILINE)
-    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == set(KINDS)
-
-
 def test_the_table_has_every_kind_that_check_can_report():
     # For each call, the place of the kind among its arguments.
     places = {
