@@ -3,9 +3,10 @@ import os
 
 import numpy as np
 import pytest
+from jsonschema import Draft7Validator
 
 import robomix
-from robomix.mixture.config import load_mixture
+from robomix.mixture.config import load_mixture, read_values, schema_text
 from tests.support.datasets import edit_info, episode_file, make_dataset, set_column
 from tests.support.hub import mock_hub
 from tests.tools.check.arms import mismatches, picks
@@ -147,6 +148,23 @@ def test_roots_are_relative_to_the_file(record, drafted, tmp_path, monkeypatch):
     for name in ("data", "real"):
         (tmp_path / name).rename(moved / name)
     assert robomix.Mixture.open(moved / "real/deep/new/mixture.yml").names == ["a"]
+
+
+def test_the_first_line_names_a_schema_that_accepts_the_file(record, tmp_path):
+    roots = [record("a"), record("degrees", lambda v: v * [57.3, 57.3, 57.3, 1])]
+    out = tmp_path / "new/mixture.yaml"
+    robomix.init(roots, out)
+    name = out.read_text().splitlines()[0].removeprefix("# yaml-language-server: $schema=")
+    Draft7Validator(json.loads((out.parent / name).read_text())).validate(read_values(out))
+
+
+@pytest.mark.parametrize("is_older_copy", [True, False])
+def test_only_an_older_copy_of_the_schema_is_replaced(record, tmp_path, is_older_copy):
+    schema = tmp_path / "mixture.schema.json"
+    before = schema_text() + "\n" if is_older_copy else "mine"
+    schema.write_text(before)
+    robomix.init(record("a"), tmp_path / "mixture.yaml")
+    assert schema.read_text() == (schema_text() if is_older_copy else before)
 
 
 def test_a_file_is_replaced_only_on_request(record, cli, tmp_path):

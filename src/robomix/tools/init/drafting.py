@@ -12,7 +12,7 @@ from robomix.base.errors import ConfigError, DataError, listing, warn
 from robomix.bundle.pooling import Member
 from robomix.engine import Engine, LocalEngine
 from robomix.mixture import RobotEntry, SkippedDataset, base_name
-from robomix.mixture.config import EntryConfig, load_mixture
+from robomix.mixture.config import EntryConfig, load_mixture, save_schema
 from robomix.sources import is_dataset
 from robomix.storage import AnyPath, atomic, locate, parse_address
 from robomix.tools.check import survey_entries
@@ -88,7 +88,8 @@ def init(
 
     Args:
         folder: a folder to search, one dataset or a Hub id; or several of these.
-        out: the YAML file to write. Roots are relative to it.
+        out: the YAML file to write. Roots are relative to it. A new file gets
+            `mixture.schema.json` beside it, with which editors complete and check its fields.
         force: replace `out` if it exists, in place of adding to it.
         images: whether to look at the videos. If False, video faults exclude nothing.
         engine: where the datasets are read; this machine's cores by default.
@@ -146,6 +147,7 @@ def _create(
     text = mixture_text(heads, left_out, path.parent.resolve())
     if os.path.lexists(path) and not force:
         raise ConfigError(f"{path} was created while the datasets were read. Try again.")
+    save_schema(path.parent)
     atomic.write_text(path, text)
     return heads
 

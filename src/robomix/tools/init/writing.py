@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from robomix.base.errors import listing
-from robomix.mixture.config import EntryConfig, document_text
+from robomix.mixture.config import SCHEMA_FILE, EntryConfig, document_text
 from robomix.reports.html import counted
 from robomix.storage import AnyPath, Json
 from robomix.tools.init.draft import Draft
@@ -35,7 +35,7 @@ _ABOUT_ADDED = (
 
 def mixture_text(heads: Sequence[Head], left_out: Mapping[str, str], folder: Path) -> str:
     """For a file in `folder`, which is free of links."""
-    lines = [_OPENING.rstrip()]
+    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}", _OPENING.rstrip()]
     rates = sorted({fps for head in heads for draft in head.drafts if (fps := draft.entry.fps)})
     if len(rates) > 1:
         found = listing(f"{rate:g}" for rate in rates)
