@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from docgen.docstrings import field_docstrings
-from docgen.json_schema import ImageTransforms, Schema, opentau_description, plain_schema
+from docgen.json_schema import Schema, opentau_description, plain_schema
 from docgen.markdown import names, prose, table
-from robomix.media.augment import _Transform as ImageTransform
+from robomix.media.augment import ImageTransform, ImageTransforms
 from robomix.mixture import config
 from robomix.mixture.config.cameras import CameraOptions
 from robomix.mixture.config.groups import ActionSpace

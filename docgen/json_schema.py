@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from docgen.docstrings import field_docstrings
 from robomix.base.errors import KINDS
-from robomix.media.augment import _Transforms as ImageTransforms
+from robomix.media.augment import ImageTransforms
 from robomix.mixture.config import OPENTAU_LAUNCH_FIELDS, MixtureConfig, PythonCode
 from robomix.mixture.config.json_schema import SCHEMA_TITLE
 from robomix.mixture.config.schema import UNUSED

@@ -22,7 +22,7 @@ _NOTICE = (
 def generated_files() -> dict[str, str]:
     """The text of each file, by its path in the repository."""
     files = {
-        f"docs/reference/{name}.md": "\n\n".join([_NOTICE, *filter(None, blocks())]) + "\n"
+        f"docs/reference/{name}.md": "\n\n".join([*filter(None, blocks()), _NOTICE]) + "\n"
         for name, blocks in _PAGES.items()
     }
     files[f"src/robomix/mixture/config/{SCHEMA_FILE}"] = json_schema.mixture_schema_text()

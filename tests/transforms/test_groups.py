@@ -204,7 +204,7 @@ def test_what_does_not_go_together_is_refused():
     config, other = stored("rotvec")[0], stored("xyz")[0]
     with pytest.raises(ConfigError, match=r"action_groups\.hand: relative actions need a state"):
         opened(config | {"state_groups": None}, action_space={"relative": True})
-    with pytest.raises(ConfigError, match="neither action_index"):
+    with pytest.raises(ConfigError, match="cannot be combined with action_index"):
         opened(config | {"action_index": [0]})
     swapped = dict(reversed(other["action_groups"].items()))
     with pytest.raises(DataError, match=r"xyz 0 has the groups gripper .* same order"):

@@ -36,31 +36,44 @@ _KEYWORDS = {
 _Amount = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 
-class _Transform(BaseModel):
+class ImageTransform(BaseModel):
+    """One item of `image_transforms.tfs`."""
+
     model_config = ConfigDict(extra="forbid")
 
     weight: Annotated[FiniteFloat, Field(ge=0, le=1e100)] = 1
+    """How likely this transform is to be chosen, relative to the others."""
     type: Literal[
         "Identity", "ColorJitter", "SharpnessJitter", "RandomAffine", "RandomResizedCrop"
     ] = "Identity"
-    # Each value is a range to draw from, or the largest distance from the neutral amount.
+    """The kind of change."""
     kwargs: dict[str, tuple[_Amount, _Amount] | _Amount] = {}
+    """The amounts: each is a range to draw from, or one number for the greatest change either way.
+    `ColorJitter` takes `brightness`, `contrast`, `saturation` and `hue`. `SharpnessJitter` takes
+    `sharpness`. `RandomAffine` takes `degrees` and `translate`. `RandomResizedCrop` takes `scale`
+    and `ratio`."""
 
 
-class _Transforms(BaseModel):
+class ImageTransforms(BaseModel):
+    """An entry's `image_transforms`, which has the same fields as LeRobot's."""
+
     model_config = ConfigDict(extra="forbid")
 
     enable: bool = False
-    # How many of `tfs` each sample gets, drawn by weight without replacement.
+    """Whether to augment the images. Nothing is applied without it."""
     max_num_transforms: Annotated[int, Field(ge=0)] = 3
+    """How many of `tfs` each image gets. They are drawn by weight, without replacement."""
     random_order: bool = False
-    tfs: dict[str, _Transform] = {
-        "brightness": _Transform(type="ColorJitter", kwargs={"brightness": 0.2}),
-        "contrast": _Transform(type="ColorJitter", kwargs={"contrast": 0.2}),
-        "saturation": _Transform(type="ColorJitter", kwargs={"saturation": 0.5}),
-        "hue": _Transform(type="ColorJitter", kwargs={"hue": 0.05}),
-        "sharpness": _Transform(type="SharpnessJitter", kwargs={"sharpness": 0.5}),
+    """Apply the chosen transforms in a random order, instead of the order of `tfs`."""
+    tfs: dict[str, ImageTransform] = {
+        "brightness": ImageTransform(type="ColorJitter", kwargs={"brightness": 0.2}),
+        "contrast": ImageTransform(type="ColorJitter", kwargs={"contrast": 0.2}),
+        "saturation": ImageTransform(type="ColorJitter", kwargs={"saturation": 0.5}),
+        "hue": ImageTransform(type="ColorJitter", kwargs={"hue": 0.05}),
+        "sharpness": ImageTransform(type="SharpnessJitter", kwargs={"sharpness": 0.5}),
     }
+    """The transforms to choose from, under any names. By default they change the brightness,
+    contrast, saturation, hue and sharpness."""
 
 
 class Augmentation:
@@ -73,7 +86,7 @@ class Augmentation:
 
     def __init__(self, settings: Mapping[str, Any], name: str) -> None:
         try:
-            self._settings = _Transforms.model_validate(settings)
+            self._settings = ImageTransforms.model_validate(settings)
         except ValidationError as error:
             first = error.errors()[0]
             field = ".".join(map(str, ("image_transforms", *first["loc"])))
@@ -169,7 +182,7 @@ class Augmentation:
         return np.ascontiguousarray(kinds[rows, steps]), np.ascontiguousarray(amounts[rows, steps])
 
 
-def _steps(transform: _Transform, place: str) -> list[_Step]:
+def _steps(transform: ImageTransform, place: str) -> list[_Step]:
     for keyword in transform.kwargs:
         if keyword not in _KEYWORDS[transform.type]:
             takes = listing(_KEYWORDS[transform.type]) or "no kwargs"
@@ -195,7 +208,7 @@ def _steps(transform: _Transform, place: str) -> list[_Step]:
     return steps
 
 
-def _crop_steps(transform: _Transform, place: str) -> list[_Step]:
+def _crop_steps(transform: ImageTransform, place: str) -> list[_Step]:
     # The defaults are torchvision's.
     scale = transform.kwargs.get("scale", (0.08, 1))
     ratio = transform.kwargs.get("ratio", (3 / 4, 4 / 3))

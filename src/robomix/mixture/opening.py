@@ -53,7 +53,7 @@ class Opening:
     filtered: list[Filtered] = field(default_factory=list)
     # The entry, with the selected episodes that have no faults. None are held out yet.
     entry: Entry | None = None
-    # What rules out the whole entry, and its kind in docs/check.md. The message names the entry.
+    # What rules out the whole entry, and its kind of finding. The message names the entry.
     error: RobomixError | None = None
     error_kind: str = "unusable_entry"
 

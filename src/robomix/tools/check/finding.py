@@ -24,7 +24,7 @@ class Finding:
     """One kind of fault in one dataset, with all the episodes that show it."""
 
     severity: Severity
-    # A stable word for programs; docs/check.md lists them.
+    # A stable word for programs; docs/reference/findings.md lists them.
     kind: str
     place: str
     message: str

@@ -13,7 +13,7 @@ from robomix.tools.init.columns import choose_columns, confirm_prompt, order_joi
 from robomix.tools.init.draft import Draft
 from robomix.tools.init.new_heads import by_robot
 
-# What the other kinds mean is in docs/check.md.
+# What the other kinds mean is in docs/reference/findings.md.
 _FAULTS = {
     "missing_video": "a video is missing",
     "short_video": "a video is too short",
