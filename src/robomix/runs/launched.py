@@ -98,8 +98,8 @@ def find_launched(path: Path) -> Path | None:
     if any(map(is_launched, checkpoints)):
         raise ConfigError(
             f"{path} was trained by `robomix launch` with openpi or OpenTau, and only that trainer "
-            "can load its model. See docs/openpi.md or docs/opentau.md. The results of its "
-            f"validations are in {FOLDER}/metrics.jsonl, in the run's folder."
+            "can load its model. See docs/trainers/openpi.md or docs/trainers/opentau.md. The "
+            f"results of its validations are in {FOLDER}/metrics.jsonl, in the run's folder."
         )
     if (path / FOLDER / "metrics.jsonl").is_file():
         raise ConfigError(f"{path} is a run of `robomix launch` that has saved no checkpoint yet.")

@@ -60,7 +60,7 @@ class Interface(TypedDict):
 
 
 class Metadata(Interface):
-    """What a client may need to know. docs/serving.md has each key's meaning.
+    """What a client may need to know. docs/trainers/serving.md has each key's meaning.
 
     The keys of `Interface` are those of the robot that is served by default; each is None where
     its datasets differ in that.
