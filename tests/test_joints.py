@@ -122,7 +122,7 @@ def test_a_new_transform_is_stored_and_never_lost(two_units, tmp_path, monkeypat
         bundle.require_match(other)
     with pytest.raises(DataError, match=r"degrees has .* but radians .* increments"):
         Mixture.open(config | {"datasets": [config["datasets"][0], plain[1]]})
-    assert "it has no step" in cli("export", tmp_path / "bundle", "--to", "opentau").err
+    assert "OpenTau has no step" in cli("export", tmp_path / "bundle", "--to", "opentau").err
     monkeypatch.undo()
     with pytest.raises(DataError, match="lacks the step 'increments'"):
         robomix.Bundle.load(tmp_path / "bundle")

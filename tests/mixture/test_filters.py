@@ -288,7 +288,7 @@ def test_plan_check_and_exports_follow_the_filters(tmp_path, cli):
     entry["excluded_episodes"] = [1]
     [exported] = plain_mixture(fitted([entry])[1])["datasets"]
     assert exported["episodes"] == [3] and "keep" not in exported
-    with pytest.raises(robomix.ConfigError, match="it has no trim, skip_idle"):
+    with pytest.raises(robomix.ConfigError, match="OpenTau has no trim, skip_idle"):
         plain_mixture(fitted([entry | fields])[1])
 
 

@@ -103,7 +103,7 @@ def test_a_folder_above_datasets_names_them(tmp_path):
 def test_opentau_is_not_handed_another_format(tmp_path):
     from robomix.integrations.opentau.mixture import plain_mixture
 
-    with pytest.raises(robomix.ConfigError, match="no LeRobot folder; `robomix merge`"):
+    with pytest.raises(robomix.ConfigError, match="not a LeRobot folder; `robomix merge`"):
         plain_mixture(fitted([ROOTS["rlds"](tmp_path, episodes())])[1])
 
 

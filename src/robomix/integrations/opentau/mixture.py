@@ -109,13 +109,13 @@ def _vqa(entry: EntryRecord) -> Json:
 
 def _robot(entry: EntryRecord, dataset: DatasetRecord, hold_out: bool) -> Json:
     if steps := dataset.pipeline.extensions.steps:
-        raise _InexpressibleError(f"it has no step {listing(step.name for step in steps)}")
+        raise _InexpressibleError(f"OpenTau has no step {listing(step.name for step in steps)}")
     if "source" in entry.fields or not entry.fields.keys() & {"root", "repo_id"}:
         raise _InexpressibleError("its source is a Python object")
     if frames := [name for name in ("trim", "skip_idle") if entry.fields.get(name) is not None]:
-        raise _InexpressibleError(f"it has no {listing(frames)}")
+        raise _InexpressibleError(f"OpenTau has no {listing(frames)}")
     if "root" in entry.fields and is_foreign(entry.fields["root"]):
-        raise _InexpressibleError("it is no LeRobot folder; `robomix merge` converts it to one")
+        raise _InexpressibleError("it is not a LeRobot folder; `robomix merge` converts it to one")
     if dataset.transforms:
         raise _InexpressibleError("OpenTau has no episode transforms; `robomix merge` applies them")
     if dataset.camera_options:
