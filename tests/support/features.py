@@ -4,6 +4,7 @@ import numpy as np
 
 from robomix import MemorySource
 from tests.support.datasets import smooth
+from tests.support.depth import millimetres
 from tests.support.video import numbered_frame
 
 LENGTHS = (14, 9, 20, 12)
@@ -41,6 +42,21 @@ def numbered_entry(name="arm", *, cameras=(), columns=("wrench", "reward"), scal
             }
         )
     return {"name": name, "source": MemorySource(episodes, 10), **fields}
+
+
+def recorded(episode):
+    """One episode's arrays for a writer of any format, with colour images and depth."""
+    frames = np.arange(LENGTHS[episode])
+    images = [numbered_frame(image_number("top", episode, frame), SIZE) for frame in frames]
+    return {
+        "action": smooth(len(frames), 2, [episode]).astype(np.float32),
+        "observation.state": np.stack([frames * 0 + episode, frames], axis=1).astype(np.float32),
+        "wrench": wrench(episode, frames).astype(np.float32),
+        "reward": (frames % 3).astype(np.float32),
+        "observation.top": np.stack(images),
+        "observation.top_depth": millimetres(len(frames), (48, 64), episode)[..., None],
+        "task": "lift",
+    }
 
 
 def plain_window(episode, frame, offsets, *, stride=1, trim=(0, 0)):

@@ -5,11 +5,8 @@ import pytest
 
 from robomix import ConfigError, DataError, Policy
 from robomix.training import load_checkpoint, train, validate
-from tests.support.datasets import smooth
-from tests.support.depth import millimetres
-from tests.support.features import LENGTHS, SIZE, image_number, wrench
+from tests.support.features import LENGTHS, SIZE, recorded
 from tests.support.formats import write_rlds
-from tests.support.video import numbered_frame
 from tests.training.test_features import SETTINGS, Reader
 
 MIXTURE = """
@@ -23,20 +20,6 @@ datasets:
     val_episodes: [3]
     camera_options: {top_depth: {depth_scale: 0.00025}}
 """
-
-
-def recorded(episode):
-    frames = np.arange(LENGTHS[episode])
-    images = [numbered_frame(image_number("top", episode, frame), SIZE) for frame in frames]
-    return {
-        "action": smooth(len(frames), 2, [episode]).astype(np.float32),
-        "observation.state": np.stack([frames * 0 + episode, frames], axis=1).astype(np.float32),
-        "wrench": wrench(episode, frames).astype(np.float32),
-        "reward": (frames % 3).astype(np.float32),
-        "observation.top": np.stack(images),
-        "observation.top_depth": millimetres(len(frames), (48, 64), episode)[..., None],
-        "task": "lift",
-    }
 
 
 def observation_at(episode, frame):
