@@ -190,7 +190,7 @@ def test_an_unwritable_cache_says_how_to_move_it(tmp_path, cache):
 
 
 def test_open_maps_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr("robomix.storage.caches._most_files", lambda: 3)
+    monkeypatch.setattr("robomix.storage.caches._max_open_files", lambda: 3)
     mixture = open_roots(*(make_dataset(tmp_path / str(n), lengths=[3]) for n in range(12)))
     mixture.load()
     before = len(os.listdir("/dev/fd"))  # noqa: PTH208

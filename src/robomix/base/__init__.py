@@ -1,4 +1,4 @@
-"""What every package needs: errors, limits, progress, threads and the JIT compiler.
+"""The basics that every package needs: errors, limits, progress, threads and the JIT compiler.
 
-This imports none of them, so that starting the command stays fast.
+This file imports none of those modules, so that the command starts fast.
 """

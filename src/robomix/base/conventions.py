@@ -1,7 +1,7 @@
-"""The newest version of the defaults by which an entry is read and split.
+"""The current version of the conventions: the defaults for reading and splitting a dataset.
 
-A bundle records each entry's version, so that a changed default does not change what the bundle
-was fitted on.
+A bundle records the version that each entry used. If a default changes later, the bundle still
+reads its data the way it did when it was fitted.
 """
 
 CONVENTIONS = 2

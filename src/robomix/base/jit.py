@@ -10,7 +10,7 @@ import numba
 
 from robomix.base.errors import warn
 
-# More than the machine code of any one kernel.
+# In bytes. This is more than the machine code of any one kernel.
 _ROOM_NEEDED = 2**20
 
 
@@ -39,7 +39,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
 
 @functools.cache
 def _has_room(folder: str) -> bool:
-    """This tries a write, because a disk's free space does not show a user's quota."""
+    """Whether a kernel fits in `folder`. This tries a write, since free space ignores quotas."""
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(_ROOM_NEEDED))

@@ -1,4 +1,4 @@
-"""Bounds on what users type, far above real use, so that a mistake is refused at once."""
+"""Upper limits on user input. They are far above real use, so that a mistake is refused at once."""
 
 import os
 from contextlib import suppress
@@ -13,7 +13,7 @@ NESTING_DEPTH = 64
 EXPANDED_VALUES = 5_000_000
 ENTRIES = 100_000
 EPISODES = 10_000_000
-# In one frame of one array.
+# The number of values in one frame of one array.
 ARRAY_VALUES = 2**26
 STAGES = 1000
 POSITION = 2**62
@@ -38,13 +38,21 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
 
 
 def require_memory(what: str, size: float, fix: str) -> None:
-    """Raise a `ConfigError` with the figure if `what`, of about `size` bytes, cannot fit.
+    """Raise a `ConfigError` if a job needs more memory than this process can use.
 
     Values that are each within their limit can multiply to more than any machine has, and the
-    system would kill the process without a word.
+    system would then kill the process without a message.
+
+    Args:
+        what: the job, as the subject of the error's first sentence.
+        size: the memory that it needs, in bytes.
+        fix: the sentence that tells the user what to do.
     """
-    # Small jobs are the rule, and need not ask the system.
-    if size > 2**28 and size > (available := memory()):
+    # Most jobs are small, and are not worth asking the system about.
+    if size <= 2**28:
+        return
+    available = memory()
+    if size > available:
         raise ConfigError(
             f"{what} would take about {size / 2**30:,.1f} GiB of memory, but this process can use "
             f"only {available / 2**30:,.1f} GiB. {fix}"
@@ -52,7 +60,10 @@ def require_memory(what: str, size: float, fix: str) -> None:
 
 
 def memory() -> float:
-    """The machine's bytes, or fewer in a container or under `ulimit -v`; infinite if unknown."""
+    """The bytes of memory that this process can use, or infinity if that is unknown.
+
+    This is the machine's memory, or less in a container or under `ulimit -v`.
+    """
     bounds = [float("inf")]
     with suppress(AttributeError, ValueError, ImportError):
         import resource

@@ -21,7 +21,10 @@ def mix(key: int | np.uint64, value: int) -> np.uint64:
 
 @kernel
 def uniform(keys: NDArray[np.uint64], variant: int, count: int) -> NDArray[np.float64]:
-    """`(keys, count)` numbers strictly between 0 and 1. Each `variant` gives independent ones."""
+    """Return `(len(keys), count)` random numbers strictly between 0 and 1.
+
+    Row i depends only on `keys[i]` and `variant`. Different variants give independent numbers.
+    """
     numbers = np.empty((len(keys), count))
     for row in range(len(keys)):
         state = mix(mix(0, keys[row]), variant)

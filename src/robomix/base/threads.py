@@ -32,7 +32,7 @@ class AbandonedError(RobomixError):
     """Ends a task whose result is no longer needed."""
 
 
-class _Gate:
+class _ForkGate:
     """Counts the running tasks, and holds new ones back while the process forks."""
 
     def __init__(self) -> None:
@@ -45,7 +45,10 @@ class _Gate:
         self._closed_until: dict[int, float] = {}
 
     def enter(self, token: object, *, is_nested: bool) -> None:
-        """A nested task is never held back, because a running task may be waiting for it."""
+        """Register a running task, after waiting for any fork in progress.
+
+        A nested task never waits, because a running task may be waiting for its result.
+        """
         with self._changed:
             while not is_nested and time.monotonic() < max(self._closed_until.values(), default=0):
                 self._changed.wait(_POLL_SECONDS)
@@ -58,6 +61,7 @@ class _Gate:
                 self._changed.notify_all()
 
     def close(self) -> None:
+        """Hold back new tasks, and wait until the running ones have finished."""
         with self._changed:
             self._closed_until[threading.get_ident()] = math.inf
             try:
@@ -87,11 +91,12 @@ class _Task(NamedTuple):
 
     @classmethod
     def of(cls, work: Callable[[], Any], *pools: "Pool") -> "_Task":
-        """A task that the calling thread starts."""
+        """Wrap `work` as a task that belongs to `pools` and to the pools of the calling task."""
         return cls(work, (*(_context.pools or ()), *pools), _context.pools is not None)
 
     def run(self) -> Any:
-        outer_pools, token = _context.pools, object()
+        outer_pools = _context.pools
+        token = object()
         try:
             _gate.enter(token, is_nested=self.is_nested)
             _context.pools = self.pools
@@ -101,16 +106,17 @@ class _Task(NamedTuple):
             _gate.leave(token)
 
 
-_gate, _context = _Gate(), _Context()
+_gate, _context = _ForkGate(), _Context()
 _exiting = threading.Event()
 
 
 class Pool:
-    """A pool of threads. Closing it abandons its tasks, and the tasks that those started."""
+    """A fork-safe thread pool. Closing it abandons its tasks, and the tasks that those started."""
 
     def __init__(self, threads: int) -> None:
         self._executor = ThreadPoolExecutor(threads, thread_name_prefix="robomix")
-        self._process, self._thread = os.getpid(), threading.get_ident()
+        self._process = os.getpid()
+        self._thread = threading.get_ident()
         self.is_closed = False
 
     def __enter__(self) -> "Pool":
@@ -137,7 +143,7 @@ def run_here(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def result_of(future: "Future[T]") -> T:
-    """`future.result()`. That alone sleeps through a Ctrl-C that another thread received."""
+    """Like `future.result()`, but it also notices a Ctrl-C that another thread received."""
     while not future.done():
         with suppress(FutureTimeoutError):
             future.exception(_POLL_SECONDS)
@@ -164,7 +170,8 @@ def interruptibly(request: Callable[[], T]) -> T:
     if not _context.pools:
         return request()  # Ctrl-C reaches the main thread by itself.
     require_needed()
-    outcome, done = start_daemon(_Task.of(request).run), threading.Event()
+    outcome = start_daemon(_Task.of(request).run)
+    done = threading.Event()
     outcome.add_done_callback(lambda _: done.set())
     wait_for(done)
     return outcome.result()

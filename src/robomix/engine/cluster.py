@@ -22,11 +22,18 @@ _RETRIES = 5
 
 
 class RayEngine:
-    """An `Engine` on a Ray cluster, as a context manager.
+    """Runs robomix's parallel work on a Ray cluster. Use it as a context manager.
 
-    It uses this process's connection if there is one, else joins the cluster at `address`, else
-    starts Ray on this machine. Every node needs robomix, and must see the datasets and the cache
-    at the same paths as this process. A task whose worker dies runs again elsewhere.
+    If this process is already connected to Ray, that connection is used. Otherwise the engine joins
+    the cluster at `address`, or starts Ray on this machine if there is no address. Every node needs
+    robomix, and must see the datasets and the cache at the same paths as this process. A task whose
+    worker dies is run again on another worker. This needs the `ray` extra.
+
+    >>> with RayEngine("auto") as engine:
+    ...     mixture = robomix.Mixture.open("mixture.yaml", engine=engine)
+
+    Args:
+        address: the address that `ray start --head` printed. The default is `$RAY_ADDRESS`.
     """
 
     def __init__(self, address: str | None = None) -> None:
@@ -54,11 +61,11 @@ class RayEngine:
 
         remote: Any = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
         shared = ray.put(task)
-        most = 4 * max(1, int(ray.cluster_resources().get("CPU", 1)))
+        max_pending = 4 * max(1, int(ray.cluster_resources().get("CPU", 1)))
         pending: deque[Any] = deque()
         for item in items:
             pending.append(remote.remote(shared, item, self._task_environment))
-            if len(pending) > most:
+            if len(pending) > max_pending:
                 yield _result(pending.popleft())
         while pending:
             yield _result(pending.popleft())
@@ -80,11 +87,13 @@ class RayEngine:
 
 @contextmanager
 def on_loopback_only(home: Path) -> Iterator[None]:
-    """Ray, if first imported and started in the block, stays on this machine and reports nothing.
+    """Keep Ray local and turn off its reporting. Import and start Ray inside the block.
 
-    Even with usage reporting off, Ray asks the clouds' metadata services where it runs, unless
-    its home folder holds a cluster config. `home` is a scratch folder for an empty one, and must
-    last as long as Ray runs.
+    Even with usage reporting off, Ray asks the clouds' metadata services where it runs, unless its
+    home folder holds a cluster config.
+
+    Args:
+        home: a scratch folder for an empty cluster config. It must exist for as long as Ray runs.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     settings = {

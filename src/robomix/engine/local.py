@@ -14,11 +14,14 @@ R = TypeVar("R")
 
 
 class Engine(Protocol):
-    def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Yield `task(item)` in the order of `items`, with a bounded number in flight.
+    """Runs independent tasks in parallel, on this machine or on a cluster."""
 
-        A task may run in another process, and more than once. So it is picklable, as are its
-        item and result, it is safe to repeat, and it returns its warnings instead of issuing them.
+    def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Yield `task(item)` in the order of `items`, with a bounded number of tasks in flight.
+
+        A task may run in another process, and more than once. So the task, its item and its result
+        must be picklable, it must be safe to repeat, and it must return its warnings instead of
+        issuing them.
         """
         ...
 
@@ -35,7 +38,12 @@ class LocalEngine:
 
 
 def in_order(task: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Generator[R]:
-    """Yield `task(item)` in order, while `threads` (may be 0) prepare `ahead` more results."""
+    """Yield `task(item)` for each item in order, computing later results in the background.
+
+    Args:
+        threads: the number of background threads. With 0, each task runs on the calling thread.
+        ahead: how many results may be prepared before they are asked for.
+    """
     if not threads:
         yield from (run_here(task, item) for item in items)
         return
@@ -53,7 +61,10 @@ def in_order(task: Callable[[T], R], items: Iterable[T], threads: int, ahead: in
 
 
 def thread_count() -> int:
-    """`$ROBOMIX_THREADS`, else the cores this process may use. No result depends on it."""
+    """The number of threads to use: `$ROBOMIX_THREADS`, or else one for each available core.
+
+    No result depends on this number.
+    """
     chosen = os.environ.get("ROBOMIX_THREADS")
     if chosen:
         if not chosen.isdecimal() or int(chosen) < 1:

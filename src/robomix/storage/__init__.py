@@ -1,4 +1,4 @@
-"""Where bytes live: atomic writes, caches, versioned documents, buckets and the Hub."""
+"""File storage: atomic writes, caches, versioned documents, cloud buckets and the Hub."""
 
 from robomix.storage import atomic, hub
 from robomix.storage.cached_results import CachedResult

@@ -1,16 +1,16 @@
-"""Writing files and folders so that a killed process leaves the old version or the new one.
+"""Atomic writes, so that a killed process leaves either the old version or the new one.
 
 One rename replaces one file. But a bundle, a checkpoint or an export is many files, in a folder
-that may hold other people's files or be a mount point, so the folder cannot be swapped whole. A
-write of many files therefore has two steps:
+that may hold other files or be a mount point, so the folder cannot be swapped as a whole. Writing
+many files therefore takes two steps:
 
-1. *Commit.* All is written under hidden names, and one rename makes that `.robomix-committed`.
+1. *Commit.* Everything is written to a hidden folder, which is renamed to `.robomix-committed`.
    The rename fails while another commit is there, so writers take turns.
-2. *Settle.* The committed files move to their places. Whoever finds a commit finishes it, which
-   covers a writer that was killed among the moves.
+2. *Settle.* The committed files are moved to their final paths. Any process that finds a commit
+   finishes it, which covers a writer that was killed between two moves.
 
-Both steps are safe without a lock, for NFS has none on folders: see `_move`. Where there is one,
-it also makes writers wait for those who are `reading`.
+Both steps are safe without a lock, because NFS cannot lock folders (see `_move`). Where locks do
+work, writers also wait for processes that are inside `reading`.
 """
 
 import errno
@@ -29,10 +29,10 @@ from robomix.base.errors import DataError
 T = TypeVar("T")
 
 _COMMITTED = ".robomix-committed"
-# That folder holds one commit, named with this prefix and a number that is never used again.
+# That folder holds one commit, named with this prefix and a unique id.
 _COMMIT = ".robomix-commit-"
-# A commit holds the items that replace their namesakes, and the namesakes once they are replaced.
-# Or else it holds a list of files, each of which waits beside its place under a hidden name.
+# A commit of `new_contents` holds the new items, and the old ones once they have been replaced.
+# A commit of `write_files` holds a list of files. Each waits beside its target under a hidden name.
 _ITEMS, _REPLACED, _FILES = "items", "replaced", "files.json"
 
 _READ_ATTEMPTS = 30
@@ -52,7 +52,7 @@ def new_file(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = _scratch_in(path.parent)
     try:
-        with _naming(path):
+        with _naming_full_disk(path):
             yield scratch
         scratch.replace(path)
     finally:
@@ -72,10 +72,10 @@ def write_json(path: Path, value: object) -> None:
 
 @contextmanager
 def new_contents(folder: Path) -> Iterator[Path]:
-    """Yield an empty scratch folder whose items all replace their namesakes in `folder`, or none.
+    """Yield an empty scratch folder whose items then move into `folder`, all or none of them.
 
-    An item that is a folder replaces its namesake whole. Other items of `folder` stay. Any number
-    of threads and processes may write at once: all succeed, and the last to commit wins.
+    Each item replaces the whole file or folder of the same name. Other items of `folder` stay. Any
+    number of threads and processes may write at once: all succeed, and the last to commit wins.
 
     >>> with new_contents(bundle) as scratch:
     ...     write_json(scratch / "manifest.json", manifest)
@@ -97,20 +97,24 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """
     with ExitStack() as undo, _new_commit(folder) as commit:
         for number, (name, content) in enumerate(files.items()):
-            # Beside its place, so that the move cannot fail for want of rights or room, or because
-            # a nested folder is a link to another disk.
+            # The file waits beside its target, so that the move cannot fail for lack of permission
+            # or space, or because a nested folder is a link to another disk.
             waiting = _waiting_file(folder / name, commit, number)
             waiting.parent.mkdir(parents=True, exist_ok=True)
             undo.callback(_discard, waiting, commit)
             waiting.write_bytes(content)
             _flush(waiting)
-        if taken := next((folder / name for name in files if (folder / name).is_dir()), None):
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(taken))
+        for target in (folder / name for name in files):
+            if target.is_dir():
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
         write_json(commit / _FILES, list(files))
 
 
 def link(source: str, target: str) -> None:
-    """A `copy_function` for files that are replaced and never edited. It takes no room again."""
+    """Hard-link a file, or copy it where links are not supported.
+
+    This is a `copy_function` for files that are only ever replaced, never edited in place.
+    """
     try:
         os.link(source, target)
     except OSError:  # exFAT and mounted object stores have no hard links.
@@ -119,7 +123,7 @@ def link(source: str, target: str) -> None:
 
 
 def remove(folder: Path, via: Path) -> None:
-    """Delete a folder, if it is there. It first moves into `via`, so nobody sees half of it."""
+    """Delete `folder` if it exists. It first moves into `via`, so nobody sees it half deleted."""
     aside = _scratch_in(via)
     with suppress(FileNotFoundError):
         folder.rename(aside)
@@ -128,13 +132,13 @@ def remove(folder: Path, via: Path) -> None:
 
 
 def newest_folder(folder: Path, name: str) -> Path | None:
-    """Where the last committed version of `folder / name` is right now, or None if it has none.
+    """Find the last committed version of `folder / name`, or return None if there is none.
 
-    This is for readers that must neither write nor hold a writer up. The folder may be moved or
-    replaced at any time, so they check afterwards that it is still the same.
+    This is for readers that must neither write nor delay a writer. The result may be moved or
+    replaced at any time, so they must check afterwards that it is still the same.
     """
     committed = folder / _COMMITTED
-    # Twice, because a commit may come between the look at the commits and the look at the place.
+    # Try twice, because a commit may happen between checking the commits and checking `folder`.
     for _ in range(2):
         waiting = [committed / commit / _ITEMS for commit in _names_in(committed)]
         # robomix 0.1 put its items directly into `committed`.
@@ -153,14 +157,14 @@ def settle(folder: Path) -> None:
 
 @contextmanager
 def reading(folder: Path, items: Collection[str]) -> Iterator[None]:
-    """A block in which the `items` of `folder`, which need not exist, all come from one write.
+    """Guarantee that, inside the block, the `items` of `folder` all come from the same write.
 
-    It needs no right to write. Writers and other readers wait for the block to end. Where the
-    folder cannot be locked they do not, and the block ends in a `DataError` if an item was
-    replaced meanwhile. `read` runs it again instead.
+    The items need not exist, and no write permission is needed. Writers and other readers wait for
+    the block to end. Where the folder cannot be locked they do not wait, and the block raises a
+    `DataError` if an item was replaced in the meantime. Use `read` to retry instead.
     """
     with _locked(folder):
-        # A reader who may not write leaves the commit pending, which is told below.
+        # Without write permission the commit stays pending, which is reported below.
         with suppress(OSError):
             settle(folder)
         before = _identities(folder, items)
@@ -172,14 +176,14 @@ def reading(folder: Path, items: Collection[str]) -> Iterator[None]:
         try:
             yield
         except Exception:
-            # Files of two writes look damaged, which would be the wrong thing to say.
+            # A mix of two writes looks like damage, so report the real cause instead.
             _require_unchanged(folder, items, before)
             raise
         _require_unchanged(folder, items, before)
 
 
 def read(folder: Path, items: Collection[str], reader: Callable[[Path], T]) -> T:
-    """`reader(folder)` under `reading`, again if a writer got in between.
+    """Return `reader(folder)`, called inside `reading` and retried if a writer interfered.
 
     >>> bundle = read(folder, ["manifest.json", "stats.json", "tokenizer"], _read_bundle)
     """
@@ -188,7 +192,7 @@ def read(folder: Path, items: Collection[str], reader: Callable[[Path], T]) -> T
         with reading(folder, items):
             return reader(folder)
 
-    # The first try is nearly always the last, and does not wait for an import.
+    # The first try nearly always succeeds, so it skips the slow import of tenacity.
     with suppress(_ChangedError):
         return attempt()
     import tenacity
@@ -210,7 +214,7 @@ def _new_commit(folder: Path) -> Iterator[Path]:
     commit = scratch / f"{_COMMIT}{uuid.uuid4().hex}"
     commit.mkdir(parents=True)
     try:
-        with _naming(folder):
+        with _naming_full_disk(folder):
             yield commit
             for path in commit.rglob("*"):
                 if path.is_file():
@@ -224,13 +228,13 @@ def _new_commit(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _naming(place: Path) -> Iterator[None]:
-    """A write that finds the disk full names no file, or else only a scratch one."""
+def _naming_full_disk(path: Path) -> Iterator[None]:
+    """Make a "disk full" error name `path`. It would otherwise name a scratch file, or nothing."""
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            error.filename = str(place)
+            error.filename = str(path)
         raise
 
 
@@ -238,7 +242,7 @@ def _try_commit(scratch: Path, folder: Path) -> bool:
     try:
         scratch.replace(folder / _COMMITTED)
     except OSError as error:
-        # Windows tells of a folder in the way by another error.
+        # Windows reports an existing folder with a different error code.
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST) or (_WINDOWS and _is_pending(folder)):
             return False
         raise
@@ -262,11 +266,11 @@ def _settle(folder: Path) -> None:
 
 
 def _move(item: Path, target: Path, replaced: Path) -> None:
-    """Put `item` in the place of `target`, though others may be making the same move.
+    """Replace `target` with `item`, safely even if other processes are making the same move.
 
-    A folder in the way has to go first, and the danger is a slow settler who removes what has by
-    now become the new one. So the old one is not deleted but renamed to `replaced`. That can
-    succeed only once: afterwards the name is taken, until it is gone with the whole commit.
+    An existing folder has to be removed first, and the danger is that a slow process removes what
+    has by now become the new folder. So the old one is not deleted but renamed to `replaced`. That
+    can succeed only once: afterwards the name is taken, until the whole commit is removed.
     """
     with suppress(OSError):
         item.replace(target)
@@ -283,7 +287,7 @@ def _move(item: Path, target: Path, replaced: Path) -> None:
 
 
 def _adopt_loose_items(committed: Path) -> None:
-    """Make a commit of what a killed writer of robomix 0.1 left, which is the bare items."""
+    """Wrap in a commit the bare items that a killed writer of robomix 0.1 left behind."""
     if loose := [name for name in _names_in(committed) if not name.startswith(_COMMIT)]:
         commit = committed / f"{_COMMIT}0"
         with suppress(FileNotFoundError):
@@ -351,10 +355,12 @@ def _locked(folder: Path) -> Iterator[None]:
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             status = os.fstat(descriptor)
-            if (key := (status.st_dev, status.st_ino)) not in _held.get():
+            key = (status.st_dev, status.st_ino)
+            if key not in _held.get():
                 filelock.lock_descriptor(descriptor, poll_interval=0.005)
                 stack.callback(filelock.unlock_descriptor, descriptor)
-                stack.callback(_held.reset, _held.set(_held.get() | {key}))
+                token = _held.set(_held.get() | {key})
+                stack.callback(_held.reset, token)
         yield
 
 

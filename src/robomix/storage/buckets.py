@@ -1,10 +1,10 @@
-"""What S3 and Google Cloud Storage share: retries, anonymous access and plain errors.
+"""The code that S3 and Google Cloud Storage share: retries, anonymous access and plain errors.
 
-A read names the version that it expects, so an object that was replaced is never mixed with its old
-self. A client's errors may quote keys and signed addresses, so only their status or kind is shown.
+A read names the version of the object that it expects, so old and new bytes are never mixed. The
+clients' errors may quote keys and signed URLs, so only their status or type is shown.
 
-The clients' own retries are turned off. They are silent and cannot be stopped, and boto3's cover
-neither a body that breaks off nor the renewal of credentials.
+The clients' own retries are turned off. They are silent and cannot be interrupted, and boto3's
+cover neither a response that is cut off nor the renewal of credentials.
 """
 
 import threading
@@ -29,7 +29,7 @@ _TRIES, _FIRST_WAIT_S, _LONGEST_WAIT_S = 10, 0.2, 30
 
 
 class Page(NamedTuple):
-    """One answer to a listing."""
+    """One page of a bucket listing."""
 
     objects: dict[str, Object]
     # With a delimiter: the folders that stand for their contents, each with a final slash.
@@ -38,11 +38,11 @@ class Page(NamedTuple):
 
 
 class Bucket:
-    """A `Store`. A subclass makes the requests with its cloud's client, and judges its errors."""
+    """A `Store` in a cloud bucket. A subclass makes the requests and classifies their errors."""
 
     def __init__(self, address: str) -> None:
         self._address, self._name = address, address.partition("://")[2]
-        # By whether they are anonymous. Each is made when it is first needed.
+        # The key says whether the client is anonymous. Each is created when it is first needed.
         self._clients: dict[bool, Any] = {}
         self._connecting = threading.Lock()
         self._has_logged_in = self._is_public = False
@@ -62,34 +62,37 @@ class Bucket:
                 raise EOFError
             return data
 
-        return self._ask(key, request)
+        return self._request(key, request)
 
     def write(self, key: str, data: bytes) -> None:
-        self._ask(key, lambda client: self._put(client, key, data), ConfigError)
+        self._request(key, lambda client: self._put(client, key, data), ConfigError)
 
     def _pages(self, prefix: str, delimiter: str | None, most: int | None) -> Iterator[Page]:
         request = partial(self._page, prefix=prefix, delimiter=delimiter, most=most)
-        page = self._ask(prefix, partial(request, token=None), DataError)
+        page = self._request(prefix, partial(request, token=None), DataError)
         yield page
         while page.next_token and not most:
-            page = self._ask(prefix, partial(request, token=page.next_token))
+            page = self._request(prefix, partial(request, token=page.next_token))
             yield page
 
-    def _ask(
+    def _request(
         self, key: str, request: Callable[[Any], T], refusal: type[RobomixError] | None = None
     ) -> T:
-        """Call `request` with a client, and again while its failure may pass.
+        """Call `request` with a client, and retry while the failure looks temporary.
 
-        `refusal` is raised if access is denied or the bucket is absent; None for a read.
+        Args:
+            key: the object or prefix, for error messages.
+            refusal: the error type to raise if access is denied or the bucket does not exist. It is
+                None when reading an object, where "not found" means that the object has changed.
         """
         import tenacity
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(self._may_pass),
+            retry=tenacity.retry_if_exception(self._is_retryable),
             stop=tenacity.stop_after_attempt(_TRIES),
             wait=tenacity.wait_random_exponential(_FIRST_WAIT_S, _LONGEST_WAIT_S),
             before=lambda _: require_needed(),
-            before_sleep=self._announce,
+            before_sleep=self._warn_of_retry,
             reraise=True,
         )
         try:
@@ -97,12 +100,12 @@ class Bucket:
         except RobomixError:
             raise
         except Exception as error:  # Each client and its transport have classes of their own.
-            failure = self._explained(f"{self._address}/{key}", error, refusal)
+            failure = self._plain_error(f"{self._address}/{key}", error, refusal)
         # Outside the handler, so that no traceback shows the client's error.
         raise failure
 
     def _try(self, request: Callable[[Any], T]) -> T:
-        """With the user's credentials, or anonymously if those are missing or stale."""
+        """Make one request with the user's credentials, or anonymously if they do not work."""
         if self._is_public:
             try:
                 return request(self._client(is_anonymous=True))
@@ -139,10 +142,10 @@ class Bucket:
                 client = self._clients[is_anonymous] = self._connect(is_anonymous)
             return client
 
-    def _may_pass(self, error: BaseException) -> bool:
+    def _is_retryable(self, error: BaseException) -> bool:
         if not isinstance(error, Exception) or isinstance(error, RobomixError):
             return False
-        if self._is_brief(error) or self._status(error) in BUSY:
+        if self._is_transient(error) or self._status(error) in BUSY:
             return True
         if self._is_about_credentials(error):
             # Credentials that have worked before are being renewed.
@@ -150,7 +153,7 @@ class Bucket:
         is_wrong_call = isinstance(error, ValueError | TypeError) or self._is_wrong_setting(error)
         return not (self._status(error) or is_wrong_call)
 
-    def _announce(self, state: "RetryCallState") -> None:
+    def _warn_of_retry(self, state: "RetryCallState") -> None:
         require_needed()
         error = state.outcome.exception() if state.outcome else None
         assert error is not None
@@ -161,30 +164,31 @@ class Bucket:
         status = self._status(error)
         return f"HTTP {status}" if status else type(error).__name__
 
-    def _explained(
-        self, place: str, error: Exception, refusal: type[RobomixError] | None
+    def _plain_error(
+        self, address: str, error: Exception, refusal: type[RobomixError] | None
     ) -> RobomixError:
         status, reason = self._status(error), self._reason(error)
         if self._is_about_credentials(error):
             return (refusal or RobomixError)(
-                f"{place}: the credentials are missing, wrong or expired ({reason}), and the "
+                f"{address}: the credentials are missing, wrong or expired ({reason}), and the "
                 f"bucket is not public. {self._LOG_IN}"
             )
-        if self._may_pass(error):
+        if self._is_retryable(error):
             return RobomixError(
-                f"{place}: {_TRIES} requests failed ({reason}). Check the connection and run again."
+                f"{address}: {_TRIES} requests failed ({reason}). Check the connection and run "
+                "again."
             )
         if status in (404, 412, 416) and refusal is None:
-            return changed(place)
-        fix = f"Check the address. {self._LOG_IN} {self._how_to_pay()}"
+            return changed(address)
+        fix = f"Check the address. {self._LOG_IN} {self._requester_pays_advice()}"
         if status == 404:
             fix = "Check the bucket's name."
-        return (refusal or RobomixError)(f"{place}: the request was refused ({reason}). {fix}")
+        return (refusal or RobomixError)(f"{address}: the request was refused ({reason}). {fix}")
 
     _LOG_IN: str
 
-    def _how_to_pay(self) -> str:
-        """The advice for a bucket whose requester pays."""
+    def _requester_pays_advice(self) -> str:
+        """The sentence that says how to use a requester-pays bucket."""
         raise NotImplementedError
 
     def _connect(self, is_anonymous: bool) -> Any:
@@ -206,11 +210,11 @@ class Bucket:
         raise NotImplementedError
 
     def _is_about_credentials(self, error: Exception) -> bool:
-        """Whether no valid credentials could be presented, as opposed to their lacking a right."""
+        """Whether the credentials are missing or invalid, as opposed to lacking a permission."""
         raise NotImplementedError
 
-    def _is_brief(self, error: Exception) -> bool:
-        """Whether it may pass, although its status or its being about credentials says not."""
+    def _is_transient(self, error: Exception) -> bool:
+        """Whether the error is temporary, even though its status or type suggests otherwise."""
         raise NotImplementedError
 
     def _is_wrong_setting(self, error: Exception) -> bool:

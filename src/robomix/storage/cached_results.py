@@ -27,9 +27,9 @@ class CachedResult(NamedTuple):
     ...     cached.write_json(lengths)
     """
 
-    # Names the question, so that a new answer replaces the outdated one.
+    # The file. It stays the same when the inputs change, so a new result replaces the old one.
     path: str
-    # Stands for all that the answer depends on, including the version of the code's rules.
+    # A hash of everything that the result depends on, including the version of the code's rules.
     key: str
 
     def read(self) -> bytes | None:

@@ -1,4 +1,4 @@
-"""What robomix keeps so as not to work it out twice: a folder on disk, and results in memory."""
+"""The cache folder on disk, and size-limited caches in memory."""
 
 import mmap
 import os
@@ -45,10 +45,15 @@ def writing_cache() -> Iterator[None]:
 def bounded_cache(
     budget: int, size: Callable[[Any], int], key: Callable[..., Hashable] = lambda *args: args
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Decorate a module's function to keep its latest results, whose sizes add up to `budget`.
+    """A decorator that caches a module-level function's most recently used results.
 
-    A result larger than the whole budget is not kept. Threads and forked workers may call the
-    function, which takes positional arguments and runs outside the lock.
+    A result larger than the whole budget is not kept. The cache is safe for threads and forked
+    workers. The function must take only positional arguments, and runs outside the cache's lock.
+
+    Args:
+        budget: the largest total size of the cached results.
+        size: gives the size of one result, in the same unit as `budget`.
+        key: gives the cache key for the function's arguments.
     """
     lock = threading.Lock()
     if hasattr(os, "register_at_fork"):
@@ -59,7 +64,7 @@ def bounded_cache(
     return cast(Any, cachetools.cached(cachetools.LRUCache(budget, size), key, lock))
 
 
-def _most_files() -> int:
+def _max_open_files() -> int:
     if sys.platform == "win32":
         return 256
     import resource
@@ -69,11 +74,11 @@ def _most_files() -> int:
 
 
 # Each map holds a file open, so even a small one counts for its share of the allowed files.
-@bounded_cache(_MAPPED_BYTES, lambda opened: max(len(opened), _MAPPED_BYTES // _most_files()))
+@bounded_cache(_MAPPED_BYTES, lambda opened: max(len(opened), _MAPPED_BYTES // _max_open_files()))
 def mapped(path: Path, version: Hashable) -> mmap.mmap:
-    """A read-only map of a whole file, opened again for each `version` of it.
+    """Memory-map a whole file for reading. A new `version` makes it open the file again.
 
-    One that the cache drops closes with its last array.
+    A map that the cache has dropped stays open until the last array that uses it is gone.
     """
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

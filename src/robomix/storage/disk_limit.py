@@ -1,8 +1,8 @@
-"""The disk that the frame cache or the downloads take: the files, the limit, and what must go.
+"""Limiting the disk space that the frame cache and the downloads take.
 
-Under a shuffle every clip is needed equally often. To drop the oldest for each new one would then
-decode a whole clip for most samples. So `grant` drops only what its run has not used itself, and
-once nothing else is left, the run stops filling.
+With shuffled data, every clip is needed equally often. Evicting the oldest clip for each new one
+would then decode a whole clip for most samples. So `grant` evicts only files that the current run
+has not used, and when none of those are left, the run stops adding to the cache.
 """
 
 import shutil
@@ -21,13 +21,13 @@ _LIMIT_FILE = "limit.json"
 # A live writer touches its file all the time.
 _ABANDONED_AFTER_SECONDS = 120
 # Other processes fill the cache too, so it is measured again after each such share of its room.
-_SHARE_BETWEEN_LOOKS = 1 / 64
+_SHARE_BETWEEN_MEASUREMENTS = 1 / 64
 # Filling leaves this much of the disk to checkpoints and all else.
 _RESERVED_BYTES = 2 * 2**30
 
 
 class CachedFile(NamedTuple):
-    """A clip's or a block's file. They sort from the one that has gone unused longest."""
+    """The cache file of one clip or one downloaded block. The least recently used sorts first."""
 
     used: float
     size: int
@@ -51,7 +51,7 @@ class CachedFile(NamedTuple):
 
 
 def sources_of(path: Path) -> Path:
-    """Beside a clip's file: each file that it came from, with its stamp."""
+    """The file beside a cached clip that lists the files it was decoded from, and their stamps."""
     return path.with_suffix(".sources")
 
 
@@ -60,14 +60,15 @@ class CacheSpace:
 
     def __init__(self, root: Path, part: str = "frames", pattern: str = "*/*/*.frames") -> None:
         self._pattern = pattern
+        self.folder = root / part
         # A file's time lags behind the clock by up to a tick.
-        self.folder, self._started = root / part, time.time() - 0.05
-        # What may still be written without another look; None once the cache is full.
+        self._started = time.time() - 0.05
+        # The bytes that may be written before measuring again; None once the cache is full.
         self._granted: float | None = 0
 
     @property
     def limit(self) -> int | None:
-        """In bytes, for every process that uses this cache."""
+        """The size limit in bytes, shared by every process that uses this cache; None if unset."""
         path = self.folder / _LIMIT_FILE
         return read_json_object(path).get("bytes") if path.is_file() else None
 
@@ -79,7 +80,7 @@ class CacheSpace:
         return shutil.disk_usage(existing).free
 
     def spare_bytes(self) -> int:
-        """What filling may take of the disk."""
+        """The free disk space that the cache may use, after leaving a reserve for other files."""
         return self.free_bytes() - _RESERVED_BYTES
 
     def files(self) -> Iterator[CachedFile]:
@@ -89,22 +90,34 @@ class CacheSpace:
                 yield CachedFile(status.st_mtime, status.st_size, path)
 
     def grant(self, size: int) -> bool:
-        """Whether `size` more bytes may be written, once older files have made room for them."""
+        """Reserve `size` bytes, evicting older files if needed. False if there is no room."""
         granted = self._granted
         if granted is not None and granted < size:
-            granted = self._look(size)
+            granted = self._measure_room(size)
         self._granted = None if granted is None else granted - size
         return granted is not None
 
     def make_room(self, size: float) -> float:
-        """Remove files from before this run until `size` fits in the limit. Returns what fits."""
-        if (limit := self.limit) is None:
+        """Evict files that this run has not used, until `size` more bytes fit within the limit.
+
+        Returns the number of bytes that now fit.
+        """
+        limit = self.limit
+        if limit is None:
             return float("inf")
-        return limit - self.shrink(limit - size, self._started)[1] if size <= limit else 0
+        if size > limit:
+            return 0
+        _, used = self.shrink(limit - size, self._started)
+        return limit - used
 
     def shrink(self, to: float, unused_since: float = float("inf")) -> tuple[list[CachedFile], int]:
-        """Remove the files that have gone unused longest. Returns them, and the bytes left."""
-        files, removed = sorted(self.files()), []
+        """Evict the least recently used files until at most `to` bytes remain.
+
+        Files used at or after the time `unused_since` are kept. Returns the evicted files, and the
+        number of bytes that remain.
+        """
+        files = sorted(self.files())
+        removed = []
         total = sum(file.size for file in files)
         for file in files:
             if total <= to or file.used >= unused_since:
@@ -115,15 +128,15 @@ class CacheSpace:
         return removed, total
 
     def sweep(self, untouched_since: float | None = None) -> None:
-        """Delete what killed writers left."""
+        """Delete the partial files that killed processes left behind."""
         since = untouched_since or time.time() - _ABANDONED_AFTER_SECONDS
         for path in self.folder.glob(f"{self._pattern.rpartition('/')[0]}/.*.partial"):
             with suppress(OSError):
                 if path.stat().st_mtime < since:
                     path.unlink()
 
-    def _look(self, wanted: int) -> float | None:
-        """The bytes to write before the next look, if there is room for `wanted`."""
-        room = max(wanted, (self.limit or self.free_bytes()) * _SHARE_BETWEEN_LOOKS)
+    def _measure_room(self, wanted: int) -> float | None:
+        """The bytes that may be written before measuring again, or None if `wanted` do not fit."""
+        room = max(wanted, (self.limit or self.free_bytes()) * _SHARE_BETWEEN_MEASUREMENTS)
         room = min(room, self.make_room(room), self.spare_bytes())
         return room if room >= wanted else None

@@ -41,12 +41,13 @@ def digest(*values: object) -> str:
 
 
 def reader_of(version: object, readers: Mapping[int, Reader], subject: str) -> Reader:
-    """The reader of `version`, or else a `DataError` that starts with `subject`.
+    """Return `readers[version]`, or raise a `DataError` whose message starts with `subject`.
 
     >>> read = reader_of(stored.get("format_version"), {1: _read_version_1}, "The tokenizer")
     """
     if type(version) is not int or version not in readers:
-        known = f"version{'s' * (len(readers) > 1)} {listing(readers)}"
+        noun = "versions" if len(readers) > 1 else "version"
+        known = f"{noun} {listing(readers)}"
         raise DataError(
             f"{subject} has format version {version!r:.40}, but this robomix reads {known}. "
             "Upgrade robomix."

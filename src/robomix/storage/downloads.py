@@ -1,7 +1,7 @@
-"""Remote bytes on the local disk: blocks of objects, of which the least recently used make room.
+"""The download cache, which keeps blocks of remote objects and evicts the least recently used.
 
-A block is named for its object's version, so it is never out of date. All processes on a machine
-share the blocks, and no read relies on one staying: what has gone is fetched again.
+A block's name includes the version of its object, so a block is never out of date. All processes on
+a machine share the blocks. A block that has been evicted is simply fetched again.
 """
 
 import errno
@@ -27,13 +27,13 @@ from robomix.storage.documents import digest
 from robomix.storage.objects import Object
 from robomix.storage.stores import open_store
 
-# Small enough to pass over pictures that lie between columns, and large beside a request's delay.
+# In bytes. Small enough to skip the images between columns, and large enough to be worth a request.
 BLOCK = 2**18
-_USUAL_LIMIT = 20 * 10**9
+_DEFAULT_LIMIT = 20 * 10**9
 _BLOCKS_PER_REQUEST = 32
 _REQUESTS_PER_READ = 8
 # The folder is measured again after each such share of the limit has been written.
-_SHARE_BETWEEN_LOOKS = 1 / 16
+_SHARE_BETWEEN_MEASUREMENTS = 1 / 16
 
 
 def download_space() -> CacheSpace:
@@ -41,18 +41,20 @@ def download_space() -> CacheSpace:
 
 
 def download_limit() -> int:
-    """In bytes, for every process that uses this cache."""
-    return _USUAL_LIMIT if (limit := download_space().limit) is None else limit
+    """The download cache's size limit in bytes, shared by every process that uses the cache."""
+    limit = download_space().limit
+    return _DEFAULT_LIMIT if limit is None else limit
 
 
 class _Disk:
-    """One process's view of the folder."""
+    """One process's state of the download cache: the blocks in flight, and the room left."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         # The blocks that some thread is fetching.
-        self.coming: dict[str, threading.Event] = {}
-        self._room_lock, self._room = threading.Lock(), 0.0
+        self.in_flight: dict[str, threading.Event] = {}
+        self._room_lock = threading.Lock()
+        self._room = 0.0
 
     def store(self, path: str, data: bytes | memoryview) -> None:
         with writing_cache():
@@ -67,10 +69,11 @@ class _Disk:
 
     def _make_room(self, wanted: int) -> float:
         space, limit = download_space(), download_limit()
-        room = min(limit, max(wanted, limit * _SHARE_BETWEEN_LOOKS))
+        room = min(limit, max(wanted, limit * _SHARE_BETWEEN_MEASUREMENTS))
         space.sweep()
         used = space.shrink(limit - room)[1]
-        if (lacking := room - space.spare_bytes()) > 0:
+        lacking = room - space.spare_bytes()
+        if lacking > 0:
             space.shrink(used - lacking)
         return min(room, space.spare_bytes())
 
@@ -85,7 +88,7 @@ def _this_disk() -> _Disk:
 
 
 class Blocks:
-    """One version of one object. Threads and forked processes may share it."""
+    """Reads one version of a remote object through the download cache. Thread- and fork-safe."""
 
     def __init__(self, store: str, key: str, stored: Object) -> None:
         self._store, self._key, self._stored = store, key, stored
@@ -96,7 +99,8 @@ class Blocks:
 
     def read(self, start: int, stop: int) -> bytes:
         """The bytes from `start` to `stop`, or to the object's end."""
-        if (stop := min(stop, self.size)) <= start:
+        stop = min(stop, self.size)
+        if stop <= start:
             return b""
         numbers = range(start // BLOCK, -(-stop // BLOCK))
         cuts = {n: (max(start - n * BLOCK, 0), min(stop - n * BLOCK, BLOCK)) for n in numbers}
@@ -104,13 +108,14 @@ class Blocks:
         while lacking := [n for n, part in parts.items() if part is None]:
             fetched = self._fetch(lacking)
             for n in lacking:
-                parts[n] = (
-                    fetched[n][slice(*cuts[n])] if n in fetched else self._from_disk(n, *cuts[n])
-                )
+                if n in fetched:
+                    parts[n] = fetched[n][slice(*cuts[n])]
+                else:
+                    parts[n] = self._from_disk(n, *cuts[n])
         return b"".join(part for part in parts.values() if part)
 
     def fetch(self, spans: Iterable[tuple[int, int]]) -> None:
-        """Bring these (start, stop) to the disk, with neighbours in one request."""
+        """Download these (start, stop) byte ranges to the cache, joining neighbouring blocks."""
         size = self.size
         wanted = {n for a, b in spans for n in range(a // BLOCK, -(-min(b, size) // BLOCK))}
         self._fetch([n for n in sorted(wanted) if self._from_disk(n, 0, 0) is None])
@@ -134,24 +139,27 @@ class Blocks:
         return None
 
     def _fetch(self, numbers: list[int]) -> dict[int, memoryview]:
-        """Request those that no other thread is fetching, and wait for the rest."""
+        """Download the blocks that no other thread is fetching, and wait for the others.
+
+        Returns only the blocks that this thread downloaded.
+        """
         disk, done = _this_disk(), threading.Event()
         with disk.lock:
-            events = {n: disk.coming.setdefault(self._path(n), done) for n in numbers}
-        own = [n for n, event in events.items() if event is done]
+            events = {n: disk.in_flight.setdefault(self._path(n), done) for n in numbers}
+        claimed = [n for n, event in events.items() if event is done]
         try:
-            fetched = self._download(own) if own else {}
+            fetched = self._download(claimed) if claimed else {}
         finally:
             with disk.lock:
-                for n in own:
-                    del disk.coming[self._path(n)]
+                for n in claimed:
+                    del disk.in_flight[self._path(n)]
             done.set()
         for event in set(events.values()):
             wait_for(event)
         return fetched
 
     def _download(self, numbers: list[int]) -> dict[int, memoryview]:
-        """These blocks, which are also kept on the disk."""
+        """Download these blocks, store them in the cache, and return them by number."""
         runs = list(_runs(numbers))
         if len(runs) > 1:
             with Pool(_REQUESTS_PER_READ) as pool:
@@ -169,7 +177,7 @@ class Blocks:
         data = memoryview(
             open_store(self._store).read(self._key, self._stored.version, start, stop)
         )
-        return {n: data[place * BLOCK :][:BLOCK] for place, n in enumerate(run)}
+        return {n: data[position * BLOCK :][:BLOCK] for position, n in enumerate(run)}
 
 
 class UnpackedBlocks(Blocks):
@@ -181,7 +189,10 @@ class UnpackedBlocks(Blocks):
 
     @cached_property
     def size(self) -> int:
-        """No listing gives it, and gzip's own record wraps at 4 GiB. So it is measured and kept."""
+        """The uncompressed size in bytes, which is measured once and then cached.
+
+        No listing gives it, and the size in gzip's trailer wraps around at 4 GiB.
+        """
         note = f"{self._stem}-size.block"
         with suppress(OSError, ValueError):
             return int(Path(note).read_bytes())
@@ -213,10 +224,10 @@ class UnpackedBlocks(Blocks):
 
 
 class BlockReader(io.RawIOBase):
-    """An object as an open file."""
+    """A remote object as a seekable, read-only file."""
 
     def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self._size, self._place = blocks, blocks.size, 0
+        self._blocks, self._size, self._position = blocks, blocks.size, 0
 
     def readable(self) -> bool:
         return True
@@ -225,15 +236,17 @@ class BlockReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (place := int(offset) + (0, self._place, self._size)[whence]) < 0:
+        origin = (0, self._position, self._size)[whence]
+        position = origin + int(offset)
+        if position < 0:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-        self._place = place
-        return place
+        self._position = position
+        return position
 
     def read(self, size: int | None = -1) -> bytes:
-        stop = self._size if size is None or size < 0 else self._place + size
-        data = self._blocks.read(self._place, stop)
-        self._place += len(data)
+        stop = self._size if size is None or size < 0 else self._position + size
+        data = self._blocks.read(self._position, stop)
+        self._position += len(data)
         return data
 
     def readinto(self, buffer: Any) -> int:
@@ -244,6 +257,7 @@ class BlockReader(io.RawIOBase):
 
 
 def _runs(numbers: list[int]) -> Iterator[list[int]]:
+    """Group ascending block numbers into consecutive runs that each fit in one request."""
     for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         for first in range(0, len(run), _BLOCKS_PER_REQUEST):

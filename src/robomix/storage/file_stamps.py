@@ -1,7 +1,7 @@
-"""Stamps: how a cache, or an open mixture, notices that a dataset's file has been written again.
+"""File stamps, by which a cache or an open mixture notices that a file has been rewritten.
 
-A stamp holds only on one file system. So it names cached results, and is never part of a
-fingerprint, which must survive a move or a copy.
+A stamp is only valid on one file system. So it is used in cache keys, but never in a fingerprint,
+which must survive a move or a copy.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from robomix.base.errors import DataError
 
 
 class Stamp(NamedTuple):
-    """What one `stat` tells of a file's version. A cached result needs all of it to be equal.
+    """A file's version according to `stat`. A cached result is valid only if all fields match.
 
     `cp -p`, `rsync -a` and `tar` can replace a file and keep its modification time, but no program
     can set the time of its last status change. The inode is left out, because mounted buckets and
@@ -70,6 +70,7 @@ def require_stamp(path: _File, expected: Sequence[int]) -> None:
 
 
 def changed(path: object) -> DataError:
+    """The error for a file that changed while a mixture was using it."""
     return DataError(
         f"{path} changed after the mixture was opened, so old and new data would be mixed. "
         "Open the mixture again."

@@ -15,7 +15,7 @@ class Gcs(Bucket):
         require_extra("remote", "google.cloud.storage")
         super().__init__(address)
 
-    def _how_to_pay(self) -> str:
+    def _requester_pays_advice(self) -> str:
         return (
             "If it is a requester-pays bucket, set GOOGLE_CLOUD_QUOTA_PROJECT to the project to "
             "charge."
@@ -52,7 +52,7 @@ class Gcs(Bucket):
         return Page(found, list(blobs.prefixes), blobs.next_page_token)
 
     def _get(self, client: Any, key: str, version: str, start: int, stop: int) -> bytes:
-        # The stored bytes, because the server ignores a range when it unpacks an object.
+        # Ask for the raw bytes, because the server ignores the range when it decompresses.
         return client.blob(key).download_as_bytes(
             start=start,
             end=stop - 1,
@@ -75,7 +75,7 @@ class Gcs(Bucket):
 
         return isinstance(error, GoogleAuthError) or self._status(error) == 401
 
-    def _is_brief(self, error: Exception) -> bool:
+    def _is_transient(self, error: Exception) -> bool:
         from google.auth.exceptions import TransportError
 
         is_dropped = any(isinstance(cause, TransportError) for cause in (error, error.__cause__))

@@ -29,7 +29,7 @@ _REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", re.ASCII)
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A dataset's folder, and where the files that it lacks come from."""
+    """A dataset's local folder, and the Hub commit from which its missing files are downloaded."""
 
     root: Path
     # None for a folder that did not come from the Hub; nothing is ever added to one.
@@ -37,7 +37,7 @@ class Snapshot:
     repo_id: str
     # The Hub cache that holds `root` as a snapshot; None if `root` is a plain folder.
     cache: Path | None = None
-    # Set by `listed`: the Hub could not say which files the repo has, so those on disk are all.
+    # Set by `listed` if the Hub was unreachable. The files on disk then count as the whole repo.
     offline: bool = False
 
     def fetch(self, relative_paths: Sequence[str]) -> None:
@@ -55,23 +55,24 @@ class Snapshot:
                 result_of(download)
 
     def listing(self) -> list[str]:
-        """The repo's files at `commit`, sorted. Only the first call ever made needs the Hub."""
+        """The sorted paths of the repo's files at `commit`. Fetched once, then cached."""
         if self.commit is None:
             return []
         if self.offline:
             return _files_under(self.root)
-        note = _notes_folder(self.repo_id) / f"files-{self.commit}.json"
-        files = _recall(note)
+        record = _records_folder(self.repo_id) / f"files-{self.commit}.json"
+        files = _read_record(record)
         if not isinstance(files, list):
             files = sorted(hub_client.list_files(self.repo_id, self.commit))
-            _remember(note, files)
+            _write_record(record, files)
         return [path for path in files if stays_inside(path)]
 
     def listed(self) -> "Snapshot":
-        """This snapshot, ready to give its `listing` without a request.
+        """Return a snapshot whose `listing` needs no further request.
 
-        Offline, one that another program downloaded is taken as it is, with a warning. That is not
-        remembered, for it may be partial: the next run that reaches the Hub completes it.
+        Offline, a snapshot that another program downloaded is used as it is, with a warning. Its
+        file list is not cached, because it may be incomplete. The next run that reaches the Hub
+        completes it.
         """
         try:
             self.listing()
@@ -94,21 +95,23 @@ class Snapshot:
 
 
 def snapshot(repo_id: str, commit: str, cache: Path | None = None) -> Snapshot:
-    """Where `cache`, or else huggingface_hub's own, keeps `commit`. It may not be there yet."""
+    """The snapshot of `commit` in `cache` (by default huggingface_hub's). It may not exist yet."""
     cache = cache or _hub_cache()
     return Snapshot(repo_folder(cache, repo_id) / "snapshots" / commit, commit, repo_id, cache)
 
 
 def file_versions(repo_id: str, commit: str) -> dict[str, tuple[int, str]]:
-    """The size and the hash of each file at `commit`. Only the first call ever needs the Hub."""
-    note = _notes_folder(repo_id) / f"sizes-{commit}.json"
-    if not isinstance(files := _recall(note), dict):
-        _remember(note, files := hub_client.list_files(repo_id, commit))
+    """The size in bytes and the hash of each file at `commit`. Fetched once, then cached."""
+    record = _records_folder(repo_id) / f"sizes-{commit}.json"
+    files = _read_record(record)
+    if not isinstance(files, dict):
+        files = hub_client.list_files(repo_id, commit)
+        _write_record(record, files)
     return files
 
 
 def download_files(repo_id: str, patterns: Sequence[str], revision: str | None = None) -> Path:
-    """The folder of a plain dataset repo, with every file that matches a glob in `patterns`."""
+    """Download a dataset repo's files that match any glob in `patterns`. Returns the folder."""
     require_valid(repo_id)
     patterns = [patterns] if isinstance(patterns, str) else patterns
     location = snapshot(repo_id, pin(repo_id, revision or "main", ())).listed()
@@ -124,9 +127,13 @@ def download_files(repo_id: str, patterns: Sequence[str], revision: str | None =
 
 
 def download_model(repo_id: str, required: str, one_of: Sequence[str]) -> Path:
-    """The folder of a model repo's main branch, with `required` and the first of `one_of` it has.
+    """Download files from a model repo's main branch, and return their folder.
 
-    A failure is a `ConfigError`, as the id may as well be a mistyped folder.
+    A failure is a `ConfigError`, because the id may really be a mistyped folder name.
+
+    Args:
+        required: a file that the repo must have.
+        one_of: alternative files, of which the first that the repo has is downloaded.
     """
     try:
         root = hub_client.download(repo_id, "main", required, kind="model").parent
@@ -145,34 +152,40 @@ def download_model(repo_id: str, required: str, one_of: Sequence[str]) -> Path:
 
 
 def pin(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str:
-    """The commit that `revision`, or else the first of `defaults`, meant when first asked for."""
+    """Resolve a revision to a commit, and remember it so that later runs get the same commit.
+
+    Args:
+        revision: a tag, branch or commit, or None to use `defaults`.
+        defaults: names of tags or branches, of which the first that the repo has is used.
+    """
     if revision is not None and COMMIT.fullmatch(revision):
         return revision
     name = "default" if revision is None else sha256(revision.encode()).hexdigest()[:16]
-    note = _notes_folder(repo_id) / f"pin-{name}.json"
-    commit = _recall(note)
+    record = _records_folder(repo_id) / f"pin-{name}.json"
+    commit = _read_record(record)
     if isinstance(commit, str) and COMMIT.fullmatch(commit):
         return commit
     try:
         commit = _resolve(repo_id, revision, defaults)
     except hub_client.OfflineError:
-        if (commit := _downloaded_commit(repo_id, revision, defaults)) is None:
+        commit = _downloaded_commit(repo_id, revision, defaults)
+        if commit is None:
             raise
         # A cache that is shared among offline machines is often read-only.
         with suppress(DataError):
-            _remember(note, commit)
+            _write_record(record, commit)
         return commit
     if not COMMIT.fullmatch(commit):
         raise DataError(
             f"{repo_id}: the Hub answered with {commit!r}, which is not a commit hash. Check "
             "HF_ENDPOINT."
         )
-    _remember(note, commit)
+    _write_record(record, commit)
     return commit
 
 
 def require_valid(repo_id: str) -> None:
-    """Refuse what is not a Hub id, before it becomes part of a path or a URL."""
+    """Raise a `ConfigError` unless `repo_id` is a Hub id, before it is used in a path or a URL."""
     if not _REPO_ID.fullmatch(repo_id) or ".." in repo_id or "--" in repo_id:
         raise ConfigError(
             f"{repo_id!r} is not a Hub id, which looks like 'lerobot/pusht'. "
@@ -194,7 +207,8 @@ def cached_commits(cache: Path, repo_id: str) -> dict[str, list[str]]:
         if COMMIT.fullmatch(path.name) and path.is_dir()
     }
     for ref in folder.glob("refs/**/*"):
-        if (commit := commit_in(ref)) in commits:
+        commit = commit_in(ref)
+        if commit in commits:
             commits[commit].append(ref.relative_to(folder / "refs").as_posix())
     return commits
 
@@ -225,7 +239,7 @@ def _hub_cache() -> Path:
     return folder_in("HF_HUB_CACHE") or folder_in("HUGGINGFACE_HUB_CACHE") or hf_home() / "hub"
 
 
-def _notes_folder(repo_id: str) -> Path:
+def _records_folder(repo_id: str) -> Path:
     """Where pins and listings are kept: removing a repo from the cache removes them too."""
     return repo_folder(_hub_cache(), repo_id) / ".robomix"
 
@@ -243,7 +257,8 @@ def _resolve(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str
         if name in refs:
             return refs[name]
     # A short commit or a pull request is a revision too, but is not among the refs.
-    if revision is not None and (commit := hub_client.find_commit(repo_id, revision)):
+    commit = None if revision is None else hub_client.find_commit(repo_id, revision)
+    if commit:
         return commit
     wanted = listing(defaults) if revision is None else repr(revision)
     raise DataError(
@@ -253,7 +268,7 @@ def _resolve(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str
 
 
 def _downloaded_commit(repo_id: str, revision: str | None, defaults: Sequence[str]) -> str | None:
-    """As `_resolve`, among the snapshots in huggingface_hub's cache."""
+    """Like `_resolve`, but offline: it looks only at the snapshots in huggingface_hub's cache."""
     commits = cached_commits(_hub_cache(), repo_id)
     refs = {name: commit for commit, names in commits.items() for name in names}
     if revision is None:
@@ -265,16 +280,16 @@ def _files_under(root: Path) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
 
 
-def _recall(note: Path) -> object:
+def _read_record(record: Path) -> object:
     try:
-        saved = json.loads(note.read_bytes())
+        saved = json.loads(record.read_bytes())
         return saved["value"] if saved["format"] == 1 else None
     except (OSError, ValueError, TypeError, KeyError):
-        return None  # Asking the Hub again replaces a damaged note.
+        return None  # Asking the Hub again replaces a damaged record.
 
 
-def _remember(note: Path, value: object) -> None:
+def _write_record(record: Path, value: object) -> None:
     try:
-        atomic.write_json(note, {"format": 1, "value": value})
+        atomic.write_json(record, {"format": 1, "value": value})
     except OSError as error:
-        raise DataError(f"Cannot write {note} ({error}). {hub_client.ROOM_ADVICE}") from None
+        raise DataError(f"Cannot write {record} ({error}). {hub_client.ROOM_ADVICE}") from None

@@ -1,4 +1,4 @@
-"""Calls to huggingface_hub: few at once, timed out, tried again, and failing in plain words.
+"""Calls to huggingface_hub, with a concurrency limit, timeouts, retries and plain errors.
 
 The library makes the requests and retries some of them. No version retries its call for refs or
 gives a listing a timeout, and the versions that transformers 4 needs give up at a rate limit. So
@@ -30,14 +30,14 @@ ROOM_ADVICE = "Make room there, or set HF_HUB_CACHE to a writable folder."
 _BUSY = (408, 429, 500, 502, 503, 504)
 # What a file server may answer to a signed address that is no longer valid.
 _EXPIRED = (400, 401, 403, 404, 410)
-_MOST_SIGNED_ADDRESSES = 20_000
+_MAX_SIGNED_ADDRESSES = 20_000
 # The Hub counts requests in windows of five minutes, and the waits between ten tries outlast one.
 _RATE_WINDOW_S = 300
 _TRIES_WHEN_BUSY = 10
 _TRIES_WHEN_DROPPED = 4
 _LAST_TRY_AFTER_S = 900
-# The Hub may think longer about a page of a large listing than about a file.
-_LISTING_PATIENCE = 3
+# The Hub can take longer to answer with a page of a large listing than with a file.
+_LISTING_TIMEOUT_FACTOR = 3
 _FILES_PER_PAGE = 1000
 _SLOWEST_BYTES_PER_S = 20_000
 _NO_ROUTE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
@@ -58,7 +58,7 @@ class AbsentError(DataError):
 def list_refs(repo_id: str) -> dict[str, str]:
     """The commit of each branch and tag. A tag hides a branch of the same name, as in git."""
     request = functools.partial(_api().list_repo_refs, repo_id, repo_type="dataset")
-    refs = _ask(repo_id, lambda: _in_time(request))
+    refs = _ask(repo_id, lambda: _with_timeout(request))
     return {ref.name: ref.target_commit for ref in [*refs.branches, *refs.tags]}
 
 
@@ -83,9 +83,9 @@ def list_files(repo_id: str, commit: str) -> dict[str, tuple[int, str]]:
         # The listing retries by itself, also without a network. This call fails at once instead.
         _commit_of(repo_id, commit)
         tree = _api().list_repo_tree(repo_id, recursive=True, revision=commit, repo_type="dataset")
-        items = _in_time(lambda: list(islice(tree, 1)))
+        items = _with_timeout(lambda: list(islice(tree, 1)))
         # A new try would start at the first page, so the library may wait out a rate limit here.
-        while page := _in_time(lambda: list(islice(tree, _FILES_PER_PAGE)), _RATE_WINDOW_S):
+        while page := _with_timeout(lambda: list(islice(tree, _FILES_PER_PAGE)), _RATE_WINDOW_S):
             items += page
         return items
 
@@ -102,7 +102,7 @@ def download(
     folder: Path | None = None,
     kind: str = "dataset",
 ) -> Path:
-    """Put one file, whole or not at all, into a Hub `cache` or else into a plain `folder`."""
+    """Download one file atomically, into a Hub `cache` or a plain `folder`. Returns its path."""
     from huggingface_hub import hf_hub_download
 
     _hide_bars_per_file()
@@ -112,14 +112,14 @@ def download(
 
 
 def read_range(repo_id: str, commit: str, path: str, start: int, stop: int) -> bytes:
-    """Exactly these bytes of a dataset's file."""
+    """Download exactly the bytes from `start` to `stop` of a file in a dataset repo."""
     from huggingface_hub import hf_hub_url
 
     def request() -> bytes:
         url = hf_hub_url(repo_id, path, repo_type="dataset", revision=commit)
         headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
         response = _signed_address(url).get(headers)
-        # A mirror may know no ranges, and send the whole file.
+        # A mirror may not support ranges, and send the whole file.
         data = response.content if response.status_code == 206 else response.content[start:stop]
         if len(data) != stop - start:
             raise EOFError("The answer was cut short.")
@@ -130,7 +130,7 @@ def read_range(repo_id: str, commit: str, path: str, start: int, stop: int) -> b
 
 @dataclass
 class _SignedAddress:
-    """Where the Hub sends the readers of a large file. Its rate limit does not apply there."""
+    """Remembers the signed URL that the Hub redirects a large file to, which has no rate limit."""
 
     hub_url: str
     signed_url: str | None = None
@@ -150,28 +150,31 @@ class _SignedAddress:
                 raise
         # Asked for without a range, so that the signature cannot be limited to one.
         # Newer clients ask for a Xet file's description in place of its address, unless told.
-        found = get_hf_file_metadata(self.hub_url, timeout=_patience(), headers={"Accept": "*/*"})
+        found = get_hf_file_metadata(
+            self.hub_url, timeout=_timeout_seconds(), headers={"Accept": "*/*"}
+        )
         self.signed_url = found.location
         return _get(self.signed_url, headers)
 
 
-@bounded_cache(_MOST_SIGNED_ADDRESSES, lambda _: 1)
+@bounded_cache(_MAX_SIGNED_ADDRESSES, lambda _: 1)
 def _signed_address(hub_url: str) -> _SignedAddress:
     return _SignedAddress(hub_url)
 
 
 def send(request: Callable[[], T], size: int = 0) -> T:
-    """A call of `HfApi` that sends about `size` bytes. It raises the last try's own error.
+    """Make an `HfApi` call that uploads about `size` bytes, with a timeout and retries.
 
-    A try that timed out may yet arrive, so `request` must be safe to repeat.
+    If every try fails, the last error is raised unchanged. A try that timed out may still arrive,
+    so `request` must be safe to repeat.
     """
-    return _retried(lambda: _in_time(request, size / _SLOWEST_BYTES_PER_S))
+    return _retried(lambda: _with_timeout(request, size / _SLOWEST_BYTES_PER_S))
 
 
 def first_line(error: BaseException) -> str:
     """What an error of the client says, without its lines of advice."""
     line = str(error).strip().partition("\n")[0] or type(error).__name__
-    # The address that a download is sent on to is signed.
+    # Drop the query of any URL, because it may hold a signature that gives access.
     return re.sub(r"(https?://[^\s?]+)\?[^\s']+", r"\1", line)
 
 
@@ -182,21 +185,26 @@ def _api() -> Any:
 
 
 def _commit_of(repo_id: str, revision: str) -> str:
-    return _api().dataset_info(repo_id, revision=revision, expand=["sha"], timeout=_patience()).sha
+    return (
+        _api()
+        .dataset_info(repo_id, revision=revision, expand=["sha"], timeout=_timeout_seconds())
+        .sha
+    )
 
 
-def _in_time(request: Callable[[], T], extra_seconds: float = 0) -> T:
-    """Make a call that takes no timeout, in a thread that is left behind if the Hub is silent."""
-    outcome, seconds = start_daemon(request), _patience() + extra_seconds
+def _with_timeout(request: Callable[[], T], extra_seconds: float = 0) -> T:
+    """Add a timeout to a call that has none. If it expires, the call's thread is left behind."""
+    outcome = start_daemon(request)
+    seconds = _timeout_seconds() + extra_seconds
     if not futures.wait([outcome], seconds).done:
         raise TimeoutError(f"The Hub gave no answer in {seconds:.0f} seconds.")
     return outcome.result()
 
 
-def _patience() -> float:
+def _timeout_seconds() -> float:
     from huggingface_hub import constants
 
-    return _LISTING_PATIENCE * constants.HF_HUB_DOWNLOAD_TIMEOUT
+    return _LISTING_TIMEOUT_FACTOR * constants.HF_HUB_DOWNLOAD_TIMEOUT
 
 
 def _is_on_hub(url: str) -> bool:
@@ -210,14 +218,14 @@ def _is_on_hub(url: str) -> bool:
 
 
 def _get(url: str, headers: dict[str, str]) -> Any:
-    """The token goes to the Hub alone. The client drops it when it is redirected elsewhere."""
+    """Send a GET request. The user's token is sent only to the Hub, and dropped on a redirect."""
     from huggingface_hub import utils
 
     client: Any = utils
     token = None if _is_on_hub(url) else False
     headers = client.build_hf_headers(token=token, library_name="robomix") | headers
     # Not `http_backoff`, which logs the address that it retries. A signed one gives access.
-    response = client.get_session().get(url, headers=headers, timeout=_patience())
+    response = client.get_session().get(url, headers=headers, timeout=_timeout_seconds())
     client.hf_raise_for_status(response)
     return response
 
@@ -233,6 +241,7 @@ def _hide_bars_per_file() -> None:
 
 
 def _ask(subject: str, request: Callable[[], T]) -> T:
+    """Call `request` with retries, and turn a failure into a `DataError` that names `subject`."""
     try:
         return interruptibly(lambda: _retried(request))
     except AbandonedError:
@@ -248,7 +257,7 @@ def _retried(request: Callable[[], T]) -> T:
 
     def wait(state: Any) -> float:
         return max(
-            tenacity.wait_exponential(max=128)(state), _asked_wait(state.outcome.exception())
+            tenacity.wait_exponential(max=128)(state), _rate_limit_wait(state.outcome.exception())
         )
 
     def is_out_of_tries(state: Any) -> bool:
@@ -259,7 +268,7 @@ def _retried(request: Callable[[], T]) -> T:
         stop=is_out_of_tries,
         wait=wait,
         before=lambda _: require_needed(),
-        before_sleep=_announce,
+        before_sleep=_warn_of_retry,
         reraise=True,
     )
     # The limit is per user. A request keeps its slot while it waits, so that all slow down.
@@ -268,16 +277,20 @@ def _retried(request: Callable[[], T]) -> T:
 
 
 def _tries_for(error: BaseException) -> int:
-    """Xet reports its failures as plain RuntimeErrors, so whatever may pass is tried again."""
+    """How many times to try a request that fails with `error`.
+
+    Xet reports its failures as plain RuntimeErrors, so any error that may be temporary is retried.
+    """
     from huggingface_hub import constants
 
-    if (status := _status(error)) is not None:
+    status = _status(error)
+    if status is not None:
         return _TRIES_WHEN_BUSY if status in _BUSY else 1
-    is_hopeless = constants.HF_HUB_OFFLINE or _is_local(error) or _has_no_route(error)
+    is_hopeless = constants.HF_HUB_OFFLINE or _is_disk_error(error) or _has_no_route(error)
     return 1 if is_hopeless else _TRIES_WHEN_DROPPED
 
 
-def _announce(state: Any) -> None:
+def _warn_of_retry(state: Any) -> None:
     require_needed()
     status = _status(state.outcome.exception())
     trouble = (
@@ -287,7 +300,7 @@ def _announce(state: Any) -> None:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error and those behind it: the client and its transport each wrap what they meet."""
+    """Yield an error and its causes. The client and its transport each wrap the original error."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -304,15 +317,15 @@ def _status(error: BaseException) -> int | None:
     return getattr(_response(error), "status_code", None)
 
 
-def _asked_wait(error: BaseException) -> int:
+def _rate_limit_wait(error: BaseException) -> int:
     """The seconds until a rate limit ends. The client that transformers 4 needs ignores them."""
     header = _response(error).headers.get("RateLimit", "") if _status(error) == 429 else ""
     asked = re.search(r"\bt=(\d+)", header)
     return min(int(asked[1]), _LAST_TRY_AFTER_S) if asked else 0
 
 
-def _is_local(error: BaseException) -> bool:
-    """Whether it is about this machine's disk."""
+def _is_disk_error(error: BaseException) -> bool:
+    """Whether the error comes from this machine's disk, and not from the network."""
     return isinstance(error, OSError) and bool(error.filename or error.errno in _NO_ROOM)
 
 
@@ -357,7 +370,7 @@ def _explain(error: Exception) -> tuple[type[DataError], str]:
         )
     if status is not None:
         return AbsentError if status == 404 else DataError, f"the download failed: {reason}"
-    if _is_local(error):
+    if _is_disk_error(error):
         return DataError, f"the download failed: {reason}. {ROOM_ADVICE}"
     return OfflineError, (
         f"files must be downloaded, but the Hub could not be reached ({reason}). "

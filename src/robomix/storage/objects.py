@@ -18,7 +18,7 @@ class Store(Protocol):
     """One bucket, or one commit of a repo. Keys have no leading slash."""
 
     def objects(self, prefix: str, most: int | None = None) -> dict[str, Object]:
-        """The first `most` of those whose keys start with `prefix`, in the order of their keys."""
+        """List the objects whose keys start with `prefix`, in key order, and at most `most`."""
         ...
 
     def children(self, prefix: str) -> set[str]:
@@ -29,9 +29,10 @@ class Store(Protocol):
         ...
 
     def read(self, key: str, version: str, start: int, stop: int) -> bytes:
-        """Exactly these bytes. An object that has changed or gone is a `DataError`.
+        """Return exactly the bytes from `start` to `stop` of this `version` of an object.
 
-        Trouble with the store is a plain `RobomixError`, so that it never passes for damaged data.
+        An object that has changed or been deleted raises a `DataError`. A failure of the store
+        itself raises a plain `RobomixError`, so that it is never mistaken for damaged data.
         """
         ...
 

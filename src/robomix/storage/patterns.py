@@ -13,9 +13,9 @@ from robomix.storage.stores import open_store
 
 
 def remote_matches(pattern: Address, *, with_files: bool) -> list[str]:
-    """The addresses of the folders, and perhaps the files, that match. They are sorted.
+    """The sorted addresses of the folders that match a glob, and of the files if `with_files`.
 
-    Only names that start as the pattern does are listed, and nothing inside the matches.
+    Only names that start like the pattern are listed, and never the contents of a match.
     """
     top = locate(pattern._replace(key=""))
     store, parts = open_store(top.store), pattern.key.split("/")

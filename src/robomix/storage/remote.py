@@ -1,8 +1,8 @@
-"""`RemotePath`: a file or folder in a bucket or on the Hub, which is read as a `Path` is.
+"""`RemotePath`: a file or folder in a bucket or on the Hub, with the read methods of a `Path`.
 
-Every format is written against the methods that the two share, so none knows where its data lies.
-The paths that derive from one root share one listing, which is taken when it is first needed. They
-see the objects as they were then, and reading one that has changed since is an error.
+Every format uses only the methods that both classes have, so it works on local and remote data. All
+paths derived from one root share one listing, which is fetched on first use. They see the objects
+as they were at that time, and reading an object that has changed since is an error.
 """
 
 import errno
@@ -24,7 +24,7 @@ from robomix.storage.downloads import BlockReader, Blocks, UnpackedBlocks
 from robomix.storage.objects import Object
 from robomix.storage.stores import open_store
 
-# One slash will do, since that is what `Path` leaves of an address.
+# One slash after the scheme is enough, because `Path` turns s3://bucket into s3:/bucket.
 _SCHEME = re.compile(r"\s*(?:(s3a?|gs|gcs|hf):/+|([a-z][a-z0-9+.-]+)://)", re.IGNORECASE)
 _BUCKET = re.compile(r"[a-z0-9][\w.-]*", re.ASCII | re.IGNORECASE)
 _REPO = re.compile(r"datasets/([^/@]+/[^/@]+)(?:@(refs/[^/]+/[^/]+|[^/]+))?(?:/(.*))?", re.DOTALL)
@@ -40,12 +40,19 @@ class Address(NamedTuple):
 
 
 def parse_address(text: str | os.PathLike[str]) -> Address | None:
-    """None for a local path. An error never quotes `text`, which may hold a secret."""
-    if not (match := _SCHEME.match(text := os.fspath(text))):
+    """Parse an s3://, gs:// or hf:// address. Returns None for a local path.
+
+    An invalid address raises a `ConfigError`. It never quotes `text`, which may hold a secret.
+    """
+    text = os.fspath(text)
+    match = _SCHEME.match(text)
+    if not match:
         return None
-    scheme, rest = (match[1] or "").lower(), text[match.end() :].strip()
+    scheme = (match[1] or "").lower()
+    rest = text[match.end() :].strip()
     name, _, key = rest.partition("/")
-    if scheme == "hf" and (repo := _REPO.fullmatch(rest)):
+    repo = _REPO.fullmatch(rest)
+    if scheme == "hf" and repo:
         return Address(scheme, repo[1], (repo[3] or "").strip("/"), repo[2])
     if scheme in ("", "hf") or not _BUCKET.fullmatch(name) or re.search(r"\?[\w-]+=", key):
         raise ConfigError(
@@ -57,7 +64,10 @@ def parse_address(text: str | os.PathLike[str]) -> Address | None:
 
 
 def locate(address: Address) -> "RemotePath":
-    """With a listing of its own. Only the Hub is asked anything yet: once, for a commit to pin."""
+    """Make a `RemotePath` for an address. Its listing is new, and is fetched on first use.
+
+    This makes no request, except to pin a Hub repo to a commit the first time that it is seen.
+    """
     store = f"{address.scheme}://{address.name}"
     if address.scheme == "hf":
         hub.require_valid(address.name)
@@ -83,13 +93,15 @@ class _Listing:
         store = open_store(self.store)
         found = store.objects(f"{self.top}/".lstrip("/"))
         if not found and self.top:
-            found = {key: own for key, own in store.objects(self.top, 1).items() if key == self.top}
+            found = {
+                key: stored for key, stored in store.objects(self.top, 1).items() if key == self.top
+            }
         # A key that ends in a slash only marks a folder.
-        return {key: own for key, own in found.items() if hub.stays_inside(key)}
+        return {key: stored for key, stored in found.items() if hub.stays_inside(key)}
 
     @cached_property
     def folders(self) -> dict[str, set[str]]:
-        """The names in each."""
+        """The names of the files and subfolders in each folder, by the folder's key."""
         names: dict[str, set[str]] = defaultdict(set)
         for key in self.files:
             while key != self.top:
@@ -189,7 +201,7 @@ class RemotePath:
         return _Status(self._blocks.size, version)
 
     def open(self, mode: str = "rb", buffering: int = 0) -> IO[bytes]:
-        """To read. No read is short, but at the end."""
+        """Open the file for reading. A read returns fewer bytes than asked only at the end."""
         assert mode == "rb"
         return BlockReader(self._blocks)  # type: ignore[return-value]
 
@@ -197,7 +209,7 @@ class RemotePath:
         return self._blocks.read(0, self._blocks.size)
 
     def write_bytes(self, data: bytes) -> None:
-        """The listing stays as it was."""
+        """Upload the file. The shared listing is not updated, so it does not show the new file."""
         open_store(self.store).write(self.key, data)
 
     @property
@@ -229,13 +241,13 @@ def is_remote(path: object) -> bool:
 
 
 def prefetch(path: AnyPath, spans: Iterable[tuple[int, int]]) -> None:
-    """Have these (start, stop) bytes of a file on this machine, as they will be read soon."""
+    """Download these (start, stop) byte ranges of a remote file. A local file needs nothing."""
     if isinstance(path, RemotePath):
         path._blocks.fetch(spans)
 
 
 def read_span(path: AnyPath, start: int, size: int) -> bytes:
-    """Raises `EOFError` if the file ends before. It allocates no more than the file holds."""
+    """Read `size` bytes from `start`. Raises `EOFError` up front if the file is too short."""
     if start < 0 or size < 0 or start + size > path.stat().st_size:
         raise EOFError("the file is cut short")
     with path.open("rb") as file:
@@ -244,5 +256,5 @@ def read_span(path: AnyPath, start: int, size: int) -> bytes:
 
 
 def natively(path: AnyPath) -> Any:
-    """What a library that opens files itself is given: a local file's name, or else a reader."""
+    """What to give a library that opens files itself: a local file name, or a remote reader."""
     return path.open() if isinstance(path, RemotePath) else str(path.absolute())

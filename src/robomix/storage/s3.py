@@ -10,7 +10,7 @@ from robomix.storage.objects import PARALLEL_REQUESTS, Object
 
 _PAID_BUCKETS = "ROBOMIX_REQUESTER_PAYS"
 # These come with HTTP 400 or 409, from S3 or from the service that renews a role's credentials.
-_BRIEF_CODES = (
+_TRANSIENT_CODES = (
     "RequestTimeout",
     "RequestTimeoutException",
     "PriorRequestNotComplete",
@@ -38,7 +38,7 @@ class S3(Bucket):
         require_extra("remote", "boto3")
         super().__init__(address)
 
-    def _how_to_pay(self) -> str:
+    def _requester_pays_advice(self) -> str:
         return (
             f"If it is a requester-pays bucket, set {_PAID_BUCKETS}={self._name} to accept the "
             "charges."
@@ -58,10 +58,12 @@ class S3(Bucket):
         return boto3.Session().client("s3", config=config)
 
     def _bucket_arguments(self) -> dict[str, str]:
-        """The bucket, and the consent to pay if the user has named this bucket for that."""
+        """The arguments that name the bucket, and accept its charges if the user has opted in."""
         named = os.environ.get(_PAID_BUCKETS, "").replace(",", " ").split()
         is_paid = self._name in (name.removeprefix("s3://").rstrip("/") for name in named)
-        return {"Bucket": self._name, **({"RequestPayer": "requester"} if is_paid else {})}
+        if is_paid:
+            return {"Bucket": self._name, "RequestPayer": "requester"}
+        return {"Bucket": self._name}
 
     def _page(
         self, client: Any, prefix: str, delimiter: str | None, most: int | None, token: str | None
@@ -98,10 +100,10 @@ class S3(Bucket):
         name = type(error).__name__
         return _code(error) in _STALE_CODES or any(word in name for word in _ABOUT_CREDENTIALS)
 
-    def _is_brief(self, error: Exception) -> bool:
+    def _is_transient(self, error: Exception) -> bool:
         from botocore.exceptions import CredentialRetrievalError
 
-        return _code(error) in _BRIEF_CODES or isinstance(error, CredentialRetrievalError)
+        return _code(error) in _TRANSIENT_CODES or isinstance(error, CredentialRetrievalError)
 
     def _is_wrong_setting(self, error: Exception) -> bool:
         return any(word in type(error).__name__ for word in ("Profile", "Config"))

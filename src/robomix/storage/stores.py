@@ -14,14 +14,14 @@ _stores: dict[tuple[str, int], Store] = {}
 
 
 def open_store(address: str) -> Store:
-    """For `s3://BUCKET`, `gs://BUCKET` or `hf://datasets/OWNER/NAME@COMMIT`."""
+    """The store at `s3://BUCKET`, `gs://BUCKET` or `hf://datasets/OWNER/NAME@COMMIT`."""
     kinds: dict[str, Callable[[str], Store]] = {"s3": S3, "gs": Gcs, "hf": _Hub}
     key = address, os.getpid()
     return _stores.get(key) or _stores.setdefault(key, kinds[address[:2]](address))
 
 
 class _Hub:
-    """A commit never changes, so no read needs a condition."""
+    """One commit of a Hub dataset as a `Store`. A commit never changes, so reads need no check."""
 
     def __init__(self, address: str) -> None:
         self._repo_id, _, self._commit = address.removeprefix("hf://datasets/").partition("@")

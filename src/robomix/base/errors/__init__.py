@@ -1,4 +1,4 @@
-"""What robomix raises and warns. Every message names the place and the fix."""
+"""The errors and warnings of robomix. Every message says where the problem is and how to fix it."""
 
 from robomix.base.errors.exceptions import (
     ConfigError,

@@ -10,14 +10,20 @@ from robomix.base.errors.wording import listing
 
 
 class RobomixError(Exception):
-    """A problem that the user can fix. The command prints it without a traceback.
+    """The base class of the errors that robomix raises for a problem that the user can fix.
 
-    Programs can test the attributes in place of the message. They survive pickling. An error that
-    reports several faults has the attributes of the first.
+    Commands print it without a traceback. In a program, test the attributes and not the message,
+    whose wording may change. The attributes survive pickling, so they also arrive from worker
+    processes. An error that reports several problems has the attributes of the first.
+
+    >>> try:
+    ...     bundle = robomix.fit(mixture)
+    ... except robomix.RobomixError as error:
+    ...     print(error.kind, error.dataset, error.episode)
 
     Attributes:
-        kind: a word for the fault, such as "not_finite", or None. docs/check.md lists the kinds.
-        dataset: the name of the entry, or None if the error is not about a dataset.
+        kind: a word for the problem, such as "not_finite", or None. docs/check.md lists the kinds.
+        dataset: the name of the mixture entry, or None if the error is not about a dataset.
         episode: the number of the episode, or None if the error is not about an episode.
     """
 
@@ -37,22 +43,22 @@ class RobomixError(Exception):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """`kind`, `dataset` and `episode`, as the keywords of an error that reports this one."""
+        """`kind`, `dataset` and `episode` as a dict, to pass on to an error that wraps this one."""
         return {"kind": self.kind, "dataset": self.dataset, "episode": self.episode}
 
 
 class ConfigError(RobomixError, ValueError):
-    """A wrong call, option or mixture file."""
+    """A mistake in a call, an option or a mixture file. Commands exit with status 2."""
 
     exit_code = 2
 
 
 class DataError(RobomixError):
-    """A fault in a dataset, or in a file that robomix saved."""
+    """A problem in a dataset, or in a file that robomix saved. Commands exit with status 1."""
 
 
 class TokenError(RobomixError, ValueError):
-    """A chunk that cannot be encoded, or ids that are not one whole chunk."""
+    """An action chunk that cannot be encoded, or token ids that do not decode to one chunk."""
 
 
 def named(
@@ -85,7 +91,7 @@ def named(
 def naming(
     dataset: str | None, *, episode: int | None = None, place: str | None = None
 ) -> Iterator[None]:
-    """Apply `named` to any `RobomixError` that the block raises."""
+    """Add the dataset's name to any `RobomixError` that the block raises. See `named`."""
     try:
         yield
     except RobomixError as error:

@@ -15,15 +15,15 @@ from robomix.base.errors.kinds import KINDS
 from robomix.base.errors.wording import listing
 
 _EVERY_KIND = "*"
-_MOST_DATASETS = 3
+_MAX_DATASETS_NAMED = 3
 
 
 class RobomixWarning(UserWarning):
-    """Something odd that robomix worked around, and how.
+    """A warning about something unusual that robomix worked around. It says what was done.
 
     Attributes:
         kind: a word such as "short_video", or None. docs/check.md lists the kinds.
-        dataset: the name of the entry, if the warning is about exactly one.
+        dataset: the name of the mixture entry, if the warning is about exactly one.
     """
 
     def __init__(self, message: str, kind: str | None = None, dataset: str | None = None) -> None:
@@ -48,13 +48,18 @@ class _State:
     def release(self) -> list[RobomixWarning]:
         """Stop holding warnings, and hand over those that were held."""
         with self.lock:
-            held, self.held, self.is_holding = list(self.held.values()), {}, False
+            held = list(self.held.values())
+            self.held = {}
+            self.is_holding = False
             if self.open_blocks:
-                self.shown.update(map(_identity, held))
+                self.shown.update(map(_group_key, held))
             return held
 
     def after_fork(self) -> None:
-        """A forked worker never leaves its parent's block, and the parent issues what is held."""
+        """Stop holding warnings in a forked child, which would never reach the end of the block.
+
+        The parent still issues the warnings that were held before the fork.
+        """
         self.lock = threading.RLock()
         self.release()
 
@@ -79,27 +84,34 @@ def warn(
     with _state.lock:
         if _state.dropped[kind] or _state.dropped[_EVERY_KIND]:
             return
-        if _identity(warning) in _state.shown:
+        if _group_key(warning) in _state.shown:
             return
         if _state.is_holding and not at_once:
             _state.held.setdefault(message, warning)
             return
         if _state.open_blocks:
-            _state.shown.add(_identity(warning))
+            _state.shown.add(_group_key(warning))
             warning = _summary([warning])
     warnings.warn(warning, stacklevel=3)
 
 
 @contextmanager
 def grouped_warnings(*, by_topic: bool = True) -> Iterator[None]:
-    """Hold the block's warnings, then issue one for each kind, even if the block raises.
+    """Collect the warnings of a block, and issue one for each kind when the block ends.
 
-    That one has the first message, the count and the datasets. Warnings without a kind are grouped
-    only where their text is equal. Inside a block that is holding warnings, this changes nothing.
-    After `flush_warnings`, an inner block groups the warnings of kinds that were not yet shown.
+    Each issued warning has the first message of its kind, the count and the datasets. Warnings from
+    all threads are collected, and they are issued even if the block raises. Warnings without a kind
+    are grouped only if their text is equal.
+
+    A nested block has no effect while the outer block is still collecting. After `flush_warnings`,
+    a nested block groups the warnings whose kinds have not been shown yet.
+
+    >>> with grouped_warnings():
+    ...     mixture = robomix.Mixture.open("mixture.yaml")
+    ...     bundle = robomix.fit(mixture)
 
     Args:
-        by_topic: let related kinds share a warning, such as all those of untidy metadata.
+        by_topic: let related kinds share one warning, such as all kinds of untidy metadata.
     """
     with _state.lock:
         starts_holding = not _state.is_holding
@@ -118,17 +130,29 @@ def grouped_warnings(*, by_topic: bool = True) -> Iterator[None]:
 
 
 def flush_warnings() -> None:
-    """Issue the held warnings now. Call this before work that takes long.
+    """Issue the warnings that `grouped_warnings` has collected so far.
 
-    For the rest of the `grouped_warnings` block, the first warning of a new kind is issued at once,
-    and those of a kind that was shown already are dropped.
+    Call this before long work, such as training. For the rest of the block, the first warning of a
+    new kind is issued immediately, and repeats of a kind that was already shown are dropped.
+
+    >>> with grouped_warnings():
+    ...     stream = robomix.Stream(mixture, bundle)
+    ...     flush_warnings()
+    ...     train(stream)
     """
     _issue(_state.release(), by_topic=True)
 
 
 @contextmanager
 def without_warnings(*kinds: str) -> Iterator[None]:
-    """Drop the warnings of these kinds that arise inside the block."""
+    """Silence the warnings of the given kinds inside the block, on all threads.
+
+    >>> with without_warnings("blank_prompt"):
+    ...     mixture = robomix.Mixture.open("mixture.yaml")
+
+    Args:
+        kinds: values of `RobomixWarning.kind`.
+    """
     with _state.lock:
         _state.dropped.update(kinds)
     try:
@@ -139,11 +163,14 @@ def without_warnings(*kinds: str) -> Iterator[None]:
 
 
 def without_any_warning() -> AbstractContextManager[None]:
-    """Drop all warnings that arise inside the block. Python's filters miss those that are held."""
+    """Silence all robomix warnings inside the block.
+
+    Python's own filters are not enough, because a collected warning is issued after the block.
+    """
     return without_warnings(_EVERY_KIND)
 
 
-def _identity(warning: RobomixWarning) -> str:
+def _group_key(warning: RobomixWarning) -> str:
     return warning.kind or str(warning)
 
 
@@ -152,7 +179,7 @@ def _issue(held: Sequence[RobomixWarning], by_topic: bool) -> None:
     for warning in held:
         kind = KINDS.get(warning.kind or "")
         topic = kind.topic if kind and by_topic else None
-        groups[topic or _identity(warning)].append(warning)
+        groups[topic or _group_key(warning)].append(warning)
     for group in groups.values():
         warnings.warn(_summary(group), stacklevel=4)
 
@@ -164,7 +191,7 @@ def _summary(group: Sequence[RobomixWarning]) -> RobomixWarning:
     datasets = list(dict.fromkeys(warning.dataset for warning in group if warning.dataset))
     sentences = [str(first)]
     if len(group) > 1:
-        where = f", in {listing(datasets, _MOST_DATASETS)}" if datasets else ""
+        where = f", in {listing(datasets, _MAX_DATASETS_NAMED)}" if datasets else ""
         sentences.append(f"There are {len(group):,} such warnings{where}.")
     if kind := KINDS.get(first.kind or ""):
         if kind.is_checked:

@@ -13,13 +13,14 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 
 def numbered(noun: str, numbers: Iterable[int]) -> str:
-    """`episode 17`, or `episodes 1, 2, 5-9`, cut to stay readable."""
+    """Name numbered items in a message, such as `episode 17` or `episodes 1, 2, 5-9`."""
     ids = sorted(set(numbers))
     parts: list[object] = []
     for _, pairs in groupby(enumerate(ids), lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else run
-    return f"{noun}{'s' if len(ids) > 1 else ''} {listing(parts if len(parts) <= 12 else ids, 12)}"
+    label = f"{noun}s" if len(ids) > 1 else noun
+    return f"{label} {listing(parts if len(parts) <= 12 else ids, 12)}"
 
 
 def nearest(word: str, choices: Sequence[str]) -> str:
@@ -32,7 +33,7 @@ def nearest(word: str, choices: Sequence[str]) -> str:
 
 
 def readable(size: float) -> str:
-    """A number of bytes for people: `1.2 GB`."""
+    """Format a number of bytes for people, such as `1.2 GB`."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
