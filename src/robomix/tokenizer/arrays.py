@@ -44,7 +44,7 @@ class Packed:
 
     @classmethod
     def of(cls, ids: Array, offsets: Array) -> "Packed":
-        """Sequences in which nothing was clipped."""
+        """Pack `ids` and `offsets`, with no coefficient counted as clipped."""
         return cls(ids, offsets, np.zeros(len(offsets) - 1, np.int64))
 
     @classmethod
@@ -93,9 +93,10 @@ class Packed:
         return [ids[start:stop].tolist() for start, stop in pairwise(self.offsets.tolist())]
 
     def padded(self, length: int | None = None) -> tuple[Array, Array]:
-        """int32 tokens (n, length), zero-padded on the right, and a bool mask of the real ones.
+        """Return right-padded int32 tokens `(n, length)`, and a bool mask of the real ones.
 
-        `length` defaults to the longest sequence. Longer ones are cut; `lengths` tells which.
+        The padding is zeros. `length` defaults to that of the longest sequence. Longer sequences
+        are cut, which can be seen from `lengths`.
         """
         if length is None:
             length = int(self.lengths.max(initial=0))
@@ -157,7 +158,7 @@ def check_shape(chunk_size: object, action_dim: object) -> tuple[int, int]:
 
 
 def check_scale(scale: object) -> float:
-    """`scale` as a plain number. A whole one is an int, so that 10 and 10.0 save alike.
+    """Validate `scale`. A whole number is returned as an int, so 10 and 10.0 save identically.
 
     Raises `ConfigError` unless it is from 1e-6 to 1e6.
     """
@@ -171,7 +172,7 @@ def check_scale(scale: object) -> float:
 
 
 def padded_width(chunks: Array, width: int | None) -> int:
-    """The width at which `chunks` are tokenized: their own, unless a larger one is asked for."""
+    """The number of dimensions to tokenize: that of `chunks`, or a larger `width` to pad to."""
     if width is None:
         return chunks.shape[2]
     return limits.whole_number("width", width, chunks.shape[2], limits.ACTION_DIM)
@@ -184,10 +185,11 @@ def tiles(count: int, values_each: int) -> list[slice]:
 
 
 def map_tiles(work: Callable[[slice], R], count: int, values_each: int) -> list[R]:
-    """`work` on each tile, in order. A few tiles stay on the calling thread."""
+    """Return `work(tile)` for each of the `tiles`, using threads if there are enough tiles."""
     slices = tiles(count, values_each)
-    run = LocalEngine().map if len(slices) >= _TILES_WORTH_THREADS else map
-    return list(run(work, slices))
+    if len(slices) < _TILES_WORTH_THREADS:
+        return list(map(work, slices))
+    return list(LocalEngine().map(work, slices))
 
 
 def _without_torch(values: Any) -> Any:

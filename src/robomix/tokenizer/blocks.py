@@ -35,20 +35,23 @@ class Block:
     counts: Array  # (n,) how often each chunk occurs
     lowest: int  # the extreme coefficients
     highest: int
-    longest_rung: int
+    longest_rung: int  # the largest j for which a run of 2**j zeros occurs
     chunk_size: int
     scale: float
 
     def mean_bits(self) -> float:
-        """Roughly the information in a chunk. Across scales, its tokens are in proportion to it."""
+        """Estimate the bits of information in a chunk. Its token count is roughly proportional."""
         values = np.where(self.codes < RUNGS, 0, np.abs(self.codes.astype(np.int64) - ZERO_CODE))
         weights = np.repeat(self.counts, self.lengths)
         return float((np.log2(1 + values) * weights).sum() / self.counts.sum())
 
     def extremes(self) -> "Block":
-        """With no chunk, so that a fit gives its coefficients ids but learns nothing from them."""
-        none = {name: getattr(self, name)[:0].copy() for name in ("codes", "lengths", "counts")}
-        return replace(self, **none, longest_rung=0)
+        """A copy with the range of coefficients but no chunks.
+
+        A fit gives ids to that range, and learns no merges from it.
+        """
+        emptied = {name: getattr(self, name)[:0].copy() for name in ("codes", "lengths", "counts")}
+        return replace(self, **emptied, longest_rung=0)
 
 
 def quantize_block(
@@ -62,8 +65,10 @@ def quantize_block(
     >>> blocks = [quantize_block(chunks, scale=10) for chunks in batches]
     >>> tokenizer = Tokenizer.fit_blocks(blocks, vocab_size=2048, scale=10)
     """
-    array, scale = as_chunks(chunks), check_scale(scale)
-    width, draws = padded_width(array, width), _check_counts(counts, len(array))
+    array = as_chunks(chunks)
+    scale = check_scale(scale)
+    width = padded_width(array, width)
+    draws = _check_counts(counts, len(array))
     if not draws.all():
         array, draws = array[draws > 0], draws[draws > 0]
     parts, lowest, highest = [], 0, 0

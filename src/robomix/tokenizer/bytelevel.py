@@ -26,7 +26,7 @@ class ByteVocabulary(Vocabulary):
 
     @cached_property
     def encodable(self) -> Array:
-        """The coefficients whose bytes all have ids. FAST drops the others without a word."""
+        """The coefficients whose bytes all have ids. FAST silently drops the others."""
         data = np.frombuffer(text_of(np.arange(CHARACTERS)).encode(), np.uint8)
         starts = np.flatnonzero(data & 0xC0 != 0x80)
         complete = np.minimum.reduceat(self._byte_ids[data], starts) >= 0
@@ -70,7 +70,10 @@ class ByteVocabulary(Vocabulary):
 
     @cached_property
     def _bytes(self) -> list[bytes]:
-        """FAST's fit adds letters that are no byte. The encoder never emits those: they get b""."""
+        """The bytes of each token.
+
+        FAST's fit also adds letters that stand for no byte. They are never emitted, and get b"".
+        """
         letters = set(_byte_letters())
         table = {ord(letter): byte for byte, letter in enumerate(_byte_letters())}
         return [
@@ -95,6 +98,7 @@ def _splitter() -> Any:
 
 
 def _characters(data: bytes) -> int:
+    """The number of characters in `data`, or -1 if it is not valid UTF-8."""
     try:
         return len(data.decode())
     except UnicodeDecodeError:

@@ -1,9 +1,9 @@
-"""`Tokenizer`: normalized chunks to token ids, and back.
+"""`Tokenizer`: from normalized action chunks to token ids, and back.
 
-Encoding takes the DCT of each dimension over time, scales and rounds it (`dct`), and turns the
-integers, lowest frequency first, into ids (`vocabulary`, or `short`). Nothing is lost in silence:
-a coefficient outside the alphabet, and ids that are not exactly one chunk, are refused, or else
-counted or repaired aloud.
+Encoding takes the DCT of each dimension over time, then scales and rounds it (`dct`). The integers,
+lowest frequency first, are then turned into ids (`vocabulary`, or `short`). The *alphabet* is the
+range of integers that have an id. No data is lost silently: a coefficient outside the alphabet, or
+ids that are not exactly one chunk, raise an error unless the caller asks to clip or repair them.
 """
 
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ from robomix.tokenizer.vocabulary import Vocabulary
 class Tokenizer:
     """Turns chunks of normalized actions into FAST token ids, and back.
 
-    Get one from `fit` or `load`. It never changes, so threads and forked processes may share it.
+    Create one with `fit` or `load`. It is immutable, so threads and forked processes can share it.
 
     >>> tokenizer = Tokenizer.fit(chunks)                   # (n, 50, 7), within about [-1, 1]
     >>> ids = tokenizer.encode(chunks[:2])                  # two lists of ints
@@ -52,12 +52,24 @@ class Tokenizer:
     def fit(
         cls, arrays: object, vocab_size: int = 2048, scale: float = 10, *, encoding: str = "nearest"
     ) -> "Tokenizer":
-        """Fit on one (n, chunk, dims) array, or on an iterable of arrays whose shapes may differ.
+        """Fit a tokenizer on normalized action chunks.
 
-        A larger `scale` gives less error and more tokens. `encoding="short"` makes `encode` round
-        a coefficient the other way where that saves enough tokens. The same chunks give the same
-        tokenizer, in any order. Raises `ConfigError` with the size needed if `vocab_size` cannot
-        hold one id for each coefficient.
+        The result depends only on the chunks, and not on their order.
+
+        >>> tokenizer = Tokenizer.fit(chunks, vocab_size=1024)  # chunks: (10_000, 50, 7)
+
+        Args:
+            arrays: one `(n, chunk, dims)` array, or an iterable of arrays whose shapes may differ.
+                The values should lie within about [-1, 1].
+            vocab_size: the number of token ids.
+            scale: DCT coefficients are multiplied by this before rounding. A larger scale gives
+                less error and more tokens.
+            encoding: "nearest" rounds each coefficient to the nearest integer, as FAST does.
+                "short" rounds it the other way where that saves enough tokens.
+
+        Raises:
+            ConfigError: if `vocab_size` cannot hold one id for each coefficient value. The message
+                gives the size that is needed.
         """
         blocks = LocalEngine().map(partial(quantize_block, scale=scale), batches(arrays))
         return cls.fit_blocks(blocks, vocab_size, scale, encoding=encoding)
@@ -66,26 +78,36 @@ class Tokenizer:
     def fit_blocks(
         cls, blocks: Iterable[Block], vocab_size: int, scale: float, *, encoding: str = "nearest"
     ) -> "Tokenizer":
-        """Fit on the results of `quantize_block`, in any order and cut in any way."""
+        """Like `fit`, but on blocks from `quantize_block`. Their order and sizes do not matter."""
         vocab_size = limits.whole_number("vocab_size", vocab_size, 1, limits.VOCAB_SIZE)
         scale, encoding = check_scale(scale), saving.check_encoding(encoding)
         return cls(saving.Contents(fit_vocabulary(blocks, vocab_size, scale), scale, encoding))
 
     @classmethod
     def load(cls, source: str | PathLike[str]) -> "Tokenizer":
-        """Read a saved tokenizer, or any FAST folder or Hub id. None of its code is run.
+        """Load a tokenizer that robomix or FAST saved. No code from the folder is run.
 
-        Raises `ConfigError` if there is no such folder, and `DataError` if it is damaged.
+        >>> tokenizer = Tokenizer.load("physical-intelligence/fast")
+
+        Args:
+            source: a local folder, or the id of a model repository on the Hugging Face Hub.
+
+        Raises:
+            ConfigError: if there is no such folder or repository.
+            DataError: if its files are damaged.
         """
         return cls(saving.read(source))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a FAST folder, atomically. The same tokenizer always gives the same bytes."""
+        """Save to the folder `path`, in the format that transformers' `AutoProcessor` loads.
+
+        The write is atomic, and the same tokenizer always gives the same bytes.
+        """
         saving.write(Path(path), self._contents)
 
     @property
     def vocab_size(self) -> int:
-        """Every id is below this."""
+        """The number of token ids. They run from 0 to `vocab_size - 1`."""
         return len(self._vocabulary.tokens)
 
     @property
@@ -95,17 +117,17 @@ class Tokenizer:
 
     @property
     def encoding(self) -> str:
-        """`nearest` or `short`."""
+        """How coefficients are rounded: "nearest" or "short". See `fit`."""
         return self._contents.encoding
 
     @property
     def min_token(self) -> int:
-        """The lowest scaled coefficient in the alphabet."""
+        """The lowest scaled coefficient that can be encoded."""
         return self._vocabulary.min_token
 
     @property
     def max_token(self) -> int:
-        """The highest scaled coefficient in the alphabet."""
+        """The highest scaled coefficient that can be encoded."""
         return int(self._vocabulary.encodable[-1])
 
     @property
@@ -115,36 +137,50 @@ class Tokenizer:
 
     @property
     def token_lengths(self) -> Array:
-        """(vocab_size,): how many coefficients each id stands for; 0 for ids never to generate."""
+        """How many coefficients each id stands for, `(vocab_size,)`.
+
+        An id with length 0 should never be generated.
+        """
         return self._vocabulary.token_lengths.copy()
 
     @property
     def token_values(self) -> Array:
-        """The scaled coefficients of all ids, end to end, as `token_lengths` cuts them."""
+        """The scaled coefficients of all ids, concatenated. Split them by `token_lengths`."""
         whole = np.flatnonzero(self._vocabulary.token_lengths)
         return self._vocabulary.expand(Packed.from_lists([whole.tolist()]))
 
     def encode(self, normalized: object) -> list[list[int]]:
-        """The ids of each chunk in a (chunk, dims) or (n, chunk, dims) array or tensor.
+        """Encode normalized action chunks as token ids.
 
-        There is one list for each chunk, and a chunk's ids do not depend on its batch. They decode
-        to within `0.5 / scale` RMS in each dimension, or `1 / scale` with the `short` encoding.
-        Raises `TokenError` for NaN, and for a coefficient outside the alphabet.
+        A chunk's ids do not depend on the other chunks in its batch. They decode to within `0.5 /
+        scale` RMS in each dimension, or `1 / scale` with the "short" encoding.
+
+        Args:
+            normalized: a `(chunk, dims)` or `(n, chunk, dims)` array or tensor.
+
+        Returns:
+            One list of ids for each chunk. The lists differ in length.
+
+        Raises:
+            TokenError: for NaN or infinity, or a coefficient outside the range that has ids.
         """
         return self.encode_packed(normalized, clip=False).tolist()
 
     def encode_packed(self, normalized: object, *, clip: bool, width: int | None = None) -> Packed:
-        """`encode`, as arrays. `width` pads the dims with zeros.
+        """Like `encode`, but return flat arrays, which is faster for large batches.
 
-        With `clip`, a coefficient outside the alphabet becomes the nearest one inside, and is
-        counted in the result's `clipped`.
+        Args:
+            normalized: a `(chunk, dims)` or `(n, chunk, dims)` array or tensor.
+            clip: replace an out-of-range coefficient with the nearest encodable one, instead of
+                raising. The result's `clipped` counts these for each chunk.
+            width: pad the dimensions with zeros to this number.
         """
         chunks = as_chunks(normalized)
         width = padded_width(chunks, width)
 
         def encode(rows: slice) -> Packed:
             coefficients = dct.quantize(chunks[rows], self.scale, rows.start)
-            clipped = self._confine(coefficients, clip, rows.start)
+            clipped = self._clip_to_alphabet(coefficients, clip, rows.start)
             return replace(self._ids(chunks[rows], coefficients, width), clipped=clipped)
 
         return Packed.join(map_tiles(encode, len(chunks), chunks.shape[1] * width))
@@ -152,17 +188,27 @@ class Tokenizer:
     def decode(
         self, ids: object, chunk_size: int = 50, action_dim: int = 7, *, repair: bool = False
     ) -> Array:
-        """The normalized float64 chunks (n, chunk_size, action_dim) of n sequences of ids.
+        """Decode token ids back to normalized action chunks.
 
-        Raises `TokenError`, naming each sample whose ids are not exactly one chunk. With `repair`,
-        those lose their unknown ids and are cut or padded with zeros, and a warning names them.
+        Args:
+            ids: n sequences of ids, as lists, arrays or tensors. One flat sequence is one chunk.
+            chunk_size: the number of steps in a chunk.
+            action_dim: the number of dimensions that were encoded, including any padding.
+            repair: accept sequences that are not exactly one chunk, with a warning that names them.
+                Unknown ids are dropped, and the coefficients are cut or padded with zeros.
+
+        Returns:
+            float64 chunks, `(n, chunk_size, action_dim)`.
+
+        Raises:
+            TokenError: without `repair`, naming each sample whose ids are not exactly one chunk.
         """
         return self.decode_packed(Packed.from_lists(ids), chunk_size, action_dim, repair=repair)
 
     def decode_packed(
         self, packed: Packed, chunk_size: int, action_dim: int, *, repair: bool = False
     ) -> Array:
-        """`decode`, from what `encode_packed` gives. `action_dim` includes any padding."""
+        """Like `decode`, for the result of `encode_packed`. `action_dim` includes any padding."""
         shape = check_shape(chunk_size, action_dim)
         return _decode(packed, self._vocabulary, self.scale, shape, repair)
 
@@ -185,8 +231,11 @@ class Tokenizer:
         exact = np.ascontiguousarray(dct.transform(chunks.astype(np.float64), self.scale))
         return short.encode(exact, coefficients, width, self._trie, self._vocabulary.encodable)
 
-    def _confine(self, coefficients: Array, clip: bool, first: int) -> Array:
-        """Move coefficients into the alphabet, in place. Returns how many moved in each chunk."""
+    def _clip_to_alphabet(self, coefficients: Array, clip: bool, first: int) -> Array:
+        """Clip coefficients to the alphabet in place, or raise a `TokenError` if `clip` is off.
+
+        Returns how many were clipped in each chunk. Errors number the chunks from `first`.
+        """
         alphabet = self._vocabulary.encodable
         low, high = int(coefficients.min()), int(coefficients.max())
         if alphabet.searchsorted(high, "right") - alphabet.searchsorted(low) == high - low + 1:
@@ -216,7 +265,10 @@ def _decode(
     sizes = vocabulary.sizes(known)
     faulty = (sizes != size) | (unknown > 0)
     if faulty.any():
-        faults = [_fault(row, sizes[row], unknown[row]) for row in np.flatnonzero(faulty).tolist()]
+        faults = [
+            _describe_bad_sample(row, sizes[row], unknown[row])
+            for row in np.flatnonzero(faulty).tolist()
+        ]
         problem = (
             f"{len(faults)} of {len(packed)} samples are not one chunk of {shape[0]} x {shape[1]} "
             f"= {size} coefficients: {listing(faults)}."
@@ -252,10 +304,13 @@ def known_ids(packed: Packed, vocabulary: Vocabulary) -> tuple[Packed, Array]:
     return kept, packed.lengths - kept.lengths
 
 
-def _fault(row: int, size: int, unknown: int) -> str:
+def _describe_bad_sample(row: int, size: int, unknown: int) -> str:
     if unknown:
-        return f"sample {row} has {unknown} id{'s' * int(unknown > 1)} outside the vocabulary"
-    return f"sample {row} has {size if size >= 0 else 'a broken coefficient'}"
+        noun = "ids" if unknown > 1 else "id"
+        return f"sample {row} has {unknown} {noun} outside the vocabulary"
+    if size < 0:
+        return f"sample {row} has a broken coefficient"
+    return f"sample {row} has {size}"
 
 
 def _expand_repaired(packed: Packed, vocabulary: Vocabulary, size: int) -> Array:

@@ -33,12 +33,15 @@ _AHEAD = 8
 
 
 class Corpus:
-    """Weighted rows of symbols. Threads share out the rows, and only add up integers."""
+    """The fit's training sequences, as weighted rows of symbols that `merge` rewrites in place.
+
+    Threads divide the rows and only add up integers, so the thread count never changes a result.
+    """
 
     def __init__(
         self, blocks: list[Block], symbol_of_code: Array, vocab_size: int, threads: int
     ) -> None:
-        """Empties `blocks` as it goes, so that the corpus is never held twice."""
+        """Copy the rows from `blocks`, emptying that list so that the data is never held twice."""
         offsets = offsets_of(np.concatenate([block.lengths for block in blocks]))
         weights = np.concatenate([block.counts for block in blocks])
         self._rows = np.stack([offsets[:-1], offsets[1:], weights], axis=1)
@@ -54,7 +57,7 @@ class Corpus:
         self._searched = len(weights)
 
     def first_pairs(self, symbols: int) -> Iterator[Array]:
-        """Index the rows, and yield for each symbol in turn what `merge` returns for a new one."""
+        """Index the rows, and yield each initial symbol's neighbour counts, `(2, symbols)`."""
         band = max(1, _PAIR_TABLE_SIZE // (2 * symbols))
         for lowest in range(0, symbols, band):
             table = np.zeros((min(band, symbols - lowest), 2, symbols), np.int64)
@@ -127,7 +130,9 @@ def _merge(
             for line in range(3):
                 prefetch(symbols, rows[batch[at + _AHEAD], START] + 32 * line)
             row = batch[at]
-            lefts, rights, pairs = _survey(symbols, rows[row, START], rows[row, END], left, right)
+            lefts, rights, pairs = _search_row(
+                symbols, rows[row, START], rows[row, END], left, right
+            )
             if pairs:
                 rows[row, END] = _replace(symbols, rows, row, neighbours, left, right, new)
                 has_new[row >> 6] |= 1 << (row & 63)
@@ -139,7 +144,9 @@ def _merge(
 
 
 @kernel
-def _survey(symbols: Array, start: int, end: int, left: int, right: int) -> tuple[int, int, int]:
+def _search_row(
+    symbols: Array, start: int, end: int, left: int, right: int
+) -> tuple[int, int, int]:
     """Three numbers that are nonzero if the row holds `left`, `right`, and the pair of them."""
     lefts = rights = pairs = carry = 0
     for window in range(start, end, LANES):

@@ -27,8 +27,8 @@ _ROUNDS_TO_ZERO = 0.49
 
 def quantize(chunks: Array, scale: float, first: int = 0) -> Array:
     """The int32 coefficients (n, frequency, dims) of `chunks`, numbered from `first` in errors."""
-    single = chunks.dtype.kind == "f" and chunks.itemsize <= 4
-    chunks = np.require(chunks, np.float32 if single else np.float64, ["C", "A", "W"])
+    is_single_precision = chunks.dtype.kind == "f" and chunks.itemsize <= 4
+    chunks = np.require(chunks, np.float32 if is_single_precision else np.float64, ["C", "A", "W"])
     coefficients = np.zeros(chunks.shape, np.int32)
     doubtful = np.full(len(chunks), chunks.shape[1] > _LONGEST_DIRECT)
     if chunks.shape[1] <= _LONGEST_DIRECT:
@@ -64,7 +64,10 @@ def restore(coefficients: Array, scale: float, out: Array) -> None:
 
 
 def round_trip(chunks: Array, scale: float) -> Array:
-    """The float64 chunks that any `nearest` tokenizer of this scale gives back, unless it clips."""
+    """Return `(n, chunk, dims)` chunks as they come back from encoding and decoding, in float64.
+
+    This holds for any "nearest" tokenizer with this `scale`, unless it has to clip.
+    """
     restored = np.empty(chunks.shape)
     restore(quantize(chunks, scale), scale, restored)
     return restored
@@ -91,7 +94,7 @@ def _basis(steps: int) -> Array:
 
 @lru_cache(maxsize=16)
 def _padded_basis(steps: int) -> Array:
-    """Rows that fill whole vector registers."""
+    """The DCT matrix, with each row zero-padded to fill whole vector registers."""
     return np.pad(_basis(steps), ((0, 0), (0, -steps % 32)))
 
 
@@ -124,12 +127,12 @@ def _quantize(
             for dim in range(dims):
                 energy[dim] += np.float64(chunks[row, step, dim]) ** 2
         for dim in range(dims):
-            left = energy[dim] * scale**2 * (1 + _SLACK)
-            if left < _ROUNDS_TO_ZERO**2:
+            remaining = energy[dim] * scale**2 * (1 + _SLACK)
+            if remaining < _ROUNDS_TO_ZERO**2:
                 continue
             # An error beyond this puts a coefficient too near a tie. It is NaN for such input.
-            safe = 0.5 - (margin + _SLACK) * np.sqrt(left)
-            if not (safe > 0 and left < _LARGEST**2):
+            safe = 0.5 - (margin + _SLACK) * np.sqrt(remaining)
+            if not (safe > 0 and remaining < _LARGEST**2):
                 doubtful[row] = True
                 break
             for step in range((steps + 1) // 2):
@@ -144,8 +147,8 @@ def _quantize(
                     exact += dot(basis, frequency * size + at, folded, (frequency & 1) * size + at)
                 rounded = np.rint(exact)
                 out[row, frequency, dim] = rounded
-                worst, left = max(worst, abs(exact - rounded)), left - exact**2
-                if left < negligible:
+                worst, remaining = max(worst, abs(exact - rounded)), remaining - exact**2
+                if remaining < negligible:
                     break
             doubtful[row] |= worst >= safe
 

@@ -1,7 +1,7 @@
-"""Fitting a vocabulary: the alphabet, the ladder of zeros, then the commonest pair each time.
+"""Fitting a vocabulary: first the alphabet, then runs of zeros, then the most frequent pairs.
 
 All counts are integers and ties go to the older symbol, so the result depends on neither the order
-of the chunks nor the number of threads.
+of the chunks nor the number of threads. `vocabulary` explains the *ladder* of zeros and its rungs.
 """
 
 import math
@@ -22,7 +22,7 @@ from robomix.tokenizer.vocabulary import Vocabulary
 
 _SPARE_IDS_PER_HEADROOM = 40
 
-# A key is the pair's other symbol, plus this if that symbol comes after the owner.
+# In `PairCounts`, a key is the pair's other symbol, plus this if that comes after the owner.
 _AFTER = 2**15
 
 
@@ -55,8 +55,12 @@ def fit_vocabulary(source: Iterable[Block], vocab_size: int, scale: float) -> Vo
 
 
 def alphabet_of(blocks: list[Block], vocab_size: int) -> tuple[int, int]:
-    """The extreme coefficients that get an id. Raises `ConfigError` if there are too few ids."""
-    scale, rungs = blocks[0].scale, max(block.longest_rung for block in blocks)
+    """The lowest and highest coefficient that get an id, including headroom for new data.
+
+    Raises a `ConfigError` if `vocab_size` is too small for the coefficients in `blocks`.
+    """
+    scale = blocks[0].scale
+    rungs = max(block.longest_rung for block in blocks)
     # The DCT is orthonormal, so no coefficient of a chunk within [-1, 1] exceeds sqrt(steps).
     reach = math.ceil(scale * math.sqrt(max(block.chunk_size for block in blocks)))
     lowest = min(-reach, *(block.lowest for block in blocks))
@@ -69,10 +73,10 @@ def alphabet_of(blocks: list[Block], vocab_size: int) -> tuple[int, int]:
 
 
 def with_reach_of(scale: float, blocks: Iterable[Block], vocab_size: int) -> Iterator[Block]:
-    """`blocks`, and then an empty one that makes their alphabet reach as far as at a lower `scale`.
+    """Yield `blocks`, then an empty block that widens the alphabet to its range at a lower `scale`.
 
-    Headroom is a number of ids, so it covers less motion at a higher scale. Without this, a higher
-    scale would clip new episodes that the lower one encodes.
+    Headroom is a number of ids, so it covers less motion at a higher scale. Without the extra
+    block, a higher scale would clip new episodes that the lower one can encode.
     """
     extremes = []
     for block in blocks:
@@ -103,14 +107,19 @@ def _require_room(vocab_size: int, needed: int, lowest: int, highest: int) -> No
 def _learn(
     blocks: list[Block], symbol_of_code: Array, symbols: int, vocab_size: int
 ) -> Iterator[tuple[int, int]]:
+    """Yield the (left, right) symbols of each BPE merge, most frequent pair first."""
     threads = thread_count()
     corpus = Corpus(blocks, symbol_of_code, vocab_size, threads)
     pairs = PairCounts(vocab_size)
     for neighbours in corpus.first_pairs(symbols):
         pairs.add(neighbours)
     with ThreadPoolExecutor(threads) as pool:
-        while pairs.symbols < vocab_size and (pair := pairs.pop()):
-            pairs.add_merged(*pair, corpus.merge(*pair, pairs.symbols, pool))
+        while pairs.symbols < vocab_size:
+            pair = pairs.pop()
+            if pair is None:
+                break
+            neighbours = corpus.merge(*pair, pairs.symbols, pool)
+            pairs.add_merged(*pair, neighbours)
             yield pair
 
 

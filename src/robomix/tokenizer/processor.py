@@ -11,10 +11,19 @@ from robomix.tokenizer.vocabulary import Vocabulary, text_of
 
 
 class FastProcessor:
-    """A drop-in for `AutoProcessor.from_pretrained("physical-intelligence/fast", ...)`.
+    """A drop-in replacement for `AutoProcessor.from_pretrained("physical-intelligence/fast", ...)`.
 
-    It differs where the original loses data in silence: clipping warns, and ids that are not one
-    chunk raise `TokenError` instead of decoding to zeros.
+    It differs only where the original loses data silently. Clipping a coefficient gives a warning,
+    and ids that are not exactly one chunk raise `TokenError` instead of decoding to zeros.
+
+    >>> processor = FastProcessor.from_pretrained("bundle/tokenizer")
+    >>> ids = processor(chunks)           # chunks: (n, 50, 7), normalized
+    >>> restored = processor.decode(ids)  # (n, 50, 7)
+
+    Args:
+        tokenizer: the tokenizer to wrap.
+        time_horizon: the number of steps in a chunk that `decode` assumes by default.
+        action_dim: the number of dimensions that `decode` assumes by default.
     """
 
     def __init__(
@@ -42,7 +51,10 @@ class FastProcessor:
         time_horizon: int | None = None,
         action_dim: int | None = None,
     ) -> "FastProcessor":
-        """Load a FAST folder or Hub id. Its code never runs, despite `trust_remote_code`."""
+        """Load a FAST tokenizer from a local folder or a Hub id.
+
+        `trust_remote_code` is accepted for compatibility and ignored: the folder's code never runs.
+        """
         return cls(Tokenizer.load(source), time_horizon=time_horizon, action_dim=action_dim)
 
     @classmethod
@@ -70,7 +82,7 @@ class FastProcessor:
         Tokenizer(contents).save(save_directory)
 
     def __call__(self, action_chunk: object) -> list[list[int]]:
-        """The ids of each chunk in a (chunk, dims) or (n, chunk, dims) array or tensor."""
+        """Encode a `(chunk, dims)` or `(n, chunk, dims)` array or tensor to lists of ids."""
         chunks = as_chunks(action_chunk)
         self._last_shape = chunks.shape[1:]
         packed = self.tokenizer.encode_packed(chunks, clip=True)
@@ -85,7 +97,11 @@ class FastProcessor:
     def decode(
         self, tokens: object, *, time_horizon: int | None = None, action_dim: int | None = None
     ) -> Array:
-        """(n, time_horizon, action_dim). The shape is remembered, else it is the last call's."""
+        """Decode n sequences of ids to float64 chunks, `(n, time_horizon, action_dim)`.
+
+        A size that is given here is remembered for later calls. If a size has never been given, it
+        is taken from the last chunk that was encoded.
+        """
         self.time_horizon = time_horizon or self.time_horizon or self._last_shape[0]
         self.action_dim = action_dim or self.action_dim or self._last_shape[1]
         if self.time_horizon is None or self.action_dim is None:
@@ -97,7 +113,10 @@ class FastProcessor:
 
 
 class _TextDecoder:
-    """Serves consumers that take `ord` of `bpe_tokenizer.decode(ids)` and add `min_token`."""
+    """Stands in for FAST's `bpe_tokenizer`, for code that decodes the coefficients itself.
+
+    Such code takes `ord` of each character of `bpe_tokenizer.decode(ids)`, and adds `min_token`.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary

@@ -57,7 +57,7 @@ _UNSET_IN_MODEL = (
 
 @dataclass(frozen=True)
 class Contents:
-    """All that a folder says, whatever its version. A `Tokenizer` is this and nothing more."""
+    """Everything that a tokenizer folder stores, in any version. It fully defines a `Tokenizer`."""
 
     vocabulary: Vocabulary
     scale: float
@@ -68,10 +68,10 @@ class Contents:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of everything that decides the ids."""
-        words = self.vocabulary
-        settings = [words.byte_level, words.min_token, self.scale, self.encoding]
+        vocabulary = self.vocabulary
+        settings = [vocabulary.byte_level, vocabulary.min_token, self.scale, self.encoding]
         return hashlib.sha256(
-            json.dumps([settings, words.tokens, words.merges]).encode()
+            json.dumps([settings, vocabulary.tokens, vocabulary.merges]).encode()
         ).hexdigest()
 
 
@@ -117,33 +117,33 @@ def _read_any_version(folder: Path) -> Contents:
         inner = folder / "tokenizer"
         advice = f"Did you mean {inner}?" if inner.is_dir() else "Is it a FAST tokenizer's folder?"
         raise DataError(f"{folder} has no {_CONFIG}. {advice}")
-    with _blaming(folder / _CONFIG):
+    with _errors_naming(folder / _CONFIG):
         config = _read_object(folder / _CONFIG)
-        ours = config.get("robomix")
-        if not isinstance(ours, dict | None):
+        extension = config.get("robomix")
+        if not isinstance(extension, dict | None):
             raise ValueError("its `robomix` entry is not an object.")
-    if ours is None:
+    if extension is None:
         return _read_fast(folder, config)
-    reader = reader_of(ours.get("format_version"), _READERS, f"The tokenizer {folder}")
+    reader = reader_of(extension.get("format_version"), _READERS, f"The tokenizer {folder}")
     return reader(folder, config)
 
 
 def _read_fast(folder: Path, config: Json, encoding: object = "nearest") -> Contents:
     """A folder as FAST itself saves it, which each of our versions extends."""
-    with _blaming(folder / _CONFIG):
+    with _errors_naming(folder / _CONFIG):
         min_token = limits.whole_number("min_token", config.get("min_token"), 1 - CHARACTERS, 0)
         size = limits.whole_number("vocab_size", config.get("vocab_size", 1), 1, limits.VOCAB_SIZE)
         scale, encoding = check_scale(config.get("scale")), check_encoding(encoding)
         shape = config.get("time_horizon"), config.get("action_dim")
         check_shape(*(1 if side is None else side for side in shape))
         path = folder / next((name for name in _MODELS if (folder / name).exists()), _MODELS[0])
-    with _blaming(path):
+    with _errors_naming(path):
         vocabulary = _parse_vocabulary(_read_object(path), min_token, size)
     return Contents(vocabulary, scale, encoding, *shape)
 
 
 def _read_v1(folder: Path, config: Json) -> Contents:
-    """Adds the encoding and a fingerprint."""
+    """Read format version 1, which adds the encoding and a fingerprint to FAST's own files."""
     contents = _read_fast(folder, config, config["robomix"].get("encoding"))
     if config["robomix"].get("fingerprint") != contents.fingerprint:
         raise DataError(
@@ -157,7 +157,7 @@ _READERS = {1: _read_v1}
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RecursionError) as error:
@@ -221,22 +221,24 @@ def _vocabulary_json(vocabulary: Vocabulary) -> dict[str, object]:
 
 
 def _parse_vocabulary(document: Json, min_token: int, vocab_size: int) -> Vocabulary:
-    """The inverse of that. Raises ValueError unless we can give exactly the library's ids."""
+    """Parse `tokenizer.json`. Raises `ValueError` if our ids could differ from the library's."""
     model = document.get("model")
     if not isinstance(model, dict) or model.get("type", "BPE") != "BPE":
         raise ValueError("it holds no BPE model.")
     for holder, keys in ((document, _UNSET), (model, _UNSET_IN_MODEL)):
-        if key := next((key for key in keys if holder.get(key)), None):
-            raise ValueError(f"it sets `{key}`, which no FAST tokenizer does.")
+        for key in keys:
+            if holder.get(key):
+                raise ValueError(f"it sets `{key}`, which no FAST tokenizer does.")
     tokens = _tokens(model.get("vocab"), vocab_size)
     merges = _merges(model.get("merges"), model["vocab"])
-    vocabulary = _kind(document.get("pre_tokenizer"))(tokens, merges, min_token)
+    vocabulary_class = _vocabulary_class(document.get("pre_tokenizer"))
+    vocabulary = vocabulary_class(tokens, merges, min_token)
     if 0 not in vocabulary.encodable:
         raise ValueError(f"with min_token {min_token}, it has no token for a coefficient of zero.")
     return vocabulary
 
 
-def _kind(splitter: object) -> type[Vocabulary]:
+def _vocabulary_class(splitter: object) -> type[Vocabulary]:
     if splitter is None:
         return Vocabulary
     if (

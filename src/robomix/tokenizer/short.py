@@ -72,7 +72,12 @@ def encode(exact: Array, nearest: Array, width: int, trie: Trie, alphabet: Array
 
 @kernel
 def _choices(exact: Array, nearest: Array, width: int, low: int, high: int) -> tuple[Array, Array]:
-    """Per position: the nearest value and the other one (or the same), and what the other costs."""
+    """List the values that each position of one chunk may take.
+
+    Returns `(positions, 2)` values and `(positions,)` extra costs. The first value is the nearest
+    integer. The second is the other rounding, or the same value if that is not allowed, and the
+    extra cost is for choosing it.
+    """
     values = np.zeros((len(exact) * width, 2), np.int64)
     extra = np.zeros(len(values))
     for frequency in range(len(exact)):
@@ -91,10 +96,10 @@ def _search(values: Array, extra: Array, trie: Trie, ids: Array, end: int) -> in
     """Write one chunk's ids from `end` on, and return where they end."""
     size = len(values)
     zero_cost, zeros_until, next_value = _stretches(values, extra)
-    best = np.zeros(size + 1)  # The least cost of reaching each position, if `steps` has a way.
-    steps = np.zeros(
-        (size + 1, 3), np.int64
-    )  # The tokens on that way, and the last's start and id.
+    # The least cost of reaching each position.
+    best = np.zeros(size + 1)
+    # For the cheapest path to each position: its token count, and its last token's start and id.
+    steps = np.zeros((size + 1, 3), np.int64)
     paths, costs = np.zeros((2 * size + 1, 2), np.int64), np.zeros(2 * size + 1)
     best[1:] = np.inf
     leader = reached = 0  # The cheapest position ahead, and the furthest.
@@ -121,22 +126,25 @@ def _search(values: Array, extra: Array, trie: Trie, ids: Array, end: int) -> in
                     reached = max(reached, stop)
             first, last = trie.edge_starts[node], trie.edge_starts[node + 1]
             longest_gap = (trie.edges[last - 1] + _GAP // 2) // _GAP if first < last else -1
-            place = next_value[at]
-            while place <= min(zeros_until[at], at + longest_gap, size - 1):
-                for choice in range(1 + (values[place, 0] != values[place, 1])):
-                    edge = _find(trie.edges, first, last, place - at, values[place, choice])
+            position = next_value[at]
+            while position <= min(zeros_until[at], at + longest_gap, size - 1):
+                for choice in range(1 + (values[position, 0] != values[position, 1])):
+                    edge = _find(trie.edges, first, last, position - at, values[position, choice])
                     if edge >= 0:
-                        paths[pending, 0], paths[pending, 1] = trie.children[edge], place + 1
-                        costs[pending] = cost + zero_cost[place] + choice * extra[place]
+                        paths[pending, 0], paths[pending, 1] = trie.children[edge], position + 1
+                        costs[pending] = cost + zero_cost[position] + choice * extra[position]
                         pending += 1
-                place = next_value[place + 1]
+                position = next_value[position + 1]
     return _write_back(steps, ids, end)
 
 
 @kernel
 def _stretches(values: Array, extra: Array) -> tuple[Array, Array, Array]:
-    """Per position: the cost of choosing zero everywhere before it where zero is a choice, the
-    next position that cannot be zero, and the next that can be something else."""
+    """Precompute three arrays that let the search cross a stretch of zeros in one step.
+
+    For each position they give: the total cost of choosing zero wherever possible before it, the
+    next position that cannot be zero, and the next position that can be nonzero.
+    """
     size = len(values)
     zero_cost = np.zeros(size + 1)
     for at in range(size):

@@ -64,7 +64,7 @@ class Vocabulary:
         return self._merges.apply(symbols)
 
     def sizes(self, packed: Packed) -> Array:
-        """How many coefficients each sequence of known ids stands for, or -1 if not whole ones."""
+        """How many coefficients each sequence of known ids stands for; -1 if it splits one."""
         return np.diff(offsets_of(self.token_lengths[packed.ids])[packed.offsets])
 
     def expand(self, packed: Packed) -> Array:
@@ -141,15 +141,15 @@ def spell(coefficients: Array, width: int, symbols: Array, lowest: int, ladder: 
     count, steps, dims = coefficients.shape
     out = np.empty(count * steps * width, np.uint16)
     offsets = np.zeros(count + 1, np.int64)
-    places = (np.arange(steps)[:, None] * width + np.arange(dims)).ravel()
-    _spell(coefficients.ravel(), places, steps * width, symbols, lowest, ladder, out, offsets)
+    positions = (np.arange(steps)[:, None] * width + np.arange(dims)).ravel()
+    _spell(coefficients.ravel(), positions, steps * width, symbols, lowest, ladder, out, offsets)
     return Packed.of(out[: offsets[-1]], offsets)
 
 
 @kernel
 def _spell(
     values: Array,
-    places: Array,
+    positions: Array,
     length: int,
     symbols: Array,
     lowest: int,
@@ -157,7 +157,7 @@ def _spell(
     out: Array,
     offsets: Array,
 ) -> None:
-    size, end = len(places), 0
+    size, end = len(positions), 0
     for row in range(len(offsets) - 1):
         spelled = 0
         for window in range(0, size, LANES):
@@ -165,9 +165,9 @@ def _spell(
             while nonzero:
                 at = window + lowest_bit(nonzero)
                 nonzero &= nonzero - 1
-                end = _spell_zeros(places[at] - spelled, ladder, out, end)
+                end = _spell_zeros(positions[at] - spelled, ladder, out, end)
                 out[end] = symbols[values[row * size + at] - lowest]
-                end, spelled = end + 1, places[at] + 1
+                end, spelled = end + 1, positions[at] + 1
         end = _spell_zeros(length - spelled, ladder, out, end)
         offsets[row + 1] = end
 
