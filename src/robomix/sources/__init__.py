@@ -1,4 +1,4 @@
-"""Datasets of any format, behind one protocol.
+"""Readers for every dataset format, behind the `EpisodeSource` protocol.
 
 A format's own libraries load only when one of its datasets is read, so that opening a mixture
 whose datasets are already indexed loads neither pyarrow nor PyAV.

@@ -1,4 +1,4 @@
-"""Named arrays as columns, prompts and cameras, for formats that do not say which is which."""
+"""Classifying arrays as columns, prompts or cameras, for formats that do not label them."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from robomix.base.errors import DataError
 from robomix.sources.files import naturally
 from robomix.sources.source import Column, Fault, image_shape
 
-_PROMPTS = (
+_PROMPT_NAMES = (
     "task",
     "language_instruction",
     "natural_language_instruction",
@@ -22,15 +22,15 @@ _PROMPTS = (
     "language",
     "lang",
 )
-_ON_THE_ARM = re.compile(r"wrist|hand|gripper")
+_WRIST_CAMERA = re.compile(r"wrist|hand|gripper")
 # Isaac Lab calls depth `distance_to_image_plane` or `distance_to_camera`.
 _DEPTH = re.compile(r"depth|distance_to_(image_plane|camera)", re.IGNORECASE)
 # A smaller array with three axes is more likely a stack of matrices.
-_LEAST_SIDE = 8
+_MIN_IMAGE_SIDE = 8
 
 
 def column_of(shape: Sequence[int], dtype: np.dtype[Any]) -> Column:
-    """For an array whose frames each have this `shape`."""
+    """The `Column` that describes an array whose frames each have this `shape` and `dtype`."""
     width = math.prod(shape)
     if dtype.kind in "SUOT":
         return Column("text" if width == 1 else "other")
@@ -42,43 +42,52 @@ def column_of(shape: Sequence[int], dtype: np.dtype[Any]) -> Column:
 
 
 def colour_size(shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, int] | None:
-    """The height and width, if frames of this `shape` are colour pictures."""
+    """The height and width if frames of this `shape` are colour images, otherwise None."""
     found = image_shape(tuple(shape))
-    if not found or found[2] not in (3, 4) or min(found[:2]) < _LEAST_SIDE:
+    if not found or found[2] not in (3, 4) or min(found[:2]) < _MIN_IMAGE_SIDE:
         return None
     return found[:2] if dtype == np.uint8 or dtype.kind == "f" else None
 
 
 def depth_size(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, int] | None:
-    """The height and width, if frames of this `shape` are depth images.
+    """The height and width if frames of this `shape` are depth images, otherwise None.
 
-    A matrix of numbers could be anything, so its name or its 16 unsigned bits must say so.
+    A matrix of numbers could be anything, so it counts only if its name says depth or it is uint16.
     """
     found = image_shape(tuple(shape))
-    if not found or found[2] != 1 or min(found[:2]) < _LEAST_SIDE or dtype.kind not in "iuf":
+    if not found or found[2] != 1 or min(found[:2]) < _MIN_IMAGE_SIDE or dtype.kind not in "iuf":
         return None
-    return found[:2] if _DEPTH.search(name) or (dtype.kind, dtype.itemsize) == ("u", 2) else None
+    is_uint16 = dtype.kind == "u" and dtype.itemsize == 2
+    return found[:2] if _DEPTH.search(name) or is_uint16 else None
 
 
 def in_slot_order(cameras: Iterable[str]) -> list[str]:
-    """Fixed cameras first, as most policies expect, and then by name."""
-    return sorted(cameras, key=lambda name: (bool(_ON_THE_ARM.search(name)), naturally(name)))
+    """Sort cameras by name, with fixed ones before wrist cameras, as most policies expect."""
+    return sorted(cameras, key=lambda name: (bool(_WRIST_CAMERA.search(name)), naturally(name)))
 
 
 def prompt_column(columns: Mapping[str, Column]) -> str | None:
-    """The first text column with the likeliest name."""
+    """The text column whose name makes it most likely to be the prompt, or None."""
     texts = [name for name, column in columns.items() if column.kind == "text"]
-    return next((n for word in _PROMPTS for n in texts if n.rpartition(".")[2] == word), None)
+    for prompt_name in _PROMPT_NAMES:
+        for name in texts:
+            if name.rpartition(".")[2] == prompt_name:
+                return name
+    return None
 
 
 def prompt_among(attributes: Mapping[str, Any]) -> str | None:
-    """The same, for the texts that describe a whole episode."""
-    found = (attributes.get(word) for word in _PROMPTS)
+    """The prompt among an episode's attributes, chosen by name as in `prompt_column`, or None."""
+    found = (attributes.get(word) for word in _PROMPT_NAMES)
     return next((text for text in found if isinstance(text, str) and text.strip()), None)
 
 
 def as_cells(values: NDArray[Any], column: Column, frames: int) -> NDArray[Any] | list[str]:
-    """An episode's array as `Rows` takes it. Raises a `ValueError` that goes after its name."""
+    """Convert one episode's array to the form that `Rows` takes, and check it against `column`.
+
+    Returns `(frames, width)` numbers, or one string per frame. A mismatch raises a `ValueError`
+    whose text continues a sentence that starts with the array's name. See `malformed`.
+    """
     if values.shape[:1] != (frames,):
         raise ValueError(f"has {len(np.atleast_1d(values))} frames, but the episode has {frames}")
     found = column_of(values.shape[1:], values.dtype)
@@ -96,9 +105,9 @@ def as_cells(values: NDArray[Any], column: Column, frames: int) -> NDArray[Any] 
     return values.reshape(frames, column.width)
 
 
-def malformed(episode: int, name: str, error: ValueError, place: object) -> Fault:
-    """For what `as_cells` raised about the array `name`."""
-    message = f"episode {episode}: {name} {error}. Fix {place}, or list the episode under"
+def malformed(episode: int, name: str, error: ValueError, location: object) -> Fault:
+    """The `Fault` for an `error` that `as_cells` raised about the array `name` in `location`."""
+    message = f"episode {episode}: {name} {error}. Fix {location}, or list the episode under"
     return Fault(episode, "malformed_rows", f"{message} excluded_episodes.")
 
 
@@ -110,15 +119,16 @@ def as_text(cell: object) -> str:
 
 
 def runs_to_255(samples: Iterable[NDArray[Any]]) -> bool:
-    """Whether the float pictures of an array, of which these are some, go beyond 0 to 1.
+    """Whether float images run from 0 to 255 and not from 0 to 1, judging by some samples.
 
-    One answer holds for the whole array, or a dark frame would be taken for a bright one.
+    Use one answer for the whole array. Judged alone, a dark frame would be scaled up to a bright
+    one.
     """
     return any(np.nanmax(sample, initial=0) > 1.5 for sample in samples)
 
 
-def as_bytes(pictures: NDArray[Any], top: int) -> NDArray[np.uint8]:
-    """Float pictures from 0 to `top`, as uint8."""
-    if not -0.5 <= pictures.min() * (255 / top) <= pictures.max() * (255 / top) < 255.5:
+def as_bytes(images: NDArray[Any], top: int) -> NDArray[np.uint8]:
+    """Convert float images whose values run from 0 to `top` (1 or 255) to uint8."""
+    if not -0.5 <= images.min() * (255 / top) <= images.max() * (255 / top) < 255.5:
         raise DataError(f"float pixels must lie between 0 and {top}. Rescale the images.")
-    return np.rint(pictures if top == 255 else pictures * 255).astype(np.uint8)
+    return np.rint(images if top == 255 else images * 255).astype(np.uint8)

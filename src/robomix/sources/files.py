@@ -1,4 +1,4 @@
-"""What formats that live in files share: an index in the cache, and reading side by side."""
+"""Code that the file-based formats share: cached indexes, parallel reads and natural sorting."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -18,8 +18,9 @@ def index_cache(root: AnyPath, version: str) -> CachedResult:
 
 
 def across(root: AnyPath, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, with many tasks at once where they would each wait for the network."""
-    return in_order(task, items, PARALLEL_REQUESTS * is_remote(root), ahead=2 * PARALLEL_REQUESTS)
+    """Like `map`, but with many tasks in parallel if `root` is remote."""
+    threads = PARALLEL_REQUESTS if is_remote(root) else 0
+    return in_order(task, items, threads, ahead=2 * PARALLEL_REQUESTS)
 
 
 def naturally(name: str) -> list[str | int]:

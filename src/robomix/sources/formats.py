@@ -1,4 +1,4 @@
-"""From an entry's `root` or `repo_id` to its source: the one list of formats."""
+"""The list of dataset formats, and opening an entry's `root` or `repo_id` with the right one."""
 
 import inspect
 import os
@@ -15,18 +15,18 @@ from robomix.sources.source import EpisodeSource
 from robomix.storage import AnyPath, locate, parse_address, relative
 
 _LEROBOT = "robomix.sources.lerobot:LeRobotSource"
-# Asked in this order, and imported only then.
+# Formats are tried in this order, and each is imported only when its turn comes.
 FORMATS = [
     _LEROBOT,
     "robomix.sources.rlds:RldsSource",
     "robomix.sources.zarr:ZarrSource",
     "robomix.sources.hdf5:Hdf5Source",
 ]
-_MOST_LOOKED_AT = 1000
+_MAX_PATHS_SEARCHED = 1000
 
 
 class Format(Protocol):
-    """A source's class, for datasets that live at a path, which may be remote."""
+    """The class of a source that reads a dataset from a local or remote path."""
 
     def recognizes(self, root: AnyPath) -> bool:
         """Whether the file or folder looks like this format, by a quick look."""
@@ -45,29 +45,37 @@ class Format(Protocol):
 @runtime_checkable
 class _CachesIndex(Protocol):
     def from_cache(self, root: AnyPath) -> EpisodeSource | None:
-        """As `open`, but None where that would have to scan the files."""
+        """Like `open`, but return None if the files would have to be scanned."""
         ...
 
 
 @runtime_checkable
-class _TakesUnclearFolders(Protocol):
+class _OpensAmbiguousFolders(Protocol):
     def may_open(self, root: AnyPath) -> bool:
-        """Whether it takes a folder that no format recognizes. A search for datasets does not."""
+        """Whether to try this format on a folder that no format recognizes.
+
+        This applies only to a root that the user named, and never to a search for datasets.
+        """
         ...
 
 
 def open(root: str | os.PathLike[str], **options: Any) -> EpisodeSource:
-    """Open a dataset in any format that robomix reads.
+    """Open a dataset in any format that robomix reads: LeRobot, RLDS, Zarr or HDF5.
 
     >>> source = robomix.sources.open("data/bridge", split="val")
     >>> for rows in source.read(sorted(source.info.lengths), ["action"]):
     ...     print(rows.episode, rows.columns["action"].shape)
 
     Args:
-        root: its folder or file, or a remote address such as `s3://bucket/bridge`.
-        options: those of its format, as in an entry's `source_options`.
+        root: the dataset's folder or file, or a remote address such as `s3://bucket/bridge`.
+        options: options of the dataset's format, as in a mixture entry's `source_options`.
 
-    Raises `DataError` if there is no dataset to read, and `ConfigError` for an unknown option.
+    Returns:
+        The dataset as an `EpisodeSource`.
+
+    Raises:
+        DataError: if there is no readable dataset at `root`.
+        ConfigError: if an option is unknown or has the wrong type.
     """
     if not isinstance(root, str | os.PathLike):
         raise ConfigError(f"root must be a path or an address, not {root!r:.80}.")
@@ -78,8 +86,8 @@ def open(root: str | os.PathLike[str], **options: Any) -> EpisodeSource:
 def open_root(root: AnyPath, options: Mapping[str, Any] | None = None) -> EpisodeSource:
     """The dataset at the absolute path `root`, in whichever format it is."""
     try:
-        kind = _recognized(root) or _willing(root)
-        return kind.open(root, **_checked(kind, options or {}))
+        kind = _recognized_format(root) or _fallback_format(root)
+        return kind.open(root, **_validated_options(kind, options or {}))
     except OSError as error:
         raise DataError(
             f"{root} cannot be read ({error}). Check its files and their permissions."
@@ -87,9 +95,9 @@ def open_root(root: AnyPath, options: Mapping[str, Any] | None = None) -> Episod
 
 
 def open_cached(root: AnyPath) -> EpisodeSource | None:
-    """As `open_root`, if that is known to be quick."""
+    """Like `open_root`, but return None unless the dataset's index is already cached."""
     try:
-        kind = _recognized(root)
+        kind = _recognized_format(root)
     except OSError:
         return None
     return kind.from_cache(root) if isinstance(kind, _CachesIndex) else None
@@ -98,31 +106,31 @@ def open_cached(root: AnyPath) -> EpisodeSource | None:
 def open_on_hub(
     repo_id: str, revision: str | None, wanted: Collection[int] | None
 ) -> EpisodeSource:
-    """A dataset on the Hub, with the rows of the `wanted` episodes (None for all) on disk."""
+    """Open a LeRobot dataset on the Hub, downloading the `wanted` episodes (None for all)."""
     from robomix.sources.lerobot import LeRobotSource
 
     return LeRobotSource.from_hub(repo_id, revision, wanted)
 
 
 def is_dataset(path: AnyPath) -> bool:
-    """Whether some format takes the file or folder for its own, by a quick look."""
-    return _recognized(path) is not None
+    """Whether a quick look shows the file or folder to be a dataset in a known format."""
+    return _recognized_format(path) is not None
 
 
 def is_foreign(root: str) -> bool:
     """Whether `root` is remote or of another format, so that LeRobot's own reader would fail."""
     if parse_address(root):
         return True
-    return Path(root).exists() and _recognized(Path(root)) is not _imported(_LEROBOT)
+    return Path(root).exists() and _recognized_format(Path(root)) is not _imported(_LEROBOT)
 
 
-def _checked(kind: Format, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, as the types that the format's `open` declares for them."""
+def _validated_options(kind: Format, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate and convert the options by the type annotations of the format's `open`."""
     if not options:
         return {}
     from pydantic import TypeAdapter, ValidationError
 
-    # Only keyword-only arguments are options: a format may have others for its own use.
+    # Only keyword-only arguments are options: a format may have others for internal use.
     parameters = inspect.signature(kind.open).parameters.values()
     types = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
     require_known(options, list(types), "this dataset's format")
@@ -136,15 +144,16 @@ def _checked(kind: Format, options: Mapping[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def _recognized(root: AnyPath) -> Format | None:
+def _recognized_format(root: AnyPath) -> Format | None:
     return next((kind for kind in map(_imported, FORMATS) if kind.recognizes(root)), None)
 
 
-def _willing(root: AnyPath) -> Format:
+def _fallback_format(root: AnyPath) -> Format:
+    """The format to try for an unrecognized `root`, or a `DataError` that says what is there."""
     if not root.exists():
         raise DataError(f"there is nothing at {root}. Correct the root.")
     for kind in map(_imported, FORMATS):
-        if isinstance(kind, _TakesUnclearFolders) and kind.may_open(root):
+        if isinstance(kind, _OpensAmbiguousFolders) and kind.may_open(root):
             return kind
     if root.is_file():
         raise DataError(
@@ -152,8 +161,9 @@ def _willing(root: AnyPath) -> Format:
             ".h5) or zipped Zarr (.zip). For a file within a dataset, set root to the dataset's "
             "folder."
         )
-    below = islice(_below(root), _MOST_LOOKED_AT)
-    if inner := [relative(path, root) for path in below if is_dataset(path)]:
+    below = islice(_paths_below(root), _MAX_PATHS_SEARCHED)
+    inner = [relative(path, root) for path in below if is_dataset(path)]
+    if inner:
         raise DataError(
             f"{root} is not a dataset itself, but it contains {listing(inner, most=3)}. Set root "
             "to one of them or to a pattern with *, or run `robomix init` on this folder."
@@ -165,7 +175,7 @@ def _willing(root: AnyPath) -> Format:
     )
 
 
-def _below(root: AnyPath) -> Iterator[AnyPath]:
+def _paths_below(root: AnyPath) -> Iterator[AnyPath]:
     for pattern in ("*", "*/*", "*/*/*") if root.is_dir() else ():
         yield from root.glob(pattern)
 

@@ -21,21 +21,33 @@ _Cells = NDArray[Any] | list[str]
 
 
 class MemorySource:
-    """Episodes in memory, which give the very batches that they would give from a LeRobot folder.
+    """A dataset made from episodes in memory.
+
+    It gives exactly the batches that the same data would give from a LeRobot folder. Numbers and
+    text are copied. Images are not, so do not change them afterwards.
 
     >>> source = MemorySource([{"action": a, "observation.state": s, "task": "lift"}], fps=10)
     >>> mixture = Mixture.open({"datasets": [{"source": source, "name": "lift"}]})
 
+    Each column of an episode holds one of these:
+
+    - Numbers: a `(frames, ...)` array, list or tensor.
+    - Text: one string for the whole episode, or one string per frame.
+    - Images: an array with four axes. A column whose name starts with `observation.image` may also
+      hold a list of Pillow images, encoded bytes or paths.
+    - Depth images: one channel, as floats in metres or 16-bit integers in millimetres. They may
+      also be a `(frames, height, width)` array with `depth` in its name.
+
     Args:
-        episodes: numbered from 0. Each maps the same column names to one item per frame:
-            numbers as `(frames, ...)` arrays, lists or tensors; text as one string for the
-            episode or one per frame; and images. A column holds images if it has four axes, or
-            if its name starts with `observation.image`. Those may also be Pillow images, encoded
-            bytes or paths. Numbers and texts are copied; images are not. Depth images have one
-            channel, and are floats in metres or 16-bit integers in millimetres. They may also be
-            a `(frames, height, width)` array with `depth` in its name.
+        episodes: one dict of columns for each episode, all with the same column names. The episodes
+            are numbered from 0.
         fps: frames per second.
-        robot_type: with the entry's `control_mode`, decides which datasets share statistics.
+        robot_type: together with the entry's `control_mode`, this decides which datasets share
+            normalization statistics.
+
+    Raises:
+        ConfigError: if an argument has the wrong type or value.
+        DataError: if the episodes disagree on their columns, or the columns on their length.
     """
 
     info: SourceInfo
@@ -91,9 +103,9 @@ def _checked(episodes: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
             'MemorySource takes a list of episodes, each a dict like {"action": ..., "task": ...}.'
         )
     for number, episode in enumerate(given):
-        if odd := sorted(map(str, episode.keys() ^ given[0].keys())):
+        if unshared := sorted(map(str, episode.keys() ^ given[0].keys())):
             raise DataError(
-                f"MemorySource: only one of episodes 0 and {number} has {listing(odd)}. "
+                f"MemorySource: only one of episodes 0 and {number} has {listing(unshared)}. "
                 "Give every episode the same columns.",
                 kind="malformed_rows",
                 episode=number,
@@ -110,7 +122,7 @@ def _holds_images(name: str, values: Any) -> bool:
 
 
 def _holds_depth(name: str, values: Any) -> bool:
-    """For a column of numbers or texts, which also stays a column."""
+    """Whether a non-image column holds depth images. It is then both a column and a camera."""
     first = np.asarray(values if isinstance(values, str) else values[0])
     return depth_size(str(name), first.shape, first.dtype) is not None
 
@@ -171,7 +183,7 @@ def _cells(values: Any, episode: int, name: str) -> _Cells:
 
 
 def _column(name: str, tables: list[dict[str, _Cells]]) -> Column:
-    """The kind that holds the column exactly in every episode, and its one width."""
+    """Describe a column with a kind that holds it exactly in every episode."""
     found = [_kind_and_width(table[name]) for table in tables]
     first = found[0]
     for number, column in enumerate(found):

@@ -1,6 +1,6 @@
-"""The statistics that a dataset's metadata holds, pooled as other trainers pool them.
+"""The statistics stored in a dataset's metadata, pooled the way that other trainers pool them.
 
-robomix never relies on these. They are here to foresee what such a trainer feeds its tokenizer.
+robomix never normalizes with these. They predict what such a trainer will feed its tokenizer.
 """
 
 from collections.abc import Sequence
@@ -24,15 +24,18 @@ class StoredStatistics(Protocol):
         ...
 
     def of(self, column: str, episodes: Sequence[int] | None) -> Stored:
-        """Those of a column over `episodes`, or over the whole dataset for None.
+        """The statistics of `column` over `episodes`, or over the whole dataset for None.
 
-        A statistic that is absent, or of the wrong width, is left out.
+        A statistic that is absent, or has the wrong width, is left out.
         """
         ...
 
 
 def pooled(parts: Sequence[Stored], weights: Sequence[int]) -> Stored:
-    """Extremes, and weighted moments. Quantiles are averaged, so they are no longer quantiles."""
+    """Combine several sets of statistics, weighted by their numbers of frames.
+
+    The min, max, mean and std are exact. Quantiles are averaged, so they are only approximate.
+    """
     common = [name for name in STATISTICS if parts and all(name in part for part in parts)]
     stacked = {name: np.stack([part[name] for part in parts]) for name in common}
     result = {name: np.average(rows, axis=0, weights=weights) for name, rows in stacked.items()}

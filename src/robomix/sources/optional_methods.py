@@ -1,7 +1,7 @@
-"""The methods that a source may add to `EpisodeSource`.
+"""The optional methods that a source may add to those of `EpisodeSource`.
 
-Each has a protocol, which gives its signature, and a function that calls it. For a source that
-lacks the method, the function gives the neutral answer, so callers never test for it themselves.
+Each has a protocol that gives its signature, and a function that calls it. The function returns a
+default for a source that lacks the method, so callers never need to test for it.
 """
 
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""`EpisodeSource`: all that the rest of robomix knows about a dataset."""
+"""`EpisodeSource`, the interface through which robomix reads every dataset, and its types."""
 
 import os
 from collections import defaultdict
@@ -35,14 +35,22 @@ class Correction(TypedDict, total=False):
 
 
 class Column(NamedTuple):
-    """One value, or one vector, for each frame."""
+    """Describes a column of a dataset, which has one value or one vector for each frame.
 
-    # "float32", "float64", "integer" (booleans too), "text", or "other" for what cannot be read.
+    >>> Column("float32", width=3, names=["x", "y", "z"])
+
+    Attributes:
+        kind: "float32", "float64", "integer" (which includes booleans), "text", or "other" for a
+            column that cannot be read.
+        width: the number of values in each frame.
+        names: the name of each dimension, if known.
+        labels: for a column of ids, the text that each id stands for. Without this, a numeric
+            column is never read as text.
+    """
+
     kind: str
     width: int = 1
-    # The name of each dimension, if known.
     names: Sequence[str] = ()
-    # For a column of ids: the text that each stands for. Without it, no number is read as text.
     labels: Mapping[int, str] | None = None
 
 
@@ -65,7 +73,7 @@ class Fault(NamedTuple):
 
 
 class Oddity(NamedTuple):
-    """Something untidy that reading works around."""
+    """A minor problem in a dataset that reading works around. It is reported as a warning."""
 
     kind: str
     # What was found and what is done about it, as a sentence.
@@ -76,94 +84,116 @@ class Oddity(NamedTuple):
 class Suspicion(NamedTuple):
     """A sign that a camera's clips may be those of other episodes."""
 
-    # Those that may show another's pictures; none if the sign is harmless to all.
+    # The episodes that may show another episode's images. It is empty if none is affected.
     episodes: Sequence[int]
     message: str
 
 
 @dataclass(frozen=True)
 class StoredSplit:
-    """The sides that a dataset gives to its episodes. It need not give one to all."""
+    """The training and validation episodes that a dataset lists itself. Some may be in neither."""
 
     trained: Sequence[int] = ()
     held_out: Sequence[int] = ()
-    # For a merge, by the name of each of its entries: an episode's id here, to its id there.
+    # For a merged dataset: by the name of each original entry, its episodes' new ids to old ids.
     merged_from: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SourceInfo:
-    """What a dataset holds. Only the first three fields are needed."""
+    """Describes what a dataset holds. Only `fps`, `lengths` and `columns` are required.
 
-    # Frames per second; None if the dataset does not say.
+    >>> SourceInfo(fps=30, lengths={0: 120, 1: 95}, columns={"action": Column("float32", 7)})
+
+    Attributes:
+        fps: frames per second, or None if the dataset does not say.
+        lengths: the number of frames (at least 1) of each readable episode, by its id.
+        columns: each column, by its name.
+        cameras: each camera's (height, width) in pixels, or None if that is unknown. The cameras
+            fill a batch's camera slots in this order.
+        non_colour: the cameras that hold depth or other non-colour images. They get no camera slot
+            unless the mixture asks for them.
+        corrections: by camera and episode, how to correct images that are not stored as upright
+            RGB.
+        prompt: the column that holds each frame's prompt. The default is the column "task".
+        tasks: the prompt of each episode, which is used if there is no prompt column.
+        other_prompts: columns with different task text from `prompt`, which may be better.
+        usual: the default columns for "actions" or "state", for a format in which the names alone
+            would mislead. An empty list means that there is no default.
+        robot_type: the kind of robot. With `control_mode`, this decides which datasets share
+            normalization statistics.
+        control_mode: what the actions control, such as "joint".
+        slices: named parts of columns that a mixture file can refer to, such as "action.left_arm",
+            in their order.
+        unlisted: readable episodes that are used only when an entry names them.
+        with_gaps: readable episodes with frames missing in the middle, where a chunk would jump.
+        episode_names: names by which a mixture file can list episodes, such as "lift.hdf5/demo_3".
+        movable: the episode ids that could come to mean other episodes, for example when files are
+            added or rewritten.
+        faults: episodes that should exist but cannot be read. They are not in `lengths`.
+        oddities: minor problems that reading works around.
+        location: where the data is stored. Sources with the same location are split into training
+            and validation as one dataset.
+        commit: the version that was downloaded from `location`, which bundles record.
+        metadata: what messages call the file or field that states `fps`.
+    """
+
     fps: float | None
-    # The id of each readable episode, to its number of frames, which is at least 1.
     lengths: Mapping[int, int]
     columns: Mapping[str, Column]
-    # In the order of their slots; each with the height and width that it records at, if known.
     cameras: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
-    # The cameras that are known to hold depth or the like. They take no slot unless asked to.
     non_colour: Collection[str] = ()
-    # By camera and episode, where the files say that the stored images are not upright RGB.
     corrections: Mapping[str, Mapping[int, Correction]] = field(default_factory=dict)
-    # A frame's prompt is in the column `prompt`, else in one named "task", else in `tasks`, by
-    # episode.
     prompt: str | None = None
     tasks: Mapping[int, str] = field(default_factory=dict)
-    # Columns that word the task otherwise than `prompt` does, and may do it better.
     other_prompts: Sequence[str] = ()
-    # For "actions" or "state": the columns that the format's convention makes it, where names alone
-    # would mislead. An empty list says that no column is the obvious one.
     usual: Mapping[str, Sequence[str]] = field(default_factory=dict)
     robot_type: str = ""
     control_mode: str = ""
-    # Parts of columns that a mapping may name, such as "action.left_arm", in their order.
     slices: Mapping[str, Slice] = field(default_factory=dict)
-    # Readable episodes that are used only when an entry names them.
     unlisted: Collection[int] = ()
-    # Readable episodes that lack frames in the middle, so that a chunk would jump there.
     with_gaps: Collection[int] = ()
-    # Names by which a mixture file may list episodes, such as a file and a group in it.
     episode_names: Mapping[int, str] = field(default_factory=dict)
-    # The ids that can come to mean other episodes, as when files are added or written again.
     movable: Collection[int] = ()
-    # Episodes that should be there and cannot be read; they are not in `lengths`.
     faults: Sequence[Fault] = ()
     oddities: Sequence[Oddity] = ()
-    # Where the data lives. Sources with the same location are split as one dataset.
     location: str | None = None
-    # The version that was downloaded from there, which bundles record.
     commit: str | None = None
-    # What messages call the place that states `fps`.
     metadata: str = "metadata"
 
 
 class Rows(NamedTuple):
-    """Consecutive frames, from `frame` of `episode` on.
+    """A block of consecutive frames, as `EpisodeSource.read` yields it.
 
-    They may run on into the episodes that follow it among those that were asked for.
+    A block may continue past the end of its episode, into the next episodes that were requested.
+
+    >>> Rows(episode=3, columns={"action": actions, "task": ["lift"] * len(actions)})
+
+    Attributes:
+        episode: the id of the episode in which the block starts.
+        columns: each requested column, as a `(frames, width)` array or one string per frame.
+        frame: the frame of `episode` at which the block starts.
     """
 
     episode: int
-    # Each column asked for: `(frames, width)` numbers, or one string per frame.
     columns: Mapping[str, NDArray[Any] | Sequence[str]]
     frame: int = 0
 
 
 @dataclass(frozen=True)
 class MissingClip:
-    """The answer of `EpisodeSource.clip` for images that are not on this machine."""
+    """What `EpisodeSource.clip` returns for images that are not on this machine."""
 
-    # Where they should be.
+    # Where the images were expected.
     path: str
 
     @property
     def is_remote(self) -> bool:
-        """Whether the dataset has a home elsewhere. This asks nobody."""
+        """Whether the dataset came from somewhere else, such as the Hub. This makes no request."""
         return False
 
     def can_fetch(self) -> bool:
-        """Whether that home has these images. This downloads none of them."""
+        """Whether the images exist at that remote location. This does not download them."""
         return False
 
     def fetch(self) -> "Clip | None":
@@ -172,35 +202,50 @@ class MissingClip:
 
 
 class EpisodeSource(Protocol):
-    """A dataset of episodes in any format. Give one to a mixture as `{"source": ..., "name": ...}`.
+    """The interface of a dataset of episodes. Implement it to read a format of your own.
 
-    Several threads may call it at once, as may forked processes. For Ray and for spawned workers
-    it must be picklable. It raises a `DataError` with the place and the fix for data that it
-    cannot read, and leaves it to the caller to name the entry.
+    >>> mixture = Mixture.open({"datasets": [{"source": MySource("data"), "name": "lab"}]})
 
-    It may also have any of the methods in `robomix.sources.optional_methods`.
+    A source must allow calls from several threads and forked processes at once. For Ray and for
+    spawned workers it must also be picklable. For data that it cannot read, it raises a `DataError`
+    that says where the problem is and how to fix it. robomix adds the name of the entry.
+
+    A source may also have any of the methods in `robomix.sources.optional_methods`.
     """
 
     @property
     def info(self) -> SourceInfo:
-        """What it holds. It is read once, when a mixture is opened."""
+        """The dataset's episodes, columns and cameras. It is read once, when a mixture opens."""
         ...
 
     @property
     def identity(self) -> str:
-        """A text that changes whenever its numbers or texts do, and is otherwise the same in every
-        process. Decoded columns are cached under it."""
+        """A cache key for the dataset's decoded columns.
+
+        It must change whenever any number or text in the dataset changes, and must otherwise be the
+        same in every process.
+        """
         ...
 
     def read(self, episodes: Sequence[int], columns: Sequence[str]) -> Iterable[Rows | Fault]:
-        """Every frame of `episodes`, which ascend, exactly once, in blocks of any size and order.
+        """Yield every frame of `episodes` exactly once, in blocks of any size and in any order.
 
-        A `Fault` in place of an episode's frames lets `robomix check` go on to find the others.
+        For an episode that cannot be read, yield a `Fault` instead of raising. `robomix check` can
+        then go on to find the problems in other episodes.
+
+        Args:
+            episodes: ids from `info.lengths`, in ascending order.
+            columns: names from `info.columns`.
         """
         ...
 
     def clip(self, episode: int, camera: str) -> "Clip | MissingClip":
-        """The images of one of `info.cameras`, one for each frame. Nothing is decoded yet."""
+        """Return one episode's images from one camera, one per frame, without decoding them.
+
+        Args:
+            episode: an id from `info.lengths`.
+            camera: a name from `info.cameras`.
+        """
         ...
 
 
@@ -213,7 +258,7 @@ def cache_folder(location: str) -> str:
 def within_episodes(
     blocks: Iterable[Rows | Fault], info: SourceInfo, episodes: Sequence[int]
 ) -> Iterator[Rows | Fault]:
-    """What `read` gave for `episodes`, cut so that no block runs on into another episode."""
+    """Split the blocks that `read` gave for `episodes`, so that each lies within one episode."""
     slots = {episode: slot for slot, episode in enumerate(episodes)}
     for block in blocks:
         if isinstance(block, Fault):
@@ -221,29 +266,33 @@ def within_episodes(
             continue
         slot, frame, done = slots[block.episode], block.frame, 0
         while done < len(next(iter(block.columns.values()))) and slot < len(episodes):
-            rows = slice(done, done := done + info.lengths[episodes[slot]] - frame)
-            yield Rows(episodes[slot], {n: own[rows] for n, own in block.columns.items()}, frame)
-            slot, frame = slot + 1, 0
+            stop = done + info.lengths[episodes[slot]] - frame
+            columns = {name: cells[done:stop] for name, cells in block.columns.items()}
+            yield Rows(episodes[slot], columns, frame)
+            done = stop
+            slot += 1
+            frame = 0
 
 
 def by_episode(
     source: EpisodeSource, info: SourceInfo, episodes: Sequence[int], column: str
 ) -> Iterator[tuple[int, NDArray[Any] | Sequence[str]] | Fault]:
-    """Each episode with all of its frames of one column, once they have come."""
+    """Read one column, and yield (episode, all its frames) as each episode becomes complete."""
     pieces: dict[int, dict[int, Any]] = defaultdict(dict)
     for block in within_episodes(source.read(episodes, [column]), info, episodes):
         if isinstance(block, Fault):
             yield block
-        elif len(cells := block.columns[column]) == info.lengths[block.episode]:
-            yield block.episode, cells
-        else:
-            own = pieces[block.episode]
-            own[block.frame] = cells
-            if sum(map(len, own.values())) == info.lengths[block.episode]:
-                yield (
-                    block.episode,
-                    np.concatenate([own[n] for n in sorted(pieces.pop(block.episode))]),
-                )
+            continue
+        episode = block.episode
+        cells = block.columns[column]
+        if len(cells) == info.lengths[episode]:
+            yield episode, cells
+            continue
+        by_frame = pieces[episode]
+        by_frame[block.frame] = cells
+        if sum(map(len, by_frame.values())) == info.lengths[episode]:
+            del pieces[episode]
+            yield episode, np.concatenate([by_frame[frame] for frame in sorted(by_frame)])
 
 
 def image_shape(shape: object) -> tuple[int, int, int] | None:
@@ -256,5 +305,6 @@ def image_shape(shape: object) -> tuple[int, int, int] | None:
 
 
 def equal_spans(ids: NDArray[Any]) -> Iterator[tuple[int, int]]:
-    """The (start, stop) of each stretch of equal values in a `(rows,)` column that has rows."""
-    return pairwise([0, *((ids[1:] != ids[:-1]).nonzero()[0] + 1).tolist(), len(ids)])
+    """Yield the (start, stop) of each run of equal values in a non-empty `(rows,)` array."""
+    changes = (ids[1:] != ids[:-1]).nonzero()[0] + 1
+    return pairwise([0, *changes.tolist(), len(ids)])

@@ -1,4 +1,4 @@
-"""`WrappedSource`: the base of a source that stands for another, and changes a part of it."""
+"""`WrappedSource`: the base class of a source that wraps another and changes part of it."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class WrappedSource:
-    """Passes on to `inner` all that concerns whole episodes and their images."""
+    """Forwards the methods about whole episodes and their images to the `inner` source."""
 
     @property
     def inner(self) -> EpisodeSource:
@@ -34,7 +34,7 @@ class WrappedSource:
 
 
 def innermost(source: EpisodeSource) -> EpisodeSource:
-    """The source that reads the files. What is cached about it is outdated once it changes."""
+    """The source that reads the files, without its wrappers."""
     while isinstance(source, WrappedSource):
         source = source.inner
     return source

@@ -1,7 +1,7 @@
-"""What one HDF5 file holds, from its structure and attributes.
+"""Scanning an HDF5 file's structure and attributes for its episodes, columns and cameras.
 
-A file is open only for as long as one read takes. So a fork inherits none, and whoever records
-into the folder meets no lock.
+A file stays open only for the length of one read. That way a forked process inherits no open file,
+and a program that is recording into the folder is never locked out.
 """
 
 import gc
@@ -29,37 +29,40 @@ TOO_LARGE = "Split the recording into shorter episodes, or use a machine with mo
 
 
 class Demo(TypedDict):
-    # Its group; "/" where the file is one episode.
+    # The path of the episode's HDF5 group, or "/" if the whole file is one episode.
     group: str
     frames: int
     # How many images each camera has.
     images: list[int]
     task: str | None
-    # Its attributes that are one number or a short text.
+    # The episode's attributes that are a single number or a short string.
     fields: Json
 
 
 class FileScan(TypedDict):
-    """Only lists and dicts, as it lives in JSON. The arrays are those of its first episode."""
+    """The result of scanning one file. It is cached as JSON, so it holds only lists and dicts.
+
+    The columns and cameras are those of the file's first episode.
+    """
 
     demos: list[Demo]
     # An array's path within an episode, to [kind, width].
     columns: dict[str, list[Any]]
-    # The same, to [height, width], or to None for encoded images. An array of depth images is both
-    # a column and a camera.
+    # An array's path to [height, width], or to None for encoded images. An array of depth images is
+    # both a column and a camera.
     cameras: dict[str, list[int] | None]
-    # For those of the cameras that are not stored as upright RGB.
+    # The correction for each camera that is not stored as upright RGB.
     corrections: dict[str, Correction]
     fps: float | None
     # The names of the groups that each `mask/NAME` lists.
     masks: dict[str, list[str]]
 
 
-class _Uncollected:
-    """A remote file for h5py, during whose reads no garbage is collected.
+class _ReaderWithoutGc:
+    """Wraps a remote file for h5py, and pauses garbage collection during each read.
 
-    h5py holds its one lock while it reads, and the read waits for another thread's request. If that
-    thread collected an h5py object, it would wait for the lock, and neither could go on.
+    h5py holds its global lock while it reads, and the read may wait for another thread's request.
+    If that thread collected an h5py object, it would wait for the lock, and both would deadlock.
     """
 
     def __init__(self, raw: Any) -> None:
@@ -80,14 +83,14 @@ class _Uncollected:
 
 @contextmanager
 def opened(path: AnyPath) -> Iterator[Any]:
-    """An `h5py.File`. A failure to read it, at any time in the block, is a `DataError`."""
+    """Open `path` as an `h5py.File`. Any read failure inside the block becomes a `DataError`."""
     require_extra("hdf5", "h5py")
     import h5py
 
     try:
         with (
             path.open("rb", buffering=0) as raw,
-            h5py.File(_Uncollected(raw) if is_remote(path) else raw, "r") as file,
+            h5py.File(_ReaderWithoutGc(raw) if is_remote(path) else raw, "r") as file,
         ):
             yield file
     except MemoryError:
@@ -98,8 +101,12 @@ def opened(path: AnyPath) -> Iterator[Any]:
 
 
 def stored_array(file: Any, name: str, path: AnyPath) -> Any:
-    """The dataset `name`, or None. Raises unless its bytes lie in this file, in a sane size."""
-    if not hasattr(array := file.get(name), "dtype") or array.shape is None:
+    """The HDF5 dataset `name`, or None if there is none.
+
+    Raises a `DataError` if its data is stored outside this file, or if one frame is too large.
+    """
+    array = file.get(name)
+    if not hasattr(array, "dtype") or array.shape is None:
         return None
     if array.is_virtual or array.external:
         raise _leads_outside(path, name)
@@ -118,25 +125,32 @@ def scan_file(path: AnyPath) -> FileScan:
         is_shared = hasattr(data, "keys")
         groups = [f"data/{name}" for name in sorted(data, key=naturally)] if is_shared else []
         groups = [name for name in groups if hasattr(file.get(name), "keys")] or ["/"]
-        about = _attributes(file) | (_attributes(data) if is_shared else {})
+        file_attributes = _attributes(file) | (_attributes(data) if is_shared else {})
         columns, cameras = _arrays(file, groups[0], path)
         return FileScan(
-            demos=[_demo(file, group, columns, cameras, about, path) for group in groups],
+            demos=[_demo(file, group, columns, cameras, file_attributes, path) for group in groups],
             columns=columns,
             cameras=cameras,
-            corrections=image_corrections(about, columns, cameras),
-            fps=next(filter(_is_rate, map(about.get, _RATES)), None),
-            masks={
-                name: [as_text(cell) for cell in np.ravel(array[()]).tolist()]
-                for name in (file["mask"] if hasattr(file.get("mask"), "keys") else ())
-                if (array := stored_array(file, f"mask/{name}", path)) is not None
-                and array.size <= limits.ARRAY_VALUES
-            },
+            corrections=image_corrections(file_attributes, columns, cameras),
+            fps=next(filter(_is_rate, map(file_attributes.get, _RATES)), None),
+            masks=_masks(file, path),
         )
 
 
+def _masks(file: Any, path: AnyPath) -> dict[str, list[str]]:
+    """The group names that each `mask/NAME` array lists."""
+    if not hasattr(file.get("mask"), "keys"):
+        return {}
+    masks = {}
+    for name in file["mask"]:
+        array = stored_array(file, f"mask/{name}", path)
+        if array is not None and array.size <= limits.ARRAY_VALUES:
+            masks[name] = [as_text(cell) for cell in np.ravel(array[()]).tolist()]
+    return masks
+
+
 def _require_no_links(file: Any, path: AnyPath) -> None:
-    """Before any is followed: a link within the file may lead through one that leaves it."""
+    """Refuse a file with any external link, since an internal link could lead through it."""
     from h5py import h5l
 
     def outward(name: bytes, link: Any) -> bytes | None:
@@ -154,18 +168,17 @@ def _leads_outside(path: AnyPath, name: str) -> DataError:
 
 
 def _arrays(file: Any, group: str, path: AnyPath) -> tuple[Json, Json]:
-    """`FileScan`'s columns and cameras."""
+    """The columns and the cameras of one episode's group, as `FileScan` stores them."""
     names: list[bytes] = []
     inside = file[group]
     inside.id.links.visit(names.append)
     columns, cameras = {}, {}
     for name in map(bytes.decode, names):
-        if (array := stored_array(file, f"{group}/{name}", path)) is None:
+        array = stored_array(file, f"{group}/{name}", path)
+        if array is None:
             continue
-        size, column = (
-            colour_size(array.shape[1:], array.dtype),
-            column_of(array.shape[1:], array.dtype),
-        )
+        size = colour_size(array.shape[1:], array.dtype)
+        column = column_of(array.shape[1:], array.dtype)
         if size or _holds_encoded_images(array):
             cameras[name] = size and list(size)
         else:
@@ -183,37 +196,41 @@ def _is_text(array: Any) -> bool:
 
 
 def _holds_encoded_images(array: Any) -> bool:
-    """As rows of bytes that are padded, or each of its own length."""
+    """Whether the array's rows are JPEG or PNG files, either padded or of variable length."""
     if array.dtype == np.uint8:
-        may = array.ndim == 2 and array.shape[1] >= _LEAST_ENCODED_BYTES
+        could_be_images = array.ndim == 2 and array.shape[1] >= _LEAST_ENCODED_BYTES
     else:
-        may = array.ndim == 1 and array.dtype.kind in "OSV"
-    return bool(may and len(array)) and np.asarray(array[0]).tobytes().startswith(_IMAGE_STARTS)
+        could_be_images = array.ndim == 1 and array.dtype.kind in "OSV"
+    if not could_be_images or not len(array):
+        return False
+    return np.asarray(array[0]).tobytes().startswith(_IMAGE_STARTS)
 
 
-def _demo(file: Any, group: str, columns: Json, cameras: Json, about: Json, path: AnyPath) -> Demo:
+def _demo(
+    file: Any, group: str, columns: Json, cameras: Json, file_attributes: Json, path: AnyPath
+) -> Demo:
     def length(name: str) -> int:
         array = stored_array(file, f"{group}/{name}", path)
         return array.shape[0] if array is not None and array.shape else 0
 
-    # The actions decide, or else the first array that has frames.
+    # The episode's length is that of its actions, or else of the first array that has frames.
     by_rank = sorted(columns, key=lambda name: not name.startswith("action"))
-    own = _attributes(file[group])
+    attributes = _attributes(file[group])
     return Demo(
         group=group,
         frames=next(filter(None, map(length, by_rank)), 0),
         images=[length(name) for name in cameras],
-        task=prompt_among(about | own),
+        task=prompt_among(file_attributes | attributes),
         fields={
             name: value
-            for name, value in own.items()
+            for name, value in attributes.items()
             if isinstance(value, int | float) or (isinstance(value, str) and len(value) < 200)
         },
     )
 
 
 def _attributes(group: Any) -> Json:
-    """With the fields of those that hold JSON, and of its `env_kwargs`, among them."""
+    """A group's attributes, plus the fields of any that hold JSON, including its `env_kwargs`."""
     found: Json = {}
     for name in group.attrs:
         # MuJoCo's description of the scene is large, and says nothing that is needed.
@@ -221,7 +238,9 @@ def _attributes(group: Any) -> Json:
             continue
         value = group.attrs[name]
         value = value.item() if isinstance(value, np.generic) else value
-        found[name] = value = value.decode(errors="replace") if isinstance(value, bytes) else value
+        if isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        found[name] = value
         if isinstance(value, str) and value.startswith("{"):
             with suppress(ValueError, TypeError, RecursionError):
                 fields = json.loads(value)

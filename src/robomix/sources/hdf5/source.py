@@ -57,7 +57,7 @@ _WORKING_BYTES_PER_VALUE = 32
 class _File(NamedTuple):
     path: AnyPath
     stamp: Stamp
-    # Or why it cannot be read.
+    # The file's scan, or a message that says why it cannot be read.
     scan: FileScan | str
 
 
@@ -68,12 +68,16 @@ class _Episode(NamedTuple):
 
     @property
     def group(self) -> str:
-        """Its group's name within `data`; empty where the file is one episode."""
+        """The name of the episode's group within `data`, or "" if the file is one episode."""
         return self.demo["group"].removeprefix("data").lstrip("/") if self.demo else ""
 
     @property
     def number(self) -> int | None:
-        """The number in which its name ends. A file without a suffix is named by a hash."""
+        """The number at the end of the episode's name, or None.
+
+        A file without a suffix is named by a hash, as in the Hub's cache, so its digits do not
+        count.
+        """
         path = self.file.path
         found = _NUMBER.search(self.group or (path.stem if path.suffix else ""))
         return int(found[1]) if found else None
@@ -85,18 +89,20 @@ class _Episode(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Hdf5Source:
+    """Reads episodes from one HDF5 file, or from a folder of them."""
+
     info: SourceInfo
     identity: str
     _episodes: dict[int, _Episode]
     # Each column's and camera's path within an episode.
     _keys: dict[str, str]
-    # What it was opened with.
+    # The arguments of `open`.
     _root: AnyPath
     _split: str | None
 
     @staticmethod
     def recognizes(root: AnyPath) -> bool:
-        """A folder is one dataset for certain only if each file is an episode."""
+        """True for one HDF5 file, or for a folder with files named like `episode_0.hdf5`."""
         files = _files(root)
         return files == [root] or any(_EPISODE_FILE.fullmatch(path.stem) for path in files)
 
@@ -106,13 +112,14 @@ class Hdf5Source:
 
     @classmethod
     def open(cls, root: AnyPath, *, split: str | None = None) -> "Hdf5Source":
-        """With `split`, only the episodes in `mask/SPLIT` are used, unless others are named."""
+        """Open a file or folder. With `split`, use the episodes in `mask/SPLIT` by default."""
         return cls._of(root, split, _scanned(root), CONVENTIONS)
 
     def with_conventions(self, version: int) -> "Hdf5Source":
-        """Version 1 corrected no images, and knew neither Isaac Lab's nor Mobile ALOHA's columns.
+        """The dataset as the given version of the conventions reads it.
 
-        One file with an unusual name also made all of a folder count from 0.
+        Version 1 corrected no images, and did not know the columns of Isaac Lab or Mobile ALOHA. It
+        also numbered a whole folder from 0 if one file had an unusual name.
         """
         if not self._episodes:
             return self
@@ -129,20 +136,24 @@ class Hdf5Source:
         scans = [file.scan for file in files if not isinstance(file.scan, str)]
         episodes = _numbered(files, keeps_numbers=conventions >= 2)
         demos = {number: demo for number, (_, demo) in episodes.items() if demo}
-        keys = {_name(key): key for scan in scans for key in [*scan["columns"], *scan["cameras"]]}
+        keys = {
+            _column_name(key): key for scan in scans for key in [*scan["columns"], *scan["cameras"]]
+        }
         columns = _columns(scans)
-        sizes = {_name(key): size for scan in scans for key, size in scan["cameras"].items()}
-        # robomimic stores each observation again, one step on.
+        sizes = {_column_name(key): size for scan in scans for key, size in scan["cameras"].items()}
+        # robomimic stores each observation a second time, shifted by one step.
         cameras = in_slot_order(name for name in sizes if not name.startswith("next_obs."))
-        depth = {_name(key) for scan in scans for key in scan["cameras"] if key in scan["columns"]}
+        depth = {
+            _column_name(key) for scan in scans for key in scan["cameras"] if key in scan["columns"]
+        }
         oddities = list(_oddities(demos))
         unlisted = [] if split is None else _outside_mask(root, episodes, split, oddities)
         names = {number: _episode_name(root, episode) for number, episode in episodes.items()}
         info = SourceInfo(
-            fps=_one_rate(root, scans),
+            fps=_common_fps(root, scans),
             lengths={number: demo["frames"] for number, demo in demos.items() if demo["frames"]},
             columns=columns,
-            cameras={name: (s[0], s[1]) if (s := sizes[name]) else None for name in cameras},
+            cameras={name: _size_tuple(sizes[name]) for name in cameras},
             non_colour=[name for name in cameras if name in depth],
             corrections=_corrections(episodes) if conventions >= 2 else {},
             prompt=prompt_column(columns),
@@ -177,13 +188,13 @@ class Hdf5Source:
             for first in range(0, len(run), at_once):
                 yield from self._blocks(run[first : first + at_once], columns)
 
-    def clip(self, episode: int, camera: str) -> "_Pictures | MissingClip":
+    def clip(self, episode: int, camera: str) -> "_Hdf5Clip | MissingClip":
         file, demo = self._episodes[episode]
         assert demo and not isinstance(file.scan, str)
         counts = dict(zip(file.scan["cameras"], demo["images"], strict=True))
         name = f"{demo['group']}/{self._keys[camera]}".lstrip("/")
         if count := counts.get(self._keys[camera]):
-            return _Pictures(file.path, name, count, is_depth=camera in self.info.non_colour)
+            return _Hdf5Clip(file.path, name, count, is_depth=camera in self.info.non_colour)
         return MissingClip(f"{name} in {file.path}")
 
     def episode_metadata(self) -> dict[int, Json]:
@@ -192,21 +203,24 @@ class Hdf5Source:
     def stored_split(self) -> StoredSplit:
         """In a file with `mask/valid`, the listed demos are held out and the others train."""
         listed: dict[str, set[str]] = {}
-        trained, held_out = list[int](), list[int]()
+        trained: list[int] = []
+        held_out: list[int] = []
         for number, episode in self._episodes.items():
             path, _, scan = episode.file
             if path.name not in listed:
                 masks = {} if isinstance(scan, str) else scan["masks"]
                 listed[path.name] = {g for name in _HELD_OUT_MASKS for g in masks.get(name, ())}
-            if listed[path.name]:
-                (held_out if episode.group in listed[path.name] else trained).append(number)
+            if episode.group in listed[path.name]:
+                held_out.append(number)
+            elif listed[path.name]:
+                trained.append(number)
         return StoredSplit(trained, held_out)
 
     def require_unchanged(self, episode: int) -> None:
         require_stamp(*self._episodes[episode].file[:2])
 
     def _blocks(self, episodes: list[int], columns: Sequence[str]) -> list[Rows | Fault]:
-        """Of episodes in one file."""
+        """Read episodes that are all in the same file."""
         path = self._episodes[episodes[0]].file.path
         try:
             self.require_unchanged(episodes[0])
@@ -215,15 +229,17 @@ class Hdf5Source:
         except DataError as error:
             if len(episodes) == 1:
                 return [Fault(episodes[0], "unreadable_file", str(error))]
-        # One by one, so that damage blames its own episode alone.
+        # Retry one at a time, so that only the damaged episode gets a fault.
         return [block for episode in episodes for block in self._blocks([episode], columns)]
 
     def _rows(self, file: Any, episode: int, columns: Sequence[str]) -> Rows | Fault:
         (path, *_), demo = self._episodes[episode]
         assert demo is not None
-        cells, frames = {}, demo["frames"]
+        cells = {}
+        frames = demo["frames"]
         for name in columns:
-            key, column = f"{demo['group']}/{self._keys[name]}".lstrip("/"), self.info.columns[name]
+            key = f"{demo['group']}/{self._keys[name]}".lstrip("/")
+            column = self.info.columns[name]
             array = stored_array(file, key, path)
             size = 0 if array is None else max(array.nbytes, array.size * _WORKING_BYTES_PER_VALUE)
             try:
@@ -243,7 +259,9 @@ class Hdf5Source:
 
 
 @dataclass(frozen=True)
-class _Pictures(StillClip):
+class _Hdf5Clip(StillClip):
+    """The images of one camera in one episode, stored as an HDF5 array."""
+
     path: AnyPath
     name: str
     count: int
@@ -270,38 +288,40 @@ class _Pictures(StillClip):
                 if cell.ndim < 2:
                     yield cell.tobytes()
                 elif cell.dtype.kind == "f" and not self.is_depth:
-                    yield as_bytes(cell, self._top)
+                    yield as_bytes(cell, self._pixel_maximum)
                 else:
                     yield cell
 
     def prefetch(self, numbers: Sequence[int]) -> None:
         # Downloading under h5py's lock would make all threads take turns.
         with opened(self.path) as file:
-            spans = list(_spans(stored_array(file, self.name, self.path), numbers))
+            spans = list(_byte_ranges(stored_array(file, self.name, self.path), numbers))
         prefetch(self.path, spans)
 
     @cached_property
-    def _top(self) -> int:
+    def _pixel_maximum(self) -> int:
         with opened(self.path) as file:
             samples = (file[self.name][n] for n in (0, self.count // 2, self.count - 1))
             return 255 if runs_to_255(samples) else 1
 
 
-def _spans(array: Any, rows: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """Where these rows of a dataset lie in its file."""
+def _byte_ranges(array: Any, rows: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Yield the (start, stop) byte ranges in the file that hold these rows of an array."""
     if array.chunks is None:
-        start, size = array.id.get_offset() or 0, array.id.get_storage_size() // len(array)
+        start = array.id.get_offset() or 0
+        size = array.id.get_storage_size() // len(array)
         yield from ((start + row * size, start + (row + 1) * size) for row in rows)
         return
     corners = [range(0, side, step) for side, step in zip(array.shape, array.chunks, strict=True)]
     for corner in product({row - row % array.chunks[0] for row in rows}, *corners[1:]):
-        if (chunk := array.id.get_chunk_info_by_coord(corner)).size:
+        chunk = array.id.get_chunk_info_by_coord(corner)
+        if chunk.size:
             yield chunk.byte_offset, chunk.byte_offset + chunk.size
 
 
 def _files(root: AnyPath) -> list[AnyPath]:
     is_folder = root.is_dir()
-    # The Hub's cache links each name to a file without a suffix, and a root is free of links.
+    # A root's links are resolved, and in the Hub's cache they lead to files without a suffix.
     if not is_folder and not root.suffix and root.is_file():
         with root.open("rb") as file:
             return [root] if file.read(len(_SIGNATURE)) == _SIGNATURE else []
@@ -311,37 +331,39 @@ def _files(root: AnyPath) -> list[AnyPath]:
 
 
 def _scanned(root: AnyPath) -> list[_File]:
-    """Each file's scan, from the cache if the file is as it was."""
+    """Scan each file under `root`, using the cached scan of a file that has not changed."""
     cached = index_cache(root, f"hdf5-{_FORMAT}")
     known = cached.read_json() or {}
-    files = list(across(root, partial(_file, known), _files(root)))
-    # A file that cannot be read is tried again, for that may only be a matter of rights.
+    files = list(across(root, partial(_scanned_file, known), _files(root)))
+    # A failed scan is not cached, because the cause may only be the file's permissions.
     now = {f.path.name: [list(f.stamp), f.scan] for f in files if not isinstance(f.scan, str)}
     if now != known:
         cached.write_json(now)
     return files
 
 
-def _file(known: dict[str, Any], path: AnyPath) -> _File:
-    own, (before, scan) = stamp(path), known.get(path.name, ((), None))
-    if own != tuple(before):
-        prefetch(path, [(0, 1), (own[0] - 1, own[0])] if own[0] else [])
+def _scanned_file(known: dict[str, Any], path: AnyPath) -> _File:
+    current = stamp(path)
+    before, scan = known.get(path.name, ((), None))
+    if current != tuple(before):
+        size = current.size
+        prefetch(path, [(0, 1), (size - 1, size)] if size else [])
         try:
             scan = scan_file(path)
         except DataError as error:
             scan = str(error)
-    return _File(path, own, scan)
+    return _File(path, current, scan)
 
 
 def _numbered(files: list[_File], *, keeps_numbers: bool) -> dict[int, _Episode]:
-    """By the numbers in their names, if those differ; or else from 0, in the order of the names.
+    """Give each episode its id: the number in its name if all are distinct, or else count from 0.
 
-    With `keeps_numbers`, files like `episode_7.hdf5` keep their number whatever lies beside them,
-    and the other episodes follow the last of them.
+    With `keeps_numbers`, a file like `episode_7.hdf5` keeps its number whatever else is in the
+    folder, and the other episodes are numbered after the last such file.
     """
     episodes = []
     for file in files:
-        # Without knowing its episodes, those after it would get the ids of others.
+        # An unreadable file may hold any number of episodes, so later ids would be wrong.
         if isinstance(file.scan, str) and (
             len(files) == 1 or not _EPISODE_FILE.fullmatch(file.path.stem)
         ):
@@ -364,16 +386,20 @@ def _episode_name(root: AnyPath, episode: _Episode) -> str:
     return f"{episode.file.path.name}/{episode.group}".rstrip("/")
 
 
-def _name(key: str) -> str:
+def _size_tuple(size: list[int] | None) -> tuple[int, int] | None:
+    return (size[0], size[1]) if size else None
+
+
+def _column_name(key: str) -> str:
     return key.replace("/", ".")
 
 
 def _columns(scans: list[FileScan]) -> dict[str, Column]:
-    """Each with its commonest width, and the kind that holds it exactly in every file."""
+    """Each column with its most common width, and a kind that holds it exactly in every file."""
     seen: dict[str, Counter[Column]] = {}
     for scan in scans:
         for key, column in scan["columns"].items():
-            seen.setdefault(_name(key), Counter())[Column(*column)] += len(scan["demos"])
+            seen.setdefault(_column_name(key), Counter())[Column(*column)] += len(scan["demos"])
     columns = {name: counts.most_common(1)[0][0] for name, counts in sorted(seen.items())}
     for name, usual in columns.items():
         kinds = {column.kind for column in seen[name]}
@@ -383,16 +409,16 @@ def _columns(scans: list[FileScan]) -> dict[str, Column]:
 
 
 def _corrections(episodes: dict[int, _Episode]) -> dict[str, dict[int, Correction]]:
-    """Each file speaks for itself, since a folder may hold compressed files beside raw ones."""
+    """The image corrections by camera and episode. A folder may mix compressed and raw files."""
     corrections: dict[str, dict[int, Correction]] = {}
     for number, (file, _) in episodes.items():
         if not isinstance(file.scan, str):
             for key, correction in file.scan["corrections"].items():
-                corrections.setdefault(_name(key), {})[number] = correction
+                corrections.setdefault(_column_name(key), {})[number] = correction
     return corrections
 
 
-def _one_rate(root: AnyPath, scans: list[FileScan]) -> float | None:
+def _common_fps(root: AnyPath, scans: list[FileScan]) -> float | None:
     rates = sorted({scan["fps"] for scan in scans if scan["fps"]})
     if len(rates) > 1:
         raise DataError(
@@ -405,6 +431,7 @@ def _one_rate(root: AnyPath, scans: list[FileScan]) -> float | None:
 def _outside_mask(
     root: AnyPath, episodes: dict[int, _Episode], split: str, oddities: list[Oddity]
 ) -> list[int]:
+    """The episodes that `mask/SPLIT` does not list. Names that match none go into `oddities`."""
     scans = {f.path: f.scan for f, _ in episodes.values() if not isinstance(f.scan, str)}
     split = split.removeprefix("mask/")
     if lacking := [scan for scan in scans.values() if split not in scan["masks"]]:
@@ -412,12 +439,13 @@ def _outside_mask(
         raise ConfigError(f'{root} has no mask/{split}. Correct "split". {hint}')
     listed = {(path, f"data/{name}") for path, s in scans.items() for name in s["masks"][split]}
     present = {(file.path, demo["group"]): n for n, (file, demo) in episodes.items() if demo}
-    if absent := sorted((group for _, group in listed - present.keys()), key=naturally):
+    absent = sorted((group for _, group in listed - present.keys()), key=naturally)
+    if absent:
         message = f"mask/{split} lists {listing(absent, most=3)}, which the file does not contain."
         oddities.append(
             Oddity("absent_in_mask", message, "The other episodes in the mask are used.")
         )
-    return [number for place, number in present.items() if place not in listed]
+    return [number for key, number in present.items() if key not in listed]
 
 
 def _oddities(demos: dict[int, Demo]) -> Iterator[Oddity]:

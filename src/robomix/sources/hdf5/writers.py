@@ -21,7 +21,10 @@ _ISAAC_LAB_STATES = (
 
 
 def image_corrections(attributes: Json, columns: Json, cameras: Json) -> dict[str, Correction]:
-    """For the cameras of one file that are not stored as upright RGB. See `FileScan`."""
+    """The correction for each camera of one file that is not stored as upright RGB.
+
+    `columns` and `cameras` are as in `FileScan`, and `attributes` are the file's.
+    """
     # OpenGL renders the bottom row first. LeRobot and OpenVLA turn LIBERO's images by 180 degrees
     # and do not flip them, so pretrained policies expect that.
     is_upside_down = str(attributes.get("macros_image_convention")) == "opengl"
@@ -42,12 +45,12 @@ def image_corrections(attributes: Json, columns: Json, cameras: Json) -> dict[st
 
 
 def usual_columns(columns: Collection[str], conventions: int) -> dict[str, list[str]]:
-    """`SourceInfo.usual`, under that version of the conventions."""
+    """The default action and state columns (`SourceInfo.usual`) under these `conventions`."""
     usual: dict[str, list[str]] = {}
     if "observations.qpos" in columns:
         usual["state"] = ["observations.qpos"]
     elif "states" in columns and "observation.state" not in columns:
-        # That is all of the simulator, which no robot could observe.
+        # `states` is the simulator's full state, which no real robot could observe.
         usual["state"] = []
     if conventions < 2:
         return usual

@@ -1,4 +1,4 @@
-"""From a `repo_id` to a dataset's folder: a copy that LeRobot or OpenTau left, or a download."""
+"""Finding the folder of a `repo_id`: a copy in LeRobot's or OpenTau's cache, or a new download."""
 
 import json
 from collections.abc import Iterator
@@ -81,10 +81,12 @@ def _copies(repo_id: str) -> Iterator[_Copy]:
 
 
 def _has_metadata(root: Path) -> bool:
-    """False if a download stopped before the metadata was whole."""
+    """Whether `meta/` is complete. An interrupted download may have left only part of it."""
     patterns = ("info.json", "tasks.*")
-    episodes = (root / "meta/episodes.jsonl").exists() or _any(root, "meta/episodes/*/*.parquet")
-    return episodes and all(_any(root / "meta", pattern) for pattern in patterns)
+    episodes = (root / "meta/episodes.jsonl").exists() or _has_match(
+        root, "meta/episodes/*/*.parquet"
+    )
+    return episodes and all(_has_match(root / "meta", pattern) for pattern in patterns)
 
 
 def _plain_copy(repo_id: str, root: Path) -> Iterator[_Copy]:
@@ -92,8 +94,8 @@ def _plain_copy(repo_id: str, root: Path) -> Iterator[_Copy]:
         return
     # huggingface_hub records the commit of each file that it downloads into a plain folder.
     commit = hub.commit_in(root / ".cache/huggingface/download/meta/info.json.metadata")
-    if commit is None and not _any(root, "data/**/*.parquet"):
-        return  # Metadata alone, of an unknown commit: no download is sure to match it.
+    if commit is None and not _has_match(root, "data/**/*.parquet"):
+        return  # It has only metadata of an unknown commit, which downloaded rows may not match.
     revisions = frozenset(name for name in (commit, _format_version(root)) if name)
     yield _Copy(hub.Snapshot(root, commit, repo_id), revisions)
 
@@ -112,5 +114,5 @@ def _format_version(root: Path) -> str | None:
         return None  # The reader says what is wrong with the file.
 
 
-def _any(folder: Path, pattern: str) -> bool:
+def _has_match(folder: Path, pattern: str) -> bool:
     return next(folder.glob(pattern), None) is not None

@@ -1,4 +1,4 @@
-"""What a dataset holds, kept in the cache so that its files are scanned once per change."""
+"""The index of a LeRobot dataset. It is cached, so the files are scanned only after a change."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ _FORMAT = 4
 
 @dataclass(frozen=True)
 class DatasetIndex:
-    """The rows' account of a dataset. Only lists and dicts, as it lives in JSON."""
+    """What a scan of the rows found. It is cached as JSON, so it holds only lists and dicts."""
 
     info: Info
     # Parquet file to its [size, modification time], for all under meta/ and the data folder.
@@ -38,7 +38,7 @@ class DatasetIndex:
     # [task_index, text] each, and per readable episode the task that the listing gives it.
     tasks: list[list[Any]]
     episode_tasks: list[str | None]
-    # Id column to its [id, text] pairs, for those with a table of their own.
+    # The [id, text] pairs of each id column that has a lookup table under meta/.
     labels: dict[str, list[list[Any]]]
     # Annotation columns whose ids differ from task_index somewhere.
     other_prompts: list[str]
@@ -53,7 +53,7 @@ class DatasetIndex:
 
     @cached_property
     def slots(self) -> dict[int, int]:
-        """The place of each readable episode in the lists."""
+        """The position of each readable episode in `episodes` and in the lists that parallel it."""
         return {episode: slot for slot, episode in enumerate(self.episodes)}
 
 
@@ -80,11 +80,10 @@ def stamps(root: AnyPath, data_folder: str) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
     # A `Path` for each file would triple the time to open an indexed dataset.
     base = f"{root}/"
-    items = (
-        (lambda name: (root / name).iterdir())
-        if is_remote(root)
-        else lambda name: os.scandir(base + name)
-    )
+
+    def items(folder: str) -> Iterable[Any]:
+        return (root / folder).iterdir() if is_remote(root) else os.scandir(base + folder)
+
     for folder in ("meta", data_folder):
         _walk(items, folder, found)
     return found

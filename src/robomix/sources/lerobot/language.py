@@ -10,9 +10,9 @@ from robomix.sources.lerobot.parquet import open_parquet
 from robomix.sources.lerobot.source import LeRobotSource
 from robomix.storage import Json
 
-# A persistent message has the time from which it holds. An event lies in the frame that it is for.
+# A persistent message applies from its timestamp on. An event applies only to the frame it is in.
 PERSISTENT, EVENTS = LANGUAGE, "language_events"
-# The names under which a source offers them, and the texts that it makes of them.
+# The columns that a source offers for these messages, including one text column for each style.
 SOURCE_COLUMNS = (*LANGUAGE_STYLES, EVENTS)
 
 _TEXTS = [(name, pa.string()) for name in ("role", "content", "style")]
@@ -26,21 +26,23 @@ Messages = list[Json]
 
 
 def language_columns(source: object) -> list[str]:
-    """Those that the source stores. Only a LeRobot dataset has any."""
+    """The names of the language columns that `source` stores. Only LeRobot datasets have any."""
     if not isinstance(source, LeRobotSource):
         return []
     return [name for name in TYPES if source.index.columns.get(name, [""])[0] == "other"]
 
 
 class LanguageReader:
-    """Reads one dataset's language columns by episode. It keeps the file that it read last."""
+    """Reads a dataset's language columns by episode. The last file read stays in memory."""
 
     def __init__(self, source: LeRobotSource, columns: Sequence[str]) -> None:
-        self._source, self._columns = source, [*columns, "timestamp"]
-        self._file, self._table = "", pa.table({})
+        self._source = source
+        self._columns = [*columns, "timestamp"]
+        self._file = ""
+        self._table = pa.table({})
 
     def read(self, episode: int) -> dict[str, list[Any]]:
-        """Each column's cells, and "timestamp". What a file lacks is None."""
+        """Each column's values for every frame, and "timestamp". A missing column gives None."""
         index = self._source.index
         rows = []
         for file, start, count in index.segments[index.slots[episode]]:

@@ -10,10 +10,12 @@ MERGE_RECORD = "meta/robomix-merge.json"
 
 
 def read_merge_record(root: AnyPath, lengths: Mapping[int, int]) -> StoredSplit:
-    """Empty if the dataset is no merge, or if its episodes have been renumbered since.
+    """Read the split that `robomix merge` stored in a dataset.
+
+    It is empty if the dataset was not merged, or if its episodes have been renumbered since.
 
     Args:
-        lengths: the frames of each episode that can be read now.
+        lengths: the number of frames of each episode that can be read now.
     """
     path = root / MERGE_RECORD
     if not path.is_file():
@@ -27,7 +29,8 @@ def read_merge_record(root: AnyPath, lengths: Mapping[int, int]) -> StoredSplit:
             if is_readable and sum(lengths[episode] for episode in originals) != dataset["frames"]:
                 return StoredSplit()
             merged_from[dataset["name"]] = originals
-        trained, held_out = (list(map(int, record[f"{s}_episodes"])) for s in ("train", "val"))
+        trained = list(map(int, record["train_episodes"]))
+        held_out = list(map(int, record["val_episodes"]))
     except (KeyError, TypeError, ValueError):
         raise DataError(f"{path} is damaged. Merge again, or delete that file.") from None
     return StoredSplit(trained, held_out, merged_from)

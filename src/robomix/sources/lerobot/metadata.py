@@ -1,7 +1,7 @@
-"""What a dataset says about itself under `meta/`, none of which is trusted over its rows.
+"""Reading the metadata under `meta/`. Where it disagrees with the rows, the rows are trusted.
 
-That is `info.json` with its path templates, GR00T's `modality.json`, and the tables of episodes and
-tasks. The tables are JSON Lines in v2 and parquet in v3. Whichever is there is read, whatever
+This covers `info.json` and its path templates, GR00T's `modality.json`, and the episodes and
+tasks tables. Those are JSON Lines in v2 and parquet in v3. Whichever is there is read, whatever
 version the dataset claims, because hybrids are common.
 """
 
@@ -21,11 +21,11 @@ from robomix.sources.source import image_shape
 from robomix.storage import AnyPath, Json, in_order_of_names, read_json_object
 
 _VERSION = re.compile(r"v?(\d+)(\.\d+)*")
-# Not str.format: a template is a stranger's text, and that would follow `{x.__class__}`.
+# A template is untrusted text, so str.format is not used: it would evaluate `{x.__class__}`.
 _FIELD = re.compile(r"\{(\w+)(?::0(\d)d|:d)?\}")
 
-# A list of rows, each with a style, a text, and the second from which it holds. Each style is read
-# as a text column of its own; the bare name stands for the subtask.
+# This column holds a list of messages, each with a style, a text and a start time in seconds. Each
+# style is read as a separate text column, and the bare column name gives the subtask.
 LANGUAGE = "language_persistent"
 LANGUAGE_STYLES = {LANGUAGE: "subtask"} | {
     f"{LANGUAGE}.{style}": style for style in ("subtask", "plan", "memory", "motion", "task_aug")
@@ -48,7 +48,7 @@ _VIDEO_HYBRID = "videos/{video_key}/chunk-{episode_chunk:03d}/episode_{episode_i
 
 @dataclass(frozen=True)
 class Info:
-    """`meta/info.json`. Only lists and dicts, as it lives in the index's JSON."""
+    """The contents of `meta/info.json`. It is cached as JSON, so it holds only lists and dicts."""
 
     version: str
     fps: float
@@ -91,6 +91,7 @@ def read_info(root: AnyPath) -> Info:
         )
     raw = read_json_object(path)
     features = {key: _object(value) for key, value in _object(raw.get("features")).items()}
+    depth_units = {key: _depth_unit(feature) for key, feature in features.items()}
     return Info(
         version=_version(raw, path),
         fps=_fps(raw, path),
@@ -106,9 +107,7 @@ def read_info(root: AnyPath) -> Info:
             for key, feature in features.items()
             if feature.get("dtype") in ("video", "image")
         },
-        depth_units={
-            key: unit for key, feature in features.items() if (unit := _depth_unit(feature))
-        },
+        depth_units={key: unit for key, unit in depth_units.items() if unit},
         features={key: _names(feature.get("names")) for key, feature in features.items()},
         parts=_modality_parts(root / "meta" / "modality.json"),
     )
@@ -144,15 +143,16 @@ def read_tasks(root: AnyPath, info: Info) -> dict[int, str]:
 
 
 def read_labels(root: AnyPath, info: Info, columns: Collection[str]) -> dict[str, dict[int, str]]:
-    """For each of these id columns that another table under `meta/` has too, its ids' texts.
+    """For each id column that has a lookup table under `meta/`, the text of each id.
 
-    `subtask_index` is joined to `subtasks.parquet` in this way.
+    For example, `subtask_index` is joined to `subtasks.parquet`.
     """
     if not columns:
         return {}
     files = (path for suffix in ("parquet", "jsonl") for path in root.glob(f"meta/[!.]*.{suffix}"))
     labels: dict[str, dict[int, str]] = {}
-    for name in sorted({path.stem for path in files if "stats" not in path.stem} - {"episodes"}):
+    names = {path.stem for path in files if "stats" not in path.stem} - {"episodes"}
+    for name in sorted(names):
         # Most entries never ask for these. One that does is told that no readable table was found.
         with suppress(DataError):
             records = _table(root, name, info)
@@ -161,28 +161,31 @@ def read_labels(root: AnyPath, info: Info, columns: Collection[str]) -> dict[str
 
 
 def is_colour_format(pixel_format: str | None) -> bool | None:
-    """Whether FFmpeg's name for a way to store pixels is one with colour; None for no name."""
+    """Whether an FFmpeg pixel format has colour, or None if no format is given."""
     return not pixel_format.startswith(("gray", "mono", "ya")) if pixel_format else None
 
 
 def data_paths(info: Info, episode: int, file: Sequence[int] | None) -> list[str]:
-    """Where an episode's rows may be: by the dataset's template, then by the standard ones."""
+    """The relative paths that may hold an episode's rows: the declared one, then standard ones.
+
+    `file` is the episode's (chunk, file) numbers in v3, or None.
+    """
     templates = [info.data_path, DATA_SHARED, DATA_PER_EPISODE]
-    return _filled(templates, _fields(info, episode, file))
+    return _fill_templates(templates, _fields(info, episode, file))
 
 
 def video_paths(info: Info, episode: int, key: str, file: Sequence[int] | None) -> list[str]:
     """Where an episode's video of camera `key` may be, likeliest first."""
     templates = [info.video_path, VIDEO_SHARED, VIDEO_PER_EPISODE, _VIDEO_HYBRID]
-    paths = _filled(templates, {**_fields(info, episode, file), "video_key": key})
+    paths = _fill_templates(templates, {**_fields(info, episode, file), "video_key": key})
     # Some cameras and copying tools write the suffix in upper case.
     other_case = [path[:-4] + path[-4:].swapcase() for path in paths if path[-4:].lower() == ".mp4"]
     return list(dict.fromkeys([*paths, *other_case]))
 
 
 def declared_data_path(info: Info, episode: int, file: Sequence[int] | None) -> str | None:
-    """What the dataset's own template gives, or None if it has none that can be filled."""
-    return next(iter(_filled([info.data_path], _fields(info, episode, file))), None)
+    """The path that the dataset's `data_path` template gives, or None if it cannot be filled."""
+    return next(iter(_fill_templates([info.data_path], _fields(info, episode, file))), None)
 
 
 def any_number(video: PurePath, key: str) -> str:
@@ -193,7 +196,7 @@ def any_number(video: PurePath, key: str) -> str:
 
 def data_folder(info: Info) -> str:
     """The folder that holds the parquet files."""
-    first, _, rest = _inside(info.data_path or "").partition("/")
+    first, _, rest = _safe_relative_path(info.data_path or "").partition("/")
     return first if rest and "{" not in first and first not in (".", "meta") else "data"
 
 
@@ -230,29 +233,29 @@ def _names(names: object) -> list[str]:
 
 def _camera(feature: Json) -> list[Any]:
     shape = image_shape(feature.get("shape"))
-    about = _about(feature)
-    is_colour = is_colour_format(_text(about.get("video.pix_fmt")))
-    if _is_depth_map(about) or (shape and shape[2] == 1):
+    fields = _feature_fields(feature)
+    is_colour = is_colour_format(_text(fields.get("video.pix_fmt")))
+    if _is_depth_map(fields) or (shape and shape[2] == 1):
         is_colour = False
     return [feature["dtype"], shape and list(shape[:2]), is_colour]
 
 
-def _about(feature: Json) -> Json:
+def _feature_fields(feature: Json) -> Json:
     """A feature's fields, from all the places in which versions of LeRobot have put them."""
     return feature | _object(feature.get("video_info")) | _object(feature.get("info"))
 
 
-def _is_depth_map(about: Json) -> bool:
-    return about.get("is_depth_map") is True or about.get("video.is_depth_map") is True
+def _is_depth_map(fields: Json) -> bool:
+    return fields.get("is_depth_map") is True or fields.get("video.is_depth_map") is True
 
 
 def _depth_unit(feature: Json) -> str | list[Any] | None:
-    about = _about(feature)
+    fields = _feature_fields(feature)
     if feature.get("dtype") == "image":
-        return about["depth_unit"] if about.get("depth_unit") in ("m", "mm") else None
-    stated = {key: about[key] for key in _QUANTIZATION if about.get(key) is not None}
-    is_quantized = stated or about.get("video.pix_fmt", "gray12le") == "gray12le"
-    if not (_is_depth_map(about) and is_quantized):
+        return fields["depth_unit"] if fields.get("depth_unit") in ("m", "mm") else None
+    stated = {key: fields[key] for key in _QUANTIZATION if fields.get(key) is not None}
+    is_quantized = stated or fields.get("video.pix_fmt", "gray12le") == "gray12le"
+    if not (_is_depth_map(fields) and is_quantized):
         return None
     *metres, is_logarithmic = (_QUANTIZATION | stated).values()
     # Anything but a number is refused when the depth is read.
@@ -287,14 +290,13 @@ def _table(root: AnyPath, name: str, info: Info) -> list[tuple[str, Json]]:
 
 
 def _texts(records: list[tuple[str, Json]], key: str) -> dict[int, str]:
+    """Map the id in each record's `key` field to that record's text."""
     labels: dict[int, str] = {}
     for place, record in records:
         # pandas saves the text as its index, whose column has had several names.
         cells = (record.get(key.partition("_index")[0]), *record.values())
-        texts, number = (
-            [cell for cell in cells if isinstance(cell, str)],
-            _required_id(record, key, place),
-        )
+        texts = [cell for cell in cells if isinstance(cell, str)]
+        number = _required_id(record, key, place)
         if texts and labels.setdefault(number, texts[0]) != texts[0]:
             raise DataError(
                 f"{place} gives {key} {number} a second text. Remove one of the two rows."
@@ -309,8 +311,12 @@ def _describes_episode(column: str) -> bool:
 def _records(
     tables: Sequence[AnyPath], lines: AnyPath, info: Info, wanted: Callable[[str], bool]
 ) -> list[tuple[str, Json]]:
-    """Rows with their places. Where both forms exist, the claimed version decides."""
-    if lines.is_file() and not (tables and not info.version.lstrip("vV").startswith("2")):
+    """Read a table as (location, row) pairs, from its parquet files or its JSON Lines file.
+
+    If both forms exist, the dataset's declared version decides which is read.
+    """
+    is_v2 = info.version.lstrip("vV").startswith("2")
+    if lines.is_file() and (is_v2 or not tables):
         return _read_lines(lines)
     return [row for path in tables for row in zip(repeat(str(path)), _read_table(path, wanted))]
 
@@ -350,18 +356,20 @@ def _listed(record: Json, info: Info) -> Listed:
     videos = {}
     for key in info.cameras:
         numbers = _file_numbers(record, f"videos/{key}")
-        start, end = (record.get(f"videos/{key}/{end}_timestamp") for end in ("from", "to"))
+        start = record.get(f"videos/{key}/from_timestamp")
+        end = record.get(f"videos/{key}/to_timestamp")
         if numbers and isinstance(start, int | float) and 0 <= start < 1e9:
             videos[key] = [*numbers, start, end if isinstance(end, int | float) else None]
     tasks = record.get("tasks")
     task = tasks[0] if isinstance(tasks, list) and tasks else tasks
-    length, data_file = whole(record.get("length")), _file_numbers(record, "data")
+    length = whole(record.get("length"))
+    data_file = _file_numbers(record, "data")
     return Listed(length, task if isinstance(task, str) else None, data_file, videos)
 
 
 def _file_numbers(record: Json, prefix: str) -> tuple[int, int] | None:
-    chunk, file = record.get(f"{prefix}/chunk_index"), record.get(f"{prefix}/file_index")
-    chunk, file = whole(chunk), whole(file)
+    chunk = whole(record.get(f"{prefix}/chunk_index"))
+    file = whole(record.get(f"{prefix}/file_index"))
     return None if chunk is None or file is None else (chunk, file)
 
 
@@ -376,16 +384,16 @@ def _fields(info: Info, episode: int, file: Sequence[int] | None) -> dict[str, i
     return fields
 
 
-def _filled(templates: Sequence[str | None], fields: Mapping[str, int | str]) -> list[str]:
+def _fill_templates(templates: Sequence[str | None], fields: Mapping[str, int | str]) -> list[str]:
     paths = [
         _FIELD.sub(lambda field: str(fields[field[1]]).zfill(int(field[2] or 0)), template)
         for template in templates
         if template and all(field[1] in fields for field in _FIELD.finditer(template))
     ]
-    return [_inside(path) for path in dict.fromkeys(paths)]
+    return [_safe_relative_path(path) for path in dict.fromkeys(paths)]
 
 
-def _inside(path: str) -> str:
+def _safe_relative_path(path: str) -> str:
     # The Windows reading is the stricter one: it knows both slashes and drive letters.
     if ".." in path or ":" in path or "\0" in path or path.startswith(("/", "\\")):
         parsed = PureWindowsPath(path)

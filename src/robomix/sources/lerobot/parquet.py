@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from robomix.base.errors import DataError
 from robomix.sources.files import across
-from robomix.storage import AnyPath, RemotePath, is_remote, prefetch
+from robomix.storage import AnyPath, is_remote, prefetch
 
 # What pyarrow reads first.
 _FOOTER_BYTES = 2**16
@@ -30,15 +30,10 @@ class RaggedError(ValueError):
 def open_parquet(path: AnyPath) -> Iterator[pq.ParquetFile]:
     """Open `path`. A failure to read it, at any time in the block, is a `DataError` naming it."""
     try:
-        with (
-            path.open("rb")
-            if isinstance(path, RemotePath)
-            else pa.OSFile(os.fsencode(path)) as source
-        ):
-            # Without a buffer, a column of a row group is one read, whose parts come side by side.
-            yield pq.ParquetFile(
-                source, pre_buffer=False, buffer_size=0 if is_remote(path) else 1 << 20
-            )
+        with path.open("rb") if is_remote(path) else pa.OSFile(os.fsencode(str(path))) as source:
+            # Without a buffer, a row group's column is one read, which is downloaded in parallel.
+            buffer_size = 0 if is_remote(path) else 1 << 20
+            yield pq.ParquetFile(source, pre_buffer=False, buffer_size=buffer_size)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if _is_lfs_pointer(path):
             raise DataError(f"{path} is a Git LFS pointer. Run `git lfs pull` there.") from None
@@ -47,11 +42,12 @@ def open_parquet(path: AnyPath) -> Iterator[pq.ParquetFile]:
 
 
 def fetched_ahead(root: AnyPath, files: Iterable[str]) -> Iterator[str]:
-    """`files`, each once its footer is on this machine. For a small one, that is all of it."""
+    """Yield `files` while prefetching the footers of remote ones. A small file is fetched whole."""
 
     def fetch(file: str) -> str:
         with suppress(OSError, DataError):  # Reading it says what is wrong.
-            size = (path := root / file).stat().st_size
+            path = root / file
+            size = path.stat().st_size
             prefetch(path, [(max(size - _FOOTER_BYTES, 0), size)])
         return file
 
@@ -59,8 +55,10 @@ def fetched_ahead(root: AnyPath, files: Iterable[str]) -> Iterator[str]:
 
 
 def column_kinds(schema: pa.Schema) -> dict[str, str]:
-    """Each column as "float32" or "float64" (the type that holds it exactly), "integer", "text"
-    or "other"."""
+    """Each column's kind: "float32", "float64", "integer", "text" or "other".
+
+    A float column gets the narrower type that holds it exactly.
+    """
     return {field.name: _kind(field.type) for field in schema}
 
 

@@ -1,4 +1,4 @@
-"""Build a dataset's index by holding its rows against its metadata. The rows win."""
+"""Building a dataset's index by comparing its rows with its metadata. The rows are trusted."""
 
 import re
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ _EPISODE_FILE = re.compile(r"/episode_(\d+)\.parquet$")
 _BOOKKEEPING = ("episode_index", "frame_index", "task_index")
 _UNLISTED = Listed(length=None, task=None, data_file=None, videos={})
 
-# The untidiness that reading works around. Kind to (what is said, how to mend it).
+# The metadata problems that reading works around. Each kind has its message and its fix.
 _ODDITIES = {
     "no_listing": (
         "meta/ lists no episodes, so the {} found in the rows are used.",
@@ -82,7 +82,7 @@ _ODDITIES = {
 
 
 def build_index(root: AnyPath) -> DatasetIndex:
-    """Scan the dataset at `root` and store its index. A bad data file faults only its episodes."""
+    """Scan the dataset at `root` and cache its index. A bad data file affects only its episodes."""
     info = read_info(root)
     folder = metadata.data_folder(info)
     # Stamped first: a file that changes during the scan is then scanned again next time.
@@ -94,6 +94,8 @@ def build_index(root: AnyPath) -> DatasetIndex:
 
 
 class _Reconciler:
+    """Scans the data files, decides which rows make up each episode, and records what is wrong."""
+
     def __init__(self, root: AnyPath, info: Info, files: list[str]) -> None:
         self.root, self.info, self.files = root, info, files
         self.listed = read_episodes(root, info) or {}
@@ -106,13 +108,12 @@ class _Reconciler:
 
     def index(self, stamped: dict[str, list[int]]) -> DatasetIndex:
         self._scan()
-        chosen = {
-            episode: holdings
-            for episode, copies in sorted(self._copies().items())
-            if (holdings := self._choose(episode, copies))
-        }
+        chosen = {}
+        for episode, copies in sorted(self._copies().items()):
+            if holdings := self._choose(episode, copies):
+                chosen[episode] = holdings
         lengths = {episode: sum(h.length for h in held) for episode, held in chosen.items()}
-        self._fault_the_missing(chosen)
+        self._report_missing_episodes(chosen)
         self._compare(chosen, lengths)
         tasks = read_tasks(self.root, self.info)
         if not tasks and any(item.task for item in self.listed.values()):
@@ -135,7 +136,7 @@ class _Reconciler:
             columns=columns,
             tasks=[list(pair) for pair in tasks.items()],
             episode_tasks=[item.task for item in described],
-            labels={name: [list(pair) for pair in own.items()] for name, own in labels.items()},
+            labels={name: [list(pair) for pair in texts.items()] for name, texts in labels.items()},
             other_prompts=sorted(
                 {name for file in used for name in self.scans[file].other_prompts}
             ),
@@ -149,7 +150,7 @@ class _Reconciler:
         )
 
     def _is_colour(self, key: str, episodes: list[int]) -> bool:
-        """As the metadata says; or else as the first episode's video does, if that is on disk."""
+        """Whether a camera has colour, by the metadata or else by the first episode's video."""
         kind, _, declared = self.info.cameras[key]
         if declared is not None or kind != "video" or not episodes:
             return declared is not False
@@ -198,11 +199,15 @@ class _Reconciler:
         return copies
 
     def _without_ids(self, scan: FileScan, name: int | None) -> dict[int, Holding]:
-        lengths = {name: scan.rows} if name is not None else {
-            episode: item.length or 0
-            for episode, item in sorted(self.listed.items())
-            if len(self.files) == 1 or scan.file in self._paths(episode)
-        }  # fmt: skip
+        """Assign the rows of a file without `episode_index`, by its name or the listed lengths."""
+        if name is not None:
+            lengths = {name: scan.rows}
+        else:
+            lengths = {
+                episode: item.length or 0
+                for episode, item in sorted(self.listed.items())
+                if len(self.files) == 1 or scan.file in self._paths(episode)
+            }
         if sum(lengths.values()) != scan.rows:
             self.unreadable[scan.file] = (
                 f"{self.root / scan.file} has no episode_index column, and the listed lengths "
@@ -221,9 +226,10 @@ class _Reconciler:
         """The holdings that make up `episode`: its pieces in order, or the best of its copies."""
         if len(copies) > 1:
             copies = sorted(copies, key=lambda holding: holding.frames or (0, 0))
-            if not all(
+            are_pieces = all(
                 a.frames and b.frames and a.frames[1] < b.frames[0] for a, b in pairwise(copies)
-            ):
+            )
+            if not are_pieces:
                 copies = [self._best_copy(episode, copies)]
         for holding in copies:
             if holding.repeats:
@@ -237,14 +243,15 @@ class _Reconciler:
         return copies
 
     def _best_copy(self, episode: int, copies: list[Holding]) -> Holding:
-        paths, length = self._paths(episode), self.listed.get(episode, _UNLISTED).length
+        paths = self._paths(episode)
+        length = self.listed.get(episode, _UNLISTED).length
         best = min(copies, key=lambda h: (h.file not in paths, h.length != length, h.file))
         self.seen["duplicate_file"] += [
             f"episode {episode} in {copy.file}" for copy in copies if copy is not best
         ]
         return best
 
-    def _fault_the_missing(self, chosen: dict[int, list[Holding]]) -> None:
+    def _report_missing_episodes(self, chosen: dict[int, list[Holding]]) -> None:
         by_name = {_named_episode(file): file for file in self.unreadable}
         expected = self.listed.keys() or {name for name in by_name if name is not None}
         blamed = set()
@@ -290,7 +297,7 @@ class _Reconciler:
         if item.length not in (None, length):
             said = f"episode {episode} has {length} rows, not {item.length}"
             self.seen["wrong_length"].append(said)
-        # One look serves the thousands of episodes that share a file and a pointer to it.
+        # Check each (file, pointer) pair only once, since thousands of episodes may share one.
         if (file, item.data_file) not in self.pointers:
             self.pointers.add((file, item.data_file))
             if metadata.declared_data_path(self.info, episode, item.data_file) != file:

@@ -34,11 +34,12 @@ class _Run:
 def read_rows(
     root: AnyPath, index: DatasetIndex, episodes: Sequence[int], columns: Sequence[str]
 ) -> Iterator[Rows | Fault]:
-    """`EpisodeSource.read`, in the order of the files. A bad file or row stops no other."""
+    """Implement `EpisodeSource.read`. A bad file or row gives a `Fault`, and reading continues."""
     selection = _Selection(index, episodes, list(dict.fromkeys(columns)))
     runs = selection.runs_by_file()
     for file in fetched_ahead(root, runs):
-        path, pending = root / file, sorted(runs[file], reverse=True)
+        path = root / file
+        pending = sorted(runs[file], reverse=True)
         try:
             with open_parquet(path) as parquet:
                 require_stamp(path, index.stamps[file])
@@ -51,11 +52,11 @@ def read_rows(
 
 
 class _Selection:
-    """The chosen episodes laid end to end, from row 0. A slot is an episode's place among them."""
+    """The chosen episodes, concatenated from row 0. A slot is an episode's index among them."""
 
     def __init__(self, index: DatasetIndex, episodes: Sequence[int], columns: list[str]) -> None:
         self._wanted = columns
-        # The stored columns that they are made of.
+        # The stored columns that must be read to produce the wanted ones.
         parts = ([LANGUAGE, "timestamp"] if index.is_language(c) else [c] for c in columns)
         self.columns = list(dict.fromkeys(name for part in parts for name in part))
         self._index, self._episodes = index, episodes
@@ -64,33 +65,37 @@ class _Selection:
         )
 
     def runs_by_file(self) -> dict[str, list[_Run]]:
-        """Neighbours in a file are joined, so that Python's cost is not paid per episode."""
+        """The row ranges to read in each file. Adjacent episodes are joined into one, for speed."""
         runs: dict[str, list[_Run]] = defaultdict(list)
-        row, last, index = 0, None, self._index
+        index = self._index
+        row = 0
+        last = None
         for episode in self._episodes:
             for file, start, count in index.segments[index.slots[episode]]:
                 if last == (file, start):
                     runs[file][-1].stop += count
                 else:
                     runs[file].append(_Run(start, start + count, row))
-                row, last = row + count, (file, start + count)
+                row += count
+                last = (file, start + count)
         return runs
 
     def slots(self, start: int, stop: int) -> range:
-        """Those of the episodes that have any of the rows `start` to `stop`."""
+        """The slots of the episodes that contain any of the rows from `start` to `stop`."""
         return range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1))
 
     def converted(self, row: int, table: pa.RecordBatch, path: AnyPath) -> Iterator[Rows | Fault]:
         """A table that starts at `row`, as arrays: in one piece, unless some row is malformed."""
         slots = self.slots(row, row + len(table))
-        episode, frame = self._episodes[slots[0]], row - self._starts[slots[0]]
+        episode = self._episodes[slots[0]]
+        frame = row - self._starts[slots[0]]
         try:
             cells = {name: self._cells(table, name, path, episode, frame) for name in self._wanted}
         except DataError as error:
             if len(slots) == 1:
                 yield Fault(episode, "malformed_rows", str(error))
                 return
-            # Episode by episode, so that a bad row blames its own alone.
+            # Retry one episode at a time, so that only the one with the bad row gets a fault.
             for slot in slots:
                 start, stop = max(row, self._starts[slot]), self._starts[slot + 1]
                 yield from self.converted(start, table.slice(start - row, stop - start), path)
@@ -103,7 +108,7 @@ class _Selection:
         kind, width = self._index.columns.get(name, ("text", 1))
         try:
             if self._index.is_language(name):
-                return _in_force(
+                return _current_texts(
                     table.column(LANGUAGE), table.column("timestamp"), LANGUAGE_STYLES[name]
                 )
             column = table.column(name)
@@ -129,15 +134,18 @@ class _Selection:
         )
 
 
-def _in_force(language: pa.Array, timestamps: pa.Array, style: str) -> list[str]:
-    """For each frame, the text of its latest row of `style` that has begun; "" before the first."""
+def _current_texts(language: pa.Array, timestamps: pa.Array, style: str) -> list[str]:
+    """For each frame, the text of the latest message of `style` that has begun, or "" if none."""
     import pyarrow.compute as pc  # It takes as long to import as a small dataset does to read.
 
     texts = np.full(len(language), "", object)
-    if pa.types.is_null(language.type) or not len(rows := language.flatten()):
+    if pa.types.is_null(language.type):
+        return texts.tolist()
+    rows = language.flatten()
+    if not len(rows):
         return texts.tolist()
     frames = language.value_parent_indices().to_numpy()
-    # Both are written as float32, so a row's start equals its first frame's timestamp as that.
+    # Both times were written as float32, so they are exactly equal only when compared as float32.
     begins = to_matrix(rows.field("timestamp"), 1)[:, 0].astype(np.float32)
     has_begun = begins <= to_matrix(timestamps, 1)[:, 0].astype(np.float32)[frames]
     is_styled = pc.equal(rows.field("style"), style).fill_null(False).to_numpy(zero_copy_only=False)
@@ -151,7 +159,10 @@ def _in_force(language: pa.Array, timestamps: pa.Array, style: str) -> list[str]
 def _read_runs(
     parquet: pq.ParquetFile, pending: list[_Run], columns: list[str]
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Yield (selection row, rows) for runs sorted last first. `pending` keeps what is unread."""
+    """Yield (row in the selection, table) for each of the `pending` runs, sorted last first.
+
+    Runs are removed from `pending` as they are read, so after an error it holds the unread ones.
+    """
     metadata = parquet.metadata
     sizes = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
     edges = list(accumulate(sizes, initial=0))
@@ -160,7 +171,8 @@ def _read_runs(
     position = edges[groups[0]]
     for batch in parquet.iter_batches(_BLOCK_ROWS, groups, columns, use_threads=False):
         end = position + len(batch)
-        while pending and (run := pending[-1]).start < end:
+        while pending and pending[-1].start < end:
+            run = pending[-1]
             count = min(run.stop, end) - run.start
             yield run.row, batch.slice(run.start - position, count)
             run.start, run.row = run.start + count, run.row + count

@@ -53,7 +53,12 @@ class FileScan:
 
 
 def scan_file(root: AnyPath, file: str, like: FileScan | None, measure: bool) -> FileScan:
-    """Scan `root / file`. Unless told to `measure`, take the widths from a file `like` it."""
+    """Find the episodes, column types and column widths in the parquet file `root / file`.
+
+    Args:
+        like: the scan of an earlier file, whose widths are reused if the schema is the same.
+        measure: measure the widths even if `like` has the same schema.
+    """
     path = root / file
     with open_parquet(path) as parquet:
         schema = parquet.schema_arrow
@@ -72,7 +77,10 @@ def scan_file(root: AnyPath, file: str, like: FileScan | None, measure: bool) ->
 
 
 def _other_prompts(parquet: pq.ParquetFile, kinds: dict[str, str]) -> list[str]:
-    """GR00T trains on such a column, and its task_index may then be no more than a label."""
+    """The annotation columns whose ids differ from `task_index`.
+
+    GR00T trains on such a column, and its `task_index` may then be no more than a label.
+    """
     names = [name for name in kinds if _ANNOTATION.fullmatch(name) and kinds[name] == "integer"]
     if not names or "task_index" not in kinds:
         return []
@@ -105,7 +113,9 @@ def _holdings(
         frames = None  # A column of zeros says nothing about order.
     rows = _in_episode_order(episodes, frames)
     if rows is not None:
-        episodes, frames = episodes[rows], None if frames is None else frames[rows]
+        episodes = episodes[rows]
+        if frames is not None:
+            frames = frames[rows]
     holdings = {}
     for start, stop in equal_spans(episodes):
         length = stop - start
@@ -122,7 +132,7 @@ def _holdings(
 def _in_episode_order(
     episodes: NDArray[np.int64], frames: NDArray[np.int64] | None
 ) -> NDArray[np.intp] | None:
-    """The row numbers sorted by episode and frame, or None if they strictly are so already."""
+    """The row numbers sorted by episode and frame, or None if they are already strictly sorted."""
     ordered = episodes[1:] == episodes[:-1]
     if frames is not None:
         ordered &= frames[1:] > frames[:-1]

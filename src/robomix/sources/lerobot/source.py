@@ -48,7 +48,7 @@ _REMEMBERED_CAMERAS = 4096
 # indexed opens without either.
 @dataclass(frozen=True, eq=False)
 class LeRobotSource:
-    """A dataset as its rows show it, which is not always as its metadata does."""
+    """Reads a LeRobot dataset. Where its rows and its metadata disagree, the rows are trusted."""
 
     root: AnyPath
     index: DatasetIndex
@@ -72,7 +72,7 @@ class LeRobotSource:
 
     @classmethod
     def from_cache(cls, root: AnyPath) -> "LeRobotSource | None":
-        """As `open`, but None where that would have to scan."""
+        """Like `open`, but return None if the files would have to be scanned."""
         index = cached_index(root)
         return cls(root, index) if index else None
 
@@ -148,7 +148,8 @@ class LeRobotSource:
         if self._is_in_table(camera):
             return TableClip(cells(camera), self.root, self._depth_unit(camera))
         videos = self._videos(camera)
-        if (path := videos.path(episode)) is None:
+        path = videos.path(episode)
+        if path is None:
             names = videos.names(episode)
             return _MissingVideo(str(self.root / names[0]), self, episode, camera, names)
         clip = videos.clip(episode, path)
@@ -165,10 +166,10 @@ class LeRobotSource:
         )
 
     def require_unchanged(self, episode: int) -> None:
-        """Raise unless the episode's rows, and all that points to its videos, are as indexed."""
+        """Raise a `DataError` if the episode's data files or the episode tables have changed."""
         index = self.index
         rows = [file for file, *_ in index.segments[index.slots[episode]]]
-        for name in [*rows, *self._pointing_files]:
+        for name in [*rows, *self._episode_tables]:
             require_stamp(self.root / name, index.stamps[name])
 
     def suspicions(self, camera: str) -> Iterator[Suspicion]:
@@ -187,15 +188,18 @@ class LeRobotSource:
         return frozenset(self.snapshot.listing() if self.snapshot else ())
 
     @cached_property
-    def _home(self) -> AnyPath | None:
-        """Under a limit on downloads, videos are read on the Hub, and not added to the snapshot."""
+    def _remote_root(self) -> AnyPath | None:
+        """The Hub path to read videos from when downloads have a size limit; otherwise None.
+
+        Videos that are read this way are not added to the snapshot, where no limit would apply.
+        """
         origin = self.snapshot
         if not origin or not origin.commit or origin.offline or download_space().limit is None:
             return None
         return storage.locate(Address("hf", origin.repo_id, "", origin.commit))
 
     @cached_property
-    def _pointing_files(self) -> list[str]:
+    def _episode_tables(self) -> list[str]:
         return [name for name in self.index.stamps if name.startswith("meta/episodes/")]
 
     def _is_in_table(self, camera: str) -> bool:
@@ -214,18 +218,20 @@ class LeRobotSource:
         from robomix.sources.lerobot.videos import CameraVideos
 
         if camera not in self._cameras:
-            self._cameras[camera] = CameraVideos(self.root, self.index, camera, self._home)
+            self._cameras[camera] = CameraVideos(self.root, self.index, camera, self._remote_root)
         return self._cameras[camera]
 
     def _columns(self) -> dict[str, Column]:
-        """In the order of meta/info.json, which is that of a role that is stored in pieces."""
-        stored, names, tasks = self.index.columns, self.index.info.features, dict(self.index.tasks)
-        columns = {
-            name: Column(kind, width, names.get(name, ()), self._labels(name, kind, tasks))
-            for name in dict.fromkeys([*names, *stored])
-            if name in stored
-            for kind, width in [stored[name]]
-        }
+        """The columns in the order of meta/info.json, in which split actions are concatenated."""
+        stored = self.index.columns
+        names = self.index.info.features
+        tasks = dict(self.index.tasks)
+        columns = {}
+        for name in dict.fromkeys([*names, *stored]):
+            if name in stored:
+                kind, width = stored[name]
+                labels = self._labels(name, kind, tasks)
+                columns[name] = Column(kind, width, names.get(name, ()), labels)
         if self.index.is_language(metadata.LANGUAGE):
             columns |= dict.fromkeys(metadata.LANGUAGE_STYLES, Column("text"))
         return columns
@@ -250,7 +256,10 @@ class LeRobotSource:
 
 
 def _doubt_about_long_video(root: AnyPath, identity: str, camera: str, episode: int) -> str | None:
-    """It takes no source, so that a clip stays small enough to be sent to another machine."""
+    """Why a video with too many frames may belong to another episode, or None.
+
+    This takes a path and not the source, so that a clip stays small when it is pickled.
+    """
     if episode not in _misplaced_episodes(root, identity, camera):
         return None
     return (

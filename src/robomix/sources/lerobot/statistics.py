@@ -24,7 +24,8 @@ class MetaStatistics:
         self.frames = index.info.total_frames or 1
 
     def of(self, column: str, episodes: Sequence[int] | None) -> Stored:
-        index, width = self._index, self._index.columns[column][1]
+        index = self._index
+        width = index.columns[column][1]
         # v2.0 has statistics only for the whole dataset, v2.1 only per episode, and v3.0 both.
         if self._version == "2.0" or (episodes is None and self._version != "2.1"):
             return _arrays(self._whole.get(column), width)
@@ -56,16 +57,16 @@ class MetaStatistics:
         cameras = self._index.info.cameras
         for path in in_order_of_names((self._root / "meta" / "episodes").glob("**/[!.]*.parquet")):
             with open_parquet(path) as file:
-                places = {
-                    name: name.removeprefix("stats/").rpartition("/")[::2]
-                    for name in file.schema_arrow.names
-                    if name.startswith("stats/")
-                }
-                places = {name: at for name, at in places.items() if at[0] not in cameras}
-                rows = file.read(["episode_index", *places], use_threads=False).to_pylist()
+                # A name is stats/COLUMN/STATISTIC.
+                fields = {}
+                for name in file.schema_arrow.names:
+                    column, _, statistic = name.removeprefix("stats/").rpartition("/")
+                    if name.startswith("stats/") and column not in cameras:
+                        fields[name] = (column, statistic)
+                rows = file.read(["episode_index", *fields], use_threads=False).to_pylist()
             for row in rows:
                 stats: Json = {}
-                for name, (column, statistic) in places.items():
+                for name, (column, statistic) in fields.items():
                     stats.setdefault(column, {})[statistic] = row[name]
                 yield int(row["episode_index"]), stats
 

@@ -1,9 +1,10 @@
-"""Where the metadata says that each episode's video lies, and when not to believe it.
+"""Finding each episode's video from the metadata, and detecting when the metadata is wrong.
 
-Tools that merge, split or delete episodes rewrite the pointers into shared video files, and often
-get them wrong. A wrong pointer still leads to frames, so nothing fails: the images are just
-another episode's. These traces give it away: spans that overlap, files that nothing points to, and
-spans that have just the frames that others lack.
+In v3, many episodes share a video file. An episode's *pointer* gives the file and its *span*, the
+time range within that file. Tools that merge, split or delete episodes rewrite the pointers, and
+often get them wrong. A wrong pointer still leads to frames, so nothing fails, but the images are
+another episode's. Three signs reveal this: spans that overlap, *stray* files that nothing points
+to, and spans with exactly the number of frames that another episode needs.
 """
 
 import filecmp
@@ -25,7 +26,7 @@ from robomix.storage import AnyPath, in_order_of_names, is_remote, relative, sta
 
 
 class Pointer(NamedTuple):
-    """An episode's place in a shared file: its [chunk, file] numbers, and seconds."""
+    """Where an episode lies in a shared video: the (chunk, file) numbers, and times in seconds."""
 
     file: tuple[int, int]
     start: float
@@ -40,10 +41,13 @@ class CameraVideos:
     """One camera's pointers, of all listed episodes, whether or not their rows are readable."""
 
     def __init__(
-        self, root: AnyPath, index: DatasetIndex, camera: str, home: AnyPath | None
+        self, root: AnyPath, index: DatasetIndex, camera: str, remote_root: AnyPath | None
     ) -> None:
-        """`home` is where the videos that `root` lacks are read in place, if anywhere."""
-        self._root, self._index, self._camera, self._home = root, index, camera, home
+        """Videos that `root` lacks are read from `remote_root`, if that is given."""
+        self._root = root
+        self._index = index
+        self._camera = camera
+        self._remote_root = remote_root
         # For each shared file: its episodes, the extent of their spans, and those that overlap.
         self._episodes: dict[tuple[int, int], list[int]] = defaultdict(list)
         self.pointers: dict[int, Pointer] = {}
@@ -53,17 +57,21 @@ class CameraVideos:
             self.pointers[episode] = Pointer((chunk, file), start, end)
             self._episodes[chunk, file].append(episode)
         for shared, episodes in self._episodes.items():
-            self._survey(shared, episodes)
+            self._find_overlaps(shared, episodes)
 
     def names(self, episode: int) -> list[str]:
         """The relative paths that the episode's video may have, likeliest first."""
         pointer = self.pointers.get(episode)
-        # A lone episode needs no pointer into a shared file.
-        file = pointer.file if pointer else (0, 0) if len(self._index.episodes) == 1 else None
+        file = None
+        if pointer:
+            file = pointer.file
+        elif len(self._index.episodes) == 1:
+            # A dataset's only episode needs no pointer into a shared file.
+            file = (0, 0)
         return metadata.video_paths(self._index.info, episode, self._camera, file)
 
     def path(self, episode: int) -> AnyPath | None:
-        roots = filter(None, (self._root, self._home))
+        roots = filter(None, (self._root, self._remote_root))
         paths = (root / name for root in roots for name in self.names(episode))
         return next((path for path in paths if path.is_file()), None)
 
@@ -104,7 +112,7 @@ class CameraVideos:
         return f"{reason}, so it may show another episode's images. Run `robomix check`."
 
     def suspicions(self) -> Iterator[Suspicion]:
-        """This lists the camera's folders, and opens the videos that nothing points to."""
+        """Yield each sign of wrong pointers. This lists the folders, and opens stray videos."""
         if self.overlaps:
             pairs = dict.fromkeys(f"{min(p)} and {max(p)}" for p in sorted(self.overlaps.items()))
             message = (
@@ -127,21 +135,22 @@ class CameraVideos:
             )
             yield Suspicion(sorted(self._may_belong_in_strays), message)
 
-    def _survey(self, file: tuple[int, int], episodes: list[int]) -> None:
-        """`episodes` are in the order of their starts."""
-        period, slots = 1 / self._index.info.fps, self._index.slots
+    def _find_overlaps(self, file: tuple[int, int], episodes: list[int]) -> None:
+        """Record a shared file's extent and its overlaps. `episodes` are sorted by start time."""
+        period = 1 / self._index.info.fps
+        slots = self._index.slots
+        # The latest end so far, and the episode that has it.
         reach, furthest = -math.inf, episodes[0]
         for episode, following in zip(episodes, [*episodes[1:], None], strict=True):
             _, start, end = self.pointers[episode]
             if end is None:
-                end = start + period * (
-                    self._index.lengths[slots[episode]] if episode in slots else 0
-                )
+                frames = self._index.lengths[slots[episode]] if episode in slots else 0
+                end = start + period * frames
                 # Whatever the rows need, the next episode's frames are not this one's.
                 if following is not None and self.pointers[following].start > start:
                     end = self.pointers[following].start
                     self.pointers[episode] = Pointer(file, start, end)
-            # With its own file each, episodes may all have the same numbers and start at 0.
+            # Episodes with one file each may all have the same file numbers and start at 0.
             if (
                 min(reach, end) - start > period / 2
                 and self.names(episode)[0] == self.names(furthest)[0]
@@ -160,9 +169,9 @@ class CameraVideos:
         return chunk > 0 and (chunk - 1, 0) not in self._episodes
 
     def _is_misnumbered(self, file: tuple[int, int], path: AnyPath) -> bool:
-        """Whether the spans of earlier files seem to name this one, so that they run past its end.
+        """Whether pointers meant for earlier files name this one, and so run past its end.
 
-        That needs no sight of the skipped files, which a download from the Hub leaves out.
+        This does not look for the skipped files, because a download from the Hub leaves them out.
         """
         if not self._follows_a_gap(file) or path != self.path(self._episodes[file][-1]):
             return False
@@ -182,35 +191,40 @@ class CameraVideos:
 
     @cached_property
     def misplaced(self) -> set[int]:
-        """The episodes with just the frames that another one lacks. This opens all videos."""
+        """The episodes with exactly the frames that another one needs. This opens all videos."""
         paths = {episode: self.path(episode) for episode in self._index.episodes}
         clips = {episode: self.clip(episode, path) for episode, path in paths.items() if path}
         return {e for found in misplaced_videos(self._camera, clips) for e in found.episodes}
 
     @cached_property
-    def _homes(self) -> dict[AnyPath, list[int]]:
+    def _episodes_by_video(self) -> dict[AnyPath, list[int]]:
         """Each video on disk that an episode leads to, with those episodes."""
         known = {*self._index.episodes, *(fault[0] for fault in self._index.faults)}
         groups = [[episode] for episode in known - self.pointers.keys()]
         for episodes in self._episodes.values():
             is_shared = self.path(episodes[0]) == self.path(episodes[-1])
             groups += [episodes] if is_shared else [[episode] for episode in episodes]
-        homes: dict[AnyPath, list[int]] = defaultdict(list)
+        by_video: dict[AnyPath, list[int]] = defaultdict(list)
         for episodes in groups:
             path = self.path(episodes[0])
             if path and is_remote(path) == is_remote(self._root):
-                homes[path] += episodes
-        return homes
+                by_video[path] += episodes
+        return by_video
 
     @cached_property
     def _strays(self) -> list[AnyPath]:
-        # The same place in every chunk's folder, with any number in the name.
-        patterns = {metadata.any_number(relative(p, self._root), self._camera) for p in self._homes}
+        # Search the same relative path in every chunk's folder, with any number in the name.
+        patterns = {
+            metadata.any_number(relative(p, self._root), self._camera)
+            for p in self._episodes_by_video
+        }
         found = {path for pattern in patterns for path in self._root.glob(pattern)}
-        # A video that has been downloaded since `_homes` was made is no stray.
+        # A video that has been downloaded since `_episodes_by_video` was made is not a stray.
         expected = {self._root / self.names(episodes[0])[0] for episodes in self._episodes.values()}
         return in_order_of_names(
-            path for path in found - self._homes.keys() - expected if not path.name.startswith(".")
+            path
+            for path in found - self._episodes_by_video.keys() - expected
+            if not path.name.startswith(".")
         )
 
     @property
@@ -222,32 +236,33 @@ class CameraVideos:
         return set(self._may_belong_in(self._strays)) if self._strays else set()
 
     def _may_belong_in(self, strays: list[AnyPath]) -> Iterator[int]:
-        """The episodes whose frames could as well be in one of `strays` as where they point."""
+        """Yield the episodes that would fit one of `strays` as well as the file they point to."""
         seconds = {path: self._seconds(path) for path in strays}
         slack = _SLACK / self._index.info.fps
-        for home, episodes in self._homes.items():
+        for video, episodes in self._episodes_by_video.items():
             # An exact copy would show the same images.
-            others = [s for path, s in seconds.items() if not _are_copies(path, home)]
-            own = self._seconds(home)
-            if (pointer := self.pointers.get(episodes[0])) is None:
-                # A file that is named for its episode is believed, if it has the episode's length.
+            others = [s for path, s in seconds.items() if not _are_copies(path, video)]
+            duration = self._seconds(video)
+            pointer = self.pointers.get(episodes[0])
+            if pointer is None:
+                # A file that is named for its episode is trusted if it has the episode's length.
                 slot = self._index.slots.get(episodes[0])
-                needed = own if slot is None else self._index.lengths[slot] / self._index.info.fps
-                is_suspect = abs(own - needed) > slack and any(
-                    abs(s - needed) <= slack for s in others
-                )
-                yield from episodes * is_suspect
+                if slot is not None:
+                    needed = self._index.lengths[slot] / self._index.info.fps
+                    fits_a_stray = any(abs(s - needed) <= slack for s in others)
+                    if abs(duration - needed) > slack and fits_a_stray:
+                        yield from episodes
                 continue
             if self.overlaps:
                 # Some pointers are wrong for certain, so any that would fit elsewhere may be.
                 longest = max(others, default=0) + slack
-                spans = (self.pointers[episode] for episode in episodes)
-                yield from (
-                    e for e, p in zip(episodes, spans, strict=True) if (p.end or p.start) <= longest
-                )
+                for episode in episodes:
+                    span = self.pointers[episode]
+                    if (span.end or span.start) <= longest:
+                        yield episode
                 continue
             needed = self.extents[pointer.file][1]
-            if any(needed - slack <= s <= needed + abs(own - needed) + slack for s in others):
+            if any(needed - slack <= s <= needed + abs(duration - needed) + slack for s in others):
                 yield from episodes
 
     def _seconds(self, path: AnyPath) -> float:

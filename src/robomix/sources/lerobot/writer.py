@@ -51,7 +51,7 @@ class Episode:
 
 @dataclass(frozen=True)
 class Recording:
-    """What is the same for all episodes of a dataset."""
+    """The settings that are the same for all episodes of a dataset."""
 
     fps: float = 30
     robot_type: str | None = None
@@ -63,7 +63,7 @@ class Recording:
 
     @property
     def shares_files(self) -> bool:
-        """Otherwise each episode has files of its own, which bear its number."""
+        """Whether episodes share files. If not, each has files that are named with its number."""
         return self.version == "v3.0"
 
     def data_path(self, file: int) -> str:
@@ -113,17 +113,17 @@ def write_dataset(root: Path, episodes: Sequence[Episode], recording: Recording)
         episode_table(e.columns, number, starts[number], tasks.index(e.task), recording.fps)
         for number, e in enumerate(episodes)
     ]
-    each = recording.episodes_per_file if recording.shares_files else 1
-    for file, first in enumerate(range(0, len(tables), each)):
-        write_rows(
-            root / recording.data_path(file), [pa.concat_tables(tables[first : first + each])]
-        )
+    per_file = recording.episodes_per_file if recording.shares_files else 1
+    for file, first in enumerate(range(0, len(tables), per_file)):
+        table = pa.concat_tables(tables[first : first + per_file])
+        write_rows(root / recording.data_path(file), [table])
+    # v2.1 stores statistics for each episode, and the other versions for the whole dataset.
     by_episode = recording.version == "v2.1"
-    written = [
-        Written(len(e), [e.task], number // each, column_stats([e.columns] * by_episode))
-        for number, e in enumerate(episodes)
-    ]
-    stats = column_stats([] if by_episode else [episode.columns for episode in episodes])
+    written = []
+    for number, episode in enumerate(episodes):
+        episode_stats = column_stats([episode.columns]) if by_episode else {}
+        written.append(Written(len(episode), [episode.task], number // per_file, episode_stats))
+    stats = {} if by_episode else column_stats([episode.columns for episode in episodes])
     features = column_features(tables[0].schema, recording)
     write_metadata(root, recording, Contents(written, tasks, features, stats))
 
@@ -147,21 +147,23 @@ def episode_table(
         else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         for name, values in columns.items()
     }
-    times, episode = (frames / fps).astype(np.float32), np.full_like(frames, number)
+    times = (frames / fps).astype(np.float32)
+    episode = np.full_like(frames, number)
     bookkeeping = times, frames, episode, start + frames, np.full_like(frames, tasks)
     return pa.table(cells | dict(zip(BOOKKEEPING, bookkeeping, strict=True)))
 
 
 def write_rows(path: Path, tables: Iterable[pa.Table]) -> None:
     """Write a parquet file from one table or more, of which one at a time is in memory."""
-    first = next(tables := iter(tables))
+    tables = iter(tables)
+    first = next(tables)
     with atomic.new_file(path) as scratch, pq.ParquetWriter(scratch, first.schema) as file:
         for table in chain([first], tables):
             file.write_table(table)
 
 
 def column_features(schema: pa.Schema, recording: Recording) -> Json:
-    """The features of an `episode_table`."""
+    """The `features` entries of meta/info.json for the schema of an `episode_table`."""
     features = {}
     for column in schema:
         is_vector = pa.types.is_fixed_size_list(column.type)
@@ -188,7 +190,7 @@ def video_feature(size: tuple[int, int], codec: str, pixel_format: str, fps: flo
 
 
 def column_stats(episodes: Sequence[Mapping[str, NDArray[Any]]]) -> Stats:
-    """The figures that other tools expect to find stored, over these episodes' vector columns."""
+    """The min, max, mean, std and count of each vector column over these episodes."""
     stats = {}
     for name in episodes[0] if episodes else ():
         values = np.concatenate([columns[name] for columns in episodes], dtype=np.float64)
@@ -224,8 +226,8 @@ def write_metadata(root: Path, recording: Recording, contents: Contents) -> None
 
 def _fields(file: int) -> dict[str, int]:
     """A file's number as the path templates of either version ask for it."""
-    chunk, place = divmod(file, _FILES_PER_CHUNK)
-    shared = {"chunk_index": chunk, "file_index": place}
+    chunk, file_index = divmod(file, _FILES_PER_CHUNK)
+    shared = {"chunk_index": chunk, "file_index": file_index}
     return shared | {"episode_chunk": chunk, "episode_index": file}
 
 
@@ -278,8 +280,8 @@ def _info(recording: Recording, contents: Contents) -> Json:
 
 def _listed(stats: Stats) -> Json:
     return {
-        name: {stat: np.asarray(values).tolist() for stat, values in own.items()}
-        for name, own in stats.items()
+        name: {stat: np.asarray(values).tolist() for stat, values in by_name.items()}
+        for name, by_name in stats.items()
     }
 
 

@@ -1,7 +1,7 @@
-"""TFRecord files, and the `tf.Example` in each record.
+"""Parsing TFRecord files, and the `tf.Example` in each record.
 
-Nothing here trusts a stored length: each is held against the bytes that are really there before
-anything is allocated. Damage is a `ValueError` that says what is wrong.
+No stored length is trusted: each is checked against the bytes that are really there before anything
+is allocated. Damaged data raises a `ValueError` that says what is wrong.
 """
 
 import struct
@@ -27,23 +27,27 @@ _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 
 def read_records(file: IO[bytes], size: int) -> Iterator[tuple[int, bytes | None]]:
-    """Each record's offset in a file of `size` bytes, and its data; None if its checksum fails.
+    """Yield each record's data offset and its data, from a file of `size` bytes.
 
-    Raises where the next record cannot be found.
+    The data is None if its checksum fails. Raises a `ValueError` if the next record cannot be
+    found.
     """
-    place = 0
-    while place < size:
-        if len(header := file.read(_HEADER.size)) < _HEADER.size:
-            raise ValueError(f"is cut short at byte {place:,}")
+    offset = 0
+    while offset < size:
+        header = file.read(_HEADER.size)
+        if len(header) < _HEADER.size:
+            raise ValueError(f"is cut short at byte {offset:,}")
         stored, checksum = _HEADER.unpack(header)
-        length, start = int.from_bytes(stored, "little"), place + _HEADER.size
+        length = int.from_bytes(stored, "little")
+        start = offset + _HEADER.size
         if checksum != masked_crc(stored) or length > MOST_BYTES:
-            raise ValueError(f"has no valid record at byte {place:,}")
+            raise ValueError(f"has no valid record at byte {offset:,}")
         if start + length + _CHECKSUM.size > size:
-            raise ValueError(f"is cut short in the record at byte {place:,}")
+            raise ValueError(f"is cut short in the record at byte {offset:,}")
         data = file.read(length)
-        yield start, data if file.read(_CHECKSUM.size) == _CHECKSUM.pack(masked_crc(data)) else None
-        place = start + length + _CHECKSUM.size
+        is_intact = file.read(_CHECKSUM.size) == _CHECKSUM.pack(masked_crc(data))
+        yield start, data if is_intact else None
+        offset = start + length + _CHECKSUM.size
 
 
 def masked_crc(data: bytes) -> int:
@@ -52,7 +56,7 @@ def masked_crc(data: bytes) -> int:
 
 
 def features(example: bytes) -> dict[str, Span]:
-    """Where the `Feature` of each key lies."""
+    """The byte range of each key's `Feature` within a serialized `tf.Example`."""
     found = {}
     for outer in _messages(example, (0, len(example))):
         for entry in _messages(example, outer):
@@ -63,7 +67,7 @@ def features(example: bytes) -> dict[str, Span]:
 
 
 def items(data: bytes, feature: Span, kind: int) -> list[Span]:
-    """Of a list of `BYTES`, each item. Of numbers, the runs in which they are packed."""
+    """The byte ranges in a `Feature`: one per `BYTES` item, or one per packed run of numbers."""
     found: list[Span] = []
     for number, wire, values in _fields(data, feature):
         if (number, wire) != (kind, _DELIMITED):
@@ -108,7 +112,7 @@ def unpacked(packed: bytes, kind: int) -> NDArray[Any]:
 
 
 def inflated(data: bytes, size: int) -> bytes:
-    """A zlib buffer that must hold `size` bytes. No more than that is ever allocated."""
+    """Decompress a zlib buffer that must hold `size` bytes, without ever allocating more."""
     inflater = zlib.decompressobj()
     try:
         whole = inflater.decompress(data, size + 1)
@@ -125,29 +129,32 @@ def _messages(data: bytes, message: Span) -> Iterator[Span]:
 
 def _fields(data: bytes, message: Span) -> Iterator[tuple[int, int, Span]]:
     """Each field's number, its wire type and where its value lies."""
-    place, end = message
-    while place < end:
-        tag, start = _varint(data, place, end)
-        if (wire := tag & 7) == _DELIMITED:
+    offset, end = message
+    while offset < end:
+        tag, start = _varint(data, offset, end)
+        wire = tag & 7
+        if wire == _DELIMITED:
             length, start = _varint(data, start, end)
-            place = start + length
+            offset = start + length
         elif wire == _VARINT:
-            place = _varint(data, start, end)[1]
+            offset = _varint(data, start, end)[1]
         else:
-            place = start + _FIXED_SIZES.get(wire, MOST_BYTES)
-        if place > end:
+            offset = start + _FIXED_SIZES.get(wire, MOST_BYTES)
+        if offset > end:
             raise ValueError("is not a valid tf.Example")
-        yield tag >> 3, wire, (start, place)
+        yield tag >> 3, wire, (start, offset)
 
 
-def _varint(data: bytes, place: int, end: int) -> tuple[int, int]:
-    """Its value, and the place after it."""
+def _varint(data: bytes, offset: int, end: int) -> tuple[int, int]:
+    """Decode the varint at `offset`. Returns its value, and the offset after it."""
     value = shift = 0
-    while place < end and shift < 70:
-        byte = data[place]
-        value, shift, place = value | (byte & 0x7F) << shift, shift + 7, place + 1
+    while offset < end and shift < 70:
+        byte = data[offset]
+        value |= (byte & 0x7F) << shift
+        shift += 7
+        offset += 1
         if byte < 0x80:
-            return value, place
+            return value, offset
     raise ValueError("is not a valid tf.Example")
 
 

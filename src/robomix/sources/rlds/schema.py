@@ -31,7 +31,7 @@ class Feature(NamedTuple):
     key: str
     # "tensor", "image", or "other" for what is not read.
     kind: str
-    # Of one step. An axis of any length is -1.
+    # The shape of one step. An axis of variable length is -1.
     shape: tuple[int, ...] = ()
     # NumPy's name, or "str".
     dtype: str = "str"
@@ -48,7 +48,7 @@ class Feature(NamedTuple):
 
     @property
     def is_camera(self) -> bool:
-        # An image of floats is a PNG of their bytes, and no picture.
+        # A float "image" is a PNG of the floats' raw bytes, which cannot be shown as an image.
         if self.kind == "image":
             return self.is_per_step and self.dtype.startswith("uint")
         is_buffer = self.is_per_step and self.encoding != "none" and self.dtype == "uint8"
@@ -56,7 +56,7 @@ class Feature(NamedTuple):
 
     @property
     def is_depth_array(self) -> bool:
-        """Whether it is depth that is stored as numbers. It is then a column as well."""
+        """Whether this is depth stored as numbers, which makes it both a camera and a column."""
         if not self.is_per_step or self.kind == "other" or self.dtype == "str":
             return False
         if self.kind == "image":
@@ -67,7 +67,7 @@ class Feature(NamedTuple):
         """Where each step's image lies in a record. Raises a `ValueError`."""
         if self.is_camera:
             return records.items(data, feature, records.BYTES)
-        # Damaged depth must not cost its episode to an entry that does not read it.
+        # Damaged depth must not make the episode unusable for an entry that does not read it.
         with suppress(ValueError):
             spans = records.items(data, feature, self.stored_as)
             if self.stored_as == records.BYTES:
@@ -107,7 +107,8 @@ class Feature(NamedTuple):
                 raise ValueError("would take over 2 GiB")
             else:
                 flat = np.array([self.step(cell) for cell in cells], self.dtype).ravel()
-        if len(flat) % (width := math.prod(self.shape)):
+        width = math.prod(self.shape)
+        if len(flat) % width:
             raise ValueError(
                 f"has {len(flat):,} values, which is not a multiple of the {width} values per step"
             )
@@ -128,8 +129,9 @@ class Feature(NamedTuple):
 
 
 def read_features(folder: AnyPath) -> list[Feature]:
-    """Those of the steps first, and by name: the file's own order is arbitrary."""
-    with _reading(path := folder / "features.json") as raw:
+    """The features in `features.json`: per-step ones first, and each group sorted by key."""
+    path = folder / "features.json"
+    with _reading(path) as raw:
         leaves = [_feature(key, leaf) for key, leaf in _leaves(raw, "")]
     leaves.sort(key=lambda leaf: (not leaf.is_per_step, leaf.key))
     if not any(leaf.is_per_step for leaf in leaves):
@@ -152,15 +154,16 @@ def read_depth_scales(folder: AnyPath) -> dict[str, float]:
 
 def read_shards(folder: AnyPath, split: str) -> dict[str, int]:
     """The file name of each of the split's shards, in order, with its number of episodes."""
-    with _reading(path := folder / "dataset_info.json") as raw:
-        splits = {str(own["name"]): own for own in raw.get("splits", ())}
+    path = folder / "dataset_info.json"
+    with _reading(path) as raw:
+        splits = {str(described["name"]): described for described in raw.get("splits", ())}
         if chosen := splits.get(split):
             if len(chosen["shardLengths"]) > _MOST_SHARDS:
                 raise ValueError(f"shardLengths may list {_MOST_SHARDS:,} shards at most")
             lengths = [int(length) for length in chosen["shardLengths"]]
             if min(lengths) < 0 or sum(lengths) > limits.EPISODES:
                 raise ValueError(f"shardLengths must add up to {limits.EPISODES:,} at most")
-            # Catalogues often state another format than their files have, so that is not believed.
+            # The declared file format is ignored, because catalogues often get it wrong.
             fields = {"DATASET": str(raw["name"]), "SPLIT": split, "FILEFORMAT": "tfrecord"}
             template = chosen.get("filepathTemplate") or _TEMPLATE
             names = [_shard_name(template, fields, n, len(lengths)) for n in range(len(lengths))]
@@ -214,7 +217,8 @@ def _feature(key: str, leaf: Json) -> Feature:
 
 def _array(key: str, kind: str, described: Json) -> Feature:
     shape = tuple(int(side) for side in described.get("shape", {}).get("dimensions", ()))
-    dtype, encoding = described.get("dtype", "uint8"), described.get("encoding", "none").lower()
+    dtype = described.get("dtype", "uint8")
+    encoding = described.get("encoding", "none").lower()
     is_known = re.fullmatch(r"string|bool|u?int(8|16|32|64)|float(16|32|64)", dtype)
     is_fixed = min(shape, default=1) > 0 and math.prod(shape) <= limits.ARRAY_VALUES
     if (

@@ -1,7 +1,7 @@
-"""One shard's index: where each feature and each picture lies, so that it can be read alone.
+"""The index of one shard: where each feature and each image lies, so that it can be read alone.
 
-A record is a whole episode, and its checksum covers all of it. So a shard is read once, from end to
-end. That verifies it, and gives each part a checksum of its own for later reads.
+A record is a whole episode, and its checksum covers all of it. So a shard is read once, from start
+to end. That verifies it, and gives each part a separate checksum for later reads.
 """
 
 import io
@@ -32,28 +32,30 @@ from robomix.storage import (
 
 # Raise this when a rule of indexing changes: older indexes are then no longer found.
 _FORMAT = 2
-_PLACE = np.dtype([("start", "<i8"), ("size", "<u4"), ("checksum", "<u4")])
+_BYTE_RANGE = np.dtype([("start", "<i8"), ("size", "<u4"), ("checksum", "<u4")])
 _ABSENT = (-1, 0, 0)
 _INDEX_BYTES = 2**30
 _REMOTE_BUFFER = 32 * 2**20
 _USUAL_CLOSING_STEPS = 2
 
-Place = tuple[int, int, int]
+ByteRange = tuple[int, int, int]
 """Some bytes of a shard: their start, size and checksum."""
 
 
 class ShardIndex(NamedTuple):
-    # (records,): each one's steps; 0 if it has none, or a problem.
+    """What a scan of one shard found. The field names are stored in the cached file."""
+
+    # (records,): each record's number of steps; 0 if it has none or cannot be read.
     steps: NDArray[np.int64]
-    # (records,): how many of its final steps are marked `is_last`, and whether any other is.
+    # (records,): how many of its final steps are marked `is_last`, and whether an earlier one is.
     closing_steps: NDArray[np.int64]
     has_early_end: NDArray[np.bool_]
-    # (records, tensors) places.
+    # (records, tensors): the byte range of each tensor.
     tensors: NDArray[Any]
-    # Places, record after record and camera after camera; and where each such run ends.
+    # The byte ranges of all images, by record and then by camera, and where each such run ends.
     pictures: NDArray[Any]
     picture_ends: NDArray[np.int64]
-    # (records + 1,): what is wrong with each, or "". The last is about all that should follow.
+    # (records + 1,): what is wrong with each record, or "". The last says why the scan ended early.
     problems: NDArray[np.str_]
 
 
@@ -73,17 +75,19 @@ class Shard:
     def index(self) -> ShardIndex:
         return _index(self)
 
-    def pictures(self, record: int, camera: int) -> NDArray[Any]:
-        """The place of each step's picture."""
-        index, run = self.index(), record * len(self.cameras) + camera
+    def image_ranges(self, record: int, camera: int) -> NDArray[Any]:
+        """The byte range of each step's image, for one record and one camera."""
+        index = self.index()
+        run = record * len(self.cameras) + camera
         return index.pictures[index.picture_ends[run] : index.picture_ends[run + 1]]
 
-    def read(self, places: Sequence[Place]) -> Iterator[bytes]:
+    def read(self, byte_ranges: Sequence[ByteRange]) -> Iterator[bytes]:
         try:
             with self.path.open("rb", buffering=0) as file:
-                for start, size, checksum in places:
+                for start, size, checksum in byte_ranges:
                     file.seek(start)
-                    if _checksum(data := file.read(size)) != checksum:
+                    data = file.read(size)
+                    if _checksum(data) != checksum:
                         require_stamp(self.path, self.stamp)
                         raise DataError(f"{self.path} is damaged at byte {start:,}. Restore it.")
                     yield data
@@ -116,8 +120,8 @@ def _index(shard: Shard) -> ShardIndex:
 
 class _Episode(NamedTuple):
     steps: int
-    tensors: list[Place]
-    pictures: list[list[Place]]
+    tensors: list[ByteRange]
+    images: list[list[ByteRange]]
     closing_steps: int = 0
     has_early_end: bool = False
     problem: str = ""
@@ -132,21 +136,23 @@ def _scan(shard: Shard) -> ShardIndex:
                 episodes.append(_episode(shard, start, data))
         except ValueError as error:
             ending = str(error)
-    runs = [run for episode in episodes for run in episode.pictures]
-    tensors = np.array([place for episode in episodes for place in episode.tensors], _PLACE)
+    runs = [run for episode in episodes for run in episode.images]
+    tensors = np.array(
+        [byte_range for episode in episodes for byte_range in episode.tensors], _BYTE_RANGE
+    )
     return ShardIndex(
         steps=np.array([episode.steps for episode in episodes], np.int64),
         closing_steps=np.array([episode.closing_steps for episode in episodes], np.int64),
         has_early_end=np.array([episode.has_early_end for episode in episodes], bool),
         tensors=tensors.reshape(len(episodes), len(shard.tensors)),
-        pictures=np.array([place for run in runs for place in run], _PLACE),
+        pictures=np.array([byte_range for run in runs for byte_range in run], _BYTE_RANGE),
         picture_ends=np.cumsum([0, *map(len, runs)]),
         problems=np.array([*(episode.problem for episode in episodes), ending]),
     )
 
 
 def _episode(shard: Shard, start: int, data: bytes | None) -> _Episode:
-    def place(span: records.Span | None) -> Place:
+    def byte_range(span: records.Span | None) -> ByteRange:
         if span is None:
             return _ABSENT
         return start + span[0], span[1] - span[0], _checksum(view[span[0] : span[1]])
@@ -158,9 +164,11 @@ def _episode(shard: Shard, start: int, data: bytes | None) -> _Episode:
         cells = [
             camera.image_spans(data, found.get(camera.key, (0, 0))) for camera in shard.cameras
         ]
-        tensors = [place(found.get(tensor.key)) for tensor in shard.tensors]
-        images, steps = [[*map(place, spans)] for spans in cells], _steps(shard, data, found)
-        return _Episode(steps, tensors, images, *_ending(_last_flags(shard, data, found, steps)))
+        tensors = [byte_range(found.get(tensor.key)) for tensor in shard.tensors]
+        images = [list(map(byte_range, spans)) for spans in cells]
+        steps = _steps(shard, data, found)
+        closing_steps, has_early_end = _ending(_last_flags(shard, data, found, steps))
+        return _Episode(steps, tensors, images, closing_steps, has_early_end)
     except ValueError as error:
         problem = f"has a record at byte {start:,} that {error}"
         tensors = [_ABSENT] * len(shard.tensors)
@@ -168,7 +176,7 @@ def _episode(shard: Shard, start: int, data: bytes | None) -> _Episode:
 
 
 def _steps(shard: Shard, data: bytes, found: dict[str, records.Span]) -> int:
-    """What most features say. `is_last` cannot tell, since some files never set it."""
+    """A record's number of steps, by a vote of its features. Some files never set `is_last`."""
     votes: Counter[int] = Counter()
     for tensor in shard.tensors:
         if tensor.is_per_step and tensor.key in found:

@@ -46,10 +46,10 @@ _MOST_ABSENT = 1_000_000
 class _Episodes(NamedTuple):
     """What the shards' indexes say of the episodes."""
 
-    # Of each readable episode that has a step: all of its steps, and those before the closing ones.
+    # For each readable, non-empty episode: its number of steps, with and without the closing ones.
     steps: dict[int, int]
     valid_steps: dict[int, int]
-    # Those with an `is_last` step before their end.
+    # The episodes that have an `is_last` step before their end.
     ending_early: set[int]
     empty: list[int]
     faults: list[Fault]
@@ -57,15 +57,17 @@ class _Episodes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RldsSource:
+    """Reads one split of an RLDS dataset from its TFRecord shards."""
+
     info: SourceInfo
-    # None for one that is missing. Each holds the episodes from its `_firsts` on.
+    # Shard i holds the episodes from `_firsts[i]` on. A missing shard is None.
     _shards: list[Shard | None]
     _firsts: list[int]
     # Each episode's stored steps, of which `info.lengths` may leave out the closing ones.
     _steps: dict[int, int]
     # The episodes that are refused when they are read, since their `is_last` flags make no sense.
     _ending_early: set[int]
-    # By the key of a feature.
+    # The metres in one stored unit, by the key of each depth feature that states it.
     _depth_scales: dict[str, float]
 
     @staticmethod
@@ -74,7 +76,7 @@ class RldsSource:
 
     @staticmethod
     def may_open(root: AnyPath) -> bool:
-        """An incomplete download is taken only to say what it lacks."""
+        """Accept an incomplete download, so that `open` can say which files are missing."""
         return find_remnant(root) is not None
 
     @classmethod
@@ -82,15 +84,16 @@ class RldsSource:
         """Index each shard, or take its index from the cache."""
         *older, folder = find_versions(root) or [find_remnant(root) or root]
         require_metadata(folder)
-        features, counts = _by_name(read_features(folder)), read_shards(folder, split)
+        features = _by_name(read_features(folder))
+        counts = read_shards(folder, split)
         cameras = in_slot_order(
             name
             for name, feature in features.items()
             if feature.is_camera or feature.is_depth_array
         )
-        others = {name: own for name, own in features.items() if not own.is_camera}
+        others = {name: feature for name, feature in features.items() if not feature.is_camera}
         kept = (
-            tuple(own for own in others.values() if own.column.kind != "other"),
+            tuple(feature for feature in others.values() if feature.column.kind != "other"),
             tuple(features[name] for name in cameras),
         )
         paths = [folder / name for name in counts]
@@ -99,7 +102,7 @@ class RldsSource:
             raise _no_shards(folder, paths[0])
         firsts = list(accumulate(counts.values(), initial=0))
         episodes = _episodes(paths, shards, firsts)
-        columns = {name: own.column for name, own in others.items()}
+        columns = {name: feature.column for name, feature in others.items()}
         shapes = {name: image_shape(features[name].shape) or (0, 0, 0) for name in cameras}
         info = SourceInfo(
             fps=None,
@@ -142,12 +145,12 @@ class RldsSource:
         slots = {tensor.name: slot for slot, tensor in enumerate(shard.tensors)}
         return across(shard.path, partial(self._rows, [slots[n] for n in columns]), episodes)
 
-    def clip(self, episode: int, camera: str) -> "_Pictures | MissingClip":
+    def clip(self, episode: int, camera: str) -> "_RldsClip | MissingClip":
         shard, record = self._find(episode)
         closing_steps = self._steps[episode] - self.info.lengths[episode]
         number = list(self.info.cameras).index(camera)
         depth_unit = self._depth_scales.get(shard.cameras[number].key)
-        clip = _Pictures(shard, record, number, closing_steps, depth_unit)
+        clip = _RldsClip(shard, record, number, closing_steps, depth_unit)
         return clip if clip.frames else MissingClip(f"{camera} in record {record} of {shard.path}")
 
     def require_unchanged(self, episode: int) -> None:
@@ -164,18 +167,20 @@ class RldsSource:
         shard, record = self._find(episode)
         if episode in self._ending_early:
             return _early_end(episode, f"record {record} of {shard.path}")
-        steps, frames, cells = self._steps[episode], self.info.lengths[episode], {}
-        for slot, place in zip(slots, shard.index().tensors[record, slots].tolist(), strict=True):
+        steps = self._steps[episode]
+        frames = self.info.lengths[episode]
+        byte_ranges = shard.index().tensors[record, slots].tolist()
+        cells = {}
+        for slot, byte_range in zip(slots, byte_ranges, strict=True):
             tensor = shard.tensors[slot]
             try:
-                if place[0] < 0:
+                if byte_range[0] < 0:
                     raise ValueError("is absent")
-                values = tensor.values(*shard.read([place]))
+                values = tensor.values(*shard.read([byte_range]))
                 if not tensor.is_per_step and len(values) == 1:
                     values = np.broadcast_to(values, (steps, *tensor.shape))
-                cells[tensor.name] = as_cells(values, self.info.columns[tensor.name], steps)[
-                    :frames
-                ]
+                all_steps = as_cells(values, self.info.columns[tensor.name], steps)
+                cells[tensor.name] = all_steps[:frames]
             except DataError as error:
                 return Fault(episode, "unreadable_file", str(error))
             except ValueError as error:
@@ -184,7 +189,9 @@ class RldsSource:
 
 
 @dataclass(frozen=True)
-class _Pictures(StillClip):
+class _RldsClip(StillClip):
+    """The images of one camera in one record of a shard."""
+
     shard: Shard
     record: int
     camera: int
@@ -194,13 +201,13 @@ class _Pictures(StillClip):
 
     @cached_property
     def frames(self) -> int:
-        return max(0, len(self.shard.pictures(self.record, self.camera)) - self.closing_steps)
+        return max(0, len(self.shard.image_ranges(self.record, self.camera)) - self.closing_steps)
 
     @property
     def distinct_numbers(self) -> list[int]:
         """The first of each set of images that are stored identically, by their checksums."""
-        places = self.shard.pictures(self.record, self.camera)[: self.frames]
-        return sorted(np.unique(places["checksum"], return_index=True)[1].tolist())
+        byte_ranges = self.shard.image_ranges(self.record, self.camera)[: self.frames]
+        return sorted(np.unique(byte_ranges["checksum"], return_index=True)[1].tolist())
 
     @property
     def files(self) -> list[AnyPath]:
@@ -213,7 +220,7 @@ class _Pictures(StillClip):
 
     def cells(self, numbers: Sequence[int]) -> Iterator[Any]:
         camera = self.shard.cameras[self.camera]
-        for number, cell in zip(numbers, self.shard.read(self._places(numbers)), strict=True):
+        for number, cell in zip(numbers, self.shard.read(self._byte_ranges(numbers)), strict=True):
             try:
                 if camera.kind != "image":
                     yield camera.step(cell)
@@ -225,14 +232,14 @@ class _Pictures(StillClip):
                 ) from None
 
     def prefetch(self, numbers: Sequence[int]) -> None:
-        prefetch(self.shard.path, [(at, at + size) for at, size, _ in self._places(numbers)])
+        prefetch(self.shard.path, [(at, at + size) for at, size, _ in self._byte_ranges(numbers)])
 
-    def _places(self, numbers: Sequence[int]) -> list[Any]:
-        return self.shard.pictures(self.record, self.camera)[list(numbers)].tolist()
+    def _byte_ranges(self, numbers: Sequence[int]) -> list[Any]:
+        return self.shard.image_ranges(self.record, self.camera)[list(numbers)].tolist()
 
 
 def _float_image(png: bytes) -> NDArray[np.float32]:
-    """TensorFlow Datasets stores the four bytes of each float as the four channels of a PNG."""
+    """Decode a float image. TensorFlow Datasets stores each float's bytes as an RGBA pixel."""
     try:
         with Image.open(io.BytesIO(png), formats=["PNG"]) as image:
             if image.mode == "RGBA":
@@ -243,7 +250,7 @@ def _float_image(png: bytes) -> NDArray[np.float32]:
 
 
 def _by_name(features: list[Feature]) -> dict[str, Feature]:
-    """A step's feature hides an episode's of the same name."""
+    """The features by name. A per-step feature hides a per-episode feature of the same name."""
     named: dict[str, Feature] = {}
     for feature in features:
         named.setdefault(feature.name, feature)
@@ -318,12 +325,15 @@ def _no_shards(folder: AnyPath, first: AnyPath) -> DataError:
 
 
 def _usual_columns(names: list[str]) -> dict[str, list[str]]:
-    if not (parts := {name for name in names if name.startswith("action.")}):
+    """The default action columns (`SourceInfo.usual`), for an action that is stored in parts."""
+    parts = {name for name in names if name.startswith("action.")}
+    if not parts:
         return {}
-    is_known = len(parts) == 1 or parts <= set(_ACTION_PARTS)
-    return {
-        "actions": [n for n in dict.fromkeys([*_ACTION_PARTS, *parts]) if n in parts] * is_known
-    }
+    if len(parts) == 1:
+        return {"actions": list(parts)}
+    if parts <= set(_ACTION_PARTS):
+        return {"actions": [name for name in _ACTION_PARTS if name in parts]}
+    return {"actions": []}
 
 
 def _oddities(folder: AnyPath, older: list[AnyPath], empty: list[int]) -> Iterator[Oddity]:

@@ -26,7 +26,7 @@ def find_versions(root: AnyPath) -> list[AnyPath]:
 
 
 def find_remnant(root: AnyPath) -> AnyPath | None:
-    """Where there is no version: a folder with only the shards, or only `features.json`."""
+    """Find an incomplete download: a folder with only the shards, or only `features.json`."""
     for folder in [root, *reversed(_numbered_folders(root))] if root.is_dir() else ():
         if (folder / "features.json").is_file() or _has_shards(folder):
             return folder

@@ -63,7 +63,10 @@ class Block:
     path: Path
 
     def cached(self) -> Summary | None:
-        """None if the transform must run. A source's faults may have passed, so they never stay."""
+        """The summary from the cached file, or None if the transform must be run.
+
+        A result with faults is never reused, because the source's problem may have been fixed.
+        """
         with suppress(*_UNREADABLE), self.path.open("rb") as file, np.load(file) as arrays:
             summary: Summary = _from_json(arrays["summary"])
             return None if summary["faults"] else summary
@@ -117,15 +120,20 @@ class Block:
 
 
 def version_of(summary: Summary) -> str:
-    """Changes with any of the block's results."""
+    """A hash that changes whenever any of the block's results do."""
     return digest(summary)
 
 
 def plan_blocks(
     source: EpisodeSource, transform: EpisodeTransform, episodes: Sequence[int]
 ) -> Iterator[Block]:
-    """Blocks end at the same episodes whichever are chosen, so a new choice reuses most files."""
-    info, chosen, root = source.info, set(episodes), innermost(source)
+    """Divide `episodes` into blocks of bounded size.
+
+    The boundaries do not depend on which episodes are chosen, so a new choice reuses most files.
+    """
+    info = source.info
+    chosen = set(episodes)
+    root = innermost(source)
     width = sum(column.width for column in given_columns(info).values())
     frames_per_block = max(1, min(_FRAMES_PER_BLOCK, _VALUES_PER_BLOCK // width))
     groups: dict[int, list[int]] = {}

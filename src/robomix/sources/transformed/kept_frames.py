@@ -1,4 +1,4 @@
-"""`KeptFrames`: between the frames that a transform kept and their numbers before it."""
+"""`KeptFrames`: converting frame numbers between a transformed episode and the original."""
 
 from collections.abc import Mapping
 
@@ -18,7 +18,7 @@ def runs_of(frames: Ints) -> Ints:
 
 
 class KeptFrames:
-    """Holds runs of frames, so it has nothing for each single frame."""
+    """Records which frames a transform kept. It stores runs, so it needs no memory per frame."""
 
     def __init__(self, runs: Mapping[int, Ints]) -> None:
         """`runs` has the `runs_of` each episode's kept frames."""

@@ -35,7 +35,7 @@ class Result(NamedTuple):
     kept: NDArray[np.int64]
     # The kind and width of every column that the episode now has.
     columns: dict[str, Column]
-    # Those that are new or have other values, at the kept frames.
+    # The columns that are new or have changed, with their values at the kept frames.
     changed: dict[str, Cells]
 
 
@@ -44,7 +44,11 @@ class _WrongResultError(Exception):
 
 
 def run_transform(transform: EpisodeTransform, reader: ColumnReader, episode: int) -> Result:
-    """Raises `FaultyEpisodeError` if the source fails, and a `DataError` if the transform does."""
+    """Run `transform` on one episode, and check its result.
+
+    Raises `FaultyEpisodeError` if the source cannot be read, and `DataError` if the transform
+    fails.
+    """
     given = given_columns(reader.info)
     used: dict[str, Cells] = {}
     read_errors: list[Exception] = []
@@ -187,7 +191,10 @@ def _is_finite(cells: Cells) -> bool:
 def _require_finite(
     changed: Mapping[str, Cells], used: Mapping[str, Cells], kept: NDArray[np.int64]
 ) -> None:
-    """NaN that may have come from the dataset is left to the column cache, which reports it."""
+    """Refuse NaN or infinity that the transform created.
+
+    If its input already had such values, the column cache reports them as the dataset's problem.
+    """
     for name, cells in changed.items():
         if not _is_finite(cells) and all(map(_is_finite, used.values())):
             row, dim = np.argwhere(~np.isfinite(cells))[0]
@@ -202,8 +209,8 @@ def _require_not_renumbered(
 ) -> None:
     """Catch a transform that drops frames from the middle, and then counts from 0 again.
 
-    That reads as keeping the first `count` frames, so the images would be those of other frames.
-    The sign is that no moving column starts as it did, while one is what it was, with gaps.
+    That looks like keeping the first `count` frames, so the images would belong to other frames.
+    The sign is that every varying column has changed, and one holds its old rows with gaps.
     """
     moving = {
         name: cells
@@ -221,7 +228,7 @@ def _require_not_renumbered(
 
 
 def _has_gaps(before: list[Any], after: list[Any]) -> bool:
-    """Whether the rows `after` are those `before`, less some from the middle."""
+    """Whether `after` is `before` with some rows removed from the middle."""
     remaining = iter(before)
     if not all(row in remaining for row in after):
         return False

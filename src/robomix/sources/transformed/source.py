@@ -49,7 +49,10 @@ class AppliedTransform(TypedDict):
 
 @dataclass(frozen=True, eq=False)
 class TransformedSource(WrappedSource):
-    """Make one with `apply_transform`. It has only the episodes that were given to that."""
+    """A source with an episode transform applied. Create one with `apply_transform`.
+
+    It has only the episodes that were given to `apply_transform`.
+    """
 
     source: EpisodeSource
     transform: EpisodeTransform
@@ -81,7 +84,10 @@ class TransformedSource(WrappedSource):
                     yield error.fault
 
     def with_closing_steps(self) -> EpisodeSource:
-        """The transform never saw those steps, so this has only the columns that it left alone."""
+        """Add the closing steps, leaving out the columns that the transform changed.
+
+        The transform never saw those steps, so it has no values for them.
+        """
         complete = with_closing_steps(self.source)
         if complete is self.source:
             return self
@@ -117,10 +123,10 @@ class TransformedSource(WrappedSource):
 def apply_transform(
     source: EpisodeSource, transform: EpisodeTransform, episodes: Sequence[int], engine: Engine
 ) -> TransformedSource:
-    """Run `transform` on these readable `episodes`, but for those whose results are cached.
+    """Run `transform` on the given readable `episodes`, reusing any cached results.
 
-    An episode that it leaves no frame of is not in the result's `info.lengths`, and one whose
-    columns cannot be read is in `info.faults`. Raises a `DataError` if the transform fails.
+    An episode whose frames are all dropped is left out of the result's `info.lengths`. An episode
+    whose columns cannot be read is in `info.faults`. Raises a `DataError` if the transform fails.
     """
     blocks = list(plan_blocks(source, transform, episodes))
     runs: dict[int, Ints] = {}
@@ -163,8 +169,10 @@ def _common_columns(
     first, layout = layouts[0]
     columns = {name: Column(kind, width) for name, (kind, width) in layout.items()}
     for episode, layout in layouts[1:]:
-        if odd := sorted(layout.keys() ^ columns.keys()):
-            problem = f"returned {listing(odd)} for only one of episodes {first} and {episode}."
+        if unshared := sorted(layout.keys() ^ columns.keys()):
+            problem = (
+                f"returned {listing(unshared)} for only one of episodes {first} and {episode}."
+            )
             raise failure(transform, episode, f"{problem} Return the same columns for all.")
         for name, (kind, width) in layout.items():
             column = columns[name]
@@ -182,7 +190,10 @@ def _common_columns(
 def _with_columns(
     info: SourceInfo, returned: Mapping[str, Column], changed: Collection[str]
 ) -> SourceInfo:
-    """A column that keeps its width keeps the names of its dimensions, its slices and labels."""
+    """`info` with the columns that the transform returned.
+
+    A column that keeps its width also keeps its dimension names, slices and labels.
+    """
     given = given_columns(info)
     columns = {n: c for n, c in info.columns.items() if n in returned or n not in given}
     reshaped = set()
@@ -224,7 +235,10 @@ def recorded_source(source: EpisodeSource) -> EpisodeSource:
 
 
 def recorded_frames(source: EpisodeSource, episodes: ArrayLike, frames: ArrayLike) -> Ints:
-    """The numbers in the recording, and so in its clips, of these frames of `source`."""
+    """Convert frame numbers of `source` to those of the recording, which index its clips.
+
+    `episodes` and `frames` broadcast against each other. Without a transform, nothing changes.
+    """
     if not isinstance(source, TransformedSource):
         return np.asarray(frames)
     return recorded_frames(source.source, episodes, source.kept.before(episodes, frames))

@@ -30,7 +30,7 @@ _SUFFIXES = (".parquet", ".jsonl", ".ndjson")
 
 
 def find_files(root: Path, name: str) -> list[Path]:
-    """`root` itself, or the tables under it: those of a `train` split alone, if there is one."""
+    """`root` if it is a file, or else the tables under it, preferring a `train` split."""
     if root.is_file():
         return [root.absolute()]
     found = sorted(
@@ -139,35 +139,35 @@ class VqaFiles:
 
     def texts(self, rows: Sequence[int]) -> tuple[list[str], list[str]]:
         prompts, responses = [], []
-        for table, places in self._places(rows):
-            prompts += table.prompts.take(places).to_pylist()
-            responses += table.responses.take(places).to_pylist()
+        for table, file_rows in self._rows_by_file(rows):
+            prompts += table.prompts.take(file_rows).to_pylist()
+            responses += table.responses.take(file_rows).to_pylist()
         return prompts, list(map(self._tidy_answer or str, responses))
 
     def images(self, rows: Sequence[int], box: Size) -> Iterator[Pixels]:
         numbers = iter(rows)
-        for table, places in self._places(rows):
+        for table, file_rows in self._rows_by_file(rows):
             with naming(self._name):
-                cells = table.cells(places)
-            for place, cell in zip(places, cells, strict=True):
-                where = f"{self._name}, row {place} of {table.path}"
+                cells = table.cells(file_rows)
+            for file_row, cell in zip(file_rows, cells, strict=True):
+                where = f"{self._name}, row {file_row} of {table.path}"
                 with naming(self._name, episode=next(numbers)):
                     image = load_image(cell, box, folder=table.path.parent, place=where)
                 yield image
 
     def embedded(self, rows: Sequence[int]) -> list[Cells] | None:
-        places = list(self._places(rows))
-        if any(table.paths is not None for table, _ in places):
+        file_rows = list(self._rows_by_file(rows))
+        if any(table.paths is not None for table, _ in file_rows):
             return None
-        return [Cells(table.path, table.image_column, part) for table, part in places]
+        return [Cells(table.path, table.image_column, part) for table, part in file_rows]
 
-    def _places(self, rows: Sequence[int]) -> Iterator[tuple[_Table, list[int]]]:
+    def _rows_by_file(self, rows: Sequence[int]) -> Iterator[tuple[_Table, list[int]]]:
         """Split `rows` into runs that lie in one file, as row numbers of that file."""
         unfiltered = self._kept[np.asarray(rows, np.int64)]
         numbers = np.searchsorted(self._starts, unfiltered, side="right") - 1
         pairs = zip(numbers.tolist(), (unfiltered - self._starts[numbers]).tolist(), strict=True)
         for number, run in groupby(pairs, key=lambda pair: pair[0]):
-            yield self._tables[number], [place for _, place in run]
+            yield self._tables[number], [file_row for _, file_row in run]
 
 
 def _image_hash(cell: Any) -> int:
@@ -201,7 +201,7 @@ def _read_table(path: Path, mapping: Mapping[str, str], name: str) -> _Table:
 def _read_parquet(
     path: Path, mapping: Mapping[str, str], name: str
 ) -> tuple[str, dict[str, list[Any]]]:
-    """The name of the image column, and each role's values, but for embedded images."""
+    """The name of the image column, and each role's values. Embedded images are not read."""
     with pq.ParquetFile(path) as file:
         columns = choose_columns(file.schema_arrow.names, mapping, name)
         image_column = columns["camera0"]

@@ -20,7 +20,7 @@ class VqaSource(Protocol):
     """Numbered rows, each with an image, a prompt and a response. Picklable."""
 
     fingerprint: str
-    """Follows the rows' content, not their place on disk."""
+    """A hash of the rows' content, which stays the same if the files are moved."""
 
     identity: str
     """Equal for two sources that read the same rows."""
@@ -51,7 +51,7 @@ class VqaSource(Protocol):
 
 
 @dataclass(frozen=True)
-class _Known:
+class _KnownDataset:
     """A dataset that OpenTau's mixture files name by a short id."""
 
     repo_id: str
@@ -65,8 +65,10 @@ def _tagged_answer(solution: str) -> str:
 
 
 _KNOWN = {
-    "clevr": _Known("MMInstruction/Clevr_CoGenT_TrainA_70K_Complex", tidy_answer=_tagged_answer),
-    "cocoqa": _Known("ThucPD/coco-qa-vi", question_contains="where"),
+    "clevr": _KnownDataset(
+        "MMInstruction/Clevr_CoGenT_TrainA_70K_Complex", tidy_answer=_tagged_answer
+    ),
+    "cocoqa": _KnownDataset("ThucPD/coco-qa-vi", question_contains="where"),
 }
 _TRAIN_FILES = ["train*.parquet", "*/train*.parquet"]
 _HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
@@ -86,8 +88,8 @@ def open_vqa(
     are inferred.
     """
     if root is None and vqa_id == "dummy":
-        return _Object(_Shades(), {}, name)
-    known = _KNOWN.get(vqa_id or "", _Known(vqa_id or ""))
+        return _DatasetObject(_DummyDataset(), {}, name)
+    known = _KNOWN.get(vqa_id or "", _KnownDataset(vqa_id or ""))
     return VqaFiles(
         find_files(root or _download(known.repo_id, revision, name), name),
         mapping,
@@ -98,13 +100,13 @@ def open_vqa(
 
 
 def wrap_dataset(dataset: Any, mapping: Mapping[str, str], name: str) -> VqaSource:
-    """Adopt an object with `len()` whose items are dicts of an image, a question and an answer."""
+    """Wrap a map-style dataset whose items are dicts of an image, a question and an answer."""
     if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
         raise ConfigError(
             f"{name}: a dataset object needs __len__ and __getitem__, "
             f"which {type(dataset).__name__} lacks."
         )
-    return _Object(dataset, mapping, name)
+    return _DatasetObject(dataset, mapping, name)
 
 
 def _download(repo_id: str, revision: str | None, name: str) -> Path:
@@ -122,7 +124,7 @@ def _download(repo_id: str, revision: str | None, name: str) -> Path:
     return hub.download_files(repo_id, _TRAIN_FILES, revision=revision)
 
 
-class _Shades:
+class _DummyDataset:
     """The `dummy` dataset: plain black, white and gray images in turn."""
 
     def __len__(self) -> int:
@@ -137,7 +139,7 @@ class _Shades:
         }
 
 
-class _Object:
+class _DatasetObject:
     """A map-style dataset. Reading it all could take hours, so a few rows fingerprint it."""
 
     groups = image_hashes = None

@@ -30,7 +30,7 @@ _Corner = tuple[int, ...]
 
 @dataclass(frozen=True)
 class _Sharding:
-    """Format 3 can keep many chunks in one file, with a table of their places."""
+    """Format 3 can keep many chunks in one file, with a table of their byte ranges."""
 
     chunks_per_file: tuple[int, ...]
     codecs: list[Json]
@@ -46,23 +46,22 @@ class Array:
     chunks: tuple[int, ...]
     codecs: list[Json]
     fill: Any
-    # A file's key is these around its numbers.
+    # A chunk file's name is `prefix` followed by the chunk's coordinates, joined by `separator`.
     prefix: str
     separator: str
     sharding: _Sharding | None = None
 
     @classmethod
     def open(cls, store: Store, key: str) -> "Array | None":
-        """From the key of its metadata; None for a group, or a single value."""
+        """Open the array whose metadata is at `key`. Returns None for a group or a scalar."""
         name, _, file = key.rpartition("/")
         try:
             raw = json.loads(store.get(key) or b"")
             if raw.get("node_type") == "group" or not raw["shape"]:
                 return None
-            array = (
-                _version_2(store, name, raw) if file == ".zarray" else _version_3(store, name, raw)
-            )
-            array._require_sense()
+            parse = _version_2 if file == ".zarray" else _version_3
+            array = parse(store, name, raw)
+            array._validate()
         except RobomixError:
             raise
         except Exception as error:  # JSON of any shape, from a zip in any state.
@@ -81,8 +80,10 @@ class Array:
         """
         count = min(self.chunks[0], self.shape[0] - number * self.chunks[0])
         parts = {corner: self._chunk(corner) for corner in self._corners(number)}
-        if self.chunks[1:] == self.shape[1:] and (whole := next(iter(parts.values()))) is not None:
-            return whole[:count]
+        if self.chunks[1:] == self.shape[1:]:
+            whole = next(iter(parts.values()))
+            if whole is not None:
+                return whole[:count]
         rows = np.full((count, *self.shape[1:]), self.fill, self.dtype)
         for corner, part in parts.items():
             if part is not None:
@@ -96,7 +97,7 @@ class Array:
         return np.concatenate([np.empty((0, *self.shape[1:]), self.dtype), *parts])
 
     def numbers(self, start: int, stop: int) -> range:
-        """Those that `rows` takes, for the rows from `start` to `stop`."""
+        """The chunk numbers to pass to `rows` in order to read the rows from `start` to `stop`."""
         return range(start // self.chunks[0], -(-stop // self.chunks[0]))
 
     def keys(self, number: int) -> list[str]:
@@ -107,7 +108,7 @@ class Array:
     def _width(self) -> int:
         return math.prod(self.shape[1:])
 
-    def _require_sense(self) -> None:
+    def _validate(self) -> None:
         sides = (*self.chunks, *(self.sharding.chunks_per_file if self.sharding else ()))
         if len(self.chunks) != len(self.shape) or min(sides) < 1 or min(self.shape) < 0:
             raise ValueError("its chunks do not fit its shape")
@@ -163,20 +164,18 @@ class Array:
         counts, codecs = self.sharding.chunks_per_file, self.sharding.codecs
         size = 16 * math.prod(counts) + 4 * sum(codec["id"] == "crc32c" for codec in codecs)
         table = self._bytes(key, slice(size) if self.sharding.is_at_start else slice(-size, None))
-        places = decode(table, codecs, (*counts, 2), np.dtype(np.uint64))
-        start, length = places[tuple(np.mod(corner, counts))].tolist()
+        byte_ranges = decode(table, codecs, (*counts, 2), np.dtype(np.uint64))
+        start, length = byte_ranges[tuple(np.mod(corner, counts))].tolist()
         return None if start == _NOT_IN_A_SHARD else self._bytes(key, slice(start, start + length))
 
 
 def _version_2(store: Store, name: str, raw: Json) -> Array:
-    shape, dtype = (
-        _sides(raw["shape"]),
-        np.dtype(raw["dtype"] if isinstance(raw["dtype"], str) else "V1"),
-    )
-    turned = [{"id": "transpose", "order": list(range(len(shape)))[::-1]}] * (
-        raw.get("order") == "F"
-    )
-    codecs = [*turned, *(raw.get("filters") or ()), *filter(None, [raw.get("compressor")])]
+    shape = _sides(raw["shape"])
+    dtype = np.dtype(raw["dtype"] if isinstance(raw["dtype"], str) else "V1")
+    transpose = []
+    if raw.get("order") == "F":
+        transpose.append({"id": "transpose", "order": list(range(len(shape)))[::-1]})
+    codecs = [*transpose, *(raw.get("filters") or ()), *filter(None, [raw.get("compressor")])]
     separator = raw.get("dimension_separator") or "."
     return Array(
         store, name, shape, dtype, _sides(raw["chunks"]), codecs, _fill(raw, dtype), "", separator
@@ -184,24 +183,25 @@ def _version_2(store: Store, name: str, raw: Json) -> Array:
 
 
 def _version_3(store: Store, name: str, raw: Json) -> Array:
-    dtype, keys = _dtype(raw["data_type"]), raw["chunk_key_encoding"]
-    chunks, codecs = (
-        _sides(raw["chunk_grid"]["configuration"]["chunk_shape"]),
-        _codecs(raw["codecs"]),
-    )
+    dtype = _dtype(raw["data_type"])
+    keys = raw["chunk_key_encoding"]
+    chunks = _sides(raw["chunk_grid"]["configuration"]["chunk_shape"])
+    codecs = _codecs(raw["codecs"])
     is_default = keys["name"] == "default"
     separator = keys.get("configuration", {}).get("separator", "/" if is_default else ".")
     sharding = None
     if [codec["id"] for codec in codecs] == ["sharding_indexed"]:
         [inner] = codecs
-        files, chunks, codecs = chunks, _sides(inner["chunk_shape"]), _codecs(inner["codecs"])
-        counts = tuple(side // step for side, step in zip(files, chunks, strict=True))
+        shard_shape = chunks
+        chunks = _sides(inner["chunk_shape"])
+        codecs = _codecs(inner["codecs"])
+        counts = tuple(side // step for side, step in zip(shard_shape, chunks, strict=True))
         is_at_start = inner.get("index_location") == "start"
         sharding = _Sharding(counts, _codecs(inner["index_codecs"]), is_at_start)
-    layout = f"c{separator}" * is_default, separator, sharding
-    return Array(
-        store, name, _sides(raw["shape"]), dtype, chunks, codecs, _fill(raw, dtype), *layout
-    )
+    prefix = f"c{separator}" if is_default else ""
+    shape = _sides(raw["shape"])
+    fill = _fill(raw, dtype)
+    return Array(store, name, shape, dtype, chunks, codecs, fill, prefix, separator, sharding)
 
 
 def _sides(raw: Sequence[int]) -> tuple[int, ...]:
@@ -209,7 +209,7 @@ def _sides(raw: Sequence[int]) -> tuple[int, ...]:
 
 
 def _codecs(raw: Sequence[Json]) -> list[Json]:
-    """As format 2 writes them."""
+    """Convert format 3's codec descriptions to the form that format 2 uses."""
     return [c.get("configuration", {}) | {"id": c["name"].removeprefix("numcodecs.")} for c in raw]
 
 
@@ -229,10 +229,7 @@ def _fill(raw: Json, dtype: np.dtype[Any]) -> Any:
         return fill if isinstance(fill, str) and dtype.kind in "UO" else ""
     if isinstance(fill, str):
         # "NaN", "Infinity", or the value's bits.
-        is_bits = fill.startswith("0x")
-        return (
-            np.frombuffer(bytes.fromhex(fill[2:]), dtype.newbyteorder(">"))[0]
-            if is_bits
-            else float(fill)
-        )
+        if fill.startswith("0x"):
+            return np.frombuffer(bytes.fromhex(fill[2:]), dtype.newbyteorder(">"))[0]
+        return float(fill)
     return fill or 0

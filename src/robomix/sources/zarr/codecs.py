@@ -28,12 +28,13 @@ _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 def decode(
     data: Any, codecs: Sequence[Json], shape: Sequence[int], dtype: np.dtype[Any]
 ) -> NDArray[Any]:
-    """`codecs` are in the order of writing, each its `id` and its settings.
+    """Decode one chunk's bytes to an array of the given `shape` and `dtype`.
 
-    Raises a `ValueError` for a codec that is not listed, and whatever a codec raises for damage.
+    `codecs` are in the order in which they were applied when writing, each with its `id` and its
+    settings. Raises a `ValueError` for an unsupported codec. Damaged data raises the codec's error.
     """
     # Filters may widen the values, and a text has no fixed size.
-    most = 2**30 if dtype.kind == "O" else 8 * math.prod(shape) * dtype.itemsize + 1024
+    max_bytes = 2**30 if dtype.kind == "O" else 8 * math.prod(shape) * dtype.itemsize + 1024
     order = list(range(len(shape)))
     for codec in reversed(codecs):
         if codec["id"] == "bytes":
@@ -41,7 +42,7 @@ def decode(
         elif codec["id"] == "transpose":
             order = [codec["order"][axis] for axis in order]
         else:
-            data = _undone(data, codec, most)
+            data = _decode_one(data, codec, max_bytes)
     if dtype.kind != "O":
         data = np.frombuffer(
             np.ascontiguousarray(data) if isinstance(data, np.ndarray) else data, dtype
@@ -51,11 +52,11 @@ def decode(
     return data.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
-def _undone(data: Any, codec: Json, most: int) -> Any:
+def _decode_one(data: Any, codec: Json, max_bytes: int) -> Any:
     name = codec["id"]
     if name in ("zlib", "gzip"):
         inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
-        data = inflater.decompress(data, most)
+        data = inflater.decompress(data, max_bytes)
         if not inflater.eof:
             raise ValueError("it is cut short, or larger than a chunk")
         return data
@@ -77,7 +78,7 @@ def _undone(data: Any, codec: Json, most: int) -> Any:
     if name == "blosc":
         # Its decoder believes the header, and would read past the end of a short chunk.
         size, _, stored = np.frombuffer(bytes(data[4:16]).ljust(12, b"\xff"), "<u4")
-        if stored != len(data) or size > most:
+        if stored != len(data) or size > max_bytes:
             raise ValueError("it is cut short, or larger than a chunk")
     # These keep their settings in the data, and the two formats spell them differently.
     return numcodecs.get_codec({"id": name} if name in ("blosc", "zstd") else codec).decode(data)

@@ -54,19 +54,21 @@ class _Stored:
 
     @cached_property
     def top(self) -> int:
-        """The greatest value of a float pixel."""
+        """The value of a white pixel in a float image: 1 or 255."""
         numbers = self.array.numbers(0, self.array.shape[0])
         samples = (self.array.rows(n) for n in (0, numbers[len(numbers) // 2], numbers[-1]))
         return 255 if runs_to_255(samples) else 1
 
 
-def _key(stored: _Stored, number: int) -> tuple[object, ...]:
-    # A camera has too many files for its version to follow them all, so each chunk's own count.
+def _chunk_cache_key(stored: _Stored, number: int) -> tuple[object, ...]:
+    # A camera has too many files for its version to cover, so the key has this chunk's stamps.
     files = map(stored.array.store.file, stored.array.keys(number)) if stored.is_camera else ()
     return stored.version, number, *(file and stamp(file) for file in files)
 
 
-@bounded_cache(_CHUNK_BYTES, lambda rows: min(rows.nbytes + 1000, _CHUNK_BYTES), key=_key)
+@bounded_cache(
+    _CHUNK_BYTES, lambda rows: min(rows.nbytes + 1000, _CHUNK_BYTES), key=_chunk_cache_key
+)
 def _rows(stored: _Stored, number: int) -> NDArray[Any]:
     rows = stored.array.rows(number)
     if stored.is_camera and rows.dtype.kind == "f":
@@ -77,6 +79,8 @@ def _rows(stored: _Stored, number: int) -> NDArray[Any]:
 
 @dataclass(frozen=True, eq=False)
 class ZarrSource:
+    """Reads a Diffusion Policy or UMI replay buffer, from a Zarr folder or a zip."""
+
     info: SourceInfo
     identity: str
     _arrays: dict[str, _Stored]
@@ -92,8 +96,8 @@ class ZarrSource:
     def recognizes(root: AnyPath) -> bool:
         if root.is_file():
             return root.suffix.lower() == ".zip"
-        places = (f"{top}{ENDS}/{name}" for top in ("", f"{_BUFFER}/") for name in METADATA)
-        return root.suffix.lower() == ".zarr" or any((root / place).is_file() for place in places)
+        markers = (f"{top}{ENDS}/{name}" for top in ("", f"{_BUFFER}/") for name in METADATA)
+        return root.suffix.lower() == ".zarr" or any((root / name).is_file() for name in markers)
 
     @classmethod
     def open(cls, root: AnyPath) -> "ZarrSource":
@@ -111,13 +115,16 @@ class ZarrSource:
             for name, array in found.items()
             if name.startswith("data/")
         }
-        shapes = {name: (own.array.shape[1:], own.array.dtype) for name, own in arrays.items()}
+        shapes = {
+            name: (stored.array.shape[1:], stored.array.dtype) for name, stored in arrays.items()
+        }
         columns = {name: column_of(*shapes[name]) for name in arrays if not arrays[name].is_camera}
         sizes = {name: colour_size(*shapes[name]) for name in arrays if arrays[name].is_camera}
-        depth = {name: size for name in columns if (size := depth_size(name, *shapes[name]))}
+        depth_sizes = {name: depth_size(name, *shapes[name]) for name in columns}
+        depth = {name: size for name, size in depth_sizes.items() if size}
         lengths = np.diff(ends, prepend=0).tolist()
         videos = root / "videos"
-        sizes = dict.fromkeys(_filmed(videos) if buffer != root else ()) | sizes | depth
+        sizes = dict.fromkeys(_video_cameras(videos) if buffer != root else ()) | sizes | depth
         info = SourceInfo(
             fps=None,
             lengths={episode: length for episode, length in enumerate(lengths) if length},
@@ -130,7 +137,9 @@ class ZarrSource:
         )
         versions = [(name, arrays[name].version) for name in columns]
         fields = {
-            n[5:]: a for n, a in found.items() if n.startswith("meta/") and a.shape == (len(ends),)
+            name.removeprefix("meta/"): array
+            for name, array in found.items()
+            if name.startswith("meta/") and array.shape == (len(ends),)
         }
         marks = (store.file(key) for key in found[ENDS].keys(0))
         stamps = {path: stamp(path) for path in marks if path}
@@ -141,26 +150,23 @@ class ZarrSource:
 
     def clip(self, episode: int, camera: str) -> Clip | MissingClip:
         start, stop = self._starts[episode : episode + 2]
-        if (stored := self._arrays.get(camera)) and (
-            stored.is_camera or camera in self.info.non_colour
-        ):
-            return _Pictures(stored, start, max(start, min(stop, stored.array.shape[0])))
+        stored = self._arrays.get(camera)
+        if stored and (stored.is_camera or camera in self.info.non_colour):
+            return _ZarrClip(stored, start, max(start, min(stop, stored.array.shape[0])))
         path = _video_path(self._videos / str(episode), camera.removeprefix("camera_"))
         if not path.is_file():
             return MissingClip(str(path))
         # A video starts with its episode's first row, and has a rate of its own.
-        rows = self._episode(["timestamp"], episode) if "timestamp" in self.info.columns else None
-        if not isinstance(rows, Rows):
+        if "timestamp" not in self.info.columns:
             raise DataError(
-                rows.message
-                if rows
-                else (
-                    "there is no data/timestamp, which is needed to match rows to video frames. "
-                    'Add it, or set "cameras": [] to use the dataset without images.'
-                ),
-                kind=rows.kind if rows else "unreadable_video",
+                "there is no data/timestamp, which is needed to match rows to video frames. "
+                'Add it, or set "cameras": [] to use the dataset without images.',
+                kind="unreadable_video",
                 episode=episode,
             )
+        rows = self._episode(["timestamp"], episode)
+        if isinstance(rows, Fault):
+            raise DataError(rows.message, kind=rows.kind, episode=episode)
         times = np.asarray(rows.columns["timestamp"], np.float64)[:, 0]
         period = np.median(np.diff(times)) if len(times) > 1 else 1
         if not period > 0:
@@ -183,7 +189,8 @@ class ZarrSource:
             require_stamp(path, known)
 
     def _episode(self, columns: Sequence[str], episode: int) -> Rows | Fault:
-        (start, stop), cells = self._starts[episode : episode + 2], {}
+        start, stop = self._starts[episode : episode + 2]
+        cells = {}
         for name in columns:
             stored = self._arrays[name]
             try:
@@ -220,7 +227,9 @@ class _EpisodeFields(Mapping[str, Any]):
 
 
 @dataclass(frozen=True)
-class _Pictures(StillClip):
+class _ZarrClip(StillClip):
+    """The images of one camera in one episode: rows `start` to `stop` of a Zarr array."""
+
     stored: _Stored
     start: int
     stop: int
@@ -231,7 +240,7 @@ class _Pictures(StillClip):
 
     @cached_property
     def files(self) -> list[AnyPath]:
-        """Its first and last stand for all while it is read, as each image may have one."""
+        """Only the first and last chunk files, since there may be one file for each image."""
         array = self.stored.array
         rows = self.start, max(self.start, self.stop - 1)
         keys = [array.keys(row // array.chunks[0])[0] for row in rows]
@@ -280,11 +289,12 @@ def _episode_ends(array: Array) -> list[int]:
             "again."
         )
     ends = array.whole().astype(np.int64)
-    if len(falls := np.flatnonzero(np.diff(ends, prepend=0) < 0)):
+    decreases = np.flatnonzero(np.diff(ends, prepend=0) < 0)
+    if len(decreases):
         raise DataError(
-            f"{place} decreases at episode {falls[0]}. Each episode must end after the one before "
-            "it. Correct that array.",
-            episode=falls[0],
+            f"{place} decreases at episode {decreases[0]}. Each episode must end after the one "
+            "before it. Correct that array.",
+            episode=decreases[0],
         )
     return ends.tolist()
 
@@ -295,14 +305,14 @@ def _video_path(folder: AnyPath, name: str) -> AnyPath:
     return next((path for path in paths if path.is_file()), paths[0])
 
 
-def _filmed(videos: AnyPath) -> set[str]:
+def _video_cameras(videos: AnyPath) -> set[str]:
     """The cameras with a video in some episode, named as Diffusion Policy names them."""
     names = {path.stem for path in videos.glob("[0-9]*/[!.]*") if path.suffix in _VIDEO_SUFFIXES}
     return {f"camera_{name}" for name in names}
 
 
 def _oddities(arrays: dict[str, _Stored], lengths: list[int]) -> Iterator[Oddity]:
-    if longer := [name for name, own in arrays.items() if own.array.shape[0] > sum(lengths)]:
+    if longer := [name for name, stored in arrays.items() if stored.array.shape[0] > sum(lengths)]:
         message = (
             f"there are rows after the end of the last episode in {listing(longer)}. These rows "
             "are not used."

@@ -1,4 +1,4 @@
-"""Where a Zarr group's keys lie: in a folder, or in a zip. Nothing stays open."""
+"""Reading the keys of a Zarr group from a folder or a zip. No file is kept open."""
 
 import struct
 import zipfile
@@ -22,11 +22,11 @@ class Store(Protocol):
     def root(self) -> AnyPath: ...
 
     def get(self, key: str, part: slice | None = None) -> bytes | None:
-        """Its bytes, or a `part` of them; None if it is absent. Damage is a `ValueError`."""
+        """The bytes at `key`, or a `part` of them, or None. Damage raises a `ValueError`."""
         ...
 
     def file(self, key: str) -> AnyPath | None:
-        """The file that holds it; None if it is absent."""
+        """The file that holds `key`, or None if the key is absent."""
         ...
 
     def arrays(self) -> Iterator[str]:
@@ -45,17 +45,20 @@ class Folder:
     root: AnyPath
 
     def get(self, key: str, part: slice | None = None) -> bytes | None:
-        if (path := self.file(key)) is None:
+        path = self.file(key)
+        if path is None:
             return None
         start, stop, _ = (part or slice(None)).indices(path.stat().st_size)
         return read_span(path, start, stop - start)
 
     def file(self, key: str) -> AnyPath | None:
-        return path if (path := self.root / key).is_file() else None
+        path = self.root / key
+        return path if path.is_file() else None
 
     def arrays(self, group: str = "") -> Iterator[str]:
         for child in sorted(path.name for path in (self.root / group).iterdir() if path.is_dir()):
-            keys = [key for name in METADATA if self.file(key := f"{group}{child}/{name}")]
+            candidates = [f"{group}{child}/{name}" for name in METADATA]
+            keys = [key for key in candidates if self.file(key)]
             yield from keys
             # Only format 3 has one name for the metadata of both arrays and groups.
             is_array = keys and (
@@ -87,7 +90,8 @@ class Zip:
     stamp: Stamp
 
     def get(self, key: str, part: slice | None = None) -> bytes | None:
-        if (member := _members(self).get(key)) is None:
+        member = _members(self).get(key)
+        if member is None:
             return None
         lengths = _HEADER.unpack(read_span(self.root, member.start, _HEADER.size))
         first = member.start + _HEADER.size + sum(lengths)
@@ -117,7 +121,7 @@ class Zip:
 
 @bounded_cache(4_000_000, lambda members: min(len(members) + 1, 4_000_000))
 def _members(store: Zip) -> dict[str, _Member]:
-    """By key, whichever folder of the zip the group lies in."""
+    """The zip's members by Zarr key, without the folder of the zip that contains the group."""
     try:
         with store.root.open("rb") as file, zipfile.ZipFile(file) as archive:
             listed = archive.infolist()
