@@ -106,7 +106,7 @@ PUBLIC = {
     ],
     "The commands as functions": [
         *("demo", "init", "plan", "check", "view", "weigh", "fit", "cache", "launch", "train"),
-        *("validate", "compare", "rollout", "serve", "merge", "export"),
+        *("validate", "compare", "rollout", "serve", "merge", "export", "fit_fast_tokenizer"),
     ],
     "Running on a cluster": ["engine.cluster.RayEngine"],
     "Errors and warnings": [

@@ -13,7 +13,6 @@ SRC = Path(__file__).parents[1] / "src"
 FLAT = ("robomix", "robomix.base", "robomix.tools")
 # These need a library that the rest of their package works without, so no `__init__` loads them.
 LOADED_APART = (
-    "robomix.integrations.exporting",
     "robomix.serving.protocol",
     "robomix.serving.server",
     "robomix.sources.lerobot.language",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from robomix.bundle import Bundle, fit
     from robomix.integrations import launch
     from robomix.integrations.exporting import export
+    from robomix.integrations.opentau.fit_script import fit_fast_tokenizer
     from robomix.mixture import Mixture
     from robomix.policy import ChunkLogitsProcessor as ChunkLogitsProcessor
     from robomix.reports.validation import Validation
@@ -58,6 +59,7 @@ __all__ = [
     "demo",
     "export",
     "fit",
+    "fit_fast_tokenizer",
     "init",
     "launch",
     "merge",
@@ -84,6 +86,7 @@ _MODULES = {
     "demo": "tools.demo",
     "export": "integrations.exporting",
     "fit": "bundle",
+    "fit_fast_tokenizer": "integrations.opentau.fit_script",
     "init": "tools.init",
     "launch": "integrations",
     "load_checkpoint": "training",

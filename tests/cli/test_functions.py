@@ -25,7 +25,7 @@ def printed(cli, *arguments):
 
 def test_each_command_has_a_function():
     pytest.importorskip("torch")
-    for command in commands().keys() - {"fit-fast-tokenizer"}:
+    for command in commands():
         name = command.replace("-", "_")
         assert getattr(robomix, name).__name__ == name
 
@@ -55,6 +55,15 @@ def test_export(cli, tmp_path):
     assert report["settings"] == {"fast_tokenizer_path": "out/tokenizer"}
     assert (tmp_path / report["heads"]["arm"]).exists()
     assert report == printed(cli, "export", "bundle", "--to", "openpi", "--out", "out")
+
+
+def test_fit_fast_tokenizer(cli):
+    report = robomix.fit_fast_tokenizer("arm", "a", 4, total_chunks=100)
+    options = ["--out", "b", "--chunk-size", 4, "--total-chunks", 100]
+    from_command = printed(cli, "fit-fast-tokenizer", "--mixture-json", "arm", *options)
+    assert report.keys() == from_command.keys()
+    assert report["roundtrip"] == from_command["roundtrip"]
+    assert robomix.Tokenizer.load("a").scale == 10
 
 
 def test_train_takes_an_image_size_and_prints_json(cli, tmp_path):

@@ -1,6 +1,5 @@
 """`robomix fit-fast-tokenizer`: the command line of OpenTau's script of that name."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -85,8 +84,11 @@ def fit_fast_tokenizer(
     for (name, reason), value in zip(_WHY_IGNORED.items(), ignored, strict=True):
         if value is not None:
             warn(f"{name} has no effect here: {reason}.")
-    if not per_head_norm:
-        warn("--no-per-head-norm fits on one range for all, but OpenTau trains with one per head.")
+    echoed = {
+        "max_token_length": max_token_length,
+        "dataloader_batch_size": dataloader_batch_size,
+        "num_workers": num_workers,
+    }
     flush_warnings()
     call = fit_script.Call(
         mixture_json=mixture_json,
@@ -102,20 +104,13 @@ def fit_fast_tokenizer(
         pilot=pilot,
         skip_fit=skip_fit,
         skip_broken=skip_broken,
-        echoed={
-            "max_token_length": 64 if max_token_length is None else max_token_length,
-            "dataloader_batch_size": 256
-            if dataloader_batch_size is None
-            else dataloader_batch_size,
-            "num_workers": 8 if num_workers is None else num_workers,
-        },
+        echoed={name: value for name, value in echoed.items() if value is not None},
     )
     bundle = fit_script.run(call)
-    report = call.folder / "fit_report.json"
     if as_json:
-        terminal.print_json(json.loads(report.read_text(encoding="utf-8")))
+        terminal.print_json(call.read_report())
     elif bundle:
         print_fit(bundle.report, call.folder / fit_script.BUNDLE)
         terminal.say(f"Set policy.discrete_action_tokenizer_path to {call.folder}")
     else:
-        terminal.say(f"Fitted nothing, as asked. The report is {report}")
+        terminal.say(f"Fitted nothing, as asked. The report is {call.folder / 'fit_report.json'}")

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from robomix.mixture import Mixture
     from robomix.mixture.config import MixtureSource
 
+__all__ = ["exporting", "launch"]
+
 _TRAINERS = ("lerobot", "openpi", "opentau")
 
 

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from robomix.base.errors import ConfigError
+from robomix.base.errors import ConfigError, warn
 from robomix.bundle import (
     Bundle,
     FittedHeads,
@@ -26,6 +27,8 @@ from robomix.storage import Json, atomic
 
 BUNDLE = "robomix_bundle"
 _PILOT_CHUNKS = 50_000
+# The script's defaults for the arguments that only its report repeats.
+_ECHOED_DEFAULTS = {"max_token_length": 64, "dataloader_batch_size": 256, "num_workers": 8}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +55,60 @@ class Call:
     def folder(self) -> Path:
         return self.out_dir.expanduser() / "pilot" if self.pilot else self.out_dir.expanduser()
 
+    def read_report(self) -> Json:
+        return json.loads((self.folder / "fit_report.json").read_text(encoding="utf-8"))
+
+
+def fit_fast_tokenizer(
+    mixture_json: str | os.PathLike[str],
+    out_dir: str | os.PathLike[str],
+    chunk_size: int,
+    *,
+    total_chunks: int = 1_000_000,
+    action_dim: int = 32,
+    vocab_size: int = 2048,
+    scale: float = 10,
+    seed: int = 0,
+    config_version: int = 1,
+    per_head_norm: bool = True,
+    pilot: bool = False,
+    skip_fit: bool = False,
+    skip_broken: bool = False,
+) -> Json:
+    """Fit a tokenizer, and write the folder and the report that OpenTau's script writes.
+
+    The arguments are the options of `robomix fit-fast-tokenizer`. To get a `Bundle` instead, call
+    `robomix.fit` with `profile="opentau"`.
+
+    >>> report = robomix.fit_fast_tokenizer("mixture.json", "tokenizer", chunk_size=50)
+
+    Returns:
+        The contents of `fit_report.json`.
+    """
+    call = Call(
+        mixture_json=Path(mixture_json),
+        out_dir=Path(out_dir),
+        chunk_size=chunk_size,
+        total_chunks=total_chunks,
+        action_dim=action_dim,
+        vocab_size=vocab_size,
+        scale=scale,
+        seed=seed,
+        config_version=config_version,
+        per_head_norm=per_head_norm,
+        pilot=pilot,
+        skip_fit=skip_fit,
+        skip_broken=skip_broken,
+        echoed={},
+    )
+    run(call)
+    return call.read_report()
+
 
 def run(call: Call) -> Bundle | None:
     """Write the tokenizer, its sidecar and `fit_report.json`, and beside them the whole bundle."""
+    if not call.per_head_norm:
+        warn("--no-per-head-norm fits on one range for all, but OpenTau trains with one per head.")
     if is_bundle(call.folder):
         raise ConfigError(f"{call.folder} holds a bundle. Choose another --out-dir.")
     require_free(call.folder / BUNDLE)
@@ -110,7 +164,7 @@ def _report(call: Call, fitted: FittedHeads) -> Json:
         "seed": call.seed,
         "total_chunks_target": fitted.settings.total_chunks,
         "total_chunks_actual": sum(fitted.counts.values()),
-        **call.echoed,
+        **(_ECHOED_DEFAULTS | call.echoed),
         "sampler": "robomix",
         "normalization": "per_robot_type_control_mode" if per_head else "global",
         "per_dataset_chunks": [fitted.counts.get(name, 0) for name in names],
