@@ -324,7 +324,7 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="only try the stages, at toy sizes")
     arguments = parser.parse_args()
     if not DATA.is_dir():
-        sys.exit(f"This needs the demonstrations in {DATA}; see docs/pusht.md.")
+        sys.exit(f"This needs the demonstrations in {DATA}; see docs/guides/pusht.md.")
     os.environ.update(ONE_THREAD)
     name = "pusht_quick" if arguments.quick else "pusht"
     if arguments.fresh:

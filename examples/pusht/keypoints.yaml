@@ -1,9 +1,10 @@
-# Push-T from the agent's position and nine points on the block. docs/pusht.md goes through it.
+# Push-T from the agent's position and nine points on the block. See docs/guides/pusht.md.
 defaults:
   fps: 10
   robot_type: pusher
   control_mode: position
   prompt_substitutions: {"": [push]}
+  accept: [blank_prompt]
   # An action is where the agent is to go. It is learnt as the way there from where the agent is.
   use_delta_joint_actions: true
   delta_action_state_map: {0: 0, 1: 1}

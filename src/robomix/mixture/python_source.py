@@ -81,7 +81,7 @@ class PythonSource(WrappedSource):
         if not is_source(source):
             raise ConfigError(
                 f"{self._code.name} returned a {type(source).__name__}, which is not a source. A "
-                "source needs `info`, `identity` and `read`; see docs/sources.md."
+                "source needs `info`, `identity` and `read`. See docs/guides/write-a-source.md."
             )
         return source
 
