@@ -19,7 +19,7 @@ from tests.support.streams import fitted, places, samples
 
 
 class NpzFormat:
-    """With the source in docs/sources.md, all that a format which is found from `root` needs."""
+    """With the documented source, all that a format which is found from `root` needs."""
 
     @staticmethod
     def recognizes(root):

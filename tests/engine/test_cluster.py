@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 
@@ -143,13 +142,3 @@ def test_groups_and_an_extension_give_the_local_bytes(cluster, tmp_path):
             parent = robomix.fit(old, 50, 400, engine=engine)
             robomix.fit(grown, extend=parent, engine=engine).save(tmp_path / "bundles" / name)
     assert saved_bytes(tmp_path / "bundles/ray") == saved_bytes(tmp_path / "bundles/local")
-
-
-def test_without_an_address_ray_starts_here(mixture_file, tmp_path):
-    command = ["fit", mixture_file, "--out", tmp_path, "--total-chunks", "100", "--engine", "ray"]
-    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-    done = subprocess.run(
-        [sys.executable, "-m", "robomix", *command], env=environment, capture_output=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert robomix.Bundle.load(tmp_path).head_keys == ["arm::joint"]

@@ -17,8 +17,9 @@ from robomix.sources.transformed import blocks
 from tests.support.cameras import frame_number
 from tests.support.datasets import episode_file, make_dataset, set_column, write_mixture
 from tests.support.formats import write_rlds
+from tests.support.manual import documented_file
 from tests.support.merged import annotated, filmed, merged, pictures
-from tests.support.sources import LENGTHS, ROOTS, code_blocks, episodes
+from tests.support.sources import LENGTHS, ROOTS, episodes
 from tests.support.streams import samples
 from tests.support.user_code import (
     DROP_EVERY_THIRD,
@@ -420,8 +421,7 @@ def test_a_wrong_item_is_refused(item, message, lab):
 
 
 def test_the_documented_example(tmp_path):
-    [code, *_] = code_blocks("transforms.md")
-    (tmp_path / "fixes.py").write_text(code)
+    (tmp_path / "fixes.py").write_text(documented_file("guides/write-a-transform.md", "fixes.py"))
     given = [
         {"action": s, "observation.state": s, "paused": np.arange(len(s)) == 3} for s in STATES
     ]

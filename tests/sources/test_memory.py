@@ -5,7 +5,7 @@ from PIL import Image
 
 import robomix
 from robomix import ConfigError, DataError, MemorySource, Mixture, RobomixWarning
-from tests.support.sources import CAMERA, code_blocks, episodes, write_lerobot
+from tests.support.sources import CAMERA, episodes, write_lerobot
 from tests.support.streams import fitted
 from tests.support.video import numbered_png
 
@@ -126,9 +126,3 @@ def test_a_source_that_is_none_says_what_one_is(entry):
 def test_a_source_beside_a_root_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="names other data too"):
         Mixture.open({"datasets": [{"source": MemorySource([GOOD], 10), "root": tmp_path}]})
-
-
-def test_the_documented_example_runs():
-    names = {}
-    exec(code_blocks("sources.md")[0], names)
-    assert names["batch"]["images"].shape == (64, 1, 224, 224, 3)

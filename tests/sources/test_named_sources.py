@@ -12,7 +12,7 @@ import robomix
 from robomix import ConfigError, DataError, Mixture
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.formats import write_rlds
-from tests.support.sources import ROOTS, code_blocks, episodes, write_npz
+from tests.support.sources import ROOTS, documented_source_code, episodes, write_npz
 
 NPZ = {"python": "lab_data:NpzSource"}
 SCALED = """
@@ -31,7 +31,7 @@ class Scaled(NpzSource):
 @pytest.fixture
 def lab(tmp_path):
     """A folder with the documented source's module, and data for it in `demos`."""
-    (tmp_path / "lab_data.py").write_text(code_blocks("sources.md")[1] + SCALED)
+    (tmp_path / "lab_data.py").write_text(documented_source_code() + SCALED)
     write_npz(tmp_path / "demos", episodes())
     return tmp_path
 

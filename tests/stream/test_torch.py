@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -9,8 +6,8 @@ from accelerate.state import AcceleratorState
 from torch.utils.data import DataLoader
 
 from robomix import ConfigError, DataError, Stream
-from robomix.tools.demo.mixture import write_demo
 from robomix.torch import StreamDataset, StreamLoader
+from tests.support.manual import run_page
 from tests.support.streams import samples
 
 OPTIONS = {"batch_size": 4, "image_size": (16, 16)}
@@ -94,13 +91,8 @@ def test_a_second_batch_size_is_refused(robots):
         StreamLoader(Stream(*robots, **OPTIONS), batch_size=8)
 
 
-def test_the_loop_in_the_docs_runs_and_learns(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/concepts/stream.md").read_text()
-    loop = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    monkeypatch.chdir(tmp_path)
-    write_demo(tmp_path / "demo")
+def test_the_loop_in_the_docs_runs_and_learns(tmp_path):
     torch.manual_seed(0)
-    names = {}
-    exec(loop, names)
+    names = run_page("concepts/stream.md", tmp_path)
     names["stream"].close()
     assert names["loss"] < names["batch"]["actions"][names["real"]].square().mean()

@@ -1,9 +1,7 @@
 """The same episodes behind every kind of source, and the example of a user's own from the docs."""
 
-import re
 import sys
 import types
-from pathlib import Path
 
 import numpy as np
 
@@ -12,11 +10,11 @@ from robomix.sources import open_root
 from tests.support.cameras import add_embedded_images, add_video, frame_number
 from tests.support.datasets import make_dataset, smooth
 from tests.support.formats import write_hdf5, write_hdf5_files, write_rlds, write_zarr, zipped
+from tests.support.manual import documented_file
 from tests.support.video import numbered_frame
 
 CAMERA = "observation.images.top"
 LENGTHS = (12, 7, 15, 9, 11)
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def episodes(seed=0):
@@ -32,16 +30,16 @@ def episodes(seed=0):
     ]
 
 
-def code_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+def documented_source_code():
+    return documented_file("guides/write-a-source.md", "npz_source.py")
 
 
 def documented_source():
-    """The class in docs/sources.md, in a module of its own so that it can be pickled."""
-    if "npz_source" not in sys.modules:
-        module = sys.modules["npz_source"] = types.ModuleType("npz_source")
-        exec(code_blocks("sources.md")[1], vars(module))
-    return sys.modules["npz_source"].NpzSource
+    """The class in the guide to sources, in a module of its own so that it can be pickled."""
+    if "documented_source" not in sys.modules:
+        module = sys.modules["documented_source"] = types.ModuleType("documented_source")
+        exec(documented_source_code(), vars(module))
+    return sys.modules["documented_source"].NpzSource
 
 
 def write_lerobot(folder, given, add_camera=add_embedded_images, **recording):
