@@ -66,7 +66,7 @@ class Fault(NamedTuple):
     """Why an episode cannot be used."""
 
     episode: int
-    # One of the kinds of error in docs/check.md.
+    # One of the kinds of error in docs/reference/findings.md.
     kind: str
     # Names the file and the fix. The caller adds the entry.
     message: str

@@ -23,7 +23,7 @@ Mask = NDArray[np.bool_]
 
 
 class Observations(TypedDict):
-    """What a model is given, with one item per sample. docs/stream.md has each key's meaning.
+    """What a model is given, with one item per sample. docs/concepts/stream.md explains each key.
 
     B is the batch size, and S and A the bundle's `state_dim` and `action_dim`. With T offsets,
     `state` and `images` have an axis of T after B. Each named feature adds the keys that

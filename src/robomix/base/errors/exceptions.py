@@ -22,7 +22,8 @@ class RobomixError(Exception):
     ...     print(error.kind, error.dataset, error.episode)
 
     Attributes:
-        kind: a word for the problem, such as "not_finite", or None. docs/check.md lists the kinds.
+        kind: a word for the problem, such as "not_finite", or None.
+            docs/reference/findings.md lists the kinds.
         dataset: the name of the mixture entry, or None if the error is not about a dataset.
         episode: the number of the episode, or None if the error is not about an episode.
     """

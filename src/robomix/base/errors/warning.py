@@ -22,7 +22,8 @@ class RobomixWarning(UserWarning):
     """A warning about something unusual that robomix worked around. It says what was done.
 
     Attributes:
-        kind: a word such as "short_video", or None. docs/check.md lists the kinds.
+        kind: a word such as "short_video", or None.
+            docs/reference/findings.md lists the kinds.
         dataset: the name of the mixture entry, if the warning is about exactly one.
     """
 

@@ -1,4 +1,4 @@
-"""What the programs that write HDF5 recordings mean by their arrays. docs/formats.md lists them."""
+"""What each program that writes HDF5 means by its arrays. docs/formats/hdf5.md lists them."""
 
 import re
 from collections.abc import Collection
