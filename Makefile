@@ -30,7 +30,7 @@ docs: .venv/.dev  ## Generate the reference from the code, then build the manual
 
 # `test` does not generate the reference, so that a test can tell when it is out of date.
 site: .venv/.dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: .venv/.dev
 	$(BIN)/ruff check
