@@ -1,6 +1,7 @@
 """The tutorial and the guides, run as they are written but for the length of training."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -29,6 +30,13 @@ def tiny(tmp_path):
 
 def test_installing(tmp_path):
     run_page("start/install.md", tmp_path)
+
+
+def test_the_first_commands_of_a_new_user_are_tidy(cli, tmp_path):
+    assert "warning" not in cli("demo", "--out", tmp_path).err
+    cli("init", tmp_path / "datasets", "--out", tmp_path / "mixture.yaml")
+    grippers = re.findall(r"closed: \S+, open: [^}]+", (tmp_path / "mixture.yaml").read_text())
+    assert set(grippers) == {"closed: 0, open: 1"}
 
 
 def test_the_tutorial(tmp_path, tiny):

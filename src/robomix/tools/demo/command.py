@@ -20,6 +20,6 @@ def demo(out: str | os.PathLike[str] = "robomix-demo") -> Bundle:
     folder = Path(out).expanduser()
     require_free(folder / "bundle")
     mixture = Mixture.open(write_demo(folder))
-    bundle = fit(mixture, total_chunks=20_000, vocab_size=1024, max_error=0.005)
+    bundle = fit(mixture, total_chunks=20_000, vocab_size=1024)
     bundle.save(folder / "bundle")
     return bundle

@@ -143,7 +143,11 @@ class _GroupGuesser:
     def _gripper(self, dim: int) -> _Guess:
         levels = [member.levels(self._role) for member in self._members]
         blocked = sum(level.blocked_end[dim] for level in levels)
-        ends = [float(f"{end[dim]:.3g}") for end in (self._low, self._high)]
+        low, high = self._low[dim], self._high[dim]
+        # A state that only approaches 0 would otherwise give an end such as 5.18e-14.
+        ends = [
+            float(f"{end:.3g}") if abs(end) > 1e-6 * (high - low) else 0.0 for end in (low, high)
+        ]
         closed, opened = ends[::-1] if blocked > 0 else ends
         start = np.mean([level.start[dim] for level in levels])
         reason = f"this looks like a gripper, with values from {ends[0]:g} to {ends[1]:g}. " + (
