@@ -119,7 +119,7 @@ def test_a_wrong_call_is_refused(arguments):
 
 @pytest.mark.parametrize("entry", [{"source": "data/arm"}, {"source": [GOOD]}])
 def test_a_source_that_is_none_says_what_one_is(entry):
-    with pytest.raises(ConfigError, match="such as a MemorySource"):
+    with pytest.raises(ConfigError, match="source takes a class"):
         Mixture.open({"datasets": [entry]})
 
 
