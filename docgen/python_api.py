@@ -14,7 +14,8 @@ from docgen.markdown import code, names, prose, table
 _INTRODUCTION = """\
 # Python API
 
-The names on this page are the public interface, and everything else is private.
+The public interface is the names on this page, and any others that the manual shows how to use.
+Everything else is private.
 [Compatibility](../project/compatibility.md) says what stays stable between releases."""
 
 _ERRORS = """\
@@ -88,7 +89,7 @@ PUBLIC = {
         "ChunkLogitsProcessor max_new_tokens",
     ],
     "Validation and policies": [
-        "Validation add merge state_dict result standard_errors",
+        "Validation add merge state_dict result standard_errors measured",
         "Policy load infer infer_batch warm_up metadata",
         "load_checkpoint",
         "policy.masked_l1",

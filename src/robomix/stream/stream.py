@@ -190,7 +190,7 @@ class _Batches(ABC):
         This reads the index of every video on this machine, and decodes none.
 
         Raises:
-            DataError: one error that reports all videos that are missing, too short or unreadable.
+            DataError: if any video is missing, too short or unreadable. It lists all of them.
         """
         if self._images.has_images:
             self._require_videos()

@@ -233,10 +233,10 @@ KINDS = {
         "Exclude the later copies. The cleaned mixture does so for exact copies only.",
     ),
     "gripper_polarity": Kind(
-        ("warning",),
+        ("warning", "error"),
         "The gripper seems reversed. Objects stop it short of its command at the other end than "
         "in the rest of the head, or episodes start at the other end and their course is mirrored "
-        "too.",
+        "too. It is an error if it also puts the values on a different scale.",
         "Declare a gripper group with `closed` and `open` exchanged.",
     ),
     "dimension_range": Kind(
@@ -246,14 +246,15 @@ KINDS = {
         "Look at the fields that the finding names.",
     ),
     "dimension_order": Kind(
-        ("warning",),
-        "Dimensions without meaningful names have the ranges of other dimensions of the head.",
+        ("warning", "error"),
+        "Dimensions without meaningful names have the ranges of other dimensions of the head. "
+        "It is an error if it also puts the values on a different scale.",
         "Set the `action_index` or `state_index` that the finding gives, if only one order fits.",
     ),
     "action_form": Kind(
-        ("warning",),
+        ("warning", "error"),
         "One member of a head has absolute targets as actions, and another has deltas or "
-        "velocities.",
+        "velocities. It is an error if it also puts the values on a different scale.",
         "Give the entry a different `control_mode`.",
     ),
     "action_lag": Kind(

@@ -79,7 +79,7 @@ class Validation:
     def __init__(
         self, shares: Mapping[str, float], *, heads: Mapping[str, str] | None = None
     ) -> None:
-        """Start with no samples.
+        """A new `Validation` has counted no samples.
 
         Args:
             shares: each dataset's weight by name, usually `mixture.shares`. They need not sum to 1.
