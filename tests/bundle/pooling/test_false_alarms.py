@@ -1,6 +1,6 @@
 """Real data that is sound, in many heads: nothing is refused, and few findings are raised.
 
-docs/concepts/checks.md gives these counts.
+docs/project/benchmarks.md gives these counts.
 """
 
 from collections import Counter
