@@ -177,7 +177,7 @@ def test_a_pose_of_another_width_acts_in_a_rollout_but_not_in_lerobots_server(or
 @pytest.mark.parametrize("kind", list(KINDS))
 def test_whole_chunks_come_back_through_the_processors_and_through_robomix(oracle, kind):
     entry = KINDS[kind][0]("arm", 0)
-    checkpoint = trained([entry], {"action_space": {"relative": True}})
+    checkpoint = trained([entry], {"action_space": {"relative": "action_groups" in entry}})
     recording = Recording(entry, zoom=2)
     policy, before, after = support.load(checkpoint / "pretrained_model", is_trusted=True)
     chunk = after(policy.predict_action_chunk(before(recording.tensors(CHUNK))))[0]
