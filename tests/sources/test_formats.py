@@ -94,6 +94,17 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, name, 
         robomix.Mixture.open(root)
 
 
+def test_init_names_every_extra_that_the_left_out_datasets_need(cli, tmp_path, monkeypatch):
+    for name in ("lerobot v3.0", "hdf5 file", "zarr 2"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        ROOTS[name](tmp_path / "data" / name, episodes())
+    for module in ("h5py", "numcodecs"):
+        monkeypatch.setitem(sys.modules, module, None)
+    outcome = cli("init", tmp_path / "data", "--out", tmp_path / "mixture.yaml")
+    assert outcome.code == 0
+    assert "pip install '.[hdf5,zarr]'" in " ".join(outcome.out.split())
+
+
 def test_a_folder_above_datasets_names_them(tmp_path):
     ROOTS["rlds"](tmp_path / "lab", episodes())
     with pytest.raises(robomix.DataError, match="but it contains lab/demos"):

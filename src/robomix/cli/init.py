@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from robomix.base.errors import listing
+from robomix.base.errors import advised_extra, install_advice, listing
 from robomix.cli import options, terminal
 from robomix.cli.options import argument, flag, option
 from robomix.reports.html import counted
@@ -98,9 +98,20 @@ def _left_out(report: "InitReport") -> Iterator[str]:
     if removed := report["removed"]:
         shown = listing(removed, most=3)
         yield f"Not added again until you delete the comments that name them: {shown}."
-    if skipped := report["skipped"]:
-        total, first = counted(len(skipped), "folder"), skipped[0]
+    unusable, extras = [], {}
+    for skipped in report["skipped"]:
+        if extra := advised_extra(skipped["reason"]):
+            extras[skipped["name"]] = extra
+        else:
+            unusable.append(skipped)
+    if unusable:
+        total, first = counted(len(unusable), "folder"), unusable[0]
         yield f"Left out {total} without a usable dataset. {first['name']}: {first['reason']}"
+    if extras:
+        yield (
+            f"Left out until you install an extra and run this again: {listing(extras, most=3)}. "
+            f"{install_advice(*sorted(set(extras.values())))}"
+        )
 
 
 def _next_steps(report: "InitReport") -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -105,10 +106,21 @@ def naming(
 def require_extra(extra: str, *modules: str) -> None:
     """Raise a `ConfigError` with the install command unless all `modules` are installed."""
     if missing := [module for module in modules if not _is_installed(module)]:
+        verb = "is" if len(missing) == 1 else "are"
         raise ConfigError(
-            f"This needs {listing(missing)}, which is not installed. In the robomix checkout, "
-            f"run: pip install '.[{extra}]'"
+            f"This needs {listing(missing)}, which {verb} not installed. {install_advice(extra)}"
         )
+
+
+def install_advice(*extras: str) -> str:
+    """The sentence that tells the user how to install these extras."""
+    return f"In the robomix checkout, run: pip install '.[{','.join(extras)}]'"
+
+
+def advised_extra(message: str) -> str | None:
+    """The extra that a message from `require_extra` asks for, or None for any other message."""
+    found = re.search(r"\[(\w+)\]'$", message)
+    return found[1] if found and message.endswith(install_advice(found[1])) else None
 
 
 def _is_installed(module: str) -> bool:
