@@ -3,6 +3,7 @@ import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from robomix import DataError, Mixture, RobomixWarning, Stream, fit
@@ -146,3 +147,10 @@ def test_a_folder_of_real_datasets_gives_few_warnings(shared, tmp_path, cli, iss
         Stream(mixture, bundle).require_videos()
     assert len(mixture.names) > 15
     assert 0 < len(issued) <= 7, texts(issued)
+
+
+def test_a_warning_points_at_the_code_that_called_robomix(issued, tmp_path):
+    warn("Outside a block.")
+    Mixture.open(make_dataset(tmp_path / "arm", [np.zeros((4, 2))], robot_type=None))
+    assert len(issued) > 1
+    assert {warning.filename for warning in issued} == {__file__}

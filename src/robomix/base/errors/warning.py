@@ -3,6 +3,7 @@
 The state is shared by the whole process, so that the warnings of worker threads count too.
 """
 
+import inspect
 import json
 import os
 import threading
@@ -16,6 +17,8 @@ from robomix.base.errors.wording import listing
 
 _EVERY_KIND = "*"
 _MAX_DATASETS_NAMED = 3
+# Grouped warnings are issued at the end of a block, with `contextlib` on the stack.
+_NOT_USER_CODE = ("robomix", "contextlib")
 
 
 class RobomixWarning(UserWarning):
@@ -93,7 +96,7 @@ def warn(
         if _state.open_blocks:
             _state.shown.add(_group_key(warning))
             warning = _summary([warning])
-    warnings.warn(warning, stacklevel=3)
+    warnings.warn(warning, stacklevel=_user_stacklevel())
 
 
 @contextmanager
@@ -171,6 +174,14 @@ def without_any_warning() -> AbstractContextManager[None]:
     return without_warnings(_EVERY_KIND)
 
 
+def _user_stacklevel() -> int:
+    """The `stacklevel` with which the caller's warning points at the code that called robomix."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_USER_CODE:
+        level, frame = level + 1, frame.f_back
+    return level
+
+
 def _group_key(warning: RobomixWarning) -> str:
     return warning.kind or str(warning)
 
@@ -182,7 +193,7 @@ def _issue(held: Sequence[RobomixWarning], by_topic: bool) -> None:
         topic = kind.topic if kind and by_topic else None
         groups[topic or _group_key(warning)].append(warning)
     for group in groups.values():
-        warnings.warn(_summary(group), stacklevel=4)
+        warnings.warn(_summary(group), stacklevel=_user_stacklevel())
 
 
 def _summary(group: Sequence[RobomixWarning]) -> RobomixWarning:
