@@ -133,6 +133,7 @@ _SHORTHANDS = {
             "_as_typed",
             "_index_or_name",
             "_known_keys_only",
+            "_not_a_bare_path",
             "_known_transform",
             "_not_a_flag",
             "_stage_keys_only",

@@ -64,7 +64,10 @@ def test_opentau_sequence_fields_are_accepted_at_their_defaults_only():
         ({"val_split_ratio": True}, "needs a number"),
         ({"action_freq": 0}, "action_freq"),
         ({"datasets": []}, "at least 1"),
-        ({"datasets": ["lab/arm"]}, r"datasets\[0\]: Input should be an object"),
+        ({"datasets": ["lab/arm"]}, r'datasets\[0\]: an entry is an object like {"root"'),
+        ({"datasets": [3]}, r"datasets\[0\]: Input should be an object"),
+        ({"datasets": [{"path": "arm"}]}, "unknown key 'path'. Did you mean 'root'"),
+        ({"chunk_size": 10}, "unknown key 'chunk_size'. Did you mean 'action_chunk'"),
         ({"datasets": [ENTRY] * (limits.ENTRIES + 1)}, "limit of 100,000"),
     ],
 )
@@ -185,3 +188,12 @@ def test_damaged_bytes_give_a_config_or_our_error(tmp_path_factory, suffix, at, 
     path.write_bytes(data[:at] + noise + data[at + cut :])
     with contextlib.suppress(RobomixError):
         assert isinstance(load_mixture(path), MixtureConfig)
+
+
+def test_a_mistyped_path_that_looks_like_a_hub_id_names_the_folder(tmp_path, monkeypatch, issued):
+    (tmp_path / "data" / "pour").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    for hub_id in ("data/stack", "lab/puor", "data/puor"):
+        assert load_mixture(hub_id).datasets[0].repo_id == hub_id
+    [warning] = issued
+    assert str(warning.message).endswith("read as a Hub id. Did you mean data/pour?")

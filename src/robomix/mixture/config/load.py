@@ -1,5 +1,6 @@
 """Loading a mixture's config from a file, a dict, a dataset's folder or a Hub id."""
 
+import difflib
 import os
 import re
 from collections.abc import Mapping
@@ -88,10 +89,22 @@ def _read(text: str) -> Any:
         # Use the path as typed if possible, so that relative paths start at a link, not its target.
         return read_document(Path(text) if Path(text).exists() else path, path_keys=_PATH_KEYS)
     if _HUB_ID.fullmatch(text) and not text.lower().endswith(_FILE_SUFFIXES + DATASET_SUFFIXES):
+        _warn_if_mistyped_path(text)
         return {"datasets": [{"repo_id": text}]}
     raise ConfigError(
         f"{text} does not exist. Give a mixture file, a dataset's folder or a Hub id (owner/name)."
     )
+
+
+def _warn_if_mistyped_path(hub_id: str) -> None:
+    """A mistyped path such as `data/puor` looks like a Hub id, so the error is about the Hub."""
+    folder, _, name = hub_id.partition("/")
+    siblings = [path.name for path in Path(folder).glob("*")]
+    if close := difflib.get_close_matches(name, siblings, n=1, cutoff=0.7):
+        warn(
+            f"{hub_id} is not a path on this machine, so it is read as a Hub id. "
+            f"Did you mean {folder}/{close[0]}?"
+        )
 
 
 def _out_of_train_config(data: Any, label: str) -> dict[str, Any]:

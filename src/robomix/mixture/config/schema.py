@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -162,6 +162,8 @@ class EntryConfig(Section):
     `prompt_substitutions` and `image_transforms`. The others are robomix's additions.
     """
 
+    guessed_keys: ClassVar = {"path": "root", "folder": "root", "dir": "root"}
+
     name: Text | None = None
     """What to call the entry. By default it is `repo_id`, else `vqa`, else the name of the root
     folder."""
@@ -307,6 +309,16 @@ class EntryConfig(Section):
         found = ((CAMERA_ROLE.fullmatch(role), columns) for role, columns in roles)
         return dict(sorted((int(match[1]), columns[0]) for match, columns in found if match))
 
+    @model_validator(mode="before")
+    @classmethod
+    def _not_a_bare_path(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            raise ValueError(
+                f'an entry is an object like {{"root": "data/arm"}} or {{"repo_id": "lab/arm"}}, '
+                f"not {data!r:.80}."
+            )
+        return data
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.repo_id and self.is_vqa:
@@ -418,6 +430,9 @@ class MixtureConfig(Section):
     The format is OpenTau's. robomix adds `defaults`, `stages`, `action_space`, `features`, `split`,
     `skip_broken`, `action_chunk`, `seed`, and the forms of `weights` that are not a list.
     """
+
+    # The commands and `Mixture.open` call the first of these `chunk_size`.
+    guessed_keys: ClassVar = {"chunk_size": "action_chunk", "fps": "action_freq"}
 
     datasets: Annotated[list[EntryConfig], Field(min_length=1, max_length=limits.ENTRIES)]
     """The entries: one for each dataset."""

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -48,14 +48,18 @@ class Section(BaseModel):
         frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
 
+    # Keys that users often guess, and that are not spelled like the field that they mean.
+    guessed_keys: ClassVar[dict[str, str]] = {}
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys_only(cls, data: Any) -> Any:
         if isinstance(data, dict) and not data.keys() <= cls.model_fields.keys():
             known = list(cls.model_fields)
             unknown = [str(key) for key in data if key not in known][:_MOST_PROBLEMS]
+            hints = {key: nearest(cls.guessed_keys.get(key, key[:80]), known) for key in unknown}
             raise ValueError(
-                " ".join(f"unknown key {key!r:.80}. {nearest(key[:80], known)}" for key in unknown)
+                " ".join(f"unknown key {key!r:.80}. {hint}" for key, hint in hints.items())
             )
         return data
 
