@@ -183,7 +183,7 @@ def test_a_file_is_replaced_only_on_request(record, cli, tmp_path):
     ("folder", "out", "code", "words"),
     [
         ("empty", "m.yaml", 1, "holds no dataset"),
-        ("absent", "m.yaml", 2, "does not exist"),
+        ("absent", "m.yaml", 2, "does not exist. Give a folder"),
         ("notes.txt", "m.yaml", 2, "is not a dataset"),
         ("empty", "m.json", 2, ".yaml"),
         ("empty", "empty", 2, "is a folder"),
@@ -195,6 +195,14 @@ def test_wrong_calls_write_nothing(cli, tmp_path, folder, out, code, words):
     outcome = cli("init", tmp_path / folder, "--out", tmp_path / out)
     assert (outcome.code, words in outcome.err) == (code, True)
     assert not (tmp_path / out).is_file()
+
+
+@pytest.mark.parametrize(("ends", "is_gripper"), [((0, 0.04), True), ((-1.59, -1.55), False)])
+def test_a_joint_that_barely_moves_is_not_taken_for_a_gripper(record, tmp_path, ends, is_gripper):
+    scale, offset = [1, 1, 1, ends[1] - ends[0]], [0, 0, 0, ends[0]]
+    record("arm", lambda v: v * scale + offset, [f"joint_{number}" for number in range(4)])
+    robomix.init(tmp_path / "data", tmp_path / "mixture.yaml")
+    assert ("kind: gripper" in (tmp_path / "mixture.yaml").read_text()) == is_gripper
 
 
 def test_hub_ids_beside_a_folder(record, drafted, tmp_path):

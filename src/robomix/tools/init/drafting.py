@@ -212,7 +212,7 @@ def _find(sources: Sequence[_PathLike]) -> tuple[list[AnyPath | str], dict[str, 
                     f"{text} is not a dataset. Give a folder of datasets, or Hub ids."
                 )
             search.add(path.resolve())
-        elif repo_id := load_mixture(text).datasets[0].repo_id:
+        elif repo_id := _hub_id(text):
             repo_ids.append(repo_id)
         else:
             raise ConfigError(f"{text} does not exist. Give a folder of datasets, or Hub ids.")
@@ -223,6 +223,14 @@ def _find(sources: Sequence[_PathLike]) -> tuple[list[AnyPath | str], dict[str, 
             "Name a smaller folder."
         )
     return found, {str(path): reason for path, reason in search.passed_over.items()}
+
+
+def _hub_id(text: str) -> str | None:
+    """The Hub id that `text` is, or None. The text is known not to be a path on this machine."""
+    try:
+        return load_mixture(text).datasets[0].repo_id
+    except ConfigError:
+        return None
 
 
 def _drafts(found: list[AnyPath | str], taken: set[str]) -> list[Draft]:

@@ -35,6 +35,9 @@ _NO_JOINT = re.compile(
     r"^(action|state|dim)?s?[\W_]*\d+$|^d?(roll|pitch|yaw|r[xyz])$|eef|tcp|cartesian", re.IGNORECASE
 )
 
+# As a share of the dimension's largest absolute value.
+_LEAST_GRIPPER_TRAVEL = 0.1
+
 _Guess = tuple[Json, str]
 
 
@@ -82,7 +85,7 @@ class _GroupGuesser:
         labels = {dim: Label("pose", place=dims[0]) for dims in self._poses() for dim in dims}
         # More than two gripper dimensions are taken for the joints of a hand.
         for dim in grippers.difference(labels) if len(grippers) <= 2 else ():
-            if any(member.levels(self._role).moves[dim] for member in self._members):
+            if self._may_be_gripper(dim):
                 labels[dim] = Label("gripper", place=dim)
         columns = [None if dim in labels else name for dim, name in enumerate(self._columns)]
         for column, run in groupby(range(len(columns)), columns.__getitem__):
@@ -96,6 +99,18 @@ class _GroupGuesser:
         if kind == "gripper":
             return self._gripper(dims[0])
         return self._pose(dims) if kind == "pose" else self._joints(dims)
+
+    def _may_be_gripper(self, dim: int) -> bool:
+        """Whether the dimension moves enough for a gripper. A named gripper need only move.
+
+        A joint that is held still can also switch between two values, but they lie close together.
+        """
+        levels = [member.levels(self._role) for member in self._members]
+        if not any(level.moves[dim] for level in levels):
+            return False
+        is_named = any(level.is_gripper[dim] for level in levels)
+        travel = self._high[dim] - self._low[dim]
+        return is_named or bool(travel > _LEAST_GRIPPER_TRAVEL * self._reach([dim]))
 
     def _poses(self) -> Iterator[range]:
         """The dimensions of each likely pose: a position, then three angles or a quaternion."""
