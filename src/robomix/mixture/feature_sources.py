@@ -17,17 +17,31 @@ def feature_widths(entries: Sequence[RobotEntry]) -> dict[str, int]:
     return widths
 
 
-def feature_misfits(entries: Sequence[RobotEntry]) -> dict[str, ConfigError]:
-    """Return an error, by entry name, for each entry whose features do not fit the others."""
-    widths, misfits = feature_widths(entries), {}
+def unstored_features(
+    entries: Sequence[RobotEntry], broken: Sequence[str]
+) -> dict[str, ConfigError]:
+    """Return an error, by entry name, for each entry that asks for a feature that none of them has.
+
+    Args:
+        broken: the names of the mixture's other robot entries, which could not be opened.
+    """
     stored = {name for entry in entries for name in entry.roles.features}
+    return {
+        entry.name: _stored_nowhere(feature, wanted[0], entries, broken)
+        for entry in entries
+        for feature in entry.features.named
+        if feature.name not in stored and (wanted := feature_sources(feature, entry.config))
+    }
+
+
+def feature_misfits(entries: Sequence[RobotEntry]) -> dict[str, ConfigError]:
+    """Return an error, by entry name, for each entry that has a feature in another width."""
+    widths, misfits = feature_widths(entries), {}
     for entry in entries:
         for feature in entry.features.named:
             wanted = feature_sources(feature, entry.config)
             vector = entry.roles.feature_columns.get(feature.name)
-            if wanted and feature.name not in stored:
-                misfits[entry.name] = _stored_nowhere(feature, wanted[0], entries)
-            elif vector and vector.width != widths[feature.name]:
+            if vector and vector.width != widths[feature.name]:
                 misfits[entry.name] = ConfigError(
                     f"its feature {feature.name!r} is {vector.width} wide, but that feature is "
                     f"{widths[feature.name]} wide in an earlier entry. Read {listing(wanted)} as "
@@ -54,12 +68,19 @@ def warn_about_absent_features(entries: Sequence[RobotEntry]) -> None:
             )
 
 
-def _stored_nowhere(feature: Feature, wanted: str, entries: Sequence[RobotEntry]) -> ConfigError:
+def _stored_nowhere(
+    feature: Feature, wanted: str, entries: Sequence[RobotEntry], broken: Sequence[str]
+) -> ConfigError:
     known = (e.info.columns if feature.is_column else e.info.cameras for e in entries)
     choices = list(dict.fromkeys(name for names in known for name in names))
+    repair = (
+        f" If it is in {listing(broken)}, run `robomix check` and repair that." if broken else ""
+    )
     return ConfigError(
-        f"the feature {feature.name} reads the {_noun(feature)} {wanted!r}, which no dataset "
-        f"stores. {nearest(wanted, choices or ['(no cameras)'])}"
+        f"the feature {feature.name} reads the {_noun(feature)} {wanted!r}, which no "
+        f"{'usable ' if broken else ''}dataset stores. "
+        f"{nearest(wanted, choices or ['(no cameras)'])}{repair}",
+        kind="unusable_entry",
     )
 
 

@@ -24,7 +24,7 @@ from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rat
 from robomix.mixture.episode_filters import filters_of
 from robomix.mixture.episode_names import episode_numbers, require_reliable_ids
 from robomix.mixture.episode_transforms import run_transforms
-from robomix.mixture.feature_sources import feature_misfits
+from robomix.mixture.feature_sources import feature_misfits, unstored_features
 from robomix.mixture.features import Features
 from robomix.mixture.heads import assemble_heads
 from robomix.mixture.idle_frames import Activity, find_activity
@@ -90,6 +90,7 @@ def open_entries(
     engine: Engine,
     *,
     drop_faulty: bool = False,
+    is_partial: bool = False,
     recorded: Recorded | None = None,
 ) -> list[Opening]:
     """Open every item of `config.datasets`, reading each dataset once however many share it.
@@ -101,6 +102,8 @@ def open_entries(
         config: the mixture file.
         engine: where datasets are indexed and decoded.
         drop_faulty: leave out faulty episodes, instead of treating them as errors of their entry.
+        is_partial: whether these are only some entries of a mixture, so that others may have a
+            feature that they lack.
         recorded: a bundle's record, whose orders of joints and cameras the entries then follow.
     """
     items = zip(entry_names(config.datasets), config.datasets, strict=True)
@@ -133,7 +136,13 @@ def open_entries(
     placed, misfits = assemble_heads(align(valid, config, recorded))
     for entry in placed:
         by_name[entry.name].entry = entry
-    for kind, errors in (("unusable_entry", feature_misfits(valid)), ("head_widths", misfits)):
+    broken = [o.name for o in openings if o.error and not o.config.is_vqa]
+    unstored = {} if is_partial else unstored_features(valid, broken)
+    if unstored and not drop_faulty:
+        # This is a fault of the mixture, so `skip_broken` must not skip sound datasets for it.
+        raise named(*next(iter(unstored.items())))
+    unusable = feature_misfits(valid) | unstored
+    for kind, errors in (("unusable_entry", unusable), ("head_widths", misfits)):
         for name, misfit in errors.items():
             misfit.kind = kind
             by_name[name].error, by_name[name].error_kind = named(name, misfit), kind

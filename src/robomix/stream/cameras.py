@@ -256,10 +256,12 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
         n: (_DepthCamera if n in depth else RobotCamera)(entry, key) for n, key in asked.items()
     }
     absent = [asked[slot] for slot, camera in cameras.items() if not camera.exists()]
+    names = [name for name, key in entry.roles.feature_cameras.items() if key in absent]
+    unmap = f" Also map {listing(names)} to [] in its data_features_name_mapping." if names else ""
     if absent and len(absent) == len(asked):
         raise DataError(
             f"{entry.name}: there are no videos of {listing(absent)} under {entry.origin}. "
-            'Download them, or give the entry "cameras": [] to use it without images. '
+            f'Download them, or give the entry "cameras": [] to use it without images.{unmap} '
             "In Python, a stream with image_size=None reads no images.",
             kind="no_videos",
             dataset=entry.name,
@@ -267,7 +269,7 @@ def cameras_of(entry: Entry, slots: int | None) -> dict[int, Camera]:
     if absent:
         message = (
             f"there are no videos of {listing(absent)}, so image_mask marks those images as "
-            'absent. Download the videos, or choose the other cameras with "cameras".'
+            f'absent. Download the videos, or choose the other cameras with "cameras".{unmap}'
         )
         entry.warn(message, "missing_video")
     return {slot: camera for slot, camera in cameras.items() if asked[slot] not in absent}

@@ -123,13 +123,14 @@ def check_mixture(
 
 
 def survey_entries(
-    config: MixtureConfig, engine: Engine, images: bool | None
+    config: MixtureConfig, engine: Engine, images: bool | None, *, is_partial: bool = False
 ) -> tuple[list[Opening], dict[str, Survey]]:
     """Open and check each entry on its own, without decoding every image.
 
     Returns the opened entries, without their faulty episodes, and each entry's survey by name.
+    `is_partial` is that of `open_entries`.
     """
-    openings = open_entries(config, engine, drop_faulty=True)
+    openings = open_entries(config, engine, drop_faulty=True, is_partial=is_partial)
     done = engine.map(partial(_survey, without_entries(config), images), openings)
     surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
     return openings, surveys

@@ -23,6 +23,8 @@ class Exclusions:
     cameras: list[str]
     # Whether nothing is left of the entry.
     is_total: bool
+    # The names of the features that read one of `cameras`.
+    features: list[str]
 
     @property
     def episodes(self) -> set[int]:
@@ -44,7 +46,7 @@ def find_exclusions(entry: Entry, findings: Iterable[Finding], *, images: bool) 
             # The error concerns the whole entry, so no exclusion fixes it.
             is_broken = True
     episodes = set(entry.whole.episodes.tolist())
-    cameras = []
+    cameras, features = [], []
     if images and not is_broken and isinstance(entry, RobotEntry):
         # Not taken from the findings: `accept` may hide one, and training still needs the video.
         for camera in entry.read_cameras:
@@ -53,8 +55,9 @@ def find_exclusions(entry: Entry, findings: Iterable[Finding], *, images: bool) 
                 cameras.append(camera)
             elif lacking:
                 by_kind.setdefault("missing_video", set()).update(lacking)
+        features = [name for name, key in entry.roles.feature_cameras.items() if key in cameras]
     is_total = is_broken or not episodes.difference(*by_kind.values())
-    return Exclusions(by_kind, cameras, is_total)
+    return Exclusions(by_kind, cameras, is_total, features)
 
 
 def _without_video(entry: RobotEntry, camera: str) -> set[int]:

@@ -149,8 +149,22 @@ def _cleaned(result: Result, path: Path) -> tuple[Json, dict[str, Exclusions]]:
         raise DataError(f"No usable episode is left, so {path} was not written.")
     config = result.config.for_entries([entry.position for entry in usable])
     entries = [entry_fields(entry, exclusions[entry.name]) for entry in usable]
+    _mask_lost_features(usable, exclusions, entries)
     document = {"datasets": entries, **config.model_dump(exclude_unset=True, exclude={"datasets"})}
     return document, exclusions
+
+
+def _mask_lost_features(
+    usable: Sequence[Entry], exclusions: dict[str, Exclusions], entries: list[Json]
+) -> None:
+    """Map a feature that no dataset has any longer to [] in all `entries`, so that they open."""
+    robots = {
+        e: fields for e, fields in zip(usable, entries, strict=True) if isinstance(e, RobotEntry)
+    }
+    kept = {n for e in robots for n in e.roles.features if n not in exclusions[e.name].features}
+    for entry, fields in robots.items():
+        if lost := [f.name for f in entry.features.named if f.source and f.name not in kept]:
+            fields[_MAPPING] = (fields.get(_MAPPING) or {}) | {name: [] for name in lost}
 
 
 def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
@@ -172,7 +186,7 @@ def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
         }
     if exclusions and exclusions.cameras:
         assert isinstance(entry, RobotEntry)
-        fields = _without_cameras(fields, entry, exclusions.cameras)
+        fields = _without_cameras(fields, entry, exclusions)
     if exclusions and exclusions.episodes:
         fields["excluded_episodes"] = [*(config.excluded_episodes or ()), *exclusions.episodes]
     for field in (field for field in EPISODE_FIELDS if fields.get(field)):
@@ -184,13 +198,13 @@ def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
     return {key: fields[key] for key in EntryConfig.model_fields if key in fields}
 
 
-def _without_cameras(fields: Json, entry: RobotEntry, dropped: list[str]) -> Json:
-    """The fields without the `dropped` cameras. The others keep their slots, to stay aligned."""
-    kept = {slot: key for slot, key in entry.cameras.items() if key not in dropped}
+def _without_cameras(fields: Json, entry: RobotEntry, exclusions: Exclusions) -> Json:
+    """The fields without the excluded cameras. The others keep their slots, to stay aligned."""
+    kept = {slot: key for slot, key in entry.cameras.items() if key not in exclusions.cameras}
     cameras = camera_fields(entry, kept)
     roles = (fields.get(_MAPPING) or {}).items()
     mapping = {role: columns for role, columns in roles if not CAMERA_ROLE.fullmatch(role)}
-    mapping |= cameras.get(_MAPPING, {})
+    mapping |= cameras.get(_MAPPING, {}) | {name: [] for name in exclusions.features}
     others = {key: value for key, value in fields.items() if key not in ("cameras", _MAPPING)}
     return others | cameras | ({_MAPPING: mapping} if mapping else {})
 

@@ -60,3 +60,9 @@ def _write(draft: Draft, used: dict[int, str], declared: dict[int, str]) -> None
             f"There is no video of {absent}, so {effect}. After restoring the videos, replace "
             f"the entry's cameras with {restored}."
         )
+    if draft.features_without_videos:
+        draft.set({MAPPING: {name: [] for name in draft.features_without_videos}})
+        draft.choices.append(
+            f"{listing(draft.features_without_videos)} is mapped to [], because its camera has no "
+            "videos. After restoring them, remove that mapping."
+        )

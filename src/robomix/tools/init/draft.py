@@ -25,6 +25,8 @@ class Draft:
     faults: dict[str, set[int]] = field(default_factory=dict)
     # The source's names for the cameras that are left out.
     cameras_without_videos: list[str] = field(default_factory=list)
+    # The names of the features that read one of those cameras.
+    features_without_videos: list[str] = field(default_factory=list)
     # Why the dataset cannot be used. If this is None, `measured` is set.
     error: str | None = None
     measured: Member | None = None

@@ -57,7 +57,9 @@ class Measurer:
             return []
         # With None, videos that are absent are no error, and remote ones are not downloaded.
         images = None if self.images else False
-        openings, surveys = survey_entries(self.config(drafts), self.engine, images)
+        openings, surveys = survey_entries(
+            self.config(drafts), self.engine, images, is_partial=True
+        )
         again = []
         for draft, opening in zip(drafts, openings, strict=True):
             entry, survey = opening.entry, surveys[opening.name]
@@ -69,6 +71,7 @@ class Measurer:
                 continue
             draft.error = None
             draft.cameras_without_videos = exclusions.cameras
+            draft.features_without_videos = exclusions.features
             mode = self.settings.get("defaults", {}).get("control_mode") or entry.info.control_mode
             draft.measured = Member(replace(entry, control_mode=str(mode)), survey)
             _exclude(draft, exclusions.episodes_by_kind)
