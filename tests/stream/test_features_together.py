@@ -1,12 +1,15 @@
 """Features beside episode transforms, trimming, blocks, the frame cache and other commands."""
 
 import pickle
+import shutil
 
 import numpy as np
 import pytest
 
 import robomix
-from tests.support.features import LENGTHS, SIZE, image_number, recorded, wrench
+from tests.support.cameras import add_video
+from tests.support.datasets import make_dataset, write_mixture
+from tests.support.features import LENGTHS, SIZE, TOP, WRIST, image_number, recorded, wrench
 from tests.support.formats import write_rlds
 from tests.support.streams import samples
 from tests.support.video import read_number
@@ -67,3 +70,45 @@ def test_check_writes_a_mixture_with_the_same_samples_and_view_shows_them(path, 
     view = robomix.view(clean, tmp_path / "view.html", samples=1, image_size=SIZE)
     [sample] = view["datasets"][0]["samples"]
     assert [f["name"] for f in sample["features"]] == ["camera 0", "load", "depth", "goal"]
+
+
+GOAL = {"goal": {"camera": "wrist", "offsets": ["last"]}}
+
+
+def filmed(root, cameras, lost=()):
+    """A dataset with these cameras, of which the `lost` ones have no videos."""
+    make_dataset(root, lengths=(12, 14), seed=ord(root.name), robot_type="arm", version="v2.1")
+    for camera in cameras:
+        add_video(root, camera)
+    for camera in lost:
+        shutil.rmtree(root / "videos/chunk-000" / camera)
+    return root
+
+
+def features_by_entry(path):
+    return {entry.name: entry.roles.features for entry in robomix.Mixture.open(path).robots}
+
+
+@pytest.mark.parametrize(("cameras", "features"), [([TOP, WRIST], ["goal"]), ([TOP], [])])
+def test_check_masks_a_feature_whose_camera_has_no_videos(cameras, features, tmp_path):
+    roots = [filmed(tmp_path / "a", [TOP, WRIST], lost=[WRIST]), filmed(tmp_path / "b", cameras)]
+    path = write_mixture(tmp_path / "mixture.json", roots, features=GOAL)
+    robomix.check(path, quick=True, write=tmp_path / "clean.json")
+    assert features_by_entry(tmp_path / "clean.json") == {"a": [], "b": features}
+
+
+@pytest.mark.parametrize(("cameras", "lost"), [([TOP], []), ([WRIST], [WRIST])])
+def test_init_adds_a_dataset_that_lacks_a_feature(cameras, lost, tmp_path):
+    filmed(tmp_path / "data/a", [WRIST])
+    filmed(tmp_path / "data/b", cameras, lost)
+    path = tmp_path / "mixture.yaml"
+    path.write_text(f"features: {GOAL}\ndatasets:\n  - root: data/a\n")
+    robomix.init(tmp_path / "data", path)
+    assert features_by_entry(path) == {"a": ["goal"], "b": []}
+
+
+def test_merge_does_not_lose_the_camera_of_a_feature(tmp_path):
+    entry = {"root": filmed(tmp_path / "a", [TOP, WRIST]), "cameras": ["top"]}
+    path = write_mixture(tmp_path / "mixture.json", [entry], features=GOAL)
+    with pytest.raises(robomix.ConfigError, match=f"a feature reads {WRIST}"):
+        robomix.merge(path, tmp_path / "merged")

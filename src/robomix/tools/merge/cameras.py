@@ -84,6 +84,7 @@ def plan_cameras(
     members: Sequence[Member], choices: Choices, engine: Engine
 ) -> tuple[list[Camera], list[str]]:
     """The cameras to write, and notes on them. This fetches the videos that are on the Hub."""
+    _require_feature_cameras_in_slots(members)
     depth_notes = list(_depth_notes(members))
     views, notes = _choose_views(members, choices.missing)
     pairs = [(member, view.keys.get(member)) for view in views for member in members]
@@ -131,6 +132,18 @@ def _missing_hub_clips(
             clip = member.entry.source.clip(episode, key)
             if isinstance(clip, MissingClip):
                 yield member.name, clip
+
+
+def _require_feature_cameras_in_slots(members: Sequence[Member]) -> None:
+    """Only the cameras in slots are written, so refuse to lose one that only a feature reads."""
+    for member in members:
+        entry = member.entry
+        if lost := [key for key in entry.used_cameras if key not in entry.cameras.values()]:
+            raise ConfigError(
+                f"{member.name}: a feature reads {listing(lost)}, but merge writes only an entry's "
+                '"cameras". List it there too, or remove the feature to merge without it.',
+                dataset=member.name,
+            )
 
 
 def _depth_notes(members: Sequence[Member]) -> Iterator[str]:
