@@ -60,6 +60,16 @@ class Feature:
         earliest = self.offsets[0]
         return 1 if earliest == "last" else 1 - min(earliest, 0)
 
+    def changes_since(self, earlier: "Feature") -> Iterator[str]:
+        """Describe each change that gives its values another meaning, except in its offsets."""
+        for what, now, was in [
+            ("kind", self.kind, earlier.kind),
+            ("width", self.width, earlier.width),
+            ("normalization", self.normalize, earlier.normalize),
+        ]:
+            if now != was:
+                yield f"the {what} of {self.name} is {now or 'none'}, but was {was or 'none'}"
+
 
 @dataclass(frozen=True)
 class Features:

@@ -173,7 +173,7 @@ def validate(
     )
     opened = reopen(source)
     checkpoint.bundle.require_match(opened)
-    _require_same_features(opened.features, checkpoint.features)
+    require_same_features(opened.features, checkpoint.features)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
     batches = validation_pass(
         opened, checkpoint.bundle, settings, accelerator, max_per_dataset, checkpoint.cameras
@@ -184,17 +184,22 @@ def validate(
     return evaluation
 
 
-def _require_same_features(given: Features, trained: Features) -> None:
-    """Raise unless the mixture has each trained feature, with the same kind and offsets."""
+def require_same_features(given: Features, trained: Features) -> None:
+    """Raise unless the mixture has each feature as the policy was trained with it."""
+    fix = "Restore the mixture's `features` to those of the run."
     for feature in trained:
         found = given.get(feature.name)
-        if found is None or (found.kind, found.offsets) != (feature.kind, feature.offsets):
+        if found is None or found.offsets != feature.offsets:
             has = f"the offsets {list(found.offsets)!s:.80}" if found else "no such feature"
             raise ConfigError(
                 f"The policy was trained with {feature.name} at the offsets "
-                f"{list(feature.offsets)!s:.80}, but the mixture has {has}. Restore the mixture's "
-                "`features` to those of the run."
+                f"{list(feature.offsets)!s:.80}, but the mixture has {has}. {fix}"
             )
+        changes = list(found.changes_since(feature))
+        if found.input != feature.input:
+            changes.append(f"{feature.name} is {'now' if found.input else 'no longer'} an input")
+        if changes:
+            raise ConfigError(f"The policy was trained with other features: {changes[0]}. {fix}")
 
 
 def _recorded_mixture(checkpoint: Checkpoint) -> MixtureConfig:

@@ -112,7 +112,9 @@ class InitCheckpoint:
             if now != was:
                 yield f"{what} is {now}, but was {was}"
         for earlier in self.record.features:
-            offsets = (request.features.get(earlier.name) or earlier).offsets
+            feature = request.features.get(earlier.name) or earlier
+            yield from feature.changes_since(earlier)
+            offsets = feature.offsets
             # Other lengths of the chunk and of the state's history are reported above.
             is_reported = earlier.name in ROLES and len(offsets) != len(earlier.offsets)
             if offsets != earlier.offsets and not is_reported:

@@ -30,7 +30,7 @@ from robomix.stream import ChangedPastError, Stream
 from robomix.training import checkpoints, policies
 from robomix.training.checkpoints import CheckpointRecord
 from robomix.training.distributed import Ranks, make_accelerator
-from robomix.training.evaluation import open_mixture
+from robomix.training.evaluation import open_mixture, require_same_features
 from robomix.training.fine_tuning import InitCheckpoint, freeze
 from robomix.training.loop import Trainer, TrainingResult
 from robomix.training.policies import FROM_PYTHON, Factory
@@ -101,6 +101,8 @@ def train(
         last = folder.last if saved else None
         given_bundle = _given_bundle(bundle, last, saved)
         opened_mixture, run_settings = _open(mixture, run_settings, given_bundle, start)
+        if saved:
+            require_same_features(opened_mixture.features, saved.features)
         run_bundle = (
             given_bundle.for_training(opened_mixture)
             if given_bundle
@@ -319,7 +321,8 @@ def _restore_position(stream: Stream, record: CheckpointRecord) -> None:
         raise ConfigError(f"Cannot resume. {error}") from error
     except ConfigError as error:
         raise ConfigError(
-            "Cannot resume: the mixture's weights, VQA entries, cameras or prompts have changed "
-            "since the checkpoint. Restore them, or fine-tune into a new folder with --init. To "
-            f'change the weights from here on, add a stage: "from": {record.stream["position"]}.'
+            "Cannot resume: the mixture's weights, VQA entries, cameras, features or prompts have "
+            "changed since the checkpoint. Restore them, or fine-tune into a new folder with "
+            "--init. To change the weights from here on, add a stage: "
+            f'"from": {record.stream["position"]}.'
         ) from error
