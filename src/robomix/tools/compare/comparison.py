@@ -113,6 +113,7 @@ def _read(path: Path, name: str, which: Literal["best", "last"], is_trusted: boo
             folder=path,
             settings=checkpoint.settings,
             bundle=checkpoint.bundle,
+            features=checkpoint.features,
             validated=_validated(checkpoint, checkpoint.step, checkpoint.settings.val_samples),
             metrics=read_metrics(launched.parents[1] / FOLDER) if is_in_run else [],
         )
@@ -125,6 +126,7 @@ def _read(path: Path, name: str, which: Literal["best", "last"], is_trusted: boo
             folder=path,
             settings=record.settings,
             bundle=read_bundle(folder, record),
+            features=record.features,
             validated=read_validation(folder)
             or _validated(folder, record.step, record.settings.val_samples),
             metrics=read_metrics(folder.parents[1]) if is_in_run else [],

@@ -17,6 +17,7 @@ from typing_extensions import NotRequired, TypedDict
 from robomix.base.errors import listing
 from robomix.base.properties import cached_property
 from robomix.bundle import Bundle
+from robomix.mixture import Features
 from robomix.reports.validation import (
     L1_METRICS,
     METRICS,
@@ -80,6 +81,7 @@ class Run:
     folder: Path
     settings: TrainSettings
     bundle: Bundle
+    features: Features
     validated: ValidationRecord
     metrics: list[MetricsRow]
 
@@ -119,7 +121,7 @@ def _chunks(run: Run, name: str) -> object:
     dataset = run.bundle.manifest.datasets[name]
     actions, resample = dataset.actions, dataset.pipeline.resample
     deltas = [(a, dataset.state.kept[s]) for a, s in dataset.pipeline.delta_pairs]
-    timing = resample.chunk_size, resample.stride, resample.strategy
+    timing = run.features.actions.offsets, resample.stride, resample.strategy
     return (
         actions.columns,
         actions.spans,
@@ -139,7 +141,7 @@ def _normalization(run: Run, name: str) -> object:
 _CHUNKS = _Precondition(
     _chunks,
     lambda metric: True,
-    "the chunks of {} differ in length, rate, columns or action space, so their validation "
+    "the chunks of {} differ in offsets, rate, columns or action space, so their validation "
     "metrics are not compared.",
 )
 _NORMALIZATION = _Precondition(
