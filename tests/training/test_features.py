@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from robomix import ConfigError, DataError, Mixture, Policy, RobomixWarning, Stream
+from robomix import ConfigError, DataError, Mixture, Policy, RobomixWarning, Stream, compare
 from robomix.policy import masked_l1
 from robomix.training import load_checkpoint, train, validate
 from tests.support.features import LENGTHS, SIZE, TOP, image_number, numbered_entry, wrench
@@ -167,3 +167,41 @@ def test_the_built_in_policy_is_never_shown_the_future(tmp_path):
             mixture_with(features=features), tmp_path / "run", image_size=SIZE, chunk_size=4
         )
     assert Policy.load(run).infer(observation_at(0, 5))["actions"].shape == (3, 2)
+
+
+def test_a_target_cannot_become_an_input_of_a_trained_policy(run):
+    other = mixture_with(features=FEATURES | {"reward": FEATURES["reward"] | {"input": True}})
+    with pytest.raises(ConfigError, match="reward is now an input"):
+        validate(load_checkpoint(run, policy=Reader), mixture=other)
+    with pytest.raises(ConfigError, match="reward is now an input"):
+        train(other, run, policy=Reader, resume=True, steps=3)
+
+
+def test_a_fine_tune_refuses_a_feature_that_is_newly_normalized(run, tmp_path):
+    reward = FEATURES["reward"] | {"normalize": "min_max"}
+    other = mixture_with(features=FEATURES | {"reward": reward})
+    with pytest.raises(ConfigError, match="normalization of reward is min_max, but was none"):
+        train(other, tmp_path / "tuned", policy=Reader, init=run, **SETTINGS)
+
+
+def test_chunks_that_start_at_other_offsets_are_not_compared(tmp_path):
+    runs = [
+        tiny_run(
+            mixture_with(features={"actions": {"offsets": {"from": first, "to": first + 3}}}),
+            tmp_path / f"from{first}",
+            chunk_size=4,
+            images=False,
+        )
+        for first in (0, -2)
+    ]
+    compared = compare(runs)["runs"][1]
+    assert not compared["validation"]
+    assert not compared["joints"]
+
+
+def test_the_metadata_gives_the_image_size_where_only_a_feature_has_images(tmp_path):
+    mixture = mixture_with(features={"goal": FEATURES["goal"]})
+    mixture["datasets"][0]["cameras"] = []
+    train(mixture, tmp_path / "run", policy=Reader, image_size=SIZE, **SETTINGS)
+    policy = Policy.load(tmp_path / "run", policy=Reader, device="cpu")
+    assert policy.metadata["image_size"] == list(SIZE)

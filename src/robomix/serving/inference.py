@@ -266,6 +266,7 @@ class Policy:
         run, manifest = self._run, self.bundle.manifest
         interfaces = {name: _interface(record, run) for name, record in manifest.datasets.items()}
         served = self._robots[self._head].members if self._head else interfaces
+        has_cameras = run.cameras or any(not feature.is_column for feature in run.features.inputs)
         conventions = {_image_convention(manifest.datasets[name]) for name in served}
         return {
             **_common_interface([interfaces[name] for name in served]),
@@ -276,7 +277,7 @@ class Policy:
             "action_freq": manifest.chunking.action_freq,
             "history": run.features.state.observed_steps,
             "features": feature_metadata(run),
-            "image_size": list(run.image_size) if run.image_size and run.cameras else None,
+            "image_size": list(run.image_size) if run.image_size and has_cameras else None,
             "image_convention": conventions.pop() if len(conventions) == 1 else None,
             "camera_options": {
                 name: deepcopy(record.camera_options)
