@@ -148,7 +148,7 @@ class ColumnCache:
         arrays = {role: getattr(probe, role) for role in ROLES}
         arrays |= {role: np.empty((0, 1), np.int32) for role in self.worded}
         for name, vector in self.roles.feature_columns.items():
-            arrays[name] = np.empty((0, vector.width), np.float32)
+            arrays[name] = np.empty((0, vector.width), vector.dtype)
         layout, offset = {}, 0
         for role, array in arrays.items():
             dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
@@ -322,7 +322,7 @@ class _Decoder:
             values = cache.steps.forward(Values(actions, state))
             arrays = {role: getattr(values, role) for role in ROLES}
             for role, vector in cache.roles.feature_columns.items():
-                arrays[role] = _joined(block, vector, len(rows)).astype(np.float32)
+                arrays[role] = _joined(block, vector, len(rows))
         for role, array in arrays.items():
             if not np.isfinite(array).all():
                 self._note_not_finite(role, array, rows)

@@ -58,7 +58,8 @@ class Vector:
     """One frame's stored numbers for a role: columns, or parts of them, joined in order."""
 
     columns: tuple[Span, ...]
-    # "float32" if that holds every value exactly, else "float64".
+    # "float32" if that holds every value exactly or the values go to a batch as they are, and
+    # otherwise "float64".
     dtype: str
 
     @property
@@ -137,7 +138,7 @@ def resolve_roles(info: SourceInfo, config: EntryConfig, features: Sequence[Feat
         cameras=_cameras(info, config, depth, oddities),
         camera_options=_with_turned_depth(options, depth_cameras),
         feature_columns={
-            f.name: _vector(info, f.name, names) for f, names in stored if f.is_column
+            f.name: _feature_vector(info, f, names) for f, names in stored if f.is_column
         },
         feature_cameras=feature_cameras,
         depth_cameras=depth_cameras,
@@ -256,6 +257,12 @@ def _vector(info: SourceInfo, role: str, names: list[str]) -> Vector:
     columns = tuple(_span(info, role, name) for name in names)
     narrow = all(info.columns[column.name].kind == "float32" for column in columns)
     return Vector(columns, "float32" if narrow else "float64")
+
+
+def _feature_vector(info: SourceInfo, feature: Feature, names: list[str]) -> Vector:
+    """A batch holds float32, but normalizing needs all digits, such as those of a clock time."""
+    vector = _vector(info, feature.name, names)
+    return vector if feature.normalize else Vector(vector.columns, "float32")
 
 
 def _span(info: SourceInfo, role: str, name: str) -> Span:

@@ -128,8 +128,8 @@ def _require_metres(frames: NDArray[np.float32], name: str) -> None:
             )
 
 
-def _column(value: object, feature: Feature) -> NDArray[np.float32]:
-    """Check a column feature, and return it as `(steps, width)` float32, as training read it."""
+def _column(value: object, feature: Feature) -> NDArray[np.float64]:
+    """Check a column feature, and return it as `(steps, width)`."""
     sent = numbers(value, feature.name)
     steps = len(feature.offsets)
     require_finite(sent, feature.name)
@@ -143,4 +143,4 @@ def _column(value: object, feature: Feature) -> NDArray[np.float32]:
             f"{feature.name} has shape {sent.shape}. Send ({steps}, {feature.width}), with one "
             "row for each offset, oldest first."
         )
-    return values.astype(np.float32)
+    return values.astype(np.float64)
