@@ -18,9 +18,9 @@ from robomix.bundle.evaluate import fit_report
 from robomix.bundle.features import feature_differences, with_features
 from robomix.bundle.manifest import DatasetRecord, Manifest, Parent, Settings
 from robomix.bundle.normalization import Head, make_heads
-from robomix.bundle.pooling import require_extendable
+from robomix.bundle.pooling import require_extendable, require_features_in_range
 from robomix.bundle.profiles import Profile
-from robomix.bundle.statistics import compute_statistics
+from robomix.bundle.statistics import Summary, compute_statistics
 from robomix.engine import Engine
 from robomix.mixture import Mixture, RobotEntry
 from robomix.storage import Json
@@ -96,6 +96,8 @@ def extended(
     _require_same_episodes(now, was)
     changed = [e for e in mixture.robots if e.head not in frozen or _differs(now, was, e.name)]
     require_extendable(mixture, changed, {key: parent.heads[key].stats for key in frozen}, engine)
+    joining = [entry for entry in mixture.robots if entry.head in frozen]
+    require_features_in_range(mixture, [(e, _frozen_features(parent, e)) for e in joining])
 
     heads, member_stats = _fitted(parent, mixture, changed, frozen, profile, engine)
     heads = with_features(heads, mixture, engine)
@@ -193,6 +195,17 @@ def _require_same_episodes(
     if lines:
         fix = "In that entry, replace those numbers by the names of the episodes that you mean."
         raise matching.mismatch("extend to", lines, fix)
+
+
+def _frozen_features(parent: Bundle, entry: RobotEntry) -> dict[str, Summary]:
+    """By name, the statistics that will normalize values of the entry that the parent never saw."""
+    head, was = parent.heads[entry.head], parent.manifest.datasets.get(entry.name)
+    seen = {name: feature.content for name, feature in was.features.items()} if was else {}
+    return {
+        name: head.stats[name]
+        for name, content in entry.feature_digests.items()
+        if name in head.normalize.features and seen.get(name) != content
+    }
 
 
 def _differs(now: Mapping[str, DatasetRecord], was: Mapping[str, DatasetRecord], name: str) -> bool:

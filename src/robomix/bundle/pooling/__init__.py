@@ -1,7 +1,7 @@
 """Checks whether datasets can share normalization statistics, and suggests fixes."""
 
 from robomix.bundle.pooling.declarations import FIELDS, quaternion_order
-from robomix.bundle.pooling.frozen_statistics import require_extendable
+from robomix.bundle.pooling.frozen_statistics import require_extendable, require_features_in_range
 from robomix.bundle.pooling.group_layout import Label, propose_layout
 from robomix.bundle.pooling.measuring import LoadedMixture, Measurements, without_entries
 from robomix.bundle.pooling.members import Member, Mismatch, gripper_places
@@ -39,6 +39,7 @@ __all__ = [
     "quaternion_order",
     "quaternions_in",
     "require_extendable",
+    "require_features_in_range",
     "require_poolable",
     "without_entries",
 ]

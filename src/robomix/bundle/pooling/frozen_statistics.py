@@ -8,11 +8,12 @@ import numpy as np
 from robomix.bundle.pooling.measuring import Measurements, summaries_of, without_entries
 from robomix.bundle.pooling.members import Member, Mismatch
 from robomix.bundle.pooling.refusals import refuse, require_poolable
-from robomix.bundle.pooling.scales import out_of_scale, usual_range
+from robomix.bundle.pooling.scales import TAGGED_LIMIT, out_of_scale, usual_range
 from robomix.bundle.pooling.wording import dimension_label
 from robomix.bundle.statistics import Summary
 from robomix.engine import Engine
 from robomix.mixture import Mixture, RobotEntry
+from robomix.transforms import ROLES, Ints
 
 # A constant may differ by this fraction of its size (at least 1), which covers float32 rounding.
 _ROUNDING = 1e-6
@@ -40,6 +41,35 @@ def require_extendable(
     )
 
 
+def require_features_in_range(
+    mixture: Mixture,
+    frozen: Sequence[tuple[RobotEntry, Mapping[str, Summary]]],
+) -> None:
+    """Raise a `DataError` if the statistics that are kept cannot normalize a feature's new values.
+
+    Args:
+        frozen: entries, each with the kept statistics of its features that are new or have changed.
+    """
+    refuse(
+        mismatch
+        for entry, fitted in frozen
+        if fitted
+        for name, summary in summaries_of(entry, mixture.config, list(fitted)).items()
+        for mismatch in _misfits(entry, name, summary, fitted[name])
+    )
+
+
+def _far_beyond(new: Summary, fitted: Summary) -> Ints:
+    """The dimensions whose usual values dwarf all that were fitted on, if most dimensions' do.
+
+    Small values prove nothing here, since a sensor may be at rest throughout a task.
+    """
+    largest = np.maximum(np.abs(fitted.min), np.abs(fitted.max))
+    varies = fitted.max > fitted.min
+    far = varies & (np.maximum(np.abs(new.q01), np.abs(new.q99)) / TAGGED_LIMIT > largest)
+    return np.flatnonzero(far & (3 * far.sum() > 2 * varies.sum()))
+
+
 def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Iterator[Mismatch]:
     member = Member(entry, Measurements())
     head_dims = np.array(entry.layout(role), np.int64)
@@ -50,7 +80,10 @@ def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Ite
     )
     dims = np.arange(len(head_dims))
     here, there = usual_range(new, dims), usual_range(fitted, head_dims)
-    far = out_of_scale(entry, role, dims, here, there).tolist()
+    is_feature = role not in ROLES
+    far = (
+        _far_beyond(new, fitted) if is_feature else out_of_scale(entry, role, dims, here, there)
+    ).tolist()
     if far:
         first = far[0]
         message = (
@@ -63,6 +96,8 @@ def _misfits(entry: RobotEntry, role: str, new: Summary, fitted: Summary) -> Ite
             "for that, run `robomix check` on a mixture that also lists a dataset of that head. "
             f"If this is another robot, {renew}"
         )
+        if is_feature:
+            fix = f'Otherwise convert them with "transforms", or {renew}'
         yield Mismatch(
             member, "head_ranges", dimension_label(entry, role, far), message, fix, is_strong=True
         )

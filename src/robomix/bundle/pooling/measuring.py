@@ -1,5 +1,6 @@
 """What is measured on one entry alone, so that it can be compared with the rest of its head."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -66,11 +67,13 @@ def without_entries(config: MixtureConfig) -> MixtureConfig:
     return config.model_copy(update={"datasets": [], "weights": None, "stages": None})
 
 
-def summaries_of(entry: RobotEntry, config: MixtureConfig) -> dict[str, Summary]:
+def summaries_of(
+    entry: RobotEntry, config: MixtureConfig, roles: Sequence[str] = ROLES
+) -> dict[str, Summary]:
     """By role, the exact statistics of the entry's training samples, as if it were alone."""
     alone = LoadedMixture(without_entries(config), [entry], {})
     # Values too large to square have no statistics; they are reported as too_large.
     with suppress(DataError):
         # This task already has its share of the machine.
-        return compute_statistics(alone, LocalEngine(threads=1)).heads[entry.head]
+        return compute_statistics(alone, LocalEngine(threads=1), roles).heads[entry.head]
     return {}

@@ -24,7 +24,7 @@ DEGREE = math.pi / 180
 MOST_RADIANS = 4 * math.pi
 # How many times larger the largest values must be. One robot at different tasks differs by up to
 # about 4. Datasets without common tags get less benefit of the doubt.
-_TAGGED_LIMIT, _UNTAGGED_LIMIT = 15, 7
+TAGGED_LIMIT, _UNTAGGED_LIMIT = 15, 7
 
 _LENGTH = re.compile(r"(^|[\W_])d?[xyz]$", re.IGNORECASE)
 _ANGLE = re.compile(r"rot|ori|ang|euler|quat", re.IGNORECASE)
@@ -106,7 +106,7 @@ def out_of_scale(
         there: that of the values which it would be pooled with.
         is_tagged: whether the user has given both the same robot_type and control_mode.
     """
-    limit = _TAGGED_LIMIT if is_tagged else _UNTAGGED_LIMIT
+    limit = TAGGED_LIMIT if is_tagged else _UNTAGGED_LIMIT
     moves = (here[1] > here[0]) & (there[1] > there[0])
     found = np.zeros(len(dims), bool)
     for large, small in ((here, there), (there, here)):

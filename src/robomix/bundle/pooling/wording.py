@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from robomix.base.errors import listing, numbered
 from robomix.mixture import RobotEntry
 from robomix.storage import Json
+from robomix.transforms import ROLES
 
 SEPARATE = 'Convert the data, or give the entry a "control_mode" of its own.'
 
 
 def dimension_label(entry: RobotEntry, role: str, dims: list[int]) -> str:
     """Name some dimensions in a message, as in `actions dimension 4 (wrist_roll)`."""
-    names = entry.dimension_names(role)
+    names = entry.dimension_names(role) if role in ROLES else None
     label = numbered(f"{role} dimension", dims)
     return f"{label} ({listing((names[dim] for dim in dims), most=4)})" if names else label
 
