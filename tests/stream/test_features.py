@@ -244,3 +244,51 @@ def test_offsets_as_users_write_them(written, offsets):
 def test_wrong_features_are_refused(features, message):
     with pytest.raises(RobomixError, match=message):
         drawn(*fitted([numbered_entry(cameras=[TOP])], features=features))
+
+
+def test_a_feature_is_normalized_before_it_is_rounded_to_float32():
+    seconds = 1.7e9 + np.arange(11) / 10
+    source = robomix.MemorySource([{"action": smooth(11, 2), "clock": seconds, "task": "lift"}], 10)
+    features = {"clock": {"normalize": "min_max"}}
+    entry = {"name": "arm", "source": source, "val_split_ratio": 0}
+    mixture = Mixture.open({"datasets": [entry], "features": features}, 2)
+    batch = next(iter(Stream(mixture, robomix.fit(mixture), 11, image_size=None)))
+    np.testing.assert_allclose(batch["clock"].ravel(), batch["frame"] / 5 - 1, atol=1e-5)
+
+
+def test_an_extension_refuses_a_feature_that_the_kept_statistics_cannot_normalize():
+    def fit(scale, parent=None, **fields):
+        entry = numbered_entry(scale=scale, **ONE_HEAD, **fields)
+        return robomix.fit(Mixture.open({"datasets": [entry], "features": FORCE}, 4), extend=parent)
+
+    parent = fit(1)
+    assert fit(3, parent).normalization == parent.normalization
+    assert fit(1000, parent, accept=["head_ranges"]).normalization == parent.normalization
+    for fitted_on, kind in [(parent, "head_ranges"), (fit(0), "was_constant")]:
+        with pytest.raises(RobomixError, match="force dimensions 0") as raised:
+            fit(1000, fitted_on)
+        assert raised.value.kind == kind
+
+
+def test_skip_broken_skips_no_sound_dataset_for_a_feature_that_only_a_broken_one_has():
+    entries = [
+        numbered_entry("broken", scale=np.nan),
+        numbered_entry("sound", columns=()),
+        numbered_entry("masked", columns=(), data_features_name_mapping={"force": []}),
+    ]
+    with pytest.raises(ConfigError, match=r"no usable dataset stores.*If it is in broken"):
+        Mixture.open({"datasets": entries, "features": FORCE}, skip_broken=True)
+
+
+def test_the_previous_action_has_the_quaternion_sign_of_a_chunk_that_starts_early():
+    half_angles = np.linspace(0.1, 3, 12)[:, None]
+    poses = np.hstack([np.zeros((12, 5)), np.sin(half_angles), np.cos(half_angles)])
+    source = robomix.MemorySource([{"action": poses, "task": "turn"}], 10)
+    groups = {"hand": {"kind": "pose", "dims": [*range(7)], "rotation": "quat_xyzw"}}
+    fields = {
+        "datasets": [{"name": "arm", "source": source, "action_groups": groups}],
+        "action_space": {"rotation": "quat_xyzw"},
+        "features": {"actions": {"offsets": {"from": -3, "to": 1}}},
+    }
+    [entry], rows = Mixture.open(fields).robots, np.arange(12)
+    np.testing.assert_allclose(entry.previous_actions(rows)[:, 0], entry.chunks(rows)[0][:, 2])

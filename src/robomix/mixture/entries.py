@@ -491,7 +491,7 @@ class RobotEntry(_Entry):
         return samples.actions, samples.action_is_pad
 
     def previous_actions(self, rows: ArrayLike) -> Floats:
-        """`(n, 1, dims)`: the step before each chunk, relative to the same state as the chunk.
+        """`(n, 1, dims)`: the action before each row's, relative to the same state as its chunk.
 
         An episode's first chunk has none, and gets its own first step.
         """
@@ -499,7 +499,7 @@ class RobotEntry(_Entry):
             actions, state = self.columns.arrays(*ROLES)
         frames = Values(actions, state, self._anchors(rows, (0,)))
         # A chunk's first step decides the sign of its quaternions, so that step is cut too.
-        samples = self.pipeline.resample.cut(frames, range(0, -2, -1))
+        samples = self.pipeline.resample.cut(frames, (self._first_action, -1))
         return self._on_samples.forward(samples).actions[:, 1:]
 
     def rows_around(self, rows: ArrayLike, offsets: Offsets) -> Window:

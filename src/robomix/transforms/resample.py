@@ -40,7 +40,7 @@ class Resample(Step):
         first = values.anchors.first_action
         return self.cut(values, range(first, first + self.chunk_size))
 
-    def cut(self, values: Values, steps: range) -> Values:
+    def cut(self, values: Values, steps: Offsets | range) -> Values:
         """Samples whose actions are those of any `steps`, counted from each sample's own frame."""
         assert values.anchors is not None
         chunk = self._moments(values.anchors, steps)
