@@ -108,7 +108,7 @@ def on_a_mac(job):
         options=checkpoint.settings.policy.options | {"device": "mps"},
         bundle=checkpoint.bundle,
         image_size=checkpoint.image_size,
-        history=None,
+        features=checkpoint.features,
         cameras=checkpoint.cameras,
         mixture=None,
         checkpoint=checkpoint.folder,
