@@ -16,9 +16,11 @@ import robomix
 from robomix import ConfigError, DataError, RobomixWarning
 from robomix.policy import Policy, Shapes, SmallOptions
 from robomix.reports.validation import read_metrics
-from robomix.training import load_checkpoint, train
+from robomix.training import load_checkpoint, run_of, train
 from tests.released.test_released import V1, released_mixture
+from tests.support.datasets import make_dataset
 from tests.support.policies import TINY, LinearPolicy, StepCounter, losses
+from tests.support.runs import tiny_run
 
 COUNTING = {"policy": StepCounter, "optimizer": {"average": 0}, "images": False, "val_samples": 1}
 
@@ -294,3 +296,17 @@ def test_any_other_object_is_named_again_by_a_factory(quick_train, cli, command,
         assert refused.code == 2 and "--policy package.module:factory" in refused.err
         assert cli(*call, "--policy", factory).code == 0
     assert read_metrics(run)[-1]["step"] == 6
+
+
+def test_a_checkpoint_that_is_being_written_knows_its_run(tmp_path):
+    runs = []
+
+    class Saving(torch.nn.Linear):
+        def forward(self, batch):
+            return {"Loss": super().forward(batch["state"][:, :1])[:, 0]}
+
+        def save_extra(self, folder):
+            runs.append(run_of(folder))
+
+    run = tiny_run(make_dataset(tmp_path / "arm"), tmp_path / "run", policy=Saving(1, 1))
+    assert set(runs) == {run} == {run_of(run / "checkpoints/last")}

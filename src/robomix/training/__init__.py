@@ -19,7 +19,7 @@ from robomix.training.distributed import is_main_process
 from robomix.training.evaluation import validate
 from robomix.training.loop import TrainingResult
 from robomix.training.policies import Factory, PolicyRequest, policy_objective, policy_options
-from robomix.training.run_folder import find_checkpoint, read_whole
+from robomix.training.run_folder import find_checkpoint, read_whole, run_of
 from robomix.training.settings import RolloutSettings, TrainSettings
 from robomix.training.starting import train
 
@@ -40,6 +40,7 @@ __all__ = [
     "read_record",
     "read_validation",
     "read_whole",
+    "run_of",
     "train",
     "validate",
     "write_tensors",

@@ -80,6 +80,16 @@ def find_checkpoint(path: Path, which: Which) -> Path:
     )
 
 
+def run_of(checkpoint: Path) -> Path:
+    """The folder of the run that holds `checkpoint`, which may still be being written.
+
+    A checkpoint that was copied out of its run stands for the run itself.
+    """
+    checkpoint = checkpoint.absolute()
+    holders = (folder for folder in checkpoint.parents if folder.name == _CHECKPOINTS)
+    return next((folder.parent for folder in holders), checkpoint)
+
+
 def read_whole(path: Path, which: Which, read: Callable[[Path], _Result]) -> _Result:
     """Call `read` on a checkpoint's folder, and retry if a trainer replaced it meanwhile."""
     while True:

@@ -33,7 +33,7 @@ from robomix.integrations.lerobot.weights import transfer_weights
 from robomix.mixture import Features, Mixture, RobotEntry
 from robomix.policy import Parent
 from robomix.runs import lineage_of
-from robomix.training import PolicyRequest, read_record
+from robomix.training import PolicyRequest, read_record, run_of
 
 FOLDER = "lerobot"
 
@@ -108,8 +108,7 @@ class Trainable(Wrapped):
 
     def save_folders(self, checkpoint: Path, out: Path, robots: Robots) -> dict[str, str]:
         """Write a folder under `out` for each of `robots`, and return their names."""
-        run = checkpoint.absolute().parents[1]
-        lineage = lineage_of(read_record(checkpoint), run, self.folders.bundle)
+        lineage = lineage_of(read_record(checkpoint), run_of(checkpoint), self.folders.bundle)
         with tempfile.TemporaryDirectory(dir=out) as model:
             save_model(self.policy, str(Path(model, WEIGHTS)))
             return self.folders.save(out, robots, Path(model), checkpoint / "bundle", lineage)
