@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from robomix.base.errors import ConfigError
 from robomix.base.properties import cached_property
@@ -28,6 +28,8 @@ _PUBLIC_TOKENIZER = "physical-intelligence/fast"
 
 
 class _Record(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())
+
     format_version: Literal[1] = 1
     model_class: str
     # The model config's numbers, flags and names.
