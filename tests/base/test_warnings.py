@@ -139,6 +139,7 @@ def test_a_forked_worker_does_not_hold_its_warnings_forever(issued):
 
 
 def test_a_folder_of_real_datasets_gives_few_warnings(shared, tmp_path, cli, issued):
+    pytest.importorskip("h5py")
     path = tmp_path / "mixture.yaml"
     assert cli("init", shared / "datasets", shared / "other-formats", "--out", path).code == 0
     with grouped_warnings(), without_warnings(*TOKEN_WARNINGS):
