@@ -4,6 +4,7 @@ Each distinct frame is read once, in the order of its file, and copied to every 
 it.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -81,9 +82,10 @@ class _View(NamedTuple):
     # (entries, slots): the number of the camera that each entry shows in each slot, or -1.
     cameras: Ints
 
-    @property
-    def pixel_bytes(self) -> int:
-        return 4 if self.feature.kind == "depth" else 3
+    def step_bytes(self, size: Size) -> int:
+        """The memory that its images take at one offset of one sample."""
+        shape, dtype = image_layout(self.feature, size)
+        return self.cameras.shape[1] * math.prod(shape) * np.dtype(dtype).itemsize
 
 
 class _Destination(NamedTuple):
@@ -159,16 +161,12 @@ class ImageReader:
     @property
     def sample_bytes(self) -> int:
         """The memory that one sample's images take."""
-        pixel = sum(
-            len(v.feature.offsets) * v.cameras.shape[1] * v.pixel_bytes for v in self._views
-        )
-        return pixel * self.size[0] * self.size[1]
+        return sum(len(view.feature.offsets) * view.step_bytes(self.size) for view in self._views)
 
     @property
     def new_bytes(self) -> int:
         """The bytes of a sample's images that the sample one frame earlier does not also show."""
-        pixel = sum(_runs_in(v.feature) * v.cameras.shape[1] * v.pixel_bytes for v in self._views)
-        return pixel * self.size[0] * self.size[1]
+        return sum(_runs_in(view.feature) * view.step_bytes(self.size) for view in self._views)
 
     def rows_of(self, entry: Entry, rows: Ints) -> Window:
         """`(n, steps)`: the rows whose images the samples at these `rows` show."""
