@@ -15,7 +15,7 @@ from robomix.mixture.copies import find_copies, signatures_of
 from robomix.mixture.depth import depth_feature_line, depth_streams
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
 from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids, names_of_listed_numbers
-from robomix.mixture.features import Feature, Features
+from robomix.mixture.features import Feature, Features, single_frame_padding
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
 from robomix.mixture.joint_order import joint_fields
@@ -87,6 +87,7 @@ __all__ = [
     "sample_pairs",
     "scores",
     "signatures_of",
+    "single_frame_padding",
     "split_entries",
     "switches",
     "text_oddities",

@@ -13,7 +13,7 @@ from robomix.base.properties import cached_property
 from robomix.mixture.column_cache import ColumnCache
 from robomix.mixture.column_mapping import Roles
 from robomix.mixture.config import EntryConfig
-from robomix.mixture.features import Feature, Features
+from robomix.mixture.features import Feature, Features, single_frame_padding
 from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.plan import Filtered
 from robomix.sources import (
@@ -198,7 +198,7 @@ class VqaEntry(_Entry):
 
     def rows_around(self, rows: Ints, offsets: Offsets) -> Window:
         """`(n, offsets)`: each row itself, since it is the only frame of its episode."""
-        is_pad = [offset not in (0, "last") for offset in offsets]
+        is_pad = single_frame_padding(offsets)
         return Window(np.tile(rows[:, None], len(offsets)), np.tile(is_pad, (len(rows), 1)))
 
 

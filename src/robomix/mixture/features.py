@@ -167,6 +167,11 @@ class Features:
         return replace(self, named=tuple(named))
 
 
+def single_frame_padding(offsets: Offsets) -> list[bool]:
+    """Which of `offsets` lie outside an episode of one frame, such as a VQA row."""
+    return [offset not in (0, "last") for offset in offsets]
+
+
 def _with_offsets(feature: Feature, given: FeatureConfig | None) -> Feature:
     if given is None or given.offsets is None:
         return feature

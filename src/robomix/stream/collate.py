@@ -14,7 +14,7 @@ from typing_extensions import NotRequired, TypedDict
 from robomix.base.errors import ConfigError, warn
 from robomix.bundle import Bundle, Head
 from robomix.media import Pixels
-from robomix.mixture import Feature, Features
+from robomix.mixture import Feature, Features, single_frame_padding
 from robomix.stream.images import Shown
 from robomix.tokenizer import Packed
 from robomix.transforms import Ints, Values
@@ -173,7 +173,7 @@ def collate_observations(samples: Samples, bundle: Bundle, features: Features) -
     state_dim_mask = np.zeros((count, bundle.state_dim), bool)
     action_dim_mask = np.zeros((count, bundle.action_dim), bool)
     # A VQA row is an episode of one frame.
-    state_is_pad = np.tile([offset not in (0, "last") for offset in offsets], (count, 1))
+    state_is_pad = np.tile(single_frame_padding(offsets), (count, 1))
     for indices, head, values, _ in samples.groups:
         assert values.history_is_pad is not None
         state[indices, :, : head.state_dim] = values.state[:, : len(offsets)]
