@@ -224,7 +224,7 @@ class _Importer:
         )
 
     def run(self, code: UserCode) -> Any:
-        """Import the modules afresh, without replacing copies that the user's program imported."""
+        """Import the modules again, without replacing copies that the user's program imported."""
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         self.modules |= code.modules
