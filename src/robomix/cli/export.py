@@ -25,7 +25,7 @@ def export(
     ] = False,
     partial: Annotated[
         bool,
-        flag("--partial", "For opentau: leave out the entries that its format cannot express."),
+        flag("--partial", "For opentau: leave out what its format cannot express."),
     ] = False,
     repo_id: Annotated[str | None, option("OWNER/NAME", "For hub: the repository.")] = None,
     public: Annotated[bool, flag("--public", "For hub: make a new repository public.")] = False,

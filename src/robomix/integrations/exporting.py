@@ -58,7 +58,7 @@ def export(
         out: the folder to write; `export/<to>` inside `bundle` by default.
         head: for openpi and LeRobot, export only this normalization head, or this dataset's.
         hold_out: for OpenTau, list only the training episodes.
-        partial: for OpenTau, leave out the entries that its mixture format cannot express.
+        partial: for OpenTau, leave out the entries and features that its format cannot express.
         repo_id: for the Hub, the repository, as "owner/name".
         public: for the Hub, make a new repository public.
         trust_factory: allow running the code of a pi0_fast run's tokenizer.

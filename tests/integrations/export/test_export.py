@@ -257,3 +257,15 @@ def test_a_push_gives_up_on_a_hub_that_stays_silent(push, monkeypatch):
     done = run()
     assert done.code == 1
     assert "Cannot push to lab/fast: The Hub gave no answer" in done.err
+
+
+def test_features_are_left_out_of_an_opentau_mixture_only_on_request(tmp_path, cli):
+    features = {"state": {"offsets": [-4, 0]}}
+    config = {"datasets": [{"root": make_dataset(tmp_path / "arm")}], "features": features}
+    robomix.fit(robomix.Mixture.open(config, 4), 100).save(tmp_path / "bundle")
+    export = "export", tmp_path / "bundle", "--to", "opentau", "--out", tmp_path / "out"
+    refused = cli(*export)
+    assert refused.code == 2 and "features state" in refused.err
+    assert not (tmp_path / "out").exists()
+    assert cli(*export, "--partial").code == 0
+    assert "features" not in read(tmp_path / "out/mixture.json")

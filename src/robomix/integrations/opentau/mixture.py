@@ -64,7 +64,7 @@ def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = Fal
 
     Args:
         hold_out: list only the training episodes, so that OpenTau never sees the others.
-        partial: leave out, with a warning, the entries that OpenTau cannot express.
+        partial: leave out, with a warning, the entries and features that OpenTau cannot express.
     """
     manifest = bundle.manifest
     entries, refused = [], []
@@ -91,6 +91,12 @@ def plain_mixture(bundle: Bundle, *, hold_out: bool = False, partial: bool = Fal
             "stages, use `robomix launch opentau`."
         )
     if features := fields.get("features"):
+        if not partial:
+            raise ConfigError(
+                f"An OpenTau mixture cannot express the features {listing(features)}, so OpenTau "
+                "would train on other samples. Remove them and fit again, or pass --partial to "
+                "export the mixture without them."
+            )
         warn(f"An OpenTau mixture has no features, so these are left out: {listing(features)}.")
     return {
         "datasets": [fields for _, fields in entries],
