@@ -9,7 +9,7 @@ LEROBOT_TESTS ?= tests/in_lerobot
 OLDEST := .venv-oldest
 OLDEST_PYTHON ?= python3.10
 # Under tests/: what imports a package of an extra other than `test`.
-NEED_EXTRAS := tools/weigh policy serving training engine/test_cluster.py \
+NEED_EXTRAS := tools/weigh tools/explore policy serving training engine/test_cluster.py \
 	bundle/pooling/test_false_alarms.py \
 	released/test_interface.py released/test_version_2.py released/test_version_4.py released/test_fine_tune.py \
 	released/test_version_5.py sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py \

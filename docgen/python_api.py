@@ -106,8 +106,8 @@ PUBLIC = {
         "media.VideoClip",
     ],
     "The commands as functions": [
-        *("demo", "init", "recipes", "plan", "check", "view", "weigh", "fit", "cache", "launch"),
-        *("train", "validate", "compare", "rollout", "serve", "merge", "export"),
+        *("demo", "init", "recipes", "plan", "check", "explore", "view", "weigh", "fit", "cache"),
+        *("launch", "train", "validate", "compare", "rollout", "serve", "merge", "export"),
         "fit_fast_tokenizer",
     ],
     "Running on a cluster": ["engine.cluster.RayEngine"],

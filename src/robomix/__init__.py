@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from robomix.tools.check import check
     from robomix.tools.compare import compare as compare
     from robomix.tools.demo import demo
+    from robomix.tools.explore import explore
     from robomix.tools.init import init
     from robomix.tools.merge import merge
     from robomix.tools.plan import plan
@@ -58,6 +59,7 @@ __all__ = [
     "cache",
     "check",
     "demo",
+    "explore",
     "export",
     "fit",
     "fit_fast_tokenizer",
@@ -86,6 +88,7 @@ _MODULES = {
     "check": "tools.check",
     "compare": "tools.compare",
     "demo": "tools.demo",
+    "explore": "tools.explore",
     "export": "integrations.exporting",
     "fit": "bundle",
     "fit_fast_tokenizer": "integrations.opentau.fit_script",

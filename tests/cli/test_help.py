@@ -9,7 +9,7 @@ import pytest
 from robomix.cli import help
 from tests.support.advice import commands
 
-WITHOUT_A_RESULT = {"launch", "serve", "view"}
+WITHOUT_A_RESULT = {"explore", "launch", "serve", "view"}
 
 
 @pytest.mark.parametrize("name", commands())

@@ -17,6 +17,7 @@ from robomix.cli.cache import cache
 from robomix.cli.check import check
 from robomix.cli.compare import compare
 from robomix.cli.demo import demo
+from robomix.cli.explore import explore
 from robomix.cli.export import export
 from robomix.cli.fit import fit
 from robomix.cli.fit_fast_tokenizer import fit_fast_tokenizer, routed
@@ -34,7 +35,7 @@ from robomix.cli.weigh import weigh
 
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "Get started": [demo, init, recipes],
-    "Inspect a mixture": [plan, check, view, weigh],
+    "Inspect a mixture": [plan, check, explore, view, weigh],
     "Prepare for training": [fit, cache],
     "Train": [launch, train],
     "Evaluate and deploy": [validate, compare, rollout, serve],

@@ -1,0 +1,33 @@
+// Starts the app: the navigation bar, the current screen, and the watch on the mixture file.
+
+import { h } from "./dom.js";
+import { refresh, startRouter } from "./router.js";
+import { SCREENS } from "./screens.js";
+import { onStatus, pollStatus, status, watchStatus } from "./status.js";
+
+function drawNavigation() {
+  const current = SCREENS[location.pathname].under ?? location.pathname;
+  const tabs = Object.entries(SCREENS)
+    .filter(([, screen]) => screen.tab && (status.run || !screen.needsRun))
+    .map(([path, screen]) =>
+      h("a", { href: path, "aria-current": path === current && "page" }, screen.title),
+    );
+  document.getElementById("tabs").replaceChildren(...tabs);
+  const subject = document.getElementById("subject");
+  subject.textContent = status.title ?? "";
+  subject.title = [status.file, status.run].filter(Boolean).join("\n");
+  document.title = [SCREENS[location.pathname].title, status.title, "robomix"].filter(Boolean).join(" · ");
+}
+
+await watchStatus();
+startRouter(drawNavigation);
+
+// edits.js announces a save, so that the page need not wait for the next poll.
+addEventListener("mixture-changed", pollStatus);
+
+let version = status.version;
+onStatus(() => {
+  if (status.version === version) return;
+  version = status.version;
+  refresh();
+});
