@@ -1,5 +1,14 @@
 """What a run records about itself, whichever trainer makes it. Nothing here needs PyTorch."""
 
+from robomix.reports.validation import dataset_loss_key
+from robomix.runs.episode_losses import (
+    EpisodeLoss,
+    EpisodeLosses,
+    EpisodeLossWriter,
+    FrameLosses,
+    read_episode_losses,
+)
+from robomix.runs.folders import log_folder
 from robomix.runs.launched import (
     FOLDER,
     LaunchedCheckpoint,
@@ -18,24 +27,47 @@ from robomix.runs.lineage import (
 )
 from robomix.runs.migrations import load_version_1_state
 from robomix.runs.origin import Origin, read_origin, write_origin
+from robomix.runs.spikes import Spike, SpikeSample, read_spikes
+from robomix.runs.training_losses import (
+    TRAINING_FILE,
+    BatchLosses,
+    LossLog,
+    LossState,
+    read_run_metrics,
+)
 
 # The held-out samples of each dataset that a run validates on, unless it is told otherwise.
 VAL_SAMPLES = 256
 
 __all__ = [
     "FOLDER",
+    "TRAINING_FILE",
     "VAL_SAMPLES",
     "Ancestor",
+    "BatchLosses",
+    "EpisodeLoss",
+    "EpisodeLossWriter",
+    "EpisodeLosses",
+    "FrameLosses",
     "LaunchRecord",
     "LaunchedCheckpoint",
+    "LossLog",
+    "LossState",
     "Origin",
+    "Spike",
+    "SpikeSample",
     "TrainedData",
+    "dataset_loss_key",
     "find_launched",
     "lineage_of",
     "load_version_1_state",
+    "log_folder",
     "mixture_address",
+    "read_episode_losses",
     "read_launched",
     "read_origin",
+    "read_run_metrics",
+    "read_spikes",
     "recorded_for_run",
     "trained_data",
     "write_launched",

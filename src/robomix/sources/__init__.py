@@ -16,7 +16,7 @@ from robomix.sources.formats import (
     open_root,
     proposal_for,
 )
-from robomix.sources.joined import Join, JoinedTable, join_table, tables_of
+from robomix.sources.joined import Join, JoinedTable, join_table, tables_of, write_side_table
 from robomix.sources.memory import MemorySource
 from robomix.sources.metadata_statistics import Stored, StoredStatistics, pooled
 from robomix.sources.optional_methods import (
@@ -151,4 +151,5 @@ __all__ = [
     "with_closing_steps",
     "with_conventions",
     "within_episodes",
+    "write_side_table",
 ]

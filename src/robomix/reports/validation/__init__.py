@@ -6,11 +6,13 @@ from robomix.reports.validation.log import (
     ROLLOUT_METRICS,
     MetricsRow,
     append_metrics,
+    dataset_loss_key,
     read_metrics,
     rewind_metrics,
     rollout_key,
     rollout_row,
     validation_row,
+    write_metrics,
 )
 from robomix.reports.validation.metrics import (
     BY_HEAD,
@@ -36,6 +38,7 @@ __all__ = [
     "MetricsRow",
     "Validation",
     "append_metrics",
+    "dataset_loss_key",
     "error_key",
     "metric_key",
     "over_episodes",
@@ -45,4 +48,5 @@ __all__ = [
     "rollout_row",
     "validation_row",
     "weighted",
+    "write_metrics",
 ]

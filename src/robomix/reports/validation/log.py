@@ -1,7 +1,7 @@
 """A run's metrics.jsonl, whichever trainer makes its rows."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +41,17 @@ def rollout_row(report: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def read_metrics(run: Path) -> list[MetricsRow]:
-    """The rows of a run's metrics.jsonl, without a last line that a kill cut short."""
-    path = run / METRICS_FILE
+def dataset_loss_key(name: str) -> str:
+    """The key of one dataset's mean loss on training batches."""
+    return f"Training/{name}/Loss"
+
+
+def read_metrics(run: Path, file: str = METRICS_FILE) -> list[MetricsRow]:
+    """The rows of a run's metrics.jsonl, without a last line that a kill cut short.
+
+    Here and below, `file` may name another log of the run that has a `step` in each row.
+    """
+    path = run / file
     lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
     try:
         return [json.loads(line) for line in lines if line.strip()]
@@ -51,18 +59,22 @@ def read_metrics(run: Path) -> list[MetricsRow]:
         raise DataError(f"{path} has a line that is not JSON ({error}). Remove it.") from error
 
 
-def rewind_metrics(run: Path, step: int) -> list[MetricsRow]:
+def rewind_metrics(run: Path, step: int, file: str = METRICS_FILE) -> list[MetricsRow]:
     """Drop the rows after `step`, since those steps are about to be redone. Returns the rest."""
     # Step 0 is always redone: its row may be that of another attempt.
-    rows = [row for row in (read_metrics(run) if step else []) if row["step"] <= step]
-    atomic.write_text(run / METRICS_FILE, "".join(map(_line, rows)))
+    rows = [row for row in (read_metrics(run, file) if step else []) if row["step"] <= step]
+    write_metrics(run, rows, file)
     return rows
 
 
-def append_metrics(run: Path, row: MetricsRow) -> None:
-    with (run / METRICS_FILE).open("a", encoding="utf-8", newline="\n") as file:
-        file.write(_line(row))
+def write_metrics(run: Path, rows: Iterable[Mapping[str, Any]], file: str = METRICS_FILE) -> None:
+    atomic.write_text(run / file, "".join(map(_line, rows)))
 
 
-def _line(row: MetricsRow) -> str:
+def append_metrics(run: Path, row: Mapping[str, Any], file: str = METRICS_FILE) -> None:
+    with (run / file).open("a", encoding="utf-8", newline="\n") as log:
+        log.write(_line(row))
+
+
+def _line(row: Mapping[str, Any]) -> str:
     return json.dumps(row, allow_nan=False) + "\n"

@@ -12,7 +12,7 @@ from robomix.base.errors import ConfigError, DataError, listing, nearest
 from robomix.sources.joined.tables import FRAME_INDEX, TIMESTAMP, Cells, Table, read_table
 from robomix.sources.optional_methods import episode_metadata, with_closing_steps
 from robomix.sources.options import as_number
-from robomix.sources.source import NUMERIC, Column, EpisodeSource, Fault, by_episode
+from robomix.sources.source import NUMERIC, Column, EpisodeSource, Fault, SourceInfo, by_episode
 from robomix.sources.transformed import ColumnReader, FaultyEpisodeError
 from robomix.storage import AnyPath, Stamp
 
@@ -94,7 +94,7 @@ class Matcher:
         info, name = self._source.info, self.table.matched_by
         if name is None:
             return np.zeros(info.lengths[episode], np.int64)
-        if name in info.columns and info.columns[name].kind in NUMERIC:
+        if stores_numbers(info, name):
             stored = self._reader.stored(episode, name)[:, 0]
             return stored.astype(np.float32) if name == TIMESTAMP else stored
         if name == TIMESTAMP:
@@ -191,6 +191,11 @@ class Matcher:
             f'default is {default!r:.40}. Give each column its default, as in "default": '
             f'{{"{name}": ...}}, or list only those that you need under "columns".'
         )
+
+
+def stores_numbers(info: SourceInfo, name: str) -> bool:
+    """Whether the dataset has a numeric column `name`, by which a table's rows are then matched."""
+    return name in info.columns and info.columns[name].kind in NUMERIC
 
 
 def _dtype(column: Column) -> type:

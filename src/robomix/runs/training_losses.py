@@ -1,0 +1,160 @@
+"""Following the losses of training samples: their means by dataset, and the spikes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from robomix.reports.validation import MetricsRow, dataset_loss_key, read_metrics, rewind_metrics
+from robomix.runs.folders import log_folder
+from robomix.runs.spikes import SPIKES_FILE, WINDOW, Spike, SpikeSample, append_spike, spike_ratio
+from robomix.transforms import Ints
+
+# The training rows of a launched run, whose metrics.jsonl has only its validations.
+TRAINING_FILE = "training.jsonl"
+
+# With more datasets than this, their losses are logged only in the rows of validations.
+MOST_DATASETS_PER_ROW = 32
+_WORST_SAMPLES = 8
+_MOST_UNRANKED_SAMPLES = 64
+# JSON has no NaN or infinity, so a spike gives such a loss as the largest float32.
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class BatchLosses(NamedTuple):
+    """Which samples one training batch had, and their losses.
+
+    Attributes:
+        loss: the mean loss of the batch.
+        losses: `(batch,)`, or None if the policy gives only one loss for a whole batch.
+    """
+
+    dataset: list[str]
+    episode: Ints
+    frame: Ints
+    position: Ints
+    loss: float = 0.0
+    losses: NDArray[np.float32] | None = None
+
+    @classmethod
+    def of(cls, batch: Mapping[str, Any]) -> "BatchLosses":
+        """The samples of a stream's batch, still without their losses."""
+        return cls(batch["dataset"], batch["episode"], batch["frame"], batch["position"])
+
+
+class LossState(BaseModel):
+    """What a checkpoint keeps of a `LossLog`, so that a resumed run logs as an unbroken one."""
+
+    # The mean loss and the worst sample's loss of each of the latest steps.
+    means: list[float] = []
+    worst: list[float] = []
+    # By dataset, the sum and the number of the losses that no row has reported yet.
+    sums: dict[str, tuple[float, int]] = {}
+
+
+class LossLog:
+    """Takes the losses of each training step. It sums them by dataset, and records the spikes.
+
+    Args:
+        state: the state in the checkpoint that the run continues from. It is changed in place.
+        datasets: the number of datasets in the mixture.
+    """
+
+    def __init__(self, state: LossState, datasets: int) -> None:
+        self.state = state
+        self._datasets = datasets
+        self._folder: Path | None = None
+        self._spikes = 0
+
+    def open(self, folder: Path, step: int) -> None:
+        """Drop the spikes after `step`, and write later ones to `folder`. One rank calls this."""
+        self._folder = folder
+        self._spikes = len(rewind_metrics(folder, step, SPIKES_FILE))
+
+    def add(self, step: int, batches: Sequence[BatchLosses]) -> None:
+        """Take the equally large batches of one step, from all ranks and in any order."""
+        samples = _joined(sorted(batches, key=lambda batch: batch.position[0]))
+        spike = self._spike(step, samples)
+        if spike and self._folder:
+            self._spikes = append_spike(self._folder, spike, self._spikes)
+        if samples.losses is None:
+            return
+        sums = self.state.sums
+        for name, loss in zip(samples.dataset, samples.losses.tolist(), strict=True):
+            if loss < _LARGEST:
+                total, count = sums.get(name, (0.0, 0))
+                sums[name] = (total + loss, count + 1)
+
+    def row(self, *, is_validation: bool) -> dict[str, float]:
+        """Each dataset's mean loss since it was last reported, under the keys of metrics.jsonl."""
+        if self._datasets > MOST_DATASETS_PER_ROW and not is_validation:
+            return {}
+        sums, self.state.sums = sorted(self.state.sums.items()), {}
+        return {dataset_loss_key(name): total / count for name, (total, count) in sums}
+
+    def _spike(self, step: int, samples: BatchLosses) -> Spike | None:
+        means, worst = self.state.means, self.state.worst
+        ratios = [spike_ratio(samples.loss, means)]
+        self.state.means = [*means, samples.loss][-WINDOW:]
+        if samples.losses is not None:
+            highest = float(samples.losses.max())
+            ratios.append(spike_ratio(highest, worst))
+            self.state.worst = [*worst, highest][-WINDOW:]
+        if not any(ratios):
+            return None
+        return {
+            "step": step,
+            "loss": samples.loss,
+            "usual_loss": median(means),
+            "ratio": max(filter(None, ratios)),
+            "samples": _worst_samples(samples),
+        }
+
+
+def read_run_metrics(run: str | Path) -> list[MetricsRow]:
+    """The training and validation metrics of a run of `train` or `launch`, one row per step."""
+    folder = log_folder(run)
+    rows: dict[int, MetricsRow] = defaultdict(dict)
+    for row in [*read_metrics(folder, TRAINING_FILE), *read_metrics(folder)]:
+        rows[row["step"]] |= row
+    return [rows[step] for step in sorted(rows)]
+
+
+def _joined(batches: Sequence[BatchLosses]) -> BatchLosses:
+    """The batches as one, with `_LARGEST` in place of any loss that is not finite."""
+    known = [batch.losses for batch in batches if batch.losses is not None]
+    return BatchLosses(
+        dataset=[name for batch in batches for name in batch.dataset],
+        episode=np.concatenate([batch.episode for batch in batches]),
+        frame=np.concatenate([batch.frame for batch in batches]),
+        position=np.concatenate([batch.position for batch in batches]),
+        loss=float(_finite(np.mean([batch.loss for batch in batches]))),
+        losses=_finite(np.concatenate(known)) if len(known) == len(batches) else None,
+    )
+
+
+def _finite(losses: Any) -> Any:
+    return np.nan_to_num(losses, nan=_LARGEST, posinf=_LARGEST, neginf=_LARGEST)
+
+
+def _worst_samples(samples: BatchLosses) -> list[SpikeSample]:
+    losses = samples.losses
+    if losses is None:
+        rows = np.arange(len(samples.dataset))[:_MOST_UNRANKED_SAMPLES]
+    else:
+        rows = np.argsort(-losses, kind="stable")[:_WORST_SAMPLES]
+    return [
+        {
+            "dataset": samples.dataset[row],
+            "episode": int(samples.episode[row]),
+            "frame": int(samples.frame[row]),
+            "position": int(samples.position[row]),
+            "loss": None if losses is None else float(losses[row]),
+        }
+        for row in rows.tolist()
+    ]
