@@ -89,7 +89,7 @@ def fit_report(
         "heads": {key: _flat_dimensions(head) for key, head in bundle.heads.items()},
         "trade": _trade(mixture, bundle),
         "examples": [_example(bundle, entry) for entry in _example_entries(mixture)],
-        "plan": mixture.plan(),
+        "plan": mixture.plan(tasks=False),
     }
 
 

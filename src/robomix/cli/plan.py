@@ -5,16 +5,19 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from robomix.base import limits
 from robomix.base.errors import listing
 from robomix.cli import options, terminal
 from robomix.cli.options import option
 
 if TYPE_CHECKING:
-    from robomix.mixture import Plan, PlannedDataset
+    from robomix.mixture import Plan, PlannedDataset, PlannedTask
     from robomix.sources import Correction
 
 
 _ACTION_FORMS = {None: "", True: " (actions are deltas)", False: " (actions are positions)"}
+_TASKS_SHOWN = 10
+_TASK_WIDTH = 60
 
 
 def plan(
@@ -27,12 +30,15 @@ def plan(
             default="the mixture's training frames",
         ),
     ] = None,
+    tasks: Annotated[
+        int, option("N", "Show this many tasks, those with the largest shares. --json has all.")
+    ] = _TASKS_SHOWN,
     chunk_size: options.ChunkSize = None,
     seed: options.Seed = None,
     skip_broken: options.SkipBroken = False,
     as_json: options.JsonFlag = False,
 ) -> None:
-    """Show each dataset's normalization head, share and split.
+    """Show each dataset's normalization head, share and split, and list the tasks.
 
     It also shows what recipes expand to, what the filters remove, and which joints, cameras and
     images were corrected.
@@ -43,15 +49,16 @@ def plan(
     """
     from robomix.mixture import Mixture
 
+    limits.whole_number("--tasks", tasks, 0, limits.POSITION)
     opened = Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken)
     if as_json:
         terminal.print_json(opened.plan(samples))
     else:
         size = sum(entry.train.frames for entry in opened.entries)
-        print_plan(opened.plan(size if samples is None else samples))
+        print_plan(opened.plan(size if samples is None else samples, tasks=tasks > 0), tasks)
 
 
-def print_plan(planned: "Plan") -> None:
+def print_plan(planned: "Plan", most_tasks: int = _TASKS_SHOWN) -> None:
     datasets = planned["datasets"]
     frames = sum(dataset["train_frames"] for dataset in datasets)
     samples = planned.get("samples", frames)
@@ -87,6 +94,8 @@ def print_plan(planned: "Plan") -> None:
         "\nA share is the chance that a sample comes from that dataset.\n"
         f"Epochs are counted over {samples:,} samples{size}{basis}."
     )
+    if "tasks" in planned:
+        _print_tasks(planned, most_tasks, list(shares))
     _print_recipes(datasets)
     _print_filtered(datasets)
     _print_signals(datasets)
@@ -95,6 +104,53 @@ def print_plan(planned: "Plan") -> None:
     _print_corrections(datasets)
     for skipped in planned["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
+
+
+def _print_tasks(planned: "Plan", most: int, share_columns: list[str]) -> None:
+    tasks, datasets = planned["tasks"], planned["datasets"]
+    if tasks:
+        terminal.say("\nTasks, with their training episodes and frames:")
+        terminal.print_table(
+            ["task", "datasets", *share_columns, "epochs", "episodes", "frames", "hours"],
+            map(_task_row, tasks[:most]),
+            left=2,
+        )
+    if rest := tasks[most:]:
+        terminal.say(
+            f"The other tasks have {_percent(sum(task['share'] for task in rest))} of the "
+            f"samples. To see them, pass --tasks {len(tasks)} or --json."
+        )
+    if share := sum(dataset["share"] for dataset in datasets if dataset["kind"] == "vqa"):
+        terminal.say(f"VQA rows, which have no task, are {_percent(share)} of the samples.")
+    if unread := [dataset for dataset in datasets if "tasks_error" in dataset]:
+        terminal.say(
+            f"The tasks of {listing(dataset['name'] for dataset in unread)} cannot be read, so "
+            f"they are not listed. {unread[0]['tasks_error']}"
+        )
+
+
+def _task_row(task: "PlannedTask") -> list[str]:
+    text = _quoted(task["task"])
+    wordings = {wording for listed in task.get("wordings", {}).values() for wording in listed}
+    if len(wordings) > 1:
+        text += f" in {len(wordings):,} wordings"
+    elif wordings - {task["task"]}:
+        text += f" as {_quoted(wordings.pop())}"
+    names = task["datasets"]
+    return [
+        text,
+        names[0] if len(names) == 1 else f"{len(names):,} datasets",
+        *map(_percent, task.get("stage_shares", [task["share"]])),
+        f"{task['passes']:.2f}" if "passes" in task else "",
+        f"{task['episodes']:,}",
+        f"{task['frames']:,}",
+        "?" if task["hours"] is None else f"{task['hours']:,.{3 if task['hours'] < 1 else 1}f}",
+    ]
+
+
+def _quoted(text: str) -> str:
+    """The text on one short line, in quotes that make blanks and control characters visible."""
+    return repr(text) if len(text) <= _TASK_WIDTH else f"{text[:_TASK_WIDTH]!r}..."
 
 
 def _print_recipes(datasets: "list[PlannedDataset]") -> None:

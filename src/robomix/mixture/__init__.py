@@ -25,7 +25,7 @@ from robomix.mixture.mixture import Mixture
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.numbered_split import scores
 from robomix.mixture.opening import Opening, open_entries
-from robomix.mixture.plan import Plan, PlannedDataset, SkippedDataset
+from robomix.mixture.plan import Plan, PlannedDataset, PlannedTask, SkippedDataset
 from robomix.mixture.prompts import text_oddities, texts_digest
 from robomix.mixture.recorded import Recorded, RecordedOrder, SplitRecord
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
@@ -33,6 +33,7 @@ from robomix.mixture.side_tables import dataset_files
 from robomix.mixture.source_lookup import find_root
 from robomix.mixture.split import split_entries
 from robomix.mixture.split_history import History, NumberedSplit, marks_of, written_ids
+from robomix.mixture.tasks import TaskRuns, episode_tasks, task_runs
 from robomix.mixture.templated_prompts import longest_prompts, templated, unseen_values
 from robomix.mixture.user_code import portable_fields
 
@@ -53,11 +54,13 @@ __all__ = [
     "Part",
     "Plan",
     "PlannedDataset",
+    "PlannedTask",
     "Recorded",
     "RecordedOrder",
     "RobotEntry",
     "SkippedDataset",
     "SplitRecord",
+    "TaskRuns",
     "Vector",
     "VqaEntry",
     "align_joints",
@@ -73,6 +76,7 @@ __all__ = [
     "depth_feature_line",
     "depth_streams",
     "entry_names",
+    "episode_tasks",
     "find_copies",
     "find_root",
     "head_key",
@@ -101,6 +105,7 @@ __all__ = [
     "single_frame_padding",
     "split_entries",
     "switches",
+    "task_runs",
     "templated",
     "text_oddities",
     "texts_digest",

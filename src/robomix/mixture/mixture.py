@@ -45,6 +45,7 @@ from robomix.mixture.prompts import require_matching_corrections, text_oddities
 from robomix.mixture.recorded import Recorded
 from robomix.mixture.split import split_entries
 from robomix.mixture.split_history import History
+from robomix.mixture.task_plan import plan_tasks
 from robomix.mixture.templated_prompts import require_trained_values
 from robomix.storage import digest
 
@@ -259,14 +260,15 @@ class Mixture:
         """Return the shares of the sample before `position`, or the first stage's at position 0."""
         return self.shares_at(max(position - 1, 0))
 
-    def plan(self, samples: int | None = None) -> Plan:
-        """Describe each dataset's head, share, split and widths, as `robomix plan --json` does.
+    def plan(self, samples: int | None = None, *, tasks: bool = True) -> Plan:
+        """Describe the datasets and the tasks, with their shares, as `robomix plan --json` does.
 
         >>> mixture.plan(samples=1_000_000)["datasets"][0]["passes"]
 
         Args:
-            samples: the length of a planned run. If given, each dataset also gets `passes`, the
-                number of epochs that the run makes over it.
+            samples: the length of a planned run. If given, each dataset and task also gets
+                `passes`, the number of epochs that the run makes over it.
+            tasks: whether to list the tasks. That decodes the columns which are not cached yet.
         """
         plan: Plan = {
             "chunk_size": self.chunk_size,
@@ -278,11 +280,17 @@ class Mixture:
             plan["stages"] = [{"start": s.start, "shares": dict(s.shares)} for s in self.stages]
         if template := self.config.prompt_template:
             plan["prompt_template"] = template.model_dump(mode="json", exclude_none=True)
+        drawn = None
         if samples is not None:
             plan["samples"] = limits.whole_number("samples", samples, 0, limits.POSITION)
             drawn = self.expected_draws(plan["samples"])
             for dataset in plan["datasets"]:
                 dataset["passes"] = drawn[dataset["name"]] / max(1, dataset["train_frames"])
+        if tasks:
+            plan["tasks"], unread = plan_tasks(self.robots, [s.shares for s in self.stages], drawn)
+            for dataset in plan["datasets"]:
+                if dataset["name"] in unread:
+                    dataset["tasks_error"] = unread[dataset["name"]]
         return plan
 
     def expected_draws(self, samples: int) -> dict[str, float]:

@@ -89,6 +89,32 @@ class PlannedDataset(TypedDict):
     filters: NotRequired[list[Filtered]]
     # Only if its joints or cameras are not in their stored order, although it states none.
     aligned: NotRequired[Aligned]
+    # Only if its tasks cannot be read, and so are missing from the plan's `tasks`: the reason.
+    tasks_error: NotRequired[str]
+
+
+class PlannedTask(TypedDict):
+    """One task, over all the datasets that have it."""
+
+    # The prompt after corrections, and before any rewording.
+    task: str
+    # The chance that a training sample has this task, in the first stage.
+    share: float
+    # Its training episodes, and its frames that start training samples. An episode counts for each
+    # of its tasks.
+    episodes: int
+    frames: int
+    # The duration of `frames`, or None if one of its datasets has no frame rate.
+    hours: float | None
+    val_episodes: int
+    val_frames: int
+    datasets: list[str]
+    # Only if the shares change: its share in each stage.
+    stage_shares: NotRequired[list[float]]
+    # The mean number of epochs over its training frames, if the plan was given `samples`.
+    passes: NotRequired[float]
+    # For each dataset whose `prompt_substitutions` have this task, the texts that samples get.
+    wordings: NotRequired[dict[str, list[str]]]
 
 
 class SkippedDataset(TypedDict):
@@ -105,6 +131,8 @@ class Plan(TypedDict):
     seed: int
     datasets: list[PlannedDataset]
     skipped: list[SkippedDataset]
+    # Largest share first. The copy of the plan in a bundle does not have them.
+    tasks: NotRequired[list[PlannedTask]]
     # Only if the shares change: the `start` and the `shares` of each `Stage`.
     stages: NotRequired[list[Json]]
     samples: NotRequired[int]

@@ -7,13 +7,13 @@ from robomix.mixture.config import MixtureSource
 def plan(
     mixture: MixtureSource | Mixture, samples: int | None = None, *, skip_broken: bool = False
 ) -> Plan:
-    """Describe each dataset of a mixture: its name, normalization head, share and split.
+    """Describe each dataset of a mixture (its head, share and split), and list the tasks.
 
     >>> {dataset["name"]: dataset["share"] for dataset in robomix.plan("mixture.yaml")["datasets"]}
 
     Args:
         mixture: a `Mixture`, or anything that `Mixture.open` takes.
-        samples: also report how many epochs of each dataset this many samples amount to.
+        samples: also report how many epochs of each dataset and task this many samples amount to.
         skip_broken: leave out broken datasets, if `mixture` is not open yet.
 
     Returns:

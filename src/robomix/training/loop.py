@@ -361,7 +361,7 @@ class Trainer:
     def _write_report(self) -> None:
         run = self.folder.path
         title = f"Training: {run.resolve().name}"
-        plan = self.mixture.plan()
+        plan = self.mixture.plan(tasks=False)
         with located_write_errors(run):
             write_report(
                 run / "report.html",
