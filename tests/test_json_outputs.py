@@ -40,7 +40,7 @@ def test_the_printed_json_has_the_declared_keys_and_types(cli, mixture, tmp_path
     checked = json.loads(cli("check", broken, "--json").out)
     counts = {"datasets", "errors", "warnings", "notes"}
     assert checked.keys() == {"format_version", *counts, "findings"}
-    described = {"dataset", "severity", "kind", "place", "message", "fix", "episodes"}
+    described = {"dataset", "severity", "kind", "place", "message", "fix", "episodes", "frames"}
     assert checked["findings"][0].keys() == described
 
 

@@ -54,12 +54,15 @@ def sections(names, heads=3, dims=4):
             "trade": [{"scale": s, "tokens": 2 * s, "error": 1 / s} for s in (5, 10, 20)],
             "examples": [{"dataset": name, "task": name, **example} for name in names[:4]],
         },
-        "findings": {
-            "findings": [
-                {"severity": "warning", **dict.fromkeys(("dataset", "place", "message", "fix"), n)}
-                for n in names
-            ]
-        },
+        "findings": [
+            {
+                "severity": "warning",
+                "count": len(names),
+                "fix": None,
+                **dict.fromkeys(("kind", "meaning", "extent"), names[0]),
+                "rows": [{"datasets": [n], "place": n, "message": n, "fix": n} for n in names],
+            }
+        ],
         "metrics": [
             {"step": step, "Loss": 1 / step, "Validation/Loss": 2 / step}
             | {f"Validation/{name}/Loss": n / step for n, name in enumerate(names)}
@@ -95,7 +98,7 @@ def test_equal_data_gives_equal_bytes_and_nothing_is_loaded_from_outside(tmp_pat
 
 
 def test_a_clean_check_says_so(tmp_path):
-    assert "nothing wrong" in written(tmp_path / "r.html", findings={"findings": []}).read_text()
+    assert "nothing wrong" in written(tmp_path / "r.html", findings=[]).read_text()
 
 
 def test_a_name_that_is_not_unicode_is_written(tmp_path):

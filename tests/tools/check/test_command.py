@@ -36,7 +36,7 @@ def untidy(tmp_path):
 def test_findings_go_to_stdout_and_errors_set_the_exit_code(cli, untidy):
     outcome = cli("check", untidy)
     assert outcome.code == 1
-    assert "lab/a#1\n  error    episode 2, frame 3: actions dimension 1 is NaN" in outcome.out
+    assert "not_finite in 1 episode of 1 dataset\n  lab/a#1: episode 2, frame 3: " in outcome.out
     assert outcome.out.endswith("Checked 4 datasets: 2 errors, 0 warnings, 0 notes.\n")
 
 
@@ -94,8 +94,12 @@ def test_the_report_holds_findings_shares_and_ranges(cli, untidy, tmp_path):
 
 
 def test_many_warnings_of_one_kind_are_counted_and_not_printed(cli, tmp_path):
-    root = make_dataset(tmp_path / "a", [smooth(30, 2) * [1, 0]], states=[smooth(30, 2)])
-    outcome = cli("check", write_mixture(tmp_path / "mix.json", [root] * 23))
+    values = smooth(30, 2)
+    roots = [
+        make_dataset(tmp_path / str(n), [values * [1, 0] + [0, n]], states=[values])
+        for n in range(23)
+    ]
+    outcome = cli("check", write_mixture(tmp_path / "mix.json", roots))
     assert outcome.out.count("is constant") == 20
     assert "3 more constant warnings" in outcome.out
 

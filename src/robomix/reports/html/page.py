@@ -37,6 +37,8 @@ class MixtureSection(NamedTuple):
     val_frames: int
     # Empty unless the shares change.
     stages: list[Document]
+    # Largest share first. Empty if the plan has none.
+    tasks: list[Document]
 
 
 def write_report(
@@ -46,7 +48,7 @@ def write_report(
     plan: Document | None = None,
     stats: Document | None = None,
     fit: Document | None = None,
-    findings: Document | None = None,
+    findings: Sequence[Document] | None = None,
     metrics: Sequence[curves.MetricsRow] | None = None,
     batch_size: int | None = None,
     errors: Sequence[Document] | None = None,
@@ -60,7 +62,7 @@ def write_report(
         plan: the result of `Mixture.plan()`.
         stats: the content of stats.json.
         fit: the content of fit_report.json.
-        findings: what `robomix check --json` prints.
+        findings: the findings of `robomix check`, as one document for each group.
         metrics: the rows of metrics.jsonl.
         batch_size: converts the sample positions of the plan's stages to training steps.
         errors: the latest validation's errors by dataset.
@@ -73,13 +75,16 @@ def write_report(
     planned = {dataset["name"]: dataset for dataset in plan["datasets"]} if plan else {}
     stages = plan.get("stages", []) if plan else []
     boundaries = [stage["start"] / batch_size for stage in stages[1:]] if batch_size else []
+    severities: Counter[str] = Counter()
+    for group in findings or ():
+        severities[group["severity"]] += group["count"]
     page = _template().render(
         title=title,
         mixture=_mixture(plan) if plan else None,
         heads=actions.heads(stats, planned, fit["heads"] if fit else {}) if stats else None,
         tokens=actions.tokens(fit, planned) if fit else None,
-        findings=findings["findings"] if findings else None,
-        severities=Counter(item["severity"] for item in findings["findings"]) if findings else None,
+        findings=findings,
+        severities=severities,
         curves=curves.curves(metrics, boundaries) if metrics else None,
         errors=baselines.section(errors) if errors else None,
         comparison=comparison,
@@ -115,6 +120,7 @@ def _mixture(plan: Document) -> MixtureSection:
         train_frames=sum(dataset["train_frames"] for dataset in datasets),
         val_frames=sum(dataset["val_frames"] for dataset in datasets),
         stages=plan.get("stages", []),
+        tasks=plan.get("tasks", []),
     )
 
 

@@ -4,7 +4,8 @@ from robomix.tools.check.checking import Result, check_mixture, survey_entries
 from robomix.tools.check.command import check, check_and_write
 from robomix.tools.check.cross_dataset import camera_fields, namesakes, plain_spelling
 from robomix.tools.check.exclusions import Exclusions, find_exclusions
-from robomix.tools.check.finding import Finding, Survey
+from robomix.tools.check.finding import Finding, FrameRange, Survey
+from robomix.tools.check.groups import FindingGroup, group_findings
 from robomix.tools.check.head_mismatches import disagreements
 from robomix.tools.check.outputs import (
     entry_fields,
@@ -17,6 +18,8 @@ from robomix.tools.check.outputs import (
 __all__ = [
     "Exclusions",
     "Finding",
+    "FindingGroup",
+    "FrameRange",
     "Result",
     "Survey",
     "camera_fields",
@@ -26,6 +29,7 @@ __all__ = [
     "disagreements",
     "entry_fields",
     "find_exclusions",
+    "group_findings",
     "lines",
     "namesakes",
     "plain_spelling",

@@ -12,7 +12,7 @@ from robomix.base.errors import listing
 from robomix.bundle.pooling import dimension_label, examples
 from robomix.bundle.statistics import Summary
 from robomix.mixture import RobotEntry, judged_fps
-from robomix.tools.check.finding import EXCLUDE, Finding
+from robomix.tools.check.finding import EXCLUDE, Finding, FrameRange
 from robomix.transforms import Floats, Ints, Normalizer
 
 # An outlier lies this many usual ranges outside the usual range. Real arms reach about one.
@@ -175,6 +175,13 @@ def _outliers(
             f"{entry.whole.episodes[slot]}, while its usual range is {low:.3g} to {high:.3g}"
         )
 
+    def furthest_frame(slot: int) -> FrameRange:
+        dim, first_row = int(excess[slot].argmax()), entry.whole.first_rows[slot]
+        values = entry.values(role)[first_row : first_row + entry.whole.lengths[slot], dim]
+        row = first_row + np.maximum(usual[0][dim] - values, values - usual[1][dim]).argmax()
+        episodes, frames = entry.locate([row])
+        return FrameRange(int(episodes[0]), int(frames[0]), int(frames[0]))
+
     slots = np.flatnonzero(excess.any(axis=1)).tolist()
     slots.sort(key=lambda slot: -excess[slot].max())
     return Finding.at(
@@ -182,7 +189,7 @@ def _outliers(
         f"{examples(map(describe, slots))}.",
         "Unless the values are real, list the episodes under excluded_episodes, because they "
         "distort the statistics.",
-    )  # fmt: skip
+    ).in_frames(map(furthest_frame, slots))  # fmt: skip
 
 
 def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
@@ -200,10 +207,14 @@ def _idling(entry: RobotEntry, extents: _Extents) -> Iterator[Finding]:
             + f" in episode {episode}, from frame {entry.columns.recorded(episode, frames.start)}"
             for episode, frames in longest_first
         )
+        ranges = (
+            FrameRange(e, *entry.columns.recorded([e, e], [still[0], still[-1]]).tolist())
+            for e, still in stretches.items()
+        )
         yield Finding.at(
             stretches, "warning", "idle", f"the actions stand still for {where}.",
             'A policy learns to wait from idle frames. Give the entry "skip_idle": true.',
-        )  # fmt: skip
+        ).in_frames(ranges)  # fmt: skip
 
 
 def _longest_still(

@@ -1,5 +1,6 @@
 """Check a whole mixture: open it as training does, then look at what would not stop training."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ from robomix.tools.check.finding import (
     EXCLUDE,
     SEVERITIES,
     Finding,
+    FrameRange,
     Severity,
     Survey,
     by_message,
@@ -42,6 +44,8 @@ from robomix.tools.check.timestamps import check_timestamps
 from robomix.tools.check.videos import check_videos, unchecked
 
 FORMAT_VERSION = 1
+# A fault has no field for its frame, but a message that knows the frame starts like this.
+_FAULTY_FRAME = re.compile(r"episode \d+, frame (\d+)")
 
 
 @dataclass(frozen=True)
@@ -145,7 +149,10 @@ def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Sur
     """Run every check that needs only this entry. An error that stops them becomes a finding."""
     survey = Survey(opening.name)
     error = opening.error
-    survey.findings += _fault_findings(opening.faults)
+    survey.findings += [
+        finding.in_frames(_faulty_frames(opening.faults, finding.kind))
+        for finding in _fault_findings(opening.faults)
+    ]
     if opening.info:
         survey.findings += [
             _oddity_finding(oddity, "warning", "metadata") for oddity in opening.info.oddities
@@ -190,7 +197,8 @@ def _inspect(
             f"the task table lacks {examples(f'{ids} in episode {e}' for e, _, ids in unknown)}."
         )
         episodes = [episode for episode, *_ in unknown]
-        survey.findings.append(Finding.at(episodes, "error", "unknown_task", message, EXCLUDE))
+        finding = Finding.at(episodes, "error", "unknown_task", message, EXCLUDE)
+        survey.findings.append(finding.in_frames(FrameRange(e, f, f) for e, f, _ in unknown))
     survey.findings += check_timestamps(entry, readable)
     if images is not False:
         require_slots(entry)
@@ -226,6 +234,12 @@ def _fault_findings(faults: Sequence[Fault]) -> Iterator[Finding]:
     if not_finite:
         message = f"{examples(not_finite.values())}."
         yield Finding.at(not_finite, "error", "not_finite", message, EXCLUDE)
+
+
+def _faulty_frames(faults: Sequence[Fault], kind: str) -> Iterator[FrameRange]:
+    for fault in faults:
+        if fault.kind == kind and (found := _FAULTY_FRAME.match(fault.message)):
+            yield FrameRange(int(fault.episode), int(found[1]), int(found[1]))
 
 
 def _oddity_finding(oddity: Oddity, severity: Severity, place: str) -> Finding:

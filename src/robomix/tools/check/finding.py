@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from robomix.base.errors import numbered
 from robomix.bundle.pooling import Measurements
@@ -17,6 +17,14 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 EXCLUDE = "Restore the data, or list the episodes under excluded_episodes, as --write does."
 NO_FIX = "None is needed."
+
+
+class FrameRange(NamedTuple):
+    """The frames `first` to `last` of an episode, both included, as the dataset numbers them."""
+
+    episode: int
+    first: int
+    last: int
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,8 @@ class Finding:
     # Whether it is an error only in that commands refuse to pool the entry. The user may accept
     # such an error, and leaving out episodes does not fix it.
     is_refusal: bool = False
+    # Where to look in each episode, if the fault is known to lie at certain frames.
+    frames: tuple[FrameRange, ...] = ()
 
     @classmethod
     def at(
@@ -47,6 +57,11 @@ class Finding:
         """A finding whose place is the list of these episodes."""
         ids = tuple(sorted(set(episodes)))
         return cls(severity, kind, episodes_text(ids), message, fix, ids)
+
+    def in_frames(self, frames: Iterable[FrameRange]) -> "Finding":
+        """This finding, with those of `frames` that lie in its episodes."""
+        episodes = set(self.episodes)
+        return replace(self, frames=tuple(sorted(f for f in frames if f.episode in episodes)))
 
     def of(self, dataset: str) -> "Finding":
         """This finding, assigned to the entry named `dataset`."""
@@ -64,7 +79,7 @@ class Finding:
     def to_json(self) -> Json:
         fields = {"dataset": self.dataset, **asdict(self), "episodes": list(self.episodes)}
         del fields["excludes"], fields["lines"], fields["is_refusal"]
-        return fields
+        return fields | {"frames": [frames._asdict() for frames in self.frames]}
 
     @property
     def excluded(self) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """The outputs of a check: terminal lines, an HTML page and the cleaned mixture file."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -32,7 +32,8 @@ from robomix.storage import Json, atomic
 from robomix.tools.check.checking import Result, check_mixture
 from robomix.tools.check.cross_dataset import camera_fields
 from robomix.tools.check.exclusions import Exclusions, find_exclusions
-from robomix.tools.check.finding import NO_FIX, SEVERITIES, Finding
+from robomix.tools.check.finding import NO_FIX, SEVERITIES
+from robomix.tools.check.groups import FindingGroup, group_findings
 from robomix.tools.check.head_mismatches import warn_if_refused
 
 _MOST_OF_A_KIND = 20
@@ -40,25 +41,14 @@ _MAPPING = "data_features_name_mapping"
 
 
 def lines(result: Result) -> Iterator[str]:
-    """Every error, the first warnings of each kind, each distinct note once, and the totals."""
-    seen: Counter[str] = Counter()
-    by_dataset, by_note = defaultdict(list), defaultdict(list)
-    for finding in result.findings:
-        if finding.severity == "note":
-            by_note[finding.message, finding.fix].append(finding.dataset)
+    """Every error and the first warnings by kind, each distinct note once, and the totals."""
+    by_note = defaultdict(list)
+    for group in group_findings(result.findings):
+        if group.severity != "note":
+            yield from _group_lines(group)
             continue
-        seen[finding.kind] += finding.severity == "warning"
-        if finding.severity == "error" or seen[finding.kind] <= _MOST_OF_A_KIND:
-            by_dataset[finding.dataset].append(finding)
-    for dataset, findings in by_dataset.items():
-        yield dataset or "The mixture"
-        for finding in findings:
-            yield from _finding(finding)
-        yield ""
-    for kind, count in seen.items():
-        if count > _MOST_OF_A_KIND:
-            hidden = counted(count - _MOST_OF_A_KIND, f"more {kind} warning")
-            yield f"{hidden}; --json and --report list them all."
+        for finding in group.findings:
+            by_note[finding.message, finding.fix].append(finding.dataset)
     for (message, fix), datasets in by_note.items():
         yield f"note: {listing(datasets)}: {message} {fix}".removesuffix(f" {NO_FIX}")
     totals = ", ".join(counted(result.counts[severity], severity) for severity in SEVERITIES)
@@ -73,7 +63,8 @@ def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
         # Values too large to have statistics are among the findings already.
         with suppress(DataError):
             stats = _ranges(result.mixture, engine)
-    write_report(path, title=title, plan=plan, stats=stats, findings=result.to_json())
+    groups = [_page_group(group) for group in group_findings(result.findings)]
+    write_report(path, title=title, plan=plan, stats=stats, findings=groups)
 
 
 def write_cleaned(result: Result, path: Path) -> str:
@@ -121,12 +112,49 @@ def require_not_input(outputs: Sequence[Path], source: object, config: MixtureCo
             )
 
 
-def _finding(finding: Finding) -> Iterator[str]:
-    # Many messages already start with the place, in more detail.
-    has_place = finding.message.startswith((f"{finding.place},", f"{finding.place}:"))
-    text = finding.message if has_place else f"{finding.place}: {finding.message}"
-    yield f"  {finding.severity:<8} {text}"
-    yield f"  {'':<8} Fix: {finding.fix}"
+def _group_lines(group: FindingGroup) -> Iterator[str]:
+    yield f"{group.severity}: {group.kind} {_extent(group)}".rstrip()
+    distinct, shared_fix = group.distinct(), group.fix
+    shown = distinct if group.severity == "error" else distinct[:_MOST_OF_A_KIND]
+    for finding, datasets in shown:
+        # Many messages already start with the place, in more detail.
+        has_place = finding.message.startswith((f"{finding.place},", f"{finding.place}:"))
+        text = finding.message if has_place else f"{finding.place}: {finding.message}"
+        yield f"  {listing(datasets)}: {text}"
+        if shared_fix is None:
+            yield f"    Fix: {finding.fix}"
+    if hidden := sum(len(datasets) for _, datasets in distinct[len(shown) :]):
+        more = counted(hidden, f"more {group.kind} warning")
+        yield f"  {more}; --json and --report list them all."
+    if shared_fix is not None:
+        yield f"  Fix: {shared_fix}"
+    yield ""
+
+
+def _page_group(group: FindingGroup) -> Json:
+    """A group as `write_report` takes it."""
+    return {
+        "severity": group.severity,
+        "kind": group.kind,
+        "meaning": group.meaning,
+        "fix": group.fix,
+        "extent": _extent(group),
+        "count": len(group.findings),
+        "rows": [
+            {"datasets": datasets, "place": f.place, "message": f.message, "fix": f.fix}
+            for f, datasets in group.distinct()
+        ],
+    }
+
+
+def _extent(group: FindingGroup) -> str:
+    """How much of the data a group affects, such as `in 5 episodes of 2 datasets`."""
+    if not group.datasets:
+        return ""
+    # A finding without episodes is about its whole dataset, so a count would be too low.
+    has_episodes = all(finding.episodes for finding in group.findings)
+    episodes = f"{counted(group.episodes, 'episode')} of " if has_episodes else ""
+    return f"in {episodes}{counted(len(group.datasets), 'dataset')}"
 
 
 def _ranges(mixture: Mixture, engine: Engine) -> Json:
