@@ -17,7 +17,7 @@ from robomix.media.clips import (
     holds_depth,
     is_local,
 )
-from robomix.media.depth import Depth, is_plausible_depth, read_depth, resize_depth
+from robomix.media.depth import Depth, depth_as_grey, is_plausible_depth, read_depth, resize_depth
 from robomix.media.depth_units import MILLIMETRE, DepthUnit, Quantization
 from robomix.media.frame_cache import FrameCache, storage_for, storage_in
 from robomix.media.image_buffers import ImageBuffers, blacken_around
@@ -86,6 +86,7 @@ __all__ = [
     "centre",
     "centred",
     "clip_bytes",
+    "depth_as_grey",
     "encode_jpeg",
     "encode_video",
     "fitted_size",

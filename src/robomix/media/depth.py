@@ -17,7 +17,7 @@ from robomix.media.depth_units import (
     metres_by_code,
 )
 from robomix.media.named_clips import NamedClip
-from robomix.media.resize import Size, fitted_size
+from robomix.media.resize import Pixels, Size, fitted_size
 
 Depth = NDArray[np.float32]
 """A depth image: (height, width), in metres. 0 means that there is no reading."""
@@ -62,6 +62,17 @@ def resize_depth(depth: NDArray[Any], size: Size) -> Depth:
     object and its background, or beside a hole. NaN, infinity and negative values become 0.
     """
     return _readings(_fit_nearest(depth, size), 1.0)
+
+
+def depth_as_grey(depth: Depth) -> Pixels:
+    """Turn depth into an image to look at: near readings are white, and missing ones are black.
+
+    The nearest 1% of the readings are all white, so that a few stray pixels darken no image.
+    """
+    has_reading = depth > 0
+    near = np.quantile(depth[has_reading], 0.01, method="lower") if has_reading.any() else 0
+    grey = np.divide(near, depth, out=np.zeros_like(depth), where=has_reading)
+    return (255 * np.minimum(grey, 1)).astype(np.uint8)[..., None].repeat(3, axis=-1)
 
 
 def is_plausible_depth(depth: Depth) -> bool:

@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from robomix.base import limits, progress
 from robomix.base.errors import ConfigError, DataError, listing, warn
 from robomix.bundle import Bundle, fit
-from robomix.media import Pixels, Size, encode_jpeg
+from robomix.media import Pixels, Size, depth_as_grey, encode_jpeg
 from robomix.mixture import Entry, Feature, Features, Mixture, RobotEntry, named_grippers, switches
 from robomix.mixture.config import MixtureSource
 from robomix.reports.html import require_replaceable, write_report
@@ -308,17 +308,9 @@ def _feature(feature: Feature, steps: NDArray[Any], is_pad: ArrayLike) -> Viewed
         name=feature.name,
         offsets=[feature.offsets[step] for step in shown],
         is_pad=np.asarray(is_pad)[shown].tolist(),
-        images=[_embedded(_shaded(i) if feature.kind == "depth" else i) for i in images],
+        images=[_embedded(depth_as_grey(i) if feature.kind == "depth" else i) for i in images],
         values=steps.T[:_MOST_FEATURE_DIMS].tolist() if feature.is_column else [],
     )
-
-
-def _shaded(depth: NDArray[np.float32]) -> Pixels:
-    """Depth as grey levels: the nearest reading is white, and a missing one is black."""
-    has_reading = depth > 0
-    nearest = depth.min(initial=np.inf, where=has_reading)
-    grey = np.divide(nearest, depth, out=np.zeros_like(depth), where=has_reading)
-    return (255 * grey).astype(np.uint8)[..., None].repeat(3, axis=-1)
 
 
 def _add_actions(
