@@ -37,11 +37,10 @@ class BlankCameras:
     def __init__(
         self, entries: Sequence[Entry], cameras: Mapping[int, Mapping[int, _Camera]]
     ) -> None:
-        # Under version 1 of the conventions, a blank camera is shown like any other.
         self._entries: Mapping[int, RobotEntry] = {
             number: entry
             for number, entry in enumerate(entries)
-            if isinstance(entry, RobotEntry) and entry.config.conventions >= 2
+            if isinstance(entry, RobotEntry) and hides_blank_cameras(entry)
         }
         self._cameras = cameras
         self._verdicts: dict[tuple[int, int, int], bool] = {}
@@ -68,9 +67,14 @@ class BlankCameras:
             key = dataset, camera, episode
             if key not in self._verdicts:
                 clip = self._cameras[dataset][camera].clip(episode)
-                self._verdicts[key] = clip is not None and _is_blank(clip, (height, width))
+                self._verdicts[key] = clip is not None and is_blank_clip(clip, (height, width))
             if self._verdicts[key]:
                 images[sample, :, slot], boxes[sample, :, slot] = 0, 0
+
+
+def hides_blank_cameras(entry: RobotEntry) -> bool:
+    """Under version 1 of the conventions, a blank camera is shown like any other."""
+    return entry.config.conventions >= 2
 
 
 def is_blank_image(pixels: Pixels) -> bool:
@@ -78,7 +82,7 @@ def is_blank_image(pixels: Pixels) -> bool:
     return bool(pixels.max() <= _BLANK)
 
 
-def _is_blank(clip: NamedClip, box: Size) -> bool:
+def is_blank_clip(clip: NamedClip, box: Size) -> bool:
     """Whether every image of the clip is black. It stops at the first one that is not."""
     if isinstance(clip.clip, AbsentClip):
         return clip.clip.brightest <= _BLANK
