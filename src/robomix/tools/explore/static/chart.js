@@ -25,6 +25,17 @@ function ticks(low, high, count) {
   return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, n) => (first + n) * step);
 }
 
+/** Like `ticks`, for a logarithmic axis. */
+function logTicks(low, high, count) {
+  const decades = Math.log10(high / low);
+  const factors = 3 * decades <= count + 1 ? [1, 2, 5] : 2 * decades <= count + 1 ? [1, 3] : [1];
+  const values = [];
+  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power += Math.ceil(decades / count)) {
+    values.push(...factors.map((factor) => factor * 10 ** power));
+  }
+  return values.filter((value) => value >= low && value <= high);
+}
+
 /** The lowest and the highest finite value of some arrays, moved apart if they are equal. */
 export function extent(arrays) {
   let [low, high] = [Infinity, -Infinity];
@@ -61,6 +72,7 @@ function outline(series, toX, toY) {
  *   bands     `{ from, to, class, title }` for each shaded range of x.
  *   marks     `{ x, y, href, title }` for each point that is a link.
  *   xDomain, yDomain   `[low, high]`. They default to the extent of the series.
+ *   isLogarithmic      true for a logarithmic y axis. `yDomain` must then lie above 0.
  *   height    in pixels.
  *   xAxis, yAxis       false hides that axis.
  *   onPick    called with x when the user clicks or drags.
@@ -91,7 +103,8 @@ export function lineChart(initial) {
     const [x0, x1] = options.xDomain ?? extent(series.map((s) => s.x ?? [0, s.y.length - 1]));
     const [y0, y1] = options.yDomain ?? extent(series.map((s) => s.y));
     toX = (x) => left + ((x - x0) / (x1 - x0 || 1)) * (right - left);
-    toY = (y) => bottom - ((y - y0) / (y1 - y0 || 1)) * (bottom - top);
+    const [scaled, yTicks] = options.isLogarithmic ? [Math.log, logTicks] : [Number, ticks];
+    toY = (y) => bottom - ((scaled(y) - scaled(y0)) / (scaled(y1) - scaled(y0) || 1)) * (bottom - top);
     fromX = (pixel) => Math.min(x1, Math.max(x0, x0 + ((pixel - left) / (right - left)) * (x1 - x0)));
     const band = ({ from, to, class: extra = "", title }) => {
       const [start, stop] = [Math.max(toX(from), left), Math.min(toX(to), right)];
@@ -104,7 +117,7 @@ export function lineChart(initial) {
     setChildren(
       picture,
       bands.map(band),
-      yAxis && ticks(y0, y1, Math.max(2, (bottom - top) / 40)).map((y) => [
+      yAxis && yTicks(y0, y1, Math.max(2, (bottom - top) / 40)).map((y) => [
         svg("path", { class: "rule", d: `M${left} ${toY(y)}H${right}` }),
         svg("text", { x: left - 6, y: toY(y) + 3.5, "text-anchor": "end" }, short(y, 4)),
       ]),
