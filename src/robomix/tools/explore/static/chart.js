@@ -74,7 +74,7 @@ function outline(series, toX, toY) {
  *   xDomain, yDomain   `[low, high]`. They default to the extent of the series.
  *   isLogarithmic      true for a logarithmic y axis. `yDomain` must then lie above 0.
  *   height    in pixels.
- *   xAxis, yAxis       false hides that axis.
+ *   xAxis, yAxis       false hides that axis. A `yAxis` of "ends" labels only the extremes.
  *   onPick    called with x when the user clicks or drags.
  *
  * Returns `{ element, setCursor(x), setOverlay(series), update(options) }`. The cursor and the
@@ -99,7 +99,7 @@ export function lineChart(initial) {
     const { series, bands, marks, height, xAxis, yAxis } = options;
     picture.style.height = `${height}px`;
     if (!width) return;
-    const [left, right, top, bottom] = [yAxis ? 42 : 4, width - 4, 6, height - (xAxis ? 18 : 6)];
+    const [left, right, top, bottom] = [yAxis === "ends" ? 52 : yAxis ? 42 : 4, width - 4, 6, height - (xAxis ? 18 : 6)];
     const [x0, x1] = options.xDomain ?? extent(series.map((s) => s.x ?? [0, s.y.length - 1]));
     const [y0, y1] = options.yDomain ?? extent(series.map((s) => s.y));
     toX = (x) => left + ((x - x0) / (x1 - x0 || 1)) * (right - left);
@@ -117,9 +117,9 @@ export function lineChart(initial) {
     setChildren(
       picture,
       bands.map(band),
-      yAxis && yTicks(y0, y1, Math.max(2, (bottom - top) / 40)).map((y) => [
+      yAxis && (yAxis === "ends" ? [y0, y1] : yTicks(y0, y1, Math.max(2, (bottom - top) / 40))).map((y) => [
         svg("path", { class: "rule", d: `M${left} ${toY(y)}H${right}` }),
-        svg("text", { x: left - 6, y: toY(y) + 3.5, "text-anchor": "end" }, short(y, 4)),
+        svg("text", { x: left - 6, y: toY(y) + 3.5, "text-anchor": "end" }, short(y, yAxis === "ends" ? 3 : 4)),
       ]),
       xAxis && svg("path", { class: "rule", d: `M${left} ${bottom}H${right}` }),
       xAxis && ticks(x0, x1, Math.max(2, (right - left) / 80)).map((x) =>
