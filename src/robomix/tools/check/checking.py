@@ -78,7 +78,12 @@ class Result:
 
 
 def check_mixture(
-    config: MixtureConfig, engine: Engine, *, images: bool | None = None, quick: bool = False
+    config: MixtureConfig,
+    engine: Engine,
+    *,
+    images: bool | None = None,
+    quick: bool = False,
+    openings: Sequence[Opening] | None = None,
 ) -> Result:
     """Find every fault in the mixture's data. This raises only if the mixture file is invalid.
 
@@ -86,8 +91,10 @@ def check_mixture(
         images: whether training will read images. By default, videos that exist are checked,
             and videos that were left out on purpose are no error.
         quick: check videos by their frame index, without decoding every image.
+        openings: the result of `open_entries` with `drop_faulty`, if the caller has it already.
     """
-    openings, surveys = survey_entries(config, engine, images)
+    openings = openings or open_entries(config, engine, drop_faulty=True)
+    surveys = _surveys(openings, config, engine, images)
     usable = [o.entry for o in openings if o.entry and surveys[o.name].is_usable]
     robots = [entry for entry in usable if isinstance(entry, RobotEntry)]
     has_images = any(surveys[entry.name].has_images for entry in usable)
@@ -140,9 +147,14 @@ def survey_entries(
     `is_partial` is that of `open_entries`.
     """
     openings = open_entries(config, engine, drop_faulty=True, is_partial=is_partial)
+    return openings, _surveys(openings, config, engine, images)
+
+
+def _surveys(
+    openings: Sequence[Opening], config: MixtureConfig, engine: Engine, images: bool | None
+) -> dict[str, Survey]:
     done = engine.map(partial(_survey, without_entries(config), images), openings)
-    surveys = {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
-    return openings, surveys
+    return {s.name: s for s in progress.track(done, "Checking datasets", len(openings))}
 
 
 def _survey(config: MixtureConfig, images: bool | None, opening: Opening) -> Survey:
