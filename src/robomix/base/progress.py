@@ -1,5 +1,6 @@
 """Progress of long work. The library stays silent unless a display is listening."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
@@ -10,11 +11,13 @@ Advance = Callable[[int], None]
 Display = Callable[[str, int], AbstractContextManager[Advance]]
 
 _displays: list[Display] = [lambda label, total: nullcontext(lambda done: None)]
+_this_thread = threading.local()
 
 
 def task(label: str, total: int) -> AbstractContextManager[Advance]:
     """Announce `total` units of work; call the yielded function with the units just done."""
-    return _displays[-1](label, total)
+    display = getattr(_this_thread, "display", None) or _displays[-1]
+    return display(label, total)
 
 
 def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
@@ -36,3 +39,13 @@ def shown_on(display: Display) -> Iterator[None]:
         yield
     finally:
         _displays.pop()
+
+
+@contextmanager
+def shown_for_this_thread(display: Display) -> Iterator[None]:
+    """Like `shown_on`, but the tasks of other threads stay with the display that they have."""
+    _this_thread.display = display
+    try:
+        yield
+    finally:
+        _this_thread.display = None
