@@ -35,9 +35,21 @@ class Activity(NamedTuple):
     are_steps: bool
 
 
-def find_activity(entry: RobotEntry) -> Activity:
-    """Find the entry's frames that are not idle. The result is cached beside its columns."""
-    options, resample = entry.config.skip_idle, entry.pipeline.resample
+def idle_shares(entry: RobotEntry) -> dict[int, float]:
+    """By episode, the share of its frames that `skip_idle` skips if it applies to all pauses."""
+    options = (entry.config.skip_idle or SkipIdle()).model_copy(update={"where": ["anywhere"]})
+    episodes, _, counts = find_activity(entry, options).runs.T
+    whole = entry.whole
+    active = np.bincount(whole.episodes.searchsorted(episodes), counts, len(whole.episodes))
+    return dict(zip(whole.episodes.tolist(), (1 - active / whole.lengths).tolist(), strict=True))
+
+
+def find_activity(entry: RobotEntry, options: SkipIdle | None = None) -> Activity:
+    """Find the entry's frames that are not idle, by `options` or else by its `skip_idle`.
+
+    The result is cached beside its columns.
+    """
+    options, resample = options or entry.config.skip_idle, entry.pipeline.resample
     assert options is not None
     frames = math.ceil((resample.chunk_size - 1) * resample.stride) + 1
     are_deltas = has_delta_actions(entry) if options.steps is None else options.steps
