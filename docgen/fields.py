@@ -86,6 +86,8 @@ MIXTURE_SECTIONS = {
     config.Keep: ("Keeping episodes", "filters"),
     config.Condition: ("A condition", "filters"),
     config.Trim: ("Trimming", "filters"),
+    config.EpisodeTrim: ("A range of frames", "filters"),
+    config.DatasetEdits: ("The edits of a dataset", "filters"),
     config.SkipIdle: ("Skipping idle frames", "filters"),
     CameraOptions: ("Camera options", None),
     config.About: ("About a recipe", "recipes"),

@@ -146,6 +146,8 @@ _SHORTHANDS = {
             "_not_a_bare_path",
             "_known_transform",
             "_not_a_flag",
+            "_not_a_list",
+            "_not_blank",
             "_stage_keys_only",
             "_stripped",
         ),

@@ -27,6 +27,7 @@ from robomix.base.errors import DataError, listing
 from robomix.base.properties import cached_property
 from robomix.mixture.column_mapping import Roles, Vector
 from robomix.mixture.config import TemplateColumn
+from robomix.mixture.trims import Trims
 from robomix.sources import (
     EpisodeSource,
     Fault,
@@ -98,7 +99,7 @@ class ColumnCache:
     roles: Roles
     steps: Pipeline
     # The frames that are left out at the start and at the end of each episode.
-    trim: tuple[int, int] = (0, 0)
+    trims: Trims = field(default_factory=Trims)
     # The column of loss weights. Opening has checked those of the frames that start samples.
     weight_column: str | None = None
     verified: Verified = field(default_factory=dict, init=False, repr=False)
@@ -136,7 +137,7 @@ class ColumnCache:
 
     def recorded(self, episodes: ArrayLike, frames: ArrayLike) -> Ints:
         """Return the original numbers of these frames, from before any trim or transform."""
-        return recorded_frames(self.source, episodes, np.add(frames, self.trim[0]))
+        return recorded_frames(self.source, episodes, np.add(frames, self.trims.starts(episodes)))
 
     def load(self) -> Trailer:
         """Decode the columns unless they are cached. Raises `FaultyEpisodesError`."""
@@ -164,8 +165,8 @@ class ColumnCache:
 
     @property
     def lengths(self) -> list[int]:
-        lengths, cut = self.info.lengths, sum(self.trim)
-        return [lengths[episode] - cut for episode in self.episodes]
+        lengths = self.info.lengths
+        return [self.trims.length(episode, lengths[episode]) for episode in self.episodes]
 
     @property
     def worded(self) -> dict[str, str]:
@@ -200,7 +201,7 @@ class ColumnCache:
         identity = digest(_FORMAT, type(reader).__qualname__, reader.identity)
         wrapper = [] if reader is self.source else [self.source.identity]
         roles, lengths = self.roles, self.lengths
-        trim = [self.trim] if any(self.trim) else []
+        trim = [self.trims.key] if self.trims else []
         columns = (
             roles.actions,
             roles.state,
@@ -281,7 +282,7 @@ class _Decoder:
         weights = [cache.weight_column] if cache.weight_column else []
         names = list(dict.fromkeys([*names, *cache.worded.values(), *weights]))
         blocks = _blocks(cache.source, cache.episodes, names)
-        for block in _trimmed(blocks, cache) if any(cache.trim) else blocks:
+        for block in _trimmed(blocks, cache) if cache.trims else blocks:
             if isinstance(block, Fault):
                 self._note(block)
             else:
@@ -456,16 +457,15 @@ def _blocks(
 
 
 def _trimmed(blocks: Iterator[Rows | Fault], cache: ColumnCache) -> Iterator[Rows | Fault]:
-    start, end = cache.trim
     for block in within_episodes(blocks, cache.info, cache.episodes):
         if isinstance(block, Fault):
             yield block
             continue
-        stop = cache.info.lengths[block.episode] - end
-        rows = slice(max(start - block.frame, 0), max(stop - block.frame, 0))
+        kept = cache.trims.kept(block.episode, cache.info.lengths[block.episode])
+        rows = slice(max(kept.start - block.frame, 0), max(kept.stop - block.frame, 0))
         cells = {name: column[rows] for name, column in block.columns.items()}
         if len(next(iter(cells.values()))):
-            yield Rows(block.episode, cells, max(block.frame - start, 0))
+            yield Rows(block.episode, cells, max(block.frame - kept.start, 0))
 
 
 def _joined(block: Rows, vector: Vector, rows: int) -> NDArray[Any]:

@@ -231,6 +231,8 @@ class RobotEntry(_Entry):
     kept_runs: Ints | None = None
     # What each of its filters took away.
     filtered: Sequence[Filtered] = ()
+    # The entry's `episode_tasks`, by episode number.
+    episode_tasks: Mapping[int, str] = field(default_factory=dict)
     # If its joints were reordered to match its head: `config` as it was before that.
     unaligned_config: EntryConfig | None = None
     # Whether a trainer has chosen its cameras' slots.
@@ -315,7 +317,7 @@ class RobotEntry(_Entry):
         order = self.whole.episodes.argsort()
         slots = order[self.whole.episodes.searchsorted(episodes, sorter=order)]
         frames = frames_at(self.source, episodes, frames)
-        return self.whole.first_rows[slots] + frames - self.columns.trim[0]
+        return self.whole.first_rows[slots] + frames - self.columns.trims.starts(episodes)
 
     @cached_property
     def head(self) -> str:
@@ -554,13 +556,17 @@ class RobotEntry(_Entry):
         return [choices[0] for choices in self.prompt_choices(rows)]
 
     def prompt_choices(self, rows: ArrayLike) -> list[Sequence[str]]:
-        """The prompts that each row's sample may get, after the entry's `prompt_corrections`."""
+        """The prompts that each row's sample may get, with all of the entry's corrections."""
         columns = [self.stored_prompts(rows, role) for role in self.roles.prompt_roles]
         stored = list(zip(*columns, strict=True))
         choices = {
             texts: tuple(map(self.config.corrected, prompt_choices(texts))) for texts in set(stored)
         }
-        return [choices[texts] for texts in stored]
+        if not self.episode_tasks:
+            return [choices[texts] for texts in stored]
+        tasks = map(self.episode_tasks.get, self.whole.episodes[self._slots(rows)].tolist())
+        pairs = zip(tasks, stored, strict=True)
+        return [(task,) if task else choices[texts] for task, texts in pairs]
 
     def stored_prompts(self, rows: ArrayLike, role: str = "prompt") -> list[str]:
         """The stored text of each row, in one of the columns of `Roles.prompt_roles`."""

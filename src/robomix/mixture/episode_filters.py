@@ -10,6 +10,7 @@ import numpy as np
 from robomix.mixture.column_mapping import candidate_columns
 from robomix.mixture.conditions import frame_test, passing_by_metadata, text_matcher
 from robomix.mixture.config import Condition, EntryConfig
+from robomix.mixture.episode_edits import by_number
 from robomix.mixture.prompt_choices import is_blank_text
 from robomix.sources import (
     EpisodeSource,
@@ -58,6 +59,16 @@ class _EpisodeFilter:
         self._config, self._source, self._info = config, source, info
 
     def by_task(self, pattern: str, columns: Sequence[str | None], episodes: list[int]) -> Verdicts:
+        tasks = by_number(self._config, self._source, "episode_tasks")
+        found_in = text_matcher(pattern, "keep.task")
+        kept, faults = self._by_stored_task(pattern, columns, episodes)
+        kept = [episode for episode in kept if episode not in tasks]
+        kept += [episode for episode in episodes if episode in tasks and found_in(tasks[episode])]
+        return sorted(set(kept) - {fault.episode for fault in faults}), faults
+
+    def _by_stored_task(
+        self, pattern: str, columns: Sequence[str | None], episodes: list[int]
+    ) -> Verdicts:
         config = self._config
         found_in = text_matcher(pattern, "keep.task")
 

@@ -6,8 +6,9 @@ number can move is named for its content.
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from robomix.base.errors import ConfigError, DataError, listing, nearest
 from robomix.engine import LocalEngine
@@ -17,7 +18,8 @@ from robomix.mixture.source_lookup import find_root
 from robomix.sources import EpisodeSource, recorded_source
 from robomix.storage import atomic, cache_dir, digest, read_json_object
 
-EPISODE_FIELDS = ("episodes", "excluded_episodes", "val_episodes")
+# The fields that list episodes, or that have episodes as their keys.
+EPISODE_FIELDS = ("episodes", "excluded_episodes", "val_episodes", "episode_trims", "episode_tasks")
 
 
 def episode_names(source: EpisodeSource) -> Mapping[int, str]:
@@ -70,6 +72,31 @@ def lasting_ids(source: EpisodeSource, ids: Iterable[int | str]) -> list[int | s
     return list(dict.fromkeys([*named, *written]))
 
 
+def lasting_field(entry: RobotEntry, field: str) -> Any:
+    """Return one of `EPISODE_FIELDS` as plain values, with names for numbers that can change."""
+    value = getattr(entry.config, field)
+    if isinstance(value, dict):
+        return _renamed(entry, field, names_of_listed_numbers(entry))
+    return lasting_ids(entry.source, value)
+
+
+def _renamed(entry: RobotEntry, field: str, names: Mapping[int, str]) -> Any:
+    """Return one of `EPISODE_FIELDS` as plain values, with these `names` in place of numbers."""
+    value = entry.config.model_dump(include={field}, exclude_none=True)[field]
+    if isinstance(value, dict):
+        return {names.get(episode, episode): item for episode, item in value.items()}
+    return [names.get(episode, episode) for episode in value]
+
+
+def no_such_episode(absent: Sequence[int], known: Collection[int], field: str) -> ConfigError:
+    """Build the error for episode numbers in `field` that the dataset does not have."""
+    has = f"{len(known)} episodes, numbered from {min(known)} to {max(known)}" if known else "none"
+    return ConfigError(
+        f'there is no episode {listing(absent)}; the dataset has {has}. Correct "{field}".',
+        episode=absent[0],
+    )
+
+
 def require_reliable_ids(entry: RobotEntry) -> None:
     """Refuse an exclusion that matches no episode, and numbers whose episodes have moved."""
     if entry.config.conventions < 2 or entry.accepts("episode_ids"):
@@ -106,7 +133,7 @@ def _require_same_meaning(entry: RobotEntry, field: str) -> None:
         entry.refuse(
             f"the dataset's files have changed, so {moved[0]} in {field} was {first[moved[0]]}, "
             f"and is now {names.get(moved[0], 'another episode')}. To keep the earlier episodes, "
-            f'write "{field}": {json.dumps([first.get(e, e) for e in ids])}.',
+            f'write "{field}": {json.dumps(_renamed(entry, field, first))}.',
             "episode_ids",
         )
     current = {number: names[number] for number in numbers if number in names}
@@ -123,7 +150,7 @@ def warn_about_unreliable_ids(entry: RobotEntry) -> None:
         ids = getattr(entry.config, field) or []
         if not ids or entry.accepts("episode_ids"):
             continue
-        lasting = lasting_ids(entry.source, ids)
+        lasting = lasting_field(entry, field)
         if set(lasting) != set(ids):
             message = (
                 f"the numbers in {field} will mean other episodes if the dataset's files change. "

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from robomix.base.errors import ConfigError, nearest
 from robomix.mixture.conditions import frame_test, passing_by_metadata
 from robomix.mixture.config import Condition, EntryConfig
+from robomix.mixture.trims import Trims
 from robomix.sources import (
     NUMERIC,
     EpisodeSource,
@@ -34,16 +35,16 @@ Runs = dict[int, Ints]
 
 
 class Frames(NamedTuple):
-    """The frames of some ascending `episodes`, without those that `trim` cuts from each end."""
+    """The frames of some ascending `episodes`, without those that `trims` cuts from each end."""
 
     source: EpisodeSource
     episodes: Sequence[int]
-    trim: tuple[int, int]
+    trims: Trims
 
     @property
     def lengths(self) -> dict[int, int]:
-        lengths, cut = self.source.info.lengths, sum(self.trim)
-        return {episode: lengths[episode] - cut for episode in self.episodes}
+        lengths = self.source.info.lengths
+        return {episode: self.trims.length(episode, lengths[episode]) for episode in self.episodes}
 
     def column(self, name: str, faults: list[Fault]) -> Iterator[tuple[int, Any]]:
         """Yield each episode with its cells of one column, and add any fault to `faults`."""
@@ -52,15 +53,15 @@ class Frames(NamedTuple):
                 faults.append(found)
             else:
                 episode, cells = found
-                yield episode, cells[self.trim[0] : len(cells) - self.trim[1]]
+                yield episode, cells[self.trims.kept(episode, len(cells))]
 
     def place(self, episode: int, frame: int) -> str:
-        recorded = recorded_frames(self.source, episode, frame + self.trim[0])
+        recorded = recorded_frames(self.source, episode, frame + self.trims.starts(episode))
         return f"episode {episode}, frame {recorded}"
 
     def cached(self, suffix: str, question: object) -> CachedResult:
         source = self.source
-        asked = digest(question, self.lengths, self.trim)
+        asked = digest(question, self.lengths, self.trims.key)
         key = digest(_FORMAT, type(source).__qualname__, source.identity, asked)
         return CachedResult(f"{cache_folder(source.info.location or key)}/{key}.{suffix}", key)
 

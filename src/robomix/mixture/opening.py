@@ -22,8 +22,9 @@ from robomix.mixture.column_cache import ColumnCache, FaultyEpisodesError, Verif
 from robomix.mixture.column_mapping import resolve_roles
 from robomix.mixture.config import EntryConfig, MixtureConfig, refuse_repeated_transforms
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate
+from robomix.mixture.episode_edits import by_number, trims_of
 from robomix.mixture.episode_filters import filters_of
-from robomix.mixture.episode_names import episode_numbers, require_reliable_ids
+from robomix.mixture.episode_names import episode_numbers, no_such_episode, require_reliable_ids
 from robomix.mixture.episode_transforms import run_transforms
 from robomix.mixture.feature_sources import feature_misfits, unstored_features
 from robomix.mixture.features import Features
@@ -36,6 +37,7 @@ from robomix.mixture.plan import Filtered
 from robomix.mixture.recorded import Recorded
 from robomix.mixture.side_tables import join_tables
 from robomix.mixture.source_lookup import Opened, attempt, find_root, open_sources
+from robomix.mixture.trims import Trims
 from robomix.mixture.usage import usage_of
 from robomix.mixture.user_code import CodeFinder
 from robomix.sources import EpisodeSource, Fault, SourceInfo, recorded_source
@@ -58,6 +60,7 @@ class Opening:
     filtered: list[Filtered] = field(default_factory=list)
     # The episodes that a side table does not fit. They are faults unless a filter removes them.
     unmatched: list[Fault] = field(default_factory=list)
+    trims: Trims = field(default_factory=Trims)
     # What `keep_frames` leaves of each episode, or None without that field.
     kept_runs: Runs | None = None
     # The entry, with the selected episodes that have no faults. None are held out yet.
@@ -101,6 +104,7 @@ def open_entries(
     drop_faulty: bool = False,
     is_partial: bool = False,
     recorded: Recorded | None = None,
+    names: Sequence[str] | None = None,
 ) -> list[Opening]:
     """Open every item of `config.datasets`, reading each dataset once however many share it.
 
@@ -114,8 +118,9 @@ def open_entries(
         is_partial: whether these are only some entries of a mixture, so that others may have a
             feature that they lack.
         recorded: a bundle's record, whose orders of joints and cameras the entries then follow.
+        names: what the entries are called in the whole mixture, if these are only some of them.
     """
-    items = zip(entry_names(config.datasets), config.datasets, strict=True)
+    items = zip(names or entry_names(config.datasets), config.datasets, strict=True)
     features = Features.of(config)
     openings = [
         Opening(name, position, item, features) for position, (name, item) in enumerate(items)
@@ -242,6 +247,7 @@ def _open_robot(
 ) -> None:
     info = opening.info
     assert info is not None
+    opening.trims = trims_of(opening.config, source, set(opening.readable))
     if opening.readable and (drop_faulty or not opening.faults):
         _filter_episodes(opening, source, info)
     _record_gaps_as_faults(opening, info)
@@ -249,7 +255,7 @@ def _open_robot(
     if opening.config.keep_frames and opening.readable and (drop_faulty or not opening.faults):
         _filter_frames(opening, source)
     if opening.config.loss_weight and opening.readable and (drop_faulty or not opening.faults):
-        frames = Frames(source, opening.readable, _trim(opening.config, info))
+        frames = Frames(source, opening.readable, opening.trims)
         _record_faults(opening, weight_faults(frames, opening.config, opening.kept_runs))
     if opening.faults and not drop_faulty:
         broken = {fault.episode for fault in opening.faults}
@@ -293,7 +299,7 @@ def _record_faults(opening: Opening, faults: Sequence[Fault]) -> None:
 
 
 def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) -> None:
-    """Narrow `opening.readable` by the entry's `keep` and `trim`."""
+    """Narrow `opening.readable` by the entry's `keep`, `trim` and `episode_trims`."""
     config = opening.config
     if config.keep:
         prompts = resolve_roles(info, config).prompts
@@ -305,16 +311,21 @@ def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) 
             if before:
                 opening.filtered.append(_removed(name, before, {e: before[e] for e in kept}))
             opening.readable = kept
-    if cut := sum(_trim(config, info)):
-        before = {episode: info.lengths[episode] for episode in opening.readable}
-        after = {episode: length - cut for episode, length in before.items() if length > cut}
-        opening.filtered.append(_removed("trim", before, after))
-        opening.readable = list(after)
+    before = {episode: info.lengths[episode] for episode in opening.readable}
+    for name, trims, applies in (
+        ("trim", Trims(opening.trims.usual), any(opening.trims.usual)),
+        ("episode_trims", opening.trims, bool(config.episode_trims)),
+    ):
+        if applies:
+            lengths = {episode: trims.length(episode, info.lengths[episode]) for episode in before}
+            after = {episode: length for episode, length in lengths.items() if length}
+            opening.filtered.append(_removed(name, before, after))
+            opening.readable, before = list(after), after
 
 
 def _filter_frames(opening: Opening, source: EpisodeSource) -> None:
     """Apply `keep_frames`. An episode in which no frame is kept is left out."""
-    frames = Frames(source, opening.readable, _trim(opening.config, source.info))
+    frames = Frames(source, opening.readable, opening.trims)
     runs, faults = find_kept_runs(frames, opening.config.keep_frames or {})
     _record_faults(opening, faults)
     lengths = frames.lengths
@@ -334,15 +345,6 @@ def _removed(name: str, before: dict[int, int], after: dict[int, int]) -> Filter
         raise ConfigError(message)
     frames = sum(before.values()) - sum(after.values())
     return Filtered(filter=name, episodes=len(before) - len(after), frames=frames)
-
-
-def _trim(config: EntryConfig, info: SourceInfo) -> tuple[int, int]:
-    if (trim := config.trim) is None:
-        return 0, 0
-    fps = info.fps or config.fps or 0
-    if not fps and (trim.start_seconds or trim.end_seconds):
-        raise lacks_rate("trim in seconds")
-    return trim.start or round(trim.start_seconds * fps), trim.end or round(trim.end_seconds * fps)
 
 
 def _skip_idle(
@@ -420,9 +422,8 @@ def _robot_entry(
     config, info = opening.config, opening.info
     assert info is not None
     roles = resolve_roles(info, config, opening.features.named, mixture.prompt_template)
-    lengths = np.array([info.lengths[episode] for episode in episodes], np.int64)
-    trim = _trim(config, info)
-    lengths -= sum(trim)
+    trims = opening.trims
+    lengths = np.array([trims.length(e, info.lengths[e]) for e in episodes], np.int64)
     fps = config.fps if info.fps is None else float(info.fps)
     if fps is None and mixture.action_freq:
         raise lacks_rate("action_freq")
@@ -440,7 +441,7 @@ def _robot_entry(
         whole=whole,
         held_out=np.zeros(len(episodes), bool),
         columns=ColumnCache(
-            source, info, episodes, whole.frames, roles, pipeline.on_frames, trim, weights
+            source, info, episodes, whole.frames, roles, pipeline.on_frames, trims, weights
         ),
         pipeline=pipeline,
         robot_type=info.robot_type if config.robot_type is None else config.robot_type,
@@ -450,6 +451,7 @@ def _robot_entry(
         active=kept_runs,
         kept_runs=None if config.chunks_cross_runs else kept_runs,
         filtered=tuple(opening.filtered),
+        episode_tasks=by_number(config, source, "episode_tasks"),
     )
 
 
@@ -495,13 +497,5 @@ def _selection(
     chosen = default if config.episodes is None else listed("episodes")
     chosen = chosen - listed("excluded_episodes")
     if absent := sorted(chosen - known):
-        has = (
-            f"{len(known)} episodes, numbered from {min(known)} to {max(known)}"
-            if known
-            else "none"
-        )
-        raise ConfigError(
-            f'there is no episode {listing(absent)}; the dataset has {has}. Correct "episodes".',
-            episode=absent[0],
-        )
+        raise no_such_episode(absent, known, "episodes")
     return sorted(chosen)

@@ -104,8 +104,17 @@ def _runs(entry: RobotEntry, role: str) -> _Runs:
 
 
 def _corrected(entry: RobotEntry, prompts: _Runs) -> _Runs:
+    """Apply the entry's `prompt_corrections` and `episode_tasks` to the runs of stored prompts."""
     texts = [None if text is None else entry.config.corrected(text) for text in prompts.texts]
-    return prompts._replace(texts=texts)
+    if not entry.episode_tasks:
+        return prompts._replace(texts=texts)
+    whole = entry.whole
+    starts = np.union1d(prompts.starts, whole.first_rows)
+    runs = (prompts.starts.searchsorted(starts, side="right") - 1).tolist()
+    episodes = whole.episodes[whole.first_rows.searchsorted(starts, side="right") - 1].tolist()
+    texts = [entry.episode_tasks.get(e, texts[run]) for e, run in zip(episodes, runs, strict=True)]
+    firsts = [n for n, text in enumerate(texts) if not n or text != texts[n - 1]]
+    return _Runs(starts[firsts], [texts[n] for n in firsts])
 
 
 def _blank_prompts(entry: RobotEntry, prompts: _Runs) -> Iterator[tuple[Oddity, list[int]]]:
@@ -147,7 +156,7 @@ def _unmatched_keys(
 ) -> Iterator[tuple[Oddity, list[int]]]:
     """Corrections apply to the stored `prompts`, and substitutions to the corrected ones."""
     stored = _stored_tasks(entry, prompts)
-    corrected = set(map(entry.config.corrected, stored))
+    corrected = {*map(entry.config.corrected, stored), *entry.episode_tasks.values()}
     for field, tasks in (("prompt_corrections", stored), ("prompt_substitutions", corrected)):
         if unmatched := [key for key in getattr(entry.config, field) or () if key not in tasks]:
             keys = listing((f"{key!r:.80}" for key in unmatched), most=3)

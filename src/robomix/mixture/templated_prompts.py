@@ -43,7 +43,7 @@ def longest_prompts(entry: RobotEntry) -> list[str]:
     roles = entry.roles.prompt_roles
     stored = {text for role in roles for text in _distinct_texts(entry, role, entry.whole)}
     substitutions = entry.config.prompt_substitutions or {}
-    tasks = set(map(entry.config.corrected, stored))
+    tasks = {*map(entry.config.corrected, stored), *entry.episode_tasks.values()}
     wordings = {wording for task in tasks for wording in (task, *substitutions.get(task, ()))}
     longest = sorted(wordings, key=_by_length, reverse=True)[:_LONGEST]
     template = entry.roles.template

@@ -10,7 +10,15 @@ from robomix.mixture.config import INDEX_FIELDS, EntryConfig
 from robomix.sources import is_foreign
 from robomix.storage import Json
 
-_PER_FRAME_FIELDS = ("trim", "skip_idle", "join", "keep_frames", "loss_weight")
+_PER_FRAME_FIELDS = (
+    "trim",
+    "episode_trims",
+    "episode_tasks",
+    "skip_idle",
+    "join",
+    "keep_frames",
+    "loss_weight",
+)
 # OpenTau refuses keys that it does not know. `action_chunk` and `seed` belong in its train config.
 _NOT_IN_A_MIXTURE = (
     "skip_broken",

@@ -2,13 +2,25 @@
 
 from robomix.mixture.config import transforms as transform_options
 from robomix.mixture.config.applied_recipe import RecipeRecord
-from robomix.mixture.config.document import WrittenPath, read_document, ready_mixtures
+from robomix.mixture.config.document import (
+    PATH_KEYS,
+    SCHEMA_KEY,
+    WrittenPath,
+    read_document,
+    ready_mixtures,
+)
 from robomix.mixture.config.features import BUILT_IN_FEATURES, FeatureConfig
-from robomix.mixture.config.filters import Condition, Keep, SkipIdle, Trim
+from robomix.mixture.config.filters import Condition, EpisodeTrim, Keep, SkipIdle, Trim
 from robomix.mixture.config.groups import GroupConfig
 from robomix.mixture.config.joins import JoinConfig
 from robomix.mixture.config.json_schema import SCHEMA_FILE, save_schema, schema_text
-from robomix.mixture.config.load import MixtureSource, load_mixture
+from robomix.mixture.config.load import (
+    MixtureSource,
+    load_mixture,
+    out_of_train_config,
+    parse_mixture,
+)
+from robomix.mixture.config.names import base_name, entry_names, source_name
 from robomix.mixture.config.prompt_template import PromptTemplate, TemplateColumn
 from robomix.mixture.config.python_code import PythonCode
 from robomix.mixture.config.recipes import (
@@ -24,13 +36,16 @@ from robomix.mixture.config.schema import (
     CAMERA_ROLE,
     INDEX_FIELDS,
     OPENTAU_LAUNCH_FIELDS,
+    DatasetEdits,
     EntryConfig,
+    EpisodeId,
     MixtureConfig,
     PowerWeights,
     Weights,
     is_source,
 )
 from robomix.mixture.config.section import Folded, Listed, Number, Section, as_written, parse
+from robomix.mixture.config.shorthand import written_out_with_origins
 from robomix.mixture.config.syntax import document_text, read_values
 from robomix.mixture.config.transforms import BuiltIn, TransformConfig
 
@@ -39,11 +54,16 @@ __all__ = [
     "CAMERA_ROLE",
     "INDEX_FIELDS",
     "OPENTAU_LAUNCH_FIELDS",
+    "PATH_KEYS",
     "SCHEMA_FILE",
+    "SCHEMA_KEY",
     "About",
     "BuiltIn",
     "Condition",
+    "DatasetEdits",
     "EntryConfig",
+    "EpisodeId",
+    "EpisodeTrim",
     "FeatureConfig",
     "Folded",
     "GroupConfig",
@@ -66,19 +86,25 @@ __all__ = [
     "Weights",
     "WrittenPath",
     "as_written",
+    "base_name",
     "built_in_recipe",
     "built_in_recipes",
     "document_text",
+    "entry_names",
     "extended_fields",
     "is_source",
     "load_mixture",
+    "out_of_train_config",
     "parse",
+    "parse_mixture",
     "read_document",
     "read_values",
     "ready_mixtures",
     "refuse_repeated_transforms",
     "save_schema",
     "schema_text",
+    "source_name",
     "transform_options",
     "with_recorded_recipe",
+    "written_out_with_origins",
 ]

@@ -97,14 +97,17 @@ def written_path(value: Any) -> WrittenPath:
     return value
 
 
-def read_document(path: Path, *, path_keys: Collection[str] = ()) -> Any:
+def read_document(
+    path: Path, *, path_keys: Collection[str] = (), content: bytes | None = None
+) -> Any:
     """Read JSON or YAML, replacing each `{"$ref": FILE, ...}` with that file's value.
 
     FILE is relative to the file that names it. Keys beside `$ref` are merged on top: objects
     merge, anything else replaces. Text under one of `path_keys` becomes a `WrittenPath`, and so do
-    the items of a list there, and the `path` of an object.
+    the items of a list there, and the `path` of an object. If `content` is given, it is read in
+    place of the bytes of `path`.
     """
-    return _Resolver(path_keys).read(Path(path), depth=0)
+    return _Resolver(path_keys).read(Path(path), depth=0, content=content)
 
 
 class _Resolver:
@@ -116,7 +119,7 @@ class _Resolver:
         self._folder = cache(lambda file: file.absolute().parent)
         self._values = 0
 
-    def read(self, path: Path, depth: int) -> Any:
+    def read(self, path: Path, depth: int, content: bytes | None = None) -> Any:
         real = Path(os.path.realpath(path))
         if real in self._chain:
             cycle = " -> ".join(file.name for file in [*self._chain, real])
@@ -124,7 +127,7 @@ class _Resolver:
         if len(self._chain) > limits.REF_DEPTH:
             raise ConfigError(f"{path}: $ref goes more than {limits.REF_DEPTH} files deep.")
         if real not in self._files:
-            values = read_values(path)
+            values = read_values(path, content)
             if isinstance(values, dict):
                 values.pop(SCHEMA_KEY, None)
             self._files[real] = values

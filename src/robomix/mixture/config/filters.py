@@ -1,7 +1,7 @@
 """The fields that choose among an entry's episodes and frames. They are data, and never code."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import Self
@@ -120,6 +120,36 @@ class Trim(Section):
     def _one_unit(self) -> Self:
         if (self.start and self.start_seconds) or (self.end and self.end_seconds):
             raise ValueError("gives one end in both frames and seconds. Remove one.")
+        return self
+
+
+class EpisodeTrim(Section):
+    """One item of `episode_trims`: the frames to keep. They are numbered from 0 as the dataset
+    stores them, whatever the entry's transforms and other filters remove."""
+
+    guessed_keys: ClassVar = {"start": "first", "from": "first", "end": "last", "to": "last"}
+
+    first: _Frames | None = None
+    """The first frame to keep. By default it is the episode's first."""
+    last: _Frames | None = None
+    """The last frame to keep. By default it is the episode's last."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_a_list(cls, data: Any) -> Any:
+        if not isinstance(data, dict | EpisodeTrim):
+            raise ValueError("takes the frames to keep, as in {first: 30, last: 200}.")
+        return data
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.first is None and self.last is None:
+            raise ValueError("names no frame. Give first, last or both, or remove it.")
+        if self.last is not None and (self.first or 0) > self.last:
+            raise ValueError(
+                f"keeps no frame, because first ({self.first}) is after last ({self.last}). Give "
+                "the frames to keep, or list the episode under excluded_episodes."
+            )
         return self
 
 

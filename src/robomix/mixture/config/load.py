@@ -55,12 +55,7 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
         data = _read(label)
     else:
         raise ConfigError(f"A mixture is a path, a Hub id or a dict, not {source!r:.80}.")
-    data = _out_of_train_config(data, label)
-    if isinstance(data.get("datasets"), list) and len(data["datasets"]) > limits.ENTRIES:
-        raise too_many_entries(label)
-    data = with_recipes(with_defaults(under_root(data, label), label), label)
-    with explaining_recipes(data):
-        as_written = parse(MixtureConfig, data, label)
+    as_written = parse_mixture(data, label)
     config = written_out(as_written, label)
     _warn_about_opentau_fields(config, label)
     if config.action_space != ActionSpace():
@@ -72,6 +67,17 @@ def load_mixture(source: MixtureSource) -> MixtureConfig:
                 "To convert an entry, give it action_groups."
             )
     return config
+
+
+def parse_mixture(document: Any, label: str) -> MixtureConfig:
+    """Check the values of a mixture file or a train config. Each item of `datasets` stays one
+    entry, until `written_out` expands the patterns."""
+    data = out_of_train_config(document, label)
+    if isinstance(data.get("datasets"), list) and len(data["datasets"]) > limits.ENTRIES:
+        raise too_many_entries(label)
+    data = with_recipes(with_defaults(under_root(data, label), label), label)
+    with explaining_recipes(data):
+        return parse(MixtureConfig, data, label)
 
 
 def _warn_about_opentau_fields(config: MixtureConfig, label: str) -> None:
@@ -121,7 +127,8 @@ def _warn_if_mistyped_path(hub_id: str) -> None:
         )
 
 
-def _out_of_train_config(data: Any, label: str) -> dict[str, Any]:
+def out_of_train_config(data: Any, label: str) -> dict[str, Any]:
+    """The fields of the mixture, whether `data` is a mixture or a train config that has one."""
     if isinstance(data, dict) and "dataset_mixture" in data:
         beside = {key: data[key] for key in ("action_chunk", "seed") if data.get(key) is not None}
         data = data["dataset_mixture"]

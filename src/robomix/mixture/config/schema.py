@@ -6,7 +6,7 @@ JSON Schema. Pydantic does not read them, because parsing the source would slow 
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -17,6 +17,7 @@ from pydantic import (
     Field,
     PlainValidator,
     Tag,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -29,7 +30,14 @@ from robomix.mixture.config.applied_recipe import AppliedRecipe, RecipeRecord, a
 from robomix.mixture.config.cameras import CameraOptions
 from robomix.mixture.config.document import WrittenPath, written_path
 from robomix.mixture.config.features import BUILT_IN_FEATURES, FeatureConfigs
-from robomix.mixture.config.filters import FrameConditions, Keep, SkipIdle, Trim, switched
+from robomix.mixture.config.filters import (
+    EpisodeTrim,
+    FrameConditions,
+    Keep,
+    SkipIdle,
+    Trim,
+    switched,
+)
 from robomix.mixture.config.groups import ActionSpace, GroupConfig
 from robomix.mixture.config.joins import Joins, named_after_columns
 from robomix.mixture.config.prompt_template import PromptTemplate
@@ -90,6 +98,20 @@ def _episode_form(value: Any) -> str:
     return "<name>" if is_name else "<number>"
 
 
+def _each_episode_once(value: Any, validate: Callable[[Any], dict[Any, Any]]) -> dict[Any, Any]:
+    """Check an object whose keys are episodes."""
+    checked = validate(value)
+    if len(checked) < len(value):
+        raise ValueError('has one episode twice, in two spellings such as 7 and "07". Remove one.')
+    return checked
+
+
+def _not_blank(task: Any) -> Any:
+    if task is None or (isinstance(task, str) and not task.strip()):
+        raise ValueError("the task is blank. Write the episode's task, or remove this item.")
+    return task
+
+
 def _stage_keys_only(value: Any) -> Any:
     if not isinstance(value, dict):
         raise ValueError('a stage is an object like {"from": 100000, "weights": [1, 9]}.')
@@ -116,6 +138,10 @@ Text = Annotated[str, Field(min_length=1), Stripped]
 EpisodeId = Annotated[
     Annotated[Index, Tag("<number>")] | Annotated[Text, Tag("<name>")], Discriminator(_episode_form)
 ]
+EpisodeTrims = Annotated[dict[EpisodeId, EpisodeTrim], WrapValidator(_each_episode_once)]
+EpisodeTasks = Annotated[
+    dict[EpisodeId, Annotated[Text, BeforeValidator(_not_blank)]], WrapValidator(_each_episode_once)
+]
 Source = Annotated[
     Annotated[PythonCode, Tag("<class>")] | Annotated[Any, Tag("<object>")],
     Discriminator(_source_form),
@@ -139,6 +165,8 @@ _ROBOT_ONLY_FIELDS = (
     "chunks_cross_runs",
     "loss_weight",
     "trim",
+    "episode_trims",
+    "episode_tasks",
     "skip_idle",
     "transforms",
     "prompt_corrections",
@@ -212,6 +240,8 @@ class EntryConfig(Section):
     """Conditions that an episode must meet to be used."""
     trim: Trim | None = None
     """What to cut from the start and the end of each episode."""
+    episode_trims: EpisodeTrims | None = None
+    """For single episodes, the frames to keep, as in `{12: {first: 30, last: 200}}`."""
     keep_frames: FrameConditions | None = None
     """A condition for each named column, as in `keep.where`. Only the frames that meet all of them
     start samples, and steps past the end of a run of such frames are padding."""
@@ -265,6 +295,9 @@ class EntryConfig(Section):
     prompt_corrections: dict[str, Text] | None = None
     """Replacements for stored prompts, as in `{"pick teh cube": "pick the cube"}`. Training,
     validation, `keep.task`, `check`, `view` and `merge` all see the corrected prompt."""
+    episode_tasks: EpisodeTasks | None = None
+    """For single episodes, the prompt of all their frames, as in `{12: "pick the cube"}`. It
+    replaces the stored prompts and their `prompt_corrections`."""
     prompt_substitutions: dict[str, Texts] | None = None
     """For each prompt, after its correction, a list of wordings. Each training sample gets one of
     them."""
@@ -437,6 +470,19 @@ class EntryConfig(Section):
                 )
 
 
+class DatasetEdits(Section):
+    """One item of the mixture's `edits`. Its fields are added to those of the dataset's entry."""
+
+    excluded_episodes: list[EpisodeId] | None = None
+    """More episodes to leave out."""
+    episode_trims: EpisodeTrims | None = None
+    """The frames to keep of single episodes. An episode's range here replaces the entry's."""
+    episode_tasks: EpisodeTasks | None = None
+    """The prompts of single episodes. An episode's prompt here replaces the entry's."""
+    val_episodes: list[EpisodeId] | None = None
+    """The episodes to hold out, instead of the entry's `val_episodes` or ratio."""
+
+
 class PowerWeights(Section):
     """Weights that are the training frame counts raised to `power` (pi0 uses 0.43)."""
 
@@ -461,9 +507,9 @@ Stages = Annotated[
 class MixtureConfig(Section):
     """The top level of a mixture file.
 
-    The format is OpenTau's. robomix adds `root`, `defaults`, `stages`, `action_space`, `features`,
-    `prompt_template`, `split`, `skip_broken`, `action_chunk`, `seed`, and the forms of `weights`
-    that are not a list.
+    The format is OpenTau's. robomix adds `root`, `defaults`, `edits`, `stages`, `action_space`,
+    `features`, `prompt_template`, `split`, `skip_broken`, `action_chunk`, `seed`, and the forms of
+    `weights` that are not a list.
     """
 
     # The commands and `Mixture.open` call the first of these `chunk_size`.
@@ -476,6 +522,9 @@ class MixtureConfig(Section):
     defaults: dict[str, Any] | None = None
     """Fields for every entry. They are merged under the entry's fields: objects merge, and for
     anything else the entry's value wins."""
+    edits: dict[Text, DatasetEdits] | None = None
+    """By a dataset's name, changes to its episodes. This is for a dataset that has no entry to
+    itself in the file, such as one match of a pattern."""
     weights: Weights | None = None
     """How often each dataset is drawn: one number per entry, `frames` (by training frames),
     `uniform`, or `{power: 0.43}` (a power of the frame count). The default is `frames`."""

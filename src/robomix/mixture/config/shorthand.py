@@ -1,9 +1,11 @@
-"""Short ways to write many entries: `defaults`, one `root`, a `weight` on each, and patterns.
+"""Short ways to write many entries: `defaults`, one `root`, a `weight` on each, patterns, and the
+`edits` of their matches.
 
 They are expanded when a mixture is loaded, so other code and stored files see only the long form.
 """
 
 import os
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +13,8 @@ from typing import Any, TypeVar
 from robomix.base import limits
 from robomix.base.errors import ConfigError, listing, nearest
 from robomix.mixture.config.document import WrittenPath, merged, written_path
-from robomix.mixture.config.schema import CAMERA_ROLE, EntryConfig, MixtureConfig
+from robomix.mixture.config.names import entry_names
+from robomix.mixture.config.schema import CAMERA_ROLE, DatasetEdits, EntryConfig, MixtureConfig
 from robomix.mixture.config.section import Section
 
 _Config = TypeVar("_Config", bound=Section)
@@ -83,6 +86,11 @@ def under_root(data: dict[str, Any], label: str) -> dict[str, Any]:
 
 def written_out(config: MixtureConfig, label: str) -> MixtureConfig:
     """`config` with an entry for each folder that a root matches, and weights only as a list."""
+    return written_out_with_origins(config, label)[0]
+
+
+def written_out_with_origins(config: MixtureConfig, label: str) -> tuple[MixtureConfig, list[int]]:
+    """Return `written_out`, and for each of its entries the index of the item that it came from."""
     config = _with_chunk_size(_with_entry_weights(config, label))
     entries: list[EntryConfig] = []
     origins = []
@@ -98,8 +106,52 @@ def written_out(config: MixtureConfig, label: str) -> MixtureConfig:
             f"{label}: over {len(entries):,} entries, the stages come to more than the limit of "
             f"{limits.EXPANDED_VALUES:,} weights. Use fewer stages."
         )
-    expanded = _without(config, "defaults").for_entries(origins)
-    return expanded.model_copy(update={"datasets": entries})
+    if config.edits:
+        entries = _with_edits(entries, config.edits, label)
+    expanded = _without(_without(config, "defaults"), "edits").for_entries(origins)
+    return expanded.model_copy(update={"datasets": entries}), origins
+
+
+def _with_edits(
+    entries: list[EntryConfig], edits: dict[str, DatasetEdits], label: str
+) -> list[EntryConfig]:
+    by_name = dict(zip(entry_names(entries), entries, strict=True))
+    for name, edit in edits.items():
+        if name not in by_name:
+            raise ConfigError(
+                f"{label}: edits: the mixture has no dataset {name!r:.80}. Correct the name, or "
+                f"remove its edits. {nearest(name[:80], list(by_name))}"
+            )
+        by_name[name] = _edited(by_name[name], edit, f"{label}: edits: {name}")
+    return list(by_name.values())
+
+
+def _edited(entry: EntryConfig, edit: DatasetEdits, place: str) -> EntryConfig:
+    given = {field: value for field, value in edit if value is not None}
+    rows = [*(edit.excluded_episodes or ()), *(edit.val_episodes or ())]
+    has_names = any(isinstance(row, str) for row in rows)
+    if entry.is_vqa and (edit.episode_trims or edit.episode_tasks or has_names):
+        raise ConfigError(
+            f"{place}: VQA rows have no frames, tasks or names. List rows by number under "
+            "excluded_episodes or val_episodes."
+        )
+    update = _added(dict(entry), given)
+    if recipe := entry.recipe:
+        # A bundle may put another version of the recipe under these fields.
+        plain = edit.model_dump(exclude_none=True)
+        update["recipe"] = replace(recipe, written=recipe.written | _added(recipe.written, plain))
+    return entry.model_copy(update=update)
+
+
+def _added(fields: dict[str, Any], edits: dict[str, Any]) -> dict[str, Any]:
+    """The value of each field of `edits`, once it is added to the same one of `fields`."""
+    added = dict(edits)
+    for field, value in edits.items():
+        if isinstance(value, dict):
+            added[field] = (fields.get(field) or {}) | value
+        elif field == "excluded_episodes":
+            added[field] = [*(fields.get(field) or ()), *value]
+    return added
 
 
 def too_many_entries(label: str) -> ConfigError:

@@ -16,13 +16,14 @@ _IF_DATASET = (
 )
 
 
-def read_values(path: Path) -> Any:
+def read_values(path: Path, content: bytes | None = None) -> Any:
     """Parse `path`: as JSON if it is named so, else as YAML, which takes JSON too.
 
     The file may be UTF-8, UTF-16 or UTF-32. Anything wrong with it, a repeated key included, is a
     `ConfigError` that gives the line where there is one. `read_document` also resolves `$ref`.
+    If `content` is given, it is parsed in place of the file's bytes.
     """
-    text = _read_text(path)
+    text = _decoded(_read_bytes(path) if content is None else content, path)
     if not text.strip():
         raise ConfigError(f"{path} is empty. Write JSON or YAML into it.")
     try:
@@ -51,12 +52,15 @@ def too_deep(path: Path) -> ConfigError:
     return ConfigError(f"{path} nests more than {limits.NESTING_DEPTH} levels deep.")
 
 
-def _read_text(path: Path) -> str:
+def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(limits.MIXTURE_BYTES + 1)
+            return file.read(limits.MIXTURE_BYTES + 1)
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _decoded(data: bytes, path: Path) -> str:
     if len(data) > limits.MIXTURE_BYTES:
         limit = f"{limits.MIXTURE_BYTES >> 20} MiB"
         raise ConfigError(f"{path} is over the limit of {limit} for JSON or YAML. {_IF_DATASET}")

@@ -25,10 +25,11 @@ def check_timestamps(entry: RobotEntry, episodes: Sequence[int]) -> Iterator[Fin
     checker = _TimestampChecker(
         entry.fps, info.metadata if info.fps else "fps", entry.columns.recorded
     )
-    start, end = entry.columns.trim
     for found in by_episode(entry.source, info, episodes, _COLUMN):
         if not isinstance(found, Fault):
-            checker.add(found[0], np.asarray(found[1], np.float64)[start : -end or None, 0])
+            episode, times = found
+            kept = entry.columns.trims.kept(episode, len(times))
+            checker.add(episode, np.asarray(times, np.float64)[kept, 0])
         elif found.kind == "malformed_rows":
             checker.add(found.episode, np.full(info.lengths[found.episode], np.nan))
     yield from checker.findings()

@@ -50,11 +50,11 @@ class Member:
         none.
         """
         entry = self.entry
-        trim, active = entry.columns.trim, entry.active
+        trim, active = entry.columns.trims.key, entry.active
         before = recorded_source(entry.source).info.lengths
         if any(entry.info.lengths[episode] != before[episode] for episode in self.lengths):
             return digest(trim, active is None or active.tolist(), entry.source.identity)
-        is_cut = any(trim) or active is not None
+        is_cut = entry.columns.trims or active is not None
         return digest(trim, active is None or active.tolist()) if is_cut else None
 
     @cached_property
@@ -96,7 +96,7 @@ class Member:
         # The cache's file is named by all that decides it, so nothing is decoded for this.
         entry = self.entry
         tasks, steps = dict(entry.info.tasks), entry.pipeline.to_json()
-        corrections = filter(None, [entry.config.prompt_corrections])
+        corrections = filter(None, [entry.config.prompt_corrections, entry.episode_tasks])
         frames = self.fps, self.cuts, list(self.lengths)
         return digest(entry.columns.path.name, tasks, steps, *frames, *corrections)
 
