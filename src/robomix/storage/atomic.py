@@ -70,6 +70,36 @@ def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
+def replace_if_unchanged(path: Path, expected: bytes, content: bytes) -> bool:
+    """Replace a file that people also edit, unless it no longer holds `expected`.
+
+    The file keeps its mode and, where that is allowed, its owner. A link to it stays a link. Other
+    callers wait, and an editor, which takes no lock, can slip in only between the comparison and
+    the rename.
+
+    Returns:
+        Whether the file was replaced.
+    """
+    target = path.resolve()
+    scratch = _scratch_in(target.parent)
+    try:
+        with _locked(target.parent), _naming_full_disk(target):
+            scratch.write_bytes(content)
+            _flush(scratch)
+            status = target.stat()
+            if not _WINDOWS:
+                with suppress(OSError):
+                    os.chown(scratch, -1, status.st_gid)
+                    os.chown(scratch, status.st_uid, -1)
+            shutil.copymode(target, scratch)
+            if target.read_bytes() != expected:
+                return False
+            scratch.replace(target)
+            return True
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
 @contextmanager
 def claimed(path: Path) -> Iterator[bool]:
     """Yield whether no other process is in such a block for `path`. This never waits.

@@ -11,8 +11,8 @@ from ruamel.yaml.error import YAMLError
 from robomix.base.errors import ConfigError, without_any_warning
 from robomix.mixture import base_name, entry_names
 from robomix.mixture.config import WrittenPath, load_mixture, read_document
+from robomix.mixture.editing import YamlText
 from robomix.storage import Address, AnyPath, Json, parse_address
-from robomix.tools.init.yaml_text import YamlText
 
 ADDED = "ADDED"
 """The mark of the comments by which a file remembers the datasets that `init` put into it."""

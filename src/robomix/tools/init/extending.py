@@ -1,19 +1,17 @@
 """Adds entries to an existing mixture file, which is replaced only after the result is verified."""
 
-import shutil
 import statistics
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
-from robomix.base.errors import ConfigError, without_any_warning
+from robomix.base.errors import ConfigError
 from robomix.engine import Engine
 from robomix.mixture import entry_names, open_entries
-from robomix.mixture.config import load_mixture
+from robomix.mixture.editing import MixtureFile, value_text
 from robomix.storage import atomic
 from robomix.tools.init.draft import Draft
 from robomix.tools.init.existing import ExistingFile
 from robomix.tools.init.new_heads import Head
-from robomix.tools.init.writing import added_lines, head_lines, value_text
+from robomix.tools.init.writing import added_lines, head_lines
 
 
 def extend(
@@ -37,18 +35,9 @@ def extend(
     file.text.append_lines(datasets, lines)
     file.text.append_comments(added_lines(drafts, folder, list(file.text.comments())))
     content = file.text.to_bytes()
-    # A file that is a link stays one. Its roots are relative to the folder of the link.
-    with atomic.new_file(file.path.resolve()) as scratch:
-        trial = file.path.with_name(scratch.name).with_suffix(".yaml")
-        try:
-            trial.write_bytes(content)
-            _require_extended(file, trial, drafts, broken, engine)
-        finally:
-            trial.unlink(missing_ok=True)
-        if file.path.read_bytes() != file.content:
-            raise ConfigError(f"{file.path} was edited while the datasets were read. Try again.")
-        scratch.write_bytes(content)
-        shutil.copymode(file.path, scratch)
+    _require_extended(file, content, drafts, broken, engine)
+    if not atomic.replace_if_unchanged(file.path, file.content, content):
+        raise ConfigError(f"{file.path} was edited while the datasets were read. Try again.")
 
 
 def _add_weights(file: ExistingFile, drafts: Sequence[Draft]) -> None:
@@ -82,17 +71,16 @@ def _add_weights(file: ExistingFile, drafts: Sequence[Draft]) -> None:
 
 def _require_extended(
     file: ExistingFile,
-    trial: Path,
+    content: bytes,
     drafts: Sequence[Draft],
     broken: Collection[str],
     engine: Engine,
 ) -> None:
-    """Raise unless the `trial` file opens, and holds the old entries unchanged plus the drafts."""
+    """Raise unless the new `content` opens, and holds the old entries unchanged plus the drafts."""
     try:
-        with without_any_warning():
-            config = load_mixture(trial)
+        config = MixtureFile(file.path, content).config
     except ConfigError as error:
-        problem = str(error).replace(str(trial), "Then")
+        problem = str(error).replace(str(file.path), "Then")
         raise file.refusal(f"the result would not be a valid mixture. {problem}") from None
     before = file.config
     names = [*entry_names(before.datasets), *(draft.name.strip() for draft in drafts)]

@@ -1,15 +1,13 @@
 """The drafted mixture as commented YAML. Whatever the datasets are called stays text."""
 
 import os
-import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from robomix.base.errors import listing
-from robomix.mixture.config import SCHEMA_FILE, EntryConfig, document_text
+from robomix.mixture.config import SCHEMA_FILE, EntryConfig
+from robomix.mixture.editing import value_text
 from robomix.reports.html import counted
 from robomix.storage import AnyPath, Json
 from robomix.tools.init.draft import Draft
@@ -135,32 +133,6 @@ def _block(fields: Json) -> Iterator[str]:
             yield from (f"  {value_text(name)}: {value_text(item)}" for name, item in value.items())
         else:
             yield f"{key}: {value_text(value)}"
-
-
-def value_text(value: Any) -> str:
-    """On one line, so that a `#` before it makes all of it a comment."""
-    if isinstance(value, dict):
-        return (
-            "{"
-            + ", ".join(f"{value_text(key)}: {value_text(item)}" for key, item in value.items())
-            + "}"
-        )
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(value_text, value))}]"
-    if isinstance(value, str):
-        return _text(value)
-    if value is None:
-        return "null"
-    return f"{value:.15g}" if isinstance(value, float) else str(value).lower()
-
-
-@cache
-def _text(text: str) -> str:
-    """Bare where the library would leave it so, for it knows the words that YAML takes as more."""
-    is_plain = re.fullmatch(r"[\w./-]+", text, re.ASCII)
-    if is_plain and document_text([text], Path("text.yaml")) == f"[{text}]\n":
-        return text
-    return '"' + _printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 
 def _comment(text: str, indent: str) -> list[str]:
