@@ -141,3 +141,14 @@ class StepCounter(torch.nn.Module):
 
     def save_extra(self, folder):
         (folder / "steps.txt").write_text(str(self.steps.item()))
+
+
+class ActionSize(torch.nn.Module):
+    """Learns nothing. A sample's loss is the mean size of its normalized actions."""
+
+    def __init__(self, request):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, batch):
+        return {"Loss": 0 * self.weight + batch["actions"].abs().mean(dim=(1, 2))}

@@ -26,6 +26,7 @@ from robomix.mixture.names import base_name, entry_names, head_key, is_blank
 from robomix.mixture.numbered_split import scores
 from robomix.mixture.opening import Opening, open_entries
 from robomix.mixture.plan import Plan, PlannedDataset, PlannedTask, SkippedDataset
+from robomix.mixture.portable import portable_entry
 from robomix.mixture.prompts import text_oddities, texts_digest
 from robomix.mixture.recorded import Recorded, RecordedOrder, SplitRecord
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
@@ -97,6 +98,7 @@ __all__ = [
     "names_of_listed_numbers",
     "open_entries",
     "paired_dimensions",
+    "portable_entry",
     "portable_fields",
     "robot_positions",
     "sample_pairs",

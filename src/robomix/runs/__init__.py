@@ -25,14 +25,16 @@ from robomix.runs.lineage import (
     recorded_for_run,
     trained_data,
 )
+from robomix.runs.loss_state import LossState
 from robomix.runs.migrations import load_version_1_state
+from robomix.runs.mixture_copy import find_mixture_copy, read_mixture_copy
 from robomix.runs.origin import Origin, read_origin, write_origin
 from robomix.runs.spikes import Spike, SpikeSample, read_spikes
+from robomix.runs.trained_run import StepBatch, TrainedRun, record_stream
 from robomix.runs.training_losses import (
     TRAINING_FILE,
     BatchLosses,
     LossLog,
-    LossState,
     read_run_metrics,
 )
 
@@ -56,18 +58,23 @@ __all__ = [
     "Origin",
     "Spike",
     "SpikeSample",
+    "StepBatch",
     "TrainedData",
+    "TrainedRun",
     "dataset_loss_key",
     "find_launched",
+    "find_mixture_copy",
     "lineage_of",
     "load_version_1_state",
     "log_folder",
     "mixture_address",
     "read_episode_losses",
     "read_launched",
+    "read_mixture_copy",
     "read_origin",
     "read_run_metrics",
     "read_spikes",
+    "record_stream",
     "recorded_for_run",
     "trained_data",
     "write_launched",

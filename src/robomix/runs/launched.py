@@ -14,6 +14,7 @@ from robomix.base.errors import ConfigError
 from robomix.bundle import Bundle
 from robomix.media import Size
 from robomix.runs.lineage import Ancestor, TrainedData
+from robomix.runs.loss_state import LossState
 from robomix.runs.migrations import MIGRATIONS
 from robomix.storage import Json, atomic, read_record
 
@@ -42,6 +43,7 @@ class LaunchRecord(BaseModel):
     trained_on: list[TrainedData] | None = None
     # For a fine-tune: the checkpoints that its weights came through, oldest first.
     ancestors: list[Ancestor] = []
+    losses: LossState = LossState()
 
 
 class LaunchedCheckpoint(NamedTuple):

@@ -52,6 +52,9 @@ class Spike(TypedDict):
     ratio: float
     # The worst samples first.
     samples: list[SpikeSample]
+    # The loss of each sample in the order of their positions. None if the policy gives only one
+    # loss for a batch, or if the step has more than 256 samples.
+    losses: list[float] | None
 
 
 def spike_ratio(value: float, earlier: Sequence[float]) -> float | None:

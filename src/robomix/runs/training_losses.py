@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
 from robomix.reports.validation import MetricsRow, dataset_loss_key, read_metrics, rewind_metrics
 from robomix.runs.folders import log_folder
+from robomix.runs.loss_state import LossState
 from robomix.runs.spikes import SPIKES_FILE, WINDOW, Spike, SpikeSample, append_spike, spike_ratio
 from robomix.transforms import Ints
 
@@ -22,6 +22,7 @@ TRAINING_FILE = "training.jsonl"
 MOST_DATASETS_PER_ROW = 32
 _WORST_SAMPLES = 8
 _MOST_UNRANKED_SAMPLES = 64
+_MOST_LISTED_LOSSES = 256
 # JSON has no NaN or infinity, so a spike gives such a loss as the largest float32.
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -45,16 +46,6 @@ class BatchLosses(NamedTuple):
     def of(cls, batch: Mapping[str, Any]) -> "BatchLosses":
         """The samples of a stream's batch, still without their losses."""
         return cls(batch["dataset"], batch["episode"], batch["frame"], batch["position"])
-
-
-class LossState(BaseModel):
-    """What a checkpoint keeps of a `LossLog`, so that a resumed run logs as an unbroken one."""
-
-    # The mean loss and the worst sample's loss of each of the latest steps.
-    means: list[float] = []
-    worst: list[float] = []
-    # By dataset, the sum and the number of the losses that no row has reported yet.
-    sums: dict[str, tuple[float, int]] = {}
 
 
 class LossLog:
@@ -113,6 +104,7 @@ class LossLog:
             "usual_loss": median(means),
             "ratio": max(filter(None, ratios)),
             "samples": _worst_samples(samples),
+            "losses": _listed(samples.losses),
         }
 
 
@@ -140,6 +132,12 @@ def _joined(batches: Sequence[BatchLosses]) -> BatchLosses:
 
 def _finite(losses: Any) -> Any:
     return np.nan_to_num(losses, nan=_LARGEST, posinf=_LARGEST, neginf=_LARGEST)
+
+
+def _listed(losses: NDArray[np.float32] | None) -> list[float] | None:
+    if losses is None or len(losses) > _MOST_LISTED_LOSSES:
+        return None
+    return [float(f"{loss:.4g}") for loss in losses.tolist()]
 
 
 def _worst_samples(samples: BatchLosses) -> list[SpikeSample]:

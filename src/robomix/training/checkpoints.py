@@ -27,7 +27,7 @@ from robomix.mixture import Features, Mixture
 from robomix.mixture.config import MixtureSource
 from robomix.policy import Parent
 from robomix.reports.validation import DatasetErrors
-from robomix.runs import Ancestor, TrainedData, find_launched
+from robomix.runs import Ancestor, LossState, TrainedData, find_launched
 from robomix.storage import Json, read_json_object, reader_of
 from robomix.training.migrations import MIGRATIONS
 from robomix.training.policies import (
@@ -93,6 +93,7 @@ class CheckpointRecord(BaseModel):
     # Training metrics that are not yet in metrics.jsonl, because the run stopped before they were
     # due or before its validation finished. A resumed run first completes that step.
     unlogged: Sums = {}
+    losses: LossState = LossState()
     # For a policy that was passed from Python: a type that builds it again, if there is one.
     equivalent_policy: PolicySettings | None = None
     # The episodes trained on so far. None before version 3, when only the bundle recorded them.

@@ -34,7 +34,7 @@ from robomix.reports.validation import (
     rollout_row,
     validation_row,
 )
-from robomix.runs import trained_data
+from robomix.runs import LossLog, record_stream, trained_data
 from robomix.storage import Json, atomic
 from robomix.stream import Stream
 from robomix.training.checkpoints import (
@@ -116,6 +116,8 @@ class Trainer:
         self._batches = self.stream.watched()
         self._has_saved_bundle = False
         self._log = RunLog(self.folder.path, self.on_log)
+        # Every rank follows the losses of all ranks, and the checkpoints' record holds the state.
+        self._losses = LossLog(self.record.losses, len(self.mixture.entries))
         self._signals = StopSignals()
         # This rank's metric sums since the last logged row. The sums in a checkpoint cover all
         # ranks, so only the main rank takes them over.
@@ -136,7 +138,7 @@ class Trainer:
                 if self.record.step == 0:
                     # From here on `--resume` finds the run's settings, however early it is killed.
                     self._save()
-                self.ranks.on_main(partial(self._log.open, self.record))
+                self.ranks.on_main(self._open_logs)
                 self._train()
             finally:
                 self._tidy()
@@ -155,6 +157,20 @@ class Trainer:
             best_step=self.record.best.step if self.record.best else None,
             errors=self._validated["datasets"] if self._validated else [],
         )
+
+    def _open_logs(self) -> None:
+        run, step = self.folder.path, self.record.step
+        with located_write_errors(run):
+            record_stream(
+                run,
+                self.mixture,
+                self.stream,
+                step=step,
+                samples=self._settings.batch_size,
+                image_size=self._settings.frame_size,
+            )
+            self._losses.open(run, step)
+        self._log.open(self.record)
 
     def _train(self) -> None:
         self._deadline = time.monotonic() + 60 * (self._settings.max_minutes or math.inf)
@@ -201,7 +217,10 @@ class Trainer:
             self.stream.position = position
             return False
         self.record.step += 1
-        sums = self.state.step(batches, self.record.step, self.mixture.seed)
+        sums, losses = self.state.step(batches, self.record.step, self.mixture.seed)
+        of_all_ranks = [batch for of_rank in self.ranks.gather(losses) for batch in of_rank]
+        with located_write_errors(self.folder.path):
+            self._losses.add(self.record.step, of_all_ranks)
         seconds = time.perf_counter() - started
         timing = {"Step Seconds": (seconds, 1), "Data Wait Share": (waited, seconds)}
         self._sums = add_sums(self._sums, sums | timing)
@@ -232,6 +251,7 @@ class Trainer:
             sums = self._sums_of_all_ranks()
             self._sums = {}
             means = {f"Training/{n}": total / count for n, (total, count) in sums.items() if count}
+            means |= self._losses.row(is_validation=validating)
             self.ranks.on_main(partial(self._log.write, {"step": step, **means, **validated}))
         if saving or self._stop:
             self._save()

@@ -7,7 +7,7 @@ decaying schedule gives only the last.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from robomix.base.errors import ConfigError, DataError, listing
 from robomix.policy import Batch
+from robomix.runs import BatchLosses
 from robomix.torch import to_device
 from robomix.training import checkpoints
 from robomix.training.checkpoints import CheckpointRecord, Sums
@@ -53,11 +54,16 @@ class TrainState:
         accelerator.unwrap_model(self._model, keep_fp32_wrapper=False)
         self.average = WeightAverage(policy, settings.average)
 
-    def step(self, batches: Sequence[Batch], step: int, seed: int) -> Sums:
+    def step(
+        self, batches: Sequence[Batch], step: int, seed: int
+    ) -> tuple[Sums, list[BatchLosses]]:
         """Take optimizer step number `step`, counted from 1, on this rank's batches of arrays.
 
         The device is waited for once, between the gradient and the update. If a metric or the
         gradient is not finite, a `DataError` is raised there and the weights stay as they were.
+
+        Returns:
+            The sums of this rank's metrics, and the losses of each batch's samples.
         """
         # Seeding every step keeps dropout the same after a resume, with no generator to save.
         torch.manual_seed(seed_for(seed, step, self._accelerator.process_index))
@@ -73,9 +79,12 @@ class TrainState:
         to_fetch = [norm.reshape(1), *(values for m in metrics for values in m.values.values())]
         fetched = iter(_fetch(to_fetch, self._accelerator.device))
         gradient_norm = next(fetched).item()
+        losses = []
         for batch, (_, masks) in zip(batches, metrics, strict=True):
+            by_name = {name: next(fetched) for name in masks}
+            losses.append(_batch_losses(batch, by_name))
             for name, mask in masks.items():
-                values = next(fetched)
+                values = by_name[name]
                 _require_finite(name, values.numpy(), mask, batch, step)
                 present = values[mask.tolist()]
                 sums = add_sums(sums, {name: (present.sum().item(), len(present))})
@@ -87,7 +96,7 @@ class TrainState:
         self._optimizer.step()
         self._optimizer.zero_grad()
         self.average.update(step)
-        return sums
+        return sums, losses
 
     def recorded_in(self, record: CheckpointRecord) -> CheckpointRecord:
         """Return a copy of `record` with the parts of this state that are not tensors."""
@@ -139,6 +148,21 @@ def add_sums(first: Sums, second: Sums) -> Sums:
         old_total, old_count = sums.get(name, (0.0, 0))
         sums[name] = (old_total + total, old_count + count)
     return sums
+
+
+def _batch_losses(batch: Batch, metrics: Mapping[str, Tensor]) -> BatchLosses:
+    """The samples of a batch with their weighted losses, from its `metrics` on the host.
+
+    A policy that gives all samples the batch's loss may report an `Action Loss` for each.
+    """
+    losses: NDArray[np.float32] | None = metrics["Loss"].numpy()
+    weights = batch.get("loss_weight", np.ones(len(batch["dataset"]), np.float32))
+    unweighted = metrics["Loss"].numpy()[weights > 0] / weights[weights > 0]
+    if "Action Loss" in metrics:
+        losses = metrics["Action Loss"].numpy() * weights
+    elif len(unweighted) > 1 and np.allclose(unweighted, unweighted[0], rtol=1e-6, atol=0):
+        losses = None
+    return BatchLosses.of(batch)._replace(loss=metrics["Loss"].mean().item(), losses=losses)
 
 
 def _fetch(vectors: Sequence[Tensor], device: torch.device) -> Sequence[Tensor]:

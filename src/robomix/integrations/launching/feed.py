@@ -37,6 +37,7 @@ from robomix.runs import (
     FOLDER,
     VAL_SAMPLES,
     LaunchRecord,
+    LossState,
     Origin,
     load_version_1_state,
     mixture_address,
@@ -70,6 +71,7 @@ class Feed:
     Attributes:
         step: the step of the checkpoint, or 0 for a new run.
         saved_image_size: the image size of the checkpoint, or None for a new run.
+        losses: the state of the log of training losses, which each checkpoint keeps.
         notes: further lines for the summary that `start` prints.
         fault: the error that `prefetch` will raise instead of the next batch, or None.
         is_batch_ahead: whether the stream's latest batch has been read but not yet trained on.
@@ -97,6 +99,7 @@ class Feed:
         self._resumed = record
         self.step = record.step if record else 0
         self.saved_image_size = record.image_size if record else None
+        self.losses = record.losses if record else LossState()
         self.notes: list[str] = []
         self.fault: RobomixError | None = None
         self.is_batch_ahead = False
@@ -271,6 +274,7 @@ class Feed:
             val_samples=self._val_samples,
             trained_on=trained_data(self.mixture, position),
             ancestors=self._ancestors,
+            losses=self.losses,
         )
         write_launched(checkpoint, record, self.bundle_folder)
         return record

@@ -13,8 +13,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
+import draccus
 import numpy as np
 import torch
 from lerobot import transforms
@@ -24,6 +26,7 @@ from robomix.base.errors import ConfigError
 from robomix.integrations.camera_sizes import Box, ImageBoxes
 from robomix.media import Size
 from robomix.mixture import Mixture
+from robomix.storage import Json
 from robomix.stream import Batch
 from robomix.torch import to_device
 
@@ -143,6 +146,22 @@ class Augmentation(ExitStack):
             given = shown[rows].contiguous()
             shown[rows] = _of_same_size(self._batched(given, generator=generator), given)
         return pixels
+
+
+def stored_transforms(config: Any) -> Json | None:
+    """The `--dataset.image_transforms` of a run as JSON, or None if they are off."""
+    return draccus.encode(config) if config.enable else None
+
+
+def replay(batch: Batch, stored: Json, seed: int, mixture: Mixture, image_size: Size) -> Batch:
+    """Augment a stream's batch as a run with these `stored_transforms` and this seed did."""
+    config = draccus.decode(transforms.ImageTransformsConfig, stored)
+    cfg = SimpleNamespace(
+        dataset=SimpleNamespace(image_transforms=config), seed=seed, num_workers=0
+    )
+    with Augmentation(cfg, mixture, image_size, torch.device("cpu")) as augmentation:
+        augmented = augmentation.start(batch)()
+    return cast(Batch, {**augmented, "images": np.asarray(augmented["images"])})
 
 
 def _with_images(batch: Batch, pixels: Tensor) -> Batch:

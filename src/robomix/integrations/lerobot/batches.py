@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from robomix.integrations.lerobot.folders import Folders
-from robomix.integrations.lerobot.masking import Masks
+from robomix.integrations.lerobot.masking import Masks, action_losses
 from robomix.integrations.lerobot.numbering import INDEX, TASK_INDEX
 from robomix.integrations.lerobot.preprocessing import Preprocessor
 from robomix.integrations.lerobot.tensors import features_of, windowed_inputs
 from robomix.integrations.lerobot.texts import text_inputs
+from robomix.integrations.lerobot.traits import traits_of
 from robomix.torch import to_device
 
 # With n_obs_steps=1, this type fails on the images that LeRobot's loader gives for a video.
@@ -34,6 +35,7 @@ class Converter:
 
     def __init__(self, folders: Folders, device: torch.device | None = None) -> None:
         self.masks = Masks()
+        self._is_pad: torch.Tensor | None = None
         self.preprocessor = Preprocessor(folders, device)
         self._config, self._network, self._bundle = folders.config, folders.network, folders.bundle
         self._features = features_of(folders.config, folders.network)
@@ -43,7 +45,17 @@ class Converter:
         cameras = batch["image_mask"][:, [camera.slot for camera in self._network.cameras]]
         self.masks.dims = None if dims.all() else to_device(dims, device)
         self.masks.cameras = None if cameras.all() else to_device(cameras, device)
-        return self.preprocessor(self._inputs(batch, device), batch, self.masks.dims)
+        self.masks.errors = None
+        inputs = self._inputs(batch, device)
+        self._is_pad = inputs.get("action_is_pad")
+        return self.preprocessor(inputs, batch, self.masks.dims)
+
+    def action_losses(self) -> torch.Tensor | None:
+        """Once the policy has computed the latest batch's loss: each sample's, if that is known."""
+        # A policy that runs one robot at a time leaves only the errors of the last robot.
+        if self._is_pad is None or traits_of(self._config).is_by_robot:
+            return None
+        return action_losses(self.masks, self._is_pad, self._network.action_dim)
 
     def _inputs(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
         """The batch as LeRobot's own dataset would give it, but normalized."""

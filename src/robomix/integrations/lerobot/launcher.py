@@ -19,14 +19,16 @@ from lerobot.utils import sample_weighting
 from robomix.base.errors import ConfigError
 from robomix.integrations.launching import Hooks, Request, warn_unless_known
 from robomix.integrations.lerobot import settings
-from robomix.integrations.lerobot.augmentation import Augmentation
+from robomix.integrations.lerobot.augmentation import Augmentation, stored_transforms
 from robomix.integrations.lerobot.dataset import EmptyDataset
 from robomix.integrations.lerobot.masking import VERSIONS
 from robomix.integrations.lerobot.policy_training import PolicyTraining
 from robomix.integrations.lerobot.rewards import RewardTraining
 from robomix.integrations.lerobot.sample_weighting import Weighting
+from robomix.integrations.lerobot.training_log import STEPS_PER_ROW, TrainingLog
 from robomix.integrations.noise import seeded
 from robomix.reports.validation import metric_key
+from robomix.runs import record_stream
 from robomix.stream import Batch
 
 # The key under which the stream's batch travels. LeRobot's loop passes on unknown keys.
@@ -149,14 +151,28 @@ class _Run:
             image_size=training.image_size,
             max_per_dataset=max_samples if cfg.max_eval_samples > 0 else None,
         )
-        batches = map(training.checked, self._hooks.enter_context(stream).watched())
+        self._log = TrainingLog(self.feed, is_main=state.is_main_process)
+        if state.is_main_process:
+            record_stream(
+                self.feed.folder,
+                self.feed.mixture,
+                stream,
+                step=self.feed.step,
+                samples=stream.stride,
+                image_size=training.image_size,
+                image_transforms=stored_transforms(cfg.dataset.image_transforms),
+            )
+        read = self._log.following(self._hooks.enter_context(stream).watched())
+        batches = map(training.checked, read)
         augmentation = Augmentation(cfg, self.feed.mixture, training.image_size, state.device)
         # The next batch is augmented while the policy trains on this one.
         pending = map(self._hooks.enter_context(augmentation).start, batches)
         finished = (finish() for finish in self.feed.prefetch(pending))
         return ({_STREAM: self._weighting.expect(batch, state.device)} for batch in finished)
 
-    def update_policy(self, call: Call, policy: Any, accelerator: Any, sample_weighter: Any) -> Any:
+    def update_policy(
+        self, call: Call, train_metrics: Any, policy: Any, accelerator: Any, sample_weighter: Any
+    ) -> Any:
         self._hooks.require_called("cycle")
         self.require_validated()
         if self._accelerator is None:
@@ -165,7 +181,8 @@ class _Run:
         # The policy's loss has its weights already.
         result = call(sample_weighter=None)
         self._weighting.require_applied()
-        self._training.finish_step()
+        losses = self._weighting.weighted(self._training.finish_step())
+        self._log.add(self._hooks.find(train_metrics.loss, "val"), losses)
         return result
 
     def should_save_checkpoint(self, call: Call, step: int) -> bool:
@@ -175,6 +192,10 @@ class _Run:
         every = self._cfg.eval_steps
         is_saved = call() or self._is_fault_next()
         self._is_validation_due = step == self._cfg.steps or (every > 0 and step % every == 0)
+        if is_saved or self._is_validation_due or step % STEPS_PER_ROW == 0:
+            by_dataset = self._log.write(step, is_validation=self._is_validation_due or is_saved)
+            if by_dataset and self._logger:  # Only the main process has one.
+                self._logger.log_dict(by_dataset, step=step)
         # Where a checkpoint is due too, that comes first, so that no failure can lose it.
         if not (is_saved and self._cfg.save_checkpoint):
             self._validate_if_due()

@@ -36,6 +36,8 @@ class Masks:
     cameras: Tensor | None = None
     # Whether `dims` has been applied to the loss. If not, the policy would learn the padding.
     reached_loss = False
+    # The (batch, chunk, dims) errors from which the policy has last computed its loss.
+    errors: Tensor | None = None
 
 
 def ignore_padding(hooks: Hooks, policy: Any, masks: Masks) -> bool:
@@ -60,8 +62,11 @@ def _masked_errors(
 ) -> Tensor:
     """Weight (batch, chunk, dims) errors, so that their mean covers only real dimensions."""
     errors = errors_of(*args, **kwargs)
+    if errors.ndim != 3:
+        return errors
+    masks.errors = errors.detach()
     dims = masks.dims
-    if dims is None or errors.ndim != 3:
+    if dims is None:
         return errors
     masks.reached_loss = True
     # Some policies repeat the batch, to draw several noises for each sample.
@@ -70,6 +75,31 @@ def _masked_errors(
     # A policy that pads further by itself cuts that part off afterwards.
     weights = nn.functional.pad(weights, (0, errors.shape[2] - dims.shape[1]))
     return errors * weights[:, None].to(errors.dtype)
+
+
+def action_losses(masks: Masks, is_pad: Tensor, width: int) -> Tensor | None:
+    """Take each sample's mean error out of `masks`, without waiting for the device.
+
+    This only reads what the policy has computed, so it cannot change the training. The result lacks
+    any further terms of the policy's loss, such as ACT's KL divergence.
+
+    Args:
+        masks: the masks of the batch whose loss has just been computed.
+        is_pad: `(batch, chunk)`, true for the steps outside an episode.
+        width: the number of the network's action dimensions.
+
+    Returns:
+        `(batch,)` losses, or None if the type of policy does not show its errors.
+    """
+    errors, masks.errors = masks.errors, None
+    if errors is None or len(errors) % len(is_pad) or errors.shape[1] != is_pad.shape[1]:
+        return None
+    # Some policies repeat the batch, and some pad the dimensions further.
+    errors = errors[..., :width].float().unflatten(0, (-1, len(is_pad))).mean(dim=0)
+    is_real = (~is_pad.to(errors.device))[..., None].expand_as(errors)
+    if masks.dims is not None:
+        is_real = is_real & masks.dims[:, None, : errors.shape[2]]
+    return errors.where(is_real, 0).sum(dim=(1, 2)) / is_real.sum(dim=(1, 2)).clamp(min=1)
 
 
 def _mask_act(hooks: Hooks, policy: Any, masks: Masks) -> None:

@@ -81,6 +81,15 @@ class Wrapped(nn.Module):
             is_pad[:, self.predicted_steps] = batch["action_is_pad"][:, self.predicted_steps]
             return metrics | {"L1 Loss": masked_l1(chunks, {**batch, "action_is_pad": is_pad})}
 
+    def sample_losses(self, batch: Batch) -> Tensor:
+        """The `(batch,)` losses in eval mode. Each sample runs by itself, with its own seed."""
+
+        def loss_of(sample: Batch) -> Metrics:
+            with seeded(int(sample["seed"][0]), sample["state"].device):
+                return self._loss(sample)
+
+        return _by_group(self._annotated(batch), [*range(len(batch["state"]))], loss_of)["Loss"]
+
     @torch.no_grad()
     def sample_actions(self, batch: Batch, generator: torch.Generator | None = None) -> Tensor:
         """Normalized (batch, chunk, the bundle's action_dim) for a batch of observations."""
@@ -106,13 +115,16 @@ class Wrapped(nn.Module):
 
     def _loss(self, batch: Batch) -> Metrics:
         with self._masking(batch) as (convert, hooks):
-            if not (self.training and "loss_weight" in batch):
-                return {"Loss": self.policy(convert(batch))[0].expand(len(batch["state"]))}
-            # The trainer multiplies these losses by the weights.
-            loss = WeightedLoss(hooks, self._unwrapped)
-            return {
-                "Loss": loss.sample_losses(self.policy, convert(batch), batch["loss_weight"])[0]
-            }
+            if self.training and "loss_weight" in batch:
+                # The trainer multiplies these losses by the weights.
+                weighted = WeightedLoss(hooks, self._unwrapped)
+                losses, _ = weighted.sample_losses(
+                    self.policy, convert(batch), batch["loss_weight"]
+                )
+            else:
+                losses = self.policy(convert(batch))[0].expand(len(batch["state"]))
+        by_sample = self._converter(batch).action_losses() if self.training else None
+        return {"Loss": losses} | ({} if by_sample is None else {"Action Loss": by_sample})
 
     def _chunks(self, batch: Batch) -> Tensor:
         config = self.folders.config

@@ -84,11 +84,12 @@ class PolicyTraining:
         """Preprocess a `checked` batch."""
         return self._convert(batch, device)
 
-    def finish_step(self) -> None:
-        """Check that the step's loss was masked."""
+    def finish_step(self) -> torch.Tensor | None:
+        """Check that the step's loss was masked. Returns each sample's loss, if that is known."""
         masks = self._convert.masks
         if self._masks_loss and masks.dims is not None and not masks.reached_loss:
             raise self._hooks.moved("its policy no longer computes a loss that can be masked")
+        return self._convert.action_losses()
 
     def expect_observation(self) -> None:
         """Clear the masks, because the policy is about to act on a simulator's observation."""

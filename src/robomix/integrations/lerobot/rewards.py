@@ -146,7 +146,7 @@ class RewardTraining:
         }
 
     def finish_step(self) -> None:
-        """A reward model has no masks to check."""
+        """A reward model has no masks to check, and one loss for a whole batch."""
 
     def expect_observation(self) -> None:
         """Nor has it any to clear."""

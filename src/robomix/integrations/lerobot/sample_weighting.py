@@ -65,6 +65,7 @@ class Weighting:
         self._weighters: dict[str, Any] = {}
         # The weights of the latest training batch, until its loss has taken them.
         self._pending: Tensor | None = None
+        self._latest: Tensor | None = None
 
     def attach(self, network: Any) -> None:
         """Make the loss that `network` returns for a training batch the weighted one."""
@@ -109,8 +110,12 @@ class Weighting:
         if self._cfg.sample_weighting:
             self._hooks.require_called("make_sample_weighter")
             weights = weights * self._lerobot_weights(batch)
-        self._pending = torch.as_tensor(weights, dtype=torch.float32, device=device)
+        self._pending = self._latest = torch.as_tensor(weights, dtype=torch.float32, device=device)
         return batch
+
+    def weighted(self, losses: Tensor | None) -> Tensor | None:
+        """The `(batch,)` losses of the latest training batch, each times its sample's weight."""
+        return losses if losses is None or self._latest is None else losses * self._latest
 
     def require_applied(self) -> None:
         if self._pending is not None:

@@ -1,5 +1,6 @@
 """Training and validation curves, from the rows of metrics.jsonl."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ _MOST_TRAINING_CHARTS = 12
 _PREFIX = "Validation/"
 _ERROR_PREFIX = "Standard Error/"
 _ROLLOUT_PREFIX = "Rollout/"
+_DATASET_LOSS = re.compile("Training/(.+)/Loss", re.DOTALL)
 # These never change, and have a section of their own.
 _BASELINES = ("/Hold L1", "/Mean L1")
 
@@ -46,6 +48,9 @@ class Curves:
     tasks: list[str]
     validation: list[Chart]
     training: list[Chart]
+    # The training loss by dataset, and the datasets that it draws: those with the highest loss.
+    by_dataset: Chart | None
+    trained: list[str]
     # The datasets that are drawn, in the order of their colours.
     drawn: list[str]
     metrics: list[str]
@@ -63,8 +68,9 @@ class Curves:
 def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curves | None:
     """A chart for each metric, or None if no row holds a number.
 
-    `Validation/METRIC` is the mixture's line and `Validation/DATASET/METRIC` a dataset's. Any
-    other key is a training curve. `boundaries` are the steps at which other shares take over.
+    `Validation/METRIC` is the mixture's line and `Validation/DATASET/METRIC` a dataset's.
+    `Training/DATASET/Loss` is a line of the chart of training losses. Any other key is a training
+    curve of its own. `boundaries` are the steps at which other shares take over.
     """
     series = {key: line for key, line in _series(rows).items() if not key.endswith(_BASELINES)}
     if not series:
@@ -83,7 +89,10 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
     latest.sort(key=lambda row: -(row[1][0].value or 0.0) if row[1] else 0.0)
     drawn = sorted(name for name, _ in latest[:COLOURS])
     prefixes = _PREFIX, _ERROR_PREFIX, _ROLLOUT_PREFIX
-    training = [key for key in series if not key.startswith(prefixes)]
+    losses = {match[1]: series[key] for key in series if (match := _DATASET_LOSS.fullmatch(key))}
+    trained = sorted(sorted(losses, key=lambda name: -_recent_mean(losses[name]))[:COLOURS])
+    training = [k for k in series if not (k.startswith(prefixes) or _DATASET_LOSS.fullmatch(k))]
+    loss_lines = {name: losses[name] for name in trained}
     rollouts, tasks = _rollouts(series)
     ranking = "L1 Loss" if "L1 Loss" in metrics else next(iter(metrics), "")
     changes = [
@@ -109,6 +118,12 @@ def curves(rows: Sequence[MetricsRow], boundaries: Sequence[float] = ()) -> Curv
             _chart(key.removeprefix("Training/"), series[key], {}, boundaries)
             for key in training[:_MOST_TRAINING_CHARTS]
         ],
+        by_dataset=(
+            _chart("Loss by dataset", series.get("Training/Loss", []), loss_lines, boundaries)
+            if len(losses) > 1
+            else None
+        ),
+        trained=trained,
         drawn=drawn,
         metrics=metrics,
         overall=[_latest(series, metric) for metric in metrics],
@@ -167,6 +182,12 @@ def _latest(series: Mapping[str, list[Point]], key: str) -> Latest:
 
 def _last(points: list[Point] | None) -> float | None:
     return points[-1][1] if points and is_finite(points[-1][1]) else None
+
+
+def _recent_mean(points: list[Point]) -> float:
+    """The mean of a line's last values. One row has too few samples of a small dataset."""
+    values = [value for _, value in points[-10:] if is_finite(value)]
+    return sum(values) / len(values) if values else 0.0
 
 
 def _change(points: list[Point]) -> Change:

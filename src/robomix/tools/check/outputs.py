@@ -13,15 +13,13 @@ from robomix.mixture import (
     Entry,
     Mixture,
     RobotEntry,
-    base_name,
     lasting_ids,
-    portable_fields,
+    portable_entry,
 )
 from robomix.mixture.config import (
     CAMERA_ROLE,
     EntryConfig,
     MixtureConfig,
-    PythonCode,
     WrittenPath,
     document_text,
     parse,
@@ -199,23 +197,7 @@ def _mask_lost_features(
 def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
     """An entry's fields for a file that works from any folder, without its `exclusions`."""
     config = entry.config
-    fields = config.model_dump(exclude_unset=True, exclude={"root"})
-    if config.root is not None:
-        fields["root"] = config.root.text if config.root.address else str(_absolute_root(config))
-    if config.source_class:
-        fields["source"] = portable_fields(config.source_class)
-    if config.transforms:
-        fields["transforms"] = [
-            portable_fields(item) if isinstance(item, PythonCode) else written
-            for item, written in zip(config.transforms, fields["transforms"], strict=True)
-        ]
-    if entry.name != base_name(config):
-        # A counter such as #1 would shift if an earlier namesake were removed.
-        fields["name"] = entry.name
-    if mapping := config.data_features_name_mapping:
-        fields[_MAPPING] = {
-            role: columns[0] if len(columns) == 1 else columns for role, columns in mapping.items()
-        }
+    fields = portable_entry(entry.name, config)
     if exclusions and exclusions.cameras:
         assert isinstance(entry, RobotEntry)
         fields = _without_cameras(fields, entry, exclusions)
@@ -239,13 +221,6 @@ def _without_cameras(fields: Json, entry: RobotEntry, exclusions: Exclusions) ->
     mapping |= cameras.get(_MAPPING, {}) | {name: [] for name in exclusions.features}
     others = {key: value for key, value in fields.items() if key not in ("cameras", _MAPPING)}
     return others | cameras | ({_MAPPING: mapping} if mapping else {})
-
-
-def _absolute_root(config: EntryConfig) -> Path:
-    """The entry's absolute root. Its last part is not resolved, as it may be the entry's name."""
-    assert config.root is not None
-    path = next(path for path in map(Path, config.root.candidates()) if path.exists())
-    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
 
 
 def _is_config(output: Path, source: str) -> bool:
