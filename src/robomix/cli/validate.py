@@ -1,16 +1,20 @@
 """`robomix validate`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Annotated, Any
 
 from robomix.cli import options, terminal
 from robomix.cli.options import flag, option
 
 if TYPE_CHECKING:
     from robomix.reports.validation import DatasetErrors
+    from robomix.runs import EpisodeLosses
 
 _MOST_DATASETS = 12
 _MOST_STEPS = 8
+_MOST_EPISODES = 10
 
 
 def validate(
@@ -24,9 +28,28 @@ def validate(
         bool,
         flag(
             "--details",
-            "Print the errors by joint and by step for every dataset, also with --json.",
+            "Print the errors by joint and by step for every dataset, also with --json. With "
+            "--episodes, list every episode.",
         ),
     ] = False,
+    episodes: Annotated[
+        bool,
+        flag(
+            "--episodes",
+            "Measure the loss along every episode instead, also the training episodes. The results "
+            "are kept in the run's folder, with a side table for each dataset.",
+        ),
+    ] = False,
+    dataset: Annotated[
+        list[str] | None,
+        option("NAME", "With --episodes: measure only this dataset. Repeat it for several."),
+    ] = None,
+    stride: Annotated[
+        int, option("N", "With --episodes: measure only every Nth sample of each episode.")
+    ] = 1,
+    out: Annotated[
+        Path | None, option("FOLDER", "With --episodes: copy the side tables to this folder.")
+    ] = None,
     last: options.Last = False,
     trust_factory: options.TrustFactory = False,
     policy: options.Factory = None,
@@ -34,11 +57,13 @@ def validate(
 ) -> None:
     """Measure a trained policy on the held-out episodes.
 
-    It reports each dataset, and the average weighted by the mixture's shares.
+    It reports each dataset, and the average weighted by the mixture's shares. With --episodes, it
+    finds the episodes and the frames on which the policy's loss is highest.
 
     Examples:
         robomix validate run
         robomix validate run --last --val-samples 1000 --json
+        robomix validate run --episodes --stride 5 --out losses
     """
     from robomix.reports.validation import validation_row
     from robomix.training import is_main_process, load_checkpoint, validate
@@ -46,7 +71,18 @@ def validate(
     checkpoint = load_checkpoint(
         run, "last" if last else "best", policy=policy, trust_factory=trust_factory
     )
-    validation = validate(checkpoint, mixture=mixture, max_per_dataset=val_samples)
+    # Options of the wrong mode are passed on too, so that they are refused.
+    given: dict[str, Any] = {"datasets": dataset or None, "stride": stride, "out": out}
+    given |= {"mixture": mixture, "max_per_dataset": val_samples}
+    if episodes:
+        losses = validate(checkpoint, episodes=True, **given)
+        if is_main_process() and as_json:
+            terminal.print_json(losses.to_json(), indent=2)
+        elif is_main_process():
+            terminal.say(f"{checkpoint.folder}, step {checkpoint.step}")
+            _print_episodes(losses, None if details else _MOST_EPISODES)
+        return
+    validation = validate(checkpoint, episodes=False, **given)
     if not is_main_process():
         return
     row = {"step": checkpoint.step} | validation_row(validation)
@@ -55,8 +91,8 @@ def validate(
         terminal.print_json({**row, "errors": errors} if details else row, indent=2)
         return
     terminal.say(f"{checkpoint.folder}, step {checkpoint.step}")
-    for dataset in errors if details else errors[:_MOST_DATASETS]:
-        _print_errors(dataset)
+    for of_dataset in errors if details else errors[:_MOST_DATASETS]:
+        _print_errors(of_dataset)
     if len(errors) > _MOST_DATASETS and not details:
         terminal.say(f"\n--details shows all {len(errors):,} datasets.")
     terminal.say("")
@@ -70,6 +106,34 @@ def print_unbeaten(errors: "Sequence[DatasetErrors]") -> None:
 
     for sentence in verdicts(errors):
         terminal.say(sentence)
+
+
+def _print_episodes(losses: "EpisodeLosses", most: int | None) -> None:
+    """Print the worst episodes of each side of the split, since the two sides do not compare."""
+    for split, title in (("train", "Training episodes"), ("val", "Held-out episodes")):
+        episodes = [episode for episode in losses.episodes if episode["split"] == split]
+        if not episodes:
+            continue
+        shown, usual = episodes[:most], median(episode["loss"] for episode in episodes)
+        terminal.say(
+            f"\n{title}, highest loss first: {len(shown):,} of {len(episodes):,}. "
+            f"Their median loss is {usual:.4f}."
+        )
+        terminal.print_table(
+            ["dataset", "episode", "loss", "highest loss", "at frame"],
+            [
+                [
+                    e["dataset"],
+                    e["episode"],
+                    f"{e['loss']:.4f}",
+                    f"{e['max_loss']:.4f}",
+                    e["max_frame"],
+                ]
+                for e in shown
+            ],
+        )
+    folder = next(iter(losses.tables.values())).parent
+    terminal.say(f"\nThe loss at each frame is in {folder}, as side tables for `join`.")
 
 
 def _print_errors(dataset: "DatasetErrors") -> None:

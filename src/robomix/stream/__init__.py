@@ -30,7 +30,14 @@ from robomix.stream.episode_clips import (
 )
 from robomix.stream.images import ImageReader, Shown, image_layout
 from robomix.stream.order import FrameOrder, Order
-from robomix.stream.stream import ChangedPastError, Stream, ValidationPass, order_of, read_samples
+from robomix.stream.stream import (
+    ChangedPastError,
+    RowPass,
+    Stream,
+    ValidationPass,
+    order_of,
+    read_samples,
+)
 from robomix.stream.video_faults import video_faults
 
 __all__ = [
@@ -44,6 +51,7 @@ __all__ = [
     "ImageReader",
     "Observations",
     "Order",
+    "RowPass",
     "Samples",
     "Shown",
     "Stream",

@@ -94,6 +94,18 @@ class SequentialOrder:
         return datasets, (2 * taken + 1) * self.sizes[datasets] // (2 * counts)
 
 
+class RowOrder(SequentialOrder):
+    """Entry by entry, the frames at `rows[e]`. It numbers frames among all of an entry's frames."""
+
+    def __init__(self, rows: Sequence[Ints]) -> None:
+        counts = np.array([len(chosen) for chosen in rows], np.int64)
+        super().__init__(counts, counts)
+        self._rows = np.concatenate(rows)
+
+    def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
+        return super().at(positions, seed)[0], self._rows[positions]
+
+
 class Shuffle(ABC):
     """An endless order whose `schedule` chooses the dataset. A subclass chooses the frame."""
 

@@ -22,8 +22,11 @@ from robomix.transforms import Ints, Values, Window
 _PROMPT_KEYS, _IMAGE_KEYS, _PROMPT_COLUMN_KEYS, _TEMPLATE_KEYS = range(4)
 
 
+PartName = Literal["train", "val", "whole"]
+
+
 class Reader:
-    """Thread-safe reader of a mixture's training frames or held-out frames.
+    """Thread-safe reader of a mixture's training frames, its held-out frames, or any frames.
 
     With `raw`, the values are not normalized, but the tokens stay the same.
     """
@@ -32,7 +35,7 @@ class Reader:
         self,
         mixture: Mixture,
         bundle: Bundle,
-        part: Literal["train", "val"],
+        part: PartName,
         images: ImageReader,
         raw: bool = False,
     ) -> None:
@@ -49,7 +52,9 @@ class Reader:
             e.name: firsts.setdefault((id(bundle.head(e.name)), *e.roles.feature_columns), e.name)
             for e in mixture.robots
         }
-        self._rewords = part == "train" or mixture.config.val_enable_prompt_substitution
+        self._rewords = part == "train" or (
+            part == "val" and mixture.config.val_enable_prompt_substitution
+        )
         self._names = np.array(mixture.names, object)
         self._heads = np.array([entry.head for entry in mixture.entries], object)
         # Without images, their offsets matter only to a batch that shows which are padding.

@@ -27,8 +27,16 @@ from robomix.stream.cache_filling import checked_storage
 from robomix.stream.collate import Batch, collate, split_batch
 from robomix.stream.images import ImageReader
 from robomix.stream.migrations import MIGRATIONS, earliest_camera_slots
-from robomix.stream.order import FrameOrder, Order, SequentialOrder, Shuffle, StreamOrder, UserOrder
-from robomix.stream.reading import Reader
+from robomix.stream.order import (
+    FrameOrder,
+    Order,
+    RowOrder,
+    SequentialOrder,
+    Shuffle,
+    StreamOrder,
+    UserOrder,
+)
+from robomix.stream.reading import PartName, Reader
 from robomix.stream.slow_loading import Watched, remedy
 from robomix.stream.video_faults import require_videos
 from robomix.stream.workers import UserObjects, Workers, choose_workers
@@ -96,7 +104,7 @@ class _Batches(ABC):
         self,
         mixture: Mixture,
         bundle: Bundle,
-        part: Literal["train", "val"],
+        part: PartName,
         order: StreamOrder,
         sharding: _Sharding,
         image_size: tuple[int, int] | None,
@@ -323,6 +331,44 @@ class ValidationPass(_Batches):
         ranks = sharding.rank, sharding.rank + 1
         start, stop = (-(-total * rank // sharding.world_size) for rank in ranks)
         return range(start, stop, sharding.batch_size)
+
+
+class RowPass(ValidationPass):
+    """One pass over this rank's share of chosen frames, from either side of the split.
+
+    A sample is the same wherever it comes in the pass: it has no augmentation, and no drawn prompt.
+    `rows` has the `(n,)` rows to read of each entry, by name. The entries come in the mixture's
+    order. The other arguments are those of `Stream`.
+    """
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        bundle: Bundle,
+        rows: Mapping[str, Ints],
+        *,
+        batch_size: int,
+        rank: int,
+        world_size: int,
+        workers: int | None,
+        image_size: tuple[int, int] | None,
+        min_cameras: int,
+        cache: str | None,
+    ) -> None:
+        _Batches.__init__(
+            self,
+            bundle.as_recorded(mixture),
+            bundle,
+            "whole",
+            RowOrder([rows.get(name, np.empty(0, np.int64)) for name in mixture.names]),
+            _Sharding.checked(batch_size, rank, world_size, workers),
+            image_size,
+            max_cameras=None,
+            min_cameras=min_cameras,
+            max_tokens=None,
+            raw=False,
+            cache=cache,
+        )
 
 
 class Stream(_Batches):

@@ -16,18 +16,21 @@ from robomix.training.checkpoints import (
     write_tensors,
 )
 from robomix.training.distributed import is_main_process
-from robomix.training.evaluation import validate
+from robomix.training.episodes import Prediction, RunPredictor
 from robomix.training.loop import TrainingResult
 from robomix.training.policies import Factory, PolicyRequest, policy_objective, policy_options
 from robomix.training.run_folder import find_checkpoint, read_whole, run_of
 from robomix.training.settings import RolloutSettings, TrainSettings
 from robomix.training.starting import train
+from robomix.training.validating import validate
 
 __all__ = [
     "Checkpoint",
     "Factory",
     "PolicyRequest",
+    "Prediction",
     "RolloutSettings",
+    "RunPredictor",
     "TrainSettings",
     "TrainingResult",
     "ValidationRecord",

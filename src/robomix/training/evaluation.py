@@ -4,7 +4,6 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from accelerate import Accelerator
 from torch import nn
 
 from robomix.base.errors import ConfigError, DataError, listing
-from robomix.bundle import Bundle, MixtureRecord
+from robomix.bundle import Bundle, Head, MixtureRecord
 from robomix.mixture import Features, Mixture, Recorded, RobotEntry
 from robomix.mixture.config import MixtureConfig, MixtureSource, load_mixture
 from robomix.policy import Batch
@@ -22,11 +21,9 @@ from robomix.training.checkpoints import (
     VALIDATION_VERSION,
     Checkpoint,
     ValidationRecord,
-    load_checkpoint,
 )
 from robomix.training.distributed import Ranks, make_accelerator, seed_for
 from robomix.training.policies import measure, policy_input, sample_metrics
-from robomix.training.run_folder import Which
 from robomix.training.settings import TrainSettings
 from robomix.transforms import Floats, Ints
 
@@ -73,8 +70,7 @@ class Evaluation(Validation):
         # For policies that draw from torch's generator instead of the samples' seeds.
         torch.manual_seed(0)
         for batch in batches:
-            seeds = map(seed_for, batch["dataset"], batch["episode"], batch["frame"])
-            given = policy_input(policy, batch, seeds, device)
+            given = policy_input(policy, batch, validation_seeds(batch), device)
             output, predicted = measure(policy, given, self._mixture.features)
             metrics, masks = sample_metrics(output, batch)
             local.add(batch["dataset"], metrics, episodes=batch["episode"], masks=masks)
@@ -115,9 +111,7 @@ class Evaluation(Validation):
                 for predictor, guess in self._baselines(entry, rows).items()
             }
             if predicted is not None:
-                chunks = predicted[indices][..., : head.action_dim]
-                _require_chunks(chunks, (*actions.shape[:2], head.action_dim), name)
-                guesses[POLICY] = chunks, head.actions.unnormalize(chunks)
+                guesses[POLICY] = robot_chunks(predicted[indices], actions, head, name)
             targets = head.actions.normalize(actions)
             l1 = {}
             for predictor, (normalized, in_units) in guesses.items():
@@ -132,6 +126,19 @@ class Evaluation(Validation):
         """Each baseline's prediction in robot units. It broadcasts to `(n, chunk, dims)`."""
         mean = self._bundle.member_stats[entry.name]["actions"]["mean"]
         return {"hold": entry.previous_actions(rows), "mean": np.array(mean)}
+
+
+def robot_chunks(
+    predicted: Floats, recorded: Floats, head: Head, name: str
+) -> tuple[Floats, Floats]:
+    """Check a policy's padded chunks for the dataset `name` against the `recorded` ones' shape.
+
+    Returns:
+        The chunks without their padding, normalized and in robot units.
+    """
+    chunks = predicted[..., : head.action_dim]
+    _require_chunks(chunks, (*recorded.shape[:2], head.action_dim), name)
+    return chunks, head.actions.unnormalize(chunks)
 
 
 def _require_chunks(chunks: Floats, shape: tuple[int, ...], name: str) -> None:
@@ -150,44 +157,17 @@ def _require_chunks(chunks: Floats, shape: tuple[int, ...], name: str) -> None:
         )
 
 
-def validate(
-    run: str | Path | Checkpoint,
-    which: Which = "best",
-    *,
-    mixture: MixtureSource | Mixture | None = None,
-    max_per_dataset: int | None = None,
+def validation_seeds(batch: Batch) -> list[int]:
+    """The noise seed of each sample. It is the same for every checkpoint, batch size and rank."""
+    return list(map(seed_for, batch["dataset"], batch["episode"], batch["frame"]))
+
+
+def measure_held_out(
+    checkpoint: Checkpoint, mixture: MixtureSource | Mixture | None, max_per_dataset: int | None
 ) -> Evaluation:
-    """Measure a run's checkpoint on the held-out samples of its mixture.
-
-    The averages over datasets are weighted by the shares in force at the checkpoint's last sample.
-
-    >>> validate("run", "last", max_per_dataset=1000).result()["Validation/L1 Loss"]
-    >>> validate("run").errors()[0]["by_joint"]["policy"]  # in robot units
-
-    Args:
-        run: the folder of a run or of one checkpoint. For a custom policy, pass the result of
-            `load_checkpoint`.
-        which: whether to measure the run's "best" or "last" checkpoint.
-        mixture: the mixture to validate on. It is needed if the run's mixture file has moved or
-            imports Python code, or if the mixture was built in Python.
-        max_per_dataset: the most samples to measure from each dataset. None measures all.
-
-    Returns:
-        A `Validation` whose `result()` has the metrics, and whose `errors()` has each dataset's
-            errors by joint and by step.
-    """
-    checkpoint = run if isinstance(run, Checkpoint) else load_checkpoint(run, which)
+    """Measure a checkpoint on the held-out samples, as `validate` describes."""
     settings = checkpoint.settings
-    source = mixture or _recorded_mixture(checkpoint)
-    reopen = checkpoint.open_mixture or partial(
-        open_mixture, settings=settings, recorded=checkpoint.bundle.recorded
-    )
-    opened = reopen(source)
-    checkpoint.bundle.require_match(opened)
-    require_same_features(opened.features, checkpoint.features)
-    _require_same_template(opened, checkpoint.bundle)
-    if use_mixture := getattr(checkpoint.policy, "use_mixture", None):
-        use_mixture(opened)
+    opened = open_for_checkpoint(checkpoint, mixture or recorded_mixture(checkpoint))
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
     batches = validation_pass(
         opened, checkpoint.bundle, settings, accelerator, max_per_dataset, checkpoint.cameras
@@ -196,6 +176,20 @@ def validate(
     with Ranks(accelerator) as ranks:
         evaluation.run(checkpoint.policy.to(accelerator.device), batches, accelerator.device, ranks)
     return evaluation
+
+
+def open_for_checkpoint(checkpoint: Checkpoint, source: MixtureSource | Mixture) -> Mixture:
+    """Open a mixture as the checkpoint's run did, and prepare its policy to be measured on it."""
+    reopen = checkpoint.open_mixture or partial(
+        open_mixture, settings=checkpoint.settings, recorded=checkpoint.bundle.recorded
+    )
+    opened = reopen(source)
+    checkpoint.bundle.require_match(opened)
+    require_same_features(opened.features, checkpoint.features)
+    _require_same_template(opened, checkpoint.bundle)
+    if use_mixture := getattr(checkpoint.policy, "use_mixture", None):
+        use_mixture(opened)
+    return opened
 
 
 def require_same_features(given: Features, trained: Features) -> None:
@@ -231,7 +225,7 @@ def _require_same_template(mixture: Mixture, bundle: Bundle) -> None:
     )
 
 
-def _recorded_mixture(checkpoint: Checkpoint) -> MixtureConfig:
+def recorded_mixture(checkpoint: Checkpoint) -> MixtureConfig:
     """The mixture file that a run names, unless opening it would import code.
 
     A run may have been downloaded with that file, so only the user may choose to import from it.
@@ -268,6 +262,11 @@ def open_mixture(
     )
 
 
+def rank_batch_size(settings: TrainSettings, ranks: int) -> int:
+    """The number of samples that one of this many ranks trains on at a time."""
+    return max(1, settings.batch_size // (ranks * settings.accumulation))
+
+
 def validation_pass(
     mixture: Mixture,
     bundle: Bundle,
@@ -281,7 +280,7 @@ def validation_pass(
     return ValidationPass(
         mixture,
         bundle,
-        batch_size=max(1, settings.batch_size // (ranks * settings.accumulation)),
+        batch_size=rank_batch_size(settings, ranks),
         max_per_dataset=max_per_dataset,
         rank=accelerator.process_index,
         world_size=ranks,
