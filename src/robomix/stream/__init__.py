@@ -1,7 +1,7 @@
 """The stream: from a position to a batch (order, read, collate), and filling the frame cache."""
 
 from robomix.media import letterbox
-from robomix.stream.blank_cameras import is_blank_image
+from robomix.stream.blank_cameras import hides_blank_cameras, is_blank_clip, is_blank_image
 from robomix.stream.cache_filling import CacheBuild, checked_storage
 from robomix.stream.cache_status import (
     CacheStatus,
@@ -10,7 +10,13 @@ from robomix.stream.cache_status import (
     set_download_limit,
     set_limit,
 )
-from robomix.stream.cameras import augmentation_numbers, checked_size, fetch_missing, require_slots
+from robomix.stream.cameras import (
+    RobotCamera,
+    augmentation_numbers,
+    checked_size,
+    fetch_missing,
+    require_slots,
+)
 from robomix.stream.collate import (
     Batch,
     Group,
@@ -51,6 +57,7 @@ __all__ = [
     "ImageReader",
     "Observations",
     "Order",
+    "RobotCamera",
     "RowPass",
     "Samples",
     "Shown",
@@ -63,7 +70,9 @@ __all__ = [
     "collate_observations",
     "feature_keys",
     "fetch_missing",
+    "hides_blank_cameras",
     "image_layout",
+    "is_blank_clip",
     "is_blank_image",
     "letterbox",
     "named_clip",
