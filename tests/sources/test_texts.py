@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robomix import ConfigError, DataError, Mixture, RobomixWarning, Stream
+from robomix.mixture import EntryAnnotations
 from tests.support.datasets import edit_lines, episode_file, make_dataset, set_column
 from tests.support.streams import fitted
 
@@ -76,6 +77,16 @@ def test_persistent_language_holds_from_its_timestamp_on(root):
     opened = entry(root, response="language_persistent", prompt="language_persistent.plan")
     assert opened.responses(ROWS) == ["", "reach", "reach", "grasp"] * 2
     assert opened.prompts(ROWS) == ["reach, grasp"] * 8
+
+
+def test_an_episode_with_a_new_task_loses_the_rephrasings_of_its_old_one(root):
+    rows = [{"style": style, "content": "x", "timestamp": 0.0} for style in ("task_aug", "plan")]
+    fill(root, "timestamp", np.float32([0, 0.1, 0.2, 0.3]))
+    fill(root, "language_persistent", [rows] * 4)
+    mixture = Mixture.open({"datasets": [{"root": root, "episode_tasks": {1: "fry"}}]})
+    annotations = EntryAnnotations(mixture.robots[0])
+    styles = [[m["style"] for m in annotations.of(episode).persistent_at(0)] for episode in (0, 1)]
+    assert styles == [["task_aug", "plan"], ["plan"]]
 
 
 def test_a_response_that_is_always_empty_is_warned_about(root):

@@ -17,6 +17,7 @@ from robomix.sources import (
 from robomix.storage import Json, digest
 
 _SUBTASK = "subtask"
+_REPHRASING = "task_aug"
 
 
 def language_columns(entry: RobotEntry) -> list[str]:
@@ -35,7 +36,9 @@ class EntryAnnotations:
         self._entry = entry
         with naming(entry.name):
             wanted = entry.whole.episodes.tolist() if episodes is None else episodes
-            self._stored = read_annotations(innermost(entry.source), wanted)
+            self._stored = dict(read_annotations(innermost(entry.source), wanted))
+        for episode in entry.episode_tasks.keys() & self._stored.keys():
+            self._stored[episode] = _without_rephrasings(self._stored[episode])
         response = entry.roles.response
         is_stored = response in (PERSISTENT, f"{PERSISTENT}.{_SUBTASK}") and not entry.transforms
         self._adds_responses = response is not None and not is_stored
@@ -74,6 +77,12 @@ class EntryAnnotations:
         if not self._adds_responses:
             return stored
         return _with_subtasks(stored, frames.tolist(), entry.responses(rows))
+
+
+def _without_rephrasings(stored: Annotations) -> Annotations:
+    """Drop the other wordings of a task that `episode_tasks` replaces, or they would be drawn."""
+    persistent = [[m for m in run if m.get("style") != _REPHRASING] for run in stored.persistent]
+    return stored._replace(persistent=persistent)
 
 
 def _with_subtasks(stored: Annotations, frames: list[int], responses: list[str]) -> Annotations:
