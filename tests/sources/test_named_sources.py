@@ -152,7 +152,8 @@ def test_a_fixed_mixture_finds_the_class_from_any_folder(lab, cli, tmp_path_fact
     path = write_mixture(lab / "mixture.json", [{"root": "demos", "source": NPZ}])
     fixed = tmp_path_factory.mktemp("elsewhere") / "fixed.json"
     assert cli("check", path, "--write", fixed).code == 0
-    assert json.loads(fixed.read_text())["datasets"][0]["source"] == NPZ | {"folder": str(lab)}
+    [entry] = json.loads(fixed.read_text())["datasets"]
+    assert (fixed.parent / entry["source"]["folder"]).samefile(lab)
     assert Mixture.open(fixed).fingerprint == Mixture.open(path).fingerprint
 
 

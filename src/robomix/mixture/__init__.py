@@ -16,7 +16,12 @@ from robomix.mixture.column_mapping import Vector, body_part, candidate_columns
 from robomix.mixture.copies import find_copies, signatures_of
 from robomix.mixture.depth import depth_feature_line, depth_streams
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
-from robomix.mixture.episode_names import EPISODE_FIELDS, lasting_ids, names_of_listed_numbers
+from robomix.mixture.episode_names import (
+    EPISODE_FIELDS,
+    lasting_field,
+    lasting_ids,
+    names_of_listed_numbers,
+)
 from robomix.mixture.features import Feature, Features, single_frame_padding
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
@@ -87,6 +92,7 @@ __all__ = [
     "judged_fps",
     "language_columns",
     "last_word",
+    "lasting_field",
     "lasting_ids",
     "longest_prompts",
     "marks_of",

@@ -97,9 +97,8 @@ def test_the_short_form_gives_the_long_forms_bundle_and_mended_file(lab, cli):
         path = write_mixture(lab / "mix.json", entries, **fields)
         robomix.fit(Mixture.open(path, 4), 100).save(lab / "bundle")
         assert cli("check", path, "--write", lab / "ok.json").code == 0
-        return [
-            json.loads((lab / name).read_text()) for name in ("bundle/manifest.json", "ok.json")
-        ]
+        manifest = json.loads((lab / "bundle/manifest.json").read_text())
+        return manifest, Mixture.open(lab / "ok.json", 4).fingerprint
 
     tag = {"control_mode": "joint"}
     long = [{"root": f"data/{name}"} | tag for name in ("pour_1", "pour_2", "wipe")]

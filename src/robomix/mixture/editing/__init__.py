@@ -1,9 +1,10 @@
 """Changing a mixture file as a person would, with its comments, order and layout kept."""
 
-from robomix.mixture.editing.episodes import EpisodeEdit, Proposal, ids_by_episode, propose
+from robomix.mixture.editing.copying import changed_copy
+from robomix.mixture.editing.episodes import EpisodeEdit, Proposal, edits_of, propose
 from robomix.mixture.editing.mixture_file import MixtureFile
 from robomix.mixture.editing.patching import Rearranged, UnsafeEditError, patched
-from robomix.mixture.editing.placing import episode_fields, with_episode_fields
+from robomix.mixture.editing.placing import with_episode_fields
 from robomix.mixture.editing.spelling import value_text
 from robomix.mixture.editing.yaml_text import YamlText
 
@@ -14,8 +15,8 @@ __all__ = [
     "Rearranged",
     "UnsafeEditError",
     "YamlText",
-    "episode_fields",
-    "ids_by_episode",
+    "changed_copy",
+    "edits_of",
     "patched",
     "propose",
     "value_text",

@@ -109,6 +109,19 @@ def propose(
     return Proposal(edited, notes)
 
 
+def edits_of(entry: Entry) -> list[EpisodeEdit]:
+    """The exclusions, trims and tasks of single episodes that an entry has, by episode."""
+    edits = []
+    for kind in ("exclude", "trim", "task"):
+        written = getattr(entry.config, _FIELDS[kind]) or {}
+        for episode, ids in _ids_by_episode(entry, written, _FIELDS[kind]).items():
+            fields: Json = {"kind": kind, "dataset": entry.name, "episode": episode}
+            if kind != "exclude":
+                fields |= dict(written[ids[0]]) if kind == "trim" else {"task": written[ids[0]]}
+            edits.append(EpisodeEdit(**fields))
+    return sorted(edits, key=lambda edit: edit.episode)
+
+
 def _changes(
     file: MixtureFile, openings: Sequence[Opening], edits: Sequence[EpisodeEdit]
 ) -> dict[int, Json]:
@@ -152,7 +165,7 @@ def _edited_fields(fields: Json, entry: Entry, edits: Sequence[EpisodeEdit]) -> 
         if field not in items:
             value = fields[field]
             items[field] = dict(value) if isinstance(value, dict) else dict.fromkeys(value)
-            written[field] = ids_by_episode(entry, value, field)
+            written[field] = _ids_by_episode(entry, value, field)
         ids = written[field].get(edit.episode) or _lasting(entry, [edit.episode])
         frames = edit.model_dump(include={"first", "last"}, exclude_none=True)
         value = {"exclude": True, "include": None, "trim": frames or None, "task": edit.task}
@@ -164,7 +177,7 @@ def _edited_fields(fields: Json, entry: Entry, edits: Sequence[EpisodeEdit]) -> 
     return {f: found if isinstance(fields[f], dict) else list(found) for f, found in items.items()}
 
 
-def ids_by_episode(
+def _ids_by_episode(
     entry: Entry, ids: Iterable[int | str], field: str
 ) -> dict[int, list[int | str]]:
     """By episode number, those of the numbers and names in an entry's `field` that mean it."""
@@ -205,12 +218,11 @@ class _Trial:
         openings = list(self.openings)
         for opening in self._opened(config, sorted(changes)):
             was = openings[opening.position]
-            faults = [fault for fault in opening.faults if fault not in was.faults]
             known = {fault.episode for fault in was.faults}
             if opening.error and not was.error:
                 raise _refusal(opening.error)
-            for fault in (fault for fault in faults if fault.episode not in known):
-                raise _refusal(f"{opening.name}: {fault.message}")
+            if faults := [fault for fault in opening.faults if fault.episode not in known]:
+                raise _refusal(f"{opening.name}: {faults[0].message}")
             # An error that only the whole mixture shows, such as a misfit in a head, remains.
             opening.error = opening.error or was.error
             openings[opening.position] = opening

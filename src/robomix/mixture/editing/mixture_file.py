@@ -48,8 +48,8 @@ class MixtureFile:
         """The values of this file alone, in which a `$ref` is only a key."""
         return read_values(self.path, self.content)
 
-    def new_text(self) -> YamlText:
-        """The file's text, with no changes pending."""
+    @cached_property
+    def text(self) -> YamlText:
         try:
             return YamlText(self.content)
         except YAMLError as error:
@@ -64,4 +64,4 @@ class MixtureFile:
     def with_values(self, values: Any, path: Path | None = None) -> "MixtureFile":
         """This file changed to have these `values`, as it would read at `path`."""
         path = path or self.path
-        return MixtureFile(path, patched(self.new_text(), self.values, values, path))
+        return MixtureFile(path, patched(self.text, self.values, values, path))

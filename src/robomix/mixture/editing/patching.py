@@ -33,13 +33,14 @@ def patched(text: YamlText, old: Any, new: Any, path: Path) -> bytes:
     """Return the content of a file whose values are `new`. The result is parsed to prove that.
 
     Args:
-        text: the file, with no changes pending.
+        text: the file. It stays as it is.
         old: its values, as `read_values` gives them.
         path: its name, which says whether it is JSON.
 
     Raises:
         UnsafeEditError: if that would take more than changing the values that differ.
     """
+    text = text.copy()
     _Patcher(text).update(text.root, old, new)
     content = text.to_bytes()
     try:

@@ -15,7 +15,6 @@ from robomix.mixture.config import DatasetEdits, EpisodeId, MixtureConfig
 from robomix.mixture.editing.mixture_file import MixtureFile
 from robomix.mixture.editing.patching import UnsafeEditError
 from robomix.mixture.editing.spelling import pair_lines
-from robomix.mixture.editing.yaml_text import YamlText
 from robomix.storage import Json
 
 _FIELDS = list(DatasetEdits.model_fields)
@@ -33,10 +32,10 @@ def with_episode_fields(file: MixtureFile, changes: Mapping[int, Json]) -> Mixtu
         ConfigError: if that cannot be done safely. The message has the lines to write by hand.
     """
     try:
-        text, values = file.new_text(), file.values
+        values = file.values
         for position, fields in changes.items():
             for field, wanted in fields.items():
-                values = _FieldChange(file, text, position, field, wanted).applied_to(values)
+                values = _FieldChange(file, position, field, wanted).applied_to(values)
         edited = file.with_values(values)
         _require_only(changes, file, edited)
     except ConfigError as error:
@@ -62,9 +61,7 @@ def episode_fields(config: MixtureConfig, position: int) -> Json:
 class _FieldChange:
     """The change of one field of one entry, made in the values that are written in the file."""
 
-    def __init__(
-        self, file: MixtureFile, text: YamlText, position: int, field: str, wanted: Any
-    ) -> None:
+    def __init__(self, file: MixtureFile, position: int, field: str, wanted: Any) -> None:
         self._file, self._field, self._wanted = file, field, wanted
         self._now = episode_fields(file.config, position)[field]
         name, origin = file.names[position], file.origins[position]
@@ -77,7 +74,7 @@ class _FieldChange:
         self._default = None if file.config.datasets[position].is_vqa else defaults.get(field)
         self._in_entry = file.fields["datasets"][origin].get(field, self._default)
 
-        nodes, depth = text.nodes_to([*self._entry_steps, field]), len(self._entry_steps)
+        nodes, depth = file.text.nodes_to([*self._entry_steps, field]), len(self._entry_steps)
         is_written_here = len(nodes) > depth and nodes[depth].is_mapping
         is_shared = file.is_pattern(position) or any(node.is_repeated for node in nodes)
         self._has_entry = is_written_here and not is_shared

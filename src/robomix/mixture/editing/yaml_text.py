@@ -1,5 +1,6 @@
 """Changing parts of a YAML or JSON text, while every other byte stays as it was."""
 
+import copy
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -34,6 +35,12 @@ class YamlText:
         self.root = parse_nodes(self._text.replace("\t", " ") if self.is_json else self._text)
         # The start and the end of each part to replace, and its new text.
         self._changes: list[tuple[int, int, str]] = []
+
+    def copy(self) -> "YamlText":
+        """A text that can be changed apart from this one, without being parsed again."""
+        other = copy.copy(self)
+        other._changes = list(self._changes)
+        return other
 
     def comments(self) -> Iterator[str]:
         """What follows the first `#` of each line that has one."""

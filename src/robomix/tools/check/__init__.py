@@ -7,8 +7,9 @@ from robomix.tools.check.exclusions import Exclusions, find_exclusions
 from robomix.tools.check.finding import Finding, FrameRange, Survey
 from robomix.tools.check.groups import FindingGroup, group_findings
 from robomix.tools.check.head_mismatches import disagreements
+from robomix.tools.check.long_form import entry_fields
+from robomix.tools.check.mixture_copy import write_mixture
 from robomix.tools.check.outputs import (
-    entry_fields,
     lines,
     require_not_input,
     write_cleaned,
@@ -36,5 +37,6 @@ __all__ = [
     "require_not_input",
     "survey_entries",
     "write_cleaned",
+    "write_mixture",
     "write_page",
 ]

@@ -73,5 +73,5 @@ def check_and_write(
     if report is not None:
         source = mixture if isinstance(mixture, str | os.PathLike) else "the mixture"
         write_page(result, report, f"Check of {Path(source).name or source}", engine)
-    left_out = "" if write is None else write_cleaned(result, write)
+    left_out = "" if write is None else write_cleaned(result, write, mixture)
     return result, left_out

@@ -9,30 +9,25 @@ from robomix.base.errors import ConfigError, DataError, listing
 from robomix.bundle.statistics import compute_statistics
 from robomix.engine import Engine, LocalEngine
 from robomix.mixture import (
-    EPISODE_FIELDS,
     Entry,
     Mixture,
     RobotEntry,
-    lasting_ids,
-    portable_entry,
 )
 from robomix.mixture.config import (
-    CAMERA_ROLE,
-    EntryConfig,
     MixtureConfig,
     WrittenPath,
-    document_text,
     parse,
     read_values,
 )
 from robomix.reports.html import counted, write_report
-from robomix.storage import Json, atomic
+from robomix.storage import Json
 from robomix.tools.check.checking import Result, check_mixture
-from robomix.tools.check.cross_dataset import camera_fields
 from robomix.tools.check.exclusions import Exclusions, find_exclusions
 from robomix.tools.check.finding import NO_FIX, SEVERITIES
 from robomix.tools.check.groups import FindingGroup, group_findings
 from robomix.tools.check.head_mismatches import warn_if_refused
+from robomix.tools.check.long_form import entry_fields
+from robomix.tools.check.mixture_copy import write_mixture
 
 _MOST_OF_A_KIND = 20
 _MAPPING = "data_features_name_mapping"
@@ -65,13 +60,13 @@ def write_page(result: Result, path: Path, title: str, engine: Engine) -> None:
     write_report(path, title=title, plan=plan, stats=stats, findings=groups)
 
 
-def write_cleaned(result: Result, path: Path) -> str:
+def write_cleaned(result: Result, path: Path, source: object) -> str:
     """Write the mixture without its faulty data, and return a phrase that says what was left out.
 
-    The written file works from any folder: `$ref`s are resolved and roots made absolute. Each
-    entry keeps its name and its weight.
+    Each entry keeps its name and its weight. `source` is what the user gave as the mixture.
     """
     given = len(result.config.datasets)
+    entries = {entry.name: entry for entry in result.mixture.entries} if result.mixture else {}
     episodes = 0
     lacking_videos: set[str] = set()
     # What is left may have faults of its own, such as another majority in a head.
@@ -84,7 +79,7 @@ def write_cleaned(result: Result, path: Path) -> str:
             break
         config = parse(MixtureConfig, document, path)
         result = check_mixture(config, LocalEngine(), images=result.images, quick=True)
-    atomic.write_text(path, document_text(document, path))
+    write_mixture(path, document, [entries[name] for name in exclusions], source)
     warn_if_refused(result.findings, path)
     parts = [counted(episodes, "bad episode")] if episodes else []
     if removed := given - len(document["datasets"]):
@@ -192,35 +187,6 @@ def _mask_lost_features(
     for entry, fields in robots.items():
         if lost := [f.name for f in entry.features.named if f.source and f.name not in kept]:
             fields[_MAPPING] = (fields.get(_MAPPING) or {}) | {name: [] for name in lost}
-
-
-def entry_fields(entry: Entry, exclusions: Exclusions | None = None) -> Json:
-    """An entry's fields for a file that works from any folder, without its `exclusions`."""
-    config = entry.config
-    fields = portable_entry(entry.name, config)
-    if exclusions and exclusions.cameras:
-        assert isinstance(entry, RobotEntry)
-        fields = _without_cameras(fields, entry, exclusions)
-    if exclusions and exclusions.episodes:
-        fields["excluded_episodes"] = [*(config.excluded_episodes or ()), *exclusions.episodes]
-    for field in (field for field in EPISODE_FIELDS if fields.get(field)):
-        ids = fields[field]
-        if isinstance(entry, RobotEntry):
-            fields[field] = lasting_ids(entry.source, ids)
-        else:
-            fields[field] = sorted(set(ids))
-    return {key: fields[key] for key in EntryConfig.model_fields if key in fields}
-
-
-def _without_cameras(fields: Json, entry: RobotEntry, exclusions: Exclusions) -> Json:
-    """The fields without the excluded cameras. The others keep their slots, to stay aligned."""
-    kept = {slot: key for slot, key in entry.cameras.items() if key not in exclusions.cameras}
-    cameras = camera_fields(entry, kept)
-    roles = (fields.get(_MAPPING) or {}).items()
-    mapping = {role: columns for role, columns in roles if not CAMERA_ROLE.fullmatch(role)}
-    mapping |= cameras.get(_MAPPING, {}) | {name: [] for name in exclusions.features}
-    others = {key: value for key, value in fields.items() if key not in ("cameras", _MAPPING)}
-    return others | cameras | ({_MAPPING: mapping} if mapping else {})
 
 
 def _is_config(output: Path, source: str) -> bool:
