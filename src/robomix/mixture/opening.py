@@ -54,10 +54,14 @@ class Opening:
     config: EntryConfig
     features: Features
     info: SourceInfo | None = None
+    # The whole dataset as it is stored, before any side table or transform.
+    stored_info: SourceInfo | None = None
     # The selected episodes that the source can read. Their values may still turn out to be invalid.
     readable: list[int] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     filtered: list[Filtered] = field(default_factory=list)
+    # For each episode that is not selected or is filtered out, the entry's field that does that.
+    left_out: dict[int, str] = field(default_factory=dict)
     # The episodes that a side table does not fit. They are faults unless a filter removes them.
     unmatched: list[Fault] = field(default_factory=list)
     trims: Trims = field(default_factory=Trims)
@@ -105,6 +109,7 @@ def open_entries(
     is_partial: bool = False,
     recorded: Recorded | None = None,
     names: Sequence[str] | None = None,
+    verify_later: bool = False,
 ) -> list[Opening]:
     """Open every item of `config.datasets`, reading each dataset once however many share it.
 
@@ -119,6 +124,8 @@ def open_entries(
             feature that they lack.
         recorded: a bundle's record, whose orders of joints and cameras the entries then follow.
         names: what the entries are called in the whole mixture, if these are only some of them.
+        verify_later: with `drop_faulty`, leave columns that are cached unread until their first
+            use. Columns with faults are never cached, so the same episodes are dropped.
     """
     items = zip(names or entry_names(config.datasets), config.datasets, strict=True)
     features = Features.of(config)
@@ -149,7 +156,7 @@ def open_entries(
             raise opening.error
     if continues_after_errors:
         # Faults in the values show only on decoding, and must be known before shares are set.
-        _decode(openings, config, engine, drop_faulty)
+        _decode(openings, config, engine, drop_faulty, verify_later)
     _skip_idle(openings, config, engine, continues_after_errors)
     valid = [o.entry for o in openings if isinstance(o.entry, RobotEntry) and not o.error]
     by_name = {opening.name: opening for opening in openings}
@@ -197,9 +204,14 @@ def _with_episodes(opening: Opening, source: Opened) -> EpisodeSource:
     """Record which episodes the entry selects, and return `source`. Raise it if it is an error."""
     if isinstance(source, RobomixError):
         raise source
-    info = opening.info = source.info
+    info = opening.info = opening.stored_info = source.info
     known = {*info.lengths, *(fault.episode for fault in info.faults)}
     selected = _selection(opening.config, source, known - set(info.unlisted), known)
+    if unselected := known.difference(selected):
+        listed = opening.config.excluded_episodes or ()
+        excluded = unselected.intersection(episode_numbers(source, listed, "excluded_episodes"))
+        opening.left_out = dict.fromkeys(unselected, "episodes")
+        opening.left_out |= dict.fromkeys(excluded, "excluded_episodes")
     opening.readable = [episode for episode in selected if episode in info.lengths]
     if broken := set(selected).difference(opening.readable):
         opening.faults = [fault for fault in info.faults if fault.episode in broken]
@@ -239,6 +251,7 @@ def _transformed(
     opening.info, opening.readable = source.info, list(source.info.lengths)
     opening.faults += [fault for fault in source.info.faults if fault.episode in selected]
     opening.filtered += filtered
+    opening.left_out |= dict.fromkeys(selected.difference(opening.readable), "transforms")
     return source
 
 
@@ -309,7 +322,7 @@ def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) 
             unjudged = {fault.episode for fault in faults}
             before = {e: info.lengths[e] for e in opening.readable if e not in unjudged}
             if before:
-                opening.filtered.append(_removed(name, before, {e: before[e] for e in kept}))
+                _record_filter(opening, name, before, {e: before[e] for e in kept})
             opening.readable = kept
     before = {episode: info.lengths[episode] for episode in opening.readable}
     for name, trims, applies in (
@@ -319,7 +332,7 @@ def _filter_episodes(opening: Opening, source: EpisodeSource, info: SourceInfo) 
         if applies:
             lengths = {episode: trims.length(episode, info.lengths[episode]) for episode in before}
             after = {episode: length for episode, length in lengths.items() if length}
-            opening.filtered.append(_removed(name, before, after))
+            _record_filter(opening, name, before, after)
             opening.readable, before = list(after), after
 
 
@@ -332,19 +345,24 @@ def _filter_frames(opening: Opening, source: EpisodeSource) -> None:
     before = {episode: lengths[episode] for episode in opening.readable}
     after = {episode: int(runs[episode][:, 1].sum()) for episode in before if episode in runs}
     if before:
-        opening.filtered.append(_removed("keep_frames", before, after))
+        _record_filter(opening, "keep_frames", before, after)
     opening.readable, opening.kept_runs = list(after), runs
 
 
-def _removed(name: str, before: dict[int, int], after: dict[int, int]) -> Filtered:
-    """Summarize what a filter removed, from the frame count of each episode before and after it."""
+def _record_filter(
+    opening: Opening, name: str, before: dict[int, int], after: dict[int, int]
+) -> Filtered:
+    """Record what a filter removed, from the frame count of each episode before and after it."""
     if before and not after:
         message = f"{name} leaves nothing of {len(before):,} episodes. Loosen or remove it."
         if name.startswith("keep.where"):
             message += ' If one matching frame per episode is enough, add "frames": "any".'
         raise ConfigError(message)
     frames = sum(before.values()) - sum(after.values())
-    return Filtered(filter=name, episodes=len(before) - len(after), frames=frames)
+    removed = Filtered(filter=name, episodes=len(before) - len(after), frames=frames)
+    opening.filtered.append(removed)
+    opening.left_out |= dict.fromkeys(before.keys() - after.keys(), name)
+    return removed
 
 
 def _skip_idle(
@@ -379,8 +397,8 @@ def _without_idle(
     after: Counter[int] = Counter()
     for episode, count in zip(episodes.tolist(), counts.tolist(), strict=True):
         after[episode] += count
-    removed = _removed("skip_idle", before, after)
-    opening.filtered.append({**removed, "steps": activity.are_steps})
+    removed = _record_filter(opening, "skip_idle", before, after)
+    removed["steps"] = activity.are_steps
     # Drop episodes that are entirely idle, so that neither side of the split has only those.
     entry = _robot_entry(opening, entry.source, list(after), mixture)
     first_rows = entry.whole.first_rows[entry.whole.episodes.searchsorted(episodes)] + frames
@@ -399,12 +417,18 @@ def _overlaps(first: Ints, second: Ints) -> Ints:
 
 
 def _decode(
-    openings: list[Opening], mixture: MixtureConfig, engine: Engine, drop_faulty: bool
+    openings: list[Opening],
+    mixture: MixtureConfig,
+    engine: Engine,
+    drop_faulty: bool,
+    verify_later: bool,
 ) -> None:
     robots = [(o, o.entry) for o in openings if isinstance(o.entry, RobotEntry)]
     robots = [
         (o, entry) for o, entry in robots if entry.whole.frames and (drop_faulty or not o.error)
     ]
+    if verify_later:
+        robots = [(o, entry) for o, entry in robots if not entry.columns.path.exists()]
     errors = load_columns([entry for _, entry in robots], engine)
     for (opening, entry), error in zip(robots, errors, strict=True):
         if drop_faulty and isinstance(error, FaultyEpisodesError):

@@ -3,6 +3,7 @@
 from robomix.mixture.config import transforms as transform_options
 from robomix.mixture.config.applied_recipe import RecipeRecord
 from robomix.mixture.config.document import (
+    DATASET_SUFFIXES,
     PATH_KEYS,
     SCHEMA_KEY,
     WrittenPath,
@@ -52,6 +53,7 @@ from robomix.mixture.config.transforms import BuiltIn, TransformConfig
 __all__ = [
     "BUILT_IN_FEATURES",
     "CAMERA_ROLE",
+    "DATASET_SUFFIXES",
     "INDEX_FIELDS",
     "OPENTAU_LAUNCH_FIELDS",
     "PATH_KEYS",
