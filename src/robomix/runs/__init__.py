@@ -6,9 +6,10 @@ from robomix.runs.episode_losses import (
     EpisodeLosses,
     EpisodeLossWriter,
     FrameLosses,
+    episode_losses_version,
     read_episode_losses,
 )
-from robomix.runs.folders import log_folder
+from robomix.runs.folders import bundle_folder, log_folder
 from robomix.runs.launched import (
     FOLDER,
     LaunchedCheckpoint,
@@ -61,7 +62,9 @@ __all__ = [
     "StepBatch",
     "TrainedData",
     "TrainedRun",
+    "bundle_folder",
     "dataset_loss_key",
+    "episode_losses_version",
     "find_launched",
     "find_mixture_copy",
     "lineage_of",

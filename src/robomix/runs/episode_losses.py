@@ -113,10 +113,20 @@ def read_episode_losses(run: str | Path) -> EpisodeLosses | None:
 
     If several checkpoints were measured, these are the results of the one with the highest step.
     """
-    path = max((log_folder(run) / _FOLDER).glob(f"step-*/{_SUMMARY}"), default=None)
+    path = _latest_summary(run)
     if path is None:
         return None
     return _results(read_record(path, _Summary.model_validate), path.parent)
+
+
+def episode_losses_version(run: str | Path) -> str:
+    """A text that changes whenever the result of `read_episode_losses` does, and is quick to get."""
+    path = _latest_summary(run)
+    return f"{path.parent.name} {path.stat().st_mtime_ns}" if path else ""
+
+
+def _latest_summary(run: str | Path) -> Path | None:
+    return max((log_folder(run) / _FOLDER).glob(f"step-*/{_SUMMARY}"), default=None)
 
 
 class EpisodeLossWriter:

@@ -1,10 +1,11 @@
-"""Finding the folder in which a run keeps its logs, whichever trainer made it."""
+"""Finding the folder in which a run keeps its logs and its bundle, whichever trainer made it."""
 
 from pathlib import Path
 
 from robomix.base.errors import ConfigError
 from robomix.reports.validation import METRICS_FILE
-from robomix.runs.launched import FOLDER
+from robomix.runs.launched import BUNDLE, FOLDER
+from robomix.storage import atomic
 
 
 def log_folder(run: str | Path) -> Path:
@@ -22,3 +23,13 @@ def log_folder(run: str | Path) -> Path:
     holders = [folder.parent for folder in path.parents if folder.name == "checkpoints"]
     candidates = (folder for top in (path, *holders[:1]) for folder in (top / FOLDER, top))
     return next((folder for folder in candidates if (folder / METRICS_FILE).is_file()), path)
+
+
+def bundle_folder(run: str | Path) -> Path | None:
+    """The folder of a run's bundle, or None if the run has saved none yet.
+
+    A launched run has its bundle beside its logs, and `train` has it in each checkpoint.
+    """
+    logs = log_folder(run)
+    holders = (atomic.newest_folder(logs / "checkpoints", "last"), logs, logs / FOLDER)
+    return next((h / BUNDLE for h in holders if h and (h / BUNDLE).is_dir()), None)

@@ -18,7 +18,7 @@ from robomix.bundle import Bundle
 from robomix.media import Size
 from robomix.mixture import Entry, Mixture, RobotEntry
 from robomix.mixture.config import MixtureConfig
-from robomix.runs.folders import log_folder
+from robomix.runs.folders import bundle_folder, log_folder
 from robomix.runs.launched import BUNDLE
 from robomix.runs.mixture_copy import AS_TRAINED, copy_mixture, find_mixture_copy, read_mixture_copy
 from robomix.runs.spikes import read_spikes
@@ -160,15 +160,16 @@ class TrainedRun:
 
     def _load(self) -> None:
         path, copy = self._folder / AS_TRAINED / _RECORD, find_mixture_copy(self._folder)
-        # A launched run has its bundle beside its logs, and `train` has it in each checkpoint.
-        holder = atomic.newest_folder(self._folder / "checkpoints", "last") or self._folder
         if not (path.is_file() and copy):
             raise ConfigError(
                 f"{self._folder} has no record of its batches. It was trained by an earlier "
                 "version of robomix, by openpi or OpenTau, or on a mixture with Python objects. "
                 "Train from a mixture file with `robomix train` or `robomix launch lerobot`."
             )
-        record, self.bundle = _read(path), Bundle.load(holder / BUNDLE)
+        record, self.bundle = (
+            _read(path),
+            Bundle.load(bundle_folder(self._folder) or self._folder / BUNDLE),
+        )
         config = read_mixture_copy(copy, self._trusted)
         self._record, self._last_step = record, 0
         try:
