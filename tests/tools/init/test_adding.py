@@ -237,3 +237,10 @@ def test_a_file_that_cannot_be_extended_is_left_alone(record, path, cli, tmp_pat
     assert (outcome.code, path.read_text()) == (2, text)
     assert words in outcome.err and "--force" in outcome.err
     assert not list(tmp_path.glob(".*"))
+
+
+def test_a_file_with_edits_by_name_can_grow(record, path, again):
+    record("a")
+    path.write_text("datasets:\n  - root: data/a\nedits: {a: {episode_tasks: {0: wave}}}\n")
+    record("b")
+    assert list(again()) == ["b"]

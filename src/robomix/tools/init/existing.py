@@ -25,6 +25,7 @@ _NOT_FOR_DRAFTS = (
     "datasets",
     "weights",
     "stages",
+    "edits",
     "require_non_empty_robot_type",
     "require_non_empty_control_mode",
 )
