@@ -66,13 +66,18 @@ class Proposal:
 
 
 def propose(
-    file: MixtureFile, openings: Sequence[Opening], edits: Sequence[EpisodeEdit], engine: Engine
+    file: MixtureFile,
+    openings: Sequence[Opening],
+    edits: Sequence[EpisodeEdit],
+    engine: Engine,
+    options: Json | None = None,
 ) -> Proposal:
     """Apply `edits` to the text of `file`, and check the result against the data.
 
     Args:
         openings: what `open_entries` gives for `file.config` with `drop_faulty`. Only the entries
             that change are opened again.
+        options: fields that replace the file's when the mixture is opened, such as a run's seed.
 
     Raises:
         ConfigError: if an edit is invalid, changes nothing, or would break the mixture.
@@ -80,8 +85,8 @@ def propose(
     changes = _changes(file, openings, edits)
     edited = with_episode_fields(file, changes)
     with without_any_warning():
-        before = _Trial(file.config, openings, engine)
-        after = before.after(edited.config, changes)
+        before = _Trial(file.config.model_copy(update=options), openings, engine)
+        after = before.after(edited.config.model_copy(update=options), changes)
         notes = list(_side_effects(before, after, edits))
         # Holding one dataset's split can move the episodes of another that has copies of them.
         held: set[int] = set()
@@ -102,7 +107,7 @@ def propose(
                 )
             held.update(moved)
             edited = with_episode_fields(file, changes)
-            after = before.after(edited.config, changes)
+            after = before.after(edited.config.model_copy(update=options), changes)
     for position, was in before.entries.items():
         if was.held_out.any() and not after.entries[position].held_out.any():
             notes.append(f"{was.name} has no validation episode left.")

@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from robomix.base.threads import Pool
 from robomix.reports import html
-from robomix.tools.explore import status
+from robomix.tools.explore import edits, status
 from robomix.tools.explore.guards import Guards
 from robomix.tools.explore.workspace import Workspace
 
@@ -26,6 +26,7 @@ _MEDIA_TYPES = {
 _SCREENS = ("/", "/episodes", "/player", "/loss", "/batch")
 
 _ENDPOINTS = [
+    *edits.ROUTES,
     *status.ROUTES,
 ]
 

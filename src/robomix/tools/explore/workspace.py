@@ -7,6 +7,7 @@ from pathlib import Path
 
 from robomix.base.errors import ConfigError, RobomixError
 from robomix.mixture.config import MixtureSource, load_mixture
+from robomix.tools.explore.edit_history import EditHistory
 from robomix.tools.explore.snapshot import Snapshot
 
 _SUFFIXES = (".json", ".yaml", ".yml")
@@ -30,6 +31,7 @@ class Workspace:
         is_named = isinstance(source, str | os.PathLike)
         self.title = Path(str(source)).name or str(source) if is_named else "Mixture"
         self._source = source
+        self.edit_history = EditHistory()
         self._lock = threading.Lock()
         self._content = self._read()
         self._latest: Snapshot | RobomixError = self._open()

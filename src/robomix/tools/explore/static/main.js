@@ -1,6 +1,7 @@
 // Starts the app: the navigation bar, the current screen, and the watch on the mixture file.
 
 import { h } from "./dom.js";
+import { mountEdits } from "./edits.js";
 import { refresh, startRouter } from "./router.js";
 import { SCREENS } from "./screens.js";
 import { onStatus, pollStatus, status, watchStatus } from "./status.js";
@@ -21,6 +22,7 @@ function drawNavigation() {
 
 await watchStatus();
 startRouter(drawNavigation);
+mountEdits(document.getElementById("nav-tools"));
 
 // edits.js announces a save, so that the page need not wait for the next poll.
 addEventListener("mixture-changed", pollStatus);
