@@ -1,8 +1,9 @@
 import numpy as np
+import pyarrow as pa
 
 import robomix
 from robomix.tools.check import Finding, group_findings
-from tests.support.datasets import make_dataset, smooth, write_mixture
+from tests.support.datasets import episode_file, make_dataset, set_column, smooth, write_mixture
 
 
 def test_the_worst_kind_comes_first_and_each_finding_is_kept():
@@ -45,3 +46,13 @@ def test_findings_give_their_frames_as_the_dataset_numbers_them(tmp_path):
     findings = robomix.check({"datasets": [{"root": root, "trim": {"start": 5}}]})["findings"]
     frames = {f["kind"]: [tuple(at.values()) for at in f["frames"]] for f in findings}
     assert frames == {"not_finite": [(1, 13, 13)], "outlier": [(2, 41, 41)], "idle": [(3, 65, 244)]}
+
+
+def test_faults_in_the_timestamps_give_their_frames(tmp_path):
+    root = make_dataset(tmp_path / "arm", lengths=[30] * 3, version="v2.1")
+    times = np.arange(30, dtype=np.float32) / 30
+    set_column(episode_file(root, 1), "timestamp", pa.array(times + (np.arange(30) > 11)))
+    set_column(episode_file(root, 2), "timestamp", pa.array(np.minimum(times, times[20])))
+    findings = robomix.check({"datasets": [{"root": root, "trim": {"start": 5}}]})["findings"]
+    frames = {f["kind"]: [tuple(at.values()) for at in f["frames"]] for f in findings}
+    assert frames == {"timestamp_gap": [(1, 11, 12)], "timestamp_order": [(2, 21, 21)]}

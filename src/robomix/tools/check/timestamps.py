@@ -8,7 +8,8 @@ import numpy as np
 from robomix.bundle.pooling import examples
 from robomix.mixture import RobotEntry
 from robomix.sources import NUMERIC, Fault, by_episode
-from robomix.tools.check.finding import Finding
+from robomix.tools.check.finding import Finding, FrameRange
+from robomix.transforms import Ints
 
 _COLUMN = "timestamp"
 # In frame periods. A real clock jitters, and one late frame is routine; this means two or more.
@@ -39,7 +40,7 @@ class _TimestampChecker:
     """Gathers the timestamps of one dataset, an episode at a time."""
 
     def __init__(
-        self, fps: float | None, metadata: str, recorded: Callable[[int, int], object]
+        self, fps: float | None, metadata: str, recorded: Callable[[int, int], Ints]
     ) -> None:
         """`recorded(episode, frame)` gives a frame's number for messages."""
         self._fps, self._metadata, self._recorded = fps, metadata, recorded
@@ -85,6 +86,9 @@ class _TimestampChecker:
                 int(steps[row].argmax()),
             )
 
+    def _range(self, episode: int, first: int, last: int) -> FrameRange:
+        return FrameRange(episode, *(int(self._recorded(episode, f)) for f in (first, last)))
+
     def findings(self) -> Iterator[Finding]:
         self._measure_waiting()
         rate = 1 / float(np.median(self._periods)) if self._periods else self._fps or 1
@@ -94,23 +98,25 @@ class _TimestampChecker:
                 f"{seconds:.3g} s in episode {episode} after frame {self._recorded(episode, frame)}"
                 for episode, (seconds, frame) in longest_first
             )
+            jumps = (self._range(e, frame, frame + 1) for e, (_, frame) in self._gaps.items())
             yield Finding.at(
                 self._gaps, "warning", "timestamp_gap",
                 f"frames should be {1 / (self._fps or rate):.3g} s apart, but there are gaps: "
                 f"{where}.",
                 "robomix treats frames as evenly spaced. Exclude the episodes if such a jump "
                 "matters.",
-            )  # fmt: skip
+            ).in_frames(jumps)  # fmt: skip
         if self._disordered:
             where = examples(
                 f"episode {episode}, frame {self._recorded(episode, frame)}"
                 for episode, frame in sorted(self._disordered.items())
             )
+            firsts = (self._range(e, frame, frame) for e, frame in self._disordered.items())
             yield Finding.at(
                 self._disordered, "warning", "timestamp_order",
                 f"timestamps repeat, go backwards or are missing at {where}.",
                 "Check that these rows are one recording, in order; otherwise exclude them.",
-            )  # fmt: skip
+            ).in_frames(firsts)  # fmt: skip
         if self._fps and abs(rate / self._fps - 1) > _RATE_TOLERANCE:
             yield Finding(
                 "warning", "wrong_fps", self._metadata,
