@@ -126,7 +126,7 @@ def _columns(as_map: Schema) -> Schema:
 # For each validator that runs before pydantic's: from the schema of its result to that of its input.
 _SHORTHANDS = {
     "_listed": lambda inner: _any_of(inner, inner["items"]),
-    "_folded": lambda inner: _any_of(inner, _in_any_case(inner["enum"])),
+    "_folded": lambda inner: _any_of(inner, _in_any_case(inner.get("enum") or [inner["const"]])),
     "_listed_offsets": _offsets,
     "named_after_columns": _columns,
     "_as_list": lambda inner: _any_of(inner, inner["items"]),

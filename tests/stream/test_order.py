@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robomix.base.random_numbers import mix
-from robomix.stream.order import FrameOrder, random_keys, shuffled
+from robomix.stream.order import FrameOrder, random_keys
+from robomix.stream.permutation import shuffled
 from robomix.stream.schedule import WINDOW, Schedule, _spread
 
 

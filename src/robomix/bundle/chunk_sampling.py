@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from robomix.mixture import Mixture, Part, RobotEntry, scores
-from robomix.transforms import Floats
+from robomix.mixture import Mixture, Part, RobotEntry, TaskFrames, balanced_tasks, scores
+from robomix.transforms import Floats, Ints
 
 # A block of this many float64 values stays in the processor's cache through the whole path.
 _BLOCK_VALUES = 1 << 19
@@ -31,25 +31,54 @@ class Draw:
     seed: int
     # The indices of this block's frames among all the distinct frames that are drawn.
     numbers: range
+    # If given, the draws are divided equally among these tasks, and spread over each.
+    tasks: TaskFrames | None
 
-    def rows_and_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def rows_and_counts(self) -> tuple[Ints, Ints]:
         """The entry's rows that this block draws, and how often each is drawn; both `(n,)`."""
         numbers = np.arange(self.numbers.start, self.numbers.stop)
-        frames = self.part.frames
-        if self.total >= frames:
-            counts = (numbers + 1) * self.total // frames - numbers * self.total // frames
-            return self.part.rows(numbers), counts
-        low, high = numbers * frames // self.total, (numbers + 1) * frames // self.total
         random = (scores(numbers, self.seed, self.entry.name) >> np.uint64(1)).astype(np.int64)
-        return self.part.rows(low + random % (high - low)), np.ones_like(numbers)
+        if self.tasks is None:
+            frames, counts = _spread(numbers, self.part.frames, self.total, random)
+            return self.part.rows(frames), counts
+        sizes, totals = self.tasks.sizes, _equal_parts(self.total, len(self.tasks.sizes))
+        distinct = np.minimum(totals, sizes)
+        ends = np.cumsum(distinct)
+        tasks = ends.searchsorted(numbers, side="right")
+        within = numbers - (ends - distinct)[tasks]
+        frames, counts = _spread(within, sizes[tasks], totals[tasks], random)
+        return self.part.rows(self.tasks.numbers(tasks, frames)), counts
 
 
-def draws(entry: RobotEntry, part: Part, total: int, seed: int) -> Iterator[Draw]:
-    """`total` draws from `part`, in blocks."""
-    numbers = range(min(total, part.frames))
+def _spread(
+    numbers: Ints, frames: Ints | int, total: Ints | int, random: Ints
+) -> tuple[Ints, Ints]:
+    """Of `total` draws from `frames` frames, the distinct frames with these numbers, and counts."""
+    takes_all = total >= frames
+    repeats = (numbers + 1) * total // frames - numbers * total // frames
+    low, high = numbers * frames // total, (numbers + 1) * frames // total
+    picked = low + random % np.maximum(high - low, 1)
+    return np.where(takes_all, numbers, picked), np.where(takes_all, repeats, 1)
+
+
+def _equal_parts(total: int, parts: int) -> Ints:
+    return np.diff(np.arange(parts + 1) * total // parts)
+
+
+def draws(
+    entry: RobotEntry, part: Part, total: int, seed: int, tasks: TaskFrames | None = None
+) -> Iterator[Draw]:
+    """`total` draws from `part`, in blocks. If given, its `tasks` get equal numbers of them."""
+    sizes = np.array([part.frames]) if tasks is None else tasks.sizes
+    numbers = range(np.minimum(_equal_parts(total, len(sizes)), sizes).sum())
     step = max(1, _BLOCK_VALUES // (entry.pipeline.resample.chunk_size * entry.action_dim))
     for start in range(0, len(numbers), step):
-        yield Draw(entry, part, total, seed, numbers[start : start + step])
+        yield Draw(entry, part, total, seed, numbers[start : start + step], tasks)
+
+
+def training_draws(entry: RobotEntry, total: int, seed: int) -> Iterator[Draw]:
+    """`total` draws from the training frames, with the proportions that the stream gives them."""
+    return draws(entry, entry.train, total, seed, balanced_tasks(entry))
 
 
 def judged_draws(entry: RobotEntry, part: Part, datasets: int, seed: int) -> Iterator[Draw]:

@@ -7,7 +7,7 @@ from itertools import chain
 from robomix.base import limits, progress
 from robomix.base.errors import ConfigError, listing
 from robomix.bundle.bundle import Bundle
-from robomix.bundle.chunk_sampling import Draw, draws, quotas
+from robomix.bundle.chunk_sampling import Draw, quotas, training_draws
 from robomix.bundle.evaluate import fit_report
 from robomix.bundle.features import with_features
 from robomix.bundle.manifest import Manifest, Settings
@@ -115,7 +115,7 @@ def training_blocks(fitted: FittedHeads, engine: Engine) -> Iterable[Block]:
     tasks = []
     for entry in mixture.robots:
         head = fitted.head_of(entry)
-        for draw in draws(entry, entry.train, fitted.counts[entry.name], settings.seed):
+        for draw in training_draws(entry, fitted.counts[entry.name], settings.seed):
             tasks.append((draw, head, settings.scale))
     return progress.track(engine.map(_quantize, tasks), "Quantizing chunks", len(tasks))
 

@@ -55,7 +55,7 @@ def plan(
         terminal.print_json(opened.plan(samples))
     else:
         size = sum(entry.train.frames for entry in opened.entries)
-        print_plan(opened.plan(size if samples is None else samples, tasks=tasks > 0), tasks)
+        print_plan(opened.plan(size if samples is None else samples), tasks)
 
 
 def print_plan(planned: "Plan", most_tasks: int = _TASKS_SHOWN) -> None:
@@ -94,7 +94,8 @@ def print_plan(planned: "Plan", most_tasks: int = _TASKS_SHOWN) -> None:
         "\nA share is the chance that a sample comes from that dataset.\n"
         f"Epochs are counted over {samples:,} samples{size}{basis}."
     )
-    if "tasks" in planned:
+    _print_balanced(datasets)
+    if "tasks" in planned and most_tasks:
         _print_tasks(planned, most_tasks, list(shares))
     _print_recipes(datasets)
     _print_filtered(datasets)
@@ -104,6 +105,17 @@ def print_plan(planned: "Plan", most_tasks: int = _TASKS_SHOWN) -> None:
     _print_corrections(datasets)
     for skipped in planned["skipped"]:
         terminal.say(f"Skipped as broken: {skipped['name']}")
+
+
+def _print_balanced(datasets: "list[PlannedDataset]") -> None:
+    rows = [
+        [dataset["name"], *(f"{passes:.2f}" for passes in dataset["task_passes"])]
+        for dataset in datasets
+        if "task_passes" in dataset
+    ]
+    if rows:
+        terminal.say("\nThese datasets draw their tasks equally often, so their epochs are means:")
+        terminal.print_table(["dataset", "epochs of the largest task", "of the smallest"], rows)
 
 
 def _print_tasks(planned: "Plan", most: int, share_columns: list[str]) -> None:

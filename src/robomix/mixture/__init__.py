@@ -9,6 +9,7 @@ from robomix.mixture.action_form import (
 )
 from robomix.mixture.alignment import align_joints
 from robomix.mixture.annotations import EntryAnnotations, language_columns
+from robomix.mixture.balance import TaskFrames, balanced_tasks
 from robomix.mixture.camera_mounts import Mount, mount_of
 from robomix.mixture.camera_slots import CameraSlots, camera_names, last_word
 from robomix.mixture.clip_keys import ClipKeys, cached_video
@@ -32,6 +33,7 @@ from robomix.mixture.numbered_split import scores
 from robomix.mixture.opening import Opening, open_entries
 from robomix.mixture.plan import Plan, PlannedDataset, PlannedTask, SkippedDataset
 from robomix.mixture.portable import portable_entry
+from robomix.mixture.prompt_choices import is_blank_text
 from robomix.mixture.prompts import text_oddities, texts_digest
 from robomix.mixture.recorded import Recorded, RecordedOrder, SplitRecord
 from robomix.mixture.robot_state import customary_state, is_simulated, robot_positions
@@ -66,11 +68,13 @@ __all__ = [
     "RobotEntry",
     "SkippedDataset",
     "SplitRecord",
+    "TaskFrames",
     "TaskRuns",
     "Vector",
     "VqaEntry",
     "align_joints",
     "all_accept",
+    "balanced_tasks",
     "base_name",
     "body_part",
     "cached_video",
@@ -87,6 +91,7 @@ __all__ = [
     "find_root",
     "head_key",
     "is_blank",
+    "is_blank_text",
     "is_simulated",
     "joint_fields",
     "judged_fps",

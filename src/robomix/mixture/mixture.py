@@ -26,6 +26,7 @@ from robomix.base.errors import (
 from robomix.base.properties import cached_property
 from robomix.engine import Engine, LocalEngine
 from robomix.mixture.alignment import align, what_was_aligned
+from robomix.mixture.balance import balanced_tasks
 from robomix.mixture.config import (
     MixtureConfig,
     MixtureSource,
@@ -291,6 +292,9 @@ class Mixture:
             for dataset in plan["datasets"]:
                 if dataset["name"] in unread:
                     dataset["tasks_error"] = unread[dataset["name"]]
+                elif drawn and (balanced := balanced_tasks(self.entry(dataset["name"]))):
+                    passes = drawn[dataset["name"]] / len(balanced.sizes) / balanced.sizes
+                    dataset["task_passes"] = [float(passes.min()), float(passes.max())]
         return plan
 
     def expected_draws(self, samples: int) -> dict[str, float]:
@@ -358,11 +362,13 @@ class Mixture:
         """
         further = _features_in_a_fingerprint(self.features, self.robots)
         further += [(e.name, e.signal_digests) for e in self.robots if e.signal_digests]
+        balanced = ((entry.name, balanced_tasks(entry)) for entry in self.robots)
+        further += [(name, "balance", tasks.digest) for name, tasks in balanced if tasks]
         return digest(self.data_fingerprint, further) if further else self.data_fingerprint
 
     @cached_property
     def data_fingerprint(self) -> str:
-        """`fingerprint` without edge frames, `features`, side tables and loss weights."""
+        """`fingerprint` without edge frames, features, side tables, loss weights and balance."""
         self.load()
         # Stream states and bundles store this value, so its inputs are fixed.
         drawn = [
@@ -509,6 +515,8 @@ def _planned(entry: Entry, share: float) -> PlannedDataset:
         planned["join"] = entry.tables
     if entry.config.loss_weight:
         planned["loss_weight"] = entry.config.loss_weight
+    if entry.config.balance:
+        planned["balance"] = entry.config.balance
     if template := entry.roles.template:
         stored = entry.roles.template_roles
         planned["missing_template_columns"] = [n for n in template.columns if n not in stored]

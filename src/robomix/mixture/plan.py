@@ -65,6 +65,8 @@ class PlannedDataset(TypedDict):
     share: float
     # The number of epochs over its training frames, if the plan was given `samples`.
     passes: NotRequired[float]
+    # With `passes` and `balance`: the epochs over its largest task, and over its smallest.
+    task_passes: NotRequired[list[float]]
     train_episodes: list[int]
     val_episodes: list[int]
     train_frames: int
@@ -79,6 +81,8 @@ class PlannedDataset(TypedDict):
     join: NotRequired[list[JoinedTable]]
     # The column that weights each sample's loss.
     loss_weight: NotRequired[str]
+    # Only if it draws its tasks equally often.
+    balance: NotRequired[Literal["task"]]
     # The prompt template's columns that it lacks, for which it gets their `missing` text.
     missing_template_columns: NotRequired[list[str]]
     recipe: NotRequired[PlannedRecipe]

@@ -52,7 +52,8 @@ def _tasks_of(
     """Yield each task at which the entry has a training sample or a held-out sample."""
     runs = task_runs(entry)
     train, val = runs.counts_in(entry.train), runs.counts_in(entry.val)
-    fractions = train[1] / max(1, entry.train.frames)
+    weights = train[1] > 0 if entry.config.balance else train[1]
+    fractions = weights / max(1, weights.sum())
     substitutions, fps = entry.config.prompt_substitutions or {}, entry.fps
     for text, fraction, (episodes, frames, val_episodes, val_frames) in zip(
         runs.texts, fractions.tolist(), np.stack([*train, *val], axis=1).tolist(), strict=True

@@ -10,12 +10,15 @@ frames column by column. A batch is part of a row, so it meets a new block in ev
 the batches of all ranks together divide a row evenly, a rank has the same columns in every row.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from robomix.mixture import TaskFrames
 from robomix.stream.hashing import Purpose, hashes
-from robomix.stream.order import Shuffle, shuffled
+from robomix.stream.order import Shuffle
+from robomix.stream.permutation import shuffled
 from robomix.stream.schedule import WINDOW, Schedule
 from robomix.transforms import Ints
 
@@ -27,9 +30,9 @@ _ROW_RANKS = np.array([int(f"{row:05b}"[::-1], 2) for row in range(_ROWS)])
 
 
 class _Window(NamedTuple):
-    """The draws in a window, sorted by dataset and number, and each one's index in its sequence."""
+    """The draws in a window, sorted by stratum and number, and each one's index in its sequence."""
 
-    datasets: Ints
+    strata: Ints
     draws: Ints
     indices: Ints
 
@@ -43,18 +46,22 @@ class BlockOrder(Shuffle):
 
     A stage may start within a window. Each dataset then finishes the window that it had begun, as
     it was laid out, before it joins the windows of the new stage.
+
+    In a balanced entry, all of this holds for each task instead of the dataset. See `Strata`.
     """
 
     name = fingerprint = "blocks"
     decode_window = WINDOW
 
-    def __init__(self, schedule: Schedule) -> None:
-        super().__init__(schedule)
-        self._sizes = schedule.sizes
+    def __init__(
+        self, schedule: Schedule, balanced: Mapping[int, TaskFrames] | None = None
+    ) -> None:
+        super().__init__(schedule, balanced)
+        self._sizes = self._strata.sizes
         # A dataset whose epoch lasts only a few rows gets shorter blocks, or a batch would hold
         # only a few blocks. Later stages must not change earlier samples, so only the first stage's
         # shares count.
-        rows = self._sizes / np.maximum(schedule.shares * _COLUMNS, 1 / _ROWS)
+        rows = self._sizes / np.maximum(self._strata.shares * _COLUMNS, 1 / _ROWS)
         self._lengths = np.clip(np.minimum(rows, self._sizes), 1, BLOCK_FRAMES).astype(np.int64)
         self._windows: dict[tuple[int, int, int], _Window] = {}
         self._known_floors: tuple[int, Ints] | None = None
@@ -66,26 +73,28 @@ class BlockOrder(Shuffle):
         while (is_left_over := draws < floors[stages, datasets]).any():
             windows = np.where(is_left_over, (self._schedule.starts[stages] - 1) // WINDOW, windows)
             stages = stages - is_left_over
+        strata, draws = self._strata.draws(datasets, draws, seed)
         indices = np.empty_like(draws)
         for stage, number in set(zip(stages.tolist(), windows.tolist(), strict=True)):
             inside = (stages == stage) & (windows == number)
             window = self._window_layout(stage, number, seed)
-            firsts = window.datasets.searchsorted(datasets[inside])
+            firsts = window.strata.searchsorted(strata[inside])
             indices[inside] = window.indices[firsts + draws[inside] - window.draws[firsts]]
-        return datasets, self._frames(datasets, indices, seed)
+        return datasets, self._strata.numbers(datasets, strata, self._frames(strata, indices, seed))
 
-    def _frames(self, datasets: Ints, indices: Ints, seed: int) -> Ints:
-        """Return the frame at each index of its dataset's sequence.
+    def _frames(self, strata: Ints, indices: Ints, seed: int) -> Ints:
+        """Return the frame at each index of its stratum's sequence.
 
         A short last block stays last.
         """
-        sizes, lengths = self._sizes[datasets], self._lengths[datasets]
+        sizes, lengths = self._sizes[strata], self._lengths[strata]
         passes, within = np.divmod(indices, sizes)
         blocks, frames = np.divmod(within, lengths)
         whole = sizes // lengths
-        moved = shuffled(seed, datasets, passes * whole + blocks, self._sizes // self._lengths)
+        moved = shuffled(seed, strata, passes * whole + blocks, self._sizes // self._lengths)
         # Each epoch starts at a different frame, so that its blocks have different boundaries.
-        starts = hashes(seed, Purpose.BLOCK_EDGES, 0, passes * len(self._sizes) + datasets) >> 2
+        epochs = passes * len(self._schedule.sizes) + strata
+        starts = hashes(seed, Purpose.BLOCK_EDGES, 0, epochs) >> 2
         frames += np.where(blocks < whole, moved, blocks) * lengths
         return (frames + starts.astype(np.int64)) % sizes
 
@@ -96,15 +105,15 @@ class BlockOrder(Shuffle):
             datasets, draws = self._schedule.window(stage, number, seed)
             draws = draws + self._schedule.offsets(seed)[stage, datasets]
             slots = np.flatnonzero(draws >= self._floors(seed)[stage, datasets])
-            datasets, draws = datasets[slots], draws[slots]
+            strata, draws = self._strata.draws(datasets[slots], draws[slots], seed)
             rows, columns = divmod(slots, _COLUMNS)
             turns = hashes(seed, Purpose.BLOCK_ROWS, number, columns) % _ROWS
             down = _ROW_RANKS[rows] ^ turns.astype(np.int64)
-            by_column = np.lexsort((down, columns, draws // self._sizes[datasets], datasets))
-            by_draw = np.lexsort((draws, datasets))
+            by_column = np.lexsort((down, columns, draws // self._sizes[strata], strata))
+            by_draw = np.lexsort((draws, strata))
             indices = np.empty_like(draws)
             indices[by_column] = draws[by_draw]
-            window = _Window(datasets[by_draw], draws[by_draw], indices[by_draw])
+            window = _Window(strata[by_draw], draws[by_draw], indices[by_draw])
             self._windows = dict([*list(known.items())[-3:], ((stage, number, seed), window)])
         return window
 
@@ -117,6 +126,6 @@ class BlockOrder(Shuffle):
                 + self._schedule.drawn_before(stage, -(-start // WINDOW) * WINDOW, seed)
                 for stage, start in enumerate(self._schedule.starts[1:].tolist())
             ]
-            floors = np.maximum.accumulate(np.array([np.zeros_like(self._sizes), *ends]))
+            floors = np.maximum.accumulate(np.array([np.zeros_like(self._schedule.sizes), *ends]))
             known = self._known_floors = seed, floors
         return known[1]

@@ -5,7 +5,7 @@ ranks and workers need not talk to each other.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -14,14 +14,12 @@ from typing_extensions import Self
 
 from robomix.base import limits
 from robomix.base.errors import ConfigError
-from robomix.base.jit import kernel
-from robomix.base.random_numbers import mix
-from robomix.mixture import Mixture
+from robomix.mixture import Mixture, TaskFrames, balanced_tasks
 from robomix.stream.hashing import Purpose, hashes
+from robomix.stream.permutation import shuffled
 from robomix.stream.schedule import WINDOW, Schedule
+from robomix.stream.strata import Strata
 from robomix.transforms import Ints
-
-_ROUNDS = 8
 
 
 class Order(Protocol):
@@ -107,21 +105,28 @@ class RowOrder(SequentialOrder):
 
 
 class Shuffle(ABC):
-    """An endless order whose `schedule` chooses the dataset. A subclass chooses the frame."""
+    """An endless order whose `schedule` chooses the dataset. A subclass chooses the frame.
+
+    `balanced` has the tasks of each entry that draws them equally often, by the entry's index.
+    """
 
     # Its name as a stream's `shuffle`.
     name: ClassVar[str]
     fingerprint: str
     decode_window = 0
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(
+        self, schedule: Schedule, balanced: Mapping[int, TaskFrames] | None = None
+    ) -> None:
         self._schedule = schedule
+        self._strata = Strata(schedule, balanced or {})
         self.entries = schedule.entries
 
     @classmethod
     def of(cls, mixture: Mixture) -> Self:
         """Build the order over a mixture's training frames, with the shares of its stages."""
-        return cls(Schedule.of(mixture))
+        found = enumerate(map(balanced_tasks, mixture.entries))
+        return cls(Schedule.of(mixture), {entry: tasks for entry, tasks in found if tasks})
 
     @abstractmethod
     def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
@@ -131,17 +136,19 @@ class Shuffle(ABC):
 class FrameOrder(Shuffle):
     """The shuffle of single frames.
 
-    A dataset's nth draw goes through a keyed permutation of its frames. Each epoch has a new
-    permutation, and none needs a table in memory.
+    The nth draw of a dataset, or of a task in a balanced one, goes through a keyed permutation of
+    its frames. Each epoch has a new permutation, and none needs a table in memory.
     """
 
     name = "frames"
-    # Empty, because a stream's state covers the mixture's shares, stages and sizes.
+    # Empty, because a stream's state covers the mixture's shares, stages, sizes and tasks.
     fingerprint = ""
 
     def at(self, positions: Ints, seed: int) -> tuple[Ints, Ints]:
         _, datasets, draws = self._schedule.draws(positions, seed)
-        return datasets, shuffled(seed, datasets, draws, self._schedule.sizes)
+        strata, draws = self._strata.draws(datasets, draws, seed)
+        frames = shuffled(seed, strata, draws, self._strata.sizes)
+        return datasets, self._strata.numbers(datasets, strata, frames)
 
 
 class UserOrder:
@@ -173,26 +180,3 @@ class UserOrder:
 def random_keys(seed: int, positions: Ints, purpose: int) -> NDArray[np.uint64]:
     """A random number for each position. Those of different purposes are independent."""
     return hashes(seed, Purpose.KEYS, purpose, positions)
-
-
-@kernel
-def shuffled(seed: int, datasets: Ints, draws: Ints, sizes: Ints) -> Ints:
-    """Return each draw's frame. A Feistel network is applied until its result is in range."""
-    frames = np.empty_like(draws)
-    for sample in range(len(draws)):
-        size = sizes[datasets[sample]]
-        epoch, frame = divmod(draws[sample], size)
-        key = mix(mix(mix(mix(0, seed), Purpose.SHUFFLE.value), datasets[sample]), epoch)
-        bits = 2
-        while 1 << 2 * bits < size:
-            bits += 1
-        mask = (1 << bits) - 1
-        while True:
-            left, right = frame >> bits, frame & mask
-            for turn in range(_ROUNDS):
-                left, right = right, left ^ (np.int64(mix(key, right * _ROUNDS + turn)) & mask)
-            frame = left << bits | right
-            if frame < size:
-                break
-        frames[sample] = frame
-    return frames

@@ -15,7 +15,7 @@ import numpy as np
 from typing_extensions import Self, TypedDict
 
 from robomix.base import limits
-from robomix.base.errors import ConfigError, DataError, grouped_warnings, nearest
+from robomix.base.errors import ConfigError, DataError, grouped_warnings, listing, nearest
 from robomix.base.properties import cached_property
 from robomix.bundle import Bundle
 from robomix.media import ImageBuffers
@@ -441,6 +441,13 @@ class Stream(_Batches):
                 "both."
             )
         mixture = bundle.as_recorded(mixture)
+        balanced = [entry.name for entry in mixture.robots if entry.config.balance]
+        if order is not None and balanced:
+            raise ConfigError(
+                f"{listing(balanced)}: an order of your own chooses every frame, so balance would "
+                "have no effect. Remove that field, or pass no `order`.",
+                dataset=balanced[0],
+            )
         sizes = np.array([entry.train.frames for entry in mixture.entries])
         super().__init__(
             mixture,

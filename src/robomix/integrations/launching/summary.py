@@ -35,6 +35,8 @@ def summary(mixture: Mixture, left_out: Sequence[LeftOut], image_size: Size) -> 
                 f"These datasets lack {what}, so that input is masked in {share:.0%} of the "
                 f"samples: {listing(names)}."
             )
+    if balanced := [entry.name for entry in entries if entry.config.balance]:
+        yield f"These datasets draw their tasks equally often: {listing(balanced)}."
     if template := mixture.config.prompt_template:
         yield f"At inference, the prompt TASK is to be worded as {template.served('TASK')!r}."
     for reason in dict.fromkeys(entry.reason for entry in left_out):

@@ -18,6 +18,7 @@ _PER_FRAME_FIELDS = (
     "join",
     "keep_frames",
     "loss_weight",
+    "balance",
 )
 # OpenTau refuses keys that it does not know. `action_chunk` and `seed` belong in its train config.
 _NOT_IN_A_MIXTURE = (

@@ -164,6 +164,7 @@ _ROBOT_ONLY_FIELDS = (
     "keep_frames",
     "chunks_cross_runs",
     "loss_weight",
+    "balance",
     "trim",
     "episode_trims",
     "episode_tasks",
@@ -219,6 +220,9 @@ class EntryConfig(Section):
     weight_factor: Weight = 1
     """Multiplies the weight that `frames`, `uniform` or a power gives this entry. Weights that are
     given as numbers are used as they are."""
+    balance: Annotated[Literal["task"], Folded] | None = None
+    """`task` draws each of the entry's tasks equally often, instead of each of its frames. The
+    entry's share stays the same."""
     revision: Text | None = None
     """A branch, tag or commit on the Hub."""
     split: Text | None = None

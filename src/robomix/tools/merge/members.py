@@ -239,6 +239,12 @@ def losses(mixture: Mixture, members: Sequence[Member]) -> Iterator[str]:
             "pooled. If they are different robots, merge each by itself with --head."
         )
     yield from _lost_weights(mixture, members)
+    if balanced := [entry.name for entry in entries if entry.config.balance]:
+        yield (
+            f"A merged dataset cannot store balance, so the tasks of {listing(balanced)} are drawn "
+            "by their numbers of frames. Give balance to the merged dataset's entry, or use "
+            "`robomix launch`, which keeps it."
+        )
     if held_out := sum(int(entry.held_out.sum()) for entry in entries):
         yield (
             f"The held-out episodes ({held_out:,}) are written too, and count in the statistics. "

@@ -10,7 +10,7 @@ from typing_extensions import NotRequired, TypedDict
 from robomix.base import progress
 from robomix.base.errors import ConfigError, listing, require_extra, warn
 from robomix.bundle.pooling import require_poolable
-from robomix.mixture import Mixture, RobotEntry
+from robomix.mixture import Mixture, RobotEntry, balanced_tasks
 from robomix.mixture.config import MixtureSource, document_text
 from robomix.reports.html import report_title, write_report
 from robomix.storage import atomic
@@ -208,6 +208,13 @@ def _checked(mixture: Mixture, targets: Sequence[str]) -> list[str]:
             "judge an entry with a loss_weight. While you weigh, remove that field, or choose the "
             "frames with keep_frames instead.",
             dataset=weighted[0],
+        )
+    if balanced := [entry.name for entry in mixture.robots if balanced_tasks(entry)]:
+        raise ConfigError(
+            f"{listing(balanced)}: `robomix weigh` counts every frame equally, so it cannot "
+            "judge an entry with balance. Remove that field while you weigh. To find a weight for "
+            "each task, give each task an entry with keep.task.",
+            dataset=balanced[0],
         )
     targets = list(dict.fromkeys(targets))
     if len(targets) > MOST_SOURCES:
