@@ -117,7 +117,7 @@ def test_check_and_fit_agree_on_a_fault(make, tmp_path):
     given[1]["action"][4, 2] = given[3]["observation.state"][0, 0] = np.nan
     config = {"datasets": [{"source": make(tmp_path, given), "name": "a"}]}
     findings = check_mixture(load_mixture(config), LocalEngine(), images=True).findings
-    [finding] = [finding for finding in findings if finding.kind != "topic_timing"]
+    [finding] = [f for f in findings if f.kind not in ("topic_timing", "placeholder_prompt")]
     assert (finding.kind, finding.episodes) == ("not_finite", (1, 3))
     with raises_fault(robomix.DataError, "not_finite", "a", 1, match="frame 4.* dimension 2"):
         robomix.fit(robomix.Mixture.open(config))

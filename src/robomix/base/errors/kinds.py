@@ -327,6 +327,11 @@ KINDS = {
         "Some episodes have a prompt without a letter or a digit.",
         "Give them a prompt with `prompt_corrections`.",
     ),
+    "placeholder_prompt": Kind(
+        ("warning",),
+        'Some episodes have a prompt that describes no task, such as "X", "test" or "123".',
+        "Give them their task with `prompt_corrections` or `episode_tasks`.",
+    ),
     "blank_response": Kind(
         ("warning",),
         "The mapped response is empty in every frame.",

@@ -40,6 +40,7 @@ from robomix.tools.check.finding import (
     episodes_text,
 )
 from robomix.tools.check.head_mismatches import disagreements
+from robomix.tools.check.placeholders import check_placeholders
 from robomix.tools.check.timestamps import check_timestamps
 from robomix.tools.check.videos import check_videos, unchecked
 
@@ -224,6 +225,8 @@ def _inspect(
             survey.findings.append(
                 replace(_oddity_finding(oddity, "warning", place), episodes=tuple(episodes))
             )
+        if not unknown:
+            survey.findings += check_placeholders(entry)
         survey.measure(entry, config)
         survey.findings += check_signals(entry.as_frames, survey.summaries)
         survey.digests = episode_digests(entry)
