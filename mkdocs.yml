@@ -39,6 +39,7 @@ nav:
       - guides/open-x.md
       - guides/robot-logs.md
       - guides/check-and-clean.md
+      - guides/explore.md
       - guides/choose-weights.md
       - guides/add-data.md
       - guides/corrections.md

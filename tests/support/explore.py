@@ -56,6 +56,11 @@ class App(NamedTuple):
         headers = {"Origin": self.address.rstrip("/"), "Content-Type": "application/json"}
         return self.request("POST", path, headers, json.dumps(body))
 
+    def finish_check(self):
+        """Start the background check of the current mixture file, and wait for its results."""
+        self.workspace.inspector.inspect(self.workspace.current())
+        self.workspace.inspector.wait()
+
 
 @contextmanager
 def exploring(mixture, run=None):

@@ -26,6 +26,7 @@ from robomix.mixture.episode_names import (
 from robomix.mixture.features import Feature, Features, single_frame_padding
 from robomix.mixture.grippers import column_names, named_grippers, names_a_gripper, switches
 from robomix.mixture.heads import all_accept, members_by_head, warn_about_separate_heads
+from robomix.mixture.idle_frames import idle_shares
 from robomix.mixture.joint_order import joint_fields
 from robomix.mixture.mixture import Mixture
 from robomix.mixture.names import base_name, entry_names, head_key, is_blank
@@ -90,6 +91,7 @@ __all__ = [
     "find_copies",
     "find_root",
     "head_key",
+    "idle_shares",
     "is_blank",
     "is_blank_text",
     "is_simulated",

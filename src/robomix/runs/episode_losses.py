@@ -120,7 +120,7 @@ def read_episode_losses(run: str | Path) -> EpisodeLosses | None:
 
 
 def episode_losses_version(run: str | Path) -> str:
-    """A text that changes whenever the result of `read_episode_losses` does, and is quick to get."""
+    """A text that changes whenever the result of `read_episode_losses` does. It reads no file."""
     path = _latest_summary(run)
     return f"{path.parent.name} {path.stat().st_mtime_ns}" if path else ""
 

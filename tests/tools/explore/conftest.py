@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.explore import PATIENCE_MS, chromium
+from tests.support.explore import PATIENCE_MS, chromium, exploring
+from tests.tools.explore.untidy import write_untidy
 
 
 # Playwright keeps an event loop running on this thread, so it must stop before other tests run.
@@ -27,3 +28,11 @@ def page(window):
     yield tab
     tab.close()
     assert not problems
+
+
+@pytest.fixture(scope="package")
+def untidy(tmp_path_factory):
+    """The app on the mixture of `write_untidy`, with its background check done. Do not edit it."""
+    with exploring(write_untidy(tmp_path_factory.mktemp("untidy"))) as app:
+        app.finish_check()
+        yield app

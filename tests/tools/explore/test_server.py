@@ -1,9 +1,15 @@
 """The server: whom it answers, what it serves, and how it follows the mixture file."""
 
+import re
+import signal
+import subprocess
+import sys
+from subprocess import PIPE
+
 import pytest
 
 from tests.support.datasets import make_dataset, write_mixture
-from tests.support.explore import exploring
+from tests.support.explore import App, exploring
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +85,19 @@ def test_a_busy_port_is_refused(app, cli):
     outcome = cli("explore", app.workspace.path, "--port", port)
     assert (outcome.code, outcome.out) == (2, "")
     assert f"Port {port} is in use" in outcome.err
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_the_command_prints_its_address_and_stops_cleanly_without_torch(app, stop):
+    code = "import sys; sys.modules['torch'] = None; from robomix.cli import main; main()"
+    command = [sys.executable, "-c", code, "explore", app.workspace.path]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
+        try:
+            address = process.stdout.readline()
+            assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\n", address)
+            assert App(address.strip(), None).get("/api/episodes")["total"] == 5
+        finally:
+            process.send_signal(stop)
+            out, err = process.communicate()
+    assert (process.returncode, out) == (0, "")
+    assert "Traceback" not in err

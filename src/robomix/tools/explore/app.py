@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from robomix.base.threads import Pool
 from robomix.reports import html
-from robomix.tools.explore import edits, status
+from robomix.tools.explore import distributions, edits, episodes, findings, overview, status
 from robomix.tools.explore.guards import Guards
 from robomix.tools.explore.workspace import Workspace
 
@@ -28,6 +28,10 @@ _SCREENS = ("/", "/episodes", "/player", "/loss", "/batch")
 _ENDPOINTS = [
     *edits.ROUTES,
     *status.ROUTES,
+    *overview.ROUTES,
+    *findings.ROUTES,
+    *distributions.ROUTES,
+    *episodes.ROUTES,
 ]
 
 

@@ -16,6 +16,7 @@ import asyncio
 import json
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,13 +36,20 @@ class NoArguments(BaseModel):
 
 
 def get(
-    path: str, endpoint: Callable[[Workspace, Arguments], object], model: type[Arguments]
+    path: str,
+    endpoint: Callable[[Workspace, Arguments], object],
+    model: type[Arguments],
+    *,
+    is_polled: bool = False,
 ) -> Route:
-    """Return a route that reads data. The query string is parsed as `model`."""
+    """Return a route that reads data. The query string is parsed as `model`.
+
+    The background check waits while a request is answered, unless the route `is_polled`.
+    """
 
     async def answer(request: Request) -> Response:
         query = dict(request.query_params)
-        return await _run(request, endpoint, lambda: model.model_validate(query))
+        return await _run(request, endpoint, lambda: model.model_validate(query), is_polled)
 
     return Route(path, answer, methods=["GET"])
 
@@ -68,6 +76,7 @@ async def _run(
     request: Request,
     endpoint: Callable[[Workspace, Arguments], object],
     parse: Callable[[], Arguments],
+    is_polled: bool = False,
 ) -> Response:
     workspace: Workspace = request.app.state.workspace
 
@@ -79,7 +88,8 @@ async def _run(
             return json_response({"error": str(error)}, status)
         return result if isinstance(result, Response) else json_response(result)
 
-    return await asyncio.wrap_future(request.app.state.pool.submit(work))
+    with nullcontext() if is_polled else workspace.inspector.giving_way():
+        return await asyncio.wrap_future(request.app.state.pool.submit(work))
 
 
 def _arguments(parse: Callable[[], Arguments]) -> Arguments:

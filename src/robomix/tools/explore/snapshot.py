@@ -32,7 +32,9 @@ class Snapshot:
         # The app shows the findings of `check` in place of warnings.
         with without_any_warning():
             self.config = recorded.applied_to(config) if recorded else config
-            openings = open_entries(self.config, LocalEngine(), drop_faulty=True, recorded=recorded)
+            openings = open_entries(
+                self.config, LocalEngine(), drop_faulty=True, recorded=recorded, verify_later=True
+            )
             self.openings: dict[str, Opening] = {opening.name: opening for opening in openings}
             self.entries: dict[str, Entry] = {o.name: o.entry for o in openings if o.entry}
             try:

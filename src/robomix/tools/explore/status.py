@@ -1,8 +1,9 @@
-"""The endpoint that every page polls, to notice when the mixture file has changed."""
+"""The endpoint that every page polls, to notice a changed mixture file and new results."""
 
-from robomix.base.errors import ConfigError
+from robomix.base.errors import RobomixError
+from robomix.runs import episode_losses_version
 from robomix.storage import Json
-from robomix.tools.explore.endpoints import NoArguments, get
+from robomix.tools.explore.endpoints import NoArguments, get, post
 from robomix.tools.explore.workspace import Workspace
 
 
@@ -11,13 +12,23 @@ def status(workspace: Workspace, _: NoArguments) -> Json:
         "title": workspace.title,
         "file": workspace.path and str(workspace.path),
         "run": workspace.run and str(workspace.run),
+        "losses": workspace.run and episode_losses_version(workspace.run),
+        **workspace.inspector.status(),
     }
     try:
         snapshot = workspace.current()
-    except ConfigError as error:
+    except (RobomixError, OSError) as error:
         # The page draws itself again when the version changes, and then shows this error.
         return {**about, "version": str(error)}
     return {**about, "version": snapshot.version}
 
 
-ROUTES = [get("/api/status", status, NoArguments)]
+def reload(workspace: Workspace, _: NoArguments) -> Json:
+    workspace.reload()
+    return {}
+
+
+ROUTES = [
+    get("/api/status", status, NoArguments, is_polled=True),
+    post("/api/reload", reload, NoArguments),
+]

@@ -5,12 +5,14 @@ import secrets
 import threading
 from pathlib import Path
 
-from robomix.base.errors import ConfigError, RobomixError
-from robomix.mixture.config import MixtureSource, load_mixture
+from robomix.base.errors import ConfigError
+from robomix.bundle import Bundle
+from robomix.mixture.config import DATASET_SUFFIXES, MixtureSource, load_mixture
+from robomix.reports.validation import METRICS_FILE
+from robomix.runs import bundle_folder, log_folder
 from robomix.tools.explore.edit_history import EditHistory
+from robomix.tools.explore.inspector import Inspector
 from robomix.tools.explore.snapshot import Snapshot
-
-_SUFFIXES = (".json", ".yaml", ".yml")
 
 
 class Workspace:
@@ -20,42 +22,44 @@ class Workspace:
         title: what to call the mixture.
         path: the mixture file. None if the mixture is a dict, a dataset's folder or a Hub id.
         run: the run's folder, or None.
+        inspector: has the findings and the idle shares, once it has been asked to `inspect`.
     """
 
     def __init__(self, source: MixtureSource, run: Path | None = None) -> None:
         """Open the mixture. This raises if its file is invalid, but not for faults in the data."""
-        if run is not None and not run.is_dir():
-            raise ConfigError(f"{run} is not a folder. Give --run the folder of a training run.")
+        self._bundle = None if run is None else _bundle_of(run)
         self.run = run
         self.path = _mixture_file(source)
         is_named = isinstance(source, str | os.PathLike)
         self.title = Path(str(source)).name or str(source) if is_named else "Mixture"
+        self.inspector = Inspector()
         self._source = source
         self.edit_history = EditHistory()
         self._lock = threading.Lock()
         self._content = self._read()
-        self._latest: Snapshot | RobomixError = self._open()
+        self._latest: Snapshot | None = self._open()
 
     def current(self) -> Snapshot:
         """Return the mixture as its file describes it now. Call this once for each request.
 
         Raises:
-            ConfigError: while the file is missing or invalid.
+            RobomixError: while the file is missing or invalid.
         """
         with self._lock:
             content = self._read()
-            if content != self._content:
-                try:
-                    self._latest = self._open()
-                except RobomixError as error:
-                    self._latest = error
-                self._content = content
-            if isinstance(self._latest, RobomixError):
-                raise ConfigError(str(self._latest))
+            if content != self._content or self._latest is None:
+                self._content, self._latest = content, None
+                self._latest = self._open()
             return self._latest
+
+    def reload(self) -> None:
+        """Open the mixture again on its next use, since its datasets or included files changed."""
+        with self._lock:
+            self._latest = None
 
     def close(self) -> None:
         """Stop the work that runs in the background."""
+        self.inspector.close()
 
     def _read(self) -> bytes | None:
         # The content is compared, because two quick saves can have the same modification time.
@@ -65,11 +69,29 @@ class Workspace:
             return None
 
     def _open(self) -> Snapshot:
-        return Snapshot(load_mixture(self._source), None, secrets.token_hex(6))
+        config, bundle = load_mixture(self._source), self._bundle
+        if bundle:
+            chosen = {"action_chunk": bundle.chunk_size, "seed": bundle.manifest.settings.seed}
+            config = config.model_copy(update=chosen)
+        return Snapshot(config, bundle.recorded if bundle else None, secrets.token_hex(6))
+
+
+def _bundle_of(run: Path) -> Bundle | None:
+    """The run's bundle, or None if the run has only just started."""
+    if folder := bundle_folder(run):
+        return Bundle.load(folder)
+    if not (log_folder(run) / METRICS_FILE).is_file():
+        raise ConfigError(
+            f"{run} is not a training run. Give --run the output folder of `robomix train`, or of "
+            "`robomix launch lerobot`."
+        )
+    return None
 
 
 def _mixture_file(source: MixtureSource) -> Path | None:
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source).expanduser()
-    return path.absolute() if path.is_file() and path.suffix.lower() in _SUFFIXES else None
+    return (
+        path.absolute() if path.is_file() and path.suffix.lower() not in DATASET_SUFFIXES else None
+    )

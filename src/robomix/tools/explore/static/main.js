@@ -1,5 +1,6 @@
 // Starts the app: the navigation bar, the current screen, and the watch on the mixture file.
 
+import { post } from "./api.js";
 import { h } from "./dom.js";
 import { mountEdits } from "./edits.js";
 import { refresh, startRouter } from "./router.js";
@@ -23,6 +24,13 @@ function drawNavigation() {
 await watchStatus();
 startRouter(drawNavigation);
 mountEdits(document.getElementById("nav-tools"));
+
+document.getElementById("reload").addEventListener("click", async ({ target }) => {
+  target.disabled = true;
+  // If the request fails, the poll fails too and says so.
+  await post("/api/reload").then(pollStatus, pollStatus);
+  target.disabled = false;
+});
 
 // edits.js announces a save, so that the page need not wait for the next poll.
 addEventListener("mixture-changed", pollStatus);

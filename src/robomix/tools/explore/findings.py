@@ -1,0 +1,99 @@
+"""The findings of the background check, by kind and by episode."""
+
+from pydantic import BaseModel
+
+from robomix.storage import Json
+from robomix.tools.check import Finding, FindingGroup, group_findings
+from robomix.tools.explore.endpoints import NoArguments, get, post
+from robomix.tools.explore.snapshot import Snapshot
+from robomix.tools.explore.workspace import Workspace
+
+_MOST_ROWS = 30
+_MOST_LINKS = 12
+
+
+class EpisodeQuery(BaseModel):
+    dataset: str
+    episode: int
+
+
+def dataset_findings(workspace: Workspace, dataset: str) -> list[Finding] | None:
+    """The findings of one entry, or None while the first check is running. This never waits."""
+    workspace.inspector.inspect(workspace.current())
+    checked = workspace.inspector.checked
+    return None if checked is None else checked.by_dataset.get(dataset, [])
+
+
+def findings_of(workspace: Workspace, dataset: str, episode: int) -> list[Finding] | None:
+    """Those of `dataset_findings` that name this episode."""
+    found = dataset_findings(workspace, dataset)
+    return found and [finding for finding in found if episode in finding.episodes]
+
+
+def episode_findings(workspace: Workspace, query: EpisodeQuery) -> Json:
+    found = findings_of(workspace, query.dataset, query.episode)
+    return {"findings": found and [finding.to_json() for finding in found]}
+
+
+def grouped_findings(workspace: Workspace, _: NoArguments) -> Json:
+    snapshot, inspector = workspace.current(), workspace.inspector
+    inspector.inspect(snapshot)
+    checked = inspector.checked
+    if checked is None:
+        return {"groups": None, "error": inspector.error}
+    return {
+        "groups": [_group(snapshot, group) for group in group_findings(checked.findings)],
+        "is_thorough": checked.is_thorough,
+        "error": inspector.error,
+    }
+
+
+def check_thoroughly(workspace: Workspace, _: NoArguments) -> Json:
+    workspace.inspector.inspect(workspace.current(), thoroughly=True)
+    return {}
+
+
+def _group(snapshot: Snapshot, group: FindingGroup) -> Json:
+    # A finding with episodes needs links of its own. The others share a row if their text is equal.
+    rows = [(finding, [finding.dataset]) for finding in group.findings if finding.episodes]
+    others = [finding for finding in group.findings if not finding.episodes]
+    rows += FindingGroup(group.severity, group.kind, others).distinct()
+    return {
+        "severity": group.severity,
+        "kind": group.kind,
+        "meaning": group.meaning,
+        "fix": group.fix,
+        "count": len(group.findings),
+        "datasets": len(group.datasets),
+        "episodes": group.episodes,
+        "rows": [_row(snapshot, *row) for row in rows[:_MOST_ROWS]],
+        "more_rows": max(0, len(rows) - _MOST_ROWS),
+    }
+
+
+def _row(snapshot: Snapshot, finding: Finding, datasets: list[str]) -> Json:
+    opening, entry = snapshot.openings.get(finding.dataset), snapshot.entries.get(finding.dataset)
+    # The "episodes" of a VQA entry are rows, which have no page.
+    is_robot = opening is not None and not opening.config.is_vqa
+    episodes = finding.episodes if is_robot else ()
+    first_frames = {frames.episode: frames.first for frames in reversed(finding.frames)}
+    is_about_values = finding.place.startswith(("actions", "state"))
+    return {
+        "datasets": datasets,
+        "is_robot": is_robot,
+        # Findings about values lead to the distributions of this head and role.
+        "head": entry.head if entry and is_about_values else None,
+        "role": "state" if finding.place.startswith("state") else "actions",
+        "place": finding.place,
+        "message": finding.message,
+        "fix": finding.fix,
+        "episodes": len(episodes),
+        "links": [{"episode": e, "frame": first_frames.get(e)} for e in episodes[:_MOST_LINKS]],
+    }
+
+
+ROUTES = [
+    get("/api/findings", grouped_findings, NoArguments),
+    get("/api/findings/episode", episode_findings, EpisodeQuery),
+    post("/api/findings/thorough", check_thoroughly, NoArguments),
+]
