@@ -28,6 +28,7 @@ def test_the_overview_shows_an_untidy_mixture_and_keeps_its_state_in_the_url(pag
         ["shoulder", "elbow", "<b>wrist</b>"]
     )
     expect(page.locator("#distributions figure").first.locator(".area")).to_have_count(3)
+    expect(page.locator("#distributions .legend .badge")).to_contain_text("narrower")
     expect(page.locator("#findings .severity").first).to_have_text("error")
 
     page.locator("#findings summary", has_text="not_finite").click()

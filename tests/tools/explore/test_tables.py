@@ -68,6 +68,8 @@ def test_a_thorough_check_finds_damage_inside_a_video(tmp_path):
 def test_radians_are_a_spike_among_degrees(untidy):
     found = untidy.get("/api/distributions", head="arm::joint")
     assert [member["name"] for member in found["members"]] == [ODD_NAME, "degrees", "radians"]
+    _, degrees, radians = (member["width"] for member in found["members"])
+    assert degrees == pytest.approx(1, rel=0.2) and 1 / radians == pytest.approx(57.3, rel=0.2)
     for dimension in found["dimensions"]:
         _, degrees, radians = np.ptp(dimension["ranges"], axis=1)
         assert 40 < degrees / radians < 80
@@ -219,9 +221,9 @@ def test_each_way_of_leaving_an_episode_out_is_named(tmp_path):
         rows = app.get("/api/episodes")["rows"]
     assert [(row["frames"], row["used_frames"]) for row in rows[:2]] == [(30, 24), (31, 25)]
     assert [row["reason"] for row in rows[3:]] == [
-        "It is removed by transforms.",
-        "It is removed by trim.",
-        "It is removed by skip_idle.",
-        "It is listed under excluded_episodes.",
-        "It is not among the entry's episodes.",
+        "Removed by transforms",
+        "Removed by trim",
+        "Removed by skip_idle",
+        "Listed in excluded_episodes",
+        "Not listed in episodes",
     ]

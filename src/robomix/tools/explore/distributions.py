@@ -61,12 +61,16 @@ def _distributions(snapshot: Snapshot, head: str, role: str) -> Json:
     names: dict[int, str] = {}
     for entry in reversed(entries[:_MOST_SHOWN]):
         names.update(zip(entry.layout(role), entry.dimension_names(role) or (), strict=False))
+    dimensions = [
+        {"name": names.get(dim, f"dimension {dim}"), **_dimension(groups, dim)}
+        for dim in range(width)
+    ]
     return {
-        "members": [{"name": group[0].name, "datasets": len(group)} for group in groups],
-        "dimensions": [
-            {"name": names.get(dim, f"dimension {dim}"), **_dimension(groups, dim)}
-            for dim in range(width)
+        "members": [
+            {"name": group[0].name, "datasets": len(group), "width": relative}
+            for group, relative in zip(groups, _relative_widths(groups), strict=True)
         ],
+        "dimensions": dimensions,
     }
 
 
@@ -87,6 +91,24 @@ def _oddness(members: list[_Member]) -> Floats:
     return (np.abs(ends - typical).sum(axis=1) / widths).mean(axis=1).filled(0)
 
 
+def _relative_widths(groups: list[list[_Member]]) -> list[float | None]:
+    """How many times as wide each group's ranges are as those of the head's typical member.
+
+    This is the median over the dimensions that vary in both. It is None if there are none, and
+    for a group of several members.
+    """
+    widths = {m.name: np.diff(m.ends, axis=0)[0] for group in groups for m in group}
+    # A median that is one member's value keeps two units from averaging into a third.
+    ranked = sorted(widths.values(), key=np.nansum)
+    typical = ranked[len(ranked) // 2]
+    relative = []
+    for group in groups:
+        width = widths[group[0].name]
+        varies = (width > 0) & (typical > 0) & (len(group) == 1)
+        relative.append(float(np.median(width[varies] / typical[varies])) if varies.any() else None)
+    return relative
+
+
 def _dimension(groups: list[list[_Member]], dim: int) -> Json:
     """The histogram and the usual range of each group of members, on one common axis."""
     samples = [np.concatenate([member.values[dim] for member in group]) for group in groups]
@@ -96,12 +118,12 @@ def _dimension(groups: list[list[_Member]], dim: int) -> Json:
     low, high = known.min(), known.max()
     margin = max((high - low) / 20, abs(high) * 1e-6) if high > low else max(abs(high) / 10, 1)
     axis = (low - margin, high + margin)
-    counts = [np.histogram(values, _BINS, axis)[0] for values in samples]
+    shares = [np.histogram(values, _BINS, axis)[0] / max(1, len(values)) for values in samples]
     return {
         "axis": axis,
         "ranges": ranges,
-        # Each histogram is scaled to its own peak, so that a narrow one does not flatten the rest.
-        "heights": [(bins / max(1, bins.max())).round(3) for bins in counts],
+        # The square root keeps a narrow histogram from flattening the rest.
+        "heights": np.sqrt(shares / (np.max(shares) or np.float64(1))).round(3),
     }
 
 

@@ -21,12 +21,12 @@ Key = TypeVar("Key", bound=Hashable)
 SPLITS = ("train", "val", "excluded", "filtered", "broken")
 """Where an episode ends up. Only the first two are used, and the others have a reason."""
 
-EXCLUDED = "It is listed under excluded_episodes."
+EXCLUDED = "Listed in excluded_episodes"
 
 _TRAIN, _VAL, _EXCLUDED, _FILTERED, _BROKEN = range(len(SPLITS))
 _SELECTION_REASONS = {
     "excluded_episodes": EXCLUDED,
-    "episodes": "It is not among the entry's episodes.",
+    "episodes": "Not listed in episodes",
 }
 
 
@@ -126,7 +126,7 @@ def _left_out(opening: Opening) -> dict[int, tuple[int, str]]:
     reasons = {
         episode: (_EXCLUDED, _SELECTION_REASONS[field])
         if field in _SELECTION_REASONS
-        else (_FILTERED, f"It is removed by {field}.")
+        else (_FILTERED, f"Removed by {field}")
         for episode, field in opening.left_out.items()
     }
     return reasons | {fault.episode: (_BROKEN, fault.message) for fault in opening.faults}

@@ -9,7 +9,7 @@ from robomix.tools.explore.snapshot import Snapshot
 from robomix.tools.explore.workspace import Workspace
 
 _MOST_ROWS = 30
-_MOST_LINKS = 12
+_MOST_LINKS = 4
 
 
 class EpisodeQuery(BaseModel):

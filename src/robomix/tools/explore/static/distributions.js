@@ -9,6 +9,14 @@ import { liveRegion } from "./table.js";
 
 // The bars under a histogram are this far apart, where the histogram is 1 high.
 const BAR_SPACING = 0.075;
+// A dataset's ranges must differ from the others' by this factor for the legend to say so.
+const NOTABLE_FACTOR = 5;
+
+/** Words for a member whose ranges are much wider or narrower than the others', or else false. */
+function widthNote({ width }) {
+  if (width >= NOTABLE_FACTOR) return `${short(width, 2)}× wider`;
+  return width > 0 && width <= 1 / NOTABLE_FACTOR && `${short(1 / width, 2)}× narrower`;
+}
 
 function memberLabel(member) {
   return member.datasets > 1 ? `The other ${counted(member.datasets, "dataset")}` : member.name;
@@ -30,9 +38,9 @@ function dimensionFigure(dimension, members) {
     const x = [...bins, 0].flatMap((_, n) => Array(2).fill(low + (first + n) * width));
     const y = [0, ...bins.flatMap((height) => [height, height]), 0];
     const level = -(number + 1.3) * BAR_SPACING;
-    const [color, style] = [number, memberClass(member, number)];
+    const [color, style] = [number, `member-${number} ${memberClass(member, number)}`];
     return [
-      { x, y, color, class: `area ${style}` },
+      { x, y, color, class: `area ${style} ${widthNote(member) ? "unusual" : ""}` },
       { x: range, y: [level, level], color, class: `range-bar ${style}` },
     ];
   });
@@ -48,12 +56,21 @@ function dimensionFigure(dimension, members) {
 
 function drawDistributions({ members, dimensions }) {
   if (dimensions.length === 0) return emptyState("No state", "The datasets of this head have no state.");
-  const key = (member, number) =>
-    h("span", {}, h("i", { class: `key ${memberClass(member, number)}` }), memberLabel(member));
+  const grid = h("div", { class: "grid" }, dimensions.map((dimension) => dimensionFigure(dimension, members)));
+  const single = (number) =>
+    grid.querySelectorAll(".line").forEach((line) =>
+      line.classList.toggle("faded", number !== null && !line.classList.contains(`member-${number}`)));
+  const key = (member, number) => {
+    const [on, off] = [() => single(number), () => single(null)];
+    return h("span", { tabindex: 0, onmouseenter: on, onfocus: on, onmouseleave: off, onblur: off },
+      h("i", { class: `key ${memberClass(member, number)}` }),
+      memberLabel(member),
+      widthNote(member) && h("span", { class: "badge warning" }, widthNote(member)));
+  };
   const isPooled = members.at(-1).datasets > 1;
   return [
     h("div", { class: "legend" }, isPooled && h("b", {}, "The most unusual:"), members.map(key)),
-    h("div", { class: "grid" }, dimensions.map((dimension) => dimensionFigure(dimension, members))),
+    grid,
   ];
 }
 

@@ -38,6 +38,10 @@ function withCode(text) {
   return text.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : part));
 }
 
+function fixText(fix) {
+  return h("p", { class: "soft" }, h("b", {}, "Fix: "), fix);
+}
+
 function findingRow(group, row, showHead) {
   const [dataset] = row.datasets;
   const name = (text) => (row.is_robot ? h("a", { href: url("/episodes", { dataset: text }) }, text) : text);
@@ -59,7 +63,7 @@ function findingRow(group, row, showHead) {
     "li",
     {},
     h("p", {}, h("b", {}, names, unnamed > 0 && ` and ${whole(unnamed)} more`), ": ", !isPlaceShown && `${row.place}: `, row.message),
-    group.fix === null && h("p", { class: "soft" }, `Fix: ${row.fix}`),
+    group.fix === null && fixText(row.fix),
     links.length > 0 && h("div", { class: "chips" }, links),
   );
 }
@@ -85,9 +89,10 @@ function findingGroup(group, opened, showHead) {
       h("span", { class: "clipped soft spacer" }, group.meaning.replaceAll("`", "")),
       h("span", { class: "extent" }, extent.filter(Boolean).join(" in "))),
     h("div", { class: "group" },
-      h("p", { class: "soft" }, withCode(group.meaning), group.fix && ` Fix: ${group.fix}`),
       h("ul", {}, group.rows.map((row) => findingRow(group, row, showHead))),
-      group.more_rows > 0 && h("p", { class: "soft" }, `There are ${whole(group.more_rows)} more. `, h("code", {}, "robomix check --json"), " lists them all.")),
+      group.more_rows > 0 && h("p", { class: "soft" }, `There are ${whole(group.more_rows)} more. `, h("code", {}, "robomix check --json"), " lists them all."),
+      group.fix !== null && fixText(group.fix),
+      group.meaning !== "" && h("p", { class: "soft" }, h("b", {}, "The rule: "), withCode(group.meaning))),
   );
 }
 
