@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 import robomix
 from robomix import ConfigError, DataError, Mixture, RobomixWarning
 from robomix.mixture import head_key
-from robomix.mixture.config import EntryConfig
-from robomix.mixture.names import entry_names
+from robomix.mixture.config import EntryConfig, entry_names
 from tests.support.datasets import edit_info, make_dataset
 
 

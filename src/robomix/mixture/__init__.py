@@ -14,6 +14,7 @@ from robomix.mixture.camera_mounts import Mount, mount_of
 from robomix.mixture.camera_slots import CameraSlots, camera_names, last_word
 from robomix.mixture.clip_keys import ClipKeys, cached_video
 from robomix.mixture.column_mapping import Vector, body_part, candidate_columns
+from robomix.mixture.config import base_name, entry_names
 from robomix.mixture.copies import find_copies, signatures_of
 from robomix.mixture.depth import depth_feature_line, depth_streams
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry
@@ -29,7 +30,7 @@ from robomix.mixture.heads import all_accept, members_by_head, warn_about_separa
 from robomix.mixture.idle_frames import idle_shares
 from robomix.mixture.joint_order import joint_fields
 from robomix.mixture.mixture import Mixture
-from robomix.mixture.names import base_name, entry_names, head_key, is_blank
+from robomix.mixture.names import head_key, is_blank
 from robomix.mixture.numbered_split import scores
 from robomix.mixture.opening import Opening, open_entries
 from robomix.mixture.plan import Plan, PlannedDataset, PlannedTask, SkippedDataset

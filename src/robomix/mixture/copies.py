@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomix.engine import Engine
+from robomix.mixture.config import source_name
 from robomix.mixture.entries import RobotEntry
-from robomix.mixture.names import source_name
 from robomix.mixture.signatures import FRAME_BITS, LEVELS, SIGNATURE, Signatures, find_signatures
 from robomix.sources import stored_split
 from robomix.transforms import Ints

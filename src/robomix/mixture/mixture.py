@@ -33,13 +33,13 @@ from robomix.mixture.config import (
     PowerWeights,
     Weights,
     load_mixture,
+    source_name,
 )
 from robomix.mixture.entries import Entry, RobotEntry
 from robomix.mixture.episode_names import warn_about_unreliable_ids
 from robomix.mixture.feature_sources import feature_widths, warn_about_absent_features
 from robomix.mixture.features import Features
 from robomix.mixture.heads import warn_about_separate_heads
-from robomix.mixture.names import source_name
 from robomix.mixture.opening import load_columns, open_entries
 from robomix.mixture.plan import Plan, PlannedDataset, planned_recipe
 from robomix.mixture.prompts import require_matching_corrections, text_oddities

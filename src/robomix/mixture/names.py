@@ -1,8 +1,4 @@
-"""What entries and heads are called. Stored files depend on every rule here."""
-
-from robomix.mixture.config import base_name, entry_names, source_name
-
-__all__ = ["base_name", "entry_names", "head_key", "is_blank", "source_name"]
+"""What heads are called. Stored files depend on every rule here."""
 
 
 def head_key(name: str, robot_type: str, control_mode: str) -> str:

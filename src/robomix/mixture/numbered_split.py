@@ -13,9 +13,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robomix.mixture.config import MixtureConfig
+from robomix.mixture.config import MixtureConfig, source_name
 from robomix.mixture.entries import Entry, VqaEntry
-from robomix.mixture.names import source_name
 from robomix.mixture.split_history import Mask
 from robomix.mixture.split_requests import holds_out_all, named_episodes, ratio_of, split_kind
 from robomix.transforms import Ints

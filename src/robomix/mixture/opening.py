@@ -20,7 +20,12 @@ from robomix.engine import Engine
 from robomix.mixture.alignment import align
 from robomix.mixture.column_cache import ColumnCache, FaultyEpisodesError, Verified
 from robomix.mixture.column_mapping import resolve_roles
-from robomix.mixture.config import EntryConfig, MixtureConfig, refuse_repeated_transforms
+from robomix.mixture.config import (
+    EntryConfig,
+    MixtureConfig,
+    entry_names,
+    refuse_repeated_transforms,
+)
 from robomix.mixture.entries import Entry, Part, RobotEntry, VqaEntry, lacks_rate
 from robomix.mixture.episode_edits import by_number, trims_of
 from robomix.mixture.episode_filters import filters_of
@@ -31,7 +36,6 @@ from robomix.mixture.features import Features
 from robomix.mixture.frame_signals import Frames, Runs, find_kept_runs, weight_column, weight_faults
 from robomix.mixture.heads import assemble_heads
 from robomix.mixture.idle_frames import Activity, find_activity
-from robomix.mixture.names import entry_names
 from robomix.mixture.pipelines import pipeline_of
 from robomix.mixture.plan import Filtered
 from robomix.mixture.recorded import Recorded

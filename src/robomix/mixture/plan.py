@@ -12,7 +12,7 @@ from robomix.storage import Json
 class Filtered(TypedDict):
     """What one filter removed, after the filters before it were applied."""
 
-    # Such as "keep.task", "trim", "keep_frames" or "skip_idle".
+    # Such as "keep.task", "trim", "episode_trims", "keep_frames" or "skip_idle".
     filter: str
     # The episodes that were removed entirely, and all removed frames, including those episodes'.
     episodes: int

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from robomix.mixture.config import EntryConfig, PythonCode
-from robomix.mixture.names import base_name
+from robomix.mixture.config import EntryConfig, PythonCode, base_name
 from robomix.mixture.user_code import portable_fields
 from robomix.storage import Json
 

@@ -9,9 +9,14 @@ from pydantic import BaseModel
 
 from robomix.base.conventions import CONVENTIONS
 from robomix.base.errors import listing, warn
-from robomix.mixture.config import EntryConfig, MixtureConfig, RecipeRecord, with_recorded_recipe
+from robomix.mixture.config import (
+    EntryConfig,
+    MixtureConfig,
+    RecipeRecord,
+    entry_names,
+    with_recorded_recipe,
+)
 from robomix.mixture.entries import Entry
-from robomix.mixture.names import entry_names
 from robomix.mixture.split_history import History, Mask, read_ids, written_ids
 from robomix.mixture.split_requests import claim_digest
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from robomix.mixture.config import source_name
 from robomix.mixture.entries import Entry, Part, RobotEntry
-from robomix.mixture.names import source_name
 from robomix.mixture.signatures import SIGNATURE, Signatures
 from robomix.transforms import Ints
 
