@@ -55,7 +55,7 @@ def weigh(
     weigh.require_free_page(page)
     flush_warnings()
     report = weigh.weigh(opened, target or (), episodes=episodes)
-    weigh.write_weights(opened, report, out, page)
+    weigh.write_weights(opened, report, out, page, mixture)
     if as_json:
         terminal.print_json(report)
     else:

@@ -67,7 +67,7 @@ def _like(file: MixtureFile, path: Path, document: Json, entries: Sequence[Entry
     found = [_comparable(entry_fields(o.entry)) if o.entry else None for o in openings]
     is_same = dict(copy.config, datasets=None) == dict(wanted, datasets=None)
     if not is_same or found != list(map(_comparable, document["datasets"])):
-        raise UnsafeEditError("some of the changed fields are shared by several entries.")
+        raise UnsafeEditError("its shared fields or its relative paths would mean something else.")
     return copy.content
 
 

@@ -11,10 +11,9 @@ from robomix.base import progress
 from robomix.base.errors import ConfigError, listing, require_extra, warn
 from robomix.bundle.pooling import require_poolable
 from robomix.mixture import Mixture, RobotEntry, balanced_tasks
-from robomix.mixture.config import MixtureSource, document_text
+from robomix.mixture.config import MixtureSource
 from robomix.reports.html import report_title, write_report
-from robomix.storage import atomic
-from robomix.tools.check import entry_fields
+from robomix.tools.check import entry_fields, write_mixture
 from robomix.tools.weigh.examples import FOLDS, MOST_SOURCES, gather
 from robomix.transforms import Floats
 
@@ -179,8 +178,13 @@ def require_free_page(page: Path) -> None:
         )
 
 
-def write_weights(mixture: Mixture, report: WeighReport, path: Path, page: Path) -> None:
-    """Write the mixture with the report's shares as its weights, and the report's HTML page."""
+def write_weights(
+    mixture: Mixture, report: WeighReport, path: Path, page: Path, source: object = None
+) -> None:
+    """Write the mixture with the report's shares as its weights, and the report's HTML page.
+
+    If `source`, which `mixture` was opened from, is a file, its comments and layout are kept.
+    """
     require_free_page(page)
     config = mixture.config.for_entries([entry.position for entry in mixture.entries])
     if config.stages:
@@ -194,9 +198,8 @@ def write_weights(mixture: Mixture, report: WeighReport, path: Path, page: Path)
         for entry in entries:
             entry.pop("weight_factor", None)  # No weight is left for it to multiply.
     weights = [float(f"{dataset['share']:.4g}") for dataset in report["datasets"]]
-    atomic.write_text(
-        path, document_text({"datasets": entries, "weights": weights, **fields}, path)
-    )
+    document = {"datasets": entries, "weights": weights, **fields}
+    write_mixture(path, document, mixture.entries, source)
     write_report(page, title=_TITLE, weights=report)
 
 
