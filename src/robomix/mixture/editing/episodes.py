@@ -24,7 +24,7 @@ from robomix.mixture.config import DatasetEdits, MixtureConfig, Number, Section,
 from robomix.mixture.editing.mixture_file import MixtureFile
 from robomix.mixture.editing.placing import episode_fields, with_episode_fields
 from robomix.mixture.entries import Entry, RobotEntry
-from robomix.mixture.episode_names import episode_numbers, lasting_ids, no_such_episode
+from robomix.mixture.episode_names import episode_names, lasting_ids, no_such_episode
 from robomix.mixture.mixture import Mixture
 from robomix.mixture.opening import Opening, open_entries
 from robomix.mixture.split import split_entries
@@ -119,7 +119,7 @@ def edits_of(entry: Entry) -> list[EpisodeEdit]:
     edits = []
     for kind in ("exclude", "trim", "task"):
         written = getattr(entry.config, _FIELDS[kind]) or {}
-        for episode, ids in _ids_by_episode(entry, written, _FIELDS[kind]).items():
+        for episode, ids in _ids_by_episode(entry, written).items():
             fields: Json = {"kind": kind, "dataset": entry.name, "episode": episode}
             if kind != "exclude":
                 fields |= dict(written[ids[0]]) if kind == "trim" else {"task": written[ids[0]]}
@@ -163,6 +163,8 @@ def _edited_fields(fields: Json, entry: Entry, edits: Sequence[EpisodeEdit]) -> 
         known = range(len(entry.source))
     if absent := sorted({edit.episode for edit in edits if edit.episode not in known}):
         raise no_such_episode(absent, known, "episode")
+    episodes = sorted({edit.episode for edit in edits})
+    new_ids = dict(zip(episodes, _lasting(entry, episodes), strict=True))
     items: dict[str, dict[Any, Any]] = {}
     written: dict[str, dict[int, list[int | str]]] = {}
     for edit in edits:
@@ -170,8 +172,8 @@ def _edited_fields(fields: Json, entry: Entry, edits: Sequence[EpisodeEdit]) -> 
         if field not in items:
             value = fields[field]
             items[field] = dict(value) if isinstance(value, dict) else dict.fromkeys(value)
-            written[field] = _ids_by_episode(entry, value, field)
-        ids = written[field].get(edit.episode) or _lasting(entry, [edit.episode])
+            written[field] = _ids_by_episode(entry, value)
+        ids = written[field].get(edit.episode) or [new_ids[edit.episode]]
         frames = edit.model_dump(include={"first", "last"}, exclude_none=True)
         value = {"exclude": True, "include": None, "trim": frames or None, "task": edit.task}
         for episode_id in ids:
@@ -182,17 +184,17 @@ def _edited_fields(fields: Json, entry: Entry, edits: Sequence[EpisodeEdit]) -> 
     return {f: found if isinstance(fields[f], dict) else list(found) for f, found in items.items()}
 
 
-def _ids_by_episode(
-    entry: Entry, ids: Iterable[int | str], field: str
-) -> dict[int, list[int | str]]:
-    """By episode number, those of the numbers and names in an entry's `field` that mean it."""
+def _ids_by_episode(entry: Entry, ids: Iterable[int | str]) -> dict[int, list[int | str]]:
+    """By episode number, those of the numbers and names in an entry's field that mean it."""
+    ids = list(ids)
+    has_names = isinstance(entry, RobotEntry) and any(isinstance(each, str) for each in ids)
+    names = episode_names(entry.source) if has_names else {}  # type: ignore[arg-type]
+    numbers: dict[int | str, int] = {name: number for number, name in names.items()}
     found: dict[int, list[int | str]] = defaultdict(list)
     for episode_id in ids:
-        if isinstance(episode_id, int):
-            found[episode_id].append(episode_id)
-        elif isinstance(entry, RobotEntry):
-            for episode in episode_numbers(entry.source, [episode_id], field):
-                found[episode].append(episode_id)
+        episode = episode_id if isinstance(episode_id, int) else numbers.get(episode_id)
+        if episode is not None:
+            found[episode].append(episode_id)
     return dict(found)
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 from robomix.base.errors import ConfigError, naming, without_any_warning
 from robomix.engine import LocalEngine
-from robomix.mixture import RobotEntry, open_entries
+from robomix.mixture import RobotEntry, episode_tasks, open_entries
 from robomix.mixture.editing import EpisodeEdit, MixtureFile, edits_of, propose
 from robomix.sources import recorded_source
 from robomix.storage import Json
@@ -52,13 +51,15 @@ def episode(workspace: Workspace, query: EpisodeQuery) -> Json:
     frames = recorded_source(entry.source).info.lengths.get(query.episode)
     if frames is None:
         raise ConfigError(f"{entry.name} has no episode {query.episode} that can be read.")
-    part = entry.whole.subset(entry.whole.episodes == query.episode)
-    prompts = entry.prompts(part.rows(np.arange(part.frames))) if part.frames else []
+    tasks = episode_tasks(entry) if entry.whole.frames else {}
+    prompts = tasks.get(query.episode, [])
+    others = [e for e, found in tasks.items() if found == prompts and e != query.episode]
     edits = {edit.kind: edit for edit in edits_of(entry) if edit.episode == query.episode}
     return {
         "frames": frames,
         "fps": entry.fps,
-        "prompts": list(dict.fromkeys(prompts)),
+        "prompts": prompts,
+        "same_task": others if len(prompts) == 1 else [],
         "trim": edits["trim"].model_dump(include={"first", "last"}) if "trim" in edits else None,
         "task": edits["task"].task if "task" in edits else None,
     }

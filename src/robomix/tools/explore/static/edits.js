@@ -73,7 +73,10 @@ class Dialog {
     );
   }
 
-  /** Ask for an edit's values. `build(details)` gives the form's `fields`, `values()` and `reset`. */
+  /**
+   * Ask for an edit's values. `build(details)` returns the form's `fields` and its `values()`. It may
+   * add `reset`, the text of a button that removes the edit, and `others()`, more episodes to edit.
+   */
   async ask(kind, { dataset, episode }, build) {
     this.show(loadingState(), this.footer());
     let parts;
@@ -87,10 +90,13 @@ class Dialog {
       this.heading.textContent = title;
       this.show(form);
     };
-    const review = (values) => this.review(previewOf([{ kind, dataset, episode, ...values }]), back);
+    const review = (values, others = []) => {
+      const edits = [episode, ...others].map((each) => ({ kind, dataset, episode: each, ...values }));
+      this.review(previewOf(edits), back);
+    };
     const onsubmit = (event) => {
       event.preventDefault();
-      review(parts.values());
+      review(parts.values(), parts.others?.());
     };
     const buttons = [
       parts.reset && button(parts.reset, () => review({})),
@@ -179,7 +185,7 @@ export function trimEpisode({ dataset, episode, first, last }) {
 
 export function correctTask({ dataset, episode }) {
   const dialog = new Dialog(`Correct the task of episode ${episode} of ${dataset}`);
-  dialog.ask("task", { dataset, episode }, ({ prompts, task }) => {
+  dialog.ask("task", { dataset, episode }, ({ prompts, task, same_task: same }) => {
     const onkeydown = (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
@@ -187,8 +193,15 @@ export function correctTask({ dataset, episode }) {
     };
     const text = h("textarea", { rows: 3, required: true, dir: "auto", onkeydown }, task ?? prompts[0] ?? "");
     const several = `This episode has ${prompts.length} prompts. The new task replaces all of them.`;
+    const all = h("input", { type: "checkbox" });
+    const offer = `Also for the ${counted(same.length, "other episode")} of this dataset with the same task`;
     return {
-      fields: [h("label", {}, "Task", text), prompts.length > 1 && h("p", { class: "edit-note" }, several)],
+      fields: [
+        h("label", {}, "Task", text),
+        same.length > 0 && h("label", { class: "edit-choice" }, all, offer),
+        prompts.length > 1 && h("p", { class: "edit-note" }, several),
+      ],
+      others: () => (all.checked ? same : []),
       values: () => ({ task: text.value }),
       reset: task !== null && "Use the stored task",
     };
