@@ -10,11 +10,12 @@ from robomix.cli.options import flag, option
 
 if TYPE_CHECKING:
     from robomix.reports.validation import DatasetErrors
-    from robomix.runs import EpisodeLosses
+    from robomix.runs import EpisodeLoss, EpisodeLosses
 
 _MOST_DATASETS = 12
 _MOST_STEPS = 8
 _MOST_EPISODES = 10
+_MOST_PEAKS = 5
 
 
 def validate(
@@ -119,21 +120,21 @@ def _print_episodes(losses: "EpisodeLosses", most: int | None) -> None:
             f"\n{title}, highest loss first: {len(shown):,} of {len(episodes):,}. "
             f"Their median loss is {usual:.4f}."
         )
-        terminal.print_table(
-            ["dataset", "episode", "loss", "highest loss", "at frame"],
-            [
-                [
-                    e["dataset"],
-                    e["episode"],
-                    f"{e['loss']:.4f}",
-                    f"{e['max_loss']:.4f}",
-                    e["max_frame"],
-                ]
-                for e in shown
-            ],
-        )
+        _print_episode_table(shown)
+    # A few bad frames hardly move the mean of their episode.
+    peaks = sorted(losses.episodes, key=lambda episode: -episode["max_loss"])[:_MOST_PEAKS]
+    terminal.say("\nThe episodes with the highest loss at a single frame:")
+    _print_episode_table(peaks)
     folder = next(iter(losses.tables.values())).parent
     terminal.say(f"\nThe loss at each frame is in {folder}, as side tables for `join`.")
+
+
+def _print_episode_table(episodes: "Sequence[EpisodeLoss]") -> None:
+    rows = [
+        [e["dataset"], e["episode"], f"{e['loss']:.4f}", f"{e['max_loss']:.4f}", e["max_frame"]]
+        for e in episodes
+    ]
+    terminal.print_table(["dataset", "episode", "loss", "highest loss", "at frame"], rows)
 
 
 def _print_errors(dataset: "DatasetErrors") -> None:

@@ -1,12 +1,14 @@
 """The rule that calls a step's loss a spike, and the run's spikes.jsonl, for every trainer.
 
-A mean over many samples hides one bad sample. So a step has two figures, its mean loss and the loss
-of its worst sample, and it is a spike if either lies far above its values in the steps before.
+A mean over many samples hides one bad sample, a sum of terms hides a jump in a small term, and a
+noisy dataset hides a quiet one. So a step has several figures: its mean loss, and for each term of
+the loss the value of its worst sample, both among all samples and among those of each dataset. The
+step is a spike if any figure lies far above its own earlier values.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from statistics import quantiles
 from typing import cast
 
 from typing_extensions import TypedDict
@@ -19,12 +21,12 @@ SPIKES_FILE = "spikes.jsonl"
 # A step is compared with this many steps before it, once there are at least `_FEWEST_STEPS`.
 WINDOW = 100
 _FEWEST_STEPS = 20
-# A spike lies this many robust standard deviations above the median, and is at least `_LEAST_RATIO`
-# times as large. The ratio keeps a loss that hardly varies from spiking at every small change.
-_DEVIATIONS = 8.0
+# A spike lies this many robust standard deviations above `_LEAST_RATIO` times the median. The ratio
+# keeps a loss that hardly varies from spiking at every small change.
+_DEVIATIONS = 3.0
 _LEAST_RATIO = 2.0
-# For a normal distribution, this turns the median absolute deviation into the standard deviation.
-_MAD_TO_DEVIATION = 1.4826
+# A normal distribution's standard deviation, per distance from its lower quartile to its median.
+_DEVIATION_PER_QUARTILE = 1.4826
 _TINY = 1e-12
 
 MOST_SPIKES = 1000
@@ -48,9 +50,11 @@ class Spike(TypedDict):
     # The step's mean loss, and the median of that over the steps before.
     loss: float
     usual_loss: float
-    # How many times its usual value the step's mean loss is, or the loss of its worst sample.
+    # The term of the loss that spiked most, such as "MSE Loss". The samples' losses are that term.
+    metric: str
+    # How many times its usual value the worst sample's term is, or the step's mean loss.
     ratio: float
-    # The worst samples first.
+    # The worst first. If one dataset has spiked against its own usual values, they are its samples.
     samples: list[SpikeSample]
     # The loss of each sample in the order of their positions. None if the policy gives only one
     # loss for a batch, or if the step has more than 256 samples.
@@ -61,11 +65,14 @@ def spike_ratio(value: float, earlier: Sequence[float]) -> float | None:
     """How many times the median of the `earlier` steps' values `value` is, or None if no spike."""
     if len(earlier) < _FEWEST_STEPS:
         return None
-    usual = median(earlier)
-    deviation = _MAD_TO_DEVIATION * median(abs(other - usual) for other in earlier)
+    # The spread is measured below the median, where spikes cannot widen it. One bad frame is in the
+    # chunks of many samples, and so in a third of the steps on a small dataset.
+    lower, usual, _ = quantiles(earlier, n=4)
+    deviation = _DEVIATION_PER_QUARTILE * (usual - lower)
     # Some losses, such as a negative log-likelihood, can be zero or negative.
-    ratio = 1 + (value - usual) / max(abs(usual), _TINY)
-    return ratio if ratio >= _LEAST_RATIO and value - usual > _DEVIATIONS * deviation else None
+    size = max(abs(usual), _TINY)
+    is_spike = value - usual > (_LEAST_RATIO - 1) * size + _DEVIATIONS * deviation
+    return 1 + (value - usual) / size if is_spike else None
 
 
 def read_spikes(run: str | Path) -> list[Spike]:

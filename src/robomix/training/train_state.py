@@ -82,7 +82,7 @@ class TrainState:
         losses = []
         for batch, (_, masks) in zip(batches, metrics, strict=True):
             by_name = {name: next(fetched) for name in masks}
-            losses.append(_batch_losses(batch, by_name))
+            losses.append(_batch_losses(batch, by_name, masks))
             for name, mask in masks.items():
                 values = by_name[name]
                 _require_finite(name, values.numpy(), mask, batch, step)
@@ -150,19 +150,27 @@ def add_sums(first: Sums, second: Sums) -> Sums:
     return sums
 
 
-def _batch_losses(batch: Batch, metrics: Mapping[str, Tensor]) -> BatchLosses:
-    """The samples of a batch with their weighted losses, from its `metrics` on the host.
+def _batch_losses(
+    batch: Batch, metrics: Mapping[str, Tensor], masks: Mapping[str, NDArray[np.bool_]]
+) -> BatchLosses:
+    """The samples of a batch with their weighted losses, from the policy's `metrics` on the host.
 
-    A policy that gives all samples the batch's loss may report an `Action Loss` for each.
+    Each metric whose name ends in `Loss` is a term. A policy that gives all samples the `Loss` of
+    the whole batch may report an `Action Loss` for each, which then takes its place.
     """
-    losses: NDArray[np.float32] | None = metrics["Loss"].numpy()
     weights = batch.get("loss_weight", np.ones(len(batch["dataset"]), np.float32))
-    unweighted = metrics["Loss"].numpy()[weights > 0] / weights[weights > 0]
-    if "Action Loss" in metrics:
-        losses = metrics["Action Loss"].numpy() * weights
-    elif len(unweighted) > 1 and np.allclose(unweighted, unweighted[0], rtol=1e-6, atol=0):
-        losses = None
-    return BatchLosses.of(batch)._replace(loss=metrics["Loss"].mean().item(), losses=losses)
+    terms = {}
+    for name in (name for name in metrics if name.endswith("Loss")):
+        # `Loss` has its weights already.
+        values = np.where(masks[name], metrics[name].numpy(), 0) * (
+            1 if name == "Loss" else weights
+        )
+        unweighted = values[weights > 0] / weights[weights > 0]
+        if len(unweighted) < 2 or not np.allclose(unweighted, unweighted[0], rtol=1e-6, atol=0):
+            terms[name] = values
+    if "Action Loss" in terms and "Loss" not in terms:
+        terms["Loss"] = terms.pop("Action Loss")
+    return BatchLosses.of(batch)._replace(loss=metrics["Loss"].mean().item(), terms=terms)
 
 
 def _fetch(vectors: Sequence[Tensor], device: torch.device) -> Sequence[Tensor]:

@@ -50,11 +50,11 @@ class Converter:
         self._is_pad = inputs.get("action_is_pad")
         return self.preprocessor(inputs, batch, self.masks.dims)
 
-    def action_losses(self) -> torch.Tensor | None:
+    def action_losses(self) -> dict[str, torch.Tensor]:
         """Once the policy has computed the latest batch's loss: each sample's, if that is known."""
         # A policy that runs one robot at a time leaves only the errors of the last robot.
         if self._is_pad is None or traits_of(self._config).is_by_robot:
-            return None
+            return {}
         return action_losses(self.masks, self._is_pad, self._network.action_dim)
 
     def _inputs(self, batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:

@@ -77,8 +77,8 @@ def _masked_errors(
     return errors * weights[:, None].to(errors.dtype)
 
 
-def action_losses(masks: Masks, is_pad: Tensor, width: int) -> Tensor | None:
-    """Take each sample's mean error out of `masks`, without waiting for the device.
+def action_losses(masks: Masks, is_pad: Tensor, width: int) -> dict[str, Tensor]:
+    """Take each sample's errors out of `masks`, without waiting for the device.
 
     This only reads what the policy has computed, so it cannot change the training. The result lacks
     any further terms of the policy's loss, such as ACT's KL divergence.
@@ -89,17 +89,22 @@ def action_losses(masks: Masks, is_pad: Tensor, width: int) -> Tensor | None:
         width: the number of the network's action dimensions.
 
     Returns:
-        `(batch,)` losses, or None if the type of policy does not show its errors.
+        The `(batch,)` mean error of each chunk as `Action Loss`, and that of its worst step as
+            `Peak Loss`. It is empty if the type of policy does not show its errors.
     """
     errors, masks.errors = masks.errors, None
     if errors is None or len(errors) % len(is_pad) or errors.shape[1] != is_pad.shape[1]:
-        return None
+        return {}
     # Some policies repeat the batch, and some pad the dimensions further.
     errors = errors[..., :width].float().unflatten(0, (-1, len(is_pad))).mean(dim=0)
     is_real = (~is_pad.to(errors.device))[..., None].expand_as(errors)
     if masks.dims is not None:
         is_real = is_real & masks.dims[:, None, : errors.shape[2]]
-    return errors.where(is_real, 0).sum(dim=(1, 2)) / is_real.sum(dim=(1, 2)).clamp(min=1)
+    sums, counts = errors.where(is_real, 0).sum(dim=2), is_real.sum(dim=2)
+    return {
+        "Action Loss": sums.sum(dim=1) / counts.sum(dim=1).clamp(min=1),
+        "Peak Loss": (sums / counts.clamp(min=1)).amax(dim=1),
+    }
 
 
 def _mask_act(hooks: Hooks, policy: Any, masks: Masks) -> None:

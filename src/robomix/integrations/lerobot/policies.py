@@ -123,8 +123,7 @@ class Wrapped(nn.Module):
                 )
             else:
                 losses = self.policy(convert(batch))[0].expand(len(batch["state"]))
-        by_sample = self._converter(batch).action_losses() if self.training else None
-        return {"Loss": losses} | ({} if by_sample is None else {"Action Loss": by_sample})
+        return {"Loss": losses} | (self._converter(batch).action_losses() if self.training else {})
 
     def _chunks(self, batch: Batch) -> Tensor:
         config = self.folders.config

@@ -84,8 +84,8 @@ class PolicyTraining:
         """Preprocess a `checked` batch."""
         return self._convert(batch, device)
 
-    def finish_step(self) -> torch.Tensor | None:
-        """Check that the step's loss was masked. Returns each sample's loss, if that is known."""
+    def finish_step(self) -> dict[str, torch.Tensor]:
+        """Check that the step's loss was masked. Returns the samples' losses, if they are known."""
         masks = self._convert.masks
         if self._masks_loss and masks.dims is not None and not masks.reached_loss:
             raise self._hooks.moved("its policy no longer computes a loss that can be masked")

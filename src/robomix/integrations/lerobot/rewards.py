@@ -145,8 +145,9 @@ class RewardTraining:
             if torch.is_tensor(value) and value.ndim and key not in used_up
         }
 
-    def finish_step(self) -> None:
+    def finish_step(self) -> dict[str, torch.Tensor]:
         """A reward model has no masks to check, and one loss for a whole batch."""
+        return {}
 
     def expect_observation(self) -> None:
         """Nor has it any to clear."""

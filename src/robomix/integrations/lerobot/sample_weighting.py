@@ -113,9 +113,10 @@ class Weighting:
         self._pending = self._latest = torch.as_tensor(weights, dtype=torch.float32, device=device)
         return batch
 
-    def weighted(self, losses: Tensor | None) -> Tensor | None:
+    def weighted(self, losses: dict[str, Tensor]) -> dict[str, Tensor]:
         """The `(batch,)` losses of the latest training batch, each times its sample's weight."""
-        return losses if losses is None or self._latest is None else losses * self._latest
+        weights = 1 if self._latest is None else self._latest
+        return {name: values * weights for name, values in losses.items()}
 
     def require_applied(self) -> None:
         if self._pending is not None:

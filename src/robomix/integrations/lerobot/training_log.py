@@ -25,7 +25,7 @@ class TrainingLog:
         self._log = LossLog(feed.losses, len(feed.mixture.entries))
         # The batches that have been read but not trained on, and those since the last row.
         self._coming: deque[BatchLosses] = deque()
-        self._trained: list[tuple[BatchLosses, Tensor | None]] = []
+        self._trained: list[tuple[BatchLosses, dict[str, Tensor]]] = []
         if is_main:
             self._log.open(feed.folder, feed.step)
             rewind_metrics(feed.folder, feed.step, TRAINING_FILE)
@@ -36,17 +36,20 @@ class TrainingLog:
             self._coming.append(BatchLosses.of(batch))
             yield batch
 
-    def add(self, loss: float, sample_losses: Tensor | None) -> None:
-        """Take the mean loss of the step just taken, and its `(batch,)` losses if there are any."""
-        self._trained.append((self._coming.popleft()._replace(loss=loss), sample_losses))
+    def add(self, loss: float, terms: dict[str, Tensor]) -> None:
+        """Take the mean loss of the step just taken, and what `action_losses` has found for it."""
+        # The error of the actions is all that is known of each sample's loss.
+        renamed = {name.removeprefix("Action "): values for name, values in terms.items()}
+        self._trained.append((self._coming.popleft()._replace(loss=loss), renamed))
 
     def write(self, step: int, *, is_validation: bool) -> dict[str, float]:
         """Log the steps up to `step`, and return the datasets' losses. All ranks must call this."""
-        batches, tensors = zip(*self._trained, strict=True)
-        self._trained = []
-        if all(losses is not None for losses in tensors):
-            fetched = torch.stack(tensors).float().cpu().numpy()
-            batches = tuple(b._replace(losses=f) for b, f in zip(batches, fetched, strict=True))
+        trained, self._trained = self._trained, []
+        tensors = [values for _, terms in trained for values in terms.values()]
+        fetched = iter(torch.stack(tensors).cpu().numpy() if tensors else ())
+        batches = [
+            b._replace(terms={name: next(fetched) for name in terms}) for b, terms in trained
+        ]
         by_step = list(zip(*gather_object([batches]), strict=True))
         for number, of_ranks in enumerate(by_step, start=step + 1 - len(by_step)):
             # Ranks that split one sample's sequence between them have the same batch.

@@ -1,0 +1,85 @@
+"""The losses of `launch lerobot` runs: by dataset, in spikes and along episodes."""
+
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import robomix
+from robomix.integrations.lerobot.batches import Converter
+from robomix.runs import TrainedRun, read_run_metrics, read_spikes
+from robomix.training import RunPredictor
+from tests.in_lerobot.support import ACT, CHUNK, POLICIES, arm, launch
+from tests.support.datasets import smooth
+
+
+@pytest.fixture
+def seen():
+    """The stream's batches as the policy is trained on them."""
+    batches, convert = [], Converter.__call__
+
+    def noting(self, batch, device):
+        keys = ("images", "actions", "position")
+        batches.append({key: np.asarray(batch[key]).copy() for key in keys if key in batch})
+        return convert(self, batch, device)
+
+    with patch.object(Converter, "__call__", noting):
+        yield batches
+
+
+def require_rebuilt(run, step, batch):
+    rebuilt, note = run.batch(step)
+    assert note is None
+    for key, values in batch.items():
+        assert (rebuilt[key] == values).all(), key
+
+
+def test_act_leads_from_a_spike_to_the_corrupt_frame(seen):
+    values = [90 * smooth(61, 6, episode) for episode in range(3)]
+    values[1][31] += 5000  # The action of frame 30.
+    entries = [
+        arm("wide", ["top"], values=values, size=(32, 32)) | {"val_split_ratio": 0},
+        arm("narrow", ["top"], dims=4, size=(32, 32), episodes=4),
+    ]
+    options = ["--dataset.image_transforms.enable=true", "--policy.use_vae=false"]
+    last = launch(entries, [*ACT, *options, "--steps=40"])
+    trained = seen[:40]
+    del seen[:]
+    resume = [f"--config_path={last}/pretrained_model/train_config.json", "--resume=true"]
+    robomix.launch("lerobot", "out.json", [*resume, "--steps=70", "--batch_size=4"])
+    trained += seen[:30]
+    Path("out.json").unlink()
+
+    worst = [spike["samples"][0] for spike in read_spikes("out")]
+    assert worst
+    assert {(sample["dataset"], sample["episode"]) for sample in worst} == {("wide", 1)}
+    assert all(30 - CHUNK < sample["frame"] <= 31 for sample in worst)
+    rows = read_run_metrics("out")
+    assert [row["step"] for row in rows] == [*range(10, 71, 10)]
+    run = TrainedRun.open("out")
+    for step in (1, 40, 41, 70):
+        require_rebuilt(run, step, trained[step - 1])
+    names = np.concatenate([run.batch(step).batch["dataset"] for step in range(1, 11)])
+    mean = np.mean([rows[0][f"Training/{name}/Loss"] for name in names])
+    # ACT weights each sample by its unpadded steps.
+    assert mean == pytest.approx(rows[0]["Training/Loss"], rel=0.05)
+
+    losses = robomix.validate("out", episodes=True, stride=2)
+    peak = max(losses.episodes, key=lambda episode: episode["max_loss"])
+    assert (peak["dataset"], peak["episode"], peak["split"]) == ("wide", 1, "train")
+    assert peak["max_frame"] in (28, 30)
+    prediction = RunPredictor.load("out").predict("narrow", 0, 2)
+    assert prediction.predicted.shape == prediction.recorded.shape == (CHUNK, 4)
+    assert prediction.loss == pytest.approx(losses.along("narrow", 0).losses[1])
+
+
+def test_diffusion_has_the_same_noise_for_a_frame_in_any_batch(seen):
+    launch([arm("arm", ["top"], size=(32, 32))], POLICIES["diffusion"])
+    require_rebuilt(TrainedRun.open("out"), 2, seen[1])
+    assert "Training/arm/Loss" in read_run_metrics("out")[-1]
+    predictor = RunPredictor.load("out")
+    every = predictor.losses("arm", 0).losses
+    assert len(set(every.tolist())) == len(every) == 12
+    assert predictor.losses_at("arm", 0, [5, 3]) == pytest.approx(every[[5, 3]])
+    assert predictor.predict("arm", 0, 5).frames.tolist() == [4, 5, 6, 7]
