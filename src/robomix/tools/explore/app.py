@@ -9,7 +9,17 @@ from starlette.routing import Route
 
 from robomix.base.threads import Pool
 from robomix.reports import html
-from robomix.tools.explore import distributions, edits, episodes, findings, overview, status
+from robomix.tools.explore import (
+    batch,
+    distributions,
+    edits,
+    episodes,
+    findings,
+    loss_curve,
+    overview,
+    player,
+    status,
+)
 from robomix.tools.explore.guards import Guards
 from robomix.tools.explore.workspace import Workspace
 
@@ -32,6 +42,9 @@ _ENDPOINTS = [
     *findings.ROUTES,
     *distributions.ROUTES,
     *episodes.ROUTES,
+    *player.ROUTES,
+    *loss_curve.ROUTES,
+    *batch.ROUTES,
 ]
 
 

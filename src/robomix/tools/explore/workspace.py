@@ -12,6 +12,7 @@ from robomix.reports.validation import METRICS_FILE
 from robomix.runs import bundle_folder, log_folder
 from robomix.tools.explore.edit_history import EditHistory
 from robomix.tools.explore.inspector import Inspector
+from robomix.tools.explore.open_run import OpenRun
 from robomix.tools.explore.snapshot import Snapshot
 
 
@@ -22,13 +23,15 @@ class Workspace:
         title: what to call the mixture.
         path: the mixture file. None if the mixture is a dict, a dataset's folder or a Hub id.
         run: the run's folder, or None.
+        bundle: the run's bundle, or None.
         inspector: has the findings and the idle shares, once it has been asked to `inspect`.
     """
 
     def __init__(self, source: MixtureSource, run: Path | None = None) -> None:
         """Open the mixture. This raises if its file is invalid, but not for faults in the data."""
-        self._bundle = None if run is None else _bundle_of(run)
+        self.bundle = None if run is None else _bundle_of(run)
         self.run = run
+        self._open_run = OpenRun(run) if run else None
         self.path = _mixture_file(source)
         is_named = isinstance(source, str | os.PathLike)
         self.title = Path(str(source)).name or str(source) if is_named else "Mixture"
@@ -57,6 +60,12 @@ class Workspace:
         with self._lock:
             self._latest = None
 
+    def require_run(self) -> OpenRun:
+        """Return the run's data and model, or raise a `ConfigError` if no run was given."""
+        if self._open_run is None:
+            raise ConfigError("There is no run to show. Start `robomix explore` with --run RUN.")
+        return self._open_run
+
     def close(self) -> None:
         """Stop the work that runs in the background."""
         self.inspector.close()
@@ -69,7 +78,7 @@ class Workspace:
             return None
 
     def _open(self) -> Snapshot:
-        config, bundle = load_mixture(self._source), self._bundle
+        config, bundle = load_mixture(self._source), self.bundle
         if bundle:
             chosen = {"action_chunk": bundle.chunk_size, "seed": bundle.manifest.settings.seed}
             config = config.model_copy(update=chosen)
