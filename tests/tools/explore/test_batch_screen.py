@@ -67,7 +67,7 @@ def test_the_largest_spike_leads_to_the_corrupted_frames(page, app):
     expect(page.locator(".band-key.current")).to_contain_text(chunk)
     expect(page.locator("[data-group=chunk] .predicted")).to_have_count(3)
     expect(page.locator(".loss-key")).to_contain_text(
-        re.compile(r"Loss at step \d+, 0 to [\d.]+ ·")
+        re.compile(r"Loss after step \d+, [\d.]+ to [\d.]+ ·")
     )
 
 

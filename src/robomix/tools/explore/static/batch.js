@@ -15,7 +15,7 @@ function sampleImages(step, sample) {
     h("figure", {},
       h("img", { loading: "lazy", width, height, alt: label, src: url("/api/batch/image", { step, sample: sample.number, image: number }) }),
       h("small", { class: "clipped" }, label));
-  return sample.images.length > 0 && h("div", { class: "sample-images" }, sample.images.map(image));
+  return sample.images.map(image);
 }
 
 /** All dimensions of the normalized chunk in one chart, so that a value far outside ±1 stands out. */
@@ -25,7 +25,7 @@ function actionChart({ actions, is_pad }) {
     series: actions.map((y, color) => ({ y, color })),
     bands: is_pad.flatMap((isPad, step) => (isPad ? { from: step - 0.5, to: step + 0.5, title: "Padding" } : [])),
     yDomain: extent([...actions, [-1, 1]]),
-    height: 110,
+    height: 140,
   }).element;
 }
 
@@ -39,10 +39,9 @@ function sampleCard(step, sample, batch) {
     h("header", {},
       h("a", { href: playerUrl(frame), title: `Position ${whole(sample.position)} of the stream` }, h("span", { class: "clipped" }, dataset), `, ${place}`),
       loss !== null && h("b", { class: "loss" }, `${metric} ${short(loss)}`, h("span", { class: "bar", style: { "--w": share } }))),
-    sampleImages(step, sample),
-    h("p", { class: "prompt" }, sample.prompt || h("span", { class: "soft" }, "(empty prompt)")),
-    sample.response && h("p", { class: "soft" }, sample.response),
-    sample.actions && actionChart(sample),
+    h("p", { class: "prompt" }, h("small", {}, "Prompt "), sample.prompt || h("small", {}, "(empty)")),
+    sample.response && h("p", {}, h("small", {}, "Response "), sample.response),
+    h("div", { class: "sample-values" }, sampleImages(step, sample), sample.actions && actionChart(sample)),
     peak && h("small", {},
       `Largest normalized action: ${short(peak.value)} in ${peak.dimension}, at `,
       h("a", { href: playerUrl(peak.frame) }, `frame ${whole(peak.frame)}`),
@@ -52,7 +51,7 @@ function sampleCard(step, sample, batch) {
 function summary({ count, spike, losses, measured_at }) {
   const sentences = [`${counted(count, "sample")}, augmented as the model got them.`];
   if (spike) sentences.push(`The ${spike.metric} reached ${short(spike.ratio)} times its usual value.`);
-  if (losses === "recorded") sentences.push("The worst come first, with the losses that training recorded.");
+  if (losses === "recorded") sentences.push("The samples that lay farthest above the usual value of their dataset come first.");
   if (losses === "measured") {
     sentences.push(`Training recorded no losses for them, so they are ranked by the loss of the checkpoint of step ${whole(measured_at)}, without augmentation.`);
   }

@@ -41,9 +41,12 @@ function chartCard(title, tools, run, series, marks = []) {
 function overallCard(run) {
   const series = [
     { ...run.training, color: 0, label: "Training" },
-    { ...run.validation, color: 2, label: "Validation" },
+    { ...run.validation, color: 2, label: "Validation", class: run.validation.x.length === 1 ? "single" : "" },
   ].filter((line) => line.x.length);
-  const mark = ({ step, loss }) => ({ x: step, y: loss, href: batchUrl(step), title: `Spike at step ${whole(step)}` });
+  // A spike of one sample may leave its step's mean low, so no mark is drawn below the curve.
+  const { x, y } = run.training;
+  const curveAt = (step) => y.at(x.findIndex((logged) => logged >= step)) ?? -Infinity;
+  const mark = ({ step, loss }) => ({ x: step, y: Math.max(loss, curveAt(step)), href: batchUrl(step), title: `Spike at step ${whole(step)}` });
   const hint = h("small", {}, "Click a red spike, or any step, to see its samples");
   return chartCard("Loss", hint, run, series, run.spikes.slice(0, MOST_MARKS).map(mark));
 }
@@ -73,7 +76,7 @@ function spikeCard({ spikes }) {
   }
   const row = ({ step, loss, usual_loss, metric, ratio, worst }) =>
     h("tr", {},
-      h("td", {}, h("a", { href: batchUrl(step) }, `Step ${whole(step)}`)),
+      h("td", { class: "left" }, h("a", { href: batchUrl(step) }, `Step ${whole(step)}`)),
       [`${short(ratio)}× the usual ${metric}`, short(loss), short(usual_loss)].map((text) => h("td", {}, text)),
       worst ? playerLink(worst, worst.frame, `frame ${whole(worst.frame)}`) : h("td", { class: "left soft" }, "Open the step to find it"));
   const list = table([["Step"], ["Size"], ["Mean loss"], ["Usual"], ["Worst sample", true]], []);

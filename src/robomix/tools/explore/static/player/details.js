@@ -85,7 +85,7 @@ export function lossKey({ query, playback, signal }, timeline) {
       first = part.next;
       showAtCursor();
       const range = timeline.setLoss(frames, losses);
-      text.textContent = `Loss at step ${whole(part.step)}, ${range}${first === null ? "" : " (computing)"}`;
+      text.textContent = `Loss after step ${whole(part.step)}, ${range}${first === null ? "" : " (computing)"}`;
     }
   }
   collect().catch((error) => (text.textContent = `No loss: ${error.message}`));

@@ -33,10 +33,10 @@ export class Timeline {
 
   /** Draw the loss at some frames. Returns words for its range. */
   setLoss(frames, losses) {
-    const high = extent([losses])[1];
-    const points = frames.flatMap((frame, n) => (losses[n] === null ? [] : `${frame + 0.5} ${0.97 - (0.9 * losses[n]) / high}`));
+    const [low, high] = extent([losses]);
+    const points = frames.flatMap((frame, n) => (losses[n] === null ? [] : `${frame + 0.5} ${0.93 - (0.86 * (losses[n] - low)) / (high - low)}`));
     this.loss.setAttribute("d", points.length ? `M${points[0]}L${points.join("L")}` : "");
-    return `0 to ${short(high)}`;
+    return `${short(low)} to ${short(high)}`;
   }
 
   /** Show where a text changes, such as a subtask. */
