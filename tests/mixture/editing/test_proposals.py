@@ -142,6 +142,18 @@ def test_no_exclusion_moves_another_episode(folder, settings, other):
     assert pinned or other == "copy"
 
 
+def test_the_split_of_a_run_with_another_seed_is_the_one_that_is_kept(folder):
+    text = "datasets:\n- root: data/a\n"
+    splits = {seed: sides(folder, f"seed: {seed}\n{text}") for seed in range(6)}
+    seed = next(seed for seed, split in splits.items() if split != splits[0])
+    [held_out] = [episode for (_, episode), is_held_out in splits[seed].items() if is_held_out]
+    file = MixtureFile(folder / "mixture.yaml", text.encode())
+    openings = open_entries(file.config, LocalEngine(), drop_faulty=True)
+    edit = EpisodeEdit(**EXCLUDE | {"episode": held_out})
+    proposal = propose(file, openings, [edit], LocalEngine(), {"seed": seed})
+    assert proposal.file.config.datasets[0].val_episodes == [held_out]
+
+
 def test_held_out_episodes_that_were_excluded_earlier_return_to_validation(folder):
     text = "val_split_ratio: 0.5\ndatasets:\n- root: data/a\n"
     before = sides(folder, text)
