@@ -13,7 +13,7 @@ from tests.support.explore import exploring
 from tests.support.player import curves, images
 from tests.support.signals import code, coded_episodes
 from tests.support.sources import CAMERA, LENGTHS, SOURCES, episodes, write_lerobot
-from tests.support.video import numbered_frame, read_number
+from tests.support.video import read_number
 
 
 def in_memory(given, settings=None, **entry):
@@ -190,13 +190,11 @@ def test_texts_are_the_models_prompt_and_the_datasets_subtasks():
     assert stored[1]["starts"] == [0, 5]
 
 
-def test_a_vqa_row_shows_its_image_and_texts():
-    rows = [{"image": numbered_frame(n), "prompt": f"q{n}", "response": f"a{n}"} for n in range(3)]
-    with exploring({"datasets": [{"dataset": rows, "name": "quiz"}]}) as app:
-        assert outline(app, 1, "quiz")["is_vqa"]
-        [[image]] = images(app, "quiz", 1)
-        tracks = app.get("/api/player/texts", dataset="quiz", episode=1)["tracks"]
-    assert (read_number(image), [track["texts"] for track in tracks]) == (1, [["q1"], ["a1"]])
+def test_an_entry_whose_episodes_are_all_excluded_still_shows_them():
+    with exploring(in_memory(episodes(), excluded_episodes=list(range(len(LENGTHS))))) as app:
+        assert outline(app, 1)["is_excluded"]
+        [[image]] = images(app, "demos", 1, 4, mode="stored")
+    assert read_number(image) == frame_number(1, 4)
 
 
 def test_opening_an_episode_cuts_no_samples(monkeypatch):

@@ -12,6 +12,7 @@ from tests.support.datasets import make_dataset, write_mixture
 from tests.support.explore import exploring
 from tests.support.player import number_in, shown_numbers
 from tests.support.signals import code
+from tests.support.video import numbered_frame
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -86,7 +87,7 @@ def test_keys_and_scrubbing_show_exactly_the_cursors_frame_and_a_reload_keeps_it
 def test_playing_keeps_the_cameras_and_curves_in_step_with_few_requests(page, app):
     requests = []
     page.on("request", lambda sent: "/images" in sent.url and requests.append(sent.url))
-    page.goto(app.url("/player", dataset="arm", episode=0, frame=2, speed=4))
+    page.goto(app.url("/player", dataset="arm", episode=0, frame=2, speed=2))
     expect_frame(page, 0, 2)
     expect(page.locator("[data-group=actions] .value")).to_have_text(["2"])
     page.evaluate(_RECORD_MOVES)
@@ -94,7 +95,7 @@ def test_playing_keeps_the_cameras_and_curves_in_step_with_few_requests(page, ap
     expect(page).to_have_url(re.compile("frame=89"))
     expect(page.get_by_role("button", name="Play")).to_be_visible()
     moves = page.evaluate("moves")
-    assert len(moves) > 5
+    assert len(moves) >= 5
     for move in moves:
         numbers = [frame_number(0, move["frame"], camera) for camera in (0, 1)]
         assert (list(map(number_in, move["images"])), move["value"]) == (numbers, move["frame"])
@@ -135,3 +136,12 @@ def test_an_hour_without_cameras_is_fetched_in_parts_and_its_dimensions_can_be_s
 
         page.goto(app.url("/player", dataset="long", episode=7))
         expect(page.get_by_role("alert")).to_contain_text("long has no episode 7")
+
+
+def test_a_vqa_row_shows_its_image_and_texts(page):
+    rows = [{"image": numbered_frame(n), "prompt": f"q{n}", "response": f"a{n}"} for n in range(3)]
+    with exploring({"datasets": [{"dataset": rows, "name": "quiz"}]}) as app:
+        page.goto(app.url("/player", dataset="quiz", episode=1))
+        expect(page.locator(".texts dd")).to_have_text(["q1", "a1"])
+        expect(page.locator(".cameras")).to_have_attribute("data-frame", "0")
+        assert shown_numbers(page) == [1]

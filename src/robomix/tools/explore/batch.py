@@ -171,11 +171,11 @@ def _images(batch: Mapping[str, Any], features: Features, number: int) -> Iterat
 
 
 def _at_offsets(label: str, feature: Feature, pixels: NDArray[Any]) -> Iterator[_Shown]:
-    if not feature.has_time_axis:
-        yield _Shown(label, pixels)
+    if feature.offsets == (0,):
+        yield _Shown(label, pixels[0] if feature.has_time_axis else pixels)
         return
     steps = np.linspace(0, len(pixels) - 1, min(len(pixels), _MOST_OFFSETS)).round().astype(int)
-    yield from (_Shown(f"{label} at {feature.offsets[step]}", pixels[step]) for step in steps)
+    yield from (_Shown(f"{label}, offset {feature.offsets[step]}", pixels[step]) for step in steps)
 
 
 ROUTES = [

@@ -1,5 +1,8 @@
 // The cursor: seeking and playing. It announces "frame" when it moves, and "state" when it starts or stops.
 
+// In milliseconds. A page that falls further behind than this plays more slowly instead.
+const LONGEST_SKIP = 250;
+
 const nextPaint = () => new Promise(requestAnimationFrame);
 
 export class Playback extends EventTarget {
@@ -95,7 +98,7 @@ export class Playback extends EventTarget {
         if (this.#loop !== loop || due < 1) continue;
         // Frames are skipped only to keep up with the clock, and never to get ahead of the buffer.
         let next = this.frame + 1;
-        while (next < this.frame + Math.min(due, 1 + 100 / period) && this.buffer.has(next + 1)) next++;
+        while (next < this.frame + Math.min(due, 1 + LONGEST_SKIP / period) && this.buffer.has(next + 1)) next++;
         const isOnTime = this.buffer.has(next) && next === this.frame + due;
         this.buffer.prefetch();
         const images = await this.cameras.decode(await this.buffer.get(next));
