@@ -6,6 +6,7 @@ from pathlib import Path
 
 import grimp
 
+import robomix
 from tests.support.datasets import make_dataset
 
 SRC = Path(__file__).parents[1] / "src"
@@ -58,3 +59,10 @@ def test_planning_an_indexed_dataset_loads_no_decoder(tmp_path):
     code = f"import robomix; robomix.Mixture.open({str(make_dataset(tmp_path))!r}).plan()"
     assert "pyarrow" in loaded_by(code)
     assert not loaded_by(code) & {"pyarrow", "av", "PIL", "numba", "jinja2", "huggingface_hub"}
+
+
+def test_the_apps_first_screen_loads_no_decoder(tmp_path):
+    root = str(make_dataset(tmp_path))
+    robomix.plan(root)
+    code = f"from robomix.tools.explore import server; server.Workspace({root!r})"
+    assert not loaded_by(code) & {"pyarrow", "av", "numba", "torch"}

@@ -1,5 +1,6 @@
 """`robomix explore`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -26,8 +27,17 @@ def explore(
     """
     import robomix
 
+    # Starting makes millions of objects that stay, and collecting them would only take time.
+    usual = gc.get_threshold()
+    gc.set_threshold(500_000)
+
     def announce(address: str) -> None:
+        gc.freeze()
+        gc.set_threshold(*usual)
         terminal.say(address)
         terminal.note("Open this address in a browser. Press Ctrl-C to stop.")
 
-    robomix.explore(mixture, run, port=port, on_ready=announce)
+    try:
+        robomix.explore(mixture, run, port=port, on_ready=announce)
+    finally:
+        gc.set_threshold(*usual)

@@ -47,7 +47,9 @@ def trained(tmp_path_factory):
         return forward(self, batch)
 
     with patch.object(Policy, "forward", recording):
-        run = tiny_run(mixture, folder / "run", steps=STEPS, batch_size=BATCH_SIZE, image_size=[32, 32])
+        run = tiny_run(
+            mixture, folder / "run", steps=STEPS, batch_size=BATCH_SIZE, image_size=[32, 32]
+        )
     return mixture, run, seen
 
 

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from robomix.tools.explore import inspector
+from robomix.tools import check
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.explore import exploring
 from tests.tools.explore.untidy import MARKUP, ODD_NAME
@@ -82,13 +82,13 @@ def test_the_table_is_filtered_sorted_and_paged_through_its_url(page, untidy):
 
 
 def test_the_page_does_not_wait_for_the_check_and_follows_the_file(page, tmp_path, monkeypatch):
-    may_check, check_mixture = threading.Event(), inspector.check_mixture
+    may_check, check_mixture = threading.Event(), check.check_mixture
 
     def held_check(*arguments, **options):
         may_check.wait()
         return check_mixture(*arguments, **options)
 
-    monkeypatch.setattr(inspector, "check_mixture", held_check)
+    monkeypatch.setattr(check, "check_mixture", held_check)
     arm = make_dataset(tmp_path / "arm")
     path = write_mixture(tmp_path / "mixture.json", [arm])
     with exploring(path) as app:

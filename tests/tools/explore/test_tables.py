@@ -10,7 +10,7 @@ from robomix.runs import EpisodeLossWriter
 from tests.support.cameras import add_video, video_file
 from tests.support.datasets import make_dataset, smooth, write_mixture
 from tests.support.explore import exploring
-from tests.support.sources import ROOTS, episodes
+from tests.support.sources import LOG_ROOTS, ROOTS, episodes
 from tests.tools.explore.untidy import LENGTHS, MARKUP, ODD_NAME
 
 
@@ -60,6 +60,9 @@ def test_a_thorough_check_finds_damage_inside_a_video(tmp_path):
     video.write_bytes(data)
     with exploring(root) as app:
         assert app.post("/api/findings/thorough").status == 200
+        app.finish_check()
+        assert listed(app, finding="unreadable_video") == [("arm", 1)]
+        app.post("/api/reload")
         app.finish_check()
         assert app.get("/api/findings")["is_thorough"]
         assert listed(app, finding="unreadable_video") == [("arm", 1)]
@@ -184,6 +187,10 @@ def test_every_format_is_listed_from_disk_and_from_a_bucket(tmp_path, s3):
     roots = {name: write(tmp_path / str(n), given) for n, (name, write) in enumerate(ROOTS.items())}
     roots["bucket"] = s3.upload(roots["lerobot video"])
     entries = [{"root": str(root), "name": name} for name, root in roots.items()]
+    roots["mcap"] = LOG_ROOTS["mcap"](tmp_path / "logs", given)
+    topics = {"actions": "action.values", "state": "observation.state"}
+    log = {"root": str(roots["mcap"]), "name": "mcap", "fps": 10}
+    entries.append({**log, "data_features_name_mapping": topics})
     with exploring({"datasets": entries}) as app:
         app.finish_check()
         assert app.get("/api/overview")["unusable"] == 0

@@ -1,25 +1,19 @@
 """The app's routes: its pages, its static files and the endpoints of each screen."""
 
+import asyncio
+from functools import cache
 from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
+from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
 from robomix.base.threads import Pool
 from robomix.reports import html
-from robomix.tools.explore import (
-    batch,
-    distributions,
-    edits,
-    episodes,
-    findings,
-    loss_curve,
-    overview,
-    player,
-    status,
-)
+from robomix.tools.explore import distributions, edits, overview, status
 from robomix.tools.explore.guards import Guards
 from robomix.tools.explore.workspace import Workspace
 
@@ -35,17 +29,17 @@ _MEDIA_TYPES = {
 # The paths of the screens in static/screens.js. Each gets the same page, which draws the screen.
 _SCREENS = ("/", "/episodes", "/player", "/loss", "/batch")
 
-_ENDPOINTS = [
-    *edits.ROUTES,
-    *status.ROUTES,
-    *overview.ROUTES,
-    *findings.ROUTES,
-    *distributions.ROUTES,
-    *episodes.ROUTES,
-    *player.ROUTES,
-    *loss_curve.ROUTES,
-    *batch.ROUTES,
-]
+# What the first screen needs. The rest are in `_later_endpoints`.
+_FIRST_ENDPOINTS = [*status.ROUTES, *overview.ROUTES, *distributions.ROUTES, *edits.ROUTES]
+
+
+@cache
+def _later_endpoints() -> Router:
+    """The endpoints that load Numba and the decoders, which would delay the first screen."""
+    from robomix.tools.explore import batch, episodes, findings, loss_curve, player
+
+    modules = (findings, episodes, player, loss_curve, batch)
+    return Router([route for module in modules for route in module.ROUTES])
 
 
 def create_app(workspace: Workspace, pool: Pool) -> Starlette:
@@ -55,15 +49,23 @@ def create_app(workspace: Workspace, pool: Pool) -> Starlette:
     files = {f"/static/{path.relative_to(_STATIC).as_posix()}": path for path in paths}
     files["/static/report.css"] = _REPORT_STYLES
     files |= dict.fromkeys(_SCREENS, _STATIC / "index.html")
-    routes = [*_ENDPOINTS, *(_file_route(url, path) for url, path in files.items())]
+
+    async def later(scope: Scope, receive: Receive, send: Send) -> None:
+        router = await asyncio.wrap_future(pool.submit(_later_endpoints))
+        await router(scope, receive, send)
+
+    file_routes = [_file_route(url, path) for url, path in files.items()]
+    routes = [*_FIRST_ENDPOINTS, *file_routes]
     app = Starlette(routes=routes, middleware=[Middleware(Guards)])
+    app.router.default = later
     app.state.workspace = workspace
     app.state.pool = pool
     return app
 
 
 def _file_route(url: str, path: Path) -> Route:
-    async def send_file(_request: object) -> Response:
-        return Response(path.read_bytes(), media_type=_MEDIA_TYPES[path.suffix])
+    async def send_file(request: Request) -> Response:
+        with request.app.state.workspace.inspector.giving_way():
+            return Response(path.read_bytes(), media_type=_MEDIA_TYPES[path.suffix])
 
     return Route(url, send_file)

@@ -123,7 +123,7 @@ def _dimension(groups: list[list[_Member]], dim: int) -> Json:
         "axis": axis,
         "ranges": ranges,
         # The square root keeps a narrow histogram from flattening the rest.
-        "heights": np.sqrt(shares / (np.max(shares) or np.float64(1))).round(3),
+        "heights": np.sqrt(np.divide(shares, np.max(shares) or 1)).round(3),
     }
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from robomix.base import progress
 from robomix.base.errors import RobomixError, without_any_warning
@@ -16,8 +16,10 @@ from robomix.base.properties import cached_property
 from robomix.engine import LocalEngine
 from robomix.mixture import RobotEntry, idle_shares
 from robomix.storage import Json
-from robomix.tools.check import Finding, check_mixture
 from robomix.tools.explore.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from robomix.tools.check import Finding
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,11 +35,11 @@ _SECONDS_TO_STOP = 5
 class Checked:
     """The result of a check. `is_thorough` says whether it decoded every image."""
 
-    findings: list[Finding]
+    findings: list["Finding"]
     is_thorough: bool = False
 
     @cached_property
-    def by_dataset(self) -> Mapping[str, list[Finding]]:
+    def by_dataset(self) -> Mapping[str, list["Finding"]]:
         found: dict[str, list[Finding]] = {}
         for finding in self.findings:
             found.setdefault(finding.dataset, []).append(finding)
@@ -114,12 +116,16 @@ class Inspector:
         self._last_request = 0.0
 
     def inspect(self, snapshot: Snapshot, *, thoroughly: bool = False) -> None:
-        """Start on `snapshot`, unless that was done. `thoroughly` also decodes every image."""
+        """Start on `snapshot`, unless that was done already.
+
+        With `thoroughly`, this check and all later ones decode every image. Otherwise excluding one
+        damaged video would make the findings of the others disappear.
+        """
         with self._lock:
-            previous = self._job
-            if previous and previous.snapshot is snapshot and previous.is_thorough >= thoroughly:
-                return
-            if previous:
+            if previous := self._job:
+                thoroughly |= previous.is_thorough
+                if previous.snapshot is snapshot and previous.is_thorough == thoroughly:
+                    return
                 previous.cancelled.set()
             job = self._job = _Job(snapshot, thoroughly)
         threading.Thread(target=self._run, args=(job,), name="robomix-check", daemon=True).start()
@@ -185,6 +191,8 @@ class Inspector:
         return IdleShares(shares)
 
     def _check(self, job: _Job) -> Checked:
+        from robomix.tools.check import check_mixture
+
         # Only decoding gains from more threads. The rest would just take turns from requests.
         engine = _YieldingEngine(lambda: self._pause(job), None if job.is_thorough else 1)
         openings = list(job.snapshot.openings.values())

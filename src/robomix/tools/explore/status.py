@@ -1,7 +1,6 @@
 """The endpoint that every page polls, to notice a changed mixture file and new results."""
 
 from robomix.base.errors import RobomixError
-from robomix.runs import episode_losses_version
 from robomix.storage import Json
 from robomix.tools.explore.endpoints import NoArguments, get, post
 from robomix.tools.explore.workspace import Workspace
@@ -12,9 +11,12 @@ def status(workspace: Workspace, _: NoArguments) -> Json:
         "title": workspace.title,
         "file": workspace.path and str(workspace.path),
         "run": workspace.run and str(workspace.run),
-        "losses": workspace.run and episode_losses_version(workspace.run),
         **workspace.inspector.status(),
     }
+    if workspace.run:
+        from robomix.runs import episode_losses_version
+
+        about["losses"] = episode_losses_version(workspace.run)
     try:
         snapshot = workspace.current()
     except (RobomixError, OSError) as error:

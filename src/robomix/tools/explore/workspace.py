@@ -4,16 +4,18 @@ import os
 import secrets
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from robomix.base.errors import ConfigError
-from robomix.bundle import Bundle
 from robomix.mixture.config import DATASET_SUFFIXES, MixtureSource, load_mixture
-from robomix.reports.validation import METRICS_FILE
-from robomix.runs import bundle_folder, log_folder
 from robomix.tools.explore.edit_history import EditHistory
 from robomix.tools.explore.inspector import Inspector
-from robomix.tools.explore.open_run import OpenRun
 from robomix.tools.explore.snapshot import Snapshot
+
+# These load Numba and the decoders, which the first screen needs only if there is a run.
+if TYPE_CHECKING:
+    from robomix.bundle import Bundle
+    from robomix.tools.explore.open_run import OpenRun
 
 
 class Workspace:
@@ -29,9 +31,11 @@ class Workspace:
 
     def __init__(self, source: MixtureSource, run: Path | None = None) -> None:
         """Open the mixture. This raises if its file is invalid, but not for faults in the data."""
-        self.bundle = None if run is None else _bundle_of(run)
         self.run = run
-        self._open_run = OpenRun(run) if run else None
+        self.bundle: Bundle | None = None
+        self._open_run: OpenRun | None = None
+        if run is not None:
+            self._open_run, self.bundle = _opened(run)
         self.path = _mixture_file(source)
         is_named = isinstance(source, str | os.PathLike)
         self.title = Path(str(source)).name or str(source) if is_named else "Mixture"
@@ -60,7 +64,7 @@ class Workspace:
         with self._lock:
             self._latest = None
 
-    def require_run(self) -> OpenRun:
+    def require_run(self) -> "OpenRun":
         """Return the run's data and model, or raise a `ConfigError` if no run was given."""
         if self._open_run is None:
             raise ConfigError("There is no run to show. Start `robomix explore` with --run RUN.")
@@ -85,16 +89,20 @@ class Workspace:
         return Snapshot(config, bundle.recorded if bundle else None, secrets.token_hex(6))
 
 
-def _bundle_of(run: Path) -> Bundle | None:
-    """The run's bundle, or None if the run has only just started."""
-    if folder := bundle_folder(run):
-        return Bundle.load(folder)
-    if not (log_folder(run) / METRICS_FILE).is_file():
+def _opened(run: Path) -> tuple["OpenRun", "Bundle | None"]:
+    """The run, and its bundle unless it has only just started."""
+    from robomix.bundle import Bundle
+    from robomix.reports.validation import METRICS_FILE
+    from robomix.runs import bundle_folder, log_folder
+    from robomix.tools.explore.open_run import OpenRun
+
+    folder = bundle_folder(run)
+    if folder is None and not (log_folder(run) / METRICS_FILE).is_file():
         raise ConfigError(
             f"{run} is not a training run. Give --run the output folder of `robomix train`, or of "
             "`robomix launch lerobot`."
         )
-    return None
+    return OpenRun(run), Bundle.load(folder) if folder else None
 
 
 def _mixture_file(source: MixtureSource) -> Path | None:
