@@ -13,6 +13,7 @@ NAMES = [
     "tokenizer",
     "fit",
     "scale",
+    "explore",
     "stream",
     "images",
     "video_cache",
