@@ -20,6 +20,10 @@ def wheel(folder):
     return next(folder.glob("*.whl"))
 
 
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*")}
+
+
 def git_url(folder):
     return f"git+{CHECKOUT.as_uri()}"
 
@@ -37,3 +41,8 @@ def test_the_core_install_runs_the_demo_without_torch(tmp_path, source):
     train = [programs / "robomix", "train", "robomix-demo/mixture.json", "--out", "run"]
     refused = subprocess.run(train, cwd=tmp_path, capture_output=True, text=True)
     assert (refused.returncode, "[train]" in refused.stderr) == (2, True)
+    explore = [programs / "robomix", "explore", "robomix-demo/mixture.json"]
+    refused = subprocess.run(explore, cwd=tmp_path, capture_output=True, text=True)
+    assert (refused.returncode, "[explore]" in refused.stderr) == (2, True)
+    [static] = (tmp_path / "env").glob("lib/*/site-packages/robomix/tools/explore/static")
+    assert files_in(static) == files_in(CHECKOUT / "src/robomix/tools/explore/static")
