@@ -26,7 +26,7 @@ def test_a_short_run_and_the_app_lead_from_the_spike_to_the_corrupted_frames(sha
     actions[in_episode & np.isin(table["frame_index"], CORRUPTED)] *= 10
     set_column(path, "action", pa.array(actions.tolist(), table["action"].type))
     mixture = write_mixture(tmp_path / "mixture.json", [{"root": root, "cameras": []}])
-    train(mixture, tmp_path / "run", steps=100, device="cpu")
+    train(mixture, tmp_path / "run", steps=300, device="cpu")
 
     with exploring(mixture, tmp_path / "run") as app, chromium() as browser:
         page = browser.new_page()
