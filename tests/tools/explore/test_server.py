@@ -2,9 +2,11 @@
 
 import re
 import signal
+import socket
 import subprocess
 import sys
 from subprocess import PIPE
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -34,11 +36,24 @@ def test_loopback_names_are_accepted_on_any_port_as_a_tunnel_needs(app, host):
         {"Host": ""},
         {"Origin": "http://example.invalid"},
         {"Origin": "http://127.0.0.1.example.invalid"},
+        {"Origin": "http://127.0.0.1:9"},
         {"Origin": "null"},
     ],
 )
 def test_requests_that_name_another_site_are_refused(app, path, headers):
     assert app.request("GET", path, headers).status == 403
+
+
+def test_other_sites_may_link_to_a_screen_but_not_call_an_endpoint(app):
+    headers = {"Sec-Fetch-Site": "cross-site"}
+    assert app.request("GET", "/episodes", headers).status == 200
+    assert app.request("GET", "/api/episodes", headers).status == 403
+
+
+def test_a_request_without_a_host_is_refused(app):
+    with socket.create_connection(("127.0.0.1", urlsplit(app.address).port)) as connection:
+        connection.sendall(b"GET /api/status HTTP/1.0\r\n\r\n")
+        assert connection.makefile().readline().split()[1] == "403"
 
 
 def test_a_write_must_be_json_from_the_same_origin(app):

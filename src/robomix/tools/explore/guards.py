@@ -1,8 +1,9 @@
 """Keeps other websites away from the app.
 
 Any page that the user visits can send requests to a loopback port, and can point its own host name
-at that port. The browser names that site in the `Origin` header or the `Host` header. Every port is
-accepted in those headers, because an SSH tunnel may end on another port than the server's.
+at that port. The browser names that site in the `Origin` header or the `Host` header. For a request
+without an `Origin`, such as that of an <img> element, it says so in `Sec-Fetch-Site`. Every port is
+accepted in `Host`, because an SSH tunnel may end on another port than the server's.
 """
 
 import re
@@ -11,9 +12,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?"
-_HOST = re.compile(_LOOPBACK, re.IGNORECASE)
-_ORIGIN = re.compile(f"http://{_LOOPBACK}", re.IGNORECASE)
+_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": (
@@ -44,12 +43,12 @@ class Guards:
                     headers.setdefault(name, value)
             await send(message)
 
-        refusal = _refusal(scope["method"], Headers(scope=scope))
+        refusal = _refusal(scope["method"], scope["path"], Headers(scope=scope))
         app = self._app if refusal is None else JSONResponse({"error": refusal}, 403)
         await app(scope, receive, send_with_headers)
 
 
-def _refusal(method: str, headers: Headers) -> str | None:
+def _refusal(method: str, path: str, headers: Headers) -> str | None:
     """Return the reason to refuse a request, or None if it is allowed."""
     host, origin = headers.get("host", ""), headers.get("origin")
     if not _HOST.fullmatch(host):
@@ -57,11 +56,13 @@ def _refusal(method: str, headers: Headers) -> str | None:
             "robomix explore answers only at localhost or 127.0.0.1. To reach it from another "
             "machine, use an SSH tunnel."
         )
-    if origin is not None and not _ORIGIN.fullmatch(origin):
+    # Other sites may link to a screen, but must not make the server decode videos or run the model.
+    is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    if origin not in (None, f"http://{host}") or (is_foreign and path.startswith("/api/")):
         return "robomix explore does not answer requests from other sites."
     if method in ("GET", "HEAD"):
         return None
-    if origin != f"http://{host}":
+    if origin is None:
         return "Changes are accepted only from the app's own pages."
     if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         return "Changes must be sent as application/json."
