@@ -65,7 +65,11 @@ def test_a_cell_whose_path_leads_to_its_image_is_sound(check, tmp_path):
 def test_damage_inside_a_video_shows_unless_the_check_is_quick(check, tmp_path, version, codec):
     data = Filmed(tmp_path / "a", [8, 16, 8], version=version, codec=codec)
     data.damage(1, 4)
-    assert summary(check(data.root)) == [("error", "unreadable_video", [1])]
+    findings = check(data.root)
+    assert summary(findings) == [("error", "unreadable_video", [1])]
+    # In H.264, frames 2 and 3 are predicted from frame 4, so they are lost too.
+    first = {"h264": 2, "av1": 4}[codec]
+    assert findings[0]["frames"] == [{"episode": 1, "first": first, "last": first}]
     with pytest.raises(robomix.DataError, match="Cannot decode frame"):
         streamed(tmp_path / "mix.json")
     assert check(data.root, flags=["--quick"]) == []

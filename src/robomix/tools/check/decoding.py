@@ -12,7 +12,7 @@ from robomix.media import NamedClip, VideoClip, is_local, read_depth
 from robomix.mixture import Entry, VqaEntry
 from robomix.sources import MissingClip
 from robomix.stream import JUDGED_DEPTH_SIZE, named_clip
-from robomix.tools.check.finding import Survey, by_message
+from robomix.tools.check.finding import FrameRange, Survey, by_message
 
 # Only whether an image decodes matters here, and a small one costs least.
 BOX = (8, 8)
@@ -26,16 +26,25 @@ def decode_all(
 
     Episodes that are already excluded are skipped. Remote videos are read only if `remote` is set.
     """
-    failures: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    failures: dict[tuple[str, str], dict[int, _Failure]] = defaultdict(dict)
     with_images = [entry for entry in entries if surveys[entry.name].has_images]
     with progress.task("Decoding images", sum(map(_image_count, with_images))) as advance:
         for task, failed in engine.map(_decode, _tasks(with_images, surveys, remote)):
-            for episode, error in failed.items():
-                kind = error.kind if error.kind == "implausible_depth" else task.kind
-                failures[task.name, kind].setdefault(episode, str(error))
+            for episode, failure in failed.items():
+                kind = failure.kind if failure.kind == "implausible_depth" else task.kind
+                failures[task.name, kind].setdefault(episode, failure)
             advance(task.image_count)
-    for (name, kind), messages in failures.items():
-        surveys[name].findings += by_message(kind, messages)
+    for (name, kind), failed in failures.items():
+        messages = {episode: failure.message for episode, failure in failed.items()}
+        frames = [FrameRange(e, f.frame, f.frame) for e, f in failed.items() if f.frame is not None]
+        surveys[name].findings += [found.in_frames(frames) for found in by_message(kind, messages)]
+
+
+class _Failure(NamedTuple):
+    kind: str | None
+    message: str
+    # The first recorded frame that gives no image. None for a VQA row.
+    frame: int | None
 
 
 class _TaskInfo(NamedTuple):
@@ -84,7 +93,7 @@ def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey], remote: bool) -
                     yield label, episode, replace(named, place=key)
 
 
-def _decode(task: _Task) -> tuple[_TaskInfo, dict[int, DataError]]:
+def _decode(task: _Task) -> tuple[_TaskInfo, dict[int, _Failure]]:
     """The engine's task. Returns each episode, or VQA row, that fails, with the reason."""
     label, which, source = task
     readers: dict[int, Iterator[object]]
@@ -101,9 +110,11 @@ def _decode(task: _Task) -> tuple[_TaskInfo, dict[int, DataError]]:
         }
     failed = {}
     for episode, images in readers.items():
+        count = 0
         try:
             for _ in images:
-                pass
+                count += 1
         except DataError as error:
-            failed[episode] = error
+            frame = None if isinstance(source, VqaEntry) else count
+            failed[episode] = _Failure(error.kind, str(error), frame)
     return label, failed
