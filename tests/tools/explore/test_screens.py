@@ -96,8 +96,11 @@ def test_the_page_does_not_wait_for_the_check_and_follows_the_file(page, tmp_pat
         expect(page.locator("#tasks")).to_contain_text("move the block")
         expect(page.locator("#findings")).to_contain_text("Checking the data")
         expect(page.get_by_role("progressbar")).to_be_visible()
-        may_check.set()
+        page.get_by_role("button", name="Decode every image").click()
+        page.get_by_role("button", name="Stop decoding").click()
         expect(page.get_by_role("button", name="Decode every image")).to_be_visible()
+        may_check.set()
+        expect(page.locator("#findings")).not_to_contain_text("Checking the data")
 
         path.write_text('{"datasets": [')
         expect(page.locator("main [role=alert]")).to_contain_text("mixture.json")

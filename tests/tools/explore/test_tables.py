@@ -1,15 +1,18 @@
 """The data behind the Overview and Episodes screens."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import robomix
 from robomix.runs import EpisodeLossWriter
+from robomix.tools.check import decoding
 from tests.support.cameras import add_video, video_file
 from tests.support.datasets import make_dataset, smooth, write_mixture
 from tests.support.explore import exploring
+from tests.support.player import images
 from tests.support.sources import LOG_ROOTS, ROOTS, episodes
 from tests.tools.explore.untidy import LENGTHS, MARKUP, ODD_NAME
 
@@ -50,7 +53,7 @@ def test_the_findings_are_those_of_a_quick_check(untidy):
     assert finding["frames"] == [{"episode": 3, "first": 7, "last": 7}]
 
 
-def test_a_thorough_check_finds_damage_inside_a_video(tmp_path):
+def test_a_thorough_check_leads_to_a_damaged_frame_and_decodes_each_video_once(tmp_path):
     root = add_video(make_dataset(tmp_path / "arm", version="v2.1", fps=10), "top")
     video = video_file(root, "top", 1)
     data = bytearray(video.read_bytes())
@@ -58,14 +61,41 @@ def test_a_thorough_check_finds_damage_inside_a_video(tmp_path):
     middle = (start + stop) // 2
     data[middle:stop] = b"\xff" * (stop - middle)
     video.write_bytes(data)
-    with exploring(root) as app:
+    path = write_mixture(tmp_path / "mixture.json", [root])
+
+    def decoded_episodes():
+        app.finish_check()
+        assert listed(app, finding="unreadable_video") == [("arm", 1)]
+        found = sorted(call.args[0][1] for call in decode.call_args_list)
+        decode.reset_mock()
+        return found
+
+    with exploring(path) as app, patch.object(decoding, "_decode", wraps=decoding._decode) as decode:
         assert app.post("/api/findings/thorough").status == 200
-        app.finish_check()
-        assert listed(app, finding="unreadable_video") == [("arm", 1)]
+        assert decoded_episodes() == [0, 1, 2, 3, 4]
+        [row] = app.get("/api/episodes", finding="unreadable_video")["rows"]
+        [frame] = [badge["frame"] for badge in row["findings"] if badge["severity"] == "error"]
+        *before, [damaged] = images(app, "arm", 1, 0, frame + 1)
+        assert "Cannot decode" in damaged and not any(isinstance(one, str) for [one] in before)
+
+        write_mixture(path, [{"root": root, "excluded_episodes": [4]}])
+        assert decoded_episodes() == [1]
         app.post("/api/reload")
+        assert decoded_episodes() == [0, 1, 2, 3]
+        app.post("/api/findings/thorough", is_on=False)
         app.finish_check()
-        assert app.get("/api/findings")["is_thorough"]
-        assert listed(app, finding="unreadable_video") == [("arm", 1)]
+        assert listed(app, finding="unreadable_video") == []
+
+
+def test_the_background_check_downloads_no_video_from_a_bucket(s3, tmp_path):
+    root = s3.upload(add_video(make_dataset(tmp_path / "arm", version="v2.1"), "top"))
+    with exploring({"datasets": [{"root": root}]}) as app:
+        app.post("/api/findings/thorough")
+        app.finish_check()
+        assert not [key for key, _ in s3.sent if key.endswith(".mp4")]
+        images(app, "arm", 2)
+    videos = {key.rpartition("/")[2] for key, _ in s3.sent if key.endswith(".mp4")}
+    assert videos == {"episode_000002.mp4"}
 
 
 def test_radians_are_a_spike_among_degrees(untidy):

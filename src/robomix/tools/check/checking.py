@@ -85,6 +85,7 @@ def check_mixture(
     images: bool | None = None,
     quick: bool = False,
     openings: Sequence[Opening] | None = None,
+    valid_clips: set[str] | None = None,
 ) -> Result:
     """Find every fault in the mixture's data. This raises only if the mixture file is invalid.
 
@@ -93,6 +94,8 @@ def check_mixture(
             and videos that were left out on purpose are no error.
         quick: check videos by their frame index, without decoding every image.
         openings: the result of `open_entries` with `drop_faulty`, if the caller has it already.
+        valid_clips: the addresses of the colour clips that an earlier check has decoded. They are
+            not decoded again, and this check adds to the set.
     """
     openings = openings or open_entries(config, engine, drop_faulty=True)
     surveys = _surveys(openings, config, engine, images)
@@ -100,7 +103,7 @@ def check_mixture(
     robots = [entry for entry in usable if isinstance(entry, RobotEntry)]
     has_images = any(surveys[entry.name].has_images for entry in usable)
     if has_images and not quick:
-        decode_all(usable, surveys, engine, remote=bool(images))
+        decode_all(usable, surveys, engine, remote=bool(images), valid_clips=valid_clips)
     findings = [finding.of(name) for name, survey in surveys.items() for finding in survey.findings]
     findings += cross_dataset.duplicates(robots, surveys)
     findings += cross_dataset.near_copies(robots, surveys, engine)

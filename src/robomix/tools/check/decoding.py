@@ -20,16 +20,27 @@ _VQA_ROWS_PER_TASK = 512
 
 
 def decode_all(
-    entries: Sequence[Entry], surveys: dict[str, Survey], engine: Engine, *, remote: bool
+    entries: Sequence[Entry],
+    surveys: dict[str, Survey],
+    engine: Engine,
+    *,
+    remote: bool,
+    valid_clips: set[str] | None = None,
 ) -> None:
     """Decode the entries' images, and add findings to `surveys` for the episodes that fail.
 
     Episodes that are already excluded are skipped. Remote videos are read only if `remote` is set.
+    `valid_clips` is that of `check_mixture`.
     """
     failures: dict[tuple[str, str], dict[int, _Failure]] = defaultdict(dict)
     with_images = [entry for entry in entries if surveys[entry.name].has_images]
     with progress.task("Decoding images", sum(map(_image_count, with_images))) as advance:
-        for task, failed in engine.map(_decode, _tasks(with_images, surveys, remote)):
+        tasks = _tasks(with_images, surveys, remote)
+        if valid_clips:
+            tasks = (task for task in tasks if task[0].address not in valid_clips)
+        for task, failed in engine.map(_decode, tasks):
+            if valid_clips is not None and task.address and not failed:
+                valid_clips.add(task.address)
             for episode, failure in failed.items():
                 kind = failure.kind if failure.kind == "implausible_depth" else task.kind
                 failures[task.name, kind].setdefault(episode, failure)
@@ -53,6 +64,8 @@ class _TaskInfo(NamedTuple):
     kind: str
     image_count: int
     is_depth: bool = False
+    # The address of a colour clip. Whether depth is valid also depends on its entry's options.
+    address: str = ""
 
 
 _Task = tuple[_TaskInfo, int, NamedClip] | tuple[_TaskInfo, list[int], VqaEntry]
@@ -89,7 +102,8 @@ def _tasks(entries: Iterable[Entry], surveys: dict[str, Survey], remote: bool) -
                     named = (
                         named_clip(entry, episode, key, clip) if is_depth else NamedClip(key, clip)
                     )
-                    label = _TaskInfo(entry.name, kind, clip.frames, is_depth)
+                    address = "" if is_depth else clip.address
+                    label = _TaskInfo(entry.name, kind, clip.frames, is_depth, address)
                     yield label, episode, replace(named, place=key)
 
 

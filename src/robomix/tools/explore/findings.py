@@ -17,39 +17,28 @@ class EpisodeQuery(BaseModel):
     episode: int
 
 
-def dataset_findings(workspace: Workspace, dataset: str) -> list[Finding] | None:
-    """The findings of one entry, or None while the first check is running. This never waits."""
-    workspace.inspector.inspect(workspace.current())
-    checked = workspace.inspector.checked
-    return None if checked is None else checked.by_dataset.get(dataset, [])
-
-
-def findings_of(workspace: Workspace, dataset: str, episode: int) -> list[Finding] | None:
-    """Those of `dataset_findings` that name this episode."""
-    found = dataset_findings(workspace, dataset)
-    return found and [finding for finding in found if episode in finding.episodes]
+class Thoroughness(BaseModel):
+    is_on: bool = True
 
 
 def episode_findings(workspace: Workspace, query: EpisodeQuery) -> Json:
-    found = findings_of(workspace, query.dataset, query.episode)
-    return {"findings": found and [finding.to_json() for finding in found]}
+    """The findings that name an episode. There are none while the first check is running."""
+    workspace.inspector.inspect(workspace.current())
+    checked = workspace.inspector.checked
+    found = checked.by_dataset.get(query.dataset, []) if checked else []
+    return {"findings": [f.to_json() for f in found if query.episode in f.episodes]}
 
 
 def grouped_findings(workspace: Workspace, _: NoArguments) -> Json:
     snapshot, inspector = workspace.current(), workspace.inspector
     inspector.inspect(snapshot)
     checked = inspector.checked
-    if checked is None:
-        return {"groups": None, "error": inspector.error}
-    return {
-        "groups": [_group(snapshot, group) for group in group_findings(checked.findings)],
-        "is_thorough": checked.is_thorough,
-        "error": inspector.error,
-    }
+    groups = checked and [_group(snapshot, group) for group in group_findings(checked.findings)]
+    return {"groups": groups, "error": inspector.error}
 
 
-def check_thoroughly(workspace: Workspace, _: NoArguments) -> Json:
-    workspace.inspector.inspect(workspace.current(), thoroughly=True)
+def check_thoroughly(workspace: Workspace, request: Thoroughness) -> Json:
+    workspace.inspector.inspect(workspace.current(), thoroughly=request.is_on)
     return {}
 
 
@@ -95,5 +84,5 @@ def _row(snapshot: Snapshot, finding: Finding, datasets: list[str]) -> Json:
 ROUTES = [
     get("/api/findings", grouped_findings, NoArguments),
     get("/api/findings/episode", episode_findings, EpisodeQuery),
-    post("/api/findings/thorough", check_thoroughly, NoArguments),
+    post("/api/findings/thorough", check_thoroughly, Thoroughness),
 ]

@@ -33,10 +33,9 @@ _SECONDS_TO_STOP = 5
 
 @dataclass(frozen=True, eq=False)
 class Checked:
-    """The result of a check. `is_thorough` says whether it decoded every image."""
+    """The result of a check."""
 
     findings: list["Finding"]
-    is_thorough: bool = False
 
     @cached_property
     def by_dataset(self) -> Mapping[str, list["Finding"]]:
@@ -109,33 +108,42 @@ class Inspector:
         self.checked: Checked | None = None
         self.idle: IdleShares | None = None
         self.error = ""
+        self._valid_clips: set[str] = set()
         self._revision = 0
         self._job: _Job | None = None
         self._lock = threading.Lock()
         self._requests = 0
         self._last_request = 0.0
 
-    def inspect(self, snapshot: Snapshot, *, thoroughly: bool = False) -> None:
+    def inspect(self, snapshot: Snapshot, *, thoroughly: bool | None = None) -> None:
         """Start on `snapshot`, unless that was done already.
 
-        With `thoroughly`, this check and all later ones decode every image. Otherwise excluding one
-        damaged video would make the findings of the others disappear.
+        `thoroughly` says whether to decode every image. By default it stays as it was, so that
+        excluding one damaged video does not make the findings of the others disappear.
         """
         with self._lock:
-            if previous := self._job:
-                thoroughly |= previous.is_thorough
+            previous = self._job
+            if thoroughly is None:
+                thoroughly = previous is not None and previous.is_thorough
+            if previous:
                 if previous.snapshot is snapshot and previous.is_thorough == thoroughly:
                     return
                 previous.cancelled.set()
             job = self._job = _Job(snapshot, thoroughly)
+            self.error = ""
         threading.Thread(target=self._run, args=(job,), name="robomix-check", daemon=True).start()
+
+    def forget_videos(self) -> None:
+        """Have the next thorough check decode all videos again, since their files have changed."""
+        self._valid_clips = set()
 
     def status(self) -> Json:
         """The `progress` of the running job or None, and a `revision` that rises with results."""
         job, running = self._job, None
         if job and not job.finished.is_set():
             running = {"label": job.label, "done": job.done, "total": job.total}
-        return {"progress": running, "revision": self._revision}
+        is_thorough = job is not None and job.is_thorough
+        return {"progress": running, "revision": self._revision, "is_thorough": is_thorough}
 
     @contextmanager
     def giving_way(self) -> Iterator[None]:
@@ -163,7 +171,7 @@ class Inspector:
         try:
             with without_any_warning(), progress.shown_for_this_thread(job.display):
                 self._publish(job, idle=self._measure_idle(job))
-                self._publish(job, checked=self._check(job), error="")
+                self._publish(job, checked=self._check(job))
         except _CancelledError:
             pass
         except Exception as error:
@@ -195,10 +203,14 @@ class Inspector:
 
         # Only decoding gains from more threads. The rest would just take turns from requests.
         engine = _YieldingEngine(lambda: self._pause(job), None if job.is_thorough else 1)
-        openings = list(job.snapshot.openings.values())
-        quick = not job.is_thorough
-        result = check_mixture(job.snapshot.config, engine, quick=quick, openings=openings)
-        return Checked(result.findings, job.is_thorough)
+        result = check_mixture(
+            job.snapshot.config,
+            engine,
+            quick=not job.is_thorough,
+            openings=list(job.snapshot.openings.values()),
+            valid_clips=self._valid_clips,
+        )
+        return Checked(result.findings)
 
     def _pause(self, job: _Job) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS

@@ -63,6 +63,7 @@ class Workspace:
         """Open the mixture again on its next use, since its datasets or included files changed."""
         with self._lock:
             self._latest = None
+            self.inspector.forget_videos()
 
     def require_run(self) -> "OpenRun":
         """Return the run's data and model, or raise a `ConfigError` if no run was given."""

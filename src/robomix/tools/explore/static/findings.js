@@ -96,20 +96,28 @@ function findingGroup(group, opened, showHead) {
   );
 }
 
+/** A button that starts to decode every image, and that stops it again while that is running. */
+function decodeButton(signal) {
+  // If the request fails, the poll fails too and says so.
+  const onclick = () => post("/api/findings/thorough", { is_on: !status.is_thorough }).then(pollStatus, pollStatus);
+  const button = h("button", { title: "The quick check reads only the index of each video", onclick });
+  const draw = () => {
+    button.textContent = status.is_thorough ? "Stop decoding" : "Decode every image";
+    button.hidden = status.is_thorough && !status.progress;
+  };
+  draw();
+  onStatus(draw, signal);
+  return button;
+}
+
 /** The card of findings. `showHead(head, role)` takes the user to a head's distributions. */
 export function findingsCard(params, showHead, signal) {
   const opened = new Set(params.get("open")?.split(","));
   const counts = h("span", { class: "spacer counts" });
-  const decode = h("button", { hidden: true, title: "The quick check reads only the index of each video" }, "Decode every image");
-  decode.onclick = () => {
-    decode.hidden = true;
-    post("/api/findings/thorough").then(pollStatus, update);
-  };
 
-  function draw({ groups, is_thorough, error }) {
+  function draw({ groups, error }) {
     if (error) return errorState(new Error(error));
     if (groups === null) return emptyState("Checking the data", "The findings will appear here. The rest of the app works meanwhile.");
-    decode.hidden = is_thorough;
     setChildren(counts, ["error", "warning", "note"].map((severity) => {
       const count = groups.reduce((sum, group) => sum + (group.severity === severity) * group.count, 0);
       return count > 0 && h("span", { class: `badge ${severity}` }, counted(count, severity));
@@ -121,6 +129,6 @@ export function findingsCard(params, showHead, signal) {
   const body = h("div", { class: "groups" });
   const update = liveRegion(body, () => get("/api/findings", {}, signal), draw);
   onResults(update, signal);
-  const header = h("header", {}, h("h2", {}, "Findings"), counts, checkProgress(signal), decode);
+  const header = h("header", {}, h("h2", {}, "Findings"), counts, checkProgress(signal), decodeButton(signal));
   return { element: h("section", { class: "card", id: "findings" }, header, body), update };
 }

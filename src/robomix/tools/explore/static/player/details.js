@@ -49,7 +49,7 @@ export function findingList({ query, playback, signal }, timeline) {
   async function update() {
     try {
       const answer = await get("/api/findings/episode", query, signal);
-      const findings = (answer.findings ?? []).map(inEpisode);
+      const findings = answer.findings.map(inEpisode);
       setChildren(element, findings.map(item));
       timeline.setFindings(findings);
     } catch (error) {
