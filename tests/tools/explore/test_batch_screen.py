@@ -2,14 +2,18 @@
 
 import json
 import re
+import shutil
 from unittest.mock import patch
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
 
+from robomix.base.errors import ConfigError
 from robomix.policy import Policy
 from robomix.runs import TrainedRun, read_spikes
+from robomix.tools.explore.workspace import Workspace
+from tests.released.test_released import V1, released_mixture
 from tests.support.cameras import add_video, frame_number
 from tests.support.datasets import make_dataset, smooth, write_mixture
 from tests.support.explore import exploring
@@ -122,7 +126,7 @@ def test_the_batches_stay_the_same_after_an_edit(app, trained, tmp_path):
         assert after.get("/api/batch", step=step) == app.get("/api/batch", step=step)
 
 
-def test_the_screens_explain_a_missing_run_and_an_empty_one(page, trained, tmp_path):
+def test_the_screens_explain_a_missing_run_and_follow_one_that_is_training(page, trained, tmp_path):
     with exploring(trained[0]) as app:
         page.goto(app.url("/loss"))
         expect(page.get_by_role("alert")).to_contain_text("--run RUN")
@@ -130,6 +134,35 @@ def test_the_screens_explain_a_missing_run_and_an_empty_one(page, trained, tmp_p
     with exploring(trained[0], tmp_path) as app:
         page.goto(app.url("/loss"))
         expect(page.get_by_text("logged no training loss")).to_be_visible()
+        shutil.copy(trained[1] / "metrics.jsonl", tmp_path / "logged")
+        (tmp_path / "logged").replace(tmp_path / "metrics.jsonl")
+        expect(page.get_by_text(f"{STEPS} steps")).to_be_visible()
         page.goto(app.url("/player", dataset="arm", episode=0))
-        expect(page.locator("[data-group=chunk]")).to_contain_text("There is no prediction")
+        expect(page.locator("[data-group=chunk]")).to_contain_text("not saved a checkpoint yet")
         expect(page.locator(".cameras")).to_have_attribute("data-frame", "0")
+        for name in ("as_trained", "checkpoints"):
+            (tmp_path / name).symlink_to(trained[1] / name)
+        expect(page.get_by_role("button", name="Normalized")).to_be_visible()
+        assert app.get("/api/batch", step=1)["count"] == BATCH_SIZE
+
+
+@pytest.mark.parametrize("name", ["other", "arm"])
+def test_a_run_of_another_mixture_is_refused_even_if_a_name_is_the_same(trained, tmp_path, name):
+    with pytest.raises(ConfigError, match=r"trained on other data .* Explore .*mixture\.json"):
+        Workspace(make_dataset(tmp_path / name, seed=99), trained[1])
+
+
+def test_statistics_are_not_applied_to_actions_that_have_become_deltas(trained, tmp_path):
+    edited = json.loads(trained[0].read_text())
+    edited["datasets"][0] |= {"use_delta_joint_actions": True, "delta_action_state_map": {0: 0}}
+    query = "dataset=arm&episode=0&group=actions&mode=normalized"
+    with exploring(write_mixture(tmp_path / "edited.json", **edited), trained[1]) as app:
+        reply = app.request("GET", f"/api/player/curves?{query}")
+    assert "statistics do not apply" in reply.json()["error"]
+
+
+def test_a_run_of_the_first_release_has_its_curve_and_statistics_but_no_batches(tmp_path):
+    with exploring(released_mixture(tmp_path), V1 / "run") as app:
+        assert app.get("/api/loss")["training"]["x"] == [2]
+        assert np.abs(curves(app, "lab/arm#1", 0, "actions", "normalized")).max() < 5
+        assert "earlier version" in app.request("GET", "/api/batch?step=1").json()["error"]

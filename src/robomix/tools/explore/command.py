@@ -39,7 +39,8 @@ def explore(
         on_ready: called with the app's address once it accepts connections.
 
     Raises:
-        ConfigError: if the mixture file is invalid, `run` is not a run, or the port is in use.
+        ConfigError: if the mixture file is invalid, `run` is not a run on its data, or the port
+            is in use.
     """
     require_extra("explore", "starlette", "uvicorn")
     from robomix.tools.explore.server import listening, serving

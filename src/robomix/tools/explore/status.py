@@ -1,5 +1,7 @@
 """The endpoint that every page polls, to notice a changed mixture file and new results."""
 
+from contextlib import suppress
+
 from robomix.base.errors import RobomixError
 from robomix.storage import Json
 from robomix.tools.explore.endpoints import NoArguments, get, post
@@ -14,9 +16,9 @@ def status(workspace: Workspace, _: NoArguments) -> Json:
         **workspace.inspector.status(),
     }
     if workspace.run:
-        from robomix.runs import episode_losses_version
-
-        about["losses"] = episode_losses_version(workspace.run)
+        # If the run has been deleted, the screens that need it say so.
+        with suppress(RobomixError, OSError):
+            about |= workspace.require_run().versions()
     try:
         snapshot = workspace.current()
     except (RobomixError, OSError) as error:

@@ -25,17 +25,13 @@ class Workspace:
         title: what to call the mixture.
         path: the mixture file. None if the mixture is a dict, a dataset's folder or a Hub id.
         run: the run's folder, or None.
-        bundle: the run's bundle, or None.
         inspector: has the findings and the idle shares, once it has been asked to `inspect`.
     """
 
     def __init__(self, source: MixtureSource, run: Path | None = None) -> None:
         """Open the mixture. This raises if its file is invalid, but not for faults in the data."""
         self.run = run
-        self.bundle: Bundle | None = None
-        self._open_run: OpenRun | None = None
-        if run is not None:
-            self._open_run, self.bundle = _opened(run)
+        self._open_run = _opened(run)
         self.path = _mixture_file(source)
         is_named = isinstance(source, str | os.PathLike)
         self.title = Path(str(source)).name or str(source) if is_named else "Mixture"
@@ -46,6 +42,11 @@ class Workspace:
         self._content = self._read()
         self._latest: Snapshot | None = self._open()
 
+    @property
+    def bundle(self) -> "Bundle | None":
+        """The run's bundle. None without a run, and until the run has saved a checkpoint."""
+        return self._open_run.bundle if self._open_run else None
+
     def current(self) -> Snapshot:
         """Return the mixture as its file describes it now. Call this once for each request.
 
@@ -53,6 +54,8 @@ class Workspace:
             RobomixError: while the file is missing or invalid.
         """
         with self._lock:
+            if self._open_run and self._open_run.has_saved_first_checkpoint():
+                self._open_run, self._latest = _opened(self.run), None
             content = self._read()
             if content != self._content or self._latest is None:
                 self._content, self._latest = content, None
@@ -60,10 +63,11 @@ class Workspace:
             return self._latest
 
     def reload(self) -> None:
-        """Open the mixture again on its next use, since its datasets or included files changed."""
+        """Open everything again, for changed datasets and included files, and a newer checkpoint."""
         with self._lock:
             self._latest = None
             self.inspector.forget_videos()
+            self._open_run = _opened(self.run)
 
     def require_run(self) -> "OpenRun":
         """Return the run's data and model, or raise a `ConfigError` if no run was given."""
@@ -87,23 +91,18 @@ class Workspace:
         if bundle:
             chosen = {"action_chunk": bundle.chunk_size, "seed": bundle.manifest.settings.seed}
             config = config.model_copy(update=chosen)
-        return Snapshot(config, bundle.recorded if bundle else None, secrets.token_hex(6))
+        snapshot = Snapshot(config, bundle.recorded if bundle else None, secrets.token_hex(6))
+        if self._open_run:
+            self._open_run.require_shared_data(snapshot.openings.values())
+        return snapshot
 
 
-def _opened(run: Path) -> tuple["OpenRun", "Bundle | None"]:
-    """The run, and its bundle unless it has only just started."""
-    from robomix.bundle import Bundle
-    from robomix.reports.validation import METRICS_FILE
-    from robomix.runs import bundle_folder, log_folder
+def _opened(run: Path | None) -> "OpenRun | None":
+    if run is None:
+        return None
     from robomix.tools.explore.open_run import OpenRun
 
-    folder = bundle_folder(run)
-    if folder is None and not (log_folder(run) / METRICS_FILE).is_file():
-        raise ConfigError(
-            f"{run} is not a training run. Give --run the output folder of `robomix train`, or of "
-            "`robomix launch lerobot`."
-        )
-    return OpenRun(run), Bundle.load(folder) if folder else None
+    return OpenRun(run)
 
 
 def _mixture_file(source: MixtureSource) -> Path | None:

@@ -8,6 +8,7 @@ from robomix.mixture import RobotEntry
 from robomix.tools.explore.player.episode import Episode, Mode
 from robomix.tools.explore.snapshot import Snapshot
 from robomix.tools.explore.workspace import Workspace
+from robomix.transforms import ROLES
 
 _LARGEST = 2**62
 
@@ -43,12 +44,16 @@ def head_of(workspace: Workspace, snapshot: Snapshot, query: EpisodeQuery) -> He
         return None
     bundle, entry = workspace.bundle, episode_of(snapshot, query).entry
     if bundle is None:
-        raise ConfigError("There are no statistics. Start `robomix explore` with --run RUN.")
+        raise ConfigError(
+            "There are no statistics. Start `robomix explore` with --run RUN, and wait for that "
+            "run's first checkpoint."
+        )
     head = bundle.head(entry.name)
     fitted = bundle.manifest.datasets[entry.name].pipeline
-    if any(fitted.layout(role) != entry.pipeline.layout(role) for role in ("actions", "state")):
+    has_same_dims = all(fitted.layout(role) == entry.pipeline.layout(role) for role in ROLES)
+    if not has_same_dims or fitted.on_samples.describe() != entry.pipeline.on_samples.describe():
         raise ConfigError(
-            f"The dimensions of {entry.name} have changed since the run was trained, so the run's "
-            "statistics do not apply to them. Choose the converted values."
+            f"The dimensions or the conversions of {entry.name} have changed since the run was "
+            "trained, so the run's statistics do not apply to them. Choose the converted values."
         )
     return head

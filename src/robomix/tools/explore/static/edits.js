@@ -4,7 +4,7 @@
 import { get, post, url } from "./api.js";
 import { emptyState, h, loadingState, setChildren } from "./dom.js";
 import { counted, duration, whole } from "./format.js";
-import { onStatus, status } from "./status.js";
+import { onChange } from "./status.js";
 
 const ROWS_AT_ONCE = 200;
 
@@ -270,14 +270,11 @@ export function mountEdits(element) {
   const undo = button("Undo", () => reviewed("Undo", () => post("/api/edits/preview-undo")));
   undo.disabled = true;
   element.append(undo, button("Edits", () => showEdits(new Dialog(""))));
-  let version;
   const update = async () => {
-    if (version === status.version) return;
-    version = status.version;
     const { description } = await get("/api/edits/last").catch(() => ({}));
     undo.disabled = !description;
     undo.title = description ? `Undo: ${description}` : "Nothing to undo";
   };
-  onStatus(update);
+  onChange(["version"], update);
   update();
 }

@@ -4,7 +4,7 @@ import { get, post, url } from "./api.js";
 import { emptyState, errorState, h, setChildren } from "./dom.js";
 import { counted, whole } from "./format.js";
 import { setParams } from "./router.js";
-import { onStatus, pollStatus, status } from "./status.js";
+import { onChange, onStatus, pollStatus, status } from "./status.js";
 import { liveRegion } from "./table.js";
 
 const MOST_NAMES = 6;
@@ -24,13 +24,7 @@ export function checkProgress(signal) {
 
 /** Call `update` whenever the background check or a validation has new results. */
 export function onResults(update, signal) {
-  const version = () => `${status.revision} ${status.losses}`;
-  let seen = version();
-  onStatus(() => {
-    if (seen === version()) return;
-    seen = version();
-    update();
-  }, signal);
+  onChange(["revision", "losses"], update, signal);
 }
 
 /** The meanings of the kinds are robomix's own text, which marks code with backticks. */

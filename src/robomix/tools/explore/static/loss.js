@@ -5,15 +5,19 @@ import { legend, lineChart } from "./chart.js";
 import { emptyState, h, select, setChildren } from "./dom.js";
 import { counted, short, whole } from "./format.js";
 import { navigate, refresh, setParams } from "./router.js";
+import { onChange } from "./status.js";
+import { liveRegion } from "./table.js";
+import { throttled } from "./player/timing.js";
 
 const SPIKES_AT_ONCE = 20;
 const MOST_MARKS = 200;
+const UPDATE_MILLISECONDS = 10_000;
 
 const batchUrl = (step) => url("/batch", { step });
 
 /** A field that opens the batch of the step that the user types. */
-export function stepForm(step, last) {
-  const field = h("input", { type: "number", min: 1, max: last, value: step, required: true, "aria-label": "Step", placeholder: "Step" });
+export function stepForm(step) {
+  const field = h("input", { type: "number", min: 1, value: step, required: true, "aria-label": "Step", placeholder: "Step" });
   const onsubmit = (event) => {
     event.preventDefault();
     navigate(batchUrl(field.valueAsNumber));
@@ -70,7 +74,8 @@ function playerLink({ dataset, episode }, frame, frames) {
   return h("td", { class: "name" }, h("a", { href: url("/player", { dataset, episode, frame }) }, `${dataset}, episode ${episode}, ${frames}`));
 }
 
-function spikeCard({ spikes }) {
+/** `shown.rows` is the number of spikes to list. It outlasts this card, which is drawn anew. */
+function spikeCard({ spikes }, shown) {
   if (!spikes.length) {
     return h("section", { class: "card" }, emptyState("No spikes", "No step's loss lay far above that of the steps before it."));
   }
@@ -80,13 +85,13 @@ function spikeCard({ spikes }) {
       [`${short(ratio)}× the usual ${metric}`, short(loss), short(usual_loss)].map((text) => h("td", {}, text)),
       worst ? playerLink(worst, worst.frame, `frame ${whole(worst.frame)}`) : h("td", { class: "left soft" }, "Open the step to find it"));
   const list = table([["Step"], ["Size"], ["Mean loss"], ["Usual"], ["Worst sample", true]], []);
-  const showMore = () => {
-    const [body] = list.tBodies;
-    body.append(...spikes.slice(body.rows.length, body.rows.length + SPIKES_AT_ONCE).map(row));
-    more.hidden = body.rows.length === spikes.length;
+  const showRows = (count) => {
+    shown.rows = count;
+    setChildren(list.tBodies[0], spikes.slice(0, count).map(row));
+    more.hidden = count >= spikes.length;
   };
-  const more = h("button", { onclick: showMore }, "Show more");
-  showMore();
+  const more = h("button", { onclick: () => showRows(shown.rows + SPIKES_AT_ONCE) }, "Show more");
+  showRows(shown.rows);
   const about = "One bad sample hardly moves a step's mean loss. So a step is also a spike if its worst sample is far worse than usual.";
   return h("section", { class: "card spikes" },
     h("h2", {}, `${counted(spikes.length, "spike")}, largest first`), h("p", { class: "lead" }, about), list, more);
@@ -103,14 +108,23 @@ function sourceCard({ sources }) {
 }
 
 export async function show(root, params, signal) {
-  const run = await get("/api/loss", { dataset: params.get("dataset") }, signal);
-  if (!run.training.x.length) {
-    return setChildren(root, emptyState("The run has logged no training loss", "Reload this page once it has trained for some steps."));
+  const [steps, body] = [h("small"), h("div")];
+  const shown = { rows: SPIKES_AT_ONCE };
+
+  function draw(run) {
+    if (!run.training.x.length) {
+      return emptyState("The run has logged no training loss", "The curve will appear here once it has trained for some steps.");
+    }
+    steps.textContent = counted(run.last_step, "step");
+    return [
+      h("div", { class: "grid loss-cards" }, overallCard(run), run.datasets.length > 1 && datasetCard(run, params)),
+      h("div", { class: "grid loss-cards" }, spikeCard(run, shown), run.sources.length > 0 && sourceCard(run)),
+    ];
   }
-  setChildren(root,
-    h("div", { class: "toolbar" },
-      h("h1", {}, "Training"), h("small", {}, counted(run.last_step, "step")), h("span", { class: "spacer" }), stepForm(null, run.last_step)),
-    h("div", { class: "grid loss-cards" },
-      overallCard(run), run.datasets.length > 1 && datasetCard(run, params)),
-    h("div", { class: "grid loss-cards" }, spikeCard(run), run.sources.length > 0 && sourceCard(run)));
+
+  const update = liveRegion(body, () => get("/api/loss", { dataset: params.get("dataset") }, signal), draw);
+  setChildren(root, h("div", { class: "toolbar" }, h("h1", {}, "Training"), steps, h("span", { class: "spacer" }), stepForm(null)), body);
+  // The curves follow a run that is still training.
+  onChange(["logs"], throttled(update, UPDATE_MILLISECONDS), signal);
+  await update();
 }

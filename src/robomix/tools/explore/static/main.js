@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { mountEdits } from "./edits.js";
 import { refresh, startRouter } from "./router.js";
 import { SCREENS } from "./screens.js";
-import { onStatus, pollStatus, status, watchStatus } from "./status.js";
+import { onChange, pollStatus, status, watchStatus } from "./status.js";
 
 function drawNavigation() {
   const current = SCREENS[location.pathname].under ?? location.pathname;
@@ -35,9 +35,4 @@ document.getElementById("reload").addEventListener("click", async ({ target }) =
 // edits.js announces a save, so that the page need not wait for the next poll.
 addEventListener("mixture-changed", pollStatus);
 
-let version = status.version;
-onStatus(() => {
-  if (status.version === version) return;
-  version = status.version;
-  refresh();
-});
+onChange(["version"], refresh);

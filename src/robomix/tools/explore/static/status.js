@@ -5,12 +5,23 @@ import { get } from "./api.js";
 const POLL_MILLISECONDS = 1000;
 const updates = new EventTarget();
 
-/** The latest answer of /api/status: `title`, `file`, `run` and `version`. */
+/** The latest answer of /api/status. */
 export const status = {};
 
 /** Call `listener` after each poll, until `signal` is aborted. */
 export function onStatus(listener, signal) {
   updates.addEventListener("status", listener, { signal });
+}
+
+/** Call `listener` whenever one of these fields of the status has changed. */
+export function onChange(fields, listener, signal) {
+  const values = () => JSON.stringify(fields.map((field) => status[field]));
+  let seen = values();
+  onStatus(() => {
+    if (seen === values()) return;
+    seen = values();
+    listener();
+  }, signal);
 }
 
 /** Ask the server now. Call this after saving the mixture file, to redraw the screen at once. */
