@@ -108,7 +108,31 @@ def test_each_frame_is_shaded_with_the_filter_that_leaves_it_out(chunks_cross_ru
         np.testing.assert_allclose(curves(app, "demos", 0, "actions")[5:49], actions[5:49], 1e-6)
         [(reason, runs)] = shaded(app, 1).items()
         assert ("excluded" in reason, runs) == (True, [[0, 50]])
-        assert outline(app, 1)["modes"] == ["stored"]
+        converted = curves(app, "demos", 1, "actions")
+        np.testing.assert_allclose(converted[5:49], actions[5:49] + 1, 1e-6)
+
+
+def test_an_episode_that_is_left_out_is_converted_like_the_rest_of_its_head(tmp_path):
+    def arm(name, joints, camera, actions):
+        names = {"action": joints, "observation.state": joints}
+        root = make_dataset(tmp_path / name, actions, robot_type="arm", names=names)
+        return {"root": add_video(root, camera), "control_mode": "joint"}
+
+    actions = [smooth(length, 2, length) for length in (12, 13, 6, 14)]
+    actions[3][2] = np.nan
+    first = arm("first", ["a", "b"], "observation.images.top", [smooth(60, 2, 0)])
+    second = arm("second", ["b", "a"], "observation.images.wrist", actions)
+    filters = {"excluded_episodes": [1, 3], "keep": {"min_frames": 10}}
+    with exploring({"datasets": [first, second | filters], "action_chunk": 4}) as app:
+        cameras = outline(app, 0, "second")["cameras"]
+        for episode in (0, 1, 2):
+            shown = curves(app, "second", episode, "actions")
+            np.testing.assert_allclose(shown, actions[episode][:, ::-1], 1e-6)
+            assert outline(app, episode, "second")["cameras"] == cameras
+        [[_, image]] = images(app, "second", 1, 5)
+        assert read_number(image) == frame_number(1, 5)
+        assert outline(app, 1, "second")["split"] == "not used"
+        assert outline(app, 3, "second")["modes"] == ["stored"]
 
 
 def test_an_episode_with_nan_shows_its_stored_values_and_spares_the_others():

@@ -140,7 +140,7 @@ def _is_blank(episode: Episode, key: str, clip: NamedClip) -> bool:
 
 def _from_video_cache(episode: Episode, key: str, mixture: Sequence[Entry]) -> _Read | None:
     """Read an absent video from the largest image size at which the video cache has it."""
-    packs = VideoCache(cache_dir(), None).paths() if episode.is_used else []
+    packs = VideoCache(cache_dir(), None).paths() if episode.is_converted else []
     for size in sorted({_size_of(pack.parent.parent.name) for pack in packs}, reverse=True):
         cache = FrameCache(cache_dir(), size)
         camera = RobotCamera(episode.entry, key, cache.videos, mixture)

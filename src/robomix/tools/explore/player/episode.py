@@ -35,6 +35,8 @@ class Episode:
     A frame is always a recorded frame, counted from before any trim or transform.
 
     Attributes:
+        entry: the mixture's entry. For an episode that it leaves out, this is a copy that has only
+            that episode, if the episode can be converted.
         faults: those of the entry's episodes, from opening it.
         left_out_by: the entry's field that leaves the whole episode out, if one does.
     """
@@ -66,7 +68,7 @@ class Episode:
         )
 
     @cached_property
-    def is_used(self) -> bool:
+    def is_converted(self) -> bool:
         return bool((self.entry.whole.episodes == self.number).any())
 
     @cached_property
@@ -95,7 +97,7 @@ class Episode:
     def _filters(self) -> Iterator[tuple[str, str, NDArray[np.bool_]]]:
         """Yield each filter's kind, reason and `(frames,)` mask of kept frames, in their order."""
         entry = self.entry
-        if not self.is_used:
+        if self.left_out_by or not self.is_converted:
             yield "removed", self._why_unused(), np.zeros(self.frames, bool)
             return
         transformed = np.arange(entry.info.lengths[self.number])

@@ -6,6 +6,7 @@ from robomix.base.errors import ConfigError
 from robomix.bundle import Head
 from robomix.mixture import RobotEntry
 from robomix.tools.explore.player.episode import Episode, Mode
+from robomix.tools.explore.player.left_out import with_only
 from robomix.tools.explore.snapshot import Snapshot
 from robomix.tools.explore.workspace import Workspace
 from robomix.transforms import ROLES
@@ -28,7 +29,10 @@ def episode_of(snapshot: Snapshot, query: EpisodeQuery) -> Episode:
     if not isinstance(entry, RobotEntry):
         raise ConfigError(f"{entry.name} is a VQA entry, which has no actions.")
     opening = snapshot.opening(entry.name)
-    return Episode(entry, query.episode, opening.faults, opening.left_out.get(query.episode))
+    left_out_by = opening.left_out.get(query.episode)
+    if left_out_by:
+        entry = with_only(snapshot, entry, query.episode) or entry
+    return Episode(entry, query.episode, opening.faults, left_out_by)
 
 
 def frames_of(length: int, first: int, count: int) -> range:

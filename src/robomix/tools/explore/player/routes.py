@@ -36,7 +36,7 @@ class CurvesQuery(FramesQuery):
 
 
 def outline(workspace: Workspace, query: EpisodeQuery) -> Json:
-    """What the page needs to lay out an episode. No image or column is read for it."""
+    """What the page needs to lay out an episode. No image is read for it."""
     snapshot = workspace.current()
     entry = snapshot.entry(query.dataset)
     common = _place_in(entry, query.episode) | {"has_run": workspace.run is not None}
@@ -45,8 +45,9 @@ def outline(workspace: Workspace, query: EpisodeQuery) -> Json:
         row: Json = {"frames": 1, "fps": None, "mode": "stored", "modes": [], "is_vqa": True}
         return common | row | {"cameras": [Camera("image")._asdict()], "groups": [], "shades": []}
     episode = episode_of(snapshot, query)
+    entry = episode.entry
     modes: list[Mode] = ["stored"]
-    if episode.is_used:
+    if episode.is_converted:
         is_fitted = workspace.bundle and entry.name in workspace.bundle.manifest.datasets
         modes += ["converted", "normalized"] if is_fitted else ["converted"]
     mode = query.mode if query.mode in modes else modes[-1]
@@ -59,7 +60,7 @@ def outline(workspace: Workspace, query: EpisodeQuery) -> Json:
         "is_vqa": False,
         "name": episode.source.info.episode_names.get(query.episode),
         "is_excluded": episode.is_excluded,
-        "has_chunks": episode.is_used,
+        "has_chunks": episode.is_converted,
         "cameras": [camera._asdict() for camera in cameras_shown(episode, mode)],
         "groups": curves.stored_groups(episode) if is_stored else curves.converted_groups(entry),
         "shades": episode.shades(),
