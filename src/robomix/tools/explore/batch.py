@@ -18,6 +18,7 @@ from robomix.storage import Json
 from robomix.stream import Batch, feature_keys
 from robomix.tools.explore.endpoints import get
 from robomix.tools.explore.loss_curve import spike_summary
+from robomix.tools.explore.paging import page_of
 from robomix.tools.explore.workspace import Workspace
 
 _PAGE_SIZE, _LOSSES_AT_ONCE = 24, 16
@@ -56,13 +57,12 @@ def samples(workspace: Workspace, query: PageQuery) -> Json:
     ranks = {s["position"]: n for n, s in enumerate(spike["samples"])} if spike and recorded else {}
     places = [ranks.get(position, len(ranks)) for position in batch["position"].tolist()]
     order = sorted(range(len(losses)), key=lambda n: (places[n], _worst_first(losses[n])))
-    pages = -(-len(order) // _PAGE_SIZE)
-    page = min(query.page, pages)
+    shown, page = page_of(len(order), query.page, _PAGE_SIZE)
     steps = [spike["step"] for spike in spikes]
     return {
         "count": len(order),
-        "page": page,
-        "pages": pages,
+        "page": page["page"],
+        "pages": page["pages"],
         "note": step.note,
         "spike": spike and spike_summary(spike),
         "previous_spike": max((other for other in steps if other < query.step), default=None),
@@ -72,7 +72,7 @@ def samples(workspace: Workspace, query: PageQuery) -> Json:
         "highest_loss": max((loss for loss in losses if loss is not None), default=None),
         "samples": [
             _sample(mixture, batch, number) | {"loss": losses[number]}
-            for number in order[(page - 1) * _PAGE_SIZE :][:_PAGE_SIZE]
+            for number in order[shown]
         ],
     }
 

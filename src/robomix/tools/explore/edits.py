@@ -13,16 +13,11 @@ from robomix.sources import recorded_source
 from robomix.storage import Json
 from robomix.tools.explore.diffs import diff_hunks
 from robomix.tools.explore.edit_history import Change, ConflictError, why_read_only
-from robomix.tools.explore.endpoints import NoArguments, get, json_response, post
+from robomix.tools.explore.endpoints import EpisodeId, NoArguments, get, json_response, post
 from robomix.tools.explore.snapshot import Snapshot
 from robomix.tools.explore.workspace import Workspace
 
 _MOST_EDITS = 100_000
-
-
-class EpisodeQuery(BaseModel):
-    dataset: str
-    episode: int
 
 
 class Edits(BaseModel):
@@ -43,7 +38,7 @@ def last_change(workspace: Workspace, _: NoArguments) -> Json:
     return {"description": last and last.description}
 
 
-def episode(workspace: Workspace, query: EpisodeQuery) -> Json:
+def episode(workspace: Workspace, query: EpisodeId) -> Json:
     """What the dialogs start from: an episode's stored length, its prompts and its edits."""
     entry = workspace.current().entry(query.dataset)
     if not isinstance(entry, RobotEntry):
@@ -154,7 +149,7 @@ def _description(edits: Sequence[EpisodeEdit]) -> str:
 ROUTES = [
     get("/api/edits", all_edits, NoArguments),
     get("/api/edits/last", last_change, NoArguments),
-    get("/api/edits/episode", episode, EpisodeQuery),
+    get("/api/edits/episode", episode, EpisodeId),
     post("/api/edits/preview", preview, Edits),
     post("/api/edits/preview-undo", preview_undo, NoArguments),
     post("/api/edits/save", save, ChangeId),

@@ -4,12 +4,9 @@ An endpoint is a blocking function of the workspace and the request's arguments.
 thread, and returns either data to send as JSON or a `Response`. A `RobomixError` reaches the page
 as `{"error": message}`, where `api.js` raises it again.
 
->>> class EpisodeQuery(BaseModel):
-...     dataset: str
-...     episode: int
->>> def length(workspace: Workspace, query: EpisodeQuery) -> Json:
+>>> def length(workspace: Workspace, query: EpisodeId) -> Json:
 ...     return {"frames": workspace.current().openings[query.dataset].info.lengths[query.episode]}
->>> ROUTES = [get("/api/length", length, EpisodeQuery)]
+>>> ROUTES = [get("/api/length", length, EpisodeId)]
 """
 
 import asyncio
@@ -20,11 +17,12 @@ from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from robomix.base import limits
 from robomix.base.errors import ConfigError, RobomixError
 from robomix.tools.explore.workspace import Workspace
 
@@ -33,6 +31,13 @@ Arguments = TypeVar("Arguments", bound=BaseModel)
 
 class NoArguments(BaseModel):
     """The arguments of an endpoint that takes none."""
+
+
+class EpisodeId(BaseModel):
+    """The arguments that name one episode."""
+
+    dataset: str
+    episode: int = Field(ge=0, le=limits.POSITION)
 
 
 def get(

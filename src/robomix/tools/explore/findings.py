@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from robomix.storage import Json
 from robomix.tools.check import Finding, FindingGroup, group_findings
-from robomix.tools.explore.endpoints import NoArguments, get, post
+from robomix.tools.explore.endpoints import EpisodeId, NoArguments, get, post
 from robomix.tools.explore.snapshot import Snapshot
 from robomix.tools.explore.workspace import Workspace
 
@@ -12,16 +12,11 @@ _MOST_ROWS = 30
 _MOST_LINKS = 4
 
 
-class EpisodeQuery(BaseModel):
-    dataset: str
-    episode: int
-
-
 class Thoroughness(BaseModel):
     is_on: bool = True
 
 
-def episode_findings(workspace: Workspace, query: EpisodeQuery) -> Json:
+def episode_findings(workspace: Workspace, query: EpisodeId) -> Json:
     """The findings that name an episode. There are none while the first check is running."""
     workspace.inspector.inspect(workspace.current())
     checked = workspace.inspector.checked
@@ -83,6 +78,6 @@ def _row(snapshot: Snapshot, finding: Finding, datasets: list[str]) -> Json:
 
 ROUTES = [
     get("/api/findings", grouped_findings, NoArguments),
-    get("/api/findings/episode", episode_findings, EpisodeQuery),
+    get("/api/findings/episode", episode_findings, EpisodeId),
     post("/api/findings/thorough", check_thoroughly, Thoroughness),
 ]

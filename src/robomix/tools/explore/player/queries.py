@@ -1,27 +1,25 @@
 """The arguments of the player's endpoints, and the episode and statistics that they name."""
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from robomix.base import limits
 from robomix.base.errors import ConfigError
 from robomix.bundle import Head
 from robomix.mixture import RobotEntry
+from robomix.tools.explore.endpoints import EpisodeId
 from robomix.tools.explore.player.episode import Episode, Mode
 from robomix.tools.explore.player.left_out import with_only
 from robomix.tools.explore.snapshot import Snapshot
 from robomix.tools.explore.workspace import Workspace
 from robomix.transforms import ROLES
 
-_LARGEST = 2**62
 
-
-class EpisodeQuery(BaseModel):
-    dataset: str
-    episode: int = Field(ge=0, le=_LARGEST)
+class EpisodeQuery(EpisodeId):
     mode: Mode = "converted"
 
 
 class FramesQuery(EpisodeQuery):
-    first: int = Field(0, ge=0, le=_LARGEST)
+    first: int = Field(0, ge=0, le=limits.POSITION)
 
 
 def episode_of(snapshot: Snapshot, query: EpisodeQuery) -> Episode:

@@ -5,7 +5,7 @@ import { extent, lineChart } from "./chart.js";
 import { emptyState, h, load, setChildren } from "./dom.js";
 import { counted, short, whole } from "./format.js";
 import { stepForm } from "./loss.js";
-import { pause } from "./player/timing.js";
+import { pause } from "./timing.js";
 
 const POLL_MILLISECONDS = 1000;
 

@@ -77,16 +77,15 @@ function outline(series, toX, toY) {
  *   xAxis, yAxis       false hides that axis. A `yAxis` of "ends" labels only the extremes.
  *   onPick    called with x when the user clicks or drags.
  *
- * Returns `{ element, setCursor(x), setOverlay(series), update(options) }`. The cursor and the
- * overlay are cheap to change, because the rest of the chart is not drawn again.
+ * Returns `{ element, setCursor(x), update(options) }`. The cursor is cheap to move, because the
+ * rest of the chart is not drawn again.
  */
 export function lineChart(initial) {
   const options = { series: [], bands: [], marks: [], height: 120, xAxis: true, yAxis: true, ...initial };
   const picture = svg("svg", { role: "group", "aria-label": options.label });
   const element = h("div", { class: options.onPick ? "chart pickable" : "chart" }, picture);
   const cursor = svg("path", { class: "cursor" });
-  const overlay = svg("g");
-  let [cursorX, overlaySeries, width] = [null, [], 0];
+  let [cursorX, width] = [null, 0];
   let toX, toY, fromX;
 
   const line = (series) =>
@@ -125,22 +124,15 @@ export function lineChart(initial) {
       xAxis && ticks(x0, x1, Math.max(2, (right - left) / 80)).map((x) =>
         svg("text", { x: toX(x), y: height - 4, "text-anchor": "middle" }, short(x, 4))),
       series.map(line),
-      overlay,
       cursor,
       marks.map(mark),
     );
     setCursor(cursorX);
-    setOverlay(overlaySeries);
   }
 
   function setCursor(x) {
     cursorX = x;
     if (width) cursor.setAttribute("d", x === null ? "" : `M${toX(x)} 0V${options.height - (options.xAxis ? 18 : 0)}`);
-  }
-
-  function setOverlay(series) {
-    overlaySeries = series;
-    if (width) setChildren(overlay, series.map(line));
   }
 
   function pick(event) {
@@ -163,5 +155,5 @@ export function lineChart(initial) {
     Object.assign(options, changes);
     draw();
   }
-  return { element, setCursor, setOverlay, update };
+  return { element, setCursor, update };
 }

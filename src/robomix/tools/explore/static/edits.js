@@ -1,5 +1,4 @@
 // Excluding, trimming and correcting episodes. Each edit is shown as a diff before it is saved.
-// The exported edits open a dialog, and resolve to whether the mixture file was changed.
 
 import { get, post, url } from "./api.js";
 import { emptyState, h, loadingState, setChildren } from "./dom.js";
@@ -8,7 +7,7 @@ import { onChange } from "./status.js";
 
 const ROWS_AT_ONCE = 200;
 
-/** A modal dialog that shows one step at a time. `closed` resolves to whether it saved. */
+/** A modal dialog that shows one step at a time. */
 class Dialog {
   constructor(title) {
     this.heading = h("h2", { id: "edit-title" }, title);
@@ -16,13 +15,13 @@ class Dialog {
     this.element = h("dialog", { class: "edit stack", "aria-labelledby": "edit-title" }, this.heading, this.body);
     // The screen behind the dialog has keyboard shortcuts, which typing must not trigger.
     this.element.addEventListener("keydown", (event) => event.stopPropagation());
-    this.saved = false;
-    this.closed = new Promise((resolve) =>
-      this.element.addEventListener("close", () => {
-        this.element.remove();
-        resolve(this.saved);
-      }),
-    );
+    // The browser's back button leaves the screen that this dialog belongs to.
+    const close = () => this.element.close();
+    addEventListener("popstate", close);
+    this.element.addEventListener("close", () => {
+      removeEventListener("popstate", close);
+      this.element.remove();
+    });
     document.body.append(this.element);
     this.element.showModal();
   }
@@ -60,7 +59,6 @@ class Dialog {
         const again = () => this.review(request, back);
         return this.fail(error, error.status === 409 && button("Show the new diff", again, "primary"));
       }
-      this.saved = true;
       this.element.close();
       dispatchEvent(new Event("mixture-changed"));
     };
@@ -132,22 +130,7 @@ function diffView({ file, hunks }) {
 }
 
 function reviewed(title, request) {
-  const dialog = new Dialog(title);
-  dialog.review(request);
-  return dialog.closed;
-}
-
-function editAll(kind, title, episodes) {
-  return reviewed(title, previewOf(episodes.map(({ dataset, episode }) => ({ kind, dataset, episode }))));
-}
-
-/** `episodes` is a list of `{ dataset, episode }`. */
-export function excludeEpisodes(episodes) {
-  return editAll("exclude", `Exclude ${counted(episodes.length, "episode")}`, episodes);
-}
-
-export function includeEpisodes(episodes) {
-  return editAll("include", `Include ${counted(episodes.length, "episode")}`, episodes);
+  new Dialog(title).review(request);
 }
 
 /** `first` and `last` are optional stored frame numbers, with which the form starts. */
@@ -180,10 +163,9 @@ export function trimEpisode({ dataset, episode, first, last }) {
       reset: trim && "Remove the trim",
     };
   });
-  return dialog.closed;
 }
 
-export function correctTask({ dataset, episode }) {
+function correctTask({ dataset, episode }) {
   const dialog = new Dialog(`Correct the task of episode ${episode} of ${dataset}`);
   dialog.ask("task", { dataset, episode }, ({ prompts, task, same_task: same }) => {
     const onkeydown = (event) => {
@@ -206,20 +188,20 @@ export function correctTask({ dataset, episode }) {
       reset: task !== null && "Use the stored task",
     };
   });
-  return dialog.closed;
 }
 
 /**
  * The buttons that edit one episode. With `excluded`, the first one includes it again.
- * `marks` is an optional function that returns the `{ first, last }` for the trim's form.
+ * `look` is the buttons' CSS class.
  */
-export function editButtons({ dataset, episode, excluded = false, marks, look }) {
+export function editButtons({ dataset, episode, excluded = false, look }) {
   const place = { dataset, episode };
+  const [kind, verb] = excluded ? ["include", "Include"] : ["exclude", "Exclude"];
   return h(
     "span",
     { class: "edit-buttons" },
-    excluded ? button("Include", () => includeEpisodes([place]), look) : button("Exclude", () => excludeEpisodes([place]), look),
-    button("Trim", () => trimEpisode({ ...marks?.(), ...place }), look),
+    button(verb, () => reviewed(`${verb} episode ${episode} of ${dataset}`, previewOf([{ kind, ...place }])), look),
+    button("Trim", () => trimEpisode(place), look),
     button("Correct task", () => correctTask(place), look),
   );
 }

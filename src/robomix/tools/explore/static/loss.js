@@ -7,7 +7,7 @@ import { counted, short, whole } from "./format.js";
 import { navigate, refresh, setParams } from "./router.js";
 import { onChange } from "./status.js";
 import { liveRegion } from "./table.js";
-import { throttled } from "./player/timing.js";
+import { throttled } from "./timing.js";
 
 const SPIKES_AT_ONCE = 20;
 const MOST_MARKS = 200;

@@ -12,7 +12,7 @@ import { FrameBuffer } from "./player/frames.js";
 import { curvePanel } from "./player/panel.js";
 import { Playback } from "./player/playback.js";
 import { Timeline } from "./player/timeline.js";
-import { throttled } from "./player/timing.js";
+import { throttled } from "./timing.js";
 import { navigate, refresh, setParams } from "./router.js";
 
 const MODES = { stored: "Stored", converted: "Converted", normalized: "Normalized" };

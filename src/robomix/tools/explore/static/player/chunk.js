@@ -5,7 +5,7 @@ import { legend } from "../chart.js";
 import { errorState, h, setChildren } from "../dom.js";
 import { short, whole } from "../format.js";
 import { dimensionChart } from "./dimension.js";
-import { pause } from "./timing.js";
+import { pause } from "../timing.js";
 
 // Predictions take the processor away from decoding, so they are rarer during play.
 const PAUSE_WHILE_PLAYING = 500;

@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { h, load, setChildren } from "../dom.js";
 import { onResults } from "../findings.js";
 import { short, whole } from "../format.js";
-import { pause } from "./timing.js";
+import { pause } from "../timing.js";
 
 const POLL_MILLISECONDS = 1000;
 
