@@ -1,5 +1,6 @@
 """The losses of `launch lerobot` runs: by dataset, in spikes and along episodes."""
 
+import time
 from pathlib import Path
 from unittest.mock import patch
 
@@ -12,6 +13,8 @@ from robomix.runs import TrainedRun, read_run_metrics, read_spikes
 from robomix.training import RunPredictor
 from tests.in_lerobot.support import ACT, CHUNK, POLICIES, arm, launch
 from tests.support.datasets import smooth
+from tests.support.explore import exploring
+from tests.support.player import pixels
 
 
 @pytest.fixture
@@ -72,6 +75,21 @@ def test_act_leads_from_a_spike_to_the_corrupt_frame(seen):
     prediction = RunPredictor.load("out").predict("narrow", 0, 2)
     assert prediction.predicted.shape == prediction.recorded.shape == (CHUNK, 4)
     assert prediction.loss == pytest.approx(losses.along("narrow", 0).losses[1])
+
+
+def test_the_app_shows_a_launched_runs_losses_batches_and_predictions():
+    launch([arm("arm", ["top"], size=(32, 32))], ACT)
+    with exploring("out.json", Path("out")) as app:
+        assert app.get("/api/loss")["last_step"] == 2
+        [sample, *_] = app.get("/api/batch", step=2)["samples"]
+        image = app.request("GET", f"/api/batch/image?step=2&sample={sample['number']}&image=0")
+        assert list(pixels(image.body).shape[:2]) == sample["image_size"]
+        query = {key: sample[key] for key in ("dataset", "episode", "frame")}
+        while (chunk := app.get("/api/player/chunk", **query, mode="normalized")).get("is_loading"):
+            time.sleep(0.1)
+    assert chunk["note"] is None
+    np.testing.assert_allclose(chunk["recorded"], sample["actions"], atol=1e-3)
+    assert np.shape(chunk["predicted"]) == np.shape(chunk["recorded"])
 
 
 def test_diffusion_has_the_same_noise_for_a_frame_in_any_batch(seen):
