@@ -67,9 +67,7 @@ def test_damage_inside_a_video_shows_unless_the_check_is_quick(check, tmp_path, 
     data.damage(1, 4)
     findings = check(data.root)
     assert summary(findings) == [("error", "unreadable_video", [1])]
-    # In H.264, frames 2 and 3 are predicted from frame 4, so they are lost too.
-    first = {"h264": 2, "av1": 4}[codec]
-    assert findings[0]["frames"] == [{"episode": 1, "first": first, "last": first}]
+    assert findings[0]["frames"] == [{"episode": 1, "first": 4, "last": 4}]
     with pytest.raises(robomix.DataError, match="Cannot decode frame"):
         streamed(tmp_path / "mix.json")
     assert check(data.root, flags=["--quick"]) == []

@@ -14,6 +14,7 @@ from tests.support.player import curves, images
 from tests.support.signals import code, coded_episodes
 from tests.support.sources import CAMERA, LENGTHS, SOURCES, episodes, write_lerobot
 from tests.support.video import read_number
+from tests.tools.check.rig import Filmed
 
 
 def in_memory(given, settings=None, **entry):
@@ -121,6 +122,7 @@ def test_an_episode_that_is_left_out_is_converted_like_the_rest_of_its_head(tmp_
     actions = [smooth(length, 2, length) for length in (12, 13, 6, 14)]
     actions[3][2] = np.nan
     first = arm("first", ["a", "b"], "observation.images.top", [smooth(60, 2, 0)])
+    add_video(first["root"], "observation.images.wrist")
     second = arm("second", ["b", "a"], "observation.images.wrist", actions)
     filters = {"excluded_episodes": [1, 3], "keep": {"min_frames": 10}}
     with exploring({"datasets": [first, second | filters], "action_chunk": 4}) as app:
@@ -187,6 +189,19 @@ def test_a_missing_or_damaged_video_is_explained_and_spares_the_other_camera(tmp
             [[top, wrist]] = images(app, "demos", episode, 5)
             assert reason in top
             assert read_number(wrist) == frame_number(episode, 5, camera=1)
+
+
+def test_exactly_the_frames_that_cannot_be_decoded_are_marked_as_damaged(tmp_path):
+    data = Filmed(tmp_path / "demos", [24], version="v2.1", codec="h264")
+    data.damage(0, 4)
+    with exploring({"datasets": [{"root": data.root}]}) as app:
+        alone = [images(app, "demos", 0, frame)[0][0] for frame in range(24)]
+        in_blocks = []
+        while len(in_blocks) < 24:
+            in_blocks += [image for image, *_ in images(app, "demos", 0, len(in_blocks), 32)]
+    is_damaged = [isinstance(image, str) for image in alone]
+    assert is_damaged[4] and not is_damaged[0] and not is_damaged[-1]
+    assert [isinstance(image, str) for image in in_blocks] == is_damaged
 
 
 def test_the_video_cache_stands_in_for_an_absent_video(tmp_path, monkeypatch):

@@ -17,6 +17,8 @@ from robomix.tools.check.finding import FrameRange, Survey, by_message
 # Only whether an image decodes matters here, and a small one costs least.
 BOX = (8, 8)
 _VQA_ROWS_PER_TASK = 512
+# The most frames that H.264 and HEVC let a decoder hold back.
+_DECODER_DELAY = 16
 
 
 def decode_all(
@@ -129,6 +131,23 @@ def _decode(task: _Task) -> tuple[_TaskInfo, dict[int, _Failure]]:
             for _ in images:
                 count += 1
         except DataError as error:
-            frame = None if isinstance(source, VqaEntry) else count
-            failed[episode] = _Failure(error.kind, str(error), frame)
+            if isinstance(source, VqaEntry):
+                failed[episode] = _Failure(error.kind, str(error), None)
+            else:
+                exact = None if label.is_depth else _first_failure(source, count)
+                failed[episode] = exact or _Failure(error.kind, str(error), count)
     return label, failed
+
+
+def _first_failure(clip: NamedClip, decoded: int) -> _Failure | None:
+    """The first frame that fails on its own, after reading in order gave `decoded` images.
+
+    A video's decoder reads ahead, so it meets the damage a few valid frames early.
+    """
+    if isinstance(clip.clip, VideoClip):
+        for frame in range(decoded, min(decoded + _DECODER_DELAY, clip.frames)):
+            try:
+                list(clip.read([frame], BOX))
+            except DataError as error:
+                return _Failure(error.kind, str(error), frame)
+    return None

@@ -35,7 +35,7 @@ from robomix.tools.explore.player.episode import Episode, Mode
 # Larger images are scaled down to fit this, which keeps a camera below about 2 MB a second.
 LARGEST = (640, 640)
 _MOST_CAMERAS = 16
-# After this many damaged frames in one block, the rest of the block is given up.
+# A block ends early after this many failures, since each may decode from the last keyframe.
 _MOST_FAILURES = 3
 # Proving that a longer clip is black would delay playing, so its images are shown as they are.
 _LONGEST_BLANK_TEST = 1000
@@ -75,7 +75,10 @@ def cameras_shown(episode: Episode, mode: Mode) -> list[Camera]:
 def read_images(
     episode: Episode, mode: Mode, frames: range, mixture: Sequence[Entry]
 ) -> list[list[Image]]:
-    """Read `frames` of each of `cameras_shown`. A camera that fails does not stop the others."""
+    """Read `frames` of each of `cameras_shown`. A camera that fails does not stop the others.
+
+    A damaged camera may give only the first few of the frames.
+    """
     read = partial(_read_camera, episode, mode, frames, mixture)
     return list(LocalEngine().map(read, cameras_shown(episode, mode)))
 
@@ -92,12 +95,15 @@ def _read_camera(
         return [read] * len(frames)
     images: list[Image] = []
     failures = 0
-    while len(images) < len(frames):
+    with suppress(RobomixError):
+        images.extend(map(encode_jpeg, read(frames)))
+    # A decoder reads ahead, so the frame at which it has failed may itself be valid.
+    while len(images) < len(frames) and failures < _MOST_FAILURES:
         try:
-            images.extend(map(encode_jpeg, read(frames[len(images) :])))
+            images.extend(map(encode_jpeg, read([frames[len(images)]])))
         except RobomixError as error:
             failures += 1
-            images += [str(error)] * (1 if failures < _MOST_FAILURES else len(frames) - len(images))
+            images.append(str(error))
     return images
 
 

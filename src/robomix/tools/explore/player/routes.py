@@ -68,7 +68,10 @@ def outline(workspace: Workspace, query: EpisodeQuery) -> Json:
 
 
 def images(workspace: Workspace, query: ImagesQuery) -> Response:
-    """A block of JPEGs. For each frame and camera, the header has one's length or a reason."""
+    """A block of JPEGs. For each frame and camera, the header has one's length or a reason.
+
+    The block has fewer frames than were asked for if a video is damaged there.
+    """
     snapshot = workspace.current()
     entry = snapshot.entry(query.dataset)
     by_frame: Sequence[Sequence[Image]]
@@ -80,7 +83,8 @@ def images(workspace: Workspace, query: ImagesQuery) -> Response:
         episode = episode_of(snapshot, query)
         frames = frames_of(episode.frames, query.first, query.count)
         cameras = read_images(episode, query.mode, frames, list(snapshot.entries.values()))
-        by_frame = [[camera[n] for camera in cameras] for n in range(len(frames))]
+        count = min(map(len, cameras), default=len(frames))
+        by_frame = [[camera[n] for camera in cameras] for n in range(count)]
     header = [[i if isinstance(i, str) else len(i) for i in frame] for frame in by_frame]
     jpegs = (image for frame in by_frame for image in frame if isinstance(image, bytes))
     return _packed({"frames": header}, jpegs)

@@ -69,19 +69,19 @@ export class FrameBuffer {
     const frames = [first];
     while (frames.length < most && this.#lacks(first + frames.length)) frames.push(first + frames.length);
     const done = getPacked("/api/player/images", { ...this.query, first, count: frames.length }, this.signal)
-      .then((answer) => this.#store(frames, answer))
+      .then((answer) => this.#store(first, answer))
       .finally(() => frames.forEach((frame) => this.#pending.delete(frame)));
     frames.forEach((frame) => this.#pending.set(frame, done));
     return done;
   }
 
-  /** The header has, for each frame and camera, the length of a JPEG or a reason. */
-  #store(frames, { header, bytes }) {
+  /** The header has, for each frame and camera, the length of a JPEG or a reason. It may end early. */
+  #store(first, { header, bytes }) {
     this.#makeRoom(bytes.byteLength);
     let offset = 0;
     const take = (length) => bytes.slice(offset, (offset += length));
-    frames.forEach((frame, n) => {
-      this.#images.set(frame, header.frames[n].map((item) => (typeof item === "string" ? item : take(item))));
+    header.frames.forEach((items, n) => {
+      this.#images.set(first + n, items.map((item) => (typeof item === "string" ? item : take(item))));
     });
     this.#bytes += bytes.byteLength;
   }
