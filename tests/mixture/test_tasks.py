@@ -1,11 +1,12 @@
 from collections import Counter, defaultdict
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import robomix
 from robomix.cli.plan import print_plan
-from robomix.mixture import episode_tasks
+from robomix.mixture import episode_tasks, task_plan
 from tests.support.datasets import edit_lines, make_dataset, smooth, write_mixture
 from tests.support.streams import fitted, places, samples
 from tests.support.tasks import entry_with_tasks
@@ -100,7 +101,29 @@ def test_a_dataset_whose_tasks_cannot_be_read_is_named_and_stops_nothing(cli, tm
     edit_lines(roots[1] / "meta/tasks.jsonl", lambda rows: rows[:1])
     path = write_mixture(tmp_path / "m.json", roots)
     plan = robomix.plan(path)
-    assert [task["datasets"] for task in plan["tasks"]] == [["valid"]]
-    assert "is NaN" in plan["datasets"][0]["tasks_error"]
+    assert {name for task in plan["tasks"] for name in task["datasets"]} == {"nan", "valid"}
     assert "task table lacks" in plan["datasets"][1]["tasks_error"]
-    assert "The tasks of nan, lost cannot be read" in cli("plan", path).out
+    assert "The tasks of lost cannot be read" in cli("plan", path).out
+
+
+def test_the_plan_reads_only_the_prompts_of_a_large_dataset_and_only_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(task_plan, "SMALL_BYTES", 100)
+
+    def columns_read(root, **options):
+        mixture = opened({"root": str(root), "balance": "task", "trim": {"start": 1}})
+        source = type(mixture.robots[0].source)
+        with patch.object(source, "read", autospec=True, side_effect=source.read) as read:
+            plan = mixture.plan(100, **options)
+        return [call.args[2] for call in read.call_args_list], plan.get("tasks")
+
+    new, fitted_before = (
+        make_dataset(tmp_path / folder / "arm", lengths=[9, 5], tasks=["a", "b"])
+        for folder in ("new", "fitted")
+    )
+    assert columns_read(new, tasks=False) == ([], None)
+    read, tasks = columns_read(new)
+    assert read == [["task_index"]]
+    assert [(task["task"], task["frames"]) for task in tasks] == [("a", 8), ("b", 4)]
+    assert columns_read(new) == ([], tasks)
+    opened({"root": str(fitted_before), "trim": {"start": 1}}).load()
+    assert columns_read(fitted_before) == ([], tasks)

@@ -31,7 +31,12 @@ def plan(
         ),
     ] = None,
     tasks: Annotated[
-        int, option("N", "Show this many tasks, those with the largest shares. --json has all.")
+        int,
+        option(
+            "N",
+            "Show this many tasks, those with the largest shares. --json has all of them. With 0, "
+            "no prompts are read.",
+        ),
     ] = _TASKS_SHOWN,
     chunk_size: options.ChunkSize = None,
     seed: options.Seed = None,
@@ -52,10 +57,10 @@ def plan(
     limits.whole_number("--tasks", tasks, 0, limits.POSITION)
     opened = Mixture.open(mixture, chunk_size, seed, skip_broken=skip_broken)
     if as_json:
-        terminal.print_json(opened.plan(samples))
+        terminal.print_json(opened.plan(samples, tasks=tasks > 0))
     else:
         size = sum(entry.train.frames for entry in opened.entries)
-        print_plan(opened.plan(size if samples is None else samples), tasks)
+        print_plan(opened.plan(size if samples is None else samples, tasks=tasks > 0), tasks)
 
 
 def print_plan(planned: "Plan", most_tasks: int = _TASKS_SHOWN) -> None:
@@ -95,7 +100,7 @@ def print_plan(planned: "Plan", most_tasks: int = _TASKS_SHOWN) -> None:
         f"Epochs are counted over {samples:,} samples{size}{basis}."
     )
     _print_balanced(datasets)
-    if "tasks" in planned and most_tasks:
+    if "tasks" in planned:
         _print_tasks(planned, most_tasks, list(shares))
     _print_recipes(datasets)
     _print_filtered(datasets)

@@ -13,7 +13,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -142,6 +142,19 @@ class ColumnCache:
     def load(self) -> Trailer:
         """Decode the columns unless they are cached. Raises `FaultyEpisodesError`."""
         return next(iter(self.verified.values()), None) or self._verify_or_decode()[1]
+
+    def for_prompts(self) -> "ColumnCache":
+        """The cache from which the prompts are cheapest to read.
+
+        That is this one if it is decoded already, and otherwise one that has only the prompts.
+        """
+        if self.verified:
+            return self
+        nothing = Vector((), "float32")
+        roles = replace(self.roles, actions=nothing, state=nothing, feature_columns={})
+        roles = replace(roles, response=None, template_columns=())
+        narrow = replace(self, roles=roles, steps=Pipeline(), weight_column=None)
+        return narrow if narrow.path.exists() or not self.path.exists() else self
 
     @cached_property
     def layout(self) -> dict[str, _Array]:

@@ -269,7 +269,7 @@ class Mixture:
         Args:
             samples: the length of a planned run. If given, each dataset and task also gets
                 `passes`, the number of epochs that the run makes over it.
-            tasks: whether to list the tasks. That decodes the columns which are not cached yet.
+            tasks: whether to list the tasks. That reads each dataset's prompts once.
         """
         plan: Plan = {
             "chunk_size": self.chunk_size,
@@ -288,13 +288,13 @@ class Mixture:
             for dataset in plan["datasets"]:
                 dataset["passes"] = drawn[dataset["name"]] / max(1, dataset["train_frames"])
         if tasks:
-            plan["tasks"], unread = plan_tasks(self.robots, [s.shares for s in self.stages], drawn)
+            found = plan_tasks(self.robots, [stage.shares for stage in self.stages], drawn)
+            plan["tasks"] = found.tasks
             for dataset in plan["datasets"]:
-                if dataset["name"] in unread:
-                    dataset["tasks_error"] = unread[dataset["name"]]
-                elif drawn and (balanced := balanced_tasks(self.entry(dataset["name"]))):
-                    passes = drawn[dataset["name"]] / len(balanced.sizes) / balanced.sizes
-                    dataset["task_passes"] = [float(passes.min()), float(passes.max())]
+                if dataset["name"] in found.errors:
+                    dataset["tasks_error"] = found.errors[dataset["name"]]
+                if dataset["name"] in found.task_passes:
+                    dataset["task_passes"] = found.task_passes[dataset["name"]]
         return plan
 
     def expected_draws(self, samples: int) -> dict[str, float]:

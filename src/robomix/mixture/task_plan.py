@@ -1,6 +1,9 @@
 """The tasks of a whole mixture, as `plan` lists them."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,38 +15,70 @@ from robomix.mixture.plan import PlannedTask
 from robomix.mixture.tasks import task_runs
 
 _SECONDS_PER_HOUR = 3600
+# Of a dataset whose decoded columns are larger than this, only the prompts are read.
+SMALL_BYTES = 8 << 20
+
+
+class TaskPlan(NamedTuple):
+    """What `plan_tasks` has found.
+
+    Attributes:
+        tasks: the tasks, largest share first.
+        errors: for each entry whose tasks cannot be read, the reason.
+        task_passes: for each entry that balances several tasks in a planned run, the epochs over
+            its largest task and over its smallest.
+    """
+
+    tasks: list[PlannedTask]
+    errors: dict[str, str]
+    task_passes: dict[str, list[float]]
 
 
 def plan_tasks(
     entries: Sequence[RobotEntry],
     stages: Sequence[Mapping[str, float]],
     draws: Mapping[str, float] | None,
-) -> tuple[list[PlannedTask], dict[str, str]]:
+) -> TaskPlan:
     """List the tasks of `entries`. Equal texts in different datasets are one task.
 
     Args:
         entries: the entries with actions.
         stages: for each stage, the share of each entry by its name.
         draws: how many samples of a planned run each entry supplies, if a run is planned.
-
-    Returns:
-        The tasks, largest share first, and the reason for each entry whose tasks cannot be read.
     """
     worded = [entry for entry in entries if any(entry.roles.prompts)]
-    errors = zip(worded, load_columns(worded, LocalEngine()), strict=True)
-    unread = {entry.name: str(named(entry.name, error)) for entry, error in errors if error}
+    # A fault in another column does not keep a dataset's prompts from being read below.
+    load_columns(list(filter(_is_small_and_local, worded)), LocalEngine())
+    narrowed = {entry.name: replace(entry, columns=entry.columns.for_prompts()) for entry in worded}
+    outcomes = zip(narrowed, load_columns(list(narrowed.values()), LocalEngine()), strict=True)
+    errors = {name: str(named(name, error)) for name, error in outcomes if error}
     tasks: dict[str, PlannedTask] = {}
-    for entry in entries:
-        if entry.name in unread:
-            continue
+    task_passes = {}
+    for entry in (narrowed.get(e.name, e) for e in entries if e.name not in errors):
         shares = [stage[entry.name] for stage in stages]
         try:
-            for task in _tasks_of(entry, shares, None if draws is None else draws[entry.name]):
-                if (known := tasks.setdefault(task["task"], task)) is not task:
-                    _add(known, task)
+            its_tasks = list(_tasks_of(entry, shares, None if draws is None else draws[entry.name]))
         except RobomixError as error:
-            unread[entry.name] = str(error)
-    return sorted(tasks.values(), key=_largest_first), unread
+            errors[entry.name] = str(error)
+            continue
+        passes = [task["passes"] for task in its_tasks if task["frames"] and "passes" in task]
+        if entry.config.balance and len(passes) > 1:
+            task_passes[entry.name] = [min(passes), max(passes)]
+        for task in its_tasks:
+            if task["task"] in tasks:
+                _add(tasks[task["task"]], task)
+            else:
+                tasks[task["task"]] = task
+    return TaskPlan(sorted(tasks.values(), key=_largest_first), errors, task_passes)
+
+
+def _is_small_and_local(entry: RobotEntry) -> bool:
+    """Whether all of its columns cost little more to read than its prompts alone.
+
+    Opening its files then takes most of the time, which `fit` and `explore` need not spend again.
+    """
+    is_local = os.path.exists(entry.info.location or "")  # noqa: PTH110  (any text is allowed)
+    return is_local and entry.columns.data_bytes <= SMALL_BYTES
 
 
 def _tasks_of(
