@@ -35,6 +35,7 @@ SHOWN_BY = {
     "training": ["train"],
     "training.checkpoints": ["validate", "serve", "rollout"],
     "training.policies": ["train", "validate", "serve", "rollout"],
+    "training.validating": ["validate"],
     **{f"tools.{command}": [command] for command in commands()},
 }
 

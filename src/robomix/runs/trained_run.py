@@ -166,10 +166,8 @@ class TrainedRun:
                 "version of robomix, by openpi or OpenTau, or on a mixture with Python objects. "
                 "Train from a mixture file with `robomix train` or `robomix launch lerobot`."
             )
-        record, self.bundle = (
-            _read(path),
-            Bundle.load(bundle_folder(self._folder) or self._folder / BUNDLE),
-        )
+        record = _read(path)
+        self.bundle = Bundle.load(bundle_folder(self._folder) or self._folder / BUNDLE)
         config = read_mixture_copy(copy, self._trusted)
         self._record, self._last_step = record, 0
         try:
@@ -221,7 +219,7 @@ class TrainedRun:
         record = self._record
         if record.image_transforms is None:
             return StepBatch(batch)
-        lacking = "The images are shown without LeRobot's --dataset.image_transforms"
+        lacking = "The images are shown without LeRobot's image transforms"
         if record.image_transforms.get("backend") == "gpu":
             return StepBatch(batch, f"{lacking}, whose random numbers came from the run's GPU.")
         if find_spec("lerobot") is None:
