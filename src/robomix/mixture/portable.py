@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from robomix.mixture.config import EntryConfig, PythonCode, base_name
+from robomix.mixture.source_lookup import find_root
 from robomix.mixture.user_code import portable_fields
 from robomix.storage import Json
 
@@ -29,8 +30,12 @@ def portable_entry(name: str, config: EntryConfig) -> Json:
     return fields
 
 
-def _absolute_root(config: EntryConfig) -> Path:
-    """The entry's absolute root. Its last part is not resolved, as it may be the entry's name."""
-    assert config.root is not None
-    path = next(path for path in map(Path, config.root.candidates()) if path.exists())
+def absolute_with_name(path: Path) -> Path:
+    """Make `path` absolute. Its last part is not resolved, because an entry is named after it."""
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+
+
+def _absolute_root(config: EntryConfig) -> Path:
+    assert config.root is not None
+    find_root(config)  # This raises if the dataset is no longer where it was opened.
+    return absolute_with_name(next(filter(Path.exists, map(Path, config.root.candidates()))))

@@ -1,6 +1,7 @@
 """`check --write` and `weigh` change a copy of the user's file, and keep the rest of its text."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ datasets:
   - root: 'data/b'
 weights: [1, 3]  # b matters more
 """
-CLEANED = TEXT.replace("2}}\n", "2}}\n    excluded_episodes: [1]\n")
+CLEANED = TEXT.replace("2}}\n", "2}}\n    excluded_episodes: [1]\n").replace("'", "")
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,13 @@ def cleaned(folder, text, name="clean.yaml"):
     (folder / "mixture.yaml").write_text(text)
     robomix.check(folder / "mixture.yaml", write=folder / name)
     assert robomix.check(folder / name)["errors"] == 0
-    return (folder / name).read_text()
+    return shortened(folder, (folder / name).read_text())
+
+
+def shortened(folder, text):
+    """A written file's text without `folder` in its paths, which must all be absolute."""
+    assert " data" not in text
+    return text.replace(f"{folder}/", "")
 
 
 @pytest.mark.parametrize(
@@ -68,20 +75,31 @@ def test_a_cleaned_copy_differs_only_where_it_must(folder, text, expected):
     assert cleaned(folder, text) == expected
 
 
-def test_a_copy_in_another_folder_still_finds_the_data_and_the_code(folder):
-    assert cleaned(folder, TEXT, "out/clean.yaml") == CLEANED.replace("'data/b'", "data/b").replace(
-        "data/", "../data/"
+@pytest.mark.parametrize("name", ["clean.yaml", "out/clean.yaml", "clean.json"])
+def test_a_copy_still_finds_the_data_and_the_code_after_it_has_moved(folder, tmp_path, name):
+    cleaned(
+        folder, "datasets:\n- root: data/a\n  transforms: [{python: 'copy_fixes:same'}]\n", name
     )
-    text = "datasets:\n- root: data/b\n  transforms: [{python: 'copy_fixes:same'}]\n"
-    [entry] = json.loads(cleaned(folder, text, "out/clean.json"))["datasets"]
-    code = {"python": "copy_fixes:same", "folder": ".."}
-    assert entry == {"root": "../data/b", "transforms": [code]}
+    [entry] = robomix.Mixture.open(shutil.copy(folder / name, tmp_path)).entries
+    assert entry.config.root.text == str(folder / "data/a")
+    assert entry.config.excluded_episodes == [1]
+
+
+def test_json_has_every_entry_written_out(folder):
+    text = "defaults: {fps: 10}\ndatasets:\n- root: data/*\nedits: {b: {excluded_episodes: [0]}}\n"
+    written = json.loads(cleaned(folder, text, "clean.json"))
+    assert written == {
+        "datasets": [
+            {"root": "data/a", "excluded_episodes": [1], "fps": 10},
+            {"root": "data/b", "excluded_episodes": [0], "fps": 10},
+        ]
+    }
 
 
 def test_a_copy_that_cannot_keep_the_text_is_written_in_full(folder):
     text = "datasets:\n- &arm {root: gone}\n- {<<: *arm, root: data/b}\n"
-    with pytest.warns(robomix.RobomixWarning, match="absolute paths and no comments"):
-        assert str(folder / "data/b") in cleaned(folder, text)
+    with pytest.warns(robomix.RobomixWarning, match="lacks the comments"):
+        assert "root: data/b" in cleaned(folder, text)
 
 
 @pytest.mark.parametrize(
@@ -105,5 +123,5 @@ def test_new_weights_are_written_where_the_file_has_its_weights(folder, text, ex
     entries = robomix.Mixture.open(source).entries
     document = {"datasets": list(map(entry_fields, entries)), "weights": [0.25, 0.75]}
     write_mixture(out, document, entries, source)
-    assert out.read_text() == expected
+    assert shortened(folder, out.read_text()) == expected
     assert load_mixture(out).weights == [0.25, 0.75]

@@ -1,18 +1,16 @@
-"""A changed copy of a mixture file, which keeps the comments and short forms of the original."""
+"""A changed copy of a YAML mixture file, which keeps the original's comments and short forms."""
 
 from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from robomix.mixture.config import SCHEMA_KEY, DatasetEdits, EntryConfig, document_text
+from robomix.mixture.config import SCHEMA_KEY, DatasetEdits, EntryConfig
 from robomix.mixture.editing.mixture_file import MixtureFile
-from robomix.mixture.editing.moving import fields_in, path_in
+from robomix.mixture.editing.moving import absolute_path, with_absolute_paths
 from robomix.mixture.editing.patching import Rearranged
 from robomix.mixture.editing.placing import with_episode_fields
 from robomix.storage import Json
-
-_YAML_SUFFIXES = (".yaml", ".yml")
 
 
 def changed_copy(
@@ -20,8 +18,8 @@ def changed_copy(
 ) -> MixtureFile:
     """Return the file as it would be written to `path`, with some changes.
 
-    Includes are resolved, and a pattern is written out if its matches come to differ. Of a train
-    config, only the mixture is kept.
+    Includes are resolved, paths are made absolute, and a pattern is written out if its matches come
+    to differ.
 
     Args:
         entries: the entries to keep, by their position in `file.config`, ascending. Each has the
@@ -32,34 +30,21 @@ def changed_copy(
     Raises:
         ConfigError: if the copy cannot be made by changing the file's text.
     """
-    values = _Copy(file, path, entries, settings).values()
-    is_yaml = [each.suffix.lower() in _YAML_SUFFIXES for each in (file.path, path)]
-    # JSON has no comments to keep, and its library lays out large new values better.
-    if all(is_yaml) and not file.keys:
-        copy = file.with_values(values, path)
-    else:
-        copy = MixtureFile(path, document_text(_plain(values), path).encode())
+    copy = file.with_values(_Copy(file, entries, settings).values(), path)
     changes = {
         position: {key: value for key, value in fields.items() if key in DatasetEdits.model_fields}
         for position, fields in enumerate(entries.values())
     }
-    if not any(changes.values()):
-        return copy
-    edited = with_episode_fields(copy, changes)
-    if all(is_yaml):
-        return edited
-    return MixtureFile(path, document_text(edited.values, path).encode())
+    return with_episode_fields(copy, changes) if any(changes.values()) else copy
 
 
 class _Copy:
     """The values of the copy, apart from the fields that `with_episode_fields` writes."""
 
-    def __init__(
-        self, file: MixtureFile, path: Path, entries: Mapping[int, Json], settings: Json
-    ) -> None:
-        self._file, self._folder = file, path.parent.resolve()
+    def __init__(self, file: MixtureFile, entries: Mapping[int, Json], settings: Json) -> None:
+        self._file = file
         self._entries, self._settings = entries, dict(settings)
-        self._fields = fields_in(path.parent, file.fields)
+        self._fields = with_absolute_paths(file.fields)
         self._slots = {position: slot for slot, position in enumerate(entries)}
         # For each item of the new `datasets`, the position of its first entry.
         self._items: list[int] = []
@@ -92,7 +77,7 @@ class _Copy:
         if edits := values.get("edits"):
             names = {file.names[position] for position in self._entries}
             values["edits"] = {key: edit for key, edit in edits.items() if str(key) in names}
-        if SCHEMA_KEY in file.values and not file.keys:
+        if SCHEMA_KEY in file.values:
             values = {SCHEMA_KEY: file.values[SCHEMA_KEY]} | values
         return values
 
@@ -115,7 +100,7 @@ class _Copy:
         if position in self._written_out:
             root = self._file.config.datasets[position].root
             assert root is not None
-            item["root"] = path_in(self._folder, root)
+            item["root"] = absolute_path(root)
             if base := self._fields.get("root"):
                 item["root"] = item["root"].removeprefix(base.rstrip("/") + "/")
         for field, value in self._entries[position].items():
@@ -136,9 +121,3 @@ class _Copy:
 
     def _rearranged(self, items: list[Any]) -> Rearranged:
         return Rearranged(items, (self._file.origins[position] for position in self._items))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list) else value

@@ -1,23 +1,20 @@
-"""The values of a mixture file for a copy in another folder, whose paths lead to the same data."""
+"""The values of a mixture file with absolute paths, for a copy that works from any folder."""
 
 import glob
-import os
 from pathlib import Path
 from typing import Any
 
 from robomix.mixture.config import WrittenPath
+from robomix.mixture.portable import absolute_with_name
 from robomix.storage import Json
 
-# These hold arguments for a source or a transform, which are passed on as they are typed.
-_ARGUMENTS = ("args", "source_options")
+# These hold the name and the arguments of a source or a transform, which stay as they are typed.
+_NO_PATHS = ("args", "source_options", "python")
 
 
-def fields_in(folder: Path, fields: Json) -> Json:
-    """Return `MixtureFile.fields` as plain values for a file in `folder`.
-
-    A path that works from there stays as it is typed.
-    """
-    moved: Json = _moved(fields, folder.resolve())
+def with_absolute_paths(fields: Json) -> Json:
+    """Return `MixtureFile.fields` as plain values that mean the same in a file in any folder."""
+    moved: Json = _plain(fields, has_paths=True)
     if fields.get("root") is not None:
         # The entries' roots start at the mixture's, wherever the file is.
         for item, written in zip(moved["datasets"], fields["datasets"], strict=True):
@@ -26,37 +23,30 @@ def fields_in(folder: Path, fields: Json) -> Json:
     return moved
 
 
-def path_in(folder: Path, written: WrittenPath) -> str:
-    """How a file in `folder` writes a path: relative, unless the two share no folder."""
+def absolute_path(written: WrittenPath) -> str:
+    """Make a local path or pattern absolute. Other texts, such as a recipe's name, are kept."""
     if written.address or written.text.startswith("~") or Path(written.text).is_absolute():
         return written.text
     for base in (written.folder.resolve(), Path.cwd()):
-        is_pattern = next(glob.iglob(written.text, root_dir=base), None)  # noqa: PTH207
-        if is_pattern or (base / written.text).exists():
-            return written.text if base == folder else _spelled(base / written.text, folder)
+        path = base / written.text
+        if path.exists() or next(glob.iglob(written.text, root_dir=base), None):  # noqa: PTH207
+            return absolute_with_name(path).as_posix()
     return written.text
 
 
-def _spelled(path: Path, folder: Path) -> str:
-    # The last part is not resolved, because an entry is named for it even if it is a link.
-    path = path.resolve() if path.name == ".." else path.parent.resolve() / path.name
-    shares_a_folder = path.parts[:2] == folder.parts[:2]
-    return Path(os.path.relpath(path, folder) if shares_a_folder else path).as_posix()
-
-
-def _moved(value: Any, folder: Path | None) -> Any:
-    """Turn each `WrittenPath` into text. Without a `folder`, it stays as it is typed."""
+def _plain(value: Any, *, has_paths: bool) -> Any:
+    """Turn each `WrittenPath` into text, which is absolute if the value `has_paths`."""
     if isinstance(value, WrittenPath):
-        return path_in(folder, value) if folder else value.text
+        return absolute_path(value) if has_paths else value.text
     if isinstance(value, list):
-        return [_moved(item, folder) for item in value]
+        return [_plain(item, has_paths=has_paths) for item in value]
     if not isinstance(value, dict):
         return value
     moved = {
-        key: _moved(item, None if key in (*_ARGUMENTS, "python") else folder)
+        key: _plain(item, has_paths=has_paths and key not in _NO_PATHS)
         for key, item in value.items()
     }
     code = value.get("python")
-    if folder and isinstance(code, WrittenPath) and code.folder.resolve() != folder:
-        moved["folder"] = path_in(folder, WrittenPath(value.get("folder") or ".", code.folder))
+    if has_paths and isinstance(code, WrittenPath):
+        moved["folder"] = absolute_path(WrittenPath(value.get("folder") or ".", code.folder))
     return moved

@@ -41,28 +41,39 @@ def patched(text: YamlText, old: Any, new: Any, path: Path) -> bytes:
         UnsafeEditError: if that would take more than changing the values that differ.
     """
     text = text.copy()
-    _Patcher(text).update(text.root, old, new)
+    patcher = _Patcher(text)
+    patcher.update(text.root, old, new)
     content = text.to_bytes()
     try:
         is_right = _plain(read_values(path, content)) == _plain(new)
     except ConfigError:
         is_right = False
+    if not is_right and patcher.repeated:
+        raise _alias_error(patcher.repeated[0])
     if not is_right:
         raise UnsafeEditError("the changed text would not give the intended values.")
     return content
 
 
+def _alias_error(node: Node) -> UnsafeEditError:
+    return UnsafeEditError(
+        f"an alias repeats &{node.event.anchor}, so the change would apply there too."
+    )
+
+
 class _Patcher:
     def __init__(self, text: YamlText) -> None:
         self._text = text
+        # The changed nodes that an alias repeats. That does no harm where it overrides the change.
+        self.repeated: list[Node] = []
 
     def update(self, node: Node, old: Any, new: Any) -> None:
         if old == new:
             return
         if node.is_repeated:
-            raise UnsafeEditError(
-                f"an alias repeats &{node.event.anchor}, so the change would apply there too."
-            )
+            if not self._can_keep(node, old, new):
+                raise _alias_error(node)
+            self.repeated.append(node)
         if not self._can_keep(node, old, new):
             self._text.replace(node, value_text(new, as_json=self._text.is_json))
         elif node.is_mapping:

@@ -19,8 +19,8 @@ _YAML_SUFFIXES = (".yaml", ".yml")
 def write_mixture(path: Path, document: Json, entries: Sequence[Entry], source: object) -> None:
     """Write a mixture that means the same as `document`.
 
-    If the mixture came from a file, the result is that file with only the necessary changes. Where
-    that is not possible, `document` itself is written.
+    It works from any folder. If both `source` and `path` are YAML files, the result keeps the text
+    of `source` with its comments, as far as that is possible. Otherwise it is `document` itself.
 
     Args:
         document: the new mixture, with each of its datasets as `entry_fields` gives it.
@@ -29,17 +29,16 @@ def write_mixture(path: Path, document: Json, entries: Sequence[Entry], source: 
     """
     content = document_text(document, path).encode()
     original = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path()
-    suffix = original.suffix.lower()
-    if suffix in (".json", *_YAML_SUFFIXES) and original.is_file():
-        # A path such as ../data can be followed only from a folder that exists.
-        path.parent.mkdir(parents=True, exist_ok=True)
+    if original.is_file() and all(f.suffix.lower() in _YAML_SUFFIXES for f in (original, path)):
         try:
             with without_any_warning():
                 file = MixtureFile(original, original.read_bytes())
-                content = _like(file, path, document, entries)
+                # A train config's other sections are left out, and so are its comments.
+                if not file.keys:
+                    content = _like(file, path, document, entries)
         except RobomixError as error:
             warn(
-                f"{path} has absolute paths and no comments. It could not be written as a copy of "
+                f"{path} is complete, but it lacks the comments and the layout of "
                 f"{original.name}, because {error}"
             )
     with atomic.new_file(path) as scratch:

@@ -183,7 +183,7 @@ def write_weights(
 ) -> None:
     """Write the mixture with the report's shares as its weights, and the report's HTML page.
 
-    If `source`, which `mixture` was opened from, is a file, its comments and layout are kept.
+    If `source`, which `mixture` was opened from, is a YAML file, its comments and layout are kept.
     """
     require_free_page(page)
     config = mixture.config.for_entries([entry.position for entry in mixture.entries])
