@@ -136,7 +136,7 @@ def test_no_exclusion_moves_another_episode(folder, settings, other):
         after = proposal.file.content.decode()
         assert sides(folder, after) == {k: v for k, v in before.items() if k != ("a", episode)}
         assert sides(folder, edited(folder, after, INCLUDE | {"episode": episode})) == before
-        assert ("val_episodes" in after) == any("val_episodes" in note for note in proposal.notes)
+        assert ("val_episodes" in after) == any("now lists" in note for note in proposal.notes)
         pinned += "val_episodes" in after
     assert pinned < 5
     assert pinned or other == "copy"
@@ -152,6 +152,7 @@ def test_the_split_of_a_run_with_another_seed_is_the_one_that_is_kept(folder):
     edit = EpisodeEdit(**EXCLUDE | {"episode": held_out})
     proposal = propose(file, openings, [edit], LocalEngine(), {"seed": seed})
     assert proposal.file.config.datasets[0].val_episodes == [held_out]
+    assert "a has no validation episode left" in proposal.notes[-1]
 
 
 def test_held_out_episodes_that_were_excluded_earlier_return_to_validation(folder):

@@ -110,7 +110,11 @@ def propose(
             after = before.after(edited.config.model_copy(update=options), changes)
     for position, was in before.entries.items():
         if was.held_out.any() and not after.entries[position].held_out.any():
-            notes.append(f"{was.name} has no validation episode left.")
+            notes.append(
+                f"{was.name} has no validation episode left. No other episode takes that place, "
+                "because earlier runs may have trained on it. To validate a new run on this "
+                "dataset, list another episode under val_episodes."
+            )
     return Proposal(edited, notes)
 
 
