@@ -145,6 +145,7 @@ def test_a_run_that_has_only_a_version_1_record_is_served_exported_and_fine_tune
         del robot["datasets"]
     (ours / "robots.json").write_text(json.dumps(robots))
     shutil.rmtree(ours / "heads/narrow/robomix")
+    shutil.rmtree("first/robomix/as_trained")
     assert "--mixture" in cli("validate", "first").err
     assert cli("validate", "first", "--mixture", "first.json").code == 0
     assert (

@@ -183,3 +183,14 @@ def test_a_loss_does_not_depend_on_the_other_samples_of_its_batch(tmp_path, poli
     every = predictor.losses("arm", 2).losses
     assert len(set(every.tolist())) == LENGTH
     assert (predictor.losses("arm", 2, stride=5).losses == every[::5]).all()
+
+
+def test_a_second_round_does_not_replace_the_table_that_its_run_was_trained_with(tmp_path):
+    root, out = arm_with_a_jump(tmp_path), tmp_path / "losses"
+    table = validate(size_run(tmp_path, [root])[1], episodes=True, stride=5, out=out).tables["arm"]
+    written = table.read_bytes()
+    shutil.rmtree(tmp_path / "run")
+    _, second = size_run(tmp_path, [{"root": root, "join": "losses/arm.parquet"}])
+    with pytest.raises(ConfigError, match="never replaced"):
+        validate(second, episodes=True, out=out)
+    assert table.read_bytes() == written

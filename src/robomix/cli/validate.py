@@ -22,7 +22,7 @@ def validate(
     run: options.RunArgument,
     mixture: Annotated[
         str | None,
-        option("FILE", "The run's mixture, if its file has moved or you want other weights."),
+        option("FILE", "The run's mixture, if its datasets have moved or you want other weights."),
     ] = None,
     val_samples: Annotated[int | None, options.val_samples("all", "--max-per-dataset")] = None,
     details: Annotated[

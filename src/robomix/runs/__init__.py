@@ -28,7 +28,12 @@ from robomix.runs.lineage import (
 )
 from robomix.runs.loss_state import LossState
 from robomix.runs.migrations import load_version_1_state
-from robomix.runs.mixture_copy import find_mixture_copy, read_mixture_copy
+from robomix.runs.mixture_copy import (
+    find_mixture_copy,
+    load_mixture_copy,
+    read_mixture_copy,
+    suggesting_mixture_copy,
+)
 from robomix.runs.origin import Origin, read_origin, write_origin
 from robomix.runs.spikes import Spike, SpikeSample, read_spikes
 from robomix.runs.trained_run import StepBatch, TrainedRun, record_stream
@@ -68,6 +73,7 @@ __all__ = [
     "find_launched",
     "find_mixture_copy",
     "lineage_of",
+    "load_mixture_copy",
     "load_version_1_state",
     "log_folder",
     "mixture_address",
@@ -79,6 +85,7 @@ __all__ = [
     "read_spikes",
     "record_stream",
     "recorded_for_run",
+    "suggesting_mixture_copy",
     "trained_data",
     "write_launched",
     "write_origin",

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from robomix.base.errors import DataError
-from robomix.mixture import RobotEntry
+from robomix.base.errors import ConfigError, DataError
+from robomix.mixture import Mixture, RobotEntry
 from robomix.runs.folders import log_folder
 from robomix.sources import recorded_source, write_side_table
 from robomix.storage import Json, atomic, digest, read_record
@@ -137,16 +137,28 @@ class EpisodeLossWriter:
     Args:
         checkpoint: the checkpoint's folder.
         step: its step.
-        names: the names of all datasets of the mixture.
+        mixture: the run's mixture.
+        datasets: the names of the datasets that will be added.
+        out: a folder to copy their tables to.
     """
 
-    def __init__(self, checkpoint: Path, step: int, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        checkpoint: Path,
+        step: int,
+        mixture: Mixture,
+        datasets: Sequence[str],
+        out: Path | None,
+    ) -> None:
         self._folder = log_folder(checkpoint) / _FOLDER / f"step-{step:08d}"
-        self._files = _file_names(names)
+        self._files, self._out = _file_names(mixture.names), out
+        if out:
+            _require_not_joined([out / self._files[name] for name in datasets], mixture)
         self._new = _Summary(step=step)
         # A folder that cannot be written must fail before the work, and not after it.
-        with _writing_to(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
+        for folder in filter(None, (self._folder, out)):
+            with _writing_to(folder):
+                folder.mkdir(parents=True, exist_ok=True)
 
     def add(self, entry: RobotEntry, rows: Ints, losses: NDArray[np.float32]) -> None:
         """Write the table of `entry`, from the `(n,)` losses of its samples at ascending `rows`."""
@@ -189,7 +201,20 @@ class EpisodeLossWriter:
         update = {"tables": old.tables | new.tables, "episodes": others + new.episodes}
         with _writing_to(self._folder):
             atomic.write_text(path, new.model_copy(update=update).model_dump_json())
-        return _results(new, self._folder)
+        results = _results(new, self._folder)
+        return results.copied_to(self._out) if self._out else results
+
+
+def _require_not_joined(paths: Sequence[Path], mixture: Mixture) -> None:
+    """Refuse to replace a table that the run was trained with, because it could not be resumed."""
+    joined = {Path(t["path"]).resolve(): e.name for e in mixture.robots for t in e.tables}
+    for path in paths:
+        if name := joined.get(path.resolve()):
+            raise ConfigError(
+                f"{name}: this run's mixture joins {path}, so that table is never replaced. Choose "
+                "another folder for the new tables.",
+                dataset=name,
+            )
 
 
 def _results(summary: _Summary, folder: Path) -> EpisodeLosses:

@@ -4,6 +4,7 @@ LOGS/as_trained/mixture.json    an ordinary mixture file that works from any fol
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from robomix.base.errors import ConfigError, listing, without_any_warning
@@ -40,23 +41,47 @@ def find_mixture_copy(run: str | Path) -> Path | None:
     return path if path.is_file() else None
 
 
+@contextmanager
+def suggesting_mixture_copy(run: Path | None) -> Iterator[None]:
+    """If the block finds that a mixture does not fit `run`, name the run's copy as a fix."""
+    try:
+        yield
+    except ConfigError as error:
+        if run and (copy := find_mixture_copy(run)):
+            error.args = (
+                f"{error}\nIf you have edited the mixture since this run started, give {copy} as "
+                "the mixture. That is the run's own copy. To train on the edited one, start a new "
+                "run or a fine-tune.",
+            )
+        raise
+
+
 def read_mixture_copy(path: Path, trusted: MixtureConfig | None = None) -> MixtureConfig:
-    """Load a run's copy of its mixture.
+    """Load a run's copy of its mixture, unless opening it would import unknown code.
 
     Args:
         path: the copy's file.
         trusted: a mixture that the user has given. A run may have been downloaded, so its copy may
-            import only the Python code that this one does. A dataset that is no longer where the
-            copy has it is taken from this mixture's entry of the same name.
+            import only the Python code that this one does. It also says where datasets have moved.
     """
-    with without_any_warning():
-        config = load_mixture(path)
+    config = load_mixture_copy(path, trusted)
     given = trusted.datasets if trusted else []
     if untrusted := list(dict.fromkeys(_untrusted_code(config.datasets, given))):
         raise ConfigError(
             f"This run's mixture would import {listing(untrusted)}, and only a mixture that you "
             f"give may do that. If you trust its code, give {path} as the mixture."
         )
+    return config
+
+
+def load_mixture_copy(path: Path, current: MixtureConfig | None) -> MixtureConfig:
+    """Load a run's copy of its mixture. The caller must check its Python code before opening it.
+
+    A dataset that is no longer where the copy has it gets the root of its namesake in `current`.
+    """
+    with without_any_warning():
+        config = load_mixture(path)
+    given = current.datasets if current else []
     roots = {name: entry.root for name, entry in zip(entry_names(given), given, strict=True)}
 
     def located(name: str, entry: EntryConfig) -> EntryConfig:

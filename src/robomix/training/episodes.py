@@ -27,14 +27,9 @@ from robomix.runs import (
 from robomix.stream import RowPass
 from robomix.training.checkpoints import Checkpoint, load_checkpoint
 from robomix.training.distributed import Ranks, make_accelerator
-from robomix.training.evaluation import (
-    open_for_checkpoint,
-    rank_batch_size,
-    recorded_mixture,
-    robot_chunks,
-    validation_seeds,
-)
+from robomix.training.evaluation import rank_batch_size, robot_chunks, validation_seeds
 from robomix.training.policies import measure, policy_input, sample_metrics
+from robomix.training.run_mixture import open_for_checkpoint
 from robomix.transforms import Floats, Ints
 
 
@@ -47,7 +42,7 @@ def measure_episodes(
 ) -> EpisodeLosses:
     """Measure the loss along all episodes and store it with the run, as `validate` describes."""
     stride = limits.whole_number("stride", stride, 1, 2**31)
-    opened = open_for_checkpoint(checkpoint, mixture or _as_trained(checkpoint, None))
+    opened = open_for_checkpoint(checkpoint, mixture)
     names = dict.fromkeys([entry.name for entry in opened.robots] if datasets is None else datasets)
     rows = {name: _sample_rows(_robot(opened, name), stride) for name in names}
     # A pass reads the datasets in the mixture's order.
@@ -60,7 +55,7 @@ def measure_episodes(
         checkpoint, opened, rows, accelerator.process_index, accelerator.num_processes
     )
     with Ranks(accelerator) as ranks:
-        start = partial(EpisodeLossWriter, checkpoint.folder, checkpoint.step, opened.names)
+        start = partial(EpisodeLossWriter, checkpoint.folder, checkpoint.step, opened, [*rows], out)
         writer = ranks.on_main(start)
         tracked = progress.track(batches, "Measuring episodes", len(batches))
         losses = np.concatenate(ranks.gather(_losses_of(policy, tracked, device)))
@@ -69,7 +64,7 @@ def measure_episodes(
             ends = np.cumsum([len(chosen) for chosen in rows.values()])
             for name, values in zip(rows, np.split(losses, ends[:-1]), strict=True):
                 writer.add(_robot(opened, name), rows[name], values)
-            return writer.finish().copied_to(out) if out else writer.finish()
+            return writer.finish()
 
         return ranks.on_main(write)
 
@@ -110,7 +105,9 @@ class RunPredictor:
 
     def __init__(self, checkpoint: Checkpoint, trusted: MixtureConfig | None = None) -> None:
         self.step = checkpoint.step
-        self.mixture = open_for_checkpoint(checkpoint, _as_trained(checkpoint, trusted))
+        copy = find_mixture_copy(checkpoint.folder)
+        source = read_mixture_copy(copy, trusted) if copy and trusted else trusted
+        self.mixture = open_for_checkpoint(checkpoint, source)
         self._checkpoint = checkpoint
         settings = checkpoint.settings.model_copy(update={"mixed_precision": "no"})
         self._device = make_accelerator(settings).device
@@ -183,13 +180,6 @@ class RunPredictor:
         return _row_pass(
             replace(self._checkpoint, settings=settings), self.mixture, {dataset: rows}
         )
-
-
-def _as_trained(checkpoint: Checkpoint, trusted: MixtureConfig | None) -> MixtureConfig:
-    """The run's copy of its mixture. Without one, it is `trusted`, or the file that it names."""
-    if copy := find_mixture_copy(checkpoint.folder):
-        return read_mixture_copy(copy, trusted)
-    return trusted or recorded_mixture(checkpoint)
 
 
 def _robot(mixture: Mixture, name: str) -> RobotEntry:

@@ -1,19 +1,17 @@
 """One pass of a policy over the held-out episodes."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import nn
 
-from robomix.base.errors import ConfigError, DataError, listing
+from robomix.base.errors import ConfigError, DataError
 from robomix.bundle import Bundle, Head, MixtureRecord
-from robomix.mixture import Features, Mixture, Recorded, RobotEntry
-from robomix.mixture.config import MixtureConfig, MixtureSource, load_mixture
+from robomix.mixture import Mixture, RobotEntry
+from robomix.mixture.config import MixtureSource
 from robomix.policy import Batch
 from robomix.reports.validation import L1_METRICS, POLICY, Breakdown, DatasetErrors, Validation
 from robomix.stream import ValidationPass
@@ -24,6 +22,7 @@ from robomix.training.checkpoints import (
 )
 from robomix.training.distributed import Ranks, make_accelerator, seed_for
 from robomix.training.policies import measure, policy_input, sample_metrics
+from robomix.training.run_mixture import open_for_checkpoint
 from robomix.training.settings import TrainSettings
 from robomix.transforms import Floats, Ints
 
@@ -167,7 +166,7 @@ def measure_held_out(
 ) -> Evaluation:
     """Measure a checkpoint on the held-out samples, as `validate` describes."""
     settings = checkpoint.settings
-    opened = open_for_checkpoint(checkpoint, mixture or recorded_mixture(checkpoint))
+    opened = open_for_checkpoint(checkpoint, mixture)
     accelerator = make_accelerator(settings.model_copy(update={"mixed_precision": "no"}))
     batches = validation_pass(
         opened, checkpoint.bundle, settings, accelerator, max_per_dataset, checkpoint.cameras
@@ -176,90 +175,6 @@ def measure_held_out(
     with Ranks(accelerator) as ranks:
         evaluation.run(checkpoint.policy.to(accelerator.device), batches, accelerator.device, ranks)
     return evaluation
-
-
-def open_for_checkpoint(checkpoint: Checkpoint, source: MixtureSource | Mixture) -> Mixture:
-    """Open a mixture as the checkpoint's run did, and prepare its policy to be measured on it."""
-    reopen = checkpoint.open_mixture or partial(
-        open_mixture, settings=checkpoint.settings, recorded=checkpoint.bundle.recorded
-    )
-    opened = reopen(source)
-    checkpoint.bundle.require_match(opened)
-    require_same_features(opened.features, checkpoint.features)
-    _require_same_template(opened, checkpoint.bundle)
-    if use_mixture := getattr(checkpoint.policy, "use_mixture", None):
-        use_mixture(opened)
-    return opened
-
-
-def require_same_features(given: Features, trained: Features) -> None:
-    """Raise unless the mixture has each feature as the policy was trained with it."""
-    fix = "Restore the mixture's `features` to those of the run."
-    for feature in trained:
-        found = given.get(feature.name)
-        if found is None or found.offsets != feature.offsets:
-            has = f"the offsets {list(found.offsets)!s:.80}" if found else "no such feature"
-            raise ConfigError(
-                f"The policy was trained with {feature.name} at the offsets "
-                f"{list(feature.offsets)!s:.80}, but the mixture has {has}. {fix}"
-            )
-        changes = list(found.changes_since(feature))
-        if found.input != feature.input:
-            changes.append(f"{feature.name} is {'now' if found.input else 'no longer'} an input")
-        if changes:
-            raise ConfigError(f"The policy was trained with other features: {changes[0]}. {fix}")
-
-
-def _require_same_template(mixture: Mixture, bundle: Bundle) -> None:
-    """Raise unless the mixture words its prompts as the policy was trained with them."""
-    given, trained = mixture.config.prompt_template, bundle.manifest.prompt_template
-    if (given and given.wording) == (trained and trained.wording):
-        return
-    if trained is None:
-        raise ConfigError(
-            "The policy was trained without a prompt_template. Remove that from the mixture."
-        )
-    raise ConfigError(
-        "The mixture does not word its prompts as the policy was trained with them. Give it "
-        f'"prompt_template": {trained.model_dump_json(exclude_none=True)}.'
-    )
-
-
-def recorded_mixture(checkpoint: Checkpoint) -> MixtureConfig:
-    """The mixture file that a run names, unless opening it would import code.
-
-    A run may have been downloaded with that file, so only the user may choose to import from it.
-    """
-    if checkpoint.mixture is None:
-        raise ConfigError(
-            "This run has no record of a mixture file. Pass its mixture again: with "
-            "`robomix validate --mixture`, or as mixture=... in Python."
-        )
-    config = load_mixture(checkpoint.mixture)
-    names = dict.fromkeys(code.name for entry in config.datasets for code in entry.python_code)
-    if names:
-        command = ["robomix", "validate", str(checkpoint.folder), "--mixture", checkpoint.mixture]
-        raise ConfigError(
-            f"This run's mixture would import {listing(names)}, and only a mixture that you give "
-            f"may do that. If you trust that file and its code, run `{shlex.join(command)}`, or "
-            "pass mixture=... in Python.",
-        )
-    return config
-
-
-def open_mixture(
-    source: MixtureSource | Mixture, settings: TrainSettings, recorded: Recorded | None
-) -> Mixture:
-    """Open a mixture with a run's settings. A `Mixture` that is open keeps its chunk size."""
-    if isinstance(source, Mixture):
-        return source.following(recorded) if recorded else source
-    return Mixture.open(
-        source,
-        chunk_size=settings.chunk_size,
-        seed=settings.seed,
-        skip_broken=settings.skip_broken,
-        recorded=recorded,
-    )
 
 
 def rank_batch_size(settings: TrainSettings, ranks: int) -> int:

@@ -25,16 +25,16 @@ from robomix.bundle import Bundle, fit
 from robomix.mixture import Mixture
 from robomix.mixture.config import MixtureSource, load_mixture
 from robomix.reports.validation import METRICS_FILE, MetricsRow
-from robomix.runs import mixture_address, recorded_for_run
+from robomix.runs import mixture_address, recorded_for_run, suggesting_mixture_copy
 from robomix.stream import ChangedPastError, Stream
 from robomix.training import checkpoints, policies
 from robomix.training.checkpoints import CheckpointRecord
 from robomix.training.distributed import Ranks, make_accelerator
-from robomix.training.evaluation import open_mixture, require_same_features
 from robomix.training.fine_tuning import InitCheckpoint, freeze
 from robomix.training.loop import Trainer, TrainingResult
 from robomix.training.policies import FROM_PYTHON, Factory
 from robomix.training.run_folder import RunFolder, read_whole
+from robomix.training.run_mixture import open_mixture, require_same_features
 from robomix.training.settings import TrainSettings, resolve_settings
 from robomix.training.train_state import TrainState
 
@@ -100,14 +100,15 @@ def train(
         ranks.on_main(lambda: _require_free_or_resumed(folder.path, last_record, resume))
         last = folder.last if saved else None
         given_bundle = _given_bundle(bundle, last, saved)
-        opened_mixture, run_settings = _open(mixture, run_settings, given_bundle, start)
-        if saved:
-            require_same_features(opened_mixture.features, saved.features)
-        run_bundle = (
-            given_bundle.for_training(opened_mixture)
-            if given_bundle
-            else ranks.on_main(partial(_fit, opened_mixture, start, run_settings))
-        )
+        with suggesting_mixture_copy(last):
+            opened_mixture, run_settings = _open(mixture, run_settings, given_bundle, start)
+            if saved:
+                require_same_features(opened_mixture.features, saved.features)
+            run_bundle = (
+                given_bundle.for_training(opened_mixture)
+                if given_bundle
+                else ranks.on_main(partial(_fit, opened_mixture, start, run_settings))
+            )
         earlier = start.record if start else saved
         stream = Stream(
             opened_mixture,
@@ -154,7 +155,8 @@ def train(
         ranks.wait_for_all()
         state = TrainState(module, run_settings.optimizer, accelerator)
         if last:
-            _restore_position(stream, record)
+            with suggesting_mixture_copy(last):
+                _restore_position(stream, record)
             state.restore(last, record)
         flush_warnings()
         return Trainer(

@@ -61,8 +61,8 @@ def validate(
         run: the folder of a run or of one checkpoint. For a custom policy, pass the result of
             `load_checkpoint`.
         which: whether to measure the run's "best" or "last" checkpoint.
-        mixture: the mixture to validate on. It is needed if the run's mixture file has moved or
-            imports Python code, or if the mixture was built in Python.
+        mixture: the mixture to validate on, instead of the run's copy of its own. It is needed if
+            the datasets have moved, or if the mixture imports Python code or holds Python objects.
         max_per_dataset: the most samples to measure from each dataset. None measures all.
         episodes: measure the loss along every episode instead, also the training episodes. The
             results are kept in the run's folder, with a side table for each dataset.

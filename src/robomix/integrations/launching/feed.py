@@ -43,6 +43,7 @@ from robomix.runs import (
     mixture_address,
     read_launched,
     recorded_for_run,
+    suggesting_mixture_copy,
     trained_data,
     write_launched,
 )
@@ -122,7 +123,8 @@ class Feed:
             with problems.collecting():
                 require_poolable(self.mixture)
         problems.add(video_faults(self.mixture.robots))
-        problems.require_none()
+        with suggesting_mixture_copy(checkpoint):
+            problems.require_none()
         self.bundle = keep_bundle(self.bundle_folder, self.mixture, needs, bundle, inherited)
 
     @property
@@ -165,10 +167,11 @@ class Feed:
         if VideoCache(cache_dir(), None):
             # The first check did not know the image size, and let clips of any size stand in.
             self.stream.require_videos()
-        if resumed and resumed.trained_on is None:
-            load_version_1_state(self.stream.load_state_dict, resumed.stream, self.mixture)
-        elif resumed:
-            self.stream.load_state_dict(resumed.stream)
+        with suggesting_mixture_copy(self.folder):
+            if resumed and resumed.trained_on is None:
+                load_version_1_state(self.stream.load_state_dict, resumed.stream, self.mixture)
+            elif resumed:
+                self.stream.load_state_dict(resumed.stream)
         limit = self._request.val_samples or max_per_dataset or (resumed and resumed.val_samples)
         options["max_per_dataset"] = self._val_samples = limit or VAL_SAMPLES
         self._held_out = ValidationPass(self.mixture, self.bundle, **options)
