@@ -1,5 +1,6 @@
 """The losses of `launch lerobot` runs: by dataset, in spikes and along episodes."""
 
+import json
 import time
 from pathlib import Path
 from unittest.mock import patch
@@ -9,6 +10,7 @@ import pytest
 
 import robomix
 from robomix.integrations.lerobot.batches import Converter
+from robomix.integrations.lerobot.training_log import TrainingLog
 from robomix.runs import TrainedRun, read_run_metrics, read_spikes
 from robomix.training import RunPredictor
 from tests.in_lerobot.support import ACT, CHUNK, POLICIES, arm, launch
@@ -101,3 +103,38 @@ def test_diffusion_has_the_same_noise_for_a_frame_in_any_batch(seen):
     assert len(set(every.tolist())) == len(every) == 12
     assert predictor.losses_at("arm", 0, [5, 3]) == pytest.approx(every[[5, 3]])
     assert predictor.predict("arm", 0, 5).frames.tolist() == [4, 5, 6, 7]
+
+
+def test_a_launch_that_crashes_keeps_the_spike_of_its_last_step():
+    add = TrainingLog.add
+
+    def crash_after_a_spike(self, loss, terms):
+        steps.append(loss)
+        add(self, 1e6 if len(steps) == 23 else loss, terms)
+        if len(steps) == 23:
+            raise MemoryError
+
+    steps = []
+    with (
+        patch.object(TrainingLog, "add", crash_after_a_spike),
+        pytest.warns(robomix.RobomixWarning, match="records spikes"),
+        pytest.raises(MemoryError),
+    ):
+        launch([arm("arm", ["top"], size=(32, 32))], [*ACT, "--steps=40"])
+    assert read_spikes("out")[-1]["step"] == 23
+    assert len(TrainedRun.open("out").batch(23).batch["frame"])
+
+
+def test_a_launch_whose_mixture_was_edited_resumes_from_its_copy():
+    entries = [arm("arm", ["top"], size=(32, 32), episodes=4)]
+    last = launch(entries, POLICIES["diffusion"])
+    before = robomix.validate("out").result()
+    mixture = json.loads(Path("out.json").read_text())
+    mixture["datasets"][0]["excluded_episodes"] = [1]
+    Path("out.json").write_text(json.dumps(mixture))
+    assert robomix.validate("out").result() == before
+    resume = [f"--config_path={last}/pretrained_model/train_config.json", "--resume=true"]
+    with pytest.raises(robomix.ConfigError, match=r"as_trained/mixture\.json as the mixture"):
+        robomix.launch("lerobot", "out.json", [*resume, "--steps=5"])
+    robomix.launch("lerobot", "out/robomix/as_trained/mixture.json", [*resume, "--steps=5"])
+    assert read_run_metrics("out")[-1]["step"] == 5

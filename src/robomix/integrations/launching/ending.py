@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from robomix.base.errors import DataError, grouped_warnings
+from robomix.base.errors import DataError, grouped_warnings, warn
 from robomix.integrations.launching.request import Request
 from robomix.reports.validation import read_metrics
-from robomix.runs import FOLDER
+from robomix.runs import FOLDER, read_spikes
 
 
 @contextmanager
 def launching(request: Request) -> Iterator[None]:
     """Run a trainer's script in this block.
 
-    If the script fails before it has saved anything, its new output folder is removed. If it
-    succeeds, any validation error is raised afterwards.
+    If the script fails before it has saved a checkpoint, a validation or a spike, its new output
+    folder is removed. If it succeeds, any validation error is raised afterwards.
     """
     try:
         with grouped_warnings():
@@ -36,5 +36,12 @@ def launching(request: Request) -> Iterator[None]:
 
 def _remove_if_unused(output_dir: Path) -> None:
     names = {path.name for path in output_dir.iterdir()}
-    if names <= {FOLDER} and not read_metrics(output_dir / FOLDER):
+    if names - {FOLDER} or read_metrics(output_dir / FOLDER):
+        return
+    if read_spikes(output_dir):
+        warn(
+            f"{output_dir} has no checkpoint, but it is kept because it records spikes of the "
+            "loss. To run the same command again, remove that folder first."
+        )
+    else:
         shutil.rmtree(output_dir)

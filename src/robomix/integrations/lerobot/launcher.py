@@ -152,6 +152,7 @@ class _Run:
             max_per_dataset=max_samples if cfg.max_eval_samples > 0 else None,
         )
         self._log = TrainingLog(self.feed, is_main=state.is_main_process)
+        self._hooks.callback(self._log.close)
         if state.is_main_process:
             record_stream(
                 self.feed.folder,
@@ -193,7 +194,7 @@ class _Run:
         is_saved = call() or self._is_fault_next()
         self._is_validation_due = step == self._cfg.steps or (every > 0 and step % every == 0)
         if is_saved or self._is_validation_due or step % STEPS_PER_ROW == 0:
-            by_dataset = self._log.write(step, is_validation=self._is_validation_due or is_saved)
+            by_dataset = self._log.write(is_validation=self._is_validation_due or is_saved)
             if by_dataset and self._logger:  # Only the main process has one.
                 self._logger.log_dict(by_dataset, step=step)
         # Where a checkpoint is due too, that comes first, so that no failure can lose it.

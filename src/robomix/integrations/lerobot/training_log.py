@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from statistics import fmean
 
 import numpy as np
 import torch
+from accelerate import PartialState
 from accelerate.utils import gather_object
 from torch import Tensor
 
@@ -22,6 +24,7 @@ class TrainingLog:
 
     def __init__(self, feed: Feed, *, is_main: bool) -> None:
         self._folder, self._is_main = feed.folder, is_main
+        self._step = feed.step
         self._log = LossLog(feed.losses, len(feed.mixture.entries))
         # The batches that have been read but not trained on, and those since the last row.
         self._coming: deque[BatchLosses] = deque()
@@ -41,9 +44,21 @@ class TrainingLog:
         # The error of the actions is all that is known of each sample's loss.
         renamed = {name.removeprefix("Action "): values for name, values in terms.items()}
         self._trained.append((self._coming.popleft()._replace(loss=loss), renamed))
+        self._step += 1
 
-    def write(self, step: int, *, is_validation: bool) -> dict[str, float]:
-        """Log the steps up to `step`, and return the datasets' losses. All ranks must call this."""
+    def close(self) -> None:
+        """Log the last steps of a run that has failed, since their spikes may explain why.
+
+        With several ranks they are lost, because waiting for a rank that has failed would hang.
+        """
+        if self._trained and PartialState().num_processes == 1:
+            # A failed device or a full disk must not hide the error that ended the run.
+            with suppress(RuntimeError, OSError):
+                self.write(is_validation=False)
+
+    def write(self, *, is_validation: bool) -> dict[str, float]:
+        """Log the steps so far, and return the datasets' losses. All ranks must call this."""
+        step = self._step
         trained, self._trained = self._trained, []
         tensors = [values for _, terms in trained for values in terms.values()]
         fetched = iter(torch.stack(tensors).cpu().numpy() if tensors else ())
