@@ -51,6 +51,8 @@ def test_the_findings_are_those_of_a_quick_check(untidy):
     assert (unit["datasets"], unit["head"]) == (["radians"], "arm::joint")
     [finding] = untidy.get("/api/findings/episode", dataset=ODD_NAME, episode=3)["findings"]
     assert finding["frames"] == [{"episode": 3, "first": 7, "last": 7}]
+    assert finding["fix"] == errors["not_finite"]["fix"]
+    assert "as `robomix check --write` does" in finding["fix"]
 
 
 def test_a_thorough_check_leads_to_a_damaged_frame_and_decodes_each_video_once(tmp_path):

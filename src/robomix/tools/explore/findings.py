@@ -1,5 +1,7 @@
 """The findings of the background check, by kind and by episode."""
 
+import re
+
 from pydantic import BaseModel
 
 from robomix.storage import Json
@@ -10,6 +12,8 @@ from robomix.tools.explore.workspace import Workspace
 
 _MOST_ROWS = 30
 _MOST_LINKS = 4
+# The fixes are worded for `robomix check`, and name its options without the command.
+_CHECK_OPTION = re.compile(r"(?<!check )--(write|images)\b")
 
 
 class Thoroughness(BaseModel):
@@ -21,7 +25,8 @@ def episode_findings(workspace: Workspace, query: EpisodeId) -> Json:
     workspace.inspector.inspect(workspace.current())
     checked = workspace.inspector.checked
     found = checked.by_dataset.get(query.dataset, []) if checked else []
-    return {"findings": [f.to_json() for f in found if query.episode in f.episodes]}
+    named = [finding for finding in found if query.episode in finding.episodes]
+    return {"findings": [f.to_json() | {"fix": _with_command(f.fix)} for f in named]}
 
 
 def grouped_findings(workspace: Workspace, _: NoArguments) -> Json:
@@ -37,6 +42,10 @@ def check_thoroughly(workspace: Workspace, request: Thoroughness) -> Json:
     return {}
 
 
+def _with_command(fix: str) -> str:
+    return _CHECK_OPTION.sub(r"`robomix check --\1`", fix)
+
+
 def _group(snapshot: Snapshot, group: FindingGroup) -> Json:
     # A finding with episodes needs links of its own. The others share a row if their text is equal.
     rows = [(finding, [finding.dataset]) for finding in group.findings if finding.episodes]
@@ -46,7 +55,7 @@ def _group(snapshot: Snapshot, group: FindingGroup) -> Json:
         "severity": group.severity,
         "kind": group.kind,
         "meaning": group.meaning,
-        "fix": group.fix,
+        "fix": group.fix and _with_command(group.fix),
         "count": len(group.findings),
         "datasets": len(group.datasets),
         "episodes": group.episodes,
@@ -70,7 +79,7 @@ def _row(snapshot: Snapshot, finding: Finding, datasets: list[str]) -> Json:
         "role": "state" if finding.place.startswith("state") else "actions",
         "place": finding.place,
         "message": finding.message,
-        "fix": finding.fix,
+        "fix": _with_command(finding.fix),
         "episodes": len(episodes),
         "links": [{"episode": e, "frame": first_frames.get(e)} for e in episodes[:_MOST_LINKS]],
     }

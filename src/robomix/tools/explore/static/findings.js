@@ -27,13 +27,13 @@ export function onResults(update, signal) {
   onChange(["revision", "losses"], update, signal);
 }
 
-/** The meanings of the kinds are robomix's own text, which marks code with backticks. */
-function withCode(text) {
+/** Meanings and fixes mark code with backticks. */
+export function withCode(text) {
   return text.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : part));
 }
 
 function fixText(fix) {
-  return h("p", { class: "soft" }, h("b", {}, "Fix: "), fix);
+  return h("p", { class: "soft" }, h("b", {}, "Fix: "), withCode(fix));
 }
 
 function findingRow(group, row, showHead) {

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h, load, setChildren } from "../dom.js";
-import { onResults } from "../findings.js";
+import { onResults, withCode } from "../findings.js";
 import { short, whole } from "../format.js";
 import { pause } from "../timing.js";
 
@@ -43,7 +43,7 @@ export function findingList({ query, playback, signal }, timeline) {
         h("span", { class: `badge ${finding.severity}` }, finding.kind),
         finding.frames.slice(0, 2).map(jump),
         h("span", { class: "clipped" }, finding.message)),
-      h("p", {}, finding.message, " ", finding.fix));
+      h("p", {}, finding.message, " ", withCode(finding.fix)));
   const inEpisode = (finding) => ({ ...finding, frames: finding.frames.filter(({ episode }) => episode === Number(query.episode)) });
 
   async function update() {
