@@ -147,11 +147,8 @@ class OpenRun:
             )
 
     def _load(self, trusted: MixtureConfig) -> "RunPredictor":
-        try:
-            from robomix.training import RunPredictor
-        except ImportError as error:
-            raise ConfigError(
-                f"Predictions need PyTorch ({error}). Install robomix[train]."
-            ) from error
+        # Without PyTorch, this import raises a `RobomixError` that names the extra to install.
+        from robomix.training import RunPredictor
+
         with without_any_warning():
             return RunPredictor.load(self.folder, trusted=trusted)
