@@ -95,6 +95,7 @@ def test_playing_keeps_the_cameras_and_curves_in_step_with_few_requests(page, ap
     expect(page).to_have_url(re.compile("frame=89"))
     expect(page.get_by_role("button", name="Play")).to_be_visible()
     moves = page.evaluate("moves")
+    # A slow page skips frames, but never more than a quarter of a second's worth at once.
     assert len(moves) >= 5
     for move in moves:
         numbers = [frame_number(0, move["frame"], camera) for camera in (0, 1)]

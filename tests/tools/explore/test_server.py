@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+import robomix
 from tests.support.datasets import make_dataset, write_mixture
 from tests.support.explore import App, exploring
 
@@ -102,8 +103,7 @@ def test_a_busy_port_is_refused(app, cli):
     assert f"Port {port} is in use" in outcome.err
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_the_command_prints_its_address_and_stops_cleanly_without_torch(app, stop):
+def test_the_command_prints_its_address_and_stops_cleanly_without_torch(app):
     code = "import sys; sys.modules['torch'] = None; from robomix.cli import main; main()"
     command = [sys.executable, "-c", code, "explore", app.workspace.path]
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
@@ -112,7 +112,21 @@ def test_the_command_prints_its_address_and_stops_cleanly_without_torch(app, sto
             assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\n", address)
             assert App(address.strip(), None).get("/api/episodes")["total"] == 5
         finally:
-            process.send_signal(stop)
+            process.send_signal(signal.SIGINT)
             out, err = process.communicate()
     assert (process.returncode, out) == (0, "")
     assert "Traceback" not in err
+
+
+def test_sigterm_stops_the_server_and_its_handler_is_restored(app):
+    handler = signal.getsignal(signal.SIGTERM)
+    addresses = []
+
+    def terminate(address):
+        addresses.append(urlsplit(address))
+        signal.raise_signal(signal.SIGTERM)
+
+    robomix.explore(app.workspace.path, on_ready=terminate)
+    assert signal.getsignal(signal.SIGTERM) == handler
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection((addresses[0].hostname, addresses[0].port))
