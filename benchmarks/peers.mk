@@ -21,7 +21,7 @@ lerobot_tools := lerobot-lancedb==0.3.1
 .peers/lerobot/.installed .peers/lerobot06/.installed: pyproject.toml
 	test -x $(@D)/bin/python || $(CONDA) $(abspath $(@D)) python=3.12
 	$(PIP) 'lerobot[training,pi,diffusion,smolvla]==$($(notdir $(@D)))' 'faker>=33,<35' \
-		$($(notdir $(@D))_tools) --editable '.[lerobot,hdf5,lance,zarr,ros,serve,test]'
+		$($(notdir $(@D))_tools) --editable '.[lerobot,hdf5,lance,zarr,ros,serve,explore,test]'
 	touch $@
 
 # What GR00T, WALL-X and MolmoAct2 need. `make lerobot` does without it, and skips their tests.
