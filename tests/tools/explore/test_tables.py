@@ -266,3 +266,11 @@ def test_each_way_of_leaving_an_episode_out_is_named(tmp_path):
         "Listed in excluded_episodes",
         "Not listed in episodes",
     ]
+
+
+def test_a_left_out_episode_whose_task_was_not_read_is_not_said_to_have_none(tmp_path):
+    edits = {"excluded_episodes": [0, 1], "episode_tasks": {1: "wave"}}
+    with exploring({"datasets": [{"root": ROOTS["rlds"](tmp_path, episodes()), **edits}]}) as app:
+        rows = app.get("/api/episodes", split="excluded")["rows"]
+        assert [row["tasks"] for row in rows] == [[], ["wave"]]
+        assert listed(app, no_task=True) == []

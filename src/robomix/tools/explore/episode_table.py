@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from robomix.base.errors import RobomixError
 from robomix.mixture import Opening, RobotEntry, episode_tasks
+from robomix.sources import SourceInfo
 from robomix.tools.explore.snapshot import Snapshot
 from robomix.transforms import Floats, Ints
 
@@ -42,7 +43,8 @@ class EpisodeTable:
 
     Attributes:
         names: the names of the datasets.
-        task_lists: the distinct lists of tasks. Most episodes have exactly one task.
+        task_lists: the distinct lists of tasks. Most episodes have exactly one task. The list is
+            empty if the task is unknown.
         reasons: the distinct reasons for leaving an episode out. The first is empty.
         dataset, tasks, reason, split: indices into `names`, `task_lists`, `reasons` and `SPLITS`.
         episode: the episode's number.
@@ -107,8 +109,9 @@ class EpisodeTable:
             slots = numbers.searchsorted(entry.whole.episodes)
             used_frames[slots] = entry.kept.counts
             split[slots] = np.where(entry.held_out, _VAL, _TRAIN)
+        corrected = entry.episode_tasks if isinstance(entry, RobotEntry) else {}
         tasks[:] = [
-            self._task_codes[tuple(texts.get(episode) or [info.tasks.get(episode, "")])]
+            self._task_codes[tuple(texts.get(episode) or _listed_task(info, corrected, episode))]
             for episode in episodes
         ]
         if opening.error:
@@ -119,6 +122,14 @@ class EpisodeTable:
             slot = numbers.searchsorted(episode)
             split[slot], reason[slot] = code, self._reason_codes[text]
         return block
+
+
+def _listed_task(info: SourceInfo, corrected: Mapping[int, str], episode: int) -> list[str]:
+    """The task of an episode whose rows were not read. Empty if only those rows have it."""
+    task = corrected.get(episode, info.tasks.get(episode))
+    if task is None:
+        return [] if info.prompt else [""]
+    return [task]
 
 
 def _left_out(opening: Opening) -> dict[int, tuple[int, str]]:

@@ -17,6 +17,7 @@ function player(row, frame) {
 }
 
 function tasksCell(row) {
+  if (row.tasks.length === 0) return h("i", { class: "soft" }, "open the episode to see its task");
   return row.tasks.map((task, n) => [n > 0 && h("span", { class: "soft" }, " → "), taskText(task)]);
 }
 
