@@ -128,7 +128,7 @@ def _listed_task(info: SourceInfo, corrected: Mapping[int, str], episode: int) -
     """The task of an episode whose rows were not read. Empty if only those rows have it."""
     task = corrected.get(episode, info.tasks.get(episode))
     if task is None:
-        return [] if info.prompt else [""]
+        return [] if (info.prompt or "task") in info.columns else [""]
     return [task]
 
 
