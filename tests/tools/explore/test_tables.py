@@ -72,7 +72,10 @@ def test_a_thorough_check_leads_to_a_damaged_frame_and_decodes_each_video_once(t
         decode.reset_mock()
         return found
 
-    with exploring(path) as app, patch.object(decoding, "_decode", wraps=decoding._decode) as decode:
+    with (
+        exploring(path) as app,
+        patch.object(decoding, "_decode", wraps=decoding._decode) as decode,
+    ):
         assert app.post("/api/findings/thorough").status == 200
         assert decoded_episodes() == [0, 1, 2, 3, 4]
         [row] = app.get("/api/episodes", finding="unreadable_video")["rows"]

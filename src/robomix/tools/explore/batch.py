@@ -71,8 +71,7 @@ def samples(workspace: Workspace, query: PageQuery) -> Json:
         "measured_at": step.measured_at,
         "highest_loss": max((loss for loss in losses if loss is not None), default=None),
         "samples": [
-            _sample(mixture, batch, number) | {"loss": losses[number]}
-            for number in order[shown]
+            _sample(mixture, batch, number) | {"loss": losses[number]} for number in order[shown]
         ],
     }
 

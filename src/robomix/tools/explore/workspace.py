@@ -63,7 +63,7 @@ class Workspace:
             return self._latest
 
     def reload(self) -> None:
-        """Open everything again, for changed datasets and included files, and a newer checkpoint."""
+        """Open everything again, to see changed datasets and includes, and a newer checkpoint."""
         with self._lock:
             self._latest = None
             self.inspector.forget_videos()
