@@ -204,7 +204,7 @@ def test_a_run_gives_its_split_and_then_its_losses(tmp_path):
         assert app.get("/api/episodes")["loss_step"] is None
         losses = np.ones(entry.whole.frames, np.float32)
         losses[4 * 20 + 6] = 21
-        writer = EpisodeLossWriter(checkpoint, 7, ["arm"])
+        writer = EpisodeLossWriter(checkpoint, 7, mixture, ["arm"], None)
         writer.add(entry, np.arange(len(losses)), losses)
         writer.finish()
         worst = app.get("/api/episodes", sort="loss", order="desc")["rows"][0]
