@@ -106,6 +106,7 @@ SETTINGS_SECTIONS = {
     settings.PolicySettings: "The policy",
 }
 POLICIES = {
+    "baseline": policies.BaselineOptions,
     "precise": policies.PreciseOptions,
     "small": policies.SmallOptions,
     "pretrained": policies.PretrainedOptions,

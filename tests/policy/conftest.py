@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from robomix.policy import Policy, PreciseOptions, PretrainedOptions, SmallOptions
+from robomix.policy import BaselineOptions, Policy, PreciseOptions, PretrainedOptions, SmallOptions
 from tests.support.policies import SHAPES, TINY, TINY_EXPERT, save_tiny_vlm
 
 
@@ -10,10 +10,11 @@ def tiny_vlm(tmp_path_factory):
     return save_tiny_vlm(tmp_path_factory.mktemp("vlm"))
 
 
-@pytest.fixture(params=["precise", "small", "pretrained"])
+@pytest.fixture(params=["baseline", "precise", "small", "pretrained"])
 def policy(request):
     """An untrained policy in eval mode, once for each type."""
-    options = (PreciseOptions if request.param == "precise" else SmallOptions)(**TINY)
+    kinds = {"baseline": BaselineOptions, "precise": PreciseOptions}
+    options = kinds.get(request.param, SmallOptions)(**TINY)
     if request.param == "pretrained":
         model = request.getfixturevalue("tiny_vlm")
         options = PretrainedOptions(model=model, frozen=False, **TINY_EXPERT)

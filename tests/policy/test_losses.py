@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from robomix import ConfigError
-from robomix.policy import Policy, PreciseOptions, PretrainedOptions, SmallOptions, masked_mean
+from robomix.policy import BaselineOptions, Policy, PreciseOptions, PretrainedOptions, SmallOptions, masked_mean
 from robomix.reports.validation import METRICS
 from tests.support.policies import SHAPES, TINY, TINY_EXPERT, save_tiny_vlm, synthetic_batch
 
@@ -36,6 +36,16 @@ def test_nothing_under_a_mask_changes_any_metric(policy):
     assert_close(policy(spoiled), policy(batch), rtol=0, atol=0)
 
 
+def test_one_faulty_step_stands_out_in_the_peak_loss(policy):
+    batch, faulty = synthetic_batch(), synthetic_batch()
+    # The second of these steps is padding.
+    faulty["actions"][1, 3] = faulty["actions"][0, 5] = 100
+    before, after = (policy.train()(each)["Peak Loss"] for each in (batch, faulty))
+    assert after[1] == pytest.approx(100, rel=0.05)
+    assert after[0] == before[0] < 5
+    assert after[2] == 0
+
+
 def test_padding_is_left_out_of_the_denominator_too():
     batch = {
         key: torch.tensor(synthetic_batch()[key]) for key in ("action_is_pad", "action_dim_mask")
@@ -61,8 +71,9 @@ def test_a_vqa_row_trains_its_answer_and_not_the_expert(policy):
     assert not any(weight.grad.any() for weight in policy.expert.parameters())
 
 
-def test_the_expert_is_insulated_from_the_backbone(policy):
-    assert moved_by(policy, "MSE Loss") == {"expert"}
+def test_only_the_baselines_expert_trains_the_backbone(policy):
+    reached = {"backbone", "state"} if isinstance(policy.options, BaselineOptions) else set()
+    assert moved_by(policy, "MSE Loss") == {"expert", *reached}
     assert moved_by(policy, "CE Loss") == {"backbone", "state", "action_tokens"}
 
 
@@ -84,7 +95,9 @@ def test_a_token_is_predicted_without_seeing_itself_or_later_ones(policy, logits
     assert not torch.equal(logits[0][5], logits[1][5])
 
 
-def test_a_sample_scores_the_same_alone_as_in_a_batch(policy):
+@pytest.mark.parametrize("is_training", [False, True])
+def test_a_sample_scores_the_same_alone_as_in_a_batch(policy, is_training):
+    policy.train(is_training)
     batch = synthetic_batch()
     together = policy(batch)
     for row in range(3):
@@ -101,8 +114,9 @@ def test_grouping_rows_by_length_changes_no_score():
     assert_close(policy(batch)["CE Loss"], torch.cat(alone))
 
 
-def test_history_blank_prompts_and_no_images_are_accepted():
-    policy = Policy(replace(SHAPES, history=2), SmallOptions(**TINY))
+@pytest.mark.parametrize("options", [BaselineOptions, SmallOptions])
+def test_history_blank_prompts_and_no_images_are_accepted(options):
+    policy = Policy(replace(SHAPES, history=2), options(**TINY))
     batch = synthetic_batch() | {"prompt": [""] * 3}
     batch |= {key: np.stack([batch[key]] * 2, axis=1) for key in ("state", "images")}
     assert policy(batch)["Loss"].isfinite().all()

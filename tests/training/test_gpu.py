@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="for `make
 FULL = {"mixed_precision": "no"}
 
 
-@pytest.fixture(params=["precise", "small", "pretrained"])
+@pytest.fixture(params=["baseline", "precise", "small", "pretrained"])
 def train_each_type(request, quick_train, config_file, tmp_path):
     options = TINY
     if request.param == "pretrained":

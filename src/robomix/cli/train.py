@@ -34,8 +34,8 @@ def train(
         str | None,
         option(
             "TYPE",
-            "The policy: precise, small, pretrained, lerobot:TYPE or package.module:factory.",
-            default="precise",
+            "The policy: baseline, pretrained, lerobot:TYPE or package.module:factory.",
+            default="baseline",
         ),
     ] = None,
     steps: Annotated[

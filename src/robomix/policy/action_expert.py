@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robomix.policy.backbone import Context
-from robomix.policy.config import ExpertOptions, PreciseOptions, Shapes
+from robomix.policy.config import BaselineOptions, ExpertOptions, Shapes
 from robomix.policy.layers import Block, KeysValues, StateEncoder, embedding, mlp, split_heads
 
 
@@ -39,8 +39,10 @@ class ActionExpert(nn.Module):
         self._tokens = -(-shapes.chunk_size // self._group)
         # The backbone is not trained to keep the state's precision, so the expert reads it too.
         inputs = shapes.history * shapes.state_dim
-        exact = isinstance(options, PreciseOptions)
-        self.state = StateEncoder(inputs, len(shapes.heads), width, exact=exact)
+        self.state = StateEncoder(inputs, len(shapes.heads), width, options)
+        # The baseline's expert also reads the backbone's last output directly, and trains it.
+        is_baseline = isinstance(options, BaselineOptions)
+        self.summary = nn.Linear(backbone_width, width) if is_baseline else None
         self.time = mlp(1, 64, width)
         self.position = embedding(self._tokens, width)
         self.actions_in = nn.Linear(self._group * shapes.action_dim, width)
@@ -64,11 +66,15 @@ class ActionExpert(nn.Module):
             dim_mask: (batch, action dims), false for the dimensions of its head that a robot lacks.
         """
         real_dims = self.real_dims[heads] if dim_mask is None else self.real_dims[heads] & dim_mask
-        # Knowledge insulation: no gradient of the expert's loss reaches the backbone.
-        hidden = context.hidden.detach()
+        hidden, embedded_state = context.hidden, self.state(state, heads)
+        if self.summary is None:
+            # Knowledge insulation: no gradient of the expert's loss reaches the backbone.
+            hidden = hidden.detach()
+        else:
+            embedded_state = embedded_state + self.summary(hidden[:, -1])
         cache = [split_heads(layer(hidden), 2) for layer in self.attend]
         return Condition(
-            state=self.state(state, heads),
+            state=embedded_state,
             real_dims=real_dims[:, None],
             visible=functional.pad(context.mask, (0, self._tokens), value=True)[:, None],
             cache=[(keys, values) for keys, values in cache],
@@ -77,17 +83,17 @@ class ActionExpert(nn.Module):
 
     def velocity_errors(
         self, condition: Condition, actions: Tensor, noise: Tensor, uniform: Tensor
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
         """Compute the signed (batch, chunk, dims) errors of the predicted velocity.
 
         `actions` and `noise` are (batch, chunk, dims). `uniform` has one number in [0, 1) per
-        sample, which chooses the time of the flow.
+        sample, which chooses the time of the flow. Those (batch,) times are returned too.
         """
         # Beta(1.5, 1) favours noisy inputs, as in pi0. Sampling never goes below its last step.
         last = 1 / self._flow_steps
         time = last + (1 - last) * uniform ** (1 / 1.5)
         noisy = torch.lerp(actions, noise, time[:, None, None])
-        return self._velocity(condition, noisy, time) - (noise - actions)
+        return self._velocity(condition, noisy, time) - (noise - actions), time
 
     def sample(self, condition: Condition, noise: Tensor) -> Tensor:
         """Integrate (batch, chunk, dims) noise into normalized actions; padded dimensions are 0."""

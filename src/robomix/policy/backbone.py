@@ -20,13 +20,21 @@ class Views:
     images: Tensor  # (real images, height, width, 3) uint8
     slots: Tensor  # (real images,): the index of each in the flattened mask
     mask: Tensor  # (batch, views)
+    crops: Tensor  # (real images, 2) in [0, 1): how far down and to the right to crop each image
 
     @classmethod
-    def of(cls, images: Tensor, mask: Mask) -> "Views":
-        """Select from (batch, ..., height, width, 3) images with a (batch, views) mask."""
+    def of(cls, images: Tensor, mask: Mask, seeds: Sequence[int] | None = None) -> "Views":
+        """Select from (batch, ..., height, width, 3) images with a (batch, views) mask.
+
+        With one seed per sample the crops are random, and without seeds they are in the centre.
+        """
         slots = to_device(np.flatnonzero(mask), images.device)
         real = images.flatten(0, -4).index_select(0, slots)
-        return cls(real, slots, to_device(mask, images.device))
+        crops = np.full((*mask.shape, 2), 0.5, np.float32)
+        for row, seed in enumerate(seeds or ()):
+            np.random.default_rng([seed, 2]).random(dtype=np.float32, out=crops[row])
+        mask_on_device = to_device(mask, images.device)
+        return cls(real, slots, mask_on_device, to_device(crops[mask], images.device))
 
     def pixels(self) -> Tensor:
         """(real images, 3, height, width) in [-1, 1]."""
@@ -50,7 +58,7 @@ class Context:
     hidden: Tensor  # (batch, length, width): outputs for the tokens read last
     mask: Tensor  # (batch, all tokens read): false for padding
     cache: Sequence[KeysValues]  # per layer, for all tokens read
-    # (batch, action dims): the first action as the state alone suggests it, in a `precise` policy.
+    # (batch, action dims): the first action as the state alone suggests it, if there is an anchor.
     anchor: Tensor | None = None
 
     def rows(self, index: Tensor) -> "Context":

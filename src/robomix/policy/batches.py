@@ -30,8 +30,18 @@ def has_actions(batch: Batch) -> Any:
 
 def masked_mean(errors: Tensor, batch: Batch) -> Tensor:
     """Average (batch, chunk, dims) over each sample's real steps and dimensions; 0 for VQA rows."""
-    real = ~batch["action_is_pad"][:, :, None] & batch["action_dim_mask"][:, None, :]
+    real = _real_values(batch)
     return errors.where(real, 0).sum(dim=(1, 2)) / real.sum(dim=(1, 2)).clamp(min=1)
+
+
+def masked_peak(errors: Tensor, batch: Batch) -> Tensor:
+    """Like `masked_mean`, but the mean of only each sample's worst step."""
+    real = _real_values(batch)
+    return (errors.where(real, 0).sum(dim=2) / real.sum(dim=2).clamp(min=1)).amax(dim=1)
+
+
+def _real_values(batch: Batch) -> Tensor:
+    return ~batch["action_is_pad"][:, :, None] & batch["action_dim_mask"][:, None, :]
 
 
 def masked_l1(predicted: Tensor, batch: Batch) -> Tensor:

@@ -67,6 +67,16 @@ class PreciseOptions(SmallOptions):
     """
 
 
+class BaselineOptions(PreciseOptions):
+    """The default policy: `precise` with a `SpatialSoftmax`, trained from end to end.
+
+    Its token head also has a free logit for each id, and it reads its inputs at several scales.
+    """
+
+    expert_width: _Whole = Field(default=128, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
+    expert_depth: _Whole = Field(default=2, ge=1, le=_MOST_DEPTH)
+
+
 class PretrainedOptions(ExpertOptions):
     """A vision-language model of the SmolVLM family as the backbone."""
 
@@ -93,10 +103,10 @@ class Shapes:
     action_widths: Sequence[int]  # per head: real action dimensions
     token_widths: Sequence[int]  # per head: dimensions that its tokens encode
     token_lengths: Sequence[int]  # per id: coefficients that it stands for; 0 is never generated
-    # Only for `precise`: the coefficients of all ids, concatenated, in units of 1 / token_scale.
+    # For `ValueTokens`: the coefficients of all ids, concatenated, in units of 1 / token_scale.
     token_values: NDArray[Any] | None = field(default=None, compare=False, repr=False)
     token_scale: float = field(default=1.0, compare=False)
-    # Per head, the normalizers of its actions and state, which tell `precise` where to start.
+    # Per head, the normalizers of its actions and state, which tell the anchor where to start.
     normalizers: Sequence[Normalize] = field(default=(), compare=False, repr=False)
 
     @classmethod

@@ -15,8 +15,8 @@ from robomix.bundle import Bundle
 from robomix.policy.action_expert import ActionExpert
 from robomix.policy.anchor import Anchor
 from robomix.policy.backbone import Backbone, Context, Views
-from robomix.policy.batches import Batch, Mask, has_actions, masked_l1, masked_mean, on_host
-from robomix.policy.config import PreciseOptions, PretrainedOptions, Shapes, SmallOptions
+from robomix.policy.batches import Batch, Mask, has_actions, masked_l1, masked_mean, masked_peak, on_host
+from robomix.policy.config import BaselineOptions, PreciseOptions, PretrainedOptions, Shapes, SmallOptions
 from robomix.policy.layers import StateEncoder
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
@@ -36,7 +36,7 @@ class Policy(nn.Module):
     stream gives them. Arrays and tensors are both accepted, on any device. All values are
     normalized; `robomix.Policy` is the one that takes and gives a robot's own units.
 
-    >>> policy = Policy(Shapes.of(bundle), SmallOptions(width=64))
+    >>> policy = Policy(Shapes.of(bundle), BaselineOptions(width=64))
     >>> policy(batch)["Loss"].mean().backward()
     >>> policy.sample_actions({"head": ["so101::joint"], "prompt": ["lift"], "state": state})
     """
@@ -45,7 +45,7 @@ class Policy(nn.Module):
         self, shapes: Shapes, options: SmallOptions | PretrainedOptions | None = None
     ) -> None:
         super().__init__()
-        options = options or SmallOptions()
+        options = options or BaselineOptions()
         self.shapes = shapes
         self.options = options
         self._head_numbers = {head: number for number, head in enumerate(shapes.heads)}
@@ -54,8 +54,12 @@ class Policy(nn.Module):
         # The last head number stands for VQA rows, which have no robot.
         inputs = shapes.history * shapes.state_dim
         is_precise = isinstance(options, PreciseOptions)
-        self.state = StateEncoder(inputs, len(shapes.heads) + 1, width, exact=is_precise)
-        self.action_tokens = (ValueTokens if is_precise else ActionTokens)(shapes, width)
+        self.state = StateEncoder(inputs, len(shapes.heads) + 1, width, options)
+        self.action_tokens = (
+            ValueTokens(shapes, width, free_logits=isinstance(options, BaselineOptions))
+            if is_precise
+            else ActionTokens(shapes, width)
+        )
         self.expert = ActionExpert(shapes, options, width)
         self.anchor = Anchor(shapes) if is_precise else None
         # The action width and the camera count of each policy that this one was fine-tuned from.
@@ -70,9 +74,10 @@ class Policy(nn.Module):
         return self.expert.real_dims.device
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """Compute Loss, MSE Loss, CE Loss and Accuracy per sample, and in eval mode also L1 Loss.
+        """Compute Loss, MSE Loss, CE Loss and Accuracy for each sample, as (batch,) tensors.
 
-        Each metric is a (batch,) tensor. MSE Loss and L1 Loss are 0 for VQA rows.
+        Eval mode adds L1 Loss. Training adds Peak Loss, the error of the chunk's worst step, in
+        which a few faulty frames stand out. These two and MSE Loss are 0 for VQA rows.
 
         With `batch["seed"]`, one integer per sample, a sample gets the same noise in any batch. If
         `batch["with_chunks"]` is true in eval mode, the result also has the sampled normalized
@@ -83,7 +88,7 @@ class Policy(nn.Module):
         """
         is_robot = on_host(has_actions(batch))
         seeds = (on_host(batch["seed"]) if "seed" in batch else _any_seeds(is_robot)).tolist()
-        context, state, heads = self._read(batch, is_robot, self._state_noise(seeds))
+        context, state, heads = self._read(batch, is_robot, seeds if self.training else None)
         entropy, accuracy = self._token_metrics(batch, context, heads, is_robot)
         flow, chunks = self._flow_metrics(batch, context, state, heads, is_robot, seeds)
         loss = flow.pop("Loss") + self.options.ce_weight * entropy
@@ -157,8 +162,8 @@ class Policy(nn.Module):
         return list(pairwise(sorted({0, width, *earlier_widths})))
 
     def _state_noise(self, seeds: Sequence[int]) -> Tensor | None:
-        """Draw (batch, history * dims) state noise. None unless a precise policy is training."""
-        if not (self.training and isinstance(self.options, PreciseOptions)):
+        """Draw (batch, history * dims) state noise, or None for a policy without any."""
+        if not isinstance(self.options, PreciseOptions):
             return None
         generators = (np.random.default_rng([seed, 1]) for seed in seeds)
         # Most samples get little noise, which teaches precision. A few get a lot, which teaches
@@ -169,9 +174,12 @@ class Policy(nn.Module):
         return self.options.state_noise * to_device(tiled, self.device)
 
     def _read(
-        self, batch: Batch, is_robot: Mask | None = None, state_noise: Tensor | None = None
+        self, batch: Batch, is_robot: Mask | None = None, seeds: Sequence[int] | None = None
     ) -> tuple[Context, Tensor, Tensor]:
-        """The backbone's context, the flat (batch, history * dims) state, and head numbers."""
+        """The backbone's context, the flat (batch, history * dims) state, and head numbers.
+
+        In training, `seeds` has a number for each sample, which decides its noise and its crops.
+        """
         numbers = [
             self._head_number(head)
             if is_robot is None or is_robot[row]
@@ -186,9 +194,10 @@ class Policy(nn.Module):
                 f"samples of {self.shapes.history} steps with {self.shapes.state_dim} values each."
             )
         anchor = self._anchor_of(batch, state, heads)
+        state_noise = None if seeds is None else self._state_noise(seeds)
         if state_noise is not None:
             state = state + state_noise * (state != 0)  # Padding stays 0.
-        views = _views(batch, self.device, sorted({count for _, count in self._ancestors}))
+        views = _views(batch, self.device, sorted({count for _, count in self._ancestors}), seeds)
         context = self.backbone.read(views, batch["prompt"], self.state(state, heads))
         hidden = self.backbone.features(context.hidden)
         return replace(context, hidden=hidden, anchor=anchor), state, heads
@@ -241,9 +250,7 @@ class Policy(nn.Module):
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         """The expert's Loss, metrics and any sampled chunks, computed for robot samples only."""
         zeros = state.new_zeros(len(state))
-        metrics = {"Loss": zeros, "MSE Loss": zeros}
-        if not self.training:
-            metrics["L1 Loss"] = zeros
+        metrics = dict.fromkeys(["Loss", "MSE Loss", "Peak Loss" if self.training else "L1 Loss"], zeros)
         if not is_robot.any():
             return metrics, None
         rows = to_device(np.flatnonzero(is_robot), self.device)
@@ -255,7 +262,7 @@ class Policy(nn.Module):
         )
         dim_mask = targets["action_dim_mask"]
         condition = self.expert.condition(context, state[rows], heads[rows], dim_mask)
-        errors = self.expert.velocity_errors(condition, actions, noise, uniform)
+        errors, time = self.expert.velocity_errors(condition, actions, noise, uniform)
         loss = squared = masked_mean(errors.square(), targets)
         if context.anchor is not None:
             # Use absolute errors. With squares, rare outlying chunks would decide what the network
@@ -265,7 +272,9 @@ class Policy(nn.Module):
         metrics["MSE Loss"] = zeros.index_add(0, rows, squared)
         metrics["Loss"] = zeros.index_add(0, rows, loss)
         if self.training:
-            return metrics, None
+            # This is the error of the predicted chunk, which depends less on the time of the flow.
+            peak = masked_peak(errors.detach().abs(), targets) * time
+            return metrics | {"Peak Loss": zeros.index_add(0, rows, peak)}, None
         sampled = self.expert.sample(condition, noise)
         metrics["L1 Loss"] = zeros.index_add(0, rows, masked_l1(sampled, targets))
         chunks = sampled.new_zeros(len(state), *sampled.shape[1:])
@@ -290,7 +299,7 @@ def _load_ancestors(policy: Policy, state: dict[str, Tensor], prefix: str, *_: o
     policy._ancestors = state.pop(prefix + _ANCESTORS, torch.empty(0)).tolist()
 
 
-def _views(batch: Batch, device: torch.device, earlier_cameras: Sequence[int]) -> Views | None:
+def _views(batch: Batch, device: torch.device, earlier_cameras: Sequence[int], seeds: Sequence[int] | None) -> Views | None:
     """The batch's real images, if it has any. History counts as more views.
 
     The whole history of the first `earlier_cameras` slots comes before any view of a later slot.
@@ -311,7 +320,7 @@ def _views(batch: Batch, device: torch.device, earlier_cameras: Sequence[int]) -
         order = np.argsort(np.tile(generations, slots[1]), kind="stable")
         images = images.flatten(1, 2)[:, to_device(order, device)]
         by_view = by_view[:, order]
-    return Views.of(images, by_view)
+    return Views.of(images, by_view, seeds)
 
 
 def _without_padding(targets: Batch) -> Tensor:

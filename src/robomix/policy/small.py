@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from robomix.policy.backbone import Backbone, Context, Views, concat_prefix, pad_ids
-from robomix.policy.config import SmallOptions
+from robomix.policy.config import BaselineOptions, SmallOptions
 from robomix.policy.layers import Block, KeysValues, embedding, sinusoid
+from robomix.policy.spatial_softmax import SpatialSoftmax
 from robomix.torch import to_device
 
 _WORD = re.compile(r"\w+")
@@ -31,7 +32,8 @@ class SmallBackbone(Backbone):
     def __init__(self, options: SmallOptions) -> None:
         super().__init__()
         self.width = options.width
-        self.stem = _stem(self.width)
+        is_baseline = isinstance(options, BaselineOptions)
+        self.stem = SpatialSoftmax(self.width) if is_baseline else _stem(self.width)
         self.words = embedding(2 * _WORD_SLOTS, self.width)
         self.text = embedding(_BYTES + 2, self.width)
         self.blocks = nn.ModuleList(Block(self.width) for _ in range(options.depth))
@@ -40,7 +42,13 @@ class SmallBackbone(Backbone):
 
     def read(self, views: Views | None, prompts: Sequence[str], state: Tensor) -> Context:
         parts = [self._embed_prompts(prompts, state.device)]
-        if views is not None:
+        if views is not None and isinstance(self.stem, SpatialSoftmax):
+            tokens, mask = views.spread(self.stem(views))
+            parts.append((tokens, mask))
+            # Actions depend on where things are relative to the robot. The sum lets the first block
+            # compute that, without having to learn where to attend.
+            state = state + tokens.sum(dim=1)
+        elif views is not None:
             features = self.stem(views.pixels()).flatten(2).transpose(1, 2)
             tokens, mask = views.spread(features)
             parts.append((self._positioned(tokens), mask))
@@ -85,7 +93,7 @@ def _word_hashes(prompt: str) -> list[int]:
 
 
 def _stem(width: int) -> nn.Sequential:
-    """Build the convolutional image encoder, which gives one token per 32 x 32 pixels."""
+    """Build the image encoder of `small` and `precise`: one token per 32 x 32 pixels."""
     layers: list[nn.Module] = [nn.Conv2d(3, 32, kernel_size=4, stride=4)]
     for inputs, outputs in pairwise([32, 48, 96, width]):
         # Batch norm would make a sample's loss depend on its neighbours in the batch.

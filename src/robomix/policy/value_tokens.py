@@ -8,6 +8,9 @@ This head predicts the mean and the spread of the next coefficients. An id's log
 density of its coefficients under that distribution, so each example also trains nearby ids. The
 distribution is Student's t, so that a demonstrator's rare alternative does not shift the mean. The
 loss is still the cross-entropy over the vocabulary, and the ids are ordinary FAST ids.
+
+A density has one peak, so it averages two ways of doing a task. The default policy therefore adds a
+free logit for each id, with which it can choose between them.
 """
 
 import math
@@ -60,11 +63,11 @@ class ValueTokens(TokenHead[_DecodingState]):
     traits: Tensor
     exponents: Tensor
 
-    def __init__(self, shapes: Shapes, width: int) -> None:
+    def __init__(self, shapes: Shapes, width: int, *, free_logits: bool) -> None:
         super().__init__(shapes)
         if shapes.token_values is None:
             raise ConfigError(
-                "The precise policy needs the coefficients of each token id. Build its shapes "
+                "This policy needs the coefficients of each token id. Build its shapes "
                 "with Shapes.of(bundle)."
             )
         self._scale = shapes.token_scale
@@ -85,6 +88,7 @@ class ValueTokens(TokenHead[_DecodingState]):
         nn.init.zeros_(self.preference.weight)
         nn.init.zeros_(self.preference.bias)
         self.bias = nn.Parameter(torch.zeros(len(shapes.token_lengths)))
+        self.output = nn.Linear(width, len(self.bias), bias=False) if free_logits else None
 
     def score(
         self, backbone: Backbone, context: Context, heads: Tensor, ids: Tensor, mask: Mask
@@ -113,7 +117,7 @@ class ValueTokens(TokenHead[_DecodingState]):
         inherited.widen(f"{prefix}dimension.weight", 0)
         inherited.widen(f"{prefix}shown.weight", 1, (width, self._widest))
         if not same_tokens:
-            inherited.drop(f"{prefix}bias")
+            inherited.drop(f"{prefix}bias", f"{prefix}output.")
 
     def _begin(self, context: Context) -> _DecodingState:
         assert context.anchor is not None
@@ -188,7 +192,8 @@ class ValueTokens(TokenHead[_DecodingState]):
             # The first traits say which of the dense coefficients an id has.
             scatter = functional.pad(variance.log() / 2, (0, len(self.traits) - _DENSE))
             logits = torch.addmm(self.bias, self.preference(hidden) - scatter, self.traits)
-            return torch.addcmul(logits, distance.log1p(), self.exponents)
+            logits = torch.addcmul(logits, distance.log1p(), self.exponents)
+        return logits if self.output is None else logits + self.output(hidden)
 
 
 def _tables(shapes: Shapes, steps: NDArray[np.int32]) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ eval mode, without gradients. Optional methods:
 - `learning_rate_scales()` returns `{parameter: factor}` for the default AdamW;
 - `save_extra(folder)` writes more files into each checkpoint, before it is committed;
 - `use_mixture(mixture)` is told the mixture before `validate` measures a saved checkpoint on it;
+- `sample_losses(batch)` returns each sample's loss, if `forward` gives one `Loss` for a batch;
 - `inherit(parent, bundle)` returns a `Parent`'s weights in its own shapes, for a fine-tune;
 - `sample_actions` and `generate_tokens`, as on the built-in `Policy`, let it be served. The
   first also lets validation give its error by joint and by step.
@@ -33,6 +34,7 @@ from robomix.bundle import Bundle
 from robomix.mixture import Features, Mixture
 from robomix.mixture.config import parse
 from robomix.policy import (
+    BaselineOptions,
     Batch,
     Parent,
     Policy,
@@ -50,12 +52,13 @@ from robomix.training.settings import PolicySettings
 FROM_PYTHON = "python"
 
 _BUILT_IN: dict[str, type[SmallOptions | PretrainedOptions]] = {
+    "baseline": BaselineOptions,
     "precise": PreciseOptions,
     "small": SmallOptions,
     "pretrained": PretrainedOptions,
 }
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
-_ACTION_METRICS = ("MSE Loss", "L1 Loss")
+_ACTION_METRICS = ("MSE Loss", "L1 Loss", "Peak Loss")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,14 +29,14 @@ FREE_ON_RESUME = {
 }  # fmt: skip
 _FILLED_IN = ("chunk_size", "seed", "image_size")
 
-_IMAGE_SIZES = {"precise": (96, 96), "small": (96, 96), "pretrained": (256, 256)}
+_IMAGE_SIZES = dict.fromkeys(["baseline", "precise", "small"], (96, 96)) | {"pretrained": (256, 256)}
 
 
 class PolicySettings(Section):
     """The policy to train."""
 
-    type: str = "precise"
-    """`precise`, `small`, `pretrained`, `lerobot:TYPE` for a LeRobot policy, or
+    type: str = "baseline"
+    """`baseline`, `precise`, `small`, `pretrained`, `lerobot:TYPE` for a LeRobot policy, or
     `package.module:factory` for a custom one."""
     options: dict[str, Any] = Field(default_factory=dict)
     """The options of that type."""
@@ -107,8 +107,8 @@ class TrainSettings(Section):
     images: bool = True
     """With false, no video is read."""
     image_size: Annotated[list[_Pixels], Field(min_length=2, max_length=2)] | None = None
-    """`[height, width]`. By default it is 96 x 96 for `precise` and `small`, 256 x 256 for
-    `pretrained`, and 224 x 224 for other policies."""
+    """`[height, width]`. By default it is 256 x 256 for `pretrained`, 96 x 96 for the other
+    built-in types, and 224 x 224 for other policies."""
     workers: Annotated[int, Field(ge=0, le=256), Number] | None = None
     """Threads or processes that prepare batches for each rank. By default, it follows the cores."""
     shuffle: Annotated[Literal["frames", "blocks"], Folded] = "frames"

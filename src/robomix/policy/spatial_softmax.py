@@ -1,0 +1,96 @@
+"""An image encoder that keeps positions: it finds points in an image, and gives their coordinates.
+
+Coordinates change smoothly as an object moves, so the network can learn from them where things are
+in a few hundred demonstrations. The idea is from Levine et al. (2016), "End-to-End Training of Deep
+Visuomotor Policies".
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robomix.policy.backbone import Views
+from robomix.policy.layers import Multiscale, sinusoid
+
+# Checkpoints depend on all of these constants.
+_POINTS = 24
+# The side of one cell of the last feature map, in pixels.
+_CELL = 8
+# Cropping removes a cell's width from each side length, but no more than this share of it.
+_LARGEST_MARGIN = 1 / 12
+_VIEW_FEATURES = 16
+
+
+class SpatialSoftmax(nn.Module):
+    """Encodes each image as one token, from its points, its mean colour and which view it is."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            *_convolution(3, 24, kernel=4, stride=4, padding=0),
+            *_convolution(24, 48, kernel=4, stride=2, padding=1),
+            *_convolution(48, 48, kernel=3, stride=1, padding=1),
+        )
+        # For each point and cell: how likely the point is in the cell, and its place within it.
+        self.maps = nn.Conv2d(48, 3 * _POINTS, 1)
+        self.read = nn.Linear(2 * _POINTS + 3 + _VIEW_FEATURES, 2 * width)
+        self.mix = nn.Sequential(Multiscale(), nn.Linear(2 * width, width))
+
+    def forward(self, views: Views) -> Tensor:
+        """Compute (real images, 1, width) tokens."""
+        pixels, shifts = _cropped(views)
+        maps = self.maps(self.features(pixels))
+        # bfloat16 has too few digits for a coordinate.
+        with torch.autocast(maps.device.type, enabled=False):
+            # Adding the shifts undoes the crop. So a random crop makes the convolutions treat every
+            # pixel of a cell the same, and the points still agree with the state and the actions.
+            rows, columns = (locate(maps.float()) + shifts[:, None]).unbind(dim=2)
+            height, width = views.images.shape[1:3]
+            view = sinusoid(views.slots % views.mask.shape[1], _VIEW_FEATURES)
+            # The convolutions' normalization removes the mean colour.
+            colour = pixels.mean(dim=(2, 3))
+            read = self.read(torch.cat([2 * rows / height, 2 * columns / width, colour, view], 1))
+        return self.mix(read)[:, None]
+
+
+def locate(maps: Tensor) -> Tensor:
+    """Find the expected (images, points, 2) row and column of each point, in pixels from the centre.
+
+    `maps` is (images, 3 * points, rows, columns). Its thirds hold each cell's logit, and the
+    point's offset from the middle of that cell along each axis, in quarters of a cell.
+    """
+    sizes = maps.shape[2:]
+    logits, *offsets = maps.flatten(2).chunk(3, dim=1)
+    cells = [torch.arange(size, device=maps.device) - (size - 1) / 2 for size in sizes]
+    middles = torch.cartesian_prod(*cells).T
+    weights = logits.softmax(dim=2)
+    places = [middle + offset / 4 for middle, offset in zip(middles, offsets, strict=True)]
+    return _CELL * torch.stack([(weights * place).sum(dim=2) for place in places], dim=2)
+
+
+def _cropped(views: Views) -> tuple[Tensor, Tensor]:
+    """Crop a margin off each image, at the place that `views.crops` gives.
+
+    Returns:
+        (images, 3, height, width) pixels in [-1, 1], and the (images, 2) rows and columns by which
+            each crop lies off the centre.
+    """
+    count, *sizes, _ = views.images.shape
+    margin = min(_CELL, int(min(sizes) * _LARGEST_MARGIN))
+    tops, lefts = corners = (views.crops * margin).long().T
+    windows = views.images.unfold(1, sizes[0] - margin, 1).unfold(2, sizes[1] - margin, 1)
+    crops = windows[torch.arange(count, device=corners.device), tops, lefts]
+    pixels = crops.contiguous().float().div_(127.5).sub_(1)
+    # Normalizing a feature map needs more than one cell.
+    if pixels.shape[3] < 2 * _CELL:
+        pixels = functional.pad(pixels, (0, _CELL))
+    return pixels, corners.T - margin // 2
+
+
+def _convolution(
+    inputs: int, outputs: int, *, kernel: int, stride: int, padding: int
+) -> list[nn.Module]:
+    # Each channel is normalized within its image, which makes a small object stand out from a large
+    # background. Batch norm would make a sample's loss depend on its neighbours in the batch.
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
+    return [convolution, nn.GroupNorm(outputs, outputs), nn.ReLU(inplace=True)]
