@@ -474,3 +474,11 @@ def test_real_datasets_pass_through_unchanged(shared, tmp_path):
         assert ours.content_digest == trimmed.content_digest
         assert ours.prompts(rows) == trimmed.prompts(rows)
         np.testing.assert_array_equal(ours.locate(rows), trimmed.locate(rows))
+
+
+def test_an_entry_without_episodes_says_why_a_transforms_column_is_missing(tmp_path):
+    write_transform(tmp_path, 'return episode | {"target": episode["action"]}')
+    fields = {"data_features_name_mapping": {"actions": "target"}}
+    assert in_memory(tmp_path, episodes(), **fields).entries
+    with pytest.raises(ConfigError, match="demos: it uses no episode"):
+        in_memory(tmp_path, episodes(), excluded_episodes=list(range(len(LENGTHS))), **fields)

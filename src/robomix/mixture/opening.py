@@ -287,7 +287,16 @@ def _open_robot(
         )
     if not info.lengths:
         raise DataError(f"{info.location or 'it'} holds no readable episode. Restore its data.")
-    entry = opening.entry = _robot_entry(opening, source, opening.readable, mixture)
+    try:
+        entry = opening.entry = _robot_entry(opening, source, opening.readable, mixture)
+    except RobomixError as error:
+        has_nothing_selected = opening.info is opening.stored_info and not opening.readable
+        if has_nothing_selected and (opening.config.transforms or opening.config.join):
+            raise ConfigError(
+                "it uses no episode, so its transforms and side tables cannot add their columns. "
+                "Keep at least one episode, or remove the entry from the mixture."
+            ) from error
+        raise
     require_reliable_ids(entry)
     for tag in ("robot_type", "control_mode"):
         if getattr(mixture, f"require_non_empty_{tag}") and not getattr(entry, tag).strip():
