@@ -39,7 +39,8 @@ def rollout(
     episodes: Annotated[int, option("N", "How many episodes to play of each task.")] = 50,
     seed: Annotated[int, option("N", "The first episode's seed. Later ones count up.")] = 1_000_000,
     execute: Annotated[
-        int | None, option("N", "How many steps of each chunk to execute.", default="half of them")
+        int | None,
+        option("N", "How many steps of each chunk to execute.", default="half, up to 0.4 s"),
     ] = None,
     max_steps: Annotated[int, option("N", "End an episode after this many steps.")] = 1000,
     parallel: Annotated[

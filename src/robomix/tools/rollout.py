@@ -41,7 +41,7 @@ def rollout(
         head: a dataset's name or a normalization head's key, for tasks without a `dataset`.
         episodes: how many episodes to play of each task.
         seed: episode `n` of each task resets with `seed + n`.
-        execute: how many steps of each chunk to execute; half of them by default.
+        execute: how many steps of each chunk to execute; by default half, up to 0.4 s.
         max_steps: end an episode after this many steps.
         parallel: how many environments share one call of the policy.
         processes: run the environments in this many worker processes.

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest, ttest_1samp
 
 from robomix import DataError
-from robomix.serving.rollouts.rollout import wilson_interval
+from robomix.serving.rollouts.rollout import default_execute, wilson_interval
 from tests.support import environments  # noqa: F401  (registers them)
 from tests.support.runs import tiny_run, two_robots
 
@@ -48,6 +48,14 @@ def test_the_policy_sees_the_state_after_every_executed_part(roll, monkeypatch):
     monkeypatch.setattr("robomix.serving.Policy.infer_batch", infer_batch)
     roll("Countdown-v0", "--episodes", 1, "--seed", 1, "--execute", 2, "--max-steps", 7)
     assert states == [0, 2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("chunk_size", "fps", "steps"),
+    [(50, 10, 4), (50, 30, 12), (8, 80, 4), (1, 30, 1), (50, 1, 1), (50, None, 25)],
+)
+def test_by_default_a_policy_looks_again_after_half_a_chunk_or_sooner(chunk_size, fps, steps):
+    assert default_execute(chunk_size, fps) == steps
 
 
 def test_a_pose_out_of_reach_fails_only_its_own_episode(roll, monkeypatch):

@@ -27,6 +27,8 @@ from robomix.serving.rollouts.tasks import Task
 
 _Z = NormalDist().inv_cdf(0.975)
 _LONGEST_NAME = 50
+# By default, a policy does not act for longer than this without seeing a new observation.
+_MOST_BLIND_SECONDS = 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +38,7 @@ class Schedule:
     episodes: int = 50
     # Episode `n` of each task resets with `seed + n`.
     seed: int = 1_000_000
-    # How many steps of a chunk to execute before predicting again. None means half a chunk.
+    # How many steps of a chunk to execute before predicting again. See `default_execute`.
     execute: int | None = None
     max_steps: int = 1000
     # How many environments share one call of the policy.
@@ -94,6 +96,12 @@ def roll_out(
     }
 
 
+def default_execute(chunk_size: int, fps: float | None) -> int:
+    """How many steps of a chunk to execute: half of them, but at most 0.4 s if `fps` is known."""
+    most = round(_MOST_BLIND_SECONDS * fps) if fps else chunk_size
+    return max(min(chunk_size // 2, most), 1)
+
+
 def _video_files(schedule: Schedule, name: str) -> dict[int, Path]:
     if schedule.videos is None:
         return {}
@@ -107,7 +115,9 @@ def _play(
 ) -> Iterator[Outcome]:
     """Yield episodes as they end. An environment that is done takes the next seed."""
     chunk_size = policy.metadata["chunk_size"]
-    execute = max(chunk_size // 2, 1) if schedule.execute is None else schedule.execute
+    execute = schedule.execute
+    if execute is None:
+        execute = default_execute(chunk_size, policy.metadata["fps"])
     limits.whole_number("execute", execute, 1, chunk_size)
     seeds = deque(range(schedule.seed, schedule.seed + schedule.episodes))
     idle = list(range(min(schedule.parallel, schedule.episodes)))
