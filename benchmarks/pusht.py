@@ -7,7 +7,8 @@ setting from images on seed 0's, and one from keypoints on those of seeds 0 and 
 episode's highest reward: the coverage of the goal over 0.95, at most 1. Success is an overlap of 1.
 Intervals are 95% intervals over the 600 episodes, and each seed's success stands beside them.
 
-- `keypoints` and `images` train the example as it is.
+- `keypoints` and `images` train the example as it is, and `video` repeats `images` from the video
+  cache.
 - `replay` has no model. It plays each demonstration's own actions from its first state, four steps
   of a chunk at a time, after their round trip. Nothing corrects a drift, so it is a harsh test.
 - `causes` changes one thing at a time. Its runs are short, and have next to no expert.
@@ -81,6 +82,8 @@ class Run:
     # Of the policy. None is the example's own configuration, and any other a short run.
     type: str | None = None
     options: dict = field(default_factory=dict)
+    # The frame cache's storage, in place of the example's.
+    cache: str | None = None
 
     @property
     def mixture(self):
@@ -88,12 +91,13 @@ class Run:
 
     @property
     def name(self):
-        return "-".join(map(str, [self.bundle, self.type or "example", *self.options.values()]))
+        kind = self.type or self.cache or "example"
+        return "-".join(map(str, [self.bundle, kind, *self.options.values()]))
 
     def config(self):
         config = read_document(EXAMPLE / f"{self.mixture}-train.yaml")
         if self.type is None:
-            return config
+            return config | ({"cache": self.cache} if self.cache else {})
         own = config["policy"]["options"] if self.type == "precise" else {}
         options = own | {"expert_width": 32, "expert_depth": 1} | self.options
         policy = {"type": self.type, "options": options}
@@ -210,8 +214,7 @@ def longest(reports):
     return Row("The longest run", took)
 
 
-def from_keypoints(lab):
-    run = Run("keypoints")
+def by_flow_and_tokens(run, lab):
     flow, tokens = lab.play([(run, "flow", 0), (run, "tokens", TEMPERATURE)])
     total = pooled(flow)
     gap = 100 * (pooled(tokens)["success_rate"] - total["success_rate"])
@@ -222,11 +225,11 @@ def from_keypoints(lab):
     yield Row("Tokens: success", success(tokens), "", f"{gap:+.1f} points")
 
 
-def from_images(lab):
-    [flow] = lab.play([(Run("images"), "flow", 0)])
-    yield longest(flow)
-    yield Row("Flow: overlap", overlap(flow))
-    yield Row("Flow: success", success(flow))
+def from_video_cache(lab):
+    exact, video = lab.play([(Run("images", cache=cache), "flow", 0) for cache in (None, "video")])
+    gap = 100 * (pooled(video)["success_rate"] - pooled(exact)["success_rate"])
+    yield Row("Flow: overlap", overlap(video), overlap(exact))
+    yield Row("Flow: success", success(video), success(exact), f"{gap:+.1f} points")
 
 
 def causes(lab):
@@ -310,11 +313,12 @@ def replayed(lab, episodes, scale):
 
 
 STUDIES = {
-    "keypoints": from_keypoints,
+    "keypoints": partial(by_flow_and_tokens, Run("keypoints")),
     "replay": replay,
     "tokenizers": tokenizers,
     "causes": causes,
-    "images": from_images,
+    "images": partial(by_flow_and_tokens, Run("images")),
+    "video": from_video_cache,
 }
 
 if __name__ == "__main__":

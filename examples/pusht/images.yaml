@@ -1,12 +1,12 @@
-# Push-T from its 96 x 96 pictures and the agent's position.
+# Push-T from one 96 x 96 image and the agent's position.
 $ref: keypoints.yaml
 datasets:
   - name: pusht
     root: pusht.zarr
     cameras: [img]
+    data_features_name_mapping: {state: state}
     state_index: [0, 1]
-    image_transforms:
-      enable: true
-      tfs: {shift: {type: RandomAffine, kwargs: {degrees: 0, translate: [0.02, 0.02]}}}
-# A second picture would nearly double the cost of a step.
-n_obs_history: 1
+# Two positions give the agent's velocity. A second image would cost much more.
+n_obs_history: null
+features:
+  state: {offsets: [-1, 0]}

@@ -47,7 +47,7 @@ def test_the_simulator_shows_a_recorded_frame_as_the_dataset_does(folder):
         env.reset(seed=0)
         env.agent.position, env.block.angle, env.block.position = state[:2], state[4], state[2:4]
         env.space.step(env.dt)
-        assert np.abs(env.get_obs() - images[-1, 0].astype(float)).mean() < 0.2
+        assert np.abs(env.get_obs() - images[0].astype(float)).mean() < 0.2
 
 
 @pytest.mark.parametrize("name", ["keypoints", "images"])
