@@ -6,7 +6,14 @@ import torch
 from torch.testing import assert_close
 
 from robomix import ConfigError
-from robomix.policy import BaselineOptions, Policy, PreciseOptions, PretrainedOptions, SmallOptions, masked_mean
+from robomix.policy import (
+    BaselineOptions,
+    Policy,
+    PreciseOptions,
+    PretrainedOptions,
+    SmallOptions,
+    masked_mean,
+)
 from robomix.reports.validation import METRICS
 from tests.support.policies import SHAPES, TINY, TINY_EXPERT, save_tiny_vlm, synthetic_batch
 

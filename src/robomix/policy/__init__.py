@@ -7,7 +7,13 @@ require_extra("train", "torch")
 
 import robomix.torch  # noqa: F401  (sets up OpenMP, so it comes before torch)
 from robomix.policy.batches import Batch, has_actions, masked_l1, masked_mean
-from robomix.policy.config import BaselineOptions, PreciseOptions, PretrainedOptions, Shapes, SmallOptions
+from robomix.policy.config import (
+    BaselineOptions,
+    PreciseOptions,
+    PretrainedOptions,
+    Shapes,
+    SmallOptions,
+)
 from robomix.policy.constrained_decoding import ChunkConstraint, ChunkLogitsProcessor
 from robomix.policy.model import Policy
 from robomix.policy.weight_transfer import Inheritance, Parent

@@ -15,8 +15,22 @@ from robomix.bundle import Bundle
 from robomix.policy.action_expert import ActionExpert
 from robomix.policy.anchor import Anchor
 from robomix.policy.backbone import Backbone, Context, Views
-from robomix.policy.batches import Batch, Mask, has_actions, masked_l1, masked_mean, masked_peak, on_host
-from robomix.policy.config import BaselineOptions, PreciseOptions, PretrainedOptions, Shapes, SmallOptions
+from robomix.policy.batches import (
+    Batch,
+    Mask,
+    has_actions,
+    masked_l1,
+    masked_mean,
+    masked_peak,
+    on_host,
+)
+from robomix.policy.config import (
+    BaselineOptions,
+    PreciseOptions,
+    PretrainedOptions,
+    Shapes,
+    SmallOptions,
+)
 from robomix.policy.layers import StateEncoder
 from robomix.policy.small import SmallBackbone
 from robomix.policy.tokens import ActionTokens, score_answers
@@ -250,7 +264,9 @@ class Policy(nn.Module):
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         """The expert's Loss, metrics and any sampled chunks, computed for robot samples only."""
         zeros = state.new_zeros(len(state))
-        metrics = dict.fromkeys(["Loss", "MSE Loss", "Peak Loss" if self.training else "L1 Loss"], zeros)
+        metrics = dict.fromkeys(
+            ["Loss", "MSE Loss", "Peak Loss" if self.training else "L1 Loss"], zeros
+        )
         if not is_robot.any():
             return metrics, None
         rows = to_device(np.flatnonzero(is_robot), self.device)
@@ -299,7 +315,9 @@ def _load_ancestors(policy: Policy, state: dict[str, Tensor], prefix: str, *_: o
     policy._ancestors = state.pop(prefix + _ANCESTORS, torch.empty(0)).tolist()
 
 
-def _views(batch: Batch, device: torch.device, earlier_cameras: Sequence[int], seeds: Sequence[int] | None) -> Views | None:
+def _views(
+    batch: Batch, device: torch.device, earlier_cameras: Sequence[int], seeds: Sequence[int] | None
+) -> Views | None:
     """The batch's real images, if it has any. History counts as more views.
 
     The whole history of the first `earlier_cameras` slots comes before any view of a later slot.

@@ -54,7 +54,7 @@ class SpatialSoftmax(nn.Module):
 
 
 def locate(maps: Tensor) -> Tensor:
-    """Find the expected (images, points, 2) row and column of each point, in pixels from the centre.
+    """Find each point's expected row and column: (images, points, 2) pixels from the centre.
 
     `maps` is (images, 3 * points, rows, columns). Its thirds hold each cell's logit, and the
     point's offset from the middle of that cell along each axis, in quarters of a cell.

@@ -29,7 +29,9 @@ FREE_ON_RESUME = {
 }  # fmt: skip
 _FILLED_IN = ("chunk_size", "seed", "image_size")
 
-_IMAGE_SIZES = dict.fromkeys(["baseline", "precise", "small"], (96, 96)) | {"pretrained": (256, 256)}
+_IMAGE_SIZES = dict.fromkeys(["baseline", "precise", "small"], (96, 96)) | {
+    "pretrained": (256, 256)
+}
 
 
 class PolicySettings(Section):
@@ -73,7 +75,7 @@ class RolloutSettings(Section):
     """The first episode's seed. It differs from that of `robomix rollout`, so that the best
     checkpoint is not chosen on the episodes that later test it."""
     execute: Annotated[int, Number] | None = None
-    """How many steps of each chunk to execute. By default it is half of them."""
+    """How many steps of each chunk to execute. By default it is half of them, up to 0.4 s."""
     max_steps: Annotated[int, Number] = 1000
     """End an episode after this many steps."""
     parallel: Annotated[int, Number] = 10

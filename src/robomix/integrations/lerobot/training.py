@@ -194,7 +194,7 @@ def _require_trainable(config: Any, bundle: Bundle, mixture: Mixture | None) -> 
     if vqa_names := [e.name for e in mixture.entries if not isinstance(e, RobotEntry)]:
         raise ConfigError(
             "Under `robomix train`, a LeRobot policy cannot learn from the VQA rows of "
-            f"{listing(vqa_names)}. Remove them, or use the policy baseline or pretrained. Some types "
+            f"{listing(vqa_names)}. Remove them, or use a built-in policy. Some types "
             "take them under `robomix launch lerobot`."
         )
     if needs.rewritten(mixture):
