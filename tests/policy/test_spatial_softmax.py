@@ -87,3 +87,8 @@ def test_it_learns_where_a_square_is_to_within_a_pixel(encoder):
         errors(range(step, step + 16)).mean().backward()
         optimizer.step()
     assert errors(None).mean() < 1
+
+
+def test_a_plain_image_does_not_train_the_convolutions_on_rounding_errors(encoder):
+    encoder(views_of(np.full((1, 1, 32, 32, 3), 70, np.uint8))).sum().backward()
+    assert encoder.features[0].weight.grad.abs().max() < 1e-4

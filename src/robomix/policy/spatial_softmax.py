@@ -39,7 +39,10 @@ class SpatialSoftmax(nn.Module):
     def forward(self, views: Views) -> Tensor:
         """Compute (real images, 1, width) tokens."""
         pixels, shifts = _cropped(views)
-        maps = self.maps(self.features(pixels))
+        # The normalization would remove the mean colour anyway, but it would then magnify the
+        # rounding errors of a plain image.
+        colour = pixels.mean(dim=(2, 3))
+        maps = self.maps(self.features(pixels.sub_(colour[:, :, None, None])))
         # bfloat16 has too few digits for a coordinate.
         with torch.autocast(maps.device.type, enabled=False):
             # Adding the shifts undoes the crop. So a random crop makes the convolutions treat every
@@ -47,8 +50,6 @@ class SpatialSoftmax(nn.Module):
             rows, columns = (locate(maps.float()) + shifts[:, None]).unbind(dim=2)
             height, width = views.images.shape[1:3]
             view = sinusoid(views.slots % views.mask.shape[1], _VIEW_FEATURES)
-            # The convolutions' normalization removes the mean colour.
-            colour = pixels.mean(dim=(2, 3))
             read = self.read(torch.cat([2 * rows / height, 2 * columns / width, colour, view], 1))
         return self.mix(read)[:, None]
 
