@@ -82,8 +82,8 @@ function outline(series, toX, toY) {
  */
 export function lineChart(initial) {
   const options = { series: [], bands: [], marks: [], height: 120, xAxis: true, yAxis: true, ...initial };
-  const picture = svg("svg", { role: "group", "aria-label": options.label });
-  const element = h("div", { class: options.onPick ? "chart pickable" : "chart" }, picture);
+  const drawing = svg("svg", { role: "group", "aria-label": options.label });
+  const element = h("div", { class: options.onPick ? "chart pickable" : "chart" }, drawing);
   const cursor = svg("path", { class: "cursor" });
   let [cursorX, width] = [null, 0];
   let toX, toY, fromX;
@@ -96,7 +96,7 @@ export function lineChart(initial) {
 
   function draw() {
     const { series, bands, marks, height, xAxis, yAxis } = options;
-    picture.style.height = `${height}px`;
+    drawing.style.height = `${height}px`;
     if (!width) return;
     const [left, right, top, bottom] = [yAxis === "ends" ? 52 : yAxis ? 42 : 4, width - 4, 6, height - (xAxis ? 18 : 6)];
     const [x0, x1] = options.xDomain ?? extent(series.map((s) => s.x ?? [0, s.y.length - 1]));
@@ -114,7 +114,7 @@ export function lineChart(initial) {
       svg("a", { href, class: "mark", "aria-label": title },
         svg("circle", { cx: toX(x), cy: toY(y), r: 5 }, svg("title", {}, title)));
     setChildren(
-      picture,
+      drawing,
       bands.map(band),
       yAxis && (yAxis === "ends" ? [y0, y1] : yTicks(y0, y1, Math.max(2, (bottom - top) / 40))).map((y) => [
         svg("path", { class: "rule", d: `M${left} ${toY(y)}H${right}` }),
