@@ -189,3 +189,11 @@ class StreamLoader(DataLoader[dict[str, Any]]):
 def _collate(collate_fn: Callable[[Any], Any] | None, item: Any) -> Any:
     """Apply the user's `collate_fn`, if there is one, to a batch but not to an error."""
     return item if collate_fn is None or isinstance(item, RobomixError) else collate_fn(item)
+
+
+def peak_error(errors: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
+    """Compute the (batch,) mean error of each chunk's worst step, which is logged as `Peak Loss`.
+
+    Both arguments are (batch, chunk, dims). A sample without any real value gets 0.
+    """
+    return (errors.where(is_real, 0).sum(dim=2) / is_real.sum(dim=2).clamp(min=1)).amax(dim=1)

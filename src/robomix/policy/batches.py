@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from robomix.torch import peak_error
+
 Batch = Mapping[str, Any]
 """A stream's batch or an observation, with arrays or with tensors."""
 
@@ -36,8 +38,7 @@ def masked_mean(errors: Tensor, batch: Batch) -> Tensor:
 
 def masked_peak(errors: Tensor, batch: Batch) -> Tensor:
     """Like `masked_mean`, but the mean of only each sample's worst step."""
-    real = _real_values(batch)
-    return (errors.where(real, 0).sum(dim=2) / real.sum(dim=2).clamp(min=1)).amax(dim=1)
+    return peak_error(errors, _real_values(batch))
 
 
 def _real_values(batch: Batch) -> Tensor:

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from robomix.integrations.launching import Hooks
+from robomix.torch import peak_error
 
 # The LeRobot versions that the hooks are tested with.
 VERSIONS = ("0.6.1", "0.7.1")
@@ -103,7 +104,7 @@ def action_losses(masks: Masks, is_pad: Tensor, width: int) -> dict[str, Tensor]
     sums, counts = errors.where(is_real, 0).sum(dim=2), is_real.sum(dim=2)
     return {
         "Action Loss": sums.sum(dim=1) / counts.sum(dim=1).clamp(min=1),
-        "Peak Loss": (sums / counts.clamp(min=1)).amax(dim=1),
+        "Peak Loss": peak_error(errors, is_real),
     }
 
 
