@@ -1,15 +1,13 @@
-steps: 6000
-batch_size: 256
+steps: 5000
+batch_size: 64
 workers: 0
-log_every: 200
-val_every: 2000
+log_every: 250
+val_every: 1250
 policy:
-  type: precise
   options: {state_noise: 0.03, noise_scale: 1, flow_steps: 10}
 optimizer:
-  learning_rate: 0.002
+  learning_rate: 0.004
   warmup_steps: 100
-  # These three, and the short run, keep the token head from learning the episodes by heart.
-  weight_decay: 0.2
-  decay_after: null
-  average: 0.3
+  # These two, and the short run, keep the token head from learning the episodes by heart.
+  weight_decay: 0.15
+  average: 0.15

@@ -6,14 +6,16 @@ import torch
 from scipy.special import softmax
 from torch.testing import assert_close
 
+from robomix.policy import BaselineOptions
 from robomix.policy.backbone import Views
-from robomix.policy.spatial_softmax import SpatialSoftmax, _cropped, locate
+from robomix.policy.spatial_softmax import IMAGE_FEATURES, SpatialSoftmax, _cropped, locate
+from robomix.policy.state_encoder import StateEncoder
 
 
 @pytest.fixture
 def encoder():
     torch.manual_seed(0)
-    return SpatialSoftmax(32)
+    return SpatialSoftmax()
 
 
 def views_of(images, seeds=None):
@@ -28,7 +30,7 @@ def test_a_point_is_the_expected_place_under_its_map():
     maps = np.random.default_rng(0).normal(size=(2, 3, 4, 5, 7))
     plain = np.zeros((2, 4, 2))
     for image, point, row, column in np.ndindex(2, 4, 5, 7):
-        weight = softmax(maps[image, 0, point])[row, column]
+        weight = softmax(3 * maps[image, 0, point])[row, column]
         middle = 8 * np.array([row - 2, column - 3])
         plain[image, point] += weight * (middle + 2 * maps[image, 1:, point, row, column])
     np.testing.assert_allclose(locate(torch.tensor(maps).flatten(1, 2)), plain, atol=1e-6)
@@ -51,9 +53,19 @@ def test_without_seeds_the_crop_is_in_the_centre():
     assert not shifts.any()
 
 
-def test_the_same_image_gives_another_token_in_another_view(encoder):
-    first, second = encoder(views_of(noise(1, 1, 32, 32).repeat(2, axis=1)))
-    assert not torch.allclose(first, second, atol=1e-3)
+def test_swapping_two_cameras_changes_the_embedding(encoder):
+    embed = StateEncoder(2, 1, 32, BaselineOptions())
+    points = encoder(views_of(noise(1, 2, 32, 32)))
+    swapped = torch.stack([points, points.flip(0)])
+    first, second = embed(torch.zeros(2, 2), torch.zeros(2, dtype=int), swapped)
+    assert not torch.allclose(first, second, atol=1e-2)
+
+
+def test_any_number_of_missing_views_adds_nothing():
+    embed = StateEncoder(2, 1, 32, BaselineOptions())
+    state, heads = torch.ones(1, 2), torch.zeros(1, dtype=int)
+    missing = torch.zeros(1, 100, IMAGE_FEATURES)
+    assert_close(embed(state, heads, missing), embed(state, heads, None))
 
 
 def test_plain_images_of_two_colours_are_told_apart(encoder):
@@ -64,10 +76,10 @@ def test_plain_images_of_two_colours_are_told_apart(encoder):
 
 
 @pytest.mark.parametrize("size", [(8, 8), (8, 200), (200, 8), (13, 17), (16, 16), (97, 131)])
-def test_every_allowed_image_size_gives_one_token(encoder, size):
-    tokens = encoder(views_of(noise(1, 1, *size), seeds=[0]))
-    assert tokens.shape == (1, 1, 32)
-    assert tokens.isfinite().all()
+def test_every_allowed_image_size_gives_the_same_features(encoder, size):
+    features = encoder(views_of(noise(1, 1, *size), seeds=[0]))
+    assert features.shape == (1, IMAGE_FEATURES)
+    assert features.isfinite().all()
 
 
 def test_it_learns_where_a_square_is_to_within_a_pixel(encoder):
@@ -78,7 +90,8 @@ def test_it_learns_where_a_square_is_to_within_a_pixel(encoder):
         images = np.zeros((16, 1, 40, 40, 3), np.uint8)
         for image, (row, column) in zip(images, corners, strict=True):
             image[0, row : row + 5, column : column + 5] = 255
-        return (20 + 20 * encoder(views_of(images, seeds))[:, 0, :2] - torch.tensor(corners)).abs()
+        first_point = encoder(views_of(images, seeds))[:, [0, 24]]
+        return (20 + 10 * first_point - torch.tensor(corners) - 2.5).abs()
 
     optimizer = torch.optim.Adam(encoder.parameters(), fused=True)
     for step in range(150):

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from robomix.policy.backbone import Context
 from robomix.policy.config import BaselineOptions, ExpertOptions, Shapes
-from robomix.policy.layers import Block, KeysValues, StateEncoder, embedding, mlp, split_heads
+from robomix.policy.layers import Block, KeysValues, embedding, mlp, split_heads
+from robomix.policy.state_encoder import StateEncoder
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class ActionExpert(nn.Module):
             dim_mask: (batch, action dims), false for the dimensions of its head that a robot lacks.
         """
         real_dims = self.real_dims[heads] if dim_mask is None else self.real_dims[heads] & dim_mask
-        hidden, embedded_state = context.hidden, self.state(state, heads)
+        hidden, embedded_state = context.hidden, self.state(state, heads, context.points)
         if self.summary is None:
             # Knowledge insulation: no gradient of the expert's loss reaches the backbone.
             hidden = hidden.detach()

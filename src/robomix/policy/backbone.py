@@ -60,12 +60,15 @@ class Context:
     cache: Sequence[KeysValues]  # per layer, for all tokens read
     # (batch, action dims): the first action as the state alone suggests it, if there is an anchor.
     anchor: Tensor | None = None
+    # (batch, views, features), with 0 for a missing view: what `Backbone.find_points` found.
+    points: Tensor | None = None
 
     def rows(self, index: Tensor) -> "Context":
         """Select the samples at `index`."""
         cache = [(k.index_select(0, index), v.index_select(0, index)) for k, v in self.cache]
         anchor = None if self.anchor is None else self.anchor[index]
-        return Context(self.hidden.index_select(0, index), self.mask[index], cache, anchor)
+        points = None if self.points is None else self.points.index_select(0, index)
+        return Context(self.hidden.index_select(0, index), self.mask[index], cache, anchor, points)
 
     def mask_with(self, tokens: Tensor) -> Tensor:
         """The mask once (batch, length, width) `tokens` have been read too."""
@@ -103,6 +106,10 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def text_logits(self, hidden: Tensor) -> Tensor:
         """(..., width) outputs as (..., text vocabulary) scores of the next id."""
+
+    def find_points(self, views: Views) -> Tensor | None:
+        """Encode the images as points that join the state. With None, `read` gets the images."""
+        return None
 
     def features(self, hidden: Tensor) -> Tensor:
         """Scale `hidden` to the unit size that newly initialized layers expect."""

@@ -37,6 +37,9 @@ class ExpertOptions(Section):
     noise_scale: _Real = Field(default=0.5, ge=0, le=1)
     """The size of the noise that sampling starts from, in validation and in serving. 1 draws from
     the learned distribution, less keeps to more likely chunks, and 0 is deterministic."""
+    noise_draws: _Whole = Field(default=1, ge=1, le=64)
+    """How many times the expert trains on each sample, with different noise. The images are read
+    only once, so more draws give a steadier gradient at little cost."""
     ce_weight: _Real = Field(default=1.0, ge=0, allow_inf_nan=False)
     """The weight of the token loss: `Loss` is the expert's loss plus `ce_weight` times `CE Loss`.
     """
@@ -68,13 +71,15 @@ class PreciseOptions(SmallOptions):
 
 
 class BaselineOptions(PreciseOptions):
-    """The default policy: `precise` with a `SpatialSoftmax`, trained from end to end.
+    """The default policy: `precise` with a `SpatialSoftmax`, trained from end to end with Muon.
 
     Its token head also has a free logit for each id, and it reads its inputs at several scales.
     """
 
+    depth: _Whole = Field(default=2, ge=1, le=_MOST_DEPTH)
     expert_width: _Whole = Field(default=128, ge=HEAD_WIDTH, le=_MOST_WIDTH, multiple_of=HEAD_WIDTH)
-    expert_depth: _Whole = Field(default=2, ge=1, le=_MOST_DEPTH)
+    expert_depth: _Whole = Field(default=1, ge=1, le=_MOST_DEPTH)
+    noise_draws: _Whole = Field(default=4, ge=1, le=64)
 
 
 class PretrainedOptions(ExpertOptions):

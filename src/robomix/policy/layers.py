@@ -1,19 +1,15 @@
 """The transformer block that the small backbone and the expert are made of."""
 
 import math
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robomix.policy.config import HEAD_WIDTH, BaselineOptions, ExpertOptions, PreciseOptions
+from robomix.policy.config import HEAD_WIDTH
 
 # Keys and values of one layer, each (batch, heads, length, head width).
 KeysValues = tuple[Tensor, Tensor]
-
-# Checkpoints depend on this.
-_HIGHEST_FREQUENCY = 20
 
 
 class Block(nn.Module):
@@ -76,36 +72,3 @@ def sinusoid(positions: Tensor, width: int) -> Tensor:
     half = torch.arange(width // 2, device=positions.device) / (width // 2)
     angles = positions[..., None] * torch.exp(-math.log(1000) * half)
     return 0.2 * torch.cat([angles.sin(), angles.cos()], dim=-1)
-
-
-class Multiscale(nn.Module):
-    """An activation that passes half of its inputs through GELU, and half through sines.
-
-    The sines have rising frequencies. Without them, a network needs many more steps to tell apart
-    states that differ by a hundredth of their range, as they do just before a contact.
-    """
-
-    def forward(self, values: Tensor) -> Tensor:
-        smooth, fine = values.chunk(2, dim=-1)
-        highest = math.log10(_HIGHEST_FREQUENCY)
-        frequencies = torch.logspace(0, highest, fine.shape[-1], device=values.device)
-        return torch.cat([functional.gelu(smooth), (fine * frequencies).sin()], dim=-1)
-
-
-class StateEncoder(nn.Module):
-    """Embeds a continuous state, with its history, together with the head that it belongs to."""
-
-    def __init__(self, inputs: int, heads: int, width: int, options: ExpertOptions) -> None:
-        super().__init__()
-        # Whether the state is read in float32 even under mixed precision.
-        self._exact = isinstance(options, PreciseOptions)
-        self.state = nn.Linear(inputs, 2 * width)
-        self.head = embedding(heads, 2 * width)
-        activation = Multiscale() if isinstance(options, BaselineOptions) else nn.GELU()
-        self.mix = nn.Sequential(activation, nn.Linear(2 * width, width))
-
-    def forward(self, state: Tensor, heads: Tensor) -> Tensor:
-        """(batch, inputs) and (batch,) head numbers give (batch, width)."""
-        with torch.autocast(state.device.type, enabled=False) if self._exact else nullcontext():
-            read = self.state(state)
-        return self.mix(read + self.head(heads))

@@ -31,8 +31,8 @@ from robomix.policy.config import (
     Shapes,
     SmallOptions,
 )
-from robomix.policy.layers import StateEncoder
 from robomix.policy.small import SmallBackbone
+from robomix.policy.state_encoder import StateEncoder
 from robomix.policy.tokens import ActionTokens, score_answers
 from robomix.policy.value_tokens import ValueTokens
 from robomix.policy.weight_transfer import Inheritance, Parent
@@ -40,6 +40,7 @@ from robomix.torch import to_device
 
 _ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")
 _ANCESTORS = "ancestors"
+_OUTPUT_LAYERS = (".text_head", ".density", ".preference", ".output", ".actions_out")
 
 
 class Policy(nn.Module):
@@ -146,6 +147,16 @@ class Policy(nn.Module):
         """Factors on the learning rate, for the weights that need their own."""
         return self.backbone.learning_rate_scales()
 
+    def muon_weights(self) -> list[Tensor]:
+        """The weights that Muon trains in place of AdamW: the default policy's hidden layers."""
+        if not isinstance(self.options, BaselineOptions):
+            return []
+        return [
+            layer.weight
+            for name, layer in self.named_modules()
+            if isinstance(layer, nn.Linear | nn.Conv2d) and not name.endswith(_OUTPUT_LAYERS)
+        ]
+
     def inherit(self, parent: Parent, bundle: Bundle) -> dict[str, Tensor]:
         """Adapt the parent's weights to this policy's shapes, keeping its robots' predictions.
 
@@ -212,9 +223,11 @@ class Policy(nn.Module):
         if state_noise is not None:
             state = state + state_noise * (state != 0)  # Padding stays 0.
         views = _views(batch, self.device, sorted({count for _, count in self._ancestors}), seeds)
-        context = self.backbone.read(views, batch["prompt"], self.state(state, heads))
+        points = None if views is None else self.backbone.find_points(views)
+        embedded = self.state(state, heads, points)
+        context = self.backbone.read(views if points is None else None, batch["prompt"], embedded)
         hidden = self.backbone.features(context.hidden)
-        return replace(context, hidden=hidden, anchor=anchor), state, heads
+        return replace(context, hidden=hidden, anchor=anchor, points=points), state, heads
 
     def _anchor_of(self, batch: Batch, state: Tensor, heads: Tensor) -> Tensor | None:
         """The anchor's (batch, action dims) prediction, with 0 where a robot lacks a dimension."""
@@ -269,12 +282,17 @@ class Policy(nn.Module):
         )
         if not is_robot.any():
             return metrics, None
-        rows = to_device(np.flatnonzero(is_robot), self.device)
+        draws = self.options.noise_draws if self.training else 1
+        rows = to_device(np.flatnonzero(is_robot).repeat(draws), self.device)
+
+        def by_sample(values: Tensor) -> Tensor:
+            return zeros.index_add(0, rows, values / draws)
+
         targets = {key: to_device(batch[key], self.device)[rows] for key in _ACTION_KEYS}
         actions = _without_padding(targets)
         context = context.rows(rows)
         noise, uniform = _sample_noise(
-            list(compress(seeds, is_robot)), actions, self._noise_spans()
+            list(compress(seeds, is_robot)), draws, actions, self._noise_spans()
         )
         dim_mask = targets["action_dim_mask"]
         condition = self.expert.condition(context, state[rows], heads[rows], dim_mask)
@@ -285,14 +303,14 @@ class Policy(nn.Module):
             # does in new states.
             missed = (context.anchor - actions[:, 0]).abs()[:, None]
             loss = masked_mean(errors.abs() + missed, targets)
-        metrics["MSE Loss"] = zeros.index_add(0, rows, squared)
-        metrics["Loss"] = zeros.index_add(0, rows, loss)
+        metrics["MSE Loss"] = by_sample(squared)
+        metrics["Loss"] = by_sample(loss)
         if self.training:
             # This is the error of the predicted chunk, which depends less on the time of the flow.
             peak = masked_peak(errors.detach().abs(), targets) * time
-            return metrics | {"Peak Loss": zeros.index_add(0, rows, peak)}, None
+            return metrics | {"Peak Loss": by_sample(peak)}, None
         sampled = self.expert.sample(condition, noise)
-        metrics["L1 Loss"] = zeros.index_add(0, rows, masked_l1(sampled, targets))
+        metrics["L1 Loss"] = by_sample(masked_l1(sampled, targets))
         chunks = sampled.new_zeros(len(state), *sampled.shape[1:])
         return metrics, chunks.index_copy(0, rows, sampled)
 
@@ -357,19 +375,21 @@ def _any_seeds(is_robot: Mask) -> NDArray[np.int64]:
 
 
 def _sample_noise(
-    seeds: list[int], actions: Tensor, spans: Sequence[tuple[int, int]]
+    seeds: list[int], draws: int, actions: Tensor, spans: Sequence[tuple[int, int]]
 ) -> tuple[Tensor, Tensor]:
-    """Draw normal noise shaped like `actions`, and one uniform number per sample.
+    """Draw normal noise shaped like `actions`, and one uniform number for each of its rows.
 
-    They are drawn on the host, so that they are the same on every device.
+    Each seed has `draws` rows, whose uniform numbers are evenly spaced. All are drawn on the host,
+    so that they are the same on every device.
     """
-    noise = np.empty(actions.shape, np.float32)
-    uniform = np.empty(len(seeds), np.float32)
+    noise = np.empty((len(seeds), draws, *actions.shape[1:]), np.float32)
+    uniform = np.empty((len(seeds), draws), np.float32)
     for row, seed in enumerate(seeds):
         generator = np.random.default_rng(seed)
         for block, (start, stop) in enumerate(spans):
-            shape = actions.shape[1], stop - start
-            noise[row, :, start:stop] = generator.standard_normal(shape, dtype=np.float32)
+            shape = draws, actions.shape[1], stop - start
+            noise[row, ..., start:stop] = generator.standard_normal(shape, dtype=np.float32)
             if block == 0:
-                uniform[row] = generator.random()
-    return to_device(noise, actions.device), to_device(uniform, actions.device)
+                uniform[row] = (generator.random() + np.arange(draws)) / draws
+    device = actions.device
+    return to_device(noise.reshape(actions.shape), device), to_device(uniform.ravel(), device)

@@ -33,22 +33,21 @@ class SmallBackbone(Backbone):
         super().__init__()
         self.width = options.width
         is_baseline = isinstance(options, BaselineOptions)
-        self.stem = SpatialSoftmax(self.width) if is_baseline else _stem(self.width)
+        self.stem = SpatialSoftmax() if is_baseline else _stem(self.width)
         self.words = embedding(2 * _WORD_SLOTS, self.width)
         self.text = embedding(_BYTES + 2, self.width)
         self.blocks = nn.ModuleList(Block(self.width) for _ in range(options.depth))
         self.norm = nn.LayerNorm(self.width)
         self.text_head = nn.Linear(self.width, _BYTES + 2)
 
+    def find_points(self, views: Views) -> Tensor | None:
+        if not isinstance(self.stem, SpatialSoftmax):
+            return None
+        return views.spread(self.stem(views)[:, None])[0]
+
     def read(self, views: Views | None, prompts: Sequence[str], state: Tensor) -> Context:
         parts = [self._embed_prompts(prompts, state.device)]
-        if views is not None and isinstance(self.stem, SpatialSoftmax):
-            tokens, mask = views.spread(self.stem(views))
-            parts.append((tokens, mask))
-            # Actions depend on where things are relative to the robot. The sum lets the first block
-            # compute that, without having to learn where to attend.
-            state = state + tokens.sum(dim=1)
-        elif views is not None:
+        if views is not None:
             features = self.stem(views.pixels()).flatten(2).transpose(1, 2)
             tokens, mask = views.spread(features)
             parts.append((self._positioned(tokens), mask))

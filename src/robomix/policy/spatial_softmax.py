@@ -10,34 +10,34 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robomix.policy.backbone import Views
-from robomix.policy.layers import Multiscale, sinusoid
 
 # Checkpoints depend on all of these constants.
 _POINTS = 24
+# For each image: the row and the column of each point, and the mean colour.
+IMAGE_FEATURES = 2 * _POINTS + 3
 # The side of one cell of the last feature map, in pixels.
 _CELL = 8
 # Cropping removes a cell's width from each side length, but no more than this share of it.
 _LARGEST_MARGIN = 1 / 12
-_VIEW_FEATURES = 16
+# Without this factor on the logits, all points would start in the middle of every image.
+_SHARPNESS = 3
 
 
 class SpatialSoftmax(nn.Module):
-    """Encodes each image as one token, from its points, its mean colour and which view it is."""
+    """Encodes each image as the coordinates of its points, and its mean colour."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.features = nn.Sequential(
-            *_convolution(3, 24, kernel=4, stride=4, padding=0),
-            *_convolution(24, 48, kernel=4, stride=2, padding=1),
-            *_convolution(48, 48, kernel=3, stride=1, padding=1),
+            *_convolution(3, 16, kernel=4, stride=4, padding=0),
+            *_convolution(16, 32, kernel=4, stride=2, padding=1),
+            *_convolution(32, 32, kernel=3, stride=1, padding=1),
         )
         # For each point and cell: how likely the point is in the cell, and its place within it.
-        self.maps = nn.Conv2d(48, 3 * _POINTS, 1)
-        self.read = nn.Linear(2 * _POINTS + 3 + _VIEW_FEATURES, 2 * width)
-        self.mix = nn.Sequential(Multiscale(), nn.Linear(2 * width, width))
+        self.maps = nn.Conv2d(32, 3 * _POINTS, 1)
 
     def forward(self, views: Views) -> Tensor:
-        """Compute (real images, 1, width) tokens."""
+        """Compute (real images, `IMAGE_FEATURES`) values. An edge of an image is at -2 or 2."""
         pixels, shifts = _cropped(views)
         # The normalization would remove the mean colour anyway, but it would then magnify the
         # rounding errors of a plain image.
@@ -48,10 +48,8 @@ class SpatialSoftmax(nn.Module):
             # Adding the shifts undoes the crop. So a random crop makes the convolutions treat every
             # pixel of a cell the same, and the points still agree with the state and the actions.
             rows, columns = (locate(maps.float()) + shifts[:, None]).unbind(dim=2)
-            height, width = views.images.shape[1:3]
-            view = sinusoid(views.slots % views.mask.shape[1], _VIEW_FEATURES)
-            read = self.read(torch.cat([2 * rows / height, 2 * columns / width, colour, view], 1))
-        return self.mix(read)[:, None]
+        height, width = views.images.shape[1:3]
+        return torch.cat([4 * rows / height, 4 * columns / width, colour], dim=1)
 
 
 def locate(maps: Tensor) -> Tensor:
@@ -64,7 +62,7 @@ def locate(maps: Tensor) -> Tensor:
     logits, *offsets = maps.flatten(2).chunk(3, dim=1)
     cells = [torch.arange(size, device=maps.device) - (size - 1) / 2 for size in sizes]
     middles = torch.cartesian_prod(*cells).T
-    weights = logits.softmax(dim=2)
+    weights = (_SHARPNESS * logits).softmax(dim=2)
     places = [middle + offset / 4 for middle, offset in zip(middles, offsets, strict=True)]
     return _CELL * torch.stack([(weights * place).sum(dim=2) for place in places], dim=2)
 

@@ -7,6 +7,7 @@ eval mode, without gradients. Optional methods:
 
 - `make_optimizer()` returns the optimizer to use in place of AdamW;
 - `learning_rate_scales()` returns `{parameter: factor}` for the default AdamW;
+- `muon_weights()` returns the weight matrices that Muon trains in place of the default AdamW;
 - `save_extra(folder)` writes more files into each checkpoint, before it is committed;
 - `use_mixture(mixture)` is told the mixture before `validate` measures a saved checkpoint on it;
 - `sample_losses(batch)` returns each sample's loss, if `forward` gives one `Loss` for a batch;

@@ -49,7 +49,7 @@ class OptimizerSettings(Section):
     sqrt(step)."""
 
     learning_rate: _Positive | None = None
-    """By default it is the policy's preset if it brings an optimizer, else 0.001 for AdamW."""
+    """By default it is the policy's preset if it brings an optimizer, else 0.001."""
     weight_decay: Annotated[float, Field(ge=0, le=1), Number] | None = None
     """By default it is the policy's preset, else 0.01."""
     warmup_steps: Annotated[int, Field(ge=0, le=10**9), Number] = 30

@@ -25,6 +25,7 @@ from robomix.torch import to_device
 from robomix.training import checkpoints
 from robomix.training.checkpoints import CheckpointRecord, Sums
 from robomix.training.distributed import seed_for
+from robomix.training.muon import MuonWithAdamW
 from robomix.training.policies import SampleMetrics, policy_input, sample_metrics
 from robomix.training.settings import OptimizerSettings
 
@@ -197,7 +198,7 @@ def _trainable(policy: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def _make_optimizer(policy: nn.Module, settings: OptimizerSettings) -> torch.optim.Optimizer:
-    """Create the policy's own optimizer, or else AdamW.
+    """Create the policy's own optimizer, or else the default one.
 
     A learning rate in `settings` applies to the fastest parameter group, and the others keep their
     ratio to it.
@@ -207,7 +208,7 @@ def _make_optimizer(policy: nn.Module, settings: OptimizerSettings) -> torch.opt
             "The policy has no parameters to train. Check that `freeze` does not cover all of them."
         )
     preset: Any = getattr(policy, "make_optimizer", None)
-    optimizer = preset() if preset else _adamw(policy)
+    optimizer = preset() if preset else _default_optimizer(policy)
     fastest = max(group["lr"] for group in optimizer.param_groups)
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"] / fastest * (settings.learning_rate or fastest)
@@ -303,10 +304,16 @@ def _restore_optimizer(optimizer: torch.optim.Optimizer, flat: dict[str, Any]) -
     optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})
 
 
-def _adamw(policy: nn.Module) -> torch.optim.Optimizer:
+def _default_optimizer(policy: nn.Module) -> torch.optim.Optimizer:
+    """AdamW, with Muon for any weights that the policy names."""
     scales: dict[nn.Parameter, float] = getattr(policy, "learning_rate_scales", dict)()
-    by_scale = defaultdict(list)
+    for_muon = set(getattr(policy, "muon_weights", list)())
+    grouped = defaultdict(list)
     for weight in _trainable(policy).values():
-        by_scale[scales.get(weight, 1.0)].append(weight)
-    groups = [{"params": weights, "lr": _LEARNING_RATE * s} for s, weights in by_scale.items()]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
+        grouped[scales.get(weight, 1.0), weight in for_muon].append(weight)
+    groups = [
+        {"params": weights, "lr": _LEARNING_RATE * scale, "muon": muon}
+        for (scale, muon), weights in grouped.items()
+    ]
+    optimizer = MuonWithAdamW if for_muon else torch.optim.AdamW
+    return optimizer(groups, betas=(0.9, 0.95), fused=True)
