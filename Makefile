@@ -15,7 +15,7 @@ NEED_EXTRAS := tools/weigh tools/explore policy serving training engine/test_clu
 	released/test_version_5.py sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py \
 	test_reference.py
 
-.PHONY: demo test docs site lint format slow gpu lerobot oldest interop peers bench closed-loop transfer weights corrections cache-quality clean
+.PHONY: demo test docs site lint format slow gpu lerobot oldest interop peers bench closed-loop pusht-tokenizers transfer weights corrections cache-quality clean
 
 demo: .venv/.train  ## Fit generated datasets, then train on them briefly
 	rm -rf robomix-demo/run
@@ -71,6 +71,9 @@ bench: .venv/.dev  ## The figures in docs/project/benchmarks.md
 closed-loop: .venv/.dev  ## Fit, train and roll out on Push-T and on Meta-World
 	$(BIN)/python -m benchmarks.pusht --fresh
 	$(BIN)/python -m benchmarks.closed_loop --fresh
+
+pusht-tokenizers: .venv/.dev  ## On Push-T: what a tokenizer costs a policy that acts by tokens
+	$(BIN)/python -m benchmarks.pusht_tokenizers --fresh
 
 transfer: .venv/.dev  ## On Meta-World: one head for two robots, and fine-tuning
 	$(BIN)/python -m benchmarks.transfer --fresh

@@ -67,8 +67,8 @@ def kept(path, stage):
     return json.loads(path.read_text())
 
 
-def command(*arguments):
-    return run_process([sys.executable, "-m", *arguments], ONE_THREAD)
+def command(*arguments, **environment):
+    return run_process([sys.executable, "-m", *arguments], ONE_THREAD | environment)
 
 
 def record(data, share):
