@@ -179,3 +179,25 @@ def test_a_dimension_that_a_robot_lacks_within_its_head_never_feeds_back(policy)
         policy.expert.actions_in.weight[:, 1::4] += 1
     torch.testing.assert_close(outputs(), (loss, actions))
     assert not actions[:, 1].any()
+
+
+def test_more_draws_of_noise_keep_the_losses_and_reduce_their_spread():
+    def losses(draws):
+        torch.manual_seed(0)
+        policy = Policy(SHAPES, BaselineOptions(**TINY, noise_draws=draws))
+        batch = synthetic_batch() | {"images": None}
+        results = [policy(batch | {"seed": np.arange(3) + 3 * n}) for n in range(40)]
+        return np.array([result["MSE Loss"][0].item() for result in results])
+
+    one, many = losses(1), losses(8)
+    assert many.mean() == pytest.approx(one.mean(), rel=0.3)
+    assert many.std() < one.std() / 2
+
+
+def test_only_the_baselines_hidden_layers_are_trained_by_muon(policy):
+    chosen = set(policy.muon_weights())
+    names = {name for name, weight in policy.named_parameters() if weight in chosen}
+    hidden = {"backbone.stem.features.0.weight", "expert.blocks.0.project.weight"}
+    others = {"backbone.words.weight", "expert.actions_out.weight", "action_tokens.output.weight"}
+    assert names >= hidden if isinstance(policy.options, BaselineOptions) else not names
+    assert not names & others

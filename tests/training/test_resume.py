@@ -62,12 +62,16 @@ def test_an_extended_run_equals_a_longer_one_even_with_dropout(quick_train, tmp_
     assert losses(parts.metrics) == losses(whole.metrics)
 
 
-def test_two_processes_train_as_one(finished, command, tmp_path):
-    with launched(command, ranks=2) as ranks:
+def test_two_processes_train_as_one(quick_train, command, tmp_path):
+    # These images have plain areas. A rounding error can switch a ReLU for such an area as a whole,
+    # which changes the gradient of the convolutions by several percent.
+    convolutions = "backbone.stem.features"
+    one = quick_train(tmp_path / "one", freeze=[convolutions])
+    with launched([*command, "--freeze", convolutions], ranks=2) as ranks:
         printed = [(code, "Mixture (weighted)" in out) for code, out, _ in outcomes(ranks)]
     assert printed == [(0, True), (0, False)]
     two = losses(read_metrics(tmp_path / "run"))
-    assert two == pytest.approx(losses(finished.metrics), abs=1e-3)
+    assert two == pytest.approx(losses(one.metrics), abs=1e-3)
 
 
 def test_a_run_is_never_overwritten_and_a_finished_one_stays(finished, copied, cli, command):
