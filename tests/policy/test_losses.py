@@ -197,7 +197,8 @@ def test_more_draws_of_noise_keep_the_losses_and_reduce_their_spread():
 def test_only_the_baselines_hidden_layers_are_trained_by_muon(policy):
     chosen = set(policy.muon_weights())
     names = {name for name, weight in policy.named_parameters() if weight in chosen}
-    hidden = {"backbone.stem.features.0.weight", "expert.blocks.0.project.weight"}
+    hidden = {"backbone.stem.features.3.weight", "expert.blocks.0.project.weight"}
     others = {"backbone.words.weight", "expert.actions_out.weight", "action_tokens.output.weight"}
+    others |= {"state.state.weight", "expert.state.state.weight", "action_tokens.shown.weight"}
     assert names >= hidden if isinstance(policy.options, BaselineOptions) else not names
     assert not names & others

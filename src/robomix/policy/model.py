@@ -40,6 +40,9 @@ from robomix.torch import to_device
 
 _ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")
 _ANCESTORS = "ancestors"
+# The ends of the layers' names. Muon would make an input layer rely on the inputs that vary least,
+# such as the velocity in a history of states. That lowers the loss, but the policy acts worse.
+_INPUT_LAYERS = ("state.state", ".features.0", ".shown", ".time.0", ".actions_in")
 _OUTPUT_LAYERS = (".text_head", ".density", ".preference", ".output", ".actions_out")
 
 
@@ -154,7 +157,8 @@ class Policy(nn.Module):
         return [
             layer.weight
             for name, layer in self.named_modules()
-            if isinstance(layer, nn.Linear | nn.Conv2d) and not name.endswith(_OUTPUT_LAYERS)
+            if isinstance(layer, nn.Linear | nn.Conv2d)
+            and not name.endswith((*_INPUT_LAYERS, *_OUTPUT_LAYERS))
         ]
 
     def inherit(self, parent: Parent, bundle: Bundle) -> dict[str, Tensor]:
