@@ -1,10 +1,11 @@
-"""What does a tokenizer cost a policy that acts by tokens? Two studies on Push-T's keypoints.
+"""What does a tokenizer cost a policy that acts by tokens? Three studies on Push-T's keypoints.
 
 - `replay` has no model. It plays each demonstration's own actions from its first state, four steps
   of a chunk at a time, after their round trip. Nothing corrects a drift, so it is a harsh test.
 - `tokenizers` trains the same short run on four vocabularies of equal error, and on a coarser one.
   Its policy type is `small`, which reads ids as a language model does. FAST+ has scale 10, so it
   is given ours. An inference is one observation on one thread, with the runs taking turns.
+- `playing` plays the coarser run at another temperature, and with whole chunks executed.
 
 pusht_lab.py describes the method.
 """
@@ -35,6 +36,7 @@ TOKENIZERS = {
     "plus": "FAST+",
     "coarse": "robomix at scale 10",
 }
+BY_TOKENS = ("--method", "tokens")
 SHORT_RUN = {
     "steps": 3000,
     "batch_size": 128,
@@ -76,10 +78,22 @@ def fitted(bundle):
     return {"scale": bundle.tokenizer.scale, "tokens": dataset["tokens"]["mean"], "error": error}
 
 
+def short_run(bundle):
+    return Run(bundle, "keypoints", bundle, SHORT_RUN)
+
+
+def playing(lab):
+    fits_of(lab)
+    changes = {"Temperature 1": ("--temperature", 1), "All 8 steps executed": ("--execute", 8)}
+    played = lab.play([(short_run("coarse"), *BY_TOKENS, *change) for change in changes.values()])
+    for label, reports in zip(changes, played, strict=True):
+        yield Row(label, success(reports), result=f"overlap {overlap(reports)}")
+
+
 def tokenizers(lab):
     fits = fits_of(lab)
-    runs = [Run(name, "keypoints", name, SHORT_RUN) for name in TOKENIZERS]
-    played = lab.play([(run, "--method", "tokens", "--temperature", 0) for run in runs])
+    runs = [short_run(name) for name in TOKENIZERS]
+    played = lab.play([(run, *BY_TOKENS) for run in runs])
     times = kept(lab.folder / "inference.json", partial(milliseconds, lab, runs))
     for run, reports, taken in zip(runs, played, times, strict=True):
         fit = fits[run.bundle]
@@ -153,4 +167,8 @@ def replayed(lab, episodes, scale):
 
 
 if __name__ == "__main__":
-    main("pusht_tokenizers", __doc__, {"replay": replay, "tokenizers": tokenizers})
+    main(
+        "pusht_tokenizers",
+        __doc__,
+        {"replay": replay, "tokenizers": tokenizers, "playing": playing},
+    )
