@@ -2,7 +2,7 @@
 
 Everything runs through the commands of examples/pusht, on Diffusion Policy's 206 demonstrations
 and gym-pusht. A run has one thread, and two run side by side. Each has three seeds, and each seed's
-last checkpoint plays 200 episodes of its own, which were not used to choose its settings.
+last checkpoint plays 200 episodes of its own. Settings are tuned on other episodes.
 
 Overlap is an episode's highest reward: the coverage of the goal over 0.95, at most 1. Success is an
 overlap of 1. Intervals are 95% intervals over the 600 episodes, and each seed's success stands
