@@ -40,8 +40,8 @@ from robomix.torch import to_device
 
 _ACTION_KEYS = ("actions", "action_is_pad", "action_dim_mask")
 _ANCESTORS = "ancestors"
-# The ends of the layers' names. Muon would make an input layer rely on the inputs that vary least,
-# such as the velocity in a history of states. That lowers the loss, but the policy acts worse.
+# The ends of the names of the layers that AdamW trains. With Muon on the input layers, the loss was
+# lower but the policy acted worse, probably because it relied on the velocity in the history.
 _INPUT_LAYERS = ("state.state", ".features.0", ".shown", ".time.0", ".actions_in")
 _OUTPUT_LAYERS = (".text_head", ".density", ".preference", ".output", ".actions_out")
 
