@@ -23,10 +23,10 @@ def default_policy(lab):
     video = example(lab, "images", cache="video")
     lab.run_command(video, "cache", "--storage", "video", "--image-size", 96)
     jobs = {
-        "Images, by flow": (images, "--method", "flow"),
-        "Images, by tokens": (images, "--method", "tokens"),
         "Keypoints, by flow": (keypoints, "--method", "flow"),
         "Keypoints, by tokens": (keypoints, "--method", "tokens"),
+        "Images, by flow": (images, "--method", "flow"),
+        "Images, by tokens": (images, "--method", "tokens"),
         "The video cache, by flow": (video, "--method", "flow"),
     }
     for label, reports in zip(jobs, lab.play(jobs.values()), strict=True):
@@ -35,4 +35,4 @@ def default_policy(lab):
 
 
 if __name__ == "__main__":
-    main("pusht", __doc__, {"default": default_policy})
+    main("pusht", __doc__, {"default": default_policy}, first_episode=4_000_000)

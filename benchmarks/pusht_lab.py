@@ -29,7 +29,6 @@ from robomix.storage import atomic
 EXAMPLE = CHECKOUT / "examples" / "pusht"
 DATA = SHARED / "other-formats" / "pusht.zarr"
 SEEDS = (0, 1, 2)
-FIRST_EPISODE_SEED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,9 @@ class Run:
 class Lab:
     """A folder with the example's files, in which each stage is done once."""
 
-    def __init__(self, folder, steps=None, episodes=200):
-        self.folder, self.steps, self.episodes = folder, steps, episodes
+    def __init__(self, folder, first_episode, steps=None, episodes=200):
+        self.folder, self.first_episode = folder, first_episode
+        self.steps, self.episodes = steps, episodes
         folder.mkdir(parents=True, exist_ok=True)
         for path in EXAMPLE.glob("*.yaml"):
             shutil.copy(path, folder)
@@ -89,7 +89,7 @@ class Lab:
         training = kept(out.with_name("training.json"), partial(self._train, run, seed, out))
         options = ["--tasks", self.folder / f"{run.mixture}-tasks.yaml", "--last", "--json"]
         options += ["--episodes", self.episodes, "--parallel", 100]
-        options += ["--seed", FIRST_EPISODE_SEED + seed * self.episodes, *way]
+        options += ["--seed", self.first_episode + seed * self.episodes, *way]
         report = kept(
             out.with_name(
                 "-".join(["rollout", *(str(word).lstrip("-") for word in way)]) + ".json"
@@ -125,8 +125,11 @@ def overlap(reports):
     return "{:.3f} ({:.3f} to {:.3f})".format(total["score"], *total["score_interval"])
 
 
-def main(name, description, studies):
-    """Run the studies that the command line names. A study takes a `Lab` and yields rows."""
+def main(name, description, studies, first_episode):
+    """Run the studies that the command line names. A study takes a `Lab` and yields rows.
+
+    `first_episode` is the seed of the first episode that is played.
+    """
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("studies", nargs="*", help=f"some of {', '.join(studies)}; by default all")
     parser.add_argument("--fresh", action="store_true", help="discard the stages kept earlier")
@@ -138,7 +141,8 @@ def main(name, description, studies):
     name += "_quick" if arguments.quick else ""
     if arguments.fresh:
         shutil.rmtree(RESULTS / name, ignore_errors=True)
-    lab = Lab(RESULTS / name, **({"steps": 5, "episodes": 2} if arguments.quick else {}))
+    sizes = {"steps": 5, "episodes": 2} if arguments.quick else {}
+    lab = Lab(RESULTS / name, first_episode, **sizes)
     for study in arguments.studies or studies:
         print(f"\n{study}\n")
         publish(f"{name}_{study}", list(studies[study](lab)))

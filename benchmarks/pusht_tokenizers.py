@@ -171,4 +171,5 @@ if __name__ == "__main__":
         "pusht_tokenizers",
         __doc__,
         {"replay": replay, "tokenizers": tokenizers, "playing": playing},
+        first_episode=1_000_000,
     )
