@@ -48,12 +48,14 @@ def _forward(name: str) -> Row:
 def _round_trip() -> list[Row]:
     urdf, link = ARMS["SO-101"]
     hand = {"kind": "pose", "urdf": urdf, "link": link, "dims": [*range(5)], "angle_unit": "deg"}
-    groups = {"action_groups": {"hand": hand}, "state_groups": {"hand": hand}}
+    fields = {"action_groups": {"hand": hand}, "state_groups": {"hand": hand}}
+    # These datasets store positions from -100 to 100, which does not matter for a round trip.
+    fields["accept"] = ["joint_calibration"]
     lower, upper = np.degrees(read_chain(urdf, link).limits)
     errors, is_outside, seconds = [], [], 0.0
     warnings.simplefilter("ignore", robomix.RobomixWarning)
     for root in sorted(SHARED.glob("datasets/so101_*")):
-        config = {"datasets": [{"root": root, **groups}], "action_space": {"relative": "base"}}
+        config = {"datasets": [{"root": root, **fields}], "action_space": {"relative": "base"}}
         mixture = robomix.Mixture.open(config, CHUNK)
         bundle = robomix.fit(mixture, 500, scale=10)
         rows = np.arange(mixture.robots[0].whole.frames)

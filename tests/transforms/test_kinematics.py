@@ -276,10 +276,13 @@ def test_real_so101_chunks_go_to_poses_and_back(shared, name):
     groups = {"hand": hand | {"dims": [0, 1, 2, 3, 4]}}
     root = shared / "datasets" / name
     fields = {"root": root, "action_groups": groups, "state_groups": groups}
-    mixture = Mixture.open({"datasets": [fields], "action_space": {"relative": "base"}}, 50)
+    relative = {"action_space": {"relative": "base"}}
+    with pytest.raises(DataError, match=r"joint_calibration.*stop at exactly 100"):
+        fit(Mixture.open({"datasets": [fields], **relative}, 50))
+    fields["accept"] = ["joint_calibration"]
+    mixture = Mixture.open({"datasets": [fields], **relative}, 50)
     rows = np.arange(0, 2500, 10)
     stored = Mixture.open(root, 50).robots[0].samples(rows)
-    with pytest.warns(Warning, match="stop at exactly 100"):
-        bundle = fit(mixture)
+    bundle = fit(mixture)
     back = bundle.restore(mixture.robots[0].chunks(rows)[0], stored.state[:, 0], name)
     np.testing.assert_allclose(back, stored.actions[..., :5], atol=1e-3)

@@ -199,9 +199,9 @@ KINDS = {
         "Correct the group's `dims`, `scale` or `offset`, or use the URDF of this calibration.",
     ),
     "joint_calibration": Kind(
-        ("warning", "error"),
-        "Joints are read as degrees, but seem to be LeRobot's positions from -100 to 100. It is a "
-        "warning for a pose with a `urdf`, and an error for the joints of a recipe.",
+        ("error",),
+        "The joints of a recipe, or of a pose with a `urdf`, are read as degrees, but seem to be "
+        "LeRobot's positions from -100 to 100.",
         "Set the group's `scale` from the arm's calibration file, or use the recipe "
         "`so101_normalized`.",
     ),

@@ -33,15 +33,15 @@ def implausible_joints(member: Member) -> Iterator[Mismatch]:
             found = _judge(conversion.chain, config, stored, joints) if conversion.chain else None
             found = found or _not_degrees(config, stored)
             if found and not entry.accepts(found[0]):
-                kind, message, fix, is_strong = found
+                kind, message, fix = found
                 place = f"{FIELDS[role]}.{name}"
-                yield Mismatch(member, kind, place, message, fix, is_strong=is_strong)
+                yield Mismatch(member, kind, place, message, fix, is_strong=True)
 
 
 def _judge(
     chain: Chain, config: GroupConfig, stored: Floats, joints: Floats
-) -> tuple[str, str, str, bool] | None:
-    """The kind, message and fix of what is wrong, and whether the evidence is strong.
+) -> tuple[str, str, str] | None:
+    """The kind, message and fix of what is wrong.
 
     `stored` is the `(2, joints)` range as the dataset has it, and `joints` is the same range in
     radians and metres.
@@ -57,14 +57,14 @@ def _judge(
         if fits(np.where(turns, joints * DEGREE, joints)) and np.abs(angles).max() > 4 * np.pi:
             message = f"its joints are read as radians, but reach {np.abs(angles).max():.4g}."
             fix = f"If they are degrees, give the group {fields_text({'angle_unit': 'deg'})}."
-            return "angle_unit", message, fix, True
+            return "angle_unit", message, fix
     elif config.angle_unit == "deg" and turns.sum() > 2:
         # An offset may be in degrees even where the stored values are not.
         degrees = np.abs(stored * config.scale)[:, turns].max()
         if degrees < _FEWEST_DEGREES and np.ptp(angles, axis=0).any():
             message = f"its joints are read as degrees, but none of them exceeds {degrees:.3g}."
             fix = f"If they are radians, give the group {fields_text({'angle_unit': 'rad'})}."
-            return "angle_unit", message, fix, True
+            return "angle_unit", message, fix
     if not fits(joints):
         worst = int(np.maximum(low - joints[0], joints[1] - high).argmax())
         size, unit = (DEGREE, "degrees") if turns[worst] else (1, "m")
@@ -81,11 +81,11 @@ def _judge(
             "this robot and its calibration. Correct other units with angle_unit or unit, another "
             "direction with scale, and another zero with offset."
         )
-        return "joint_limits", message, fix, True
+        return "joint_limits", message, fix
     return None
 
 
-def _not_degrees(config: GroupConfig, stored: Floats) -> tuple[str, str, str, bool] | None:
+def _not_degrees(config: GroupConfig, stored: Floats) -> tuple[str, str, str] | None:
     """Like `_judge`, for LeRobot's positions from -100 to 100 that are declared as degrees."""
     if config.angle_unit != "deg" or set(config.scale) != {1} or np.abs(stored).max() != 100:
         return None
@@ -98,6 +98,10 @@ def _not_degrees(config: GroupConfig, stored: Floats) -> tuple[str, str, str, bo
         "calibration file of that arm, this is (range_max - range_min) * 360 / 4095 / 200."
     )
     if config.urdf:
-        # The robot still gets its joints back exactly, and no other way leads to poses.
-        return "joint_calibration", f"{message} The poses are then only approximate.", fix, False
-    return "joint_calibration", message, f"{fix} Without it, use the recipe so101_normalized.", True
+        fix += (
+            " Without that file, you can only accept distorted poses. The arm still gets its own "
+            "joints back exactly."
+        )
+    else:
+        fix += " Without it, use the recipe so101_normalized."
+    return "joint_calibration", message, fix

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 from robomix.base import progress
-from robomix.base.errors import DataError, listing, warn
-from robomix.bundle.pooling.joint_limits import implausible_joints
+from robomix.base.errors import DataError, listing
 from robomix.bundle.pooling.measuring import Measurements, without_entries
 from robomix.bundle.pooling.members import Member, Mismatch
 from robomix.bundle.pooling.mismatches import find_mismatches, misdeclared
@@ -51,15 +50,6 @@ def require_poolable(
         if names & _suspects([Member(entry, screened[entry]) for entry in pool]):
             found += _strong_mismatches(pool, mixture.config, engine)
     refuse(mismatch for mismatch in found if mismatch.member.name in names)
-    for entry in screened:
-        if entry.name in names:
-            _warn_about_approximate_poses(Member(entry, screened[entry]))
-
-
-def _warn_about_approximate_poses(member: Member) -> None:
-    """Of the warnings of `robomix check`, this one must also reach those who never run it."""
-    for found in islice(implausible_joints(member), 1):
-        warn(f"{member.name}: {found.place}: {found.message} {found.fix}", found.kind)
 
 
 def refuse(mismatches: Iterable[Mismatch]) -> None:
