@@ -12,8 +12,8 @@ OLDEST_PYTHON ?= python3.10
 NEED_EXTRAS := tools/weigh tools/explore policy serving training engine/test_cluster.py \
 	bundle/pooling/test_false_alarms.py \
 	released/test_interface.py released/test_version_2.py released/test_version_4.py released/test_fine_tune.py \
-	released/test_version_5.py sources/test_memory.py stream/test_torch.py test_imports.py test_joints.py \
-	test_reference.py
+	released/test_version_5.py released/test_baseline.py sources/test_memory.py stream/test_torch.py \
+	test_imports.py test_joints.py test_reference.py
 
 .PHONY: demo test docs site lint format slow gpu lerobot oldest interop peers bench closed-loop pusht-tokenizers transfer weights corrections cache-quality clean
 
