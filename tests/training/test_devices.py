@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from robomix.policy import Policy, SmallOptions
 from robomix.torch import to_tensors
+from robomix.training.distributed import make_accelerator
+from robomix.training.settings import TrainSettings
 from tests.support.policies import LENGTHS, SHAPES, TINY, synthetic_batch
 
 READS = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__"}
@@ -138,3 +140,12 @@ def test_openmp_waits_passively_unless_the_user_chose(use, own, expected):
     env = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"} | own
     printed = subprocess.check_output([sys.executable, "-c", UNTIL_TORCH + use], env=env, text=True)
     assert printed.strip() == expected
+
+
+def test_a_second_run_in_one_process_gets_its_own_device(monkeypatch):
+    # The meta device stands in for a GPU.
+    monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "meta")
+    first = make_accelerator(TrainSettings()).device
+    monkeypatch.delenv("ACCELERATE_TORCH_DEVICE")
+    second = make_accelerator(TrainSettings(device="cpu")).device
+    assert (first.type, second.type) == ("meta", "cpu")

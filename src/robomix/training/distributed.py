@@ -143,8 +143,9 @@ def make_accelerator(settings: TrainSettings) -> Accelerator:
     cpu = settings.device == "cpu" or not torch.accelerator.is_available()
     if cpu and settings.mixed_precision == "fp16":
         raise ConfigError("mixed_precision fp16 needs a GPU. On a CPU, choose bf16 or 'no'.")
-    # Accelerate remembers the first precision of a process and would refuse a second run's.
-    AcceleratorState._reset_state()
+    # Accelerate remembers a process's first device and precision. It would ignore the device of a
+    # second run, and refuse its precision. A process group that exists already is kept.
+    AcceleratorState._reset_state(reset_partial_state=True)
     return Accelerator(
         cpu=cpu,
         mixed_precision=_precision(settings, cpu),
