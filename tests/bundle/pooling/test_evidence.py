@@ -170,6 +170,7 @@ def test_steps_in_degrees_are_scaled_and_not_called_joints():
 
 
 def test_init_does_not_propose_a_hands_steps_as_joints(shared, tmp_path):
+    pytest.importorskip("h5py")
     folders = [shared / "other-formats" / name for name in ("robosuite_demos", "bridge_rlds")]
     robomix.init(folders, tmp_path / "mixture.yaml", images=False)
     text = (tmp_path / "mixture.yaml").read_text()
