@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -34,13 +35,23 @@ def train_each_type(request, quick_train, config_file, tmp_path):
 
 
 def loss_curve(run):
-    return {at: value for at, value in losses(run.metrics).items() if at[1].endswith("/Loss")}
+    """Leaves out the standard errors, which are small differences between two episodes' losses."""
+    return {
+        (step, key): value
+        for (step, key), value in losses(run.metrics).items()
+        if key.endswith("/Loss") and not key.startswith("Standard Error/")
+    }
+
+
+def device_of(run):
+    return next(run.policy.parameters()).device.type
 
 
 @pytest.mark.parametrize(("precision", "within"), [("no", 0.002), ("bf16", 0.03), ("fp16", 0.03)])
 def test_the_losses_are_the_cpus(train_each_type, tmp_path, precision, within):
     on_cpu = train_each_type(tmp_path / "cpu", device="cpu")
     on_gpu = train_each_type(tmp_path / "gpu", mixed_precision=precision)
+    assert (device_of(on_cpu), device_of(on_gpu)) == ("cpu", "cuda")
     assert loss_curve(on_gpu) == pytest.approx(loss_curve(on_cpu), rel=within)
 
 
@@ -59,12 +70,13 @@ def test_fp16_resumes_with_its_loss_scale(quick_train, tmp_path):
     assert loss_curve(parts) == pytest.approx(loss_curve(whole), rel=0.002)
 
 
-def test_a_checkpoint_validates_alike_on_both(train_each_type, tmp_path):
+def test_a_checkpoint_validates_the_same_on_both(train_each_type, tmp_path):
     train_each_type(tmp_path / "run")
-    results = [
-        validate(load_checkpoint(tmp_path / "run", device=device)).result()["Validation/Loss"]
-        for device in ("cuda", "cpu")
-    ]
+    checkpoint, results = load_checkpoint(tmp_path / "run"), []
+    for setting, device in [("auto", "cuda"), ("cpu", "cpu")]:
+        settings = checkpoint.settings.model_copy(update={"device": setting})
+        results.append(validate(replace(checkpoint, settings=settings)).result()["Validation/Loss"])
+        assert device_of(checkpoint) == device
     assert results[0] == pytest.approx(results[1], rel=0.002)
 
 
@@ -89,8 +101,8 @@ def test_the_server_answers_as_the_cpu_does(train_each_type, tmp_path, method):
         robomix.Policy.load(tmp_path / "run", head="hand", method=method, device=device)
         for device in ("auto", "cpu")
     )
-    picture = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
-    observation = {"state": np.linspace(0, 1, 5), "prompt": "move", "images": [picture]}
+    image = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    observation = {"state": np.linspace(0, 1, 5), "prompt": "move", "images": [image]}
     with running(Server(on_gpu)) as address, connect(address) as client:
         client.recv(30)
         client.send(pack(observation))
