@@ -2,7 +2,7 @@
 
 A small convolutional policy learns dobot_cr5's next 16 joint positions from one image of 224 x 224.
 It gets no state, so whatever it knows about the arm comes from the pixels, and any harm from the
-cache should show. The built-in policy does not suit this, since it learns too slowly from images.
+cache should show.
 
 Each seed decides the split, the first weights and the order, and trains twice: on decoded video and
 on the video cache. Decoded video is read from the exact cache, which has the same pixels. Both runs
