@@ -202,7 +202,7 @@ def test_what_cannot_balance_says_so(fit, cli, tmp_path):
     _, bundle = fitted([{"root": root, "balance": "task"}])
     with pytest.raises(ConfigError, match="OpenTau has no balance"):
         plain_mixture(bundle)
-    pytest.importorskip("torch")
     path = write_mixture(tmp_path / "m.json", [{"root": root, "balance": "task"}])
-    assert "an entry with balance" in cli("weigh", path, "--out", tmp_path / "w.json").err
     assert "cannot store balance" in cli("merge", path, "--out", tmp_path / "merged").err
+    pytest.importorskip("torch")
+    assert "an entry with balance" in cli("weigh", path, "--out", tmp_path / "w.json").err
