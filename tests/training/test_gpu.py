@@ -35,12 +35,7 @@ def train_each_type(request, quick_train, config_file, tmp_path):
 
 
 def loss_curve(run):
-    """Leaves out the standard errors, which are small differences between two episodes' losses."""
-    return {
-        (step, key): value
-        for (step, key), value in losses(run.metrics).items()
-        if key.endswith("/Loss") and not key.startswith("Standard Error/")
-    }
+    return {at: value for at, value in losses(run.metrics).items() if at[1].endswith("/Loss")}
 
 
 def device_of(run):
@@ -52,7 +47,12 @@ def test_the_losses_are_the_cpus(train_each_type, tmp_path, precision, within):
     on_cpu = train_each_type(tmp_path / "cpu", device="cpu")
     on_gpu = train_each_type(tmp_path / "gpu", mixed_precision=precision)
     assert (device_of(on_cpu), device_of(on_gpu)) == ("cpu", "cuda")
-    assert loss_curve(on_gpu) == pytest.approx(loss_curve(on_cpu), rel=within)
+    found, expected = loss_curve(on_gpu), loss_curve(on_cpu)
+    if precision == "bf16":
+        # A standard error is a small difference between two losses, which bf16 cannot resolve.
+        for at in [at for at in expected if at[1].startswith("Standard Error/")]:
+            del found[at], expected[at]
+    assert found == pytest.approx(expected, rel=within)
 
 
 @pytest.mark.parametrize("devices", [("auto", "auto"), ("auto", "cpu"), ("cpu", "auto")])
